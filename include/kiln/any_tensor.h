@@ -1,0 +1,204 @@
+/// \file
+/// The tensor whose rank and kind are run-time properties.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "kiln/detail/scalar.h"
+#include "kiln/device.h"
+#include "kiln/dtype.h"
+#include "kiln/shape.h"
+
+namespace kiln {
+
+template <int Rank, Kind K = Float>
+class Tensor;
+
+template <class T>
+class Buffer;
+
+class AnyTensor;
+
+/// Part of an axis, as Python's `start:stop:step`: negative bounds count from the end, bounds past the end are
+/// clipped, and a missing bound means "all the way". `Range{}` is the whole axis, `Range{.step = -1}` its reverse.
+struct Range {
+  std::optional<std::int64_t> start = {};
+  std::optional<std::int64_t> stop = {};
+  std::int64_t step = 1;
+};
+
+/// The optional settings of a new tensor.
+struct TensorOptions {
+  /// It must belong to the tensor's kind. The defaults are f32, i64 and boolean.
+  std::optional<DType> dtype = {};
+  /// The default is the CPU.
+  std::optional<Device> device = {};
+};
+
+namespace detail {
+
+struct View;
+struct Access;
+
+void fill(const AnyTensor& x, const Scalar& value);
+
+/// One argument of `slice`.
+struct Selector {
+  Selector(const Range& part) : range(part) {}
+  Selector(std::integral auto position) : index(Size(position)) {}
+
+  Range range;
+  std::optional<std::int64_t> index;
+};
+
+}  // namespace detail
+
+/// A tensor of any rank and kind, for lists of mixed tensors, files and bridges. Every `Tensor` converts to it, and
+/// the result is the same handle: same storage, same leaf. `as` leads back, to where the mathematics is.
+///
+/// The methods are those of `Tensor`, where they are described. What is a compile error there throws here.
+class AnyTensor {
+ public:
+  AnyTensor() = default;
+  AnyTensor(const AnyTensor& other) noexcept;
+  AnyTensor(AnyTensor&& other) noexcept : view_(std::exchange(other.view_, nullptr)) {}
+  AnyTensor& operator=(const AnyTensor& other) & noexcept { return *this = AnyTensor(other); }
+  AnyTensor& operator=(AnyTensor&& other) & noexcept {
+    const AnyTensor previous(std::exchange(view_, std::exchange(other.view_, nullptr)));
+    return *this;
+  }
+  ~AnyTensor() {
+    if (view_ != nullptr) release();
+  }
+
+  /// The same handle with a static type. Throws `ShapeError` for another rank and `TypeError` for another kind.
+  template <int Rank, Kind K = Float>
+  [[nodiscard]] Tensor<Rank, K> as() const;
+
+  bool has_value() const { return view_ != nullptr; }
+  const Shape& shape() const;
+  const Strides& strides() const;
+  int rank() const { return shape().rank(); }
+  std::int64_t dim(std::int64_t axis) const;
+  std::int64_t size() const;
+  std::int64_t byte_size() const;
+  DType dtype() const;
+  Kind kind() const { return kind_of(dtype()); }
+  Device device() const;
+  bool is_contiguous() const;
+
+  [[nodiscard]] AnyTensor reshape(const Shape& shape) const;
+  [[nodiscard]] AnyTensor view(const Shape& shape) const;
+  [[nodiscard]] AnyTensor flatten(std::int64_t first = 0, std::int64_t last = -1) const;
+  [[nodiscard]] AnyTensor squeeze(std::int64_t axis) const;
+  [[nodiscard]] AnyTensor unsqueeze(std::int64_t axis) const;
+  [[nodiscard]] AnyTensor transpose() const;
+  [[nodiscard]] AnyTensor swap_dims(std::int64_t first, std::int64_t second) const;
+  [[nodiscard]] AnyTensor permute(const Axes& order) const;
+  [[nodiscard]] AnyTensor movedim(std::int64_t from, std::int64_t to) const;
+  [[nodiscard]] AnyTensor expand(const Shape& shape) const;
+  [[nodiscard]] AnyTensor flip(const Axes& axes) const;
+  [[nodiscard]] AnyTensor flip(std::integral auto axis) const { return flip(Axes{axis}); }
+  [[nodiscard]] AnyTensor narrow(std::int64_t axis, std::int64_t start, std::int64_t length) const;
+  [[nodiscard]] AnyTensor unfold(std::int64_t axis, std::int64_t size, std::int64_t step) const;
+  template <std::convertible_to<detail::Selector>... Selectors>
+  [[nodiscard]] AnyTensor slice(const Selectors&... selectors) const {
+    return select({selectors...});
+  }
+
+  [[nodiscard]] AnyTensor clone() const;
+  [[nodiscard]] AnyTensor contiguous() const { return clone(); }
+  /// Unlike `Tensor::to`, this takes a dtype of any kind.
+  [[nodiscard]] AnyTensor to(DType dtype) const;
+  [[nodiscard]] AnyTensor to(Device device) const;
+
+  template <class T>
+  T item() const {
+    T value{};
+    read_item(dtype_of<T>, &value);
+    return value;
+  }
+  template <class T>
+  std::vector<T> to_vector() const;
+  template <class T>
+  [[nodiscard]] Buffer<T> buffer() const;
+
+  template <detail::Number T>
+  void fill(const T& value) const {
+    detail::fill(*this, detail::NumberTraits<T>::scalar(value));
+  }
+  void assign(const AnyTensor& value) const;
+
+  bool requires_grad() const;
+  [[nodiscard]] AnyTensor require_grad() const;
+  [[nodiscard]] AnyTensor detach() const;
+
+  AnyTensor eval() const;  // NOLINT(modernize-use-nodiscard): called for its effect
+
+ private:
+  friend struct detail::Access;
+
+  explicit AnyTensor(detail::View* view) : view_(view) {}
+
+  void release() noexcept;
+  void check_type(int rank, Kind kind) const;
+  AnyTensor select(std::initializer_list<detail::Selector> selectors) const;
+  void read_item(DType dtype, void* destination) const;
+  void read_all(DType dtype, void* destination) const;
+
+  detail::View* view_ = nullptr;
+};
+
+namespace detail {
+
+/// The door between handles and the library's internals.
+struct Access {
+  static View* view(const AnyTensor& x) { return x.view_; }
+  /// Takes over one reference to `view`.
+  static AnyTensor adopt(View* view) { return AnyTensor(view); }
+  template <int Rank, Kind K>
+  static Tensor<Rank, K> typed(AnyTensor&& x) {
+    return Tensor<Rank, K>(Access{}, std::move(x));
+  }
+};
+
+/// Gives `x` a static type that the caller knows to be right.
+template <int Rank, Kind K = Float>
+Tensor<Rank, K> typed(AnyTensor&& x) {
+  return Access::typed<Rank, K>(std::move(x));
+}
+
+/// Throws `MemoryError` for a vector of `count` elements.
+[[noreturn]] void throw_vector_too_large(std::int64_t count);
+
+}  // namespace detail
+
+template <int Rank, Kind K>
+Tensor<Rank, K> AnyTensor::as() const {
+  check_type(Rank, K);
+  return detail::typed<Rank, K>(AnyTensor(*this));
+}
+
+template <class T>
+std::vector<T> AnyTensor::to_vector() const {
+  // std::vector<bool> has no array to fill, so its elements come by way of bytes.
+  std::vector<std::conditional_t<std::same_as<T, bool>, std::uint8_t, T>> values;
+  const std::int64_t count = size();
+  try {
+    values.resize(static_cast<std::size_t>(count));
+  } catch (const std::exception&) {
+    detail::throw_vector_too_large(count);
+  }
+  read_all(dtype_of<T>, values.data());
+  if constexpr (std::same_as<T, bool>) {
+    return {values.begin(), values.end()};
+  } else {
+    return values;
+  }
+}
+
+}  // namespace kiln

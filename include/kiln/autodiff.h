@@ -1,0 +1,76 @@
+/// \file
+/// Reverse-mode differentiation. Operations on a leaf (see `Tensor::require_grad`) are recorded as they are called.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "kiln/tensor.h"
+
+namespace kiln {
+
+/// While one lives, this thread records nothing and may write to tracked tensors.
+class NoGrad {
+ public:
+  NoGrad();
+  ~NoGrad();
+  NoGrad(const NoGrad&) = delete;
+  NoGrad& operator=(const NoGrad&) = delete;
+
+ private:
+  bool was_recording_;
+};
+
+/// The optional settings of `backward`.
+struct BackwardOptions {
+  /// Keeps the saved values, so that `backward` can pass through the graph again.
+  bool keep_graph = false;
+  /// Records the backward pass too, so that its gradients can be differentiated. It implies `keep_graph`.
+  bool differentiable = false;
+};
+
+class Gradients;
+
+namespace detail {
+
+struct GradientTable;
+
+Gradients backward(const AnyTensor& loss, const BackwardOptions& options);
+
+}  // namespace detail
+
+/// The gradient of one loss with respect to each leaf that it depends on.
+class Gradients {
+ public:
+  /// With no gradients.
+  Gradients() = default;
+
+  /// An independent tensor with the leaf's shape and dtype. Throws `GradientError` if the argument is not a leaf, or
+  /// the loss does not depend on it.
+  [[nodiscard]] AnyTensor operator[](const AnyTensor& leaf) const;
+  template <int Rank, Kind K>
+  [[nodiscard]] auto operator[](const Tensor<Rank, K>& leaf) const {
+    static_assert(K == Float, "kiln: only Float tensors have gradients");
+    return detail::typed<Rank, K>((*this)[static_cast<const AnyTensor&>(leaf)]);
+  }
+
+  /// Whether `operator[]` has an answer.
+  bool contains(const AnyTensor& leaf) const;
+  /// The number of leaves with a gradient.
+  std::size_t size() const;
+
+ private:
+  friend Gradients detail::backward(const AnyTensor& loss, const BackwardOptions& options);
+
+  std::shared_ptr<const detail::GradientTable> table_;
+};
+
+/// Differentiates `loss`, which has one element (else `ShapeError`), and consumes its graph. Throws `GradientError`
+/// if the loss is not tracked, or part of its graph has been consumed before.
+template <int Rank, Kind K>
+Gradients backward(const Tensor<Rank, K>& loss, const BackwardOptions& options = {}) {
+  static_assert(K == Float, "kiln: backward needs a Float loss");
+  return detail::backward(loss, options);
+}
+
+}  // namespace kiln

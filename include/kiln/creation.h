@@ -1,0 +1,124 @@
+/// \file
+/// New tensors of constant or regular content.
+///
+/// Sizes in braces or a `std::array` give a static rank; a `Shape` or a vector gives `dynamic`. A negative size
+/// throws `ShapeError`, and a dtype of another kind `TypeError`.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+
+#include "kiln/tensor.h"
+
+namespace kiln {
+
+namespace detail {
+
+AnyTensor full(const char* operation, const Shape& shape, const Scalar& value, Kind kind, const TensorOptions& options);
+AnyTensor full_like(const char* operation, const AnyTensor& x, const Scalar& value, const TensorOptions& options);
+AnyTensor create(const Shape& shape, DType dtype);
+AnyTensor arange(const Scalar& start, const Scalar& stop, const Scalar& step, Kind kind, const TensorOptions& options);
+
+template <class... Ts>
+constexpr Kind widest_kind() {
+  if (((NumberTraits<Ts>::kind == Float) || ...)) return Float;
+  return ((NumberTraits<Ts>::kind == Int) || ...) ? Int : Bool;
+}
+
+}  // namespace detail
+
+/// All zero: `zeros({2, 3})`, `zeros<Int>({4}, {.dtype = DType::i32})`.
+template <Kind K = Float, class Sizes = Shape>
+[[nodiscard]] auto zeros(const Sizes& sizes, const TensorOptions& options = {}) {
+  return detail::typed<detail::static_length<Sizes>, K>(detail::full("zeros", sizes, false, K, options));
+}
+template <Kind K = Float, std::size_t N>
+[[nodiscard]] auto zeros(const detail::Size (&sizes)[N], const TensorOptions& options = {}) {
+  return zeros<K, detail::Size[N]>(sizes, options);
+}
+
+/// All one.
+template <Kind K = Float, class Sizes = Shape>
+[[nodiscard]] auto ones(const Sizes& sizes, const TensorOptions& options = {}) {
+  return detail::typed<detail::static_length<Sizes>, K>(detail::full("ones", sizes, true, K, options));
+}
+template <Kind K = Float, std::size_t N>
+[[nodiscard]] auto ones(const detail::Size (&sizes)[N], const TensorOptions& options = {}) {
+  return ones<K, detail::Size[N]>(sizes, options);
+}
+
+/// All `value`, of the kind that is named or else that of the value: `full({2}, 7)` is `Int`, `full<Float>({2}, 7)`
+/// is not. Throws `ValueError` if an integer dtype cannot hold the value.
+template <Kind K, class Sizes = Shape>
+[[nodiscard]] auto full(const Sizes& sizes, const detail::Number auto& value, const TensorOptions& options = {}) {
+  return detail::typed<detail::static_length<Sizes>, K>(
+      detail::full("full", sizes, detail::scalar_for<K>(value), K, options));
+}
+template <Kind K, std::size_t N>
+[[nodiscard]] auto full(const detail::Size (&sizes)[N], const detail::Number auto& value,
+                        const TensorOptions& options = {}) {
+  return full<K, detail::Size[N]>(sizes, value, options);
+}
+template <class Sizes = Shape, detail::Number T>
+[[nodiscard]] auto full(const Sizes& sizes, const T& value, const TensorOptions& options = {}) {
+  return full<detail::widest_kind<T>(), Sizes>(sizes, value, options);
+}
+template <detail::Number T, std::size_t N>
+[[nodiscard]] auto full(const detail::Size (&sizes)[N], const T& value, const TensorOptions& options = {}) {
+  return full<detail::widest_kind<T>(), detail::Size[N]>(sizes, value, options);
+}
+
+/// A tensor of rank 0. Its kind is chosen as for `full`.
+template <Kind K>
+[[nodiscard]] Tensor<0, K> scalar(const detail::Number auto& value, const TensorOptions& options = {}) {
+  return detail::typed<0, K>(detail::full("scalar", {}, detail::scalar_for<K>(value), K, options));
+}
+template <detail::Number T>
+[[nodiscard]] auto scalar(const T& value, const TensorOptions& options = {}) {
+  return scalar<detail::widest_kind<T>()>(value, options);
+}
+
+/// With the shape of `x` and, by default, its dtype and device. A quantized `x` gives f32.
+template <int Rank, Kind K>
+[[nodiscard]] Tensor<Rank, K> zeros_like(const Tensor<Rank, K>& x, const TensorOptions& options = {}) {
+  return detail::typed<Rank, K>(detail::full_like("zeros_like", x, false, options));
+}
+template <int Rank, Kind K>
+[[nodiscard]] Tensor<Rank, K> ones_like(const Tensor<Rank, K>& x, const TensorOptions& options = {}) {
+  return detail::typed<Rank, K>(detail::full_like("ones_like", x, true, options));
+}
+template <int Rank, Kind K>
+[[nodiscard]] Tensor<Rank, K> full_like(const Tensor<Rank, K>& x, const detail::Number auto& value,
+                                        const TensorOptions& options = {}) {
+  return detail::typed<Rank, K>(detail::full_like("full_like", x, detail::scalar_for<K>(value), options));
+}
+
+/// All zero, with the kind and dtype of `T`: `create<std::int32_t>(5, 10)`.
+template <class T>
+[[nodiscard]] auto create(std::integral auto... sizes) {
+  static_assert(sizeof...(sizes) > 0, "kiln: create needs at least one size; scalar(v) makes a tensor of rank 0");
+  return detail::typed<int{sizeof...(sizes)}, kind_of(dtype_of<T>)>(detail::create(Shape{sizes...}, dtype_of<T>));
+}
+/// Throws `ShapeError` for a shape with no sizes.
+template <class T>
+[[nodiscard]] auto create(const Shape& shape) {
+  return detail::typed<dynamic, kind_of(dtype_of<T>)>(detail::create(shape, dtype_of<T>));
+}
+
+/// `start`, `start + step`, ... up to but without `stop`: `Int` if all three are integers, else `Float`.
+/// Throws `ValueError` for a step that is zero or leads away from `stop`.
+template <detail::Number Start, detail::Number Stop, detail::Number Step>
+[[nodiscard]] auto arange(const Start& start, const Stop& stop, const Step& step, const TensorOptions& options = {}) {
+  constexpr Kind kind = detail::widest_kind<int, Start, Stop, Step>();
+  return detail::typed<1, kind>(detail::arange(detail::scalar_for<kind>(start), detail::scalar_for<kind>(stop),
+                                               detail::scalar_for<kind>(step), kind, options));
+}
+[[nodiscard]] auto arange(const detail::Number auto& start, const detail::Number auto& stop,
+                          const TensorOptions& options = {}) {
+  return arange(start, stop, 1, options);
+}
+[[nodiscard]] auto arange(const detail::Number auto& stop, const TensorOptions& options = {}) {
+  return arange(0, stop, 1, options);
+}
+
+}  // namespace kiln

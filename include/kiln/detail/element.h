@@ -1,0 +1,76 @@
+// What `x(i, j)` returns.
+#pragma once
+
+#include <compare>
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <type_traits>
+#include <utility>
+
+#include "kiln/any_tensor.h"
+#include "kiln/detail/op.h"
+
+namespace kiln::detail {
+
+/// The position in its storage of the element of `x` at `indices`, each of which is checked.
+std::int64_t locate_element(const AnyTensor& x, std::initializer_list<Size> indices);
+Scalar read_element(const AnyTensor& x, std::int64_t position);
+void write_element(const AnyTensor& x, std::int64_t position, const Scalar& value);
+void update_element(const AnyTensor& x, std::int64_t position, Op op, const Scalar& value);
+
+/// The value that an element had when it was asked for. Only as a temporary can it also be assigned to.
+template <Kind K>
+class Element {
+ public:
+  using Value = std::conditional_t<K == Float, double, std::conditional_t<K == Int, std::int64_t, bool>>;
+
+  Element(AnyTensor x, std::initializer_list<Size> indices)
+      : tensor_(std::move(x)), position_(locate_element(tensor_, indices)), value_(read_element(tensor_, position_)) {}
+  Element(const Element&) = default;
+  ~Element() = default;
+
+  operator Value() const { return value_.as<Value>(); }
+  const Scalar& scalar() const { return value_; }
+
+  // NOLINTBEGIN(misc-unconventional-assign-operator): these write to the tensor, not to the snapshot
+  void operator=(const Element& other) && { write_element(tensor_, position_, other.value_); }
+  void operator=(const Number auto& value) && { write_element(tensor_, position_, scalar_for<K>(value)); }
+  // NOLINTEND(misc-unconventional-assign-operator)
+  void operator+=(const Number auto& value) && { update(Op::add, value); }
+  void operator-=(const Number auto& value) && { update(Op::subtract, value); }
+  void operator*=(const Number auto& value) && { update(Op::multiply, value); }
+  void operator/=(const Number auto& value) && { update(Op::divide, value); }
+
+  // Integers compare by value, which conversion to `Value` would not do for the upper half of u64.
+  template <Number T>
+    requires(K == Int && NumberTraits<T>::kind == Int)
+  std::strong_ordering operator<=>(const T& number) const {
+    const Scalar other = NumberTraits<T>::scalar(number);
+    if (value_.dtype() != other.dtype()) return value_.dtype() <=> other.dtype();
+    return value_.as<std::int64_t>() <=> other.as<std::int64_t>();
+  }
+  template <Number T>
+    requires(K == Int && NumberTraits<T>::kind == Int)
+  bool operator==(const T& number) const {
+    return std::is_eq(operator<=>(number));
+  }
+
+ private:
+  void update(Op op, const auto& value) const {
+    static_assert(K != Bool, "kiln: arithmetic needs a Float or Int tensor; convert with .to<Int>()");
+    update_element(tensor_, position_, op, scalar_for<K>(value));
+  }
+
+  AnyTensor tensor_;
+  std::int64_t position_;
+  Scalar value_;
+};
+
+template <Kind K>
+struct NumberTraits<Element<K>> {
+  static constexpr Kind kind = K;
+  static Scalar scalar(const Element<K>& element) { return element.scalar(); }
+};
+
+}  // namespace kiln::detail

@@ -1,0 +1,55 @@
+// The names by which the typed shell, the fusion engine and the back ends refer to operations.
+#pragma once
+
+#include <cstdint>
+
+namespace kiln::detail {
+
+/// An element-wise operation. Each has a row in `src/ops/elementwise_table.cpp` and a body in every back end.
+enum class Op : std::uint8_t {
+  // No operand: these occur only inside programs.
+  load,
+  constant,
+  // One operand.
+  cast,
+  negate,
+  abs,
+  sign,
+  square,
+  sqrt,
+  exp,
+  log,
+  tanh,
+  relu,
+  floor,
+  ceil,
+  round,
+  trunc,
+  bit_not,
+  // Two operands.
+  add,
+  subtract,
+  multiply,
+  divide,
+  remainder,
+  pow,
+  maximum,
+  minimum,
+  bit_and,
+  bit_or,
+  bit_xor,
+  // Two operands, Bool result.
+  equal,
+  not_equal,
+  lower,
+  lower_equal,
+  greater,
+  greater_equal,
+  // A Bool condition and two operands.
+  where,
+};
+
+/// A way of folding axes.
+enum class Fold : std::uint8_t { sum, mean, prod, max, min, any, all, argmax, argmin };
+
+}  // namespace kiln::detail

@@ -1,0 +1,71 @@
+// A C++ number on its way into or out of a tensor.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+#include "kiln/dtype.h"
+
+namespace kiln::detail {
+
+/// Any number, held exactly: as f64, i64, u64 (only above the range of i64) or boolean.
+class Scalar {
+ public:
+  constexpr Scalar() = default;
+
+  template <class T>
+    requires Native<T> || std::floating_point<T>
+  constexpr Scalar(T value) {
+    if constexpr (std::integral<T>) {
+      integer_ = static_cast<std::int64_t>(value);  // NOLINT(bugprone-signed-char-misuse): i8 is a number
+      if (std::is_unsigned_v<T> && integer_ < 0) dtype_ = DType::u64;
+      if (std::same_as<T, bool>) dtype_ = DType::boolean;
+    } else {
+      floating_ = static_cast<double>(value);
+      dtype_ = DType::f64;
+    }
+  }
+
+  constexpr DType dtype() const { return dtype_; }
+  constexpr Kind kind() const { return kind_of(dtype_); }
+
+  /// As `static_cast<T>` would convert the original number.
+  template <class T>
+  constexpr T as() const {
+    if (dtype_ == DType::f64) return static_cast<T>(floating_);
+    if (dtype_ == DType::u64) return static_cast<T>(static_cast<std::uint64_t>(integer_));
+    return static_cast<T>(integer_);
+  }
+
+ private:
+  double floating_ = 0;
+  std::int64_t integer_ = 0;
+  DType dtype_ = DType::i64;
+};
+
+/// Says which types count as numbers, and of which kind.
+template <class T>
+struct NumberTraits {};
+
+template <class T>
+  requires Native<T> || std::floating_point<T>
+struct NumberTraits<T> {
+  static constexpr Kind kind = std::integral<T> ? (std::same_as<T, bool> ? Bool : Int) : Float;
+  static constexpr Scalar scalar(T value) { return value; }
+};
+
+template <class T>
+concept Number = requires { NumberTraits<T>::kind; };
+
+/// `value` for use with a tensor of kind `K`, which must be able to hold it.
+template <Kind K, Number T>
+constexpr Scalar scalar_for(const T& value) {
+  static_assert(K != Int || NumberTraits<T>::kind != Float,
+                "kiln: a floating scalar does not go with an Int tensor; convert the tensor with .to<Float>()");
+  static_assert(K != Bool || NumberTraits<T>::kind == Bool,
+                "kiln: only true and false go with a Bool tensor; convert the tensor with .to<Int>() or .to<Float>()");
+  return NumberTraits<T>::scalar(value);
+}
+
+}  // namespace kiln::detail

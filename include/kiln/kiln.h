@@ -1,0 +1,27 @@
+/// \file
+/// All of Kiln but the opt-in headers, which need other libraries.
+#pragma once
+
+#include "kiln/activations.h"
+#include "kiln/any_tensor.h"
+#include "kiln/arithmetic.h"
+#include "kiln/autodiff.h"
+#include "kiln/buffer.h"
+#include "kiln/comparison.h"
+#include "kiln/creation.h"
+#include "kiln/device.h"
+#include "kiln/dtype.h"
+#include "kiln/error.h"
+#include "kiln/half.h"
+#include "kiln/indexing.h"
+#include "kiln/losses.h"
+#include "kiln/native.h"
+#include "kiln/optimizers.h"
+#include "kiln/products.h"
+#include "kiln/quantization.h"
+#include "kiln/random.h"
+#include "kiln/reduction.h"
+#include "kiln/scheme.h"
+#include "kiln/shape.h"
+#include "kiln/tensor.h"
+#include "kiln/threads.h"

@@ -1,0 +1,94 @@
+/// \file
+/// Random tensors. A seed gives the same stream on any number of threads.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "kiln/tensor.h"
+
+namespace kiln {
+
+/// A position in a stream of Philox4x32-10. Threads may draw from one generator at the same time; to read or replace
+/// its state while they do is a race.
+class Generator {
+ public:
+  /// All there is to a generator: save it to resume the stream later.
+  struct State {
+    std::uint64_t seed = 0;
+    /// How many blocks of 128 bits have been drawn.
+    std::uint64_t offset = 0;
+
+    friend bool operator==(const State&, const State&) = default;
+  };
+
+  constexpr explicit Generator(std::uint64_t seed = 0) : state_{.seed = seed} {}
+
+  State state() const { return state_; }
+  void set_state(const State& state) { state_ = state; }
+
+  /// Skips `blocks` blocks of the stream, and returns the state from before.
+  State advance(std::uint64_t blocks);
+
+ private:
+  State state_;
+};
+
+/// The generator of every random operation that is given none. It starts with seed 0.
+Generator& default_generator();
+
+/// Restarts the default generator.
+void seed(std::uint64_t value);
+
+/// The optional settings of a random tensor.
+struct RandomOptions {
+  std::optional<DType> dtype = {};
+  std::optional<Device> device = {};
+  /// The default is `default_generator()`.
+  Generator* generator = nullptr;
+};
+
+namespace detail {
+
+AnyTensor rand(const Shape& shape, const RandomOptions& options);
+AnyTensor randn(const Shape& shape, const RandomOptions& options);
+AnyTensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const RandomOptions& options);
+
+}  // namespace detail
+
+/// Uniform in [0, 1).
+template <class Sizes = Shape>
+[[nodiscard]] auto rand(const Sizes& sizes, const RandomOptions& options = {}) {
+  return detail::typed<detail::static_length<Sizes>>(detail::rand(sizes, options));
+}
+template <std::size_t N>
+[[nodiscard]] auto rand(const detail::Size (&sizes)[N], const RandomOptions& options = {}) {
+  return rand<detail::Size[N]>(sizes, options);
+}
+
+/// Normal, with mean 0 and variance 1.
+template <class Sizes = Shape>
+[[nodiscard]] auto randn(const Sizes& sizes, const RandomOptions& options = {}) {
+  return detail::typed<detail::static_length<Sizes>>(detail::randn(sizes, options));
+}
+template <std::size_t N>
+[[nodiscard]] auto randn(const detail::Size (&sizes)[N], const RandomOptions& options = {}) {
+  return randn<detail::Size[N]>(sizes, options);
+}
+
+/// Uniform integers in [low, high). Throws `ValueError` if there are none, or the dtype cannot hold them all.
+template <class Sizes = Shape>
+[[nodiscard]] auto randint(detail::Size low, detail::Size high, const Sizes& sizes, const RandomOptions& options = {}) {
+  return detail::typed<detail::static_length<Sizes>, Int>(detail::randint(low, high, sizes, options));
+}
+template <std::size_t N>
+[[nodiscard]] auto randint(detail::Size low, detail::Size high, const detail::Size (&sizes)[N],
+                           const RandomOptions& options = {}) {
+  return randint<detail::Size[N]>(low, high, sizes, options);
+}
+
+/// The integers from 0 to `count - 1` in random order.
+[[nodiscard]] Tensor<1, Int> randperm(detail::Size count, const RandomOptions& options = {});
+
+}  // namespace kiln

@@ -1,0 +1,136 @@
+/// \file
+/// Reductions.
+///
+/// Each takes all axes, one, or a list: `sum(x)`, `sum(x, 1)`, `sum(x, {0, 2}, keepdim)`. The reduced axes are
+/// dropped, or stay with size 1 under `keepdim`. An `Axes` or a vector gives a result of dynamic rank, and reduces
+/// nothing if it is empty. Results do not depend on the number of threads.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+
+#include "kiln/tensor.h"
+
+namespace kiln {
+
+/// The type of `keepdim`.
+struct KeepDim {};
+
+/// Keeps each reduced axis, with size 1, so that the result broadcasts against the input.
+inline constexpr KeepDim keepdim{};
+
+namespace detail {
+
+struct AllAxes {};
+struct DropDim {};
+
+/// Folds `axes`, or all axes if that is null.
+AnyTensor reduce(Fold fold, const AnyTensor& x, const Axes* axes, bool keep);
+
+template <Kind Result, class Keep, int Rank, Kind K, class Which>
+auto reduction(Fold fold, const Tensor<Rank, K>& x, const Which& which) {
+  static_assert(OneOf<Keep, KeepDim, DropDim>, "kiln: the argument after the axes can only be keepdim");
+  constexpr bool keep = std::same_as<Keep, KeepDim> || std::same_as<Which, KeepDim>;
+  if constexpr (OneOf<Which, AllAxes, KeepDim>) {
+    return typed<keep ? Rank : 0, Result>(reduce(fold, x, nullptr, keep));
+  } else if constexpr (std::integral<Which>) {
+    const Axes axes{which};
+    constexpr int dropped_rank = changed_rank<Rank, -1>();
+    return typed<keep ? Rank : dropped_rank, Result>(reduce(fold, x, &axes, keep));
+  } else {
+    static_assert(std::convertible_to<const Which&, Axes>,
+                  "kiln: a reduction takes an axis or a list of axes; to compare two operands use maximum or minimum");
+    const Axes axes = which;
+    constexpr int count = static_length<Which>;
+    constexpr int dropped_rank = count == dynamic ? dynamic : changed_rank<Rank, count == dynamic ? 0 : -count>();
+    return typed<keep ? Rank : dropped_rank, Result>(reduce(fold, x, &axes, keep));
+  }
+}
+
+}  // namespace detail
+
+/// The sum, accumulated as a tree along every axis. `Int` and `Bool` give i64, but u64 stays u64.
+template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
+[[nodiscard]] auto sum(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
+  return detail::reduction < K == Float ? Float : Int, Keep > (detail::Fold::sum, x, axes);
+}
+template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
+[[nodiscard]] auto sum(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
+  return sum<Rank, K, detail::Size[N]>(x, axes, keep);
+}
+
+/// The mean; NaN for no elements.
+template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
+[[nodiscard]] auto mean(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
+  return detail::reduction<detail::float_kind<K>(), Keep>(detail::Fold::mean, x, axes);
+}
+template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
+[[nodiscard]] auto mean(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
+  return mean<Rank, K, detail::Size[N]>(x, axes, keep);
+}
+
+/// The product, with the dtypes of `sum`.
+template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
+[[nodiscard]] auto prod(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
+  return detail::reduction < K == Float ? Float : Int, Keep > (detail::Fold::prod, x, axes);
+}
+template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
+[[nodiscard]] auto prod(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
+  return prod<Rank, K, detail::Size[N]>(x, axes, keep);
+}
+
+/// The largest value, or NaN if there is one. Ties share the gradient. Throws `ShapeError` for an empty axis.
+template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
+[[nodiscard]] auto max(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
+  return detail::reduction<K, Keep>(detail::Fold::max, x, axes);
+}
+template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
+[[nodiscard]] auto max(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
+  return max<Rank, K, detail::Size[N]>(x, axes, keep);
+}
+
+/// The smallest value, as `max`.
+template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
+[[nodiscard]] auto min(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
+  return detail::reduction<K, Keep>(detail::Fold::min, x, axes);
+}
+template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
+[[nodiscard]] auto min(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
+  return min<Rank, K, detail::Size[N]>(x, axes, keep);
+}
+
+/// Whether some element is not zero.
+template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
+[[nodiscard]] auto any(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
+  return detail::reduction<Bool, Keep>(detail::Fold::any, x, axes);
+}
+template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
+[[nodiscard]] auto any(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
+  return any<Rank, K, detail::Size[N]>(x, axes, keep);
+}
+
+/// Whether no element is zero.
+template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
+[[nodiscard]] auto all(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
+  return detail::reduction<Bool, Keep>(detail::Fold::all, x, axes);
+}
+template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
+[[nodiscard]] auto all(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
+  return all<Rank, K, detail::Size[N]>(x, axes, keep);
+}
+
+/// The index of the first largest value or NaN; with no axis, its row-major position. Throws as `max`.
+template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
+[[nodiscard]] auto argmax(const Tensor<Rank, K>& x, const Which& axis = {}, Keep /*keep*/ = {}) {
+  static_assert(std::integral<Which> || detail::OneOf<Which, detail::AllAxes, KeepDim>, "kiln: argmax takes one axis");
+  return detail::reduction<Int, Keep>(detail::Fold::argmax, x, axis);
+}
+
+/// The index of the first smallest value or NaN, as `argmax`.
+template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
+[[nodiscard]] auto argmin(const Tensor<Rank, K>& x, const Which& axis = {}, Keep /*keep*/ = {}) {
+  static_assert(std::integral<Which> || detail::OneOf<Which, detail::AllAxes, KeepDim>, "kiln: argmin takes one axis");
+  return detail::reduction<Int, Keep>(detail::Fold::argmin, x, axis);
+}
+
+}  // namespace kiln

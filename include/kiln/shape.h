@@ -1,0 +1,151 @@
+/// \file
+/// Shapes, strides, and the arithmetic of row-major layouts.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <iosfwd>
+#include <string>
+#include <type_traits>
+
+namespace kiln {
+
+/// The most axes that a tensor can have.
+inline constexpr int max_rank = 8;
+
+/// The `Rank` of a tensor whose number of axes is known only at run time.
+inline constexpr int dynamic = -1;
+
+namespace detail {
+
+[[noreturn]] void throw_too_many_axes();
+[[noreturn]] void throw_size_overflow(std::uint64_t value);
+
+/// A size, axis or index written as any integer type, so that `{2, v.size()}` is one list and does not narrow.
+class Size {
+ public:
+  template <std::integral T>
+  constexpr Size(T value) : value_(static_cast<std::int64_t>(value)) {
+    if (std::is_unsigned_v<T> && value_ < 0) throw_size_overflow(static_cast<std::uint64_t>(value));
+  }
+
+  constexpr operator std::int64_t() const { return value_; }
+
+ private:
+  std::int64_t value_;
+};
+
+template <class Range>
+concept IntegerRange = requires(const Range& range) {
+  requires std::integral<std::remove_cvref_t<decltype(*range.begin())>>;
+  range.end();
+};
+
+/// Up to `max_rank` integers, held inline. `Tag` keeps shapes, strides and axes from being mistaken for each other.
+template <class Tag>
+class PerAxis {
+ public:
+  using value_type = std::int64_t;
+  using iterator = std::int64_t*;
+  using const_iterator = const std::int64_t*;
+
+  constexpr PerAxis() = default;
+
+  constexpr PerAxis(std::initializer_list<Size> values) {
+    for (const Size value : values) push_back(value);
+  }
+
+  template <std::size_t N>
+  constexpr PerAxis(const Size (&values)[N]) {
+    for (const Size value : values) push_back(value);
+  }
+
+  /// From a `std::vector`, `std::array` or `std::span` of any integer type.
+  template <IntegerRange Range>
+  constexpr explicit(requires { typename Range::per_axis_tag; }) PerAxis(const Range& values) {
+    for (const auto value : values) push_back(Size(value));
+  }
+
+  /// The number of axes.
+  constexpr std::size_t size() const { return static_cast<std::size_t>(rank_); }
+  constexpr int rank() const { return rank_; }
+  constexpr bool empty() const { return rank_ == 0; }
+
+  constexpr std::int64_t& operator[](std::integral auto axis) { return values_[axis]; }
+  constexpr std::int64_t operator[](std::integral auto axis) const { return values_[axis]; }
+  constexpr std::int64_t& back() { return values_[rank_ - 1]; }
+  constexpr std::int64_t back() const { return values_[rank_ - 1]; }
+
+  constexpr const std::int64_t* data() const { return values_; }
+  constexpr iterator begin() { return values_; }
+  constexpr iterator end() { return values_ + rank_; }
+  constexpr const_iterator begin() const { return values_; }
+  constexpr const_iterator end() const { return values_ + rank_; }
+
+  /// Throws `ShapeError` past `max_rank`.
+  constexpr void push_back(std::int64_t value) {
+    if (rank_ == max_rank) throw_too_many_axes();
+    values_[rank_++] = value;
+  }
+
+  friend constexpr bool operator==(const PerAxis& a, const PerAxis& b) {
+    if (a.rank_ != b.rank_) return false;
+    for (int axis = 0; axis < a.rank_; ++axis) {
+      if (a.values_[axis] != b.values_[axis]) return false;
+    }
+    return true;
+  }
+
+  using per_axis_tag = Tag;
+
+ private:
+  std::int64_t values_[max_rank] = {};
+  int rank_ = 0;
+};
+
+}  // namespace detail
+
+struct ShapeTag;
+struct StridesTag;
+struct AxesTag;
+struct IndicesTag;
+
+/// The size of each axis: `Shape{2, 3}`.
+using Shape = detail::PerAxis<ShapeTag>;
+/// The distance, in elements, between neighbours along each axis. It may be zero or negative.
+using Strides = detail::PerAxis<StridesTag>;
+/// A list of axes. Negative ones count from the end.
+using Axes = detail::PerAxis<AxesTag>;
+/// The position of one element along each axis.
+using Indices = detail::PerAxis<IndicesTag>;
+
+/// The product of the sizes; 1 for no sizes. Throws `ShapeError` for a negative size or an overflow.
+std::int64_t element_count(const Shape& shape);
+
+/// Row-major strides: {60, 20, 5, 1} for {2, 3, 4, 5}. Throws `ShapeError` for a negative size or an overflow.
+Strides strides_for(const Shape& shape);
+
+/// The sum of each index times its stride. Throws `ShapeError` if the lists differ in length or the sum overflows.
+std::int64_t flat_index(const Strides& strides, const Indices& indices);
+
+namespace detail {
+
+std::string list_to_string(const std::int64_t* values, int count);
+std::ostream& write_text(std::ostream& stream, const std::string& text);
+
+}  // namespace detail
+
+/// "[2, 3]".
+template <class Tag>
+std::string to_string(const detail::PerAxis<Tag>& values) {
+  return detail::list_to_string(values.data(), values.rank());
+}
+
+template <class Tag>
+std::ostream& operator<<(std::ostream& stream, const detail::PerAxis<Tag>& values) {
+  return detail::write_text(stream, to_string(values));
+}
+
+}  // namespace kiln

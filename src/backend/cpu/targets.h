@@ -1,0 +1,18 @@
+// The instruction sets that the CPU kernels are compiled for, and the choice among them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace kiln::detail::cpu {
+
+/// The Highway targets that were compiled in and that this machine can run, best first.
+std::vector<std::string> available_targets();
+
+/// The one in use: by default the best.
+std::string current_target();
+
+/// Switches all later kernels to one of `available_targets()`. No kernel may be running. For tests and benchmarks.
+void use_target(const std::string& name);
+
+}  // namespace kiln::detail::cpu
