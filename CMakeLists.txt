@@ -1,5 +1,13 @@
 cmake_minimum_required(VERSION 3.22)
-project(kiln VERSION 0.1.0 LANGUAGES CXX)
+project(kiln VERSION 0.1.0 DESCRIPTION "A C++20 tensor library with automatic fusion" LANGUAGES CXX)
+
+option(KILN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_BUILD_BENCHMARKS "Build the benchmarks, which need libtorch" OFF)
+option(KILN_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+
+include(cmake/BuildSettings.cmake)
 
 find_package(hwy REQUIRED CONFIG)
 find_package(fmt REQUIRED CONFIG)
@@ -10,5 +18,26 @@ add_library(kiln::kiln ALIAS kiln)
 target_compile_features(kiln PUBLIC cxx_std_20)
 target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_link_libraries(kiln PRIVATE hwy::hwy fmt::fmt Threads::Threads)
+set_target_properties(kiln PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+)
+# Without this, GCC inlines no exported function into position-independent code.
+target_compile_options(kiln PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
 
 add_subdirectory(src)
+
+if(KILN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(KILN_BUILD_EXAMPLES OR KILN_BUILD_BENCHMARKS)
+  add_subdirectory(examples)
+endif()
+if(KILN_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()
+if(KILN_INSTALL)
+  include(cmake/Install.cmake)
+endif()

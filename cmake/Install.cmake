@@ -1,0 +1,29 @@
+# The library, its headers, the CMake package and the pkg-config file. The installed tree can be moved.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+install(TARGETS kiln EXPORT kiln-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/kiln TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC)
+
+get_target_property(library_type kiln TYPE)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
+configure_file(cmake/kiln-config.cmake.in kiln-config.cmake @ONLY)
+write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(EXPORT kiln-targets NAMESPACE kiln:: DESTINATION ${package_dir})
+install(
+  FILES ${PROJECT_BINARY_DIR}/kiln-config.cmake ${PROJECT_BINARY_DIR}/kiln-config-version.cmake
+  DESTINATION ${package_dir}
+)
+
+# Whoever links a static Kiln needs its dependencies too, and should not have to know to pass --static.
+if(library_type STREQUAL "STATIC_LIBRARY")
+  set(pc_scope "")
+else()
+  set(pc_scope ".private")
+endif()
+file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/kiln.pc.in kiln.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/kiln.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
