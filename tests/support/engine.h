@@ -1,0 +1,44 @@
+// Running a test under the engine's other settings, and measuring what it costs.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "core/counters.h"
+
+namespace kiln::test {
+
+/// Runs `body` once on each CPU target that this machine has. A failure names the target.
+void on_every_target(const std::function<void()>& body);
+
+/// Sets the thread count for a scope.
+class ThreadCount {
+ public:
+  explicit ThreadCount(int count);
+  ~ThreadCount();
+  ThreadCount(const ThreadCount&) = delete;
+  ThreadCount& operator=(const ThreadCount&) = delete;
+
+ private:
+  int previous_;
+};
+
+/// Runs `body(0)` to `body(count - 1)` on threads of their own that start together. An exception fails the test.
+void in_parallel(int count, const std::function<void(int)>& body);
+
+/// What this thread has done since the meter was made.
+class Meter {
+ public:
+  std::int64_t kernels() const { return detail::counters().kernels - start_.kernels; }
+  std::int64_t elements() const { return detail::counters().elements - start_.elements; }
+  std::int64_t bytes_copied() const { return detail::counters().bytes_copied - start_.bytes_copied; }
+  std::int64_t system_allocations() const { return detail::counters().system_allocations - start_.system_allocations; }
+  /// The growth of the live bytes of all threads.
+  std::int64_t live_bytes() const { return detail::live_bytes() - live_bytes_; }
+
+ private:
+  detail::Counters start_ = detail::counters();
+  std::int64_t live_bytes_ = detail::live_bytes();
+};
+
+}  // namespace kiln::test

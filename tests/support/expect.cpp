@@ -1,0 +1,87 @@
+#include "support/expect.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <iomanip>
+
+namespace kiln::test {
+namespace {
+
+#define FAIL_AT(where) ADD_FAILURE_AT((where).file_name(), static_cast<int>((where).line()))
+
+template <class T, class Matches>
+void compare(const std::vector<T>& found, const std::vector<T>& expected, const Where& where, Matches matches) {
+  if (found.size() != expected.size()) {
+    FAIL_AT(where) << "expected " << expected.size() << " elements, found " << found.size();
+    return;
+  }
+  constexpr int most_shown = 6;
+  testing::Message shown;
+  int wrong = 0;
+  const T* a = found.data();
+  const T* b = expected.data();
+  for (std::size_t i = 0, count = found.size(); i < count; ++i) {
+    if (matches(a[i], b[i]) || wrong++ >= most_shown) continue;
+    shown << std::setprecision(17) << "\n  element " << i << " is " << a[i] << ", expected " << b[i];
+  }
+  if (wrong > 0) FAIL_AT(where) << wrong << " of " << found.size() << " elements differ:" << shown;
+}
+
+bool same_value(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
+
+void expect_shape(const AnyTensor& x, const Shape& shape, const Where& where) {
+  if (x.shape() != shape) FAIL_AT(where) << "the shape is " << x.shape() << ", expected " << shape;
+}
+
+}  // namespace
+
+void expect_values(const AnyTensor& x, const Values& expected, Where where) {
+  compare(x.to_vector<double>(), expected, where, same_value);
+}
+
+void expect_tensor(const AnyTensor& x, const Shape& shape, const Values& expected, Where where) {
+  expect_shape(x, shape, where);
+  expect_values(x, expected, where);
+}
+
+void expect_all(const AnyTensor& x, double expected, Where where) {
+  expect_values(x, Values(static_cast<std::size_t>(std::max<std::int64_t>(x.size(), 1)), expected), where);
+}
+
+void expect_near(const AnyTensor& x, const Values& expected, double tolerance, Where where) {
+  compare(x.to_vector<double>(), expected, where, [tolerance](double a, double b) {
+    return same_value(a, b) || (std::isfinite(b) && std::abs(a - b) <= tolerance * std::max(1.0, std::abs(b)));
+  });
+}
+
+void expect_type(const AnyTensor& x, DType dtype, const Shape& shape, Where where) {
+  if (x.dtype() != dtype) FAIL_AT(where) << "the dtype is " << x.dtype() << ", expected " << dtype;
+  expect_shape(x, shape, where);
+}
+
+void expect_identical(const AnyTensor& x, const AnyTensor& expected, Where where) {
+  expect_type(x, expected.dtype(), expected.shape(), where);
+  if (expected.kind() == Float) {
+    compare(x.to_vector<double>(), expected.to_vector<double>(), where,
+            [](double a, double b) { return a == b ? std::signbit(a) == std::signbit(b) : same_value(a, b); });
+  } else {
+    compare(x.to_vector<std::int64_t>(), expected.to_vector<std::int64_t>(), where,
+            [](std::int64_t a, std::int64_t b) { return a == b; });
+  }
+}
+
+void check_error(const std::exception* error, const std::type_info& type, const char* type_name, std::string_view text,
+                 Where where) {
+  if (error == nullptr) {
+    FAIL_AT(where) << "expected " << type_name << ", but nothing was thrown";
+  } else if (typeid(*error) != type) {
+    FAIL_AT(where) << "expected " << type_name << ", but got " << typeid(*error).name() << ": " << error->what();
+  } else if (std::string_view(error->what()).find(text) == std::string_view::npos) {
+    FAIL_AT(where) << "the message lacks \"" << text << "\": " << error->what();
+  }
+}
+
+}  // namespace kiln::test
