@@ -19,6 +19,7 @@ target_compile_features(kiln PUBLIC cxx_std_20)
 target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_link_libraries(kiln PRIVATE hwy::hwy fmt::fmt Threads::Threads)
 set_target_properties(kiln PROPERTIES
+  DEFINE_SYMBOL ""  # The static and the shared library are made of the same objects.
   POSITION_INDEPENDENT_CODE ON
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}

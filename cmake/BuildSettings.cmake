@@ -7,6 +7,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wshadow)
+  # Clang, unlike GCC, counts a change of signedness under -Wconversion.
+  add_compile_options($<$<CXX_COMPILER_ID:Clang,AppleClang>:-Wno-sign-conversion>)
   if(KILN_WARNINGS_AS_ERRORS)
     add_compile_options(-Werror)
   endif()
