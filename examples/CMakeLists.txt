@@ -1,0 +1,25 @@
+# A copy of this folder builds on its own against an installed Kiln.
+cmake_minimum_required(VERSION 3.22)
+project(kiln_examples LANGUAGES CXX)
+
+if(PROJECT_IS_TOP_LEVEL)
+  find_package(kiln REQUIRED)
+endif()
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(ZLIB REQUIRED)
+
+add_library(kiln_datasets STATIC datasets/fashion_mnist.cpp datasets/idx.cpp)
+target_include_directories(kiln_datasets PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(kiln_datasets PUBLIC kiln::kiln PRIVATE fmt::fmt ZLIB::ZLIB)
+
+add_executable(fashion_mlp fashion_mlp.cpp)
+target_link_libraries(fashion_mlp PRIVATE kiln::kiln kiln_datasets CLI11::CLI11 fmt::fmt)
+
+if(KILN_BUILD_TESTS)
+  find_package(GTest REQUIRED CONFIG)
+  include(GoogleTest)
+  add_executable(datasets_test datasets/datasets_test.cpp)
+  target_link_libraries(datasets_test PRIVATE kiln_datasets GTest::gmock_main ZLIB::ZLIB)
+  gtest_discover_tests(datasets_test DISCOVERY_MODE PRE_TEST)
+endif()
