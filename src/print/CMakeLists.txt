@@ -1,2 +1,4 @@
 target_sources(kiln PRIVATE
+  options.cpp
+  print.cpp
 )
