@@ -1,2 +1,4 @@
 target_sources(kiln PRIVATE
+  contracts.cpp
+  contracts_values.cpp
 )
