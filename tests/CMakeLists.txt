@@ -3,6 +3,11 @@ include(GoogleTest)
 
 # The folders mirror src/.
 add_executable(kiln_tests
+  core/pattern_test.cpp
+  ops/contracts_test.cpp
+  print/layout_test.cpp
+  print/numbers_test.cpp
+  print/options_test.cpp
   support/data.cpp
   support/engine.cpp
   support/expect.cpp

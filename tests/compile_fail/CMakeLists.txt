@@ -12,6 +12,7 @@
 # precompiled <kiln/kiln.h>, so that a case costs a fraction of a second.
 set(files
   kind.cpp
+  pattern.cpp
   rank.cpp
   writes.cpp
 )
