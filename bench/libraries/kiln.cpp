@@ -1,0 +1,98 @@
+// The workloads in Kiln, through its public interface alone.
+#include <kiln/kiln.h>
+
+#include "compiler.h"
+#include "library.h"
+
+namespace bench {
+namespace {
+
+using namespace kiln;
+
+constexpr const char* kiln_program = R"(
+#include <kiln/kiln.h>
+#include <iostream>
+int main() {
+  auto x = kiln::randn({32, 8});
+  auto w = kiln::randn({8, 4}).require_grad();
+  auto loss = mean(square(relu(matmul(x, w)) - 1));
+  std::cout << backward(loss)[w] << '\n';
+})";
+
+template <int Rank, class T>
+auto to_kiln(const ArrayOf<T>& array) {
+  return from_span(array.values, Shape(array.shape)).template as<Rank>();
+}
+
+Task evaluation(const auto& compute) {
+  return {.run = [compute] { compute().eval(); },
+          .result = [compute] { return compute().template to_vector<float>(); }};
+}
+
+class Kiln final : public Library {
+ public:
+  std::string name() const override { return "Kiln"; }
+  std::string version() const override { return KILN_BENCH_VERSION; }
+  void set_thread_count(int count) const override { kiln::set_thread_count(count); }
+
+  Task add_and_read(const Array& left, const Array& right) const override {
+    const Tensor<2> a = to_kiln<2>(left);
+    const Tensor<2> b = to_kiln<2>(right);
+    return {.run = [a, b] { [[maybe_unused]] const volatile double element = (a + b)(0, 0); },
+            .result = [a, b] { return (a + b).to_vector<float>(); }};
+  }
+
+  Task relu_chain(const Array& first, const Array& second, const Array& third) const override {
+    return evaluation(
+        [a = to_kiln<1>(first), b = to_kiln<1>(second), c = to_kiln<1>(third)] { return relu(a * b + c) * 0.5 - a; });
+  }
+
+  Task gelu_by_hand(const Array& input) const override {
+    return evaluation(
+        [x = to_kiln<1>(input)] { return 0.5 * x * (1 + tanh(0.7978845608 * (x + 0.044715 * x * x * x))); });
+  }
+
+  Task squared_distance(const Array& left, const Array& right) const override {
+    return evaluation([a = to_kiln<1>(left), b = to_kiln<1>(right)] { return sum(square(a - b)); });
+  }
+
+  Task matrix_product(const Array& left, const Array& right) const override {
+    return evaluation([a = to_kiln<2>(left), b = to_kiln<2>(right)] { return matmul(a, b); });
+  }
+
+  Task train_epoch(const Training& training) const override {
+    std::vector<Tensor<dynamic>> initial;
+    initial.reserve(training.parameters.size());
+    for (const Array& parameter : training.parameters) initial.push_back(to_kiln<dynamic>(parameter));
+
+    return evaluation([initial, images = to_kiln<2>(training.images), labels = to_kiln<1>(training.labels),
+                       order = to_kiln<1>(training.order), batch_size = training.batch_size] {
+      std::vector<Tensor<dynamic>> parameters = initial;
+      for (Tensor<dynamic>& parameter : parameters) parameter = parameter.require_grad();
+      AdamW optimizer(std::vector<AnyTensor>(parameters.begin(), parameters.end()));
+
+      double total_loss = 0;
+      int steps = 0;
+      for (std::int64_t start = 0; start < order.size(); start += batch_size, ++steps) {
+        const Tensor<1, Int> batch = order.slice(Range{start, start + batch_size});
+        Tensor<2> x = take(images, 0, batch).to<Float>() / 255;
+        for (std::size_t i = 0; i < parameters.size(); i += 2) {
+          x = linear(i == 0 ? x : relu(x), parameters[i], parameters[i + 1]);
+        }
+        const Tensor<0> loss = cross_entropy(x, take(labels, 0, batch));
+        optimizer.step(backward(loss));
+        total_loss += loss.item<double>();
+      }
+      for (const Tensor<dynamic>& parameter : parameters) parameter.eval();
+      return scalar(total_loss / steps);
+    });
+  }
+
+  Task compile_program() const override { return compilation(kiln_program, {KILN_BENCH_INCLUDE}); }
+};
+
+}  // namespace
+
+std::unique_ptr<Library> make_kiln() { return std::make_unique<Kiln>(); }
+
+}  // namespace bench

@@ -1,0 +1,155 @@
+// The workloads in libtorch at its best: inference tensors where there are no gradients, and the fused AdamW kernel.
+// This is the only file that includes it, and it names each operation's header because all of them take a minute.
+#include <ATen/Parallel.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/linear.h>
+#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/zeros_like.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/InferenceMode.h>
+#include <torch/version.h>
+
+#include <algorithm>
+
+#include "compiler.h"
+#include "library.h"
+
+namespace bench {
+namespace {
+
+constexpr const char* libtorch_program = R"(
+#include <torch/torch.h>
+#include <iostream>
+int main() {
+  auto x = torch::randn({32, 8});
+  auto w = torch::randn({8, 4}).requires_grad_();
+  auto loss = mean(square(relu(matmul(x, w)) - 1));
+  loss.backward();
+  std::cout << w.grad() << '\n';
+})";
+
+template <class T>
+at::Tensor to_torch(const ArrayOf<T>& array) {
+  at::Tensor tensor = at::empty(array.shape, c10::CppTypeToScalarType<T>::value);
+  std::ranges::copy(array.values, tensor.data_ptr<T>());
+  return tensor;
+}
+
+// Operations on such a tensor skip the autograd layers of the dispatcher.
+at::Tensor for_inference(const Array& array) {
+  const c10::InferenceMode mode;
+  return to_torch(array);
+}
+
+std::vector<float> values_of(const at::Tensor& tensor) {
+  const at::Tensor packed = tensor.contiguous();
+  return {packed.const_data_ptr<float>(), packed.const_data_ptr<float>() + packed.numel()};
+}
+
+Task eager(const auto& compute) {
+  return {.run = compute, .result = [compute] { return values_of(compute()); }};
+}
+
+// What Python's torch.optim.AdamW(fused=True) does. The optimizer of the C++ front end takes a pass per operation.
+class FusedAdamW {
+ public:
+  explicit FusedAdamW(const std::vector<at::Tensor>& parameters)
+      : parameters_(parameters), step_counts_(parameters.size(), at::scalar_tensor(0, at::kFloat)) {
+    for (const at::Tensor& parameter : parameters) {
+      means_.push_back(at::zeros_like(parameter));
+      mean_squares_.push_back(at::zeros_like(parameter));
+    }
+  }
+
+  void step() {
+    const c10::NoGradGuard no_grad;
+    std::vector<at::Tensor> gradients;
+    gradients.reserve(parameters_.size());
+    for (const at::Tensor& parameter : parameters_) gradients.push_back(std::move(parameter.mutable_grad()));
+    step_counts_.front().add_(1);  // They are all one tensor.
+    at::_fused_adamw_(parameters_, gradients, means_, mean_squares_, {}, step_counts_, /*lr=*/1e-3, /*beta1=*/0.9,
+                      /*beta2=*/0.999, /*weight_decay=*/1e-2, /*eps=*/1e-8, /*amsgrad=*/false, /*maximize=*/false);
+  }
+
+ private:
+  std::vector<at::Tensor> parameters_;
+  std::vector<at::Tensor> step_counts_;
+  std::vector<at::Tensor> means_;
+  std::vector<at::Tensor> mean_squares_;
+};
+
+class Libtorch final : public Library {
+ public:
+  std::string name() const override { return "libtorch"; }
+  std::string version() const override { return TORCH_VERSION; }
+  void set_thread_count(int count) const override { at::set_num_threads(count); }
+
+  Task add_and_read(const Array& left, const Array& right) const override {
+    const at::Tensor a = for_inference(left);
+    const at::Tensor b = for_inference(right);
+    return {.run = [a, b] { [[maybe_unused]] const volatile float element = *(a + b).const_data_ptr<float>(); },
+            .result = [a, b] { return values_of(a + b); }};
+  }
+
+  Task relu_chain(const Array& first, const Array& second, const Array& third) const override {
+    return eager([a = for_inference(first), b = for_inference(second), c = for_inference(third)] {
+      return (a * b + c).relu() * 0.5 - a;
+    });
+  }
+
+  Task gelu_by_hand(const Array& input) const override {
+    return eager(
+        [x = for_inference(input)] { return 0.5 * x * (1 + (0.7978845608 * (x + 0.044715 * x * x * x)).tanh()); });
+  }
+
+  Task squared_distance(const Array& left, const Array& right) const override {
+    return eager([a = for_inference(left), b = for_inference(right)] { return (a - b).square().sum(); });
+  }
+
+  Task matrix_product(const Array& left, const Array& right) const override {
+    return eager([a = for_inference(left), b = for_inference(right)] { return a.mm(b); });
+  }
+
+  Task train_epoch(const Training& training) const override {
+    std::vector<at::Tensor> initial;
+    initial.reserve(training.parameters.size());
+    for (const Array& parameter : training.parameters) initial.push_back(to_torch(parameter));
+
+    return eager([initial, images = to_torch(training.images), labels = to_torch(training.labels),
+                  order = to_torch(training.order), batch_size = training.batch_size] {
+      std::vector<at::Tensor> parameters = initial;
+      for (at::Tensor& parameter : parameters) parameter = parameter.clone().requires_grad_();
+      FusedAdamW optimizer(parameters);
+
+      double total_loss = 0;
+      int steps = 0;
+      for (std::int64_t start = 0; start < order.numel(); start += batch_size, ++steps) {
+        const at::Tensor batch = order.slice(0, start, start + batch_size);
+        at::Tensor x = images.index_select(0, batch).to(at::kFloat).div_(255);
+        for (std::size_t i = 0; i < parameters.size(); i += 2) {
+          x = at::linear(i == 0 ? x : x.relu_(), parameters[i], parameters[i + 1]);
+        }
+        const at::Tensor loss = at::cross_entropy_loss(x, labels.index_select(0, batch));
+        loss.backward();
+        optimizer.step();
+        total_loss += loss.item<double>();
+      }
+      return at::scalar_tensor(total_loss / steps, at::kFloat);
+    });
+  }
+
+  Task compile_program() const override {
+    return compilation(libtorch_program,
+                       {KILN_BENCH_PEERS "/include", KILN_BENCH_PEERS "/include/torch/csrc/api/include"});
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Library> make_libtorch() { return std::make_unique<Libtorch>(); }
+
+}  // namespace bench
