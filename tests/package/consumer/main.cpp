@@ -1,0 +1,17 @@
+// Reaches the kernels, autodiff and printing, so that it links only if the package brings all their dependencies.
+#include <kiln/kiln.h>
+
+#include <iostream>
+
+int main() try {
+  using namespace kiln;
+  const Tensor<2> x = {{1.0, -2.0}, {3.0, 4.0}};
+  const Tensor<2> w = ones({2, 1}).require_grad();
+  const Tensor<2> gradient = backward(sum(relu(matmul(x, w))))[w];
+  assert_tensor(gradient).equals(Tensor<2>{{3.0}, {4.0}});
+  std::cout << gradient << '\n';
+  return 0;
+} catch (const kiln::Error& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
