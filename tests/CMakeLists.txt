@@ -3,8 +3,34 @@ include(GoogleTest)
 
 # The folders mirror src/.
 add_executable(kiln_tests
+  autodiff/gradient_rules_test.cpp
+  autodiff/graph_test.cpp
+  autodiff/optimizers_test.cpp
+  core/handles_test.cpp
+  core/native_arrays_test.cpp
   core/pattern_test.cpp
+  core/storage_test.cpp
+  core/threads_test.cpp
+  fusion/call_time_test.cpp
+  fusion/cost_test.cpp
+  fusion/property/author.cpp
+  fusion/property/author_operations.cpp
+  fusion/property/author_views.cpp
+  fusion/property/author_writes.cpp
+  fusion/property/dice.cpp
+  fusion/property/recording.cpp
+  fusion/property/scalar_model.cpp
+  fusion/property/tensor_model.cpp
+  fusion/property_test.cpp
+  ops/arithmetic_test.cpp
   ops/contracts_test.cpp
+  ops/creation_test.cpp
+  ops/indexing_test.cpp
+  ops/products_test.cpp
+  ops/quantization_test.cpp
+  ops/reduction_test.cpp
+  ops/softmax_test.cpp
+  ops/views_test.cpp
   print/layout_test.cpp
   print/numbers_test.cpp
   print/options_test.cpp
@@ -19,6 +45,11 @@ target_link_libraries(kiln_tests PRIVATE kiln::kiln fmt::fmt GTest::gtest_main T
 # computed one rounding at a time, as the library's are.
 target_compile_options(kiln_tests PRIVATE -O0 -ffp-contract=off)
 target_precompile_headers(kiln_tests PRIVATE <gtest/gtest.h> <kiln/kiln.h>)
+# The exception: the property test's model loops over every element.
+set_source_files_properties(
+  fusion/property/dice.cpp fusion/property/scalar_model.cpp fusion/property/tensor_model.cpp
+  PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON
+)
 
 gtest_discover_tests(kiln_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 

@@ -3,12 +3,16 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 
 #include "fusion/limits.h"
 #include "kiln/tensor.h"
 #include "support/expect.h"
 
 namespace kiln::test {
+
+inline constexpr double inf = std::numeric_limits<double>::infinity();
+inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 /// An odd length whose operations are deferred and reach the vector loop.
 inline constexpr std::int64_t deferred_length = 2 * detail::tiny_elements + 3;

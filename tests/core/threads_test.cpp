@@ -1,0 +1,78 @@
+// What several threads may do to one tensor at the same time.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kiln/kiln.h"
+#include "support/data.h"
+#include "support/engine.h"
+#include "support/expect.h"
+
+namespace kiln::test {
+namespace {
+
+constexpr int threads = 4;
+
+TEST(SharedBetweenThreads, AllMayReadAResultThatNoneHasReadYet) {
+  const Values expected = sequence(deferred_length, 2, 2);
+  for (int round = 0; round < 30; ++round) {
+    const auto inner = counting({deferred_length}) + 1;
+    const auto x = inner * 2;
+    in_parallel(threads, [&](int index) {
+      if (index == 0) expect_values(x, expected);
+      if (index == 1) expect_values(inner + inner, expected);
+      if (index == 2) expect_values(x.flip(0).clone().flip(0), expected);
+      if (index == 3) expect_values(from_span(x.buffer<const float>(), {-1}), expected);
+    });
+  }
+}
+
+TEST(SharedBetweenThreads, AllMayBuildOnOneProduct) {
+  for (int round = 0; round < 10; ++round) {
+    const auto product = matmul(ones({70, 9}), ones({9, 70}));
+    in_parallel(threads, [&](int index) { expect_all(relu(product - index), 9 - index); });
+  }
+}
+
+TEST(SharedBetweenThreads, EachMayWriteItsOwnClone) {
+  const auto x = counting({lengths.back()});
+  in_parallel(threads, [&](int index) {
+    const auto own = x.clone();
+    own += index;
+    expect_values(own, sequence(lengths.back(), index));
+  });
+  expect_values(x, sequence(lengths.back()));
+}
+
+TEST(SharedBetweenThreads, EachMayDifferentiateItsOwnGraphOverOneLeaf) {
+  for (const std::int64_t n : {std::int64_t{1}, deferred_length}) {
+    const auto w = floats(repeated({1, 2}, n)).require_grad();
+    const Values expected = repeated({2, 4}, n);
+    in_parallel(threads, [&](int /*index*/) {
+      for (int round = 0; round < 50; ++round) expect_values(backward(sum(w * w))[w], expected);
+    });
+  }
+}
+
+TEST(SharedBetweenThreads, EachMayWriteItsPartOfOneBuffer) {
+  const auto x = zeros({threads, deferred_length});
+  const auto live = x.buffer<float>();
+  in_parallel(threads, [&](int index) {
+    std::fill_n(live.data() + index * deferred_length, deferred_length, static_cast<float>(index));
+  });
+  expect_values(x.transpose(), repeated(sequence(threads), deferred_length));
+}
+
+TEST(SharedBetweenThreads, ATensorMayOutliveTheThreadThatMadeIt) {
+  const Meter meter;
+  {
+    Tensor<dynamic> made[threads];
+    in_parallel(threads, [&](int index) { made[index] = counting({index % 2 == 0 ? 3 : deferred_length}) + 1; });
+    for (const auto& x : made) expect_values(x, sequence(x.size(), 1));
+  }
+  EXPECT_EQ(meter.live_bytes(), 0);
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -1,0 +1,205 @@
+// What fusion and copy-on-write cost, by the engine's counters.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kiln/kiln.h"
+#include "support/data.h"
+#include "support/engine.h"
+#include "support/expect.h"
+
+namespace kiln::test {
+namespace {
+
+constexpr std::int64_t n = 40'001;
+constexpr std::int64_t bytes = 4 * n;
+
+TEST(Fusion, AChainIsOneKernelAndOneResult) {
+  const auto a = counting({n});
+  const auto b = full({n}, 2.0).eval();
+  const Meter meter;
+  const auto y = (relu(a * b + b) * 0.5 - a).eval();
+  EXPECT_EQ(meter.kernels(), 1);
+  EXPECT_LT(meter.live_bytes(), 2 * bytes);
+  expect_all(y, 1);
+}
+
+TEST(Fusion, NamedIntermediatesAreNotWrittenOut) {
+  const auto a = counting({n});
+  const Meter meter;
+  const auto doubled = a * 2;
+  const auto shifted = doubled + 1;
+  const auto y = (shifted - a).eval();
+  EXPECT_EQ(meter.kernels(), 1);
+  EXPECT_LT(meter.live_bytes(), 2 * bytes);
+  expect_values(y, sequence(n, 1));
+  expect_values(shifted, sequence(n, 1, 2));
+}
+
+TEST(Fusion, CastsComparisonsBroadcastsAndDequantizationJoinTheChain) {
+  const auto pixels = ints(repeated({1, 200}, n), {n, 2}, DType::u8);
+  const auto q = quantize(ones({n, 2}), Scheme::int8_symmetric(), 0.5).eval();
+  const auto row = floats({10, 20});
+  const Meter meter;
+  const auto y = where(pixels > 100, pixels.to<Float>() + row, q).to(DType::f64).eval();
+  EXPECT_EQ(meter.kernels(), 1);
+  expect_values(y, repeated({1, 220}, n));
+}
+
+TEST(Fusion, AChainIsTheFrontOfItsReduction) {
+  const auto a = counting({n});
+  const Meter meter;
+  const auto total = sum(square(a - (a + 2))).eval();
+  EXPECT_EQ(meter.kernels(), 1);
+  EXPECT_LT(meter.live_bytes(), bytes);
+  expect_values(total, {4 * n});
+}
+
+TEST(Fusion, BiasAndReluAreTheEpilogueOfAProduct) {
+  const auto x = ones({96, 40}).eval();
+  const auto w = ones({40, 64}).eval();
+  const auto bias = floats(repeated({-50, 2}, 32));
+  const Meter meter;
+  const auto y = relu(matmul(x, w) + bias).eval();
+  EXPECT_EQ(meter.kernels(), 1);
+  const auto z = relu(linear(x, w.transpose(), bias)).eval();
+  EXPECT_EQ(meter.kernels(), 2);
+  expect_values(y, repeated({0, 42}, 3072));
+  expect_identical(z, y);
+}
+
+TEST(Fusion, AnExpensiveResultIsNotComputedAgainAndAgain) {
+  const auto x = floats(uniform(n, 1));
+  const auto expensive = tanh(exp(x) + log(abs(x) + 1));
+  const Meter meter;
+  for (int use = 0; use < 3; ++use) (expensive + use).eval();
+  EXPECT_GE(meter.live_bytes(), bytes);
+  const Meter later;
+  expensive.eval();
+  EXPECT_EQ(later.kernels(), 0);
+}
+
+TEST(Fusion, AnExpressionThatDoublesAtEachStepStaysLinear) {
+  auto x = ones({n}, {.dtype = DType::f64}).eval();
+  const Meter meter;
+  for (int step = 0; step < 200; ++step) x = x + x;
+  expect_all(x, 0x1p200);
+  EXPECT_LE(meter.kernels(), 200);
+}
+
+TEST(Fusion, ALongLoopOfAdditionsHoldsConstantMemory) {
+  const Meter meter;
+  auto x = zeros({deferred_length});
+  std::int64_t peak = 0;
+  for (int step = 0; step < 20'000; ++step) {
+    x = x + 1;
+    peak = std::max(peak, meter.live_bytes());
+  }
+  EXPECT_LE(peak, 4 * (4 * deferred_length));
+  expect_all(x, 20'000);
+}
+
+TEST(Fusion, ALoopOverFreshInputsKeepsFewOfThemAlive) {
+  const Meter meter;
+  auto total = zeros({n});
+  std::int64_t peak = 0;
+  for (int step = 0; step < 200; ++step) {
+    const auto fresh = ones({n});
+    fresh(0) = 1;
+    total = total + fresh;
+    peak = std::max(peak, meter.live_bytes());
+  }
+  EXPECT_LE(peak, detail::kept_bytes_base + detail::kept_bytes_per_element * n + 4 * bytes);
+  expect_all(total, 200);
+}
+
+TEST(Fusion, TinyOperationsTakeNoSystemAllocationOnceWarm) {
+  const auto a = counting({4, 4});
+  const auto work = [&] { return sum(relu(matmul(a, a.transpose()) + a) * 0).item<float>(); };
+  work();
+  const Meter meter;
+  for (int step = 0; step < 1000; ++step) ASSERT_EQ(work(), 0);
+  EXPECT_EQ(meter.system_allocations(), 0);
+}
+
+TEST(CopyOnWrite, ACloneCostsNothingUntilOneWriteCopiesItOnce) {
+  const auto x = counting({n});
+  const Meter meter;
+  const auto clone = x.clone().eval();
+  EXPECT_EQ(meter.kernels(), 0);
+  EXPECT_EQ(meter.live_bytes(), 0);
+  for (int i = 0; i < 100; ++i) x(i) = -1;
+  clone(0) = 0;
+  EXPECT_EQ(meter.bytes_copied(), bytes);
+  expect_values(clone, sequence(n));
+}
+
+TEST(CopyOnWrite, AnUpdateDoesNotCopyItsTargetFirst) {
+  const auto w = counting({n});
+  const auto gradient = ones({n}).eval();
+  const Meter meter;
+  for (int step = 0; step < 10; ++step) {
+    w -= 0.5 * gradient;
+    w.eval();
+  }
+  EXPECT_EQ(meter.kernels(), 10);
+  w -= 0.5 * w;
+  const auto held = w.clone();
+  w *= 2;
+  expect_values(w, sequence(n, -5));
+  expect_values(held, sequence(n, -2.5, 0.5));
+  EXPECT_EQ(meter.bytes_copied(), 0);
+}
+
+TEST(CopyOnWrite, WritingEachRowOfACacheFromTheLastIsLinear) {
+  constexpr std::int64_t rows = 64;
+  for (const std::int64_t width : {std::int64_t{16}, deferred_length}) {
+    const auto cache = zeros({rows, width}).eval();
+    std::vector<AnyTensor> held;
+    const Meter meter;
+    for (std::int64_t row = 1; row < rows; ++row) {
+      const auto next = cache.slice(row - 1) + 1;
+      held.emplace_back(cache.slice(row - 1).clone());
+      held.emplace_back(next);
+      cache.slice(row).assign(next);
+    }
+    EXPECT_LE(meter.bytes_copied(), 3 * cache.byte_size());
+    EXPECT_LE(meter.elements(), 6 * cache.size());
+    expect_values(cache.transpose(), repeated(sequence(rows), width));
+  }
+}
+
+TEST(CopyOnWrite, ValuesSavedFromOneRowDoNotMakeAWriteCopyTheCache) {
+  const auto cache = ones({64, deferred_length}).eval();
+  const auto w = ones({deferred_length}).require_grad();
+  auto loss = scalar(0.0);
+  const Meter meter;
+  for (int row = 0; row < 64; ++row) {
+    loss = loss + sum(w * cache.slice(row));
+    cache.slice(row).fill(0);
+  }
+  EXPECT_LE(meter.bytes_copied(), 3 * cache.byte_size());
+  expect_all(backward(loss)[w], 64);
+}
+
+TEST(CopyOnWrite, AnElementLoopCopiesNothing) {
+  const auto x = zeros({deferred_length}).eval();
+  const Meter meter;
+  for (std::int64_t i = 1; i < deferred_length; ++i) x(i) = x(i - 1) + 1;
+  EXPECT_EQ(meter.bytes_copied(), 0);
+  expect_values(x, sequence(deferred_length));
+}
+
+TEST(CopyOnWrite, StorageFusesAgainOnceItsBufferIsGone) {
+  const auto x = zeros({n});
+  std::ranges::fill(x.buffer<float>(), 2.0F);
+  const Meter meter;
+  const auto y = ((x + 1) * x).eval();
+  EXPECT_EQ(meter.kernels(), 1);
+  EXPECT_EQ(meter.bytes_copied(), 0);
+  expect_all(y, 6);
+}
+
+}  // namespace
+}  // namespace kiln::test
