@@ -1,0 +1,100 @@
+// Small requests are served here, from free lists of the calling thread; large ones by the process's block cache.
+#include "core/allocator.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <cstdlib>
+
+#include "core/block_cache.h"
+#include "core/counters.h"
+#include "core/fail.h"
+#include "core/poison.h"
+
+namespace kiln::detail {
+namespace {
+
+constexpr std::size_t size_classes = 10;  // powers of two from one cache line
+constexpr std::size_t largest_small = allocation_alignment << (size_classes - 1);
+constexpr std::size_t bytes_kept_per_class = std::size_t{256} << 10;
+
+constexpr std::size_t class_of(std::size_t bytes) {
+  return static_cast<std::size_t>(std::bit_width((std::max<std::size_t>(bytes, 1) - 1) / allocation_alignment));
+}
+
+constexpr std::size_t class_bytes(std::size_t size_class) { return allocation_alignment << size_class; }
+
+struct FreeList {
+  struct Link {
+    Link* next;
+  };
+
+  void* pop() {
+    Link* link = head;
+    head = link->next;
+    ++room;
+    return link;
+  }
+
+  Link* head = nullptr;
+  std::size_t room = 0;
+};
+
+// Trivially destructible, so that it can still be used by tensors that are destroyed after the thread's other state.
+constinit thread_local std::array<FreeList, size_classes> free_lists;
+
+/// While a thread's lease lives, its lists have room. Before and after, freed memory goes straight to the system.
+struct FreeListLease {
+  FreeListLease() {
+    for (std::size_t i = 0; i < size_classes; ++i) free_lists[i].room = bytes_kept_per_class / class_bytes(i);
+  }
+  ~FreeListLease() {
+    for (FreeList& list : free_lists) {
+      while (list.head != nullptr) std::free(list.pop());
+      list.room = 0;
+    }
+  }
+  FreeListLease(const FreeListLease&) = delete;
+  FreeListLease& operator=(const FreeListLease&) = delete;
+};
+
+[[gnu::noinline]] void* allocate_small(std::size_t size_class) {
+  thread_local const FreeListLease lease;
+  ++counters().system_allocations;
+  void* memory = std::aligned_alloc(allocation_alignment, class_bytes(size_class));
+  if (memory == nullptr) fail<MemoryError>("allocate: no memory for {} bytes", class_bytes(size_class));
+  poison(memory, class_bytes(size_class));
+  return memory;
+}
+
+}  // namespace
+
+void* allocate(std::size_t bytes) {
+  if (bytes > largest_small) return allocate_large(bytes);
+  const std::size_t size_class = class_of(bytes);
+  FreeList& list = free_lists[size_class];
+  void* memory = list.head != nullptr ? list.pop() : allocate_small(size_class);
+  unpoison(memory, std::max(bytes, sizeof(FreeList::Link)));
+  return memory;
+}
+
+void deallocate(void* memory, std::size_t bytes) noexcept {
+  if (bytes > largest_small) {
+    deallocate_large(memory, bytes);
+    return;
+  }
+  const std::size_t size_class = class_of(bytes);
+  FreeList& list = free_lists[size_class];
+  if (list.room == 0) {
+    std::free(memory);
+    return;
+  }
+  auto* link = new (memory) FreeList::Link{list.head};
+  list.head = link;
+  --list.room;
+  // The link stays readable, or LeakSanitizer would not follow it.
+  poison(link + 1, class_bytes(size_class) - sizeof(*link));
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,18 @@
+// The process's cache of large allocations. A fresh one costs a page fault for every page, which takes several times
+// as long as an addition over it.
+#pragma once
+
+#include <cstddef>
+
+namespace kiln::detail {
+
+void* allocate_large(std::size_t bytes);
+void deallocate_large(void* memory, std::size_t bytes) noexcept;
+
+/// The bytes that wait for reuse. They never exceed `cache_limit()`.
+std::size_t cached_bytes();
+
+/// An eighth of the machine's memory.
+std::size_t cache_limit();
+
+}  // namespace kiln::detail

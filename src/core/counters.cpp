@@ -1,0 +1,10 @@
+#include "core/counters.h"
+
+namespace kiln::detail {
+
+Counters& counters() {
+  constinit thread_local Counters instance;
+  return instance;
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,85 @@
+// How a tensor's indices map to positions in its storage.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "kiln/shape.h"
+
+namespace kiln::detail {
+
+/// The product of sizes that are known to be valid.
+inline std::int64_t count_of(const Shape& shape) {
+  std::int64_t count = 1;
+  for (const std::int64_t size : shape) count *= size;
+  return count;
+}
+
+/// The product of the sizes. Throws `ShapeError` if one is negative, or those that are not zero overflow.
+std::int64_t checked_count(const char* operation, const Shape& shape);
+
+/// The element at indices `i` is at position `offset + sum(i * strides)`.
+struct Layout {
+  Shape shape;
+  Strides strides;
+  std::int64_t offset = 0;
+
+  int rank() const { return shape.rank(); }
+  std::int64_t count() const { return count_of(shape); }
+
+  void add_axis(std::int64_t size, std::int64_t stride) {
+    shape.push_back(size);
+    strides.push_back(stride);
+  }
+
+  /// Row-major without gaps. The strides of axes of size 1 do not matter, nor any stride of an empty layout.
+  bool is_contiguous() const {
+    std::int64_t expected = 1;
+    for (int axis = rank() - 1; axis >= 0; --axis) {
+      if (shape[axis] != 1 && strides[axis] != expected) return count() == 0;
+      expected *= shape[axis];
+    }
+    return true;
+  }
+
+  /// The number of elements without those that broadcasting repeats.
+  std::int64_t distinct_count() const;
+
+  /// Whether two different indices reach the same position.
+  bool overlaps_itself() const;
+
+  friend bool operator==(const Layout&, const Layout&) = default;
+};
+
+inline Layout row_major(const Shape& shape) {
+  Layout layout{.shape = shape, .strides = {}};
+  for (int axis = 0; axis < shape.rank(); ++axis) layout.strides.push_back(1);
+  for (int axis = shape.rank() - 1; axis > 0; --axis) {
+    layout.strides[axis - 1] = layout.strides[axis] * (shape[axis] > 0 ? shape[axis] : 1);
+  }
+  return layout;
+}
+
+inline Axes all_axes(int rank) {
+  Axes axes;
+  for (int axis = 0; axis < rank; ++axis) axes.push_back(axis);
+  return axes;
+}
+
+/// The shape that both broadcast to, if there is one.
+std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
+
+/// `layout` repeated to fill `shape`, to which it must broadcast.
+Layout broadcast(const Layout& layout, const Shape& shape);
+
+/// Axis `i` of the result is axis `order[i]` of `layout`; axes that `order` leaves out stay at index 0.
+Layout permuted(const Layout& layout, const Axes& order);
+
+/// The same positions in the same order with the fewest axes, but at least one.
+Layout coalesced(const Layout& layout);
+
+/// Where `outer` views a row-major copy of what `inner` views, the layout that views the same elements without that
+/// copy. There is none if an axis of `outer` runs across a gap in `inner`.
+std::optional<Layout> composed(const Layout& outer, const Layout& inner);
+
+}  // namespace kiln::detail

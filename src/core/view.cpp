@@ -1,0 +1,92 @@
+// The handle's lifetime and properties.
+#include "core/view.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+
+namespace kiln {
+
+using detail::view_of;
+
+AnyTensor::AnyTensor(const AnyTensor& other) noexcept : view_(other.view_) {
+  if (view_ != nullptr) view_->retain();
+}
+
+void AnyTensor::release() noexcept { view_->release(); }
+
+const Shape& AnyTensor::shape() const { return view_of(*this).layout.shape; }
+
+const Strides& AnyTensor::strides() const { return view_of(*this).layout.strides; }
+
+std::int64_t AnyTensor::dim(std::int64_t axis) const { return shape()[detail::checked_axis("dim", axis, shape())]; }
+
+std::int64_t AnyTensor::size() const { return view_of(*this).layout.count(); }
+
+std::int64_t AnyTensor::byte_size() const {
+  constexpr std::int64_t parameter_bytes = sizeof(float) + sizeof(std::int32_t);
+  return detail::bytes_for(shape(), dtype()) + (dtype() == DType::qfloat ? parameter_bytes : 0);
+}
+
+DType AnyTensor::dtype() const { return view_of(*this).dtype; }
+
+Device AnyTensor::device() const { return view_of(*this).block().device(); }
+
+bool AnyTensor::is_contiguous() const { return view_of(*this).layout.is_contiguous(); }
+
+bool AnyTensor::requires_grad() const { return static_cast<bool>(view_of(*this).node); }
+
+AnyTensor AnyTensor::eval() const {
+  view_of(*this).block().data();
+  return *this;
+}
+
+void AnyTensor::check_type(int wanted_rank, Kind wanted_kind) const {
+  if (wanted_rank != dynamic && wanted_rank != rank()) {
+    detail::fail<ShapeError>("as: {} has rank {}, not {}", shape(), rank(), wanted_rank);
+  }
+  if (wanted_kind != kind()) detail::fail<TypeError>("as: {} is of kind {}, not {}", dtype(), kind(), wanted_kind);
+}
+
+namespace detail {
+
+void throw_no_value() { fail<ValueError>("the tensor has no value: it was default-constructed or moved from"); }
+
+void throw_vector_too_large(std::int64_t count) { fail<MemoryError>("to_vector: no memory for {} elements", count); }
+
+AnyTensor with_layout(const AnyTensor& x, const Layout& layout) {
+  const View& source = view_of(x);
+  auto* view = new View(source.storage, layout, source.dtype);
+  view->quantization = source.quantization;
+  // An empty view has no first element, so keep its offset from leaving the block.
+  if (layout.count() == 0) view->layout.offset = 0;
+  return Access::adopt(view);
+}
+
+std::int64_t bytes_for(const Shape& shape, DType dtype) {
+  std::int64_t bytes = 0;
+  if (__builtin_mul_overflow(count_of(shape), element_size(dtype), &bytes)) {
+    fail<MemoryError>("allocate: {} of {}: the number of bytes overflows 64 bits", shape, dtype);
+  }
+  return bytes;
+}
+
+int checked_axis(const char* operation, std::int64_t axis, const Shape& shape, int rank) {
+  if (axis < -rank || axis >= rank) fail<IndexError>("{}: axis {} is out of range for {}", operation, axis, shape);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+Axes checked_axes(const char* operation, const Axes& axes, const Shape& shape) {
+  Axes result;
+  for (const std::int64_t given : axes) {
+    const int axis = checked_axis(operation, given, shape);
+    if (std::find(result.begin(), result.end(), axis) != result.end()) {
+      fail<ValueError>("{}: axes {} of {}: axis {} is listed twice", operation, axes, shape, axis);
+    }
+    result.push_back(axis);
+  }
+  return result;
+}
+
+}  // namespace detail
+}  // namespace kiln
