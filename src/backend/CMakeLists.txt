@@ -1,2 +1,21 @@
 target_sources(kiln PRIVATE
+  backend.cpp
+  cpu/elementwise.cpp
+  cpu/indexing.cpp
+  cpu/kernels/cast.cpp
+  cpu/kernels/elementwise.cpp
+  cpu/kernels/fold.cpp
+  cpu/kernels/interpreter.cpp
+  cpu/kernels/matmul.cpp
+  cpu/kernels/random.cpp
+  cpu/kernels/transpose.cpp
+  cpu/matmul.cpp
+  cpu/plan.cpp
+  cpu/random.cpp
+  cpu/reduce.cpp
+  cpu/runner.cpp
+  cpu/targets.cpp
+  cpu/thread_count.cpp
+  cpu/thread_pool.cpp
+  cpu/walk.cpp
 )

@@ -1,0 +1,79 @@
+// The primitives that a device provides. All else is composed of them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "backend/program.h"
+#include "core/block.h"
+#include "kiln/device.h"
+#include "kiln/random.h"
+
+namespace kiln::detail {
+
+/// An operand of `Backend::apply`: contiguous elements, or one element that repeats.
+struct Dense {
+  const std::byte* data = nullptr;
+  bool repeats = false;
+};
+
+/// A program's row-major index space seen as [outer, length, inner], of which the middle axis is folded.
+struct Folding {
+  std::int64_t outer = 1;
+  std::int64_t length = 1;
+  std::int64_t inner = 1;
+};
+
+inline constexpr std::int64_t max_apply = 2048;
+
+enum class Distribution : std::uint8_t { bits, uniform, normal };
+
+/// What one step of a generator yields.
+inline constexpr std::int64_t random_block_bytes = 16;
+
+/// Callers have checked all arguments, no primitive is given an empty result, and a plain pointer is to row-major
+/// elements. No result depends on the number of threads, or on how an input was computed.
+class Backend {
+ public:
+  virtual Memory allocate(std::int64_t bytes) = 0;
+
+  /// Writes the program's values to `out`, which may be one of its inputs but must not overlap any other. It throws
+  /// before it has written anything, or not at all.
+  virtual void run(const Program& program, const Array& out) = 0;
+
+  /// `run` for a single operation, not a cast, on up to `max_apply` elements of `dtype`, without the cost of a program.
+  virtual void apply(Op op, DType dtype, std::span<const Dense> operands, std::int64_t count, std::byte* out) = 0;
+
+  /// Folds the program's values, which are f32, f64, i64, u64 or boolean, to [outer, inner] of their dtype, or of i64
+  /// for argmax and argmin. `fold` is one of those two, or sum, prod, max or min; the length is not zero.
+  virtual void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) = 0;
+
+  /// [batch..., m, k] x [batch..., k, n] in f32 or f64, with k > 0. `epilogue`, unless null, then runs in place: it
+  /// finds the product in an input that is `out`.
+  virtual void matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) = 0;
+
+  /// For each index of `indices`, the element of `source` at that index with its place along `axis` replaced. Indices
+  /// are i64, and negative ones count from the end.
+  virtual void gather(const Array& source, int axis, const Array& indices, std::byte* out) = 0;
+
+  /// The transpose of `gather`: adds each of `values` (f32 or f64) to the element of `out` that it would come from.
+  virtual void scatter_add(const Array& values, int axis, const Array& indices, const Array& out) = 0;
+
+  /// `count` values from the stream at `state`, each made of as many bits as it has: f32 or f64, or u64 for `bits`.
+  virtual void random(Distribution distribution, const Generator::State& state, DType dtype, std::int64_t count,
+                      std::byte* out) = 0;
+
+ protected:
+  Backend() = default;
+  Backend(const Backend&) = default;
+  Backend& operator=(const Backend&) = default;
+  ~Backend() = default;  // trivial, so that back ends outlive every static tensor
+};
+
+Backend& backend_for(Device device);
+
+/// The same, for one call of a primitive, which this counts.
+Backend& launch_on(Device device, std::int64_t elements = 0);
+
+}  // namespace kiln::detail

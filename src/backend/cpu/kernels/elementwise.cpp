@@ -1,0 +1,239 @@
+// Block kernels: one element-wise operation over contiguous elements. The compiler vectorizes the plain loops.
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+
+#include "backend/cpu/kernels/highway_config.h"
+#include "backend/cpu/kernels/kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels/elementwise.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/kernels/math-inl.h"
+#include "backend/cpu/kernels/operations-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+// Operations that only block kernels run. A Bool element is a byte that holds 0 or 1.
+#define KILN_UNARY(Name, expression)     \
+  struct Name {                          \
+    template <class T>                   \
+    static HWY_INLINE T apply(T x) {     \
+      return static_cast<T>(expression); \
+    }                                    \
+  }
+#define KILN_BINARY(Name, Result, expression)  \
+  struct Name {                                \
+    template <class T>                         \
+    static HWY_INLINE Result apply(T a, T b) { \
+      return static_cast<Result>(expression);  \
+    }                                          \
+  }
+
+KILN_UNARY(Identity, x);
+KILN_UNARY(Sign, (x > 0 ? 1 : 0) - (T{0} > x ? 1 : 0));
+KILN_UNARY(Floor, std::floor(x));
+KILN_UNARY(Ceil, std::ceil(x));
+KILN_UNARY(Round, std::nearbyint(x));
+KILN_UNARY(Trunc, std::trunc(x));
+KILN_UNARY(LibraryExp, std::exp(x));
+KILN_UNARY(LibraryLog, std::log(x));
+KILN_UNARY(LibraryTanh, std::tanh(x));
+KILN_UNARY(BitNot, ~x);
+KILN_UNARY(LogicalNot, x ^ 1);
+KILN_BINARY(Pow, T, std::pow(a, b));
+KILN_BINARY(BitAnd, T, (a & b));
+KILN_BINARY(BitOr, T, a | b);
+KILN_BINARY(BitXor, T, a ^ b);
+KILN_BINARY(Equal, std::uint8_t, a == b);
+KILN_BINARY(NotEqual, std::uint8_t, a != b);
+KILN_BINARY(Lower, std::uint8_t, a < b);
+KILN_BINARY(LowerEqual, std::uint8_t, a <= b);
+
+#undef KILN_UNARY
+#undef KILN_BINARY
+
+template <class Operation, class T>
+void unary(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::int64_t count) {
+  KILN_INDEPENDENT
+  for (std::int64_t i = 0; i < count; ++i) static_cast<T*>(out)[i] = Operation::apply(static_cast<const T*>(a)[i]);
+}
+
+template <class Operation, class T>
+void binary(void* out, const void* a, const void* b, const void* /*c*/, std::int64_t count) {
+  auto* results = static_cast<decltype(Operation::apply(T{}, T{}))*>(out);
+  KILN_INDEPENDENT
+  for (std::int64_t i = 0; i < count; ++i) {
+    results[i] = Operation::apply(static_cast<const T*>(a)[i], static_cast<const T*>(b)[i]);
+  }
+}
+
+template <BlockKernel Kernel>
+[[gnu::noinline]] void swapped(void* out, const void* a, const void* b, const void* c, std::int64_t count) {
+  Kernel(out, b, a, c, count);
+}
+
+template <class T>
+void where(void* out, const void* condition, const void* a, const void* b, std::int64_t count) {
+  KILN_INDEPENDENT
+  for (std::int64_t i = 0; i < count; ++i) {
+    const T if_true = static_cast<const T*>(a)[i];
+    const T if_false = static_cast<const T*>(b)[i];
+    static_cast<T*>(out)[i] = static_cast<const std::uint8_t*>(condition)[i] != 0 ? if_true : if_false;
+  }
+}
+
+/// The last elements go through the same vector code as the others, so no result depends on its position.
+template <class Function>
+void transcendental(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::int64_t count) {
+  const auto* from = static_cast<const float*>(a);
+  auto* to = static_cast<float*>(out);
+  std::int64_t i = 0;
+  for (; i + lanes<float> <= count; i += lanes<float>) store(Function::apply(load(from + i)), to + i);
+  if (i < count) store_first(Function::apply(load_first(from + i, count - i, 1.0F)), to + i, count - i);
+}
+
+template <class T>
+BlockKernel float_kernel(Op op) {
+  constexpr bool single = std::is_same_v<T, float>;
+  switch (op) {
+    case Op::sqrt:
+      return unary<Sqrt, T>;
+    case Op::exp:
+      return single ? transcendental<Exp> : unary<LibraryExp, double>;
+    case Op::log:
+      return single ? transcendental<Log> : unary<LibraryLog, double>;
+    case Op::tanh:
+      return single ? transcendental<Tanh> : unary<LibraryTanh, double>;
+    case Op::floor:
+      return unary<Floor, T>;
+    case Op::ceil:
+      return unary<Ceil, T>;
+    case Op::round:
+      return unary<Round, T>;
+    case Op::trunc:
+      return unary<Trunc, T>;
+    case Op::pow:
+      return binary<Pow, T>;
+    default:
+      return nullptr;
+  }
+}
+
+template <class T>
+BlockKernel integer_kernel(Op op, DType dtype) {
+  switch (op) {
+    case Op::floor:
+    case Op::ceil:
+    case Op::round:
+    case Op::trunc:
+      return unary<Identity, T>;
+    case Op::bit_not:
+      return dtype == DType::boolean ? unary<LogicalNot, std::uint8_t> : unary<BitNot, T>;
+    case Op::bit_and:
+      return binary<BitAnd, T>;
+    case Op::bit_or:
+      return binary<BitOr, T>;
+    case Op::bit_xor:
+      return binary<BitXor, T>;
+    default:
+      return nullptr;
+  }
+}
+
+/// `Signless` stands in for `T` where signed and unsigned integers give the same bits, which halves those kernels.
+template <class T, class Signless = T>
+BlockKernel kernel_for(Op op, DType dtype) {
+  switch (op) {
+    case Op::negate:
+      return unary<Negate, Signless>;
+    case Op::abs:
+      return std::is_unsigned_v<T> ? unary<Identity, Signless> : unary<Abs, T>;
+    case Op::sign:
+      return unary<Sign, T>;
+    case Op::square:
+      return unary<Square, Signless>;
+    case Op::relu:
+      return unary<Relu, T>;
+    case Op::add:
+      return binary<Add, Signless>;
+    case Op::subtract:
+      return binary<Subtract, Signless>;
+    case Op::multiply:
+      return binary<Multiply, Signless>;
+    case Op::divide:
+      return binary<Divide, T>;
+    case Op::remainder:
+      return binary<Remainder, T>;
+    case Op::maximum:
+      return binary<Maximum, T>;
+    case Op::minimum:
+      return binary<Minimum, T>;
+    case Op::equal:
+      return binary<Equal, Signless>;
+    case Op::not_equal:
+      return binary<NotEqual, Signless>;
+    case Op::lower:
+      return binary<Lower, T>;
+    case Op::lower_equal:
+      return binary<LowerEqual, T>;
+    case Op::greater:
+      return swapped<binary<Lower, T>>;
+    case Op::greater_equal:
+      return swapped<binary<LowerEqual, T>>;
+    case Op::where:
+      return where<Signless>;
+    default:
+      break;
+  }
+  if constexpr (std::is_floating_point_v<T>) {
+    return float_kernel<T>(op);
+  } else {
+    return integer_kernel<Signless>(op, dtype);
+  }
+}
+
+BlockKernel choose_block_kernel(Op op, DType dtype) {
+  switch (dtype) {
+    case DType::f32:
+      return kernel_for<float>(op, dtype);
+    case DType::f64:
+      return kernel_for<double>(op, dtype);
+    case DType::f16:
+    case DType::bf16:
+      return op == Op::where ? where<std::uint16_t> : nullptr;
+    case DType::i64:
+      return kernel_for<std::int64_t, std::uint64_t>(op, dtype);
+    case DType::i32:
+      return kernel_for<std::int32_t, std::uint32_t>(op, dtype);
+    case DType::i16:
+      return kernel_for<std::int16_t, std::uint16_t>(op, dtype);
+    case DType::i8:
+      return kernel_for<std::int8_t, std::uint8_t>(op, dtype);
+    case DType::u64:
+      return kernel_for<std::uint64_t>(op, dtype);
+    case DType::u32:
+      return kernel_for<std::uint32_t>(op, dtype);
+    case DType::u16:
+      return kernel_for<std::uint16_t>(op, dtype);
+    default:
+      return kernel_for<std::uint8_t>(op, dtype);
+  }
+}
+
+}  // namespace
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kiln::detail::cpu {
+
+HWY_EXPORT(choose_block_kernel);
+
+BlockKernel block_kernel(Op op, DType dtype) { return HWY_DYNAMIC_DISPATCH(choose_block_kernel)(op, dtype); }
+
+}  // namespace kiln::detail::cpu
+#endif

@@ -1,0 +1,159 @@
+// The register interpreter. It keeps half of the vector registers as one wide accumulator, so the cost of decoding
+// an instruction is spread over that many vectors and a chain of operations touches memory only for its operands.
+#include <cstdint>
+
+#include "backend/cpu/kernels/highway_config.h"
+#include "backend/cpu/kernels/kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels/interpreter.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/kernels/operations-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// The accumulator. If `Partial`, it is one vector of which only the first `count` lanes exist in memory.
+template <class T, int Vectors, bool Partial>
+struct Accumulator {
+  HWY_INLINE Vector<T> operand(const T* from, int i) const {
+    return Partial ? load_first(from, count, T{1}) : load(from + i * lanes<T>);
+  }
+
+  template <class Operation>
+  HWY_INLINE void transform() {
+    KILN_UNROLLED
+    for (int i = 0; i < Vectors; ++i) vectors[i] = Operation::apply(vectors[i]);
+  }
+
+  template <class Operation>
+  HWY_INLINE void combine(const T* from) {
+    KILN_UNROLLED
+    for (int i = 0; i < Vectors; ++i) vectors[i] = Operation::apply(vectors[i], operand(from, i));
+  }
+
+  template <class Operation>
+  HWY_INLINE void combine(T scalar) {
+    const Vector<T> repeated = splat(scalar);
+    KILN_UNROLLED
+    for (int i = 0; i < Vectors; ++i) vectors[i] = Operation::apply(vectors[i], repeated);
+  }
+
+  HWY_INLINE void write(T* to) const {
+    KILN_UNROLLED
+    for (int i = 0; i < Vectors; ++i) {
+      if constexpr (Partial) {
+        store_first<T>(vectors[i], to, count);
+      } else {
+        store<T>(vectors[i], to + i * lanes<T>);
+      }
+    }
+  }
+
+  Vector<T> vectors[Vectors];
+  std::int64_t count;
+};
+
+struct Second {
+  template <class V>
+  static HWY_INLINE V apply(V /*a*/, V b) {
+    return b;
+  }
+};
+
+template <class Operation>
+struct Reversed {
+  template <class V>
+  static HWY_INLINE V apply(V a, V b) {
+    return Operation::apply(b, a);
+  }
+};
+
+#define KILN_BINARY_ACTION(action, Operation)           \
+  case Code::Action::action:                            \
+    accumulator.template combine<Operation>(slot + at); \
+    continue;                                           \
+  case Code::Action::action##_scalar:                   \
+    accumulator.template combine<Operation>(*slot);     \
+    continue;
+
+#define KILN_UNARY_ACTION(action, Operation)     \
+  case Code::Action::action:                     \
+    accumulator.template transform<Operation>(); \
+    continue;
+
+/// Runs whole accumulators from `at` while they fit before `end`, and returns where it stopped. It calls nothing, for
+/// a call would spill every register.
+template <class T, int Vectors, bool Partial>
+HWY_NOINLINE std::int64_t interpret(const Code* program, std::byte* const* slots, std::int64_t at, std::int64_t end) {
+  const std::int64_t width = Partial ? end - at : Vectors * lanes<T>;
+  Accumulator<T, Vectors, Partial> accumulator;
+  accumulator.count = width;
+  KILN_UNROLLED
+  for (int i = 0; i < Vectors; ++i) accumulator.vectors[i] = splat(T{0});
+
+  for (const Code* next = program;;) {
+    const Code code = *next++;
+    T* slot = reinterpret_cast<T*>(slots[code.slot]);
+    switch (code.action) {
+      KILN_BINARY_ACTION(load, Second)
+      KILN_BINARY_ACTION(add, Add)
+      KILN_BINARY_ACTION(multiply, Multiply)
+      KILN_BINARY_ACTION(subtract, Subtract)
+      KILN_BINARY_ACTION(subtract_reversed, Reversed<Subtract>)
+      KILN_BINARY_ACTION(divide, Divide)
+      KILN_BINARY_ACTION(divide_reversed, Reversed<Divide>)
+      KILN_BINARY_ACTION(maximum, Maximum)
+      KILN_BINARY_ACTION(maximum_reversed, Reversed<Maximum>)
+      KILN_BINARY_ACTION(minimum, Minimum)
+      KILN_BINARY_ACTION(minimum_reversed, Reversed<Minimum>)
+      KILN_UNARY_ACTION(negate, Negate)
+      KILN_UNARY_ACTION(abs, Abs)
+      KILN_UNARY_ACTION(square, Square)
+      KILN_UNARY_ACTION(sqrt, Sqrt)
+      KILN_UNARY_ACTION(relu, Relu)
+      case Code::Action::store:
+        accumulator.write(slot + at);
+        continue;
+      case Code::Action::stop:
+        at += width;
+        if (at + width > end) return at;
+        next = program;
+        continue;
+    }
+    __builtin_unreachable();
+  }
+}
+
+#undef KILN_BINARY_ACTION
+#undef KILN_UNARY_ACTION
+
+template <class T>
+void interpret_all(const Code* code, std::byte* const* slots, std::int64_t count) {
+  constexpr int wide = vector_registers / 2;
+  constexpr int narrow = wide / 4;
+  std::int64_t at = 0;
+  if (count >= wide * lanes<T>) at = interpret<T, wide, false>(code, slots, at, count);
+  if (count - at >= narrow * lanes<T>) at = interpret<T, narrow, false>(code, slots, at, count);
+  while (at < count) at = interpret<T, 1, true>(code, slots, at, HWY_MIN(at + lanes<T>, count));
+}
+
+Interpreter choose_interpreter(DType dtype) {
+  return dtype == DType::f32 ? interpret_all<float> : interpret_all<double>;
+}
+
+}  // namespace
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kiln::detail::cpu {
+
+HWY_EXPORT(choose_interpreter);
+
+Interpreter interpreter(DType dtype) { return HWY_DYNAMIC_DISPATCH(choose_interpreter)(dtype); }
+
+}  // namespace kiln::detail::cpu
+#endif

@@ -1,0 +1,70 @@
+// A program translated into calls of the CPU's kernels.
+//
+// A plan works through the index space in chunks that stay in L1. Each stretch of float arithmetic is one call of the
+// register interpreter; any other operation is one call of a block kernel. Both find their operands through numbered
+// slots, which point into an input where its elements are adjacent or all the same, and else to a temporary.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/walk.h"
+#include "backend/program.h"
+
+namespace kiln::detail::cpu {
+
+using Slot = std::uint16_t;
+
+/// Every leaf has a slot and may have a temporary, and fewer values than that are live at once.
+inline constexpr int max_slots = 3 * max_program_leaves;
+
+/// What all the temporaries of one thread may take.
+inline constexpr std::int64_t max_scratch_bytes = std::int64_t{64} << 10;
+
+/// A run this long is worth a chunk of its own. Shorter ones are copied together into a temporary.
+inline constexpr std::int64_t long_run = 256;
+
+struct Plan {
+  /// The program must outlive the plan.
+  explicit Plan(const Program& program);
+
+  /// Where the program's values go.
+  static constexpr Slot result_slot = 0;
+
+  /// An input that a slot points into.
+  struct Binding {
+    Slot slot;
+    std::uint16_t walk;
+  };
+
+  /// One of: a call of the interpreter, a call of a block kernel, or a copy of a chunk of an input.
+  struct Step {
+    Interpreter interpreter = nullptr;
+    BlockKernel kernel = nullptr;
+    /// The first code for the interpreter, or the walk to copy.
+    std::uint32_t index = 0;
+    Slot out = 0;
+    std::array<Slot, 3> operands = {};
+  };
+
+  /// Of each input and constant.
+  PoolVector<Walk> walks;
+  PoolVector<Binding> bindings;
+  PoolVector<Slot> temporaries;
+  /// Temporaries that hold one value throughout, and are filled once.
+  PoolVector<Binding> invariants;
+  PoolVector<Step> steps;
+  PoolVector<Code> code;
+
+  std::int64_t count;
+  /// No chunk crosses a multiple of this, where some bound input jumps.
+  std::int64_t row_length;
+  std::int64_t chunk_length;
+  std::int64_t temporary_bytes = 0;
+  std::int64_t result_size;
+  /// The program only loads runs of adjacent elements, so its values can be read where they are.
+  bool is_plain_load = false;
+};
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,43 @@
+// Running a plan on one thread.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/cpu/plan.h"
+
+namespace kiln::detail::cpu {
+
+/// The most elements that `Runner::read` gives at once.
+inline constexpr std::int64_t max_read = 2048;
+
+/// Elements of a simple program that are worth a thread.
+inline constexpr std::int64_t elementwise_grain = 8192;
+
+/// It lives on the stack and never allocates, so a kernel that has begun to write cannot fail.
+class Runner {
+ public:
+  explicit Runner(const Plan& plan);
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  ~Runner() = default;
+
+  /// Writes the program's values from index `begin` on to contiguous memory.
+  void evaluate(std::int64_t begin, std::int64_t count, std::byte* to);
+
+  /// The same values, valid until the next call.
+  const std::byte* read(std::int64_t begin, std::int64_t count);
+
+  /// The same values, each written to its own index of `out`.
+  void write(std::int64_t begin, std::int64_t count, const Walk& out);
+
+ private:
+  void run_chunk(std::int64_t begin, std::int64_t count, std::byte* to);
+
+  const Plan& plan_;
+  std::byte* slots_[max_slots];
+  alignas(allocation_alignment) std::byte results_[max_read * sizeof(double)];
+  alignas(allocation_alignment) std::byte scratch_[max_scratch_bytes];
+};
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,54 @@
+// A fused element-wise computation, in the form that every back end runs.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/allocator.h"
+#include "core/dtype.h"
+#include "core/layout.h"
+#include "kiln/detail/op.h"
+
+namespace kiln::detail {
+
+/// Elements in a device's memory.
+struct Array {
+  std::byte* memory = nullptr;
+  Layout layout;
+  DType dtype = DType::f32;
+};
+
+constexpr int arity(Op op) {
+  if (op < Op::cast) return 0;
+  if (op < Op::add) return 1;
+  return op < Op::where ? 2 : 3;
+}
+
+constexpr bool is_comparison(Op op) { return op >= Op::equal && op <= Op::greater_equal; }
+
+/// One value of a program, defined by earlier ones.
+struct Instruction {
+  Op op;
+  /// Of the result. The operands have it too, but for a cast, a comparison and the condition of `where`. f16 and bf16
+  /// are only loaded, selected, and cast to and from f32.
+  DType dtype;
+  /// Indices of instructions; for a load, of an input.
+  std::array<std::uint16_t, 3> operands = {};
+  Bits constant = {};
+};
+
+/// No program has more inputs and constants than this, so a back end can keep its state in fixed arrays.
+inline constexpr int max_program_leaves = 320;
+
+/// For every index of `shape`, the value of the last instruction. Each instruction rounds once, to its dtype.
+struct Program {
+  DType dtype() const { return code.back().dtype; }
+
+  /// It has at least one element, and is the shape of every input.
+  Shape shape;
+  PoolVector<Array> inputs;
+  PoolVector<Instruction> code;
+};
+
+}  // namespace kiln::detail
