@@ -1,2 +1,7 @@
 target_sources(kiln PRIVATE
+  defer.cpp
+  expression.cpp
+  lowering.cpp
+  reduce.cpp
+  sharing.cpp
 )

@@ -1,0 +1,130 @@
+// Deciding, at each call, whether to compute a result now or leave it pending.
+#include <array>
+
+#include "backend/backend.h"
+#include "fusion/expression.h"
+#include "fusion/fusion.h"
+#include "fusion/limits.h"
+
+namespace kiln::detail::fusion {
+namespace {
+
+static_assert(tiny_elements <= max_apply);
+
+/// Runs a tiny operation without an expression or a program, if its operands need no conversion or gathering.
+AnyTensor apply_directly(const Signature& signature, std::span<const Operand> operands, std::int64_t count) {
+  if (signature.op == Op::cast || (signature.dtype != signature.compute && !is_comparison(signature.op))) return {};
+  std::array<Bits, 3> constants;
+  std::array<Dense, 3> dense;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (operands[i].tensor == nullptr) {
+      constants[i] = to_bits(operands[i].scalar, signature.compute);
+      dense[i] = {constants[i].bytes, true};
+      continue;
+    }
+    const View& view = view_of(*operands[i].tensor);
+    const bool is_condition = signature.op == Op::where && i == 0;
+    const bool whole = view.layout.count() == count && view.layout.is_contiguous();
+    if (view.dtype != signature.compute && !is_condition) return {};
+    if (!view.block().ready() || (!whole && view.layout.distinct_count() != 1)) return {};
+    dense[i] = {view.block().data() + view.layout.offset * view.stored_size(), !whole};
+  }
+  AnyTensor result = allocated(signature.shape, signature.dtype, signature.device);
+  launch_on(signature.device, count)
+      .apply(signature.op, signature.compute, {dense.data(), operands.size()}, count, view_of(result).block().data());
+  return result;
+}
+
+Ref<Expression> new_expression(const Signature& signature) {
+  auto expression = Ref<Expression>::adopt(new Expression);
+  expression->op = signature.op;
+  expression->compute = signature.compute;
+  expression->dtype = signature.dtype;
+  expression->shape = signature.shape;
+  expression->device = signature.device;
+  return expression;
+}
+
+AnyTensor tensor_for(Ref<Expression> expression, bool may_wait) {
+  const Layout layout = row_major(expression->shape);
+  const DType dtype = expression->dtype;
+  const Device device = expression->device;
+  const std::int64_t bytes = bytes_for(layout.shape, dtype);
+  if (may_wait && layout.count() > tiny_elements && weigh(*expression)) {
+    return tensor_over(make_ref<Block>(std::move(expression), bytes, device), layout, dtype);
+  }
+  return tensor_over(make_ref<Block>(expression->run(), device), layout, dtype);
+}
+
+}  // namespace
+
+bool may_hold(const View& view) {
+  if (view.storage->pinned()) return false;
+  const Block& block = view.block();
+  // Holding costs nothing where no write could happen in place anyway.
+  return block.read_only() || view.dtype == DType::qfloat ||
+         view.layout.distinct_count() >= block.bytes() / view.stored_size() / small_part_divisor;
+}
+
+AnyTensor allocated(const Shape& shape, DType dtype, Device device) {
+  return tensor_over(make_ref<Block>(backend_for(device).allocate(bytes_for(shape, dtype)), device), row_major(shape),
+                     dtype);
+}
+
+AnyTensor elementwise(const Signature& signature, std::span<const Operand> operands) {
+  const std::int64_t count = count_of(signature.shape);
+  if (count == 0) return allocated(signature.shape, signature.dtype, signature.device);
+  if (count <= tiny_elements) {
+    if (AnyTensor result = apply_directly(signature, operands, count); result.has_value()) return result;
+  }
+
+  Ref<Expression> expression = new_expression(signature);
+  bool may_wait = true;
+  for (const Operand& operand : operands) {
+    Argument& argument = expression->arguments[expression->argument_count++];
+    if (operand.tensor == nullptr) {
+      argument.dtype = signature.compute;
+      argument.constant = to_bits(operand.scalar, signature.compute);
+      continue;
+    }
+    const View& view = view_of(*operand.tensor);
+    const bool holdable = may_hold(view);
+    // Copying an operand that is much smaller than the result is cheaper than giving up fusion.
+    if (!holdable && count > tiny_elements && view.layout.distinct_count() <= count / small_part_divisor) {
+      const AnyTensor part = snapshot(*operand.tensor);
+      argument = Argument::of(view_of(part), broadcast(view_of(part).layout, signature.shape));
+      continue;
+    }
+    may_wait = may_wait && holdable;
+    argument = Argument::of(view, broadcast(view.layout, signature.shape));
+    argument.block->add_use();
+  }
+  return tensor_for(std::move(expression), may_wait);
+}
+
+AnyTensor converted(const Operand& source, const Shape& shape, DType dtype, Device device) {
+  return elementwise({Op::cast, dtype, dtype, shape, device}, {&source, 1});
+}
+
+AnyTensor product(const AnyTensor& a, const AnyTensor& b) {
+  Shape shape = a.shape();
+  shape.back() = b.shape().back();
+  if (a.size() == 0 || b.size() == 0) return converted(0, shape, a.dtype(), a.device());
+
+  Ref<Expression> expression = new_expression({Op::cast, a.dtype(), a.dtype(), shape, a.device()});
+  expression->is_product = true;
+  bool may_wait = true;
+  for (const View* view : {&view_of(a), &view_of(b)}) {
+    view->block().data();
+    expression->arguments[expression->argument_count++] = Argument::of(*view, view->layout);
+    may_wait = may_wait && may_hold(*view);
+  }
+  return tensor_for(std::move(expression), may_wait);
+}
+
+Array array_of(const AnyTensor& x) {
+  const View& view = view_of(x);
+  return {view.block().data(), view.layout, stored_dtype(view.dtype)};
+}
+
+}  // namespace kiln::detail::fusion

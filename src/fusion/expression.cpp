@@ -1,0 +1,93 @@
+#include "fusion/expression.h"
+
+#include <algorithm>
+
+#include "fusion/limits.h"
+
+namespace kiln::detail {
+namespace {
+
+/// Above it, costs make no difference, and so stop growing.
+constexpr int highest_cost = 1000;
+
+int own_cost(const Expression& expression) {
+  if (expression.is_product) return highest_cost;
+  switch (expression.op) {
+    case Op::cast:
+      return expression.arguments[0].block ? 1 : 0;
+    case Op::divide:
+    case Op::sqrt:
+      return 4;
+    case Op::exp:
+    case Op::log:
+    case Op::tanh:
+    case Op::pow:
+    case Op::remainder:
+      return expensive_cost;
+    default:
+      return 1;
+  }
+}
+
+bool within_limits(const Weight& weight, std::int64_t elements) {
+  return weight.nodes <= max_expression_nodes &&
+         (weight.kept_bytes - kept_bytes_base) / kept_bytes_per_element <= elements;
+}
+
+}  // namespace
+
+Survey::Survey(std::span<const Argument> arguments) {
+  entries_.reserve(16);
+  visit(arguments);
+}
+
+void Survey::visit(std::span<const Argument> arguments) {
+  for (const Argument& argument : arguments) {
+    Block* block = argument.block.get();
+    if (block == nullptr) continue;
+    const auto known =
+        std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) { return entry.block == block; });
+    if (known != entries_.end()) {
+      ++known->references;
+      continue;
+    }
+    entries_.push_back({block, pending_expression(*block), 1});
+    if (const Expression* expression = entries_.back().expression.get()) visit(expression->operands());
+  }
+}
+
+const Survey::Entry& Survey::operator[](const Block* block) const {
+  return *std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) { return entry.block == block; });
+}
+
+bool weigh(Expression& expression) {
+  Weight& weight = expression.weight;
+  weight = {.nodes = 1, .cost = own_cost(expression)};
+  for (const Argument& argument : expression.operands()) {
+    if (!argument.block) continue;
+    if (const Ref<const Expression> operand = pending_expression(*argument.block)) {
+      weight.nodes += operand->weight.nodes;
+      weight.cost = std::min(weight.cost + operand->weight.cost, highest_cost);
+      weight.kept_bytes += operand->weight.kept_bytes;
+    } else {
+      weight.kept_bytes += argument.block->bytes();
+    }
+  }
+  const std::int64_t elements = count_of(expression.shape);
+  if (within_limits(weight, elements)) return true;
+
+  // The quick sums count shared parts again and again, and parts that have since been evaluated.
+  weight.nodes = 1;
+  weight.kept_bytes = 0;
+  const Survey survey(expression.operands());
+  for (const Survey::Entry& entry : survey.entries()) {
+    if (entry.expression) {
+      ++weight.nodes;
+    } else {
+      weight.kept_bytes += entry.block->bytes();
+    }
+  }
+  return within_limits(weight, elements);
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,87 @@
+// One operation that has been called but has not run. Its operands may be pending too, so expressions form a graph.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "backend/program.h"
+#include "core/block.h"
+#include "core/view.h"
+
+namespace kiln::detail {
+
+/// An operand as it was at the call: a block that no one can change while it is held here, or else a constant.
+struct Argument {
+  static Argument of(const View& view, const Layout& layout) {
+    return {view.storage->block, layout, stored_dtype(view.dtype)};
+  }
+
+  /// Evaluates the block.
+  Array array() const { return {block->data(), layout, dtype}; }
+
+  Ref<Block> block;
+  Layout layout;
+  DType dtype = DType::f32;
+  Bits constant = {};
+};
+
+/// What it takes to leave an expression pending. These are upper bounds: a shared part may count more than once.
+struct Weight {
+  int nodes = 0;
+  /// Of computing one element, in additions.
+  int cost = 0;
+  std::int64_t kept_bytes = 0;
+};
+
+struct Expression final : Work {
+  Memory run() const override;
+
+  std::span<const Argument> operands() const { return {arguments.data(), argument_count}; }
+
+  /// Whether it is the matrix product of its two arguments, which are ready. If not, it applies `op` to its arguments,
+  /// which all have its shape.
+  bool is_product = false;
+  Op op = Op::cast;
+  /// The arguments, but for the condition of `where`, are converted to this, and the result from it to `dtype`.
+  DType compute = DType::f32;
+  DType dtype = DType::f32;
+  Device device;
+  Weight weight;
+  Shape shape;
+  std::size_t argument_count = 0;
+  std::array<Argument, 3> arguments;
+};
+
+/// The blocks that some arguments reach through pending work, each once.
+class Survey {
+ public:
+  struct Entry {
+    Block* block;
+    /// Null if the block is ready. Holding it keeps the arguments alive, even if another thread runs it meanwhile.
+    Ref<const Expression> expression;
+    /// The arguments that refer to the block.
+    int references;
+  };
+
+  explicit Survey(std::span<const Argument> arguments);
+
+  std::span<const Entry> entries() const { return entries_; }
+  /// `block` must have been reached.
+  const Entry& operator[](const Block* block) const;
+
+ private:
+  void visit(std::span<const Argument> arguments);
+
+  PoolVector<Entry> entries_;
+};
+
+/// Null if the block is ready, or being computed.
+inline Ref<const Expression> pending_expression(Block& block) {
+  return Ref<const Expression>::adopt(static_cast<const Expression*>(block.pending_work().leak()));
+}
+
+/// Sets `expression.weight`, and says whether it is within the limits for pending work.
+bool weigh(Expression& expression);
+
+}  // namespace kiln::detail

@@ -1,0 +1,58 @@
+// The engine as operations see it: defining tensors whose elements are computed later, or at once where that is
+// cheaper or safer. Arguments have been checked, nothing here is recorded, and a quantized tensor is just its codes.
+#pragma once
+
+#include <span>
+
+#include "backend/program.h"
+#include "core/view.h"
+#include "kiln/detail/operand.h"
+
+namespace kiln::detail::fusion {
+
+/// An element-wise operation's types and the shape to which its operands broadcast.
+struct Signature {
+  Op op;
+  /// The operands, but for the condition of `where`, are converted to this, and the result from it to `dtype`.
+  DType compute;
+  DType dtype;
+  const Shape& shape;
+  Device device;
+};
+
+AnyTensor elementwise(const Signature& signature, std::span<const Operand> operands);
+
+/// `source`, a tensor or a number, broadcast to `shape` and converted to `dtype`.
+AnyTensor converted(const Operand& source, const Shape& shape, DType dtype, Device device);
+
+/// [batch..., m, k] x [batch..., k, n], both f32 or both f64.
+AnyTensor product(const AnyTensor& a, const AnyTensor& b);
+
+/// `Backend::reduce` over `axes`, which are dropped, of `x` converted to `dtype`. `x` is not empty.
+AnyTensor reduced(Fold fold, const AnyTensor& x, const Axes& axes, DType dtype);
+
+/// A row-major tensor, and its memory for the caller to fill.
+AnyTensor allocated(const Shape& shape, DType dtype, Device device);
+
+/// The elements of `x`, evaluated, for use until the caller returns.
+Array array_of(const AnyTensor& x);
+
+/// An independent row-major tensor with the elements and quantization of `x`.
+AnyTensor copy(const AnyTensor& x);
+
+/// The same in any layout, which saves a copy, for one more use later.
+AnyTensor snapshot(const AnyTensor& x);
+
+/// Whether a result may keep the block of `view` after the call that reads it.
+bool may_hold(const View& view);
+
+/// Writes `value`, broadcast and converted, to the elements of `x`, which do not overlap each other.
+void write(const AnyTensor& x, const Operand& value);
+
+/// Makes the block of `x` ready and its storage's own, and returns its bytes.
+std::byte* writable_memory(const AnyTensor& x);
+
+/// Writes `source`, converted, to memory that it does not overlap.
+void store(const AnyTensor& source, const Array& out);
+
+}  // namespace kiln::detail::fusion

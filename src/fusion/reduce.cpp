@@ -1,0 +1,76 @@
+// Reductions, which run at once with the pending work of their operand fused in.
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+
+#include "backend/backend.h"
+#include "fusion/fusion.h"
+#include "fusion/lowering.h"
+
+namespace kiln::detail::fusion {
+namespace {
+
+/// The axes longer than 1, from the slowest in memory to the fastest. It depends on the view alone and not on what
+/// lies behind it, so the order of additions is the same whether or not the operand is pending.
+Axes memory_order(const Layout& layout) {
+  const auto distance = [&](std::int64_t axis) {
+    return layout.strides[axis] == 0 ? std::numeric_limits<std::int64_t>::max() : std::abs(layout.strides[axis]);
+  };
+  Axes order;
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    if (layout.shape[axis] == 1) continue;
+    order.push_back(axis);
+    std::int64_t* added = order.end() - 1;
+    for (; added != order.begin() && distance(added[-1]) < distance(axis); --added) std::swap(added[-1], added[0]);
+  }
+  return order;
+}
+
+}  // namespace
+
+AnyTensor reduced(Fold fold, const AnyTensor& x, const Axes& axes, DType dtype) {
+  const View& view = view_of(x);
+  const Layout& layout = view.layout;
+  const bool locates = fold == Fold::argmax || fold == Fold::argmin;
+  const auto is_folded = [&](std::int64_t axis) { return std::find(axes.begin(), axes.end(), axis) != axes.end(); };
+
+  // Kept axes that are faster than every folded one stay inside; the others go in front.
+  const Axes by_speed = memory_order(layout);
+  const std::int64_t* inner = by_speed.end();
+  while (inner != by_speed.begin() && !is_folded(inner[-1])) --inner;
+  Axes order;
+  Folding folding;
+  const auto place = [&](std::int64_t axis, std::int64_t& extent) {
+    order.push_back(axis);
+    extent *= layout.shape[axis];
+  };
+  for (const std::int64_t* axis = by_speed.begin(); axis != inner; ++axis) {
+    if (!is_folded(*axis)) place(*axis, folding.outer);
+  }
+  for (const std::int64_t axis : locates ? axes : by_speed) {
+    if (is_folded(axis)) place(axis, folding.length);
+  }
+  for (const std::int64_t* axis = inner; axis != by_speed.end(); ++axis) place(*axis, folding.inner);
+
+  const AnyTensor folded = allocated({folding.outer * folding.inner}, locates ? DType::i64 : dtype, x.device());
+  view.block().add_use();
+  const Argument argument = Argument::of(view, permuted(layout, order));
+  const Lowering lowering(argument, dtype);
+  launch_on(x.device(), x.size()).reduce(fold, lowering.program(), folding, array_of(folded).memory);
+
+  // The results lie in the order in which their axes were visited.
+  std::int64_t strides[max_rank] = {};
+  std::int64_t stride = 1;
+  for (int i = order.rank() - 1; i >= 0; --i) {
+    if (is_folded(order[i])) continue;
+    strides[order[i]] = stride;
+    stride *= layout.shape[order[i]];
+  }
+  Layout result;
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    if (!is_folded(axis)) result.add_axis(layout.shape[axis], strides[axis]);
+  }
+  return result.is_contiguous() ? with_layout(folded, row_major(result.shape)) : copy(with_layout(folded, result));
+}
+
+}  // namespace kiln::detail::fusion
