@@ -45,7 +45,7 @@ class Gradients {
   /// With no gradients.
   Gradients() = default;
 
-  /// An independent tensor with the leaf's shape and dtype. Throws `GradientError` if the argument is not a leaf, or
+  /// The stored gradient, with the leaf's shape and dtype. Throws `GradientError` if the argument is not a leaf, or
   /// the loss does not depend on it.
   [[nodiscard]] AnyTensor operator[](const AnyTensor& leaf) const;
   template <int Rank, Kind K>

@@ -1,2 +1,4 @@
 target_sources(kiln PRIVATE
+  backward.cpp
+  graph.cpp
 )

@@ -1,4 +1,24 @@
 target_sources(kiln PRIVATE
+  activations.cpp
+  backward.cpp
+  checks.cpp
   contracts.cpp
   contracts_values.cpp
+  conversion.cpp
+  creation.cpp
+  elementwise.cpp
+  elementwise_table.cpp
+  indexing.cpp
+  integer_comparison.cpp
+  losses.cpp
+  native.cpp
+  optimizers.cpp
+  products.cpp
+  quantization.cpp
+  random.cpp
+  reads.cpp
+  reduction.cpp
+  spread.cpp
+  views.cpp
+  writes.cpp
 )

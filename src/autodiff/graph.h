@@ -1,0 +1,105 @@
+// The recorded graph. It knows no particular operation: each brings its rule.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <initializer_list>
+#include <utility>
+
+#include "core/view.h"
+
+namespace kiln::detail {
+
+/// What a rule is asked: the gradient of one input, given that of the result.
+struct Backward {
+  const AnyTensor& gradient;
+  /// Has a value only if the operation kept it.
+  const AnyTensor& result;
+  int input;
+};
+
+class Node;
+
+/// The part of a node that `backward` consumes.
+class Record : public RefCounted {
+ public:
+  /// It may have a shape that the input broadcasts to, and any Float dtype.
+  virtual AnyTensor gradient(const Backward& step) const = 0;
+
+  /// Null for an input that is not tracked.
+  PoolVector<Ref<Node>> inputs;
+  /// Untracked, or it would keep its own node alive.
+  AnyTensor result;
+};
+
+/// What an operation needs kept for its rule.
+enum class Keeps : std::uint8_t {
+  /// What the rule itself has captured.
+  captures,
+  /// That, and the result.
+  result,
+  /// No values. Such a node is never consumed, so that a view of a leaf can serve many steps.
+  nothing,
+};
+
+/// One tracked tensor: a leaf, or the result of a recorded operation.
+class Node final : public GraphNode {
+ public:
+  /// A leaf has no record.
+  Node(const AnyTensor& value, Ref<Record> record, Keeps keeps);
+
+  bool is_leaf() const { return is_leaf_; }
+  /// Higher than that of every node that this one was computed from.
+  std::uint64_t order() const { return order_; }
+  const Shape& shape() const { return shape_; }
+  DType dtype() const { return dtype_; }
+
+  /// Null if it has been consumed.
+  Ref<Record> take_record(bool keep);
+
+ private:
+  void destroy() const override;
+
+  Shape shape_;
+  DType dtype_;
+  bool is_leaf_;
+  bool is_consumable_;
+  std::atomic_flag record_lock_;
+  std::uint64_t order_;
+  Ref<Record> record_;
+  mutable const Node* next_to_destroy_ = nullptr;
+};
+
+inline Node* node_of(const AnyTensor& x) { return static_cast<Node*>(view_of(x).node.get()); }
+
+/// False inside a `NoGrad` scope.
+bool recording_enabled();
+/// Returns the setting from before.
+bool set_recording(bool enabled);
+
+/// Whether an operation must record the gradient of `x`, which is null for a number.
+inline bool is_tracked(const AnyTensor* x) { return x != nullptr && node_of(*x) != nullptr && recording_enabled(); }
+inline bool is_tracked(const AnyTensor& x) { return is_tracked(&x); }
+
+/// `x` as it is now, for a rule to capture. It stays tracked, so that the rule can be differentiated.
+AnyTensor saved(const AnyTensor& x);
+
+/// Ties a tensor that no one else can reach yet to `node`.
+AnyTensor attached(AnyTensor x, Ref<Node> node);
+
+AnyTensor attach_record(AnyTensor result, std::initializer_list<const AnyTensor*> inputs, Ref<Record> record,
+                        Keeps keeps);
+
+/// Tracks the new tensor `result`. `rule` takes a `Backward`, is written in ordinary operations, and is called for
+/// each tracked one of `inputs`.
+template <class Rule>
+AnyTensor record(AnyTensor result, std::initializer_list<const AnyTensor*> inputs, Keeps keeps, Rule rule) {
+  struct RecordOf final : Record {
+    explicit RecordOf(Rule&& moved) : function(std::move(moved)) {}
+    AnyTensor gradient(const Backward& step) const override { return function(step); }
+    Rule function;
+  };
+  return attach_record(std::move(result), inputs, make_ref<RecordOf>(std::move(rule)), keeps);
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,63 @@
+#include "ops/checks.h"
+
+namespace kiln::detail {
+
+DType checked_dtype(const char* operation, std::optional<DType> requested, Kind kind, DType fallback) {
+  const DType dtype = requested.value_or(fallback);
+  if (dtype == DType::qfloat) fail<TypeError>("{}: only quantize makes a qfloat tensor", operation);
+  if (kind_of(dtype) != kind) {
+    fail<TypeError>("{}: {} is of kind {}, but the result is {}", operation, dtype, kind_of(dtype), kind);
+  }
+  return dtype;
+}
+
+void check_kind_holds(const char* operation, DType dtype, const Scalar& value) {
+  if (value.kind() > kind_of(dtype)) {
+    fail<TypeError>("{}: the {} scalar {} does not go with a tensor of {}", operation, value.kind(), value, dtype);
+  }
+}
+
+void check_holds(const char* operation, DType dtype, const Scalar& value) {
+  check_kind_holds(operation, dtype, value);
+  if (kind_of(dtype) == Int && compare_to_range(value, dtype) != 0) {
+    fail<ValueError>("{}: {} is outside the range of {}, {} to {}", operation, value, dtype, lowest_value(dtype),
+                     highest_value(dtype));
+  }
+}
+
+DType promoted_dtype(const char* operation, DType a, DType b) {
+  if (a == b) return plain_dtype(a);
+  if (kind_of(a) != kind_of(b))
+    fail<TypeError>("{}: {} and {} are of different kinds; convert one with to", operation, a, b);
+  const std::optional<DType> common = common_dtype(plain_dtype(a), plain_dtype(b));
+  if (!common) fail<TypeError>("{}: no dtype holds both {} and {}; convert one with to", operation, a, b);
+  return *common;
+}
+
+Shape resolved_shape(const char* operation, const Shape& requested, const Shape& source) {
+  Shape shape = requested;
+  std::int64_t* unknown = nullptr;
+  for (std::int64_t& size : shape) {
+    if (size != -1) continue;
+    if (unknown != nullptr) fail<ShapeError>("{}: {} to {}: only one size may be -1", operation, source, requested);
+    unknown = &size;
+    size = 1;
+  }
+  const std::int64_t count = count_of(source);
+  const std::int64_t known = checked_count(operation, shape);
+  if (unknown == nullptr) {
+    if (known != count) {
+      fail<ShapeError>("{}: {} to {}: element counts {} and {} differ", operation, source, requested, count, known);
+    }
+    return shape;
+  }
+  if (known == 0)
+    fail<ShapeError>("{}: {} to {}: -1 beside a size of 0 has no one value", operation, source, requested);
+  if (count % known != 0) {
+    fail<ShapeError>("{}: {} to {}: {} elements do not divide by {}", operation, source, requested, count, known);
+  }
+  *unknown = count / known;
+  return shape;
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,38 @@
+// Argument checks that several operations share.
+#pragma once
+
+#include <optional>
+
+#include "core/fail.h"
+#include "core/view.h"
+
+namespace kiln::detail {
+
+/// The dtype that was asked for, else `fallback`. Throws `TypeError` unless it is a plain one of `kind`.
+DType checked_dtype(const char* operation, std::optional<DType> requested, Kind kind, DType fallback);
+inline DType checked_dtype(const char* operation, std::optional<DType> requested, Kind kind) {
+  return checked_dtype(operation, requested, kind, default_dtype(kind));
+}
+
+/// Throws `TypeError` for a number of a wider kind than `dtype`.
+void check_kind_holds(const char* operation, DType dtype, const Scalar& value);
+
+/// Also throws `ValueError` for an integer outside its range.
+void check_holds(const char* operation, DType dtype, const Scalar& value);
+
+/// `index` along `axis`, counted from the front. Throws `IndexError`.
+inline std::int64_t checked_index(const char* operation, std::int64_t index, const Shape& shape, int axis) {
+  if (index < -shape[axis] || index >= shape[axis]) {
+    fail<IndexError>("{}: index {} is out of range for axis {} of {}", operation, index, axis, shape);
+  }
+  return index < 0 ? index + shape[axis] : index;
+}
+
+/// The dtype that two tensors promote to. Throws `TypeError` if there is none.
+DType promoted_dtype(const char* operation, DType a, DType b);
+
+/// `requested` with its -1, if any, replaced so that it has as many elements as `source`. Throws
+/// `ShapeError`.
+Shape resolved_shape(const char* operation, const Shape& requested, const Shape& source);
+
+}  // namespace kiln::detail

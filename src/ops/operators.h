@@ -1,0 +1,56 @@
+// The untyped vocabulary in which composed operations and gradient rules are written.
+#pragma once
+
+#include "core/view.h"
+#include "kiln/comparison.h"
+#include "kiln/detail/operand.h"
+#include "kiln/reduction.h"
+
+namespace kiln::detail {
+
+inline AnyTensor operator+(const Operand& a, const Operand& b) { return binary(Op::add, a, b); }
+inline AnyTensor operator-(const Operand& a, const Operand& b) { return binary(Op::subtract, a, b); }
+inline AnyTensor operator*(const Operand& a, const Operand& b) { return binary(Op::multiply, a, b); }
+inline AnyTensor operator/(const Operand& a, const Operand& b) { return binary(Op::divide, a, b); }
+inline AnyTensor operator%(const Operand& a, const Operand& b) { return binary(Op::remainder, a, b); }
+inline AnyTensor operator&(const Operand& a, const Operand& b) { return binary(Op::bit_and, a, b); }
+inline AnyTensor operator|(const Operand& a, const Operand& b) { return binary(Op::bit_or, a, b); }
+inline AnyTensor operator==(const AnyTensor& a, const Operand& b) { return binary(Op::equal, a, b); }
+inline AnyTensor operator!=(const AnyTensor& a, const Operand& b) { return binary(Op::not_equal, a, b); }
+inline AnyTensor operator<(const AnyTensor& a, const Operand& b) { return binary(Op::lower, a, b); }
+inline AnyTensor operator<=(const AnyTensor& a, const Operand& b) { return binary(Op::lower_equal, a, b); }
+inline AnyTensor operator>(const AnyTensor& a, const Operand& b) { return binary(Op::greater, a, b); }
+inline AnyTensor operator>=(const AnyTensor& a, const Operand& b) { return binary(Op::greater_equal, a, b); }
+inline AnyTensor pow(const Operand& a, const Operand& b) { return binary(Op::pow, a, b); }
+inline AnyTensor maximum(const Operand& a, const Operand& b) { return binary(Op::maximum, a, b); }
+inline AnyTensor minimum(const Operand& a, const Operand& b) { return binary(Op::minimum, a, b); }
+
+inline AnyTensor operator-(const AnyTensor& x) { return unary(Op::negate, x); }
+inline AnyTensor abs(const AnyTensor& x) { return unary(Op::abs, x); }
+inline AnyTensor sign(const AnyTensor& x) { return unary(Op::sign, x); }
+inline AnyTensor square(const AnyTensor& x) { return unary(Op::square, x); }
+inline AnyTensor sqrt(const AnyTensor& x) { return unary(Op::sqrt, x); }
+inline AnyTensor exp(const AnyTensor& x) { return unary(Op::exp, x); }
+inline AnyTensor log(const AnyTensor& x) { return unary(Op::log, x); }
+inline AnyTensor floor(const AnyTensor& x) { return unary(Op::floor, x); }
+inline AnyTensor round(const AnyTensor& x) { return unary(Op::round, x); }
+
+inline AnyTensor zeros_like(const AnyTensor& x) { return full_like("zeros_like", x, false, {}); }
+
+/// Over all axes.
+inline AnyTensor reduce_all(Fold fold, const AnyTensor& x) { return reduce(fold, x, nullptr, false); }
+/// Over `axes`, which stay with size 1.
+inline AnyTensor reduce_keeping(Fold fold, const AnyTensor& x, const Axes& axes) {
+  return reduce(fold, x, &axes, true);
+}
+
+/// `x` itself if it has that dtype, else converted. For operands; a result must be independent.
+inline AnyTensor in_dtype(const AnyTensor& x, DType dtype) { return x.dtype() == dtype ? x : x.to(dtype); }
+
+/// `x` itself, or its values if it is quantized.
+inline AnyTensor plain(const AnyTensor& x) { return in_dtype(x, plain_dtype(x.dtype())); }
+
+/// The only element of `x`.
+Scalar scalar_of(const AnyTensor& x);
+
+}  // namespace kiln::detail

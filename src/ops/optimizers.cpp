@@ -1,0 +1,110 @@
+// Each update defines new state in terms of the old, drops the old, and only then evaluates. The engine sees that the
+// old block is dying and computes the new one in its place.
+#include "kiln/optimizers.h"
+
+#include <cmath>
+#include <limits>
+#include <unordered_set>
+
+#include "autodiff/graph.h"
+#include "core/fail.h"
+#include "ops/operators.h"
+
+namespace kiln {
+namespace detail {
+namespace {
+
+void check_setting(const char* optimizer, const char* name, double value,
+                   double bound = std::numeric_limits<double>::infinity()) {
+  if (!(value >= 0 && value < bound))
+    fail<ValueError>("{}: {} is {}, but must be at least 0 and below {}", optimizer, name, value, bound);
+}
+
+AnyTensor widened(const AnyTensor& x) { return in_dtype(x, arithmetic_dtype(x.dtype())); }
+
+void sgd_step(const AnyTensor& leaf, const AnyTensor& gradient, double rate, const SgdOptions& options,
+              AnyTensor& velocity) {
+  AnyTensor direction = widened(gradient);
+  if (options.weight_decay != 0) direction = direction + widened(leaf) * options.weight_decay;
+  if (options.momentum != 0) {
+    velocity = velocity.has_value() ? velocity * options.momentum + direction : direction.clone();
+    velocity.eval();
+    direction = options.nesterov ? direction + velocity * options.momentum : velocity;
+  }
+  leaf.assign(widened(leaf) - direction * rate);
+}
+
+void decay_towards(AnyTensor& average, const AnyTensor& latest, double beta) {
+  average = average.has_value() ? average * beta + latest * (1 - beta) : latest * (1 - beta);
+  average.eval();
+}
+
+void adamw_step(const AnyTensor& leaf, const AnyTensor& gradient, double rate, const AdamWOptions& options,
+                AnyTensor& mean, AnyTensor& mean_square, double steps) {
+  decay_towards(mean, widened(gradient), options.beta1);
+  decay_towards(mean_square, square(widened(gradient)), options.beta2);
+  const double step_size = rate / (1 - std::pow(options.beta1, steps));
+  const double deviation_scale = 1 / std::sqrt(1 - std::pow(options.beta2, steps));
+  leaf.assign(widened(leaf) * (1 - rate * options.weight_decay) -
+              mean / (sqrt(mean_square) * deviation_scale + options.epsilon) * step_size);
+}
+
+}  // namespace
+}  // namespace detail
+
+Optimizer::Optimizer(const char* name, std::vector<AnyTensor> leaves, double learning_rate)
+    : name_(name), leaves_(std::move(leaves)) {
+  set_learning_rate(learning_rate);
+  std::unordered_set<const detail::Node*> seen;
+  for (const AnyTensor& leaf : leaves_) {
+    const detail::Node* node = detail::node_of(leaf);
+    if (node == nullptr || !node->is_leaf()) {
+      detail::fail<GradientError>(
+          "{}: tensor {} of the list, {}, is not a leaf; pass what require_grad() returns, not a view or result of it",
+          name, seen.size(), leaf.shape());
+    }
+    if (!seen.insert(node).second) {
+      detail::fail<ValueError>("{}: tensor {} of the list, {}, is listed twice", name, seen.size(), leaf.shape());
+    }
+  }
+}
+
+void Optimizer::set_learning_rate(double rate) {
+  detail::check_setting(name_, "learning_rate", rate);
+  learning_rate_ = rate;
+}
+
+void Optimizer::step(const Gradients& gradients) {
+  const NoGrad writing;
+  for (std::size_t i = 0; i < leaves_.size(); ++i) {
+    if (!gradients.contains(leaves_[i])) continue;
+    update(i, leaves_[i], gradients[leaves_[i]]);
+    leaves_[i].eval();
+  }
+}
+
+Sgd::Sgd(const std::vector<AnyTensor>& leaves, const SgdOptions& options)
+    : Optimizer("Sgd", leaves, options.learning_rate), options_(options), velocities_(leaves.size()) {
+  detail::check_setting("Sgd", "momentum", options.momentum);
+  detail::check_setting("Sgd", "weight_decay", options.weight_decay);
+  if (options.nesterov && options.momentum == 0) detail::fail<ValueError>("Sgd: nesterov needs a momentum above 0");
+}
+
+void Sgd::update(std::size_t index, const AnyTensor& leaf, const AnyTensor& gradient) {
+  detail::sgd_step(leaf, gradient, learning_rate(), options_, velocities_[index]);
+}
+
+AdamW::AdamW(const std::vector<AnyTensor>& leaves, const AdamWOptions& options)
+    : Optimizer("AdamW", leaves, options.learning_rate), options_(options), moments_(leaves.size()) {
+  detail::check_setting("AdamW", "beta1", options.beta1, 1);
+  detail::check_setting("AdamW", "beta2", options.beta2, 1);
+  detail::check_setting("AdamW", "epsilon", options.epsilon);
+  detail::check_setting("AdamW", "weight_decay", options.weight_decay);
+}
+
+void AdamW::update(std::size_t index, const AnyTensor& leaf, const AnyTensor& gradient) {
+  auto& [mean, mean_square, steps] = moments_[index];
+  detail::adamw_step(leaf, gradient, learning_rate(), options_, mean, mean_square, static_cast<double>(++steps));
+}
+
+}  // namespace kiln

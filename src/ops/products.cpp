@@ -1,0 +1,96 @@
+#include "kiln/products.h"
+
+#include "autodiff/graph.h"
+#include "fusion/fusion.h"
+#include "ops/checks.h"
+#include "ops/operators.h"
+
+namespace kiln::detail {
+namespace {
+
+Shape without_last(const Shape& shape, int dropped) {
+  Shape result;
+  for (int axis = 0; axis < shape.rank() - dropped; ++axis) result.push_back(shape[axis]);
+  return result;
+}
+
+Shape followed_by(Shape shape, std::initializer_list<std::int64_t> sizes) {
+  for (const std::int64_t size : sizes) shape.push_back(size);
+  return shape;
+}
+
+bool is_column_major(const AnyTensor& x) { return x.strides()[x.rank() - 2] == 1 && x.strides().back() != 1; }
+
+/// `matmul(a, b)`, laid out column by column if asked. The gradient of a transposed weight is then row-major once it
+/// has been transposed back.
+AnyTensor matmul_as(bool column_major, const AnyTensor& a, const AnyTensor& b) {
+  return column_major ? matmul(b.transpose(), a.transpose()).transpose() : matmul(a, b);
+}
+
+/// For operands of one dtype, f32 or f64, with at least two axes each and batch axes that broadcast to `batch`.
+AnyTensor batched_product(const AnyTensor& a, const AnyTensor& b, const Shape& batch) {
+  const auto in_batch = [&](const AnyTensor& x) {
+    if (batch.empty()) return x;
+    return with_layout(x, broadcast(view_of(x).layout, followed_by(batch, {x.dim(-2), x.dim(-1)})));
+  };
+  AnyTensor result = fusion::product(in_batch(a), in_batch(b));
+  if (!is_tracked(a) && !is_tracked(b)) return result;
+  return record(std::move(result), {&a, &b}, Keeps::captures,
+                [left = is_tracked(b) ? saved(a) : AnyTensor(), right = is_tracked(a) ? saved(b) : AnyTensor(),
+                 left_by_columns = is_column_major(a), right_by_columns = is_column_major(b)](const Backward& step) {
+                  return step.input == 0 ? matmul_as(left_by_columns, step.gradient, right.transpose())
+                                         : matmul_as(right_by_columns, left.transpose(), step.gradient);
+                });
+}
+
+/// The product in the dtype that it is computed in, for operands whose inner sizes agree.
+AnyTensor wide_product(const AnyTensor& a, const AnyTensor& b, DType dtype) {
+  if (a.dtype() != dtype || b.dtype() != dtype) return wide_product(in_dtype(a, dtype), in_dtype(b, dtype), dtype);
+  if (b.rank() == 1) return wide_product(a, b.unsqueeze(1), dtype).squeeze(-1);
+  if (b.rank() == 2 && a.rank() != 2) {
+    // One tall product packs b once, and has a gradient that needs no sum over the batch.
+    const Shape leading = without_last(a.shape(), 1);
+    return wide_product(a.reshape({count_of(leading), a.dim(-1)}), b, dtype).reshape(followed_by(leading, {b.dim(1)}));
+  }
+  if (a.rank() == 1) return wide_product(a.unsqueeze(0), b, dtype).squeeze(-2);
+
+  const std::optional<Shape> batch = broadcast_shapes(without_last(a.shape(), 2), without_last(b.shape(), 2));
+  if (!batch) fail<ShapeError>("matmul: {} x {}: the batch axes do not broadcast", a.shape(), b.shape());
+  checked_count("matmul", followed_by(*batch, {a.dim(-2), b.dim(-1)}));
+  return batched_product(a, b, *batch);
+}
+
+}  // namespace
+
+AnyTensor matmul(const AnyTensor& a, const AnyTensor& b) {
+  if (a.rank() == 0 || b.rank() == 0)
+    fail<ShapeError>("matmul: {} x {}: both need at least one axis", a.shape(), b.shape());
+  const std::int64_t depth = b.dim(b.rank() == 1 ? 0 : -2);
+  if (a.dim(-1) != depth) {
+    fail<ShapeError>("matmul: {} x {}: inner sizes {} and {} differ", a.shape(), b.shape(), a.dim(-1), depth);
+  }
+  const DType dtype = promoted_dtype("matmul", a.dtype(), b.dtype());
+  return in_dtype(wide_product(a, b, arithmetic_dtype(dtype)), dtype);
+}
+
+AnyTensor linear(const AnyTensor& x, const AnyTensor& weight, const AnyTensor* bias) {
+  if (x.rank() == 0 || weight.rank() != 2) {
+    fail<ShapeError>("linear: input {} and weight {}: they must be [..., in] and [out, in]", x.shape(), weight.shape());
+  }
+  if (x.dim(-1) != weight.dim(1)) {
+    fail<ShapeError>("linear: input {} and weight {}, which is [out, in]: inner sizes {} and {} differ", x.shape(),
+                     weight.shape(), x.dim(-1), weight.dim(1));
+  }
+  DType dtype = promoted_dtype("linear", x.dtype(), weight.dtype());
+  if (bias != nullptr) {
+    if (bias->shape() != Shape{weight.dim(0)}) {
+      fail<ShapeError>("linear: weight {} and bias {}: the bias must be [{}]", weight.shape(), bias->shape(),
+                       weight.dim(0));
+    }
+    dtype = promoted_dtype("linear", dtype, bias->dtype());
+  }
+  const AnyTensor product = wide_product(x, weight.transpose(), arithmetic_dtype(dtype));
+  return in_dtype(bias != nullptr ? product + *bias : product, dtype);
+}
+
+}  // namespace kiln::detail

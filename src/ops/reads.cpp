@@ -1,0 +1,53 @@
+// Elements on their way out of a tensor.
+#include <cstring>
+
+#include "fusion/fusion.h"
+#include "kiln/tensor.h"
+#include "ops/checks.h"
+#include "ops/operators.h"
+
+namespace kiln {
+namespace detail {
+
+std::int64_t locate_element(const AnyTensor& x, std::initializer_list<Size> indices) {
+  const Layout& layout = view_of(x).layout;
+  if (indices.size() != layout.shape.size()) {
+    fail<ShapeError>("element: {} indices for {}, which has {} axes", indices.size(), layout.shape, layout.rank());
+  }
+  std::int64_t position = layout.offset;
+  int axis = 0;
+  for (const Size index : indices) {
+    position += checked_index("element", index, layout.shape, axis) * layout.strides[axis];
+    ++axis;
+  }
+  return position;
+}
+
+Scalar read_element(const AnyTensor& x, std::int64_t position) {
+  const View& view = view_of(x);
+  const Scalar stored = load_scalar(view.block().data() + position * view.stored_size(), view.dtype);
+  if (!view.quantization) return stored;
+  return view.quantization->scale * static_cast<float>(stored.as<int>() - view.quantization->zero_point);
+}
+
+Scalar scalar_of(const AnyTensor& x) { return read_element(x, view_of(x).layout.offset); }
+
+}  // namespace detail
+
+void AnyTensor::read_item(DType target, void* destination) const {
+  if (size() != 1) detail::fail<ShapeError>("item: {} has {} elements, not one", shape(), size());
+  // Only a conversion from a float to an integer needs the kernels' care for values out of range.
+  if (kind() == Float && kind_of(target) == Int) return read_all(target, destination);
+  const detail::Bits bits = detail::to_bits(detail::scalar_of(*this), target);
+  std::memcpy(destination, bits.bytes, static_cast<std::size_t>(detail::element_size(target)));
+}
+
+void AnyTensor::read_all(DType target, void* destination) const {
+  if (size() == 0) return;
+  // Evaluating keeps the elements for the next reader, which is not worth it for a few among many.
+  if (detail::fusion::may_hold(detail::view_of(*this))) eval();
+  detail::fusion::store(detail::plain(*this),
+                        {static_cast<std::byte*>(destination), detail::row_major(shape()), target});
+}
+
+}  // namespace kiln

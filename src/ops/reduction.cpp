@@ -1,0 +1,113 @@
+#include "kiln/reduction.h"
+
+#include <algorithm>
+#include <array>
+
+#include "autodiff/graph.h"
+#include "fusion/fusion.h"
+#include "ops/checks.h"
+#include "ops/operators.h"
+
+namespace kiln::detail {
+namespace {
+
+const char* name_of(Fold fold) {
+  constexpr std::array names = {"sum", "mean", "prod", "max", "min", "any", "all", "argmax", "argmin"};
+  return names[static_cast<std::size_t>(fold)];
+}
+
+/// The shapes that reducing some axes involves.
+struct Reducing {
+  Reducing(const Shape& input, const Axes& folded) : axes(folded), whole(input) {
+    for (int axis = 0; axis < input.rank(); ++axis) {
+      const bool is_folded = std::find(axes.begin(), axes.end(), axis) != axes.end();
+      kept.push_back(is_folded ? 1 : input[axis]);
+      if (is_folded) {
+        length *= input[axis];
+      } else {
+        dropped.push_back(input[axis]);
+      }
+    }
+  }
+
+  Axes axes;
+  Shape whole;
+  /// The result's shape with and without `keepdim`.
+  Shape kept;
+  Shape dropped;
+  /// The number of elements behind each result.
+  std::int64_t length = 1;
+};
+
+/// One of the few dtypes that back ends reduce in.
+DType accumulator_dtype(Fold fold, DType dtype) {
+  const bool adds_up = fold == Fold::sum || fold == Fold::prod;
+  if (kind_of(dtype) == Float) return arithmetic_dtype(dtype);
+  return dtype == DType::u64 || (dtype == DType::boolean && !adds_up) ? dtype : DType::i64;
+}
+
+DType result_dtype(Fold fold, DType dtype) {
+  if (fold == Fold::argmax || fold == Fold::argmin) return DType::i64;
+  return kind_of(dtype) != Float && (fold == Fold::sum || fold == Fold::prod) ? accumulator_dtype(fold, dtype) : dtype;
+}
+
+/// The untracked result without `keepdim`.
+AnyTensor folded(Fold fold, const AnyTensor& x, const Reducing& reducing) {
+  const DType accumulator = accumulator_dtype(fold, x.dtype());
+  if (fold == Fold::mean) {
+    const AnyTensor total = x.size() == 0 ? fusion::converted(0, reducing.dropped, accumulator, x.device())
+                                          : fusion::reduced(Fold::sum, x, reducing.axes, accumulator);
+    return in_dtype(total / reducing.length, x.dtype());
+  }
+  const DType dtype = result_dtype(fold, x.dtype());
+  if (fold == Fold::any || fold == Fold::all) {
+    if (x.size() == 0) return fusion::converted(fold == Fold::all, reducing.dropped, DType::boolean, x.device());
+    return fusion::reduced(fold == Fold::any ? Fold::max : Fold::min, x, reducing.axes, DType::boolean);
+  }
+  if (reducing.length == 0 && fold != Fold::sum && fold != Fold::prod) {
+    fail<ShapeError>("{}: axes {} of {} have no elements to choose from", name_of(fold), reducing.axes, x.shape());
+  }
+  if (x.size() == 0) return fusion::converted(fold == Fold::prod, reducing.dropped, dtype, x.device());
+  return in_dtype(fusion::reduced(fold, x, reducing.axes, accumulator), dtype);
+}
+
+/// The product of the other elements. It divides by none that is zero, and is itself differentiable at zeros.
+AnyTensor product_of_others(const AnyTensor& x, const Axes& axes) {
+  const AnyTensor is_zero = x == 0;
+  const AnyTensor nonzero = where(is_zero, 1, x);
+  const AnyTensor zero = where(is_zero, x, 0);
+  const AnyTensor other_zeros = reduce_keeping(Fold::sum, is_zero, axes) - is_zero.to(DType::i64);
+  const AnyTensor without_zeros = reduce_keeping(Fold::prod, nonzero, axes) / nonzero;
+  const AnyTensor with_one_zero = without_zeros * (reduce_keeping(Fold::sum, zero, axes) - zero);
+  return where(other_zeros == 0, without_zeros, where(other_zeros == 1, with_one_zero, 0));
+}
+
+AnyTensor gradient_of(Fold fold, const AnyTensor& x, const Reducing& reducing, const Backward& step) {
+  const AnyTensor gradient = step.gradient.reshape(reducing.kept);
+  if (fold == Fold::sum) return gradient.expand(reducing.whole);
+  if (fold == Fold::mean) return (gradient / reducing.length).expand(reducing.whole);
+  if (fold == Fold::prod) return gradient * product_of_others(x, reducing.axes);
+  const AnyTensor chosen = (x == step.result.reshape(reducing.kept)) | (x != x);
+  const AnyTensor ties = reduce_keeping(Fold::sum, chosen, reducing.axes).to(arithmetic_dtype(x.dtype()));
+  return where(chosen, gradient / ties, 0);
+}
+
+}  // namespace
+
+AnyTensor reduce(Fold fold, const AnyTensor& x, const Axes* axes, bool keep) {
+  if (x.dtype() == DType::qfloat) return reduce(fold, plain(x), axes, keep);
+  const Reducing reducing(x.shape(),
+                          axes != nullptr ? checked_axes(name_of(fold), *axes, x.shape()) : all_axes(x.rank()));
+  AnyTensor result = folded(fold, x, reducing);
+  if (keep) result = with_layout(result, row_major(reducing.kept));
+  if (!is_tracked(x) || result.kind() != Float) return result;
+
+  const bool is_linear = fold == Fold::sum || fold == Fold::mean;
+  const Keeps keeps = fold == Fold::max || fold == Fold::min ? Keeps::result : Keeps::captures;
+  return record(std::move(result), {&x}, keeps,
+                [fold, reducing, input = is_linear ? AnyTensor() : saved(x)](const Backward& step) {
+                  return gradient_of(fold, input, reducing, step);
+                });
+}
+
+}  // namespace kiln::detail

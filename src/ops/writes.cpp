@@ -1,0 +1,118 @@
+// The few ways of changing a tensor's elements, and buffers.
+#include <cstring>
+
+#include "autodiff/graph.h"
+#include "fusion/fusion.h"
+#include "kiln/tensor.h"
+#include "ops/checks.h"
+#include "ops/elementwise_table.h"
+#include "ops/operators.h"
+
+namespace kiln {
+namespace detail {
+namespace {
+
+/// `alternative` is how to get the same values without a write.
+void check_writable(const char* operation, const AnyTensor& x, const char* alternative) {
+  const View& view = view_of(x);
+  if (view.dtype == DType::qfloat) {
+    fail<TypeError>("{}: a quantized tensor cannot be written to; write to dequantize(x) and quantize that", operation);
+  }
+  if (view.layout.overlaps_itself()) {
+    fail<ValueError>("{}: the view {} with strides {} overlaps itself, so it cannot be written to; clone it first",
+                     operation, x.shape(), x.strides());
+  }
+  if (view.storage->tracked && recording_enabled()) {
+    fail<GradientError>(
+        "{}: this {} tensor is tracked, or shares storage with one, and a write would falsify its gradient; "
+        "use {}, or write inside a NoGrad scope",
+        operation, x.shape(), alternative);
+  }
+}
+
+void check_written_value(const char* operation, const AnyTensor& x, const AnyTensor& value, const char* alternative) {
+  if (value.kind() != x.kind()) {
+    fail<TypeError>("{}: {} into {}: the kinds differ; convert the value with to", operation, value.dtype(), x.dtype());
+  }
+  if (broadcast_shapes(x.shape(), value.shape()) != x.shape()) {
+    fail<ShapeError>("{}: {} into {}: the value does not broadcast to the tensor's shape", operation, value.shape(),
+                     x.shape());
+  }
+  if (is_tracked(value)) {
+    fail<GradientError>(
+        "{}: the {} value is tracked, and a write would lose its gradient; use {}, or detach() the value", operation,
+        value.shape(), alternative);
+  }
+}
+
+constexpr const char* by_selecting = "x = where(mask, value, x)";
+
+/// Keeps a storage alive, and its block where it is.
+class Pin {
+ public:
+  explicit Pin(Ref<Storage> storage) : storage_(std::move(storage)) { ++storage_->pins; }
+  ~Pin() { --storage_->pins; }
+  Pin(const Pin&) = delete;
+  Pin& operator=(const Pin&) = delete;
+
+ private:
+  Ref<Storage> storage_;
+};
+
+}  // namespace
+
+void fill(const AnyTensor& x, const Scalar& value) {
+  check_writable("fill", x, "x = full_like(x, value)");
+  check_holds("fill", x.dtype(), value);
+  fusion::write(x, value);
+}
+
+void update(Op op, const AnyTensor& x, const Operand& value) {
+  const char* operation = row_of(op).name;
+  const char* alternative = "the plain operator, as in x = x + value";
+  check_writable(operation, x, alternative);
+  if (value.tensor != nullptr) check_written_value(operation, x, *value.tensor, alternative);
+  fusion::write(x, binary(op, x, value));
+}
+
+void write_element(const AnyTensor& x, std::int64_t position, const Scalar& value) {
+  check_writable("element", x, by_selecting);
+  check_holds("element", x.dtype(), value);
+  const std::int64_t size = element_size(x.dtype());
+  std::memcpy(fusion::writable_memory(x) + position * size, to_bits(value, x.dtype()).bytes,
+              static_cast<std::size_t>(size));
+}
+
+void update_element(const AnyTensor& x, std::int64_t position, Op op, const Scalar& value) {
+  check_writable("element", x, by_selecting);
+  write_element(x, position, scalar_of(binary(op, with_layout(x, {{}, {}, position}), value)));
+}
+
+std::shared_ptr<void> open_buffer(const AnyTensor& x, DType dtype, bool writable) {
+  if (x.dtype() != dtype) {
+    fail<TypeError>("buffer: the tensor is {}, not {}; convert it with to, or read it with to_vector", x.dtype(),
+                    dtype);
+  }
+  if (!writable) {
+    const auto kept = std::make_shared<AnyTensor>(fusion::copy(x));
+    const Array array = fusion::array_of(*kept);
+    return {kept, array.memory + array.layout.offset * element_size(dtype)};
+  }
+  if (!x.is_contiguous()) {
+    fail<ShapeError>("buffer: {} with strides {} is not contiguous; take a const buffer, or one of contiguous()",
+                     x.shape(), x.strides());
+  }
+  check_writable("buffer", x, "buffer<const T>() to read it");
+  std::byte* first = fusion::writable_memory(x) + view_of(x).layout.offset * element_size(dtype);
+  return {std::make_shared<Pin>(view_of(x).storage), first};
+}
+
+}  // namespace detail
+
+void AnyTensor::assign(const AnyTensor& value) const {
+  detail::check_writable("assign", *this, detail::by_selecting);
+  detail::check_written_value("assign", *this, value, detail::by_selecting);
+  detail::fusion::write(*this, detail::plain(value));
+}
+
+}  // namespace kiln
