@@ -9,6 +9,7 @@ if(KILN_REPOSITORY)
     GIT_REPOSITORY ${KILN_REPOSITORY}
     GIT_TAG main
     BINARY_DIR ${FETCHCONTENT_BASE_DIR}/kiln-src/build/release
+    PATCH_COMMAND ${CMAKE_COMMAND} -E make_directory build/release
   )
   FetchContent_MakeAvailable(kiln)
   if(KILN_BUILD_TESTS OR KILN_BUILD_EXAMPLES OR KILN_BUILD_BENCHMARKS)
