@@ -6,6 +6,13 @@ add_executable(kiln_tests
   autodiff/gradient_rules_test.cpp
   autodiff/graph_test.cpp
   autodiff/optimizers_test.cpp
+  backend/elementwise_kernels_test.cpp
+  backend/fold_kernels_test.cpp
+  backend/matmul_kernels_test.cpp
+  backend/random_test.cpp
+  backend/thread_pool_test.cpp
+  backend/transcendental_test.cpp
+  core/allocator_test.cpp
   core/handles_test.cpp
   core/native_arrays_test.cpp
   core/pattern_test.cpp

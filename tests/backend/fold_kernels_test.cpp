@@ -1,0 +1,83 @@
+// Reductions along each kind of axis, on every target. Small whole numbers make each sum exact.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "kiln/kiln.h"
+#include "support/data.h"
+#include "support/engine.h"
+
+namespace kiln::test {
+namespace {
+
+struct Folds {
+  Values sums;
+  Values largest;
+  Values smallest;
+  Values first_largest;
+  Values first_smallest;
+};
+
+/// Over the middle axis.
+Folds fold_by_hand(const Values& values, const Shape& shape) {
+  Folds folds;
+  for (std::int64_t i = 0; i < shape[0] * shape[2]; ++i) {
+    const double* first = values.data() + i / shape[2] * shape[1] * shape[2] + i % shape[2];
+    Values line;
+    for (std::int64_t k = 0; k < shape[1]; ++k) line.push_back(first[k * shape[2]]);
+    const auto largest = std::max_element(line.begin(), line.end());
+    const auto smallest = std::min_element(line.begin(), line.end());
+    folds.sums.push_back(std::accumulate(line.begin(), line.end(), 0.0));
+    folds.largest.push_back(*largest);
+    folds.smallest.push_back(*smallest);
+    folds.first_largest.push_back(static_cast<double>(largest - line.begin()));
+    folds.first_smallest.push_back(static_cast<double>(smallest - line.begin()));
+  }
+  return folds;
+}
+
+template <Kind K>
+void expect_folds(const Tensor<dynamic, K>& x, const Folds& expected) {
+  expect_values(sum(x, 1), expected.sums);
+  expect_values(sum(x * 2 - x, 1), expected.sums);
+  expect_values(max(x, 1), expected.largest);
+  expect_values(min(x, 1), expected.smallest);
+  expect_values(argmax(x, 1), expected.first_largest);
+  expect_values(argmin(x + 0, 1), expected.first_smallest);
+}
+
+TEST(FoldKernels, RowsAndColumnsOfEveryLength) {
+  for (const Shape& shape : {Shape{700, 3, 1}, Shape{301, 16, 1}, Shape{50, 83, 1}, Shape{3, 2048, 1},
+                             Shape{2, 40'001, 1}, Shape{1, 5000, 2}, Shape{5, 33, 70}, Shape{2, 7, 4100}}) {
+    SCOPED_TRACE(to_string(shape));
+    const Values values = whole_numbers(element_count(shape), 1, -300, 300);
+    const Folds expected = fold_by_hand(values, shape);
+    on_every_target([&] {
+      expect_folds(floats(values, shape), expected);
+      expect_folds(floats(values, shape, DType::f64), expected);
+      expect_folds(ints(values, shape), expected);
+    });
+  }
+}
+
+TEST(FoldKernels, OneSpecialElementIsFoundInEveryLane) {
+  constexpr std::int64_t length = 150;
+  const Values diagonal = sequence(length);
+  on_every_target([&] {
+    const Tensor<2, Bool> is_special = arange(length).unsqueeze(1) == arange(length);
+    for (const int axis : {0, 1}) {
+      expect_all(max(where(is_special, not_a_number, 1.0), axis), not_a_number);
+      expect_all(min(where(is_special, not_a_number, 1.0), axis), not_a_number);
+      expect_values(argmax(where(is_special, not_a_number, inf), axis), diagonal);
+      expect_values(argmin(!is_special, axis), diagonal);
+      expect_all(prod(where(is_special, 3.0, -1.0), axis), -3);
+      expect_all(prod(where(is_special, 3, -1), axis), -3);
+      expect_all(any(is_special, axis), 1);
+      expect_all(all(!is_special, axis), 0);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -1,0 +1,128 @@
+#include "backend/cpu/thread_pool.h"
+
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <mutex>
+#include <set>
+#include <thread>
+#include <vector>
+
+#include "backend/cpu/thread_count.h"
+#include "support/engine.h"
+#include "support/expect.h"
+
+namespace kiln::test {
+namespace {
+
+using detail::cpu::parallel_for;
+
+bool runs_each_task_once(std::int64_t count) {
+  std::vector<int> runs(static_cast<std::size_t>(count));
+  parallel_for(count, [&](std::int64_t task) { ++runs[static_cast<std::size_t>(task)]; });
+  return runs == std::vector(runs.size(), 1);
+}
+
+/// Each task waits for all the others, so this returns only if `threads` threads take part.
+std::size_t threads_that_meet(int threads) {
+  std::atomic<int> arrived = 0;
+  std::mutex mutex;
+  std::set<std::thread::id> seen;
+  parallel_for(threads, [&](std::int64_t /*task*/) {
+    ++arrived;
+    while (arrived < threads) std::this_thread::yield();
+    const std::lock_guard lock(mutex);
+    seen.insert(std::this_thread::get_id());
+  });
+  return seen.size();
+}
+
+TEST(ThreadPool, RunsEachTaskOnceAsTheCountChanges) {
+  for (const int threads : {1, 2, 5, 3}) {
+    const ThreadCount scope(threads);
+    for (std::int64_t count = 0; count < 300; ++count) ASSERT_TRUE(runs_each_task_once(count));
+    EXPECT_EQ(threads_that_meet(threads), static_cast<std::size_t>(threads));
+  }
+}
+
+TEST(ThreadPool, RangesCoverEverythingInWholeGrains) {
+  const ThreadCount scope(3);
+  for (const std::int64_t count : {1, 15, 16, 17, 100, 1001}) {
+    std::vector<int> runs(static_cast<std::size_t>(count));
+    detail::cpu::parallel_ranges(count, 8, [&](std::int64_t begin, std::int64_t end) {
+      EXPECT_EQ(begin % 8, 0);
+      for (; begin < end; ++begin) ++runs[static_cast<std::size_t>(begin)];
+    });
+    EXPECT_EQ(runs, std::vector(runs.size(), 1));
+  }
+}
+
+TEST(ThreadPool, SurvivesNestedCallsAndConcurrentCallers) {
+  const ThreadCount scope(3);
+  in_parallel(4, [](int /*caller*/) {
+    for (int round = 0; round < 100; ++round)
+      parallel_for(5, [](std::int64_t task) { EXPECT_TRUE(runs_each_task_once(task)); });
+  });
+}
+
+TEST(ThreadPool, RethrowsATasksExceptionAndGoesOn) {
+  const ThreadCount scope(3);
+  EXPECT_ERROR(ValueError, "task 7", parallel_for(9, [](std::int64_t task) {
+                 if (task == 7) throw ValueError("task 7");
+               }));
+  EXPECT_EQ(threads_that_meet(3), 3U);
+}
+
+TEST(ThreadPool, AForkedChildStartsItsOwnWorkers) {
+  const ThreadCount scope(3);
+  ASSERT_EQ(threads_that_meet(3), 3U);
+  const pid_t child = fork();
+  if (child == 0) _exit(threads_that_meet(3) == 3 && runs_each_task_once(100) ? 0 : 1);
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(threads_that_meet(3), 3U);
+}
+
+TEST(ThreadPool, TheCountComesFromTheProgramOrTheEnvironment) {
+  EXPECT_ERROR(ValueError, "set_thread_count: 0", set_thread_count(0));
+  EXPECT_ERROR(ValueError, "set_thread_count: 1025", set_thread_count(1025));
+  const ThreadCount chosen(2);
+  setenv("KILN_THREADS", "7", 1);
+  EXPECT_EQ(detail::cpu::default_thread_count(), 7);
+  EXPECT_EQ(thread_count(), 2);
+  for (const char* bad : {"0", "-1", "two", "2x", "99999999999"}) {
+    setenv("KILN_THREADS", bad, 1);
+    EXPECT_ERROR(ValueError, "KILN_THREADS", detail::cpu::default_thread_count());
+  }
+  unsetenv("KILN_THREADS");
+  EXPECT_LE(detail::cpu::default_thread_count(), static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+TEST(ThreadPool, TheTightestControlGroupQuotaApplies) {
+  const std::filesystem::path root = testing::TempDir() + "kiln_cgroup_" + std::to_string(getpid());
+  const auto write = [&](const char* file, const char* text) {
+    std::filesystem::create_directories((root / file).parent_path());
+    std::ofstream(root / file) << text;
+  };
+  write("version2", "0::/jobs/one\n");
+  write("jobs/one/cpu.max", "max 100000\n");
+  write("jobs/cpu.max", "250000 100000\n");
+  write("cpu.max", "800000 100000\n");
+  EXPECT_EQ(detail::cpu::cpu_quota(root / "version2", root), 3);
+
+  write("version1", "5:cpuset:/jobs\n4:cpu,cpuacct:/unmounted\n");
+  write("cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
+  write("cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(detail::cpu::cpu_quota(root / "version1", root), 1);
+  EXPECT_EQ(detail::cpu::cpu_quota(root / "absent", root), 1024);
+  std::filesystem::remove_all(root);
+}
+
+}  // namespace
+}  // namespace kiln::test
