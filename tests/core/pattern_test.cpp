@@ -199,8 +199,8 @@ TEST(Contracts, ParsedPatternsAreCachedWithinABound) {
   const auto kept = detail::cached_pattern("b c");
   EXPECT_EQ(detail::cached_pattern(std::string("b c")), kept);
 
-  std::vector<std::weak_ptr<const detail::ParsedPattern>> seen;
-  for (int i = 0; i < 5000; ++i) seen.emplace_back(detail::cached_pattern(fmt::format("n {}", i)));
+  std::vector<std::weak_ptr<const detail::ParsedPattern>> seen(5000);
+  for (std::size_t i = 0; i < seen.size(); ++i) seen[i] = detail::cached_pattern(fmt::format("n {}", i));
   std::erase_if(seen, [](const auto& pattern) { return pattern.expired(); });
   EXPECT_LE(seen.size(), detail::pattern_cache_capacity);
   EXPECT_EQ(detail::cached_pattern(std::string(detail::longest_cached_pattern + 1, 'n')).use_count(), 1);
