@@ -57,13 +57,13 @@ TEST(Tracking, ANewLeafIsNotMistakenForOneThatIsGone) {
   for (int round = 0; round < 10; ++round) EXPECT_FALSE(gradients.contains(ones({2}).require_grad()));
 }
 
-TEST(Tracking, GradientsAreIndependentWritableAndUntracked) {
+TEST(Tracking, EachGradientHasWritableUntrackedStorageOfItsOwn) {
   const auto a = ones({3}).require_grad();
   const auto b = ones({3}).require_grad();
   const Gradients gradients = backward(sum(a + b));
   gradients[a](0) = 5;
   EXPECT_TRUE(gradients[a].is_contiguous() && !gradients[a].requires_grad());
-  expect_all(gradients[a], 1);
+  expect_values(gradients[a], {5, 1, 1});
   expect_all(gradients[b], 1);
 }
 

@@ -46,7 +46,7 @@ void expect_follows(const Options& options, const ScalarStep& scalar_step) {
       const auto other = scalar(1.0).require_grad();
       Method optimizer({other, w}, options);
       for (int step = 1; step <= 6; ++step) {
-        const Values gradient = uniform(n, static_cast<std::uint64_t>(step + 1));
+        const Values gradient = uniform(n, static_cast<std::uint64_t>(step) + 1);
         optimizer.step(backward(sum(w * floats(gradient, {n}, dtype))));
         if (step % 2 == 0) optimizer.step(backward(other * 2));
         for (std::size_t i = 0; i < weights.size(); ++i)

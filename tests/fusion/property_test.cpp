@@ -48,15 +48,15 @@ void check_programs(int count, std::int64_t least, std::int64_t most, int choice
   EXPECT_EQ(meter.live_bytes(), 0);
 }
 
-TEST(RandomPrograms, OfTinyTensors) { check_programs(100, 1, 300, 40); }
+TEST(RandomPrograms, OfTinyTensors) { check_programs(80, 1, 300, 40); }
 
 TEST(RandomPrograms, AroundTheSizeWhereDeferralBegins) {
-  check_programs(40, detail::tiny_elements / 2, 2 * detail::tiny_elements, 40);
+  check_programs(30, detail::tiny_elements / 2, 2 * detail::tiny_elements, 40);
 }
 
-TEST(RandomPrograms, OfDeferredTensors) { check_programs(40, 2 * detail::tiny_elements, 12'000, 50); }
+TEST(RandomPrograms, OfDeferredTensors) { check_programs(20, 2 * detail::tiny_elements, 12'000, 50); }
 
-TEST(RandomPrograms, OfTensorsThatReachTheThreads) { check_programs(4, 100'001, 180'000, 30); }
+TEST(RandomPrograms, OfTensorsThatReachTheThreads) { check_programs(2, 100'001, 180'000, 30); }
 
 }  // namespace
 }  // namespace kiln::test

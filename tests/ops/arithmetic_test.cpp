@@ -73,6 +73,18 @@ TEST(Scalars, HalfPrecisionTakesThemAsFloat32) {
   }
 }
 
+TEST(Scalars, OneOutsideAnIntegerDtypeWrapsOnlyWhereThatIsRight) {
+  const auto x = ints({1, 200}, {2}, DType::u8);
+  expect_values(x + -1, {0, 199});
+  expect_values(x * 257, {1, 200});
+  expect_values(maximum(x, -1), {1, 200});
+  expect_values(minimum(300, x), {1, 200});
+  EXPECT_ERROR(ValueError, "300", x / 300);
+  EXPECT_ERROR(ValueError, "300", 300 % x);
+  EXPECT_ERROR(ValueError, "300", maximum(x, 300));
+  EXPECT_ERROR(ValueError, "-1", where(x > 1, x, -1));
+}
+
 TEST(Arithmetic, EachOperationRoundsOnceToItsDtype) {
   on_every_target([] {
     for (const std::int64_t n : repeats) {

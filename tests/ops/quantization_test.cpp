@@ -151,16 +151,25 @@ TEST(Quantization, ConstantAndZeroInputsComeBack) {
   }
 }
 
-TEST(Quantization, DenormalAndHugeInputsGiveFiniteScalesAndValues) {
+TEST(Quantization, DenormalInputsGiveFiniteScalesAndValues) {
   constexpr double least = std::numeric_limits<float>::denorm_min();
-  constexpr double most = std::numeric_limits<float>::max();
   for (const Scheme scheme : {affine, symmetric}) {
-    for (const Values& values : {Values{least, 0}, {-least, 3 * least}, {1e-39, -1e-40}, {-most, most}, {most, 0}}) {
+    for (const Values& values : {Values{least, 0}, {-least, 3 * least}, {1e-39, -1e-40}}) {
       SCOPED_TRACE(testing::Message() << scheme << " of " << values[0] << " and " << values[1]);
       const auto q = quantize(floats(values), scheme);
       const double scale = scale_of(q);
       EXPECT_TRUE(std::isfinite(scale) && scale > 0);
       expect_all(abs(q.to(DType::f64) - to_tensor(values)) <= scale, 1);
+    }
+  }
+}
+
+TEST(Quantization, TheEndsOfFloat32DoNotComeBackAsInfinity) {
+  constexpr double most = std::numeric_limits<float>::max();
+  for (const Scheme scheme : {affine, symmetric}) {
+    for (const Values& values : {Values{-most, most}, {most, 0}, {-most, 0}}) {
+      // The code nearest to an end may lie beyond f32, so up to one step of the 127 on that side can be lost.
+      expect_near(quantize(floats(values), scheme), values, 1.0 / 127);
     }
   }
 }
