@@ -9,6 +9,10 @@ namespace kiln::detail {
 /// A cache line, and the widest vector.
 inline constexpr std::size_t allocation_alignment = 64;
 
+/// Up to this size memory is aligned only as `malloc` aligns it. A large graph is millions of such objects, and
+/// `aligned_alloc` would take most of the time to build it and nearly double its size.
+inline constexpr std::size_t largest_unaligned = 512;
+
 /// Uninitialized memory, from a cache if possible. Throws `MemoryError`.
 void* allocate(std::size_t bytes);
 

@@ -19,7 +19,8 @@ constexpr std::size_t mebibyte = std::size_t{1} << 20;
 TEST(Allocator, MemoryOfEverySizeIsAlignedWritableAndReused) {
   for (std::size_t bytes = 1; bytes < 40 * mebibyte; bytes = bytes * 3 + 1) {
     void* first = detail::allocate(bytes);
-    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(first) % (bytes < 2 * mebibyte ? 64 : 2 * mebibyte), 0U) << bytes;
+    const std::size_t alignment = bytes >= 2 * mebibyte ? 2 * mebibyte : (bytes > detail::largest_unaligned ? 64 : 16);
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(first) % alignment, 0U) << bytes;
     std::memset(first, 1, bytes);
     detail::deallocate(first, bytes);
     const Meter meter;

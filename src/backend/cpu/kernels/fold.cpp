@@ -38,6 +38,14 @@ HWY_INLINE T fold_vectors(const T* row, std::int64_t length, T neutral) {
   return last[0];
 }
 
+/// Halves a row until no lane adds up more than 32 elements, which with narrow vectors takes a few steps.
+template <class T>
+T sum_pairwise(const T* row, std::int64_t length) {
+  if (length <= 32 * 4 * lanes<T>) return fold_vectors<Add>(row, length, T{0});
+  const std::int64_t half = length / (8 * lanes<T>)*(4 * lanes<T>);
+  return sum_pairwise(row, half) + sum_pairwise(row + half, length - half);
+}
+
 template <class Operation, class T>
 void each_row(const void* in, std::int64_t rows, std::int64_t columns, void* out) {
   for (std::int64_t r = 0; r < rows; ++r) {
@@ -45,7 +53,8 @@ void each_row(const void* in, std::int64_t rows, std::int64_t columns, void* out
     T result = std::is_same_v<Operation, Add> ? T{0} : (std::is_same_v<Operation, Multiply> ? T{1} : row[0]);
     if constexpr (std::is_floating_point_v<T>) {
       if (columns >= 16) {
-        static_cast<T*>(out)[r] = fold_vectors<Operation>(row, columns, result);
+        static_cast<T*>(out)[r] =
+            std::is_same_v<Operation, Add> ? sum_pairwise(row, columns) : fold_vectors<Operation>(row, columns, result);
         continue;
       }
     }
