@@ -1,6 +1,4 @@
 // The inner loops of matrix multiplication.
-#include <hwy/cache_control.h>
-
 #include <cstdint>
 
 #include "backend/cpu/kernels/highway_config.h"
@@ -23,6 +21,14 @@ constexpr int panel_vectors = vector_registers / 8;
 template <class T>
 constexpr std::int64_t panel_width = panel_vectors * lanes<T>;
 
+/// B streams from L2 faster than the hardware's own prefetcher brings it, which costs a twentieth on Skylake.
+constexpr std::int64_t prefetch_bytes = 1024;
+
+template <class T>
+constexpr bool starts_line(int vector) {
+  return vector * lanes<T> * std::int64_t{sizeof(T)} % cache_line == 0;
+}
+
 /// One panel of a strip, of which the last vector has `last_lanes` columns.
 template <class T, int Rows, int Vectors>
 HWY_NOINLINE void multiply_tile(const Strip<T>& strip, const T* b, T* c, std::int64_t last_lanes) {
@@ -33,7 +39,7 @@ HWY_NOINLINE void multiply_tile(const Strip<T>& strip, const T* b, T* c, std::in
     KILN_UNROLLED
     for (int v = 0; v < Vectors; ++v) {
       sums[r][v] = splat(T{0});
-      if (lanes<T> * sizeof(T) * static_cast<unsigned>(v) % 64 == 0) hwy::Prefetch(c + r * c_stride + v * lanes<T>);
+      if (starts_line<T>(v)) prefetch(c, r * c_stride + v * lanes<T>);
     }
   }
 
@@ -41,10 +47,15 @@ HWY_NOINLINE void multiply_tile(const Strip<T>& strip, const T* b, T* c, std::in
   const std::int64_t a_row_stride = strip.a_row_stride;
   const std::int64_t a_depth_stride = strip.a_depth_stride;
   const std::int64_t b_depth_stride = strip.b_depth_stride;
+  const std::int64_t ahead = prefetch_bytes / (panel_width<T> * std::int64_t{sizeof(T)}) * b_depth_stride;
+#pragma GCC unroll 2
   for (std::int64_t k = strip.depth; k > 0; --k) {
     Vector<T> b_row[Vectors];
     KILN_UNROLLED
-    for (int v = 0; v < Vectors; ++v) b_row[v] = load(b + v * lanes<T>);
+    for (int v = 0; v < Vectors; ++v) {
+      b_row[v] = load(b + v * lanes<T>);
+      if (starts_line<T>(v)) prefetch(b, ahead + v * lanes<T>);
+    }
     KILN_UNROLLED
     for (int r = 0; r < Rows; ++r) {
       const Vector<T> a_element = splat(a[r * a_row_stride]);

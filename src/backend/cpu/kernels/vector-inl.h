@@ -45,6 +45,15 @@ HWY_INLINE void store(Vector<T> vector, T* to) {
   hn::StoreU(vector, Tag<T>(), to);
 }
 
+inline constexpr std::int64_t cache_line = 64;
+
+/// Asks for the line of `base[offset]`, which need not exist.
+template <class T>
+HWY_INLINE void prefetch(const T* base, std::int64_t offset) {
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset) * sizeof(T);
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
+
 /// The first `count` lanes from memory, and `padding` in the others. It touches nothing beyond those lanes.
 template <class T>
 HWY_INLINE Vector<T> load_first(const T* from, std::int64_t count, T padding = 0) {
