@@ -37,4 +37,5 @@ target_compile_definitions(kiln_bench PRIVATE
 target_link_libraries(kiln_bench PRIVATE
   kiln::kiln kiln_bench_peers kiln_datasets CLI11::CLI11 fmt::fmt hwy::hwy Threads::Threads
 )
-set_source_files_properties(ceilings.cpp PROPERTIES COMPILE_OPTIONS -march=native)
+# A loop whose branch straddles a 32-byte boundary is held back by the decoder on Skylake.
+set_source_files_properties(ceilings.cpp PROPERTIES COMPILE_OPTIONS "-march=native;-falign-loops=64")
