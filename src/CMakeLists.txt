@@ -2,6 +2,14 @@
 # flags change no value; without them loops that hold a comparison or a square root are not vectorized.
 target_compile_options(kiln PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
 
+# Skylake and its successors up to Comet Lake decode a loop anew on every pass if its branch touches a 32-byte boundary.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_compile_options(kiln PRIVATE
+    $<$<CXX_COMPILER_ID:GNU>:-Wa,-mbranches-within-32B-boundaries>
+    $<$<CXX_COMPILER_ID:Clang>:-mbranches-within-32B-boundaries>
+  )
+endif()
+
 foreach(layer IN ITEMS core backend fusion autodiff ops print)
   add_subdirectory(${layer})
 endforeach()

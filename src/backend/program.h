@@ -38,6 +38,13 @@ struct Instruction {
   Bits constant = {};
 };
 
+/// Row-major memory that receives the values of an instruction, not a load or a constant, along the way. It may be
+/// that of an input which only that instruction and those before it read.
+struct SideOutput {
+  std::uint16_t instruction;
+  std::byte* memory;
+};
+
 /// No program has more inputs and constants than this, so a back end can keep its state in fixed arrays.
 inline constexpr int max_program_leaves = 320;
 
@@ -49,6 +56,7 @@ struct Program {
   Shape shape;
   PoolVector<Array> inputs;
   PoolVector<Instruction> code;
+  PoolVector<SideOutput> side_outputs = {};
 };
 
 }  // namespace kiln::detail

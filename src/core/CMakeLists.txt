@@ -1,5 +1,6 @@
 target_sources(kiln PRIVATE
   allocator.cpp
+  axes.cpp
   block.cpp
   block_cache.cpp
   counters.cpp

@@ -35,11 +35,15 @@ void Block::evaluate() {
     if (ready()) return;
   }
   try {
-    memory_ = work_->run();
+    complete(work_->run());
   } catch (...) {
-    publish(State::pending);
+    abandon();
     throw;
   }
+}
+
+void Block::complete(Memory memory) {
+  memory_ = std::move(memory);
   work_ = nullptr;
   publish(State::ready);
 }

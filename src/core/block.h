@@ -87,9 +87,14 @@ class Block final : public RefCounted {
   /// The pending work, or null if it has run or is running.
   Ref<const Work> pending_work();
 
-  /// Notes one more reader, past or future, of a pending block.
-  void add_use() {
-    if (!ready()) uses_.fetch_add(1, std::memory_order_relaxed);
+  /// Takes on computing a pending block, unless it is ready or another caller has. `complete` or `abandon` must follow.
+  bool claim();
+  void complete(Memory memory);
+  void abandon() { publish(State::pending); }
+
+  /// Notes more readers, past or future, of a pending block.
+  void add_use(int count = 1) {
+    if (!ready()) uses_.fetch_add(count, std::memory_order_relaxed);
   }
   std::int64_t uses() const { return uses_.load(std::memory_order_relaxed); }
 
@@ -101,7 +106,6 @@ class Block final : public RefCounted {
   enum class State : int { ready, pending, running };
 
   void evaluate();
-  bool claim();
   void publish(State state);
 
   std::atomic<State> state_;

@@ -52,10 +52,11 @@ struct Layout {
 };
 
 inline Layout row_major(const Shape& shape) {
-  Layout layout{.shape = shape, .strides = {}};
-  for (int axis = 0; axis < shape.rank(); ++axis) layout.strides.push_back(1);
-  for (int axis = shape.rank() - 1; axis > 0; --axis) {
-    layout.strides[axis - 1] = layout.strides[axis] * (shape[axis] > 0 ? shape[axis] : 1);
+  Layout layout{.shape = shape, .strides = Strides(shape)};
+  std::int64_t stride = 1;
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    layout.strides[axis] = stride;
+    if (shape[axis] > 0) stride *= shape[axis];
   }
   return layout;
 }

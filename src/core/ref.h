@@ -23,7 +23,8 @@ class RefCounted {
   static void operator delete(void* memory, std::size_t bytes) { deallocate(memory, bytes); }
 
   /// Whether the caller's reference is the only one, in which case no other thread can get one.
-  bool unique() const { return references_.load(std::memory_order_acquire) == 1; }
+  bool unique() const { return references() == 1; }
+  int references() const { return references_.load(std::memory_order_acquire); }
 
   void retain() const { references_.fetch_add(1, std::memory_order_relaxed); }
 

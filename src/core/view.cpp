@@ -1,8 +1,7 @@
 // The handle's lifetime and properties.
 #include "core/view.h"
 
-#include <algorithm>
-
+#include "core/axes.h"
 #include "core/fail.h"
 
 namespace kiln {
@@ -69,23 +68,6 @@ std::int64_t bytes_for(const Shape& shape, DType dtype) {
     fail<MemoryError>("allocate: {} of {}: the number of bytes overflows 64 bits", shape, dtype);
   }
   return bytes;
-}
-
-int checked_axis(const char* operation, std::int64_t axis, const Shape& shape, int rank) {
-  if (axis < -rank || axis >= rank) fail<IndexError>("{}: axis {} is out of range for {}", operation, axis, shape);
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
-}
-
-Axes checked_axes(const char* operation, const Axes& axes, const Shape& shape) {
-  Axes result;
-  for (const std::int64_t given : axes) {
-    const int axis = checked_axis(operation, given, shape);
-    if (std::find(result.begin(), result.end(), axis) != result.end()) {
-      fail<ValueError>("{}: axes {} of {}: axis {} is listed twice", operation, axes, shape, axis);
-    }
-    result.push_back(axis);
-  }
-  return result;
 }
 
 }  // namespace detail

@@ -35,6 +35,9 @@ class GraphNode : public RefCounted {};
 struct View final : RefCounted {
   View(Ref<Storage> viewed, const Layout& its_layout, DType its_dtype)
       : storage(std::move(viewed)), layout(its_layout), dtype(its_dtype) {}
+  /// Row-major. Building the layout in place saves a tenth of a tiny operation.
+  View(Ref<Storage> viewed, const Shape& shape, DType its_dtype)
+      : storage(std::move(viewed)), layout(row_major(shape)), dtype(its_dtype) {}
 
   Block& block() const { return *storage->block; }
   std::int64_t stored_size() const { return element_size(dtype); }
@@ -42,6 +45,8 @@ struct View final : RefCounted {
   Ref<Storage> storage;
   Layout layout;
   DType dtype;
+  /// Remembers that the layout does not overlap itself, which can take long to find out.
+  mutable std::atomic<bool> has_distinct_elements{false};
   /// Set if the dtype is qfloat.
   Ref<const QuantizationParameters> quantization;
   /// Set if it is tracked.
@@ -61,19 +66,14 @@ inline AnyTensor tensor_over(Ref<Block> block, const Layout& layout, DType dtype
   return Access::adopt(new View(make_ref<Storage>(std::move(block)), layout, dtype));
 }
 
+inline AnyTensor row_major_over(Ref<Block> block, const Shape& shape, DType dtype) {
+  return Access::adopt(new View(make_ref<Storage>(std::move(block)), shape, dtype));
+}
+
 /// An untracked view of the storage of `x`, with its dtype and quantization.
 AnyTensor with_layout(const AnyTensor& x, const Layout& layout);
 
 /// The bytes of a row-major tensor of a valid shape. Throws `MemoryError` if that overflows.
 std::int64_t bytes_for(const Shape& shape, DType dtype);
-
-/// `axis` counted from the front. Throws `IndexError` unless it is one of `rank` axes; `shape` is for the message.
-int checked_axis(const char* operation, std::int64_t axis, const Shape& shape, int rank);
-inline int checked_axis(const char* operation, std::int64_t axis, const Shape& shape) {
-  return checked_axis(operation, axis, shape, shape.rank());
-}
-
-/// The same for each of `axes`. Throws `ValueError` for one that is listed twice.
-Axes checked_axes(const char* operation, const Axes& axes, const Shape& shape);
 
 }  // namespace kiln::detail

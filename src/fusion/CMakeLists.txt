@@ -1,5 +1,6 @@
 target_sources(kiln PRIVATE
   defer.cpp
+  evaluate.cpp
   expression.cpp
   lowering.cpp
   reduce.cpp

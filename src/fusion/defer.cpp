@@ -45,30 +45,28 @@ Ref<Expression> new_expression(const Signature& signature) {
   return expression;
 }
 
-AnyTensor tensor_for(Ref<Expression> expression, bool may_wait) {
-  const Layout layout = row_major(expression->shape);
-  const DType dtype = expression->dtype;
-  const Device device = expression->device;
-  const std::int64_t bytes = bytes_for(layout.shape, dtype);
-  if (may_wait && layout.count() > tiny_elements && weigh(*expression)) {
-    return tensor_over(make_ref<Block>(std::move(expression), bytes, device), layout, dtype);
-  }
-  return tensor_over(make_ref<Block>(expression->run(), device), layout, dtype);
+AnyTensor tensor_for(Ref<Expression> owned, bool may_wait) {
+  Expression& expression = *owned;
+  const std::int64_t bytes = bytes_for(expression.shape, expression.dtype);
+  const bool waits = may_wait && count_of(expression.shape) > tiny_elements && weigh(expression);
+  return row_major_over(waits ? make_ref<Block>(std::move(owned), bytes, expression.device)
+                              : make_ref<Block>(expression.run(), expression.device),
+                        expression.shape, expression.dtype);
 }
 
 }  // namespace
 
+bool is_small_part(const View& view) {
+  return view.layout.distinct_count() < view.block().bytes() / view.stored_size() / small_part_divisor;
+}
+
 bool may_hold(const View& view) {
-  if (view.storage->pinned()) return false;
-  const Block& block = view.block();
-  // Holding costs nothing where no write could happen in place anyway.
-  return block.read_only() || view.dtype == DType::qfloat ||
-         view.layout.distinct_count() >= block.bytes() / view.stored_size() / small_part_divisor;
+  // A reader costs a block nothing if no write could happen in place anyway.
+  return !view.storage->pinned() && (view.block().read_only() || view.dtype == DType::qfloat || !is_small_part(view));
 }
 
 AnyTensor allocated(const Shape& shape, DType dtype, Device device) {
-  return tensor_over(make_ref<Block>(backend_for(device).allocate(bytes_for(shape, dtype)), device), row_major(shape),
-                     dtype);
+  return row_major_over(make_ref<Block>(backend_for(device).allocate(bytes_for(shape, dtype)), device), shape, dtype);
 }
 
 AnyTensor elementwise(const Signature& signature, std::span<const Operand> operands) {
@@ -96,7 +94,10 @@ AnyTensor elementwise(const Signature& signature, std::span<const Operand> opera
       continue;
     }
     may_wait = may_wait && holdable;
-    argument = Argument::of(view, broadcast(view.layout, signature.shape));
+    argument.block = view.storage->block;
+    argument.dtype = stored_dtype(view.dtype);
+    argument.layout = view.layout;
+    if (view.layout.shape != signature.shape) argument.layout = broadcast(view.layout, signature.shape);
     argument.block->add_use();
   }
   return tensor_for(std::move(expression), may_wait);
@@ -121,6 +122,8 @@ AnyTensor product(const AnyTensor& a, const AnyTensor& b) {
   }
   return tensor_for(std::move(expression), may_wait);
 }
+
+void keep(const AnyTensor& x) { view_of(x).block().add_use(max_recomputations + 1); }
 
 Array array_of(const AnyTensor& x) {
   const View& view = view_of(x);

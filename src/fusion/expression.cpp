@@ -30,8 +30,8 @@ int own_cost(const Expression& expression) {
 }
 
 bool within_limits(const Weight& weight, std::int64_t elements) {
-  return weight.nodes <= max_expression_nodes &&
-         (weight.kept_bytes - kept_bytes_base) / kept_bytes_per_element <= elements;
+  const std::int64_t excess = weight.kept_bytes - std::min(weight.kept_bytes / 2, max_extra_kept_bytes);
+  return weight.nodes <= max_expression_nodes && excess / kept_bytes_per_element <= elements;
 }
 
 }  // namespace
@@ -49,14 +49,15 @@ void Survey::visit(std::span<const Argument> arguments) {
         std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) { return entry.block == block; });
     if (known != entries_.end()) {
       ++known->references;
+      if (known->expression && *known->layout != argument.layout) known->has_several_views = true;
       continue;
     }
-    entries_.push_back({block, pending_expression(*block), 1});
+    entries_.push_back({block, pending_expression(*block), 1, &argument.layout});
     if (const Expression* expression = entries_.back().expression.get()) visit(expression->operands());
   }
 }
 
-const Survey::Entry& Survey::operator[](const Block* block) const {
+Survey::Entry& Survey::operator[](const Block* block) {
   return *std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) { return entry.block == block; });
 }
 

@@ -62,13 +62,16 @@ class Survey {
     Ref<const Expression> expression;
     /// The arguments that refer to the block.
     int references;
+    /// That of the first of them, and whether another differs.
+    const Layout* layout;
+    bool has_several_views = false;
   };
 
   explicit Survey(std::span<const Argument> arguments);
 
   std::span<const Entry> entries() const { return entries_; }
   /// `block` must have been reached.
-  const Entry& operator[](const Block* block) const;
+  Entry& operator[](const Block* block);
 
  private:
   void visit(std::span<const Argument> arguments);

@@ -34,6 +34,9 @@ AnyTensor reduced(Fold fold, const AnyTensor& x, const Axes& axes, DType dtype);
 /// A row-major tensor, and its memory for the caller to fill.
 AnyTensor allocated(const Shape& shape, DType dtype, Device device);
 
+/// Says that `x` will be read again, so that the first pass to compute it also writes it out.
+void keep(const AnyTensor& x);
+
 /// The elements of `x`, evaluated, for use until the caller returns.
 Array array_of(const AnyTensor& x);
 
@@ -42,6 +45,9 @@ AnyTensor copy(const AnyTensor& x);
 
 /// The same in any layout, which saves a copy, for one more use later.
 AnyTensor snapshot(const AnyTensor& x);
+
+/// Whether `view` reads so little of its block that a copy of the block would cost far more than the read.
+bool is_small_part(const View& view);
 
 /// Whether a result may keep the block of `view` after the call that reads it.
 bool may_hold(const View& view);

@@ -11,10 +11,11 @@ inline constexpr std::int64_t tiny_elements = 2048;
 /// An expression with more operations than this is evaluated. It also bounds the depth of every recursion over one.
 inline constexpr int max_expression_nodes = 48;
 
-/// So is one whose inputs take more than `kept_bytes_base + kept_bytes_per_element * elements`, which allows eight f32
-/// inputs of the result's size.
-inline constexpr std::int64_t kept_bytes_base = std::int64_t{1} << 20;
+/// So is one whose inputs take more than this for each of its elements: eight f32 inputs of its own size.
 inline constexpr std::int64_t kept_bytes_per_element = 32;
+
+/// A small one may keep twice that, up to this much more, which lets a dense layer's product wait for its epilogue.
+inline constexpr std::int64_t max_extra_kept_bytes = std::int64_t{1} << 20;
 
 /// A view that reads less than this fraction of a block does not hold on to it, for that would make the next write
 /// copy all of the block. Any larger reader has done work within this factor of such a copy.
@@ -22,5 +23,8 @@ inline constexpr std::int64_t small_part_divisor = 4;
 
 /// An expression that costs at least this, counted in additions, is written out rather than computed a second time.
 inline constexpr int expensive_cost = 8;
+
+/// A cheaper one may be computed again by this many other readers.
+inline constexpr int max_recomputations = 3;
 
 }  // namespace kiln::detail

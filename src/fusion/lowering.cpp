@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "backend/backend.h"
 #include "fusion/limits.h"
 
 namespace kiln::detail {
@@ -13,18 +12,16 @@ namespace {
 constexpr int max_fused = 2 * max_expression_nodes;
 static_assert(2 * max_fused + 3 <= max_program_leaves, "each operation adds at most two leaves");
 
-/// A cheap expression may be computed again by this many other readers before it is written out.
-constexpr int max_recomputations = 3;
-
-void multiply(const Expression& product, const Program* epilogue, std::byte* out) {
-  launch_on(product.device).matmul(product.arguments[0].array(), product.arguments[1].array(), epilogue, out);
+/// Whether `layout` visits each element of `block` once, in order.
+bool covers_in_order(const Block& block, const Layout& layout, DType dtype) {
+  return layout.is_contiguous() && block.bytes() == layout.count() * element_size(dtype);
 }
 
 }  // namespace
 
 Lowering::Lowering(const Argument& source, DType dtype) : survey_({&source, 1}) {
   program_.shape = source.layout.shape;
-  convert(read(source, source.layout, false), dtype);
+  convert(read(source, source.layout, std::nullopt), dtype);
 }
 
 Lowering::Lowering(const Expression& root) : survey_(root.operands()), root_(&root) {
@@ -32,7 +29,8 @@ Lowering::Lowering(const Expression& root) : survey_(root.operands()), root_(&ro
   program_.code.reserve(16);
   program_.inputs.reserve(4);
   known_.reserve(8);
-  apply(root, row_major(root.shape), root.unique());
+  outputs_.push_back({&root});
+  apply(root, row_major(root.shape), root.unique() ? Owner(0) : std::nullopt);
 }
 
 Lowering::Value Lowering::emit(const Instruction& instruction) {
@@ -63,43 +61,67 @@ Lowering::Value Lowering::load(const Array& array) {
   return emit({Op::load, array.dtype, {static_cast<Value>(program_.inputs.size() - 1)}});
 }
 
-bool Lowering::matches_result(const Block& block, const Layout& layout, DType dtype) const {
-  return root_ != nullptr && dtype == root_->dtype && layout.is_contiguous() &&
-         block.bytes() == layout.count() * element_size(dtype);
-}
-
-Lowering::Value Lowering::read(const Argument& argument, const Layout& layout, bool sole) {
+Lowering::Value Lowering::read(const Argument& argument, const Layout& layout, Owner owner) {
   Block* block = argument.block.get();
   if (block == nullptr) return constant(argument);
+  Survey::Entry& entry = survey_[block];
+  bool is_in_program = false;
   for (const Known& known : known_) {
-    if (known.block == block && known.layout == layout) return known.value;
+    if (known.block != block) continue;
+    if (known.layout == layout) return known.value;
+    is_in_program = entry.has_several_views = true;
   }
-  sole = sole && block->unique();
-  std::optional<Value> value = fuse(survey_[block], layout, sole);
+  if (!block->unique()) owner.reset();
+  std::optional<Value> value = fuse(entry, layout, owner);
   if (!value) {
+    if (!is_in_program) entry.expression = nullptr;  // so that it can take over its own inputs' memory
     value = load({block->data(), layout, argument.dtype});
-    if (sole && block->owns_memory() && matches_result(*block, layout, argument.dtype)) donor_ = block;
+    if (owner && block->owns_memory() && argument.dtype == outputs_[*owner].expression->dtype &&
+        covers_in_order(*block, layout, argument.dtype)) {
+      outputs_[*owner].donor = block;
+    }
   }
   known_.push_back({block, layout, *value});
   return *value;
 }
 
-std::optional<Lowering::Value> Lowering::fuse(const Survey::Entry& entry, const Layout& layout, bool sole) {
+std::optional<Lowering::Value> Lowering::fuse(const Survey::Entry& entry, const Layout& layout, Owner owner) {
   if (!entry.expression || entry.block->ready() || fused_ == max_fused) return std::nullopt;
   const Expression& expression = *entry.expression;
   const int cost = expression.weight.cost;
-  const std::int64_t other_uses = entry.block->uses() - entry.references;
   const bool repeats = layout.count() > std::min(layout.distinct_count(), count_of(expression.shape));
-  if (cost > 0 && (repeats || other_uses > (cost >= expensive_cost ? 0 : max_recomputations))) return std::nullopt;
-  if (!expression.is_product) return apply(expression, layout, sole);
+  if ((cost > 0 && repeats) || (cost >= expensive_cost && entry.has_several_views)) return std::nullopt;
+  const std::int64_t other_uses = owner ? 0 : entry.block->uses() - entry.references;
+  if (cost > 0 && other_uses > (cost >= expensive_cost ? 0 : max_recomputations)) return fuse_and_write(entry, layout);
+  if (!expression.is_product) return apply(expression, layout, owner);
 
-  if (product_ != nullptr || !matches_result(*entry.block, layout, expression.dtype)) return std::nullopt;
+  if (root_ == nullptr || product_ != nullptr || expression.dtype != root_->dtype ||
+      !covers_in_order(*entry.block, layout, expression.dtype)) {
+    return std::nullopt;
+  }
   product_ = &expression;
   product_input_ = program_.inputs.size();
   return load({nullptr, layout, expression.dtype});
 }
 
-std::optional<Lowering::Value> Lowering::apply(const Expression& expression, const Layout& layout, bool sole) {
+std::optional<Lowering::Value> Lowering::fuse_and_write(const Survey::Entry& entry, const Layout& layout) {
+  const Expression& expression = *entry.expression;
+  const bool has_no_instruction = expression.op == Op::cast && expression.arguments[0].dtype == expression.dtype;
+  if (expression.is_product || has_no_instruction || !covers_in_order(*entry.block, layout, expression.dtype)) {
+    return std::nullopt;
+  }
+  const std::size_t index = outputs_.size();
+  outputs_.push_back({&expression, entry.block});
+  const std::optional<Value> value = apply(expression, layout, index);
+  if (value) {
+    outputs_[index].value = *value;
+  } else {
+    outputs_.pop_back();
+  }
+  return value;
+}
+
+std::optional<Lowering::Value> Lowering::apply(const Expression& expression, const Layout& layout, Owner owner) {
   const std::span<const Argument> arguments = expression.operands();
   const bool as_it_is = layout.shape == expression.shape && layout.is_contiguous();
   PoolVector<Layout> viewed;
@@ -112,35 +134,10 @@ std::optional<Lowering::Value> Lowering::apply(const Expression& expression, con
 
   Instruction instruction{expression.op, is_comparison(expression.op) ? DType::boolean : expression.compute};
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const Value operand = read(arguments[i], as_it_is ? arguments[i].layout : viewed[i], sole);
+    const Value operand = read(arguments[i], as_it_is ? arguments[i].layout : viewed[i], owner);
     instruction.operands[i] = expression.op == Op::where && i == 0 ? operand : convert(operand, expression.compute);
   }
   return convert(expression.op == Op::cast ? instruction.operands[0] : emit(instruction), expression.dtype);
-}
-
-Memory Expression::run() const {
-  const auto allocate = [this] { return backend_for(device).allocate(bytes_for(shape, dtype)); };
-  if (is_product) {
-    Memory memory = allocate();
-    multiply(*this, nullptr, memory.data());
-    return memory;
-  }
-
-  Lowering lowering(*this);
-  if (lowering.product_ != nullptr) {
-    Memory memory = allocate();
-    lowering.program_.inputs[lowering.product_input_].memory = memory.data();
-    multiply(*lowering.product_, lowering.program_.code.size() > 1 ? &lowering.program_ : nullptr, memory.data());
-    return memory;
-  }
-
-  // A copy has nothing to do in place, and would overlap itself.
-  Block* donor = lowering.donor_;
-  if (donor != nullptr && lowering.program_.code.size() == 1) return donor->take_memory();
-  Memory memory = donor == nullptr ? allocate() : Memory();
-  const Array out = {donor == nullptr ? memory.data() : donor->data(), row_major(shape), dtype};
-  launch_on(device, count_of(shape)).run(lowering.program_, out);
-  return donor == nullptr ? std::move(memory) : donor->take_memory();
 }
 
 }  // namespace kiln::detail

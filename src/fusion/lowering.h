@@ -4,23 +4,26 @@
 #include <optional>
 
 #include "backend/program.h"
+#include "core/function_ref.h"
 #include "fusion/expression.h"
 
 namespace kiln::detail {
 
-/// A program for the elements of `source`, converted to `dtype`. It refers to blocks that this keeps alive.
-///
-/// A pending operand becomes part of the program, through any view of it that its own operands can follow, unless that
-/// would compute its elements more than once. Those that do not are evaluated first.
+/// A pending operand becomes part of the program, through any view of it that its own operands can follow. If other
+/// readers need it too, the program writes it out along the way. Where neither is possible without computing its
+/// elements more than once, it is evaluated first.
 class Lowering {
  public:
+  /// For the elements of `source`, which must outlive this, converted to `dtype`.
   Lowering(const Argument& source, DType dtype);
 
-  const Program& program() const { return program_; }
+  /// Calls `kernel`, which must compute each element of the program once.
+  void launch(FunctionRef<void(const Program&)> kernel) { launch(kernel, false); }
+
+  /// The elements of `root`, which can take over an operand's memory or end a matmul.
+  static Memory evaluate(const Expression& root);
 
  private:
-  friend struct Expression;
-
   using Value = std::uint16_t;
 
   struct Known {
@@ -29,27 +32,43 @@ class Lowering {
     Value value;
   };
 
-  /// For the block of `root`, which can take over an operand's memory or end a matmul.
+  /// An expression whose elements go to memory.
+  struct Output {
+    const Expression* expression;
+    /// Null for the root, whose block the caller completes.
+    Block* block = nullptr;
+    Value value = 0;
+    /// An input that dies with the expression, and whose memory can hold its elements.
+    Block* donor = nullptr;
+    Memory memory = {};
+  };
+
+  /// The index of the output through which alone an argument can be reached.
+  using Owner = std::optional<std::size_t>;
+
   explicit Lowering(const Expression& root);
 
   Value emit(const Instruction& instruction);
   Value convert(Value value, DType dtype);
   Value constant(const Argument& argument);
   Value load(const Array& array);
-  /// `layout` has the program's shape. `sole` says that nothing but this evaluation can reach the argument.
-  Value read(const Argument& argument, const Layout& layout, bool sole);
-  std::optional<Value> fuse(const Survey::Entry& entry, const Layout& layout, bool sole);
-  std::optional<Value> apply(const Expression& expression, const Layout& layout, bool sole);
-  bool matches_result(const Block& block, const Layout& layout, DType dtype) const;
+  /// `layout` has the program's shape.
+  Value read(const Argument& argument, const Layout& layout, Owner owner);
+  std::optional<Value> fuse(const Survey::Entry& entry, const Layout& layout, Owner owner);
+  std::optional<Value> fuse_and_write(const Survey::Entry& entry, const Layout& layout);
+  std::optional<Value> apply(const Expression& expression, const Layout& layout, Owner owner);
+
+  /// `in_place` allows outputs to overwrite their donors, which is safe only if `kernel` cannot fail halfway.
+  void launch(FunctionRef<void(const Program&)> kernel, bool in_place);
+  std::byte* find_memory(Output& output, bool in_place);
 
   Survey survey_;
   Program program_;
   PoolVector<Known> known_;
+  PoolVector<Output> outputs_;
   int fused_ = 0;
 
   const Expression* root_ = nullptr;
-  /// An input that dies with this evaluation, and whose memory can hold the result.
-  Block* donor_ = nullptr;
   /// The matmul whose epilogue the program is, and the input that stands for its result.
   const Expression* product_ = nullptr;
   std::size_t product_input_ = 0;

@@ -55,8 +55,9 @@ AnyTensor reduced(Fold fold, const AnyTensor& x, const Axes& axes, DType dtype) 
   const AnyTensor folded = allocated({folding.outer * folding.inner}, locates ? DType::i64 : dtype, x.device());
   view.block().add_use();
   const Argument argument = Argument::of(view, permuted(layout, order));
-  const Lowering lowering(argument, dtype);
-  launch_on(x.device(), x.size()).reduce(fold, lowering.program(), folding, array_of(folded).memory);
+  Lowering(argument, dtype).launch([&](const Program& program) {
+    launch_on(x.device(), x.size()).reduce(fold, program, folding, array_of(folded).memory);
+  });
 
   // The results lie in the order in which their axes were visited.
   std::int64_t strides[max_rank] = {};

@@ -31,7 +31,7 @@ bool covers_its_block(const View& view) {
 
 AnyTensor copy(const AnyTensor& x) {
   const View& view = view_of(x);
-  if (!may_hold(view) || x.size() == 0) return copy_now(x);
+  if (view.storage->pinned() || is_small_part(view) || x.size() == 0) return copy_now(x);
   Layout layout = row_major(x.shape());
   if (view.layout.is_contiguous()) {
     layout.offset = view.layout.offset;
@@ -59,8 +59,9 @@ void store(const AnyTensor& source, const Array& out) {
   const View& view = view_of(source);
   view.block().add_use();
   const Argument argument = Argument::of(view, broadcast(view.layout, out.layout.shape));
-  const Lowering lowering(argument, out.dtype);
-  launch_on(source.device(), out.layout.count()).run(lowering.program(), out);
+  Lowering(argument, out.dtype).launch([&](const Program& program) {
+    launch_on(source.device(), out.layout.count()).run(program, out);
+  });
 }
 
 std::byte* writable_memory(const AnyTensor& x) {

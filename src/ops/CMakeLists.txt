@@ -18,7 +18,7 @@ target_sources(kiln PRIVATE
   random.cpp
   reads.cpp
   reduction.cpp
-  spread.cpp
+  selection.cpp
   views.cpp
   writes.cpp
 )

@@ -1,5 +1,7 @@
 #include "kiln/activations.h"
 
+#include "core/axes.h"
+#include "fusion/fusion.h"
 #include "kiln/autodiff.h"
 #include "ops/operators.h"
 
@@ -9,7 +11,7 @@ namespace {
 /// `x` less its largest value along `axis`, in the dtype of arithmetic. The shift changes no softmax, so it needs no
 /// gradient.
 AnyTensor shifted(const AnyTensor& x, int axis) {
-  AnyTensor wide = in_dtype(x, arithmetic_dtype(x.dtype()));
+  AnyTensor wide = widened(x);
   if (x.size() == 0) return wide;
   const AnyTensor largest = [&] {
     const NoGrad untracked;
@@ -22,7 +24,8 @@ AnyTensor shifted(const AnyTensor& x, int axis) {
 
 AnyTensor softmax(const AnyTensor& x, std::int64_t axis) {
   const int along = checked_axis("softmax", axis, x.shape());
-  const AnyTensor powers = exp(shifted(x, along)).eval();
+  const AnyTensor powers = exp(shifted(x, along));
+  fusion::keep(powers);
   return in_dtype(powers / reduce_keeping(Fold::sum, powers, {along}), plain_dtype(x.dtype()));
 }
 

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "core/axes.h"
 #include "core/fail.h"
 #include "core/view.h"
 
@@ -19,14 +20,6 @@ void check_kind_holds(const char* operation, DType dtype, const Scalar& value);
 
 /// Also throws `ValueError` for an integer outside its range.
 void check_holds(const char* operation, DType dtype, const Scalar& value);
-
-/// `index` along `axis`, counted from the front. Throws `IndexError`.
-inline std::int64_t checked_index(const char* operation, std::int64_t index, const Shape& shape, int axis) {
-  if (index < -shape[axis] || index >= shape[axis]) {
-    fail<IndexError>("{}: index {} is out of range for axis {} of {}", operation, index, axis, shape);
-  }
-  return index < 0 ? index + shape[axis] : index;
-}
 
 /// The dtype that two tensors promote to. Throws `TypeError` if there is none.
 DType promoted_dtype(const char* operation, DType a, DType b);

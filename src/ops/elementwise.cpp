@@ -95,7 +95,8 @@ Scalar integer_operand(const ElementwiseRow& row, DType dtype, const Scalar& num
   const int side = compare_to_range(number, dtype);
   if (row.op == Op::maximum && side < 0) return lowest_value(dtype);
   if (row.op == Op::minimum && side > 0) return highest_value(dtype);
-  if (row.op >= Op::divide && row.op <= Op::minimum) check_holds(row.name, dtype, number);
+  constexpr std::array modular = {Op::add, Op::subtract, Op::multiply, Op::bit_and, Op::bit_or, Op::bit_xor};
+  if (std::find(modular.begin(), modular.end(), row.op) == modular.end()) check_holds(row.name, dtype, number);
   return number;
 }
 

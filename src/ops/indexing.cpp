@@ -3,7 +3,7 @@
 #include "kiln/indexing.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
-#include "ops/spread.h"
+#include "ops/selection.h"
 
 namespace kiln::detail {
 
@@ -14,7 +14,7 @@ AnyTensor checked_indices(const char* operation, const AnyTensor& indices, const
     const Scalar extreme = scalar_of(reduce_all(end, indices));
     const auto index = extreme.as<std::int64_t>();
     if (extreme.dtype() == DType::u64 || index >= shape[axis] || index < (from_end ? -shape[axis] : 0)) {
-      fail<IndexError>("{}: index {} is out of range for axis {} of {}", operation, extreme, axis, shape);
+      throw_bad_index(operation, extreme, shape, axis);
     }
   }
   return in_dtype(indices, DType::i64);

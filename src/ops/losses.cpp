@@ -4,7 +4,7 @@
 #include "kiln/activations.h"
 #include "ops/indexing.h"
 #include "ops/operators.h"
-#include "ops/spread.h"
+#include "ops/selection.h"
 
 namespace kiln::detail {
 
@@ -18,7 +18,7 @@ AnyTensor cross_entropy(const AnyTensor& logits, const AnyTensor& targets) {
                      logits.shape(), targets.shape());
   }
   const AnyTensor classes = checked_indices("cross_entropy", targets, logits.shape(), 1, false).unsqueeze(1);
-  const AnyTensor log_probabilities = log_softmax(in_dtype(logits, arithmetic_dtype(logits.dtype())), 1);
+  const AnyTensor log_probabilities = log_softmax(widened(logits), 1);
   return in_dtype(0 - reduce_all(Fold::mean, gather_unchecked(log_probabilities, 1, classes)),
                   plain_dtype(logits.dtype()));
 }

@@ -50,6 +50,9 @@ inline AnyTensor in_dtype(const AnyTensor& x, DType dtype) { return x.dtype() ==
 /// `x` itself, or its values if it is quantized.
 inline AnyTensor plain(const AnyTensor& x) { return in_dtype(x, plain_dtype(x.dtype())); }
 
+/// `x` in the dtype in which arithmetic on it is done, for a composition that should round only once.
+inline AnyTensor widened(const AnyTensor& x) { return in_dtype(x, arithmetic_dtype(x.dtype())); }
+
 /// The only element of `x`.
 Scalar scalar_of(const AnyTensor& x);
 

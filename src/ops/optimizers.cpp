@@ -1,5 +1,5 @@
-// Each update defines new state in terms of the old, drops the old, and only then evaluates. The engine sees that the
-// old block is dying and computes the new one in its place.
+// Each update defines new state in terms of the old, drops the old, and only then evaluates the leaf. That one pass
+// writes the state too, and each result takes the place of the block that dies with it.
 #include "kiln/optimizers.h"
 
 #include <cmath>
@@ -8,6 +8,7 @@
 
 #include "autodiff/graph.h"
 #include "core/fail.h"
+#include "fusion/fusion.h"
 #include "ops/operators.h"
 
 namespace kiln {
@@ -20,15 +21,13 @@ void check_setting(const char* optimizer, const char* name, double value,
     fail<ValueError>("{}: {} is {}, but must be at least 0 and below {}", optimizer, name, value, bound);
 }
 
-AnyTensor widened(const AnyTensor& x) { return in_dtype(x, arithmetic_dtype(x.dtype())); }
-
 void sgd_step(const AnyTensor& leaf, const AnyTensor& gradient, double rate, const SgdOptions& options,
               AnyTensor& velocity) {
   AnyTensor direction = widened(gradient);
   if (options.weight_decay != 0) direction = direction + widened(leaf) * options.weight_decay;
   if (options.momentum != 0) {
     velocity = velocity.has_value() ? velocity * options.momentum + direction : direction.clone();
-    velocity.eval();
+    fusion::keep(velocity);
     direction = options.nesterov ? direction + velocity * options.momentum : velocity;
   }
   leaf.assign(widened(leaf) - direction * rate);
@@ -36,7 +35,7 @@ void sgd_step(const AnyTensor& leaf, const AnyTensor& gradient, double rate, con
 
 void decay_towards(AnyTensor& average, const AnyTensor& latest, double beta) {
   average = average.has_value() ? average * beta + latest * (1 - beta) : latest * (1 - beta);
-  average.eval();
+  fusion::keep(average);
 }
 
 void adamw_step(const AnyTensor& leaf, const AnyTensor& gradient, double rate, const AdamWOptions& options,

@@ -30,7 +30,7 @@ ValueRange checked_range(const AnyTensor& x) {
   const auto highest = reduce_all(Fold::max, x).item<float>();
   if (!std::isfinite(lowest) || !std::isfinite(highest)) {
     fail<ValueError>("quantize: the {} tensor holds {}, and only finite f32 values have codes", x.shape(),
-                     std::isnan(lowest) ? "NaN" : "infinity");
+                     std::isnan(lowest) ? "NaN" : "infinity or a value beyond f32");
   }
   return {std::min(lowest, 0.0F), std::max(highest, 0.0F)};
 }

@@ -78,7 +78,9 @@ AnyTensor product_of_others(const AnyTensor& x, const Axes& axes) {
   const AnyTensor zero = where(is_zero, x, 0);
   const AnyTensor other_zeros = reduce_keeping(Fold::sum, is_zero, axes) - is_zero.to(DType::i64);
   const AnyTensor without_zeros = reduce_keeping(Fold::prod, nonzero, axes) / nonzero;
-  const AnyTensor with_one_zero = without_zeros * (reduce_keeping(Fold::sum, zero, axes) - zero);
+  // This is 0, even where the other factors overflow, but it has a slope.
+  const AnyTensor with_one_zero =
+      where(is_finite(without_zeros), without_zeros, 0) * (reduce_keeping(Fold::sum, zero, axes) - zero);
   return where(other_zeros == 0, without_zeros, where(other_zeros == 1, with_one_zero, 0));
 }
 
@@ -86,7 +88,7 @@ AnyTensor gradient_of(Fold fold, const AnyTensor& x, const Reducing& reducing, c
   const AnyTensor gradient = step.gradient.reshape(reducing.kept);
   if (fold == Fold::sum) return gradient.expand(reducing.whole);
   if (fold == Fold::mean) return (gradient / reducing.length).expand(reducing.whole);
-  if (fold == Fold::prod) return gradient * product_of_others(x, reducing.axes);
+  if (fold == Fold::prod) return gradient * product_of_others(widened(x), reducing.axes);
   const AnyTensor chosen = (x == step.result.reshape(reducing.kept)) | (x != x);
   const AnyTensor ties = reduce_keeping(Fold::sum, chosen, reducing.axes).to(arithmetic_dtype(x.dtype()));
   return where(chosen, gradient / ties, 0);

@@ -3,7 +3,7 @@
 
 #include "autodiff/graph.h"
 #include "ops/checks.h"
-#include "ops/spread.h"
+#include "ops/selection.h"
 
 namespace kiln {
 namespace detail {
@@ -27,7 +27,7 @@ AnyTensor part_of(const AnyTensor& x, const Transform& transform) {
   });
 }
 
-/// Null if the strides of `x` do not allow it.
+/// It has no value if the strides of `x` do not allow it.
 AnyTensor try_view(const AnyTensor& x, const Shape& shape) {
   const Layout& own = view_of(x).layout;
   std::optional<Layout> layout = row_major(shape);
@@ -105,6 +105,7 @@ AnyTensor AnyTensor::squeeze(std::int64_t axis) const {
 
 AnyTensor AnyTensor::unsqueeze(std::int64_t axis) const {
   const int added = checked_axis("unsqueeze", axis, shape(), rank() + 1);
+  if (rank() == max_rank) fail<ShapeError>("unsqueeze: {}: a tensor has at most {} axes", shape(), max_rank);
   Shape sizes = shape();
   sizes.push_back(1);
   std::rotate(sizes.begin() + added, sizes.end() - 1, sizes.end());
@@ -208,6 +209,7 @@ AnyTensor AnyTensor::narrow(std::int64_t axis, std::int64_t start, std::int64_t 
 AnyTensor AnyTensor::unfold(std::int64_t axis, std::int64_t size, std::int64_t step) const {
   const int along = checked_axis("unfold", axis, shape());
   if (step < 1 || size < 0) fail<ValueError>("unfold: size {} and step {}: they must be at least 0 and 1", size, step);
+  if (rank() == max_rank) fail<ShapeError>("unfold: {}: a tensor has at most {} axes", shape(), max_rank);
   if (size > shape()[along]) fail<ShapeError>("unfold: windows of {} do not fit in axis {} of {}", size, axis, shape());
   return detail::part_of(*this, [&](Layout layout) {
     layout.add_axis(size, layout.strides[along]);

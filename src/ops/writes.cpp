@@ -18,10 +18,11 @@ void check_writable(const char* operation, const AnyTensor& x, const char* alter
   if (view.dtype == DType::qfloat) {
     fail<TypeError>("{}: a quantized tensor cannot be written to; write to dequantize(x) and quantize that", operation);
   }
-  if (view.layout.overlaps_itself()) {
+  if (!view.has_distinct_elements.load(std::memory_order_relaxed) && view.layout.overlaps_itself()) {
     fail<ValueError>("{}: the view {} with strides {} overlaps itself, so it cannot be written to; clone it first",
                      operation, x.shape(), x.strides());
   }
+  view.has_distinct_elements.store(true, std::memory_order_relaxed);
   if (view.storage->tracked && recording_enabled()) {
     fail<GradientError>(
         "{}: this {} tensor is tracked, or shares storage with one, and a write would falsify its gradient; "

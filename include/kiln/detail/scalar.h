@@ -1,6 +1,7 @@
 // A C++ number on its way into or out of a tensor.
 #pragma once
 
+#include <bit>
 #include <concepts>
 #include <cstdint>
 #include <type_traits>
@@ -18,11 +19,11 @@ class Scalar {
     requires Native<T> || std::floating_point<T>
   constexpr Scalar(T value) {
     if constexpr (std::integral<T>) {
-      integer_ = static_cast<std::int64_t>(value);  // NOLINT(bugprone-signed-char-misuse): i8 is a number
-      if (std::is_unsigned_v<T> && integer_ < 0) dtype_ = DType::u64;
+      bits_ = static_cast<std::int64_t>(value);  // NOLINT(bugprone-signed-char-misuse): i8 is a number
+      if (std::is_unsigned_v<T> && bits_ < 0) dtype_ = DType::u64;
       if (std::same_as<T, bool>) dtype_ = DType::boolean;
     } else {
-      floating_ = static_cast<double>(value);
+      bits_ = std::bit_cast<std::int64_t>(static_cast<double>(value));
       dtype_ = DType::f64;
     }
   }
@@ -33,14 +34,13 @@ class Scalar {
   /// As `static_cast<T>` would convert the original number.
   template <class T>
   constexpr T as() const {
-    if (dtype_ == DType::f64) return static_cast<T>(floating_);
-    if (dtype_ == DType::u64) return static_cast<T>(static_cast<std::uint64_t>(integer_));
-    return static_cast<T>(integer_);
+    if (dtype_ == DType::f64) return static_cast<T>(std::bit_cast<double>(bits_));
+    if (dtype_ == DType::u64) return static_cast<T>(static_cast<std::uint64_t>(bits_));
+    return static_cast<T>(bits_);
   }
 
  private:
-  double floating_ = 0;
-  std::int64_t integer_ = 0;
+  std::int64_t bits_ = 0;
   DType dtype_ = DType::i64;
 };
 

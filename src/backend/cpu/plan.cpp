@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 namespace kiln::detail::cpu {
 namespace {
 
 using Action = Code::Action;
+
+/// An input this large is unlikely to be in L2.
+constexpr std::int64_t streaming_bytes = std::int64_t{768} << 10;
 
 /// The interpreter's action for `op` with the accumulator as first operand, or if `reversed` as second.
 std::optional<Action> action_for(Op op, bool reversed = false) {
@@ -57,6 +61,7 @@ class Planner {
       for (int k = 0; k < arity(instruction.op); ++k) ++values_[instruction.operands[static_cast<std::size_t>(k)]].uses;
       if (arity(instruction.op) == 0) add_leaf(i);
     }
+    for (const SideOutput& output : program_.side_outputs) add_side_output(output);
     for (std::size_t i = 0; i < values_.size(); ++i) {
       if (arity(program_.code[i].op) == 0) continue;
       if (runs_in_registers(program_.code[i])) {
@@ -66,6 +71,7 @@ class Planner {
       }
     }
     end_interpretation();
+    if (values_.back().output) plan_.steps.push_back({.index = values_.back().walk, .out = Plan::result_slot});
   }
 
   std::int64_t widest_temporary() const { return widest_temporary_; }
@@ -76,6 +82,9 @@ class Planner {
     int uses = 0;
     Slot slot = 0;
     bool temporary = false;
+    bool output = false;
+    /// It comes from beyond L2, and no code prefetches it yet.
+    bool streams = false;
     /// The slot points to one element, which holds for the whole chunk.
     bool scalar = false;
     std::uint16_t walk = 0;
@@ -103,6 +112,7 @@ class Planner {
 
   Slot place(std::size_t index) {
     Value& value = values_[index];
+    if (value.output) return value.slot;
     value.temporary = !is_result(index);
     value.slot = value.temporary ? any_temporary(program_.code[index].dtype) : Plan::result_slot;
     return value.slot;
@@ -132,6 +142,8 @@ class Planner {
     if (in_place && !is_result(index)) {
       value.slot = slots_++;
       value.scalar = walk.run_stride() == 0;
+      value.streams =
+          !value.scalar && walk.layout().distinct_count() * element_size(instruction.dtype) >= streaming_bytes;
       plan_.bindings.push_back({value.slot, value.walk});
     } else {
       plan_.is_plain_load = in_place && walk.run_stride() == 1;
@@ -139,9 +151,25 @@ class Planner {
     }
   }
 
+  void add_side_output(const SideOutput& output) {
+    Value& value = values_[output.instruction];
+    ++value.uses;
+    value.output = true;
+    value.slot = slots_++;
+    value.walk = static_cast<std::uint16_t>(plan_.walks.size());
+    plan_.walks.emplace_back(Array{output.memory, row_major({plan_.count}), program_.code[output.instruction].dtype});
+    plan_.bindings.push_back({value.slot, value.walk});
+  }
+
+  void emit_prefetches() {
+    for (const Slot slot : unprefetched_) plan_.code.push_back({Action::prefetch, slot});
+    unprefetched_.clear();
+  }
+
   void emit(Action action, std::size_t operand) {
-    const Value& value = values_[operand];
+    Value& value = values_[operand];
     plan_.code.push_back({static_cast<Action>(static_cast<int>(action) + (value.scalar ? 1 : 0)), value.slot});
+    if (std::exchange(value.streams, false)) unprefetched_.push_back(value.slot);
   }
 
   // Consecutive operations in registers are of one dtype unless they are unrelated, for a cast is a block kernel.
@@ -165,6 +193,8 @@ class Planner {
     } else {
       emit(action, reversed ? first : second);
     }
+    // The divider is busy for hundreds of cycles, in which memory would idle.
+    if (instruction.op == Op::sqrt || instruction.op == Op::divide) emit_prefetches();
     release_operands(instruction);
     accumulator_ = index;
   }
@@ -174,6 +204,7 @@ class Planner {
   void end_interpretation() {
     if (accumulator_ == nothing) return;
     store_accumulator();
+    emit_prefetches();
     plan_.code.push_back({Action::stop});
     accumulator_ = nothing;
   }
@@ -214,6 +245,7 @@ class Planner {
   Plan& plan_;
   PoolVector<Value> values_;
   PoolVector<Slot> free_;
+  PoolVector<Slot> unprefetched_;
   Slot slots_ = Plan::result_slot + 1;
   std::size_t accumulator_ = nothing;
   std::int64_t widest_temporary_ = 0;

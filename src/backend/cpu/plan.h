@@ -32,7 +32,7 @@ struct Plan {
   /// Where the program's values go.
   static constexpr Slot result_slot = 0;
 
-  /// An input that a slot points into.
+  /// A walk that a slot points into.
   struct Binding {
     Slot slot;
     std::uint16_t walk;
@@ -48,7 +48,7 @@ struct Plan {
     std::array<Slot, 3> operands = {};
   };
 
-  /// Of each input and constant.
+  /// Of each input, constant and side output.
   PoolVector<Walk> walks;
   PoolVector<Binding> bindings;
   PoolVector<Slot> temporaries;

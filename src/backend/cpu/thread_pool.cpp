@@ -34,6 +34,26 @@ bool spin_until(const Condition& done) {
   return false;
 }
 
+/// Rounding and flushing to zero are settings of a thread. Workers take the caller's, or results would vary.
+std::uint64_t floating_point_mode() {
+  std::uint64_t mode = 0;
+#if defined(__x86_64__)
+  constexpr unsigned exception_flags = 0x3F;
+  mode = __builtin_ia32_stmxcsr() & ~exception_flags;
+#elif defined(__aarch64__)
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+#endif
+  return mode;
+}
+
+void set_floating_point_mode([[maybe_unused]] std::uint64_t mode) {
+#if defined(__x86_64__)
+  __builtin_ia32_ldmxcsr(static_cast<unsigned>(mode));
+#elif defined(__aarch64__)
+  asm volatile("msr fpcr, %0" : : "r"(mode));
+#endif
+}
+
 /// The caller waits only for workers that have entered its job, never for one to wake, so a worker that has no core
 /// costs nothing.
 class Pool {
@@ -48,6 +68,7 @@ class Pool {
       share.end = count * (i + 1) / members;
     }
     task_ = &task;
+    mode_ = floating_point_mode();
     members_.store(members, std::memory_order_relaxed);
     open();
     work(0);
@@ -138,6 +159,7 @@ class Pool {
       }
       last_job = gate >> gate_job_shift;
       if ((gate & gate_open) == 0) continue;
+      if (mode_ != floating_point_mode()) set_floating_point_mode(mode_);
       if (index < members_.load(std::memory_order_relaxed)) work(index);
       leave();
     }
@@ -154,6 +176,7 @@ class Pool {
   alignas(allocation_alignment) std::atomic<std::uint64_t> gate_{0};
   std::atomic<int> members_{0};
   const FunctionRef<void(std::int64_t)>* task_ = nullptr;
+  std::uint64_t mode_ = 0;
 
   alignas(allocation_alignment) std::atomic<bool> busy_{false};
   std::atomic<int> sleepers_{0};

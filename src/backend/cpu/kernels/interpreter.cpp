@@ -41,6 +41,13 @@ struct Accumulator {
     for (int i = 0; i < Vectors; ++i) vectors[i] = Operation::apply(vectors[i], repeated);
   }
 
+  /// Two of the widest accumulators ahead. The hardware's prefetcher stops at every page and falls behind.
+  HWY_INLINE void prefetch_after(const T* from) const {
+    constexpr std::int64_t size = sizeof(T);
+    KILN_UNROLLED
+    for (std::int64_t i = 0; i < Vectors * lanes<T>; i += cache_line / size) prefetch(from, i + 2048 / size);
+  }
+
   HWY_INLINE void write(T* to) const {
     KILN_UNROLLED
     for (int i = 0; i < Vectors; ++i) {
@@ -114,6 +121,9 @@ HWY_NOINLINE std::int64_t interpret(const Code* program, std::byte* const* slots
       KILN_UNARY_ACTION(square, Square)
       KILN_UNARY_ACTION(sqrt, Sqrt)
       KILN_UNARY_ACTION(relu, Relu)
+      case Code::Action::prefetch:
+        accumulator.prefetch_after(slot + at);
+        continue;
       case Code::Action::store:
         accumulator.write(slot + at);
         continue;

@@ -48,6 +48,7 @@ struct Code {
     square,
     sqrt,
     relu,
+    prefetch,
     store,
     stop,
   };

@@ -1,4 +1,4 @@
-// The transposes of selecting elements, which are the gradients of slices and gathers.
+// Selecting elements and adding them back, each of which is the other's gradient.
 #pragma once
 
 #include "core/layout.h"

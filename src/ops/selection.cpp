@@ -1,4 +1,4 @@
-#include "ops/spread.h"
+#include "ops/selection.h"
 
 #include "autodiff/graph.h"
 #include "backend/backend.h"
@@ -33,7 +33,10 @@ AnyTensor spread(const AnyTensor& values, const Shape& shape, const Layout& part
 }
 
 AnyTensor scatter_sum(const AnyTensor& values, const Shape& shape, int axis, const AnyTensor& indices) {
-  if (is_half(values.dtype())) return scatter_sum(values.to(DType::f32), shape, axis, indices).to(values.dtype());
+  // Values with the same index add up in one chain, so one that may be long is summed wider.
+  constexpr std::int64_t short_chain = 256;
+  const DType dtype = indices.dim(axis) > short_chain ? DType::f64 : arithmetic_dtype(values.dtype());
+  if (values.dtype() != dtype) return scatter_sum(values.to(dtype), shape, axis, indices).to(values.dtype());
   AnyTensor result = fusion::converted(0, shape, values.dtype(), values.device());
   if (values.size() > 0) {
     launch_on(values.device())
