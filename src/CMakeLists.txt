@@ -1,6 +1,9 @@
-# Fusion must never change a result, so the compiler may not contract a multiplication and an addition. The other two
+# Fusion must never change a result, so the compiler may not reorder or contract arithmetic. The last two
 # flags change no value; without them loops that hold a comparison or a square root are not vectorized.
-target_compile_options(kiln PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
+target_compile_options(kiln PRIVATE -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math)
+
+# A project that includes Kiln and names no build type would get kernels that are a hundred times slower.
+target_compile_options(kiln PRIVATE $<$<CONFIG:>:-O3>)
 
 # Skylake and its successors up to Comet Lake decode a loop anew on every pass if its branch touches a 32-byte boundary.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -16,6 +16,7 @@ add_executable(kiln_tests
   core/handles_test.cpp
   core/native_arrays_test.cpp
   core/pattern_test.cpp
+  core/spellings_test.cpp
   core/storage_test.cpp
   core/threads_test.cpp
   fusion/call_time_test.cpp

@@ -16,7 +16,7 @@ AnyTensor log_softmax(const AnyTensor& x, std::int64_t axis);
 /// `maximum(x, 0)`, whose gradient at zero is zero.
 template <int Rank, Kind K>
 [[nodiscard]] auto relu(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::relu, x));
+  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::relu, detail::untyped(x)));
 }
 
 /// `exp(x) / sum(exp(x))` along `axis`, computed without overflow.

@@ -24,7 +24,8 @@ class Buffer;
 class AnyTensor;
 
 /// Part of an axis, as Python's `start:stop:step`: negative bounds count from the end, bounds past the end are
-/// clipped, and a missing bound means "all the way". `Range{}` is the whole axis, `Range{.step = -1}` its reverse.
+/// clipped, and a missing bound means "all the way". `Range{}` is the whole axis, `Range{1}` all but
+/// its first entry, and `Range{.step = -1}` its reverse.
 struct Range {
   std::optional<std::int64_t> start = {};
   std::optional<std::int64_t> stop = {};
@@ -49,7 +50,7 @@ void fill(const AnyTensor& x, const Scalar& value);
 /// One argument of `slice`.
 struct Selector {
   Selector(const Range& part) : range(part) {}
-  Selector(std::integral auto position) : index(Size(position)) {}
+  Selector(const Integer auto& position) : index(Size(position)) {}
 
   Range range;
   std::optional<std::int64_t> index;
@@ -80,8 +81,10 @@ class AnyTensor {
   [[nodiscard]] Tensor<Rank, K> as() const;
 
   bool has_value() const { return view_ != nullptr; }
-  const Shape& shape() const;
-  const Strides& strides() const;
+  const Shape& shape() const&;
+  Shape shape() const&& { return shape(); }
+  const Strides& strides() const&;
+  Strides strides() const&& { return strides(); }
   int rank() const { return shape().rank(); }
   std::int64_t dim(std::int64_t axis) const;
   std::int64_t size() const;
@@ -102,7 +105,7 @@ class AnyTensor {
   [[nodiscard]] AnyTensor movedim(std::int64_t from, std::int64_t to) const;
   [[nodiscard]] AnyTensor expand(const Shape& shape) const;
   [[nodiscard]] AnyTensor flip(const Axes& axes) const;
-  [[nodiscard]] AnyTensor flip(std::integral auto axis) const { return flip(Axes{axis}); }
+  [[nodiscard]] AnyTensor flip(const detail::Integer auto& axis) const { return flip(Axes{axis}); }
   [[nodiscard]] AnyTensor narrow(std::int64_t axis, std::int64_t start, std::int64_t length) const;
   [[nodiscard]] AnyTensor unfold(std::int64_t axis, std::int64_t size, std::int64_t step) const;
   template <std::convertible_to<detail::Selector>... Selectors>
@@ -161,6 +164,10 @@ struct Access {
   /// Takes over one reference to `view`.
   static AnyTensor adopt(View* view) { return AnyTensor(view); }
   template <int Rank, Kind K>
+  static const AnyTensor& untyped(const Tensor<Rank, K>& x) {
+    return x.any_;
+  }
+  template <int Rank, Kind K>
   static Tensor<Rank, K> typed(AnyTensor&& x) {
     return Tensor<Rank, K>(Access{}, std::move(x));
   }
@@ -170,6 +177,12 @@ struct Access {
 template <int Rank, Kind K = Float>
 Tensor<Rank, K> typed(AnyTensor&& x) {
   return Access::typed<Rank, K>(std::move(x));
+}
+
+/// The handle inside `x`, without the cost of a copy.
+template <int Rank, Kind K>
+const AnyTensor& untyped(const Tensor<Rank, K>& x) {
+  return Access::untyped(x);
 }
 
 /// Throws `MemoryError` for a vector of `count` elements.

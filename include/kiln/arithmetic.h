@@ -79,66 +79,66 @@ template <class A, class B>
 
 template <int Rank, Kind K>
 [[nodiscard]] auto operator-(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::negate, x));
+  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::negate, detail::untyped(x)));
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto abs(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::abs, x));
+  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::abs, detail::untyped(x)));
 }
 
 /// -1, 0 or 1; 0 for NaN.
 template <int Rank, Kind K>
 [[nodiscard]] auto sign(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::sign, x));
+  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::sign, detail::untyped(x)));
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto square(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::square, x));
+  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::square, detail::untyped(x)));
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto sqrt(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::sqrt, x));
+  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::sqrt, detail::untyped(x)));
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto exp(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::exp, x));
+  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::exp, detail::untyped(x)));
 }
 
 /// The natural logarithm.
 template <int Rank, Kind K>
 [[nodiscard]] auto log(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::log, x));
+  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::log, detail::untyped(x)));
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto tanh(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::tanh, x));
+  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::tanh, detail::untyped(x)));
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto floor(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::floor, x));
+  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::floor, detail::untyped(x)));
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto ceil(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::ceil, x));
+  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::ceil, detail::untyped(x)));
 }
 
 /// To the nearest integer, halves to the even one.
 template <int Rank, Kind K>
 [[nodiscard]] auto round(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::round, x));
+  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::round, detail::untyped(x)));
 }
 
 /// Towards zero.
 template <int Rank, Kind K>
 [[nodiscard]] auto trunc(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::trunc, x));
+  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::trunc, detail::untyped(x)));
 }
 
 }  // namespace kiln

@@ -12,7 +12,7 @@ namespace kiln {
 /// While one lives, this thread records nothing and may write to tracked tensors.
 class NoGrad {
  public:
-  NoGrad();
+  [[nodiscard]] NoGrad();
   ~NoGrad();
   NoGrad(const NoGrad&) = delete;
   NoGrad& operator=(const NoGrad&) = delete;
@@ -51,7 +51,7 @@ class Gradients {
   template <int Rank, Kind K>
   [[nodiscard]] auto operator[](const Tensor<Rank, K>& leaf) const {
     static_assert(K == Float, "kiln: only Float tensors have gradients");
-    return detail::typed<Rank, K>((*this)[static_cast<const AnyTensor&>(leaf)]);
+    return detail::typed<Rank, K>((*this)[detail::untyped(leaf)]);
   }
 
   /// Whether `operator[]` has an answer.

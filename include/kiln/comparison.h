@@ -117,12 +117,12 @@ template <class A, class B>
 
 template <int Rank, Kind K>
 [[nodiscard]] auto operator~(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::bitwise_kind<K>()>(detail::unary(detail::Op::bit_not, x));
+  return detail::typed<Rank, detail::bitwise_kind<K>()>(detail::unary(detail::Op::bit_not, detail::untyped(x)));
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto operator!(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::bool_kind<K>()>(detail::unary(detail::Op::bit_not, x));
+  return detail::typed<Rank, detail::bool_kind<K>()>(detail::unary(detail::Op::bit_not, detail::untyped(x)));
 }
 
 template <int Rank, Kind K>

@@ -95,7 +95,7 @@ class TensorChecker {
   using KeyList = std::vector<std::string_view>;
 
  public:
-  explicit TensorChecker(const T& x) : x_(static_cast<const AnyTensor&>(x)) {}
+  explicit TensorChecker(const T& x) : x_(x) {}
 
   /// The shape is exactly `sizes`.
   template <class Sizes = Shape>
@@ -151,8 +151,8 @@ class TensorChecker {
   }
 
   /// The shape matches `pattern`, which is text or a `ShapePattern`. Throws `PatternError` for bad syntax.
-  TensorChecker matches(const detail::PatternArgument& pattern, const Bindings& bindings = {},
-                        const Location& caller = Location::current()) const {
+  TensorChecker has_pattern(const detail::PatternArgument& pattern, const Bindings& bindings = {},
+                            const Location& caller = Location::current()) const {
     pattern.unpack(x_.shape(), bindings, nullptr, 0, nullptr, caller);
     return *this;
   }

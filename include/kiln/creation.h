@@ -7,6 +7,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <type_traits>
 
 #include "kiln/tensor.h"
 
@@ -30,7 +31,7 @@ constexpr Kind widest_kind() {
 /// All zero: `zeros({2, 3})`, `zeros<Int>({4}, {.dtype = DType::i32})`.
 template <Kind K = Float, class Sizes = Shape>
 [[nodiscard]] auto zeros(const Sizes& sizes, const TensorOptions& options = {}) {
-  return detail::typed<detail::static_length<Sizes>, K>(detail::full("zeros", sizes, false, K, options));
+  return detail::typed<detail::rank_of<Sizes>(), K>(detail::full("zeros", sizes, false, K, options));
 }
 template <Kind K = Float, std::size_t N>
 [[nodiscard]] auto zeros(const detail::Size (&sizes)[N], const TensorOptions& options = {}) {
@@ -40,7 +41,7 @@ template <Kind K = Float, std::size_t N>
 /// All one.
 template <Kind K = Float, class Sizes = Shape>
 [[nodiscard]] auto ones(const Sizes& sizes, const TensorOptions& options = {}) {
-  return detail::typed<detail::static_length<Sizes>, K>(detail::full("ones", sizes, true, K, options));
+  return detail::typed<detail::rank_of<Sizes>(), K>(detail::full("ones", sizes, true, K, options));
 }
 template <Kind K = Float, std::size_t N>
 [[nodiscard]] auto ones(const detail::Size (&sizes)[N], const TensorOptions& options = {}) {
@@ -51,7 +52,7 @@ template <Kind K = Float, std::size_t N>
 /// is not. Throws `ValueError` if an integer dtype cannot hold the value.
 template <Kind K, class Sizes = Shape>
 [[nodiscard]] auto full(const Sizes& sizes, const detail::Number auto& value, const TensorOptions& options = {}) {
-  return detail::typed<detail::static_length<Sizes>, K>(
+  return detail::typed<detail::rank_of<Sizes>(), K>(
       detail::full("full", sizes, detail::scalar_for<K>(value), K, options));
 }
 template <Kind K, std::size_t N>
@@ -100,9 +101,14 @@ template <class T>
   return detail::typed<int{sizeof...(sizes)}, kind_of(dtype_of<T>)>(detail::create(Shape{sizes...}, dtype_of<T>));
 }
 /// Throws `ShapeError` for a shape with no sizes.
-template <class T>
-[[nodiscard]] auto create(const Shape& shape) {
-  return detail::typed<dynamic, kind_of(dtype_of<T>)>(detail::create(shape, dtype_of<T>));
+template <class T, class Sizes = Shape>
+  requires std::is_class_v<Sizes>
+[[nodiscard]] auto create(const Sizes& sizes) {
+  return detail::typed<detail::rank_of<Sizes>(), kind_of(dtype_of<T>)>(detail::create(sizes, dtype_of<T>));
+}
+template <class T, std::size_t N>
+[[nodiscard]] auto create(const detail::Size (&sizes)[N]) {
+  return detail::typed<int{N}, kind_of(dtype_of<T>)>(detail::create(sizes, dtype_of<T>));
 }
 
 /// `start`, `start + step`, ... up to but without `stop`: `Int` if all three are integers, else `Float`.

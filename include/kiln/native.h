@@ -96,7 +96,7 @@ template <class Array>
 template <class Sizes = Shape>
 [[nodiscard]] auto from_span(const auto& values, const Sizes& sizes) {
   constexpr DType dtype = dtype_of<std::remove_pointer_t<decltype(std::data(values))>>;
-  return detail::typed<detail::static_length<Sizes>, kind_of(dtype)>(
+  return detail::typed<detail::rank_of<Sizes>(), kind_of(dtype)>(
       detail::from_memory(std::data(values), std::size(values), sizes, dtype));
 }
 template <std::size_t N>
@@ -110,7 +110,7 @@ template <std::size_t N>
 /// the tensor and its views. Memory behind a pointer to const is never written: a write moves the tensor elsewhere.
 template <class Sizes = Shape, class T>
 [[nodiscard]] auto borrow(T* data, const Sizes& sizes, const BorrowOptions& options = {}) {
-  return detail::typed<detail::static_length<Sizes>, kind_of(dtype_of<T>)>(
+  return detail::typed<detail::rank_of<Sizes>(), kind_of(dtype_of<T>)>(
       detail::borrow(data, sizes, dtype_of<T>, std::is_const_v<T>, options));
 }
 template <std::size_t N, class T>

@@ -22,7 +22,10 @@ class Optimizer {
   /// Throws `ValueError` unless `rate` is finite and not negative.
   void set_learning_rate(double rate);
 
- protected:
+ private:
+  friend class Sgd;
+  friend class AdamW;
+
   /// Throws `GradientError` for a tensor that is not a leaf, and `ValueError` for one that is listed twice.
   Optimizer(const char* name, std::vector<AnyTensor> leaves, double learning_rate);
   Optimizer(const Optimizer&) = default;
@@ -30,7 +33,6 @@ class Optimizer {
   Optimizer& operator=(const Optimizer&) = default;
   Optimizer& operator=(Optimizer&&) = default;
 
- private:
   virtual void update(std::size_t index, const AnyTensor& leaf, const AnyTensor& gradient) = 0;
 
   const char* name_;

@@ -48,7 +48,7 @@ template <int Rank, Kind K, int WeightRank, Kind WeightKind, int BiasRank, Kind 
                           const Tensor<BiasRank, BiasKind>& bias) {
   static_assert((BiasRank == 1 || BiasRank == dynamic) && BiasKind == Float,
                 "kiln: linear needs a Float bias of shape [out]");
-  return detail::typed_linear(x, weight, &static_cast<const AnyTensor&>(bias));
+  return detail::typed_linear(x, weight, &detail::untyped(bias));
 }
 
 }  // namespace kiln

@@ -1,8 +1,8 @@
 /// \file
 /// Quantized tensors: `Float` tensors of dtype `qfloat`.
 ///
-/// Views, `clone` and `detach` keep the codes. Every other operation reads the dequantized f32 values and returns
-/// plain floats. A quantized tensor cannot be written to, and is not tracked.
+/// Views and plain copies keep the codes where the scheme allows. Every other operation reads the dequantized f32
+/// values and returns plain floats. A quantized tensor cannot be written to, and is not tracked.
 #pragma once
 
 #include "kiln/scheme.h"

@@ -60,7 +60,7 @@ AnyTensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const
 /// Uniform in [0, 1).
 template <class Sizes = Shape>
 [[nodiscard]] auto rand(const Sizes& sizes, const RandomOptions& options = {}) {
-  return detail::typed<detail::static_length<Sizes>>(detail::rand(sizes, options));
+  return detail::typed<detail::rank_of<Sizes>()>(detail::rand(sizes, options));
 }
 template <std::size_t N>
 [[nodiscard]] auto rand(const detail::Size (&sizes)[N], const RandomOptions& options = {}) {
@@ -70,7 +70,7 @@ template <std::size_t N>
 /// Normal, with mean 0 and variance 1.
 template <class Sizes = Shape>
 [[nodiscard]] auto randn(const Sizes& sizes, const RandomOptions& options = {}) {
-  return detail::typed<detail::static_length<Sizes>>(detail::randn(sizes, options));
+  return detail::typed<detail::rank_of<Sizes>()>(detail::randn(sizes, options));
 }
 template <std::size_t N>
 [[nodiscard]] auto randn(const detail::Size (&sizes)[N], const RandomOptions& options = {}) {
@@ -80,7 +80,7 @@ template <std::size_t N>
 /// Uniform integers in [low, high). Throws `ValueError` if there are none, or the dtype cannot hold them all.
 template <class Sizes = Shape>
 [[nodiscard]] auto randint(detail::Size low, detail::Size high, const Sizes& sizes, const RandomOptions& options = {}) {
-  return detail::typed<detail::static_length<Sizes>, Int>(detail::randint(low, high, sizes, options));
+  return detail::typed<detail::rank_of<Sizes>(), Int>(detail::randint(low, high, sizes, options));
 }
 template <std::size_t N>
 [[nodiscard]] auto randint(detail::Size low, detail::Size high, const detail::Size (&sizes)[N],

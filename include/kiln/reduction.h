@@ -33,11 +33,12 @@ auto reduction(Fold fold, const Tensor<Rank, K>& x, const Which& which) {
   constexpr bool keep = std::same_as<Keep, KeepDim> || std::same_as<Which, KeepDim>;
   if constexpr (OneOf<Which, AllAxes, KeepDim>) {
     return typed<keep ? Rank : 0, Result>(reduce(fold, x, nullptr, keep));
-  } else if constexpr (std::integral<Which>) {
-    const Axes axes{which};
+  } else if constexpr (Integer<Which>) {
+    const Axes axes = {Size(which)};
     constexpr int dropped_rank = changed_rank<Rank, -1>();
     return typed<keep ? Rank : dropped_rank, Result>(reduce(fold, x, &axes, keep));
   } else {
+    static_assert(!std::same_as<Which, bool>, "kiln: to keep the reduced axes pass keepdim, not true");
     static_assert(std::convertible_to<const Which&, Axes>,
                   "kiln: a reduction takes an axis or a list of axes; to compare two operands use maximum or minimum");
     const Axes axes = which;
@@ -122,14 +123,16 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// The index of the first largest value or NaN; with no axis, its row-major position. Throws as `max`.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto argmax(const Tensor<Rank, K>& x, const Which& axis = {}, Keep /*keep*/ = {}) {
-  static_assert(std::integral<Which> || detail::OneOf<Which, detail::AllAxes, KeepDim>, "kiln: argmax takes one axis");
+  static_assert(detail::Integer<Which> || detail::OneOf<Which, detail::AllAxes, KeepDim>,
+                "kiln: argmax takes one axis");
   return detail::reduction<Int, Keep>(detail::Fold::argmax, x, axis);
 }
 
 /// The index of the first smallest value or NaN, as `argmax`.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto argmin(const Tensor<Rank, K>& x, const Which& axis = {}, Keep /*keep*/ = {}) {
-  static_assert(std::integral<Which> || detail::OneOf<Which, detail::AllAxes, KeepDim>, "kiln: argmin takes one axis");
+  static_assert(detail::Integer<Which> || detail::OneOf<Which, detail::AllAxes, KeepDim>,
+                "kiln: argmin takes one axis");
   return detail::reduction<Int, Keep>(detail::Fold::argmin, x, axis);
 }
 

@@ -14,12 +14,12 @@ struct SchemeFormat;
 
 }  // namespace detail
 
-/// How a quantized tensor maps its codes to values: `scale * (code - zero_point)`, with one scale for the tensor.
+/// How a quantized tensor maps its codes to values: `scale * (code - zero_point)`.
 class Scheme {
  public:
-  /// Codes from -128 to 127, spread over the range of the values widened to include zero.
+  /// Codes from -128 to 127, spread over the range of the values widened to include zero. One scale serves all.
   static constexpr Scheme int8_affine() { return Scheme(Format::int8_affine); }
-  /// Codes from -127 to 127, with a zero point of 0.
+  /// Codes from -127 to 127, with a zero point of 0. One scale serves all.
   static constexpr Scheme int8_symmetric() { return Scheme(Format::int8_symmetric); }
 
   friend constexpr bool operator==(const Scheme&, const Scheme&) = default;

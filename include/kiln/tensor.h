@@ -47,7 +47,7 @@ class Tensor {
   /// Any rank converts to `dynamic`; `as` leads back.
   template <int Other>
     requires(Rank == dynamic && Other != dynamic)
-  Tensor(const Tensor<Other, K>& other) : any_(static_cast<const AnyTensor&>(other)) {}
+  Tensor(const Tensor<Other, K>& other) : any_(detail::untyped(other)) {}
 
   Tensor(const Tensor&) = default;
   Tensor(Tensor&&) noexcept = default;
@@ -56,9 +56,17 @@ class Tensor {
   /// Rebinds the handle, and so does not compile on a temporary. `assign` writes elements.
   Tensor& operator=(const Tensor&) & = default;
   Tensor& operator=(Tensor&&) & noexcept = default;
-  void operator=(const Tensor&) && = delete;  // to write into a view, use .assign(tensor) or .fill(number)
+  template <class T>
+  void operator=(const T&) && = delete;  // to write into a view, use .assign(tensor) or .fill(number)
 
-  operator const AnyTensor&() const { return any_; }
+  operator AnyTensor() const { return any_; }
+
+  /// For `if (all(x > 0))`. Throws `ShapeError` unless there is exactly one element.
+  explicit operator bool() const
+    requires(K == Bool && (Rank == 0 || Rank == dynamic))
+  {
+    return item<bool>();
+  }
 
   /// The same handle with another static rank. Throws `ShapeError` if that is not its rank.
   template <int NewRank, Kind NewKind = K>
@@ -74,8 +82,11 @@ class Tensor {
 
   /// False after default construction or a move.
   bool has_value() const { return any_.has_value(); }
-  Shape shape() const { return any_.shape(); }
-  Strides strides() const { return any_.strides(); }
+  /// The reference is valid until this handle is rebound or destroyed; a temporary gives a copy.
+  const Shape& shape() const& { return any_.shape(); }
+  Shape shape() const&& { return shape(); }
+  const Strides& strides() const& { return any_.strides(); }
+  Strides strides() const&& { return strides(); }
   int rank() const { return any_.rank(); }
   /// The size of one axis.
   std::int64_t dim(Size axis) const { return any_.dim(axis); }
@@ -106,7 +117,8 @@ class Tensor {
   /// Throws `ShapeError` for a different element count.
   template <class Sizes = Shape>
   [[nodiscard]] auto reshape(const Sizes& sizes) const {
-    return detail::typed<detail::static_length<Sizes>, K>(any_.reshape(sizes));
+    constexpr int length = detail::rank_of<Sizes>();
+    return detail::typed<length, K>(any_.reshape(sizes));
   }
   template <std::size_t N>
   [[nodiscard]] auto reshape(const Size (&sizes)[N]) const {
@@ -116,7 +128,8 @@ class Tensor {
   /// A `reshape` that throws `ShapeError` rather than copies.
   template <class Sizes = Shape>
   [[nodiscard]] auto view(const Sizes& sizes) const {
-    return detail::typed<detail::static_length<Sizes>, K>(any_.view(sizes));
+    constexpr int length = detail::rank_of<Sizes>();
+    return detail::typed<length, K>(any_.view(sizes));
   }
   template <std::size_t N>
   [[nodiscard]] auto view(const Size (&sizes)[N]) const {
@@ -126,7 +139,7 @@ class Tensor {
   /// Repeats axes of size 1, and new leading axes, without copying. -1 keeps a size.
   template <class Sizes = Shape>
   [[nodiscard]] auto expand(const Sizes& sizes) const {
-    constexpr int length = detail::static_length<Sizes>;
+    constexpr int length = detail::rank_of<Sizes>();
     static_assert(length == dynamic || length >= Rank, "kiln: expand needs at least one size for each axis");
     return detail::typed<length, K>(any_.expand(sizes));
   }
@@ -181,14 +194,14 @@ class Tensor {
   }
 
   /// Reverses one axis, or several.
-  [[nodiscard]] Tensor flip(std::integral auto axis) const { return same(any_.flip(axis)); }
+  [[nodiscard]] Tensor flip(const detail::Integer auto& axis) const { return same(any_.flip(axis)); }
   [[nodiscard]] Tensor flip(const Axes& axes) const { return same(any_.flip(axes)); }
 
   /// Selects along the leading axes, one argument each: a `Range` keeps its axis, an integer drops it.
   template <std::convertible_to<detail::Selector>... Selectors>
   [[nodiscard]] auto slice(const Selectors&... selectors) const {
     static_assert(Rank == dynamic || int{sizeof...(Selectors)} <= Rank, "kiln: slice has more arguments than axes");
-    return with_rank_change<(0 - ... - int{std::integral<Selectors>})>(any_.slice(selectors...));
+    return with_rank_change<(0 - ... - int{detail::Integer<Selectors>})>(any_.slice(selectors...));
   }
 
   /// `length` entries of one axis from `start` on. Unlike `slice`, it throws rather than clips.
@@ -241,6 +254,7 @@ class Tensor {
   }
 
   /// `buffer<T>()` is the live storage, and throws `ShapeError` unless the tensor is contiguous; it counts as a write.
+  /// Pointers into a buffer are valid only while it, or a copy of it, lives.
   /// `buffer<const T>()` is a snapshot of any layout. Both throw `TypeError` unless `T` is of the tensor's dtype.
   template <class T>
   [[nodiscard]] Buffer<T> buffer() const {
@@ -319,7 +333,7 @@ class Tensor {
   template <class T>
   static Size index(const T& value) {
     static_assert(!std::floating_point<T> && !std::same_as<T, detail::Element<Float>>, "kiln: an index is an integer");
-    if constexpr (std::integral<T>) return value;
+    if constexpr (detail::Integer<T>) return value;
     return static_cast<std::int64_t>(value);
   }
 

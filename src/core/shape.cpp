@@ -36,6 +36,10 @@ void throw_size_overflow(std::uint64_t value) {
   fail<ShapeError>("shape: {} overflows a size or index, which is a signed 64-bit integer", value);
 }
 
+void throw_no_such_entry(std::int64_t index, int count) {
+  fail<IndexError>("shape: axis {} is out of range for a list of {} axes", index, count);
+}
+
 std::string list_to_string(const std::int64_t* values, int count) {
   std::string text = "[";
   for (int i = 0; i < count; ++i) text += (i > 0 ? ", " : "") + std::to_string(values[i]);

@@ -14,9 +14,9 @@ AnyTensor::AnyTensor(const AnyTensor& other) noexcept : view_(other.view_) {
 
 void AnyTensor::release() noexcept { view_->release(); }
 
-const Shape& AnyTensor::shape() const { return view_of(*this).layout.shape; }
+const Shape& AnyTensor::shape() const& { return view_of(*this).layout.shape; }
 
-const Strides& AnyTensor::strides() const { return view_of(*this).layout.strides; }
+const Strides& AnyTensor::strides() const& { return view_of(*this).layout.strides; }
 
 std::int64_t AnyTensor::dim(std::int64_t axis) const { return shape()[detail::checked_axis("dim", axis, shape())]; }
 

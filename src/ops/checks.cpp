@@ -6,7 +6,9 @@ DType checked_dtype(const char* operation, std::optional<DType> requested, Kind 
   const DType dtype = requested.value_or(fallback);
   if (dtype == DType::qfloat) fail<TypeError>("{}: only quantize makes a qfloat tensor", operation);
   if (kind_of(dtype) != kind) {
-    fail<TypeError>("{}: {} is of kind {}, but the result is {}", operation, dtype, kind_of(dtype), kind);
+    fail<TypeError>(
+        "{0}: {1} is of kind {2}, but the result is {3}; name the kind, as in to<{2}>(dtype) or full<{2}>(...)",
+        operation, dtype, kind_of(dtype), kind);
   }
   return dtype;
 }

@@ -1,6 +1,8 @@
 // Elements on their way out of a tensor.
 #include <cstring>
+#include <ostream>
 
+#include "autodiff/graph.h"
 #include "fusion/fusion.h"
 #include "kiln/tensor.h"
 #include "ops/checks.h"
@@ -28,6 +30,18 @@ Scalar read_element(const AnyTensor& x, std::int64_t position) {
   const Scalar stored = load_scalar(view.block().data() + position * view.stored_size(), view.dtype);
   if (!view.quantization) return stored;
   return view.quantization->scale * static_cast<float>(stored.as<int>() - view.quantization->zero_point);
+}
+
+void check_untracked_element(const AnyTensor& x) {
+  if (!is_tracked(x)) return;
+  fail<GradientError>(
+      "element: this {} tensor is tracked, but its element is a plain number and would lose its gradient; use "
+      "x.slice(i, ...) to keep it, or double(x(i, ...)) to drop it",
+      x.shape());
+}
+
+std::ostream& write_integer(std::ostream& stream, const Scalar& value) {
+  return value.dtype() == DType::u64 ? stream << value.as<std::uint64_t>() : stream << value.as<std::int64_t>();
 }
 
 Scalar scalar_of(const AnyTensor& x) { return read_element(x, view_of(x).layout.offset); }

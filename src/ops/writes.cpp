@@ -26,7 +26,7 @@ void check_writable(const char* operation, const AnyTensor& x, const char* alter
   if (view.storage->tracked && recording_enabled()) {
     fail<GradientError>(
         "{}: this {} tensor is tracked, or shares storage with one, and a write would falsify its gradient; "
-        "use {}, or write inside a NoGrad scope",
+        "write inside a NoGrad scope, or use {}",
         operation, x.shape(), alternative);
   }
 }
@@ -70,7 +70,7 @@ void fill(const AnyTensor& x, const Scalar& value) {
 
 void update(Op op, const AnyTensor& x, const Operand& value) {
   const char* operation = row_of(op).name;
-  const char* alternative = "the plain operator, as in x = x + value";
+  const char* alternative = "the plain operator, as in x = x - y for x -= y";
   check_writable(operation, x, alternative);
   if (value.tensor != nullptr) check_written_value(operation, x, *value.tensor, alternative);
   fusion::write(x, binary(op, x, value));

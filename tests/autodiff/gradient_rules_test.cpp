@@ -209,6 +209,28 @@ TEST(GradientRules, BroadcastOperandsGetTheSumOverTheirCopies) {
   }
 }
 
+TEST(GradientRules, AnIndexThatRepeatsMillionsOfTimesLosesNothing) {
+  const auto w = ones({2}).require_grad();
+  expect_near(backward(mean(take(w, 0, zeros<Int>({3'000'000}))))[w], {1, 0}, 1e-7);
+}
+
+TEST(GradientRules, AProductWithAZeroIsFlatInTheOtherFactorsEvenIfTheyOverflow) {
+  const auto x = floats({0, 1e30, 1e30}).require_grad();
+  expect_values(backward(prod(x))[x], {inf, 0, 0});
+}
+
+TEST(GradientRules, AnElementOfATrackedTensorIsNoOperand) {
+  const auto w = floats({2, 3}).require_grad();
+  const auto plain = zeros({2});
+  EXPECT_ERROR(GradientError, "x.slice", w * w(0));
+  EXPECT_ERROR(GradientError, "x.slice", plain(0) = w(0));
+  EXPECT_ERROR(GradientError, "x.slice", plain.fill(w(0)));
+  expect_values(backward(sum(w * w.slice(0)))[w], {7, 2});
+  expect_values(backward(sum(w * double(w(0))))[w], {2, 2});
+  const NoGrad untracked;
+  expect_values(w * w(0), {4, 6});
+}
+
 TEST(GradientRules, AGradientHasTheDtypeOfItsLeaf) {
   for (const DType dtype : float_dtypes) {
     const auto x = floats({1, 2}, {1, 2}, dtype).require_grad();

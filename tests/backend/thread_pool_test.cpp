@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cfenv>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -76,6 +77,20 @@ TEST(ThreadPool, RethrowsATasksExceptionAndGoesOn) {
                  if (task == 7) throw ValueError("task 7");
                }));
   EXPECT_EQ(threads_that_meet(3), 3U);
+}
+
+TEST(ThreadPool, WorkersRoundAsTheCallerDoes) {
+  const ThreadCount scope(3);
+  for (const int mode : {FE_TONEAREST, FE_UPWARD, FE_TONEAREST}) {
+    std::fesetround(mode);
+    std::atomic<int> arrived = 0;
+    parallel_for(3, [&](std::int64_t /*task*/) {
+      ++arrived;
+      while (arrived < 3) std::this_thread::yield();
+      const volatile float tiny = 0x1p-30F;
+      EXPECT_EQ(1 + tiny > 1, mode == FE_UPWARD);
+    });
+  }
 }
 
 TEST(ThreadPool, AForkedChildStartsItsOwnWorkers) {

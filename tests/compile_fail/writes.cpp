@@ -15,6 +15,18 @@ void writes(Tensor<1> row, const Tensor<2>& matrix, const Tensor<1, Int>& whole,
 #ifdef REBIND_A_TEMPORARY_TO_A_TEMPORARY  // error: use of deleted function || selected deleted operator
   matrix.slice(0) = row + 1;
 #endif
+#ifdef NUMBER_TO_A_TEMPORARY  // error: use of deleted function || selected deleted operator
+  matrix.slice(0) = 0;
+#endif
+#ifdef ELEMENT_OR_AN_INT  // error: operands to '?:' have different types || conditional expression is ambiguous
+  row(1) = row(0) > 0 ? row(0) : 0;
+#endif
+#ifdef SIZE_WITHOUT_BRACES  // error: sizes go in braces
+  row = matrix.reshape(-1);
+#endif
+#ifdef TRUE_FOR_KEEPDIM  // error: pass keepdim, not true
+  row = sum(matrix, true);
+#endif
 #ifdef ASSIGN_TO_NAMED_ELEMENT  // error: discards qualifiers || no match for 'operator=' || no viable overloaded '='
   auto old = row(0);
   old = 1;

@@ -35,6 +35,17 @@ TEST(SharedBetweenThreads, AllMayBuildOnOneProduct) {
   }
 }
 
+TEST(SharedBetweenThreads, AllMayRaceToWriteOutOneIntermediate) {
+  const Values values = uniform(lengths[2], 1);
+  const auto expected = (exp(floats(values)).eval() + 1).eval();
+  for (int round = 0; round < 50; ++round) {
+    const auto shared = exp(floats(values));
+    const std::array readers = {shared + 1, shared + 1, shared + 1, shared + 1};
+    in_parallel(4, [&](int thread) { readers.at(static_cast<std::size_t>(thread)).eval(); });
+    for (const auto& reader : readers) ASSERT_TRUE(all(reader == expected));
+  }
+}
+
 TEST(SharedBetweenThreads, EachMayWriteItsOwnClone) {
   const auto x = counting({lengths.back()});
   in_parallel(threads, [&](int index) {

@@ -80,6 +80,50 @@ TEST(Fusion, AnExpensiveResultIsNotComputedAgainAndAgain) {
   EXPECT_EQ(later.kernels(), 0);
 }
 
+TEST(Fusion, ASharedIntermediateIsWrittenByThePassThatFirstComputesIt) {
+  const auto x = floats(uniform(n, 1));
+  const auto expected = exp(x).eval();
+  const Meter meter;
+  const auto powers = exp(x);
+  const auto doubled = powers * 2;
+  const auto total = sum(powers);
+  powers.eval();
+  EXPECT_EQ(meter.kernels(), 1);
+  expect_identical(powers, expected);
+  expect_identical(doubled, expected * 2);
+  expect_identical(total, sum(expected));
+}
+
+TEST(Fusion, AnOptimizerStepIsOnePassInPlace) {
+  const auto w = counting({n}).require_grad();
+  const Gradients gradients = backward(sum(square(w)));
+  AdamW optimizer({w});
+  optimizer.step(gradients);
+  const float* before = w.buffer<const float>().data();
+  const Meter meter;
+  optimizer.step(gradients);
+  EXPECT_EQ(meter.kernels(), 1);
+  EXPECT_EQ(meter.live_bytes(), 0);
+  EXPECT_EQ(w.buffer<const float>().data(), before);
+}
+
+TEST(Fusion, AnExpensiveResultThatIsReadThroughSeveralViewsIsComputedOnce) {
+  const auto a = ones({64, 64}).eval();
+  const auto product = matmul(a, a);
+  const Meter meter;
+  const auto symmetric = (product + product.transpose()).eval();
+  product.eval();
+  EXPECT_EQ(meter.kernels(), 2);
+  expect_all(symmetric, 128);
+}
+
+TEST(Fusion, ASmallResultDoesNotKeepLargeInputsAlive) {
+  const auto w = ones({1024, 17}).eval();
+  const Meter meter;
+  const auto logits = matmul(ones({128, 1024}), w);
+  EXPECT_EQ(meter.live_bytes(), logits.byte_size());
+}
+
 TEST(Fusion, AnExpressionThatDoublesAtEachStepStaysLinear) {
   auto x = ones({n}, {.dtype = DType::f64}).eval();
   const Meter meter;
@@ -110,7 +154,7 @@ TEST(Fusion, ALoopOverFreshInputsKeepsFewOfThemAlive) {
     total = total + fresh;
     peak = std::max(peak, meter.live_bytes());
   }
-  EXPECT_LE(peak, detail::kept_bytes_base + detail::kept_bytes_per_element * n + 4 * bytes);
+  EXPECT_LE(peak, detail::max_extra_kept_bytes + detail::kept_bytes_per_element * n + 4 * bytes);
   expect_all(total, 200);
 }
 
@@ -181,6 +225,19 @@ TEST(CopyOnWrite, ValuesSavedFromOneRowDoNotMakeAWriteCopyTheCache) {
   }
   EXPECT_LE(meter.bytes_copied(), 3 * cache.byte_size());
   expect_all(backward(loss)[w], 64);
+}
+
+TEST(CopyOnWrite, ASmallCloneOfReadOnlyDataHoldsOnlyItself) {
+  const std::vector<float> data(100'000, 3);
+  const auto lent = borrow(data.data(), {100, 1000}, {.immutable = true});
+  const auto q = quantize(lent, Scheme::int8_symmetric());
+  const Meter meter;
+  const auto row = lent.slice(7).clone();
+  const auto row_codes = codes(q.slice(7));
+  row(0) = 1;
+  row_codes(0) = 1;
+  EXPECT_EQ(meter.bytes_copied(), 4000 + 1000);
+  EXPECT_EQ(meter.live_bytes(), 4000 + 1000);
 }
 
 TEST(CopyOnWrite, AnElementLoopCopiesNothing) {

@@ -40,7 +40,7 @@ TEST(Contracts, AssertionsChain) {
                           .is_finite()
                           .equals({{1.0}, {2.0}})
                           .is_close(x + 1e-6)
-                          .matches("_ 1")
+                          .has_pattern("_ 1")
                           .unpacks_shape({"rows"}, "rows 1");
   EXPECT_EQ(rows, 2);
 }
@@ -61,7 +61,7 @@ TEST(Contracts, MessagesEndWithTheCallersFileAndLine) {
   expect_broken_here(text, [&] { check.is_close(ones({2, 1})); });
   text = "Shape [2, 1] does not match pattern \"n n\": for term n, axis 1 has size 1, but the term is 2; ";
   text += "known sizes [n=2]";
-  expect_broken_here(text, [&] { check.matches("n n"); });
+  expect_broken_here(text, [&] { check.has_pattern("n n"); });
   expect_broken_here(text, [&] { check.unpacks_shape({"n"}, "n n"); });
   expect_broken_here(text, [&] { check.try_unpacks_shape({"n"}, "n n").value(); });
   expect_broken_here(text, [&] { unpack<"n", "n n">(zeros({2, 1})); });
@@ -72,7 +72,7 @@ TEST(Contracts, DimsOfDynamicRankAreCheckedAtRunTime) {
   const Tensor<dynamic> x = zeros(Shape{2, 0});
   const std::vector<NamedSize> names = {{"rows", 2}, {"cols", 0}};
   assert_tensor(x).has_dims({2, 0}).has_dims(x.shape()).has_dims(std::vector{2, 0}).has_named_dims(names);
-  assert_tensor(scalar(1)).has_dims({}).has_named_dims({}).matches("");
+  assert_tensor(scalar(1)).has_dims({}).has_named_dims({}).has_pattern("");
   EXPECT_ERROR(ContractError, "dimensions [2], but got [2, 0]", assert_tensor(x).has_dims({2}));
   EXPECT_ERROR(ContractError, "[rows=2], found [2, 0]", assert_tensor(AnyTensor(x)).has_named_dims({{"rows", 2}}));
   EXPECT_ERROR(ContractError, "[a=2, b=0, c=1], found [2, 0]",
@@ -204,7 +204,7 @@ TEST(Contracts, AnUnknownKeyIsAPatternErrorWhateverTheShape) {
   EXPECT_ERROR(PatternError, R"(keys "b z", column 3: "z" is not a name in pattern "b c")",
                check.unpacks_shape({"b", "z"}, "b c", {{"z", 1}}));
   EXPECT_ERROR(PatternError, "\"_\" is not a name", check.unpacks_shape({"_"}, "_"));
-  EXPECT_ERROR(PatternError, "column 1", check.matches("(b"));
+  EXPECT_ERROR(PatternError, "column 1", check.has_pattern("(b"));
 }
 
 TEST(Contracts, TryUnpacksShapeReturnsTheSizesOrTheError) {

@@ -18,6 +18,9 @@ std::int64_t locate_element(const AnyTensor& x, std::initializer_list<Size> indi
 Scalar read_element(const AnyTensor& x, std::int64_t position);
 void write_element(const AnyTensor& x, std::int64_t position, const Scalar& value);
 void update_element(const AnyTensor& x, std::int64_t position, Op op, const Scalar& value);
+/// Throws `GradientError` if an element of `x`, as an operand, would lose its gradient.
+void check_untracked_element(const AnyTensor& x);
+std::ostream& write_integer(std::ostream& stream, const Scalar& value);
 
 /// The value that an element had when it was asked for. Only as a temporary can it also be assigned to.
 template <Kind K>
@@ -27,14 +30,19 @@ class Element {
 
   Element(AnyTensor x, std::initializer_list<Size> indices)
       : tensor_(std::move(x)), position_(locate_element(tensor_, indices)), value_(read_element(tensor_, position_)) {}
+  /// Makes `c ? x(i) : 0` ambiguous, which would otherwise truncate the element to `int`.
+  template <std::integral T>
+    requires(K == Float || (K == Int && sizeof(T) < sizeof(Value)))
+  Element(T /*number*/) {
+    static_assert(sizeof(T) == 0, "kiln: only a tensor makes an element; declare the variable as a number");
+  }
   Element(const Element&) = default;
   ~Element() = default;
 
   operator Value() const { return value_.as<Value>(); }
-  const Scalar& scalar() const { return value_; }
 
   // NOLINTBEGIN(misc-unconventional-assign-operator): these write to the tensor, not to the snapshot
-  void operator=(const Element& other) && { write_element(tensor_, position_, other.value_); }
+  void operator=(const Element& other) && { write_element(tensor_, position_, other.as_operand()); }
   void operator=(const Number auto& value) && { write_element(tensor_, position_, scalar_for<K>(value)); }
   // NOLINTEND(misc-unconventional-assign-operator)
   void operator+=(const Number auto& value) && { update(Op::add, value); }
@@ -56,7 +64,20 @@ class Element {
     return std::is_eq(operator<=>(number));
   }
 
+  friend std::ostream& operator<<(std::ostream& stream, const Element& element)
+    requires(K == Int)
+  {
+    return write_integer(stream, element.value_);
+  }
+
  private:
+  friend struct NumberTraits<Element>;
+
+  const Scalar& as_operand() const {
+    if (K == Float) check_untracked_element(tensor_);
+    return value_;
+  }
+
   void update(Op op, const auto& value) const {
     static_assert(K != Bool, "kiln: arithmetic needs a Float or Int tensor; convert with .to<Int>()");
     update_element(tensor_, position_, op, scalar_for<K>(value));
@@ -70,7 +91,7 @@ class Element {
 template <Kind K>
 struct NumberTraits<Element<K>> {
   static constexpr Kind kind = K;
-  static Scalar scalar(const Element<K>& element) { return element.scalar(); }
+  static Scalar scalar(const Element<K>& element) { return element.as_operand(); }
 };
 
 }  // namespace kiln::detail

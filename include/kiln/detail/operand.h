@@ -14,7 +14,7 @@ namespace kiln::detail {
 struct Operand {
   Operand(const AnyTensor& x) : tensor(&x) {}
   template <int Rank, Kind K>
-  Operand(const Tensor<Rank, K>& x) : tensor(&static_cast<const AnyTensor&>(x)) {}
+  Operand(const Tensor<Rank, K>& x) : tensor(&untyped(x)) {}
   Operand(const Scalar& value) : scalar(value) {}
   template <Number T>
   Operand(const T& value) : scalar(NumberTraits<T>::scalar(value)) {}
@@ -126,5 +126,13 @@ template <class T, std::size_t N>
 inline constexpr int static_length<std::array<T, N>> = static_cast<int>(N);
 template <std::size_t N>
 inline constexpr int static_length<Size[N]> = static_cast<int>(N);
+
+/// The rank of a tensor with these sizes.
+template <class Sizes>
+constexpr int rank_of() {
+  static_assert(std::convertible_to<const Sizes&, Shape>,
+                "kiln: sizes go in braces, as in zeros({5}) or x.reshape({-1})");
+  return static_length<Sizes>;
+}
 
 }  // namespace kiln::detail
