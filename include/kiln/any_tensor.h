@@ -94,8 +94,8 @@ class AnyTensor {
   Device device() const;
   bool is_contiguous() const;
 
-  [[nodiscard]] AnyTensor reshape(const Shape& shape) const;
-  [[nodiscard]] AnyTensor view(const Shape& shape) const;
+  [[nodiscard]] AnyTensor reshape(const Shape& sizes) const;
+  [[nodiscard]] AnyTensor view(const Shape& sizes) const;
   [[nodiscard]] AnyTensor flatten(std::int64_t first = 0, std::int64_t last = -1) const;
   [[nodiscard]] AnyTensor squeeze(std::int64_t axis) const;
   [[nodiscard]] AnyTensor unsqueeze(std::int64_t axis) const;
@@ -103,7 +103,7 @@ class AnyTensor {
   [[nodiscard]] AnyTensor swap_dims(std::int64_t first, std::int64_t second) const;
   [[nodiscard]] AnyTensor permute(const Axes& order) const;
   [[nodiscard]] AnyTensor movedim(std::int64_t from, std::int64_t to) const;
-  [[nodiscard]] AnyTensor expand(const Shape& shape) const;
+  [[nodiscard]] AnyTensor expand(const Shape& sizes) const;
   [[nodiscard]] AnyTensor flip(const Axes& axes) const;
   [[nodiscard]] AnyTensor flip(const detail::Integer auto& axis) const { return flip(Axes{axis}); }
   [[nodiscard]] AnyTensor narrow(std::int64_t axis, std::int64_t start, std::int64_t length) const;
@@ -116,7 +116,7 @@ class AnyTensor {
   [[nodiscard]] AnyTensor clone() const;
   [[nodiscard]] AnyTensor contiguous() const { return clone(); }
   /// Unlike `Tensor::to`, this takes a dtype of any kind.
-  [[nodiscard]] AnyTensor to(DType dtype) const;
+  [[nodiscard]] AnyTensor to(DType target) const;
   [[nodiscard]] AnyTensor to(Device device) const;
 
   template <class T>
@@ -150,8 +150,8 @@ class AnyTensor {
   void release() noexcept;
   void check_type(int rank, Kind kind) const;
   AnyTensor select(std::initializer_list<detail::Selector> selectors) const;
-  void read_item(DType dtype, void* destination) const;
-  void read_all(DType dtype, void* destination) const;
+  void read_item(DType target, void* destination) const;
+  void read_all(DType target, void* destination) const;
 
   detail::View* view_ = nullptr;
 };

@@ -64,6 +64,7 @@ class PerAxis {
   using iterator = std::int64_t*;
   using const_iterator = const std::int64_t*;
 
+  // NOLINTBEGIN(bugprone-crtp-constructor-accessibility): the lists inherit these, with their access
   constexpr PerAxis() = default;
 
   constexpr PerAxis(std::initializer_list<Size> values) {
@@ -85,6 +86,7 @@ class PerAxis {
   constexpr explicit PerAxis(const PerAxis<Other>& other) : rank_(other.rank_) {
     for (int i = 0; i < max_rank; ++i) values_[i] = other.values_[i];
   }
+  // NOLINTEND(bugprone-crtp-constructor-accessibility)
 
   /// The number of axes.
   constexpr std::size_t size() const { return static_cast<std::size_t>(rank_); }

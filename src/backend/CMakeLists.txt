@@ -9,6 +9,7 @@ target_sources(kiln PRIVATE
   cpu/kernels/matmul.cpp
   cpu/kernels/random.cpp
   cpu/kernels/transpose.cpp
+  cpu/locate.cpp
   cpu/matmul.cpp
   cpu/plan.cpp
   cpu/random.cpp

@@ -63,13 +63,14 @@ Survey::Entry& Survey::operator[](const Block* block) {
 
 bool weigh(Expression& expression) {
   Weight& weight = expression.weight;
-  weight = {.nodes = 1, .cost = own_cost(expression)};
+  weight = {.nodes = 1, .cost = own_cost(expression), .has_product = expression.is_product};
   for (const Argument& argument : expression.operands()) {
     if (!argument.block) continue;
     if (const Ref<const Expression> operand = pending_expression(*argument.block)) {
       weight.nodes += operand->weight.nodes;
       weight.cost = std::min(weight.cost + operand->weight.cost, highest_cost);
       weight.kept_bytes += operand->weight.kept_bytes;
+      weight.has_product = weight.has_product || operand->weight.has_product;
     } else {
       weight.kept_bytes += argument.block->bytes();
     }

@@ -32,6 +32,7 @@ struct Weight {
   /// Of computing one element, in additions.
   int cost = 0;
   std::int64_t kept_bytes = 0;
+  bool has_product = false;
 };
 
 struct Expression final : Work {

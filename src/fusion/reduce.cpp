@@ -26,6 +26,11 @@ Axes memory_order(const Layout& layout) {
   return order;
 }
 
+bool ends_a_product(Block& block) {
+  const Ref<const Expression> expression = pending_expression(block);
+  return expression && expression->weight.has_product;
+}
+
 }  // namespace
 
 AnyTensor reduced(Fold fold, const AnyTensor& x, const Axes& axes, DType dtype) {
@@ -53,6 +58,8 @@ AnyTensor reduced(Fold fold, const AnyTensor& x, const Axes& axes, DType dtype) 
   for (const std::int64_t* axis = inner; axis != by_speed.end(); ++axis) place(*axis, folding.inner);
 
   const AnyTensor folded = allocated({folding.outer * folding.inner}, locates ? DType::i64 : dtype, x.device());
+  // A product has to be written out anyway, and then what follows it is cheapest as its epilogue.
+  if (ends_a_product(view.block())) x.eval();
   view.block().add_use();
   const Argument argument = Argument::of(view, permuted(layout, order));
   Lowering(argument, dtype).launch([&](const Program& program) {

@@ -117,6 +117,16 @@ TEST(Fusion, AnExpensiveResultThatIsReadThroughSeveralViewsIsComputedOnce) {
   expect_all(symmetric, 128);
 }
 
+TEST(Fusion, WhatAReductionReadsAfterAProductIsThatProductsEpilogue) {
+  const auto a = ones({64, 64}).eval();
+  const Meter meter;
+  const auto activated = relu(matmul(a, a) - 60);
+  const auto totals = sum(activated, 0);
+  activated.eval();
+  EXPECT_EQ(meter.kernels(), 2);
+  expect_all(totals, 256);
+}
+
 TEST(Fusion, ASmallResultDoesNotKeepLargeInputsAlive) {
   const auto w = ones({1024, 17}).eval();
   const Meter meter;

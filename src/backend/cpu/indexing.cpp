@@ -49,6 +49,13 @@ class Selection {
   std::int64_t axis_stride_;
 };
 
+/// Runs that are chosen at random miss every cache, and the hardware's prefetcher needs many lines to catch on.
+void prefetch_start(const void* run, std::int64_t bytes) {
+  for (std::int64_t offset = 0; offset < std::min<std::int64_t>(bytes, 1024); offset += 64) {
+    __builtin_prefetch(static_cast<const std::byte*>(run) + offset);
+  }
+}
+
 // On one thread, so that repeated indices add up in a fixed order.
 template <class T>
 void scatter_add_as(const Array& values, const Selection& selection, const Array& out) {
@@ -69,7 +76,7 @@ void CpuBackend::gather(const Array& source, int axis, const Array& indices, std
   const Selection selection(indices, source.layout, axis);
   const std::int64_t run = selection.run_length();
   const std::int64_t size = element_size(source.dtype);
-  const std::int64_t grain = selection.selects_whole_runs() ? 8 * elementwise_grain / size : elementwise_grain;
+  const std::int64_t grain = selection.selects_whole_runs() ? 4 * elementwise_grain / size : elementwise_grain;
   visit_size(size, [&]<class T>(std::type_identity<T>) {
     const auto* from = reinterpret_cast<const T*>(source.memory);
     auto* to = reinterpret_cast<T*>(out);
@@ -77,6 +84,11 @@ void CpuBackend::gather(const Array& source, int axis, const Array& indices, std
       for (std::int64_t count = run - first % run; first < end; first += count, count = run) {
         count = std::min(count, end - first);
         if (selection.selects_whole_runs()) {
+          if (first + count + run < end) {
+            selection.for_each(first + count + run, 1, [&](std::int64_t /*element*/, std::int64_t position) {
+              prefetch_start(from + position, run * size);
+            });
+          }
           selection.for_each(first, 1, [&](std::int64_t element, std::int64_t position) {
             std::copy_n(from + position, count, to + element);
           });

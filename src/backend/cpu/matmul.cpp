@@ -232,8 +232,8 @@ class Multiplication {
           strip.c = c_ + index_of(region.matrix, row + i, region.column);
           strip.rows = std::min<std::int64_t>(strip_rows, rows - i);
           kernels_.multiply_strip(strip);
-          if (k + strip.depth == depth_)
-            finish({region.matrix, row + i, strip.rows, region.column, region.columns}, runner);
+          if (k + strip.depth < depth_) continue;
+          finish({region.matrix, row + i, strip.rows, region.column, region.columns}, runner);
         }
       }
     }

@@ -13,6 +13,7 @@ inline constexpr std::int64_t max_read = 2048;
 
 /// Elements of a simple program that are worth a thread.
 inline constexpr std::int64_t elementwise_grain = 8192;
+inline constexpr std::int64_t reduction_grain = 2 * elementwise_grain;
 
 /// It lives on the stack and never allocates, so a kernel that has begun to write cannot fail.
 class Runner {

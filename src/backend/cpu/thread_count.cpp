@@ -7,7 +7,6 @@
 #include <cstdlib>
 #include <fstream>
 #include <string>
-#include <string_view>
 #include <thread>
 
 #include "backend/cpu/thread_count.h"
@@ -63,7 +62,7 @@ int cpu_quota(const std::string& membership_file, const std::string& root) {
 
 int default_thread_count() {
   const char* variable = std::getenv("KILN_THREADS");  // NOLINT(concurrency-mt-unsafe): Kiln never sets a variable
-  const std::string_view text = variable != nullptr ? variable : "";
+  const std::string text = variable != nullptr ? variable : "";
   if (text.empty()) return std::min(allowed_cpus(), cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
   int count = 0;
   const char* end = text.data() + text.size();

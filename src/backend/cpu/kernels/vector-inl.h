@@ -50,7 +50,8 @@ inline constexpr std::int64_t cache_line = 64;
 /// Asks for the line of `base[offset]`, which need not exist.
 template <class T>
 HWY_INLINE void prefetch(const T* base, std::int64_t offset) {
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset) * sizeof(T);
+  const std::uintptr_t address =
+      reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset) * sizeof(T);
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
