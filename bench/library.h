@@ -63,6 +63,7 @@ class Library {
 
 std::unique_ptr<Library> make_kiln();
 std::unique_ptr<Library> make_libtorch();
+std::unique_ptr<Library> make_torch_optim();
 std::unique_ptr<Library> make_onednn();
 
 }  // namespace bench

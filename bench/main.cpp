@@ -16,7 +16,7 @@ namespace {
 
 void run_all(std::vector<Workload> workloads, const std::vector<int>& thread_counts) {
   Libraries libraries;
-  for (const auto make : {make_kiln, make_libtorch, make_onednn}) libraries.push_back(make());
+  for (const auto make : {make_kiln, make_libtorch, make_torch_optim, make_onednn}) libraries.push_back(make());
   print_preamble(libraries);
 
   for (const int threads : thread_counts) {

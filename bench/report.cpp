@@ -44,7 +44,7 @@ struct Row {
 };
 
 void print_row(const Row& row) {
-  const std::string line = fmt::format("{:<36}{:>15}  {:<9}{:>15}{:>9}  {}", row.workload, row.kiln, row.peer,
+  const std::string line = fmt::format("{:<36}{:>15}  {:<13}{:>15}{:>9}  {}", row.workload, row.kiln, row.peer,
                                        row.peer_time, row.ratio, row.rate);
   fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
   std::fflush(stdout);

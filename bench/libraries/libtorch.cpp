@@ -1,16 +1,10 @@
 // The workloads in libtorch at its best: inference tensors where there are no gradients, and the fused AdamW kernel.
-// This is the only file that includes it, and it names each operation's header because all of them take a minute.
+// This is the only file that includes it, for that takes half a minute.
+#include <ATen/ATen.h>
 #include <ATen/Parallel.h>
-#include <ATen/TensorOperators.h>
-#include <ATen/core/Tensor.h>
-#include <ATen/ops/_fused_adamw.h>
-#include <ATen/ops/cross_entropy_loss.h>
-#include <ATen/ops/empty.h>
-#include <ATen/ops/linear.h>
-#include <ATen/ops/scalar_tensor.h>
-#include <ATen/ops/zeros_like.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
+#include <torch/optim/adamw.h>
 #include <torch/version.h>
 
 #include <algorithm>
@@ -69,10 +63,14 @@ class FusedAdamW {
     const c10::NoGradGuard no_grad;
     std::vector<at::Tensor> gradients;
     gradients.reserve(parameters_.size());
-    for (const at::Tensor& parameter : parameters_) gradients.push_back(std::move(parameter.mutable_grad()));
+    for (const at::Tensor& parameter : parameters_) gradients.push_back(parameter.grad());
     step_counts_.front().add_(1);  // They are all one tensor.
     at::_fused_adamw_(parameters_, gradients, means_, mean_squares_, {}, step_counts_, /*lr=*/1e-3, /*beta1=*/0.9,
                       /*beta2=*/0.999, /*weight_decay=*/1e-2, /*eps=*/1e-8, /*amsgrad=*/false, /*maximize=*/false);
+  }
+
+  void zero_grad() {
+    for (const at::Tensor& parameter : parameters_) parameter.mutable_grad().reset();
   }
 
  private:
@@ -81,6 +79,36 @@ class FusedAdamW {
   std::vector<at::Tensor> means_;
   std::vector<at::Tensor> mean_squares_;
 };
+
+template <class Optimizer>
+Task epoch_with(const Training& training) {
+  std::vector<at::Tensor> initial;
+  initial.reserve(training.parameters.size());
+  for (const Array& parameter : training.parameters) initial.push_back(to_torch(parameter));
+
+  return eager([initial, images = to_torch(training.images), labels = to_torch(training.labels),
+                order = to_torch(training.order), batch_size = training.batch_size] {
+    std::vector<at::Tensor> parameters = initial;
+    for (at::Tensor& parameter : parameters) parameter = parameter.clone().requires_grad_();
+    Optimizer optimizer(parameters);
+
+    double total_loss = 0;
+    int steps = 0;
+    for (std::int64_t start = 0; start < order.numel(); start += batch_size, ++steps) {
+      const at::Tensor batch = order.slice(0, start, start + batch_size);
+      at::Tensor x = images.index_select(0, batch).to(at::kFloat).div_(255);
+      for (std::size_t i = 0; i < parameters.size(); i += 2) {
+        x = at::linear(i == 0 ? x : x.relu_(), parameters[i], parameters[i + 1]);
+      }
+      const at::Tensor loss = at::cross_entropy_loss(x, labels.index_select(0, batch));
+      loss.backward();
+      optimizer.step();
+      optimizer.zero_grad();
+      total_loss += loss.item<double>();
+    }
+    return at::scalar_tensor(total_loss / steps, at::kFloat);
+  });
+}
 
 class Libtorch final : public Library {
  public:
@@ -114,33 +142,7 @@ class Libtorch final : public Library {
     return eager([a = for_inference(left), b = for_inference(right)] { return a.mm(b); });
   }
 
-  Task train_epoch(const Training& training) const override {
-    std::vector<at::Tensor> initial;
-    initial.reserve(training.parameters.size());
-    for (const Array& parameter : training.parameters) initial.push_back(to_torch(parameter));
-
-    return eager([initial, images = to_torch(training.images), labels = to_torch(training.labels),
-                  order = to_torch(training.order), batch_size = training.batch_size] {
-      std::vector<at::Tensor> parameters = initial;
-      for (at::Tensor& parameter : parameters) parameter = parameter.clone().requires_grad_();
-      FusedAdamW optimizer(parameters);
-
-      double total_loss = 0;
-      int steps = 0;
-      for (std::int64_t start = 0; start < order.numel(); start += batch_size, ++steps) {
-        const at::Tensor batch = order.slice(0, start, start + batch_size);
-        at::Tensor x = images.index_select(0, batch).to(at::kFloat).div_(255);
-        for (std::size_t i = 0; i < parameters.size(); i += 2) {
-          x = at::linear(i == 0 ? x : x.relu_(), parameters[i], parameters[i + 1]);
-        }
-        const at::Tensor loss = at::cross_entropy_loss(x, labels.index_select(0, batch));
-        loss.backward();
-        optimizer.step();
-        total_loss += loss.item<double>();
-      }
-      return at::scalar_tensor(total_loss / steps, at::kFloat);
-    });
-  }
+  Task train_epoch(const Training& training) const override { return epoch_with<FusedAdamW>(training); }
 
   Task compile_program() const override {
     return compilation(libtorch_program,
@@ -148,8 +150,20 @@ class Libtorch final : public Library {
   }
 };
 
+// Training as libtorch's manual writes it. It is not libtorch at its best, but it is what most programs run.
+class TorchOptim final : public Library {
+ public:
+  std::string name() const override { return "torch::optim"; }
+  std::string version() const override { return TORCH_VERSION; }
+  void set_thread_count(int count) const override { at::set_num_threads(count); }
+
+  Task train_epoch(const Training& training) const override { return epoch_with<torch::optim::AdamW>(training); }
+};
+
 }  // namespace
 
 std::unique_ptr<Library> make_libtorch() { return std::make_unique<Libtorch>(); }
+
+std::unique_ptr<Library> make_torch_optim() { return std::make_unique<TorchOptim>(); }
 
 }  // namespace bench
