@@ -5,6 +5,9 @@ target_compile_options(kiln PRIVATE -fno-fast-math -ffp-contract=off -fno-math-e
 # A project that includes Kiln and names no build type would get kernels that are a hundred times slower.
 target_compile_options(kiln PRIVATE $<$<CONFIG:>:-O3>)
 
+# Loops that call the C library are marked like the others, but cannot be vectorized.
+target_compile_options(kiln PRIVATE $<$<CXX_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
+
 # Skylake and its successors up to Comet Lake decode a loop anew on every pass if its branch touches a 32-byte boundary.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_options(kiln PRIVATE

@@ -85,6 +85,15 @@ struct Divide {
     if constexpr (std::is_integral_v<T> && std::is_signed_v<T>) {
       if (b == -1) return Negate::apply(a);  // the lowest value would trap
       return static_cast<T>(a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0));
+    } else if constexpr (std::is_class_v<T> && (HWY_TARGET == HWY_EMU128 || HWY_TARGET == HWY_SCALAR)) {
+      // Highway's emulated division gives 0 for a divisor of 0.
+      using Lane = hn::TFromV<T>;
+      Lane quotients[lanes<Lane>];
+      Lane divisors[lanes<Lane>];
+      store<Lane>(a, quotients);
+      store<Lane>(b, divisors);
+      for (std::int64_t i = 0; i < lanes<Lane>; ++i) quotients[i] /= divisors[i];
+      return load(quotients);
     } else {
       return static_cast<T>(a / b);
     }
