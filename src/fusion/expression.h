@@ -26,6 +26,11 @@ struct Argument {
   Bits constant = {};
 };
 
+/// Whether `layout` visits each element of `block` once, in order.
+inline bool covers_in_order(const Block& block, const Layout& layout, DType dtype) {
+  return layout.is_contiguous() && block.bytes() == layout.count() * element_size(dtype);
+}
+
 /// What it takes to leave an expression pending. These are upper bounds: a shared part may count more than once.
 struct Weight {
   int nodes = 0;

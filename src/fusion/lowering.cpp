@@ -12,11 +12,6 @@ namespace {
 constexpr int max_fused = 2 * max_expression_nodes;
 static_assert(2 * max_fused + 3 <= max_program_leaves, "each operation adds at most two leaves");
 
-/// Whether `layout` visits each element of `block` once, in order.
-bool covers_in_order(const Block& block, const Layout& layout, DType dtype) {
-  return layout.is_contiguous() && block.bytes() == layout.count() * element_size(dtype);
-}
-
 }  // namespace
 
 Lowering::Lowering(const Argument& source, DType dtype) : survey_({&source, 1}) {

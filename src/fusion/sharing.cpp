@@ -23,9 +23,7 @@ AnyTensor copy_now(const AnyTensor& x) {
   return like(view, view_of(result).storage->block, view_of(result).layout);
 }
 
-bool covers_its_block(const View& view) {
-  return view.layout.is_contiguous() && view.layout.count() * view.stored_size() == view.block().bytes();
-}
+bool covers_its_block(const View& view) { return covers_in_order(view.block(), view.layout, view.dtype); }
 
 }  // namespace
 

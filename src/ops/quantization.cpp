@@ -53,13 +53,18 @@ Ref<const QuantizationParameters> calibrated(const Scheme& scheme, const ValueRa
   return make_ref<QuantizationParameters>(scheme, scale, static_cast<std::int32_t>(zero_point));
 }
 
+/// The bytes of `x` as another dtype of the same size.
+AnyTensor reinterpreted(const AnyTensor& x, DType dtype) {
+  return tensor_over(view_of(x).storage->block, view_of(x).layout, dtype);
+}
+
 AnyTensor encoded(const AnyTensor& x, Ref<const QuantizationParameters> parameters) {
   const NoGrad untracked;
   const SchemeFormat& format = SchemeFormat::of(parameters->scheme);
   const AnyTensor steps = round(in_dtype(x, DType::f32) / parameters->scale) + parameters->zero_point;
   // At once, so that the floats can be freed.
   const AnyTensor integers = minimum(maximum(steps, format.lowest_code), format.highest_code).to(DType::i8).eval();
-  AnyTensor result = tensor_over(view_of(integers).storage->block, view_of(integers).layout, DType::qfloat);
+  AnyTensor result = reinterpreted(integers, DType::qfloat);
   view_of(result).quantization = std::move(parameters);
   return result;
 }
@@ -110,8 +115,7 @@ AnyTensor dequantize(const AnyTensor& x) {
 
 AnyTensor codes(const AnyTensor& x) {
   parameters_of("codes", x);
-  const AnyTensor copy = fusion::copy(x);
-  return tensor_over(view_of(copy).storage->block, view_of(copy).layout, DType::i8);
+  return reinterpreted(fusion::copy(x), DType::i8);
 }
 
 }  // namespace detail

@@ -28,6 +28,10 @@ class Selection {
   /// A run has one index, and selects adjacent elements.
   bool selects_whole_runs() const { return index_layout_.strides.back() == 0 && base_layout_.strides.back() == 1; }
 
+  std::int64_t position(std::int64_t element) const {
+    return position_of(base_layout_, element) + offset_of(indices_[position_of(index_layout_, element)]);
+  }
+
   /// Calls `visit(element, position)` for `count` elements from `first`, all within one run.
   template <class Visit>
   void for_each(std::int64_t first, std::int64_t count, const Visit& visit) const {
@@ -36,12 +40,13 @@ class Selection {
     const std::int64_t index_stride = index_layout_.strides.back();
     const std::int64_t base_stride = base_layout_.strides.back();
     for (std::int64_t i = 0; i < count; ++i) {
-      const std::int64_t place = index[i * index_stride];
-      visit(first + i, base + i * base_stride + (place < 0 ? place + axis_size_ : place) * axis_stride_);
+      visit(first + i, base + i * base_stride + offset_of(index[i * index_stride]));
     }
   }
 
  private:
+  std::int64_t offset_of(std::int64_t index) const { return (index < 0 ? index + axis_size_ : index) * axis_stride_; }
+
   const std::int64_t* indices_;
   Layout index_layout_;
   Layout base_layout_;
@@ -84,14 +89,8 @@ void CpuBackend::gather(const Array& source, int axis, const Array& indices, std
       for (std::int64_t count = run - first % run; first < end; first += count, count = run) {
         count = std::min(count, end - first);
         if (selection.selects_whole_runs()) {
-          if (first + count + run < end) {
-            selection.for_each(first + count + run, 1, [&](std::int64_t /*element*/, std::int64_t position) {
-              prefetch_start(from + position, run * size);
-            });
-          }
-          selection.for_each(first, 1, [&](std::int64_t element, std::int64_t position) {
-            std::copy_n(from + position, count, to + element);
-          });
+          if (first + count + run < end) prefetch_start(from + selection.position(first + count + run), run * size);
+          std::copy_n(from + selection.position(first), count, to + first);
         } else {
           selection.for_each(first, count,
                              [&](std::int64_t element, std::int64_t position) { to[element] = from[position]; });
