@@ -108,6 +108,7 @@ class AnyTensor {
   [[nodiscard]] AnyTensor flip(const detail::Integer auto& axis) const { return flip(Axes{axis}); }
   [[nodiscard]] AnyTensor narrow(std::int64_t axis, std::int64_t start, std::int64_t length) const;
   [[nodiscard]] AnyTensor unfold(std::int64_t axis, std::int64_t size, std::int64_t step) const;
+  [[nodiscard]] AnyTensor diagonal(std::int64_t offset = 0, std::int64_t first = 0, std::int64_t second = 1) const;
   template <std::convertible_to<detail::Selector>... Selectors>
   [[nodiscard]] AnyTensor slice(const Selectors&... selectors) const {
     return select({selectors...});

@@ -26,5 +26,6 @@
 #include "kiln/reduction.h"
 #include "kiln/scheme.h"
 #include "kiln/shape.h"
+#include "kiln/spatial.h"
 #include "kiln/tensor.h"
 #include "kiln/threads.h"

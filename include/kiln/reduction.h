@@ -8,10 +8,14 @@
 
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 
 #include "kiln/tensor.h"
 
 namespace kiln {
+
+/// A way of combining many values into one, where an argument chooses it.
+enum class Reduction : std::uint8_t { sum, mean, prod, max, min };
 
 /// The type of `keepdim`.
 struct KeepDim {};

@@ -214,6 +214,13 @@ class Tensor {
     return with_rank_change<1>(any_.unfold(axis, size, step));
   }
 
+  /// The entries whose index along axis `second` is that along `first` plus `offset`. Those two axes are dropped, and
+  /// a new last one runs along the diagonal.
+  [[nodiscard]] auto diagonal(Size offset = 0, Size first = 0, Size second = 1) const {
+    static_assert(Rank == dynamic || Rank >= 2, "kiln: diagonal needs a tensor with at least two axes");
+    return with_rank_change<-1>(any_.diagonal(offset, first, second));
+  }
+
   /// @}
   /// \name Independent copies
   /// They cost nothing until one side is written to, where layout and dtype do not change.

@@ -23,12 +23,13 @@ class RecordingScope {
 // All state is local, so threads can differentiate graphs that share leaves. A node is made after its inputs, so the
 // latest one that waits has received all its gradients.
 GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions& options,
-                        const GradientArithmetic& arithmetic) {
+                        const GradientArithmetic& arithmetic, std::uint64_t boundary) {
   const RecordingScope scope(options.differentiable);
   GradientTable waiting;
   GradientTable leaves;
   const auto deliver = [&](Node& node, AnyTensor gradient) {
-    auto& [owner, total] = (node.is_leaf() ? leaves : waiting).entries[node.order()];
+    const bool ends = node.is_leaf() || node.order() < boundary;
+    auto& [owner, total] = (ends ? leaves : waiting).entries[node.order()];
     total = owner ? arithmetic.add(total, gradient) : std::move(gradient);
     owner = Ref<Node>(&node);
     // Left pending, it would keep the values that it is computed from.
@@ -46,13 +47,11 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
     }
     const bool tracks_result = options.differentiable && record->result.has_value();
     const AnyTensor result = tracks_result ? attached(fusion::snapshot(record->result), node) : record->result;
-    for (std::size_t i = 0; i < record->inputs.size(); ++i) {
-      Node* input = record->inputs[i].get();
-      if (input == nullptr) continue;
-      AnyTensor part =
-          arithmetic.conform(record->gradient({gradient, result, static_cast<int>(i)}), input->shape(), input->dtype());
-      deliver(*input, std::move(part));
-    }
+    const std::span<const Ref<Node>> inputs = record->inputs;
+    const auto give = [&](std::size_t i, const AnyTensor& part) {
+      deliver(*inputs[i], arithmetic.conform(part, inputs[i]->shape(), inputs[i]->dtype()));
+    };
+    record->differentiate({gradient, result, inputs, give});
   }
   for (auto& [order, entry] : leaves.entries) entry.gradient = arithmetic.clone(entry.gradient);
   return leaves;

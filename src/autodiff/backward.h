@@ -26,8 +26,9 @@ struct GradientTable {
   std::map<std::uint64_t, Entry, std::greater<>, PoolAllocator<std::pair<const std::uint64_t, Entry>>> entries;
 };
 
-/// The gradients of the leaves behind `root`, whose own gradient is `seed`.
+/// The gradients of the leaves behind `root`, whose own gradient is `seed`. A node whose order is below `boundary`
+/// counts as a leaf.
 GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions& options,
-                        const GradientArithmetic& arithmetic);
+                        const GradientArithmetic& arithmetic, std::uint64_t boundary = 0);
 
 }  // namespace kiln::detail

@@ -56,8 +56,9 @@ AnyTensor attached(AnyTensor x, Ref<Node> node) {
 
 AnyTensor saved(const AnyTensor& x) { return attached(fusion::snapshot(x), Ref<Node>(node_of(x))); }
 
-AnyTensor attach_record(AnyTensor result, std::initializer_list<const AnyTensor*> inputs, Ref<Record> record,
-                        Keeps keeps) {
+std::uint64_t next_order() { return nodes_made.load(std::memory_order_relaxed); }
+
+AnyTensor attach_record(AnyTensor result, Inputs inputs, Ref<Record> record, Keeps keeps) {
   record->inputs.reserve(inputs.size());
   for (const AnyTensor* input : inputs) record->inputs.emplace_back(input != nullptr ? node_of(*input) : nullptr);
   if (keeps == Keeps::result) record->result = fusion::snapshot(result);

@@ -4,8 +4,10 @@
 #include <atomic>
 #include <cstdint>
 #include <initializer_list>
+#include <span>
 #include <utility>
 
+#include "core/function_ref.h"
 #include "core/view.h"
 
 namespace kiln::detail {
@@ -20,11 +22,22 @@ struct Backward {
 
 class Node;
 
+/// The same for a rule that computes the gradients of all inputs together, because they share work.
+struct JointBackward {
+  bool wants(std::size_t input) const { return static_cast<bool>(inputs[input]); }
+
+  const AnyTensor& gradient;
+  const AnyTensor& result;
+  std::span<const Ref<Node>> inputs;
+  /// Hands over the gradient of an input that is wanted. It may have a shape that the input broadcasts to, and any
+  /// Float dtype.
+  FunctionRef<void(std::size_t input, const AnyTensor& gradient)> give;
+};
+
 /// The part of a node that `backward` consumes.
 class Record : public RefCounted {
  public:
-  /// It may have a shape that the input broadcasts to, and any Float dtype.
-  virtual AnyTensor gradient(const Backward& step) const = 0;
+  virtual void differentiate(const JointBackward& step) const = 0;
 
   /// Null for an input that is not tracked.
   PoolVector<Ref<Node>> inputs;
@@ -87,19 +100,40 @@ AnyTensor saved(const AnyTensor& x);
 /// Ties a tensor that no one else can reach yet to `node`.
 AnyTensor attached(AnyTensor x, Ref<Node> node);
 
-AnyTensor attach_record(AnyTensor result, std::initializer_list<const AnyTensor*> inputs, Ref<Record> record,
-                        Keeps keeps);
+/// The `order` of the next node to be made.
+std::uint64_t next_order();
 
-/// Tracks the new tensor `result`. `rule` takes a `Backward`, is written in ordinary operations, and is called for
-/// each tracked one of `inputs`.
+/// The operands of a recorded operation. A number, or an optional operand that is absent, is null.
+using Inputs = std::span<const AnyTensor* const>;
+
+AnyTensor attach_record(AnyTensor result, Inputs inputs, Ref<Record> record, Keeps keeps);
+
+/// Tracks the new tensor `result`. `rule` takes a `JointBackward`. It runs with recording enabled only if its results
+/// will be differentiated, and must then compute them by ordinary operations.
 template <class Rule>
-AnyTensor record(AnyTensor result, std::initializer_list<const AnyTensor*> inputs, Keeps keeps, Rule rule) {
+AnyTensor record_jointly(AnyTensor result, Inputs inputs, Keeps keeps, Rule rule) {
   struct RecordOf final : Record {
     explicit RecordOf(Rule&& moved) : function(std::move(moved)) {}
-    AnyTensor gradient(const Backward& step) const override { return function(step); }
+    void differentiate(const JointBackward& step) const override { function(step); }
     Rule function;
   };
   return attach_record(std::move(result), inputs, make_ref<RecordOf>(std::move(rule)), keeps);
+}
+
+template <class Rule>
+AnyTensor record_jointly(AnyTensor result, std::initializer_list<const AnyTensor*> inputs, Keeps keeps, Rule rule) {
+  return record_jointly(std::move(result), Inputs(inputs.begin(), inputs.size()), keeps, std::move(rule));
+}
+
+/// The same for a `rule` that takes a `Backward`, is written in ordinary operations, and is called for each tracked
+/// one of `inputs`.
+template <class Rule>
+AnyTensor record(AnyTensor result, std::initializer_list<const AnyTensor*> inputs, Keeps keeps, Rule rule) {
+  return record_jointly(std::move(result), inputs, keeps, [each = std::move(rule)](const JointBackward& step) {
+    for (std::size_t i = 0; i < step.inputs.size(); ++i) {
+      if (step.wants(i)) step.give(i, each(Backward{step.gradient, step.result, static_cast<int>(i)}));
+    }
+  });
 }
 
 }  // namespace kiln::detail

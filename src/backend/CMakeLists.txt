@@ -1,5 +1,7 @@
 target_sources(kiln PRIVATE
   backend.cpp
+  cpu/attention.cpp
+  cpu/convolution.cpp
   cpu/elementwise.cpp
   cpu/indexing.cpp
   cpu/kernels/cast.cpp
@@ -11,7 +13,9 @@ target_sources(kiln PRIVATE
   cpu/kernels/transpose.cpp
   cpu/locate.cpp
   cpu/matmul.cpp
+  cpu/normalization.cpp
   cpu/plan.cpp
+  cpu/pooling.cpp
   cpu/random.cpp
   cpu/reduce.cpp
   cpu/runner.cpp
@@ -19,4 +23,5 @@ target_sources(kiln PRIVATE
   cpu/thread_count.cpp
   cpu/thread_pool.cpp
   cpu/walk.cpp
+  fast_kernels.cpp
 )

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 
+#include "backend/distribution.h"
 #include "backend/program.h"
 #include "core/block.h"
 #include "kiln/device.h"
@@ -26,11 +27,6 @@ struct Folding {
 };
 
 inline constexpr std::int64_t max_apply = 2048;
-
-enum class Distribution : std::uint8_t { bits, uniform, normal };
-
-/// What one step of a generator yields.
-inline constexpr std::int64_t random_block_bytes = 16;
 
 /// Callers have checked all arguments, no primitive is given an empty result, and a plain pointer is to row-major
 /// elements. No result depends on the number of threads, or on how an input was computed.

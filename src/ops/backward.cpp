@@ -2,6 +2,7 @@
 #include "autodiff/backward.h"
 
 #include "core/fail.h"
+#include "ops/backward.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
@@ -24,6 +25,20 @@ constexpr GradientArithmetic gradient_arithmetic = {
 };
 
 }  // namespace
+
+void differentiate_twin(const JointBackward& step, std::span<const AnyTensor> inputs,
+                        FunctionRef<AnyTensor(std::span<const AnyTensor>)> twin) {
+  // Each input gets a node of its own, so that one tensor in two places has two gradients.
+  PoolVector<AnyTensor> aliases;
+  for (const AnyTensor& input : inputs) aliases.push_back(input.has_value() ? input.expand(input.shape()) : input);
+  const std::uint64_t boundary = next_order();
+  const AnyTensor result = twin(aliases);
+  const GradientTable table =
+      propagate(*node_of(result), step.gradient, {.differentiable = true}, gradient_arithmetic, boundary);
+  for (std::size_t i = 0; i < aliases.size(); ++i) {
+    if (step.wants(i)) step.give(i, table.entries.at(node_of(aliases[i])->order()).gradient);
+  }
+}
 
 Gradients backward(const AnyTensor& loss, const BackwardOptions& options) {
   if (loss.size() != 1) {

@@ -1,5 +1,7 @@
 #include "ops/elementwise_table.h"
 
+#include <numbers>
+
 #include "ops/operators.h"
 
 namespace kiln::detail {
@@ -28,6 +30,23 @@ constexpr ElementwiseRow rows[] = {
     {Op::exp, "exp", Float, Float, {D{D::result, [](T t) { return t.g * t.result; }}}},
     {Op::log, "log", Float, Float, {D{D::a, [](T t) { return t.g / t.a; }}}},
     {Op::tanh, "tanh", Float, Float, {D{D::result, [](T t) { return t.g * (1 - square(t.result)); }}}},
+    {Op::expm1, "expm1", Float, Float, {D{D::a, [](T t) { return t.g * exp(t.a); }}}},
+    {Op::log1p, "log1p", Float, Float, {D{D::a, [](T t) { return t.g / (1 + t.a); }}}},
+    {Op::log2, "log2", Float, Float, {D{D::a, [](T t) { return t.g / (t.a * std::numbers::ln2); }}}},
+    {Op::erf, "erf", Float, Float, {D{D::a, [](T t) { return t.g * (2 * std::numbers::inv_sqrtpi * exp(-square(t.a))); }}}},
+    {Op::erfc, "erfc", Float, Float, {D{D::a, [](T t) { return t.g * (-2 * std::numbers::inv_sqrtpi * exp(-square(t.a))); }}}},
+    {Op::sigmoid, "sigmoid", Float, Float, {D{D::result, [](T t) { return t.g * (t.result * (1 - t.result)); }}}},
+    {Op::sin, "sin", Float, Float, {D{D::a, [](T t) { return t.g * cos(t.a); }}}},
+    {Op::cos, "cos", Float, Float, {D{D::a, [](T t) { return t.g * -sin(t.a); }}}},
+    {Op::tan, "tan", Float, Float, {D{D::result, [](T t) { return t.g * (1 + square(t.result)); }}}},
+    {Op::asin, "asin", Float, Float, {D{D::a, [](T t) { return t.g / sqrt((1 - t.a) * (1 + t.a)); }}}},
+    {Op::acos, "acos", Float, Float, {D{D::a, [](T t) { return -t.g / sqrt((1 - t.a) * (1 + t.a)); }}}},
+    {Op::atan, "atan", Float, Float, {D{D::a, [](T t) { return t.g / (1 + square(t.a)); }}}},
+    {Op::sinh, "sinh", Float, Float, {D{D::a, [](T t) { return t.g * cosh(t.a); }}}},
+    {Op::cosh, "cosh", Float, Float, {D{D::a, [](T t) { return t.g * sinh(t.a); }}}},
+    {Op::asinh, "asinh", Float, Float, {D{D::a, [](T t) { return t.g / hypot(t.a, 1); }}}},
+    {Op::acosh, "acosh", Float, Float, {D{D::a, [](T t) { return t.g / (sqrt(t.a - 1) * sqrt(t.a + 1)); }}}},
+    {Op::atanh, "atanh", Float, Float, {D{D::a, [](T t) { return t.g / ((1 - t.a) * (1 + t.a)); }}}},
     {Op::relu, "relu", Int, Float, {D{D::result, [](T t) { return where(t.result <= 0, 0, t.g); }}}},
     {Op::floor, "floor", Int, Float, {flat}},
     {Op::ceil, "ceil", Int, Float, {flat}},
@@ -49,6 +68,15 @@ constexpr ElementwiseRow rows[] = {
     {Op::pow, "pow", Float, Float,
      {D{D::a | D::b, [](T t) { return t.g * (t.b * pow(t.a, where(overflows_in_vain(t), 0, t.b - 1))); }},
       D{D::a | D::b | D::result, [](T t) { return t.g * (t.result * log(where((t.a == 0) & (t.b >= 0), 1, t.a))); }}}},
+    {Op::fmod, "fmod", Int, Float,
+     {unchanged,
+      D{D::a | D::b, [](T t) { return -t.g * round((t.a - fmod(t.a, t.b)) / t.b); }}}},
+    {Op::atan2, "atan2", Float, Float,
+     {D{D::a | D::b, [](T t) { return t.g * t.b / (square(t.a) + square(t.b)); }},
+      D{D::a | D::b, [](T t) { return -t.g * t.a / (square(t.a) + square(t.b)); }}}},
+    {Op::hypot, "hypot", Float, Float,
+     {D{D::a | D::result, [](T t) { return t.g * (t.a / t.result); }},
+      D{D::b | D::result, [](T t) { return t.g * (t.b / t.result); }}}},
     {Op::maximum, "maximum", Int, Float,
      {D{D::a | D::b, [](T t) { return if_chosen(t.a < t.b, t); }},
       D{D::a | D::b, [](T t) { return if_chosen(t.b < t.a, t); }}}},
@@ -58,6 +86,8 @@ constexpr ElementwiseRow rows[] = {
     {Op::bit_and, "and", Bool, Int},
     {Op::bit_or, "or", Bool, Int},
     {Op::bit_xor, "xor", Bool, Int},
+    {Op::shift_left, "shift_left", Int, Int},
+    {Op::shift_right, "shift_right", Int, Int},
     {Op::equal, "equal", Bool, Float},
     {Op::not_equal, "not_equal", Bool, Float},
     {Op::lower, "lower", Bool, Float},

@@ -22,16 +22,32 @@ inline AnyTensor operator<=(const AnyTensor& a, const Operand& b) { return binar
 inline AnyTensor operator>(const AnyTensor& a, const Operand& b) { return binary(Op::greater, a, b); }
 inline AnyTensor operator>=(const AnyTensor& a, const Operand& b) { return binary(Op::greater_equal, a, b); }
 inline AnyTensor pow(const Operand& a, const Operand& b) { return binary(Op::pow, a, b); }
+inline AnyTensor fmod(const Operand& a, const Operand& b) { return binary(Op::fmod, a, b); }
+inline AnyTensor hypot(const Operand& a, const Operand& b) { return binary(Op::hypot, a, b); }
 inline AnyTensor maximum(const Operand& a, const Operand& b) { return binary(Op::maximum, a, b); }
 inline AnyTensor minimum(const Operand& a, const Operand& b) { return binary(Op::minimum, a, b); }
 
 inline AnyTensor operator-(const AnyTensor& x) { return unary(Op::negate, x); }
+inline AnyTensor operator~(const AnyTensor& x) { return unary(Op::bit_not, x); }
 inline AnyTensor abs(const AnyTensor& x) { return unary(Op::abs, x); }
 inline AnyTensor sign(const AnyTensor& x) { return unary(Op::sign, x); }
 inline AnyTensor square(const AnyTensor& x) { return unary(Op::square, x); }
 inline AnyTensor sqrt(const AnyTensor& x) { return unary(Op::sqrt, x); }
 inline AnyTensor exp(const AnyTensor& x) { return unary(Op::exp, x); }
 inline AnyTensor log(const AnyTensor& x) { return unary(Op::log, x); }
+inline AnyTensor tanh(const AnyTensor& x) { return unary(Op::tanh, x); }
+inline AnyTensor expm1(const AnyTensor& x) { return unary(Op::expm1, x); }
+inline AnyTensor log1p(const AnyTensor& x) { return unary(Op::log1p, x); }
+inline AnyTensor erf(const AnyTensor& x) { return unary(Op::erf, x); }
+inline AnyTensor erfc(const AnyTensor& x) { return unary(Op::erfc, x); }
+inline AnyTensor sigmoid(const AnyTensor& x) { return unary(Op::sigmoid, x); }
+inline AnyTensor sin(const AnyTensor& x) { return unary(Op::sin, x); }
+inline AnyTensor cos(const AnyTensor& x) { return unary(Op::cos, x); }
+inline AnyTensor sinh(const AnyTensor& x) { return unary(Op::sinh, x); }
+inline AnyTensor cosh(const AnyTensor& x) { return unary(Op::cosh, x); }
+inline AnyTensor relu(const AnyTensor& x) { return unary(Op::relu, x); }
+inline AnyTensor ceil(const AnyTensor& x) { return unary(Op::ceil, x); }
+inline AnyTensor trunc(const AnyTensor& x) { return unary(Op::trunc, x); }
 inline AnyTensor floor(const AnyTensor& x) { return unary(Op::floor, x); }
 inline AnyTensor round(const AnyTensor& x) { return unary(Op::round, x); }
 

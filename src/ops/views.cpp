@@ -220,4 +220,22 @@ AnyTensor AnyTensor::unfold(std::int64_t axis, std::int64_t size, std::int64_t s
   });
 }
 
+AnyTensor AnyTensor::diagonal(std::int64_t offset, std::int64_t first, std::int64_t second) const {
+  const Axes axes = detail::checked_axes("diagonal", {first, second}, shape());
+  const std::int64_t rows = shape()[axes[0]];
+  const std::int64_t columns = shape()[axes[1]];
+  const std::int64_t row = -std::clamp<std::int64_t>(offset, -rows, 0);
+  const std::int64_t column = std::clamp<std::int64_t>(offset, 0, columns);
+  const std::int64_t length = std::min(rows - row, columns - column);
+  return detail::part_of(*this, [&](const Layout& whole) {
+    Layout part{.shape = {}, .strides = {}, .offset = whole.offset};
+    for (int axis = 0; axis < whole.rank(); ++axis) {
+      if (axis != axes[0] && axis != axes[1]) part.add_axis(whole.shape[axis], whole.strides[axis]);
+    }
+    if (length > 0) part.offset += row * whole.strides[axes[0]] + column * whole.strides[axes[1]];
+    part.add_axis(length, whole.strides[axes[0]] + whole.strides[axes[1]]);
+    return part;
+  });
+}
+
 }  // namespace kiln

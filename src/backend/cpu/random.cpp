@@ -1,6 +1,6 @@
 // Random tensors. Any part of a counter-based stream can be made on its own, so threads just divide it.
+#include "backend/cpu/kernels/random.h"
 #include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/thread_pool.h"
 
 namespace kiln::detail::cpu {

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/backend.h"
 #include "kiln/detail/op.h"
 #include "kiln/dtype.h"
 
@@ -118,9 +117,5 @@ template <>
 MatmulKernels<float> matmul_kernels();
 template <>
 MatmulKernels<double> matmul_kernels();
-
-/// `Backend::random` on one thread.
-void fill_random(Distribution distribution, const Generator::State& state, DType dtype, std::int64_t count,
-                 std::byte* out);
 
 }  // namespace kiln::detail::cpu

@@ -7,7 +7,8 @@
 #include <numbers>
 
 #include "backend/cpu/kernels/highway_config.h"
-#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/random.h"
+#include "core/dtype.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/random.cpp"

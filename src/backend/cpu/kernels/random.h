@@ -1,0 +1,16 @@
+// The inner loop of random numbers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/distribution.h"
+#include "kiln/random.h"
+
+namespace kiln::detail::cpu {
+
+/// `Backend::random` on one thread.
+void fill_random(Distribution distribution, const Generator::State& state, DType dtype, std::int64_t count,
+                 std::byte* out);
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,13 @@
+// What a back end's random primitive draws.
+#pragma once
+
+#include <cstdint>
+
+namespace kiln::detail {
+
+enum class Distribution : std::uint8_t { bits, uniform, normal };
+
+/// What one step of a generator yields.
+inline constexpr std::int64_t random_block_bytes = 16;
+
+}  // namespace kiln::detail

@@ -1,0 +1,21 @@
+#include "backend/fast_kernels.h"
+
+#include "backend/cpu/fast_kernels.h"
+
+namespace kiln::detail {
+namespace {
+
+constinit thread_local int twin_scopes = 0;
+
+}  // namespace
+
+FastKernels fast_kernels(Device /*device*/) {
+  if (twin_scopes > 0) return {};
+  return {cpu::attention_kernels(), cpu::convolution_kernels(), cpu::normalization_kernels(), cpu::pooling_kernels()};
+}
+
+TwinsOnly::TwinsOnly() { ++twin_scopes; }
+
+TwinsOnly::~TwinsOnly() { --twin_scopes; }
+
+}  // namespace kiln::detail

@@ -1,0 +1,34 @@
+// The operations that a back end may do in kernels of its own. Where it has none, their composed twins run.
+#pragma once
+
+#include "kiln/device.h"
+
+namespace kiln::detail {
+
+// Each is an interface in a header of its name.
+class AttentionKernels;
+class ConvolutionKernels;
+class NormalizationKernels;
+class PoolingKernels;
+
+/// Null for a family that the back end leaves to its twins.
+struct FastKernels {
+  const AttentionKernels* attention = nullptr;
+  const ConvolutionKernels* convolution = nullptr;
+  /// The softmaxes and the norms.
+  const NormalizationKernels* normalization = nullptr;
+  const PoolingKernels* pooling = nullptr;
+};
+
+FastKernels fast_kernels(Device device);
+
+/// While one lives, this thread finds no fast kernels. Tests get their oracle that way.
+class TwinsOnly {
+ public:
+  TwinsOnly();
+  ~TwinsOnly();
+  TwinsOnly(const TwinsOnly&) = delete;
+  TwinsOnly& operator=(const TwinsOnly&) = delete;
+};
+
+}  // namespace kiln::detail
