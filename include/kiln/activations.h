@@ -6,31 +6,10 @@
 
 namespace kiln {
 
-namespace detail {
-
-AnyTensor softmax(const AnyTensor& x, std::int64_t axis);
-AnyTensor log_softmax(const AnyTensor& x, std::int64_t axis);
-
-}  // namespace detail
-
 /// `maximum(x, 0)`, whose gradient at zero is zero.
 template <int Rank, Kind K>
 [[nodiscard]] auto relu(const Tensor<Rank, K>& x) {
   return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::relu, detail::untyped(x)));
-}
-
-/// `exp(x) / sum(exp(x))` along `axis`, computed without overflow.
-template <int Rank, Kind K>
-[[nodiscard]] auto softmax(const Tensor<Rank, K>& x, detail::Size axis) {
-  static_assert(Rank != 0, "kiln: softmax needs a tensor with at least one axis");
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::softmax(x, axis));
-}
-
-/// `log(softmax(x, axis))`, computed without underflow.
-template <int Rank, Kind K>
-[[nodiscard]] auto log_softmax(const Tensor<Rank, K>& x, detail::Size axis) {
-  static_assert(Rank != 0, "kiln: log_softmax needs a tensor with at least one axis");
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::log_softmax(x, axis));
 }
 
 }  // namespace kiln

@@ -26,6 +26,7 @@
 #include "kiln/reduction.h"
 #include "kiln/scheme.h"
 #include "kiln/shape.h"
+#include "kiln/softmax.h"
 #include "kiln/spatial.h"
 #include "kiln/tensor.h"
 #include "kiln/threads.h"

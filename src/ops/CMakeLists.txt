@@ -1,5 +1,4 @@
 target_sources(kiln PRIVATE
-  activations.cpp
   backward.cpp
   checks.cpp
   contracts.cpp
@@ -19,6 +18,7 @@ target_sources(kiln PRIVATE
   reads.cpp
   reduction.cpp
   selection.cpp
+  softmax.cpp
   views.cpp
   writes.cpp
 )

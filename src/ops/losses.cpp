@@ -1,7 +1,7 @@
 #include "kiln/losses.h"
 
 #include "core/fail.h"
-#include "kiln/activations.h"
+#include "kiln/softmax.h"
 #include "ops/indexing.h"
 #include "ops/operators.h"
 #include "ops/selection.h"

@@ -1,4 +1,4 @@
-#include "kiln/activations.h"
+#include "kiln/softmax.h"
 
 #include "core/axes.h"
 #include "fusion/fusion.h"
