@@ -4,6 +4,7 @@ target_sources(kiln PRIVATE
   cpu/convolution.cpp
   cpu/elementwise.cpp
   cpu/indexing.cpp
+  cpu/kernels/c_library.cpp
   cpu/kernels/cast.cpp
   cpu/kernels/elementwise.cpp
   cpu/kernels/fold.cpp

@@ -10,6 +10,9 @@ namespace {
 /// Above it, costs make no difference, and so stop growing.
 constexpr int highest_cost = 1000;
 
+/// Among the operations of one operand.
+bool is_transcendental(Op op) { return op >= Op::exp && op <= Op::atanh; }
+
 int own_cost(const Expression& expression) {
   if (expression.is_product) return highest_cost;
   switch (expression.op) {
@@ -18,14 +21,14 @@ int own_cost(const Expression& expression) {
     case Op::divide:
     case Op::sqrt:
       return 4;
-    case Op::exp:
-    case Op::log:
-    case Op::tanh:
-    case Op::pow:
     case Op::remainder:
+    case Op::fmod:
+    case Op::pow:
+    case Op::atan2:
+    case Op::hypot:
       return expensive_cost;
     default:
-      return 1;
+      return is_transcendental(expression.op) ? expensive_cost : 1;
   }
 }
 

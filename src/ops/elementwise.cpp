@@ -138,7 +138,7 @@ AnyTensor binary(Op op, const Operand& a, const Operand& b) {
     if (op == Op::pow && a.tensor != nullptr && number.as<double>() == 3 && !is_half(dtype))
       return square(first) * first;
   }
-  if (kind_of(dtype) == Int && (op == Op::divide || op == Op::remainder) && count_of(shape) > 0)
+  if (kind_of(dtype) == Int && (op == Op::divide || op == Op::remainder || op == Op::fmod) && count_of(shape) > 0)
     check_divisor(row.name, b);
 
   const DType result_dtype = is_comparison(op) ? DType::boolean : dtype;

@@ -65,7 +65,7 @@ constexpr ElementwiseRow rows[] = {
      {unchanged,
       D{D::a | D::b, [](T t) { return -t.g * round((t.a - t.a % t.b) / t.b); }}}},
     // The powers and logarithms that the conditions discard are kept finite, or they would spoil a second derivative.
-    {Op::pow, "pow", Float, Float,
+    {Op::pow, "pow", Int, Float,
      {D{D::a | D::b, [](T t) { return t.g * (t.b * pow(t.a, where(overflows_in_vain(t), 0, t.b - 1))); }},
       D{D::a | D::b | D::result, [](T t) { return t.g * (t.result * log(where((t.a == 0) & (t.b >= 0), 1, t.a))); }}}},
     {Op::fmod, "fmod", Int, Float,

@@ -5,6 +5,7 @@
 
 #include "backend/cpu/kernels/highway_config.h"
 #include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/transcendental.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/elementwise.cpp"
@@ -55,6 +56,53 @@ KILN_BINARY(LowerEqual, std::uint8_t, a <= b);
 
 #undef KILN_UNARY
 #undef KILN_BINARY
+
+/// The remainder with the sign of the dividend. An integer divisor has been checked not to be zero.
+struct TruncatedRemainder {
+  template <class T>
+  static HWY_INLINE T apply(T a, T b) {
+    if constexpr (std::is_floating_point_v<T>) {
+      return std::fmod(a, b);
+    } else {
+      if (std::is_signed_v<T> && b == static_cast<T>(-1)) return 0;  // the lowest value would trap
+      return static_cast<T>(a % b);
+    }
+  }
+};
+
+/// It wraps around. A negative power is a fraction that truncates to zero, unless the base is 1 or -1.
+struct IntegerPower {
+  template <class T>
+  static HWY_INLINE T apply(T base, T exponent) {
+    if (T{0} > exponent && base != 1 && base != static_cast<T>(-1)) return 0;
+    T result = 1;
+    for (auto bits = static_cast<std::make_unsigned_t<T>>(exponent); bits != 0; bits /= 2) {
+      if (bits % 2 != 0) result = Multiply::apply(result, base);
+      base = Square::apply(base);
+    }
+    return result;
+  }
+};
+
+/// Whether a shift by `count` keeps any bit. A negative count keeps none.
+template <class T>
+HWY_INLINE bool keeps_bits(T count) {
+  return static_cast<std::make_unsigned_t<T>>(count) < 8 * sizeof(T);
+}
+
+struct ShiftLeft {
+  template <class T>
+  static HWY_INLINE T apply(T a, T count) {
+    return keeps_bits(count) ? static_cast<T>(wrapping(a) << count) : T{0};
+  }
+};
+
+struct ShiftRight {
+  template <class T>
+  static HWY_INLINE T apply(T a, T count) {
+    return static_cast<T>(keeps_bits(count) ? a >> count : a >> (8 * sizeof(T) - 1) >> 1);
+  }
+};
 
 template <class Operation, class T>
 void unary(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::int64_t count) {
@@ -119,26 +167,32 @@ BlockKernel float_kernel(Op op) {
     case Op::pow:
       return binary<Pow, T>;
     default:
-      return nullptr;
+      return c_library_kernel(op, single ? DType::f32 : DType::f64);
   }
 }
 
-template <class T>
+template <class T, class Signless>
 BlockKernel integer_kernel(Op op, DType dtype) {
   switch (op) {
+    case Op::pow:
+      return binary<IntegerPower, T>;
+    case Op::shift_left:
+      return binary<ShiftLeft, Signless>;
+    case Op::shift_right:
+      return binary<ShiftRight, T>;
     case Op::floor:
     case Op::ceil:
     case Op::round:
     case Op::trunc:
-      return unary<Identity, T>;
+      return unary<Identity, Signless>;
     case Op::bit_not:
-      return dtype == DType::boolean ? unary<LogicalNot, std::uint8_t> : unary<BitNot, T>;
+      return dtype == DType::boolean ? unary<LogicalNot, std::uint8_t> : unary<BitNot, Signless>;
     case Op::bit_and:
-      return binary<BitAnd, T>;
+      return binary<BitAnd, Signless>;
     case Op::bit_or:
-      return binary<BitOr, T>;
+      return binary<BitOr, Signless>;
     case Op::bit_xor:
-      return binary<BitXor, T>;
+      return binary<BitXor, Signless>;
     default:
       return nullptr;
   }
@@ -168,6 +222,8 @@ BlockKernel kernel_for(Op op, DType dtype) {
       return binary<Divide, T>;
     case Op::remainder:
       return binary<Remainder, T>;
+    case Op::fmod:
+      return binary<TruncatedRemainder, T>;
     case Op::maximum:
       return binary<Maximum, T>;
     case Op::minimum:
@@ -192,7 +248,7 @@ BlockKernel kernel_for(Op op, DType dtype) {
   if constexpr (std::is_floating_point_v<T>) {
     return float_kernel<T>(op);
   } else {
-    return integer_kernel<Signless>(op, dtype);
+    return integer_kernel<T, Signless>(op, dtype);
   }
 }
 
