@@ -15,6 +15,7 @@
 #include "kiln/error.h"
 #include "kiln/half.h"
 #include "kiln/indexing.h"
+#include "kiln/joining.h"
 #include "kiln/losses.h"
 #include "kiln/native.h"
 #include "kiln/optimizers.h"

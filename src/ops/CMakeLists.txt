@@ -9,9 +9,11 @@ target_sources(kiln PRIVATE
   elementwise_table.cpp
   indexing.cpp
   integer_comparison.cpp
+  joining.cpp
   losses.cpp
   native.cpp
   optimizers.cpp
+  padding.cpp
   products.cpp
   quantization.cpp
   random.cpp

@@ -1,0 +1,161 @@
+// Joining tensors along an axis, and cutting one into views.
+#include "kiln/joining.h"
+
+#include <algorithm>
+
+#include "autodiff/graph.h"
+#include "fusion/fusion.h"
+#include "ops/checks.h"
+#include "ops/operators.h"
+
+namespace kiln::detail {
+namespace {
+
+/// Where along an axis each part starts, and then where the last ends.
+using Cuts = PoolVector<std::int64_t>;
+
+const Shape& first_part_shape(const char* operation, const std::vector<AnyTensor>& parts) {
+  if (parts.empty()) fail<ValueError>("{}: there are no tensors to join", operation);
+  return parts[0].shape();
+}
+
+/// For parts whose sizes agree on all other axes.
+AnyTensor concatenated(const char* operation, const std::vector<AnyTensor>& parts, int axis) {
+  DType dtype = parts[0].dtype();
+  Shape shape = parts[0].shape();
+  shape[axis] = 0;
+  Cuts cuts = {0};
+  PoolVector<const AnyTensor*> inputs;
+  for (const AnyTensor& part : parts) {
+    dtype = promoted_dtype(operation, dtype, part.dtype());
+    if (__builtin_add_overflow(shape[axis], part.dim(axis), &shape[axis])) {
+      fail<ShapeError>("{}: the sizes of axis {} add up to more than 64 bits hold", operation, axis);
+    }
+    cuts.push_back(shape[axis]);
+    inputs.push_back(&part);
+  }
+  checked_count(operation, shape);
+
+  AnyTensor result = fusion::allocated(shape, dtype, parts[0].device());
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    if (parts[i].size() == 0) continue;
+    fusion::store(plain(parts[i]), fusion::array_of(result.narrow(axis, cuts[i], parts[i].dim(axis))));
+  }
+  if (std::none_of(parts.begin(), parts.end(), [](const AnyTensor& part) { return is_tracked(part); })) return result;
+  return record_jointly(std::move(result), inputs, Keeps::captures,
+                        [axis, at = std::move(cuts)](const JointBackward& step) {
+                          for (std::size_t i = 0; i < step.inputs.size(); ++i) {
+                            if (step.wants(i)) step.give(i, step.gradient.narrow(axis, at[i], at[i + 1] - at[i]));
+                          }
+                        });
+}
+
+/// Adds a view for each gap between `cuts`, which span all of `x`. The gradient of a view has the size of what it was
+/// cut from, so a tracked tensor is cut by halving: k parts then cost log k passes over it rather than k.
+void add_views_between(std::vector<AnyTensor>& views, const AnyTensor& x, int axis,
+                       std::span<const std::int64_t> cuts) {
+  const auto between = [&](std::size_t first, std::size_t last) {
+    return x.narrow(axis, cuts[first] - cuts[0], cuts[last] - cuts[first]);
+  };
+  const std::size_t count = cuts.size() - 1;
+  if (count <= 3 || !is_tracked(x)) {
+    for (std::size_t i = 0; i < count; ++i) views.push_back(between(i, i + 1));
+    return;
+  }
+  add_views_between(views, between(0, count / 2), axis, cuts.first(count / 2 + 1));
+  add_views_between(views, between(count / 2, count), axis, cuts.subspan(count / 2));
+}
+
+/// `count` views of `size` entries each, but for the last, which has the rest.
+std::vector<AnyTensor> even_views(const char* operation, const AnyTensor& x, int axis, std::int64_t size,
+                                  std::int64_t count) {
+  // Each takes hundreds of bytes, so that more than this is a mistake on any machine.
+  constexpr std::int64_t most_views = std::int64_t{1} << 30;
+  if (count > most_views) {
+    fail<MemoryError>("{}: {} views of axis {} of {} do not fit in memory", operation, count, axis, x.shape());
+  }
+  Cuts cuts;
+  for (std::int64_t i = 0; i < count; ++i) cuts.push_back(i * size);
+  cuts.push_back(x.dim(axis));
+  std::vector<AnyTensor> views;
+  add_views_between(views, x, axis, cuts);
+  return views;
+}
+
+/// How many parts of `size` it takes to hold `length` entries, but at least one.
+std::int64_t parts_needed(std::int64_t length, std::int64_t size) { return length == 0 ? 1 : (length - 1) / size + 1; }
+
+}  // namespace
+
+AnyTensor cat(const std::vector<AnyTensor>& parts, std::int64_t axis) {
+  const Shape& first = first_part_shape("cat", parts);
+  const int along = checked_axis("cat", axis, first);
+  for (std::size_t i = 1; i < parts.size(); ++i) {
+    Shape others = parts[i].shape();
+    if (others.rank() == first.rank()) others[along] = first[along];
+    if (others != first) {
+      fail<ShapeError>("cat: tensor 0 is {} and tensor {} is {}: they may differ only on axis {}", first, i,
+                       parts[i].shape(), axis);
+    }
+  }
+  return concatenated("cat", parts, along);
+}
+
+AnyTensor stack(const std::vector<AnyTensor>& parts, std::int64_t axis) {
+  const Shape& first = first_part_shape("stack", parts);
+  if (first.rank() == max_rank) fail<ShapeError>("stack: {}: a tensor has at most {} axes", first, max_rank);
+  const int along = checked_axis("stack", axis, first, first.rank() + 1);
+  std::vector<AnyTensor> slices;
+  slices.reserve(parts.size());
+  for (const AnyTensor& part : parts) {
+    if (part.shape() != first) {
+      fail<ShapeError>("stack: tensor 0 is {} and tensor {} is {}: they must have one shape", first, slices.size(),
+                       part.shape());
+    }
+    slices.push_back(part.unsqueeze(along));
+  }
+  return concatenated("stack", slices, along);
+}
+
+std::vector<AnyTensor> split(const AnyTensor& x, std::int64_t size, std::int64_t axis) {
+  const int along = checked_axis("split", axis, x.shape());
+  if (size < (x.dim(along) == 0 ? 0 : 1)) fail<ValueError>("split: the size of a part, {}, must be positive", size);
+  return even_views("split", x, along, size, parts_needed(x.dim(along), size));
+}
+
+std::vector<AnyTensor> split(const AnyTensor& x, std::span<const Size> sizes, std::int64_t axis) {
+  const int along = checked_axis("split", axis, x.shape());
+  Cuts cuts = {0};
+  for (const std::int64_t size : sizes) {
+    if (size < 0) fail<ShapeError>("split: size {} is negative", size);
+    if (size > x.dim(along) - cuts.back()) {
+      fail<ShapeError>("split: a part of {} after {} entries does not fit in axis {} of {}", size, cuts.back(), axis,
+                       x.shape());
+    }
+    cuts.push_back(cuts.back() + size);
+  }
+  if (cuts.back() != x.dim(along)) {
+    fail<ShapeError>("split: the sizes add up to {}, but axis {} of {} has {} entries", cuts.back(), axis, x.shape(),
+                     x.dim(along));
+  }
+  std::vector<AnyTensor> views;
+  add_views_between(views, x, along, cuts);
+  return views;
+}
+
+std::vector<AnyTensor> chunk(const AnyTensor& x, std::int64_t count, std::int64_t axis) {
+  const int along = checked_axis("chunk", axis, x.shape());
+  if (count < 1) fail<ValueError>("chunk: the number of chunks, {}, must be positive", count);
+  if (x.dim(along) == 0) return even_views("chunk", x, along, 0, count);
+  const std::int64_t size = parts_needed(x.dim(along), count);
+  return even_views("chunk", x, along, size, parts_needed(x.dim(along), size));
+}
+
+std::vector<AnyTensor> unbind(const AnyTensor& x, std::int64_t axis) {
+  const int along = checked_axis("unbind", axis, x.shape());
+  std::vector<AnyTensor> views = even_views("unbind", x, along, 1, x.dim(along));
+  for (AnyTensor& view : views) view = view.squeeze(along);
+  return views;
+}
+
+}  // namespace kiln::detail
