@@ -4,13 +4,14 @@
 #include <cstring>
 
 #include "fusion/fusion.h"
+#include "kiln/detail/exchange.h"
 #include "ops/checks.h"
 
 namespace kiln::detail {
 namespace {
 
 /// The lowest and highest byte offset of an element of a layout that is not empty.
-std::pair<std::int64_t, std::int64_t> byte_reach(const Layout& layout, std::int64_t size) {
+std::pair<std::int64_t, std::int64_t> byte_reach(const char* operation, const Layout& layout, std::int64_t size) {
   std::int64_t lowest = 0;
   std::int64_t highest = 0;
   for (int axis = 0; axis < layout.rank(); ++axis) {
@@ -20,10 +21,38 @@ std::pair<std::int64_t, std::int64_t> byte_reach(const Layout& layout, std::int6
     if (__builtin_mul_overflow(layout.strides[axis], size, &reach) ||
         __builtin_mul_overflow(reach, layout.shape[axis] - 1, &reach) || __builtin_add_overflow(end, reach, &end) ||
         __builtin_sub_overflow(highest, lowest, &span) || span >> 62 != 0) {
-      fail<ShapeError>("borrow: {} with strides {}: the offsets overflow", layout.shape, layout.strides);
+      fail<ShapeError>("{}: {} with strides {}: the offsets overflow", operation, layout.shape, layout.strides);
     }
   }
   return {lowest, highest};
+}
+
+AnyTensor borrowed(const char* operation, const void* data, const Shape& shape, DType dtype, bool read_only,
+                   const BorrowOptions& options) {
+  const std::int64_t count = checked_count(operation, shape);
+  Layout layout = row_major(shape);
+  if (!options.strides.empty()) {
+    if (options.strides.rank() != shape.rank()) {
+      fail<ShapeError>("{}: {} with strides {}: each axis needs one stride", operation, shape, options.strides);
+    }
+    layout.strides = options.strides;
+  }
+  // Constness is kept by the loan.
+  auto* first = static_cast<std::byte*>(const_cast<void*>(data));
+  Memory memory(first, 0, nullptr);
+  if (count > 0) {
+    const std::int64_t size = element_size(dtype);
+    if (data == nullptr) fail<ValueError>("{}: the pointer is null, but {} has {} elements", operation, shape, count);
+    if (reinterpret_cast<std::uintptr_t>(data) % static_cast<std::uintptr_t>(size) != 0) {
+      fail<ValueError>("{}: the pointer is not aligned to the {} bytes of {}; copy the elements first", operation, size,
+                       dtype);
+    }
+    const auto [lowest, highest] = byte_reach(operation, layout, size);
+    layout.offset = -lowest / size;
+    memory = Memory(first + lowest, highest - lowest + size, nullptr);
+  }
+  Loan loan = {.owner = options.owner, .read_only = read_only || options.immutable, .shared = !options.immutable};
+  return tensor_over(make_ref<Block>(std::move(memory), Device::cpu(), std::move(loan)), layout, dtype);
 }
 
 }  // namespace
@@ -58,30 +87,12 @@ AnyTensor from_memory(const void* data, std::size_t count, const Shape& shape, D
 }
 
 AnyTensor borrow(const void* data, const Shape& shape, DType dtype, bool read_only, const BorrowOptions& options) {
-  const std::int64_t count = checked_count("borrow", shape);
-  Layout layout = row_major(shape);
-  if (!options.strides.empty()) {
-    if (options.strides.rank() != shape.rank()) {
-      fail<ShapeError>("borrow: {} with strides {}: each axis needs one stride", shape, options.strides);
-    }
-    layout.strides = options.strides;
-  }
-  // Constness is kept by the loan.
-  auto* first = static_cast<std::byte*>(const_cast<void*>(data));
-  Memory memory(first, 0, nullptr);
-  if (count > 0) {
-    const std::int64_t size = element_size(dtype);
-    if (data == nullptr) fail<ValueError>("borrow: the pointer is null, but {} has {} elements", shape, count);
-    if (reinterpret_cast<std::uintptr_t>(data) % static_cast<std::uintptr_t>(size) != 0) {
-      fail<ValueError>("borrow: the pointer is not aligned to the {} bytes of {}; copy the elements first", size,
-                       dtype);
-    }
-    const auto [lowest, highest] = byte_reach(layout, size);
-    layout.offset = -lowest / size;
-    memory = Memory(first + lowest, highest - lowest + size, nullptr);
-  }
-  Loan loan = {.owner = options.owner, .read_only = read_only || options.immutable, .shared = !options.immutable};
-  return tensor_over(make_ref<Block>(std::move(memory), Device::cpu(), std::move(loan)), layout, dtype);
+  return borrowed("borrow", data, shape, dtype, read_only, options);
+}
+
+AnyTensor import_memory(const char* operation, const SharedMemory& memory, const ShareOptions& options) {
+  return borrowed(operation, memory.data, memory.shape, memory.dtype, /*read_only=*/false,
+                  {.strides = memory.strides, .owner = memory.owner, .immutable = options.immutable});
 }
 
 }  // namespace kiln::detail

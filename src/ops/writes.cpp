@@ -1,8 +1,9 @@
-// The few ways of changing a tensor's elements, and buffers.
+// The few ways of changing a tensor's elements, and of letting others change them: buffers and bridges.
 #include <cstring>
 
 #include "autodiff/graph.h"
 #include "fusion/fusion.h"
+#include "kiln/detail/exchange.h"
 #include "kiln/tensor.h"
 #include "ops/checks.h"
 #include "ops/elementwise_table.h"
@@ -60,6 +61,26 @@ class Pin {
   Ref<Storage> storage_;
 };
 
+/// The strides of `x`, with those that address nothing put in a form that the other library accepts.
+Strides expressible_strides(const char* operation, const AnyTensor& x, Expressible layouts) {
+  const Strides packed = row_major(x.shape()).strides;
+  if (layouts == Expressible::row_major) {
+    if (x.is_contiguous()) return packed;
+    fail<ShapeError>("{}: {} with strides {}: the other library takes only row-major memory; pass contiguous()",
+                     operation, x.shape(), x.strides());
+  }
+  Strides strides = x.strides();
+  for (int axis = 0; layouts == Expressible::no_negative_strides && axis < x.rank(); ++axis) {
+    if (strides[axis] >= 0) continue;
+    if (x.size() > 0 && x.shape()[axis] > 1) {
+      fail<ShapeError>("{}: {} with strides {}: the other library has no negative strides; pass contiguous()",
+                       operation, x.shape(), x.strides());
+    }
+    strides[axis] = packed[axis];
+  }
+  return strides;
+}
+
 }  // namespace
 
 void fill(const AnyTensor& x, const Scalar& value) {
@@ -106,6 +127,33 @@ std::shared_ptr<void> open_buffer(const AnyTensor& x, DType dtype, bool writable
   check_writable("buffer", x, "buffer<const T>() to read it");
   std::byte* first = fusion::writable_memory(x) + view_of(x).layout.offset * element_size(dtype);
   return {std::make_shared<Pin>(view_of(x).storage), first};
+}
+
+SharedMemory export_memory(const char* operation, const AnyTensor& x, Expressible layouts,
+                           const ShareOptions& options) {
+  const View& view = view_of(x);
+  if (view.dtype == DType::qfloat) {
+    fail<TypeError>("{}: a quantized tensor cannot be shared; pass dequantize(x)", operation);
+  }
+  if (view.storage->tracked && recording_enabled()) {
+    fail<GradientError>(
+        "{}: this {} tensor is tracked, or shares storage with one, and no gradient crosses the bridge; "
+        "pass detach(), or share it inside a NoGrad scope",
+        operation, x.shape());
+  }
+  SharedMemory memory;
+  memory.shape = x.shape();
+  memory.strides = expressible_strides(operation, x, layouts);
+  memory.dtype = view.dtype;
+  if (options.immutable && !view.storage->pinned()) {
+    // As any other holder of the block, which a write leaves behind.
+    memory.owner = std::make_shared<Ref<Block>>(view.storage->block);
+  } else {
+    fusion::writable_memory(x);
+    memory.owner = std::make_shared<Pin>(view.storage);
+  }
+  memory.data = view.block().data() + view.layout.offset * view.stored_size();
+  return memory;
 }
 
 }  // namespace detail

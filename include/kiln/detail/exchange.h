@@ -1,0 +1,44 @@
+// What every bridge needs from the library: strided host memory, lent out and taken in.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "kiln/any_tensor.h"
+
+namespace kiln {
+
+/// The optional settings of a bridge to another library.
+struct ShareOptions {
+  /// The caller's promise that the other library does not write to the memory while anything refers to it. Operations
+  /// can then be deferred and fused, and a write by Kiln moves its tensor to memory of its own.
+  bool immutable = false;
+};
+
+namespace detail {
+
+struct SharedMemory {
+  /// The element whose indices are all zero. It may be null if there are no elements.
+  void* data = nullptr;
+  Shape shape;
+  /// In elements.
+  Strides strides;
+  DType dtype = DType::f32;
+  /// Keeps the memory alive, and in its place.
+  std::shared_ptr<const void> owner;
+};
+
+/// The layouts that another library can express.
+enum class Expressible : std::uint8_t { any_strides, no_negative_strides, row_major };
+
+/// Lends out the memory of `x`, whose storage stays pinned until the owner is released. It throws, before it changes
+/// anything, `TypeError` if `x` is quantized, `ShapeError` for a layout that is not expressible, and `GradientError`
+/// if `x` is tracked outside a `NoGrad` scope.
+SharedMemory export_memory(const char* operation, const AnyTensor& x, Expressible layouts, const ShareOptions& options);
+
+/// A tensor over `memory`, as from `borrow`.
+AnyTensor import_memory(const char* operation, const SharedMemory& memory, const ShareOptions& options);
+
+}  // namespace detail
+
+}  // namespace kiln

@@ -1,0 +1,9 @@
+add_executable(kiln_differential_tests
+  compare.cpp
+  harness.cpp
+  reduction_test.cpp
+  samples.cpp
+  sides.cpp
+  trials.cpp
+  verdict.cpp
+)
