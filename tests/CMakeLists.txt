@@ -12,6 +12,7 @@ add_executable(kiln_tests
   backend/random_test.cpp
   backend/thread_pool_test.cpp
   backend/transcendental_test.cpp
+  backend/window_kernels_test.cpp
   core/allocator_test.cpp
   core/handles_test.cpp
   core/native_arrays_test.cpp

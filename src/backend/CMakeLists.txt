@@ -2,6 +2,8 @@ target_sources(kiln PRIVATE
   backend.cpp
   cpu/attention.cpp
   cpu/convolution.cpp
+  cpu/correlation.cpp
+  cpu/correlation_weight.cpp
   cpu/elementwise.cpp
   cpu/indexing.cpp
   cpu/kernels/c_library.cpp
@@ -12,9 +14,11 @@ target_sources(kiln PRIVATE
   cpu/kernels/matmul.cpp
   cpu/kernels/random.cpp
   cpu/kernels/transpose.cpp
+  cpu/kernels/windows.cpp
   cpu/locate.cpp
   cpu/matmul.cpp
   cpu/normalization.cpp
+  cpu/patch.cpp
   cpu/plan.cpp
   cpu/pooling.cpp
   cpu/random.cpp

@@ -111,9 +111,13 @@ AnyTensor product(const AnyTensor& a, const AnyTensor& b) {
   Shape shape = a.shape();
   shape.back() = b.shape().back();
   if (a.size() == 0 || b.size() == 0) return converted(0, shape, a.dtype(), a.device());
+  return product(nullptr, a, b, shape);
+}
 
+AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const AnyTensor& b, const Shape& shape) {
   Ref<Expression> expression = new_expression({Op::cast, a.dtype(), a.dtype(), shape, a.device()});
   expression->is_product = true;
+  expression->kernel = std::move(kernel);
   bool may_wait = true;
   for (const View* view : {&view_of(a), &view_of(b)}) {
     view->block().data();

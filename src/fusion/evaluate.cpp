@@ -12,7 +12,14 @@ Memory allocate_for(const Expression& expression) {
 }
 
 void multiply(const Expression& product, const Program* epilogue, std::byte* out) {
-  launch_on(product.device).matmul(product.arguments[0].array(), product.arguments[1].array(), epilogue, out);
+  const Array a = product.arguments[0].array();
+  const Array b = product.arguments[1].array();
+  Backend& backend = launch_on(product.device);
+  if (product.kernel) {
+    product.kernel->run(a, b, epilogue, out);
+  } else {
+    backend.matmul(a, b, epilogue, out);
+  }
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "backend/program.h"
 #include "core/block.h"
 #include "core/view.h"
+#include "fusion/product.h"
 
 namespace kiln::detail {
 
@@ -45,8 +46,8 @@ struct Expression final : Work {
 
   std::span<const Argument> operands() const { return {arguments.data(), argument_count}; }
 
-  /// Whether it is the matrix product of its two arguments, which are ready. If not, it applies `op` to its arguments,
-  /// which all have its shape.
+  /// Whether it is a product of its two arguments, which are ready. If not, it applies `op` to its arguments, which all
+  /// have its shape.
   bool is_product = false;
   Op op = Op::cast;
   /// The arguments, but for the condition of `where`, are converted to this, and the result from it to `dtype`.
@@ -57,6 +58,8 @@ struct Expression final : Work {
   Shape shape;
   std::size_t argument_count = 0;
   std::array<Argument, 3> arguments;
+  /// For a product that is not matmul.
+  Ref<const ProductKernel> kernel;
 };
 
 /// The blocks that some arguments reach through pending work, each once.

@@ -1,9 +1,12 @@
 target_sources(kiln PRIVATE
+  average_pooling.cpp
   backward.cpp
   checks.cpp
   contracts.cpp
   contracts_values.cpp
   conversion.cpp
+  convolution.cpp
+  convolution_form.cpp
   creation.cpp
   elementwise.cpp
   elementwise_table.cpp
@@ -11,9 +14,11 @@ target_sources(kiln PRIVATE
   integer_comparison.cpp
   joining.cpp
   losses.cpp
+  max_pooling.cpp
   native.cpp
   optimizers.cpp
   padding.cpp
+  pooling.cpp
   products.cpp
   quantization.cpp
   random.cpp
@@ -22,5 +27,6 @@ target_sources(kiln PRIVATE
   selection.cpp
   softmax.cpp
   views.cpp
+  windows.cpp
   writes.cpp
 )

@@ -1,0 +1,159 @@
+/// \file
+/// Convolution, in the deep-learning sense: the kernel is not flipped.
+///
+/// The input is [batch, channels, sizes...], or one sample without the batch axis. The weight is [out_channels,
+/// channels / groups, kernel...] and the bias [out_channels]. Element-wise operations on the result, such as an
+/// activation, run on each part of it while that is still in cache. Shapes that do not fit throw `ShapeError`, and
+/// options out of range `ValueError`.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/spatial.h"
+#include "kiln/tensor.h"
+
+namespace kiln {
+
+/// The optional settings of a convolution over `N` axes.
+template <int N>
+struct ConvOptions {
+  Spatial<N> stride = 1;
+  /// Zeros at both ends of each axis.
+  Spatial<N> padding = 0;
+  /// The distance between the kernel's taps.
+  Spatial<N> dilation = 1;
+  /// Each group of output channels sees only its group of input channels. One for each channel is depthwise.
+  std::int64_t groups = 1;
+  /// Pads so that the result has the input's sizes, with any odd zero at the end. It excludes `stride` and `padding`.
+  bool same = false;
+};
+
+/// Those of a transposed convolution, which are the settings of the convolution that it is the transpose of.
+template <int N>
+struct ConvTransposeOptions {
+  Spatial<N> stride = 1;
+  Spatial<N> padding = 0;
+  /// Added to the result's sizes, to choose among those that the stride maps to the input's.
+  Spatial<N> output_padding = 0;
+  Spatial<N> dilation = 1;
+  std::int64_t groups = 1;
+};
+
+namespace detail {
+
+/// Either of the above, with one entry for each axis.
+struct ConvSettings {
+  template <int N>
+  ConvSettings(const ConvOptions<N>& options)
+      : stride(options.stride.values()),
+        padding(options.padding.values()),
+        dilation(options.dilation.values()),
+        groups(options.groups),
+        same(options.same) {}
+  template <int N>
+  ConvSettings(const ConvTransposeOptions<N>& options)
+      : stride(options.stride.values()),
+        padding(options.padding.values()),
+        output_padding(options.output_padding.values()),
+        dilation(options.dilation.values()),
+        groups(options.groups),
+        transposed(true) {}
+
+  Shape stride;
+  Shape padding;
+  Shape output_padding;
+  Shape dilation;
+  std::int64_t groups;
+  bool same = false;
+  bool transposed = false;
+};
+
+AnyTensor convolution(const AnyTensor& x, const AnyTensor& weight, const AnyTensor* bias, const ConvSettings& settings);
+
+template <int N, int Rank, Kind K, int WeightRank, Kind WeightKind, int BiasRank = 1, Kind BiasKind = Float>
+Tensor<Rank> typed_convolution(const ConvSettings& settings, const Tensor<Rank, K>& x,
+                               const Tensor<WeightRank, WeightKind>& weight,
+                               const Tensor<BiasRank, BiasKind>* bias = nullptr) {
+  static_assert(K == Float && WeightKind == Float && BiasKind == Float,
+                "kiln: a convolution needs Float tensors; convert with .to<Float>()");
+  static_assert(Rank == dynamic || Rank == N + 2 || Rank == N + 1,
+                "kiln: a convolution over N axes needs an input [batch, channels, N sizes] or [channels, N sizes]");
+  static_assert(WeightRank == dynamic || WeightRank == N + 2,
+                "kiln: a convolution over N axes needs a weight with two axes of channels and N of the kernel");
+  static_assert(BiasRank == dynamic || BiasRank == 1, "kiln: a convolution needs a bias of shape [out_channels]");
+  return typed<Rank>(convolution(x, weight, bias != nullptr ? &untyped(*bias) : nullptr, settings));
+}
+
+}  // namespace detail
+
+/// Each size becomes `(size + 2 * padding - dilation * (kernel - 1) - 1) / stride + 1`.
+template <int Rank, Kind K, detail::TypedTensor Weight>
+[[nodiscard]] auto conv1d(const Tensor<Rank, K>& x, const Weight& weight, const ConvOptions<1>& options = {}) {
+  return detail::typed_convolution<1>(options, x, weight);
+}
+template <int Rank, Kind K, detail::TypedTensor Weight, detail::TypedTensor Bias>
+[[nodiscard]] auto conv1d(const Tensor<Rank, K>& x, const Weight& weight, const Bias& bias,
+                          const ConvOptions<1>& options = {}) {
+  return detail::typed_convolution<1>(options, x, weight, &bias);
+}
+
+/// As `conv1d`, over height and width.
+template <int Rank, Kind K, detail::TypedTensor Weight>
+[[nodiscard]] auto conv2d(const Tensor<Rank, K>& x, const Weight& weight, const ConvOptions<2>& options = {}) {
+  return detail::typed_convolution<2>(options, x, weight);
+}
+template <int Rank, Kind K, detail::TypedTensor Weight, detail::TypedTensor Bias>
+[[nodiscard]] auto conv2d(const Tensor<Rank, K>& x, const Weight& weight, const Bias& bias,
+                          const ConvOptions<2>& options = {}) {
+  return detail::typed_convolution<2>(options, x, weight, &bias);
+}
+
+/// As `conv1d`, over depth, height and width.
+template <int Rank, Kind K, detail::TypedTensor Weight>
+[[nodiscard]] auto conv3d(const Tensor<Rank, K>& x, const Weight& weight, const ConvOptions<3>& options = {}) {
+  return detail::typed_convolution<3>(options, x, weight);
+}
+template <int Rank, Kind K, detail::TypedTensor Weight, detail::TypedTensor Bias>
+[[nodiscard]] auto conv3d(const Tensor<Rank, K>& x, const Weight& weight, const Bias& bias,
+                          const ConvOptions<3>& options = {}) {
+  return detail::typed_convolution<3>(options, x, weight, &bias);
+}
+
+/// The transpose of `conv1d`, with a weight of [channels, out_channels / groups, kernel...]. Each size becomes
+/// `(size - 1) * stride - 2 * padding + dilation * (kernel - 1) + output_padding + 1`.
+template <int Rank, Kind K, detail::TypedTensor Weight>
+[[nodiscard]] auto conv_transpose1d(const Tensor<Rank, K>& x, const Weight& weight,
+                                    const ConvTransposeOptions<1>& options = {}) {
+  return detail::typed_convolution<1>(options, x, weight);
+}
+template <int Rank, Kind K, detail::TypedTensor Weight, detail::TypedTensor Bias>
+[[nodiscard]] auto conv_transpose1d(const Tensor<Rank, K>& x, const Weight& weight, const Bias& bias,
+                                    const ConvTransposeOptions<1>& options = {}) {
+  return detail::typed_convolution<1>(options, x, weight, &bias);
+}
+
+/// As `conv_transpose1d`, over height and width.
+template <int Rank, Kind K, detail::TypedTensor Weight>
+[[nodiscard]] auto conv_transpose2d(const Tensor<Rank, K>& x, const Weight& weight,
+                                    const ConvTransposeOptions<2>& options = {}) {
+  return detail::typed_convolution<2>(options, x, weight);
+}
+template <int Rank, Kind K, detail::TypedTensor Weight, detail::TypedTensor Bias>
+[[nodiscard]] auto conv_transpose2d(const Tensor<Rank, K>& x, const Weight& weight, const Bias& bias,
+                                    const ConvTransposeOptions<2>& options = {}) {
+  return detail::typed_convolution<2>(options, x, weight, &bias);
+}
+
+/// As `conv_transpose1d`, over depth, height and width.
+template <int Rank, Kind K, detail::TypedTensor Weight>
+[[nodiscard]] auto conv_transpose3d(const Tensor<Rank, K>& x, const Weight& weight,
+                                    const ConvTransposeOptions<3>& options = {}) {
+  return detail::typed_convolution<3>(options, x, weight);
+}
+template <int Rank, Kind K, detail::TypedTensor Weight, detail::TypedTensor Bias>
+[[nodiscard]] auto conv_transpose3d(const Tensor<Rank, K>& x, const Weight& weight, const Bias& bias,
+                                    const ConvTransposeOptions<3>& options = {}) {
+  return detail::typed_convolution<3>(options, x, weight, &bias);
+}
+
+}  // namespace kiln

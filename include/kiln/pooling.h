@@ -1,0 +1,170 @@
+/// \file
+/// Pooling over the last one or two axes of [batch, channels, sizes...], or of one sample without the batch axis.
+///
+/// An input that is empty along those axes, or smaller than a window, throws `ShapeError`, and an option out of range
+/// `ValueError`.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "kiln/spatial.h"
+#include "kiln/tensor.h"
+
+namespace kiln {
+
+/// The optional settings of max pooling over `N` axes.
+template <int N>
+struct MaxPoolOptions {
+  /// 0 stands for the kernel's size.
+  Spatial<N> stride = 0;
+  /// At most half of the kernel. It is never the largest.
+  Spatial<N> padding = 0;
+  Spatial<N> dilation = 1;
+  /// Also takes a last window that reaches beyond the padding.
+  bool ceil_mode = false;
+};
+
+/// Those of average pooling.
+template <int N>
+struct AvgPoolOptions {
+  /// 0 stands for the kernel's size.
+  Spatial<N> stride = 0;
+  /// Zeros, at most half of the kernel.
+  Spatial<N> padding = 0;
+  /// Also takes a last window that reaches beyond the padding.
+  bool ceil_mode = false;
+  /// Whether the padding counts towards the number that a window's sum is divided by.
+  bool count_include_pad = true;
+  /// Replaces that number.
+  std::optional<std::int64_t> divisor = {};
+};
+
+/// The largest value of each window, and its row-major position among the pooled axes.
+template <int Rank, Kind K>
+struct Pooled {
+  Tensor<Rank, K> values;
+  Tensor<Rank, Int> indices;
+};
+
+namespace detail {
+
+/// A kernel and its options, with one entry for each axis.
+struct PoolSettings {
+  template <int N>
+  PoolSettings(const Spatial<N>& size, const MaxPoolOptions<N>& options)
+      : kernel(size.values()),
+        stride(options.stride.values()),
+        padding(options.padding.values()),
+        dilation(options.dilation.values()),
+        ceil_mode(options.ceil_mode) {}
+  template <int N>
+  PoolSettings(const Spatial<N>& size, const AvgPoolOptions<N>& options)
+      : PoolSettings(size, MaxPoolOptions<N>{options.stride, options.padding, 1, options.ceil_mode}) {
+    count_include_pad = options.count_include_pad;
+    divisor = options.divisor;
+  }
+
+  Shape kernel;
+  Shape stride;
+  Shape padding;
+  Shape dilation;
+  bool ceil_mode;
+  bool count_include_pad = true;
+  std::optional<std::int64_t> divisor;
+};
+
+/// Both set `indices` unless it is null.
+AnyTensor max_pool(const AnyTensor& x, const PoolSettings& settings, AnyTensor* indices = nullptr);
+AnyTensor adaptive_max_pool(const AnyTensor& x, const Shape& sizes, AnyTensor* indices = nullptr);
+AnyTensor avg_pool(const AnyTensor& x, const PoolSettings& settings);
+AnyTensor adaptive_avg_pool(const AnyTensor& x, const Shape& sizes);
+
+template <int N, int Rank>
+constexpr int pooled_rank() {
+  static_assert(Rank == dynamic || Rank == N + 2 || Rank == N + 1,
+                "kiln: pooling over N axes needs an input [batch, channels, N sizes] or [channels, N sizes]");
+  return Rank;
+}
+
+template <int Rank, Kind K, class Settings>
+Pooled<Rank, K> pooled_by(AnyTensor (*pool)(const AnyTensor&, const Settings&, AnyTensor*), const AnyTensor& x,
+                          const Settings& settings) {
+  AnyTensor indices;
+  AnyTensor values = pool(x, settings, &indices);
+  return {typed<Rank, K>(std::move(values)), typed<Rank, Int>(std::move(indices))};
+}
+
+}  // namespace detail
+
+/// The largest value of each window, or NaN if it has one. The first such element gets the gradient.
+template <int Rank, Kind K>
+[[nodiscard]] auto max_pool1d(const Tensor<Rank, K>& x, const Spatial<1>& kernel,
+                              const MaxPoolOptions<1>& options = {}) {
+  return detail::typed<detail::pooled_rank<1, Rank>(), K>(detail::max_pool(x, {kernel, options}));
+}
+template <int Rank, Kind K>
+[[nodiscard]] auto max_pool2d(const Tensor<Rank, K>& x, const Spatial<2>& kernel,
+                              const MaxPoolOptions<2>& options = {}) {
+  return detail::typed<detail::pooled_rank<2, Rank>(), K>(detail::max_pool(x, {kernel, options}));
+}
+
+/// The same, and where each was found.
+template <int Rank, Kind K>
+[[nodiscard]] auto max_pool1d_with_indices(const Tensor<Rank, K>& x, const Spatial<1>& kernel,
+                                           const MaxPoolOptions<1>& options = {}) {
+  return detail::pooled_by<detail::pooled_rank<1, Rank>(), K>(detail::max_pool, x, {kernel, options});
+}
+template <int Rank, Kind K>
+[[nodiscard]] auto max_pool2d_with_indices(const Tensor<Rank, K>& x, const Spatial<2>& kernel,
+                                           const MaxPoolOptions<2>& options = {}) {
+  return detail::pooled_by<detail::pooled_rank<2, Rank>(), K>(detail::max_pool, x, {kernel, options});
+}
+
+/// The mean of each window.
+template <int Rank, Kind K>
+[[nodiscard]] auto avg_pool1d(const Tensor<Rank, K>& x, const Spatial<1>& kernel,
+                              const AvgPoolOptions<1>& options = {}) {
+  return detail::typed<detail::pooled_rank<1, Rank>(), detail::float_kind<K>()>(detail::avg_pool(x, {kernel, options}));
+}
+template <int Rank, Kind K>
+[[nodiscard]] auto avg_pool2d(const Tensor<Rank, K>& x, const Spatial<2>& kernel,
+                              const AvgPoolOptions<2>& options = {}) {
+  return detail::typed<detail::pooled_rank<2, Rank>(), detail::float_kind<K>()>(detail::avg_pool(x, {kernel, options}));
+}
+
+/// Max pooling to the given `size`. Window i of n covers from `i * length / n`, rounded down, to `(i + 1) * length /
+/// n`, rounded up.
+template <int Rank, Kind K>
+[[nodiscard]] auto adaptive_max_pool1d(const Tensor<Rank, K>& x, const Spatial<1>& size) {
+  return detail::typed<detail::pooled_rank<1, Rank>(), K>(detail::adaptive_max_pool(x, size.values()));
+}
+template <int Rank, Kind K>
+[[nodiscard]] auto adaptive_max_pool2d(const Tensor<Rank, K>& x, const Spatial<2>& size) {
+  return detail::typed<detail::pooled_rank<2, Rank>(), K>(detail::adaptive_max_pool(x, size.values()));
+}
+
+/// The same, and where each value was found.
+template <int Rank, Kind K>
+[[nodiscard]] auto adaptive_max_pool1d_with_indices(const Tensor<Rank, K>& x, const Spatial<1>& size) {
+  return detail::pooled_by<detail::pooled_rank<1, Rank>(), K>(detail::adaptive_max_pool, x, size.values());
+}
+template <int Rank, Kind K>
+[[nodiscard]] auto adaptive_max_pool2d_with_indices(const Tensor<Rank, K>& x, const Spatial<2>& size) {
+  return detail::pooled_by<detail::pooled_rank<2, Rank>(), K>(detail::adaptive_max_pool, x, size.values());
+}
+
+/// Average pooling over those windows. A `size` of 1 gives the mean of each channel.
+template <int Rank, Kind K>
+[[nodiscard]] auto adaptive_avg_pool1d(const Tensor<Rank, K>& x, const Spatial<1>& size) {
+  return detail::typed<detail::pooled_rank<1, Rank>(), detail::float_kind<K>()>(
+      detail::adaptive_avg_pool(x, size.values()));
+}
+template <int Rank, Kind K>
+[[nodiscard]] auto adaptive_avg_pool2d(const Tensor<Rank, K>& x, const Spatial<2>& size) {
+  return detail::typed<detail::pooled_rank<2, Rank>(), detail::float_kind<K>()>(
+      detail::adaptive_avg_pool(x, size.values()));
+}
+
+}  // namespace kiln

@@ -1,0 +1,42 @@
+// Convolution, and its two transposes, which are its gradients.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/program.h"
+#include "backend/windows.h"
+
+namespace kiln::detail {
+
+/// It relates three row-major arrays, none of them empty:
+/// the input [batch, groups, input_channels, inputs...], the weight [groups, output_channels, input_channels, taps...]
+/// and the output [batch, groups, output_channels, outputs...].
+struct Convolution {
+  std::int64_t batch = 1;
+  std::int64_t groups = 1;
+  std::int64_t input_channels = 1;
+  std::int64_t output_channels = 1;
+  Windows windows;
+  /// f32 or f64.
+  DType dtype = DType::f32;
+};
+
+/// Each computes one of the three arrays from the other two. An `epilogue` is as for `Backend::matmul`.
+class ConvolutionKernels {
+ public:
+  virtual void output(const Convolution& convolution, const std::byte* input, const std::byte* weight,
+                      const Program* epilogue, std::byte* out) const = 0;
+  virtual void input(const Convolution& convolution, const std::byte* output, const std::byte* weight,
+                     const Program* epilogue, std::byte* out) const = 0;
+  virtual void weight(const Convolution& convolution, const std::byte* input, const std::byte* output,
+                      const Program* epilogue, std::byte* out) const = 0;
+
+ protected:
+  ConvolutionKernels() = default;
+  ConvolutionKernels(const ConvolutionKernels&) = default;
+  ConvolutionKernels& operator=(const ConvolutionKernels&) = default;
+  ~ConvolutionKernels() = default;
+};
+
+}  // namespace kiln::detail

@@ -1,0 +1,247 @@
+#include "backend/cpu/kernels/windows.h"
+
+#include <limits>
+
+#include "backend/cpu/kernels/highway_config.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels/windows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// As for matmul: with six rows, three quarters of the registers hold sums.
+constexpr int panel_vectors = vector_registers / 8;
+
+template <class T>
+HWY_INLINE Vector<T> load_up_to(const T* from, std::int64_t count) {
+  return count >= lanes<T> ? load(from) : load_first(from, count);
+}
+
+template <class T>
+HWY_INLINE void store_up_to(Vector<T> vector, T* to, std::int64_t count) {
+  if (count >= lanes<T>) {
+    store<T>(vector, to);
+  } else {
+    store_first<T>(vector, to, count);
+  }
+}
+
+template <class T>
+HWY_INLINE void copy_row(const T* from, std::int64_t stride, std::int64_t count, T* to) {
+  if (stride == 1 && count >= lanes<T>) {
+    for (std::int64_t i = 0; i + lanes<T> < count; i += lanes<T>) store<T>(load(from + i), to + i);
+    store<T>(load(from + count - lanes<T>), to + count - lanes<T>);
+  } else if (stride == 1) {
+    store_first<T>(load_first(from, count), to, count);
+#if HWY_TARGET != HWY_SCALAR
+  } else if (stride == 2) {
+    for (std::int64_t i = 0; i < count; i += lanes<T>) {
+      const std::int64_t readable = 2 * (count - i) - 1;
+      const Vector<T> low = load_up_to(from + 2 * i, readable);
+      const Vector<T> high = readable > lanes<T> ? load_up_to(from + 2 * i + lanes<T>, readable - lanes<T>) : low;
+      store_up_to<T>(hn::ConcatEven(Tag<T>(), high, low), to + i, count - i);
+    }
+#endif
+  } else {
+    for (std::int64_t i = 0; i < count; ++i) to[i] = from[i * stride];
+  }
+}
+
+template <class T>
+void copy_rectangles(std::span<const Rectangle> rectangles, const T* from, T* to) {
+  for (const Rectangle part : rectangles) {
+    for (std::int64_t row = 0; row < part.rows; ++row) {
+      copy_row(from + part.from + row * part.from_row_stride, part.from_column_stride, part.columns,
+               to + part.to + row * part.to_row_stride);
+    }
+  }
+}
+
+template <class T, int Vectors>
+HWY_NOINLINE void multiply_tiles(const IndirectProduct<T>& product) {
+  // A narrow panel takes as many rows as there are general registers for.
+  constexpr int tile_rows = Vectors == panel_vectors ? 6 : indirect_spare_rows + 1;
+  constexpr std::int64_t width = Vectors * lanes<T>;
+  const auto rows = static_cast<std::int64_t>(product.rows.size());
+  for (std::int64_t row = 0; row < rows; row += tile_rows) {
+    T* c = product.c + row * width;
+    const T* a[tile_rows];
+    Vector<T> sums[tile_rows][Vectors];
+    KILN_UNROLLED
+    for (int r = 0; r < tile_rows; ++r) {
+      a[r] = product.a + product.rows[HWY_MIN(row + r, rows - 1)];
+      KILN_UNROLLED
+      for (int v = 0; v < Vectors; ++v) {
+        sums[r][v] = splat(T{0});
+        if (v * lanes<T> * std::int64_t{sizeof(T)} % cache_line == 0) prefetch(c, r * width + v * lanes<T>);
+      }
+    }
+
+    const T* b = product.b;
+    for (const std::int64_t offset : product.depth) {
+      Vector<T> b_row[Vectors];
+      KILN_UNROLLED
+      for (int v = 0; v < Vectors; ++v) b_row[v] = load(b + v * lanes<T>);
+      KILN_UNROLLED
+      for (int r = 0; r < tile_rows; ++r) {
+        const Vector<T> a_element = splat(a[r][offset]);
+        KILN_UNROLLED
+        for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(a_element, b_row[v], sums[r][v]);
+      }
+      b += width;
+    }
+
+    const bool accumulate = product.accumulate;
+    KILN_UNROLLED
+    for (int r = 0; r < tile_rows; ++r) {
+      KILN_UNROLLED
+      for (int v = 0; v < Vectors; ++v) {
+        T* to = c + r * width + v * lanes<T>;
+        store<T>(accumulate ? sums[r][v] + load(to) : sums[r][v], to);
+      }
+    }
+  }
+}
+
+template <class T, int Vectors = panel_vectors>
+void multiply_indirectly(const IndirectProduct<T>& product) {
+  if constexpr (Vectors > 1) {
+    if (product.width < Vectors * lanes<T>) return multiply_indirectly<T, Vectors - 1>(product);
+  }
+  multiply_tiles<T, Vectors>(product);
+}
+
+/// Runs that share the loads of each tap's offset and weight. Past the end the last run is simply repeated.
+constexpr std::size_t runs_at_once = 4;
+
+template <class T>
+void weigh_windows(const T* patch, std::span<const WindowRun> runs, Offsets taps, const T* weights, T* out,
+                   std::int64_t out_stride) {
+  for (std::size_t first = 0; first < runs.size(); first += runs_at_once) {
+    const T* windows[runs_at_once];
+    Vector<T> sums[runs_at_once];
+    KILN_UNROLLED
+    for (std::size_t r = 0; r < runs_at_once; ++r) {
+      windows[r] = patch + runs[HWY_MIN(first + r, runs.size() - 1)].in_patch;
+      sums[r] = splat(T{0});
+    }
+    for (std::size_t tap = 0; tap < taps.size(); ++tap) {
+      const Vector<T> weight = splat(weights[tap]);
+      KILN_UNROLLED
+      for (std::size_t r = 0; r < runs_at_once; ++r)
+        sums[r] = hn::MulAdd(weight, load(windows[r] + taps[tap]), sums[r]);
+    }
+    KILN_UNROLLED
+    for (std::size_t r = 0; r < runs_at_once; ++r) {
+      const WindowRun run = runs[HWY_MIN(first + r, runs.size() - 1)];
+      if (out_stride == 1) {
+        store_up_to<T>(sums[r], out + run.in_output, run.count);
+        continue;
+      }
+      T values[lanes<T>];
+      store<T>(sums[r], values);
+      for (std::int64_t i = 0; i < run.count; ++i) out[run.in_output + i * out_stride] = values[i];
+    }
+  }
+}
+
+template <class T>
+void weigh_taps(const T* patch, std::span<const WindowRun> runs, Offsets taps, const T* outputs, T* sums) {
+  // Five waste least on 3x3, 5x5 and 7x7.
+  constexpr std::size_t taps_at_once = 5;
+  for (std::size_t first = 0; first < taps.size(); first += taps_at_once) {
+    const T* elements[taps_at_once];
+    Vector<T> totals[taps_at_once];
+    KILN_UNROLLED
+    for (std::size_t t = 0; t < taps_at_once; ++t) {
+      elements[t] = patch + taps[HWY_MIN(first + t, taps.size() - 1)];
+      totals[t] = splat(T{0});
+    }
+    for (const WindowRun& run : runs) {
+      const Vector<T> output = load_up_to(outputs + run.in_output, run.count);
+      // What lies beyond the run may be infinite, so a zero factor would not cancel it.
+      const auto inside = hn::FirstN(Tag<T>(), static_cast<std::size_t>(run.count));
+      KILN_UNROLLED
+      for (std::size_t t = 0; t < taps_at_once; ++t) {
+        totals[t] = hn::MulAdd(output, hn::IfThenElseZero(inside, load(elements[t] + run.in_patch)), totals[t]);
+      }
+    }
+    KILN_UNROLLED
+    for (std::size_t t = 0; t < taps_at_once; ++t) {
+      if (first + t < taps.size()) sums[first + t] += hn::GetLane(hn::SumOfLanes(Tag<T>(), totals[t]));
+    }
+  }
+}
+
+template <bool Locates>
+HWY_INLINE void largest_of_runs(const float* patch, std::span<const WindowRun> runs, Offsets taps, float* out,
+                                const WindowPositions& positions) {
+  for (std::size_t r = 0; r < runs.size(); ++r) {
+    const WindowRun run = runs[r];
+    Vector<float> best = splat(-std::numeric_limits<float>::infinity());
+    Vector<std::int32_t> distance = Locates ? load(positions.fallbacks + r * lanes<float>) : splat(0);
+    for (std::size_t tap = 0; tap < taps.size(); ++tap) {
+      const Vector<float> value = load(patch + run.in_patch + taps[tap]);
+      const auto wins = hn::AndNot(value <= best, best == best);  // NOLINT(misc-redundant-expression): not NaN
+      best = hn::IfThenElse(wins, value, best);
+      if (Locates) {
+        distance = hn::IfThenElse(hn::RebindMask(Tag<std::int32_t>(), wins), splat(positions.taps[tap]), distance);
+      }
+    }
+    store_up_to<float>(best, out + run.in_output, run.count);
+    if (Locates) {
+      store_up_to<std::int32_t>(load(positions.origins + r * lanes<float>) + distance, positions.out + run.in_output,
+                                run.count);
+    }
+  }
+}
+
+void largest_of_windows(const float* patch, std::span<const WindowRun> runs, Offsets taps, float* out,
+                        const WindowPositions* positions) {
+  if (positions == nullptr) {
+    largest_of_runs<false>(patch, runs, taps, out, {});
+  } else {
+    largest_of_runs<true>(patch, runs, taps, out, WindowPositions(*positions));
+  }
+}
+
+template <class T>
+constexpr WindowKernels<T> window_kernels_of = {
+    lanes<T>, panel_vectors* lanes<T>, copy_rectangles<T>, multiply_indirectly<T>, weigh_windows<T>, weigh_taps<T>};
+
+WindowKernels<float> f32_window_kernels() { return window_kernels_of<float>; }
+
+WindowKernels<double> f64_window_kernels() { return window_kernels_of<double>; }
+
+LargestKernel choose_largest_kernel() { return largest_of_windows; }
+
+}  // namespace
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kiln::detail::cpu {
+
+HWY_EXPORT(f32_window_kernels);
+HWY_EXPORT(f64_window_kernels);
+HWY_EXPORT(choose_largest_kernel);
+
+template <>
+WindowKernels<float> window_kernels() {
+  return HWY_DYNAMIC_DISPATCH(f32_window_kernels)();
+}
+
+template <>
+WindowKernels<double> window_kernels() {
+  return HWY_DYNAMIC_DISPATCH(f64_window_kernels)();
+}
+
+LargestKernel largest_kernel() { return HWY_DYNAMIC_DISPATCH(choose_largest_kernel)(); }
+
+}  // namespace kiln::detail::cpu
+#endif

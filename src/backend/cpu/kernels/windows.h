@@ -1,0 +1,83 @@
+// The inner loops of convolution and pooling. They find a window's elements by adding two offsets into a patch of the
+// input, one for the window and one for the tap, and so know nothing of axes, strides or padding.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace kiln::detail::cpu {
+
+using Offsets = std::span<const std::int64_t>;
+
+/// Rows of evenly spaced elements, to be copied to rows of adjacent ones.
+struct Rectangle {
+  std::int64_t from;
+  std::int64_t to;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t from_row_stride;
+  std::int64_t from_column_stride;
+  std::int64_t to_row_stride;
+};
+
+/// Up to a vector of windows whose elements are adjacent in the patch, which is readable for the whole vector.
+struct WindowRun {
+  std::int64_t in_patch;
+  std::int64_t in_output;
+  std::int64_t count;
+};
+
+/// `c[r][i]` becomes, or grows by, the sum over d of `a[rows[r] + depth[d]] * b[d][i]`.
+template <class T>
+struct IndirectProduct {
+  const T* a;
+  Offsets rows;
+  Offsets depth;
+  const T* b;
+  /// It has room for `indirect_spare_rows` more rows, which are overwritten.
+  T* c;
+  /// Of the rows of `b` and `c`: whole vectors, and at most a panel.
+  std::int64_t width;
+  bool accumulate;
+};
+
+inline constexpr std::int64_t indirect_spare_rows = 7;
+
+template <class T>
+struct WindowKernels {
+  std::int64_t lanes;
+  std::int64_t panel_width;
+  void (*copy)(std::span<const Rectangle> rectangles, const T* from, T* to);
+  void (*multiply)(const IndirectProduct<T>& product);
+  /// For each window, the sum of its taps times `weights`. The outputs of a run are `out_stride` apart.
+  void (*weigh_windows)(const T* patch, std::span<const WindowRun> runs, Offsets taps, const T* weights, T* out,
+                        std::int64_t out_stride);
+  /// For each tap, adds to `sums` that tap of all windows times their `outputs`.
+  void (*weigh_taps)(const T* patch, std::span<const WindowRun> runs, Offsets taps, const T* outputs, T* sums);
+};
+
+template <class T>
+WindowKernels<T> window_kernels();
+template <>
+WindowKernels<float> window_kernels();
+template <>
+WindowKernels<double> window_kernels();
+
+/// What turns a choice of tap into a position in the input's plane. `origins` and `fallbacks` have a vector for each
+/// run.
+struct WindowPositions {
+  /// Of each window's first tap, which may be outside the plane.
+  const std::int32_t* origins;
+  /// The distance from there to its first tap inside the plane, which stands if no element exceeds -inf.
+  const std::int32_t* fallbacks;
+  /// The distance from there to each tap.
+  const std::int32_t* taps;
+  std::int32_t* out;
+};
+
+/// For each window, its first largest tap or NaN, and the position of that unless `positions` is null.
+using LargestKernel = void (*)(const float* patch, std::span<const WindowRun> runs, Offsets taps, float* out,
+                               const WindowPositions* positions);
+LargestKernel largest_kernel();
+
+}  // namespace kiln::detail::cpu

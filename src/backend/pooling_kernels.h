@@ -1,0 +1,30 @@
+// Max pooling and its gradient. Average pooling is a depthwise convolution.
+#pragma once
+
+#include <cstdint>
+
+#include "backend/windows.h"
+
+namespace kiln::detail {
+
+/// They work on row-major f32 planes, at least one, whose positions fit an i32 even with their padding. Every window
+/// has a tap inside its plane.
+class PoolingKernels {
+ public:
+  /// Writes the first largest element or NaN of each window and, unless `positions` is null, its row-major position in
+  /// its plane.
+  virtual void largest(const Windows& windows, std::int64_t planes, const float* input, float* values,
+                       std::int32_t* positions) const = 0;
+
+  /// Writes planes of zeros, with each of `values` added at its position.
+  virtual void put_back(const Windows& windows, std::int64_t planes, const float* values, const std::int32_t* positions,
+                        float* out) const = 0;
+
+ protected:
+  PoolingKernels() = default;
+  PoolingKernels(const PoolingKernels&) = default;
+  PoolingKernels& operator=(const PoolingKernels&) = default;
+  ~PoolingKernels() = default;
+};
+
+}  // namespace kiln::detail
