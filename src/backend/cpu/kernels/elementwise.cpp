@@ -11,7 +11,6 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/elementwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/kernels/math-inl.h"
 #include "backend/cpu/kernels/operations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -40,12 +39,8 @@ KILN_UNARY(Floor, std::floor(x));
 KILN_UNARY(Ceil, std::ceil(x));
 KILN_UNARY(Round, std::nearbyint(x));
 KILN_UNARY(Trunc, std::trunc(x));
-KILN_UNARY(LibraryExp, std::exp(x));
-KILN_UNARY(LibraryLog, std::log(x));
-KILN_UNARY(LibraryTanh, std::tanh(x));
 KILN_UNARY(BitNot, ~x);
 KILN_UNARY(LogicalNot, x ^ 1);
-KILN_BINARY(Pow, T, std::pow(a, b));
 KILN_BINARY(BitAnd, T, (a & b));
 KILN_BINARY(BitOr, T, a | b);
 KILN_BINARY(BitXor, T, a ^ b);
@@ -134,28 +129,11 @@ void where(void* out, const void* condition, const void* a, const void* b, std::
   }
 }
 
-/// The last elements go through the same vector code as the others, so no result depends on its position.
-template <class Function>
-void transcendental(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::int64_t count) {
-  const auto* from = static_cast<const float*>(a);
-  auto* to = static_cast<float*>(out);
-  std::int64_t i = 0;
-  for (; i + lanes<float> <= count; i += lanes<float>) store(Function::apply(load(from + i)), to + i);
-  if (i < count) store_first(Function::apply(load_first(from + i, count - i, 1.0F)), to + i, count - i);
-}
-
 template <class T>
-BlockKernel float_kernel(Op op) {
-  constexpr bool single = std::is_same_v<T, float>;
+BlockKernel float_kernel(Op op, DType dtype) {
   switch (op) {
     case Op::sqrt:
       return unary<Sqrt, T>;
-    case Op::exp:
-      return single ? transcendental<Exp> : unary<LibraryExp, double>;
-    case Op::log:
-      return single ? transcendental<Log> : unary<LibraryLog, double>;
-    case Op::tanh:
-      return single ? transcendental<Tanh> : unary<LibraryTanh, double>;
     case Op::floor:
       return unary<Floor, T>;
     case Op::ceil:
@@ -164,10 +142,8 @@ BlockKernel float_kernel(Op op) {
       return unary<Round, T>;
     case Op::trunc:
       return unary<Trunc, T>;
-    case Op::pow:
-      return binary<Pow, T>;
     default:
-      return c_library_kernel(op, single ? DType::f32 : DType::f64);
+      return transcendental_kernel(op, dtype);
   }
 }
 
@@ -246,7 +222,7 @@ BlockKernel kernel_for(Op op, DType dtype) {
       break;
   }
   if constexpr (std::is_floating_point_v<T>) {
-    return float_kernel<T>(op);
+    return float_kernel<T>(op, dtype);
   } else {
     return integer_kernel<T, Signless>(op, dtype);
   }

@@ -5,7 +5,10 @@
 
 namespace kiln::detail::cpu {
 
-/// One call of the C library for each element of f32 or f64. Null for another operation.
-BlockKernel c_library_kernel(Op op, DType dtype);
+/// For f32 or f64, on the current target. Null for another operation.
+BlockKernel transcendental_kernel(Op op, DType dtype);
+
+/// For the f64 functions that have no vector form: one call of the C library for each element.
+BlockKernel c_library_kernel(Op op);
 
 }  // namespace kiln::detail::cpu

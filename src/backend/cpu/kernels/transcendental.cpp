@@ -1,0 +1,132 @@
+// Block kernels that approximate a function with vectors.
+#include "backend/cpu/kernels/transcendental.h"
+
+#include <cstdint>
+
+#include "backend/cpu/kernels/highway_config.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels/transcendental.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/kernels/double_math-inl.h"
+#include "backend/cpu/kernels/error_function-inl.h"
+#include "backend/cpu/kernels/exponential-inl.h"
+#include "backend/cpu/kernels/power-inl.h"
+#include "backend/cpu/kernels/trigonometric-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// The last elements go through the same vector code as the others, so no result depends on its position.
+template <class Function, class T, class... Operands>
+HWY_INLINE void approximate_all(T* out, std::int64_t count, const Operands*... operands) {
+  // The hardware's prefetcher stops at every page, and these loops are too slow to run ahead of it by themselves.
+  constexpr std::int64_t ahead = 2048 / sizeof(T);
+  std::int64_t i = 0;
+  for (; i + lanes<T> <= count; i += lanes<T>) {
+    (prefetch(operands, i + ahead), ...);
+    store<T>(Function::apply(load(operands + i)...), out + i);
+  }
+  if (i < count) store_first<T>(Function::apply(load_first(operands + i, count - i, T{1})...), out + i, count - i);
+}
+
+template <class Function, class T = float>
+void of_each(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::int64_t count) {
+  approximate_all<Function>(static_cast<T*>(out), count, static_cast<const T*>(a));
+}
+
+template <class Function>
+void of_pairs(void* out, const void* a, const void* b, const void* /*c*/, std::int64_t count) {
+  approximate_all<Function>(static_cast<float*>(out), count, static_cast<const float*>(a),
+                            static_cast<const float*>(b));
+}
+
+BlockKernel f32_approximation(Op op) {
+  switch (op) {
+    case Op::exp:
+      return of_each<Exp>;
+    case Op::log:
+      return of_each<Log>;
+    case Op::tanh:
+      return of_each<Tanh>;
+    case Op::expm1:
+      return of_each<Expm1>;
+    case Op::log1p:
+      return of_each<Log1p>;
+    case Op::log2:
+      return of_each<Log2>;
+    case Op::erf:
+      return of_each<Erf>;
+    case Op::erfc:
+      return of_each<Erfc>;
+    case Op::sigmoid:
+      return of_each<Sigmoid>;
+    case Op::sin:
+      return of_each<Sin>;
+    case Op::cos:
+      return of_each<Cos>;
+    case Op::tan:
+      return of_each<Tan>;
+    case Op::asin:
+      return of_each<Asin>;
+    case Op::acos:
+      return of_each<Acos>;
+    case Op::atan:
+      return of_each<Atan>;
+    case Op::sinh:
+      return of_each<Sinh>;
+    case Op::cosh:
+      return of_each<Cosh>;
+    case Op::asinh:
+      return of_each<Asinh>;
+    case Op::acosh:
+      return of_each<Acosh>;
+    case Op::atanh:
+      return of_each<Atanh>;
+    case Op::pow:
+      return of_pairs<Pow>;
+    case Op::atan2:
+      return of_pairs<Atan2>;
+    case Op::hypot:
+      return of_pairs<Hypot>;
+    default:
+      return nullptr;
+  }
+}
+
+BlockKernel f64_approximation(Op op) {
+  switch (op) {
+    case Op::exp:
+      return of_each<DoubleExp, double>;
+    case Op::log:
+      return of_each<DoubleLog, double>;
+    case Op::tanh:
+      return of_each<DoubleTanh, double>;
+    case Op::sigmoid:
+      return of_each<DoubleSigmoid, double>;
+    default:
+      return c_library_kernel(op);
+  }
+}
+
+BlockKernel choose_transcendental_kernel(Op op, DType dtype) {
+  return dtype == DType::f32 ? f32_approximation(op) : f64_approximation(op);
+}
+
+}  // namespace
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kiln::detail::cpu {
+
+HWY_EXPORT(choose_transcendental_kernel);
+
+BlockKernel transcendental_kernel(Op op, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(choose_transcendental_kernel)(op, dtype);
+}
+
+}  // namespace kiln::detail::cpu
+#endif
