@@ -3,14 +3,41 @@
 ///
 /// Either operand of a binary operation may be a number, which never changes the result's dtype. Two tensors
 /// broadcast as in NumPy (else `ShapeError`) and promote as in PyTorch (`TypeError` for integers with no common
-/// dtype). Each operation rounds once, to its dtype, and integers wrap around.
+/// dtype). Each operation rounds once, to its dtype, and integers wrap around. The errors of the
+/// transcendental functions are in docs/accuracy.md.
 #pragma once
+
+#include <optional>
+#include <type_traits>
 
 #include "kiln/tensor.h"
 
 namespace kiln {
 
 namespace detail {
+
+AnyTensor rsqrt(const AnyTensor& x);
+AnyTensor lerp(const AnyTensor& start, const AnyTensor& end, const Operand& weight);
+AnyTensor clamp(const AnyTensor& x, const std::optional<Operand>& low, const std::optional<Operand>& high);
+
+/// What `{}` gives as a bound of `clamp`.
+struct NoBound {};
+
+template <class T>
+concept Bound = TensorOrNumber<T> || OneOf<T, NoBound, std::nullopt_t>;
+
+/// A bound's type for the rules of rank and kind, in which an absent one counts as the tensor `X` itself.
+template <class T, class X>
+using BoundOr = std::conditional_t<TensorOrNumber<T>, T, X>;
+
+template <class T>
+std::optional<Operand> optional_operand([[maybe_unused]] const T& bound) {
+  if constexpr (TensorOrNumber<T>) {
+    return Operand(bound);
+  } else {
+    return std::nullopt;
+  }
+}
 
 template <class A, class B>
 auto arithmetic(Op op, const A& a, const B& b) {
@@ -56,11 +83,26 @@ template <class A, class B>
   return detail::arithmetic(detail::Op::remainder, a, b);
 }
 
-/// `a` to the power of `b`.
+/// The remainder with the sign of the dividend, as in C. On `Int` it throws `ValueError` for a divisor of zero.
+template <class A, class B>
+  requires detail::Operands<A, B>
+[[nodiscard]] auto fmod(const A& a, const B& b) {
+  return detail::arithmetic(detail::Op::fmod, a, b);
+}
+
+/// `a` to the power of `b`. On `Int`, a negative number as `b` throws `ValueError`; a negative element of a tensor
+/// gives the power rounded towards zero, and 0 for a base of 0.
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto pow(const A& a, const B& b) {
-  return detail::float_arithmetic(detail::Op::pow, a, b);
+  return detail::arithmetic(detail::Op::pow, a, b);
+}
+
+/// `sqrt(a * a + b * b)` without overflow or underflow inside. Its gradient at the origin is zero.
+template <class A, class B>
+  requires detail::Operands<A, B>
+[[nodiscard]] auto hypot(const A& a, const B& b) {
+  return detail::float_arithmetic(detail::Op::hypot, a, b);
 }
 
 /// The larger of each pair, or NaN if either is.
@@ -75,6 +117,27 @@ template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto minimum(const A& a, const B& b) {
   return detail::arithmetic(detail::Op::minimum, a, b);
+}
+
+/// `minimum(maximum(x, low), high)`. A bound is a number or a tensor, or is left out with `{}` or `std::nullopt`:
+/// `clamp(x, 0, 6)`, `clamp(x, 0)`, `clamp(x, {}, 6)`. At a bound, the whole gradient goes to `x`.
+template <int Rank, Kind K, detail::Bound Low = detail::NoBound, detail::Bound High = detail::NoBound>
+[[nodiscard]] auto clamp(const Tensor<Rank, K>& x, const Low& low, const High& high = {}) {
+  static_assert(detail::TensorOrNumber<Low> || detail::TensorOrNumber<High>, "kiln: clamp needs at least one bound");
+  using X = Tensor<Rank, K>;
+  using L = detail::BoundOr<Low, X>;
+  using H = detail::BoundOr<High, X>;
+  [[maybe_unused]] constexpr Kind checked = detail::common_kind<X, L>();
+  return detail::typed<detail::broadcast_rank<X, L, H>(), detail::numeric_kind<detail::common_kind<X, H>()>()>(
+      detail::clamp(x, detail::optional_operand(low), detail::optional_operand(high)));
+}
+
+/// `start + weight * (end - start)`, exact at weights of 0 and 1. All three broadcast; `weight` may be a number.
+template <detail::TypedTensor A, detail::TypedTensor B, detail::TensorOrNumber Weight>
+[[nodiscard]] auto lerp(const A& start, const B& end, const Weight& weight) {
+  [[maybe_unused]] constexpr Kind checked = detail::float_kind<detail::common_kind<A, B>()>();
+  return detail::typed<detail::broadcast_rank<A, B, Weight>(), detail::common_kind<A, Weight>()>(
+      detail::lerp(start, end, weight));
 }
 
 template <int Rank, Kind K>
@@ -98,14 +161,32 @@ template <int Rank, Kind K>
   return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::square, detail::untyped(x)));
 }
 
+/// `1 / x`.
+template <int Rank, Kind K>
+[[nodiscard]] auto reciprocal(const Tensor<Rank, K>& x) {
+  return detail::typed<Rank, detail::float_kind<K>()>(detail::binary(detail::Op::divide, 1, x));
+}
+
 template <int Rank, Kind K>
 [[nodiscard]] auto sqrt(const Tensor<Rank, K>& x) {
   return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::sqrt, detail::untyped(x)));
 }
 
+/// `1 / sqrt(x)`.
+template <int Rank, Kind K>
+[[nodiscard]] auto rsqrt(const Tensor<Rank, K>& x) {
+  return detail::typed<Rank, detail::float_kind<K>()>(detail::rsqrt(x));
+}
+
 template <int Rank, Kind K>
 [[nodiscard]] auto exp(const Tensor<Rank, K>& x) {
   return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::exp, detail::untyped(x)));
+}
+
+/// `exp(x) - 1`, accurate near zero.
+template <int Rank, Kind K>
+[[nodiscard]] auto expm1(const Tensor<Rank, K>& x) {
+  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::expm1, detail::untyped(x)));
 }
 
 /// The natural logarithm.
@@ -114,9 +195,27 @@ template <int Rank, Kind K>
   return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::log, detail::untyped(x)));
 }
 
+/// `log(1 + x)`, accurate near zero.
 template <int Rank, Kind K>
-[[nodiscard]] auto tanh(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::tanh, detail::untyped(x)));
+[[nodiscard]] auto log1p(const Tensor<Rank, K>& x) {
+  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::log1p, detail::untyped(x)));
+}
+
+template <int Rank, Kind K>
+[[nodiscard]] auto log2(const Tensor<Rank, K>& x) {
+  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::log2, detail::untyped(x)));
+}
+
+/// The error function.
+template <int Rank, Kind K>
+[[nodiscard]] auto erf(const Tensor<Rank, K>& x) {
+  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::erf, detail::untyped(x)));
+}
+
+/// `1 - erf(x)`, accurate for large `x`.
+template <int Rank, Kind K>
+[[nodiscard]] auto erfc(const Tensor<Rank, K>& x) {
+  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::erfc, detail::untyped(x)));
 }
 
 template <int Rank, Kind K>

@@ -20,17 +20,9 @@
 #include "kiln/error.h"
 #include "kiln/pattern.h"
 #include "kiln/tensor.h"
+#include "kiln/tolerance.h"
 
 namespace kiln {
-
-/// An element is close to the expected one if `|actual - expected| <= absolute + relative * |expected|`. An infinity
-/// is close only to itself.
-struct Tolerance {
-  double absolute = 1e-8;
-  double relative = 1e-5;
-  /// Whether NaN is close to NaN.
-  bool equal_nan = false;
-};
 
 namespace detail {
 

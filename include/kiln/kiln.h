@@ -33,3 +33,5 @@
 #include "kiln/spatial.h"
 #include "kiln/tensor.h"
 #include "kiln/threads.h"
+#include "kiln/tolerance.h"
+#include "kiln/trigonometry.h"

@@ -1,25 +1,163 @@
 /// \file
 /// Loss functions.
+///
+/// Each gives the mean of its losses. A last argument of `Reduction::sum` gives their sum, and `unreduced` the losses
+/// themselves: `mse_loss(x, y, Reduction::sum)`, `huber_loss(x, y, {.delta = 2}, unreduced)`. Another `Reduction`
+/// throws `ValueError`.
+///
+/// Except in `cross_entropy`, targets and weights broadcast to the input's shape but may not enlarge it, so that [n, 1]
+/// against [n] is a `ShapeError` and not a mean over all pairs.
 #pragma once
 
+#include <cstdint>
+#include <optional>
+
+#include "kiln/reduction.h"
 #include "kiln/tensor.h"
 
 namespace kiln {
 
+/// The type of `unreduced`.
+struct Unreduced {};
+
+/// Asks a loss function for one loss for each target.
+inline constexpr Unreduced unreduced{};
+
+struct CrossEntropyOptions {
+  /// Float, of shape [classes]. With class indices, the mean divides by the sum of the targets' weights.
+  AnyTensor weight = {};
+  /// A target with this index has no loss, and does not count in the mean.
+  std::int64_t ignore_index = -100;
+  /// The share of each target, from 0 to 1, that is spread evenly over all classes.
+  double label_smoothing = 0;
+};
+
+struct BinaryCrossEntropyOptions {
+  /// Float. It multiplies the losses.
+  AnyTensor weight = {};
+};
+
+struct BinaryCrossEntropyWithLogitsOptions {
+  /// Float. It multiplies the losses.
+  AnyTensor weight = {};
+  /// Float. It multiplies the part of each loss that is for a target of 1.
+  AnyTensor pos_weight = {};
+};
+
+struct HuberLossOptions {
+  /// The error at which the loss turns from quadratic to linear. It is positive.
+  double delta = 1;
+};
+
 namespace detail {
 
-AnyTensor cross_entropy(const AnyTensor& logits, const AnyTensor& targets);
+AnyTensor cross_entropy(const AnyTensor& logits, const AnyTensor& targets, const CrossEntropyOptions& options,
+                        std::optional<Reduction> reduction);
+AnyTensor binary_cross_entropy(const AnyTensor& probabilities, const AnyTensor& targets,
+                               const BinaryCrossEntropyOptions& options, std::optional<Reduction> reduction);
+AnyTensor binary_cross_entropy_with_logits(const AnyTensor& logits, const AnyTensor& targets,
+                                           const BinaryCrossEntropyWithLogitsOptions& options,
+                                           std::optional<Reduction> reduction);
+AnyTensor mse_loss(const AnyTensor& input, const AnyTensor& targets, std::optional<Reduction> reduction);
+AnyTensor huber_loss(const AnyTensor& input, const AnyTensor& targets, const HuberLossOptions& options,
+                     std::optional<Reduction> reduction);
+
+template <class T>
+concept LossReduction = OneOf<T, Reduction, Unreduced>;
+
+inline std::optional<Reduction> chosen_reduction(Reduction reduction) { return reduction; }
+inline std::optional<Reduction> chosen_reduction(Unreduced /*none*/) { return std::nullopt; }
+
+template <class How, class Input, class Target>
+constexpr int loss_rank() {
+  constexpr int rank = OperandTraits<Input>::rank;
+  static_assert(OperandTraits<Input>::kind == Float && OperandTraits<Target>::kind == Float,
+                "kiln: this loss needs Float inputs and targets; convert with .to<Float>()");
+  static_assert(rank == dynamic || OperandTraits<Target>::rank <= rank,
+                "kiln: the targets of a loss have more axes than its input");
+  return std::same_as<How, Unreduced> ? rank : 0;
+}
+
+template <class How, class Logits, class Target>
+constexpr int cross_entropy_rank() {
+  constexpr int rank = OperandTraits<Logits>::rank;
+  constexpr int target_rank = OperandTraits<Target>::rank;
+  constexpr int class_axes = OperandTraits<Target>::kind == Float ? 1 : 0;
+  [[maybe_unused]] constexpr Kind checked = float_kind<OperandTraits<Logits>::kind>();
+  static_assert(OperandTraits<Target>::kind != Bool,
+                "kiln: cross_entropy needs its targets as Int class indices or Float probabilities");
+  static_assert(rank != 0 && (rank == dynamic || target_rank == dynamic || target_rank - class_axes == rank - 1),
+                "kiln: cross_entropy needs logits [batch, classes, ...], and class indices [batch, ...] or "
+                "probabilities of the logits' shape");
+  if (!std::same_as<How, Unreduced>) return 0;
+  if (rank > 0) return rank - 1;
+  return target_rank >= class_axes ? target_rank - class_axes : dynamic;
+}
 
 }  // namespace detail
 
-/// The mean of `-log_softmax(logits, 1)` at each target, for logits of shape [batch, classes, ...] and class indices
-/// of shape [batch, ...]. Throws `IndexError` for a target that is not a class.
-template <int Rank, Kind K, int TargetRank, Kind TargetKind>
-[[nodiscard]] auto cross_entropy(const Tensor<Rank, K>& logits, const Tensor<TargetRank, TargetKind>& targets) {
-  static_assert(TargetKind == Int, "kiln: cross_entropy needs its targets as an Int tensor of class indices");
-  static_assert(Rank == dynamic || (Rank >= 2 && (TargetRank == dynamic || TargetRank == Rank - 1)),
-                "kiln: cross_entropy needs logits [batch, classes, ...] and targets [batch, ...]");
-  return detail::typed<0, detail::float_kind<K>()>(detail::cross_entropy(logits, targets));
+/// `-log_softmax(logits, 1)` at each target, for logits [batch, classes, ...], or [classes] for one sample. The targets
+/// are `Int` class indices of shape [batch, ...], or `Float` probabilities of the logits' shape; the unreduced loss is
+/// [batch, ...]. Throws `IndexError` for an index that is neither a class nor ignored.
+template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How = Reduction>
+[[nodiscard]] auto cross_entropy(const Input& logits, const Target& targets, const CrossEntropyOptions& options = {},
+                                 How reduction = Reduction::mean) {
+  return detail::typed<detail::cross_entropy_rank<How, Input, Target>(), Float>(
+      detail::cross_entropy(logits, targets, options, detail::chosen_reduction(reduction)));
+}
+template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How>
+[[nodiscard]] auto cross_entropy(const Input& logits, const Target& targets, How reduction) {
+  return cross_entropy(logits, targets, {}, reduction);
+}
+
+/// `-(t log(p) + (1 - t) log(1 - p))`, with each logarithm no lower than -100. Throws `ValueError` for a probability or
+/// a target outside [0, 1].
+template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How = Reduction>
+[[nodiscard]] auto binary_cross_entropy(const Input& probabilities, const Target& targets,
+                                        const BinaryCrossEntropyOptions& options = {},
+                                        How reduction = Reduction::mean) {
+  return detail::typed<detail::loss_rank<How, Input, Target>(), Float>(
+      detail::binary_cross_entropy(probabilities, targets, options, detail::chosen_reduction(reduction)));
+}
+template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How>
+[[nodiscard]] auto binary_cross_entropy(const Input& probabilities, const Target& targets, How reduction) {
+  return binary_cross_entropy(probabilities, targets, {}, reduction);
+}
+
+/// `binary_cross_entropy(sigmoid(logits), targets)`, accurate for logits of any size.
+template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How = Reduction>
+[[nodiscard]] auto binary_cross_entropy_with_logits(const Input& logits, const Target& targets,
+                                                    const BinaryCrossEntropyWithLogitsOptions& options = {},
+                                                    How reduction = Reduction::mean) {
+  return detail::typed<detail::loss_rank<How, Input, Target>(), Float>(
+      detail::binary_cross_entropy_with_logits(logits, targets, options, detail::chosen_reduction(reduction)));
+}
+template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How>
+[[nodiscard]] auto binary_cross_entropy_with_logits(const Input& logits, const Target& targets, How reduction) {
+  return binary_cross_entropy_with_logits(logits, targets, {}, reduction);
+}
+
+/// `square(input - targets)`.
+template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How>
+[[nodiscard]] auto mse_loss(const Input& input, const Target& targets, How reduction) {
+  return detail::typed<detail::loss_rank<How, Input, Target>(), Float>(
+      detail::mse_loss(input, targets, detail::chosen_reduction(reduction)));
+}
+template <detail::TypedTensor Input, detail::TypedTensor Target>
+[[nodiscard]] auto mse_loss(const Input& input, const Target& targets) {
+  return mse_loss(input, targets, Reduction::mean);
+}
+
+/// With `e = abs(input - targets)`: `e^2 / 2` up to `delta`, and `delta * (e - delta / 2)` beyond.
+template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How = Reduction>
+[[nodiscard]] auto huber_loss(const Input& input, const Target& targets, const HuberLossOptions& options = {},
+                              How reduction = Reduction::mean) {
+  return detail::typed<detail::loss_rank<How, Input, Target>(), Float>(
+      detail::huber_loss(input, targets, options, detail::chosen_reduction(reduction)));
+}
+template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How>
+[[nodiscard]] auto huber_loss(const Input& input, const Target& targets, How reduction) {
+  return huber_loss(input, targets, {}, reduction);
 }
 
 }  // namespace kiln

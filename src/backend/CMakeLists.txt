@@ -13,6 +13,7 @@ target_sources(kiln PRIVATE
   cpu/kernels/interpreter.cpp
   cpu/kernels/matmul.cpp
   cpu/kernels/random.cpp
+  cpu/kernels/transcendental.cpp
   cpu/kernels/transpose.cpp
   cpu/kernels/windows.cpp
   cpu/locate.cpp

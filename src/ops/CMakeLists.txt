@@ -1,7 +1,10 @@
 target_sources(kiln PRIVATE
+  activations.cpp
+  arithmetic.cpp
   average_pooling.cpp
   backward.cpp
   checks.cpp
+  comparison.cpp
   contracts.cpp
   contracts_values.cpp
   conversion.cpp

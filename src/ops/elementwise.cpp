@@ -1,10 +1,12 @@
 // What all element-wise operations share: broadcasting, promotion, the rules for scalars, and recording.
+#include "ops/elementwise.h"
+
 #include <algorithm>
 #include <array>
-#include <limits>
 
 #include "autodiff/graph.h"
 #include "fusion/fusion.h"
+#include "kiln/arithmetic.h"
 #include "ops/checks.h"
 #include "ops/elementwise_table.h"
 #include "ops/integer_comparison.h"
@@ -70,7 +72,13 @@ AnyTensor recorded(const ElementwiseRow& row, AnyTensor result, const Operand& a
     return fusion::converted(operand, {}, arithmetic_dtype(result.dtype()), result.device());
   };
   auto rule = [&row, first = keep(a, Derivative::a), second = keep(b, Derivative::b)](const Backward& step) {
-    return row.derivatives[static_cast<std::size_t>(step.input)].rule({step.gradient, first, second, step.result});
+    const Derivative& derivative = row.derivatives[static_cast<std::size_t>(step.input)];
+    if (derivative.needs == Derivative::nothing || !is_half(step.gradient.dtype())) {
+      return derivative.rule({step.gradient, first, second, step.result});
+    }
+    // A formula of several steps would round after each, and in f16 overflow early.
+    const auto wide = [](const AnyTensor& x) { return x.has_value() ? widened(x) : x; };
+    return derivative.rule({wide(step.gradient), wide(first), wide(second), wide(step.result)});
   };
   const Keeps keeps = (needs & Derivative::result) != 0 ? Keeps::result : Keeps::captures;
   return record(std::move(result), {a.tensor, b.tensor}, keeps, std::move(rule));
@@ -91,8 +99,13 @@ AnyTensor compare_with_number(Op op, const AnyTensor& x, const Scalar& number) {
 }
 
 /// Sums, products and bits are right modulo the dtype's range whatever the scalar. Other results would just be wrong.
-Scalar integer_operand(const ElementwiseRow& row, DType dtype, const Scalar& number) {
+Scalar integer_operand(const ElementwiseRow& row, DType dtype, const Scalar& number, bool is_second) {
   const int side = compare_to_range(number, dtype);
+  if (row.op == Op::pow && is_second && number.as<double>() < 0) {
+    fail<ValueError>("pow: a tensor of {} has no negative powers, such as {}; convert it with to<Float>()", dtype,
+                     number);
+  }
+  if ((row.op == Op::shift_left || row.op == Op::shift_right) && is_second && side != 0) return highest_value(dtype);
   if (row.op == Op::maximum && side < 0) return lowest_value(dtype);
   if (row.op == Op::minimum && side > 0) return highest_value(dtype);
   constexpr std::array modular = {Op::add, Op::subtract, Op::multiply, Op::bit_and, Op::bit_or, Op::bit_xor};
@@ -106,7 +119,28 @@ void check_divisor(const char* operation, const Operand& divisor) {
   if (has_zero) fail<ValueError>("{}: integer division by zero", operation);
 }
 
+/// The commonest powers by exactly rounded operations, which are many times faster. No value for another exponent.
+AnyTensor simple_power(const AnyTensor& x, double exponent) {
+  if (exponent == 2) return square(x);
+  if (exponent == 3 && !is_half(x.dtype())) return square(x) * x;
+  if (exponent == -1) return 1 / x;
+  if (exponent == 0.5) return sqrt(x);
+  if (exponent == -0.5) return rsqrt(x);
+  return {};
+}
+
 }  // namespace
+
+DType checked_operands(const char* operation, std::initializer_list<Operand> operands) {
+  std::optional<DType> dtype;
+  Shape shape;
+  for (const Operand& operand : operands) {
+    if (operand.tensor == nullptr) continue;
+    dtype = promoted_dtype(operation, dtype.value_or(operand.tensor->dtype()), operand.tensor->dtype());
+    broadcast_with(operation, shape, operand);
+  }
+  return dtype.value_or(DType::f32);
+}
 
 AnyTensor unary(Op op, const AnyTensor& x) {
   const DType dtype = x.dtype();
@@ -132,11 +166,10 @@ AnyTensor binary(Op op, const Operand& a, const Operand& b) {
     Scalar& number = operands[a.tensor == nullptr ? 0 : 1].scalar;
     if (is_comparison(op)) return compare_with_number(a.tensor == nullptr ? mirrored(op) : op, first, number);
     check_kind_holds(row.name, dtype, number);
-    if (kind_of(dtype) == Int) number = integer_operand(row, dtype, number);
-    // The commonest powers as multiplications, which are many times faster.
-    if (op == Op::pow && a.tensor != nullptr && number.as<double>() == 2) return square(first);
-    if (op == Op::pow && a.tensor != nullptr && number.as<double>() == 3 && !is_half(dtype))
-      return square(first) * first;
+    if (kind_of(dtype) == Int) number = integer_operand(row, dtype, number, a.tensor != nullptr);
+    if (op == Op::pow && a.tensor != nullptr) {
+      if (AnyTensor power = simple_power(first, number.as<double>()); power.has_value()) return power;
+    }
   }
   if (kind_of(dtype) == Int && (op == Op::divide || op == Op::remainder || op == Op::fmod) && count_of(shape) > 0)
     check_divisor(row.name, b);
@@ -163,16 +196,6 @@ AnyTensor where(const AnyTensor& condition, const Operand& a, const Operand& b) 
                 [chosen = saved(condition)](const Backward& step) {
                   return step.input == 0 ? where(chosen, step.gradient, 0) : where(chosen, 0, step.gradient);
                 });
-}
-
-AnyTensor is_inf(const AnyTensor& x) {
-  constexpr double infinity = std::numeric_limits<double>::infinity();
-  return (x.kind() == Float ? abs(x.detach()) : x) == infinity;
-}
-
-AnyTensor is_finite(const AnyTensor& x) {
-  constexpr double infinity = std::numeric_limits<double>::infinity();
-  return (x.kind() == Float ? abs(x.detach()) : x) < infinity;
 }
 
 }  // namespace kiln::detail

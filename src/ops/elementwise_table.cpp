@@ -20,6 +20,15 @@ AnyTensor if_chosen(const AnyTensor& loses, T t) { return where(loses, 0, where(
 /// Where the exponent is 0 the slope is too, even if 1 / a is not finite.
 AnyTensor overflows_in_vain(T t) { return (t.b == 0) & (is_finite(1 / t.a) == false); }
 
+/// `side / (a^2 + b^2)` without the squares, which overflow and underflow. It is 0 at the origin.
+AnyTensor over_squared_radius(const AnyTensor& side, T t) {
+  const AnyTensor radius = hypot(t.a, where((t.a == 0) & (t.b == 0), 1, t.b));
+  return side / radius / radius;
+}
+
+/// `side / hypot(a, b)`, which is 0 at the origin.
+AnyTensor over_radius(const AnyTensor& side, T t) { return side / where(t.result == 0, 1, t.result); }
+
 // clang-format off
 constexpr ElementwiseRow rows[] = {
     {Op::negate, "negate", Int, Float, {negated}},
@@ -72,11 +81,11 @@ constexpr ElementwiseRow rows[] = {
      {unchanged,
       D{D::a | D::b, [](T t) { return -t.g * round((t.a - fmod(t.a, t.b)) / t.b); }}}},
     {Op::atan2, "atan2", Float, Float,
-     {D{D::a | D::b, [](T t) { return t.g * t.b / (square(t.a) + square(t.b)); }},
-      D{D::a | D::b, [](T t) { return -t.g * t.a / (square(t.a) + square(t.b)); }}}},
+     {D{D::a | D::b, [](T t) { return t.g * over_squared_radius(t.b, t); }},
+      D{D::a | D::b, [](T t) { return -t.g * over_squared_radius(t.a, t); }}}},
     {Op::hypot, "hypot", Float, Float,
-     {D{D::a | D::result, [](T t) { return t.g * (t.a / t.result); }},
-      D{D::b | D::result, [](T t) { return t.g * (t.b / t.result); }}}},
+     {D{D::a | D::result, [](T t) { return t.g * over_radius(t.a, t); }},
+      D{D::b | D::result, [](T t) { return t.g * over_radius(t.b, t); }}}},
     {Op::maximum, "maximum", Int, Float,
      {D{D::a | D::b, [](T t) { return if_chosen(t.a < t.b, t); }},
       D{D::a | D::b, [](T t) { return if_chosen(t.b < t.a, t); }}}},

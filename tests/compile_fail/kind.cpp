@@ -63,8 +63,8 @@ void kinds(const Tensor<1>& real, const Tensor<1, Int>& whole, const Tensor<1, B
 #ifdef FLOAT_INDICES  // error: indices must be an Int tensor
   (void)take(real, 0, real);
 #endif
-#ifdef FLOAT_TARGETS  // error: cross_entropy needs its targets as an Int tensor
-  (void)cross_entropy(real.unsqueeze(0), real);
+#ifdef BOOL_TARGETS  // error: cross_entropy needs its targets as Int class indices or Float probabilities
+  (void)cross_entropy(real.unsqueeze(0), mask);
 #endif
 #ifdef REQUIRE_GRAD_OF_INT  // error: only Float tensors have gradients
   (void)whole.require_grad();

@@ -1,0 +1,34 @@
+// Help for element-wise operations that are composed of others.
+#pragma once
+
+#include <initializer_list>
+
+#include "autodiff/graph.h"
+#include "kiln/autodiff.h"
+#include "ops/operators.h"
+
+namespace kiln::detail {
+
+/// The plain dtype that the tensors among `operands` promote to. Throws `TypeError` if there is none, and `ShapeError`
+/// unless they broadcast.
+DType checked_operands(const char* operation, std::initializer_list<Operand> operands);
+
+/// `compute()`, with nothing recorded.
+template <class Compute>
+AnyTensor unrecorded(Compute compute) {
+  const NoGrad untracked;
+  return compute();
+}
+
+/// `value(x)`, whose gradient is `gradient(g, x)`. Both work in the dtype of arithmetic. Only `x` is saved, and the
+/// steps of `value` need not have finite or even correct derivatives of their own.
+template <class Value, class Gradient>
+AnyTensor with_own_gradient(const AnyTensor& x, Value value, Gradient gradient) {
+  AnyTensor result = unrecorded([&] { return in_dtype(value(widened(x)), plain_dtype(x.dtype())); });
+  if (!is_tracked(x)) return result;
+  return record(std::move(result), {&x}, Keeps::captures, [input = saved(x), gradient](const Backward& step) {
+    return gradient(widened(step.gradient), widened(input));
+  });
+}
+
+}  // namespace kiln::detail
