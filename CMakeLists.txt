@@ -17,7 +17,7 @@ add_library(kiln)
 add_library(kiln::kiln ALIAS kiln)
 target_compile_features(kiln PUBLIC cxx_std_20)
 target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
-target_link_libraries(kiln PRIVATE hwy::hwy fmt::fmt Threads::Threads)
+target_link_libraries(kiln PRIVATE hwy::hwy hwy::hwy_contrib fmt::fmt Threads::Threads)
 set_target_properties(kiln PROPERTIES
   DEFINE_SYMBOL ""  # The static and the shared library are made of the same objects.
   POSITION_INDEPENDENT_CODE ON

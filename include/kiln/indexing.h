@@ -1,15 +1,68 @@
 /// \file
-/// Selecting elements by tensors of indices. An index out of range throws `IndexError`.
+/// Selecting and replacing elements by indices, ranges and masks. Nothing here writes to its arguments.
+///
+/// An index out of range throws `IndexError`, and shapes that do not fit `ShapeError`. Values that go into a tensor
+/// are of its kind, and are converted to its dtype. Results do not depend on the number of threads.
 #pragma once
 
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "kiln/detail/operand.h"
 #include "kiln/tensor.h"
 
 namespace kiln {
+
+/// What becomes of an element and the values that are scattered to it.
+enum class ScatterMode : std::uint8_t {
+  /// The last value in row-major order replaces it, and alone gets the gradient.
+  assign,
+  /// They are added to it. For `Bool` that is "or".
+  add,
+  /// The largest of it and them, or NaN if there is one. Ties share the gradient.
+  max,
+  /// Likewise the smallest.
+  min,
+};
+
+/// The optional settings of `scatter` and `scatter_nd`.
+struct ScatterOptions {
+  ScatterMode mode = ScatterMode::assign;
+};
+
+/// The optional settings of `embedding`.
+struct EmbeddingOptions {
+  /// A row that gets no gradient. A negative one counts from the end.
+  std::optional<std::int64_t> padding_index = {};
+};
 
 namespace detail {
 
 AnyTensor gather(const AnyTensor& x, std::int64_t axis, const AnyTensor& indices);
 AnyTensor take(const AnyTensor& x, std::int64_t axis, const AnyTensor& indices);
+AnyTensor gather_nd(const AnyTensor& x, const AnyTensor& indices);
+AnyTensor embedding(const AnyTensor& indices, const AnyTensor& weight, const EmbeddingOptions& options);
+AnyTensor scatter(const AnyTensor& x, std::int64_t axis, const AnyTensor& indices, const Operand& values,
+                  const ScatterOptions& options);
+AnyTensor index_add(const AnyTensor& x, std::int64_t axis, const AnyTensor& indices, const Operand& values);
+AnyTensor scatter_nd(const AnyTensor& x, const AnyTensor& indices, const Operand& values,
+                     const ScatterOptions& options);
+AnyTensor slice_assign(const AnyTensor& x, std::span<const Range> ranges, const Operand& values);
+AnyTensor mask_fill(const AnyTensor& x, const AnyTensor& mask, const Scalar& value);
+AnyTensor mask_select(const AnyTensor& x, const AnyTensor& mask);
+AnyTensor nonzero(const AnyTensor& x);
+
+/// Whether two ranks can be equal.
+constexpr bool ranks_agree(int a, int b) { return a == dynamic || b == dynamic || a == b; }
+
+/// The rank of `take`.
+template <int Rank, int IndexRank>
+constexpr int taken_rank() {
+  constexpr int others = changed_rank<Rank, -1>();
+  return IndexRank == dynamic ? dynamic : changed_rank<others, IndexRank == dynamic ? 0 : IndexRank>();
+}
 
 }  // namespace detail
 
@@ -19,7 +72,7 @@ template <int Rank, Kind K, int IndexRank, Kind IndexKind>
 [[nodiscard]] Tensor<IndexRank, K> gather(const Tensor<Rank, K>& x, detail::Size axis,
                                           const Tensor<IndexRank, IndexKind>& indices) {
   static_assert(IndexKind == Int, "kiln: indices must be an Int tensor");
-  static_assert(Rank == dynamic || IndexRank == dynamic || Rank == IndexRank,
+  static_assert(detail::ranks_agree(Rank, IndexRank),
                 "kiln: gather needs indices of the tensor's rank; take selects whole slices");
   return detail::typed<IndexRank, K>(detail::gather(x, axis, indices));
 }
@@ -29,9 +82,99 @@ template <int Rank, Kind K, int IndexRank, Kind IndexKind>
 template <int Rank, Kind K, int IndexRank, Kind IndexKind>
 [[nodiscard]] auto take(const Tensor<Rank, K>& x, detail::Size axis, const Tensor<IndexRank, IndexKind>& indices) {
   static_assert(IndexKind == Int, "kiln: indices must be an Int tensor");
-  constexpr int others = detail::changed_rank<Rank, -1>();
-  constexpr int rank = others == dynamic || IndexRank == dynamic ? dynamic : others + IndexRank;
-  return detail::typed<rank, K>(detail::take(x, axis, indices));
+  return detail::typed<detail::taken_rank<Rank, IndexRank>(), K>(detail::take(x, axis, indices));
+}
+
+/// Elements or slices of `x` by several indices each, as ONNX's GatherND: the last axis of `indices`, of size `d`,
+/// addresses the first `d` axes of `x`, so `gather_nd(x, nonzero(mask))` gives the elements under a mask. The result's
+/// shape is the other axes of `indices`, then the other axes of `x`. Negative indices count from the end.
+template <int Rank, Kind K, int IndexRank, Kind IndexKind>
+[[nodiscard]] Tensor<dynamic, K> gather_nd(const Tensor<Rank, K>& x, const Tensor<IndexRank, IndexKind>& indices) {
+  static_assert(IndexKind == Int, "kiln: indices must be an Int tensor");
+  static_assert(Rank != 0 && IndexRank != 0,
+                "kiln: the last axis of the indices addresses axes of the tensor, so both need one");
+  return detail::typed<dynamic, K>(detail::gather_nd(x, indices));
+}
+
+/// The row of `weight`, [rows, features], for each index: [indices..., features]. Indices are not negative. Of a
+/// quantized table only the chosen rows are dequantized.
+template <int IndexRank, Kind IndexKind, int Rank, Kind K>
+[[nodiscard]] auto embedding(const Tensor<IndexRank, IndexKind>& indices, const Tensor<Rank, K>& weight,
+                             const EmbeddingOptions& options = {}) {
+  static_assert(IndexKind == Int, "kiln: embedding takes the Int indices first, then the weight");
+  static_assert(detail::ranks_agree(Rank, 2),
+                "kiln: the weight of an embedding is [rows, features]; take selects other slices");
+  return detail::typed<detail::changed_rank<IndexRank, 1>(), detail::float_kind<K>()>(
+      detail::embedding(indices, weight, options));
+}
+
+/// `x` with `values` put where `gather` would find them: along axis 1, `result(i, indices(i, j)) = values(i, j)`.
+/// `values` is a number, or a tensor at least as large as `indices` on every axis. Indices are not negative.
+template <int Rank, Kind K, int IndexRank, Kind IndexKind, detail::TensorOrNumber Values>
+[[nodiscard]] Tensor<Rank, K> scatter(const Tensor<Rank, K>& x, detail::Size axis,
+                                      const Tensor<IndexRank, IndexKind>& indices, const Values& values,
+                                      const ScatterOptions& options = {}) {
+  static_assert(IndexKind == Int, "kiln: indices must be an Int tensor");
+  static_assert(
+      detail::ranks_agree(Rank, IndexRank) &&
+          (detail::Number<Values> || detail::ranks_agree(Rank, detail::OperandTraits<Values>::rank)),
+      "kiln: scatter needs indices and values of the tensor's rank; index_add and scatter_nd place whole slices");
+  return detail::typed<Rank, detail::common_kind<Tensor<Rank, K>, Values>()>(
+      detail::scatter(x, axis, indices, values, options));
+}
+
+/// `x` with whole slices added: along axis 0, row `i` of `values` is added to row `indices(i)`. `values` is a number,
+/// or has the shape of `take(x, axis, indices)`. Indices are not negative.
+template <int Rank, Kind K, int IndexRank, Kind IndexKind, detail::TensorOrNumber Values>
+[[nodiscard]] Tensor<Rank, K> index_add(const Tensor<Rank, K>& x, detail::Size axis,
+                                        const Tensor<IndexRank, IndexKind>& indices, const Values& values) {
+  static_assert(IndexKind == Int, "kiln: indices must be an Int tensor");
+  static_assert(detail::Number<Values> ||
+                    detail::ranks_agree(detail::taken_rank<Rank, IndexRank>(), detail::OperandTraits<Values>::rank),
+                "kiln: index_add needs values of the shape of take(x, axis, indices)");
+  return detail::typed<Rank, detail::common_kind<Tensor<Rank, K>, Values>()>(
+      detail::index_add(x, axis, indices, values));
+}
+
+/// `x` with `values` put where `gather_nd` would find them. `values` is a number, or has the shape of that result.
+template <int Rank, Kind K, int IndexRank, Kind IndexKind, detail::TensorOrNumber Values>
+[[nodiscard]] Tensor<Rank, K> scatter_nd(const Tensor<Rank, K>& x, const Tensor<IndexRank, IndexKind>& indices,
+                                         const Values& values, const ScatterOptions& options = {}) {
+  static_assert(IndexKind == Int, "kiln: indices must be an Int tensor");
+  static_assert(Rank != 0 && IndexRank != 0,
+                "kiln: the last axis of the indices addresses axes of the tensor, so both need one");
+  return detail::typed<Rank, detail::common_kind<Tensor<Rank, K>, Values>()>(
+      detail::scatter_nd(x, indices, values, options));
+}
+
+/// `x` with a part replaced, by one range for each leading axis: `slice_assign(x, {Range{}, Range{1, 3}}, values)`.
+/// `values` is a number, or broadcasts to that part. Unlike `x.slice(...).assign(values)` it has a gradient.
+template <int Rank, Kind K, detail::TensorOrNumber Values>
+[[nodiscard]] Tensor<Rank, K> slice_assign(const Tensor<Rank, K>& x, const std::vector<Range>& ranges,
+                                           const Values& values) {
+  static_assert(Rank == dynamic || detail::OperandTraits<Values>::rank <= Rank,
+                "kiln: the values have more axes than the tensor");
+  return detail::typed<Rank, detail::common_kind<Tensor<Rank, K>, Values>()>(detail::slice_assign(x, ranges, values));
+}
+
+/// `x` with `value` wherever `mask` is true; the two tensors broadcast. To fill from a tensor use `where`.
+template <int Rank, Kind K, int MaskRank, Kind MaskKind, detail::Number Value>
+[[nodiscard]] auto mask_fill(const Tensor<Rank, K>& x, const Tensor<MaskRank, MaskKind>& mask, const Value& value) {
+  constexpr int rank = detail::broadcast_rank<Tensor<Rank, K>, Tensor<MaskRank, detail::bool_kind<MaskKind>()>>();
+  return detail::typed<rank, K>(detail::mask_fill(x, mask, detail::scalar_for<K>(value)));
+}
+
+/// The elements of `x` where `mask` is true, in row-major order; the two broadcast.
+template <int Rank, Kind K, int MaskRank, Kind MaskKind>
+[[nodiscard]] Tensor<1, K> mask_select(const Tensor<Rank, K>& x, const Tensor<MaskRank, MaskKind>& mask) {
+  static_assert(detail::bool_kind<MaskKind>() == MaskKind);
+  return detail::typed<1, K>(detail::mask_select(x, mask));
+}
+
+/// The i64 indices of the elements that are not zero, in row-major order: [count, rank of x].
+template <int Rank, Kind K>
+[[nodiscard]] Tensor<2, Int> nonzero(const Tensor<Rank, K>& x) {
+  return detail::typed<2, Int>(detail::nonzero(x));
 }
 
 }  // namespace kiln

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "backend/distribution.h"
@@ -24,6 +25,23 @@ struct Folding {
   std::int64_t outer = 1;
   std::int64_t length = 1;
   std::int64_t inner = 1;
+};
+
+/// A row-major matrix of f32, f64, i64 or u64.
+struct Rows {
+  const std::byte* data;
+  DType dtype;
+  std::int64_t count;
+  std::int64_t length;
+};
+
+/// Elements of an array: for each index of `indices`, the one at that index with its place along `axis` replaced.
+struct Places {
+  /// Of i64.
+  Array indices;
+  int axis;
+  /// Negative indices count from the end, rather than being out of range.
+  bool from_end;
 };
 
 inline constexpr std::int64_t max_apply = 2048;
@@ -49,12 +67,29 @@ class Backend {
   /// finds the product in an input that is `out`.
   virtual void matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) = 0;
 
-  /// For each index of `indices`, the element of `source` at that index with its place along `axis` replaced. Indices
-  /// are i64, and negative ones count from the end.
-  virtual void gather(const Array& source, int axis, const Array& indices, std::byte* out) = 0;
+  /// The running fold of [outer, length, inner] along its middle axis, for f32, f64, i64 or u64. `fold` is sum or prod,
+  /// which accumulate f32 in f64, or argmax or argmin, which give as i64 the place of the latest extreme or NaN.
+  /// `factors` is null but for a sum of f64, which then is `out[i] = factors[i] * out[i - 1] + values[i]`.
+  virtual void scan(Fold fold, DType dtype, const std::byte* values, const std::byte* factors, const Folding& folding,
+                    std::byte* out) = 0;
 
-  /// The transpose of `gather`: adds each of `values` (f32 or f64) to the element of `out` that it would come from.
-  virtual void scatter_add(const Array& values, int axis, const Array& indices, const Array& out) = 0;
+  /// The i64 places of the first `count` elements of each row in sorted order. Equal elements, among them 0.0 and -0.0,
+  /// keep their order in either direction, and NaN is the largest.
+  virtual void sort(const Rows& rows, bool descending, std::int64_t count, std::byte* out) = 0;
+
+  /// For each of `values`, as i64, how many elements of the same row of `sorted` are lower, or if `right` not higher.
+  virtual void search(const Rows& sorted, const Rows& values, bool right, std::byte* out) = 0;
+
+  /// The i64 indices of each true element in row-major order, as [count, rank]. The rank is not zero.
+  virtual Memory nonzero(const std::byte* mask, const Shape& shape) = 0;
+
+  /// The elements of `source` at `places`. False, with `out` unfinished, if an index is out of range.
+  [[nodiscard]] virtual bool gather(const Array& source, const Places& places, std::byte* out) = 0;
+
+  /// The reverse of `gather`, with the same check. Each of `values` replaces its element of `out`, in row-major order,
+  /// or is combined with it by add, maximum or minimum. Long sums, and all of 16-bit floats, accumulate wider.
+  [[nodiscard]] virtual bool scatter(std::optional<Op> combine, const Array& values, const Places& places,
+                                     const Array& out) = 0;
 
   /// `count` values from the stream at `state`, each made of as many bits as it has: f32 or f64, or u64 for `bits`.
   virtual void random(Distribution distribution, const Generator::State& state, DType dtype, std::int64_t count,

@@ -1,11 +1,23 @@
-// Checking tensors of indices.
+// Checking tensors of indices, and the values that go with them.
 #pragma once
 
-#include "kiln/any_tensor.h"
+#include <optional>
+
+#include "kiln/indexing.h"
 
 namespace kiln::detail {
 
 /// `indices` as i64. Throws `IndexError` unless each is within `axis` of `shape`, if `from_end` counting back too.
 AnyTensor checked_indices(const char* operation, const AnyTensor& indices, const Shape& shape, int axis, bool from_end);
+
+/// Throws `TypeError` for values of another kind than `x`, and `ValueError` for an integer outside its range.
+void check_storable(const char* operation, const AnyTensor& x, const Operand& values);
+
+/// `values`, a number or a tensor that must have `shape`, as a tensor of that shape and of the plain dtype of `x`.
+AnyTensor scattered_slices(const char* operation, const AnyTensor& x, const AnyTensor& indices, const Operand& values,
+                           const Shape& shape);
+
+/// The back end's name for `mode`.
+std::optional<Op> combining_op(const char* operation, ScatterMode mode);
 
 }  // namespace kiln::detail

@@ -12,8 +12,13 @@ class CpuBackend final : public Backend {
   void apply(Op op, DType dtype, std::span<const Dense> operands, std::int64_t count, std::byte* out) override;
   void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) override;
   void matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) override;
-  void gather(const Array& source, int axis, const Array& indices, std::byte* out) override;
-  void scatter_add(const Array& values, int axis, const Array& indices, const Array& out) override;
+  void scan(Fold fold, DType dtype, const std::byte* values, const std::byte* factors, const Folding& folding,
+            std::byte* out) override;
+  void sort(const Rows& rows, bool descending, std::int64_t count, std::byte* out) override;
+  void search(const Rows& sorted, const Rows& values, bool right, std::byte* out) override;
+  Memory nonzero(const std::byte* mask, const Shape& shape) override;
+  bool gather(const Array& source, const Places& places, std::byte* out) override;
+  bool scatter(std::optional<Op> combine, const Array& values, const Places& places, const Array& out) override;
   void random(Distribution distribution, const Generator::State& state, DType dtype, std::int64_t count,
               std::byte* out) override;
 };

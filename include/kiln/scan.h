@@ -1,0 +1,48 @@
+/// \file
+/// Running reductions along an axis. Each result has the shape of its input, and a bad axis throws `IndexError`.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/indexed.h"
+#include "kiln/tensor.h"
+
+namespace kiln {
+
+namespace detail {
+
+AnyTensor cumsum(const AnyTensor& x, std::int64_t axis);
+AnyTensor cumprod(const AnyTensor& x, std::int64_t axis);
+AnyIndexed cummax(const AnyTensor& x, std::int64_t axis);
+AnyIndexed cummin(const AnyTensor& x, std::int64_t axis);
+
+}  // namespace detail
+
+/// The sum of each element and those before it. Floats accumulate in f64. `Int` and `Bool` give i64, but u64 stays u64.
+template <int Rank, Kind K>
+[[nodiscard]] auto cumsum(const Tensor<Rank, K>& x, detail::Size axis) {
+  constexpr Kind kind = K == Float ? Float : Int;
+  return detail::typed<detail::rank_with_axis<Rank>(), kind>(detail::cumsum(x, axis));
+}
+
+/// The product of each element and those before it, with the dtypes of `cumsum`. Its gradient holds at zeros too.
+template <int Rank, Kind K>
+[[nodiscard]] auto cumprod(const Tensor<Rank, K>& x, detail::Size axis) {
+  constexpr Kind kind = K == Float ? Float : Int;
+  return detail::typed<detail::rank_with_axis<Rank>(), kind>(detail::cumprod(x, axis));
+}
+
+/// The largest element so far, or NaN once there is one, and its index. Of ties the latest is chosen, and gets the
+/// gradient.
+template <int Rank, Kind K>
+[[nodiscard]] Indexed<Rank, K> cummax(const Tensor<Rank, K>& x, detail::Size axis) {
+  return detail::typed<detail::rank_with_axis<Rank>(), K>(detail::cummax(x, axis));
+}
+
+/// The smallest element so far, as `cummax`.
+template <int Rank, Kind K>
+[[nodiscard]] Indexed<Rank, K> cummin(const Tensor<Rank, K>& x, detail::Size axis) {
+  return detail::typed<detail::rank_with_axis<Rank>(), K>(detail::cummin(x, axis));
+}
+
+}  // namespace kiln

@@ -1,0 +1,48 @@
+// What the scalar loops of scans, sorting and indexing share.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "core/block.h"
+#include "kiln/dtype.h"
+
+namespace kiln::detail::cpu {
+
+/// Calls `visitor` with the `std::type_identity` of the C++ type of f32, f64, i64 or u64.
+template <class Visitor>
+void visit_wide_dtype(DType dtype, const Visitor& visitor) {
+  if (dtype == DType::f32) return visitor(std::type_identity<float>{});
+  if (dtype == DType::f64) return visitor(std::type_identity<double>{});
+  if (dtype == DType::i64) return visitor(std::type_identity<std::int64_t>{});
+  return visitor(std::type_identity<std::uint64_t>{});
+}
+
+/// False for every integer.
+template <class T>
+constexpr bool is_nan_element(T value) {
+  return value != value;  // NOLINT(misc-redundant-expression)
+}
+
+/// Uninitialized working memory.
+template <class T>
+class Workspace {
+ public:
+  explicit Workspace(std::int64_t count) : memory_(allocate_host(count * std::int64_t{sizeof(T)})) {}
+
+  T* data() const { return reinterpret_cast<T*>(memory_.data()); }
+  T& operator[](std::int64_t index) const { return data()[index]; }
+
+ private:
+  Memory memory_;
+};
+
+/// Runs that are chosen at random miss every cache, and the hardware's prefetcher needs many lines to catch on.
+inline void prefetch_start(const void* run, std::int64_t bytes) {
+  for (std::int64_t offset = 0; offset < bytes && offset < 1024; offset += 64) {
+    __builtin_prefetch(static_cast<const std::byte*>(run) + offset);
+  }
+}
+
+}  // namespace kiln::detail::cpu
