@@ -38,7 +38,10 @@ add_executable(kiln_tests
   ops/products_test.cpp
   ops/quantization_test.cpp
   ops/reduction_test.cpp
+  ops/scan_test.cpp
+  ops/scatter_test.cpp
   ops/softmax_test.cpp
+  ops/sorting_test.cpp
   ops/views_test.cpp
   print/layout_test.cpp
   print/numbers_test.cpp

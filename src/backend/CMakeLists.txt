@@ -5,13 +5,14 @@ target_sources(kiln PRIVATE
   cpu/correlation.cpp
   cpu/correlation_weight.cpp
   cpu/elementwise.cpp
-  cpu/indexing.cpp
+  cpu/gather.cpp
   cpu/kernels/c_library.cpp
   cpu/kernels/cast.cpp
   cpu/kernels/elementwise.cpp
   cpu/kernels/fold.cpp
   cpu/kernels/interpreter.cpp
   cpu/kernels/matmul.cpp
+  cpu/kernels/order.cpp
   cpu/kernels/random.cpp
   cpu/kernels/transcendental.cpp
   cpu/kernels/transpose.cpp
@@ -25,6 +26,12 @@ target_sources(kiln PRIVATE
   cpu/random.cpp
   cpu/reduce.cpp
   cpu/runner.cpp
+  cpu/scan.cpp
+  cpu/scatter.cpp
+  cpu/scatter_loops.cpp
+  cpu/search.cpp
+  cpu/sort.cpp
+  cpu/sort_words.cpp
   cpu/targets.cpp
   cpu/thread_count.cpp
   cpu/thread_pool.cpp

@@ -17,6 +17,7 @@ target_sources(kiln PRIVATE
   integer_comparison.cpp
   joining.cpp
   losses.cpp
+  masking.cpp
   max_pooling.cpp
   native.cpp
   optimizers.cpp
@@ -27,8 +28,11 @@ target_sources(kiln PRIVATE
   random.cpp
   reads.cpp
   reduction.cpp
+  scan.cpp
   selection.cpp
   softmax.cpp
+  sorting.cpp
+  tuple_indexing.cpp
   views.cpp
   windows.cpp
   writes.cpp
