@@ -36,5 +36,6 @@ target_sources(kiln PRIVATE
   cpu/thread_count.cpp
   cpu/thread_pool.cpp
   cpu/walk.cpp
+  cpu/weights.cpp
   fast_kernels.cpp
 )

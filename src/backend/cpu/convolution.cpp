@@ -63,39 +63,17 @@ struct Phase {
 
 using Phases = std::array<Phase, max_window_axes>;
 
-/// Writes the taps of `phases` as [groups, input_channels, output_channels, taps...].
-template <class T>
-void gather_phase_weight(const Convolution& convolution, const Phases& phases, const T* weight, T* out) {
-  const auto& axes = convolution.windows.axes;
+/// The positions in the kernel of the taps of `phases`.
+PoolVector<std::int64_t> taps_of(const Phases& phases, const Windows& windows) {
   PoolVector<std::int64_t> taps;
   for (std::int64_t layer = phases[0].last_tap; layer >= 0; layer -= phases[0].tap_step) {
     for (std::int64_t row = phases[1].last_tap; row >= 0; row -= phases[1].tap_step) {
       for (std::int64_t column = phases[2].last_tap; column >= 0; column -= phases[2].tap_step) {
-        taps.push_back((layer * axes[1].taps + row) * axes[2].taps + column);
+        taps.push_back((layer * windows.axes[1].taps + row) * windows.axes[2].taps + column);
       }
     }
   }
-  const std::int64_t inputs = convolution.input_channels;
-  const std::int64_t outputs = convolution.output_channels;
-  const std::int64_t all_taps = convolution.windows.taps();
-  const std::int64_t line = outputs * std::ssize(taps);
-  // A band of input channels at a time, so that both sides use whole cache lines.
-  constexpr std::int64_t band = 16;
-  const std::int64_t bands = ceil_div(inputs, band);
-  const std::int64_t grain = ceil_div(8192, std::min(band, inputs) * line);
-  parallel_ranges(convolution.groups * bands, grain, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t index = begin; index < end; ++index) {
-      const std::int64_t group = index / bands;
-      const std::int64_t first = index % bands * band;
-      for (std::int64_t output = 0; output < outputs; ++output) {
-        for (std::int64_t input = first; input < std::min(first + band, inputs); ++input) {
-          const T* from = weight + ((group * outputs + output) * inputs + input) * all_taps;
-          T* to = out + (group * inputs + input) * line + output * std::ssize(taps);
-          for (const std::int64_t tap : taps) *to++ = from[tap];
-        }
-      }
-    }
-  });
+  return taps;
 }
 
 template <class T>
@@ -103,17 +81,14 @@ void correlate_phase(const Convolution& convolution, const Phases& phases, const
                      const Program* epilogue, T* out) {
   const auto& [batch, groups, inputs, outputs, windows, dtype] = convolution;
   const Windows reversed = {{phases[0].windows, phases[1].windows, phases[2].windows}};
-  const Memory memory = allocate_host(groups * inputs * outputs * reversed.taps() * std::int64_t{sizeof(T)});
-  auto* phase_weight = reinterpret_cast<T*>(memory.data());
-  gather_phase_weight(convolution, phases, weight, phase_weight);
-
   Correlation correlation = {sweep_of(reversed, batch, groups * outputs, 0), groups, outputs, inputs, windows.inputs()};
   const Sweep whole = sweep_of(windows, batch, groups * inputs, 0);
   for (int axis = 0; axis < sweep_axes; ++axis) {
     correlation.sweep[axis].output_stride = whole[axis].stride * whole[axis].input_stride;
     if (axis > 0) out += phases[axis - 1].first_input * whole[axis].input_stride;
   }
-  correlate(correlation, output, phase_weight, epilogue, out);
+  const PoolVector<std::int64_t> taps = taps_of(phases, windows);
+  correlate(correlation, output, Weights(weight, outputs, inputs, windows.taps(), taps), epilogue, out);
 }
 
 template <class T>
@@ -163,7 +138,8 @@ class CpuConvolution final : public ConvolutionKernels {
               std::byte* out) const override {
     if (is_matrix_product(convolution)) return multiply_planes(convolution, weight, false, input, epilogue, out);
     with_float_type(convolution.dtype, input, weight, out, [&](const auto* x, const auto* w, auto* y) {
-      correlate(correlation_of(convolution), x, w, epilogue, y);
+      const std::int64_t depth = convolution.input_channels * convolution.windows.taps();
+      correlate(correlation_of(convolution), x, Weights(w, convolution.output_channels, depth), epilogue, y);
     });
   }
 

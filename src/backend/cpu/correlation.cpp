@@ -12,10 +12,10 @@ namespace {
 template <class T>
 class Correlator {
  public:
-  Correlator(const Correlation& correlation, const T* input, const T* weight, const Program* epilogue, T* out)
+  Correlator(const Correlation& correlation, const T* input, const Weights<T>& weights, const Program* epilogue, T* out)
       : shape_(correlation),
         input_(input),
-        weight_(weight),
+        weights_(weights),
         out_(out),
         depth_(correlation.input_channels * correlation.taps()),
         boxes_(cut_into_boxes()) {
@@ -36,7 +36,7 @@ class Correlator {
 
     parallel_ranges(tasks, threads() > 1 ? 1 : tasks, [&](std::int64_t begin, std::int64_t end) {
       Patch<T> patch(shape_.sweep, shape_.input_channels, shape_.runs_along_rows() ? kernels_.lanes : 1, 0);
-      const Memory scratch = allocate_host(shape_.runs_along_rows() ? 0 : scratch_bytes());
+      const Memory scratch = allocate_host(scratch_size() * std::int64_t{sizeof(T)});
       for (std::int64_t task = begin; task < end; ++task) {
         const Box box = boxes_[task / box_tasks];
         const std::int64_t span_start = task % box_tasks / span_tasks * span;
@@ -44,7 +44,7 @@ class Correlator {
         const std::int64_t last = std::min({first + task_channels, span_start + span, shape_.groups * group_size});
         patch.move_to(box);
         if (shape_.runs_along_rows()) {
-          along_rows(patch, first, last);
+          along_rows(patch, first, last, reinterpret_cast<T*>(scratch.data()));
           finish(box, first, last);
         } else {
           across_channels(patch, box, first, last, reinterpret_cast<T*>(scratch.data()));
@@ -71,12 +71,13 @@ class Correlator {
     const std::int64_t panels = shape_.groups * ceil_div(shape_.output_channels, kernels_.panel_width);
     const std::int64_t share = ceil_div(shape_.windows(), ceil_div(threads(), panels));
     return {shape_.sweep, std::min<std::int64_t>(share, 800),
-            std::max<std::int64_t>((std::int64_t{448} << 10) / element_bytes, 128)};
+            std::max<std::int64_t>((std::int64_t{544} << 10) / element_bytes, 128)};
   }
 
-  std::int64_t scratch_bytes() const {
+  std::int64_t scratch_size() const {
+    if (shape_.runs_along_rows()) return depth_;
     const std::int64_t rows = block_rows(kernels_, depth_) + boxes_.largest() + indirect_spare_rows;
-    return rows * kernels_.panel_width * std::int64_t{sizeof(T)};
+    return rows * kernels_.panel_width;
   }
 
   const T* load_group(Patch<T>& patch, std::int64_t channel) const {
@@ -84,11 +85,11 @@ class Correlator {
     return patch.load(input_ + group * shape_.input_channels * shape_.input_plane(), shape_.input_channels);
   }
 
-  void along_rows(Patch<T>& patch, std::int64_t first, std::int64_t last) const {
+  void along_rows(Patch<T>& patch, std::int64_t first, std::int64_t last, T* scratch) const {
     for (std::int64_t channel = first; channel < last;) {
       const T* elements = load_group(patch, channel);
       for (const std::int64_t end = channel + shape_.output_channels; channel < end; ++channel) {
-        kernels_.weigh_windows(elements, patch.runs(), patch.taps(), weight_ + channel * depth_,
+        kernels_.weigh_windows(elements, patch.runs(), patch.taps(), weights_.row(channel, depth_, scratch),
                                out_ + patch.output_offset() + channel * shape_.output_plane,
                                shape_.sweep.back().output_stride);
       }
@@ -99,14 +100,24 @@ class Correlator {
     const T* elements = load_group(patch, first);
     const std::int64_t block = block_rows(kernels_, depth_);
     T* sums = scratch + block * kernels_.panel_width;
+    const auto part_at = [&](std::int64_t channel, std::int64_t done) -> typename Weights<T>::Part {
+      return {channel, std::min(kernels_.panel_width, last - channel), done, std::min(block, depth_ - done)};
+    };
+    // The windows go in pieces of whole tiles, between which the weights of the next block are prefetched.
+    const auto windows = std::ssize(patch.windows());
+    const std::int64_t piece = round_up(ceil_div(windows, 16), indirect_tile_multiple);
     for (std::int64_t channel = first; channel < last; channel += kernels_.panel_width) {
-      const std::int64_t channels = std::min(kernels_.panel_width, last - channel);
+      const std::int64_t channels = part_at(channel, 0).channels;
       const std::int64_t width = round_up(channels, kernels_.lanes);
       for (std::int64_t done = 0; done < depth_; done += block) {
-        const std::int64_t depth = std::min(block, depth_ - done);
-        fill_panel(weight_ + channel * depth_ + done, depth_, channels, depth, width, scratch);
-        kernels_.multiply(
-            {elements, patch.windows(), patch.taps().subspan(done, depth), scratch, sums, width, done > 0});
+        const auto part = part_at(channel, done);
+        const auto next = done + block < depth_ ? part_at(channel, done + block) : part_at(channel + channels, 0);
+        weights_.pack(part, width, scratch);
+        for (std::int64_t row = 0; row < windows; row += piece) {
+          if (next.channels > 0) weights_.prefetch(next, row / piece, ceil_div(windows, piece));
+          kernels_.multiply({elements, patch.windows().subspan(row, std::min(piece, windows - row)),
+                             patch.taps().subspan(done, part.depth), scratch, sums + row * width, width, done > 0});
+        }
       }
       write_out(sums, width, channels, patch.runs(), out_ + patch.output_offset() + channel * shape_.output_plane);
       finish(box, channel, channel + channels);
@@ -152,7 +163,7 @@ class Correlator {
   WindowKernels<T> kernels_ = window_kernels<T>();
   const Correlation& shape_;
   const T* input_;
-  const T* weight_;
+  Weights<T> weights_;
   T* out_;
   std::int64_t depth_;
   Boxes boxes_;
@@ -162,11 +173,12 @@ class Correlator {
 }  // namespace
 
 template <class T>
-void correlate(const Correlation& correlation, const T* input, const T* weight, const Program* epilogue, T* out) {
-  Correlator<T>(correlation, input, weight, epilogue, out).run();
+void correlate(const Correlation& correlation, const T* input, const Weights<T>& weights, const Program* epilogue,
+               T* out) {
+  Correlator<T>(correlation, input, weights, epilogue, out).run();
 }
 
-template void correlate(const Correlation&, const float*, const float*, const Program*, float*);
-template void correlate(const Correlation&, const double*, const double*, const Program*, double*);
+template void correlate(const Correlation&, const float*, const Weights<float>&, const Program*, float*);
+template void correlate(const Correlation&, const double*, const Weights<double>&, const Program*, double*);
 
 }  // namespace kiln::detail::cpu

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "backend/cpu/patch.h"
+#include "backend/cpu/weights.h"
 #include "backend/program.h"
 
 namespace kiln::detail::cpu {
@@ -27,11 +28,12 @@ struct Correlation {
   std::int64_t output_plane;
 };
 
-/// The weight is [groups, output_channels, input_channels, taps...]. An `epilogue` needs a row-major output.
+/// An `epilogue` needs a row-major output.
 template <class T>
-void correlate(const Correlation& correlation, const T* input, const T* weight, const Program* epilogue, T* out);
+void correlate(const Correlation& correlation, const T* input, const Weights<T>& weights, const Program* epilogue,
+               T* out);
 
-/// The gradient of that weight, given that of a row-major output.
+/// The gradient of the weight [groups, output_channels, input_channels, taps...], given that of a row-major output.
 template <class T>
 void correlate_with_output(const Correlation& correlation, const T* input, const T* output, T* out);
 

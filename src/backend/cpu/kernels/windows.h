@@ -43,6 +43,9 @@ struct IndirectProduct {
 
 inline constexpr std::int64_t indirect_spare_rows = 7;
 
+/// A multiple of this many rows needs no spare ones.
+inline constexpr std::int64_t indirect_tile_multiple = 24;
+
 template <class T>
 struct WindowKernels {
   std::int64_t lanes;
