@@ -33,8 +33,10 @@ add_executable(kiln_tests
   fusion/property_test.cpp
   ops/arithmetic_test.cpp
   ops/contracts_test.cpp
+  ops/convolution_test.cpp
   ops/creation_test.cpp
   ops/indexing_test.cpp
+  ops/pooling_test.cpp
   ops/products_test.cpp
   ops/quantization_test.cpp
   ops/reduction_test.cpp

@@ -9,6 +9,7 @@
 #include <optional>
 #include <utility>
 
+#include "kiln/indexed.h"
 #include "kiln/spatial.h"
 #include "kiln/tensor.h"
 
@@ -39,13 +40,6 @@ struct AvgPoolOptions {
   bool count_include_pad = true;
   /// Replaces that number.
   std::optional<std::int64_t> divisor = {};
-};
-
-/// The largest value of each window, and its row-major position among the pooled axes.
-template <int Rank, Kind K>
-struct Pooled {
-  Tensor<Rank, K> values;
-  Tensor<Rank, Int> indices;
 };
 
 namespace detail {
@@ -89,8 +83,8 @@ constexpr int pooled_rank() {
 }
 
 template <int Rank, Kind K, class Settings>
-Pooled<Rank, K> pooled_by(AnyTensor (*pool)(const AnyTensor&, const Settings&, AnyTensor*), const AnyTensor& x,
-                          const Settings& settings) {
+Indexed<Rank, K> pooled_by(AnyTensor (*pool)(const AnyTensor&, const Settings&, AnyTensor*), const AnyTensor& x,
+                           const Settings& settings) {
   AnyTensor indices;
   AnyTensor values = pool(x, settings, &indices);
   return {typed<Rank, K>(std::move(values)), typed<Rank, Int>(std::move(indices))};
@@ -110,7 +104,7 @@ template <int Rank, Kind K>
   return detail::typed<detail::pooled_rank<2, Rank>(), K>(detail::max_pool(x, {kernel, options}));
 }
 
-/// The same, and where each was found.
+/// The same, with the row-major position of each among the pooled axes.
 template <int Rank, Kind K>
 [[nodiscard]] auto max_pool1d_with_indices(const Tensor<Rank, K>& x, const Spatial<1>& kernel,
                                            const MaxPoolOptions<1>& options = {}) {
@@ -145,7 +139,7 @@ template <int Rank, Kind K>
   return detail::typed<detail::pooled_rank<2, Rank>(), K>(detail::adaptive_max_pool(x, size.values()));
 }
 
-/// The same, and where each value was found.
+/// The same, with positions.
 template <int Rank, Kind K>
 [[nodiscard]] auto adaptive_max_pool1d_with_indices(const Tensor<Rank, K>& x, const Spatial<1>& size) {
   return detail::pooled_by<detail::pooled_rank<1, Rank>(), K>(detail::adaptive_max_pool, x, size.values());

@@ -12,7 +12,13 @@ namespace kiln::detail {
 namespace {
 
 /// The sum of each window of `x`, which is f32 or f64.
-AnyTensor window_sums(const AnyTensor& x, const Windows& windows, int axes) {
+AnyTensor window_sums(const AnyTensor& x, Windows windows, int axes) {
+  // Taps that are padding in every window add nothing.
+  for (WindowAxis& axis : windows.axes) {
+    const std::int64_t idle = std::max<std::int64_t>(-axis.source(axis.outputs - 1, 0), 0);
+    axis.padding -= idle;
+    axis.taps = std::min(axis.taps - idle, axis.inputs + axis.padding);
+  }
   const Shape shape = with_window_counts(x.shape(), windows, axes);
   const bool are_tiles = std::all_of(windows.axes.begin(), windows.axes.end(), [](const WindowAxis& axis) {
     return axis.padding == 0 && axis.inputs == axis.outputs * axis.taps &&

@@ -14,6 +14,7 @@ set(files
   kind.cpp
   pattern.cpp
   rank.cpp
+  windows.cpp
   writes.cpp
 )
 

@@ -1,6 +1,8 @@
 add_executable(kiln_differential_tests
   compare.cpp
+  convolution_test.cpp
   harness.cpp
+  pooling_test.cpp
   reduction_test.cpp
   samples.cpp
   sides.cpp

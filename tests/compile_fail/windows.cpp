@@ -1,0 +1,24 @@
+// Convolution and pooling with the wrong rank, kind or number of settings.
+#include <kiln/kiln.h>
+
+using namespace kiln;
+
+void use_windows(const Tensor<4>& images, const Tensor<4>& weight) {
+  (void)max_pool2d(conv2d(images, weight, {.stride = {2, 1}, .padding = 1}), 2);
+
+#ifdef CONVOLUTION_OF_MATRIX  // error: a convolution over N axes needs an input
+  (void)conv2d(images.slice(0, 0), weight);
+#endif
+#ifdef WEIGHT_OF_OTHER_RANK  // error: a convolution over N axes needs a weight
+  (void)conv3d(images, weight);
+#endif
+#ifdef CONVOLUTION_OF_INT  // error: a convolution needs Float tensors
+  (void)conv2d(images.to<Int>(), weight);
+#endif
+#ifdef THREE_STRIDES  // error: give one value for all spatial axes, or one for each
+  (void)conv2d(images, weight, {.stride = {1, 2, 3}});
+#endif
+#ifdef POOLING_OF_OTHER_RANK  // error: pooling over N axes needs an input
+  (void)avg_pool1d(images, 2);
+#endif
+}

@@ -1,0 +1,47 @@
+#include "kiln/pooling.h"
+
+#include <gtest/gtest.h>
+
+#include "kiln/creation.h"
+#include "kiln/error.h"
+#include "support/data.h"
+#include "support/engine.h"
+
+namespace kiln::test {
+namespace {
+
+// f32 goes to the kernel and f64 to the twin.
+TEST(Pooling, ChoosesTheFirstLargestOrNaNAndNeverThePadding) {
+  on_every_target([] {
+    for (const DType dtype : {DType::f32, DType::f64}) {
+      const Tensor<dynamic> x = floats({-inf, -inf, 7, 2, 7, not_a_number, 9, not_a_number}, {1, 8}, dtype);
+      const auto [values, indices] = max_pool1d_with_indices(x, 3, {.padding = 1});
+      expect_values(values, {-inf, 7, not_a_number});
+      expect_values(indices, {0, 2, 5});
+    }
+  });
+}
+
+TEST(Pooling, TakesAKernelFarLargerThanItsInput) {
+  expect_tensor(max_pool2d(counting({1, 2, 2}), 1 << 20, {.padding = 1 << 19}), {1, 1, 1}, {3});
+  expect_tensor(avg_pool2d(counting({1, 2, 2}), 1 << 20, {.padding = 1 << 19, .count_include_pad = false}), {1, 1, 1},
+                {1.5});
+}
+
+TEST(Pooling, NamesWhatDoesNotFit) {
+  const Tensor<4> x = zeros({1, 2, 5, 5});
+  EXPECT_ERROR(ShapeError, "max_pool2d: a kernel of [6, 6] with dilation [1, 1] does not fit", max_pool2d(x, 6));
+  EXPECT_ERROR(ValueError, "max_pool2d: kernel [0, 0]", max_pool2d(x, 0));
+  EXPECT_ERROR(ValueError, "avg_pool2d: stride [-1, -1]", avg_pool2d(x, 2, {.stride = -1}));
+  EXPECT_ERROR(ValueError, "avg_pool2d: padding [2, 2] is more than half of the kernel",
+               avg_pool2d(x, 3, {.padding = 2}));
+  EXPECT_ERROR(ValueError, "avg_pool2d: the divisor is 0", avg_pool2d(x, 2, {.divisor = 0}));
+  EXPECT_ERROR(ShapeError, "a window has no element", max_pool1d(zeros({1, 1}), 2, {.padding = 1, .dilation = 2}));
+  EXPECT_ERROR(ShapeError, "adaptive_avg_pool2d: the input [1, 0, 3] is empty",
+               adaptive_avg_pool2d(zeros({1, 0, 3}), 1));
+  EXPECT_ERROR(ValueError, "adaptive_max_pool2d: size [2, 0]", adaptive_max_pool2d(x, {2, 0}));
+  EXPECT_ERROR(ShapeError, "max_pool1d: the input [1, 2, 5, 5] must have 3 axes", max_pool1d(x.as<dynamic>(), 2));
+}
+
+}  // namespace
+}  // namespace kiln::test
