@@ -19,6 +19,9 @@
 namespace kiln::differential {
 namespace {
 
+/// Twice what a reduction needs to be shared among threads.
+constexpr std::int64_t threaded_elements = 66'000;
+
 /// FNV-1a of the name, so that a line's inputs depend on no other line. KILN_TEST_SEED gives other inputs.
 std::uint64_t seed_of(const Line& line) {
   const char* chosen = std::getenv("KILN_TEST_SEED");  // NOLINT(concurrency-mt-unsafe)
@@ -115,7 +118,7 @@ std::optional<std::int64_t> size_of(const Line& line, const Trial& trial, const 
   if (trial.scale == Scale::small) return few;
   if (trial.scale == Scale::deferred) return scales ? growth.size_for(test::deferred_length) : few;
   if (!scales) return std::nullopt;
-  if (trial.scale == Scale::threaded) return growth.size_for(test::lengths.back());
+  if (trial.scale == Scale::threaded) return growth.size_for(threaded_elements);
   const std::int64_t size = trial.scale == Scale::empty ? 0 : 1;
   return size >= options.min_n ? std::optional(size) : std::nullopt;
 }
