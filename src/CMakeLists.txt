@@ -16,6 +16,14 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   )
 endif()
 
+target_compile_definitions(kiln PRIVATE $<$<BOOL:${KILN_FEW_TARGETS}>:KILN_FEW_TARGETS>)
+
 foreach(layer IN ITEMS core backend fusion autodiff ops print)
   add_subdirectory(${layer})
 endforeach()
+
+# Highway includes a kernel's source once for each target, and has to be configured before its first header.
+get_target_property(highway_sources kiln SOURCES)
+list(FILTER highway_sources INCLUDE REGEX "/cpu/(kernels/[^/]+|targets\\.cpp)$")
+set_source_files_properties(${highway_sources} TARGET_DIRECTORY kiln PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+kiln_unity_build(kiln 12 all)

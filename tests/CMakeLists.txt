@@ -64,7 +64,11 @@ set_source_files_properties(
   fusion/property/dice.cpp fusion/property/scalar_model.cpp fusion/property/tensor_model.cpp
   PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON
 )
+kiln_unity_build(kiln_tests 8 tests all)
 
 gtest_discover_tests(kiln_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 add_subdirectory(compile_fail)
+if(KILN_LIBTORCH)
+  add_subdirectory(differential)
+endif()

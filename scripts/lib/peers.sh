@@ -3,6 +3,9 @@
 
 peers=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/peers
 
+# holds_libtorch FOLDER
+holds_libtorch() { [[ -f $1/include/ATen/ATen.h && -f $1/lib/libtorch_cpu.so ]]; }
+
 # Installs the peers that are missing. Returns false if that takes micromamba and there is none.
 install_peers() {
   local spec missing=() specs=('libtorch=*=cpu_mkl*' 'onednn=*=omp*')

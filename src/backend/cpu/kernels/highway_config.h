@@ -4,7 +4,11 @@
 // Each target costs build time and library size, so only those that the kernels gain from are compiled. SVE is left
 // out because its vectors have no size, and so cannot form the arrays that the interpreter and matmul keep in
 // registers.
+#ifdef KILN_FEW_TARGETS
+#define HWY_DISABLED_TARGETS (~(HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+#else
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+#endif
 
 // Put before a loop whose output is either one of its inputs or apart from them all, to vectorize it without a check.
 #ifdef __clang__
