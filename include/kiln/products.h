@@ -1,15 +1,36 @@
 /// \file
-/// Matrix products. Element-wise operations on a product run on each part of it while that is still in cache.
+/// Products of matrices and vectors. Element-wise operations on a matrix product run on each part of it while that is
+/// still in cache. `Int` products are exact, and wrap in the operands' dtype.
 #pragma once
+
+#include <cstdint>
 
 #include "kiln/tensor.h"
 
 namespace kiln {
 
+/// The optional settings of `cosine_similarity`.
+struct CosineOptions {
+  /// A smaller norm counts as this.
+  double epsilon = 1e-8;
+};
+
 namespace detail {
 
 AnyTensor matmul(const AnyTensor& a, const AnyTensor& b);
 AnyTensor linear(const AnyTensor& x, const AnyTensor& weight, const AnyTensor* bias);
+AnyTensor dot(const AnyTensor& a, const AnyTensor& b);
+AnyTensor outer(const AnyTensor& a, const AnyTensor& b);
+AnyTensor cross(const AnyTensor& a, const AnyTensor& b, std::int64_t axis);
+AnyTensor trace(const AnyTensor& x);
+AnyTensor cosine_similarity(const AnyTensor& a, const AnyTensor& b, std::int64_t axis, const CosineOptions& options);
+
+template <Kind A, Kind B>
+constexpr Kind product_kind() {
+  return numeric_kind<tensor_kind<Tensor<0, A>, Tensor<0, B>>()>();
+}
+
+constexpr bool may_be_vector(int rank) { return rank == 1 || rank == dynamic; }
 
 constexpr int matmul_rank(int a, int b) {
   if (a < 1 || b < 1) return dynamic;
@@ -21,8 +42,7 @@ template <int Rank, Kind K, int WeightRank, Kind WeightKind>
 auto typed_linear(const Tensor<Rank, K>& x, const Tensor<WeightRank, WeightKind>& weight, const AnyTensor* bias) {
   static_assert(Rank != 0, "kiln: linear needs an input with at least one axis");
   static_assert(WeightRank == 2 || WeightRank == dynamic, "kiln: linear needs a weight of shape [out, in]");
-  return typed<Rank, float_kind<tensor_kind<Tensor<Rank, K>, Tensor<WeightRank, WeightKind>>()>()>(
-      linear(x, weight, bias));
+  return typed<Rank, product_kind<K, WeightKind>()>(linear(x, weight, bias));
 }
 
 }  // namespace detail
@@ -32,7 +52,7 @@ auto typed_linear(const Tensor<Rank, K>& x, const Tensor<WeightRank, WeightKind>
 template <int RankA, Kind KindA, int RankB, Kind KindB>
 [[nodiscard]] auto matmul(const Tensor<RankA, KindA>& a, const Tensor<RankB, KindB>& b) {
   static_assert(RankA != 0 && RankB != 0, "kiln: matmul needs tensors with at least one axis; scale with *");
-  constexpr Kind kind = detail::float_kind<detail::tensor_kind<Tensor<RankA, KindA>, Tensor<RankB, KindB>>()>();
+  constexpr Kind kind = detail::product_kind<KindA, KindB>();
   return detail::typed<detail::matmul_rank(RankA, RankB), kind>(detail::matmul(a, b));
 }
 
@@ -46,9 +66,53 @@ template <int Rank, Kind K, int WeightRank, Kind WeightKind>
 template <int Rank, Kind K, int WeightRank, Kind WeightKind, int BiasRank, Kind BiasKind>
 [[nodiscard]] auto linear(const Tensor<Rank, K>& x, const Tensor<WeightRank, WeightKind>& weight,
                           const Tensor<BiasRank, BiasKind>& bias) {
-  static_assert((BiasRank == 1 || BiasRank == dynamic) && BiasKind == Float,
-                "kiln: linear needs a Float bias of shape [out]");
+  static_assert(detail::may_be_vector(BiasRank) && BiasKind == K,
+                "kiln: linear needs a bias of shape [out], of the input's kind");
   return detail::typed_linear(x, weight, &detail::untyped(bias));
+}
+
+/// The sum of the products of two vectors of one length. Throws `ShapeError` for any other shapes.
+template <int RankA, Kind KindA, int RankB, Kind KindB>
+[[nodiscard]] auto dot(const Tensor<RankA, KindA>& a, const Tensor<RankB, KindB>& b) {
+  static_assert(detail::may_be_vector(RankA) && detail::may_be_vector(RankB),
+                "kiln: dot needs two vectors; for more axes use matmul, or sum(a * b, axis)");
+  return detail::typed<0, detail::product_kind<KindA, KindB>()>(detail::dot(a, b));
+}
+
+/// [m] and [n] give [m, n]. Throws `ShapeError` unless both are vectors.
+template <int RankA, Kind KindA, int RankB, Kind KindB>
+[[nodiscard]] auto outer(const Tensor<RankA, KindA>& a, const Tensor<RankB, KindB>& b) {
+  static_assert(detail::may_be_vector(RankA) && detail::may_be_vector(RankB),
+                "kiln: outer needs two vectors; flatten them, or use einsum");
+  return detail::typed<2, detail::product_kind<KindA, KindB>()>(detail::outer(a, b));
+}
+
+/// The cross products of the vectors along `axis` of the shape that `a` and `b` broadcast to. Throws `ShapeError`
+/// unless both have size 3 there.
+template <int RankA, Kind KindA, int RankB, Kind KindB>
+[[nodiscard]] auto cross(const Tensor<RankA, KindA>& a, const Tensor<RankB, KindB>& b, detail::Size axis = -1) {
+  static_assert(RankA != 0 && RankB != 0, "kiln: cross needs tensors with an axis of size 3");
+  constexpr int rank = detail::broadcast_rank<Tensor<RankA, KindA>, Tensor<RankB, KindB>>();
+  return detail::typed<rank, detail::product_kind<KindA, KindB>()>(detail::cross(a, b, axis));
+}
+
+/// The sum of a matrix's diagonal, with the dtypes of `sum`. Throws `ShapeError` for another rank.
+template <int Rank, Kind K>
+[[nodiscard]] auto trace(const Tensor<Rank, K>& x) {
+  static_assert(Rank == 2 || Rank == dynamic,
+                "kiln: trace needs a matrix; for a batch use sum(x.diagonal(0, -2, -1), -1)");
+  constexpr Kind kind = K == Float ? Float : Int;
+  return detail::typed<0, kind>(detail::trace(x));
+}
+
+/// The cosines of the angles between the vectors along `axis` of the shape that `a` and `b` broadcast to. That axis is
+/// dropped. Throws `ValueError` for an epsilon that is negative or not finite.
+template <int RankA, Kind KindA, int RankB, Kind KindB>
+[[nodiscard]] auto cosine_similarity(const Tensor<RankA, KindA>& a, const Tensor<RankB, KindB>& b,
+                                     detail::Size axis = 1, const CosineOptions& options = {}) {
+  constexpr Kind kind = detail::float_kind<detail::product_kind<KindA, KindB>()>();
+  constexpr int rank = detail::broadcast_rank<Tensor<RankA, KindA>, Tensor<RankB, KindB>>();
+  return detail::typed<detail::changed_rank<rank, -1>(), kind>(detail::cosine_similarity(a, b, axis, options));
 }
 
 }  // namespace kiln

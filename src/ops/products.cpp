@@ -1,5 +1,7 @@
 #include "kiln/products.h"
 
+#include <algorithm>
+
 #include "autodiff/graph.h"
 #include "fusion/fusion.h"
 #include "ops/checks.h"
@@ -27,12 +29,40 @@ AnyTensor matmul_as(bool column_major, const AnyTensor& a, const AnyTensor& b) {
   return column_major ? matmul(b.transpose(), a.transpose()).transpose() : matmul(a, b);
 }
 
-/// For operands of one dtype, f32 or f64, with at least two axes each and batch axes that broadcast to `batch`.
+/// `x` with contiguous rows, and without pending work that could keep its products from fusing.
+AnyTensor with_ready_rows(const AnyTensor& x) { return (x.strides().back() == 1 ? x : x.clone()).eval(); }
+
+/// [..., m, k] x the transpose of [..., n, k], with equal batch axes, as multiplications that fuse into their sum.
+/// Those wrap in the operands' dtype and the sum in 64 bits, which comes to the same once it is narrowed.
+AnyTensor integer_product(const AnyTensor& a, const AnyTensor& b) {
+  const Shape shape = followed_by(without_last(a.shape(), 1), {b.dim(-2)});
+  if (a.size() == 0 || b.size() == 0) return fusion::converted(0, shape, a.dtype(), a.device());
+  if (a.rank() == max_rank) return integer_product(a.flatten(0, 1).eval(), b.flatten(0, 1).eval()).reshape(shape);
+
+  const AnyTensor rows = a.unsqueeze(-2);
+  const AnyTensor columns = b.unsqueeze(-3);
+  // A reduction keeps partial sums for every 2,048 values, so a large result takes its depth in such pieces.
+  const std::int64_t piece = std::max<std::int64_t>((std::int64_t{1} << 28) / count_of(shape), 2048);
+  const Axes depth_axis = {-1};
+  AnyTensor total;
+  for (std::int64_t start = 0; start < a.dim(-1); start += piece) {
+    const std::int64_t length = std::min(piece, a.dim(-1) - start);
+    const AnyTensor sums =
+        reduce(Fold::sum, rows.narrow(-1, start, length) * columns.narrow(-1, start, length), &depth_axis, false);
+    total = total.has_value() ? total + sums : sums;
+    total.eval();
+  }
+  return in_dtype(total, a.dtype());
+}
+
+/// For operands of one dtype, f32, f64 or an integer, with at least two axes each and batch axes that broadcast to
+/// `batch`.
 AnyTensor batched_product(const AnyTensor& a, const AnyTensor& b, const Shape& batch) {
   const auto in_batch = [&](const AnyTensor& x) {
     if (batch.empty()) return x;
     return with_layout(x, broadcast(view_of(x).layout, followed_by(batch, {x.dim(-2), x.dim(-1)})));
   };
+  if (a.kind() == Int) return integer_product(in_batch(with_ready_rows(a)), in_batch(with_ready_rows(b.transpose())));
   AnyTensor result = fusion::product(in_batch(a), in_batch(b));
   if (!is_tracked(a) && !is_tracked(b)) return result;
   return record(std::move(result), {&a, &b}, Keeps::captures,

@@ -68,7 +68,7 @@ void ranks(const Tensor<0>& single, const Tensor<1>& row, const Tensor<2>& matri
 #ifdef LINEAR_WITH_VECTOR_WEIGHT  // error: linear needs a weight of shape [out, in]
   (void)linear(matrix, row);
 #endif
-#ifdef LINEAR_WITH_MATRIX_BIAS  // error: linear needs a Float bias of shape [out]
+#ifdef LINEAR_WITH_MATRIX_BIAS  // error: linear needs a bias of shape [out]
   (void)linear(matrix, matrix, matrix);
 #endif
 #ifdef SOFTMAX_OF_SCALAR  // error: softmax needs a tensor with at least one axis

@@ -1,4 +1,4 @@
-// matmul and linear.
+// Products of matrices and vectors.
 #include <gtest/gtest.h>
 
 #include <cstdint>
@@ -111,6 +111,49 @@ TEST(Matmul, ShapesThatDoNotFitThrow) {
   EXPECT_ERROR(ShapeError, "inner sizes 1 and 3 differ", matmul(ones({2, 1}), ones({3, 2})));
   EXPECT_ERROR(ShapeError, "matmul", matmul(ones({2, 1, 3}), ones({3, 3, 1})));
   EXPECT_ERROR(ShapeError, "matmul", matmul(ones(Shape{}), ones({1})));
+}
+
+TEST(Matmul, IntegersAreExactAndWrap) {
+  constexpr std::int64_t large = (std::int64_t{1} << 60) + 1;
+  const Tensor<1, Int> odd = {large, 1};
+  EXPECT_EQ(matmul(odd, Tensor<1, Int>{3, 2}).item<std::int64_t>(), 3 * large + 2);
+  EXPECT_EQ(matmul(odd, Tensor<1, Int>{16, 0}).item<std::int64_t>(), 16);
+  for (const DType dtype : int_dtypes) {
+    const auto a = ints(whole_numbers(2 * 9 * 70, 1, 0, 100), {2, 1, 9, 70});
+    const auto b = ints(whole_numbers(3 * 70 * 11, 2, 0, 100), {3, 70, 11});
+    expect_identical(matmul(a.to(dtype), b.to(dtype)), matmul(a.to<Float>(), b.to<Float>()).to<Int>().to(dtype));
+  }
+  expect_values(linear(ones<Int>({3, 0}), ones<Int>({2, 0}), ints({-1, 5})), repeated({-1, 5}, 3));
+  const auto full_rank = ones<Int>({2, 1, 1, 1, 1, 2, 2, 3});
+  expect_all(matmul(full_rank, full_rank.transpose()), 3);
+}
+
+TEST(Matmul, IntegerProductsAreNeverWrittenOut) {
+  auto a = ones<Int>({64, 100}).eval();
+  for (int step = 0; step < 48; ++step) {
+    a = a + 0;
+    const Meter meter;
+    expect_all(matmul(a, a.transpose()), 100);
+    EXPECT_LT(meter.elements(), 64 * 64 * 100 * 5 / 4);
+  }
+}
+
+TEST(VectorProducts, ShapesThatDoNotFitThrow) {
+  EXPECT_ERROR(ShapeError, "dot: [1] and [3]: the lengths differ", dot(ones({1}), ones({3})));
+  EXPECT_ERROR(ShapeError, "outer: [2, 2] and [3]", outer(counting({2, 2}), ones({3})));
+  EXPECT_ERROR(ShapeError, "cross: [3] and [1]", cross(ones({3}), ones({1})));
+  EXPECT_ERROR(ShapeError, "cross: [2, 3] and [4, 3] do not broadcast", cross(ones({2, 3}), ones({4, 3})));
+  EXPECT_ERROR(IndexError, "cross", cross(ones({3}), ones({3}), 1));
+  EXPECT_ERROR(ShapeError, "trace: [3]", trace(counting({3})));
+  EXPECT_ERROR(IndexError, "cosine_similarity", cosine_similarity(ones({3}), ones({3})));
+  EXPECT_ERROR(ValueError, "epsilon is -1", cosine_similarity(ones({3}), ones({3}), 0, {.epsilon = -1}));
+}
+
+TEST(VectorProducts, AZeroVectorHasCosineZeroAndFiniteGradients) {
+  const auto a = floats({0, 0, 3, 4}, {2, 2}).require_grad();
+  const auto cosines = cosine_similarity(a, floats({0, 2}), 1, {.epsilon = 0.5});
+  expect_near(cosines, {0, 0.8}, 1e-6);
+  expect_near(backward(sum(cosines))[a], {0, 2, -0.096, 0.072}, 1e-6);
 }
 
 TEST(Linear, MultipliesByTheTransposedWeightAndAddsTheBias) {
