@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/fail.h"
+#include "kiln/detail/pattern_rules.h"
 
 namespace kiln::detail {
 namespace {
@@ -27,23 +28,52 @@ const char* describe(PatternFault fault) {
       return "parentheses can hold only names and integers";
     case PatternFault::too_many_words:
       return "a pattern can have at most 64 names and integers";
+    case PatternFault::no_arrow:
+      return "the pattern needs ->, followed by the axes of the result";
+    case PatternFault::second_arrow:
+      return "a pattern can have only one ->";
+    case PatternFault::misplaced_comma:
+      return "a comma only separates the operands of einsum; separate axes by spaces";
+    case PatternFault::too_many_operands:
+      return "einsum takes at most 32 operands";
+    case PatternFault::too_many_terms:
+      return "a tensor has at most 8 axes";
+    case PatternFault::repeated_name:
+      return "this name occurs twice on one side";
+    case PatternFault::only_in_result:
+      return "this is only after the ->";
+    case PatternFault::only_in_input:
+      return "this is only before the ->; only reduce drops axes";
+    case PatternFault::unnamed_axis:
+      return "_ can only stand for an axis that reduce drops; give the axis a name";
+    case PatternFault::unmatched_integer:
+      return "an integer other than 1 is an axis that reduce drops or repeat adds; else use a name and bind it";
+    case PatternFault::not_a_name:
+      return "an einsum pattern holds only names and ...; split or merge axes with rearrange";
     case PatternFault::none:
       break;
   }
   return "";
 }
 
-std::shared_ptr<const ParsedPattern> parse_owning(std::string_view text) {
+const char* advice_for(const ParsedPattern& pattern) {
+  const bool is_new = pattern.fault == PatternFault::only_in_result;
+  if (pattern.use != PatternUse::einsum) return is_new ? "; only repeat adds axes, and only named ones" : "";
+  return is_new || pattern.fault == PatternFault::bad_word ? einsum_spelling : "";
+}
+
+std::shared_ptr<const ParsedPattern> parse_owning(std::string_view text, PatternUse use) {
   struct Owner {
-    explicit Owner(std::string_view source) : copy(source), pattern(PatternParser::parse(copy)) {}
+    Owner(std::string_view source, PatternUse purpose) : copy(source), pattern(parse_for(purpose, copy)) {}
 
     std::string copy;
     ParsedPattern pattern;
   };
-  const auto owner = std::make_shared<const Owner>(text);
+  const auto owner = std::make_shared<const Owner>(text, use);
   const ParsedPattern& pattern = owner->pattern;
   if (pattern.fault != PatternFault::none) {
-    fail<PatternError>("pattern \"{}\", column {}: {}", text, pattern.column, describe(pattern.fault));
+    fail<PatternError>("{}{}pattern \"{}\", column {}: {}{}", name_of(use), use == PatternUse::contract ? "" : ": ",
+                       text, pattern.column, describe(pattern.fault), advice_for(pattern));
   }
   return {owner, &pattern};
 }
@@ -53,22 +83,27 @@ struct CacheLine {
   std::shared_ptr<const ParsedPattern> pattern;
 };
 
-CacheLine& line_for(std::string_view text) {
+CacheLine& line_for(std::string_view text, PatternUse use) {
   // Never destroyed, so that contracts still work in the destructors of other statics.
   static auto& lines = *new std::array<CacheLine, pattern_cache_capacity>;
-  return lines[std::hash<std::string_view>{}(text) % lines.size()];
+  return lines[(std::hash<std::string_view>{}(text) + static_cast<std::size_t>(use)) % lines.size()];
 }
 
 }  // namespace
 
+const char* name_of(PatternUse use) {
+  constexpr std::array names = {"", "rearrange", "reduce", "repeat", "einsum"};
+  return names[static_cast<std::size_t>(use)];
+}
+
 // The cache is direct-mapped, since a miss costs less than a microsecond. For the same reason a thread that finds its
 // line busy parses for itself: nobody ever waits, not even a child of fork() that inherited a held lock.
-std::shared_ptr<const ParsedPattern> cached_pattern(std::string_view text) {
-  if (text.size() > longest_cached_pattern) return parse_owning(text);
-  CacheLine& line = line_for(text);
+std::shared_ptr<const ParsedPattern> cached_pattern(std::string_view text, PatternUse use) {
+  if (text.size() > longest_cached_pattern) return parse_owning(text, use);
+  CacheLine& line = line_for(text, use);
   const std::unique_lock lock(line.mutex, std::try_to_lock);
-  if (!lock) return parse_owning(text);
-  if (!line.pattern || line.pattern->text != text) line.pattern = parse_owning(text);
+  if (!lock) return parse_owning(text, use);
+  if (!line.pattern || line.pattern->text != text || line.pattern->use != use) line.pattern = parse_owning(text, use);
   return line.pattern;
 }
 

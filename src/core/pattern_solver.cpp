@@ -75,14 +75,15 @@ std::string term_text(const ParsedPattern& pattern, const PatternTerm& term) {
   return term.parenthesized ? fmt::format("({})", text) : text;
 }
 
-PatternSolver::PatternSolver(const ParsedPattern& pattern, const Shape& shape) : pattern_(pattern), shape_(shape) {
+PatternSolver::PatternSolver(const ParsedPattern& pattern, const Shape& shape)
+    : pattern_(pattern), side_(pattern.input()), shape_(shape) {
   std::fill_n(solution_.sizes, pattern.word_count, unknown);
 }
 
 bool PatternSolver::run(const Bindings& bindings) {
   if (!bind(bindings) || !check_shape() || !sweep_terms()) return false;
-  const int hidden_axes = shape_.rank() - pattern_.least_rank();
-  for (int i = 0; i < hidden_axes; ++i) solution_.ellipsis.push_back(shape_[pattern_.ellipsis + i]);
+  const int hidden_axes = shape_.rank() - side_.least_rank();
+  for (int i = 0; i < hidden_axes; ++i) solution_.ellipsis.push_back(shape_[side_.ellipsis + i]);
   return true;
 }
 
@@ -113,12 +114,12 @@ bool PatternSolver::check_shape() {
   for (int axis = 0; axis < rank; ++axis) {
     if (shape_[axis] < 0) return reject(fmt::format("axis {} has a negative size", axis));
   }
-  if (pattern_.admits_rank(rank)) return true;
+  if (side_.admits_rank(rank)) return true;
 
-  const int needed = pattern_.least_rank();
+  const int needed = side_.least_rank();
   if (rank > needed) return reject(fmt::format("the rank is {}, not {}, so axis {} has no term", rank, needed, needed));
-  const bool has_ellipsis = pattern_.ellipsis != ParsedPattern::absent;
-  const PatternTerm& unmatched = pattern_.terms[has_ellipsis && pattern_.ellipsis <= rank ? rank + 1 : rank];
+  const bool has_ellipsis = side_.ellipsis != ParsedPattern::absent;
+  const PatternTerm& unmatched = pattern_.terms[has_ellipsis && side_.ellipsis <= rank ? rank + 1 : rank];
   return reject(fmt::format("the rank is {}, not {}{}, so term {} has no axis", rank, needed,
                             has_ellipsis ? " or more" : "", term_text(pattern_, unmatched)));
 }
@@ -128,7 +129,7 @@ bool PatternSolver::sweep_terms() {
   for (;;) {
     const auto settled_before = settled;
     int stuck = ParsedPattern::absent;
-    for (int term = 0; term < pattern_.term_count; ++term) {
+    for (int term = 0; term < side_.end; ++term) {
       const auto bit = static_cast<std::size_t>(term);
       if (settled[bit]) continue;
       const Step step = settle(term);
@@ -171,8 +172,8 @@ PatternSolver::Step PatternSolver::settle(int term) {
 }
 
 int PatternSolver::axis_of(int term) const {
-  const bool after_ellipsis = pattern_.ellipsis != ParsedPattern::absent && term > pattern_.ellipsis;
-  return after_ellipsis ? shape_.rank() - (pattern_.term_count - term) : term;
+  const bool after_ellipsis = side_.ellipsis != ParsedPattern::absent && term > side_.ellipsis;
+  return after_ellipsis ? shape_.rank() - (side_.end - term) : term;
 }
 
 bool PatternSolver::reject(std::string reason) {

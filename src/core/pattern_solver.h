@@ -12,8 +12,8 @@ namespace kiln::detail {
 /// "(h p)".
 std::string term_text(const ParsedPattern& pattern, const PatternTerm& term);
 
-/// One attempt to find the size of every name. It sweeps over the terms, settling each that has at most one unknown
-/// name, until a sweep settles none; so the order of the terms never decides whether a shape matches.
+/// One attempt to find the size of every name in a pattern's input. It sweeps over the terms, settling each that has at
+/// most one unknown name, until a sweep settles none; so the order of the terms never decides whether a shape matches.
 class PatternSolver {
  public:
   /// Both must outlive the solver.
@@ -22,7 +22,7 @@ class PatternSolver {
   /// Whether the shape matches.
   bool run(const Bindings& bindings);
 
-  /// After a success.
+  /// After a success. A name that is only in the result, and is not bound, has a negative size.
   const PatternSolution& solution() const { return solution_; }
   /// After a failure: the shape, the pattern, what went wrong and the sizes known by then.
   std::string explanation() const;
@@ -39,6 +39,7 @@ class PatternSolver {
   Step reject_term(int term, std::string_view reason);
 
   const ParsedPattern& pattern_;
+  const PatternSide& side_;
   const Shape& shape_;
   PatternSolution solution_;
   std::string reason_;
