@@ -3,7 +3,10 @@ include(GoogleTest)
 
 # The folders mirror src/.
 add_executable(kiln_tests
+  autodiff/checkpoint_test.cpp
+  autodiff/custom_operation_test.cpp
   autodiff/gradient_rules_test.cpp
+  autodiff/gradients_test.cpp
   autodiff/graph_test.cpp
   autodiff/optimizers_test.cpp
   backend/elementwise_kernels_test.cpp
@@ -35,10 +38,12 @@ add_executable(kiln_tests
   ops/contracts_test.cpp
   ops/convolution_test.cpp
   ops/creation_test.cpp
+  ops/einsum_test.cpp
   ops/indexing_test.cpp
   ops/pooling_test.cpp
   ops/products_test.cpp
   ops/quantization_test.cpp
+  ops/rearrange_test.cpp
   ops/reduction_test.cpp
   ops/scan_test.cpp
   ops/scatter_test.cpp

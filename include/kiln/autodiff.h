@@ -34,8 +34,10 @@ class Gradients;
 namespace detail {
 
 struct GradientTable;
+struct GradientAccess;
 
 Gradients backward(const AnyTensor& loss, const BackwardOptions& options);
+Gradients backward(const AnyTensor& result, const AnyTensor& gradient, const BackwardOptions& options);
 
 }  // namespace detail
 
@@ -59,8 +61,14 @@ class Gradients {
   /// The number of leaves with a gradient.
   std::size_t size() const;
 
+  /// Adds leaf by leaf, and takes on the leaves that only `other` has. Copies of this object, and tensors taken from
+  /// it, keep their values.
+  Gradients& operator+=(const Gradients& other);
+  /// Scales every gradient, in the same way.
+  Gradients& operator*=(double factor);
+
  private:
-  friend Gradients detail::backward(const AnyTensor& loss, const BackwardOptions& options);
+  friend struct detail::GradientAccess;
 
   std::shared_ptr<const detail::GradientTable> table_;
 };
@@ -71,6 +79,17 @@ template <int Rank, Kind K>
 Gradients backward(const Tensor<Rank, K>& loss, const BackwardOptions& options = {}) {
   static_assert(K == Float, "kiln: backward needs a Float loss");
   return detail::backward(loss, options);
+}
+
+/// The same for a `result` of any shape whose own `gradient` is given: the vector-Jacobian product. Throws `ShapeError`
+/// if the two differ in shape.
+template <int Rank, Kind K, int GradientRank, Kind GradientKind>
+Gradients backward(const Tensor<Rank, K>& result, const Tensor<GradientRank, GradientKind>& gradient,
+                   const BackwardOptions& options = {}) {
+  static_assert(K == Float && GradientKind == Float, "kiln: backward needs a Float result and a Float gradient");
+  static_assert(Rank == GradientRank || Rank == dynamic || GradientRank == dynamic,
+                "kiln: backward needs a gradient with the shape of the result");
+  return detail::backward(result, gradient, options);
 }
 
 }  // namespace kiln

@@ -2,8 +2,10 @@
 /// Optimizers, with PyTorch's formulas and defaults.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "kiln/autodiff.h"
@@ -22,22 +24,39 @@ class Optimizer {
   /// Throws `ValueError` unless `rate` is finite and not negative.
   void set_learning_rate(double rate);
 
+  /// Independent copies of all that steps change: "learning_rate", and for leaf `i` of the list "i.step" and, after its
+  /// first step, "i.momentum_buffer" (`Sgd` with momentum) or "i.exp_avg" and "i.exp_avg_sq" (`AdamW`).
+  [[nodiscard]] std::map<std::string, AnyTensor> state() const;
+  /// Goes on from the `state` of an optimizer with the same options and leaves of the same shapes and dtypes. Throws
+  /// `ValueError` for a missing or unknown name, `ShapeError` or `TypeError`, and then changes nothing.
+  void set_state(const std::map<std::string, AnyTensor>& state);
+
  private:
   friend class Sgd;
   friend class AdamW;
 
+  struct Progress {
+    std::int64_t steps = 0;
+    /// One for each of `buffer_names_`, with no value before the first step.
+    std::vector<AnyTensor> buffers;
+  };
+
   /// Throws `GradientError` for a tensor that is not a leaf, and `ValueError` for one that is listed twice.
-  Optimizer(const char* name, std::vector<AnyTensor> leaves, double learning_rate);
+  Optimizer(const char* name, std::vector<AnyTensor> leaves, double learning_rate,
+            std::vector<const char*> buffer_names);
   Optimizer(const Optimizer&) = default;
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(const Optimizer&) = default;
   Optimizer& operator=(Optimizer&&) = default;
 
-  virtual void update(std::size_t index, const AnyTensor& leaf, const AnyTensor& gradient) = 0;
+  /// `progress` already counts this step.
+  virtual void update(const AnyTensor& leaf, const AnyTensor& gradient, Progress& progress) const = 0;
 
   const char* name_;
   std::vector<AnyTensor> leaves_;
   double learning_rate_ = 0;
+  std::vector<const char*> buffer_names_;
+  std::vector<Progress> progress_;
 };
 
 /// The settings of `Sgd`. One out of range throws `ValueError`.
@@ -55,10 +74,9 @@ class Sgd final : public Optimizer {
   explicit Sgd(const std::vector<AnyTensor>& leaves, const SgdOptions& options = {});
 
  private:
-  void update(std::size_t index, const AnyTensor& leaf, const AnyTensor& gradient) override;
+  void update(const AnyTensor& leaf, const AnyTensor& gradient, Progress& progress) const override;
 
   SgdOptions options_;
-  std::vector<AnyTensor> velocities_;
 };
 
 /// The settings of `AdamW`. One out of range throws `ValueError`.
@@ -79,16 +97,22 @@ class AdamW final : public Optimizer {
   explicit AdamW(const std::vector<AnyTensor>& leaves, const AdamWOptions& options = {});
 
  private:
-  struct Moments {
-    AnyTensor mean;
-    AnyTensor mean_square;
-    std::int64_t steps = 0;
-  };
-
-  void update(std::size_t index, const AnyTensor& leaf, const AnyTensor& gradient) override;
+  void update(const AnyTensor& leaf, const AnyTensor& gradient, Progress& progress) const override;
 
   AdamWOptions options_;
-  std::vector<Moments> moments_;
 };
+
+/// The optional settings of `clip_grad_norm`.
+struct ClipOptions {
+  /// The p of the p-norm: above 0, or infinity for the largest magnitude.
+  double norm_type = 2;
+  /// The leaves whose gradients are measured and scaled. The default is all.
+  std::optional<std::vector<AnyTensor>> leaves = {};
+};
+
+/// Scales the gradients so that their norm, taken over all as one vector, is at most `max_norm`. Returns the norm from
+/// before; if that is not finite, the gradients are unusable and the step should be skipped. Throws `ValueError` for a
+/// setting out of range, and `GradientError` for a listed tensor that is not a leaf.
+Tensor<0> clip_grad_norm(Gradients& gradients, double max_norm, const ClipOptions& options = {});
 
 }  // namespace kiln

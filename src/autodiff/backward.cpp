@@ -7,16 +7,12 @@ namespace kiln {
 namespace detail {
 namespace {
 
-class RecordingScope {
- public:
-  explicit RecordingScope(bool enabled) : was_enabled_(set_recording(enabled)) {}
-  ~RecordingScope() { set_recording(was_enabled_); }
-  RecordingScope(const RecordingScope&) = delete;
-  RecordingScope& operator=(const RecordingScope&) = delete;
-
- private:
-  bool was_enabled_;
-};
+/// Leaves the whole gradient in `entry.gradient`.
+void merge_parts(GradientTable::Entry& entry, const GradientArithmetic& arithmetic) {
+  if (!entry.parts.has_value()) return;
+  AnyTensor parts = std::move(entry.parts);
+  entry.gradient = entry.gradient.has_value() ? arithmetic.add(entry.gradient, parts) : std::move(parts);
+}
 
 }  // namespace
 
@@ -27,18 +23,24 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
   const RecordingScope scope(options.differentiable);
   GradientTable waiting;
   GradientTable leaves;
-  const auto deliver = [&](Node& node, AnyTensor gradient) {
+  const auto entry_for = [&](Node& node) -> GradientTable::Entry& {
     const bool ends = node.is_leaf() || node.order() < boundary;
-    auto& [owner, total] = (ends ? leaves : waiting).entries[node.order()];
-    total = owner ? arithmetic.add(total, gradient) : std::move(gradient);
-    owner = Ref<Node>(&node);
+    GradientTable::Entry& entry = (ends ? leaves : waiting).entries[node.order()];
+    if (!entry.node) entry.node = Ref<Node>(&node);
+    return entry;
+  };
+  const auto deliver = [&](Node& node, AnyTensor gradient) {
+    AnyTensor& total = entry_for(node).gradient;
+    total = total.has_value() ? arithmetic.add(total, gradient) : std::move(gradient);
     // Left pending, it would keep the values that it is computed from.
     if (node.is_leaf()) total.eval();
   };
 
   deliver(root, seed);
   while (!waiting.entries.empty()) {
-    const auto [node, gradient] = std::move(waiting.entries.extract(waiting.entries.begin()).mapped());
+    GradientTable::Entry next = std::move(waiting.entries.extract(waiting.entries.begin()).mapped());
+    merge_parts(next, arithmetic);
+    const Ref<Node>& node = next.node;
     const Ref<Record> record = node->take_record(options.keep_graph || options.differentiable);
     if (!record) {
       fail<GradientError>(
@@ -48,13 +50,32 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
     const bool tracks_result = options.differentiable && record->result.has_value();
     const AnyTensor result = tracks_result ? attached(fusion::snapshot(record->result), node) : record->result;
     const std::span<const Ref<Node>> inputs = record->inputs;
-    const auto give = [&](std::size_t i, const AnyTensor& part) {
-      deliver(*inputs[i], arithmetic.conform(part, inputs[i]->shape(), inputs[i]->dtype()));
+    const auto give = [&](std::size_t i, const AnyTensor& gradient) {
+      deliver(*inputs[i], arithmetic.conform(gradient, inputs[i]->shape(), inputs[i]->dtype()));
     };
-    record->differentiate({gradient, result, inputs, give});
+    const auto give_part = [&](std::size_t i, const AnyTensor& values, const Layout& part) {
+      AnyTensor& parts = entry_for(*inputs[i]).parts;
+      parts = arithmetic.add_part(parts, inputs[i]->shape(), values, part);
+    };
+    const auto defer_to = [&](Node& stand_in) { deliver(stand_in, next.gradient); };
+    record->differentiate({next.gradient, result, inputs, give, give_part, defer_to});
   }
-  for (auto& [order, entry] : leaves.entries) entry.gradient = arithmetic.clone(entry.gradient);
+  for (auto& [order, entry] : leaves.entries) {
+    merge_parts(entry, arithmetic);
+    entry.gradient = arithmetic.clone(entry.gradient);
+  }
   return leaves;
+}
+
+const GradientTable& GradientAccess::table(const Gradients& gradients) {
+  static const GradientTable none;
+  return gradients.table_ != nullptr ? *gradients.table_ : none;
+}
+
+Gradients GradientAccess::adopt(GradientTable table) {
+  Gradients gradients;
+  gradients.table_ = std::allocate_shared<GradientTable>(PoolAllocator<GradientTable>(), std::move(table));
+  return gradients;
 }
 
 }  // namespace detail

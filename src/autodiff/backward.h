@@ -8,12 +8,27 @@
 
 namespace kiln::detail {
 
+/// Turns this thread's recording on or off for a scope.
+class RecordingScope {
+ public:
+  explicit RecordingScope(bool enabled) : was_enabled_(set_recording(enabled)) {}
+  ~RecordingScope() { set_recording(was_enabled_); }
+  RecordingScope(const RecordingScope&) = delete;
+  RecordingScope& operator=(const RecordingScope&) = delete;
+
+ private:
+  bool was_enabled_;
+};
+
 /// The operations that the pass itself needs, which the layer above supplies.
 struct GradientArithmetic {
   AnyTensor (*add)(const AnyTensor& a, const AnyTensor& b);
   /// Undoes broadcasting and promotion.
   AnyTensor (*conform)(const AnyTensor& gradient, const Shape& shape, DType dtype);
   AnyTensor (*clone)(const AnyTensor& x);
+  /// `total` with `values` added in place at its row-major positions `part`. It starts as zeros of `shape` if it has no
+  /// value.
+  AnyTensor (*add_part)(const AnyTensor& total, const Shape& shape, const AnyTensor& values, const Layout& part);
 };
 
 /// Gradients by node, the latest node first.
@@ -21,9 +36,17 @@ struct GradientTable {
   struct Entry {
     Ref<Node> node;
     AnyTensor gradient;
+    /// During the pass, the sum of the gradients that came as parts. No one else can reach its storage.
+    AnyTensor parts;
   };
 
   std::map<std::uint64_t, Entry, std::greater<>, PoolAllocator<std::pair<const std::uint64_t, Entry>>> entries;
+};
+
+/// The door to the table of a `Gradients`, which copies share and no one changes.
+struct GradientAccess {
+  static const GradientTable& table(const Gradients& gradients);
+  static Gradients adopt(GradientTable table);
 };
 
 /// The gradients of the leaves behind `root`, whose own gradient is `seed`. A node whose order is below `boundary`

@@ -32,6 +32,11 @@ struct JointBackward {
   /// Hands over the gradient of an input that is wanted. It may have a shape that the input broadcasts to, and any
   /// Float dtype.
   FunctionRef<void(std::size_t input, const AnyTensor& gradient)> give;
+  /// The same for a gradient that is zero but for `values`, of the input's dtype, at the row-major positions `part`,
+  /// which do not overlap. It costs only as much as the part.
+  FunctionRef<void(std::size_t input, const AnyTensor& values, const Layout& part)> give_part;
+  /// Answers for all inputs: `stand_in` is the result computed again from them, and the pass goes on through its graph.
+  FunctionRef<void(Node& stand_in)> defer_to;
 };
 
 /// The part of a node that `backward` consumes.

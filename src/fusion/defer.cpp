@@ -5,6 +5,7 @@
 #include "fusion/expression.h"
 #include "fusion/fusion.h"
 #include "fusion/limits.h"
+#include "fusion/observer.h"
 
 namespace kiln::detail::fusion {
 namespace {
@@ -49,9 +50,9 @@ AnyTensor tensor_for(Ref<Expression> owned, bool may_wait) {
   Expression& expression = *owned;
   const std::int64_t bytes = bytes_for(expression.shape, expression.dtype);
   const bool waits = may_wait && count_of(expression.shape) > tiny_elements && weigh(expression);
-  return row_major_over(waits ? make_ref<Block>(std::move(owned), bytes, expression.device)
-                              : make_ref<Block>(expression.run(), expression.device),
-                        expression.shape, expression.dtype);
+  return noted_as_new(row_major_over(waits ? make_ref<Block>(std::move(owned), bytes, expression.device)
+                                           : make_ref<Block>(expression.run(), expression.device),
+                                     expression.shape, expression.dtype));
 }
 
 }  // namespace
@@ -66,12 +67,16 @@ bool may_hold(const View& view) {
 }
 
 AnyTensor allocated(const Shape& shape, DType dtype, Device device) {
-  return row_major_over(make_ref<Block>(backend_for(device).allocate(bytes_for(shape, dtype)), device), shape, dtype);
+  return noted_as_new(
+      row_major_over(make_ref<Block>(backend_for(device).allocate(bytes_for(shape, dtype)), device), shape, dtype));
 }
 
 AnyTensor elementwise(const Signature& signature, std::span<const Operand> operands) {
   const std::int64_t count = count_of(signature.shape);
   if (count == 0) return allocated(signature.shape, signature.dtype, signature.device);
+  for (const Operand& operand : operands) {
+    if (operand.tensor != nullptr) note_read(*operand.tensor);
+  }
   if (count <= tiny_elements) {
     if (AnyTensor result = apply_directly(signature, operands, count); result.has_value()) return result;
   }
@@ -115,6 +120,8 @@ AnyTensor product(const AnyTensor& a, const AnyTensor& b) {
 }
 
 AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const AnyTensor& b, const Shape& shape) {
+  note_read(a);
+  note_read(b);
   Ref<Expression> expression = new_expression({Op::cast, a.dtype(), a.dtype(), shape, a.device()});
   expression->is_product = true;
   expression->kernel = std::move(kernel);
@@ -130,6 +137,7 @@ AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const Any
 void keep(const AnyTensor& x) { view_of(x).block().add_use(max_recomputations + 1); }
 
 Array array_of(const AnyTensor& x) {
+  note_read(x);
   const View& view = view_of(x);
   return {view.block().data(), view.layout, stored_dtype(view.dtype)};
 }

@@ -6,6 +6,7 @@
 #include "backend/backend.h"
 #include "fusion/fusion.h"
 #include "fusion/lowering.h"
+#include "fusion/observer.h"
 
 namespace kiln::detail::fusion {
 namespace {
@@ -34,6 +35,7 @@ bool ends_a_product(Block& block) {
 }  // namespace
 
 AnyTensor reduced(Fold fold, const AnyTensor& x, const Axes& axes, DType dtype) {
+  note_read(x);
   const View& view = view_of(x);
   const Layout& layout = view.layout;
   const bool locates = fold == Fold::argmax || fold == Fold::argmin;

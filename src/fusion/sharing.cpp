@@ -3,13 +3,14 @@
 #include "core/counters.h"
 #include "fusion/fusion.h"
 #include "fusion/lowering.h"
+#include "fusion/observer.h"
 
 namespace kiln::detail::fusion {
 namespace {
 
 /// A tensor over `block` with the dtype and quantization of `model`.
 AnyTensor like(const View& model, Ref<Block> block, const Layout& layout) {
-  AnyTensor result = tensor_over(std::move(block), layout, model.dtype);
+  AnyTensor result = noted_as_new(tensor_over(std::move(block), layout, model.dtype));
   view_of(result).quantization = model.quantization;
   return result;
 }
@@ -28,6 +29,7 @@ bool covers_its_block(const View& view) { return covers_in_order(view.block(), v
 }  // namespace
 
 AnyTensor copy(const AnyTensor& x) {
+  note_read(x);
   const View& view = view_of(x);
   if (view.storage->pinned() || is_small_part(view) || x.size() == 0) return copy_now(x);
   Layout layout = row_major(x.shape());
@@ -40,6 +42,7 @@ AnyTensor copy(const AnyTensor& x) {
 }
 
 AnyTensor snapshot(const AnyTensor& x) {
+  note_read(x);
   const View& view = view_of(x);
   if (may_hold(view)) {
     view.block().add_use();
@@ -54,6 +57,7 @@ AnyTensor snapshot(const AnyTensor& x) {
 }
 
 void store(const AnyTensor& source, const Array& out) {
+  note_read(source);
   const View& view = view_of(source);
   view.block().add_use();
   const Argument argument = Argument::of(view, broadcast(view.layout, out.layout.shape));
@@ -73,6 +77,7 @@ std::byte* writable_memory(const AnyTensor& x) {
 
 void write(const AnyTensor& x, const Operand& value) {
   if (x.size() == 0) return;
+  if (value.tensor != nullptr) note_read(*value.tensor);
   const View& view = view_of(x);
   Storage& storage = *view.storage;
 

@@ -3,16 +3,23 @@ target_sources(kiln PRIVATE
   arithmetic.cpp
   average_pooling.cpp
   backward.cpp
+  check_gradients.cpp
+  checkpoint.cpp
   checks.cpp
   comparison.cpp
+  contraction.cpp
+  contraction_order.cpp
   contracts.cpp
   contracts_values.cpp
   conversion.cpp
   convolution.cpp
   convolution_form.cpp
   creation.cpp
+  custom_operation.cpp
+  einsum.cpp
   elementwise.cpp
   elementwise_table.cpp
+  gradients.cpp
   indexing.cpp
   integer_comparison.cpp
   joining.cpp
@@ -20,19 +27,25 @@ target_sources(kiln PRIVATE
   masking.cpp
   max_pooling.cpp
   native.cpp
+  optimizer_state.cpp
   optimizers.cpp
   padding.cpp
+  parts.cpp
   pooling.cpp
   products.cpp
   quantization.cpp
   random.cpp
   reads.cpp
+  rearrange.cpp
   reduction.cpp
+  regroup.cpp
+  replay.cpp
   scan.cpp
   selection.cpp
   softmax.cpp
   sorting.cpp
   tuple_indexing.cpp
+  vector_products.cpp
   views.cpp
   windows.cpp
   writes.cpp

@@ -4,6 +4,7 @@
 #include "core/fail.h"
 #include "ops/backward.h"
 #include "ops/operators.h"
+#include "ops/parts.h"
 
 namespace kiln::detail {
 namespace {
@@ -22,7 +23,17 @@ constexpr GradientArithmetic gradient_arithmetic = {
     .add = [](const AnyTensor& a, const AnyTensor& b) { return a + b; },
     .conform = conform,
     .clone = [](const AnyTensor& x) { return x.clone(); },
+    .add_part = add_part,
 };
+
+Gradients start_backward(const AnyTensor& root, const AnyTensor& seed, const BackwardOptions& options) {
+  if (!root.requires_grad()) {
+    fail<GradientError>(
+        "backward: the loss is not tracked: it depends on no tensor from require_grad(), or was computed in a NoGrad "
+        "scope");
+  }
+  return GradientAccess::adopt(propagate(*node_of(root), seed, options, gradient_arithmetic));
+}
 
 }  // namespace
 
@@ -42,19 +53,18 @@ void differentiate_twin(const JointBackward& step, std::span<const AnyTensor> in
 
 Gradients backward(const AnyTensor& loss, const BackwardOptions& options) {
   if (loss.size() != 1) {
-    fail<ShapeError>("backward: the loss {} has {} elements, not one; reduce it with sum or mean", loss.shape(),
-                     loss.size());
+    fail<ShapeError>("backward: the loss {} has {} elements, not one; reduce it with sum or mean, or pass its gradient",
+                     loss.shape(), loss.size());
   }
-  if (!loss.requires_grad()) {
-    fail<GradientError>(
-        "backward: the loss is not tracked: it depends on no tensor from require_grad(), or was computed in a NoGrad "
-        "scope");
+  return start_backward(loss, full_like("backward", loss, 1, {}), options);
+}
+
+Gradients backward(const AnyTensor& result, const AnyTensor& gradient, const BackwardOptions& options) {
+  if (gradient.shape() != result.shape()) {
+    fail<ShapeError>("backward: the result {} and its gradient {} differ in shape", result.shape(), gradient.shape());
   }
-  Gradients gradients;
-  gradients.table_ = std::allocate_shared<GradientTable>(
-      PoolAllocator<GradientTable>(),
-      propagate(*node_of(loss), full_like("backward", loss, 1, {}), options, gradient_arithmetic));
-  return gradients;
+  const RecordingScope scope(options.differentiable);
+  return start_backward(result, gradient.to(plain_dtype(result.dtype())), options);
 }
 
 }  // namespace kiln::detail

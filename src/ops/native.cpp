@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "fusion/fusion.h"
+#include "fusion/observer.h"
 #include "kiln/detail/exchange.h"
 #include "ops/checks.h"
 
@@ -52,7 +53,7 @@ AnyTensor borrowed(const char* operation, const void* data, const Shape& shape, 
     memory = Memory(first + lowest, highest - lowest + size, nullptr);
   }
   Loan loan = {.owner = options.owner, .read_only = read_only || options.immutable, .shared = !options.immutable};
-  return tensor_over(make_ref<Block>(std::move(memory), Device::cpu(), std::move(loan)), layout, dtype);
+  return noted_as_new(tensor_over(make_ref<Block>(std::move(memory), Device::cpu(), std::move(loan)), layout, dtype));
 }
 
 }  // namespace

@@ -22,10 +22,11 @@ void check_setting(const char* optimizer, const char* name, double value,
 }
 
 void sgd_step(const AnyTensor& leaf, const AnyTensor& gradient, double rate, const SgdOptions& options,
-              AnyTensor& velocity) {
+              std::vector<AnyTensor>& buffers) {
   AnyTensor direction = widened(gradient);
   if (options.weight_decay != 0) direction = direction + widened(leaf) * options.weight_decay;
   if (options.momentum != 0) {
+    AnyTensor& velocity = buffers.front();
     velocity = velocity.has_value() ? velocity * options.momentum + direction : direction.clone();
     fusion::keep(velocity);
     direction = options.nesterov ? direction + velocity * options.momentum : velocity;
@@ -51,8 +52,12 @@ void adamw_step(const AnyTensor& leaf, const AnyTensor& gradient, double rate, c
 }  // namespace
 }  // namespace detail
 
-Optimizer::Optimizer(const char* name, std::vector<AnyTensor> leaves, double learning_rate)
-    : name_(name), leaves_(std::move(leaves)) {
+Optimizer::Optimizer(const char* name, std::vector<AnyTensor> leaves, double learning_rate,
+                     std::vector<const char*> buffer_names)
+    : name_(name),
+      leaves_(std::move(leaves)),
+      buffer_names_(std::move(buffer_names)),
+      progress_(leaves_.size(), {.steps = 0, .buffers = std::vector<AnyTensor>(buffer_names_.size())}) {
   set_learning_rate(learning_rate);
   std::unordered_set<const detail::Node*> seen;
   for (const AnyTensor& leaf : leaves_) {
@@ -77,33 +82,36 @@ void Optimizer::step(const Gradients& gradients) {
   const NoGrad writing;
   for (std::size_t i = 0; i < leaves_.size(); ++i) {
     if (!gradients.contains(leaves_[i])) continue;
-    update(i, leaves_[i], gradients[leaves_[i]]);
+    ++progress_[i].steps;
+    update(leaves_[i], gradients[leaves_[i]], progress_[i]);
     leaves_[i].eval();
   }
 }
 
 Sgd::Sgd(const std::vector<AnyTensor>& leaves, const SgdOptions& options)
-    : Optimizer("Sgd", leaves, options.learning_rate), options_(options), velocities_(leaves.size()) {
+    : Optimizer("Sgd", leaves, options.learning_rate,
+                std::vector<const char*>(options.momentum != 0 ? 1 : 0, "momentum_buffer")),
+      options_(options) {
   detail::check_setting("Sgd", "momentum", options.momentum);
   detail::check_setting("Sgd", "weight_decay", options.weight_decay);
   if (options.nesterov && options.momentum == 0) detail::fail<ValueError>("Sgd: nesterov needs a momentum above 0");
 }
 
-void Sgd::update(std::size_t index, const AnyTensor& leaf, const AnyTensor& gradient) {
-  detail::sgd_step(leaf, gradient, learning_rate(), options_, velocities_[index]);
+void Sgd::update(const AnyTensor& leaf, const AnyTensor& gradient, Progress& progress) const {
+  detail::sgd_step(leaf, gradient, learning_rate(), options_, progress.buffers);
 }
 
 AdamW::AdamW(const std::vector<AnyTensor>& leaves, const AdamWOptions& options)
-    : Optimizer("AdamW", leaves, options.learning_rate), options_(options), moments_(leaves.size()) {
+    : Optimizer("AdamW", leaves, options.learning_rate, {"exp_avg", "exp_avg_sq"}), options_(options) {
   detail::check_setting("AdamW", "beta1", options.beta1, 1);
   detail::check_setting("AdamW", "beta2", options.beta2, 1);
   detail::check_setting("AdamW", "epsilon", options.epsilon);
   detail::check_setting("AdamW", "weight_decay", options.weight_decay);
 }
 
-void AdamW::update(std::size_t index, const AnyTensor& leaf, const AnyTensor& gradient) {
-  auto& [mean, mean_square, steps] = moments_[index];
-  detail::adamw_step(leaf, gradient, learning_rate(), options_, mean, mean_square, static_cast<double>(++steps));
+void AdamW::update(const AnyTensor& leaf, const AnyTensor& gradient, Progress& progress) const {
+  detail::adamw_step(leaf, gradient, learning_rate(), options_, progress.buffers[0], progress.buffers[1],
+                     static_cast<double>(progress.steps));
 }
 
 }  // namespace kiln

@@ -7,6 +7,7 @@
 
 #include "core/fail.h"
 #include "fusion/fusion.h"
+#include "fusion/observer.h"
 #include "kiln/autodiff.h"
 #include "kiln/creation.h"
 #include "ops/operators.h"
@@ -55,7 +56,8 @@ Ref<const QuantizationParameters> calibrated(const Scheme& scheme, const ValueRa
 
 /// The bytes of `x` as another dtype of the same size.
 AnyTensor reinterpreted(const AnyTensor& x, DType dtype) {
-  return tensor_over(view_of(x).storage->block, view_of(x).layout, dtype);
+  note_read(x);
+  return noted_as_new(tensor_over(view_of(x).storage->block, view_of(x).layout, dtype));
 }
 
 AnyTensor encoded(const AnyTensor& x, Ref<const QuantizationParameters> parameters) {

@@ -5,12 +5,14 @@
 
 #include "backend/backend.h"
 #include "fusion/fusion.h"
+#include "fusion/observer.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
 
 namespace kiln {
 
 Generator::State Generator::advance(std::uint64_t blocks) {
+  if (detail::current_observer != nullptr) return detail::current_observer->draw(*this, blocks);
   return {state_.seed, std::atomic_ref(state_.offset).fetch_add(blocks, std::memory_order_relaxed)};
 }
 

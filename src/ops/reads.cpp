@@ -4,6 +4,7 @@
 
 #include "autodiff/graph.h"
 #include "fusion/fusion.h"
+#include "fusion/observer.h"
 #include "kiln/tensor.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
@@ -26,6 +27,7 @@ std::int64_t locate_element(const AnyTensor& x, std::initializer_list<Size> indi
 }
 
 Scalar read_element(const AnyTensor& x, std::int64_t position) {
+  if (current_observer != nullptr) note_read(with_layout(x, {{}, {}, position}));
   const View& view = view_of(x);
   const Scalar stored = load_scalar(view.block().data() + position * view.stored_size(), view.dtype);
   if (!view.quantization) return stored;

@@ -3,7 +3,7 @@
 
 #include "autodiff/graph.h"
 #include "ops/checks.h"
-#include "ops/selection.h"
+#include "ops/parts.h"
 
 namespace kiln {
 namespace detail {
@@ -22,9 +22,7 @@ template <class Transform>
 AnyTensor part_of(const AnyTensor& x, const Transform& transform) {
   const Layout layout = transform(view_of(x).layout);
   if (!is_tracked(x)) return with_layout(x, layout);
-  return view_with(x, layout, [shape = x.shape(), part = transform(row_major(x.shape()))](const AnyTensor& gradient) {
-    return spread(gradient, shape, part);
-  });
+  return record_part(with_layout(x, layout), x, transform(row_major(x.shape())));
 }
 
 /// It has no value if the strides of `x` do not allow it.

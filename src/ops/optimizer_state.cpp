@@ -1,0 +1,83 @@
+// An optimizer's state as named tensors.
+#include "core/fail.h"
+#include "fusion/fusion.h"
+#include "kiln/optimizers.h"
+
+namespace kiln {
+namespace detail {
+namespace {
+
+std::string state_key(std::size_t leaf, const char* name) { return fmt::format("{}.{}", leaf, name); }
+
+/// Hands out the entries of a state, each once and checked.
+class StateReader {
+ public:
+  StateReader(const char* optimizer, std::map<std::string, AnyTensor> state)
+      : optimizer_(optimizer), unread_(std::move(state)) {}
+
+  AnyTensor take(const std::string& key, const Shape& shape, DType dtype) {
+    const auto entry = unread_.extract(key);
+    if (!entry || !entry.mapped().has_value()) {
+      fail<ValueError>(R"({}::set_state: "{}" is missing; the state is of another optimizer or list of leaves)",
+                       optimizer_, key);
+    }
+    const AnyTensor& value = entry.mapped();
+    if (value.shape() != shape) {
+      fail<ShapeError>(R"({}::set_state: "{}" is {}, but must be {})", optimizer_, key, value.shape(), shape);
+    }
+    if (value.dtype() != dtype) {
+      fail<TypeError>(R"({}::set_state: "{}" is {}, but must be {})", optimizer_, key, value.dtype(), dtype);
+    }
+    return value.detach();
+  }
+
+  void finish() const {
+    if (unread_.empty()) return;
+    fail<ValueError>(R"({}::set_state: "{}" is unknown; the state is of another optimizer or list of leaves)",
+                     optimizer_, unread_.begin()->first);
+  }
+
+ private:
+  const char* optimizer_;
+  std::map<std::string, AnyTensor> unread_;
+};
+
+}  // namespace
+}  // namespace detail
+
+std::map<std::string, AnyTensor> Optimizer::state() const {
+  std::map<std::string, AnyTensor> entries;
+  entries["learning_rate"] = detail::fusion::converted(learning_rate_, {}, DType::f64, Device::cpu());
+  for (std::size_t i = 0; i < progress_.size(); ++i) {
+    const auto& [steps, buffers] = progress_[i];
+    entries[detail::state_key(i, "step")] = detail::fusion::converted(steps, {}, DType::i64, Device::cpu());
+    for (std::size_t j = 0; steps > 0 && j < buffers.size(); ++j) {
+      entries[detail::state_key(i, buffer_names_[j])] = buffers[j].detach();
+    }
+  }
+  return entries;
+}
+
+void Optimizer::set_state(const std::map<std::string, AnyTensor>& state) {
+  detail::StateReader reader(name_, state);
+  const auto rate = reader.take("learning_rate", {}, DType::f64).item<double>();
+  std::vector<Progress> restored(leaves_.size());
+  for (std::size_t i = 0; i < restored.size(); ++i) {
+    auto& [steps, buffers] = restored[i];
+    const std::string key = detail::state_key(i, "step");
+    steps = reader.take(key, {}, DType::i64).item<std::int64_t>();
+    if (steps < 0 || steps == INT64_MAX) {
+      detail::fail<ValueError>(R"({}::set_state: "{}" is {}, which is no count of steps)", name_, key, steps);
+    }
+    buffers.resize(buffer_names_.size());
+    for (std::size_t j = 0; steps > 0 && j < buffers.size(); ++j) {
+      buffers[j] = reader.take(detail::state_key(i, buffer_names_[j]), leaves_[i].shape(),
+                               detail::arithmetic_dtype(leaves_[i].dtype()));
+    }
+  }
+  reader.finish();
+  set_learning_rate(rate);
+  progress_ = std::move(restored);
+}
+
+}  // namespace kiln

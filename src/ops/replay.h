@@ -1,0 +1,35 @@
+// Running a user's function twice, and knowing that the second run is the same as the first.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/function_ref.h"
+#include "kiln/any_tensor.h"
+#include "kiln/random.h"
+
+namespace kiln::detail {
+
+/// What a run took from outside, in order.
+struct RunLog {
+  struct Draw {
+    Generator::State state;
+    std::uint64_t blocks;
+  };
+
+  /// Snapshots of the views that it read and had not made.
+  std::vector<AnyTensor> reads;
+  std::vector<Draw> draws;
+};
+
+/// Calls `run`, and logs what its operations on this thread take.
+RunLog log_run(FunctionRef<void()> run);
+
+/// Calls `run` with the logged random numbers, so that no generator advances. Throws `GradientError` as soon as it
+/// departs from the log.
+void replay_run(const RunLog& log, FunctionRef<void()> run);
+
+/// The error for a second run that differs from the first as `how` says.
+[[noreturn]] void throw_other_run(const char* how);
+
+}  // namespace kiln::detail
