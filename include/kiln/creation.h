@@ -5,13 +5,30 @@
 /// throws `ShapeError`, and a dtype of another kind `TypeError`.
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <type_traits>
+#include <utility>
+#include <vector>
 
 #include "kiln/tensor.h"
 
 namespace kiln {
+
+/// Which axis of its results `meshgrid` gives to each vector.
+enum class GridIndexing : std::uint8_t {
+  /// Vector `i` runs along axis `i`, as in PyTorch.
+  ij,
+  /// The first two are swapped, as in NumPy, so that `x` runs along the rows of an image.
+  xy,
+};
+
+struct MeshgridOptions {
+  GridIndexing indexing = GridIndexing::ij;
+};
 
 namespace detail {
 
@@ -19,6 +36,10 @@ AnyTensor full(const char* operation, const Shape& shape, const Scalar& value, K
 AnyTensor full_like(const char* operation, const AnyTensor& x, const Scalar& value, const TensorOptions& options);
 AnyTensor create(const Shape& shape, DType dtype);
 AnyTensor arange(const Scalar& start, const Scalar& stop, const Scalar& step, Kind kind, const TensorOptions& options);
+AnyTensor eye(std::int64_t rows, std::int64_t columns, Kind kind, const TensorOptions& options);
+AnyTensor one_hot(const AnyTensor& indices, std::optional<std::int64_t> classes, Kind kind,
+                  const TensorOptions& options);
+std::vector<AnyTensor> meshgrid(const std::vector<AnyTensor>& vectors, const MeshgridOptions& options);
 
 template <class... Ts>
 constexpr Kind widest_kind() {
@@ -125,6 +146,40 @@ template <detail::Number Start, detail::Number Stop, detail::Number Step>
 }
 [[nodiscard]] auto arange(const detail::Number auto& stop, const TensorOptions& options = {}) {
   return arange(0, stop, 1, options);
+}
+
+/// `count` evenly spaced values, of which the first is exactly `start` and the last exactly `stop`. Throws `ValueError`
+/// unless both are finite.
+[[nodiscard]] Tensor<1> linspace(double start, double stop, detail::Size count, const TensorOptions& options = {});
+
+/// Ones on the diagonal and zeros elsewhere: `eye(3)`, `eye<Bool>(2, 3)`.
+template <Kind K = Float>
+[[nodiscard]] Tensor<2, K> eye(detail::Size rows, detail::Size columns, const TensorOptions& options = {}) {
+  return detail::typed<2, K>(detail::eye(rows, columns, K, options));
+}
+template <Kind K = Float>
+[[nodiscard]] Tensor<2, K> eye(detail::Size size, const TensorOptions& options = {}) {
+  return eye<K>(size, size, options);
+}
+
+/// A new last axis of `classes` entries, with a one at each index and zeros elsewhere: `one_hot<Float>(labels, 10)`.
+/// By default there is one class more than the largest index. Throws `IndexError` for an index that is no class.
+template <Kind K = Int, int Rank, Kind IndexKind>
+[[nodiscard]] auto one_hot(const Tensor<Rank, IndexKind>& indices, std::optional<std::int64_t> classes = {},
+                           const TensorOptions& options = {}) {
+  static_assert(IndexKind == Int, "kiln: indices must be an Int tensor");
+  return detail::typed<detail::changed_rank<Rank, 1>(), K>(detail::one_hot(indices, classes, K, options));
+}
+
+/// The coordinates of a grid: `auto [row, column] = meshgrid({arange(2), arange(3)})`. Each result has an axis for
+/// each vector, and repeats its own vector along the others. Throws `ShapeError` for an input that is no vector.
+template <int Rank, Kind K, std::size_t N>
+[[nodiscard]] auto meshgrid(const Tensor<Rank, K> (&vectors)[N], const MeshgridOptions& options = {}) {
+  static_assert(Rank == dynamic || Rank == 1, "kiln: meshgrid needs tensors of rank 1; use flatten()");
+  std::vector<AnyTensor> grids = detail::meshgrid(std::vector<AnyTensor>(vectors, vectors + N), options);
+  std::array<Tensor<int{N}, K>, N> result;
+  for (std::size_t i = 0; i < N; ++i) result[i] = detail::typed<int{N}, K>(std::move(grids[i]));
+  return result;
 }
 
 }  // namespace kiln

@@ -1,12 +1,16 @@
 #include "kiln/creation.h"
 
+#include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "fusion/fusion.h"
 #include "ops/checks.h"
+#include "ops/indexing.h"
 #include "ops/operators.h"
 
-namespace kiln::detail {
+namespace kiln {
+namespace detail {
 namespace {
 
 /// A vector of `dtype` from `element(index)`, whose result has the type of some dtype.
@@ -57,6 +61,19 @@ AnyTensor integer_range(const Scalar& start, const Scalar& stop, const Scalar& s
   return tabulated(count, dtype, element);
 }
 
+// Each half counts from its own end.
+AnyTensor evenly_spaced(double start, double stop, std::int64_t count, const TensorOptions& options) {
+  const DType dtype = checked_dtype("linspace", options.dtype, Float);
+  checked_count("linspace", {count});
+  if (!std::isfinite(start) || !std::isfinite(stop))
+    fail<ValueError>("linspace: from {} to {}: both must be finite", start, stop);
+  const auto last = static_cast<double>(count - 1);
+  double step = count > 2 ? (stop - start) / last : 0;
+  if (std::isinf(step)) step = stop / last - start / last;
+  const AnyTensor index = arange(0, count, 1, Int, {.device = options.device}).to(DType::f64);
+  return in_dtype(where(index <= last / 2, start + index * step, stop - (last - index) * step), dtype).eval();
+}
+
 }  // namespace
 
 AnyTensor full(const char* operation, const Shape& shape, const Scalar& value, Kind kind,
@@ -81,4 +98,59 @@ AnyTensor arange(const Scalar& start, const Scalar& stop, const Scalar& step, Ki
   return (kind == Float ? float_range : integer_range)(start, stop, step, checked_dtype("arange", options.dtype, kind));
 }
 
-}  // namespace kiln::detail
+AnyTensor eye(std::int64_t rows, std::int64_t columns, Kind kind, const TensorOptions& options) {
+  AnyTensor result = full("eye", {rows, columns}, false, kind, options);
+  result.diagonal().fill(true);
+  return result;
+}
+
+AnyTensor one_hot(const AnyTensor& indices, std::optional<std::int64_t> classes, Kind kind,
+                  const TensorOptions& options) {
+  const DType dtype = checked_dtype("one_hot", options.dtype, kind);
+  if (indices.rank() == max_rank)
+    fail<ShapeError>("one_hot: {}: a tensor has at most {} axes", indices.shape(), max_rank);
+  if (!classes) {
+    if (indices.size() == 0)
+      fail<ValueError>("one_hot: {} has no indices to tell the number of classes", indices.shape());
+    // An index too large to count from is refused below, with those that are negative.
+    const auto largest = scalar_of(reduce_all(Fold::max, indices)).as<std::int64_t>();
+    classes = largest < 0 || largest == std::numeric_limits<std::int64_t>::max() ? 0 : largest + 1;
+  }
+  Shape shape = indices.shape();
+  shape.push_back(*classes);
+  const bool is_empty = checked_count("one_hot", shape) == 0;
+  const AnyTensor places = checked_indices("one_hot", indices, shape, indices.rank(), false);
+  const Device device = options.device.value_or(indices.device());
+  if (is_empty) return fusion::allocated(shape, dtype, device);
+  return in_dtype(places.to(device).unsqueeze(-1) == arange(0, *classes, 1, Int, {.device = device}), dtype);
+}
+
+std::vector<AnyTensor> meshgrid(const std::vector<AnyTensor>& vectors, const MeshgridOptions& options) {
+  Shape shape;
+  for (const AnyTensor& vector : vectors) {
+    if (vector.rank() != 1) fail<ShapeError>("meshgrid: tensor {} is {}, not a vector", shape.rank(), vector.shape());
+    shape.push_back(vector.size());
+  }
+  Axes axes = all_axes(shape.rank());
+  if (options.indexing == GridIndexing::xy && shape.rank() > 1) {
+    std::swap(axes[0], axes[1]);
+    std::swap(shape[0], shape[1]);
+  }
+  checked_count("meshgrid", shape);
+  std::vector<AnyTensor> grids;
+  for (const std::int64_t axis : axes) {
+    Shape line = shape;
+    std::fill(line.begin(), line.end(), 1);
+    line[axis] = shape[axis];
+    grids.push_back(plain(vectors[grids.size()]).reshape(line).expand(shape).clone());
+  }
+  return grids;
+}
+
+}  // namespace detail
+
+Tensor<1> linspace(double start, double stop, detail::Size count, const TensorOptions& options) {
+  return detail::typed<1>(detail::evenly_spaced(start, stop, count, options));
+}
+
+}  // namespace kiln

@@ -90,5 +90,37 @@ TEST(Creation, ArangeRefusesRangesThatItCannotHoldOrEnd) {
   EXPECT_ERROR(ValueError, "u8", arange(300, {.dtype = DType::u8}));
 }
 
+TEST(Creation, LinspaceIsExactAtBothEnds) {
+  for (const std::int64_t n : lengths) {
+    const Tensor<1> x = linspace(0.1, 1e-9, n, {.dtype = DType::f64});
+    expect_values(x.slice(Range{.step = n - 1}), {0.1, 1e-9});
+  }
+  expect_identical(linspace(2, 5, 1), floats({2}));
+  expect_identical(linspace(2, 5, 2), floats({2, 5}));
+  expect_values(linspace(-0x1p1023, 0x1p1023, 5, {.dtype = DType::f64}), {-0x1p1023, -0x1p1022, 0, 0x1p1022, 0x1p1023});
+  EXPECT_ERROR(ValueError, "linspace: from 0 to inf", linspace(0, inf, 3));
+  EXPECT_ERROR(ShapeError, "linspace: [-1]", linspace(0, 1, -1));
+}
+
+TEST(Creation, EyeAndOneHotOfEveryKind) {
+  expect_identical(eye<Int>(2, {.dtype = DType::u8}), ints({1, 0, 0, 1}, {2, 2}, DType::u8));
+  expect_tensor(eye<Bool>(1, 2), {1, 2}, {1, 0});
+  expect_identical(one_hot<Float>(scalar(1), 3), floats({0, 1, 0}));
+  expect_type(one_hot<Bool>(ints({}, {0}), 2), DType::boolean, {0, 2});
+  EXPECT_ERROR(ShapeError, "eye: [-1, -1]", eye(-1));
+  EXPECT_ERROR(IndexError, "one_hot: index 3 is out of range", one_hot(ints({0, 3}), 3));
+  EXPECT_ERROR(IndexError, "one_hot: index -1 is out of range", one_hot(ints({-1})));
+  EXPECT_ERROR(ValueError, "one_hot: [0] has no indices", one_hot(ints({}, {0})));
+}
+
+TEST(Creation, MeshgridGivesIndependentTensors) {
+  const auto [row, column] = meshgrid({arange(2), arange(3)});
+  static_assert(std::is_same_v<decltype(row), const Tensor<2, Int>>);
+  row(0, 0) = 7;
+  expect_values(row, {7, 0, 0, 1, 1, 1});
+  expect_values(column, {0, 1, 2, 0, 1, 2});
+  EXPECT_ERROR(ShapeError, "meshgrid: tensor 1 is [1, 2]", meshgrid({counting({2}), counting({1, 2})}));
+}
+
 }  // namespace
 }  // namespace kiln::test
