@@ -1,0 +1,200 @@
+// Statistics. Squares and powers are summed in f64, where those of narrower dtypes can neither overflow nor underflow.
+#include "kiln/statistics.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "autodiff/graph.h"
+#include "kiln/autodiff.h"
+#include "kiln/products.h"
+#include "ops/checks.h"
+#include "ops/operators.h"
+
+namespace kiln::detail {
+namespace {
+
+constexpr double unbounded = std::numeric_limits<double>::infinity();
+
+Axes statistic_axes(const char* operation, const AnyTensor& x, const Axes* axes) {
+  return axes != nullptr ? checked_axes(operation, *axes, x.shape()) : all_axes(x.rank());
+}
+
+/// The number of values behind each result.
+std::int64_t sample_size(const AnyTensor& x, const Axes& axes) {
+  std::int64_t count = 1;
+  for (const std::int64_t axis : axes) count *= x.dim(axis);
+  return count;
+}
+
+/// A statistic of `x` that has kept its `axes`, in the dtype and shape that the caller gets.
+AnyTensor finished_statistic(const AnyTensor& kept, const AnyTensor& x, const Axes& axes, bool keep) {
+  AnyTensor result = in_dtype(kept, plain_dtype(x.dtype()));
+  if (keep) return result;
+  Shape shape;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (std::find(axes.begin(), axes.end(), axis) == axes.end()) shape.push_back(x.dim(axis));
+  }
+  return result.reshape(shape);
+}
+
+void check_correction(const char* operation, double correction) {
+  if (!std::isfinite(correction)) fail<ValueError>("{}: the correction {} is not finite", operation, correction);
+}
+
+/// `x` in f64, shifted so that its mean along `axes` is found without losing the digits of its spread.
+AnyTensor near_its_mean(const AnyTensor& x, const Axes& axes) {
+  if (x.dtype() != DType::f64) return x.to(DType::f64);
+  if (x.size() == 0) return x;
+  Layout first = view_of(x).layout;
+  for (const std::int64_t axis : axes) first.shape[axis] = 1;
+  return x - with_layout(x, first);
+}
+
+AnyTensor deviations_from_mean(const AnyTensor& x, const Axes& axes) {
+  const AnyTensor values = near_its_mean(x, axes);
+  return values - reduce_keeping(Fold::mean, values, axes);
+}
+
+/// In f64, with the axes kept. The rule finds the deviations again, so that only `x` is saved.
+AnyTensor wide_variance(const char* operation, const AnyTensor& x, const Axes& axes, double correction) {
+  check_correction(operation, correction);
+  const double divisor = std::max(static_cast<double>(sample_size(x, axes)) - correction, 0.0);
+  AnyTensor result = [&] {
+    const NoGrad untracked;
+    return reduce_keeping(Fold::sum, square(deviations_from_mean(x, axes)), axes) / divisor;
+  }();
+  if (!is_tracked(x)) return result;
+  return record(std::move(result), {&x}, Keeps::captures, [input = saved(x), axes, divisor](const Backward& step) {
+    return deviations_from_mean(input, axes) * (step.gradient * 2 / divisor);
+  });
+}
+
+/// The 2-norm in f64. Only f64 itself needs scaling, by a power of two, which changes no digit.
+AnyTensor euclidean_norm(const AnyTensor& x, const Axes& axes) {
+  if (x.dtype() != DType::f64) return sqrt(reduce_keeping(Fold::sum, square(x.to(DType::f64)), axes));
+  const AnyTensor largest = reduce_keeping(Fold::max, abs(x), axes);
+  const AnyTensor scale =
+      where(largest > 0x1p400, 0x1p-600, where(largest < 0x1p-400, 0x1p600, zeros_like(largest) + 1));
+  return sqrt(reduce_keeping(Fold::sum, square(x * scale), axes)) / scale;
+}
+
+/// The p-norm in f64. Powers that could leave the range are taken of the ratio to the value whose power is largest.
+AnyTensor power_norm(const AnyTensor& x, const Axes& axes, double p) {
+  const AnyTensor magnitude = abs(in_dtype(x, DType::f64));
+  if (std::abs(p) < 1) return pow(reduce_keeping(Fold::sum, pow(magnitude, p), axes), 1 / p);
+  const AnyTensor extreme = reduce_keeping(p > 0 ? Fold::max : Fold::min, magnitude, axes);
+  const AnyTensor unit = where((extreme > 0) & is_finite(extreme), extreme, 1);
+  return pow(reduce_keeping(Fold::sum, pow(magnitude / unit, p), axes), 1 / p) * unit;
+}
+
+/// The slope of the p-norm `length` of `x`. What the conditions discard is kept finite for a second derivative.
+AnyTensor norm_slope(const AnyTensor& x, const AnyTensor& length, double p) {
+  if (p == 0) return zeros_like(x);
+  if (p == 2) return x / where(length == 0, unbounded, length);
+  const AnyTensor is_flat = (x == 0) | (length == 0);
+  const AnyTensor ratio = where(is_flat, 1, abs(x) / where(length == 0, 1, length));
+  return where(is_flat, 0, sign(x) * pow(ratio, p - 1));
+}
+
+/// For `x` of f32 or f64, in its dtype and with the axes kept.
+AnyTensor norm_keeping(const AnyTensor& x, const Axes& axes, double p) {
+  if (p == 1 || x.size() == 0) return reduce_keeping(Fold::sum, abs(x), axes);
+  if (std::isinf(p)) return reduce_keeping(p > 0 ? Fold::max : Fold::min, abs(x), axes);
+  AnyTensor result = [&] {
+    const NoGrad untracked;
+    if (p == 0) return reduce_keeping(Fold::sum, x != 0, axes).to(x.dtype());
+    return in_dtype(p == 2 ? euclidean_norm(x, axes) : power_norm(x, axes, p), x.dtype());
+  }();
+  if (!is_tracked(x)) return result;
+  return record(std::move(result), {&x}, Keeps::result, [input = saved(x), p](const Backward& step) {
+    return norm_slope(input, step.result, p) * step.gradient;
+  });
+}
+
+/// In f64, or no value if none were given.
+AnyTensor observation_weights(const char* name, const AnyTensor& weights, const AnyTensor& x) {
+  if (!weights.has_value()) return {};
+  if (weights.size() != x.dim(-1)) {
+    fail<ShapeError>("cov: {} {} for {}: there must be one for each observation", name, weights.shape(), x.shape());
+  }
+  AnyTensor wide = weights.to(DType::f64);
+  if (reduce_all(Fold::any, wide < 0).item<bool>()) {
+    fail<ValueError>("cov: {} has the negative weight {}", name, scalar_of(reduce_all(Fold::min, weights)));
+  }
+  return wide;
+}
+
+/// Of [variables, observations], in the dtype of arithmetic or in f64.
+AnyTensor covariance_matrix(const AnyTensor& x, const AnyTensor& frequency, const AnyTensor& importance,
+                            double correction) {
+  const DType dtype = arithmetic_dtype(x.dtype());
+  if (!frequency.has_value() && !importance.has_value()) {
+    const AnyTensor deviations = in_dtype(deviations_from_mean(x, {1}), dtype);
+    return matmul(deviations, deviations.transpose()) / std::max(static_cast<double>(x.dim(1)) - correction, 0.0);
+  }
+  const AnyTensor weights =
+      !importance.has_value() ? frequency : (frequency.has_value() ? frequency * importance : importance);
+  const AnyTensor total = reduce_all(Fold::sum, weights);
+  if (total.item<double>() == 0) fail<ValueError>("cov: the {} weights add up to zero", weights.size());
+  const AnyTensor shares = weights / total;
+  const AnyTensor values = near_its_mean(x, {1});
+  const AnyTensor deviations = values - reduce_keeping(Fold::sum, values * shares, {1});
+  const AnyTensor lost = importance.has_value() ? reduce_all(Fold::sum, shares * importance) / total : 1 / total;
+  return matmul(in_dtype(deviations * shares, dtype), in_dtype(deviations, dtype).transpose()) /
+         relu(1 - correction * lost);
+}
+
+}  // namespace
+
+AnyTensor var(const AnyTensor& x, const Axes* axes, bool keep, const VarianceOptions& options) {
+  const Axes folded = statistic_axes("var", x, axes);
+  return finished_statistic(wide_variance("var", x, folded, options.correction), x, folded, keep);
+}
+
+AnyTensor stddev(const AnyTensor& x, const Axes* axes, bool keep, const VarianceOptions& options) {
+  const Axes folded = statistic_axes("stddev", x, axes);
+  const AnyTensor variance = wide_variance("stddev", x, folded, options.correction);
+  const AnyTensor root =
+      is_tracked(x) ? where(variance == 0, 0, sqrt(where(variance == 0, 1, variance))) : sqrt(variance);
+  return finished_statistic(root, x, folded, keep);
+}
+
+AnyTensor norm(const AnyTensor& x, const Axes* axes, bool keep, const NormOptions& options) {
+  const Axes folded = statistic_axes("norm", x, axes);
+  if (std::isnan(options.p)) fail<ValueError>("norm: p is NaN");
+  if (options.p < 0 && sample_size(x, folded) == 0) {
+    fail<ShapeError>("norm: axes {} of {} have no elements, and p = {} needs some", folded, x.shape(), options.p);
+  }
+  return finished_statistic(norm_keeping(widened(x), folded, options.p), x, folded, keep);
+}
+
+AnyTensor logsumexp(const AnyTensor& x, const Axes* axes, bool keep) {
+  const Axes folded = statistic_axes("logsumexp", x, axes);
+  const AnyTensor wide = widened(x);
+  if (x.size() == 0) return finished_statistic(log(reduce_keeping(Fold::sum, wide, folded)), x, folded, keep);
+  const AnyTensor largest = [&] {
+    const NoGrad untracked;
+    return reduce_keeping(Fold::max, wide, folded);
+  }();
+  // An infinity is not subtracted from itself. The total is then at least 1 unless all values are -infinity.
+  const double limit =
+      wide.dtype() == DType::f64 ? std::numeric_limits<double>::max() : double{std::numeric_limits<float>::max()};
+  const AnyTensor total = reduce_keeping(Fold::sum, exp(wide - minimum(maximum(largest, -limit), limit)), folded);
+  return finished_statistic(log(where(total == 0, 1, total)) + largest, x, folded, keep);
+}
+
+AnyTensor cov(const AnyTensor& x, const CovarianceOptions& options) {
+  if (x.rank() != 1 && x.rank() != 2)
+    fail<ShapeError>("cov: {} is neither [variables, observations] nor a vector", x.shape());
+  check_correction("cov", options.correction);
+  const AnyTensor frequency = observation_weights("fweights", options.fweights, x);
+  const AnyTensor importance = observation_weights("aweights", options.aweights, x);
+  const AnyTensor rows = x.rank() == 1 ? x.unsqueeze(0) : x;
+  checked_count("cov", {rows.dim(0), rows.dim(0)});
+  const AnyTensor matrix =
+      in_dtype(covariance_matrix(rows, frequency, importance, options.correction), plain_dtype(x.dtype()));
+  return x.rank() == 1 ? matrix.reshape({}) : matrix;
+}
+
+}  // namespace kiln::detail
