@@ -40,16 +40,20 @@ add_executable(kiln_tests
   ops/creation_test.cpp
   ops/einsum_test.cpp
   ops/indexing_test.cpp
+  ops/joining_test.cpp
   ops/pooling_test.cpp
   ops/products_test.cpp
   ops/quantization_test.cpp
   ops/rearrange_test.cpp
   ops/reduction_test.cpp
+  ops/sampling_test.cpp
   ops/scan_test.cpp
   ops/scatter_test.cpp
   ops/softmax_test.cpp
   ops/sorting_test.cpp
+  ops/statistics_test.cpp
   ops/views_test.cpp
+  ops/vision_test.cpp
   print/layout_test.cpp
   print/numbers_test.cpp
   print/options_test.cpp

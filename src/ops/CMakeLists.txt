@@ -22,6 +22,7 @@ target_sources(kiln PRIVATE
   gradients.cpp
   indexing.cpp
   integer_comparison.cpp
+  interpolation.cpp
   joining.cpp
   losses.cpp
   masking.cpp
@@ -39,14 +40,21 @@ target_sources(kiln PRIVATE
   rearrange.cpp
   reduction.cpp
   regroup.cpp
+  repetition.cpp
   replay.cpp
+  sampling.cpp
   scan.cpp
   selection.cpp
   softmax.cpp
   sorting.cpp
+  statistics.cpp
+  suppression.cpp
+  taps.cpp
+  triangles.cpp
   tuple_indexing.cpp
   vector_products.cpp
   views.cpp
+  warping.cpp
   windows.cpp
   writes.cpp
 )

@@ -1,0 +1,39 @@
+// Reading between the entries of a tensor: each point is a weighted sum of a few entries, its taps.
+#pragma once
+
+#include "kiln/any_tensor.h"
+#include "kiln/vision.h"
+
+namespace kiln::detail {
+
+/// Each member is [batch, taps, points].
+struct Taps {
+  /// Which entry each tap reads: i64, and in range.
+  AnyTensor places;
+  AnyTensor weights;
+  /// If it has a value, the taps for which it is false read zero.
+  AnyTensor inside = {};
+};
+
+/// From `x` [batch, channels, entries, inner] to [batch, channels, points, inner], with gradients for `x` and the
+/// weights. Both are f32, or both f64.
+AnyTensor blend_taps(const AnyTensor& x, const Taps& taps);
+
+/// Keys's cubic with the parameter `a`, for distances from 0 to 1 and from 1 to 2.
+AnyTensor cubic_near(const AnyTensor& distance, double a);
+AnyTensor cubic_far(const AnyTensor& distance, double a);
+
+/// The taps for `positions` [batch, points] along an axis of `size` entries, where entry i lies at position i.
+/// `GridPadding::border` repeats the end entries. The places are in range whatever the positions are.
+Taps taps_at(const AnyTensor& positions, std::int64_t size, const GridSampleOptions& options);
+
+/// The taps into flattened images of `width` columns that pair each of `rows` with each of `columns`.
+Taps paired_taps(const Taps& rows, const Taps& columns, std::int64_t width);
+
+/// `positions` folded into an axis of `size` entries by mirrors at its end entries, or else half an entry beyond.
+AnyTensor mirrored_positions(const AnyTensor& positions, std::int64_t size, bool at_end_entries);
+
+/// `x` limited to a range, with no slope at its ends. NaN stays.
+AnyTensor clipped_positions(const AnyTensor& x, double low, double high);
+
+}  // namespace kiln::detail
