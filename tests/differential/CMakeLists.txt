@@ -14,7 +14,9 @@ add_executable(kiln_differential_tests
   matmul_test.cpp
   operators_test.cpp
   optimizer_steps_test.cpp
+  patterns_test.cpp
   pooling_test.cpp
+  products_test.cpp
   promotion_test.cpp
   reduction_test.cpp
   samples.cpp
