@@ -14,6 +14,10 @@ if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   endif()
 endif()
 
+if(KILN_UNITY_BUILD AND NOT KILN_UNITY_BUILD MATCHES "^(tests|all)$")
+  message(FATAL_ERROR "KILN_UNITY_BUILD is '${KILN_UNITY_BUILD}', but can only be tests, all or empty")
+endif()
+
 # Compiles the sources of `target` in batches of `size`, if KILN_UNITY_BUILD is one of the remaining arguments.
 function(kiln_unity_build target size)
   if(KILN_UNITY_BUILD IN_LIST ARGN)

@@ -44,7 +44,7 @@ kiln_unity_build(kiln_differential_tests 12 tests all)
 file(GLOB runtime ${KILN_LIBTORCH}/lib/libstdc++.so.6)
 target_link_libraries(kiln_differential_tests PRIVATE
   kiln::kiln fmt::fmt GTest::gtest_main Threads::Threads
-  -Wl,-rpath,${KILN_LIBTORCH}/lib ${libtorch} ${KILN_LIBTORCH}/lib/libc10.so ${runtime}
+  ${libtorch} ${KILN_LIBTORCH}/lib/libc10.so ${runtime}
 )
 
 # libtorch takes longer to start than most lines do to run, so they go in a few shards.

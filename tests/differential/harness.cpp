@@ -11,6 +11,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "backend/cpu/targets.h"
 #include "backend/fast_kernels.h"
 #include "differential/verdict.h"
 #include "support/data.h"
@@ -132,7 +133,7 @@ std::string description_of(const Problem& problem, std::int64_t size) {
   for (const Sample& sample : problem.samples) {
     text += fmt::format(", {} {}", name_of(sample.arrangement), to_string(sample.shape));
   }
-  return text;
+  return text + ", on " + detail::cpu::current_target();
 }
 
 class LineTest : public testing::Test {
@@ -192,10 +193,17 @@ std::vector<std::string> failures_of(const Line& line) {
       if (!size || !problem) continue;
       std::optional<detail::TwinsOnly> twins;
       if (trial.twins_only) twins.emplace();
-      const std::string fault = verdict_on(*problem, generator);
+      const auto judge = [&] {
+        const std::string fault = verdict_on(*problem, generator);
+        if (!fault.empty()) failures.push_back(fmt::format("{}:\n  {}", description_of(*problem, *size), fault));
+      };
+      if (trial.scale == Scale::deferred && trial.arrangement == Arrangement::contiguous) {
+        test::on_every_target(judge);
+      } else {
+        judge();
+      }
       compared = compared || trial.scale >= Scale::small;
-      if (!fault.empty()) failures.push_back(description_of(*problem, *size) + ":\n  " + fault);
-      if (failures.size() == most_failures) return failures;
+      if (failures.size() >= most_failures) return failures;
     }
   }
   if (!compared) failures.push_back(line.name + ": no trial fits its inputs and dtypes");

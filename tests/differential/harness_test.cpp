@@ -69,7 +69,7 @@ TEST(Harness, CatchesFaultsOfOneSizeOrLayout) {
 
 TEST(Harness, CatchesWrongSpecials) {
   expect_caught({"nan", {values(n)}, FLOAT(where(is_nan(a), 0, a)), ATEN(a.clone())}, {"is 0 and not nan"});
-  expect_caught({"infinity", {values(n)}, FLOAT(a + (a - a)), ATEN(a.clone())}, {"nan and not", "inf"});
+  expect_caught({"infinity", {values(n)}, FLOAT(a + 0 * a), ATEN(a.clone())}, {"nan and not", "inf"});
   expect_caught({"wide", {values(n)}, INTEGER(a.to<Float>().to<Int>(a.dtype())), ATEN(a.clone())}, {"many specials"});
 }
 
