@@ -1,7 +1,7 @@
 #include "differential/harness.h"
-#include "kiln/activations.h"
 #include "kiln/arithmetic.h"
 #include "kiln/products.h"
+#include "kiln/trigonometry.h"
 
 namespace kiln::differential {
 namespace {

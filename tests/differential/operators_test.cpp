@@ -2,6 +2,7 @@
 
 #include "differential/harness.h"
 #include "kiln/activations.h"
+#include "kiln/trigonometry.h"
 
 namespace kiln::differential {
 namespace {
