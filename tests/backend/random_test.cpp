@@ -5,7 +5,7 @@
 #include <cmath>
 #include <map>
 
-#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/random.h"
 #include "kiln/kiln.h"
 #include "support/data.h"
 #include "support/engine.h"
