@@ -120,7 +120,8 @@ template <class A, class B>
 }
 
 /// `minimum(maximum(x, low), high)`. A bound is a number or a tensor, or is left out with `{}` or `std::nullopt`:
-/// `clamp(x, 0, 6)`, `clamp(x, 0)`, `clamp(x, {}, 6)`. At a bound, the whole gradient goes to `x`.
+/// `clamp(x, 0, 6)`, `clamp(x, 0)`, `clamp(x, {}, 6)`. Where `x` equals a number bound its gradient is zero, and
+/// where it equals a tensor bound the two share it.
 template <int Rank, Kind K, detail::Bound Low = detail::NoBound, detail::Bound High = detail::NoBound>
 [[nodiscard]] auto clamp(const Tensor<Rank, K>& x, const Low& low, const High& high = {}) {
   static_assert(detail::TensorOrNumber<Low> || detail::TensorOrNumber<High>, "kiln: clamp needs at least one bound");

@@ -24,12 +24,13 @@ void check_clamp_bound(DType dtype, const Operand& bound, int side) {
     check_holds("clamp", dtype, bound.scalar);
 }
 
-/// Where `input` (0 for `x`, 1 for `low`, 2 for `high`) is what `clamp` chose. An absent bound has no value.
-AnyTensor chosen_by_clamp(int input, const AnyTensor& x, const AnyTensor& low, const AnyTensor& high) {
-  if (!high.has_value()) return input == 0 ? x >= low : x < low;
-  if (!low.has_value()) return input == 0 ? x <= high : x > high;
-  if (input == 0) return (x >= low) & (x <= high);
-  return input == 1 ? (x < low) & (low <= high) : (x > high) | (high < low);
+/// `maximum` or `minimum`, but a tie with a number has no gradient.
+AnyTensor clamped_on_one_side(Op op, const AnyTensor& x, const Operand& bound) {
+  if (bound.tensor != nullptr || !is_tracked(x)) return binary(op, x, bound);
+  return record(unrecorded([&] { return binary(op, x, bound); }), {&x}, Keeps::captures,
+                [op, input = saved(x), number = bound.scalar](const Backward& step) {
+                  return where(op == Op::maximum ? input > number : input < number, step.gradient, 0);
+                });
 }
 
 /// It starts from the nearer end, so that both ends are exact.
@@ -51,23 +52,8 @@ AnyTensor clamp(const AnyTensor& x, const std::optional<Operand>& low, const std
   const DType dtype = checked_operands("clamp", {x, low.value_or(x), high.value_or(x)});
   if (low) check_clamp_bound(dtype, *low, -1);
   if (high) check_clamp_bound(dtype, *high, 1);
-  AnyTensor result = unrecorded([&] {
-    const AnyTensor raised = low ? maximum(in_dtype(x, dtype), *low) : in_dtype(x, dtype);
-    return high ? minimum(raised, *high) : raised;
-  });
-  const AnyTensor* lower = low ? low->tensor : nullptr;
-  const AnyTensor* upper = high ? high->tensor : nullptr;
-  if (!is_tracked(x) && !is_tracked(lower) && !is_tracked(upper)) return result;
-
-  // A number is compared as the result holds it.
-  const auto keep = [&](const std::optional<Operand>& bound) {
-    if (!bound) return AnyTensor();
-    return bound->tensor != nullptr ? saved(*bound->tensor) : fusion::converted(*bound, {}, dtype, x.device());
-  };
-  return record(std::move(result), {&x, lower, upper}, Keeps::captures,
-                [input = saved(x), least = keep(low), most = keep(high)](const Backward& step) {
-                  return where(chosen_by_clamp(step.input, input, least, most), step.gradient, 0);
-                });
+  const AnyTensor raised = low ? clamped_on_one_side(Op::maximum, in_dtype(x, dtype), *low) : in_dtype(x, dtype);
+  return high ? clamped_on_one_side(Op::minimum, raised, *high) : raised;
 }
 
 AnyTensor lerp(const AnyTensor& start, const AnyTensor& end, const Operand& weight) {

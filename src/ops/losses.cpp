@@ -109,7 +109,9 @@ TargetClasses checked_classes(const AnyTensor& targets, const Shape& shape, int 
 void check_probabilities(const char* role, const AnyTensor& x) {
   if (x.size() == 0) return;
   const NoGrad untracked;
-  if (reduce_all(Fold::max, maximum(-x, x - 1)).item<double>() <= 0) return;
+  const auto excess = reduce_all(Fold::max, maximum(-x, x - 1)).item<double>();
+  if (excess <= 0) return;
+  if (std::isnan(excess)) fail<ValueError>("binary_cross_entropy: the {} hold NaN, but must be from 0 to 1", role);
   fail<ValueError>("binary_cross_entropy: the {} range from {} to {}, but must be from 0 to 1", role,
                    scalar_of(reduce_all(Fold::min, x)), scalar_of(reduce_all(Fold::max, x)));
 }

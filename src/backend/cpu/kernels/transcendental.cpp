@@ -19,12 +19,30 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
+/// One vector's steps form a chain too long for the processor to overlap fully with the next one's. Where there are
+/// registers enough, the functions that networks spend their time in take several at once, for the compiler to
+/// interleave.
+template <class Function>
+constexpr int vectors_at_once =
+    vector_registers == 32 && OneOf<Function, Exp, Log, Tanh, Sigmoid, Erf, Erfc, DoubleExp, DoubleLog> ? 4 : 1;
+
 /// The last elements go through the same vector code as the others, so no result depends on its position.
 template <class Function, class T, class... Operands>
 HWY_INLINE void approximate_all(T* out, std::int64_t count, const Operands*... operands) {
   // The hardware's prefetcher stops at every page, and these loops are too slow to run ahead of it by themselves.
   constexpr std::int64_t ahead = 2048 / sizeof(T);
+  constexpr int group = vectors_at_once<Function>;
   std::int64_t i = 0;
+  for (; group > 1 && i + group * lanes<T> <= count; i += group * lanes<T>) {
+    Vector<T> results[group];
+    KILN_UNROLLED
+    for (int k = 0; k < group; ++k) {
+      (prefetch(operands, i + k * lanes<T> + ahead), ...);
+      results[k] = Function::apply(load(operands + i + k * lanes<T>)...);
+    }
+    KILN_UNROLLED
+    for (int k = 0; k < group; ++k) store<T>(results[k], out + i + k * lanes<T>);
+  }
   for (; i + lanes<T> <= count; i += lanes<T>) {
     (prefetch(operands, i + ahead), ...);
     store<T>(Function::apply(load(operands + i)...), out + i);
@@ -32,10 +50,19 @@ HWY_INLINE void approximate_all(T* out, std::int64_t count, const Operands*... o
   if (i < count) store_first<T>(Function::apply(load_first(operands + i, count - i, T{1})...), out + i, count - i);
 }
 
+// On x86, GCC interleaves them only if asked, which is worth up to a fifth of the time.
+#if HWY_COMPILER_GCC_ACTUAL >= 1200 && HWY_TARGET == HWY_AVX3
+#define KILN_INTERLEAVED [[gnu::optimize("schedule-insns", "sched-pressure")]]
+#else
+#define KILN_INTERLEAVED
+#endif
+
 template <class Function, class T = float>
-void of_each(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::int64_t count) {
+KILN_INTERLEAVED void of_each(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::int64_t count) {
   approximate_all<Function>(static_cast<T*>(out), count, static_cast<const T*>(a));
 }
+
+#undef KILN_INTERLEAVED
 
 template <class Function>
 void of_pairs(void* out, const void* a, const void* b, const void* /*c*/, std::int64_t count) {
