@@ -34,6 +34,7 @@ add_executable(kiln_tests
   fusion/property/scalar_model.cpp
   fusion/property/tensor_model.cpp
   fusion/property_test.cpp
+  ops/activations_test.cpp
   ops/arithmetic_test.cpp
   ops/contracts_test.cpp
   ops/convolution_test.cpp
@@ -41,6 +42,8 @@ add_executable(kiln_tests
   ops/einsum_test.cpp
   ops/indexing_test.cpp
   ops/joining_test.cpp
+  ops/losses_test.cpp
+  ops/maths_test.cpp
   ops/pooling_test.cpp
   ops/products_test.cpp
   ops/quantization_test.cpp

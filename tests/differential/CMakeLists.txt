@@ -5,12 +5,16 @@ if(NOT EXISTS ${libtorch})
 endif()
 
 add_executable(kiln_differential_tests
+  activations_test.cpp
+  arithmetic_test.cpp
   aten_bridge_test.cpp
   compare.cpp
+  comparison_test.cpp
   convolution_test.cpp
   harness.cpp
   harness_test.cpp
   logic_test.cpp
+  losses_test.cpp
   matmul_test.cpp
   operators_test.cpp
   optimizer_steps_test.cpp
@@ -23,6 +27,7 @@ add_executable(kiln_differential_tests
   sides.cpp
   tensor_test.cpp
   trials.cpp
+  trigonometry_test.cpp
   verdict.cpp
 )
 get_target_property(support kiln_tests SOURCES)

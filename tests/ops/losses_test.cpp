@@ -1,0 +1,97 @@
+// What libtorch cannot show of the losses: static ranks, extreme inputs, costs and errors.
+#include "kiln/losses.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "kiln/arithmetic.h"
+#include "kiln/autodiff.h"
+#include "kiln/creation.h"
+#include "kiln/error.h"
+#include "kiln/softmax.h"
+#include "support/data.h"
+#include "support/engine.h"
+
+namespace kiln::test {
+namespace {
+
+TEST(LossRanks, AnUnreducedLossHasAStaticRank) {
+  const Tensor<3> x = zeros({2, 3, 4});
+  const Tensor<2, Int> classes = zeros<Int>({2, 4});
+  static_assert(std::same_as<decltype(cross_entropy(x, classes, {}, Reduction::sum)), Tensor<0>>);
+  static_assert(std::same_as<decltype(cross_entropy(x, classes, unreduced)), Tensor<2>>);
+  static_assert(std::same_as<decltype(cross_entropy(x, x, unreduced)), Tensor<2>>);
+  static_assert(std::same_as<decltype(cross_entropy(floats({}), classes, unreduced)), Tensor<2>>);
+  static_assert(std::same_as<decltype(cross_entropy(floats({}), ints({}), unreduced)), Tensor<dynamic>>);
+  static_assert(std::same_as<decltype(mse_loss(x, zeros({4}), unreduced)), Tensor<3>>);
+  expect_values(huber_loss(x + 1, x, {}), {0.5});
+}
+
+TEST(LossExtremes, SaturatedProbabilitiesHaveFiniteLossesAndSlopes) {
+  const auto p = floats({0, 0, 1, 1}, {4}, DType::f64).require_grad();
+  const auto losses = binary_cross_entropy(p, floats({0, 1, 0, 1}), unreduced);
+  expect_values(losses, {0, 100, 100, 0});
+  expect_near(backward(sum(losses))[p], {0, -1e12, 1e12, 0}, 1e-12);
+}
+
+TEST(LossExtremes, LogitsOfAnySize) {
+  for (const std::int64_t n : lengths) {
+    const auto x = floats(repeated({-inf, -0x1p100, 0x1p100, inf, inf}, n)).require_grad();
+    const auto losses = binary_cross_entropy_with_logits(x, floats(repeated({0, 1, 1, 1, 0}, n)), unreduced);
+    expect_values(losses, repeated({0, 0x1p100, 0, 0, inf}, n));
+    expect_values(backward(sum(losses))[x], repeated({0, -1, 0, 0, 1}, n));
+  }
+  const auto tiny = binary_cross_entropy_with_logits(floats({-40, 40}), floats({0, 1}), unreduced);
+  expect_near(tiny / std::exp(-40), {1, 1}, 1e-6);
+  expect_values(binary_cross_entropy_with_logits(floats({not_a_number}), floats({1})), {not_a_number});
+}
+
+TEST(LossExtremes, HalvesAreRoundedOnlyAtTheEnd) {
+  const auto x = floats({512, 0, 0, 0, 0, 0, 0, 0}, {8}, DType::f16);
+  expect_identical(mse_loss(x, zeros_like(x)), floats({32768}, {}, DType::f16));
+}
+
+TEST(LossExtremes, IgnoredTargetsCountForNothing) {
+  const auto logits = floats({-inf, 0, 0, 0}, {2, 2}).require_grad();
+  const auto loss = cross_entropy(logits, ints({255, 1}, {2}, DType::u8), {.ignore_index = 255});
+  expect_near(loss, {std::log(2)}, 1e-6);
+  expect_values(backward(loss)[logits], {0, 0, 0.5, -0.5});
+
+  const auto of_nothing = cross_entropy(logits, ints({-100, -100}));
+  expect_values(of_nothing, {not_a_number});
+  expect_all(backward(of_nothing)[logits], 0);
+}
+
+TEST(LossCosts, PlainCrossEntropyAddsFewKernelsToLogSoftmax) {
+  const auto logits = floats(uniform(1280, 1), {128, 10});
+  const auto targets = ints(whole_numbers(128, 2, 0, 9));
+  const Meter alone;
+  log_softmax(logits, 1).eval();
+  const std::int64_t needed = alone.kernels();
+  const Meter whole;
+  cross_entropy(logits, targets).eval();
+  EXPECT_LE(whole.kernels(), needed + 6);
+}
+
+TEST(LossArguments, BadOnesThrow) {
+  const auto x = zeros({2, 3});
+  const auto classes = ints({0, 2});
+  EXPECT_ERROR(ShapeError, "mse_loss: targets [2] for input [2, 1]", mse_loss(zeros({2, 1}), zeros({2})));
+  EXPECT_ERROR(ValueError, "mse_loss: the reduction must be", mse_loss(x, x, Reduction::max));
+  EXPECT_ERROR(ValueError, "huber_loss: delta is 0", huber_loss(x, x, {.delta = 0}));
+  EXPECT_ERROR(ValueError, "binary_cross_entropy: the probabilities range from -1", binary_cross_entropy(x - 1, x));
+  EXPECT_ERROR(ValueError, "binary_cross_entropy: the targets hold NaN", binary_cross_entropy(x, x / x));
+  EXPECT_ERROR(ShapeError, "binary_cross_entropy_with_logits: weights [2]",
+               binary_cross_entropy_with_logits(x, x, {.pos_weight = ones({2})}));
+  EXPECT_ERROR(TypeError, "cross_entropy: the weights are i64", cross_entropy(x, classes, {.weight = ones<Int>({3})}));
+  EXPECT_ERROR(ShapeError, "cross_entropy: weight [2]", cross_entropy(x, classes, {.weight = ones({2})}));
+  EXPECT_ERROR(ShapeError, "cross_entropy: logits [2, 3] and targets [2]", cross_entropy(x, floats({0, 1})));
+  EXPECT_ERROR(ValueError, "cross_entropy: label_smoothing is 2", cross_entropy(x, classes, {.label_smoothing = 2}));
+  EXPECT_ERROR(ValueError, "cross_entropy: ignore_index is 0", cross_entropy(x, x, {.ignore_index = 0}));
+  EXPECT_ERROR(IndexError, "cross_entropy: index 3", cross_entropy(x, ints({-100, 3})));
+  EXPECT_ERROR(IndexError, "cross_entropy: index -1", cross_entropy(x, ints({-100, -1})));
+}
+
+}  // namespace
+}  // namespace kiln::test
