@@ -93,13 +93,12 @@ bool is_transposed(const Array& array) {
   if (count <= fits_in_cache || array.layout.is_contiguous() || array.layout.distinct_count() < count) return false;
   const Layout layout = coalesced(array.layout);
   const int axis = adjacent_axis(layout);
-  return axis >= 0 && layout.shape[axis] >= short_run && layout.shape.back() >= short_run &&
-         std::abs(layout.strides.back()) >= short_run;
+  return axis >= 0 && layout.shape[axis] * layout.shape.back() >= short_run * short_run &&
+         std::abs(layout.strides.back()) > 1;
 }
 
 void copy_transposed(const Array& array, std::byte* to) {
   const std::int64_t size = element_size(array.dtype);
-  const std::int64_t tile = size < 4 ? 64 : 32;  // both sides of a tile stay in L1, and use whole cache lines
   const TransposeKernel transpose = transpose_kernel(size);
   const Layout source = coalesced(array.layout);
   const Layout target = row_major(source.shape);
@@ -113,21 +112,29 @@ void copy_transposed(const Array& array, std::byte* to) {
   }
   const Layout source_batch = permuted(source, batch_axes);
   const Layout target_batch = permuted(target, batch_axes);
-  const std::int64_t bands = ceil_div(rows, tile);
 
-  const std::int64_t grain = ceil_div(16384, tile * columns);
-  parallel_ranges(source_batch.count() * bands, grain, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t band = begin; band < end; ++band) {
-      const std::int64_t row = band % bands * tile;
-      const std::int64_t from = position_of(source_batch, band / bands) + row;
-      const std::int64_t into = position_of(target_batch, band / bands) + row * target.strides[row_axis];
-      for (std::int64_t column = 0; column < columns; column += tile) {
-        transpose(array.memory + (from + column * source.strides.back()) * size, source.strides.back(),
-                  to + (into + column) * size, target.strides[row_axis], std::min(tile, columns - column),
-                  std::min(tile, rows - row));
-      }
-    }
-  });
+  // A tile stays in L2, with rows long enough for the prefetcher. One that is cut short one way grows the other way.
+  const std::int64_t side = size < 8 ? 128 : 64;
+  const std::int64_t height = std::min(rows, std::max(side / columns, std::int64_t{1}) * side);
+  const std::int64_t width = std::min(columns, std::max(side / rows, std::int64_t{1}) * side);
+  const std::int64_t down = ceil_div(rows, height);
+  const std::int64_t across = ceil_div(columns, width);
+  const std::int64_t from_stride = source.strides.back();
+  const std::int64_t to_stride = target.strides[row_axis];
+
+  parallel_ranges(
+      source_batch.count() * down * across, ceil_div(16384, height * width), [&](std::int64_t tile, std::int64_t end) {
+        while (tile < end) {
+          const std::int64_t band = tile / across;
+          const std::int64_t row = band % down * height;
+          const std::byte* from = array.memory + (position_of(source_batch, band / down) + row) * size;
+          std::byte* into = to + (position_of(target_batch, band / down) + row * to_stride) * size;
+          for (std::int64_t column = tile % across * width; column < columns && tile < end; column += width, ++tile) {
+            transpose(from + column * from_stride * size, from_stride, into + column * size, to_stride,
+                      std::min(width, columns - column), std::min(height, rows - row));
+          }
+        }
+      });
 }
 
 }  // namespace kiln::detail::cpu

@@ -14,70 +14,112 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
+/// `to[c * to_stride + r] = from[r * from_stride + c]`.
 template <class T>
-void transpose_elements(const void* from, std::int64_t from_stride, void* to, std::int64_t to_stride, std::int64_t rows,
-                        std::int64_t columns) {
-  for (std::int64_t c = 0; c < columns; ++c) {
-    for (std::int64_t r = 0; r < rows; ++r) {
-      static_cast<T*>(to)[c * to_stride + r] = static_cast<const T*>(from)[r * from_stride + c];
+struct Transposition {
+  const T* from;
+  std::int64_t from_stride;
+  T* to;
+  std::int64_t to_stride;
+  std::int64_t rows;
+  std::int64_t columns;
+};
+
+/// The longer side is the inner loop.
+template <class T>
+void transpose_elements(const Transposition<T> job) {
+  if (job.rows >= job.columns) {
+    for (std::int64_t c = 0; c < job.columns; ++c) {
+      for (std::int64_t r = 0; r < job.rows; ++r) job.to[c * job.to_stride + r] = job.from[r * job.from_stride + c];
     }
+    return;
   }
+  for (std::int64_t r = 0; r < job.rows; ++r) {
+    for (std::int64_t c = 0; c < job.columns; ++c) job.to[c * job.to_stride + r] = job.from[r * job.from_stride + c];
+  }
+}
+
+/// Between the planes of an image and its pixels, if it has that many channels. Compilers vectorize these loops.
+template <int Channels, class T>
+bool transpose_channels(const Transposition<T> job) {
+  if (job.rows == Channels && job.to_stride == Channels) {
+    KILN_INDEPENDENT
+    for (std::int64_t c = 0; c < job.columns; ++c) {
+      for (int r = 0; r < Channels; ++r) job.to[c * Channels + r] = job.from[r * job.from_stride + c];
+    }
+    return true;
+  }
+  if (job.columns != Channels || job.from_stride != Channels) return false;
+  KILN_INDEPENDENT
+  for (std::int64_t r = 0; r < job.rows; ++r) {
+    for (int c = 0; c < Channels; ++c) job.to[c * job.to_stride + r] = job.from[r * Channels + c];
+  }
+  return true;
 }
 
 /// One vector by one vector. Parting even from odd elements rotates the bits of every element's index by one, so
 /// log2(lanes) rounds exchange the row bits with the column bits.
-template <class T>
-HWY_INLINE void transpose_square(const T* from, std::int64_t from_stride, T* to, std::int64_t to_stride) {
-  constexpr int size = lanes<T>;
-  Vector<T> rows[size];
+template <class D, class T>
+HWY_INLINE void transpose_square(D tag, const T* from, std::int64_t from_stride, T* to, std::int64_t to_stride) {
+  constexpr int size = hn::MaxLanes(D());
+  hn::Vec<D> rows[size];
   KILN_UNROLLED
-  for (int i = 0; i < size; ++i) rows[i] = load(from + i * from_stride);
+  for (int i = 0; i < size; ++i) rows[i] = hn::LoadU(tag, from + i * from_stride);
 #if HWY_TARGET != HWY_SCALAR
   KILN_UNROLLED
   for (int round = 1; round < size; round *= 2) {
-    Vector<T> parted[size];
+    hn::Vec<D> parted[size];
     KILN_UNROLLED
     for (int i = 0; i < size; i += 2) {
-      parted[i / 2] = hn::ConcatEven(Tag<T>(), rows[i + 1], rows[i]);
-      parted[(size + i) / 2] = hn::ConcatOdd(Tag<T>(), rows[i + 1], rows[i]);
+      parted[i / 2] = hn::ConcatEven(tag, rows[i + 1], rows[i]);
+      parted[(size + i) / 2] = hn::ConcatOdd(tag, rows[i + 1], rows[i]);
     }
     KILN_UNROLLED
     for (int i = 0; i < size; ++i) rows[i] = parted[i];
   }
 #endif
   KILN_UNROLLED
-  for (int i = 0; i < size; ++i) store<T>(rows[i], to + i * to_stride);
+  for (int i = 0; i < size; ++i) hn::StoreU(rows[i], tag, to + i * to_stride);
+}
+
+/// By squares of up to `Lanes` a side, if one fits. The last in each direction overlaps the one before.
+template <std::size_t Lanes, class T>
+bool transpose_squares(const Transposition<T> job) {
+  using D = hn::CappedTag<T, Lanes>;
+  constexpr auto size = static_cast<std::int64_t>(hn::MaxLanes(D()));
+  if (job.rows < size || job.columns < size) return false;
+  for (std::int64_t next_row = 0; next_row < job.rows; next_row += size) {
+    const std::int64_t r = HWY_MIN(next_row, job.rows - size);
+    for (std::int64_t next_column = 0; next_column < job.columns; next_column += size) {
+      const std::int64_t c = HWY_MIN(next_column, job.columns - size);
+      transpose_square(D(), job.from + r * job.from_stride + c, job.from_stride, job.to + c * job.to_stride + r,
+                       job.to_stride);
+    }
+  }
+  return true;
 }
 
 template <class T>
-void transpose_vectors(const void* source, std::int64_t from_stride, void* destination, std::int64_t to_stride,
-                       std::int64_t rows, std::int64_t columns) {
-  const auto* from = static_cast<const T*>(source);
-  auto* to = static_cast<T*>(destination);
-  if (rows < lanes<T> || columns < lanes<T>) {
-    transpose_elements<T>(from, from_stride, to, to_stride, rows, columns);
+void transpose_matrix(const void* from, std::int64_t from_stride, void* to, std::int64_t to_stride, std::int64_t rows,
+                      std::int64_t columns) {
+  const Transposition<T> job = {
+      static_cast<const T*>(from), from_stride, static_cast<T*>(to), to_stride, rows, columns};
+  if (transpose_squares<16>(job) || transpose_channels<2>(job) || transpose_channels<3>(job) ||
+      transpose_channels<4>(job))
     return;
-  }
-  // The last square in each direction overlaps the one before.
-  for (std::int64_t next_row = 0; next_row < rows; next_row += lanes<T>) {
-    const std::int64_t r = HWY_MIN(next_row, rows - lanes<T>);
-    for (std::int64_t next_column = 0; next_column < columns; next_column += lanes<T>) {
-      const std::int64_t c = HWY_MIN(next_column, columns - lanes<T>);
-      transpose_square(from + r * from_stride + c, from_stride, to + c * to_stride + r, to_stride);
-    }
-  }
+  if (!transpose_squares<16 / sizeof(T)>(job)) transpose_elements(job);
 }
 
 TransposeKernel choose_transpose_kernel(std::int64_t element_size) {
   switch (element_size) {
     case 1:
-      return transpose_elements<std::uint8_t>;
+      return transpose_matrix<std::uint8_t>;
     case 2:
-      return transpose_elements<std::uint16_t>;
+      return transpose_matrix<std::uint16_t>;
     case 4:
-      return transpose_vectors<std::uint32_t>;
+      return transpose_matrix<std::uint32_t>;
     default:
-      return transpose_vectors<std::uint64_t>;
+      return transpose_matrix<std::uint64_t>;
   }
 }
 
