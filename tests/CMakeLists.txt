@@ -15,6 +15,7 @@ add_executable(kiln_tests
   backend/random_test.cpp
   backend/thread_pool_test.cpp
   backend/transcendental_test.cpp
+  backend/transpose_test.cpp
   backend/window_kernels_test.cpp
   core/allocator_test.cpp
   core/handles_test.cpp
@@ -42,6 +43,7 @@ add_executable(kiln_tests
   ops/einsum_test.cpp
   ops/indexing_test.cpp
   ops/joining_test.cpp
+  ops/locate_test.cpp
   ops/losses_test.cpp
   ops/maths_test.cpp
   ops/pooling_test.cpp

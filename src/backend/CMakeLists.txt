@@ -11,6 +11,7 @@ target_sources(kiln PRIVATE
   cpu/kernels/elementwise.cpp
   cpu/kernels/fold.cpp
   cpu/kernels/interpreter.cpp
+  cpu/kernels/locate.cpp
   cpu/kernels/matmul.cpp
   cpu/kernels/order.cpp
   cpu/kernels/random.cpp

@@ -13,11 +13,13 @@ add_executable(kiln_differential_tests
   convolution_test.cpp
   harness.cpp
   harness_test.cpp
+  indexing_test.cpp
   logic_test.cpp
   losses_test.cpp
   matmul_test.cpp
   operators_test.cpp
   optimizer_steps_test.cpp
+  order_test.cpp
   patterns_test.cpp
   pooling_test.cpp
   products_test.cpp

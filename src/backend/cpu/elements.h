@@ -39,8 +39,8 @@ class Workspace {
 };
 
 /// Runs that are chosen at random miss every cache, and the hardware's prefetcher needs many lines to catch on.
-inline void prefetch_start(const void* run, std::int64_t bytes) {
-  for (std::int64_t offset = 0; offset < bytes && offset < 1024; offset += 64) {
+inline void prefetch_start(const void* run, std::int64_t bytes, std::int64_t most = 1024) {
+  for (std::int64_t offset = 0; offset < bytes && offset < most; offset += 64) {
     __builtin_prefetch(static_cast<const std::byte*>(run) + offset);
   }
 }

@@ -36,7 +36,7 @@ bool gather_rows(const GatherPatch patch, const std::int64_t* indices, const T* 
   for (std::int64_t row = 0; row < patch.rows; ++row, out += patch.columns) {
     std::int64_t index = indices[std::min(row + ahead, patch.rows - 1) * patch.index_row_step];
     const T* base = source + row * patch.source_row_step;
-    if (patch.range.resolve(index)) prefetch_start(base + index * patch.axis_stride, bytes);
+    if (bytes <= 2048 && patch.range.resolve(index)) prefetch_start(base + index * patch.axis_stride, bytes);
     index = indices[row * patch.index_row_step];
     if (!patch.range.resolve(index)) return false;
     std::copy_n(base + index * patch.axis_stride, patch.columns, out);
@@ -50,11 +50,8 @@ bool gather_elements(const GatherPatch patch, const std::int64_t* indices, const
   for (std::int64_t row = 0; row < patch.rows; ++row, out += patch.columns) {
     const std::int64_t* own = indices + row * patch.index_row_step;
     const T* base = source + row * patch.source_row_step;
-    // Random reads of a row would fetch its lines one at a time.
     if (is_lookup && row + 1 < patch.rows && patch.source_row_step != 0 && patch.range.size <= 4 * patch.columns) {
-      const std::int64_t extent = std::min<std::int64_t>(patch.range.size, 16384 / sizeof(T));
-      for (std::int64_t i = 0; i < extent; i += std::int64_t{64 / sizeof(T)})
-        __builtin_prefetch(base + patch.source_row_step + i);
+      prefetch_start(base + patch.source_row_step, patch.range.size * std::int64_t{sizeof(T)}, prefetched_row);
     }
     for (std::int64_t i = 0; i < patch.columns; ++i) {
       std::int64_t index = own[is_lookup ? i : i * patch.index_step];

@@ -8,6 +8,9 @@
 
 namespace kiln::detail::cpu {
 
+/// Accesses at random within a row would fetch its lines one at a time, so up to this many bytes are asked for first.
+inline constexpr std::int64_t prefetched_row = 16384;
+
 /// The indices that an axis accepts.
 struct IndexRange {
   IndexRange(const Places& places, const Layout& selected)

@@ -81,6 +81,9 @@ bool for_each_scattered(const ScatterPatch patch, const Visit visit) {
 
 template <class Combine, class T>
 bool scatter_patch(const ScatterPatch& patch, double* /*totals*/) {
+  if (patch.out_steps.along == 1 && patch.range.size <= 4 * patch.length) {
+    prefetch_start(patch.out, patch.range.size * std::int64_t{sizeof(T)}, prefetched_row);
+  }
   return for_each_scattered<T>(patch, [out = reinterpret_cast<T*>(patch.out), steps = patch.out_steps](
                                           std::int64_t index, std::int64_t lane, T value) {
     T& element = out[index * steps.along + lane * steps.across];

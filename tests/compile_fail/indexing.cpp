@@ -1,0 +1,31 @@
+// Mistakes in indexing, scans and sorting.
+#include <kiln/indexing.h>
+#include <kiln/scan.h>
+#include <kiln/sorting.h>
+
+using namespace kiln;
+
+void indexing(const Tensor<2>& x, const Tensor<1, Int>& rows, const Tensor<2, Int>& places, const Tensor<0>& number) {
+  const Tensor<2> added = index_add(scatter(x, 0, places, 1), 0, rows, embedding(rows, x));
+  const Tensor<0> middle = median(cummax(added, 0).values, {0, 1});
+  (void)searchsorted(sort(middle.flatten()).values, number);
+
+#ifdef SCATTER_OF_WHOLE_ROWS  // error: scatter needs indices and values of the tensor's rank
+  (void)scatter(x, 0, rows, x);
+#endif
+#ifdef SCATTER_OF_ANOTHER_KIND  // error: the operands are of different kinds
+  (void)scatter(x, 0, places, places);
+#endif
+#ifdef EMBEDDING_WITH_THE_WEIGHT_FIRST  // error: embedding takes the Int indices first
+  (void)embedding(x, rows);
+#endif
+#ifdef MASK_OF_INTS  // error: this operation needs a Bool tensor
+  (void)mask_select(x, places);
+#endif
+#ifdef SORT_OF_RANK_0  // error: this operation works along an axis
+  (void)sort(number);
+#endif
+#ifdef MEDIAN_OF_INTS  // error: this operation needs a Float tensor
+  (void)median(rows);
+#endif
+}
