@@ -1,5 +1,7 @@
 /// \file
 /// Softmax and its relatives, which turn scores along an axis into probabilities.
+///
+/// A NaN or a positive infinity makes its whole row NaN. A bad axis throws `IndexError`.
 #pragma once
 
 #include "kiln/tensor.h"
@@ -10,10 +12,12 @@ namespace detail {
 
 AnyTensor softmax(const AnyTensor& x, std::int64_t axis);
 AnyTensor log_softmax(const AnyTensor& x, std::int64_t axis);
+AnyTensor softmin(const AnyTensor& x, std::int64_t axis);
+AnyTensor quiet_softmax(const AnyTensor& x, std::int64_t axis);
 
 }  // namespace detail
 
-/// `exp(x) / sum(exp(x))` along `axis`, computed without overflow.
+/// `exp(x) / sum(exp(x))` along `axis`, computed without overflow. A row of negative infinities gives NaN.
 template <int Rank, Kind K>
 [[nodiscard]] auto softmax(const Tensor<Rank, K>& x, detail::Size axis) {
   static_assert(Rank != 0, "kiln: softmax needs a tensor with at least one axis");
@@ -25,6 +29,20 @@ template <int Rank, Kind K>
 [[nodiscard]] auto log_softmax(const Tensor<Rank, K>& x, detail::Size axis) {
   static_assert(Rank != 0, "kiln: log_softmax needs a tensor with at least one axis");
   return detail::typed<Rank, detail::float_kind<K>()>(detail::log_softmax(x, axis));
+}
+
+/// `softmax(-x, axis)`.
+template <int Rank, Kind K>
+[[nodiscard]] auto softmin(const Tensor<Rank, K>& x, detail::Size axis) {
+  static_assert(Rank != 0, "kiln: softmin needs a tensor with at least one axis");
+  return detail::typed<Rank, detail::float_kind<K>()>(detail::softmin(x, axis));
+}
+
+/// `exp(x) / (1 + sum(exp(x)))` along `axis`: a softmax whose row can be near zero everywhere.
+template <int Rank, Kind K>
+[[nodiscard]] auto quiet_softmax(const Tensor<Rank, K>& x, detail::Size axis) {
+  static_assert(Rank != 0, "kiln: quiet_softmax needs a tensor with at least one axis");
+  return detail::typed<Rank, detail::float_kind<K>()>(detail::quiet_softmax(x, axis));
 }
 
 }  // namespace kiln

@@ -1,14 +1,20 @@
-// softmax, log_softmax and cross_entropy.
+// The softmaxes and cross_entropy.
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 
-#include "kiln/kiln.h"
+#include "kiln/arithmetic.h"
+#include "kiln/autodiff.h"
+#include "kiln/creation.h"
+#include "kiln/error.h"
+#include "kiln/losses.h"
+#include "kiln/softmax.h"
 #include "support/data.h"
 #include "support/engine.h"
 #include "support/expect.h"
+#include "support/twins.h"
 
 namespace kiln::test {
 namespace {
@@ -45,6 +51,8 @@ TEST(Softmax, MatchesItsDefinitionAlongAnyAxis) {
 TEST(Softmax, NeitherOverflowsNorUnderflows) {
   for (const std::int64_t n : lengths) {
     expect_all(softmax(full({n, 2}, -30000.0), 1), 0.5);
+    expect_all(softmax(full({2, n}, -30000.0), 0), 0.5);
+    expect_all(softmax(full({n}, -30000.0), 0), static_cast<float>(1 / static_cast<double>(n)));
   }
   for (const DType dtype : float_dtypes) {
     const auto x = floats({1024, 0, -inf}, {3}, dtype);
@@ -59,10 +67,60 @@ TEST(Softmax, NanAndFullyMaskedRowsGiveNanAsInPyTorch) {
   expect_values(y, {not_a_number, not_a_number, not_a_number, not_a_number, 0.5, 0.5});
 }
 
+TEST(Softmax, KeepsSubnormalProbabilities) {
+  on_every_target([] {
+    for (const double exponent : {-80.0, -90.0, -103.0}) {
+      const auto y = softmax(floats({0, exponent}), 0).to_vector<double>();
+      EXPECT_NEAR(y[1], std::exp(exponent), std::exp(exponent) * 2e-7 + 0x1p-150);
+    }
+  });
+}
+
+TEST(Softmax, ALongRowMayBeMaskedInParts) {
+  constexpr std::int64_t n = 10'000;
+  const auto x = full({n}, -inf);
+  expect_all(softmax(x, 0), not_a_number);
+  expect_all(quiet_softmax(x, 0), 0);
+  x.narrow(0, 5000, 4).fill(7);
+  expect_all(softmax(x, 0).narrow(0, 0, 5000), 0);
+  expect_all(softmax(x, 0).narrow(0, 5000, 4), 0.25);
+  for (const double special : {not_a_number, inf}) {
+    x.narrow(0, n - 1, 1).fill(special);
+    expect_all(softmax(x, 0), not_a_number);
+    expect_all(log_softmax(x, 0), not_a_number);
+  }
+}
+
+TEST(Softmax, TheQuietOneAddsOneToTheDenominator) {
+  expect_near(quiet_softmax(floats({0, 0, 1000, 1000, -1000, -1000}, {3, 2}), 1), {1.0 / 3, 1.0 / 3, 0.5, 0.5, 0, 0},
+              1e-7);
+}
+
+TEST(Softmax, KernelsMatchTheTwinOnAnyNumberOfThreads) {
+  const auto all_kinds = [](const TwinInputs& x) {
+    return softmax(x[0], 1) + quiet_softmax(x[0], 1) * 2 + log_softmax(x[0], 1);
+  };
+  for (const Shape& shape : {Shape{70, 3}, Shape{70, 21}, Shape{3, 2101}, Shape{23, 5, 3}, Shape{2, 70, 37}}) {
+    expect_kernels_match_twin(all_kinds, uniform_inputs({shape}), 5e-6);
+  }
+  for (const Shape& shape : {Shape{1, 70'001}, Shape{4001, 10}, Shape{1, 130, 301}}) {
+    expect_same_on_any_threads(all_kinds, uniform_inputs({shape}));
+  }
+}
+
+TEST(Softmax, IsOneKernelAlongAnyAxis) {
+  const auto x = counting({20, 30, 50});
+  const Meter meter;
+  for (const int axis : {0, 1, 2}) softmax(x, axis).eval();
+  EXPECT_EQ(meter.kernels(), 3);
+}
+
 TEST(Softmax, EmptyTensorsPassAndBadAxesThrow) {
   expect_tensor(softmax(zeros({0, 3}), 1), {0, 3}, {});
   expect_tensor(log_softmax(zeros({3, 0}), 1), {3, 0}, {});
   EXPECT_ERROR(IndexError, "softmax", softmax(zeros({3}), 1));
+  EXPECT_ERROR(IndexError, "softmin", softmin(zeros({3}), -2));
+  EXPECT_ERROR(IndexError, "quiet_softmax", quiet_softmax(zeros({3}), 1));
 }
 
 TEST(CrossEntropy, IsTheMeanNegativeLogProbabilityOfTheTargets) {
