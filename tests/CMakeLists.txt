@@ -37,6 +37,7 @@ add_executable(kiln_tests
   fusion/property_test.cpp
   ops/activations_test.cpp
   ops/arithmetic_test.cpp
+  ops/attention_test.cpp
   ops/contracts_test.cpp
   ops/convolution_test.cpp
   ops/creation_test.cpp
@@ -46,6 +47,7 @@ add_executable(kiln_tests
   ops/locate_test.cpp
   ops/losses_test.cpp
   ops/maths_test.cpp
+  ops/normalization_test.cpp
   ops/pooling_test.cpp
   ops/products_test.cpp
   ops/quantization_test.cpp
@@ -65,6 +67,7 @@ add_executable(kiln_tests
   support/data.cpp
   support/engine.cpp
   support/expect.cpp
+  support/twins.cpp
 )
 target_include_directories(kiln_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(kiln_tests PRIVATE kiln::kiln fmt::fmt GTest::gtest_main Threads::Threads)

@@ -1,11 +1,15 @@
 target_sources(kiln PRIVATE
   backend.cpp
   cpu/attention.cpp
+  cpu/attention_backward.cpp
+  cpu/attention_forward.cpp
+  cpu/attention_tiles.cpp
   cpu/convolution.cpp
   cpu/correlation.cpp
   cpu/correlation_weight.cpp
   cpu/elementwise.cpp
   cpu/gather.cpp
+  cpu/kernels/attention.cpp
   cpu/kernels/c_library.cpp
   cpu/kernels/cast.cpp
   cpu/kernels/elementwise.cpp
@@ -13,13 +17,17 @@ target_sources(kiln PRIVATE
   cpu/kernels/interpreter.cpp
   cpu/kernels/locate.cpp
   cpu/kernels/matmul.cpp
+  cpu/kernels/normalization.cpp
   cpu/kernels/order.cpp
   cpu/kernels/random.cpp
+  cpu/kernels/softmax.cpp
   cpu/kernels/transcendental.cpp
   cpu/kernels/transpose.cpp
   cpu/kernels/windows.cpp
   cpu/locate.cpp
   cpu/matmul.cpp
+  cpu/norm_columns.cpp
+  cpu/norm_sets.cpp
   cpu/normalization.cpp
   cpu/patch.cpp
   cpu/plan.cpp
@@ -31,6 +39,7 @@ target_sources(kiln PRIVATE
   cpu/scatter.cpp
   cpu/scatter_loops.cpp
   cpu/search.cpp
+  cpu/softmax.cpp
   cpu/sort.cpp
   cpu/sort_words.cpp
   cpu/targets.cpp

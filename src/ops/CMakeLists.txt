@@ -1,6 +1,7 @@
 target_sources(kiln PRIVATE
   activations.cpp
   arithmetic.cpp
+  attention.cpp
   average_pooling.cpp
   backward.cpp
   check_gradients.cpp
@@ -28,6 +29,7 @@ target_sources(kiln PRIVATE
   masking.cpp
   max_pooling.cpp
   native.cpp
+  normalization.cpp
   optimizer_state.cpp
   optimizers.cpp
   padding.cpp
@@ -42,6 +44,7 @@ target_sources(kiln PRIVATE
   regroup.cpp
   repetition.cpp
   replay.cpp
+  rope.cpp
   sampling.cpp
   scan.cpp
   selection.cpp

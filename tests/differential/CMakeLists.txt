@@ -8,6 +8,7 @@ add_executable(kiln_differential_tests
   activations_test.cpp
   arithmetic_test.cpp
   aten_bridge_test.cpp
+  attention_test.cpp
   compare.cpp
   comparison_test.cpp
   convolution_test.cpp
@@ -17,6 +18,7 @@ add_executable(kiln_differential_tests
   logic_test.cpp
   losses_test.cpp
   matmul_test.cpp
+  normalization_test.cpp
   operators_test.cpp
   optimizer_steps_test.cpp
   order_test.cpp
@@ -27,6 +29,7 @@ add_executable(kiln_differential_tests
   reduction_test.cpp
   samples.cpp
   sides.cpp
+  softmax_test.cpp
   tensor_test.cpp
   trials.cpp
   trigonometry_test.cpp

@@ -1,0 +1,50 @@
+/// \file
+/// Scaled dot-product attention.
+#pragma once
+
+#include <optional>
+
+#include "kiln/tensor.h"
+
+namespace kiln {
+
+struct AttentionOptions {
+  /// It broadcasts to [..., heads, queries, keys]. In a `Bool` mask true means attend. A `Float` one is added to the
+  /// scaled scores, and has a gradient.
+  AnyTensor mask = {};
+  /// Hides from each query the keys that come after it, where the last query stands at the last key. New queries
+  /// against a cache of keys therefore need no mask. It combines with `mask`.
+  bool causal = false;
+  /// The factor of the scores. The default is `1 / sqrt(size)`.
+  std::optional<double> scale = {};
+};
+
+namespace detail {
+
+AnyTensor attention(const AnyTensor& queries, const AnyTensor& keys, const AnyTensor& values,
+                    const AttentionOptions& options);
+
+}  // namespace detail
+
+/// `softmax(queries keys^T * scale + mask) values`, in memory that is linear in the lengths, for its gradients too.
+///
+/// [..., heads, queries, size], [..., key heads, keys, size] and [..., key heads, keys, value size] give
+/// [..., heads, queries, value size]. The axes before the last two are optional, and broadcast. There may be fewer key
+/// heads by a whole factor, and each then serves that many adjacent heads. A query that sees no key gives zeros. Hidden
+/// values may still be multiplied by zero, and so must be finite.
+///
+/// Throws `ShapeError` if the sizes do not fit, `TypeError` for an `Int` mask, and `ValueError` for a scale that is not
+/// finite.
+template <int QueryRank, Kind QueryKind, int KeyRank, Kind KeyKind, int ValueRank, Kind ValueKind>
+[[nodiscard]] auto attention(const Tensor<QueryRank, QueryKind>& queries, const Tensor<KeyRank, KeyKind>& keys,
+                             const Tensor<ValueRank, ValueKind>& values, const AttentionOptions& options = {}) {
+  static_assert(QueryKind == Float && KeyKind == Float && ValueKind == Float,
+                "kiln: attention needs Float tensors; convert with .to<Float>()");
+  static_assert((QueryRank >= 2 || QueryRank == dynamic) && (KeyRank >= 2 || KeyRank == dynamic) &&
+                    (ValueRank >= 2 || ValueRank == dynamic),
+                "kiln: attention needs queries, keys and values of shape [..., length, size]");
+  return detail::typed<detail::broadcast_rank<Tensor<QueryRank>, Tensor<KeyRank>, Tensor<ValueRank>>()>(
+      detail::attention(queries, keys, values, options));
+}
+
+}  // namespace kiln

@@ -1,0 +1,56 @@
+/// \file
+/// Rotary position embeddings.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/tensor.h"
+
+namespace kiln {
+
+/// Which two elements of a row turn together.
+enum class RopePairing : std::uint8_t {
+  /// `i` and `i + size / 2`, as in GPT-NeoX and the Hugging Face form of Llama.
+  halves,
+  /// `2 i` and `2 i + 1`, as in RoFormer and GPT-J.
+  interleaved,
+};
+
+struct RopeOptions {
+  /// It is added to every position. In decoding it is the number of earlier tokens.
+  std::int64_t offset = 0;
+  double base = 10000;
+  RopePairing pairing = RopePairing::halves;
+};
+
+namespace detail {
+
+/// `positions` may be null.
+AnyTensor rope(const AnyTensor& x, const AnyTensor* positions, const RopeOptions& options);
+
+template <int Rank, Kind K>
+Tensor<Rank> typed_rope(const Tensor<Rank, K>& x, const AnyTensor* positions, const RopeOptions& options) {
+  static_assert(float_kind<K>() == K && (Rank >= 2 || Rank == dynamic),
+                "kiln: rope needs a tensor of shape [..., length, size]");
+  return typed<Rank>(rope(untyped(x), positions, options));
+}
+
+}  // namespace detail
+
+/// Turns pair `i` of each row of [..., length, size] by the angle `position * base^(-2 i / size)`, where the positions
+/// count along `length`. The angles are computed in f64, so that large positions lose nothing. Throws `ShapeError` for
+/// an odd size, and `ValueError` for a base that is not positive and finite.
+template <int Rank, Kind K>
+[[nodiscard]] auto rope(const Tensor<Rank, K>& x, const RopeOptions& options = {}) {
+  return detail::typed_rope(x, nullptr, options);
+}
+
+/// The same at the given `Int` or `Float` positions, which must broadcast to [..., length].
+template <int Rank, Kind K, int PositionRank, Kind PositionKind>
+[[nodiscard]] auto rope(const Tensor<Rank, K>& x, const Tensor<PositionRank, PositionKind>& positions,
+                        const RopeOptions& options = {}) {
+  static_assert(PositionKind != Bool, "kiln: rope needs Int or Float positions");
+  return detail::typed_rope(x, &detail::untyped(positions), options);
+}
+
+}  // namespace kiln

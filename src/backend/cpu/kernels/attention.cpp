@@ -1,0 +1,180 @@
+// The inner loops of attention, apart from its matrix products, and of rotary position embeddings.
+#include "backend/cpu/kernels/attention.h"
+
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "backend/cpu/kernels/highway_config.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels/attention.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/kernels/runs-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+constexpr T hidden_score = -std::numeric_limits<T>::infinity();
+
+/// Weights become zero well before they are subnormal, which would cost a hundred cycles in each product they enter.
+template <class T>
+HWY_INLINE Vector<T> attention_weight(Vector<T> exponent) {
+  return exp_of_negative(exponent, std::is_same_v<T, float> ? T{-72} : T{-600});
+}
+
+template <class T>
+HWY_FLATTEN void absorb_columns(QueryColumns<T> scores, T* largest, T* total, QueryColumns<T> sums) {
+  constexpr std::int64_t stride = panel_queries<T>;
+  for (std::int64_t query = 0; query < scores.columns; query += lanes<T>) {
+    T* column = scores.first + query;
+    const Vector<T> earlier = load(largest + query);
+    Chains<T> maxima(hidden_score<T>);
+    std::int64_t key = 0;
+    for (; key + 4 <= scores.rows; key += 4) {
+      KILN_UNROLLED
+      for (int i = 0; i < 4; ++i) maxima.of[i] = hn::Max(maxima.of[i], load(column + (key + i) * stride));
+    }
+    for (; key < scores.rows; ++key) maxima.of[0] = hn::Max(maxima.of[0], load(column + key * stride));
+    const Vector<T> bound = hn::Max(maxima.lane_maxima(), earlier);
+
+    Vector<T> added = splat(T{0});
+#pragma GCC unroll 2
+    for (key = 0; key < scores.rows; ++key) {
+      const Vector<T> weight = attention_weight<T>(load(column + key * stride) - bound);
+      store<T>(weight, column + key * stride);
+      added = added + weight;
+    }
+    const Vector<T> factor = attention_weight<T>(earlier - bound);
+    store<T>(bound, largest + query);
+    store<T>(hn::MulAdd(load(total + query), factor, added), total + query);
+    for (std::int64_t row = 0; row < sums.rows; ++row) {
+      store<T>(load(sums.first + row * stride + query) * factor, sums.first + row * stride + query);
+    }
+  }
+}
+
+template <class T>
+HWY_FLATTEN void scale_adjacent(T* x, std::int64_t count, T factor) {
+  for_each_vector<T>(count,
+                     [&](std::int64_t i, auto part) HWY_ATTR { part.write(part.read(x + i) * splat(factor), x + i); });
+}
+
+template <class T>
+HWY_FLATTEN void absorb_row(T* scores, std::int64_t keys, T* largest, T* total, T* sums, std::int64_t size) {
+  const T bound = largest_of(scores, keys, *largest);
+  Vector<T> added = splat(T{0});
+  for_each_vector<T>(keys, [&](std::int64_t i, auto part) HWY_ATTR {
+    const Vector<T> weight = attention_weight<T>(part.read(scores + i, hidden_score<T>) - splat(bound));
+    part.write(weight, scores + i);
+    added = added + weight;
+  });
+  const T factor = hn::GetLane(attention_weight<T>(splat(*largest - bound)));
+  *largest = bound;
+  *total = *total * factor + hn::GetLane(hn::SumOfLanes(Tag<T>(), added));
+  scale_adjacent(sums, size, factor);
+}
+
+template <class T>
+HWY_FLATTEN void differentiate_scores(QueryColumns<T> scores, T* gradients, const T* largest, const T* inverse_total,
+                                      const T* expected) {
+  for (std::int64_t query = 0; query < scores.columns; query += lanes<T>) {
+    const Vector<T> bound = load(largest + query);
+    const Vector<T> factor = load(inverse_total + query);
+    const Vector<T> mean = load(expected + query);
+    for (std::int64_t at = query; at < scores.rows * panel_queries<T>; at += panel_queries<T>) {
+      const Vector<T> probability = attention_weight<T>(load(scores.first + at) - bound) * factor;
+      store<T>(probability, scores.first + at);
+      store<T>(probability * (load(gradients + at) - mean), gradients + at);
+    }
+  }
+}
+
+template <class T>
+void dot_query_columns(QueryColumns<T> a, const T* b, T* out) {
+  for (std::int64_t query = 0; query < a.columns; query += lanes<T>) {
+    Vector<T> sum = splat(T{0});
+    for (std::int64_t at = query; at < a.rows * panel_queries<T>; at += panel_queries<T>) {
+      sum = hn::MulAdd(load(a.first + at), load(b + at), sum);
+    }
+    store<T>(sum, out + query);
+  }
+}
+
+template <class T>
+void bias_of_mask(const bool* mask, std::int64_t count, T* bias) {
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(mask);
+  KILN_INDEPENDENT
+  for (std::int64_t i = 0; i < count; ++i) bias[i] = bytes[i] != 0 ? T{0} : hidden_score<T>;
+}
+
+template <class T>
+void add_score_bias(QueryColumns<T> scores, const T* bias, bool from_boolean) {
+  for (std::int64_t row = 0; row < scores.rows * panel_queries<T>; row += panel_queries<T>) {
+    for (std::int64_t at = row; at < row + scores.columns; at += lanes<T>) {
+      const Vector<T> term = load(bias + at);
+      const Vector<T> score = load(scores.first + at);
+      store<T>(from_boolean ? hn::IfThenElse(term == splat(T{0}), score, term) : score + term, scores.first + at);
+    }
+  }
+}
+
+template <class T>
+void scale_query_columns(QueryColumns<T> x, const T* factors) {
+  for (T* row = x.first; row != x.first + x.rows * panel_queries<T>; row += panel_queries<T>) {
+    for (std::int64_t i = 0; i < x.columns; i += lanes<T>) store<T>(load(row + i) * load(factors + i), row + i);
+  }
+}
+
+template <class T>
+constexpr AttentionLoops<T> attention_loops_of = {absorb_columns<T>,    absorb_row<T>,         differentiate_scores<T>,
+                                                  dot_query_columns<T>, bias_of_mask<T>,       add_score_bias<T>,
+                                                  scale_adjacent<T>,    scale_query_columns<T>};
+
+const AttentionLoops<float>* f32_attention_loops() { return &attention_loops_of<float>; }
+
+const AttentionLoops<double>* f64_attention_loops() { return &attention_loops_of<double>; }
+
+template <bool Neighbours>
+void rotate_pairs(const float* x, const float* cosines, const float* sines, std::int64_t pairs, float* out) {
+  KILN_INDEPENDENT
+  for (std::int64_t i = 0; i < pairs; ++i) {
+    const std::int64_t first = Neighbours ? 2 * i : i;
+    const std::int64_t second = Neighbours ? 2 * i + 1 : pairs + i;
+    const float a = x[first];
+    const float b = x[second];
+    out[first] = a * cosines[i] - b * sines[i];
+    out[second] = b * cosines[i] + a * sines[i];
+  }
+}
+
+RotateKernel choose_rotate_kernel(bool neighbours) { return neighbours ? rotate_pairs<true> : rotate_pairs<false>; }
+
+}  // namespace
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kiln::detail::cpu {
+
+HWY_EXPORT(f32_attention_loops);
+HWY_EXPORT(f64_attention_loops);
+HWY_EXPORT(choose_rotate_kernel);
+
+template <>
+const AttentionLoops<float>& attention_loops() {
+  return *HWY_DYNAMIC_DISPATCH(f32_attention_loops)();
+}
+
+template <>
+const AttentionLoops<double>& attention_loops() {
+  return *HWY_DYNAMIC_DISPATCH(f64_attention_loops)();
+}
+
+RotateKernel rotate_kernel(bool neighbours) { return HWY_DYNAMIC_DISPATCH(choose_rotate_kernel)(neighbours); }
+
+}  // namespace kiln::detail::cpu
+#endif
