@@ -103,6 +103,12 @@ std::int64_t scaled_size(const Shape& shape, int axis, double factor) {
   return static_cast<std::int64_t>(size);
 }
 
+/// Whether positions follow a scale factor rather than the sizes that it was rounded to. The exceptions are PyTorch's.
+bool follows_factor(const Resizing& resizing, std::int64_t from, std::int64_t to) {
+  if (resizing.mode == Interpolation::nearest) return to != from && to - from != from;
+  return to != from || (resizing.mode != Interpolation::linear && !resizing.antialias);
+}
+
 PoolVector<AxisResizing> checked_axis_resizings(const Shape& shape, const Resizing& resizing) {
   const auto is_given = [](const auto& list) {
     return std::any_of(list.begin(), list.end(), [](auto value) { return value != 0; });
@@ -117,7 +123,8 @@ PoolVector<AxisResizing> checked_axis_resizings(const Shape& shape, const Resizi
     const double factor = resizing.scale_factor[axes.size()];
     const std::int64_t to = by_factor ? scaled_size(shape, axis, factor) : resizing.size[axes.size()];
     if (to < 1) fail<ShapeError>("interpolate: {} to {}: the new sizes must be positive", shape, resizing.size);
-    double step = by_factor ? 1 / factor : static_cast<double>(from) / static_cast<double>(to);
+    double step = by_factor && follows_factor(resizing, from, to) ? 1 / factor
+                                                                  : static_cast<double>(from) / static_cast<double>(to);
     if (resizing.align_corners) step = to > 1 ? static_cast<double>(from - 1) / static_cast<double>(to - 1) : 0;
     axes.push_back({axis, from, to, step});
   }

@@ -26,7 +26,7 @@ Taps grid_taps(const AnyTensor& coordinates, std::int64_t size, GridSampleOption
     if (options.padding == GridPadding::reflection)
       positions = mirrored_positions(positions, size, options.align_corners);
     positions = clipped_positions(positions, 0, last);
-    options.padding = GridPadding::border;
+    options.padding = GridPadding::zeros;
   }
   return taps_at(positions, size, options);
 }

@@ -208,6 +208,13 @@ TEST(Interpolate, IntegerImages) {
   expect_identical(interpolate(labels, {.scale_factor = 2}), full({1, 1, 4}, UINT64_MAX - 1, {.dtype = DType::u64}));
 }
 
+TEST(Interpolate, AFactorThatIsRoundedAwayChangesNothing) {
+  const auto x = counting({1, 1, 8, 9});
+  for (const Interpolation mode : {Interpolation::nearest, Interpolation::bilinear}) {
+    expect_identical(interpolate(x, {.scale_factor = 1.1, .mode = mode}), x);
+  }
+}
+
 TEST(Interpolate, WorkFollowsTheTapsAndNotTheThreads) {
   const auto x = floats(uniform(3 * 40'000, 1), {1, 3, 40'000}).as<3>().require_grad();
   for (const std::int64_t size : {7, 60'000}) {
