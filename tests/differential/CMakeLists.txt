@@ -15,6 +15,7 @@ add_executable(kiln_differential_tests
   harness.cpp
   harness_test.cpp
   indexing_test.cpp
+  joining_test.cpp
   logic_test.cpp
   losses_test.cpp
   matmul_test.cpp
@@ -30,10 +31,12 @@ add_executable(kiln_differential_tests
   samples.cpp
   sides.cpp
   softmax_test.cpp
+  statistics_test.cpp
   tensor_test.cpp
   trials.cpp
   trigonometry_test.cpp
   verdict.cpp
+  vision_test.cpp
 )
 get_target_property(support kiln_tests SOURCES)
 list(FILTER support INCLUDE REGEX "^support/")
