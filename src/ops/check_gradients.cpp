@@ -8,6 +8,7 @@
 
 #include "autodiff/backward.h"
 #include "core/fail.h"
+#include "core/indices_at.h"
 #include "kiln/random.h"
 #include "ops/operators.h"
 
@@ -29,15 +30,6 @@ TensorList weighted_gradients(const AnyTensor& result, const AnyTensor& weights,
   TensorList list;
   for (const AnyTensor& leaf : leaves) list.push_back(gradients.contains(leaf) ? gradients[leaf] : zeros_like(leaf));
   return list;
-}
-
-Indices indices_at(std::int64_t position, const Shape& shape) {
-  Indices indices(shape);
-  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    indices[axis] = position % shape[axis];
-    position /= shape[axis];
-  }
-  return indices;
 }
 
 /// The slope of the weighted result along one element. The results are subtracted first, so that those that do not move

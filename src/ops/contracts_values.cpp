@@ -11,6 +11,7 @@
 
 #include "core/broken_contract.h"
 #include "core/element_text.h"
+#include "core/indices_at.h"
 #include "kiln/autodiff.h"
 #include "kiln/comparison.h"
 #include "kiln/contracts.h"
@@ -18,16 +19,6 @@
 
 namespace kiln::detail {
 namespace {
-
-/// The indices of the element at a row-major `position`.
-Indices indices_of_position(std::int64_t position, const Shape& shape) {
-  Indices indices(shape);
-  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    indices[axis] = position % shape[axis];
-    position /= shape[axis];
-  }
-  return indices;
-}
 
 /// |a - b|, which is zero only if they are equal, and NaN if either is.
 double distance(double a, double b) { return a == b ? 0 : std::abs(a - b); }
@@ -55,8 +46,8 @@ class Differences {
 
   std::string report() const {
     return fmt::format("{} of {} elements differ; the worst, at {}, is {} instead of {}", count_, position_,
-                       to_string(indices_of_position(worst_.position, shape_)),
-                       element_text(worst_.actual, actual_dtype_), element_text(worst_.expected, expected_dtype_));
+                       to_string(indices_at(worst_.position, shape_)), element_text(worst_.actual, actual_dtype_),
+                       element_text(worst_.expected, expected_dtype_));
   }
 
  private:
@@ -139,7 +130,7 @@ void check_finite(const AnyTensor& x, const std::source_location& caller) {
   const Tensor<dynamic, Bool> offending = !kiln::is_finite(values);
   if (!any(offending).item<bool>()) return;
 
-  const Indices first = indices_of_position(argmax(offending).item<std::int64_t>(), x.shape());
+  const Indices first = indices_at(argmax(offending).item<std::int64_t>(), x.shape());
   AnyTensor element = x;
   for (const std::int64_t index : first) element = element.slice(index);
   throw_broken_contract(

@@ -34,7 +34,7 @@ WordAxes axes_among(const WordAxes& axes, const WordAxes& others, bool present) 
   return chosen;
 }
 
-WordAxes concatenated(WordAxes first, const WordAxes& second) {
+WordAxes axes_of_both(WordAxes first, const WordAxes& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
 }
@@ -135,7 +135,7 @@ AnyTensor repeat_by(const Rearrangement& plan, const AnyTensor& x) {
   const AnyTensor source = x.rank() == max_rank ? x.flatten(0, 1) : x;
   Shape repeated = {plan.count(added)};
   for (const std::int64_t size : source.shape()) repeated.push_back(size);
-  return reordered(source.expand(repeated), concatenated(added, plan.from), plan.to, plan.result).clone();
+  return reordered(source.expand(repeated), axes_of_both(added, plan.from), plan.to, plan.result).clone();
 }
 
 AnyTensor reduce_by(const Rearrangement& plan, const AnyTensor& x, Reduction reduction) {
@@ -162,7 +162,7 @@ AnyTensor reduce_by(const Rearrangement& plan, const AnyTensor& x, Reduction red
   }
   const Shape rows = {count_of(plan.result), plan.count(dropped)};
   const Axes along_rows = {1};
-  return reduce(fold, reordered(x, plan.from, concatenated(plan.to, dropped), rows), &along_rows, false)
+  return reduce(fold, reordered(x, plan.from, axes_of_both(plan.to, dropped), rows), &along_rows, false)
       .reshape(plan.result);
 }
 

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "kiln/activations.h"
 #include "kiln/arithmetic.h"
 #include "kiln/autodiff.h"
 #include "kiln/check_gradients.h"
@@ -16,6 +15,7 @@
 #include "kiln/quantization.h"
 #include "kiln/random.h"
 #include "kiln/reduction.h"
+#include "kiln/trigonometry.h"
 #include "support/data.h"
 #include "support/engine.h"
 #include "support/expect.h"

@@ -14,6 +14,7 @@
 #include "kiln/error.h"
 #include "kiln/indexing.h"
 #include "kiln/reduction.h"
+#include "kiln/trigonometry.h"
 #include "support/data.h"
 #include "support/engine.h"
 #include "support/expect.h"
