@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstring>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/elements.h"
@@ -29,17 +30,33 @@ struct GatherPatch {
   IndexRange range;
 };
 
+/// Rows that are chosen at random miss every cache, so each line that is copied asks for one of a row to come.
+void copy_and_prefetch(const void* from, const void* coming, std::int64_t bytes, void* to) {
+  constexpr std::int64_t line = 64;
+  std::int64_t done = 0;
+  for (; done + line <= bytes; done += line) {
+    __builtin_prefetch(static_cast<const std::byte*>(coming) + done);
+    std::memcpy(static_cast<std::byte*>(to) + done, static_cast<const std::byte*>(from) + done, line);
+  }
+  if (done == bytes) return;
+  __builtin_prefetch(static_cast<const std::byte*>(coming) + done);
+  std::memcpy(static_cast<std::byte*>(to) + done, static_cast<const std::byte*>(from) + done,
+              static_cast<std::size_t>(bytes - done));
+}
+
 template <class T>
 bool gather_rows(const GatherPatch patch, const std::int64_t* indices, const T* source, T* out) {
   const std::int64_t bytes = patch.columns * std::int64_t{sizeof(T)};
-  const std::int64_t ahead = bytes < 256 ? 8 : 2;
+  const std::int64_t ahead = std::clamp<std::int64_t>(2048 / bytes, 1, 8);
+  const auto chosen = [&](std::int64_t row) -> const T* {
+    std::int64_t index = indices[row * patch.index_row_step];
+    return patch.range.resolve(index) ? source + row * patch.source_row_step + index * patch.axis_stride : nullptr;
+  };
   for (std::int64_t row = 0; row < patch.rows; ++row, out += patch.columns) {
-    std::int64_t index = indices[std::min(row + ahead, patch.rows - 1) * patch.index_row_step];
-    const T* base = source + row * patch.source_row_step;
-    if (bytes <= 2048 && patch.range.resolve(index)) prefetch_start(base + index * patch.axis_stride, bytes);
-    index = indices[row * patch.index_row_step];
-    if (!patch.range.resolve(index)) return false;
-    std::copy_n(base + index * patch.axis_stride, patch.columns, out);
+    const T* from = chosen(row);
+    const T* coming = chosen(std::min(row + ahead, patch.rows - 1));
+    if (from == nullptr || coming == nullptr) return false;
+    copy_and_prefetch(from, coming, bytes, out);
   }
   return true;
 }

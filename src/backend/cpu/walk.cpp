@@ -113,8 +113,9 @@ void copy_transposed(const Array& array, std::byte* to) {
   const Layout source_batch = permuted(source, batch_axes);
   const Layout target_batch = permuted(target, batch_axes);
 
-  // A tile stays in L2, with rows long enough for the prefetcher. One that is cut short one way grows the other way.
-  const std::int64_t side = size < 8 ? 128 : 64;
+  // Both sides of a tile stay in L1 and use whole cache lines. Where its rows are pages apart on both sides, longer
+  // ones gain more from the prefetcher than that. A tile that is cut short one way grows the other way.
+  const std::int64_t side = std::min(rows, columns) >= 1024 ? 128 : (size < 4 ? 64 : 32);
   const std::int64_t height = std::min(rows, std::max(side / columns, std::int64_t{1}) * side);
   const std::int64_t width = std::min(columns, std::max(side / rows, std::int64_t{1}) * side);
   const std::int64_t down = ceil_div(rows, height);
