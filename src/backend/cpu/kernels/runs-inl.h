@@ -83,15 +83,15 @@ HWY_INLINE T largest_of(const T* x, std::int64_t count, T least) {
   return hn::GetLane(hn::MaxOfLanes(Tag<T>(), largest.lane_maxima()));
 }
 
-/// e^x for x <= 0 or NaN, in two thirds of the instructions of `Exp`; and zero below `cutoff`, which is at least -104.
+/// e^x for x <= 0 or NaN, in fewer instructions than `Exp`; and zero below `cutoff`, which is at least -104.
 HWY_INLINE Floats exp_of_negative(Floats x, float cutoff) {
   const auto vanishes = x < splat(cutoff);
   x = hn::IfThenZeroElse(vanishes, x);
   // The low bits become the exponent field of 2^(n + 64), which is normal even where 2^n is not. The polynomial takes
   // that factor out again.
-  const Floats shifter = splat(0x1.8p23F + 127 + 64);
+  const Floats shifter = splat(integer_shifter<float> + 127 + 64);
   constexpr float unit = 0x1p-64F;
-  const Floats shifted = hn::MulAdd(x, splat(1.44269504F), shifter);
+  const Floats shifted = hn::MulAdd(x, splat(log2_of_e), shifter);
   const Floats n = shifted - shifter;
   const Floats r = hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x));
   const Floats fraction = polynomial(r, unit, unit, 0.49999997F * unit, 0.166665435F * unit, 0.0416672006F * unit,
@@ -103,7 +103,7 @@ HWY_INLINE Floats exp_of_negative(Floats x, float cutoff) {
 HWY_INLINE Vector<double> exp_of_negative(Vector<double> x, double cutoff) {
   const auto vanishes = x < splat(cutoff);
   x = hn::IfThenZeroElse(vanishes, x);
-  const Vector<double> shifter = splat(0x1.8p52 + 1023);
+  const Vector<double> shifter = splat(integer_shifter<double> + 1023);
   const Vector<double> shifted = hn::MulAdd(x, splat(1.4426950408889634), shifter);
   const Vector<double> n = shifted - shifter;
   const Vector<double> r =
