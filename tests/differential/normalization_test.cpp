@@ -23,10 +23,11 @@ std::vector<at::Tensor> aten_batch_norm(const at::Tensor& x, const at::Tensor& m
 constexpr BatchNormOptions while_training = {.training = true, .momentum = 0.25};
 
 // Where a weight is finite, it is because libtorch multiplies it into the mean, and so gets NaN from an infinite one.
+// A long row is distinct because the gradient of one repeated value is a sum of large terms that cancel to zero.
 // clang-format off
 const Table normalization_lines("Norms", {
   {"layer_norm", {values(n, 37), values(37), values(37)}, FLOAT(layer_norm(a, b, c)), ATEN(at::layer_norm(a, {37}, b, c))},
-  {"layer_norm_long", {values(3, n + 4), values(n + 4), values(n + 4)}, FLOAT(layer_norm(a, b, c)), ATEN(at::layer_norm(a, b.sizes(), b, c))},
+  {"layer_norm_long", {values(3, n + 4).distinct(), values(n + 4), values(n + 4)}, FLOAT(layer_norm(a, b, c)), ATEN(at::layer_norm(a, b.sizes(), b, c))},
   {"layer_norm_two_axes", {values(n, 3, 5), values(3, 5)}, FLOAT(layer_norm(a, b, {.epsilon = 0.1})), ATEN(at::layer_norm(a, {3, 5}, b, {}, 0.1))},
   {"layer_norm_bare", {values(n, 3, 5)}, FLOAT(layer_norm(a, {.trailing_axes = 2})), ATEN(at::layer_norm(a, {3, 5}))},
   {"rms_norm", {values(n, 37), values(37)}, FLOAT(rms_norm(a, b, {.epsilon = 0.01})), ATEN(at::rms_norm(a, {37}, b, 0.01))},
