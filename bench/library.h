@@ -25,14 +25,45 @@ struct Task {
   std::function<std::vector<float>()> result;
 };
 
-/// An epoch of AdamW, with PyTorch's defaults, on the cross entropy of linear layers with ReLU between them.
+/// One call of an operation. Those along an axis work along the last.
+struct Call {
+  enum class Operation : std::uint8_t {
+    softmax,
+    /// Of an input, a weight and a bias.
+    layer_norm,
+    sort,
+    top_10,
+    transposed_copy,
+    /// Of queries, keys and values.
+    attention,
+    /// Of an input and a weight, with the padding that keeps the size at stride 1.
+    conv2d,
+    /// 2x2.
+    max_pool2d,
+    /// The rows of an input that `indices` choose.
+    take,
+    /// Adds the rows of the second input to those of the first.
+    index_add,
+  };
+
+  Operation operation;
+  std::vector<Array> inputs;
+  ArrayOf<std::int64_t> indices = {};
+  std::int64_t stride = 1;
+  /// If it has values, the call goes on to the gradients of its inputs, given this one of its result. The gradient of
+  /// the first input is then the task's result.
+  Array gradient = {};
+};
+
+/// An epoch of AdamW, with PyTorch's defaults, on the cross entropy of a chain of layers. A weight with two axes is a
+/// linear layer, and one with four a padded convolution, which 2x2 max pooling follows. All but the last end in ReLU.
 struct Training {
-  /// [count, pixels], to be divided by 255.
+  /// [count, pixels] or [count, 1, height, width], to be divided by 255.
   ArrayOf<std::uint8_t> images;
   ArrayOf<std::int64_t> labels;
   /// The order in which the images are taken.
   ArrayOf<std::int64_t> order;
-  /// The initial weight [outputs, inputs] and bias [outputs] of each layer in turn.
+  /// The initial weight [outputs, inputs, ...] and bias [outputs] of each layer in turn.
   std::vector<Array> parameters;
   std::int64_t batch_size = 0;
 };
@@ -55,6 +86,7 @@ class Library {
   /// `sum(square(a - b))`.
   virtual Task squared_distance(const Array& /*a*/, const Array& /*b*/) const { return {}; }
   virtual Task matrix_product(const Array& /*a*/, const Array& /*b*/) const { return {}; }
+  virtual Task operation(const Call& /*call*/) const { return {}; }
   /// Starts from the initial parameters each time. The result is the mean of the batches' losses.
   virtual Task train_epoch(const Training& /*training*/) const { return {}; }
   /// Compiles a small program that computes and prints a gradient. The result is empty.

@@ -13,8 +13,13 @@ add_library(kiln_datasets STATIC datasets/fashion_mnist.cpp datasets/idx.cpp)
 target_include_directories(kiln_datasets PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(kiln_datasets PUBLIC kiln::kiln PRIVATE fmt::fmt ZLIB::ZLIB)
 
-add_executable(fashion_mlp fashion_mlp.cpp)
-target_link_libraries(fashion_mlp PRIVATE kiln::kiln kiln_datasets CLI11::CLI11 fmt::fmt)
+add_library(kiln_training STATIC training.cpp)
+target_link_libraries(kiln_training PUBLIC kiln_datasets PRIVATE fmt::fmt)
+
+foreach(example IN ITEMS fashion_cnn fashion_mlp)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE kiln_training CLI11::CLI11 fmt::fmt)
+endforeach()
 
 if(KILN_BUILD_TESTS)
   find_package(GTest REQUIRED CONFIG)

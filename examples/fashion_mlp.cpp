@@ -3,22 +3,20 @@
 #include <kiln/kiln.h>
 
 #include <CLI/CLI.hpp>
-#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <string>
 #include <vector>
 
 #include "datasets/fashion_mnist.h"
+#include "training.h"
 
 using namespace kiln;
 using datasets::FashionMnist;
-using datasets::LabelledImages;
 
 namespace {
 
 constexpr int epochs = 5;
-constexpr int batch_size = 128;
 constexpr double learning_rate = 1e-3;
 
 struct Linear {
@@ -58,44 +56,13 @@ struct Classifier {
   }
 };
 
-// Shows the model every image once, in random order, and returns the mean loss.
-double train_epoch(const Classifier& model, Optimizer& optimizer, const LabelledImages& data) {
-  const Tensor<1, Int> order = randperm(data.labels.size());
-  double total_loss = 0;
-  for (std::int64_t start = 0; start < order.size(); start += batch_size) {
-    const Tensor<1, Int> batch = order.slice(Range{start, start + batch_size});  // The last one may be shorter.
-    const Tensor<0> loss = cross_entropy(model(take(data.images, 0, batch)), take(data.labels, 0, batch));
-    optimizer.step(backward(loss));
-    total_loss += loss.item<double>() * static_cast<double>(batch.size());
-  }
-  return total_loss / static_cast<double>(order.size());
-}
-
-// The percentage of images whose best score is that of their label.
-double accuracy(const Classifier& model, const LabelledImages& data) {
-  const NoGrad no_grad;
-  const Tensor<1, Bool> correct = argmax(model(data.images), 1) == data.labels;
-  return 100 * mean(correct.to<Float>()).item<double>();
-}
-
 void train_and_test(const FashionMnist& data) {
-  fmt::print("training on {} images, testing on {}\n", data.train.labels.size(), data.test.labels.size());
-
   seed(1);
   const Classifier model;
   AdamW optimizer(model.parameters(), {.learning_rate = learning_rate});
-
-  for (int epoch = 1; epoch <= epochs; ++epoch) {
-    const auto start = std::chrono::steady_clock::now();
-    const double loss = train_epoch(model, optimizer, data.train);
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    fmt::print("epoch {}/{}: loss {:.4f}, test accuracy {:.2f}%, {:.2f} s\n", epoch, epochs, loss,
-               accuracy(model, data.test), elapsed.count());
-    std::fflush(stdout);
-  }
-
-  fmt::print("accuracy: f32 {:.2f}%, int8 {:.2f}%\n", accuracy(model, data.test),
-             accuracy(model.quantized(), data.test));
+  training::train(model, optimizer, data, epochs);
+  fmt::print("accuracy: f32 {:.2f}%, int8 {:.2f}%\n", training::accuracy(model, data.test),
+             training::accuracy(model.quantized(), data.test));
 }
 
 }  // namespace

@@ -29,6 +29,45 @@ Task evaluation(const auto& compute) {
           .result = [compute] { return compute().template to_vector<float>(); }};
 }
 
+Tensor<dynamic> apply(const Call& call, const std::vector<Tensor<dynamic>>& in, const Tensor<1, Int>& indices) {
+  switch (call.operation) {
+    case Call::Operation::softmax:
+      return softmax(in[0], -1);
+    case Call::Operation::layer_norm:
+      return layer_norm(in[0], in[1], in[2]);
+    case Call::Operation::sort:
+      return sort(in[0]).values;
+    case Call::Operation::top_10:
+      return topk(in[0], 10).values;
+    case Call::Operation::transposed_copy:
+      return in[0].transpose().contiguous();
+    case Call::Operation::attention:
+      return attention(in[0], in[1], in[2]);
+    case Call::Operation::conv2d:
+      return conv2d(in[0], in[1],
+                    {.stride = call.stride, .padding = in[1].dim(2) / 2, .groups = in[0].dim(1) / in[1].dim(1)});
+    case Call::Operation::max_pool2d:
+      return max_pool2d(in[0], 2);
+    case Call::Operation::take:
+      return take(in[0], 0, indices);
+    case Call::Operation::index_add:
+      break;
+  }
+  return index_add(in[0], 0, indices, in[1]);
+}
+
+Tensor<dynamic> run_layers(Tensor<dynamic> x, const std::vector<Tensor<dynamic>>& parameters) {
+  for (std::size_t i = 0; i < parameters.size(); i += 2) {
+    if (parameters[i].rank() == 4) {
+      x = max_pool2d(relu(conv2d(x, parameters[i], parameters[i + 1], {.padding = 1})), 2);
+      continue;
+    }
+    x = linear(x.rank() > 2 ? x.reshape(Shape{x.dim(0), -1}) : x, parameters[i], parameters[i + 1]);
+    if (i + 2 < parameters.size()) x = relu(x);
+  }
+  return x;
+}
+
 class Kiln final : public Library {
  public:
   std::string name() const override { return "Kiln"; }
@@ -60,12 +99,26 @@ class Kiln final : public Library {
     return evaluation([a = to_kiln<2>(left), b = to_kiln<2>(right)] { return matmul(a, b); });
   }
 
+  Task operation(const Call& call) const override {
+    const bool differentiates = !call.gradient.values.empty();
+    std::vector<Tensor<dynamic>> inputs;
+    for (const Array& input : call.inputs) {
+      inputs.push_back(differentiates ? to_kiln<dynamic>(input).require_grad() : to_kiln<dynamic>(input));
+    }
+    return evaluation([inputs, settings = Call{.operation = call.operation, .inputs = {}, .stride = call.stride},
+                       indices = call.indices.values.empty() ? Tensor<1, Int>() : to_kiln<1>(call.indices),
+                       gradient = differentiates ? to_kiln<dynamic>(call.gradient) : Tensor<dynamic>()] {
+      const Tensor<dynamic> result = apply(settings, inputs, indices).eval();
+      return gradient.has_value() ? backward(result, gradient)[inputs[0]] : result;
+    });
+  }
+
   Task train_epoch(const Training& training) const override {
     std::vector<Tensor<dynamic>> initial;
     initial.reserve(training.parameters.size());
     for (const Array& parameter : training.parameters) initial.push_back(to_kiln<dynamic>(parameter));
 
-    return evaluation([initial, images = to_kiln<2>(training.images), labels = to_kiln<1>(training.labels),
+    return evaluation([initial, images = to_kiln<dynamic>(training.images), labels = to_kiln<1>(training.labels),
                        order = to_kiln<1>(training.order), batch_size = training.batch_size] {
       std::vector<Tensor<dynamic>> parameters = initial;
       for (Tensor<dynamic>& parameter : parameters) parameter = parameter.require_grad();
@@ -75,10 +128,7 @@ class Kiln final : public Library {
       int steps = 0;
       for (std::int64_t start = 0; start < order.size(); start += batch_size, ++steps) {
         const Tensor<1, Int> batch = order.slice(Range{start, start + batch_size});
-        Tensor<2> x = take(images, 0, batch).to<Float>() / 255;
-        for (std::size_t i = 0; i < parameters.size(); i += 2) {
-          x = linear(i == 0 ? x : relu(x), parameters[i], parameters[i + 1]);
-        }
+        const Tensor<dynamic> x = run_layers(take(images, 0, batch).to<Float>() / 255, parameters);
         const Tensor<0> loss = cross_entropy(x, take(labels, 0, batch));
         optimizer.step(backward(loss));
         total_loss += loss.item<double>();

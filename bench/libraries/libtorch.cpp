@@ -4,6 +4,7 @@
 #include <ATen/Parallel.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
+#include <torch/csrc/autograd/autograd.h>
 #include <torch/optim/adamw.h>
 #include <torch/version.h>
 
@@ -80,11 +81,53 @@ class FusedAdamW {
   std::vector<at::Tensor> mean_squares_;
 };
 
+at::Tensor apply(const Call& call, const std::vector<at::Tensor>& in, const at::Tensor& indices) {
+  switch (call.operation) {
+    case Call::Operation::softmax:
+      return in[0].softmax(-1);
+    case Call::Operation::layer_norm:
+      return at::layer_norm(in[0], in[1].sizes(), in[1], in[2]);
+    case Call::Operation::sort:
+      return std::get<0>(in[0].sort(/*stable=*/true, -1, /*descending=*/false));
+    case Call::Operation::top_10:
+      return std::get<0>(in[0].topk(10));
+    case Call::Operation::transposed_copy:
+      return in[0].t().contiguous();
+    case Call::Operation::attention:
+      return at::scaled_dot_product_attention(in[0], in[1], in[2]);
+    case Call::Operation::conv2d:
+      return at::conv2d(in[0], in[1], {}, call.stride, in[1].size(2) / 2, 1, in[0].size(1) / in[1].size(1));
+    case Call::Operation::max_pool2d:
+      return at::max_pool2d(in[0], 2);
+    case Call::Operation::take:
+      return in[0].index_select(0, indices);
+    case Call::Operation::index_add:
+      break;
+  }
+  return in[0].index_add(0, indices, in[1]);
+}
+
+at::Tensor run_layers(at::Tensor x, const std::vector<at::Tensor>& parameters) {
+  for (std::size_t i = 0; i < parameters.size(); i += 2) {
+    if (parameters[i].dim() == 4) {
+      x = at::max_pool2d(at::conv2d(x, parameters[i], parameters[i + 1], 1, 1).relu_(), 2);
+      continue;
+    }
+    x = at::linear(x.flatten(1), parameters[i], parameters[i + 1]);
+    if (i + 2 < parameters.size()) x.relu_();
+  }
+  return x;
+}
+
 template <class Optimizer>
 Task epoch_with(const Training& training) {
   std::vector<at::Tensor> initial;
   initial.reserve(training.parameters.size());
-  for (const Array& parameter : training.parameters) initial.push_back(to_torch(parameter));
+  for (const Array& parameter : training.parameters) {
+    initial.push_back(to_torch(parameter));
+    // The activations follow the weights' layout, in which a convolutional network trains much faster.
+    if (initial.back().dim() == 4) initial.back() = initial.back().clone(at::MemoryFormat::ChannelsLast);
+  }
 
   return eager([initial, images = to_torch(training.images), labels = to_torch(training.labels),
                 order = to_torch(training.order), batch_size = training.batch_size] {
@@ -96,10 +139,7 @@ Task epoch_with(const Training& training) {
     int steps = 0;
     for (std::int64_t start = 0; start < order.numel(); start += batch_size, ++steps) {
       const at::Tensor batch = order.slice(0, start, start + batch_size);
-      at::Tensor x = images.index_select(0, batch).to(at::kFloat).div_(255);
-      for (std::size_t i = 0; i < parameters.size(); i += 2) {
-        x = at::linear(i == 0 ? x : x.relu_(), parameters[i], parameters[i + 1]);
-      }
+      const at::Tensor x = run_layers(images.index_select(0, batch).to(at::kFloat).div_(255), parameters);
       const at::Tensor loss = at::cross_entropy_loss(x, labels.index_select(0, batch));
       loss.backward();
       optimizer.step();
@@ -140,6 +180,20 @@ class Libtorch final : public Library {
 
   Task matrix_product(const Array& left, const Array& right) const override {
     return eager([a = for_inference(left), b = for_inference(right)] { return a.mm(b); });
+  }
+
+  Task operation(const Call& call) const override {
+    const bool differentiates = !call.gradient.values.empty();
+    std::vector<at::Tensor> inputs;
+    for (const Array& input : call.inputs) {
+      inputs.push_back(differentiates ? to_torch(input).requires_grad_() : for_inference(input));
+    }
+    return eager([inputs, settings = Call{.operation = call.operation, .inputs = {}, .stride = call.stride},
+                  indices = call.indices.values.empty() ? at::Tensor() : to_torch(call.indices),
+                  gradient = differentiates ? to_torch(call.gradient) : at::Tensor()] {
+      const at::Tensor result = apply(settings, inputs, indices);
+      return gradient.defined() ? torch::autograd::grad({result}, inputs, {gradient})[0] : result;
+    });
   }
 
   Task train_epoch(const Training& training) const override { return epoch_with<FusedAdamW>(training); }
