@@ -43,8 +43,6 @@ inline constexpr int static_rank = dynamic;
 template <int Rank, Kind K>
 inline constexpr int static_rank<Tensor<Rank, K>> = Rank;
 
-constexpr bool ranks_agree(int a, int b) { return a == dynamic || b == dynamic || a == b; }
-
 }  // namespace detail
 
 /// What `try_unpacks_shape` returns: the sizes, or the error that `unpacks_shape` would have thrown.

@@ -55,7 +55,6 @@ AnyTensor mask_select(const AnyTensor& x, const AnyTensor& mask);
 AnyTensor nonzero(const AnyTensor& x);
 
 /// Whether two ranks can be equal.
-constexpr bool may_be_equal(int a, int b) { return a == dynamic || b == dynamic || a == b; }
 
 /// The rank of `take`.
 template <int Rank, int IndexRank>
@@ -72,7 +71,7 @@ template <int Rank, Kind K, int IndexRank, Kind IndexKind>
 [[nodiscard]] Tensor<IndexRank, K> gather(const Tensor<Rank, K>& x, detail::Size axis,
                                           const Tensor<IndexRank, IndexKind>& indices) {
   static_assert(IndexKind == Int, "kiln: indices must be an Int tensor");
-  static_assert(detail::may_be_equal(Rank, IndexRank),
+  static_assert(detail::ranks_agree(Rank, IndexRank),
                 "kiln: gather needs indices of the tensor's rank; take selects whole slices");
   return detail::typed<IndexRank, K>(detail::gather(x, axis, indices));
 }
@@ -102,7 +101,7 @@ template <int IndexRank, Kind IndexKind, int Rank, Kind K>
 [[nodiscard]] auto embedding(const Tensor<IndexRank, IndexKind>& indices, const Tensor<Rank, K>& weight,
                              const EmbeddingOptions& options = {}) {
   static_assert(IndexKind == Int, "kiln: embedding takes the Int indices first, then the weight");
-  static_assert(detail::may_be_equal(Rank, 2),
+  static_assert(detail::ranks_agree(Rank, 2),
                 "kiln: the weight of an embedding is [rows, features]; take selects other slices");
   return detail::typed<detail::changed_rank<IndexRank, 1>(), detail::float_kind<K>()>(
       detail::embedding(indices, weight, options));
@@ -116,8 +115,8 @@ template <int Rank, Kind K, int IndexRank, Kind IndexKind, detail::TensorOrNumbe
                                       const ScatterOptions& options = {}) {
   static_assert(IndexKind == Int, "kiln: indices must be an Int tensor");
   static_assert(
-      detail::may_be_equal(Rank, IndexRank) &&
-          (detail::Number<Values> || detail::may_be_equal(Rank, detail::OperandTraits<Values>::rank)),
+      detail::ranks_agree(Rank, IndexRank) &&
+          (detail::Number<Values> || detail::ranks_agree(Rank, detail::OperandTraits<Values>::rank)),
       "kiln: scatter needs indices and values of the tensor's rank; index_add and scatter_nd place whole slices");
   return detail::typed<Rank, detail::common_kind<Tensor<Rank, K>, Values>()>(
       detail::scatter(x, axis, indices, values, options));
@@ -130,7 +129,7 @@ template <int Rank, Kind K, int IndexRank, Kind IndexKind, detail::TensorOrNumbe
                                         const Tensor<IndexRank, IndexKind>& indices, const Values& values) {
   static_assert(IndexKind == Int, "kiln: indices must be an Int tensor");
   static_assert(detail::Number<Values> ||
-                    detail::may_be_equal(detail::taken_rank<Rank, IndexRank>(), detail::OperandTraits<Values>::rank),
+                    detail::ranks_agree(detail::taken_rank<Rank, IndexRank>(), detail::OperandTraits<Values>::rank),
                 "kiln: index_add needs values of the shape of take(x, axis, indices)");
   return detail::typed<Rank, detail::common_kind<Tensor<Rank, K>, Values>()>(
       detail::index_add(x, axis, indices, values));

@@ -1,14 +1,17 @@
 target_sources(kiln PRIVATE
   backend.cpp
-  cpu/attention.cpp
-  cpu/attention_backward.cpp
-  cpu/attention_forward.cpp
-  cpu/attention_tiles.cpp
-  cpu/convolution.cpp
-  cpu/correlation.cpp
-  cpu/correlation_weight.cpp
+  cpu/attention/attention.cpp
+  cpu/attention/attention_backward.cpp
+  cpu/attention/attention_forward.cpp
+  cpu/attention/attention_tiles.cpp
   cpu/elementwise.cpp
-  cpu/gather.cpp
+  cpu/indexing/gather.cpp
+  cpu/indexing/scan.cpp
+  cpu/indexing/scatter.cpp
+  cpu/indexing/scatter_loops.cpp
+  cpu/indexing/search.cpp
+  cpu/indexing/sort.cpp
+  cpu/indexing/sort_words.cpp
   cpu/kernels/attention.cpp
   cpu/kernels/c_library.cpp
   cpu/kernels/cast.cpp
@@ -26,26 +29,23 @@ target_sources(kiln PRIVATE
   cpu/kernels/windows.cpp
   cpu/locate.cpp
   cpu/matmul.cpp
-  cpu/norm_columns.cpp
-  cpu/norm_sets.cpp
-  cpu/normalization.cpp
-  cpu/patch.cpp
+  cpu/normalization/norm_columns.cpp
+  cpu/normalization/norm_sets.cpp
+  cpu/normalization/normalization.cpp
+  cpu/normalization/softmax.cpp
   cpu/plan.cpp
-  cpu/pooling.cpp
   cpu/random.cpp
   cpu/reduce.cpp
   cpu/runner.cpp
-  cpu/scan.cpp
-  cpu/scatter.cpp
-  cpu/scatter_loops.cpp
-  cpu/search.cpp
-  cpu/softmax.cpp
-  cpu/sort.cpp
-  cpu/sort_words.cpp
   cpu/targets.cpp
   cpu/thread_count.cpp
   cpu/thread_pool.cpp
   cpu/walk.cpp
-  cpu/weights.cpp
+  cpu/windows/convolution.cpp
+  cpu/windows/correlation.cpp
+  cpu/windows/correlation_weight.cpp
+  cpu/windows/patch.cpp
+  cpu/windows/pooling.cpp
+  cpu/windows/weights.cpp
   fast_kernels.cpp
 )

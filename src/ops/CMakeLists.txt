@@ -1,63 +1,63 @@
 target_sources(kiln PRIVATE
-  activations.cpp
-  arithmetic.cpp
-  attention.cpp
-  average_pooling.cpp
-  backward.cpp
-  check_gradients.cpp
-  checkpoint.cpp
   checks.cpp
-  comparison.cpp
-  contraction.cpp
-  contraction_order.cpp
-  contracts.cpp
-  contracts_values.cpp
   conversion.cpp
-  convolution.cpp
-  convolution_form.cpp
   creation.cpp
-  custom_operation.cpp
-  einsum.cpp
-  elementwise.cpp
-  elementwise_table.cpp
-  gradients.cpp
-  indexing.cpp
-  integer_comparison.cpp
-  interpolation.cpp
-  joining.cpp
-  losses.cpp
-  masking.cpp
-  max_pooling.cpp
+  elementwise/activations.cpp
+  elementwise/arithmetic.cpp
+  elementwise/comparison.cpp
+  elementwise/elementwise.cpp
+  elementwise/elementwise_table.cpp
+  elementwise/integer_comparison.cpp
+  gradients/backward.cpp
+  gradients/check_gradients.cpp
+  gradients/checkpoint.cpp
+  gradients/custom_operation.cpp
+  gradients/gradients.cpp
+  gradients/optimizer_state.cpp
+  gradients/optimizers.cpp
+  gradients/parts.cpp
+  gradients/replay.cpp
+  indexing/indexing.cpp
+  indexing/joining.cpp
+  indexing/masking.cpp
+  indexing/padding.cpp
+  indexing/repetition.cpp
+  indexing/scan.cpp
+  indexing/selection.cpp
+  indexing/sorting.cpp
+  indexing/triangles.cpp
+  indexing/tuple_indexing.cpp
   native.cpp
-  normalization.cpp
-  optimizer_state.cpp
-  optimizers.cpp
-  padding.cpp
-  parts.cpp
-  pooling.cpp
+  network/attention.cpp
+  network/average_pooling.cpp
+  network/convolution.cpp
+  network/convolution_form.cpp
+  network/interpolation.cpp
+  network/losses.cpp
+  network/max_pooling.cpp
+  network/normalization.cpp
+  network/pooling.cpp
+  network/rope.cpp
+  network/softmax.cpp
+  network/suppression.cpp
+  network/taps.cpp
+  network/warping.cpp
+  network/windows.cpp
+  patterns/contraction.cpp
+  patterns/contraction_order.cpp
+  patterns/contracts.cpp
+  patterns/contracts_values.cpp
+  patterns/einsum.cpp
+  patterns/rearrange.cpp
+  patterns/regroup.cpp
   products.cpp
   quantization.cpp
   random.cpp
   reads.cpp
-  rearrange.cpp
   reduction.cpp
-  regroup.cpp
-  repetition.cpp
-  replay.cpp
-  rope.cpp
   sampling.cpp
-  scan.cpp
-  selection.cpp
-  softmax.cpp
-  sorting.cpp
   statistics.cpp
-  suppression.cpp
-  taps.cpp
-  triangles.cpp
-  tuple_indexing.cpp
   vector_products.cpp
   views.cpp
-  warping.cpp
-  windows.cpp
   writes.cpp
 )

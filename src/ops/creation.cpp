@@ -6,7 +6,7 @@
 
 #include "fusion/fusion.h"
 #include "ops/checks.h"
-#include "ops/indexing.h"
+#include "ops/indexing/indexing.h"
 #include "ops/operators.h"
 
 namespace kiln {

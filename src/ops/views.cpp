@@ -3,7 +3,7 @@
 
 #include "autodiff/graph.h"
 #include "ops/checks.h"
-#include "ops/parts.h"
+#include "ops/gradients/parts.h"
 
 namespace kiln {
 namespace detail {

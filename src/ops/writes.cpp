@@ -6,7 +6,7 @@
 #include "kiln/detail/exchange.h"
 #include "kiln/tensor.h"
 #include "ops/checks.h"
-#include "ops/elementwise_table.h"
+#include "ops/elementwise/elementwise_table.h"
 #include "ops/operators.h"
 
 namespace kiln {

@@ -11,9 +11,15 @@
 # CompileFail.<file>.compiles checks that the file compiles with no case defined. The files are only parsed, against a
 # precompiled <kiln/kiln.h>, so that a case costs a fraction of a second.
 set(files
+  autodiff.cpp
+  indexing.cpp
   kind.cpp
+  maths.cpp
+  normalization.cpp
   pattern.cpp
   rank.cpp
+  rearrange.cpp
+  shapes.cpp
   windows.cpp
   writes.cpp
 )

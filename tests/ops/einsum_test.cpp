@@ -11,7 +11,7 @@
 #include "kiln/creation.h"
 #include "kiln/error.h"
 #include "kiln/products.h"
-#include "ops/contraction_order.h"
+#include "ops/patterns/contraction_order.h"
 #include "support/data.h"
 #include "support/engine.h"
 #include "support/expect.h"

@@ -6,7 +6,7 @@
 namespace kiln::detail {
 
 /// An element-wise operation, grouped by its operands. Each has a body in every back end, and those between `cast` and
-/// `where` have a row in `src/ops/elementwise_table.cpp`.
+/// `where` have a row in `src/ops/elementwise/elementwise_table.cpp`.
 enum class Op : std::uint8_t {
   // No operand: these occur only inside programs.
   load,

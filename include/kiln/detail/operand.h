@@ -111,6 +111,9 @@ constexpr Kind bool_kind() {
   return K;
 }
 
+/// Whether two static ranks can turn out to be equal.
+constexpr bool ranks_agree(int a, int b) { return a == dynamic || b == dynamic || a == b; }
+
 /// `Rank + Change`, or `dynamic` if `Rank` is.
 template <int Rank, int Change>
 constexpr int changed_rank() {

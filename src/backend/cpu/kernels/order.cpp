@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "backend/cpu/indexing/sort_key.h"
 #include "backend/cpu/kernels/highway_config.h"
-#include "backend/cpu/sort_key.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/order.cpp"

@@ -1,0 +1,215 @@
+// The gradients of attention. Each tile of probabilities is computed again from the statistics of the forward pass.
+//
+// A task owns the gradients of one head of keys and values. Where there are few heads, several tasks share the panels
+// of one, and all but the first add to copies that are summed in order. How many share depends on the shape alone.
+#include <algorithm>
+
+#include "backend/cpu/attention/attention_tiles.h"
+#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/walk.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+template <class T>
+class AttentionBackward {
+ public:
+  AttentionBackward(const Attention& attention, const Array& result, const std::byte* statistics, const Array& gradient,
+                    const AttentionGradients& out)
+      : tiles_(attention),
+        result_(result),
+        gradient_(gradient),
+        statistics_(reinterpret_cast<const T*>(statistics)),
+        key_size_(tiles_.keys.columns),
+        value_size_(tiles_.values.columns),
+        to_queries_(reinterpret_cast<T*>(out.queries)),
+        shares_(shares_of_a_head(out)),
+        to_keys_(out.keys, tiles_.key_heads, tiles_.key_count * key_size_, shares_),
+        to_values_(out.values, tiles_.key_heads, tiles_.key_count * value_size_, shares_) {
+    if (!out.mask) return;
+    to_mask_ = HeadArray(*out.mask);
+    if (out.mask->layout.shape[-2] == 1) to_mask_.row_stride = 0;
+    if (to_mask_.columns == 1) to_mask_.column_stride = 0;
+    std::fill_n(reinterpret_cast<T*>(to_mask_.memory), out.mask->layout.count(), T{0});
+  }
+
+  void run() const {
+    const std::int64_t grain = tiles_.grain_for(2 * tiles_.query_count * tiles_.group / shares_, tiles_.key_count);
+    parallel_ranges(tiles_.key_heads * shares_, grain, [&](std::int64_t begin, std::int64_t end) {
+      const Workspace work(tiles_);
+      const PanelMemory memory(tiles_);
+      for (std::int64_t task = begin; task < end; ++task) {
+        const std::int64_t key_head = task / shares_;
+        const std::int64_t share = task % shares_;
+        T* to_keys = to_keys_.cleared(key_head, share);
+        T* to_values = to_values_.cleared(key_head, share);
+        // Taking turns evens out the work of causal attention.
+        for (std::int64_t index = share; index < tiles_.panels; index += shares_) {
+          differentiate(tiles_.panel(key_head, index), work, memory, to_keys, to_values);
+        }
+      }
+    });
+    to_keys_.add_up();
+    to_values_.add_up();
+  }
+
+ private:
+  using Workspace = typename AttentionTiles<T>::Workspace;
+  static constexpr std::int64_t width = panel_queries<T>;
+
+  /// The gradient of the keys or of the values, which may not be wanted, and its copies.
+  class SharedGradient {
+   public:
+    SharedGradient(std::byte* out, std::int64_t heads, std::int64_t head_size, std::int64_t shares)
+        : out_(reinterpret_cast<T*>(out)),
+          head_size_(head_size),
+          size_(heads * head_size),
+          copies_(out != nullptr ? shares - 1 : 0),
+          memory_(copies_ * size_) {}
+
+    T* cleared(std::int64_t head, std::int64_t share) const {
+      if (out_ == nullptr) return nullptr;
+      T* first = (share == 0 ? out_ : &memory_[(share - 1) * size_]) + head * head_size_;
+      std::fill_n(first, head_size_, T{0});
+      return first;
+    }
+
+    void add_up() const {
+      if (copies_ == 0) return;
+      parallel_ranges(size_, 4096, [&](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t copy = 0; copy < copies_; ++copy) {
+          const T* from = &memory_[copy * size_];
+          for (std::int64_t i = begin; i < end; ++i) out_[i] += from[i];
+        }
+      });
+    }
+
+   private:
+    T* out_;
+    std::int64_t head_size_;
+    std::int64_t size_;
+    std::int64_t copies_;
+    Scratch<T> memory_;
+  };
+
+  struct PanelMemory {
+    explicit PanelMemory(const AttentionTiles<T>& tiles)
+        : query_rows(tiles.in_vectors(tiles.keys.columns) * width),
+          query_columns(tiles.keys.columns * width),
+          gradient_rows(tiles.in_vectors(tiles.values.columns) * width),
+          gradient_columns(tiles.values.columns * width),
+          query_gradients(std::max(tiles.keys.columns, tiles.values.columns) * width),
+          score_gradients(tile_keys * width) {}
+
+    /// The scaled queries and the gradients of their results, each of which is on the right of two products.
+    Scratch<T> query_rows;
+    Scratch<T> query_columns;
+    Scratch<T> gradient_rows;
+    Scratch<T> gradient_columns;
+    Scratch<T> query_gradients;
+    Scratch<T> score_gradients;
+  };
+
+  /// The arguments of `differentiate_scores`, which are zero for the lanes that have no query.
+  struct PerQuery {
+    T largest[width] = {};
+    T inverse_total[width] = {};
+    T expected[width] = {};
+  };
+
+  std::int64_t shares_of_a_head(const AttentionGradients& out) const {
+    const bool sums_over_queries = out.mask && out.mask->layout.shape[-2] == 1;
+    if (sums_over_queries) return 1;
+    return std::max<std::int64_t>(std::min(min_attention_tasks / 2 / tiles_.key_heads, tiles_.panels / 2), 1);
+  }
+
+  PerQuery prepare(const QueryPanel& panel, const PanelMemory& memory) const {
+    tiles_.read_panel(tiles_.queries, panel, memory.query_rows.data());
+    tiles_.loops.scale(memory.query_rows.data(), panel.count * tiles_.in_vectors(key_size_), tiles_.scale);
+    tiles_.to_columns(panel, memory.query_rows.data(), key_size_, memory.query_columns.data());
+    // The results pass through memory that is not yet in use.
+    tiles_.read_panel(result_, panel, memory.gradient_rows.data());
+    tiles_.to_columns(panel, memory.gradient_rows.data(), value_size_, memory.query_gradients.data());
+    tiles_.read_panel(gradient_, panel, memory.gradient_rows.data());
+    tiles_.to_columns(panel, memory.gradient_rows.data(), value_size_, memory.gradient_columns.data());
+
+    PerQuery each;
+    tiles_.loops.dot_columns({memory.query_gradients.data(), value_size_, panel.columns},
+                             memory.gradient_columns.data(), each.expected);
+    for (std::int64_t query = 0; query < panel.count; ++query) {
+      const T* statistics = statistics_ + 2 * tiles_.result_row(panel, query);
+      each.largest[query] = statistics[0];
+      each.inverse_total[query] = statistics[1] == 0 ? 0 : 1 / statistics[1];
+    }
+    return each;
+  }
+
+  void differentiate(const QueryPanel& panel, const Workspace& work, const PanelMemory& memory, T* to_keys,
+                     T* to_values) const {
+    const PerQuery each = prepare(panel, memory);
+    T* to_queries = memory.query_gradients.data();
+    std::fill_n(to_queries, key_size_ * width, T{0});
+    const StridedMatrix<T> probabilities = {work.scores.data(), width};
+    const StridedMatrix<T> score_gradients = {memory.score_gradients.data(), width};
+
+    for (std::int64_t key = 0; key < panel.end_key; key += tile_keys) {
+      const std::int64_t count = std::min(tile_keys, panel.end_key - key);
+      const auto keys = tiles_.read_keys(tiles_.keys, panel.key_head, key, count, false, work.keys.data());
+      if (!tiles_.score(panel, memory.query_columns.data(), keys, key, count, work)) continue;
+      const auto values = tiles_.read_keys(tiles_.values, panel.key_head, key, count, false, work.values.data());
+      tiles_.multiply(values, {memory.gradient_columns.data(), width}, memory.score_gradients.data(), width, count,
+                      panel.columns, value_size_, false);
+      tiles_.loops.differentiate_scores({work.scores.data(), count, panel.columns}, memory.score_gradients.data(),
+                                        each.largest, each.inverse_total, each.expected);
+      if (to_values != nullptr) {
+        tiles_.multiply(probabilities, {memory.gradient_rows.data(), tiles_.in_vectors(value_size_)},
+                        to_values + key * value_size_, value_size_, count, value_size_, panel.count, true);
+      }
+      if (to_keys != nullptr) {
+        tiles_.multiply(score_gradients, {memory.query_rows.data(), tiles_.in_vectors(key_size_)},
+                        to_keys + key * key_size_, key_size_, count, key_size_, panel.count, true);
+      }
+      if (to_queries_ != nullptr) {
+        tiles_.multiply(keys.transposed(), score_gradients, to_queries, width, key_size_, panel.columns, count, true);
+      }
+      if (to_mask_.memory != nullptr) add_to_mask(panel, key, count, score_gradients.first);
+    }
+    if (to_queries_ == nullptr) return;
+    tiles_.loops.scale(to_queries, key_size_ * width, tiles_.scale);
+    tiles_.write_panel(panel, to_queries, key_size_, memory.query_rows.data(), to_queries_);
+  }
+
+  void add_to_mask(const QueryPanel& panel, std::int64_t key, std::int64_t count, const T* score_gradients) const {
+    const std::int64_t stride = to_mask_.column_stride;
+    T* first = reinterpret_cast<T*>(to_mask_.memory) + position_of(to_mask_.heads, panel.key_head * tiles_.group);
+    for (std::int64_t query = 0; query < panel.count; ++query) {
+      T* row = first + panel.members[query] * to_mask_.head_stride + panel.positions[query] * to_mask_.row_stride;
+      for (std::int64_t i = 0; i < count; ++i) row[(key + i) * stride] += score_gradients[i * width + query];
+    }
+  }
+
+  AttentionTiles<T> tiles_;
+  HeadArray result_;
+  HeadArray gradient_;
+  const T* statistics_;
+  std::int64_t key_size_;
+  std::int64_t value_size_;
+  T* to_queries_;
+  std::int64_t shares_;
+  SharedGradient to_keys_;
+  SharedGradient to_values_;
+  HeadArray to_mask_;
+};
+
+}  // namespace
+
+void attention_backward(const Attention& attention, const Array& result, const std::byte* statistics,
+                        const Array& gradient, const AttentionGradients& out) {
+  if (attention.dtype == DType::f32) {
+    AttentionBackward<float>(attention, result, statistics, gradient, out).run();
+  } else {
+    AttentionBackward<double>(attention, result, statistics, gradient, out).run();
+  }
+}
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,244 @@
+// Attention with an online softmax: each query keeps its weighted sum of values scaled to the largest score so far, so
+// only one tile of scores exists at a time.
+//
+// Where there are too few queries to go round, as in decoding, the keys are split as well, and the results of the
+// splits are merged. The splits depend on the shape alone.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "backend/cpu/attention/attention_tiles.h"
+#include "backend/cpu/thread_pool.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+template <class T>
+class AttentionForward {
+ public:
+  AttentionForward(const Attention& attention, std::byte* statistics, std::byte* out)
+      : tiles_(attention),
+        result_{reinterpret_cast<T*>(out), reinterpret_cast<T*>(statistics)},
+        key_size_(tiles_.keys.columns),
+        value_size_(tiles_.values.columns),
+        rows_(tiles_.query_count * tiles_.group),
+        // The backward pass needs the very same scores again, and has only panels.
+        by_rows_(statistics == nullptr && rows_ <= tiles_.products.lanes / 2) {}
+
+  void run() const {
+    const std::int64_t panels = tiles_.key_heads * tiles_.panels;
+    const std::int64_t wanted = std::min(ceil_div(min_attention_tasks, panels), ceil_div(tiles_.key_count, min_split));
+    const std::int64_t split_keys = round_up(ceil_div(tiles_.key_count, wanted), tile_keys);
+    const std::int64_t splits = ceil_div(tiles_.key_count, split_keys);
+    const std::int64_t results = tiles_.key_heads * rows_;
+    const Scratch<T> parts(splits > 1 ? splits * results * (value_size_ + 2) : 0);
+    const auto part = [&](std::int64_t split) {
+      T* first = &parts[split * results * (value_size_ + 2)];
+      return Results{first, first + results * value_size_};
+    };
+
+    const std::int64_t bundle =
+        std::clamp<std::int64_t>(panels * splits / 4 / thread_count(), 1, std::min(max_bundle, tiles_.panels));
+    const std::int64_t bundles = ceil_div(tiles_.panels, bundle);
+    const std::int64_t grain =
+        tiles_.grain_for(std::min(rows_, bundle * width), std::min(split_keys, tiles_.key_count));
+    parallel_ranges(tiles_.key_heads * splits * bundles, grain, [&](std::int64_t begin, std::int64_t end) {
+      const Workspace work(tiles_);
+      const Scratch<T> memory((bundle + 1) * state_size());
+      for (std::int64_t unit = begin; unit < end; ++unit) {
+        const std::int64_t split = unit / bundles % splits;
+        const std::int64_t first = unit % bundles * bundle;
+        const Task task = {.key_head = unit / bundles / splits,
+                           .first_panel = first,
+                           .panels = std::min(bundle, tiles_.panels - first),
+                           .begin_key = split * split_keys,
+                           .end_key = std::min((split + 1) * split_keys, tiles_.key_count),
+                           .to = splits > 1 ? part(split) : result_};
+        by_rows_ ? attend_rows(task, work, memory.data()) : attend_panels(task, work, memory.data());
+      }
+    });
+    if (splits == 1) return;
+    parallel_ranges(results, ceil_div(8192, splits * value_size_), [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t row = begin; row < end; ++row) merge(row, splits, part);
+    });
+  }
+
+ private:
+  using Workspace = typename AttentionTiles<T>::Workspace;
+  static constexpr std::int64_t width = panel_queries<T>;
+  static constexpr std::int64_t min_split = 6 * tile_keys;
+  /// The most panels that share one reading of the keys. How many do changes no result.
+  static constexpr std::int64_t max_bundle = 4;
+
+  /// Row-major, with a row for each query. `statistics` may be null.
+  struct Results {
+    void note(std::int64_t row, T largest, T total) const {
+      if (statistics == nullptr) return;
+      statistics[2 * row] = largest;
+      statistics[2 * row + 1] = total;
+    }
+
+    T* out;
+    T* statistics;
+  };
+
+  struct Task {
+    std::int64_t key_head;
+    std::int64_t first_panel;
+    std::int64_t panels;
+    std::int64_t begin_key;
+    std::int64_t end_key;
+    Results to;
+  };
+
+  /// The progress of one panel.
+  struct State {
+    T* largest;
+    T* total;
+    T* queries;
+    T* sums;
+  };
+
+  std::int64_t state_size() const {
+    return (2 + tiles_.in_vectors(key_size_) + tiles_.in_vectors(value_size_)) * width;
+  }
+
+  /// A softmax that has seen no key, and `sums` zeros.
+  State started(T* memory, std::int64_t sums) const {
+    const State state = {memory, memory + width, memory + 2 * width,
+                         memory + (2 + tiles_.in_vectors(key_size_)) * width};
+    std::fill_n(state.largest, width, std::numeric_limits<T>::lowest());
+    std::fill_n(state.total, width, T{0});
+    std::fill_n(state.sums, sums, T{0});
+    return state;
+  }
+
+  void read_queries(const QueryPanel& panel, T* rows) const {
+    tiles_.read_panel(tiles_.queries, panel, rows);
+    tiles_.loops.scale(rows, panel.count * tiles_.in_vectors(key_size_), tiles_.scale);
+  }
+
+  /// A query that has seen no key gives zeros.
+  static T inverse(T total) { return total == 0 ? 0 : 1 / total; }
+
+  void attend_panels(const Task& task, const Workspace& work, T* memory) const {
+    QueryPanel panels[max_bundle];
+    State states[max_bundle];
+    T* rows = memory + task.panels * state_size();
+    std::int64_t end_key = 0;
+    for (std::int64_t i = 0; i < task.panels; ++i) {
+      panels[i] = tiles_.panel(task.key_head, task.first_panel + i);
+      states[i] = started(memory + i * state_size(), value_size_ * width);
+      read_queries(panels[i], rows);
+      tiles_.to_columns(panels[i], rows, key_size_, states[i].queries);
+      end_key = std::min(task.end_key, panels[i].end_key);
+    }
+
+    for (std::int64_t key = task.begin_key; key < end_key; key += tile_keys) {
+      const std::int64_t available = std::min(tile_keys, end_key - key);
+      const auto keys = tiles_.read_keys(tiles_.keys, task.key_head, key, available, false, work.keys.data());
+      const auto values = tiles_.read_keys(tiles_.values, task.key_head, key, available, false, work.values.data());
+      for (std::int64_t i = 0; i < task.panels; ++i) {
+        const State& state = states[i];
+        const std::int64_t count = std::min(available, panels[i].end_key - key);
+        const std::int64_t columns = panels[i].columns;
+        if (count <= 0 || !tiles_.score(panels[i], state.queries, keys, key, count, work)) continue;
+        tiles_.loops.absorb_columns({work.scores.data(), count, columns}, state.largest, state.total,
+                                    {state.sums, key == task.begin_key ? 0 : value_size_, columns});
+        tiles_.multiply(values.transposed(), {work.scores.data(), width}, state.sums, width, value_size_, columns,
+                        count, true);
+      }
+    }
+
+    for (std::int64_t i = 0; i < task.panels; ++i) {
+      const State& state = states[i];
+      for (std::int64_t query = 0; query < panels[i].count; ++query) {
+        task.to.note(tiles_.result_row(panels[i], query), state.largest[query], state.total[query]);
+      }
+      std::transform(state.total, state.total + panels[i].columns, state.total, inverse);
+      tiles_.loops.scale_columns({state.sums, value_size_, panels[i].columns}, state.total);
+      tiles_.write_panel(panels[i], state.sums, value_size_, rows, task.to.out);
+    }
+  }
+
+  /// For queries that would leave most lanes empty. Each has a row of scores, which are dot products.
+  void attend_rows(const Task& task, const Workspace& work, T* memory) const {
+    const QueryPanel panel = tiles_.panel(task.key_head, 0);
+    const State state = started(memory, panel.count * value_size_);
+    read_queries(panel, state.queries);
+    for (std::int64_t key = task.begin_key; key < task.end_key; key += tile_keys) {
+      const std::int64_t count = std::min(tile_keys, task.end_key - key);
+      const TileVisibility visible = tiles_.read_mask(panel, key, count, work);
+      if (visible == TileVisibility::none) continue;
+      const auto keys = tiles_.read_keys(tiles_.keys, task.key_head, key, count, true, work.keys.data());
+      for (std::int64_t query = 0; query < panel.count; ++query) {
+        T* scores = &work.scores[query * tile_keys];
+        tiles_.products.dot_rows(state.queries + query * tiles_.in_vectors(key_size_), keys.first, keys.row_stride,
+                                 count, key_size_, scores, 1);
+        if (visible == TileVisibility::some) {
+          T* bias = &work.bias_rows[query * tile_keys];
+          const std::int64_t padded = tiles_.in_vectors(count);
+          std::fill(scores + count, scores + padded, T{0});
+          std::fill(bias + count, bias + padded, T{0});
+          tiles_.loops.add_bias({scores, 1, padded}, bias, tiles_.mask.dtype == DType::boolean);
+        }
+        const std::int64_t seen = std::clamp<std::int64_t>(tiles_.end_key(panel, query) - key, 0, count);
+        std::fill(scores + seen, scores + count, -std::numeric_limits<T>::infinity());
+        tiles_.loops.absorb_row(scores, count, state.largest + query, state.total + query,
+                                state.sums + query * value_size_, value_size_);
+      }
+      const auto values = tiles_.read_keys(tiles_.values, task.key_head, key, count, true, work.values.data());
+      tiles_.multiply({work.scores.data(), tile_keys}, values, state.sums, value_size_, panel.count, value_size_, count,
+                      true);
+    }
+    for (std::int64_t query = 0; query < panel.count; ++query) {
+      const std::int64_t row = tiles_.result_row(panel, query);
+      T* sums = state.sums + query * value_size_;
+      tiles_.loops.scale(sums, value_size_, inverse(state.total[query]));
+      std::copy_n(sums, value_size_, task.to.out + row * value_size_);
+      task.to.note(row, state.largest[query], state.total[query]);
+    }
+  }
+
+  /// Weighs the result of each split, which `part` gives, by its share of the query's total.
+  template <class Part>
+  void merge(std::int64_t row, std::int64_t splits, const Part& part) const {
+    T largest = std::numeric_limits<T>::lowest();
+    for (std::int64_t split = 0; split < splits; ++split) largest = std::max(largest, part(split).statistics[2 * row]);
+    T weights[min_attention_tasks];
+    T total = 0;
+    for (std::int64_t split = 0; split < splits; ++split) {
+      const T* statistics = part(split).statistics + 2 * row;
+      weights[split] = statistics[1] * std::exp(statistics[0] - largest);
+      total += weights[split];
+    }
+    T* out = result_.out + row * value_size_;
+    std::fill_n(out, value_size_, T{0});
+    for (std::int64_t split = 0; split < splits; ++split) {
+      const T share = weights[split] * inverse(total);
+      const T* from = part(split).out + row * value_size_;
+      for (std::int64_t i = 0; i < value_size_; ++i) out[i] += share * from[i];
+    }
+    result_.note(row, largest, total);
+  }
+
+  AttentionTiles<T> tiles_;
+  Results result_;
+  std::int64_t key_size_;
+  std::int64_t value_size_;
+  /// Queries for each head of keys.
+  std::int64_t rows_;
+  bool by_rows_;
+};
+
+}  // namespace
+
+void attention_forward(const Attention& attention, std::byte* statistics, std::byte* out) {
+  if (attention.dtype == DType::f32) {
+    AttentionForward<float>(attention, statistics, out).run();
+  } else {
+    AttentionForward<double>(attention, statistics, out).run();
+  }
+}
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,144 @@
+// Scatter. One thread handles all the values of any element, in order, so there are no atomics and no races.
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/elements.h"
+#include "backend/cpu/indexing/scatter_loops.h"
+#include "backend/cpu/runner.h"
+#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/walk.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+/// The lanes of a scatter, which run along its axis, as sheets of lanes that lie evenly side by side.
+class ScatterSheets {
+ public:
+  ScatterSheets(const Array& values, const Places& places, const Array& out)
+      : size_(element_size(out.dtype)),
+        starts_{values.layout, places.indices.layout,
+                Layout{values.layout.shape, out.layout.strides, out.layout.offset}},
+        whole_{.length = values.layout.shape[places.axis],
+               .width = 1,
+               .values = values.memory,
+               .value_steps = {values.layout.strides[places.axis], 0},
+               .indices = reinterpret_cast<const std::int64_t*>(places.indices.memory),
+               .index_steps = {places.indices.layout.strides[places.axis], 0},
+               .out = out.memory,
+               .out_steps = {out.layout.strides[places.axis], 0},
+               .range = IndexRange(places, out.layout)} {
+    for (Layout& layout : starts_) layout.shape[places.axis] = 1;
+    coalesce_together(starts_, 1);
+    // Long lanes that are adjacent in the result go one at a time.
+    if (whole_.out_steps.along == 1 && whole_.length >= 16) return;
+    whole_.width = starts_[0].shape.back();
+    whole_.value_steps.across = starts_[0].strides.back();
+    whole_.index_steps.across = starts_[1].strides.back();
+    whole_.out_steps.across = starts_[2].strides.back();
+    for (Layout& layout : starts_) layout.shape.back() = 1;
+  }
+
+  std::int64_t count() const { return starts_[0].count(); }
+  std::int64_t element_bytes() const { return size_; }
+  /// The sizes and steps of every sheet.
+  const ScatterPatch& form() const { return whole_; }
+
+  /// All lanes have the same indices, so that whole rows move.
+  bool moves_rows() const {
+    return whole_.index_steps.across == 0 && whole_.out_steps.across == 1 && starts_[1].distinct_count() == 1;
+  }
+
+  /// Up to `width` lanes of a sheet from `lane` on.
+  ScatterPatch patch(std::int64_t sheet, std::int64_t lane, std::int64_t width) const {
+    ScatterPatch part = whole_;
+    part.width = std::min(width, whole_.width - lane);
+    part.values += (position_of(starts_[0], sheet) + lane * part.value_steps.across) * size_;
+    part.indices += position_of(starts_[1], sheet) + lane * part.index_steps.across;
+    part.out += (position_of(starts_[2], sheet) + lane * part.out_steps.across) * size_;
+    return part;
+  }
+
+ private:
+  std::int64_t size_;
+  /// Where each sheet starts in the values, the indices and the result.
+  std::array<Layout, 3> starts_;
+  ScatterPatch whole_;
+};
+
+/// Threads share out the lanes.
+bool scatter_by_lanes(const ScatterLoops& loops, const ScatterSheets& sheets) {
+  const ScatterPatch& form = sheets.form();
+  // The part of the result that a band of lanes reaches should stay in L2.
+  const std::int64_t fitting = 65536 / std::max<std::int64_t>(form.range.size, 1) / 16 * 16;
+  const std::int64_t band = std::min(form.width, std::clamp<std::int64_t>(fitting, 16, 256));
+  const std::int64_t bands = ceil_div(form.width, band);
+  std::atomic<bool> in_range = true;
+  parallel_ranges(sheets.count() * bands, ceil_div(elementwise_grain, form.length * band),
+                  [&](std::int64_t begin, std::int64_t end) {
+                    const Workspace<double> totals(loops.needs_totals ? form.range.size * band : 0);
+                    for (std::int64_t unit = begin; unit < end; ++unit) {
+                      if (!loops.patch(sheets.patch(unit / bands, unit % bands * band, band), totals.data()))
+                        in_range = false;
+                    }
+                  });
+  return in_range;
+}
+
+/// Rows are grouped by where they go, and threads share out the groups. Only rows that are reached are touched.
+bool scatter_by_rows(CpuBackend& backend, const ScatterLoops& loops, const ScatterSheets& sheets) {
+  const ScatterPatch first = sheets.patch(0, 0, 1);
+  const std::int64_t length = first.length;
+  const Workspace<std::int64_t> targets(length);
+  for (std::int64_t i = 0; i < length; ++i) {
+    targets[i] = first.indices[i * first.index_steps.along];
+    if (!first.range.resolve(targets[i])) return false;
+  }
+  const Workspace<std::int64_t> order(length);
+  backend.sort({reinterpret_cast<const std::byte*>(targets.data()), DType::i64, 1, length}, false, length,
+               reinterpret_cast<std::byte*>(order.data()));
+  const auto continues = [&](std::int64_t i) {
+    return i > 0 && i < length && targets[order[i]] == targets[order[i - 1]];
+  };
+
+  const std::int64_t size = sheets.element_bytes();
+  const std::int64_t band = std::min(sheets.form().width, widest_scatter_group);
+  const std::int64_t bands = ceil_div(sheets.form().width, band);
+  // A range takes the groups that begin in it.
+  parallel_ranges(
+      sheets.count() * bands * length, ceil_div(reduction_grain, band), [&](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t unit = begin / length; unit * length < end; ++unit) {
+          const ScatterPatch patch = sheets.patch(unit / bands, unit % bands * band, band);
+          const auto out_row = [&](std::int64_t i) {
+            return patch.out + targets[order[i]] * patch.out_steps.along * size;
+          };
+          const std::int64_t stop = std::min(end - unit * length, length);
+          std::int64_t start = std::max<std::int64_t>(begin - unit * length, 0);
+          while (start < stop && continues(start)) ++start;
+          for (std::int64_t next = start + 1; start < stop; start = next++) {
+            while (continues(next)) ++next;
+            if (next < length) {
+              prefetch_start(out_row(next), patch.width * size);
+              if (patch.value_steps.across == 1)
+                prefetch_start(patch.values + order[next] * patch.value_steps.along * size, patch.width * size);
+            }
+            loops.group({&order[start], next - start, patch.width, patch.values, patch.value_steps, out_row(start)});
+          }
+        }
+      });
+  return true;
+}
+
+}  // namespace
+
+bool CpuBackend::scatter(std::optional<Op> combine, const Array& values, const Places& places, const Array& out) {
+  const ScatterSheets sheets(values, places, out);
+  const ScatterLoops loops = scatter_loops(combine, out.dtype, sheets.form().length);
+  // Sorting an index costs about as much as scattering this many elements.
+  constexpr std::int64_t worth_grouping = 16;
+  return sheets.moves_rows() && sheets.form().width >= worth_grouping ? scatter_by_rows(*this, loops, sheets)
+                                                                      : scatter_by_lanes(loops, sheets);
+}
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,201 @@
+#include "backend/cpu/indexing/scatter_loops.h"
+
+#include <type_traits>
+
+#include "backend/cpu/elements.h"
+#include "backend/cpu/walk.h"
+#include "core/half_bits.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+/// Values with the same index add up in one chain, so one that is longer than this is summed in f64.
+constexpr std::int64_t short_chain = 256;
+
+struct ScatterAssign {
+  template <class T>
+  static T apply(T /*old*/, T value) {
+    return value;
+  }
+};
+
+struct ScatterAdd {
+  template <class T>
+  static T apply(T old, T value) {
+    return static_cast<T>(old + value);
+  }
+};
+
+template <bool Largest>
+struct ScatterExtreme {
+  template <class T>
+  static T apply(T old, T value) {
+    const T better = (Largest ? value > old : value < old) ? value : old;
+    return is_nan_element(value) ? value : better;
+  }
+};
+
+// How floats that are combined in f64 are stored.
+
+struct StoredF32 {
+  using Element = float;
+  static double widen(float value) { return value; }
+  static float narrow(double value) { return static_cast<float>(value); }
+};
+
+template <float (*FromBits)(std::uint16_t), std::uint16_t (*ToBits)(float)>
+struct StoredHalf {
+  using Element = std::uint16_t;
+  static double widen(std::uint16_t bits) { return FromBits(bits); }
+  static std::uint16_t narrow(double value) { return ToBits(static_cast<float>(value)); }
+};
+
+/// Calls `visit(index, lane, value)` for each value in order, up to an index that is out of range.
+template <class T, class Visit>
+bool for_each_scattered(const ScatterPatch patch, const Visit visit) {
+  const auto* values = reinterpret_cast<const T*>(patch.values);
+  const auto one = [&](std::int64_t i, std::int64_t lane) {
+    std::int64_t index = patch.indices[i * patch.index_steps.along + lane * patch.index_steps.across];
+    if (!patch.range.resolve(index)) return false;
+    visit(index, lane, values[i * patch.value_steps.along + lane * patch.value_steps.across]);
+    return true;
+  };
+  if (patch.width == 1) {
+    for (std::int64_t i = 0; i < patch.length; ++i) {
+      if (!one(i, 0)) return false;
+    }
+    return true;
+  }
+  constexpr std::int64_t ahead = 4;
+  for (std::int64_t i = 0; i < patch.length; ++i) {
+    if (i + ahead < patch.length && patch.index_steps.across == 1 && patch.value_steps.across == 1) {
+      prefetch_start(patch.indices + (i + ahead) * patch.index_steps.along, patch.width * 8);
+      prefetch_start(values + (i + ahead) * patch.value_steps.along, patch.width * std::int64_t{sizeof(T)});
+    }
+    for (std::int64_t lane = 0; lane < patch.width; ++lane) {
+      if (!one(i, lane)) return false;
+    }
+  }
+  return true;
+}
+
+template <class Combine, class T>
+bool scatter_patch(const ScatterPatch& patch, double* /*totals*/) {
+  if (patch.out_steps.along == 1 && patch.range.size <= 4 * patch.length) {
+    prefetch_start(patch.out, patch.range.size * std::int64_t{sizeof(T)}, prefetched_row);
+  }
+  return for_each_scattered<T>(patch, [out = reinterpret_cast<T*>(patch.out), steps = patch.out_steps](
+                                          std::int64_t index, std::int64_t lane, T value) {
+    T& element = out[index * steps.along + lane * steps.across];
+    element = Combine::apply(element, value);
+  });
+}
+
+template <class Combine, class Stored>
+bool scatter_patch_widely(const ScatterPatch& patch, double* totals) {
+  using T = typename Stored::Element;
+  auto* out = reinterpret_cast<T*>(patch.out);
+  const std::int64_t width = patch.width;
+  const ScatterSteps steps = patch.out_steps;
+  // Visits at least the elements that the indices reach, by the shorter way.
+  const auto for_each_reached = [&](const auto& visit) {
+    const auto pair = [=](std::int64_t index, std::int64_t lane, T /*value*/) {
+      visit(totals[index * width + lane], out[index * steps.along + lane * steps.across]);
+    };
+    if (patch.range.size > 2 * patch.length) return for_each_scattered<T>(patch, pair);
+    if (width == 1 && steps.along == 1) {
+      for (std::int64_t index = 0; index < patch.range.size; ++index) visit(totals[index], out[index]);
+      return true;
+    }
+    for (std::int64_t index = 0; index < patch.range.size; ++index) {
+      for (std::int64_t lane = 0; lane < width; ++lane) pair(index, lane, T{});
+    }
+    return true;
+  };
+  const auto combine = [=](std::int64_t index, std::int64_t lane, T value) {
+    double& total = totals[index * width + lane];
+    total = Combine::apply(total, Stored::widen(value));
+  };
+  return for_each_reached([](double& total, const T& element) { total = Stored::widen(element); }) &&
+         for_each_scattered<T>(patch, combine) &&
+         for_each_reached([](const double& total, T& element) { element = Stored::narrow(total); });
+}
+
+/// Calls `visit(column, value)` for each member in order.
+template <class T, class Visit>
+void for_each_member(const ScatterGroup group, const Visit visit) {
+  const auto row = [&](std::int64_t member) {
+    return reinterpret_cast<const T*>(group.values) + group.members[member] * group.value_steps.along;
+  };
+  for (std::int64_t member = 0; member < group.count; ++member) {
+    const T* values = row(member);
+    if (group.value_steps.across == 1) {
+      if (member + 1 < group.count) prefetch_start(row(member + 1), group.width * std::int64_t{sizeof(T)});
+      for (std::int64_t i = 0; i < group.width; ++i) visit(i, values[i]);
+    } else {
+      for (std::int64_t i = 0; i < group.width; ++i) visit(i, values[i * group.value_steps.across]);
+    }
+  }
+}
+
+template <class Combine, class T>
+void scatter_group(const ScatterGroup& group) {
+  for_each_member<T>(group, [out = reinterpret_cast<T*>(group.out)](std::int64_t i, T value) {
+    out[i] = Combine::apply(out[i], value);
+  });
+}
+
+template <class Combine, class Stored>
+void scatter_group_widely(const ScatterGroup& group) {
+  using T = typename Stored::Element;
+  if constexpr (std::is_same_v<T, float>) {
+    if (group.count <= short_chain) return scatter_group<Combine, float>(group);
+  }
+  auto* out = reinterpret_cast<T*>(group.out);
+  double totals[widest_scatter_group];
+  for (std::int64_t i = 0; i < group.width; ++i) totals[i] = Stored::widen(out[i]);
+  for_each_member<T>(group,
+                     [&](std::int64_t i, T value) { totals[i] = Combine::apply(totals[i], Stored::widen(value)); });
+  for (std::int64_t i = 0; i < group.width; ++i) out[i] = Stored::narrow(totals[i]);
+}
+
+template <class Combine, class T>
+constexpr ScatterLoops direct_loops = {scatter_patch<Combine, T>, scatter_group<Combine, T>, false};
+
+template <class Combine, class Stored>
+constexpr ScatterLoops wide_loops = {scatter_patch_widely<Combine, Stored>, scatter_group_widely<Combine, Stored>,
+                                     true};
+
+template <class Combine>
+ScatterLoops combining_loops(DType dtype) {
+  return visit_dtype(dtype, []<class T>(std::type_identity<T>) {
+    if constexpr (std::is_same_v<T, Float16>) {
+      return wide_loops<Combine, StoredHalf<from_f16_bits, f16_bits_from>>;
+    } else if constexpr (std::is_same_v<T, BFloat16>) {
+      return wide_loops<Combine, StoredHalf<from_bf16_bits, bf16_bits_from>>;
+    } else if constexpr (std::is_same_v<T, bool>) {
+      return direct_loops<std::conditional_t<std::is_same_v<Combine, ScatterAdd>, ScatterExtreme<true>, Combine>,
+                          std::uint8_t>;
+    } else if constexpr (std::is_integral_v<T> && std::is_same_v<Combine, ScatterAdd>) {
+      return direct_loops<Combine, std::make_unsigned_t<T>>;
+    } else {
+      return direct_loops<Combine, T>;
+    }
+  });
+}
+
+}  // namespace
+
+ScatterLoops scatter_loops(std::optional<Op> combine, DType dtype, std::int64_t length) {
+  if (combine == Op::maximum) return combining_loops<ScatterExtreme<true>>(dtype);
+  if (combine == Op::minimum) return combining_loops<ScatterExtreme<false>>(dtype);
+  if (combine == Op::add) {
+    return dtype == DType::f32 && length > short_chain ? wide_loops<ScatterAdd, StoredF32>
+                                                       : combining_loops<ScatterAdd>(dtype);
+  }
+  ScatterLoops loops = {};
+  visit_size(element_size(dtype), [&]<class T>(std::type_identity<T>) { loops = direct_loops<ScatterAssign, T>; });
+  return loops;
+}
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,60 @@
+// The tests of elements that are composed of comparisons.
+#include "kiln/comparison.h"
+
+#include <cmath>
+#include <limits>
+
+#include "fusion/fusion.h"
+#include "ops/checks.h"
+#include "ops/elementwise/elementwise.h"
+
+namespace kiln::detail {
+namespace {
+
+/// `|a - b|` as f64. The difference of any two integers of one dtype fits in a u64, where it is exact.
+AnyTensor integer_distance(const AnyTensor& a, const AnyTensor& b) {
+  const AnyTensor difference = a.to(DType::u64) - b.to(DType::u64);
+  return where(a < b, -difference, difference).to(DType::f64);
+}
+
+}  // namespace
+
+AnyTensor is_inf(const AnyTensor& x) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  return (x.kind() == Float ? abs(x.detach()) : x) == infinity;
+}
+
+AnyTensor is_finite(const AnyTensor& x) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  return (x.kind() == Float ? abs(x.detach()) : x) < infinity;
+}
+
+AnyTensor is_close(const char* operation, const Operand& actual, const Operand& expected, const Tolerance& tolerance) {
+  const auto [absolute, relative, equal_nan] = tolerance;
+  if (std::isnan(absolute) || std::isnan(relative) || absolute < 0 || relative < 0) {
+    fail<ValueError>("{}: absolute {}, relative {}: a tolerance is zero or more", operation, absolute, relative);
+  }
+  const DType dtype = checked_operands(operation, {actual, expected});
+  const Device device = (actual.tensor != nullptr ? actual : expected).tensor->device();
+  const NoGrad untracked;
+  const auto values_of = [&](const Operand& operand) {
+    if (operand.tensor != nullptr) return in_dtype(*operand.tensor, arithmetic_dtype(dtype));
+    check_holds(operation, dtype, operand.scalar);
+    return widened(fusion::converted(operand, {}, dtype, device));
+  };
+  const AnyTensor a = values_of(actual);
+  const AnyTensor b = values_of(expected);
+
+  const AnyTensor distance = kind_of(dtype) == Float ? abs(a - b) : integer_distance(a, b);
+  const AnyTensor size = abs(in_dtype(b, distance.dtype()));
+  // An infinite relative tolerance adds nothing at zero.
+  const AnyTensor margin = std::isinf(relative) ? where(size == 0, 0, relative * size) : relative * size;
+  const AnyTensor close = (a == b) | ((distance <= absolute + margin) & is_finite(distance));
+  return equal_nan ? close | ((a != a) & (b != b)) : close;
+}
+
+bool all_close(const Operand& actual, const Operand& expected, const Tolerance& tolerance) {
+  return reduce_all(Fold::all, is_close("all_close", actual, expected, tolerance)).item<bool>();
+}
+
+}  // namespace kiln::detail

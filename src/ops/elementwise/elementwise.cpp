@@ -1,0 +1,201 @@
+// What all element-wise operations share: broadcasting, promotion, the rules for scalars, and recording.
+#include "ops/elementwise/elementwise.h"
+
+#include <algorithm>
+#include <array>
+
+#include "autodiff/graph.h"
+#include "fusion/fusion.h"
+#include "kiln/arithmetic.h"
+#include "ops/checks.h"
+#include "ops/elementwise/elementwise_table.h"
+#include "ops/elementwise/integer_comparison.h"
+#include "ops/operators.h"
+
+namespace kiln::detail {
+namespace {
+
+bool is_quantized(const Operand& operand) {
+  return operand.tensor != nullptr && operand.tensor->dtype() == DType::qfloat;
+}
+
+/// Keeps the values of a quantized operand for the length of a call.
+class PlainOperand {
+ public:
+  explicit PlainOperand(const Operand& operand) : operand_(operand) {
+    if (!is_quantized(operand)) return;
+    values_ = plain(*operand.tensor);
+    operand_.tensor = &values_;
+  }
+  PlainOperand(const PlainOperand&) = delete;
+  PlainOperand& operator=(const PlainOperand&) = delete;
+  ~PlainOperand() = default;
+
+  const Operand& get() const { return operand_; }
+
+ private:
+  AnyTensor values_;
+  Operand operand_;
+};
+
+void broadcast_with(const char* operation, Shape& shape, const Operand& operand) {
+  if (operand.tensor == nullptr || operand.tensor->shape() == shape) return;
+  const Shape& other = operand.tensor->shape();
+  const std::optional<Shape> both = broadcast_shapes(shape, other);
+  if (!both) {
+    fail<ShapeError>("{}: {} and {} do not broadcast: from the last axis back, sizes must be equal or 1", operation,
+                     shape, other);
+  }
+  checked_count(operation, *both);
+  shape = *both;
+}
+
+/// That of the tensors among the two.
+DType operand_dtype(const char* operation, const Operand& a, const Operand& b) {
+  if (a.tensor == nullptr || b.tensor == nullptr) return (a.tensor != nullptr ? a : b).tensor->dtype();
+  return promoted_dtype(operation, a.tensor->dtype(), b.tensor->dtype());
+}
+
+void check_kind(const ElementwiseRow& row, DType dtype) {
+  if (kind_of(dtype) < row.lowest_kind || kind_of(dtype) > row.highest_kind) {
+    fail<TypeError>("{}: it does not take {} tensors, such as this one of {}", row.name, kind_of(dtype), dtype);
+  }
+}
+
+AnyTensor recorded(const ElementwiseRow& row, AnyTensor result, const Operand& a, const Operand& b) {
+  if ((!is_tracked(a.tensor) && !is_tracked(b.tensor)) || result.kind() != Float) return result;
+  const int needs =
+      (is_tracked(a.tensor) ? row.derivatives[0].needs : 0) | (is_tracked(b.tensor) ? row.derivatives[1].needs : 0);
+  const auto keep = [&](const Operand& operand, int which) -> AnyTensor {
+    if ((needs & which) == 0) return {};
+    if (operand.tensor != nullptr) return saved(*operand.tensor);
+    return fusion::converted(operand, {}, arithmetic_dtype(result.dtype()), result.device());
+  };
+  auto rule = [&row, first = keep(a, Derivative::a), second = keep(b, Derivative::b)](const Backward& step) {
+    const Derivative& derivative = row.derivatives[static_cast<std::size_t>(step.input)];
+    if (derivative.needs == Derivative::nothing || !is_half(step.gradient.dtype())) {
+      return derivative.rule({step.gradient, first, second, step.result});
+    }
+    // A formula of several steps would round after each, and in f16 overflow early.
+    const auto wide = [](const AnyTensor& x) { return x.has_value() ? widened(x) : x; };
+    return derivative.rule({wide(step.gradient), wide(first), wide(second), wide(step.result)});
+  };
+  const Keeps keeps = (needs & Derivative::result) != 0 ? Keeps::result : Keeps::captures;
+  return record(std::move(result), {a.tensor, b.tensor}, keeps, std::move(rule));
+}
+
+AnyTensor compare_with_number(Op op, const AnyTensor& x, const Scalar& number) {
+  const DType dtype = x.dtype();
+  Scalar bound;
+  if (kind_of(dtype) == Float) {
+    bound = load_scalar(to_bits(number, dtype).bytes, dtype);
+  } else {
+    const IntegerComparison comparison = integer_comparison(op, dtype, number);
+    if (comparison.answer) return fusion::converted(*comparison.answer, x.shape(), DType::boolean, x.device());
+    bound = comparison.bound;
+  }
+  const std::array<Operand, 2> operands = {x, bound};
+  return fusion::elementwise({op, arithmetic_dtype(dtype), DType::boolean, x.shape(), x.device()}, operands);
+}
+
+/// Sums, products and bits are right modulo the dtype's range whatever the scalar. Other results would just be wrong.
+Scalar integer_operand(const ElementwiseRow& row, DType dtype, const Scalar& number, bool is_second) {
+  const int side = compare_to_range(number, dtype);
+  if (row.op == Op::pow && is_second && number.as<double>() < 0) {
+    fail<ValueError>("pow: a tensor of {} has no negative powers, such as {}; convert it with to<Float>()", dtype,
+                     number);
+  }
+  if ((row.op == Op::shift_left || row.op == Op::shift_right) && is_second && side != 0) return highest_value(dtype);
+  if (row.op == Op::maximum && side < 0) return lowest_value(dtype);
+  if (row.op == Op::minimum && side > 0) return highest_value(dtype);
+  constexpr std::array modular = {Op::add, Op::subtract, Op::multiply, Op::bit_and, Op::bit_or, Op::bit_xor};
+  if (std::find(modular.begin(), modular.end(), row.op) == modular.end()) check_holds(row.name, dtype, number);
+  return number;
+}
+
+void check_divisor(const char* operation, const Operand& divisor) {
+  const bool has_zero = divisor.tensor != nullptr ? !reduce_all(Fold::all, *divisor.tensor).item<bool>()
+                                                  : divisor.scalar.as<std::int64_t>() == 0;
+  if (has_zero) fail<ValueError>("{}: integer division by zero", operation);
+}
+
+/// The commonest powers by exactly rounded operations, which are many times faster. No value for another exponent.
+AnyTensor simple_power(const AnyTensor& x, double exponent) {
+  if (exponent == 2) return square(x);
+  if (exponent == 3 && !is_half(x.dtype())) return square(x) * x;
+  if (exponent == -1) return 1 / x;
+  if (exponent == 0.5) return sqrt(x);
+  if (exponent == -0.5) return rsqrt(x);
+  return {};
+}
+
+}  // namespace
+
+DType checked_operands(const char* operation, std::initializer_list<Operand> operands) {
+  std::optional<DType> dtype;
+  Shape shape;
+  for (const Operand& operand : operands) {
+    if (operand.tensor == nullptr) continue;
+    dtype = promoted_dtype(operation, dtype.value_or(operand.tensor->dtype()), operand.tensor->dtype());
+    broadcast_with(operation, shape, operand);
+  }
+  return dtype.value_or(DType::f32);
+}
+
+AnyTensor unary(Op op, const AnyTensor& x) {
+  const DType dtype = x.dtype();
+  if (dtype == DType::qfloat) return unary(op, plain(x));
+  const ElementwiseRow& row = row_of(op);
+  check_kind(row, dtype);
+  const Operand operand = x;
+  return recorded(row, fusion::elementwise({op, arithmetic_dtype(dtype), dtype, x.shape(), x.device()}, {&operand, 1}),
+                  operand, 0);
+}
+
+AnyTensor binary(Op op, const Operand& a, const Operand& b) {
+  if (is_quantized(a) || is_quantized(b)) return binary(op, PlainOperand(a).get(), PlainOperand(b).get());
+  const ElementwiseRow& row = row_of(op);
+  const DType dtype = operand_dtype(row.name, a, b);
+  check_kind(row, dtype);
+  const AnyTensor& first = *(a.tensor != nullptr ? a : b).tensor;
+  Shape shape = first.shape();
+  broadcast_with(row.name, shape, b);
+
+  std::array<Operand, 2> operands = {a, b};
+  if (a.tensor == nullptr || b.tensor == nullptr) {
+    Scalar& number = operands[a.tensor == nullptr ? 0 : 1].scalar;
+    if (is_comparison(op)) return compare_with_number(a.tensor == nullptr ? mirrored(op) : op, first, number);
+    check_kind_holds(row.name, dtype, number);
+    if (kind_of(dtype) == Int) number = integer_operand(row, dtype, number, a.tensor != nullptr);
+    if (op == Op::pow && a.tensor != nullptr) {
+      if (AnyTensor power = simple_power(first, number.as<double>()); power.has_value()) return power;
+    }
+  }
+  if (kind_of(dtype) == Int && (op == Op::divide || op == Op::remainder || op == Op::fmod) && count_of(shape) > 0)
+    check_divisor(row.name, b);
+
+  const DType result_dtype = is_comparison(op) ? DType::boolean : dtype;
+  return recorded(
+      row, fusion::elementwise({op, arithmetic_dtype(dtype), result_dtype, shape, first.device()}, operands), a, b);
+}
+
+AnyTensor where(const AnyTensor& condition, const Operand& a, const Operand& b) {
+  if (is_quantized(a) || is_quantized(b)) return where(condition, PlainOperand(a).get(), PlainOperand(b).get());
+  const bool both_numbers = a.tensor == nullptr && b.tensor == nullptr;
+  const DType dtype =
+      both_numbers ? default_dtype(std::max(a.scalar.kind(), b.scalar.kind())) : operand_dtype("where", a, b);
+  Shape shape = condition.shape();
+  for (const Operand* choice : {&a, &b}) {
+    if (choice->tensor == nullptr) check_holds("where", dtype, choice->scalar);
+    broadcast_with("where", shape, *choice);
+  }
+  const std::array<Operand, 3> operands = {condition, a, b};
+  AnyTensor result = fusion::elementwise({Op::where, dtype, dtype, shape, condition.device()}, operands);
+  if (!is_tracked(a.tensor) && !is_tracked(b.tensor)) return result;
+  return record(std::move(result), {a.tensor, b.tensor}, Keeps::captures,
+                [chosen = saved(condition)](const Backward& step) {
+                  return step.input == 0 ? where(chosen, step.gradient, 0) : where(chosen, 0, step.gradient);
+                });
+}
+
+}  // namespace kiln::detail

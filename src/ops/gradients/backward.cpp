@@ -1,0 +1,70 @@
+// Starts the backward pass, and lends it the operations that it needs.
+#include "autodiff/backward.h"
+
+#include "core/fail.h"
+#include "ops/gradients/backward.h"
+#include "ops/gradients/parts.h"
+#include "ops/operators.h"
+
+namespace kiln::detail {
+namespace {
+
+AnyTensor conform(const AnyTensor& gradient, const Shape& shape, DType dtype) {
+  if (gradient.shape() == shape) return in_dtype(gradient, dtype);
+  const int added = gradient.rank() - shape.rank();
+  Axes repeated;
+  for (int axis = 0; axis < gradient.rank(); ++axis) {
+    if (axis < added || gradient.shape()[axis] != shape[axis - added]) repeated.push_back(axis);
+  }
+  return in_dtype(reduce_keeping(Fold::sum, gradient, repeated).reshape(shape), dtype);
+}
+
+constexpr GradientArithmetic gradient_arithmetic = {
+    .add = [](const AnyTensor& a, const AnyTensor& b) { return a + b; },
+    .conform = conform,
+    .clone = [](const AnyTensor& x) { return x.clone(); },
+    .add_part = add_part,
+};
+
+Gradients start_backward(const AnyTensor& root, const AnyTensor& seed, const BackwardOptions& options) {
+  if (!root.requires_grad()) {
+    fail<GradientError>(
+        "backward: the loss is not tracked: it depends on no tensor from require_grad(), or was computed in a NoGrad "
+        "scope");
+  }
+  return GradientAccess::adopt(propagate(*node_of(root), seed, options, gradient_arithmetic));
+}
+
+}  // namespace
+
+void differentiate_twin(const JointBackward& step, std::span<const AnyTensor> inputs,
+                        FunctionRef<AnyTensor(std::span<const AnyTensor>)> twin) {
+  // Each input gets a node of its own, so that one tensor in two places has two gradients.
+  PoolVector<AnyTensor> aliases;
+  for (const AnyTensor& input : inputs) aliases.push_back(input.has_value() ? input.expand(input.shape()) : input);
+  const std::uint64_t boundary = next_order();
+  const AnyTensor result = twin(aliases);
+  const GradientTable table =
+      propagate(*node_of(result), step.gradient, {.differentiable = true}, gradient_arithmetic, boundary);
+  for (std::size_t i = 0; i < aliases.size(); ++i) {
+    if (step.wants(i)) step.give(i, table.entries.at(node_of(aliases[i])->order()).gradient);
+  }
+}
+
+Gradients backward(const AnyTensor& loss, const BackwardOptions& options) {
+  if (loss.size() != 1) {
+    fail<ShapeError>("backward: the loss {} has {} elements, not one; reduce it with sum or mean, or pass its gradient",
+                     loss.shape(), loss.size());
+  }
+  return start_backward(loss, full_like("backward", loss, 1, {}), options);
+}
+
+Gradients backward(const AnyTensor& result, const AnyTensor& gradient, const BackwardOptions& options) {
+  if (gradient.shape() != result.shape()) {
+    fail<ShapeError>("backward: the result {} and its gradient {} differ in shape", result.shape(), gradient.shape());
+  }
+  const RecordingScope scope(options.differentiable);
+  return start_backward(result, gradient.to(plain_dtype(result.dtype())), options);
+}
+
+}  // namespace kiln::detail

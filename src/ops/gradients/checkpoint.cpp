@@ -1,0 +1,84 @@
+// The function runs with recording on, since only its graph tells which tracked tensors it has captured. One node over
+// those then replaces that graph, until the backward pass reaches the node and has the graph built again.
+#include "kiln/checkpoint.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "autodiff/backward.h"
+#include "fusion/fusion.h"
+#include "ops/gradients/replay.h"
+
+namespace kiln::detail {
+namespace {
+
+TensorList saved_inputs(const TensorList& inputs) {
+  TensorList copies;
+  for (const AnyTensor& input : inputs) copies.push_back(saved(input));
+  return copies;
+}
+
+/// The nodes older than `boundary` at which the graph of `result` leaves the newer ones, oldest first.
+PoolVector<Ref<Node>> sources_of(const AnyTensor& result, std::uint64_t boundary) {
+  PoolVector<Ref<Node>> sources;
+  std::unordered_set<std::uint64_t> seen;
+  std::vector<Ref<Node>> waiting = {Ref<Node>(node_of(result))};
+  while (!waiting.empty()) {
+    const Ref<Node> node = std::move(waiting.back());
+    waiting.pop_back();
+    if (!node || !seen.insert(node->order()).second) continue;
+    if (node->order() < boundary) {
+      sources.push_back(node);
+    } else if (const Ref<Record> record = node->take_record(true)) {
+      waiting.insert(waiting.end(), record->inputs.begin(), record->inputs.end());
+    }
+  }
+  std::sort(sources.begin(), sources.end(),
+            [](const Ref<Node>& a, const Ref<Node>& b) { return a->order() < b->order(); });
+  return sources;
+}
+
+struct Recomputation final : Record {
+  Recomputation(TensorFunction called, TensorList given) : function(std::move(called)), arguments(std::move(given)) {}
+
+  /// Each run gets tensors of its own, which it may write to.
+  AnyTensor run() const { return function(saved_inputs(arguments)); }
+
+  void differentiate(const JointBackward& step) const override {
+    const RecordingScope scope(true);
+    const std::uint64_t boundary = next_order();
+    AnyTensor again;
+    replay_run(log, [&] { again = run(); });
+    if (again.shape() != step.gradient.shape() || again.dtype() != step.gradient.dtype()) {
+      throw_other_run("returns another shape or dtype");
+    }
+    if (!std::ranges::equal(sources_of(again, boundary), inputs, {}, &Ref<Node>::get, &Ref<Node>::get)) {
+      throw_other_run("depends on other tracked tensors");
+    }
+    step.defer_to(*node_of(again));
+  }
+
+  TensorFunction function;
+  TensorList arguments;
+  RunLog log;
+};
+
+}  // namespace
+
+AnyTensor checkpoint(const TensorFunction& function, const TensorList& inputs) {
+  Ref<Recomputation> record = make_ref<Recomputation>(function, saved_inputs(inputs));
+  if (!recording_enabled()) return record->run().detach();
+
+  const std::uint64_t boundary = next_order();
+  AnyTensor result;
+  record->log = log_run([&] { result = record->run(); });
+  record->inputs = sources_of(result, boundary);
+  result = result.detach();
+  if (record->inputs.empty()) return result;
+  // Left pending, it would keep the values that it is computed from.
+  result.eval();
+  Ref<Node> node = make_ref<Node>(result, std::move(record), Keeps::captures);
+  return attached(std::move(result), std::move(node));
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,60 @@
+// Selecting and replacing by masks and ranges.
+#include "fusion/fusion.h"
+#include "ops/checks.h"
+#include "ops/indexing/indexing.h"
+#include "ops/indexing/selection.h"
+#include "ops/operators.h"
+
+namespace kiln::detail {
+namespace {
+
+Shape shape_under_mask(const char* operation, const AnyTensor& x, const AnyTensor& mask) {
+  const std::optional<Shape> both = broadcast_shapes(x.shape(), mask.shape());
+  if (!both) {
+    fail<ShapeError>("{}: {} and the mask {} do not broadcast: from the last axis back, sizes must be equal or 1",
+                     operation, x.shape(), mask.shape());
+  }
+  checked_count(operation, *both);
+  return *both;
+}
+
+}  // namespace
+
+AnyTensor slice_assign(const AnyTensor& x, std::span<const Range> ranges, const Operand& values) {
+  if (ranges.size() > x.shape().size()) {
+    fail<ShapeError>("slice_assign: {} ranges for {}, which has {} axes", ranges.size(), x.shape(), x.rank());
+  }
+  check_storable("slice_assign", x, values);
+  // Only the layout of this view is used.
+  AnyTensor part = with_layout(x, row_major(x.shape()));
+  for (int axis = 0; const Range& range : ranges) {
+    if (range.step == 0) fail<ValueError>("slice_assign: the step along axis {} is 0", axis);
+    part = part.swap_dims(0, axis).slice(range).swap_dims(0, axis);
+    ++axis;
+  }
+  if (values.tensor == nullptr) return overwritten(plain(x), view_of(part).layout, values);
+  if (broadcast_shapes(part.shape(), values.tensor->shape()) != part.shape()) {
+    fail<ShapeError>("slice_assign: the values {} do not broadcast to the part {} of {}", values.tensor->shape(),
+                     part.shape(), x.shape());
+  }
+  return overwritten(plain(x), view_of(part).layout, plain(*values.tensor));
+}
+
+AnyTensor mask_fill(const AnyTensor& x, const AnyTensor& mask, const Scalar& value) {
+  shape_under_mask("mask_fill", x, mask);
+  check_storable("mask_fill", x, value);
+  return where(mask, value, x);
+}
+
+AnyTensor mask_select(const AnyTensor& x, const AnyTensor& mask) {
+  const Shape shape = shape_under_mask("mask_select", x, mask);
+  return gather_unchecked(x.expand(shape).flatten(), 0, true_indices(mask.expand(shape).flatten()).flatten());
+}
+
+AnyTensor nonzero(const AnyTensor& x) {
+  const AnyTensor mask = x.kind() == Bool ? x : x != 0;
+  if (x.rank() > 0) return true_indices(mask);
+  return fusion::allocated({true_indices(mask.flatten()).dim(0), 0}, DType::i64, x.device());
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,151 @@
+#include "ops/indexing/selection.h"
+
+#include "autodiff/graph.h"
+#include "backend/backend.h"
+#include "fusion/fusion.h"
+#include "fusion/observer.h"
+#include "kiln/creation.h"
+#include "ops/operators.h"
+#include "ops/row_major.h"
+
+namespace kiln::detail {
+namespace {
+
+/// The elements at the row-major positions `part`, as an independent tensor of any layout.
+AnyTensor pick(const AnyTensor& x, const Layout& part) {
+  const AnyTensor whole = fusion::copy(x);
+  AnyTensor result = with_layout(whole, {part.shape, part.strides, part.offset + view_of(whole).layout.offset});
+  if (!is_tracked(x)) return result;
+  return record(std::move(result), {&x}, Keeps::captures,
+                [shape = x.shape(), part](const Backward& step) { return spread(step.gradient, shape, part); });
+}
+
+Places places_of(const Selection& selection) {
+  return {fusion::array_of(selection.indices), selection.axis, selection.from_end};
+}
+
+/// Whether each index is the last of those in its lane that reach the same element. It broadcasts to their shape.
+AnyTensor is_last_to_reach(const AnyTensor& indices, int axis, std::int64_t axis_size) {
+  const Selection distinct = {without_repeats(indices, axis), axis};
+  Layout along = {distinct.indices.shape(), Strides(distinct.indices.shape())};
+  for (int other = 0; other < along.rank(); ++other) along.strides[other] = other == axis ? 1 : 0;
+  const AnyTensor turns = with_layout(arange(0, indices.dim(axis), 1, Int, {.device = indices.device()}).eval(), along);
+  Shape reached = along.shape;
+  reached[axis] = axis_size;
+  const AnyTensor nobody = fusion::converted(-1, reached, DType::i64, indices.device());
+  return try_gather(try_scatter({}, nobody, distinct, turns), distinct) == turns;
+}
+
+void differentiate_assignment(const JointBackward& step, const Selection& selection) {
+  const AnyTensor& gradient = step.gradient;
+  if (step.wants(0)) {
+    const AnyTensor zero = fusion::converted(0, {}, gradient.dtype(), gradient.device());
+    step.give(0, try_scatter({}, gradient, selection, zero.expand(selection.indices.shape())));
+  }
+  if (step.wants(1)) {
+    const AnyTensor won = is_last_to_reach(selection.indices, selection.axis, gradient.dim(selection.axis));
+    step.give(1, where(won, try_gather(gradient, selection), 0));
+  }
+}
+
+/// Ties share the gradient.
+void differentiate_extreme(const JointBackward& step, const AnyTensor& x, const Selection& selection,
+                           const AnyTensor& values) {
+  const AnyTensor stayed = (x == step.result) | (x != x);
+  const AnyTensor won = (values == try_gather(step.result.detach(), selection)) | (values != values);
+  const DType dtype = arithmetic_dtype(x.dtype());
+  const AnyTensor share = step.gradient / try_scatter(Op::add, stayed.to(dtype), selection, won.to(dtype));
+  if (step.wants(0)) step.give(0, where(stayed, share, 0));
+  if (step.wants(1)) step.give(1, where(won, try_gather(share, selection), 0));
+}
+
+}  // namespace
+
+AnyTensor spread(const AnyTensor& values, const Shape& shape, const Layout& part) {
+  if (part.overlaps_itself()) {
+    const AnyTensor positions = pick(arange(0, count_of(shape), 1, Int, {.device = values.device()}), part);
+    return scatter_sum(values.flatten(), {count_of(shape)}, 0, positions.flatten()).reshape(shape);
+  }
+  AnyTensor result = fusion::converted(0, shape, values.dtype(), values.device());
+  fusion::write(with_layout(result, part), values);
+  if (!is_tracked(values)) return result;
+  return record(std::move(result), {&values}, Keeps::captures,
+                [part](const Backward& step) { return pick(step.gradient, part); });
+}
+
+AnyTensor overwritten(const AnyTensor& x, const Layout& part, const Operand& values) {
+  AnyTensor result = fusion::copy(x);
+  fusion::write(with_layout(result, {part.shape, part.strides, part.offset + view_of(result).layout.offset}), values);
+  if (!is_tracked(x) && !is_tracked(values.tensor)) return result;
+  return record(std::move(result), {&x, values.tensor}, Keeps::captures, [part](const Backward& step) {
+    return step.input == 0 ? overwritten(step.gradient, part, 0) : pick(step.gradient, part);
+  });
+}
+
+AnyTensor try_gather(const AnyTensor& x, const Selection& selection) {
+  // Codes are gathered as they are, so that only the chosen ones are dequantized.
+  AnyTensor result = fusion::allocated(selection.indices.shape(), x.dtype(), x.device());
+  view_of(result).quantization = view_of(x).quantization;
+  if (result.size() > 0 &&
+      !launch_on(x.device()).gather(fusion::array_of(x), places_of(selection), fusion::array_of(result).memory)) {
+    return {};
+  }
+  if (!is_tracked(x)) return plain(result);
+  return record(std::move(result), {&x}, Keeps::captures,
+                [shape = x.shape(), axis = selection.axis, indices = saved(selection.indices)](const Backward& step) {
+                  return scatter_sum(step.gradient, shape, axis, indices);
+                });
+}
+
+AnyTensor try_scatter(std::optional<Op> combine, const AnyTensor& x, const Selection& selection,
+                      const AnyTensor& values) {
+  AnyTensor result = fusion::allocated(x.shape(), x.dtype(), x.device());
+  if (x.size() > 0) fusion::store(x, fusion::array_of(result));
+  if (values.size() > 0 &&
+      !launch_on(x.device())
+           .scatter(combine, fusion::array_of(values), places_of(selection), fusion::array_of(result))) {
+    return {};
+  }
+  if (!is_tracked(x) && !is_tracked(values)) return result;
+
+  const Selection kept = {saved(selection.indices), selection.axis};
+  if (!combine) {
+    return record_jointly(std::move(result), {&x, &values}, Keeps::captures,
+                          [kept](const JointBackward& step) { differentiate_assignment(step, kept); });
+  }
+  if (combine == Op::add) {
+    return record(std::move(result), {&x, &values}, Keeps::captures, [kept](const Backward& step) {
+      return step.input == 0 ? step.gradient : try_gather(step.gradient, kept);
+    });
+  }
+  return record_jointly(std::move(result), {&x, &values}, Keeps::result,
+                        [kept, old = saved(x), offered = saved(values)](const JointBackward& step) {
+                          differentiate_extreme(step, old, kept, offered);
+                        });
+}
+
+AnyTensor scatter_sum(const AnyTensor& values, const Shape& shape, int axis, const AnyTensor& indices) {
+  const AnyTensor zero = fusion::converted(false, {}, values.dtype(), values.device());
+  return try_scatter(Op::add, zero.expand(shape), {indices, axis}, values);
+}
+
+AnyTensor gather_unchecked(const AnyTensor& x, int axis, const AnyTensor& indices) {
+  return try_gather(x, {indices, axis});
+}
+
+AnyTensor true_indices(const AnyTensor& mask) {
+  if (mask.size() == 0) return fusion::allocated({0, mask.rank()}, DType::i64, mask.device());
+  Memory indices = launch_on(mask.device(), mask.size()).nonzero(RowMajor(mask, DType::boolean).data(), mask.shape());
+  const Shape shape = {indices.bytes() / element_size(DType::i64) / mask.rank(), mask.rank()};
+  return noted_as_new(row_major_over(make_ref<Block>(std::move(indices), mask.device()), shape, DType::i64));
+}
+
+AnyTensor without_repeats(const AnyTensor& x, int kept) {
+  Layout layout = view_of(x).layout;
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    if (axis != kept && layout.strides[axis] == 0 && layout.shape[axis] > 1) layout.shape[axis] = 1;
+  }
+  return with_layout(x, layout);
+}
+
+}  // namespace kiln::detail

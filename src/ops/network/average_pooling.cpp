@@ -1,0 +1,93 @@
+#include <algorithm>
+
+#include "core/fail.h"
+#include "fusion/fusion.h"
+#include "kiln/creation.h"
+#include "kiln/indexing.h"
+#include "ops/network/pooling.h"
+#include "ops/network/windows.h"
+#include "ops/operators.h"
+
+namespace kiln::detail {
+namespace {
+
+/// The sum of each window of `x`, which is f32 or f64.
+AnyTensor window_sums(const AnyTensor& x, Windows windows, int axes) {
+  // Taps that are padding in every window add nothing.
+  for (WindowAxis& axis : windows.axes) {
+    const std::int64_t idle = std::max<std::int64_t>(-axis.source(axis.outputs - 1, 0), 0);
+    axis.padding -= idle;
+    axis.taps = std::min(axis.taps - idle, axis.inputs + axis.padding);
+  }
+  const Shape shape = with_window_counts(x.shape(), windows, axes);
+  const bool are_tiles = std::all_of(windows.axes.begin(), windows.axes.end(), [](const WindowAxis& axis) {
+    return axis.padding == 0 && axis.inputs == axis.outputs * axis.taps &&
+           (axis.stride == axis.taps || axis.outputs == 1);
+  });
+  // A convolution's vectors run across windows, so wide tiles, which are few, go faster as a reduction.
+  if (are_tiles && (windows.outputs() == 1 || windows.axes.back().taps >= 8)) {
+    Shape tiles = {x.size() / windows.inputs()};
+    for (const WindowAxis& axis : windows.axes) {
+      tiles.push_back(axis.outputs);
+      tiles.push_back(axis.taps);
+    }
+    return reduce_keeping(Fold::sum, x.reshape(tiles), {2, 4, 6}).reshape(shape);
+  }
+  const ConvolutionForm form = {
+      .convolution = {.batch = x.size() / windows.inputs(), .windows = windows, .dtype = x.dtype()},
+      .shapes = {x.shape(), Shape{windows.taps()}, shape}};
+  return form.solve(ConvolutionForm::output, {x, fusion::converted(1, {windows.taps()}, x.dtype(), x.device()), {}});
+}
+
+/// The number of each window's elements that are inside the input, or inside its padding.
+AnyTensor window_sizes(const Windows& windows, int axes, bool with_padding, Device device) {
+  AnyTensor sizes = fusion::converted(1, {}, DType::i64, device);
+  for (const WindowAxis& axis : std::span(windows.axes).last(axes)) {
+    const std::int64_t margin = with_padding ? axis.padding : 0;
+    const AnyTensor start = arange(0, axis.outputs, 1, Int, {.device = device}) * axis.stride - axis.padding;
+    sizes = sizes.unsqueeze(-1) * (minimum(start + axis.taps, axis.inputs + margin) - maximum(start, -margin));
+  }
+  return sizes;
+}
+
+AnyTensor adaptive_means(const AnyTensor& x, int axis, std::int64_t outputs) {
+  const WindowBounds bounds = WindowBounds::adaptive(x.dim(axis), outputs, x.device());
+  const auto in_place = [&](AnyTensor table) {
+    for (int later = axis + 1; later < 0; ++later) table = table.unsqueeze(-1);
+    return table;
+  };
+  const AnyTensor coordinates = bounds.coordinates();
+  const AnyTensor windows = take(x, axis, minimum(coordinates, bounds.last));
+  const AnyTensor sums = reduce_keeping(Fold::sum, where(in_place(coordinates <= bounds.last), windows, 0), {axis});
+  return (sums / in_place(bounds.last - bounds.first + 1).to(x.dtype())).squeeze(axis);
+}
+
+}  // namespace
+
+AnyTensor avg_pool(const AnyTensor& x, const PoolSettings& settings) {
+  const int axes = settings.kernel.rank();
+  const char* name = axes == 1 ? "avg_pool1d" : "avg_pool2d";
+  const Windows windows = pooling_windows(name, x, settings);
+  if (settings.divisor == 0) fail<ValueError>("{}: the divisor is 0", name);
+  const AnyTensor sums = window_sums(widened(x), windows, axes);
+  const bool are_whole = !settings.ceil_mode && settings.count_include_pad;
+  return in_dtype(settings.divisor || are_whole
+                      ? sums / settings.divisor.value_or(windows.taps())
+                      : sums / window_sizes(windows, axes, settings.count_include_pad, x.device()).to(sums.dtype()),
+                  plain_dtype(x.dtype()));
+}
+
+AnyTensor adaptive_avg_pool(const AnyTensor& x, const Shape& sizes) {
+  const int axes = sizes.rank();
+  const std::optional<Windows> windows =
+      regular_windows(axes == 1 ? "adaptive_avg_pool1d" : "adaptive_avg_pool2d", x, sizes);
+  AnyTensor means = widened(x);
+  if (windows) {
+    means = window_sums(means, *windows, axes) / windows->taps();
+  } else {
+    for (int back = -axes; back < 0; ++back) means = adaptive_means(means, back, sizes[back]);
+  }
+  return in_dtype(means, plain_dtype(x.dtype()));
+}
+
+}  // namespace kiln::detail

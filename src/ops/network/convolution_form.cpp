@@ -1,0 +1,127 @@
+// The three directions of a convolution: by the back end's kernels, or as matrix products with the windows written out.
+#include <algorithm>
+
+#include "autodiff/graph.h"
+#include "backend/fast_kernels.h"
+#include "fusion/fusion.h"
+#include "fusion/product.h"
+#include "kiln/autodiff.h"
+#include "kiln/products.h"
+#include "ops/indexing/selection.h"
+#include "ops/network/windows.h"
+#include "ops/operators.h"
+
+namespace kiln::detail {
+namespace {
+
+using Part = ConvolutionForm::Part;
+
+/// The two parts that `wanted` is computed from, in the order in which the kernels take them.
+std::array<Part, 2> given_parts(Part wanted) {
+  if (wanted == Part::weight) return {Part::input, Part::output};
+  return {wanted == Part::input ? Part::output : Part::input, Part::weight};
+}
+
+class ConvolutionCall final : public ProductKernel {
+ public:
+  ConvolutionCall(const ConvolutionKernels& kernels, const Convolution& convolution, Part wanted)
+      : kernels_(kernels), convolution_(convolution), wanted_(wanted) {}
+
+  void run(const Array& a, const Array& b, const Program* epilogue, std::byte* out) const override {
+    const auto first = [](const Array& x) { return x.memory + x.layout.offset * element_size(x.dtype); };
+    if (wanted_ == Part::output) {
+      kernels_.output(convolution_, first(a), first(b), epilogue, out);
+    } else if (wanted_ == Part::input) {
+      kernels_.input(convolution_, first(a), first(b), epilogue, out);
+    } else {
+      kernels_.weight(convolution_, first(a), first(b), epilogue, out);
+    }
+  }
+
+ private:
+  const ConvolutionKernels& kernels_;
+  Convolution convolution_;
+  Part wanted_;
+};
+
+/// The input within its padding, and its windows as a view of that.
+struct PaddedInput {
+  explicit PaddedInput(const Convolution& convolution)
+      : shape{convolution.batch, convolution.groups * convolution.input_channels} {
+    const auto& axes = convolution.windows.axes;
+    Shape unpadded = shape;
+    for (const WindowAxis& axis : axes) {
+      shape.push_back(axis.padding + std::max(axis.inputs, axis.source(axis.outputs - 1, axis.taps - 1) + 1));
+      unpadded.push_back(axis.inputs);
+    }
+    checked_count("convolution", shape);
+    const Layout whole = row_major(shape);
+    inside = {unpadded, whole.strides};
+    windows = permuted(whole, {0, 1});
+    for (int i = 0; i < max_window_axes; ++i) {
+      inside.offset += axes[i].padding * whole.strides[2 + i];
+      windows.add_axis(axes[i].taps, axes[i].dilation * whole.strides[2 + i]);
+    }
+    for (int i = 0; i < max_window_axes; ++i) windows.add_axis(axes[i].outputs, axes[i].stride * whole.strides[2 + i]);
+  }
+
+  Shape shape;
+  Layout inside;
+  /// [batch, channels, taps..., outputs...]
+  Layout windows;
+};
+
+AnyTensor composed_convolution(const Convolution& convolution, Part wanted, const std::array<AnyTensor, 3>& parts) {
+  const NoGrad untracked;
+  const PaddedInput padded(convolution);
+  const std::int64_t outputs = convolution.windows.outputs();
+  const auto as_matrices = [&](const AnyTensor& x) {
+    return x.reshape({convolution.batch, convolution.groups, -1, outputs});
+  };
+  const auto columns = [&] {
+    const AnyTensor input = spread(parts[Part::input].reshape(padded.inside.shape), padded.shape, padded.inside);
+    return as_matrices(with_layout(input, padded.windows));
+  };
+  if (wanted == Part::weight)
+    return reduce_keeping(Fold::sum, matmul(as_matrices(parts[Part::output]), columns().transpose()), {0});
+
+  const AnyTensor weight = parts[Part::weight].reshape({convolution.groups, convolution.output_channels, -1});
+  if (wanted == Part::output) return matmul(weight, columns());
+  const AnyTensor shares = matmul(weight.transpose(), as_matrices(parts[Part::output])).reshape(padded.windows.shape);
+  return with_layout(spread(shares, padded.shape, padded.windows), padded.inside).clone();
+}
+
+AnyTensor untracked_part(const ConvolutionForm& form, Part wanted, const std::array<AnyTensor, 3>& parts) {
+  const auto [first, second] = given_parts(wanted);
+  const Shape& shape = form.shapes[wanted];
+  const Device device = parts[first].device();
+  if (parts[first].size() == 0 || parts[second].size() == 0 || count_of(shape) == 0) {
+    return fusion::converted(0, shape, form.convolution.dtype, device);
+  }
+  const ConvolutionKernels* kernels = fast_kernels(device).convolution;
+  if (kernels == nullptr) return composed_convolution(form.convolution, wanted, parts).reshape(shape);
+  const auto in_order = [](const AnyTensor& x) { return x.is_contiguous() ? x : fusion::copy(x); };
+  return fusion::product(make_ref<ConvolutionCall>(*kernels, form.convolution, wanted), in_order(parts[first]),
+                         in_order(parts[second]), shape);
+}
+
+}  // namespace
+
+AnyTensor ConvolutionForm::solve(Part wanted, const std::array<AnyTensor, 3>& parts) const {
+  AnyTensor result = untracked_part(*this, wanted, parts);
+  const std::array<Part, 2> given = given_parts(wanted);
+  if (!is_tracked(parts[given[0]]) && !is_tracked(parts[given[1]])) return result;
+
+  std::array<AnyTensor, 3> kept;
+  for (int i = 0; i < 2; ++i) {
+    if (is_tracked(parts[given[1 - i]])) kept[given[i]] = saved(parts[given[i]]);
+  }
+  return record(std::move(result), {&parts[given[0]], &parts[given[1]]}, Keeps::captures,
+                [form = *this, wanted, given, kept](const Backward& step) {
+                  std::array<AnyTensor, 3> known = kept;
+                  known[wanted] = step.gradient;
+                  return form.solve(given[step.input], known);
+                });
+}
+
+}  // namespace kiln::detail
