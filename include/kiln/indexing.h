@@ -54,8 +54,6 @@ AnyTensor mask_fill(const AnyTensor& x, const AnyTensor& mask, const Scalar& val
 AnyTensor mask_select(const AnyTensor& x, const AnyTensor& mask);
 AnyTensor nonzero(const AnyTensor& x);
 
-/// Whether two ranks can be equal.
-
 /// The rank of `take`.
 template <int Rank, int IndexRank>
 constexpr int taken_rank() {

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "fusion/fusion.h"
+#include "ops/kernel_operands.h"
 
 namespace kiln::detail {
 
@@ -20,10 +21,7 @@ class RowMajor {
   RowMajor(const AnyTensor& x, DType dtype)
       : elements_(x.dtype() == dtype && x.is_contiguous() ? x : fusion::converted(x, x.shape(), dtype, x.device())) {}
 
-  const std::byte* data() const {
-    const Array array = fusion::array_of(elements_);
-    return array.memory + array.layout.offset * element_size(array.dtype);
-  }
+  const std::byte* data() const { return first_element<std::byte>(elements_); }
 
  private:
   AnyTensor elements_;

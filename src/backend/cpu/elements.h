@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "core/block.h"
 #include "kiln/dtype.h"
 
 namespace kiln::detail::cpu {
@@ -24,19 +23,6 @@ template <class T>
 constexpr bool is_nan_element(T value) {
   return value != value;  // NOLINT(misc-redundant-expression)
 }
-
-/// Uninitialized working memory.
-template <class T>
-class Workspace {
- public:
-  explicit Workspace(std::int64_t count) : memory_(allocate_host(count * std::int64_t{sizeof(T)})) {}
-
-  T* data() const { return reinterpret_cast<T*>(memory_.data()); }
-  T& operator[](std::int64_t index) const { return data()[index]; }
-
- private:
-  Memory memory_;
-};
 
 /// Runs that are chosen at random miss every cache, and the hardware's prefetcher needs many lines to catch on.
 inline void prefetch_start(const void* run, std::int64_t bytes, std::int64_t most = 1024) {

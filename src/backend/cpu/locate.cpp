@@ -6,6 +6,7 @@
 #include "backend/cpu/elements.h"
 #include "backend/cpu/kernels/locate.h"
 #include "backend/cpu/runner.h"
+#include "backend/cpu/scratch.h"
 #include "backend/cpu/thread_pool.h"
 
 namespace kiln::detail::cpu {
@@ -29,8 +30,8 @@ class Locator {
     const std::int64_t worthwhile = folding_.length * std::min(folding_.inner, max_read) / (4 * reduction_grain);
     const std::int64_t pieces =
         std::clamp<std::int64_t>(worthwhile, 1, ceil_div(4 * std::int64_t{thread_count()}, units));
-    const Workspace<T> bests(pieces * results);
-    const Workspace<std::int64_t> later_places((pieces - 1) * results);
+    const Scratch<T> bests(pieces * results);
+    const Scratch<std::int64_t> later_places((pieces - 1) * results);
     const auto places_of = [&](std::int64_t piece) { return piece == 0 ? out : &later_places[(piece - 1) * results]; };
 
     const std::int64_t bands = units / folding_.outer;

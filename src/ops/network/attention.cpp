@@ -10,7 +10,7 @@
 #include "kiln/softmax.h"
 #include "ops/checks.h"
 #include "ops/gradients/backward.h"
-#include "ops/network/kernel_operands.h"
+#include "ops/kernel_operands.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {

@@ -8,6 +8,7 @@
 #include "kiln/autodiff.h"
 #include "kiln/products.h"
 #include "ops/indexing/selection.h"
+#include "ops/kernel_operands.h"
 #include "ops/network/windows.h"
 #include "ops/operators.h"
 
@@ -100,9 +101,8 @@ AnyTensor untracked_part(const ConvolutionForm& form, Part wanted, const std::ar
   }
   const ConvolutionKernels* kernels = fast_kernels(device).convolution;
   if (kernels == nullptr) return composed_convolution(form.convolution, wanted, parts).reshape(shape);
-  const auto in_order = [](const AnyTensor& x) { return x.is_contiguous() ? x : fusion::copy(x); };
-  return fusion::product(make_ref<ConvolutionCall>(*kernels, form.convolution, wanted), in_order(parts[first]),
-                         in_order(parts[second]), shape);
+  return fusion::product(make_ref<ConvolutionCall>(*kernels, form.convolution, wanted), in_row_major(parts[first]),
+                         in_row_major(parts[second]), shape);
 }
 
 }  // namespace

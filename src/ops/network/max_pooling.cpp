@@ -1,13 +1,13 @@
 #include <limits>
 
 #include "autodiff/graph.h"
-#include "backend/backend.h"
 #include "backend/fast_kernels.h"
 #include "backend/pooling_kernels.h"
 #include "fusion/fusion.h"
 #include "kiln/autodiff.h"
 #include "kiln/indexing.h"
 #include "ops/indexing/selection.h"
+#include "ops/kernel_operands.h"
 #include "ops/network/pooling.h"
 #include "ops/network/windows.h"
 #include "ops/operators.h"
@@ -36,12 +36,6 @@ AnyTensor largest_by_gathering(const AnyTensor& x, std::span<const WindowBounds>
   return gather_unchecked(planes, 1, chosen).reshape(shape);
 }
 
-template <class T>
-T* elements_of(const AnyTensor& contiguous) {
-  const Array array = fusion::array_of(contiguous);
-  return reinterpret_cast<T*>(array.memory) + array.layout.offset;
-}
-
 AnyTensor pooling_gradient(const PoolingKernels& kernels, const Windows& windows, const Shape& shape,
                            const AnyTensor& positions, const AnyTensor& gradient) {
   const std::int64_t planes = count_of(shape) / windows.inputs();
@@ -52,22 +46,22 @@ AnyTensor pooling_gradient(const PoolingKernels& kernels, const Windows& windows
   }
   const AnyTensor values = gradient.contiguous();
   AnyTensor result = fusion::allocated(shape, DType::f32, gradient.device());
-  launch_on(gradient.device());
-  kernels.put_back(windows, planes, elements_of<float>(values), elements_of<std::int32_t>(positions),
-                   elements_of<float>(result));
+  launch_over(result, &kernels)
+      .put_back(windows, planes, first_element<float>(values), first_element<std::int32_t>(positions),
+                first_element<float>(result));
   return result;
 }
 
 AnyTensor largest_by_kernel(const PoolingKernels& kernels, const AnyTensor& x, const Windows& windows, int axes,
                             AnyTensor* indices) {
   const Shape shape = with_window_counts(x.shape(), windows, axes);
-  const AnyTensor input = x.is_contiguous() ? x : fusion::copy(x);
+  const AnyTensor input = in_row_major(x);
   const bool locates = indices != nullptr || is_tracked(x);
   AnyTensor result = fusion::allocated(shape, DType::f32, x.device());
   const AnyTensor positions = locates ? fusion::allocated(shape, DType::i32, x.device()) : AnyTensor();
-  launch_on(x.device());
-  kernels.largest(windows, x.size() / windows.inputs(), elements_of<float>(input), elements_of<float>(result),
-                  locates ? elements_of<std::int32_t>(positions) : nullptr);
+  launch_over(x, &kernels)
+      .largest(windows, x.size() / windows.inputs(), first_element<float>(input), first_element<float>(result),
+               first_element<std::int32_t>(positions));
   if (indices != nullptr) *indices = positions.to(DType::i64);
   if (!is_tracked(x)) return result;
   return record(std::move(result), {&x}, Keeps::captures,

@@ -9,7 +9,7 @@
 #include "core/fail.h"
 #include "kiln/autodiff.h"
 #include "ops/gradients/backward.h"
-#include "ops/network/kernel_operands.h"
+#include "ops/kernel_operands.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {

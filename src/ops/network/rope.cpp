@@ -8,7 +8,7 @@
 #include "backend/fast_kernels.h"
 #include "core/fail.h"
 #include "kiln/joining.h"
-#include "ops/network/kernel_operands.h"
+#include "ops/kernel_operands.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {

@@ -5,7 +5,7 @@
 #include "backend/normalization_kernels.h"
 #include "core/axes.h"
 #include "kiln/autodiff.h"
-#include "ops/network/kernel_operands.h"
+#include "ops/kernel_operands.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {

@@ -7,6 +7,7 @@
 #include "backend/cpu/elements.h"
 #include "backend/cpu/indexing/scatter_loops.h"
 #include "backend/cpu/runner.h"
+#include "backend/cpu/scratch.h"
 #include "backend/cpu/thread_pool.h"
 #include "backend/cpu/walk.h"
 
@@ -77,7 +78,7 @@ bool scatter_by_lanes(const ScatterLoops& loops, const ScatterSheets& sheets) {
   std::atomic<bool> in_range = true;
   parallel_ranges(sheets.count() * bands, ceil_div(elementwise_grain, form.length * band),
                   [&](std::int64_t begin, std::int64_t end) {
-                    const Workspace<double> totals(loops.needs_totals ? form.range.size * band : 0);
+                    const Scratch<double> totals(loops.needs_totals ? form.range.size * band : 0);
                     for (std::int64_t unit = begin; unit < end; ++unit) {
                       if (!loops.patch(sheets.patch(unit / bands, unit % bands * band, band), totals.data()))
                         in_range = false;
@@ -90,12 +91,12 @@ bool scatter_by_lanes(const ScatterLoops& loops, const ScatterSheets& sheets) {
 bool scatter_by_rows(CpuBackend& backend, const ScatterLoops& loops, const ScatterSheets& sheets) {
   const ScatterPatch first = sheets.patch(0, 0, 1);
   const std::int64_t length = first.length;
-  const Workspace<std::int64_t> targets(length);
+  const Scratch<std::int64_t> targets(length);
   for (std::int64_t i = 0; i < length; ++i) {
     targets[i] = first.indices[i * first.index_steps.along];
     if (!first.range.resolve(targets[i])) return false;
   }
-  const Workspace<std::int64_t> order(length);
+  const Scratch<std::int64_t> order(length);
   backend.sort({reinterpret_cast<const std::byte*>(targets.data()), DType::i64, 1, length}, false, length,
                reinterpret_cast<std::byte*>(order.data()));
   const auto continues = [&](std::int64_t i) {

@@ -7,6 +7,7 @@
 #include "backend/cpu/elements.h"
 #include "backend/cpu/indexing/sort_key.h"
 #include "backend/cpu/runner.h"
+#include "backend/cpu/scratch.h"
 #include "backend/cpu/thread_pool.h"
 
 namespace kiln::detail::cpu {
@@ -103,7 +104,7 @@ Memory CpuBackend::nonzero(const std::byte* mask, const Shape& shape) {
     });
   };
 
-  const Workspace<std::int64_t> before(pieces + 1);
+  const Scratch<std::int64_t> before(pieces + 1);
   before[0] = 0;
   for_each_piece([&](std::int64_t piece, const std::uint8_t* part, std::int64_t count) {
     std::uint16_t found = 0;  // narrow, for the vectorizer

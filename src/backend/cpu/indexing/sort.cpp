@@ -13,6 +13,7 @@
 #include "backend/cpu/indexing/sort_words.h"
 #include "backend/cpu/kernels/order.h"
 #include "backend/cpu/runner.h"
+#include "backend/cpu/scratch.h"
 #include "backend/cpu/thread_pool.h"
 
 namespace kiln::detail::cpu {
@@ -156,9 +157,9 @@ class RowSorter {
   bool threaded_;
   bool shortlists_;
   std::int64_t batch_;
-  Workspace<Key> keys_;
-  Workspace<std::uint64_t> words_;
-  Workspace<std::int64_t> places_;
+  Scratch<Key> keys_;
+  Scratch<std::uint64_t> words_;
+  Scratch<std::int64_t> places_;
 };
 
 template <class Key>
@@ -170,13 +171,13 @@ void top_by_pieces(const Rows& row, bool descending, std::int64_t count, std::in
   const std::int64_t pieces = row.length / top_piece;
   const std::int64_t rest = row.length % top_piece;
   const std::int64_t finalists = pieces * count + rest;
-  const Workspace<std::int64_t> places(finalists);
+  const Scratch<std::int64_t> places(finalists);
   sort_rows<Key>({row.data, row.dtype, pieces, top_piece}, descending, count, places.data());
   for (std::int64_t i = 0; i < pieces * count; ++i) places[i] += i / count * top_piece;
   std::iota(places.data() + pieces * count, places.data() + finalists, pieces * top_piece);
 
   constexpr std::int64_t size = sizeof(Key);
-  const Workspace<std::byte> values(finalists * size);
+  const Scratch<std::byte> values(finalists * size);
   for (std::int64_t i = 0; i < finalists; ++i) std::memcpy(&values[i * size], row.data + places[i] * size, size);
   sort_rows<Key>({values.data(), row.dtype, 1, finalists}, descending, count, out);
   for (std::int64_t i = 0; i < count; ++i) out[i] = places[out[i]];

@@ -8,6 +8,7 @@
 
 #include "backend/cpu/elements.h"
 #include "backend/cpu/kernels/order.h"
+#include "backend/cpu/scratch.h"
 #include "backend/cpu/thread_pool.h"
 
 namespace kiln::detail::cpu {
@@ -31,7 +32,7 @@ void sample_sort(std::uint64_t* words, std::int64_t count, std::int64_t buckets)
   constexpr std::int64_t oversampling = 128;
   const std::int64_t samples = buckets * oversampling;
   const std::int64_t spacing = count / samples;
-  const Workspace<std::uint64_t> sample(samples);
+  const Scratch<std::uint64_t> sample(samples);
   // Uneven steps keep the sample from falling in with a period of the data.
   for (std::int64_t i = 0; i < samples; ++i) sample[i] = words[i * spacing + i * i % spacing];
   vectorized_quicksort(sample.data(), samples);
@@ -40,7 +41,7 @@ void sample_sort(std::uint64_t* words, std::int64_t count, std::int64_t buckets)
 
   // Each of as many pieces as buckets counts its words by bucket, and then moves them to places of its own.
   const std::int64_t piece_length = ceil_div(count, buckets);
-  const Workspace<std::int64_t> places(buckets * most_buckets);
+  const Scratch<std::int64_t> places(buckets * most_buckets);
   const auto for_each_word = [&](const auto& visit) {
     parallel_for(buckets, [&](std::int64_t piece) {
       std::int64_t* own = &places[piece * most_buckets];
@@ -60,7 +61,7 @@ void sample_sort(std::uint64_t* words, std::int64_t count, std::int64_t buckets)
     for (std::int64_t piece = 0; piece < buckets; ++piece)
       next += std::exchange(places[piece * most_buckets + bucket], next);
   }
-  const Workspace<std::uint64_t> parted(count);
+  const Scratch<std::uint64_t> parted(count);
   for_each_word([to = parted.data()](std::uint64_t word, std::int64_t place) { to[place] = word; });
 
   parallel_for(buckets, [&](std::int64_t bucket) {

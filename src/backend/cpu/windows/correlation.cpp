@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "backend/cpu/runner.h"
+#include "backend/cpu/scratch.h"
 #include "backend/cpu/windows/panel.h"
 
 namespace kiln::detail::cpu {
@@ -36,7 +37,7 @@ class Correlator {
 
     parallel_ranges(tasks, threads() > 1 ? 1 : tasks, [&](std::int64_t begin, std::int64_t end) {
       Patch<T> patch(shape_.sweep, shape_.input_channels, shape_.runs_along_rows() ? kernels_.lanes : 1, 0);
-      const Memory scratch = allocate_host(scratch_size() * std::int64_t{sizeof(T)});
+      const Scratch<T> scratch(scratch_size());
       for (std::int64_t task = begin; task < end; ++task) {
         const Box box = boxes_[task / box_tasks];
         const std::int64_t span_start = task % box_tasks / span_tasks * span;
@@ -44,10 +45,10 @@ class Correlator {
         const std::int64_t last = std::min({first + task_channels, span_start + span, shape_.groups * group_size});
         patch.move_to(box);
         if (shape_.runs_along_rows()) {
-          along_rows(patch, first, last, reinterpret_cast<T*>(scratch.data()));
+          along_rows(patch, first, last, scratch.data());
           finish(box, first, last);
         } else {
-          across_channels(patch, box, first, last, reinterpret_cast<T*>(scratch.data()));
+          across_channels(patch, box, first, last, scratch.data());
         }
       }
     });

@@ -1,4 +1,5 @@
 // The gradient of a correlation's weight: the same products with the roles of windows and taps exchanged.
+#include "backend/cpu/scratch.h"
 #include "backend/cpu/windows/correlation.h"
 #include "backend/cpu/windows/panel.h"
 
@@ -32,8 +33,8 @@ class WeightSums {
     const std::int64_t shares =
         std::min({ceil_div(enough_tasks, blocks), ceil_div(shape_.windows(), worth_a_share), boxes_.size()});
     const std::int64_t size = shape_.groups * shape_.output_channels * depth_;
-    const Memory memory = allocate_host((shares - 1) * size * std::int64_t{sizeof(T)});
-    auto* others = reinterpret_cast<T*>(memory.data());
+    const Scratch<T> memory((shares - 1) * size);
+    T* others = memory.data();
 
     const double task_work =
         static_cast<double>(size) * static_cast<double>(shape_.windows()) / static_cast<double>(shares * blocks);
@@ -116,8 +117,8 @@ class WeightSums {
   void across_channels(Patch<T>& patch, const WeightBlock& block, Span boxes, T* out) const {
     const std::int64_t panel_width = kernels_.panel_width;
     const std::int64_t sum_rows = block.taps + indirect_spare_rows;
-    const Memory scratch = allocate_host((boxes_.largest() + 2 * sum_rows) * panel_width * std::int64_t{sizeof(T)});
-    auto* panel = reinterpret_cast<T*>(scratch.data());
+    const Scratch<T> scratch((boxes_.largest() + 2 * sum_rows) * panel_width);
+    T* panel = scratch.data();
     const auto for_each_panel = [&](const auto& visit) {
       T* sums = panel + boxes_.largest() * panel_width;
       for (std::int64_t channel = block.outputs.begin; channel < block.outputs.end; channel += panel_width) {

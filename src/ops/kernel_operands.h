@@ -13,8 +13,8 @@ inline AnyTensor in_row_major(const AnyTensor& x) { return !x.has_value() || x.i
 template <class T>
 T* first_element(const AnyTensor& x) {
   if (!x.has_value()) return nullptr;
-  const View& view = view_of(x);
-  return reinterpret_cast<T*>(view.block().data() + view.layout.offset * view.stored_size());
+  const Array array = fusion::array_of(x);
+  return reinterpret_cast<T*>(array.memory + array.layout.offset * element_size(array.dtype));
 }
 
 /// `kernels`, for one call over the elements of `x`, which this counts.
