@@ -76,7 +76,7 @@ AnyTensor unpadded_by_plan(const AnyTensor& gradient, const PadPlan& plan) {
   AnyTensor result = padded_by_plan(values, crop, false);
   const Layout whole = view_of(result).layout;
   for_each_pad_box(plan, whole, view_of(values).layout, [&](const Layout* from, const Layout& to) {
-    if (from->strides == whole.strides) return;  // the input's own box, which the crop has taken
+    if (from == nullptr || from->strides == whole.strides) return;  // the crop has taken the input's own box
     Layout target = *from;
     Axes repeated;
     for (int axis = 0; axis < target.rank(); ++axis) {
