@@ -102,6 +102,7 @@ class Kiln final : public Library {
   Task operation(const Call& call) const override {
     const bool differentiates = !call.gradient.values.empty();
     std::vector<Tensor<dynamic>> inputs;
+    inputs.reserve(call.inputs.size());
     for (const Array& input : call.inputs) {
       inputs.push_back(differentiates ? to_kiln<dynamic>(input).require_grad() : to_kiln<dynamic>(input));
     }

@@ -185,6 +185,7 @@ class Libtorch final : public Library {
   Task operation(const Call& call) const override {
     const bool differentiates = !call.gradient.values.empty();
     std::vector<at::Tensor> inputs;
+    inputs.reserve(call.inputs.size());
     for (const Array& input : call.inputs) {
       inputs.push_back(differentiates ? to_torch(input).requires_grad_() : for_inference(input));
     }

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 
+#include "kiln/detail/named_only.h"
 #include "kiln/tensor.h"
 
 namespace kiln {
@@ -22,6 +23,7 @@ struct GeluOptions {
 };
 
 struct SoftplusOptions {
+  detail::NamedOnly named = {};
   double beta = 1;
   /// Where `beta * x` is above it, the result is `x`.
   double threshold = 20;
@@ -62,7 +64,7 @@ template <int Rank, Kind K>
 /// `ShapeError` for another number of them.
 template <int Rank, Kind K, int WeightRank, Kind WeightKind>
 [[nodiscard]] auto prelu(const Tensor<Rank, K>& x, const Tensor<WeightRank, WeightKind>& weight) {
-  static_assert((WeightRank == dynamic || WeightRank <= 1) && WeightKind == Float,
+  static_assert(WeightRank <= 1 && WeightKind == Float,
                 "kiln: prelu needs a Float weight of shape [], [1] or [channels]");
   return detail::typed<Rank, detail::float_kind<K>()>(detail::prelu(x, weight));
 }

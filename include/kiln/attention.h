@@ -33,6 +33,9 @@ AnyTensor attention(const AnyTensor& queries, const AnyTensor& keys, const AnyTe
 /// heads by a whole factor, and each then serves that many adjacent heads. A query that sees no key gives zeros. Hidden
 /// values may still be multiplied by zero, and so must be finite.
 ///
+/// Two things take memory for all the scores: gradients of gradients, and the gradient of a tracked mask with axes of
+/// queries and keys, which is summed over the heads and the batch only at the end.
+///
 /// Throws `ShapeError` if the sizes do not fit, `TypeError` for an `Int` mask, and `ValueError` for a scale that is not
 /// finite.
 template <int QueryRank, Kind QueryKind, int KeyRank, Kind KeyKind, int ValueRank, Kind ValueKind>

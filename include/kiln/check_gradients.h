@@ -5,12 +5,14 @@
 #include <tuple>
 #include <utility>
 
+#include "kiln/detail/named_only.h"
 #include "kiln/detail/tensor_function.h"
 
 namespace kiln {
 
 /// The optional settings of `check_gradients`. One out of range throws `ValueError`.
 struct GradientCheckOptions {
+  detail::NamedOnly named = {};
   /// 2 also checks the gradients of the gradients.
   int order = 1;
   /// How far each element is moved, in both directions.

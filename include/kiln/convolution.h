@@ -9,6 +9,7 @@
 
 #include <cstdint>
 
+#include "kiln/detail/named_only.h"
 #include "kiln/spatial.h"
 #include "kiln/tensor.h"
 
@@ -17,6 +18,7 @@ namespace kiln {
 /// The optional settings of a convolution over `N` axes.
 template <int N>
 struct ConvOptions {
+  detail::NamedOnly named = {};
   Spatial<N> stride = 1;
   /// Zeros at both ends of each axis.
   Spatial<N> padding = 0;
@@ -31,6 +33,7 @@ struct ConvOptions {
 /// Those of a transposed convolution, which are the settings of the convolution that it is the transpose of.
 template <int N>
 struct ConvTransposeOptions {
+  detail::NamedOnly named = {};
   Spatial<N> stride = 1;
   Spatial<N> padding = 0;
   /// Added to the result's sizes, to choose among those that the stride maps to the input's.

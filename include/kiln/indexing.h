@@ -6,10 +6,12 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "kiln/detail/named_only.h"
 #include "kiln/detail/operand.h"
 #include "kiln/tensor.h"
 
@@ -34,6 +36,7 @@ struct ScatterOptions {
 
 /// The optional settings of `embedding`.
 struct EmbeddingOptions {
+  detail::NamedOnly named = {};
   /// A row that gets no gradient. A negative one counts from the end.
   std::optional<std::int64_t> padding_index = {};
 };
@@ -49,7 +52,7 @@ AnyTensor scatter(const AnyTensor& x, std::int64_t axis, const AnyTensor& indice
 AnyTensor index_add(const AnyTensor& x, std::int64_t axis, const AnyTensor& indices, const Operand& values);
 AnyTensor scatter_nd(const AnyTensor& x, const AnyTensor& indices, const Operand& values,
                      const ScatterOptions& options);
-AnyTensor slice_assign(const AnyTensor& x, std::span<const Range> ranges, const Operand& values);
+AnyTensor slice_assign(const AnyTensor& x, std::span<const Selector> selectors, const Operand& values);
 AnyTensor mask_fill(const AnyTensor& x, const AnyTensor& mask, const Scalar& value);
 AnyTensor mask_select(const AnyTensor& x, const AnyTensor& mask);
 AnyTensor nonzero(const AnyTensor& x);
@@ -144,14 +147,14 @@ template <int Rank, Kind K, int IndexRank, Kind IndexKind, detail::TensorOrNumbe
       detail::scatter_nd(x, indices, values, options));
 }
 
-/// `x` with a part replaced, by one range for each leading axis: `slice_assign(x, {Range{}, Range{1, 3}}, values)`.
-/// `values` is a number, or broadcasts to that part. Unlike `x.slice(...).assign(values)` it has a gradient.
-template <int Rank, Kind K, detail::TensorOrNumber Values>
-[[nodiscard]] Tensor<Rank, K> slice_assign(const Tensor<Rank, K>& x, const std::vector<Range>& ranges,
-                                           const Values& values) {
+/// `x` with the part replaced that `slice` would give: `slice_assign(x, {0, Range{1, 3}}, values)`. `values` is a
+/// number, or broadcasts to that part. Unlike `x.slice(...).assign(values)` it has a gradient.
+template <int Rank, Kind K, detail::TensorOrNumber Values, class Selectors = std::initializer_list<detail::Selector>>
+[[nodiscard]] Tensor<Rank, K> slice_assign(const Tensor<Rank, K>& x, const Selectors& selectors, const Values& values) {
   static_assert(Rank == dynamic || detail::OperandTraits<Values>::rank <= Rank,
                 "kiln: the values have more axes than the tensor");
-  return detail::typed<Rank, detail::common_kind<Tensor<Rank, K>, Values>()>(detail::slice_assign(x, ranges, values));
+  return detail::typed<Rank, detail::common_kind<Tensor<Rank, K>, Values>()>(
+      detail::slice_assign(x, std::vector<detail::Selector>(selectors.begin(), selectors.end()), values));
 }
 
 /// `x` with `value` wherever `mask` is true; the two tensors broadcast. To fill from a tensor use `where`.

@@ -53,6 +53,10 @@ AnyTensor tril(const AnyTensor& x, std::int64_t offset);
 AnyTensor triu(const AnyTensor& x, std::int64_t offset);
 AnyTensor diag(const AnyTensor& x, std::int64_t offset);
 
+/// A standard container of tensors of one type.
+template <class Parts>
+concept TensorRange = TypedTensor<typename Parts::value_type>;
+
 template <int Rank, Kind K>
 std::vector<Tensor<Rank, K>> all_typed(std::vector<AnyTensor> tensors) {
   std::vector<Tensor<Rank, K>> result;
@@ -63,12 +67,13 @@ std::vector<Tensor<Rank, K>> all_typed(std::vector<AnyTensor> tensors) {
 
 }  // namespace detail
 
-/// The parts one after another along `axis`: `cat({a, b}, 1)`. Their dtypes promote. Throws `ShapeError` if their other
-/// sizes differ, and `ValueError` for no parts.
-template <int Rank, Kind K>
-[[nodiscard]] Tensor<Rank, K> cat(const std::vector<Tensor<Rank, K>>& parts, detail::Size axis = 0) {
-  static_assert(Rank != 0, "kiln: cat needs tensors with an axis; stack joins tensors of rank 0");
-  return detail::typed<Rank, K>(detail::cat({parts.begin(), parts.end()}, axis));
+/// The parts, in braces or any container, along `axis`: `cat({a, b}, 1)`. Their dtypes promote. Throws `ShapeError` if
+/// their other sizes differ, and `ValueError` for no parts.
+template <detail::TensorRange Parts>
+[[nodiscard]] auto cat(const Parts& parts, detail::Size axis = 0) {
+  using Part = detail::OperandTraits<typename Parts::value_type>;
+  static_assert(Part::rank != 0, "kiln: cat needs tensors with an axis; stack joins tensors of rank 0");
+  return detail::typed<Part::rank, Part::kind>(detail::cat({parts.begin(), parts.end()}, axis));
 }
 template <int Rank, Kind K>
 [[nodiscard]] Tensor<Rank, K> cat(std::initializer_list<Tensor<Rank, K>> parts, detail::Size axis = 0) {
@@ -80,9 +85,11 @@ void cat(std::initializer_list<AnyTensor> /*parts*/, detail::Size /*axis*/ = 0) 
 }
 
 /// The parts, which have one shape, along a new axis that is `axis` of the result. Otherwise as `cat`.
-template <int Rank, Kind K>
-[[nodiscard]] auto stack(const std::vector<Tensor<Rank, K>>& parts, detail::Size axis = 0) {
-  return detail::typed<detail::changed_rank<Rank, 1>(), K>(detail::stack({parts.begin(), parts.end()}, axis));
+template <detail::TensorRange Parts>
+[[nodiscard]] auto stack(const Parts& parts, detail::Size axis = 0) {
+  using Part = detail::OperandTraits<typename Parts::value_type>;
+  return detail::typed<detail::changed_rank<Part::rank, 1>(), Part::kind>(
+      detail::stack({parts.begin(), parts.end()}, axis));
 }
 template <int Rank, Kind K>
 [[nodiscard]] auto stack(std::initializer_list<Tensor<Rank, K>> parts, detail::Size axis = 0) {

@@ -2,23 +2,28 @@
 /// Normalization layers. Each computes `(x - mean) / sqrt(variance + epsilon) * weight + bias`, with the biased
 /// variance; they differ in which elements share their statistics.
 ///
-/// The result has the shape and dtype of `x`. Shapes that do not fit throw `ShapeError`, and a bad option `ValueError`.
+/// A weight or bias with no value is left out. The variance is held in f32 unless an operand is f64, so distances
+/// beyond 1e19 overflow it. The result has the shape and dtype of `x`. Shapes that do not fit throw `ShapeError`, and a
+/// bad option `ValueError`.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 
+#include "kiln/detail/named_only.h"
 #include "kiln/tensor.h"
 
 namespace kiln {
 
 struct LayerNormOptions {
+  detail::NamedOnly named = {};
   double epsilon = 1e-5;
   /// How many of the last axes are normalized together. The default is the weight's rank, or 1 without a weight.
   std::optional<std::int64_t> trailing_axes = {};
 };
 
 struct RmsNormOptions {
+  detail::NamedOnly named = {};
   /// The default is the machine epsilon of f32, or of f64 for such an input.
   std::optional<double> epsilon = {};
   /// As in `LayerNormOptions`.
@@ -26,10 +31,12 @@ struct RmsNormOptions {
 };
 
 struct GroupNormOptions {
+  detail::NamedOnly named = {};
   double epsilon = 1e-5;
 };
 
 struct BatchNormOptions {
+  detail::NamedOnly named = {};
   /// Whether to use the statistics of this batch, and not the running ones.
   bool training = false;
   /// The share of this batch in the new running statistics, from 0 to 1.
@@ -66,21 +73,18 @@ AnyTensor group_norm(const AnyTensor& x, std::int64_t groups, const NormParamete
 AnyBatchNormResult batch_norm(const AnyTensor& x, const AnyTensor& running_mean, const AnyTensor& running_variance,
                               const NormParameters& parameters, const BatchNormOptions& options);
 
-/// `x`, which must have a value since it was given.
-const AnyTensor& given_parameter(const AnyTensor& x);
-
 template <int InputRank, int Rank, Kind K>
 const AnyTensor& trailing_parameter(const Tensor<Rank, K>& x) {
   static_assert(float_kind<K>() == K && Rank != 0 && (InputRank == dynamic || Rank <= InputRank),
                 "kiln: the weight and bias of this norm have the shape of the last axes of its input");
-  return given_parameter(untyped(x));
+  return untyped(x);
 }
 
 template <int Rank, Kind K>
 const AnyTensor& channel_parameter(const Tensor<Rank, K>& x) {
   static_assert(float_kind<K>() == K && (Rank == 1 || Rank == dynamic),
                 "kiln: the parameters and statistics of this norm have the shape [channels]");
-  return given_parameter(untyped(x));
+  return untyped(x);
 }
 
 template <int Rank, Kind K>

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kiln/autodiff.h"
+#include "kiln/detail/named_only.h"
 
 namespace kiln {
 
@@ -104,6 +105,7 @@ class AdamW final : public Optimizer {
 
 /// The optional settings of `clip_grad_norm`.
 struct ClipOptions {
+  detail::NamedOnly named = {};
   /// The p of the p-norm: above 0, or infinity for the largest magnitude.
   double norm_type = 2;
   /// The leaves whose gradients are measured and scaled. The default is all.

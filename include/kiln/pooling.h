@@ -9,6 +9,7 @@
 #include <optional>
 #include <utility>
 
+#include "kiln/detail/named_only.h"
 #include "kiln/indexed.h"
 #include "kiln/spatial.h"
 #include "kiln/tensor.h"
@@ -18,6 +19,7 @@ namespace kiln {
 /// The optional settings of max pooling over `N` axes.
 template <int N>
 struct MaxPoolOptions {
+  detail::NamedOnly named = {};
   /// 0 stands for the kernel's size.
   Spatial<N> stride = 0;
   /// At most half of the kernel. It is never the largest.
@@ -30,6 +32,7 @@ struct MaxPoolOptions {
 /// Those of average pooling.
 template <int N>
 struct AvgPoolOptions {
+  detail::NamedOnly named = {};
   /// 0 stands for the kernel's size.
   Spatial<N> stride = 0;
   /// Zeros, at most half of the kernel.
@@ -55,7 +58,8 @@ struct PoolSettings {
         ceil_mode(options.ceil_mode) {}
   template <int N>
   PoolSettings(const Spatial<N>& size, const AvgPoolOptions<N>& options)
-      : PoolSettings(size, MaxPoolOptions<N>{options.stride, options.padding, 1, options.ceil_mode}) {
+      : PoolSettings(size, MaxPoolOptions<N>{
+                               .stride = options.stride, .padding = options.padding, .ceil_mode = options.ceil_mode}) {
     count_include_pad = options.count_include_pad;
     divisor = options.divisor;
   }

@@ -5,12 +5,14 @@
 
 #include <cstdint>
 
+#include "kiln/detail/named_only.h"
 #include "kiln/tensor.h"
 
 namespace kiln {
 
 /// The optional settings of `cosine_similarity`.
 struct CosineOptions {
+  detail::NamedOnly named = {};
   /// A smaller norm counts as this.
   double epsilon = 1e-8;
 };
@@ -62,7 +64,7 @@ template <int Rank, Kind K, int WeightRank, Kind WeightKind>
   return detail::typed_linear(x, weight, nullptr);
 }
 
-/// The same plus `bias`, of shape [out].
+/// The same plus `bias`, of shape [out], unless that has no value.
 template <int Rank, Kind K, int WeightRank, Kind WeightKind, int BiasRank, Kind BiasKind>
 [[nodiscard]] auto linear(const Tensor<Rank, K>& x, const Tensor<WeightRank, WeightKind>& weight,
                           const Tensor<BiasRank, BiasKind>& bias) {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "kiln/detail/named_only.h"
 #include "kiln/tensor.h"
 
 namespace kiln {
@@ -17,6 +18,7 @@ enum class RopePairing : std::uint8_t {
 };
 
 struct RopeOptions {
+  detail::NamedOnly named = {};
   /// It is added to every position. In decoding it is the number of earlier tokens.
   std::int64_t offset = 0;
   double base = 10000;
@@ -45,7 +47,8 @@ template <int Rank, Kind K>
   return detail::typed_rope(x, nullptr, options);
 }
 
-/// The same at the given `Int` or `Float` positions, which must broadcast to [..., length].
+/// The same at the given `Int` or `Float` positions: [length], or of the rank of [..., length] and broadcasting to it,
+/// such as [batch, 1, length].
 template <int Rank, Kind K, int PositionRank, Kind PositionKind>
 [[nodiscard]] auto rope(const Tensor<Rank, K>& x, const Tensor<PositionRank, PositionKind>& positions,
                         const RopeOptions& options = {}) {

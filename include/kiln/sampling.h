@@ -69,5 +69,8 @@ template <int Rank, Kind K>
                                    const DropoutOptions& options = {}) {
   return detail::typed<Rank, detail::float_kind<K>()>(detail::dropout(x, probability, options));
 }
+/// To turn it off, write `dropout(x, p, {.training = false})`.
+template <int Rank, Kind K>
+void dropout(const Tensor<Rank, K>& x, std::same_as<bool> auto training) = delete;
 
 }  // namespace kiln

@@ -67,12 +67,20 @@ template <int Rank, Kind K>
 [[nodiscard]] Indexed<Rank, K> sort(const Tensor<Rank, K>& x, detail::Size axis = -1, const SortOptions& options = {}) {
   return detail::typed<detail::rank_with_axis<Rank>(), K>(detail::sort(x, axis, options));
 }
+template <int Rank, Kind K>
+[[nodiscard]] Indexed<Rank, K> sort(const Tensor<Rank, K>& x, const SortOptions& options) {
+  return sort(x, -1, options);
+}
 
 /// The indices of `sort` alone.
 template <int Rank, Kind K>
 [[nodiscard]] Tensor<Rank, Int> argsort(const Tensor<Rank, K>& x, detail::Size axis = -1,
                                         const SortOptions& options = {}) {
   return detail::typed<detail::rank_with_axis<Rank>(), Int>(detail::argsort(x, axis, options));
+}
+template <int Rank, Kind K>
+[[nodiscard]] Tensor<Rank, Int> argsort(const Tensor<Rank, K>& x, const SortOptions& options) {
+  return argsort(x, -1, options);
 }
 
 /// The first `k` elements of a descending sort along `axis`, and their indices. Throws `ValueError` unless `k` is
@@ -81,6 +89,10 @@ template <int Rank, Kind K>
 [[nodiscard]] Indexed<Rank, K> topk(const Tensor<Rank, K>& x, detail::Size k, detail::Size axis = -1,
                                     const TopkOptions& options = {}) {
   return detail::typed<detail::rank_with_axis<Rank>(), K>(detail::topk(x, k, axis, options));
+}
+template <int Rank, Kind K>
+[[nodiscard]] Indexed<Rank, K> topk(const Tensor<Rank, K>& x, detail::Size k, const TopkOptions& options) {
+  return topk(x, k, -1, options);
 }
 
 /// The middle element, or as in NumPy the mean of the middle two; NaN if there is one, or no element. It takes axes

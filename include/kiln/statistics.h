@@ -9,18 +9,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kiln/detail/named_only.h"
 #include "kiln/reduction.h"
 #include "kiln/tensor.h"
 
 namespace kiln {
 
 namespace detail {
-
-/// As the first member of some options it makes callers name the others, so that `{1}` can only be a list of axes.
-class NamedOnly {
- public:
-  constexpr NamedOnly() {}  // NOLINT(modernize-use-equals-default): it must not be an aggregate
-};
 
 /// A list of one axis. As an array it would also match `{.p = 1}` in GCC 12, which overlooks the name.
 struct OneAxis {
@@ -42,6 +37,7 @@ struct NormOptions {
 };
 
 struct CovarianceOptions {
+  detail::NamedOnly named = {};
   /// The sums of products are divided by the number of observations less this.
   double correction = 1;
   /// How many times each observation was made. By default, once.

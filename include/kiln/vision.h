@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kiln/detail/named_only.h"
 #include "kiln/spatial.h"
 #include "kiln/tensor.h"
 
@@ -49,6 +50,7 @@ class SpatialFactors {
 /// The settings of `interpolate` for `N` spatial axes. Give either `size` or `scale_factor`.
 template <int N = 2>
 struct InterpolateOptions {
+  detail::NamedOnly named = {};
   Spatial<N> size = 0;
   /// The new size is rounded down, but positions follow the factor itself.
   SpatialFactors<N> scale_factor = 0;
@@ -70,6 +72,7 @@ struct GridSampleOptions {
 };
 
 struct DeformConv2dOptions {
+  detail::NamedOnly named = {};
   Spatial<2> stride = 1;
   Spatial<2> padding = 0;
   Spatial<2> dilation = 1;

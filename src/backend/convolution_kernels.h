@@ -32,6 +32,9 @@ class ConvolutionKernels {
   virtual void weight(const Convolution& convolution, const std::byte* input, const std::byte* output,
                       const Program* epilogue, std::byte* out) const = 0;
 
+  /// Whether `input` beats the twin.
+  virtual bool is_fast_for_input(const Convolution& convolution) const = 0;
+
  protected:
   ConvolutionKernels() = default;
   ConvolutionKernels(const ConvolutionKernels&) = default;

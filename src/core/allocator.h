@@ -29,7 +29,9 @@ struct PoolAllocator {
 
   // NOLINTBEGIN(bugprone-sizeof-expression): T may be a pointer
   T* allocate(std::size_t count) { return static_cast<T*>(detail::allocate(count * sizeof(T))); }
-  void deallocate(T* memory, std::size_t count) noexcept { detail::deallocate(memory, count * sizeof(T)); }
+  void deallocate(T* memory, std::size_t count) noexcept {
+    detail::deallocate(static_cast<void*>(memory), count * sizeof(T));
+  }
   // NOLINTEND(bugprone-sizeof-expression)
 
   friend bool operator==(const PoolAllocator&, const PoolAllocator&) = default;

@@ -94,6 +94,7 @@ AnyTensor elementwise(const Signature& signature, std::span<const Operand> opera
     const bool holdable = may_hold(view);
     // Copying an operand that is much smaller than the result is cheaper than giving up fusion.
     if (!holdable && count > tiny_elements && view.layout.distinct_count() <= count / small_part_divisor) {
+      const ObserverScope unobserved(nullptr);
       const AnyTensor part = snapshot(*operand.tensor);
       argument = Argument::of(view_of(part), broadcast(view_of(part).layout, signature.shape));
       continue;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "kiln/any_tensor.h"
 #include "kiln/random.h"
@@ -26,6 +27,18 @@ class Observer {
 
 /// That of this thread, or null.
 inline constinit thread_local Observer* current_observer = nullptr;
+
+/// Sets it for a scope. The engine hides its own copies with null, since they depend on who else holds a block.
+class ObserverScope {
+ public:
+  explicit ObserverScope(Observer* observer) : previous_(std::exchange(current_observer, observer)) {}
+  ~ObserverScope() { current_observer = previous_; }
+  ObserverScope(const ObserverScope&) = delete;
+  ObserverScope& operator=(const ObserverScope&) = delete;
+
+ private:
+  Observer* previous_;
+};
 
 /// Whatever makes a storage passes its tensor through this.
 inline AnyTensor noted_as_new(AnyTensor x) {

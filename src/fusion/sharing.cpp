@@ -19,7 +19,10 @@ AnyTensor like(const View& model, Ref<Block> block, const Layout& layout) {
 AnyTensor copy_now(const AnyTensor& x) {
   const View& view = view_of(x);
   const AnyTensor result = allocated(x.shape(), stored_dtype(view.dtype), x.device());
-  if (x.size() > 0) store(x, array_of(result));
+  if (x.size() > 0) {
+    const ObserverScope unobserved(nullptr);
+    store(x, array_of(result));
+  }
   counters().bytes_copied += view_of(result).block().bytes();
   return like(view, view_of(result).storage->block, view_of(result).layout);
 }
@@ -37,7 +40,10 @@ AnyTensor copy(const AnyTensor& x) {
     layout.offset = view.layout.offset;
     return like(view, view.storage->block, layout);
   }
-  const AnyTensor gathered = converted(x, x.shape(), stored_dtype(view.dtype), x.device());
+  const AnyTensor gathered = [&] {
+    const ObserverScope unobserved(nullptr);
+    return converted(x, x.shape(), stored_dtype(view.dtype), x.device());
+  }();
   return like(view, view_of(gathered).storage->block, layout);
 }
 
@@ -78,6 +84,7 @@ std::byte* writable_memory(const AnyTensor& x) {
 void write(const AnyTensor& x, const Operand& value) {
   if (x.size() == 0) return;
   if (value.tensor != nullptr) note_read(*value.tensor);
+  const ObserverScope unobserved(nullptr);
   const View& view = view_of(x);
   Storage& storage = *view.storage;
 

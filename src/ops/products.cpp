@@ -111,7 +111,9 @@ AnyTensor linear(const AnyTensor& x, const AnyTensor& weight, const AnyTensor* b
     fail<ShapeError>("linear: input {} and weight {}, which is [out, in]: inner sizes {} and {} differ", x.shape(),
                      weight.shape(), x.dim(-1), weight.dim(1));
   }
+  checked_count("linear", followed_by(without_last(x.shape(), 1), {weight.dim(0)}));
   DType dtype = promoted_dtype("linear", x.dtype(), weight.dtype());
+  if (bias != nullptr && !bias->has_value()) bias = nullptr;
   if (bias != nullptr) {
     if (bias->shape() != Shape{weight.dim(0)}) {
       fail<ShapeError>("linear: weight {} and bias {}: the bias must be [{}]", weight.shape(), bias->shape(),

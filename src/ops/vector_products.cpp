@@ -3,6 +3,7 @@
 
 #include "kiln/joining.h"
 #include "kiln/products.h"
+#include "kiln/statistics.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
 
@@ -45,10 +46,8 @@ struct Factors {
 AnyTensor unit_vectors(const AnyTensor& x, int axis, std::int64_t length, double epsilon) {
   Shape shape = x.shape();
   shape[axis] = length;
-  const AnyTensor squares = reduce_keeping(Fold::sum, square(x).expand(shape), {axis});
-  // The root is kept from 0, where its slope is infinite.
-  const AnyTensor is_zero = squares == 0;
-  return x / maximum(where(is_zero, 0, sqrt(where(is_zero, 1, squares))), epsilon);
+  const Axes axes = {axis};
+  return x / maximum(norm(x.expand(shape), &axes, true, {}), epsilon);
 }
 
 }  // namespace

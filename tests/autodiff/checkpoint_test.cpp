@@ -7,14 +7,18 @@
 
 #include "kiln/arithmetic.h"
 #include "kiln/autodiff.h"
+#include "kiln/buffer.h"
 #include "kiln/check_gradients.h"
+#include "kiln/comparison.h"
 #include "kiln/creation.h"
 #include "kiln/error.h"
+#include "kiln/indexing.h"
 #include "kiln/native.h"
 #include "kiln/products.h"
 #include "kiln/quantization.h"
 #include "kiln/random.h"
 #include "kiln/reduction.h"
+#include "kiln/sampling.h"
 #include "kiln/trigonometry.h"
 #include "support/data.h"
 #include "support/engine.h"
@@ -195,6 +199,55 @@ TEST(Checkpoint, ADeepChainOverflowsNoStack) {
     expect_values(y, {50'000});
     if (differentiate) expect_values(backward(y)[x], {1});
   }
+}
+
+TEST(Checkpoint, RefusesACaptureThatIsReboundToAnotherThatItReads) {
+  const Tensor<dynamic> weights[] = {floats({2}).require_grad(), floats({5}).require_grad()};
+  Tensor<dynamic> current = weights[0];
+  const auto layer = [&](const auto& x) {
+    const Tensor<dynamic> both = weights[0] + weights[1];
+    return both * x * current;
+  };
+  const Tensor<dynamic> y = checkpoint(layer, floats({1}));
+  current = weights[1];
+  EXPECT_ERROR(GradientError, "written to or replaced", backward(y));
+}
+
+TEST(Checkpoint, ReachesALeafThatItsFunctionMakes) {
+  Tensor<dynamic> weight;
+  const auto lazy_layer = [&](const auto& x) {
+    if (!weight.has_value()) weight = floats({3}).require_grad();
+    return x * weight;
+  };
+  const Gradients gradients = backward(checkpoint(lazy_layer, floats({7})));
+  expect_values(gradients[weight], {7});
+}
+
+TEST(Checkpoint, IgnoresTheEnginesOwnCopies) {
+  const Tensor<dynamic> x = floats({2, 3}).require_grad();
+  const Tensor<dynamic> cache = floats({1, 1, 1, 1}, {2, 2});
+  const auto write_and_read = [&](const auto& v) {
+    cache.slice(0).assign(v.detach());
+    return sum(cache * v);
+  };
+  expect_values(backward(checkpoint(write_and_read, x))[x], {3, 4});
+
+  const Tensor<dynamic> factors = floats({5, 6});
+  const auto scale = [&](const auto& v) { return sum(v * factors.expand({deferred_length, 2})); };
+  const Tensor<0> while_pinned = [&] {
+    const auto buffer = factors.buffer<float>();
+    return checkpoint(scale, x);
+  }();
+  expect_values(backward(while_pinned)[x], {5 * deferred_length, 6 * deferred_length});
+}
+
+TEST(Checkpoint, ReplaysDropoutAndMasks) {
+  const Tensor<dynamic> x = floats(uniform(100, 1)).require_grad();
+  const auto layer = [](const auto& v) { return sum(take(square(dropout(v)), 0, nonzero(v > 0))); };
+  seed(3);
+  const Tensor<dynamic> expected = backward(layer(x))[x];
+  seed(3);
+  expect_identical(backward(checkpoint(layer, x))[x], expected);
 }
 
 }  // namespace

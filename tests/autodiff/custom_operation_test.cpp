@@ -9,6 +9,7 @@
 
 #include "kiln/arithmetic.h"
 #include "kiln/autodiff.h"
+#include "kiln/buffer.h"
 #include "kiln/check_gradients.h"
 #include "kiln/creation.h"
 #include "kiln/error.h"
@@ -160,6 +161,17 @@ TEST(CheckGradients, RefusesWhatItCannotCheck) {
   EXPECT_ERROR(ValueError, "order is 3", check_gradients(narrowed, floats({1}), {.order = 3}));
   EXPECT_ERROR(ValueError, "step is 0", check_gradients(narrowed, floats({1}), {.step = 0}));
   EXPECT_ERROR(ValueError, "tolerances", check_gradients(narrowed, floats({1}), {.absolute = -1}));
+}
+
+TEST(CustomOperation, GetsWritableTensorsWhateverTheLayout) {
+  const auto incremented = [](const auto& x) {
+    x.template buffer<float>()[0] += 1;
+    return x;
+  };
+  const CustomOperation step("step", incremented, [&](const auto&, const auto& x) { return incremented(x.detach()); });
+  const Tensor<dynamic> x = floats({5}).require_grad();
+  expect_values(step(x.detach().expand({2})), {6, 5});
+  expect_values(backward(sum(step(x.expand({2}))))[x], {11});
 }
 
 }  // namespace

@@ -137,6 +137,7 @@ void expect_state_resumes(const Options& options) {
   train(original, leaves, 2);
   const auto state = original.state();
   std::vector<AnyTensor> copies;
+  copies.reserve(leaves.size());
   for (const AnyTensor& leaf : leaves) copies.push_back(leaf.require_grad());
   train(original, leaves, 3);
 

@@ -18,6 +18,9 @@ void use_windows(const Tensor<4>& images, const Tensor<4>& weight) {
 #ifdef THREE_STRIDES  // error: give one value for all spatial axes, or one for each
   (void)conv2d(images, weight, {.stride = {1, 2, 3}});
 #endif
+#ifdef UNNAMED_STRIDE  // error: invalid initialization || could not convert || no matching function
+  (void)max_pool2d(images, 2, {1, 1});
+#endif
 #ifdef POOLING_OF_OTHER_RANK  // error: pooling over N axes needs an input
   (void)avg_pool1d(images, 2);
 #endif

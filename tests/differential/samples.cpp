@@ -36,7 +36,7 @@ at::Tensor draw_distinct(at::IntArrayRef sizes, const Input& input, DType dtype,
   const int bits = kind_of(dtype) == Float ? float_bits : std::min(value_bits(dtype), 32);
   if (count >= std::int64_t{1} << bits) return {};
   const bool above_zero = input.is_positive || is_unsigned_dtype(dtype);
-  const at::Tensor whole = at::randperm(count, generator, at::kLong).view(sizes) + (above_zero ? 1 : -count / 2);
+  at::Tensor whole = at::randperm(count, generator, at::kLong).view(sizes) + (above_zero ? 1 : -count / 2);
   if (kind_of(dtype) == Int) return whole;
   return whole.to(at::kDouble) * (4 / static_cast<double>(std::bit_ceil(static_cast<std::uint64_t>(count))));
 }

@@ -14,8 +14,8 @@ namespace {
 template <class Values, class Indices, class Mask, class Result>
 std::vector<Result> call_by_role(Expression<Values, Indices, Mask, Result> expression, const Problem& problem,
                                  const std::vector<Result>& inputs) {
-  const auto assign = []<class Target>(Target& target, const Result& input) {
-    if constexpr (std::same_as<Target, Result>) {
+  const auto assign = []<class Target, class Source>(Target& target, const Source& input) {
+    if constexpr (std::same_as<Target, Source>) {
       target = input;
     } else {
       target = input.template as<dynamic, Target::kind()>();

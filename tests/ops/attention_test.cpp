@@ -159,6 +159,7 @@ TEST(Rope, KernelsMatchTheTwinOnAnyNumberOfThreads) {
 
 TEST(Rope, BadArgumentsThrow) {
   EXPECT_ERROR(ShapeError, "rope: the input [2, 3]", rope(counting({2, 3})));
+  EXPECT_ERROR(ShapeError, "unsqueeze(1)", rope(counting({2, 2, 1, 4}), ints({0, 5}, {2, 1})));
   EXPECT_ERROR(ShapeError, "positions [3]: they must broadcast to [2]", rope(counting({2, 4}), ints({0, 1, 2})));
   EXPECT_ERROR(ValueError, "rope: the base is 0", rope(counting({2, 4}), {.base = 0}));
 }

@@ -93,5 +93,16 @@ TEST(Convolution, NamesWhatDoesNotFit) {
   EXPECT_ERROR(ShapeError, "leaves no result", conv_transpose2d(x, zeros({4, 1, 3, 3}), {.padding = 4}));
 }
 
+TEST(Convolution, SumsALongWindowAccurately) {
+  expect_near(conv2d(full({1, 256, 16, 16}, 0.1), ones({1, 256, 16, 16})), {6553.6}, 2e-5);
+}
+
+// By phases this would be 10^10 multiplications, nearly all by padding.
+TEST(Convolution, DifferentiatesAKernelAsWideAsItsInput) {
+  const Tensor<4> x = ones({2, 1, 20, 3000}).require_grad();
+  const Tensor<4> gradient = backward(sum(conv2d(x, ones({10, 1, 3, 3000}), Tensor<1>())))[x];
+  expect_values(gradient.slice(1, 0, Range{0, 4}, 2999), {10, 20, 30, 30});
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -127,5 +127,9 @@ TEST(Joining, ErrorsOfPaddingAndRepeating) {
   EXPECT_ERROR(ShapeError, "diag: [1, 2, 3] is neither", diag(x.unsqueeze(0)));
 }
 
+TEST(Joining, TakesAnyContainer) {
+  expect_tensor(stack(meshgrid({arange(1), arange(2)}), -1), {1, 2, 2}, {0, 0, 0, 1});
+}
+
 }  // namespace
 }  // namespace kiln::test

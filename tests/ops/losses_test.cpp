@@ -93,5 +93,12 @@ TEST(LossArguments, BadOnesThrow) {
   EXPECT_ERROR(IndexError, "cross_entropy: index -1", cross_entropy(x, ints({-100, -1})));
 }
 
+TEST(Losses, AnIgnoredTargetDoesNotSpoilTheGradientOfTheWeights) {
+  const Tensor<dynamic> weight = floats({1, 1}).require_grad();
+  const Tensor<0> loss =
+      cross_entropy(floats({-inf, 0, 0, 0}, {2, 2}), ints({-100, 1}), {.weight = weight}, Reduction::sum);
+  expect_near(backward(loss)[weight], {0, 0.69314718}, 1e-6);
+}
+
 }  // namespace
 }  // namespace kiln::test

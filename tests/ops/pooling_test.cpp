@@ -28,6 +28,11 @@ TEST(Pooling, TakesAKernelFarLargerThanItsInput) {
                 {1.5});
 }
 
+TEST(Pooling, DropsWhatWideTilesDoNotCover) {
+  expect_values(avg_pool1d(counting({1, 19}), 8), {3.5, 11.5});
+  expect_values(avg_pool2d(counting({1, 3, 3}), 2), {2});
+}
+
 TEST(Pooling, NamesWhatDoesNotFit) {
   const Tensor<4> x = zeros({1, 2, 5, 5});
   EXPECT_ERROR(ShapeError, "max_pool2d: a kernel of [6, 6] with dilation [1, 1] does not fit", max_pool2d(x, 6));

@@ -169,5 +169,19 @@ TEST(Linear, MultipliesByTheTransposedWeightAndAddsTheBias) {
   EXPECT_ERROR(ShapeError, "linear", linear(x, x));
 }
 
+TEST(Products, CosinesOfHugeVectorsDoNotOverflow) {
+  const Tensor<dynamic> x = floats({3e19, 4e19});
+  expect_near(cosine_similarity(x, x, 0), {1}, 1e-6);
+}
+
+TEST(Products, ManyTinyMatricesTakeTheirEpilogue) {
+  const Tensor<dynamic> a = floats(repeated({1, 2, 3, 4}, 20'000), {-1, 2, 2});
+  expect_values(matmul(a, a.transpose()) + 1, repeated({6, 12, 12, 26}, 20'000));
+}
+
+TEST(Products, ABiasWithNoValueIsLeftOut) {
+  expect_values(linear(floats({1, 2}), floats({3, 4}, {1, 2}), Tensor<1>()), {11});
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -151,7 +151,11 @@ TEST(Scatter, ByTuplesAddressesLeadingAxes) {
 
 TEST(SliceAssign, ReplacesAPartOfACopy) {
   const auto x = counting({3, 3});
-  expect_values(slice_assign(x, {{1}, {.step = -2}}, floats({10, 20})), {0, 1, 2, 20, 4, 10, 20, 7, 10});
+  expect_values(slice_assign(x, {2, Range{0, 2}}, -1), {0, 1, 2, 3, 4, 5, -1, -1, 8});
+  expect_values(slice_assign(x, {Range{}, -2}, floats({10, 20, 30})), {0, 10, 2, 3, 20, 5, 6, 30, 8});
+  expect_values(slice_assign(x, std::vector<Range>{{2}}, -1), {0, 1, 2, 3, 4, 5, -1, -1, -1});
+  EXPECT_ERROR(IndexError, "slice_assign", slice_assign(x, {3}, 1));
+  expect_values(slice_assign(x, {Range{1}, Range{.step = -2}}, floats({10, 20})), {0, 1, 2, 20, 4, 10, 20, 7, 10});
   expect_values(slice_assign(x.narrow(0, 1, 2), {Range{0, 1}}, -1), {-1, -1, -1, 6, 7, 8});
   expect_values(slice_assign(x, {Range{1}}, x.slice(Range{0, 2})), {0, 1, 2, 0, 1, 2, 3, 4, 5});
   slice_assign(x, {Range{0, 0}}, 1).fill(0);
@@ -161,9 +165,9 @@ TEST(SliceAssign, ReplacesAPartOfACopy) {
 
 TEST(SliceAssign, AndMaskFillCheckTheirArguments) {
   const auto x = counting({3, 3});
-  EXPECT_ERROR(ShapeError, "slice_assign: 3 ranges", slice_assign(x, {{}, {}, {}}, 1));
+  EXPECT_ERROR(ShapeError, "slice_assign: 3 ranges", slice_assign(x, {0, 0, 0}, 1));
   EXPECT_ERROR(ShapeError, "slice_assign: the values [3, 3]", slice_assign(x, {Range{1}}, x));
-  EXPECT_ERROR(ValueError, "slice_assign: the step", slice_assign(x, {{.step = 0}}, 1));
+  EXPECT_ERROR(ValueError, "slice_assign: the step", slice_assign(x, {Range{.step = 0}}, 1));
   EXPECT_ERROR(ShapeError, "mask_fill", mask_fill(x, ones<Bool>({2}), 1));
   EXPECT_ERROR(ValueError, "mask_fill", mask_fill(ints({0}, {1}, DType::u8), ones<Bool>({1}), -1));
 }

@@ -179,5 +179,12 @@ TEST(Unique, GivesValuesInverseAndCounts) {
   expect_tensor(unique(zeros({2, 0})).inverse, {2, 0}, {});
 }
 
+TEST(Sorting, TakesOptionsWithoutAnAxis) {
+  const Tensor<dynamic> x = floats({2, 3, 1});
+  expect_values(sort(x, {.descending = true}).values, {3, 2, 1});
+  expect_values(argsort(x, {.descending = true}), {1, 0, 2});
+  expect_values(topk(x, 1, {.largest = false}).values, {1});
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -24,6 +24,9 @@ constexpr std::int64_t packed_rows = 48;
 /// Multiply-adds that are worth a thread.
 constexpr std::int64_t grain = std::int64_t{1} << 17;
 
+/// Matrices with this few multiply-adds cost more to pack than to multiply.
+constexpr std::int64_t most_for_scalars = 128;
+
 /// Half of L2; the rest is for the rows of A and C that pass through.
 std::int64_t packed_block_bytes() {
 #ifdef _SC_LEVEL2_CACHE_SIZE
@@ -97,7 +100,9 @@ class Multiplication {
 
   void run() const {
     const bool contiguous_depth = a_.column_stride == 1 && b_.row_stride == 1;
-    if (contiguous_depth && std::min(rows_, columns_) <= 2 && depth_ >= 32) {
+    if (a_.size() > 1 && rows_ * columns_ <= most_for_scalars / depth_) {
+      run_on_scalars();
+    } else if (contiguous_depth && std::min(rows_, columns_) <= 2 && depth_ >= 32) {
       run_as_dot_products();
     } else {
       run_in_blocks();
@@ -123,6 +128,25 @@ class Multiplication {
       const std::int64_t first = index_of(region.matrix, region.row + row, region.column);
       runner->evaluate(first, rows_at_once * region.columns, reinterpret_cast<std::byte*>(c_ + first));
     }
+  }
+
+  void run_on_scalars() const {
+    const std::int64_t size = rows_ * columns_;
+    parallel_ranges(a_.size(), grain / 16 / (size * depth_), [&](std::int64_t begin, std::int64_t end) {
+      T* c = c_ + begin * size;
+      for (std::int64_t matrix = begin; matrix < end; ++matrix) {
+        const Matrix<T> a = a_[matrix];
+        const Matrix<T> b = b_[matrix];
+        for (std::int64_t row = 0; row < rows_; ++row) {
+          for (std::int64_t column = 0; column < columns_; ++column) {
+            T sum = 0;
+            for (std::int64_t k = 0; k < depth_; ++k) sum += *a.at(row, k) * *b.at(k, column);
+            *c++ = sum;
+          }
+        }
+      }
+      with_epilogue([&](Runner* runner) { finish({begin, 0, (end - begin) * rows_, 0, columns_}, runner); });
+    });
   }
 
   // With one or two vectors on one side, the other is read too few times to pay for packing.

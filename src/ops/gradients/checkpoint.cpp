@@ -73,8 +73,9 @@ AnyTensor checkpoint(const TensorFunction& function, const TensorList& inputs) {
   AnyTensor result;
   record->log = log_run([&] { result = record->run(); });
   record->inputs = sources_of(result, boundary);
+  // With no sources it may still depend on a leaf that the function has made, and then keeps its graph.
+  if (record->inputs.empty()) return result.clone();
   result = result.detach();
-  if (record->inputs.empty()) return result;
   // Left pending, it would keep the values that it is computed from.
   result.eval();
   Ref<Node> node = make_ref<Node>(result, std::move(record), Keeps::captures);

@@ -5,7 +5,6 @@
 
 #include "autodiff/graph.h"
 #include "core/fail.h"
-#include "fusion/fusion.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
@@ -13,7 +12,7 @@ namespace {
 
 AnyTensor custom_result(const std::string& name, const TensorFunction& forward, const TensorList& inputs) {
   TensorList untracked;
-  for (const AnyTensor& input : inputs) untracked.push_back(fusion::snapshot(input));
+  for (const AnyTensor& input : inputs) untracked.push_back(input.detach());
   const AnyTensor result = forward(untracked);
   if (is_tracked(result)) {
     fail<GradientError>(
@@ -38,8 +37,8 @@ AnyTensor apply_custom(const std::string& name, const TensorFunction& forward, c
 
   auto differentiate = [name, rule, kept](const JointBackward& step) {
     TensorList arguments = {step.gradient.clone()};
-    if (step.result.has_value()) arguments.push_back(saved(step.result));
-    for (const AnyTensor& input : kept) arguments.push_back(saved(input));
+    if (step.result.has_value()) arguments.push_back(step.result.clone());
+    for (const AnyTensor& input : kept) arguments.push_back(input.clone());
     const TensorList gradients = rule(arguments);
     for (std::size_t i = 0; i < kept.size(); ++i) {
       if (!step.wants(i) || !gradients[i].has_value()) continue;

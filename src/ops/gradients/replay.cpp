@@ -14,18 +14,8 @@
 namespace kiln::detail {
 namespace {
 
-class ObserverScope {
- public:
-  explicit ObserverScope(Observer* observer) : previous_(std::exchange(current_observer, observer)) {}
-  ~ObserverScope() { current_observer = previous_; }
-  ObserverScope(const ObserverScope&) = delete;
-  ObserverScope& operator=(const ObserverScope&) = delete;
-
- private:
-  Observer* previous_;
-};
-
-/// Finds the first read of each view from outside. Runs nest, and the enclosing one sees all that this one does.
+/// Numbers the views from outside in the order of their first reads. Runs nest, and the enclosing one sees all that
+/// this one does.
 class RunObserver : public Observer {
  public:
   void made(const AnyTensor& x) final {
@@ -37,27 +27,33 @@ class RunObserver : public Observer {
     if (enclosing_ != nullptr) enclosing_->read(x);
     const View& view = view_of(x);
     if (own_.contains(view.storage.get())) return;
-    std::vector<Layout>& seen = seen_[{reinterpret_cast<std::uintptr_t>(view.storage.get()), view.layout.offset}];
-    if (std::find(seen.begin(), seen.end(), view.layout) != seen.end()) return;
-    seen.push_back(view.layout);
+    auto& seen = seen_[{reinterpret_cast<std::uintptr_t>(view.storage.get()), view.layout.offset}];
+    auto known = std::ranges::find(seen, view.layout, &SeenView::layout);
+    if (known == seen.end()) known = seen.insert(known, {view.layout, views_++});
     const ObserverScope unobserved(nullptr);
-    read_from_outside(x);
+    read_from_outside(x, known->number);
   }
 
  protected:
   RunObserver() = default;
   ~RunObserver() = default;
 
-  virtual void read_from_outside(const AnyTensor& x) = 0;
+  virtual void read_from_outside(const AnyTensor& x, std::size_t number) = 0;
 
   Observer* enclosing() const { return enclosing_; }
 
  private:
+  struct SeenView {
+    Layout layout;
+    std::size_t number;
+  };
+
   Observer* enclosing_ = current_observer;
   /// Only compared: a storage that is older than the run cannot have the address of one that the run made.
   std::unordered_set<const Storage*> own_;
   /// By storage and offset.
-  std::map<std::pair<std::uintptr_t, std::int64_t>, std::vector<Layout>> seen_;
+  std::map<std::pair<std::uintptr_t, std::int64_t>, std::vector<SeenView>> seen_;
+  std::size_t views_ = 0;
 };
 
 class FirstRun final : public RunObserver {
@@ -71,7 +67,10 @@ class FirstRun final : public RunObserver {
   }
 
  private:
-  void read_from_outside(const AnyTensor& x) override { log_.reads.push_back(fusion::snapshot(x)); }
+  void read_from_outside(const AnyTensor& x, std::size_t number) override {
+    if (number == log_.views.size()) log_.views.push_back(fusion::snapshot(x));
+    log_.reads.push_back(number);
+  }
 
   RunLog& log_;
 };
@@ -104,9 +103,9 @@ class SecondRun final : public RunObserver {
   }
 
  private:
-  void read_from_outside(const AnyTensor& x) override {
+  void read_from_outside(const AnyTensor& x, std::size_t number) override {
     if (reads_ == log_.reads.size()) throw_other_run("reads more tensors");
-    if (matches_snapshot(x, log_.reads[reads_++])) return;
+    if (number == log_.reads[reads_++] && (number < compared_ || matches_snapshot(x, log_.views[compared_++]))) return;
     fail<GradientError>(
         "checkpoint: a {} tensor that the function captures has been written to or replaced since the forward pass; "
         "pass it as an input, which keeps its value, or change it after backward",
@@ -115,6 +114,7 @@ class SecondRun final : public RunObserver {
 
   const RunLog& log_;
   std::size_t reads_ = 0;
+  std::size_t compared_ = 0;
   std::size_t draws_ = 0;
 };
 

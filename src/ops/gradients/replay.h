@@ -18,7 +18,9 @@ struct RunLog {
   };
 
   /// Snapshots of the views that it read and had not made.
-  std::vector<AnyTensor> reads;
+  std::vector<AnyTensor> views;
+  /// For each read, which of those it was.
+  std::vector<std::size_t> reads;
   std::vector<Draw> draws;
 };
 

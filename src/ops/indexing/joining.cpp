@@ -50,20 +50,12 @@ AnyTensor concatenated(const char* operation, const std::vector<AnyTensor>& part
                         });
 }
 
-/// Adds a view for each gap between `cuts`, which span all of `x`. The gradient of a view has the size of what it was
-/// cut from, so a tracked tensor is cut by halving: k parts then cost log k passes over it rather than k.
-void add_views_between(std::vector<AnyTensor>& views, const AnyTensor& x, int axis,
-                       std::span<const std::int64_t> cuts) {
-  const auto between = [&](std::size_t first, std::size_t last) {
-    return x.narrow(axis, cuts[first] - cuts[0], cuts[last] - cuts[first]);
-  };
-  const std::size_t count = cuts.size() - 1;
-  if (count <= 3 || !is_tracked(x)) {
-    for (std::size_t i = 0; i < count; ++i) views.push_back(between(i, i + 1));
-    return;
-  }
-  add_views_between(views, between(0, count / 2), axis, cuts.first(count / 2 + 1));
-  add_views_between(views, between(count / 2, count), axis, cuts.subspan(count / 2));
+/// A view for each gap between `cuts`.
+std::vector<AnyTensor> views_between(const AnyTensor& x, int axis, const Cuts& cuts) {
+  std::vector<AnyTensor> views;
+  views.reserve(cuts.size() - 1);
+  for (std::size_t i = 0; i + 1 < cuts.size(); ++i) views.push_back(x.narrow(axis, cuts[i], cuts[i + 1] - cuts[i]));
+  return views;
 }
 
 /// `count` views of `size` entries each, but for the last, which has the rest.
@@ -77,9 +69,7 @@ std::vector<AnyTensor> even_views(const char* operation, const AnyTensor& x, int
   Cuts cuts;
   for (std::int64_t i = 0; i < count; ++i) cuts.push_back(i * size);
   cuts.push_back(x.dim(axis));
-  std::vector<AnyTensor> views;
-  add_views_between(views, x, axis, cuts);
-  return views;
+  return views_between(x, axis, cuts);
 }
 
 /// How many parts of `size` it takes to hold `length` entries, but at least one.
@@ -138,9 +128,7 @@ std::vector<AnyTensor> split(const AnyTensor& x, std::span<const Size> sizes, st
     fail<ShapeError>("split: the sizes add up to {}, but axis {} of {} has {} entries", cuts.back(), axis, x.shape(),
                      x.dim(along));
   }
-  std::vector<AnyTensor> views;
-  add_views_between(views, x, along, cuts);
-  return views;
+  return views_between(x, along, cuts);
 }
 
 std::vector<AnyTensor> chunk(const AnyTensor& x, std::int64_t count, std::int64_t axis) {

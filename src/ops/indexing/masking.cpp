@@ -20,17 +20,21 @@ Shape shape_under_mask(const char* operation, const AnyTensor& x, const AnyTenso
 
 }  // namespace
 
-AnyTensor slice_assign(const AnyTensor& x, std::span<const Range> ranges, const Operand& values) {
-  if (ranges.size() > x.shape().size()) {
-    fail<ShapeError>("slice_assign: {} ranges for {}, which has {} axes", ranges.size(), x.shape(), x.rank());
+AnyTensor slice_assign(const AnyTensor& x, std::span<const Selector> selectors, const Operand& values) {
+  if (selectors.size() > x.shape().size()) {
+    fail<ShapeError>("slice_assign: {} ranges for {}, which has {} axes", selectors.size(), x.shape(), x.rank());
   }
   check_storable("slice_assign", x, values);
-  // Only the layout of this view is used.
+  // Only the layout of this view is used. An index drops its axis, so the later axes go first.
   AnyTensor part = with_layout(x, row_major(x.shape()));
-  for (int axis = 0; const Range& range : ranges) {
-    if (range.step == 0) fail<ValueError>("slice_assign: the step along axis {} is 0", axis);
-    part = part.swap_dims(0, axis).slice(range).swap_dims(0, axis);
-    ++axis;
+  for (auto axis = static_cast<int>(selectors.size()) - 1; axis >= 0; --axis) {
+    const Selector& selector = selectors[axis];
+    if (selector.index) {
+      part = part.narrow(axis, checked_index("slice_assign", *selector.index, x.shape(), axis), 1).squeeze(axis);
+      continue;
+    }
+    if (selector.range.step == 0) fail<ValueError>("slice_assign: the step along axis {} is 0", axis);
+    part = part.swap_dims(0, axis).slice(selector.range).swap_dims(0, axis);
   }
   if (values.tensor == nullptr) return overwritten(plain(x), view_of(part).layout, values);
   if (broadcast_shapes(part.shape(), values.tensor->shape()) != part.shape()) {

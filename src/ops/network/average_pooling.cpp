@@ -21,17 +21,21 @@ AnyTensor window_sums(const AnyTensor& x, Windows windows, int axes) {
   }
   const Shape shape = with_window_counts(x.shape(), windows, axes);
   const bool are_tiles = std::all_of(windows.axes.begin(), windows.axes.end(), [](const WindowAxis& axis) {
-    return axis.padding == 0 && axis.inputs == axis.outputs * axis.taps &&
+    return axis.padding == 0 && axis.inputs >= axis.outputs * axis.taps &&
            (axis.stride == axis.taps || axis.outputs == 1);
   });
   // A convolution's vectors run across windows, so wide tiles, which are few, go faster as a reduction.
   if (are_tiles && (windows.outputs() == 1 || windows.axes.back().taps >= 8)) {
-    Shape tiles = {x.size() / windows.inputs()};
-    for (const WindowAxis& axis : windows.axes) {
+    AnyTensor planes = x.reshape(
+        {x.size() / windows.inputs(), windows.axes[0].inputs, windows.axes[1].inputs, windows.axes[2].inputs});
+    Shape tiles = {planes.dim(0)};
+    for (int i = 0; i < max_window_axes; ++i) {
+      const WindowAxis& axis = windows.axes[i];
+      if (axis.inputs > axis.outputs * axis.taps) planes = planes.narrow(1 + i, 0, axis.outputs * axis.taps);
       tiles.push_back(axis.outputs);
       tiles.push_back(axis.taps);
     }
-    return reduce_keeping(Fold::sum, x.reshape(tiles), {2, 4, 6}).reshape(shape);
+    return reduce_keeping(Fold::sum, planes.reshape(tiles), {2, 4, 6}).reshape(shape);
   }
   const ConvolutionForm form = {
       .convolution = {.batch = x.size() / windows.inputs(), .windows = windows, .dtype = x.dtype()},

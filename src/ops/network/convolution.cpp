@@ -92,6 +92,7 @@ AnyTensor convolution(const AnyTensor& x, const AnyTensor& weight, const AnyTens
   const int axes = settings.stride.rank();
   const std::int64_t channels = checked_channels(name, x, weight, settings);
   DType dtype = promoted_dtype(name, x.dtype(), weight.dtype());
+  if (bias != nullptr && !bias->has_value()) bias = nullptr;
   if (bias != nullptr) {
     if (bias->shape() != Shape{channels}) {
       fail<ShapeError>("{}: weight {} and bias {}: the bias must be [{}]", name, weight.shape(), bias->shape(),

@@ -75,20 +75,21 @@ struct PaddedInput {
 AnyTensor composed_convolution(const Convolution& convolution, Part wanted, const std::array<AnyTensor, 3>& parts) {
   const NoGrad untracked;
   const PaddedInput padded(convolution);
-  const std::int64_t outputs = convolution.windows.outputs();
-  const auto as_matrices = [&](const AnyTensor& x) {
-    return x.reshape({convolution.batch, convolution.groups, -1, outputs});
-  };
-  const auto columns = [&] {
+  const std::int64_t groups = convolution.groups;
+  // For each group, one matrix with a row for each window of each image.
+  const Shape by_image = {convolution.batch, groups, -1, convolution.windows.outputs()};
+  const Shape by_group = {groups, convolution.batch, convolution.windows.outputs(), -1};
+  const auto as_rows = [&](const AnyTensor& x) { return x.reshape(by_image).permute({1, 0, 3, 2}).flatten(1, 2); };
+  const auto from_rows = [&](const AnyTensor& rows) { return rows.reshape(by_group).permute({1, 0, 3, 2}); };
+  const auto windows = [&] {
     const AnyTensor input = spread(parts[Part::input].reshape(padded.inside.shape), padded.shape, padded.inside);
-    return as_matrices(with_layout(input, padded.windows));
+    return as_rows(with_layout(input, padded.windows));
   };
-  if (wanted == Part::weight)
-    return reduce_keeping(Fold::sum, matmul(as_matrices(parts[Part::output]), columns().transpose()), {0});
+  if (wanted == Part::weight) return matmul(as_rows(parts[Part::output]).transpose(), windows());
 
-  const AnyTensor weight = parts[Part::weight].reshape({convolution.groups, convolution.output_channels, -1});
-  if (wanted == Part::output) return matmul(weight, columns());
-  const AnyTensor shares = matmul(weight.transpose(), as_matrices(parts[Part::output])).reshape(padded.windows.shape);
+  const AnyTensor weight = parts[Part::weight].reshape({groups, convolution.output_channels, -1});
+  if (wanted == Part::output) return from_rows(matmul(windows(), weight.transpose())).clone();
+  const AnyTensor shares = from_rows(matmul(as_rows(parts[Part::output]), weight)).reshape(padded.windows.shape);
   return with_layout(spread(shares, padded.shape, padded.windows), padded.inside).clone();
 }
 
@@ -100,7 +101,9 @@ AnyTensor untracked_part(const ConvolutionForm& form, Part wanted, const std::ar
     return fusion::converted(0, shape, form.convolution.dtype, device);
   }
   const ConvolutionKernels* kernels = fast_kernels(device).convolution;
-  if (kernels == nullptr) return composed_convolution(form.convolution, wanted, parts).reshape(shape);
+  if (kernels == nullptr || (wanted == Part::input && !kernels->is_fast_for_input(form.convolution))) {
+    return composed_convolution(form.convolution, wanted, parts).reshape(shape);
+  }
   return fusion::product(make_ref<ConvolutionCall>(*kernels, form.convolution, wanted), in_row_major(parts[first]),
                          in_row_major(parts[second]), shape);
 }

@@ -176,7 +176,7 @@ AnyTensor cross_entropy(const AnyTensor& logits, const AnyTensor& targets, const
   AnyTensor shares = classes.counted;
   if (weights.has_value()) {
     const AnyTensor own = gather_unchecked(weights.flatten(), 0, classes.indices.flatten()).reshape(targets.shape());
-    picked = picked * own;
+    picked = (classes.counted.has_value() ? where(classes.counted, picked, 0) : picked) * own;
     shares = classes.counted.has_value() ? where(classes.counted, own, 0) : own;
   }
   if (smoothing != 0) picked = picked * (1 - smoothing) + weighted_sum(terms) * even_share;

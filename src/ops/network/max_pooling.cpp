@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <limits>
 
 #include "autodiff/graph.h"
@@ -80,7 +81,18 @@ bool suits_pooling_kernels(const AnyTensor& x, const Windows& windows) {
   return arithmetic_dtype(x.dtype()) == DType::f32 && x.size() > 0 && padded < std::numeric_limits<std::int32_t>::max();
 }
 
+bool is_one_window(const WindowAxis& axis) {
+  return axis.outputs == 1 && axis.dilation == 1 && axis.taps - axis.padding >= axis.inputs;
+}
+
 AnyTensor largest_of_windows(const AnyTensor& x, const Windows& windows, int axes, AnyTensor* indices) {
+  if (std::ranges::all_of(windows.axes, is_one_window)) {
+    const Shape shape = with_window_counts(x.shape(), windows, axes);
+    const AnyTensor planes = x.flatten(-axes);
+    const AnyTensor chosen = reduce_keeping(Fold::argmax, planes, {-1});
+    if (indices != nullptr) *indices = chosen.reshape(shape).clone();
+    return gather_unchecked(planes, planes.rank() - 1, chosen).reshape(shape);
+  }
   const PoolingKernels* kernels = fast_kernels(x.device()).pooling;
   if (kernels != nullptr && suits_pooling_kernels(x, windows)) {
     return in_dtype(largest_by_kernel(*kernels, widened(x), windows, axes, indices), plain_dtype(x.dtype()));
@@ -102,14 +114,7 @@ AnyTensor adaptive_max_pool(const AnyTensor& x, const Shape& sizes, AnyTensor* i
   const int axes = sizes.rank();
   const std::optional<Windows> windows =
       regular_windows(axes == 1 ? "adaptive_max_pool1d" : "adaptive_max_pool2d", x, sizes);
-  if (windows && windows->outputs() > 1) return largest_of_windows(x, *windows, axes, indices);
-  if (windows) {
-    const Shape shape = with_window_counts(x.shape(), *windows, axes);
-    const AnyTensor planes = x.flatten(-axes);
-    const AnyTensor chosen = reduce_keeping(Fold::argmax, planes, {-1});
-    if (indices != nullptr) *indices = chosen.reshape(shape).clone();
-    return gather_unchecked(planes, planes.rank() - 1, chosen).reshape(shape);
-  }
+  if (windows) return largest_of_windows(x, *windows, axes, indices);
   PoolVector<WindowBounds> bounds;
   for (int back = -axes; back < 0; ++back)
     bounds.push_back(WindowBounds::adaptive(x.dim(back), sizes[back], x.device()));

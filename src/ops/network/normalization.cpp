@@ -181,11 +181,6 @@ AnyTensor batch_norm_by_running_statistics(const AnyTensor& x, const AnyTensor& 
 
 }  // namespace
 
-const AnyTensor& given_parameter(const AnyTensor& x) {
-  if (!x.has_value()) throw_no_value();
-  return x;
-}
-
 AnyTensor layer_norm(const AnyTensor& x, const NormParameters& parameters, const LayerNormOptions& options) {
   const Normalization norm = trailing_norm("layer_norm", x, parameters, options.trailing_axes, options.epsilon);
   return normalized(norm, x, parameters).output;
@@ -216,6 +211,9 @@ AnyBatchNormResult batch_norm(const AnyTensor& x, const AnyTensor& running_mean,
   Normalization norm = channel_norm("batch_norm", x, parameters, options.epsilon);
   norm.groups = norm.channels;
   norm.across_batch = true;
+  if (!running_mean.has_value() || !running_variance.has_value()) {
+    fail<ValueError>("batch_norm: the running mean or variance for {} has no value", x.shape());
+  }
   check_norm_parameter("batch_norm", "running mean", running_mean, x, {norm.channels});
   check_norm_parameter("batch_norm", "running variance", running_variance, x, {norm.channels});
   const double momentum = options.momentum;

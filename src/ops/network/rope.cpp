@@ -68,6 +68,12 @@ AnyTensor rope(const AnyTensor& x, const AnyTensor* positions, const RopeOptions
   }
   if (positions != nullptr) {
     const Shape rows = permuted(view_of(x).layout, all_axes(x.rank() - 1)).shape;
+    if (positions->rank() > 1 && positions->rank() < rows.rank()) {
+      fail<ShapeError>(
+          "rope: input {} and positions {}: they must be [length], or have an axis for each of {}; give [batch, "
+          "length] an axis of heads with unsqueeze(1)",
+          x.shape(), positions->shape(), rows);
+    }
     if (broadcast_shapes(positions->shape(), rows) != rows) {
       fail<ShapeError>("rope: input {} and positions {}: they must broadcast to {}", x.shape(), positions->shape(),
                        rows);

@@ -131,6 +131,7 @@ AnyTensor grid_sample(const AnyTensor& x, const AnyTensor& grid, const GridSampl
 AnyTensor deform_conv2d(const AnyTensor& x, const AnyTensor& offset, const AnyTensor& weight, const AnyTensor* bias,
                         const DeformConv2dOptions& options) {
   check_deform_options(options);
+  if (bias != nullptr && !bias->has_value()) bias = nullptr;
   check_deform_shapes(x, offset, weight, bias, options);
   const AnyTensor& mask = untyped(options.mask);
   DType dtype = x.dtype();

@@ -110,6 +110,7 @@ AnyTensor einsum(const ParsedPattern& pattern, std::span<const AnyTensor> operan
   for (const AnyTensor& operand : operands) dtype = promoted_dtype("einsum", dtype, operand.dtype());
 
   std::vector<Labelled> terms;
+  terms.reserve(operands.size());
   for (std::size_t i = 0; i < operands.size(); ++i) terms.push_back(simplified(operands[i], equation.inputs[i]));
   const LabelSet result = label_set(equation.result);
   std::vector<LabelSet> labels;

@@ -138,8 +138,11 @@ bool CpuBackend::scatter(std::optional<Op> combine, const Array& values, const P
   const ScatterLoops loops = scatter_loops(combine, out.dtype, sheets.form().length);
   // Sorting an index costs about as much as scattering this many elements.
   constexpr std::int64_t worth_grouping = 16;
-  return sheets.moves_rows() && sheets.form().width >= worth_grouping ? scatter_by_rows(*this, loops, sheets)
-                                                                      : scatter_by_lanes(loops, sheets);
+  const ScatterPatch& form = sheets.form();
+  const bool totals_are_mostly_unused = loops.needs_totals && form.range.size > worth_grouping * form.length;
+  return sheets.moves_rows() && (form.width >= worth_grouping || totals_are_mostly_unused)
+             ? scatter_by_rows(*this, loops, sheets)
+             : scatter_by_lanes(loops, sheets);
 }
 
 }  // namespace kiln::detail::cpu

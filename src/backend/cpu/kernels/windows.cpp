@@ -130,11 +130,20 @@ void weigh_windows(const T* patch, std::span<const WindowRun> runs, Offsets taps
       windows[r] = patch + runs[HWY_MIN(first + r, runs.size() - 1)].in_patch;
       sums[r] = splat(T{0});
     }
-    for (std::size_t tap = 0; tap < taps.size(); ++tap) {
-      const Vector<T> weight = splat(weights[tap]);
+    // Sums restart now and then, to keep chains of roundings short.
+    for (std::size_t tap = 0; tap < taps.size();) {
+      Vector<T> parts[runs_at_once];
       KILN_UNROLLED
-      for (std::size_t r = 0; r < runs_at_once; ++r)
-        sums[r] = hn::MulAdd(weight, load(windows[r] + taps[tap]), sums[r]);
+      for (Vector<T>& part : parts) part = splat(T{0});
+      for (const std::size_t end = HWY_MIN(tap + 128, taps.size()); tap < end; ++tap) {
+        const Vector<T> weight = splat(weights[tap]);
+        KILN_UNROLLED
+        for (std::size_t r = 0; r < runs_at_once; ++r) {
+          parts[r] = hn::MulAdd(weight, load(windows[r] + taps[tap]), parts[r]);
+        }
+      }
+      KILN_UNROLLED
+      for (std::size_t r = 0; r < runs_at_once; ++r) sums[r] = sums[r] + parts[r];
     }
     KILN_UNROLLED
     for (std::size_t r = 0; r < runs_at_once; ++r) {

@@ -158,6 +158,19 @@ class CpuConvolution final : public ConvolutionKernels {
     });
     run_afterwards(epilogue, out);
   }
+
+  // The phases visit every tap for every input, which for a kernel that covers most of an axis is mostly padding. Many
+  // phases of few channels each make a pass over the result for little work.
+  bool is_fast_for_input(const Convolution& convolution) const override {
+    double visits_per_product = 1;
+    double phases = 1;
+    for (const WindowAxis& axis : convolution.windows.axes) {
+      visits_per_product *= static_cast<double>(ceil_div(axis.inputs, axis.stride)) / static_cast<double>(axis.outputs);
+      phases *= static_cast<double>(std::min({axis.stride, axis.taps, axis.inputs}));
+    }
+    return visits_per_product <= 3 &&
+           (phases < 16 || (convolution.input_channels > 4 && convolution.windows.outputs() > 1));
+  }
 };
 
 }  // namespace
