@@ -102,7 +102,8 @@ TEST(Norms, BadArgumentsThrow) {
   EXPECT_ERROR(ShapeError, "the bias must be [6]", layer_norm(x, six, ones({2, 6})));
   EXPECT_ERROR(ShapeError, "rms_norm: [2, 6] cannot be normalized over its last 3", rms_norm(x, {.trailing_axes = 3}));
   EXPECT_ERROR(ValueError, "layer_norm: epsilon is -1", layer_norm(x, {.epsilon = -1}));
-  EXPECT_ERROR(ValueError, "", layer_norm(x, Tensor<1>()));
+  EXPECT_ERROR(ValueError, "batch_norm: the running mean or variance", batch_norm(x, Tensor<1>(), Tensor<1>()));
+  expect_identical(layer_norm(x, Tensor<1>(), Tensor<1>()), layer_norm(x));
   EXPECT_ERROR(ValueError, "group_norm: 0 groups", group_norm(x, 0));
   EXPECT_ERROR(ShapeError, "do not divide into 4 groups", group_norm(x, 4));
   EXPECT_ERROR(ShapeError, "group_norm: the input [6]", group_norm(counting({6}), 1));

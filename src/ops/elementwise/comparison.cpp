@@ -30,7 +30,7 @@ AnyTensor is_finite(const AnyTensor& x) {
 }
 
 AnyTensor is_close(const char* operation, const Operand& actual, const Operand& expected, const Tolerance& tolerance) {
-  const auto [absolute, relative, equal_nan] = tolerance;
+  const auto [named, absolute, relative, equal_nan] = tolerance;
   if (std::isnan(absolute) || std::isnan(relative) || absolute < 0 || relative < 0) {
     fail<ValueError>("{}: absolute {}, relative {}: a tolerance is zero or more", operation, absolute, relative);
   }

@@ -149,7 +149,7 @@ void check_equal(const AnyTensor& x, const AnyTensor& expected, const std::sourc
 
 void check_close(const AnyTensor& x, const AnyTensor& expected, const Tolerance& tolerance,
                  const std::source_location& caller) {
-  const auto [absolute, relative, equal_nan] = tolerance;
+  const auto [named, absolute, relative, equal_nan] = tolerance;
   if (std::isnan(absolute) || std::isnan(relative) || absolute < 0 || relative < 0) {
     fail<ValueError>("is_close: absolute {}, relative {}: a tolerance is zero or more", absolute, relative);
   }
