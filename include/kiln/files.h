@@ -1,0 +1,119 @@
+/// \file
+/// Loading and saving tensors: safetensors, GGUF, NumPy's .npy and .npz, and PyTorch checkpoints.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "kiln/metadata.h"
+#include "kiln/tensor.h"
+
+namespace kiln {
+
+/// `pytorch` is what `torch.save` writes.
+enum class FileFormat : std::uint8_t { safetensors, gguf, npy, npz, pytorch };
+
+/// The enumerator's name.
+std::string to_string(FileFormat format);
+
+/// The optional settings of `load` and `load_npy`.
+struct LoadOptions {
+  /// Whether tensors read the file's own pages, so that nobody may change it in place while they live. If not, the
+  /// whole file is copied at once.
+  bool map = true;
+};
+
+/// The optional settings of `save`.
+struct SaveOptions {
+  /// GGUF takes any values, safetensors only strings, and NumPy's formats none.
+  Metadata metadata = {};
+  /// Deflates the members of an .npz. The other formats refuse it.
+  bool compress = false;
+};
+
+/// What a file says of a tensor.
+struct TensorInfo {
+  std::string name = {};
+  /// Outermost axis first, in every format. It is empty if the tensor has more than `max_rank` axes.
+  Shape shape = {};
+  /// The file's own name for the type, such as "BF16", "Q4_K" or "<f4".
+  std::string stored_type = {};
+  /// The size of the elements in that type, before any compression of the file.
+  std::int64_t stored_bytes = 0;
+  /// Absent if Kiln cannot load this tensor.
+  std::optional<DType> dtype = {};
+};
+
+/// Tensors in the order in which they are to be saved.
+using NamedTensors = std::vector<std::pair<std::string, AnyTensor>>;
+
+namespace detail {
+
+struct OpenFile;
+
+}  // namespace detail
+
+/// An open file of named tensors. Copies are cheap, any number of threads may use it, and tensors may outlive it.
+class TensorFile {
+ public:
+  explicit TensorFile(std::shared_ptr<const detail::OpenFile> file) : file_(std::move(file)) {}
+  // Moving copies, so that no file is ever left empty.
+  TensorFile(const TensorFile&) = default;
+  TensorFile& operator=(const TensorFile&) = default;
+  ~TensorFile() = default;
+
+  FileFormat format() const;
+  /// In the order of the file.
+  const std::vector<std::string>& names() const&;
+  std::vector<std::string> names() const&& { return names(); }
+  const Metadata& metadata() const&;
+  Metadata metadata() const&& { return metadata(); }
+  bool contains(std::string_view name) const;
+
+  /// Reads no elements. Throws `FileError` if there is no such tensor.
+  [[nodiscard]] TensorInfo info(std::string_view name) const;
+
+  /// A new tensor on each call: a write to it reaches neither the file nor another tensor. Throws `FileError` if there
+  /// is no such tensor or Kiln cannot load it.
+  [[nodiscard]] AnyTensor at(std::string_view name) const;
+
+  /// As `at`, and throws `ShapeError` for another rank and `TypeError` for another kind.
+  template <int Rank, Kind K = Float>
+  [[nodiscard]] Tensor<Rank, K> get(std::string_view name) const {
+    return detail::typed<Rank, K>(checked(name, Rank, K));
+  }
+
+  /// Every tensor, as `save` and `Optimizer::set_state` take them.
+  [[nodiscard]] std::map<std::string, AnyTensor> tensors() const;
+
+ private:
+  AnyTensor checked(std::string_view name, int rank, Kind kind) const;
+
+  std::shared_ptr<const detail::OpenFile> file_;
+};
+
+/// Opens a file of any `FileFormat`, known by its content, or the index or folder of a sharded model. The one tensor of
+/// an .npy is named "arr_0". Throws `FileError`.
+[[nodiscard]] TensorFile load(const std::string& path, const LoadOptions& options = {});
+
+/// Writes the format that the extension names, in any letter case: .safetensors, .gguf, .npz, or .npy for one tensor.
+/// The file is replaced whole or not at all. Throws `FileError`.
+void save(const std::string& path, const NamedTensors& tensors, const SaveOptions& options = {});
+void save(const std::string& path, const std::map<std::string, AnyTensor>& tensors, const SaveOptions& options = {});
+void save(const std::string& path, std::initializer_list<NamedTensors::value_type> tensors,
+          const SaveOptions& options = {});
+
+/// The tensor of an .npy file. Throws `FileError`.
+[[nodiscard]] AnyTensor load_npy(const std::string& path, const LoadOptions& options = {});
+
+/// Writes an .npy file, whatever the extension. Throws `FileError`.
+void save_npy(const std::string& path, const AnyTensor& tensor);
+
+}  // namespace kiln

@@ -1,0 +1,35 @@
+// What a file may ask of its reader. Each limit is far above what real models need; docs/files.md lists them.
+#pragma once
+
+#include <cstdint>
+
+namespace kiln::detail::io {
+
+/// A safetensors header, an index of shards, or a checkpoint's pickle. This is safetensors' own limit.
+inline constexpr std::uint64_t max_header_bytes = 100'000'000;
+
+/// The header of an .npy. NumPy by default reads no more than 10,000.
+inline constexpr std::uint64_t max_npy_header_bytes = 1 << 20;
+
+/// All that precedes the data of a GGUF file. The largest vocabularies take about 15 MB.
+inline constexpr std::uint64_t max_gguf_header_bytes = 1 << 28;
+
+/// In one file or sharded model, and the members of a zip archive.
+inline constexpr std::uint64_t max_tensors = 1'000'000;
+
+/// Keys of metadata, and arrays within its arrays.
+inline constexpr std::uint64_t max_metadata_entries = 1'000'000;
+
+/// Containers within containers.
+inline constexpr int max_nesting = 64;
+
+/// One compressed member of an archive, once inflated.
+inline constexpr std::uint64_t max_inflated_bytes = std::uint64_t{1} << 36;
+
+/// Deflate cannot do better, so a member that claims to is damaged.
+inline constexpr std::uint64_t max_inflation_ratio = 1032;
+
+/// The most that saving copies of a tensor at a time.
+inline constexpr std::int64_t piece_bytes = 4 << 20;
+
+}  // namespace kiln::detail::io
