@@ -9,7 +9,8 @@
 
 namespace kiln::detail::io {
 
-/// Takes a tensor of any layout and device that is not quantized. It may be tracked, and if it is pending it stays so.
+/// Takes a tensor of any layout that is not quantized. It may be tracked. Pending element-wise work is done piece by
+/// piece, and stays pending.
 class ElementStream {
  public:
   explicit ElementStream(const AnyTensor& x);

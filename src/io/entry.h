@@ -51,7 +51,7 @@ Entry refused_entry(TensorInfo info, const Source& source, std::string cause);
 Entry row_major_entry(TensorInfo info, const Source& data, std::span<const std::int64_t> sizes,
                       std::endian order = std::endian::little);
 
-/// Reverses each `item_size` bytes.
+/// Reverses the bytes of each item, which has 1, 2, 4 or 8.
 void swap_bytes(std::span<std::byte> items, std::size_t item_size);
 
 }  // namespace kiln::detail::io

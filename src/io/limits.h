@@ -20,6 +20,12 @@ inline constexpr std::uint64_t max_tensors = 1'000'000;
 /// Keys of metadata, and arrays within its arrays.
 inline constexpr std::uint64_t max_metadata_entries = 1'000'000;
 
+/// In all the arrays of a GGUF file. The largest vocabularies have under a million, with their merges.
+inline constexpr std::uint64_t max_metadata_strings = 10'000'000;
+
+/// The axes of a tensor that is only described, since it has more than `max_rank`. NumPy allows as many.
+inline constexpr std::uint64_t max_stored_rank = 64;
+
 /// Containers within containers.
 inline constexpr int max_nesting = 64;
 

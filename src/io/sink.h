@@ -43,7 +43,7 @@ class Sink {
 
   std::string path_;
   std::string target_;
-  /// Empty while the file has no name.
+  /// Empty once it is renamed.
   std::string temporary_;
   int descriptor_ = -1;
 };
