@@ -1,24 +1,41 @@
 # shellcheck shell=bash
-# The libraries that Kiln is compared with: conda-forge's builds, kept outside the checkout. Source setup.sh first.
+# The libraries that Kiln is compared with and tested against: conda-forge's builds, kept outside the checkout. Source
+# setup.sh first.
 
 peers=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/peers
+# A prefix of its own, so that installing it cannot change what the benchmarks measure.
+onnxruntime_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/onnxruntime
 
 # holds_libtorch FOLDER
 holds_libtorch() { [[ -f $1/include/ATen/ATen.h && -f $1/lib/libtorch_cpu.so ]]; }
 
-# Installs the peers that are missing. Returns false if that takes micromamba and there is none.
-install_peers() {
-  local spec missing=() specs=('libtorch=*=cpu_mkl*' 'onednn=*=omp*')
-  [[ $(uname -m) == x86_64 ]] || specs[0]='libtorch=*=cpu_generic*'
-  for spec in "${specs[@]}"; do
-    compgen -G "$peers/conda-meta/${spec//=/-}.json" >/dev/null || missing+=("$spec")
+# holds_onnxruntime FOLDER
+holds_onnxruntime() {
+  [[ -f $1/lib/libonnxruntime.so && -d $1/include && -n $(find "$1/include/" -name onnxruntime_cxx_api.h) ]]
+}
+
+# install_from_conda_forge PREFIX NAME=VERSION=BUILD...
+# Installs those that are missing. Returns false if that takes micromamba and there is none.
+install_from_conda_forge() {
+  local prefix=$1 spec missing=()
+  shift
+  for spec in "$@"; do
+    compgen -G "$prefix/conda-meta/${spec//=/-}.json" >/dev/null || missing+=("$spec")
   done
   ((${#missing[@]})) || return 0
   command -v micromamba >/dev/null || return 1
 
   local action=create
-  [[ ! -d $peers/conda-meta ]] || action=install
-  note "Installing ${missing[*]} in $peers"
-  micromamba "$action" --yes --quiet --prefix "$peers" --override-channels --channel conda-forge "${specs[@]}" >&2 ||
+  [[ ! -d $prefix/conda-meta ]] || action=install
+  note "Installing ${missing[*]} in $prefix"
+  micromamba "$action" --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2 ||
     fail "could not install ${missing[*]}"
 }
+
+install_peers() {
+  local blas=mkl
+  [[ $(uname -m) == x86_64 ]] || blas=generic
+  install_from_conda_forge "$peers" "libtorch=*=cpu_$blas*" 'onednn=*=omp*'
+}
+
+install_onnxruntime() { install_from_conda_forge "$onnxruntime_prefix" 'onnxruntime-cpp=*=*_cpu'; }

@@ -25,7 +25,10 @@ answer_help() {
 
 # Installs whichever are missing of the Debian packages that the build needs and of those given.
 install_packages() {
-  local packages=(g++ cmake ninja-build libhwy-dev libfmt-dev libcli11-dev zlib1g-dev libgtest-dev libgmock-dev "$@")
+  local packages=(
+    g++ cmake ninja-build pkg-config libhwy-dev libfmt-dev libzip-dev zlib1g-dev nlohmann-json3-dev libcli11-dev
+    libgtest-dev libgmock-dev libdlpack-dev "$@"
+  )
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
     note "This system has no apt-get. If a step fails, install its equivalents of these Debian packages:"
     note "  ${packages[*]}"
