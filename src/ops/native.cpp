@@ -91,8 +91,9 @@ AnyTensor borrow(const void* data, const Shape& shape, DType dtype, bool read_on
   return borrowed("borrow", data, shape, dtype, read_only, options);
 }
 
-AnyTensor import_memory(const char* operation, const SharedMemory& memory, const ShareOptions& options) {
-  return borrowed(operation, memory.data, memory.shape, memory.dtype, /*read_only=*/false,
+AnyTensor import_memory(const char* operation, const SharedMemory& memory, const ShareOptions& options,
+                        bool read_only) {
+  return borrowed(operation, memory.data, memory.shape, memory.dtype, read_only,
                   {.strides = memory.strides, .owner = memory.owner, .immutable = options.immutable});
 }
 

@@ -52,6 +52,8 @@ target_compile_options(kiln_differential_tests PRIVATE
 )
 target_precompile_headers(kiln_differential_tests PRIVATE <gtest/gtest.h> <ATen/ATen.h> <torch/csrc/autograd/autograd.h>)
 kiln_unity_build(kiln_differential_tests 12 tests all)
+# Its subject is which DLPack header comes first.
+set_source_files_properties(dlpack_system_header_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # conda-forge's libtorch comes with a libstdc++ that may be newer than the compiler's.
 file(GLOB runtime ${KILN_LIBTORCH}/lib/libstdc++.so.6)

@@ -36,8 +36,9 @@ enum class Expressible : std::uint8_t { any_strides, no_negative_strides, row_ma
 /// if `x` is tracked outside a `NoGrad` scope.
 SharedMemory export_memory(const char* operation, const AnyTensor& x, Expressible layouts, const ShareOptions& options);
 
-/// A tensor over `memory`, as from `borrow`.
-AnyTensor import_memory(const char* operation, const SharedMemory& memory, const ShareOptions& options);
+/// A tensor over `memory`, as from `borrow`. If that is `read_only`, a write moves the tensor to memory of its own.
+AnyTensor import_memory(const char* operation, const SharedMemory& memory, const ShareOptions& options,
+                        bool read_only = false);
 
 }  // namespace detail
 
