@@ -18,6 +18,7 @@ add_executable(kiln_tests
   backend/transpose_test.cpp
   backend/window_kernels_test.cpp
   core/allocator_test.cpp
+  core/dlpack_test.cpp
   core/handles_test.cpp
   core/native_arrays_test.cpp
   core/pattern_test.cpp
@@ -88,4 +89,9 @@ gtest_discover_tests(kiln_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 add_subdirectory(compile_fail)
 if(KILN_LIBTORCH)
   add_subdirectory(differential)
+endif()
+
+set(KILN_ONNXRUNTIME "" CACHE PATH "The folder with ONNX Runtime's include/ and lib/, for the tests of that bridge")
+if(KILN_ONNXRUNTIME)
+  add_subdirectory(onnxruntime)
 endif()

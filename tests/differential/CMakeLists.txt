@@ -12,6 +12,8 @@ add_executable(kiln_differential_tests
   compare.cpp
   comparison_test.cpp
   convolution_test.cpp
+  dlpack_bridge_test.cpp
+  dlpack_system_header_test.cpp
   harness.cpp
   harness_test.cpp
   indexing_test.cpp
