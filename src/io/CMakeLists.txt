@@ -1,10 +1,20 @@
 target_sources(kiln PRIVATE
+  checkpoint.cpp
+  checkpoint_names.cpp
+  checkpoint_tensors.cpp
   element_stream.cpp
   entry.cpp
   errors.cpp
   json.cpp
   metadata.cpp
+  npy.cpp
+  npy_header.cpp
+  npz.cpp
+  pickle.cpp
+  python_values.cpp
   sink.cpp
   source.cpp
   tensor_file.cpp
+  zip_reader.cpp
+  zip_writer.cpp
 )
