@@ -3,8 +3,9 @@
 # setup.sh first.
 
 peers=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/peers
-# A prefix of its own, so that installing it cannot change what the benchmarks measure.
+# Prefixes of their own, so that installing them cannot change what the benchmarks measure.
 onnxruntime_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/onnxruntime
+python_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/formats
 
 # holds_libtorch FOLDER
 holds_libtorch() { [[ -f $1/include/ATen/ATen.h && -f $1/lib/libtorch_cpu.so ]]; }
@@ -39,3 +40,9 @@ install_peers() {
 }
 
 install_onnxruntime() { install_from_conda_forge "$onnxruntime_prefix" 'onnxruntime-cpp=*=*_cpu'; }
+
+# The file formats' own readers and writers, and the tools that check the Python helpers which call them.
+install_python() {
+  install_from_conda_forge "$python_prefix" 'pytorch=*=cpu_*' 'numpy=*' 'safetensors=*' 'gguf=*' 'ml_dtypes=*' \
+    'ruff=*' 'mypy=*'
+}
