@@ -3,6 +3,8 @@ project(kiln VERSION 0.1.0 DESCRIPTION "A C++20 tensor library with automatic fu
 
 option(KILN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_BUILD_TOOLS "Build the kiln command" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_BUILD_FUZZERS "Build the fuzz targets of the file formats, which need Clang" OFF)
 option(KILN_BUILD_BENCHMARKS "Build the benchmarks, which need libtorch" OFF)
 option(KILN_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
@@ -14,13 +16,20 @@ include(cmake/BuildSettings.cmake)
 
 find_package(hwy REQUIRED CONFIG)
 find_package(fmt REQUIRED CONFIG)
+find_package(nlohmann_json REQUIRED CONFIG)
 find_package(Threads REQUIRED)
+# Debian's CMake package for libzip fails unless libzip's command-line tools are installed too.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(kiln_libzip REQUIRED IMPORTED_TARGET libzip)
 
 add_library(kiln)
 add_library(kiln::kiln ALIAS kiln)
 target_compile_features(kiln PUBLIC cxx_std_20)
 target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
-target_link_libraries(kiln PRIVATE hwy::hwy hwy::hwy_contrib fmt::fmt Threads::Threads)
+target_link_libraries(kiln PRIVATE
+  hwy::hwy hwy::hwy_contrib fmt::fmt PkgConfig::kiln_libzip Threads::Threads
+  $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>  # It is only headers, so users of an installed Kiln do not need it.
+)
 set_target_properties(kiln PROPERTIES
   DEFINE_SYMBOL ""  # The static and the shared library are made of the same objects.
   POSITION_INDEPENDENT_CODE ON
@@ -35,6 +44,12 @@ add_subdirectory(src)
 if(KILN_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(KILN_BUILD_TOOLS)
+  add_subdirectory(tools)
+endif()
+if(KILN_BUILD_FUZZERS)
+  add_subdirectory(tests/fuzz)
 endif()
 if(KILN_BUILD_EXAMPLES OR KILN_BUILD_BENCHMARKS)
   add_subdirectory(examples)

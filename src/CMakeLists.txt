@@ -18,7 +18,7 @@ endif()
 
 target_compile_definitions(kiln PRIVATE $<$<BOOL:${KILN_FEW_TARGETS}>:KILN_FEW_TARGETS>)
 
-foreach(layer IN ITEMS core backend fusion autodiff ops print)
+foreach(layer IN ITEMS core backend fusion autodiff ops print io)
   add_subdirectory(${layer})
 endforeach()
 

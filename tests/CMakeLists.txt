@@ -71,6 +71,7 @@ add_executable(kiln_tests
   support/twins.cpp
 )
 target_include_directories(kiln_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(kiln_tests PRIVATE KILN_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/io/fixtures")
 target_link_libraries(kiln_tests PRIVATE kiln::kiln fmt::fmt GTest::gtest_main Threads::Threads)
 
 # The library does the work, so optimizing the tests would cost far more time than it saves. Expected values are

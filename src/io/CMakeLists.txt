@@ -5,13 +5,20 @@ target_sources(kiln PRIVATE
   element_stream.cpp
   entry.cpp
   errors.cpp
+  gguf_reader.cpp
+  gguf_writer.cpp
   json.cpp
+  load.cpp
   metadata.cpp
   npy.cpp
   npy_header.cpp
   npz.cpp
   pickle.cpp
   python_values.cpp
+  recognize.cpp
+  safetensors.cpp
+  save.cpp
+  shard_index.cpp
   sink.cpp
   source.cpp
   tensor_file.cpp

@@ -12,7 +12,7 @@ if(KILN_REPOSITORY)
     PATCH_COMMAND ${CMAKE_COMMAND} -E make_directory build/release
   )
   FetchContent_MakeAvailable(kiln)
-  if(KILN_BUILD_TESTS OR KILN_BUILD_EXAMPLES OR KILN_BUILD_BENCHMARKS)
+  if(KILN_BUILD_TESTS OR KILN_BUILD_EXAMPLES OR KILN_BUILD_TOOLS OR KILN_BUILD_BENCHMARKS)
     message(FATAL_ERROR "As a subproject, Kiln should build only the library")
   endif()
 else()

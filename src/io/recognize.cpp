@@ -1,0 +1,89 @@
+#include "io/recognize.h"
+
+#include "io/checkpoint.h"
+#include "io/errors.h"
+#include "io/gguf.h"
+
+namespace kiln::detail::io {
+namespace {
+
+using std::string_view_literals::operator""sv;
+
+struct ForeignFormat {
+  std::string_view magic;
+  std::string_view description;
+  /// The last position at which the magic may start.
+  std::size_t latest = 0;
+};
+
+constexpr std::string_view git_lfs_pointer = "a Git LFS pointer, not the file itself; fetch that with `git lfs pull`";
+constexpr std::string_view annex_pointer = "a git-annex pointer, not the file itself; fetch that with `git annex get`";
+constexpr std::string_view web_page = "an HTML page, such as a failed download leaves";
+constexpr std::string_view plain_pickle =
+    "a plain Python pickle; save the tensors with torch.save, NumPy or safetensors";
+constexpr std::string_view before_gguf = "a GGML file from before GGUF; convert it with llama.cpp";
+
+constexpr ForeignFormat foreign_formats[] = {
+    {"version https://git-lfs", git_lfs_pointer},
+    {"/annex/objects/", annex_pointer, 64},
+    {"<!DOCTYPE html", web_page, 64},
+    {"<!doctype html", web_page, 64},
+    {"<!DOCTYPE HTML", web_page, 64},
+    {"<html", web_page, 64},
+    {"<HTML", web_page, 64},
+    {"<?xml", "an XML document, such as a failed download leaves"},
+    {"\x80\x02", plain_pickle},
+    {"\x80\x03", plain_pickle},
+    {"\x80\x04", plain_pickle},
+    {"\x80\x05", plain_pickle},
+    {"lmgg", before_gguf},
+    {"fmgg", before_gguf},
+    {"tjgg", before_gguf},
+    {"\x89HDF", "an HDF5 file, which Kiln does not read"},
+    {"TFL3", "a TensorFlow Lite model, which Kiln does not read", 4},
+    {"MATLAB", "a MATLAB file, which Kiln does not read"},
+    {"PAR1", "a Parquet file, which Kiln does not read"},
+    {"\x89PNG", "a PNG image"},
+    {"\xff\xd8\xff", "a JPEG image"},
+    {"\x1f\x8b", "compressed with gzip; decompress it first"},
+    {"BZh", "compressed with bzip2; decompress it first"},
+    {"\xfd\x37zXZ", "compressed with xz; decompress it first"},
+    {"\x28\xb5\x2f\xfd", "compressed with zstd; decompress it first"},
+    {"7z\xbc\xaf", "a 7-Zip archive; unpack it first"},
+    {"ustar", "a tar archive; unpack it first", 257},
+    {"\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"sv, "a file that starts with zeros, such as an unfinished download leaves"},
+};
+
+bool starts_json_object(std::string_view text) {
+  const std::size_t first = text.find_first_not_of(" \t\r\n");
+  return first != std::string_view::npos && text[first] == '{';
+}
+
+}  // namespace
+
+Container recognize(const Source& source) {
+  const std::string_view start = as_text(source.bytes()).substr(0, 512);
+  if (start.empty()) fail_load(source.path(), "the file is empty");
+  // safetensors has no magic, and its header's length can look like any other's, so it goes first.
+  const bool has_json_header = start.size() > 8 && starts_json_object(start.substr(8));
+  if (has_json_header && start.substr(4, 4) == "\0\0\0\0"sv) return Container::safetensors;
+  if (start.starts_with(gguf_magic)) return Container::gguf;
+  if (start.starts_with("\x93NUMPY")) return Container::npy;
+  if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return Container::zip;
+  if (is_legacy_checkpoint(source.bytes())) return Container::legacy_checkpoint;
+  if (starts_json_object(start)) return Container::json;
+
+  for (const ForeignFormat& format : foreign_formats) {
+    if (start.find(format.magic) <= format.latest) fail_load(source.path(), "this is {}", format.description);
+  }
+  if (start.front() == '\x08' && source.path().ends_with(".onnx")) {
+    fail_load(source.path(), "this is an ONNX model, which Kiln does not read; ONNX Runtime can run it");
+  }
+  if (has_json_header) return Container::safetensors;
+  if (start.size() <= 8)
+    fail_load(source.path(), "the file is cut off: {} bytes are too few for any format", start.size());
+  fail_load(source.path(), "this is not safetensors, GGUF, .npy, .npz or a PyTorch checkpoint: it starts with {}",
+            in_quotes(start.substr(0, 24)));
+}
+
+}  // namespace kiln::detail::io
