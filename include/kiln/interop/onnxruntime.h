@@ -42,7 +42,7 @@ inline ONNXTensorElementDataType ort_dtype(DType dtype) {
 
 /// Describes an element type that Kiln lacks. The numbers are ONNX's, and hold where a header is too old to name them.
 inline std::string describe_ort_dtype(int number) {
-  const std::string type = "ONNX element type " + std::to_string(number);
+  std::string type = "ONNX element type " + std::to_string(number);
   if (number == 8) return "strings (" + type + ")";
   if (number == 14 || number == 15) return "complex numbers (" + type + ")";
   if (number >= 17 && number <= 20) return "8-bit floats (" + type + ")";
