@@ -36,6 +36,9 @@ add_executable(kiln_tests
   fusion/property/scalar_model.cpp
   fusion/property/tensor_model.cpp
   fusion/property_test.cpp
+  io/fixtures_test.cpp
+  io/numpy_test.cpp
+  io/pytorch_test.cpp
   ops/activations_test.cpp
   ops/arithmetic_test.cpp
   ops/attention_test.cpp

@@ -1,0 +1,73 @@
+// Kiln's side of scripts/check-formats: it writes the files that scripts/formats/ reads with the real readers.
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "io/pattern.h"
+#include "kiln/error.h"
+#include "kiln/files.h"
+
+namespace {
+
+using kiln::AnyTensor;
+using kiln::FileFormat;
+using kiln::test::file_pattern;
+
+constexpr std::int64_t large_rows = 65'600;
+constexpr std::int64_t large_columns = 65'537;
+
+kiln::NamedTensors tensors_to_write(FileFormat format) {
+  kiln::NamedTensors tensors = kiln::test::assorted_tensors(format);
+  tensors.emplace_back("transposed", file_pattern({300, 70}).transpose());
+  return tensors;
+}
+
+void write_every_format(const std::string& folder) {
+  kiln::save(folder + "/model.safetensors", tensors_to_write(FileFormat::safetensors),
+             {.metadata = {{"format", "pt"}, {"note", "a \"層\"\n"}}});
+  kiln::save(folder + "/model.gguf", tensors_to_write(FileFormat::gguf),
+             {.metadata = kiln::test::assorted_gguf_metadata()});
+  kiln::save(folder + "/stored.npz", tensors_to_write(FileFormat::npz));
+  kiln::save(folder + "/deflated.npz", tensors_to_write(FileFormat::npz), {.compress = true});
+  kiln::save(folder + "/no_members.npz", kiln::NamedTensors());
+  kiln::save_npy(folder + "/vector.npy", file_pattern({5}));
+  for (const auto& [name, tensor] : tensors_to_write(FileFormat::npy)) {
+    if (name != kiln::test::non_ascii_name) kiln::save_npy((folder + '/').append(name).append(".npy"), tensor);
+  }
+}
+
+void write_large_archive(const std::string& path) {
+  const AnyTensor row = file_pattern({large_columns}, kiln::DType::u8);
+  kiln::save(path, {{"large", row.expand({large_rows, large_columns})}, {"after", file_pattern({2, 3})}});
+}
+
+void read_large_archive(const std::string& path) {
+  const kiln::TensorFile file = kiln::load(path);
+  const AnyTensor large = file.at("large");
+  const auto row = file_pattern({large_columns}, kiln::DType::u8).to_vector<std::uint8_t>();
+  bool same = large.shape() == kiln::Shape{large_rows, large_columns} &&
+              file.at("after").to_vector<float>() == file_pattern({2, 3}).to_vector<float>();
+  for (std::int64_t i = 0; same && i < large_rows; ++i) same = large.slice(i).to_vector<std::uint8_t>() == row;
+  if (!same) throw kiln::ValueError(path + " does not hold the expected elements");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::string action = argc == 3 ? argv[1] : "";
+  try {
+    if (action == "write") {
+      write_every_format(argv[2]);
+    } else if (action == "write-large") {
+      write_large_archive(argv[2]);
+    } else if (action == "read-large") {
+      read_large_archive(argv[2]);
+    } else {
+      std::cerr << "Usage: kiln_formats write FOLDER | write-large FILE | read-large FILE\n";
+      return 2;
+    }
+  } catch (const kiln::Error& error) {
+    std::cerr << "error: " << error.what() << '\n';
+    return 1;
+  }
+}

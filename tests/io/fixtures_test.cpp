@@ -1,0 +1,200 @@
+// Files from the real writers. scripts/formats/make_fixtures.py made them, and says what each holds.
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <limits>
+
+#include "io/pattern.h"
+#include "kiln/arithmetic.h"
+#include "kiln/error.h"
+#include "support/expect.h"
+
+namespace kiln::test {
+namespace {
+
+/// scripts/check-formats names a folder of fresh ones.
+std::string fixture_path(const std::string& name) {
+  const char* fresh = std::getenv("KILN_TEST_FIXTURES");
+  return std::string(fresh != nullptr ? fresh : KILN_TEST_FIXTURES) + '/' + name;
+}
+
+TensorFile load_fixture(const std::string& name) { return load(fixture_path(name)); }
+
+void expect_assorted_fixture(const std::string& name, FileFormat format, std::size_t others = 0) {
+  const NamedTensors expected = assorted_tensors(format);
+  for (const bool map : {true, false}) {
+    const TensorFile file = load(fixture_path(name), {.map = map});
+    EXPECT_EQ(file.format(), format);
+    EXPECT_EQ(file.names().size(), expected.size() + others);
+    for (const auto& [key, tensor] : expected) {
+      SCOPED_TRACE(testing::Message() << name << ": " << key);
+      expect_identical(file.at(key), tensor);
+      const TensorInfo info = file.info(key);
+      EXPECT_TRUE(info.shape == tensor.shape() && info.dtype == tensor.dtype());
+      EXPECT_EQ(info.stored_bytes, tensor.byte_size());
+    }
+  }
+}
+
+void expect_blocked_tensors(const TensorFile& file, const std::map<std::string, std::string>& causes) {
+  for (const auto& [name, cause] : causes) {
+    EXPECT_FALSE(file.info(name).dtype) << name;
+    EXPECT_ERROR(FileError, cause, file.at(name));
+  }
+}
+
+TEST(Fixtures, NpyOfEachVersion) {
+  for (const char* name : {"version1.npy", "version2.npy", "version3.npy"}) {
+    expect_identical(load_npy(fixture_path(name)), file_pattern({2, 3}));
+  }
+}
+
+TEST(Fixtures, NpyOfRankZeroOrEmpty) {
+  expect_tensor(load_npy(fixture_path("scalar.npy")), Shape{}, {-0.75});
+  expect_type(load_npy(fixture_path("empty.npy")), DType::f32, {0, 3});
+}
+
+TEST(Fixtures, NpyBigEndianInFortranOrder) {
+  expect_identical(load_npy(fixture_path("fortran.npy")), file_pattern({2, 3, 4}, DType::i32));
+}
+
+TEST(Fixtures, NpyOfBFloat16NamesTheCauseAndTheWayOut) {
+  EXPECT_ERROR(FileError, "how NumPy saves bfloat16; save it as safetensors", load_npy(fixture_path("bfloat16.npy")));
+}
+
+TEST(Fixtures, Npz) {
+  for (const char* name : {"stored.npz", "deflated.npz", "big_endian.npz"}) {
+    expect_assorted_fixture(name, FileFormat::npz);
+  }
+  EXPECT_TRUE(load_fixture("no_members.npz").names().empty());
+}
+
+TEST(Fixtures, OnlyTheSecondMemberOfACompressedZip64) {
+  const TensorFile file = load_fixture("deflated.npz");
+  expect_identical(file.at(file.names().at(1)), file_pattern({2, 3}, DType::f64));
+}
+
+TEST(Fixtures, NpzDTypesThatKilnLacksBlockOnlyTheirMembers) {
+  const TensorFile file = load_fixture("unsupported.npz");
+  expect_identical(file.at("arr_0"), file_pattern({2, 3}));
+  expect_blocked_tensors(file, {{"objects", "\"|O\" is pickled Python objects"},
+                                {"structured", "no structured dtypes"},
+                                {"strings", "\"<U3\" is strings"},
+                                {"complex", "\"<c8\" is complex"},
+                                {"dates", "is dates"},
+                                {"nine_axes", "9 axes"}});
+}
+
+TEST(Fixtures, Safetensors) {
+  expect_assorted_fixture("model.safetensors", FileFormat::safetensors, 1);
+  const TensorFile file = load_fixture("model.safetensors");
+  EXPECT_EQ(file.metadata(), (Metadata{{"format", "pt"}}));
+  expect_blocked_tensors(file, {{"float8", "F8_E4M3"}});
+}
+
+TEST(Fixtures, ShardedSafetensors) {
+  expect_assorted_fixture("sharded", FileFormat::safetensors);
+  expect_assorted_fixture("sharded/model.safetensors.index.json", FileFormat::safetensors);
+}
+
+TEST(Fixtures, GgufInEitherByteOrder) {
+  for (const char* name : {"model.gguf", "big_endian.gguf"}) {
+    expect_assorted_fixture(name, FileFormat::gguf, 1);
+    const TensorFile file = load_fixture(name);
+    EXPECT_EQ(file.metadata(), assorted_gguf_metadata());
+    const TensorInfo blocks = file.info("blocks");
+    EXPECT_TRUE(blocks.stored_type == "Q8_0" && blocks.shape == (Shape{2, 32}) && blocks.stored_bytes == 68);
+  }
+}
+
+TEST(Fixtures, StateDict) { expect_assorted_fixture("pytorch_model.bin", FileFormat::pytorch); }
+
+TEST(Fixtures, BigEndianCheckpoint) {
+  const TensorFile file = load_fixture("big_endian.pt");
+  const TensorFile little = load_fixture("pytorch_model.bin");
+  EXPECT_EQ(file.names().size(), 13);
+  for (const std::string& name : file.names()) expect_identical(file.at(name), little.at(name));
+}
+
+TEST(Fixtures, BareTensorWithOrWithoutChecksums) {
+  expect_identical(load_fixture("bare.pt").at("arr_0"), file_pattern({2, 3}));
+  expect_identical(load_fixture("no_checksums.pt").at("arr_0"), file_pattern({2, 3}));
+}
+
+TEST(Fixtures, TrainingCheckpointOfEachProtocolAndContainer) {
+  using Integers = std::vector<std::int64_t>;
+  using Limits = std::numeric_limits<std::int64_t>;
+  const Metadata expected = {
+      {"optimizer.param_groups.0.betas", std::vector{0.5, 0.75}},
+      {"optimizer.param_groups.0.params", Integers{0, 1, 2, 3}},
+      {"scheduler.milestones.80", std::int64_t{1}},
+      {"layers.1.1", "relu"},
+      {"epoch", std::int64_t{7}},
+      {"integers", Integers{-1, 255, 65'535, -2'147'483'648, 2'147'483'648, Limits::min(), Limits::max()}},
+      {"seed", ~std::uint64_t{0}},
+      {"wide", std::vector<std::string>{"1267650600228229401496703205376", "-4722366482869645213696"}},
+      {"loss", 0.1},
+      {"done", true},
+      {"note", "größe"},
+      {"size", Integers{2, 3}},
+      {"device", "cuda:1"},
+      {"dtype", "torch.bfloat16"},
+      {"set", Integers{5}},
+      {"frozen", std::vector<std::string>{"a"}},
+      {"bytes", std::vector<std::uint8_t>{0, 0x80, 0xff}},
+      {"no_bytes", std::vector<std::uint8_t>()},
+      {"bytearray", std::vector<std::uint8_t>{0xfe}},
+      {"counts.1,a", std::int64_t{2}},
+      {"best", 0.75},
+      {"step", std::int64_t{-3}},
+  };
+  for (const char* name : {"training2.pth", "training3.pth", "training4.pth", "training5.pth", "legacy.pth"}) {
+    SCOPED_TRACE(name);
+    const TensorFile file = load_fixture(name);
+    EXPECT_EQ(file.tensors().size(), 23);
+    EXPECT_EQ(file.names().front(), "model.0.weight");
+    expect_identical(file.at("model.0.weight"), file_pattern({2, 3}));
+    expect_type(file.at("model.1.num_batches_tracked"), DType::i64, Shape{});
+    expect_identical(file.at("optimizer.state.1.exp_avg"), file_pattern({2}));
+    expect_identical(file.at("layers.1.0"), file_pattern({3}));
+    expect_identical(file.at("array"), file_pattern({2, 3}, DType::u32));
+    expect_identical(file.at("fortran"), file_pattern({2, 3}, DType::f64));
+    for (const auto& [key, value] : expected) EXPECT_EQ(file.metadata().at(key), value) << key;
+    EXPECT_FALSE(file.metadata().contains("nothing"));
+  }
+}
+
+TEST(Fixtures, ViewsOfOneStorage) {
+  const TensorFile file = load_fixture("views.pt");
+  const AnyTensor base = file_pattern({4, 6});
+  const AnyTensor written = file.at("base");
+  written.fill(9);
+  for (const char* name : {"base", "tied", "parameter"}) expect_identical(file.at(name), base);
+  expect_identical(file.at("transposed"), base.transpose());
+  expect_identical(file.at("window"), base.slice(Range{1, 3}, Range{.start = 1, .step = 2}));
+  expect_identical(file.at("expanded"), base.slice(3).expand({2, 6}));
+  expect_type(file.at("past_the_end"), DType::f32, {0, 6});
+  expect_identical(file.at("negated"), -base.as<2>());
+  expect_identical(file.at("tagged"), file_pattern({3}));
+}
+
+TEST(Fixtures, CheckpointTensorsThatKilnLacksBlockOnlyThemselves) {
+  const TensorFile file = load_fixture("unsupported.pt");
+  expect_identical(file.at("plain"), file_pattern({2, 3}));
+  expect_blocked_tensors(file, {{"complex", "torch.complex64"},
+                                {"float8", "torch.float8_e5m2"},
+                                {"sparse", "it is sparse"},
+                                {"quantized", "it is quantized"},
+                                {"meta", "meta device"},
+                                {"nine_axes", "9 axes"}});
+}
+
+TEST(Fixtures, ClassesAndProgramsAreRefusedByName) {
+  EXPECT_ERROR(FileError, "\"torch.nn.modules.linear.Linear\", and Kiln runs no code from a file; save a state dict",
+               load_fixture("module.pt"));
+  EXPECT_ERROR(FileError, "\"argparse.Namespace\"", load_fixture("namespace.pt"));
+  EXPECT_ERROR(FileError, "TorchScript", load_fixture("torchscript.pt"));
+}
+
+}  // namespace
+}  // namespace kiln::test

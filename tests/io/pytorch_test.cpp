@@ -1,0 +1,144 @@
+// Checkpoints that torch.save would not write, or not readily: damage, limits and clashing names.
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "io/zip_bytes.h"
+#include "support/engine.h"
+#include "support/expect.h"
+
+namespace kiln::test {
+namespace {
+
+std::string pickled_text(const std::string& text) { return '\x8c' + (static_cast<char>(text.size()) + text); }
+std::string pickled_integer(std::int64_t value) { return "\x8a\x08" + little_endian_bytes(value); }
+
+std::string pickled_tuple(const std::vector<std::int64_t>& values) {
+  std::string tuple = "(";
+  for (const std::int64_t value : values) tuple += pickled_integer(value);
+  return tuple + 't';
+}
+
+/// A view of the storage "0", which is said to have `count` bytes.
+std::string pickled_view(std::int64_t count, std::int64_t offset, const std::vector<std::int64_t>& sizes,
+                         const std::vector<std::int64_t>& strides) {
+  return "ctorch._utils\n_rebuild_tensor_v2\n((" + pickled_text("storage") + "ctorch\nByteStorage\n" +
+         pickled_text("0") + pickled_text("cpu") + pickled_integer(count) + "tQ" + pickled_integer(offset) +
+         pickled_tuple(sizes) + pickled_tuple(strides) + "\x89}tR";
+}
+
+std::string checkpoint_bytes(const std::string& opcodes, const std::string& storage) {
+  return zip_bytes({{"top/data.pkl", "\x80\4" + opcodes + '.'}, {"top/data/0", storage}});
+}
+
+TensorFile checkpoint_of(const std::string& opcodes, const std::string& storage = "abcdef") {
+  return opened_with(detail::io::read_zip, checkpoint_bytes(opcodes, storage));
+}
+
+TEST(PyTorchFile, ChecksTheFurthestElementAgainstTheStorage) {
+  expect_tensor(checkpoint_of(pickled_view(6, 1, {2, 2}, {1, 3})).at("arr_0"), {2, 2}, {'b', 'e', 'c', 'f'});
+  expect_type(checkpoint_of(pickled_view(6, 99, {0, 2}, {7, 7})).at("arr_0"), DType::u8, {0, 2});
+  EXPECT_ERROR(FileError, "outside its storage of 6", checkpoint_of(pickled_view(6, 2, {2, 2}, {1, 3})));
+  EXPECT_ERROR(FileError, "outside its storage", checkpoint_of(pickled_view(6, 0, {5}, {std::int64_t{1} << 62})));
+  EXPECT_ERROR(FileError, "description is damaged", checkpoint_of(pickled_view(6, 5, {2}, {-1})));
+  EXPECT_ERROR(FileError, "description is damaged", checkpoint_of(pickled_view(6, -1, {2}, {1})));
+  EXPECT_ERROR(FileError, "description is damaged", checkpoint_of(pickled_view(6, 0, {2, 2}, {1})));
+  EXPECT_ERROR(FileError, "has 6 bytes, but the pickle gives it 7", checkpoint_of(pickled_view(7, 0, {7}, {1})));
+  EXPECT_ERROR(FileError, "two sizes", checkpoint_of(pickled_view(6, 0, {}, {}) + pickled_view(7, 6, {}, {}) + '\x86'));
+}
+
+TEST(PyTorchFile, ReportsAStorageThatFailsItsChecksum) {
+  std::string bytes = checkpoint_bytes(pickled_view(6, 0, {6}, {1}), "uvwxyz");
+  bytes[bytes.find("uvwxyz")] = 'U';
+  const TensorFile file = opened_with(detail::io::read_zip, bytes);
+  EXPECT_ERROR(FileError, "CRC error", file.at("arr_0"));
+}
+
+TEST(PyTorchFile, ReadsASharedStorageOnceAndKeepsNoOther) {
+  constexpr std::int64_t size = 1 << 16;
+  const std::string storage(size, 'a');
+  std::string views = "(";
+  for (int i = 0; i < 50; ++i) views += pickled_view(size, i, {2}, {1000});
+  const TensorFile shared = checkpoint_of(views + 't', storage);
+  const TensorFile single = checkpoint_of(pickled_view(size, 0, {2}, {1}), storage);
+  const Meter meter;
+  in_parallel(4, [&](int thread) { expect_all(shared.at(std::to_string(thread)), 'a'); });
+  const auto tensors = shared.tensors();
+  expect_all(single.at("arr_0"), 'a');
+  EXPECT_EQ(tensors.size(), 50);
+  EXPECT_EQ(meter.live_bytes() / size, 1);
+}
+
+TEST(PyTorchFile, NamesThatCollideAreAnError) {
+  for (const std::string& value : {pickled_view(6, 0, {}, {}), pickled_integer(1)}) {
+    const std::string flat = pickled_text("a.0") + value;
+    const std::string nested = pickled_text("a").append("}").append(pickled_integer(0)).append(value).append("s");
+    EXPECT_ERROR(FileError, "both get the name \"a.0\"",
+                 checkpoint_of(std::string("}(").append(flat).append(nested).append("u")));
+  }
+}
+
+TEST(PyTorchFile, BoundsCyclesSharingAndNesting) {
+  EXPECT_ERROR(FileError, "contains itself", checkpoint_of("]q\1h\1a"));
+  EXPECT_EQ(checkpoint_of("K\7" + std::string(64, '\x85')).metadata().size(), 1);
+  EXPECT_ERROR(FileError, "nested deeper", checkpoint_of("N" + std::string(100'000, '\x85')));
+
+  // Each level is a pair of the one below.
+  std::string doubling = "N";
+  for (int level = 0; level < 60; ++level) doubling += "q\1h\1\x86";
+  EXPECT_ERROR(FileError, "come to more than the limit", checkpoint_of(doubling));
+  EXPECT_EQ(checkpoint_of(pickled_view(6, 0, {}, {}) + "\x85q\1h\1\x86").names(),
+            (std::vector<std::string>{"0.0", "1.0"}));
+}
+
+TEST(PyTorchFile, ReadsPython2sOrderedDict) {
+  const TensorFile file = checkpoint_of("ccollections\nOrderedDict\n]](U\1w" + pickled_view(6, 2, {}, {}) + "ea\x85R");
+  expect_tensor(file.at("w"), Shape{}, {'c'});
+}
+
+TEST(PyTorchFile, RefusesUnknownGlobalsInEitherSpelling) {
+  EXPECT_ERROR(FileError, "\"builtins.print\"", checkpoint_of("c__builtin__\nprint\n)R"));
+  EXPECT_ERROR(FileError, "\"torch.load\"", checkpoint_of(pickled_text("torch") + pickled_text("load") + '\x93'));
+  EXPECT_ERROR(FileError, "neither a tensor nor a plain value", checkpoint_of("ctorch\nTensor\n)R"));
+}
+
+TEST(PyTorchFile, RefusesDamagedPickles) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"", "lacks its operands"},
+      {"N(\x85", "lacks its operands"},
+      {"Nt", "lacks its mark"},
+      {"NN", "left over"},
+      {"h\1", "has not defined"},
+      {"Nr\xff\xff\xff\x7f", "out of sequence"},
+      {")Na", "do not fit"},
+      {"}(Nu", "do not fit"},
+      {"N)R", "lacks a function"},
+      {"NNb", "given a state"},
+      {"NQ", "refers to a storage"},
+      {"I1\n", "opcode 0x49"},
+      {"X\xff\xff\xff\xff", "cut off"},
+      {"}]Ns", "neither text nor a number"},
+  };
+  for (const auto& [opcodes, cause] : cases) EXPECT_ERROR(FileError, cause, checkpoint_of(opcodes));
+}
+
+TEST(PyTorchFile, ChangedBytesGiveTensorsOrAFileError) {
+  const auto source = detail::io::Source::open(KILN_TEST_FIXTURES "/legacy.pth", /*map=*/false);
+  std::mt19937 random(1);
+  int refused = 0;
+  constexpr int trials = 200;
+  for (int trial = 0; trial < trials; ++trial) {
+    std::string bytes(detail::io::as_text(source.bytes()));
+    const std::size_t position = random() % bytes.size();
+    bytes[position] = static_cast<char>(random());
+    try {
+      static_cast<void>(opened_with(detail::io::read_checkpoint, bytes).tensors());
+    } catch (const FileError&) {
+      ++refused;
+    }
+  }
+  EXPECT_TRUE(refused > 0 && refused < trials);
+}
+
+}  // namespace
+}  // namespace kiln::test
