@@ -37,8 +37,12 @@ add_executable(kiln_tests
   fusion/property/tensor_model.cpp
   fusion/property_test.cpp
   io/fixtures_test.cpp
+  io/gguf_test.cpp
+  io/loading_test.cpp
   io/numpy_test.cpp
   io/pytorch_test.cpp
+  io/safetensors_test.cpp
+  io/saving_test.cpp
   ops/activations_test.cpp
   ops/arithmetic_test.cpp
   ops/attention_test.cpp
