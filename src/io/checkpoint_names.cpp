@@ -90,7 +90,8 @@ class CheckpointFlattener {
   }
 
   std::optional<MetadataValue> scalar(const pickle::Object& object) {
-    spend(object.text.size());
+    // Finding an integer's digits takes quadratic time.
+    spend(object.text.size() * (object.type == pickle::Type::wide_integer ? object.text.size() : 1));
     return python_scalar(object);
   }
 
