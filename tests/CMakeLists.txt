@@ -18,6 +18,7 @@ add_executable(kiln_tests
   backend/transpose_test.cpp
   backend/window_kernels_test.cpp
   core/allocator_test.cpp
+  core/dlpack_test.cpp
   core/handles_test.cpp
   core/native_arrays_test.cpp
   core/pattern_test.cpp
@@ -35,6 +36,13 @@ add_executable(kiln_tests
   fusion/property/scalar_model.cpp
   fusion/property/tensor_model.cpp
   fusion/property_test.cpp
+  io/fixtures_test.cpp
+  io/gguf_test.cpp
+  io/loading_test.cpp
+  io/numpy_test.cpp
+  io/pytorch_test.cpp
+  io/safetensors_test.cpp
+  io/saving_test.cpp
   ops/activations_test.cpp
   ops/arithmetic_test.cpp
   ops/attention_test.cpp
@@ -70,6 +78,7 @@ add_executable(kiln_tests
   support/twins.cpp
 )
 target_include_directories(kiln_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(kiln_tests PRIVATE KILN_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/io/fixtures")
 target_link_libraries(kiln_tests PRIVATE kiln::kiln fmt::fmt GTest::gtest_main Threads::Threads)
 
 # The library does the work, so optimizing the tests would cost far more time than it saves. Expected values are
@@ -88,4 +97,9 @@ gtest_discover_tests(kiln_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 add_subdirectory(compile_fail)
 if(KILN_LIBTORCH)
   add_subdirectory(differential)
+endif()
+
+set(KILN_ONNXRUNTIME "" CACHE PATH "The folder with ONNX Runtime's include/ and lib/, for the tests of that bridge")
+if(KILN_ONNXRUNTIME)
+  add_subdirectory(onnxruntime)
 endif()

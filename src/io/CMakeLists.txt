@@ -1,0 +1,27 @@
+target_sources(kiln PRIVATE
+  checkpoint.cpp
+  checkpoint_names.cpp
+  checkpoint_tensors.cpp
+  element_stream.cpp
+  entry.cpp
+  errors.cpp
+  gguf_reader.cpp
+  gguf_writer.cpp
+  json.cpp
+  load.cpp
+  metadata.cpp
+  npy.cpp
+  npy_header.cpp
+  npz.cpp
+  pickle.cpp
+  python_values.cpp
+  recognize.cpp
+  safetensors.cpp
+  save.cpp
+  shard_index.cpp
+  sink.cpp
+  source.cpp
+  tensor_file.cpp
+  zip_reader.cpp
+  zip_writer.cpp
+)
