@@ -95,6 +95,7 @@ kiln_unity_build(kiln_tests 8 tests all)
 gtest_discover_tests(kiln_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 add_subdirectory(compile_fail)
+add_subdirectory(formats)
 if(KILN_LIBTORCH)
   add_subdirectory(differential)
 endif()
