@@ -1,0 +1,21 @@
+/// \file
+/// Which Kiln a program is linked with, and what it runs on here.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kiln/device.h"
+
+namespace kiln {
+
+/// The library's version, such as "0.1.0".
+[[nodiscard]] std::string version();
+
+/// The SIMD instruction set that the CPU kernels use on this machine, by Highway's name for it: "AVX2", "NEON", ...
+[[nodiscard]] std::string instruction_set();
+
+/// The devices that can hold tensors, the CPU first.
+[[nodiscard]] std::vector<Device> available_devices();
+
+}  // namespace kiln

@@ -1,0 +1,14 @@
+#include "kiln/about.h"
+
+#include "backend/cpu/targets.h"
+
+namespace kiln {
+
+// The top-level CMakeLists.txt states it too, and a test compares the two.
+std::string version() { return "0.1.0"; }
+
+std::string instruction_set() { return detail::cpu::current_target(); }
+
+std::vector<Device> available_devices() { return {Device::cpu()}; }
+
+}  // namespace kiln
