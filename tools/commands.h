@@ -1,0 +1,53 @@
+// The subcommands. Each gives an exit status, or throws what stopped it.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "console.h"
+#include "kiln/dtype.h"
+#include "kiln/print.h"
+#include "kiln/tolerance.h"
+
+namespace kiln::command {
+
+inline constexpr int exit_failure = 1;
+inline constexpr int exit_usage = 2;
+/// Those of `diff`, as of diff(1).
+inline constexpr int exit_different = 1;
+inline constexpr int exit_trouble = 2;
+
+struct InspectRequest {
+  std::string path;
+  bool stats = false;
+  bool json = false;
+};
+
+struct ShowRequest {
+  std::string path;
+  std::optional<std::string> name;
+  PrintOptions print;
+};
+
+struct ConvertRequest {
+  std::string input;
+  std::string output;
+  std::optional<DType> dtype;
+  bool allow_overflow = false;
+  bool compress = false;
+};
+
+struct DiffRequest {
+  std::string first;
+  std::string second;
+  Tolerance tolerance = {.absolute = 0, .relative = 0, .equal_nan = true};
+  bool ignore_dtype = false;
+};
+
+int inspect(const InspectRequest& request, const Console& console);
+int show(const ShowRequest& request, const Console& console);
+int convert(const ConvertRequest& request, const Console& console);
+int diff(const DiffRequest& request, const Console& console);
+int info(const Console& console);
+
+}  // namespace kiln::command

@@ -1,0 +1,21 @@
+#include <fmt/format.h>
+
+#include "commands.h"
+#include "kiln/about.h"
+#include "kiln/threads.h"
+#include "table.h"
+
+namespace kiln::command {
+
+int info(const Console& console) {
+  std::string devices;
+  for (const Device device : available_devices()) devices += (devices.empty() ? "" : ", ") + to_string(device);
+  write_table(console.out, "<<",
+              {{"version", version()},
+               {"instruction set", instruction_set()},
+               {"threads", fmt::to_string(thread_count())},
+               {"devices", devices}});
+  return 0;
+}
+
+}  // namespace kiln::command

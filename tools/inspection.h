@@ -1,0 +1,33 @@
+// What `inspect` finds, and its two ways to write that.
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <vector>
+
+#include "kiln/files.h"
+#include "summary.h"
+
+namespace kiln::command {
+
+struct InspectedTensor {
+  TensorInfo info;
+  std::optional<Summary> summary = {};
+
+  /// A tensor with too many axes is described with none, and no dtype.
+  bool has_shape() const { return info.dtype || !info.shape.empty(); }
+};
+
+struct Inspection {
+  TensorFile file;
+  bool with_stats = false;
+  std::vector<InspectedTensor> tensors = {};
+  std::uint64_t elements = 0;
+  std::uint64_t bytes = 0;
+};
+
+void write_listing(std::ostream& out, const Inspection& inspection);
+void write_json(std::ostream& out, const Inspection& inspection);
+
+}  // namespace kiln::command

@@ -1,0 +1,23 @@
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <iostream>
+#include <string_view>
+
+#include "command_line.h"
+
+namespace {
+
+std::size_t terminal_columns() {
+  const char* terminal = std::getenv("TERM");
+  if (isatty(STDERR_FILENO) == 0 || (terminal != nullptr && std::string_view(terminal) == "dumb")) return 0;
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return kiln::command::run({argv + 1, argv + argc}, {std::cout, std::cerr, terminal_columns()});
+}

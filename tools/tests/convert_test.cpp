@@ -1,0 +1,58 @@
+#include "command_test.h"
+
+namespace kiln::command {
+namespace {
+
+TEST_F(Command, ConvertKeepsNamesOrderAndValues) {
+  save("a.gguf", {{"z", arange(6.0).reshape({2, 3})}, {"a/é", of<int>({1, -2})}});
+  std::string previous = "a.gguf";
+  for (const char* next : {"b.npz", "c.SafeTensors", "d.gguf"}) {
+    EXPECT_EQ(kiln({"convert", previous, next}), (Outcome{0, "", ""}));
+    EXPECT_EQ(kiln({"diff", "a.gguf", next}), (Outcome{0, "", ""}));
+    EXPECT_EQ(load(next).names(), (std::vector<std::string>{"z", "a/é"}));
+    previous = next;
+  }
+}
+
+TEST_F(Command, ConvertChangesOnlyFloatsEvenInPlace) {
+  save("a.gguf", {{"w", arange(5000.0)}, {"steps", of<int>({70000})}}, {.metadata = {{"general.file_type", 0U}}});
+  EXPECT_EQ(kiln({"convert", "a.gguf", "a.gguf", "--dtype", "bf16"}), (Outcome{0, "", ""}));
+  const TensorFile file = load("a.gguf");
+  EXPECT_EQ(file.at("w").dtype(), DType::bf16);
+  EXPECT_TRUE(file.at("w").to_vector<float>() == arange(5000.0).to(DType::bf16).to_vector<float>());
+  EXPECT_EQ(file.at("steps").dtype(), DType::i32);
+  EXPECT_EQ(file.metadata().at("general.file_type"), MetadataValue(32U));
+}
+
+TEST_F(Command, ConvertSaysWhatItCannotKeep) {
+  save("a.gguf", {{"w", ones({2})}}, {.metadata = {{"name", "x"}, {"layers", 7U}, {"raw", "\xff"}}});
+  EXPECT_EQ(kiln({"convert", "a.gguf", "b.safetensors"}).err,
+            "kiln: metadata written as strings: layers\nkiln: metadata left out, which safetensors cannot hold: raw\n");
+  EXPECT_EQ(load("b.safetensors").metadata(), (Metadata{{"name", "x"}, {"layers", "7"}}));
+  EXPECT_EQ(kiln({"convert", "b.safetensors", "c.npy"}),
+            (Outcome{0, "",
+                     "kiln: metadata left out, which npy cannot hold: layers, name\n"
+                     "kiln: name left out, which npy cannot hold: w\n"}));
+}
+
+TEST_F(Command, ConvertOverflowsOnlyIfAllowed) {
+  save("a.npz", {{"w", of<double>({65519, 65520, -1e9, infinite, not_a_number}).to(DType::f32)}});
+  expect_failure({"convert", "a.npz", "a.npz", "--dtype", "f16"}, 1, "--allow-overflow");
+  EXPECT_EQ(load("a.npz").at("w").dtype(), DType::f32);
+  EXPECT_EQ(kiln({"convert", "a.npz", "a.npz", "--dtype", "f16", "--allow-overflow"}),
+            (Outcome{0, "", "kiln: w: 2 finite values too large for f16\n"}));
+  EXPECT_EQ(load("a.npz").at("w").slice(2).item<double>(), -infinite);
+}
+
+TEST_F(Command, ConvertWritesEveryTensorOrNothing) {
+  save_unsupported();
+  save("a.npz", {{"mask", of<std::uint8_t>({1})}, {"w", ones({2})}});
+  expect_failure({"convert", "odd.safetensors", "b.npz"}, 1, "tiny");
+  expect_failure({"convert", "a.npz", "b.gguf"}, 1, "mask");
+  expect_failure({"convert", "a.npz", "b.npy"}, 1, "b.npy");
+  expect_failure({"convert", "a.npz", "b.pt"}, 1, "must end in");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator("."), {}), 2);
+}
+
+}  // namespace
+}  // namespace kiln::command
