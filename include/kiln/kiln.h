@@ -2,6 +2,7 @@
 /// All of Kiln but the opt-in headers, which need other libraries.
 #pragma once
 
+#include "kiln/about.h"
 #include "kiln/activations.h"
 #include "kiln/any_tensor.h"
 #include "kiln/arithmetic.h"
