@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cctype>
 
 #include "commands.h"
@@ -40,10 +41,24 @@ void note_keys(Notes& notes, std::string_view what, const std::vector<std::strin
   notes.push_back(fmt::format("{}: {}", what, list));
 }
 
+bool is_writable_alignment(const MetadataValue& value) {
+  if (value.type() != MetadataType::u32) return false;
+  const auto bytes = value.as<std::uint32_t>();
+  return std::has_single_bit(bytes) && bytes >= 8 && bytes <= 2U << 20U;
+}
+
 /// What `format` can hold of `metadata`.
 Metadata metadata_for(FileFormat format, const Metadata& metadata, Notes& notes) {
-  if (format == FileFormat::gguf) return metadata;
   Metadata kept;
+  if (format == FileFormat::gguf) {
+    kept = metadata;
+    const auto alignment = kept.find("general.alignment");
+    if (alignment != kept.end() && !is_writable_alignment(alignment->second)) {
+      notes.emplace_back("metadata left out, which ggml would not accept: general.alignment");
+      kept.erase(alignment);
+    }
+    return kept;
+  }
   std::vector<std::string> as_text;
   std::vector<std::string> dropped;
   for (const auto& [key, value] : metadata) {
@@ -81,12 +96,19 @@ int convert(const ConvertRequest& request, const Console& console) {
   // The tensors stay in the file's pages and their conversions stay pending, until `save` takes them piece by piece.
   NamedTensors tensors;
   tensors.reserve(file.names().size());
+  Notes notes;
+  // llama.cpp takes a model's norms and biases only in f32.
+  const bool keeps_vectors = format == FileFormat::gguf && file.metadata().contains("general.architecture") &&
+                             (request.dtype == DType::f16 || request.dtype == DType::bf16);
+  if (keeps_vectors) notes.emplace_back("vectors written as f32, which llama.cpp needs");
   bool overflows = false;
   Progress progress(console, file.names().size());
   for (const std::string& name : file.names()) {
     progress.start(name);
     AnyTensor x = file.at(name);
-    if (request.dtype && x.kind() == Float) {
+    if (keeps_vectors && x.kind() == Float && x.rank() < 2 && x.dtype() != DType::f64) {
+      x = x.to(DType::f32);
+    } else if (request.dtype && x.kind() == Float) {
       if (const std::int64_t count = overflow_count(x, *request.dtype); count > 0) {
         progress.clear();
         console.report(fmt::format("{}: {} too large for {}", escaped(name),
@@ -102,7 +124,6 @@ int convert(const ConvertRequest& request, const Console& console) {
     throw ValueError("nothing was written; --allow-overflow writes such values as infinities");
   }
 
-  Notes notes;
   Metadata metadata = file.metadata();
   if (request.dtype && file.format() == FileFormat::gguf) update_file_type(metadata, *request.dtype, notes);
   progress.draw(fmt::format("writing {} to {}", counted(tensors.size(), "tensor"), printable(request.output)));

@@ -22,9 +22,10 @@ int inspect(const InspectRequest& request, const Console& console) {
   inspection.tensors.reserve(file.names().size());
   for (const std::string& name : file.names()) {
     InspectedTensor& tensor = inspection.tensors.emplace_back(InspectedTensor{file.info(name)});
-    if (tensor.has_shape()) add_to_total(inspection.elements, element_count(tensor.info.shape));
+    if (tensor.info.has_shape) add_to_total(inspection.elements, element_count(tensor.info.shape));
     add_to_total(inspection.bytes, tensor.info.stored_bytes);
-    if (!request.stats) continue;
+    // Asking for a damaged member gives the cause.
+    if (!request.stats && tensor.info.stored_type != "damaged") continue;
 
     progress.start(name);
     try {

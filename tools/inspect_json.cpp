@@ -55,7 +55,7 @@ Json json_of(const InspectedTensor& tensor, bool with_stats) {
   const TensorInfo& described = tensor.info;
   const Json shape = std::vector<std::int64_t>(described.shape.begin(), described.shape.end());
   Json json = {{"name", described.name},
-               {"shape", tensor.has_shape() ? shape : Json()},
+               {"shape", tensor.info.has_shape ? shape : Json()},
                {"dtype", described.dtype ? Json(to_string(*described.dtype)) : Json()},
                {"stored_type", described.stored_type},
                {"bytes", described.stored_bytes}};

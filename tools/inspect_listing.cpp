@@ -42,7 +42,7 @@ std::string sparkline(const Summary::Finite& finite) {
 
 Row row_of(const InspectedTensor& tensor) {
   const TensorInfo& described = tensor.info;
-  Row row = {escaped(described.name), tensor.has_shape() ? to_string(described.shape) : "?",
+  Row row = {escaped(described.name), tensor.info.has_shape ? to_string(described.shape) : "?",
              described.dtype ? to_string(*described.dtype) : escaped(described.stored_type) + " (unsupported)",
              byte_text(static_cast<std::uint64_t>(described.stored_bytes))};
   if (!tensor.summary) return row;

@@ -14,9 +14,6 @@ namespace kiln::command {
 struct InspectedTensor {
   TensorInfo info;
   std::optional<Summary> summary = {};
-
-  /// A tensor with too many axes is described with none, and no dtype.
-  bool has_shape() const { return info.dtype || !info.shape.empty(); }
 };
 
 struct Inspection {

@@ -41,8 +41,10 @@ struct SaveOptions {
 /// What a file says of a tensor.
 struct TensorInfo {
   std::string name = {};
-  /// Outermost axis first, in every format. It is empty if the tensor has more than `max_rank` axes.
+  /// Outermost axis first, in every format.
   Shape shape = {};
+  /// False, with `shape` empty, if the tensor has more than `max_rank` axes, is not dense, or is damaged.
+  bool has_shape = true;
   /// The file's own name for the type, such as "BF16", "Q4_K" or "<f4".
   std::string stored_type = {};
   /// The size of the elements in that type, before any compression of the file.

@@ -1,4 +1,5 @@
 // What the calls that rebuild PyTorch's tensors mean.
+#include <utility>
 #include "io/checkpoint.h"
 #include "io/errors.h"
 #include "io/limits.h"
@@ -75,6 +76,7 @@ constexpr Rebuilder rebuilders[] = {
     {"torch._utils._rebuild_tensor_v3", Rebuild::strided_with_dtype},
     {"torch._utils._rebuild_parameter", Rebuild::wrapper},
     {"torch._utils._rebuild_parameter_with_state", Rebuild::wrapper},
+    {"torch._utils._rebuild_device_tensor_from_cpu_tensor", Rebuild::wrapper},
     {"torch._tensor._rebuild_from_type_v2", Rebuild::with_attributes},
     {"torch._utils._rebuild_qtensor", Rebuild::refused, "it is quantized by PyTorch; save its dequantize()"},
     {"torch._utils._rebuild_sparse_tensor", Rebuild::refused, "it is sparse; save its to_dense()"},
@@ -164,7 +166,9 @@ class TorchTensorReader {
         check(arguments.size() == 4 && arguments[0]->type == pickle::Type::global && arguments[2]->is_tuple(0));
         return rebuilt(arguments[0]->text, arguments[2]->items, depth + 1);
       case Rebuild::refused:
-        return refused_entry({.name = name_, .stored_type = std::string(function.substr(function.find("build_") + 6))},
+        return refused_entry({.name = name_,
+                              .has_shape = false,
+                              .stored_type = std::string(function.substr(function.find("build_") + 6))},
                              source_, std::string(rebuilder->refusal));
       default:
         return strided(arguments, rebuilder->kind == Rebuild::strided_with_dtype);
@@ -206,6 +210,7 @@ class TorchTensorReader {
                        .stored_type = fmt::format("torch.{}", type.name),
                        .stored_bytes = checked_bytes(source_, name_, sizes, type.size)};
     if (sizes.size() > max_rank) {
+      info.has_shape = false;
       return refused_entry(info, source_, fmt::format("it has {} axes, and the most is {}", sizes.size(), max_rank));
     }
     info.shape = sizes;
@@ -216,6 +221,11 @@ class TorchTensorReader {
     const std::shared_ptr<TorchStorage>& storage = storages_.by_key.at(key);
     const Layout layout = info.stored_bytes == 0 ? row_major(info.shape) : Layout{info.shape, strides, offset};
     if (info.stored_bytes != 0) check_reach(layout, static_cast<std::int64_t>(storage->size()) / type.size);
+    if (std::cmp_greater(info.stored_bytes, std::max<std::uint64_t>(storage->size(), max_expanded_bytes))) {
+      return refused_entry(info, source_,
+                           fmt::format("it expands a storage of {} bytes to {}, and the most is {}", storage->size(),
+                                       info.stored_bytes, max_expanded_bytes));
+    }
     storage->add_tensor();
     return {info, [storage, layout, negated, name = name_, dtype = *type.dtype, order = storages_.order] {
               const AnyTensor tensor = stored_tensor(storage->bytes(), name, layout, dtype, order);

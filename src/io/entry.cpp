@@ -114,6 +114,7 @@ Entry row_major_entry(TensorInfo info, const Source& data, std::span<const std::
   info.stored_bytes = std::ssize(data.bytes());
   if (std::ssize(sizes) > max_rank) {
     info.shape = {};
+    info.has_shape = false;
     return refused_entry(std::move(info), data,
                          fmt::format("it has {} axes, and Kiln's tensors have at most {}", sizes.size(), max_rank));
   }

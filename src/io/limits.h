@@ -35,6 +35,9 @@ inline constexpr std::uint64_t max_inflated_bytes = std::uint64_t{1} << 36;
 /// Deflate cannot do better, so a member that claims to is damaged.
 inline constexpr std::uint64_t max_inflation_ratio = 1032;
 
+/// A view in a checkpoint that is larger than its storage, because it repeats elements.
+inline constexpr std::uint64_t max_expanded_bytes = std::uint64_t{1} << 32;
+
 /// The most that saving copies of a tensor at a time.
 inline constexpr std::int64_t piece_bytes = 4 << 20;
 

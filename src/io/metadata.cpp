@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <ostream>
 
@@ -76,11 +77,14 @@ void MetadataValue::read_number(DType target, void* destination) const {
     detail::fail<TypeError>("metadata: a value of type {} cannot be read as {}", type(), target);
   }
   const detail::Scalar number = metadata_number(bytes_, *dtype);
-  if (kind_of(target) == Int && detail::compare_to_range(number, target) != 0) {
+  const detail::Bits bits = detail::to_bits(number, target);
+  const auto overflows = [&] {
+    return std::isinf(detail::load_scalar(bits.bytes, target).as<double>()) && !std::isinf(number.as<double>());
+  };
+  if (kind_of(target) == Int ? detail::compare_to_range(number, target) != 0 : overflows()) {
     detail::fail<ValueError>("metadata: {} does not fit in {}", number, target);
   }
-  std::memcpy(destination, detail::to_bits(number, target).bytes,
-              static_cast<std::size_t>(detail::element_size(target)));
+  std::memcpy(destination, bits.bytes, static_cast<std::size_t>(detail::element_size(target)));
 }
 
 const std::string& MetadataValue::text() const {

@@ -67,6 +67,7 @@ Entry numpy_entry(const Source& source, const std::string& name, const NpyHeader
   const std::optional<DType> dtype = numpy_dtype(header.descr);
   TensorInfo info = {.name = name, .stored_type = header.descr, .stored_bytes = static_cast<std::int64_t>(available)};
   if (header.sizes.size() > max_rank) {
+    info.has_shape = false;
     return refused_entry(info, source,
                          fmt::format("it has {} axes, and the most is {}", header.sizes.size(), max_rank));
   }
@@ -106,8 +107,13 @@ Contents read_npy(const Source& source) {
   const NpyHeader header = parse_npy_header(source, npy_tensor_name);
   const std::uint64_t offset = npy_data_offset(source, npy_tensor_name);
   const Source data = source.part(offset, source.size() - offset, "the elements");
-  return {FileFormat::npy,
-          {numpy_entry(source, npy_tensor_name, header, data.size(), [data] { return Source(data); })}};
+  Entry entry = numpy_entry(source, npy_tensor_name, header, data.size(), [data] { return Source(data); });
+  const Bytes rest = data.bytes().subspan(std::min<std::uint64_t>(entry.info.stored_bytes, data.size()));
+  if (entry.info.dtype &&
+      std::string_view(reinterpret_cast<const char*>(rest.data()), rest.size()).starts_with(npy_magic)) {
+    fail_load(source.path(), "it holds several arrays, one after another; save them with numpy.savez");
+  }
+  return {FileFormat::npy, {std::move(entry)}};
 }
 
 void write_npy(Sink& sink, const AnyTensor& tensor) {

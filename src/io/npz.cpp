@@ -29,7 +29,8 @@ Entry npz_entry(const std::shared_ptr<const ZipReader>& archive, const ZipMember
       return archive->read(member).part(offset, member.size - offset, "the elements");
     });
   } catch (const FileError& error) {
-    return {{.name = name, .stored_type = "damaged"}, [error]() -> AnyTensor { throw FileError(error); }};
+    return {{.name = name, .has_shape = false, .stored_type = "damaged"},
+            [error]() -> AnyTensor { throw FileError(error); }};
   }
 }
 
@@ -43,9 +44,10 @@ Contents npz_contents(const std::shared_ptr<const ZipReader>& archive) {
   contents.entries.reserve(members.size());
   std::uint64_t header_bytes = 0;
   for (const ZipMember& member : members) {
-    contents.entries.push_back(is_npz_array(member) ? npz_entry(archive, member, header_bytes)
-                                                    : refused_entry({.name = member.name, .stored_type = "file"},
-                                                                    source, "the member is not an .npy array"));
+    contents.entries.push_back(is_npz_array(member)
+                                   ? npz_entry(archive, member, header_bytes)
+                                   : refused_entry({.name = member.name, .has_shape = false, .stored_type = "file"},
+                                                   source, "the member is not an .npy array"));
     if (header_bytes > max_npz_header_bytes) {
       fail_load(source.path(), "the headers of its members are past the limit of {} bytes", max_npz_header_bytes);
     }

@@ -28,6 +28,8 @@ constexpr std::string_view value_globals[] = {
     "numpy.ndarray",
     "torch.Size",
     "torch.device",
+    "torch.torch_version.TorchVersion",
+
 };
 
 constexpr std::size_t max_python_axes = 64;
@@ -152,6 +154,11 @@ std::optional<MetadataValue> numpy_scalar(const pickle::Object& object) {
 std::optional<MetadataValue> called_scalar(const pickle::Object& call) {
   if (numpy_function(call.text) == "multiarray.scalar") return numpy_scalar(call);
   if (call.calls("numpy.dtype")) return numpy_descr(call);
+  if (call.calls("torch.torch_version.TorchVersion")) {
+    constexpr std::size_t longest_version = 100;
+    if (call.arguments != 1 || call.items[0]->text.size() > longest_version) return std::nullopt;
+    return call.items[0]->text;
+  }
   if (!call.calls("torch.device") || call.arguments == 0 || !is_type_name(*call.items[0])) return std::nullopt;
   if (call.arguments == 1) return call.items[0]->text;
   return fmt::format("{}:{}", call.items[0]->text, call.items[1]->integer);

@@ -157,5 +157,10 @@ TEST(Npz, RefusesADirectoryThatCannotBeTrue) {
   EXPECT_ERROR(FileError, "neither", npz_file(zip_bytes({{"notes.txt", "text"}})));
 }
 
+TEST(Npy, DoesNotDropASecondArray) {
+  const std::string array = npy_of_shape("(1,)", "ab");
+  EXPECT_ERROR(FileError, "several arrays", npy_tensor(array + array));
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -140,5 +140,20 @@ TEST(PyTorchFile, ChangedBytesGiveTensorsOrAFileError) {
   EXPECT_TRUE(refused > 0 && refused < trials);
 }
 
+TEST(PyTorchFile, LimitsAViewThatRepeatsItsStorage) {
+  const TensorFile file = checkpoint_of(pickled_view(6, 0, {1 << 30, 1 << 30}, {0, 0}));
+  EXPECT_ERROR(FileError, "expands a storage of 6 bytes", file.at("arr_0"));
+}
+
+TEST(PyTorchFile, ReadsTorchsVersionAndTensorsFromOtherDevices) {
+  const std::string version = "ctorch.torch_version\nTorchVersion\n" + pickled_text("2.1") + "\x85\x81";
+  const std::string tensor =
+      "ctorch._utils\n_rebuild_device_tensor_from_cpu_tensor\n(" + pickled_view(6, 1, {1}, {1}) + "NN\x89tR";
+  const TensorFile file = checkpoint_of(version + tensor + '\x86');
+  EXPECT_EQ(file.metadata().at("0"), MetadataValue("2.1"));
+  expect_values(file.at("1"), {'b'});
+  EXPECT_ERROR(ValueError, "does not fit", MetadataValue(1e300).as<float>());
+}
+
 }  // namespace
 }  // namespace kiln::test

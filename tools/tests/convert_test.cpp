@@ -54,5 +54,16 @@ TEST_F(Command, ConvertWritesEveryTensorOrNothing) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator("."), {}), 2);
 }
 
+TEST_F(Command, ConvertWritesAModelThatLlamaCppCanRun) {
+  save("a.safetensors", {{"norm", ones({2})}, {"w", ones({2, 2})}},
+       {.metadata = {{"general.architecture", "llama"}, {"general.alignment", "64"}}});
+  EXPECT_EQ(kiln({"convert", "a.safetensors", "b.gguf", "--dtype", "f16"}),
+            (Outcome{0, "",
+                     "kiln: vectors written as f32, which llama.cpp needs\n"
+                     "kiln: metadata left out, which ggml would not accept: general.alignment\n"}));
+  EXPECT_EQ(load("b.gguf").at("norm").dtype(), DType::f32);
+  EXPECT_EQ(load("b.gguf").at("w").dtype(), DType::f16);
+}
+
 }  // namespace
 }  // namespace kiln::command
