@@ -20,7 +20,7 @@ FileFormat format_to_write(const std::string& path) {
   std::string lower = path;
   for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   for (const FileFormat format : {FileFormat::safetensors, FileFormat::gguf, FileFormat::npz, FileFormat::npy}) {
-    if (lower.ends_with("." + to_string(format))) return format;
+    if (lower.ends_with(fmt::format(".{}", to_string(format)))) return format;
   }
   throw FileError(fmt::format("{}: the name must end in .safetensors, .gguf, .npz or .npy", path));
 }
@@ -36,7 +36,8 @@ void note_keys(Notes& notes, std::string_view what, const std::vector<std::strin
   if (keys.empty()) return;
   constexpr std::size_t most = 8;
   std::string list;
-  for (std::size_t i = 0; i < std::min(keys.size(), most); ++i) list += (i == 0 ? "" : ", ") + escaped(keys[i]);
+  for (std::size_t i = 0; i < std::min(keys.size(), most); ++i)
+    list.append(i == 0 ? "" : ", ").append(escaped(keys[i]));
   if (keys.size() > most) list += fmt::format(" and {} more", grouped(keys.size() - most));
   notes.push_back(fmt::format("{}: {}", what, list));
 }
