@@ -54,6 +54,7 @@ class Judge {
   /// What libtorch refuses, Kiln may do, or refuse with one of its own errors.
   void may_throw_or_not() const {
     std::vector<AnyTensor> inputs;
+    inputs.reserve(problem_.samples.size());
     for (const Sample& sample : problem_.samples)
       inputs.push_back(sample.viewed(kiln_copy(sample.stored, sample.dtype)));
     try {
