@@ -4,7 +4,9 @@
 
 #include <cstdint>
 #include <iosfwd>
+#include <optional>
 #include <string>
+#include <string_view>
 
 namespace kiln {
 
@@ -14,27 +16,84 @@ struct SchemeFormat;
 
 }  // namespace detail
 
-/// How a quantized tensor maps its codes to values: `scale * (code - zero_point)`.
+/// How a quantized tensor maps its codes to values, `scale * (code - zero_point)`, and which values share a scale.
 class Scheme {
  public:
   /// Codes from -128 to 127, spread over the range of the values widened to include zero. One scale serves all.
   static constexpr Scheme int8_affine() { return Scheme(Format::int8_affine); }
   /// Codes from -127 to 127, with a zero point of 0. One scale serves all.
   static constexpr Scheme int8_symmetric() { return Scheme(Format::int8_symmetric); }
+  /// As `int8_affine`, with codes from -8 to 7, two to a byte.
+  static constexpr Scheme int4_affine() { return Scheme(Format::int4_affine); }
+  /// As `int8_symmetric`, with codes from -7 to 7, two to a byte.
+  static constexpr Scheme int4_symmetric() { return Scheme(Format::int4_symmetric); }
+
+  /// GGUF's types, byte for byte, with blocks of 32 values along the last axis.
+  static constexpr Scheme q8_0() { return Scheme(Format::q8_0); }
+  static constexpr Scheme q4_0() { return Scheme(Format::q4_0); }
+  static constexpr Scheme q4_1() { return Scheme(Format::q4_1); }
+  static constexpr Scheme q5_0() { return Scheme(Format::q5_0); }
+  static constexpr Scheme q5_1() { return Scheme(Format::q5_1); }
+  /// Those with blocks of 256.
+  static constexpr Scheme q4_k() { return Scheme(Format::q4_k); }
+  static constexpr Scheme q5_k() { return Scheme(Format::q5_k); }
+  static constexpr Scheme q6_k() { return Scheme(Format::q6_k); }
+
+  /// The reverse of `to_string`. Throws `ValueError` for any other text.
+  static Scheme parse(std::string_view text);
+
+  /// With a scale for each index along `axis`. Throws `ValueError` for one of GGUF's types.
+  [[nodiscard]] constexpr Scheme per_channel(std::int64_t axis) const { return grouped(Grouping::channel, axis); }
+  /// With a scale for every `size` values along the last axis. Throws `ValueError` for one of GGUF's types, or unless
+  /// `size` is positive.
+  [[nodiscard]] constexpr Scheme per_block(std::int64_t size) const { return grouped(Grouping::block, size); }
+
+  /// What was given to `per_channel`.
+  constexpr std::optional<std::int64_t> channel_axis() const {
+    return grouping_ == Grouping::channel ? std::optional(extent_) : std::nullopt;
+  }
+  /// The number of values in a block, of which the last axis must be a multiple.
+  std::optional<std::int64_t> block_size() const;
 
   friend constexpr bool operator==(const Scheme&, const Scheme&) = default;
 
  private:
   friend struct detail::SchemeFormat;
 
-  enum class Format : std::uint8_t { int8_affine, int8_symmetric };
+  enum class Format : std::uint8_t {
+    int8_affine,
+    int8_symmetric,
+    int4_affine,
+    int4_symmetric,
+    q8_0,
+    q4_0,
+    q4_1,
+    q5_0,
+    q5_1,
+    q4_k,
+    q5_k,
+    q6_k,
+  };
+  enum class Grouping : std::uint8_t { of_format, channel, block };
 
   constexpr explicit Scheme(Format format) : format_(format) {}
 
+  constexpr Scheme grouped(Grouping grouping, std::int64_t extent) const {
+    if (format_ >= Format::q8_0 || (grouping == Grouping::block && extent < 1)) throw_grouping(grouping, extent);
+    Scheme result = *this;
+    result.grouping_ = grouping;
+    result.extent_ = extent;
+    return result;
+  }
+  [[noreturn]] void throw_grouping(Grouping grouping, std::int64_t extent) const;
+
   Format format_;
+  Grouping grouping_ = Grouping::of_format;
+  /// The axis of the channels, or the size of a block.
+  std::int64_t extent_ = 0;
 };
 
-/// "int8_affine" or "int8_symmetric".
+/// As it is spelled in C++, without empty brackets: "q8_0", "int8_affine", "int4_symmetric.per_block(32)".
 std::string to_string(const Scheme& scheme);
 std::ostream& operator<<(std::ostream& stream, const Scheme& scheme);
 

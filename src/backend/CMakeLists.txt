@@ -27,6 +27,7 @@ target_sources(kiln PRIVATE
   cpu/kernels/softmax.cpp
   cpu/kernels/transcendental.cpp
   cpu/kernels/transpose.cpp
+  cpu/kernels/unpack.cpp
   cpu/kernels/windows.cpp
   cpu/locate.cpp
   cpu/matmul.cpp
@@ -35,6 +36,7 @@ target_sources(kiln PRIVATE
   cpu/normalization/normalization.cpp
   cpu/normalization/softmax.cpp
   cpu/plan.cpp
+  cpu/quantized/decode.cpp
   cpu/random.cpp
   cpu/reduce.cpp
   cpu/runner.cpp

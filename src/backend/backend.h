@@ -64,8 +64,12 @@ class Backend {
   virtual void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) = 0;
 
   /// [batch..., m, k] x [batch..., k, n] in f32 or f64, with k > 0. `epilogue`, unless null, then runs in place: it
-  /// finds the product in an input that is `out`.
+  /// finds the product in an input that is `out`. Beside an f32 operand, the other may be f16, bf16 or qfloat, and
+  /// is widened a part at a time.
   virtual void matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) = 0;
+
+  /// The elements of a quantized array: their values if `dtype` is f32, and their codes if it is i8.
+  virtual void decode(const Array& x, DType dtype, std::byte* out) = 0;
 
   /// The running fold of [outer, length, inner] along its middle axis, for f32, f64, i64 or u64. `fold` is sum or prod,
   /// which accumulate f32 in f64, or argmax or argmin, which give as i64 the place of the latest extreme or NaN.

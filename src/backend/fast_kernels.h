@@ -10,6 +10,7 @@ class AttentionKernels;
 class ConvolutionKernels;
 class NormalizationKernels;
 class PoolingKernels;
+class QuantizedKernels;
 
 /// Null for a family that the back end leaves to its twins.
 struct FastKernels {
@@ -18,6 +19,7 @@ struct FastKernels {
   /// The softmaxes and the norms.
   const NormalizationKernels* normalization = nullptr;
   const PoolingKernels* pooling = nullptr;
+  const QuantizedKernels* quantized = nullptr;
 };
 
 FastKernels fast_kernels(Device device);

@@ -12,11 +12,15 @@
 
 namespace kiln::detail {
 
+struct QuantizationParameters;
+
 /// Elements in a device's memory.
 struct Array {
   std::byte* memory = nullptr;
   Layout layout;
   DType dtype = DType::f32;
+  /// Set if the dtype is qfloat, which no program reads or writes.
+  const QuantizationParameters* quantization = nullptr;
 };
 
 constexpr int arity(Op op) {

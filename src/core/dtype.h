@@ -56,9 +56,6 @@ constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DTy
 
 constexpr bool is_unsigned(DType dtype) { return dtype >= DType::u8; }
 
-/// The dtype of the bytes in a tensor's storage: for a quantized one, that of its codes.
-constexpr DType stored_dtype(DType dtype) { return dtype == DType::qfloat ? DType::i8 : dtype; }
-
 /// The dtype of a tensor's values as operations read them.
 constexpr DType plain_dtype(DType dtype) { return dtype == DType::qfloat ? DType::f32 : dtype; }
 

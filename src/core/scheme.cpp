@@ -1,19 +1,64 @@
 #include "core/scheme.h"
 
+#include <array>
 #include <ostream>
 
-namespace kiln {
+#include "core/block_formats.h"
+#include "core/fail.h"
 
-const detail::SchemeFormat& detail::SchemeFormat::of(const Scheme& scheme) {
-  // In the order of Scheme::Format.
-  static constexpr SchemeFormat formats[] = {
-      {.name = "int8_affine", .lowest_code = -128, .highest_code = 127, .symmetric = false},
-      {.name = "int8_symmetric", .lowest_code = -127, .highest_code = 127, .symmetric = true},
-  };
-  return formats[static_cast<int>(scheme.format_)];
+namespace kiln {
+namespace detail {
+namespace {
+
+constexpr SchemeFormat integer_format(const char* name, int bits, bool symmetric) {
+  const int bias = 1 << (bits - 1);
+  return {name, bits, bias, symmetric ? 1 - bias : -bias, bias - 1, symmetric};
 }
 
-std::string to_string(const Scheme& scheme) { return detail::SchemeFormat::of(scheme).name; }
+/// In the order of `Scheme::Format`.
+constexpr auto scheme_formats = [] {
+  std::array<SchemeFormat, 12> formats = {
+      integer_format("int8_affine", 8, false), integer_format("int8_symmetric", 8, true),
+      integer_format("int4_affine", 4, false), integer_format("int4_symmetric", 4, true)};
+  std::size_t next = 4;
+  block_formats::for_each([&]<class F>(F, const char* name, std::uint32_t gguf_type) {
+    formats[next++] = {name,           F::bits,        F::bias,       -F::bias, (1 << F::bits) - 1 - F::bias,
+                       true,           gguf_type,      F::values,     F::bytes, F::span,
+                       F::has_offsets, F::read_levels, F::read_scales};
+  });
+  return formats;
+}();
+
+}  // namespace
+
+std::span<const SchemeFormat> SchemeFormat::all() { return scheme_formats; }
+
+const SchemeFormat& SchemeFormat::of(const Scheme& scheme) {
+  return scheme_formats[static_cast<std::size_t>(scheme.format_)];
+}
+
+Scheme SchemeFormat::scheme() const { return Scheme(static_cast<Scheme::Format>(this - scheme_formats.data())); }
+
+}  // namespace detail
+
+std::optional<std::int64_t> Scheme::block_size() const {
+  if (grouping_ == Grouping::block) return extent_;
+  const detail::SchemeFormat& format = detail::SchemeFormat::of(*this);
+  return format.has_blocks() ? std::optional<std::int64_t>(format.block_values) : std::nullopt;
+}
+
+void Scheme::throw_grouping(Grouping grouping, std::int64_t extent) const {
+  const char* operation = grouping == Grouping::block ? "per_block" : "per_channel";
+  if (format_ >= Format::q8_0) detail::fail<ValueError>("{}: {} has blocks of its own", operation, *this);
+  detail::fail<ValueError>("{}: the size is {}, but must be positive", operation, extent);
+}
+
+std::string to_string(const Scheme& scheme) {
+  const detail::SchemeFormat& format = detail::SchemeFormat::of(scheme);
+  if (const auto axis = scheme.channel_axis()) return fmt::format("{}.per_channel({})", format.name, *axis);
+  const auto size = scheme.block_size();
+  return size && !format.has_blocks() ? fmt::format("{}.per_block({})", format.name, *size) : format.name;
+}
 
 std::ostream& operator<<(std::ostream& stream, const Scheme& scheme) { return stream << to_string(scheme); }
 

@@ -101,7 +101,7 @@ AnyTensor elementwise(const Signature& signature, std::span<const Operand> opera
     }
     may_wait = may_wait && holdable;
     argument.block = view.storage->block;
-    argument.dtype = stored_dtype(view.dtype);
+    argument.dtype = view.dtype;
     argument.layout = view.layout;
     if (view.layout.shape != signature.shape) argument.layout = broadcast(view.layout, signature.shape);
     argument.block->add_use();
@@ -116,14 +116,15 @@ AnyTensor converted(const Operand& source, const Shape& shape, DType dtype, Devi
 AnyTensor product(const AnyTensor& a, const AnyTensor& b) {
   Shape shape = a.shape();
   shape.back() = b.shape().back();
-  if (a.size() == 0 || b.size() == 0) return converted(0, shape, a.dtype(), a.device());
+  if (a.size() == 0 || b.size() == 0) return converted(0, shape, arithmetic_dtype(a.dtype()), a.device());
   return product(nullptr, a, b, shape);
 }
 
 AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const AnyTensor& b, const Shape& shape) {
   note_read(a);
   note_read(b);
-  Ref<Expression> expression = new_expression({Op::cast, a.dtype(), a.dtype(), shape, a.device()});
+  const DType dtype = arithmetic_dtype(a.dtype());
+  Ref<Expression> expression = new_expression({Op::cast, dtype, dtype, shape, a.device()});
   expression->is_product = true;
   expression->kernel = std::move(kernel);
   bool may_wait = true;
@@ -140,7 +141,7 @@ void keep(const AnyTensor& x) { view_of(x).block().add_use(max_recomputations + 
 Array array_of(const AnyTensor& x) {
   note_read(x);
   const View& view = view_of(x);
-  return {view.block().data(), view.layout, stored_dtype(view.dtype)};
+  return {view.block().data(), view.layout, view.dtype, view.quantization.get()};
 }
 
 }  // namespace kiln::detail::fusion

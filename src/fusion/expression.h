@@ -15,16 +15,18 @@ namespace kiln::detail {
 /// An operand as it was at the call: a block that no one can change while it is held here, or else a constant.
 struct Argument {
   static Argument of(const View& view, const Layout& layout) {
-    return {view.storage->block, layout, stored_dtype(view.dtype)};
+    return {view.storage->block, layout, view.dtype, {}, view.quantization};
   }
 
   /// Evaluates the block.
-  Array array() const { return {block->data(), layout, dtype}; }
+  Array array() const { return {block->data(), layout, dtype, quantization.get()}; }
 
   Ref<Block> block;
   Layout layout;
   DType dtype = DType::f32;
   Bits constant = {};
+  /// Only a product reads a quantized argument.
+  Ref<const QuantizationParameters> quantization = {};
 };
 
 /// Whether `layout` visits each element of `block` once, in order.

@@ -1,5 +1,6 @@
 // The engine as operations see it: defining tensors whose elements are computed later, or at once where that is
-// cheaper or safer. Arguments have been checked, nothing here is recorded, and a quantized tensor is just its codes.
+// cheaper or safer. Arguments have been checked, nothing here is recorded, and only products and copies take a
+// quantized tensor.
 #pragma once
 
 #include <span>
@@ -25,7 +26,7 @@ AnyTensor elementwise(const Signature& signature, std::span<const Operand> opera
 /// `source`, a tensor or a number, broadcast to `shape` and converted to `dtype`.
 AnyTensor converted(const Operand& source, const Shape& shape, DType dtype, Device device);
 
-/// [batch..., m, k] x [batch..., k, n], both f32 or both f64.
+/// [batch..., m, k] x [batch..., k, n], in dtypes that `Backend::matmul` takes.
 AnyTensor product(const AnyTensor& a, const AnyTensor& b);
 
 /// `Backend::reduce` over `axes`, which are dropped, of `x` converted to `dtype`. `x` is not empty.

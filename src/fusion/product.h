@@ -14,7 +14,8 @@ class ProductKernel : public RefCounted {
 
 namespace fusion {
 
-/// What `kernel` makes of `a` and `b`, which are not empty. It has their dtype. A null kernel is matmul.
+/// What `kernel` makes of `a` and `b`, which are not empty. It is f64 if they are, and else f32. A null kernel is
+/// matmul.
 AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const AnyTensor& b, const Shape& shape);
 
 }  // namespace fusion

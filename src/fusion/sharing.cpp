@@ -18,7 +18,7 @@ AnyTensor like(const View& model, Ref<Block> block, const Layout& layout) {
 /// A row-major copy in a block that holds nothing else, made now.
 AnyTensor copy_now(const AnyTensor& x) {
   const View& view = view_of(x);
-  const AnyTensor result = allocated(x.shape(), stored_dtype(view.dtype), x.device());
+  const AnyTensor result = allocated(x.shape(), view.dtype, x.device());
   if (x.size() > 0) {
     const ObserverScope unobserved(nullptr);
     store(x, array_of(result));
@@ -42,7 +42,7 @@ AnyTensor copy(const AnyTensor& x) {
   }
   const AnyTensor gathered = [&] {
     const ObserverScope unobserved(nullptr);
-    return converted(x, x.shape(), stored_dtype(view.dtype), x.device());
+    return converted(x, x.shape(), view.dtype, x.device());
   }();
   return like(view, view_of(gathered).storage->block, layout);
 }

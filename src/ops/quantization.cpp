@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "backend/backend.h"
 #include "core/fail.h"
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
@@ -36,7 +37,13 @@ ValueRange checked_range(const AnyTensor& x) {
   return {std::min(lowest, 0.0F), std::max(highest, 0.0F)};
 }
 
-Ref<const QuantizationParameters> calibrated(const Scheme& scheme, const ValueRange& range) {
+struct Single {
+  Scheme scheme;
+  float scale;
+  std::int32_t zero_point;
+};
+
+Single calibrated(const Scheme& scheme, const ValueRange& range) {
   const SchemeFormat& format = SchemeFormat::of(scheme);
   const auto lowest_code = static_cast<float>(format.lowest_code);
   const auto highest_code = static_cast<float>(format.highest_code);
@@ -51,7 +58,7 @@ Ref<const QuantizationParameters> calibrated(const Scheme& scheme, const ValueRa
   // Near the ends of f32, the outermost code must not come back as infinity.
   const float farthest = std::max(highest_code - zero_point, zero_point - lowest_code);
   if (!std::isfinite(scale * farthest)) scale = std::nextafter(Limits::max() / farthest, 0.0F);
-  return make_ref<QuantizationParameters>(scheme, scale, static_cast<std::int32_t>(zero_point));
+  return {scheme, scale, static_cast<std::int32_t>(zero_point)};
 }
 
 /// The bytes of `x` as another dtype of the same size.
@@ -60,14 +67,19 @@ AnyTensor reinterpreted(const AnyTensor& x, DType dtype) {
   return noted_as_new(tensor_over(view_of(x).storage->block, view_of(x).layout, dtype));
 }
 
-AnyTensor encoded(const AnyTensor& x, Ref<const QuantizationParameters> parameters) {
+AnyTensor encoded(const AnyTensor& x, const Single& single) {
   const NoGrad untracked;
+  const Single* parameters = &single;
   const SchemeFormat& format = SchemeFormat::of(parameters->scheme);
   const AnyTensor steps = round(in_dtype(x, DType::f32) / parameters->scale) + parameters->zero_point;
   // At once, so that the floats can be freed.
   const AnyTensor integers = minimum(maximum(steps, format.lowest_code), format.highest_code).to(DType::i8).eval();
   AnyTensor result = reinterpreted(integers, DType::qfloat);
-  view_of(result).quantization = std::move(parameters);
+  auto made = make_ref<QuantizationParameters>(single.scheme, x.shape());
+  made->run = std::max<std::int64_t>(x.size(), 1);
+  made->scales = view_of(scalar(single.scale)).storage->block;
+  if (!format.symmetric) made->zero_points = view_of(scalar(single.zero_point, {.dtype = DType::i8})).storage->block;
+  view_of(result).quantization = std::move(made);
   return result;
 }
 
@@ -95,7 +107,7 @@ AnyTensor quantize(const AnyTensor& x, const Scheme& scheme, double scale, std::
                      highest);
   }
   checked_range(x);
-  return encoded(x, make_ref<QuantizationParameters>(scheme, narrow_scale, static_cast<std::int32_t>(zero_point)));
+  return encoded(x, {scheme, narrow_scale, static_cast<std::int32_t>(zero_point)});
 }
 
 AnyTensor quantize(const AnyTensor& x, const Quantization& parameters) {
@@ -106,25 +118,26 @@ AnyTensor quantize(const AnyTensor& x, const Quantization& parameters) {
   return quantize(x, parameters.scheme, parameters.scale.item<double>(), parameters.zero_point.item<std::int64_t>());
 }
 
-// Codes and zero points are exact in f32, and so is their difference.
-AnyTensor dequantize(const AnyTensor& x) {
-  if (x.dtype() != DType::qfloat) return x.clone();
-  const QuantizationParameters& parameters = *view_of(x).quantization;
-  const std::array<Operand, 2> operands = {x, parameters.zero_point};
-  return fusion::elementwise({Op::subtract, DType::f32, DType::f32, x.shape(), x.device()}, operands) *
-         parameters.scale;
+AnyTensor decoded(const AnyTensor& x, DType dtype) {
+  AnyTensor result = fusion::allocated(x.shape(), dtype, x.device());
+  if (x.size() > 0) launch_on(x.device(), x.size()).decode(fusion::array_of(x), dtype, fusion::array_of(result).memory);
+  return result;
 }
+
+AnyTensor dequantize(const AnyTensor& x) { return x.dtype() == DType::qfloat ? decoded(x, DType::f32) : x.clone(); }
 
 AnyTensor codes(const AnyTensor& x) {
   parameters_of("codes", x);
-  return reinterpreted(fusion::copy(x), DType::i8);
+  return decoded(x, DType::i8);
 }
 
 }  // namespace detail
 
 Quantization quantization_of(const AnyTensor& x) {
   const detail::QuantizationParameters& parameters = detail::parameters_of("quantization_of", x);
-  return {parameters.scheme, scalar(parameters.scale), scalar(parameters.zero_point, {.dtype = DType::i32})};
+  const int zero = parameters.zero_points ? static_cast<std::int8_t>(*parameters.zero_points->data()) : 0;
+  return {parameters.scheme, scalar(*reinterpret_cast<float*>(parameters.scales->data())),
+          scalar(zero, {.dtype = DType::i32})};
 }
 
 }  // namespace kiln

@@ -29,9 +29,8 @@ std::int64_t locate_element(const AnyTensor& x, std::initializer_list<Size> indi
 Scalar read_element(const AnyTensor& x, std::int64_t position) {
   if (current_observer != nullptr) note_read(with_layout(x, {{}, {}, position}));
   const View& view = view_of(x);
-  const Scalar stored = load_scalar(view.block().data() + position * view.stored_size(), view.dtype);
-  if (!view.quantization) return stored;
-  return view.quantization->scale * static_cast<float>(stored.as<int>() - view.quantization->zero_point);
+  if (view.quantization) return scalar_of(plain(with_layout(x, {{}, {}, position})));
+  return load_scalar(view.block().data() + position * view.stored_size(), view.dtype);
 }
 
 void check_untracked_element(const AnyTensor& x) {

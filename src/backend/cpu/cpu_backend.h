@@ -12,6 +12,7 @@ class CpuBackend final : public Backend {
   void apply(Op op, DType dtype, std::span<const Dense> operands, std::int64_t count, std::byte* out) override;
   void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) override;
   void matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) override;
+  void decode(const Array& x, DType dtype, std::byte* out) override;
   void scan(Fold fold, DType dtype, const std::byte* values, const std::byte* factors, const Folding& folding,
             std::byte* out) override;
   void sort(const Rows& rows, bool descending, std::int64_t count, std::byte* out) override;
