@@ -7,6 +7,7 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 
 add_library(kiln_datasets STATIC datasets/fashion_mnist.cpp datasets/idx.cpp)
@@ -20,6 +21,10 @@ foreach(example IN ITEMS fashion_cnn fashion_mlp)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE kiln_training CLI11::CLI11 fmt::fmt)
 endforeach()
+
+add_library(kiln_models STATIC models/config.cpp models/gpt2.cpp models/layers.cpp models/minilm.cpp models/resnet.cpp)
+target_include_directories(kiln_models PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(kiln_models PUBLIC kiln::kiln nlohmann_json::nlohmann_json PRIVATE fmt::fmt)
 
 if(KILN_BUILD_TESTS)
   find_package(GTest REQUIRED CONFIG)

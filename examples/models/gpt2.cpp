@@ -1,0 +1,120 @@
+#include "models/gpt2.h"
+
+#include <fmt/core.h>
+
+#include "models/config.h"
+
+using namespace kiln;
+
+namespace models {
+
+Gpt2::Gpt2(const std::string& folder, const Gpt2Options& options) {
+  const Config config(folder + "/config.json");
+  config.require("model_type", R"("gpt2")");
+  config.require("activation_function", R"("gelu_new")");
+  config.require("scale_attn_weights", "true");
+  config.require("scale_attn_by_inverse_layer_idx", "false");
+  config.require("tie_word_embeddings", "true");
+  heads_ = config.size("n_head");
+  const std::int64_t width = config.size("n_embd");
+  const double epsilon = config.number("layer_norm_epsilon");
+
+  const Weights file(options.weights.empty() ? folder + "/model.safetensors" : options.weights, "transformer.");
+  const auto stored = [&](const Tensor<2>& matrix) {
+    return (options.scheme ? quantize(matrix, *options.scheme) : matrix.contiguous()).eval();
+  };
+  // transformers keeps these matrices as [inputs, outputs]. `save` writes [outputs, inputs], so that a quantized block
+  // holds weights that are summed together, as integer dot products need.
+  const bool transposed = file.shape("h.0.attn.c_attn.weight") != Shape{3 * width, width};
+  const auto dense = [&](const std::string& name, std::int64_t inputs, std::int64_t outputs) -> Linear {
+    Tensor<2> weight = file.get(name + ".weight", transposed ? Shape{inputs, outputs} : Shape{outputs, inputs}).as<2>();
+    if (transposed) {
+      was_dequantized_ = was_dequantized_ || weight.dtype() == DType::qfloat;
+      weight = dequantize(weight).transpose();
+    }
+    return {stored(weight), file.vector(name + ".bias", outputs)};
+  };
+
+  token_embedding_ = stored(file.get("wte.weight", {config.size("vocab_size"), width}).as<2>());
+  position_embedding_ = file.get("wpe.weight", {config.size("n_positions"), width}).as<2>().to(DType::f32).eval();
+  for (std::int64_t layer = 0; layer < config.size("n_layer"); ++layer) {
+    const std::string name = fmt::format("h.{}.", layer);
+    blocks_.push_back({.attention_norm = file.layer_norm(name + "ln_1", width, epsilon),
+                       .attention_input = dense(name + "attn.c_attn", width, 3 * width),
+                       .attention_output = dense(name + "attn.c_proj", width, width),
+                       .mlp_norm = file.layer_norm(name + "ln_2", width, epsilon),
+                       .mlp_input = dense(name + "mlp.c_fc", width, 4 * width),
+                       .mlp_output = dense(name + "mlp.c_proj", 4 * width, width)});
+  }
+  final_norm_ = file.layer_norm("ln_f", width, epsilon);
+}
+
+void Gpt2::save(const std::string& path) const {
+  NamedTensors tensors = {{"wte.weight", token_embedding_}, {"wpe.weight", position_embedding_}};
+  const auto add = [&](const std::string& name, const auto& layer) {
+    tensors.emplace_back(name + ".weight", layer.weight);
+    tensors.emplace_back(name + ".bias", layer.bias);
+  };
+  for (std::size_t layer = 0; layer < blocks_.size(); ++layer) {
+    const std::string name = fmt::format("h.{}.", layer);
+    add(name + "ln_1", blocks_[layer].attention_norm);
+    add(name + "attn.c_attn", blocks_[layer].attention_input);
+    add(name + "attn.c_proj", blocks_[layer].attention_output);
+    add(name + "ln_2", blocks_[layer].mlp_norm);
+    add(name + "mlp.c_fc", blocks_[layer].mlp_input);
+    add(name + "mlp.c_proj", blocks_[layer].mlp_output);
+  }
+  add("ln_f", final_norm_);
+  kiln::save(path, tensors);
+}
+
+Gpt2::Cache Gpt2::new_cache(std::int64_t capacity) const {
+  if (capacity > context()) {
+    throw ValueError(fmt::format("the model sees at most {} tokens at once, not {}", context(), capacity));
+  }
+  Cache cache = {.layers = std::vector<Tensor<4>>(blocks_.size())};
+  for (Tensor<4>& layer : cache.layers) layer = zeros({2, heads_, capacity, token_embedding_.dim(1) / heads_});
+  return cache;
+}
+
+Tensor<1> Gpt2::next_logits(const Tensor<1, Int>& tokens, Cache& cache) const {
+  return logits(tokens, cache, 1).squeeze(0);
+}
+
+Tensor<2> Gpt2::all_logits(const Tensor<1, Int>& tokens, Cache& cache) const {
+  return logits(tokens, cache, tokens.size());
+}
+
+Tensor<2> Gpt2::logits(const Tensor<1, Int>& tokens, Cache& cache, std::int64_t wanted) const {
+  const auto [capacity] = unpack<"capacity", "2 heads capacity _">(cache.layers.at(0), {{"heads", heads_}});
+  const std::int64_t start = cache.length;
+  const std::int64_t count = tokens.size();
+  if (count == 0 || start + count > capacity) {
+    throw ValueError(fmt::format("cannot add {} tokens to a cache that holds {} of {}", count, start, capacity));
+  }
+
+  Tensor<2> x = embedding(tokens, token_embedding_) + position_embedding_.narrow(0, start, count);
+  for (std::size_t layer = 0; layer < blocks_.size(); ++layer) {
+    const Block& block = blocks_[layer];
+    const Tensor<4> parts = rearrange<"token (part head size) -> part head token size">(
+        block.attention_input(block.attention_norm(x)), {{"part", 3}, {"head", heads_}});
+    // Both are views of the cache: only the new rows are written, and attention reads the rest where it lies.
+    cache.layers.at(layer).narrow(2, start, count).assign(parts.narrow(0, 1, 2));
+    const Tensor<4> seen = cache.layers[layer].narrow(2, 0, start + count);
+
+    // No later layer needs the last one's result for the tokens that are not scored.
+    const std::int64_t kept = layer + 1 == blocks_.size() ? wanted : count;
+    const Tensor<3> queries = parts.slice(0).narrow(1, count - kept, kept);
+    const Tensor<3> heads = attention(queries, seen.slice(0), seen.slice(1), {.causal = true});
+    x = x.narrow(0, count - kept, kept) +
+        block.attention_output(rearrange<"head token size -> token (head size)">(heads));
+    x = x + block.mlp_output(gelu(block.mlp_input(block.mlp_norm(x)), {.approximate = GeluApproximation::tanh}));
+  }
+  cache.length += count;
+
+  Tensor<2> scores = linear(final_norm_(x), token_embedding_);
+  assert_tensor(scores).has_dims({wanted, vocabulary()});
+  return scores;
+}
+
+}  // namespace models

@@ -1,0 +1,55 @@
+// The layers that the networks share, and the file that they are read from.
+#pragma once
+
+#include <kiln/kiln.h>
+
+#include <cstdint>
+#include <string>
+
+namespace models {
+
+struct Linear {
+  kiln::Tensor<2> weight;  // [outputs, inputs], of any float dtype or quantized
+  kiln::Tensor<1> bias;    // [outputs]
+
+  template <int Rank>
+  kiln::Tensor<Rank> operator()(const kiln::Tensor<Rank>& x) const {
+    return linear(x, weight, bias);
+  }
+};
+
+struct LayerNorm {
+  kiln::Tensor<1> weight;
+  kiln::Tensor<1> bias;
+  double epsilon = 0;
+
+  template <int Rank>
+  kiln::Tensor<Rank> operator()(const kiln::Tensor<Rank>& x) const {
+    return layer_norm(x, weight, bias, {.epsilon = epsilon});
+  }
+};
+
+/// A file of weights with PyTorch's names. A tensor that is missing or of another shape is a `kiln::FileError`.
+class Weights {
+ public:
+  /// The names in the file may all begin with `prefix`, as they do where a network was saved along with its head.
+  explicit Weights(const std::string& path, const std::string& prefix = "");
+
+  bool contains(const std::string& name) const { return file_.contains(prefix_ + name); }
+  kiln::Shape shape(const std::string& name) const { return file_.info(prefix_ + name).shape; }
+
+  /// As it is stored, which leaves it in the file's own pages.
+  kiln::Tensor<kiln::dynamic> get(const std::string& name, const kiln::Shape& expected) const;
+  /// As f32.
+  kiln::Tensor<1> vector(const std::string& name, std::int64_t size) const;
+
+  Linear linear(const std::string& name, std::int64_t inputs, std::int64_t outputs) const;
+  LayerNorm layer_norm(const std::string& name, std::int64_t size, double epsilon) const;
+
+ private:
+  std::string path_;
+  kiln::TensorFile file_;
+  std::string prefix_;
+};
+
+}  // namespace models
