@@ -17,6 +17,7 @@ target_sources(kiln PRIVATE
   cpu/kernels/c_library.cpp
   cpu/kernels/cast.cpp
   cpu/kernels/elementwise.cpp
+  cpu/kernels/few_vectors.cpp
   cpu/kernels/fold.cpp
   cpu/kernels/interpreter.cpp
   cpu/kernels/locate.cpp
@@ -30,7 +31,10 @@ target_sources(kiln PRIVATE
   cpu/kernels/unpack.cpp
   cpu/kernels/windows.cpp
   cpu/locate.cpp
-  cpu/matmul.cpp
+  cpu/matmul/by_vectors.cpp
+  cpu/matmul/factor.cpp
+  cpu/matmul/in_blocks.cpp
+  cpu/matmul/matmul.cpp
   cpu/normalization/norm_columns.cpp
   cpu/normalization/norm_sets.cpp
   cpu/normalization/normalization.cpp

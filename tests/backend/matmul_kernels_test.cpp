@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <string>
 
+#include "fusion/fusion.h"
 #include "kiln/kiln.h"
 #include "support/data.h"
 #include "support/engine.h"
@@ -75,6 +76,8 @@ TEST(MatmulKernels, VectorsTimesMatrices) {
     check_product(2, 45, 1101, dtype);
     check_product(1101, 45, 2, dtype);
     check_product(3, 45, 1024, dtype);
+    check_product(4, 263, 37, dtype);
+    check_product(37, 263, 3, dtype);
   }
 }
 
@@ -90,6 +93,40 @@ TEST(MatmulKernels, NoDivisionAmongThreadsChangesABit) {
         expect_identical(matmul(a, b) * 0.1, expected);
       }
     });
+  }
+}
+
+/// The back end's product of `narrow`, on either side, must be that of `wide`, which has its values and layout.
+void check_narrow_factor(const Tensor<dynamic>& narrow, const Tensor<dynamic>& wide) {
+  const auto product = [](const Tensor<dynamic>& a, const Tensor<dynamic>& b) {
+    return detail::typed<dynamic, Float>(detail::fusion::product(a, b));
+  };
+  for (const std::int64_t count : {1, 3, 13}) {
+    SCOPED_TRACE(to_string(narrow.shape()) + " with " + std::to_string(count));
+    Shape shape = narrow.shape();
+    shape[shape.rank() - 2] = count;
+    const Tensor<dynamic> other = floats(uniform(narrow.size() / narrow.dim(-2) * count, 4), shape);
+    on_every_target([&] {
+      expect_identical(product(other, narrow.transpose()), product(other, wide.transpose()));
+      expect_identical(product(narrow, other.transpose()), product(wide, other.transpose()));
+    });
+  }
+}
+
+TEST(MatmulKernels, NarrowFactorsAreWidenedInParts) {
+  using View = Tensor<dynamic> (*)(const Tensor<dynamic>&);
+  const View views[] = {
+      [](const Tensor<dynamic>& x) { return x; },
+      [](const Tensor<dynamic>& x) { return x.slice(1).narrow(1, 5, 301); },
+      [](const Tensor<dynamic>& x) { return x.slice(1).narrow(1, 5, 301).transpose(); },
+      [](const Tensor<dynamic>& x) { return x.slice(0, Range{.step = 2}, Range{.step = -3}); },
+      [](const Tensor<dynamic>& x) { return x.narrow(1, 3, 2).narrow(2, 7, 3); },
+  };
+  const Tensor<dynamic> x = floats(uniform(2 * 37 * 512, 3), {2, 37, 512});
+  for (const Tensor<dynamic>& narrow : {x.to(DType::f16), x.to(DType::bf16), quantize(x, Scheme::int8_affine()),
+                                        quantize(x, Scheme::int8_symmetric().per_channel(1))}) {
+    const Tensor<dynamic> wide = narrow.eval().to(DType::f32).eval();
+    for (const View view : views) check_narrow_factor(view(narrow), view(wide));
   }
 }
 

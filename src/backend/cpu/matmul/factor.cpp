@@ -1,0 +1,89 @@
+#include "backend/cpu/matmul/factor.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <type_traits>
+
+#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/unpack.h"
+#include "backend/cpu/walk.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+/// What is widened at once on the way to another layout: a square of the transposition high, and in L1.
+constexpr std::int64_t staged_rows = 16;
+constexpr std::int64_t staged_length = 256;
+
+template <class T>
+void copy_factor_row(const Factor<T>& row, std::int64_t count, T* to) {
+  const std::int64_t stride = row.column_stride;
+  if (row.has_plain_rows()) {
+    std::copy_n(row.data(), count, to);
+  } else if (row.is_plain()) {
+    const T* from = row.data();
+    for (std::int64_t i = 0; i < count; ++i) to[i] = from[i * stride];
+  } else if (stride == 1) {
+    row.widen(*row.array, row.first, count, to);
+  } else {
+    // Widening is by runs, so the elements in between are widened too.
+    T run[staged_length];
+    const std::int64_t most = stride == 0 ? count : (staged_length - 1) / std::abs(stride) + 1;
+    for (std::int64_t done = 0; done < count; done += most) {
+      const std::int64_t part = std::min(most, count - done);
+      const std::int64_t lowest = std::min<std::int64_t>((part - 1) * stride, 0);
+      row.widen(*row.array, row.first + done * stride + lowest, (part - 1) * std::abs(stride) + 1, run);
+      for (std::int64_t i = 0; i < part; ++i) to[done + i] = run[i * stride - lowest];
+    }
+  }
+}
+
+}  // namespace
+
+template <class T>
+void Factor<T>::copy(std::int64_t rows, std::int64_t columns, T* to, std::int64_t to_stride) const {
+  if (column_stride == 1 || rows == 1 || (row_stride != 1 && std::abs(column_stride) <= std::abs(row_stride))) {
+    for (std::int64_t row = 0; row < rows; ++row) copy_factor_row(from(row, 0), columns, to + row * to_stride);
+    return;
+  }
+  const TransposeKernel transpose = transpose_kernel(sizeof(T));
+  if (transposed().has_plain_rows()) return transpose(data(), column_stride, to, to_stride, columns, rows);
+  alignas(allocation_alignment) T staged[staged_rows * staged_length];
+  for (std::int64_t column = 0; column < columns; column += staged_rows) {
+    const std::int64_t width = std::min(staged_rows, columns - column);
+    for (std::int64_t row = 0; row < rows; row += staged_length) {
+      const std::int64_t height = std::min(staged_length, rows - row);
+      for (std::int64_t i = 0; i < width; ++i) {
+        copy_factor_row(from(row, column + i).transposed(), height, staged + i * staged_length);
+      }
+      transpose(staged, staged_length, to + row * to_stride + column, to_stride, width, height);
+    }
+  }
+}
+
+template <class T>
+Factors<T>::Factors(const Array& array) {
+  const Layout& layout = array.layout;
+  const int row_axis = layout.rank() - 2;
+  for (int axis = 0; axis < row_axis; ++axis) starts_.add_axis(layout.shape[axis], layout.strides[axis]);
+  // An axis of size 1 counts as contiguous, so that its arbitrary stride cannot choose the method.
+  first_ = {&array, nullptr, layout.offset, layout.shape[row_axis] == 1 ? 1 : layout.strides[row_axis],
+            layout.shape.back() == 1 ? 1 : layout.strides.back()};
+  if constexpr (std::is_same_v<T, float>) {
+    if (array.dtype != DType::f32) first_.widen = unpack_kernels(array).widen;
+  }
+}
+
+template <class T>
+Factor<T> Factors<T>::operator[](std::int64_t i) const {
+  Factor<T> factor = first_;
+  factor.first += position_of(starts_, i);
+  return factor;
+}
+
+template struct Factor<float>;
+template struct Factor<double>;
+template class Factors<float>;
+template class Factors<double>;
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,73 @@
+// Choosing a method for a matrix product.
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/matmul/multiplication.h"
+#include "backend/cpu/thread_pool.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+/// Matrices with this few multiply-adds cost more to pack than to multiply.
+constexpr std::int64_t most_for_scalars = 128;
+
+/// The elements of a matrix that small, and their strides: in place, or widened into `buffer`.
+template <class T>
+struct TinyMatrix {
+  TinyMatrix(const Factor<T>& factor, std::int64_t rows, std::int64_t columns, T* buffer)
+      : first(factor.is_plain() ? factor.data() : buffer),
+        row_stride(factor.is_plain() ? factor.row_stride : columns),
+        column_stride(factor.is_plain() ? factor.column_stride : 1) {
+    if (!factor.is_plain()) factor.copy(rows, columns, buffer, columns);
+  }
+
+  T at(std::int64_t row, std::int64_t column) const { return first[row * row_stride + column * column_stride]; }
+
+  const T* first;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+};
+
+template <class T>
+void multiply_scalars(const Multiplication<T>& product) {
+  const std::int64_t rows = product.rows;
+  const std::int64_t columns = product.columns;
+  const std::int64_t depth = product.depth;
+  const std::int64_t grain = product_grain / 16 / (rows * columns * depth);
+  parallel_ranges(product.a.size(), grain, [&](std::int64_t begin, std::int64_t end) {
+    const Region all = {begin, 0, (end - begin) * rows, 0, columns};
+    T* c = product.corner_of(all);
+    T buffers[2][most_for_scalars];
+    for (std::int64_t matrix = begin; matrix < end; ++matrix) {
+      const TinyMatrix<T> a(product.a[matrix], rows, depth, buffers[0]);
+      const TinyMatrix<T> b(product.b[matrix], depth, columns, buffers[1]);
+      for (std::int64_t row = 0; row < rows; ++row) {
+        for (std::int64_t column = 0; column < columns; ++column) {
+          T sum = 0;
+          for (std::int64_t k = 0; k < depth; ++k) sum += a.at(row, k) * b.at(k, column);
+          *c++ = sum;
+        }
+      }
+    }
+    product.with_epilogue([&](Runner* runner) { product.finish(all, runner); });
+  });
+}
+
+template <class T>
+void multiply_matrices(const Multiplication<T>& product) {
+  if (product.a.size() > 1 && product.rows * product.columns <= most_for_scalars / product.depth) {
+    multiply_scalars(product);
+  } else if (!multiply_by_vectors(product)) {
+    multiply_in_blocks(product);
+  }
+}
+
+}  // namespace
+
+void CpuBackend::matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) {
+  if (a.dtype == DType::f64) {
+    multiply_matrices(Multiplication<double>(a, b, epilogue, out));
+  } else {
+    multiply_matrices(Multiplication<float>(a, b, epilogue, out));
+  }
+}
+
+}  // namespace kiln::detail::cpu
