@@ -59,6 +59,7 @@ add_executable(kiln_tests
   ops/pooling_test.cpp
   ops/products_test.cpp
   ops/quantization_test.cpp
+  ops/quantized_products_test.cpp
   ops/rearrange_test.cpp
   ops/reduction_test.cpp
   ops/sampling_test.cpp

@@ -17,6 +17,20 @@ struct CosineOptions {
   double epsilon = 1e-8;
 };
 
+/// A product of a plain matrix or vector with a quantized one may round the plain one to int8, in groups of 32 along
+/// the inner axis, and multiply integers. While one of these lives, the calls of this thread multiply floats instead,
+/// which is slower and adds no error to that of the weights.
+class FloatActivations {
+ public:
+  [[nodiscard]] FloatActivations();
+  ~FloatActivations();
+  FloatActivations(const FloatActivations&) = delete;
+  FloatActivations& operator=(const FloatActivations&) = delete;
+
+ private:
+  bool were_rounded_;
+};
+
 namespace detail {
 
 AnyTensor matmul(const AnyTensor& a, const AnyTensor& b);

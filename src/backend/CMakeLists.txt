@@ -24,6 +24,7 @@ target_sources(kiln PRIVATE
   cpu/kernels/matmul.cpp
   cpu/kernels/normalization.cpp
   cpu/kernels/order.cpp
+  cpu/kernels/quantized.cpp
   cpu/kernels/random.cpp
   cpu/kernels/softmax.cpp
   cpu/kernels/transcendental.cpp
@@ -41,6 +42,8 @@ target_sources(kiln PRIVATE
   cpu/normalization/softmax.cpp
   cpu/plan.cpp
   cpu/quantized/decode.cpp
+  cpu/quantized/linear.cpp
+  cpu/quantized/weight_columns.cpp
   cpu/random.cpp
   cpu/reduce.cpp
   cpu/runner.cpp
@@ -55,4 +58,5 @@ target_sources(kiln PRIVATE
   cpu/windows/pooling.cpp
   cpu/windows/weights.cpp
   fast_kernels.cpp
+  quantized_kernels.cpp
 )

@@ -11,7 +11,8 @@ constinit thread_local int twin_scopes = 0;
 
 FastKernels fast_kernels(Device /*device*/) {
   if (twin_scopes > 0) return {};
-  return {cpu::attention_kernels(), cpu::convolution_kernels(), cpu::normalization_kernels(), cpu::pooling_kernels()};
+  return {cpu::attention_kernels(), cpu::convolution_kernels(), cpu::normalization_kernels(), cpu::pooling_kernels(),
+          cpu::quantized_kernels()};
 }
 
 TwinsOnly::TwinsOnly() { ++twin_scopes; }

@@ -55,6 +55,7 @@ target_sources(kiln PRIVATE
   random.cpp
   reads.cpp
   reduction.cpp
+  rounded_product.cpp
   sampling.cpp
   statistics.cpp
   vector_products.cpp

@@ -6,6 +6,7 @@
 #include "fusion/fusion.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
+#include "ops/rounded_product.h"
 
 namespace kiln::detail {
 namespace {
@@ -55,39 +56,53 @@ AnyTensor integer_product(const AnyTensor& a, const AnyTensor& b) {
   return in_dtype(total, a.dtype());
 }
 
-/// For operands of one dtype, f32, f64 or an integer, with at least two axes each and batch axes that broadcast to
-/// `batch`.
+/// For operands of one integer dtype, or of those that `Backend::matmul` takes, with at least two axes each and batch
+/// axes that broadcast to `batch`.
 AnyTensor batched_product(const AnyTensor& a, const AnyTensor& b, const Shape& batch) {
   const auto in_batch = [&](const AnyTensor& x) {
     if (batch.empty()) return x;
     return with_layout(x, broadcast(view_of(x).layout, followed_by(batch, {x.dim(-2), x.dim(-1)})));
   };
   if (a.kind() == Int) return integer_product(in_batch(with_ready_rows(a)), in_batch(with_ready_rows(b.transpose())));
-  AnyTensor result = fusion::product(in_batch(a), in_batch(b));
+  AnyTensor result = batch.empty() ? try_rounded_product(a, b) : AnyTensor();
+  if (!result.has_value()) result = fusion::product(in_batch(a), in_batch(b));
   if (!is_tracked(a) && !is_tracked(b)) return result;
   return record(std::move(result), {&a, &b}, Keeps::captures,
                 [left = is_tracked(b) ? saved(a) : AnyTensor(), right = is_tracked(a) ? saved(b) : AnyTensor(),
                  left_by_columns = is_column_major(a), right_by_columns = is_column_major(b)](const Backward& step) {
+                  const RoundingScope exact(false);
                   return step.input == 0 ? matmul_as(left_by_columns, step.gradient, right.transpose())
                                          : matmul_as(right_by_columns, left.transpose(), step.gradient);
                 });
 }
 
-/// The product in the dtype that it is computed in, for operands whose inner sizes agree.
-AnyTensor wide_product(const AnyTensor& a, const AnyTensor& b, DType dtype) {
-  if (a.dtype() != dtype || b.dtype() != dtype) return wide_product(in_dtype(a, dtype), in_dtype(b, dtype), dtype);
-  if (b.rank() == 1) return wide_product(a, b.unsqueeze(1), dtype).squeeze(-1);
+/// The same for any ranks.
+AnyTensor product_of_any_ranks(const AnyTensor& a, const AnyTensor& b) {
+  if (b.rank() == 1) return product_of_any_ranks(a, b.unsqueeze(1)).squeeze(-1);
   if (b.rank() == 2 && a.rank() != 2) {
     // One tall product packs b once, and has a gradient that needs no sum over the batch.
     const Shape leading = without_last(a.shape(), 1);
-    return wide_product(a.reshape({count_of(leading), a.dim(-1)}), b, dtype).reshape(followed_by(leading, {b.dim(1)}));
+    return product_of_any_ranks(a.reshape({count_of(leading), a.dim(-1)}), b).reshape(followed_by(leading, {b.dim(1)}));
   }
-  if (a.rank() == 1) return wide_product(a.unsqueeze(0), b, dtype).squeeze(-2);
+  if (a.rank() == 1) return product_of_any_ranks(a.unsqueeze(0), b).squeeze(-2);
 
   const std::optional<Shape> batch = broadcast_shapes(without_last(a.shape(), 2), without_last(b.shape(), 2));
   if (!batch) fail<ShapeError>("matmul: {} x {}: the batch axes do not broadcast", a.shape(), b.shape());
   checked_count("matmul", followed_by(*batch, {a.dim(-2), b.dim(-1)}));
   return batched_product(a, b, *batch);
+}
+
+/// The product in the dtype that it is computed in, for operands whose inner sizes agree. One operand that is narrower
+/// than f32 is read as it is: the quantized one, or else the larger.
+AnyTensor wide_product(const AnyTensor& a, const AnyTensor& b, DType dtype) {
+  if (dtype != DType::f32) return product_of_any_ranks(in_dtype(a, dtype), in_dtype(b, dtype));
+  if (a.dtype() == dtype || b.dtype() == dtype) return product_of_any_ranks(a, b);
+  // What has been quantized once is not rounded again.
+  const bool both_quantized = a.dtype() == DType::qfloat && b.dtype() == DType::qfloat;
+  const RoundingScope rounding(rounds_activations() && !both_quantized);
+  const bool keeps_a =
+      both_quantized || (is_half(a.dtype()) && is_half(b.dtype())) ? a.size() > b.size() : a.dtype() == DType::qfloat;
+  return keeps_a ? product_of_any_ranks(a, b.to(dtype)) : product_of_any_ranks(a.to(dtype), b);
 }
 
 }  // namespace

@@ -9,5 +9,6 @@ const AttentionKernels* attention_kernels();
 const ConvolutionKernels* convolution_kernels();
 const NormalizationKernels* normalization_kernels();
 const PoolingKernels* pooling_kernels();
+const QuantizedKernels* quantized_kernels();
 
 }  // namespace kiln::detail::cpu

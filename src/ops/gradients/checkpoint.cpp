@@ -8,6 +8,7 @@
 #include "autodiff/backward.h"
 #include "fusion/fusion.h"
 #include "ops/gradients/replay.h"
+#include "ops/rounded_product.h"
 
 namespace kiln::detail {
 namespace {
@@ -46,6 +47,7 @@ struct Recomputation final : Record {
 
   void differentiate(const JointBackward& step) const override {
     const RecordingScope scope(true);
+    const RoundingScope rounding(rounded_activations);
     const std::uint64_t boundary = next_order();
     AnyTensor again;
     replay_run(log, [&] { again = run(); });
@@ -61,6 +63,7 @@ struct Recomputation final : Record {
   TensorFunction function;
   TensorList arguments;
   RunLog log;
+  bool rounded_activations = rounds_activations();
 };
 
 }  // namespace

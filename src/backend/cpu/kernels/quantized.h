@@ -1,0 +1,51 @@
+// The inner loops of products with quantized weights. A *column* of the result has a row of the weight to itself.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/scheme.h"
+
+namespace kiln::detail::cpu {
+
+/// Weights in the one form that all formats unpack to: a byte for each level, and two numbers for each span.
+struct UnpackedWeights {
+  std::uint8_t* levels;
+  float* scales;
+  /// The offset if the format has them, and else the level that stands for zero.
+  float* shifts;
+};
+
+/// Memory that will be needed next, to be prefetched at this pace.
+struct Upcoming {
+  const std::byte* bytes;
+  std::int64_t for_each_group;
+};
+
+/// Activations are rounded into layouts that only the kernels know.
+struct QuantizedProductKernels {
+  /// Whole steps of this many groups.
+  std::int64_t step_groups = 0;
+  std::int64_t step_bytes = 0;
+  /// Null where vectors are too short for the three functions of a single row.
+  void (*round_row)(const float* x, std::int64_t depth, std::byte* steps) = nullptr;
+  /// The weights lie column after column, and are readable for a step beyond the last.
+  void (*dot_unpacked)(const std::byte* steps, const UnpackedWeights& weights, std::int64_t groups,
+                       std::int64_t columns, const Upcoming& upcoming, float* out) = nullptr;
+  /// Reads the format's own blocks, those of each column `stride` bytes after the last. Few formats have it.
+  void (*dot_blocks)(const std::byte* steps, const std::byte* blocks, std::int64_t stride, std::int64_t groups,
+                     std::int64_t columns, float* out) = nullptr;
+
+  std::int64_t panel_width = 0;
+  /// For each group of each row.
+  std::int64_t group_bytes = 0;
+  void (*round_rows)(const float* x, std::int64_t row_stride, std::int64_t rows, std::int64_t depth,
+                     std::byte* rounded) = nullptr;
+  /// In `panel`, the columns alternate: by four levels, and by one number. `sums` becomes [rows, panel_width].
+  void (*multiply_panel)(const std::byte* rounded, std::int64_t rows, const UnpackedWeights& panel, std::int64_t groups,
+                         const Upcoming& upcoming, float* sums) = nullptr;
+};
+
+QuantizedProductKernels quantized_product_kernels(const SchemeFormat& format, std::int64_t span);
+
+}  // namespace kiln::detail::cpu

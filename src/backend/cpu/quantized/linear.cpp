@@ -1,0 +1,156 @@
+// Dividing a product with quantized weights among threads and kernels. Each element is summed by one thread in one
+// order, so how they divide it changes no bit.
+#include <algorithm>
+
+#include "backend/backend.h"
+#include "backend/cpu/fast_kernels.h"
+#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/quantized/weight_columns.h"
+#include "backend/cpu/thread_pool.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+/// With more rows than this, turning the weights into panels pays.
+constexpr std::int64_t most_single_rows = 3;
+
+/// Weights that are worth a thread when one row meets them.
+constexpr std::int64_t weight_grain = std::int64_t{1} << 16;
+
+/// Levels that are unpacked at once for single rows, which leaves them in L1 beside the activations.
+constexpr std::int64_t band_levels = 8192;
+
+/// The sums of this many rows take a quarter of L1.
+constexpr std::int64_t block_rows = 64;
+
+/// The blocks of rows that share the cost of making a panel, which is then a few hundredths of the whole.
+constexpr std::int64_t blocks_per_panel = 4;
+
+class QuantizedLinear {
+ public:
+  QuantizedLinear(const Array& x, const Array& weight, std::byte* out)
+      : x_(reinterpret_cast<const float*>(x.memory) + x.layout.offset),
+        row_stride_(x.layout.strides[0]),
+        rows_(x.layout.shape[0]),
+        depth_(x.layout.shape[1]),
+        weight_(weight),
+        kernels_(quantized_product_kernels(weight_.format(), weight_.span())),
+        out_(reinterpret_cast<float*>(out)) {}
+
+  void run() const {
+    if (rows_ <= most_single_rows && kernels_.round_row != nullptr) {
+      run_by_rows();
+    } else {
+      run_by_panels();
+    }
+  }
+
+ private:
+  void run_by_rows() const {
+    const std::int64_t row_bytes = ceil_div(weight_.groups(), kernels_.step_groups) * kernels_.step_bytes;
+    const Scratch<std::byte> steps(rows_ * row_bytes);
+    for (std::int64_t row = 0; row < rows_; ++row) {
+      kernels_.round_row(x_ + row * row_stride_, depth_, steps.data() + row * row_bytes);
+    }
+    parallel_ranges(weight_.count(), round_up(ceil_div(weight_grain, depth_), 16),
+                    [&](std::int64_t begin, std::int64_t end) {
+                      const bool in_place = kernels_.dot_blocks != nullptr;
+                      // Later rows find a band of blocks in L2.
+                      const std::int64_t band =
+                          in_place && rows_ == 1 ? end - begin : ceil_div(band_levels * (in_place ? 16 : 1), depth_);
+                      const UnpackedColumns unpacked(weight_, in_place ? 0 : band);
+                      for (std::int64_t first = begin; first < end; first += band) {
+                        const std::int64_t columns = std::min(band, end - first);
+                        if (!in_place) weight_.unpack(first, columns, unpacked.get());
+                        for (std::int64_t row = 0; row < rows_; ++row) {
+                          const std::byte* rounded = steps.data() + row * row_bytes;
+                          float* to = out_ + row * weight_.count() + first;
+                          if (in_place) {
+                            kernels_.dot_blocks(rounded, weight_.bytes_of(first), weight_.byte_stride(),
+                                                weight_.groups(), columns, to);
+                          } else {
+                            kernels_.dot_unpacked(rounded, unpacked.get(), weight_.groups(), columns,
+                                                  weight_.upcoming(first + band, band, band * weight_.groups()), to);
+                          }
+                        }
+                      }
+                    });
+  }
+
+  std::int64_t rows_of(std::int64_t block) const { return std::min(block_rows, rows_ - block * block_rows); }
+
+  void run_by_panels() const {
+    const std::int64_t blocks = ceil_div(rows_, block_rows);
+    const std::int64_t block_bytes = std::min(block_rows, rows_) * weight_.groups() * kernels_.group_bytes;
+    const Scratch<std::byte> rounded(blocks * block_bytes);
+    parallel_ranges(blocks, ceil_div(weight_grain / 8, block_rows * depth_), [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t block = begin; block < end; ++block) {
+        kernels_.round_rows(x_ + block * block_rows * row_stride_, row_stride_, rows_of(block), depth_,
+                            rounded.data() + block * block_bytes);
+      }
+    });
+
+    const std::int64_t width = kernels_.panel_width;
+    const std::int64_t panels = ceil_div(weight_.count(), width);
+    const std::int64_t work = std::min(rows_, blocks_per_panel * block_rows) * width * depth_;
+    const std::int64_t units = ceil_div(blocks, blocks_per_panel) * panels;
+    parallel_ranges(units, ceil_div(4 * weight_grain, work), [&](std::int64_t begin, std::int64_t end) {
+      const UnpackedColumns columns(weight_, width);
+      const UnpackedColumns panel(weight_, width);
+      const Scratch<float> sums(block_rows * width);
+      for (std::int64_t unit = begin; unit < end; ++unit) {
+        const std::int64_t first = unit % panels * width;
+        const std::int64_t count = std::min(width, weight_.count() - first);
+        weight_.unpack(first, count, columns.get());
+        interleave(columns.get(), count, panel.get());
+        const std::int64_t first_block = unit / panels * blocks_per_panel;
+        const std::int64_t last_block = std::min(first_block + blocks_per_panel, blocks) - 1;
+        for (std::int64_t block = first_block; block <= last_block; ++block) {
+          kernels_.multiply_panel(rounded.data() + block * block_bytes, rows_of(block), panel.get(), weight_.groups(),
+                                  weight_.upcoming(first + width, block == last_block ? width : 0, weight_.groups()),
+                                  sums.data());
+          for (std::int64_t row = 0; row < rows_of(block); ++row) {
+            std::copy_n(&sums[row * width], count, out_ + (block * block_rows + row) * weight_.count() + first);
+          }
+        }
+      }
+    });
+  }
+
+  /// The lanes beyond `count` keep what they held, and their sums are dropped.
+  void interleave(const UnpackedWeights& columns, std::int64_t count, const UnpackedWeights& panel) const {
+    const auto transpose = [&, kernel = transpose_kernel(4)](const void* from, void* to, std::int64_t words) {
+      kernel(from, words, to, kernels_.panel_width, count, words);
+    };
+    transpose(columns.levels, panel.levels, weight_.groups() * activation_group / 4);
+    transpose(columns.scales, panel.scales, weight_.spans());
+    const SchemeFormat& format = weight_.format();
+    if (format.has_offsets || !format.symmetric) transpose(columns.shifts, panel.shifts, weight_.spans());
+  }
+
+  const float* x_;
+  std::int64_t row_stride_;
+  std::int64_t rows_;
+  std::int64_t depth_;
+  WeightColumns weight_;
+  QuantizedProductKernels kernels_;
+  float* out_;
+};
+
+class CpuQuantizedKernels final : public QuantizedKernels {
+ public:
+  // A panel's rows are too short for an epilogue, which therefore has a pass of its own.
+  void linear(const Array& x, const Array& weight, const Program* epilogue, std::byte* out) const override {
+    QuantizedLinear(x, weight, out).run();
+    if (epilogue != nullptr) backend_for(Device()).run(*epilogue, {out, row_major(epilogue->shape), DType::f32});
+  }
+};
+
+}  // namespace
+
+const QuantizedKernels* quantized_kernels() {
+  static constexpr CpuQuantizedKernels kernels;
+  return &kernels;
+}
+
+}  // namespace kiln::detail::cpu
