@@ -60,11 +60,13 @@ add_executable(kiln_tests
   ops/products_test.cpp
   ops/quantization_test.cpp
   ops/quantized_products_test.cpp
+  ops/quantized_views_test.cpp
   ops/rearrange_test.cpp
   ops/reduction_test.cpp
   ops/sampling_test.cpp
   ops/scan_test.cpp
   ops/scatter_test.cpp
+  ops/schemes_test.cpp
   ops/softmax_test.cpp
   ops/sorting_test.cpp
   ops/statistics_test.cpp

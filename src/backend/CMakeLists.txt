@@ -42,6 +42,7 @@ target_sources(kiln PRIVATE
   cpu/normalization/softmax.cpp
   cpu/plan.cpp
   cpu/quantized/decode.cpp
+  cpu/quantized/encode.cpp
   cpu/quantized/linear.cpp
   cpu/quantized/weight_columns.cpp
   cpu/random.cpp

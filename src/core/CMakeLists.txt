@@ -7,6 +7,7 @@ target_sources(kiln PRIVATE
   device.cpp
   dtype.cpp
   element_text.cpp
+  grouping.cpp
   half.cpp
   layout.cpp
   pattern.cpp

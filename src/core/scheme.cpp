@@ -1,6 +1,7 @@
 #include "core/scheme.h"
 
 #include <array>
+#include <charconv>
 #include <ostream>
 
 #include "core/block_formats.h"
@@ -40,6 +41,25 @@ const SchemeFormat& SchemeFormat::of(const Scheme& scheme) {
 Scheme SchemeFormat::scheme() const { return Scheme(static_cast<Scheme::Format>(this - scheme_formats.data())); }
 
 }  // namespace detail
+
+Scheme Scheme::parse(std::string_view text) {
+  // The number in the brackets, if there is one, settles which few spellings the text could be.
+  const std::size_t bracket = text.find('(');
+  std::int64_t extent = 0;
+  if (bracket != std::string_view::npos) std::from_chars(text.data() + bracket + 1, text.data() + text.size(), extent);
+  std::string names;
+  for (const detail::SchemeFormat& format : detail::SchemeFormat::all()) {
+    const Scheme whole = format.scheme();
+    if (text == format.name) return whole;
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", format.name);
+    if (format.has_blocks()) continue;
+    if (text == to_string(whole.per_channel(extent))) return whole.per_channel(extent);
+    if (extent > 0 && text == to_string(whole.per_block(extent))) return whole.per_block(extent);
+  }
+  detail::fail<ValueError>(
+      "Scheme::parse: \"{}\" is none of {}; the int8 and int4 ones may end in .per_channel(AXIS) or .per_block(SIZE)",
+      text, names);
+}
 
 std::optional<std::int64_t> Scheme::block_size() const {
   if (grouping_ == Grouping::block) return extent_;

@@ -3,6 +3,7 @@
 
 #include "core/axes.h"
 #include "core/fail.h"
+#include "core/grouping.h"
 
 namespace kiln {
 
@@ -23,8 +24,9 @@ std::int64_t AnyTensor::dim(std::int64_t axis) const { return shape()[detail::ch
 std::int64_t AnyTensor::size() const { return view_of(*this).layout.count(); }
 
 std::int64_t AnyTensor::byte_size() const {
-  constexpr std::int64_t parameter_bytes = sizeof(float) + sizeof(std::int32_t);
-  return detail::bytes_for(shape(), dtype()) + (dtype() == DType::qfloat ? parameter_bytes : 0);
+  const detail::View& view = view_of(*this);
+  return view.quantization ? detail::quantized_bytes(*view.quantization, view.layout)
+                           : detail::bytes_for(shape(), dtype());
 }
 
 DType AnyTensor::dtype() const { return view_of(*this).dtype; }

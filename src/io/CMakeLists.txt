@@ -2,7 +2,6 @@ target_sources(kiln PRIVATE
   checkpoint.cpp
   checkpoint_names.cpp
   checkpoint_tensors.cpp
-  element_stream.cpp
   entry.cpp
   errors.cpp
   gguf_reader.cpp

@@ -38,7 +38,4 @@ inline constexpr std::uint64_t max_inflation_ratio = 1032;
 /// A view in a checkpoint that is larger than its storage, because it repeats elements.
 inline constexpr std::uint64_t max_expanded_bytes = std::uint64_t{1} << 32;
 
-/// The most that saving copies of a tensor at a time.
-inline constexpr std::int64_t piece_bytes = 4 << 20;
-
 }  // namespace kiln::detail::io

@@ -9,8 +9,8 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "io/element_stream.h"
 #include "io/errors.h"
+#include "ops/element_stream.h"
 
 namespace kiln::detail::io {
 namespace {

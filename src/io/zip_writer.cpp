@@ -5,9 +5,9 @@
 #include <deque>
 #include <exception>
 
-#include "io/element_stream.h"
 #include "io/errors.h"
 #include "io/zip_archive.h"
+#include "ops/element_stream.h"
 
 namespace kiln::detail::io {
 namespace {

@@ -2,6 +2,7 @@ target_sources(kiln PRIVATE
   checks.cpp
   conversion.cpp
   creation.cpp
+  element_stream.cpp
   elementwise/activations.cpp
   elementwise/arithmetic.cpp
   elementwise/comparison.cpp
@@ -51,7 +52,10 @@ target_sources(kiln PRIVATE
   patterns/rearrange.cpp
   patterns/regroup.cpp
   products.cpp
-  quantization.cpp
+  quantization/calibration.cpp
+  quantization/dequantize.cpp
+  quantization/packing.cpp
+  quantization/quantize.cpp
   random.cpp
   reads.cpp
   reduction.cpp

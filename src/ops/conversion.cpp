@@ -5,6 +5,7 @@
 #include "kiln/tensor.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
+#include "ops/quantization/packing.h"
 
 namespace kiln {
 namespace detail {
@@ -27,7 +28,9 @@ AnyTensor convert(const AnyTensor& x, Kind kind, std::optional<DType> dtype) {
 
 AnyTensor AnyTensor::clone() const { return detail::recorded_as_copy(detach(), *this); }
 
-AnyTensor AnyTensor::detach() const { return detail::fusion::copy(*this); }
+AnyTensor AnyTensor::detach() const {
+  return dtype() == DType::qfloat ? detail::quantized_copy(*this) : detail::fusion::copy(*this);
+}
 
 AnyTensor AnyTensor::to(DType target) const {
   if (target == dtype()) return clone();

@@ -115,8 +115,7 @@ std::string to_string(const AnyTensor& x, const PrintOptions& options) {
   text += fmt::format("  backend:  \"{}\",\n", to_string(x.device()));
   text += fmt::format("  kind:  \"{}\",\n", to_string(x.kind()));
   text += fmt::format("  dtype:  \"{}\",\n", to_string(x.dtype()));
-  if (x.dtype() == DType::qfloat)
-    text += fmt::format("  quantization:  \"{}\",\n", to_string(quantization_of(x).scheme));
+  if (x.dtype() == DType::qfloat) text += fmt::format("  quantization:  \"{}\",\n", to_string(scheme_of(x)));
   text += '}';
   return text;
 }

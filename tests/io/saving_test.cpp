@@ -4,7 +4,6 @@
 
 #include <csignal>
 
-#include "io/element_stream.h"
 #include "io/limits.h"
 #include "io/scratch_files.h"
 #include "kiln/arithmetic.h"
@@ -12,6 +11,7 @@
 #include "kiln/creation.h"
 #include "kiln/files.h"
 #include "kiln/quantization.h"
+#include "ops/element_stream.h"
 #include "support/data.h"
 #include "support/engine.h"
 
@@ -60,9 +60,9 @@ TEST_F(Saving, StreamsWithNoSecondCopy) {
   for (const AnyTensor& tensor : cases) {
     const Meter meter;
     std::string bytes;
-    detail::io::ElementStream stream(tensor);
+    detail::ElementStream stream(tensor);
     for (auto piece = stream.next(); !piece.empty(); piece = stream.next()) {
-      EXPECT_LE(meter.live_bytes(), detail::io::piece_bytes);
+      EXPECT_LE(meter.live_bytes(), detail::ElementStream::piece_bytes);
       bytes += detail::io::as_text(piece);
     }
     const AnyTensor whole = tensor.clone().eval();

@@ -83,14 +83,18 @@ AnyTensor overwritten(const AnyTensor& x, const Layout& part, const Operand& val
 }
 
 AnyTensor try_gather(const AnyTensor& x, const Selection& selection) {
-  // Codes are gathered as they are, so that only the chosen ones are dequantized.
-  AnyTensor result = fusion::allocated(selection.indices.shape(), x.dtype(), x.device());
-  view_of(result).quantization = view_of(x).quantization;
+  // Only the chosen codes are decoded, unless there are so many indices that decoding all in one sweep costs less.
+  constexpr std::int64_t elements_for_an_index = 32;
+  if (x.dtype() == DType::qfloat &&
+      view_of(selection.indices).layout.distinct_count() > x.size() / elements_for_an_index) {
+    return try_gather(plain(x), selection);
+  }
+  AnyTensor result = fusion::allocated(selection.indices.shape(), plain_dtype(x.dtype()), x.device());
   if (result.size() > 0 &&
       !launch_on(x.device()).gather(fusion::array_of(x), places_of(selection), fusion::array_of(result).memory)) {
     return {};
   }
-  if (!is_tracked(x)) return plain(result);
+  if (!is_tracked(x)) return result;
   return record(std::move(result), {&x}, Keeps::captures,
                 [shape = x.shape(), axis = selection.axis, indices = saved(selection.indices)](const Backward& step) {
                   return scatter_sum(step.gradient, shape, axis, indices);

@@ -98,7 +98,9 @@ int Author::fresh(DType dtype, const Shape& shape) {
   const Array array = dice_.array(quantized ? DType::qfloat : dtype, shape);
   const auto data = [=, cells = cells_of(array)](Variables& /*v*/) {
     const AnyTensor x = tensor_of(dtype, shape, cells);
-    return quantized ? detail::quantize(x, Scheme::int8_affine(), quantization_scale, quantization_zero_point) : x;
+    return quantized ? detail::quantize(
+                           x, detail::one_for_all(Scheme::int8_affine(), quantization_scale, quantization_zero_point))
+                     : x;
   };
   return program_.define("data", data, array);
 }

@@ -7,6 +7,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/elements.h"
 #include "backend/cpu/indexing/places.h"
+#include "backend/cpu/quantized/decode.h"
 #include "backend/cpu/runner.h"
 #include "backend/cpu/thread_pool.h"
 #include "backend/cpu/walk.h"
@@ -82,6 +83,7 @@ bool gather_elements(const GatherPatch patch, const std::int64_t* indices, const
 }  // namespace
 
 bool CpuBackend::gather(const Array& source, const Places& places, std::byte* out) {
+  if (source.dtype == DType::qfloat) return gather_values(source, places, reinterpret_cast<float*>(out));
   std::array layouts = {places.indices.layout,
                         Layout{places.indices.layout.shape, source.layout.strides, source.layout.offset}};
   const Layout& index_layout = layouts[0];

@@ -1,9 +1,9 @@
-#include "io/element_stream.h"
+#include "ops/element_stream.h"
 
 #include "fusion/fusion.h"
-#include "io/limits.h"
+#include "ops/operators.h"
 
-namespace kiln::detail::io {
+namespace kiln::detail {
 namespace {
 
 /// The largest box of at most `most` elements that goes on from element `done` of `whole`, where such a box ended.
@@ -22,27 +22,26 @@ Layout next_box(const Layout& whole, std::int64_t done, std::int64_t most) {
 
 }  // namespace
 
-ElementStream::ElementStream(const AnyTensor& x) : tensor_(x) {}
-
-Bytes ElementStream::next() {
+std::span<const std::byte> ElementStream::next() {
   const View& view = view_of(tensor_);
-  const std::int64_t size = view.stored_size();
+  const std::int64_t size = element_size(dtype_);
   const std::int64_t left = view.layout.count() - done_;
   if (left == 0) return {};
   const std::int64_t most = std::min(left, piece_bytes / size);
 
-  if (view.block().ready() && view.layout.is_contiguous() && tensor_.device() == Device::cpu()) {
+  if (view.dtype == dtype_ && view.block().ready() && view.layout.is_contiguous() &&
+      tensor_.device() == Device::cpu()) {
     const std::int64_t first = view.layout.offset + std::exchange(done_, done_ + most);
     return {fusion::array_of(tensor_).memory + first * size, static_cast<std::size_t>(most * size)};
   }
 
   if (buffer_.data() == nullptr) buffer_ = allocate_host(most * size);
   const Layout box = next_box(view.layout, done_, most);
-  fusion::store(with_layout(tensor_, box), {buffer_.data(), row_major(box.shape), view.dtype});
+  fusion::store(plain(with_layout(tensor_, box)), {buffer_.data(), row_major(box.shape), dtype_});
   // If each piece counted as a reader, the engine would soon write out all of a pending tensor, and keep it.
   view.block().add_use(-1);
   done_ += box.count();
   return {buffer_.data(), static_cast<std::size_t>(box.count() * size)};
 }
 
-}  // namespace kiln::detail::io
+}  // namespace kiln::detail

@@ -1,0 +1,10 @@
+// The part of `Backend::gather` that reads a quantized source.
+#pragma once
+
+#include "backend/backend.h"
+
+namespace kiln::detail::cpu {
+
+bool gather_values(const Array& source, const Places& places, float* out);
+
+}  // namespace kiln::detail::cpu

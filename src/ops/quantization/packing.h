@@ -1,0 +1,52 @@
+// A quantized tensor as the plain tensors that it is made of.
+#pragma once
+
+#include <optional>
+
+#include "core/view.h"
+
+namespace kiln::detail {
+
+/// The tensors have any layout. Their elements in row-major order are what a quantized tensor stores.
+struct QuantizedParts {
+  Scheme scheme;
+  Shape shape;
+  /// Of the dtype and shape that `packed_form` gives.
+  AnyTensor packed;
+  /// f32, one for each group. No value for a format with blocks.
+  AnyTensor scales = {};
+  /// i8, likewise. No value for a symmetric format.
+  AnyTensor zero_points = {};
+};
+
+struct PackedForm {
+  DType dtype;
+  Shape shape;
+};
+
+/// i8 of the same shape for 8-bit codes, a vector of u8 for 4-bit ones, and rows of u8 for rows of blocks. The scheme
+/// divides `shape`.
+PackedForm packed_form(const Scheme& scheme, const Shape& shape);
+
+/// The codes that `integers` gives, as `packed_form` has them for a format without blocks.
+AnyTensor packed_codes(const SchemeFormat& format, const AnyTensor& integers);
+
+/// Shares the memory of the parts where it can.
+AnyTensor assembled(const QuantizedParts& parts);
+
+/// The reverse, mostly as views, for a quantized tensor that lines up with its scheme.
+std::optional<QuantizedParts> parts_of(const AnyTensor& x);
+
+/// An independent row-major tensor with the values of the quantized `x`: f32 if it does not line up with its scheme.
+AnyTensor quantized_copy(const AnyTensor& x);
+
+/// `Backend::decode`.
+AnyTensor decoded(const AnyTensor& x, DType dtype);
+
+/// A plain tensor over one of the blocks of a quantized tensor, which a write to it leaves behind.
+AnyTensor plain_over(const Ref<Block>& block, const Layout& layout, DType dtype);
+
+/// Whether each position is a byte that holds a code, so that programs can read the storage as i8.
+inline bool stores_i8(const SchemeFormat& format) { return format.bits == 8 && !format.has_blocks(); }
+
+}  // namespace kiln::detail
