@@ -65,8 +65,10 @@ HWY_INLINE Quads add_quads(Quads sums, Quads levels, Quads activations) {
     asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(levels.raw), "v"(activations.raw));
 #elif HWY_TARGET == HWY_AVX2
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(levels.raw), "x"(activations.raw));
-#elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
-    asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+#elif HWY_TARGET == HWY_NEON && defined(__ARM_FEATURE_DOTPROD)
+    sums = Quads(vdotq_s32(sums.raw, vreinterpretq_s8_s32(levels.raw), vreinterpretq_s8_s32(activations.raw)));
+#elif HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64
+    asm(".arch armv8.2-a+crypto+fp16+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
         : "+w"(sums.raw)
         : "w"(levels.raw), "w"(activations.raw));
 #endif

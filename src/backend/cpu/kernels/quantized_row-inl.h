@@ -143,7 +143,7 @@ struct RowKernels {
     constexpr std::int64_t lines = (step_groups * 4 * (Arithmetic::bits + 1) + cache_line - 1) / cache_line;
     const auto read = [&](std::int64_t group) HWY_ATTR {
       prefetch_lines(upcoming.bytes, group * upcoming.for_each_group, lines);
-      StepWeights some;
+      StepWeights some = {};
       load_halves(weights.levels + group * activation_group, activation_group, some.levels);
       for (int s = 0; s < spans; ++s) {
         some.scales[s] = spread(load(weights.scales + group * spans), spans, s);
@@ -169,7 +169,7 @@ struct RowKernels {
   /// For Q8_0 and Q4_0.
   template <class Format>
   static HWY_INLINE StepWeights read_blocks(const std::uint8_t* blocks) {
-    StepWeights some;
+    StepWeights some = {};
     if constexpr (Format::bits == 8) {
       load_halves(blocks + 2, Format::bytes, some.levels);
       for (Quads& half : some.levels) half = hn::Xor(half, each_byte(128));
