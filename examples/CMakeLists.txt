@@ -7,8 +7,11 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
+find_package(ICU REQUIRED COMPONENTS i18n uc)
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(kiln_codecs REQUIRED IMPORTED_TARGET libexif libjpeg libpng)
 
 add_library(kiln_datasets STATIC datasets/fashion_mnist.cpp datasets/idx.cpp)
 target_include_directories(kiln_datasets PUBLIC ${PROJECT_SOURCE_DIR})
@@ -26,10 +29,37 @@ add_library(kiln_models STATIC models/config.cpp models/gpt2.cpp models/layers.c
 target_include_directories(kiln_models PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(kiln_models PUBLIC kiln::kiln nlohmann_json::nlohmann_json PRIVATE fmt::fmt)
 
+add_library(kiln_text STATIC text/byte_pairs.cpp text/unicode.cpp text/vocabulary.cpp text/word_pieces.cpp)
+target_link_libraries(kiln_text PUBLIC kiln_models ICU::i18n ICU::uc PRIVATE fmt::fmt)
+
+add_library(kiln_images STATIC images/image.cpp)
+target_link_libraries(kiln_images PUBLIC kiln_models PkgConfig::kiln_codecs PRIVATE fmt::fmt)
+
+foreach(example IN ITEMS gpt2 minilm resnet)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE CLI11::CLI11 fmt::fmt)
+  # The work is in the libraries, and CLI11 takes several times as long to compile with optimization.
+  target_compile_options(${example} PRIVATE -O0)
+endforeach()
+target_link_libraries(gpt2 PRIVATE kiln_text)
+target_link_libraries(minilm PRIVATE kiln_text)
+target_link_libraries(resnet PRIVATE kiln_images)
+
 if(KILN_BUILD_TESTS)
   find_package(GTest REQUIRED CONFIG)
   include(GoogleTest)
   add_executable(datasets_test datasets/datasets_test.cpp)
   target_link_libraries(datasets_test PRIVATE kiln_datasets GTest::gmock_main ZLIB::ZLIB)
   gtest_discover_tests(datasets_test DISCOVERY_MODE PRE_TEST)
+
+  add_executable(models_test tests/images_test.cpp tests/networks_test.cpp tests/text_test.cpp)
+  target_include_directories(models_test PRIVATE ${kiln_SOURCE_DIR}/src)  # For the counters of bytes copied.
+  target_link_libraries(models_test PRIVATE kiln_images kiln_text GTest::gmock_main)
+  target_compile_options(models_test PRIVATE -O0)
+  kiln_unity_build(models_test 8 tests all)
+  gtest_discover_tests(models_test DISCOVERY_MODE PRE_TEST)
+
+  add_executable(tokenize EXCLUDE_FROM_ALL tests/tokenize.cpp)
+  target_link_libraries(tokenize PRIVATE kiln_text)
+  target_compile_options(tokenize PRIVATE -O0)
 endif()

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <kiln/error.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cmath>
 #include <cstring>
@@ -39,6 +40,8 @@ T Config::get(const std::string& key, const char* type) const {
   }
 }
 
+bool Config::contains(const std::string& key) const { return json_->contains(nlohmann::json::json_pointer("/" + key)); }
+
 std::int64_t Config::size(const std::string& key) const {
   const double value = number(key);
   if (value < 1 || value > 1e9 || value != std::floor(value)) {
@@ -55,11 +58,26 @@ std::vector<double> Config::numbers(const std::string& key) const {
 
 std::string Config::text(const std::string& key) const { return get<std::string>(key, "a string"); }
 
+std::vector<std::pair<std::string, std::string>> Config::pairs(const std::string& key) const {
+  if (contains(key + "/0/0")) return get<std::vector<std::pair<std::string, std::string>>>(key, "a list of pairs");
+  const auto joined = get<std::vector<std::string>>(key, "a list of pairs");
+  std::vector<std::pair<std::string, std::string>> result(joined.size());
+  std::ranges::transform(joined, result.begin(), [](const std::string& pair) {
+    return std::pair(pair.substr(0, pair.find(' ')), pair.substr(pair.find(' ') + 1));
+  });
+  return result;
+}
+
+std::unordered_map<std::string, std::int64_t> Config::ids(const std::string& key) const {
+  return get<std::unordered_map<std::string, std::int64_t>>(key, "an object of integers");
+}
+
 void Config::require(const std::string& key, const std::string& expected) const {
-  const nlohmann::json::json_pointer pointer("/" + key);
-  if (!json_->contains(pointer) || json_->at(pointer) == nlohmann::json::parse(expected)) return;
-  throw FileError(
-      fmt::format("{} gives \"{}\" as {}, but this example needs {}", path_, key, json_->at(pointer).dump(), expected));
+  if (!contains(key)) return;
+  const std::string value = get<nlohmann::json>(key, "a value").dump();
+  if (value != expected) {
+    throw FileError(fmt::format("{} gives \"{}\" as {}, but this example needs {}", path_, key, value, expected));
+  }
 }
 
 }  // namespace models

@@ -26,11 +26,8 @@ hub_file() (
 model_folder() {
   local repository file files=(config.json model.safetensors)
   case $1 in
-    gpt2) repository=openai-community/gpt2 files+=(vocab.json merges.txt) ;;
-    minilm)
-      repository=sentence-transformers/all-MiniLM-L6-v2
-      files+=(vocab.txt tokenizer_config.json sentence_bert_config.json)
-      ;;
+    gpt2) repository=openai-community/gpt2 files+=(tokenizer.json) ;;
+    minilm) repository=sentence-transformers/all-MiniLM-L6-v2 files+=(tokenizer.json) ;;
     resnet)
       repository=timm/resnet18.a1_in1k
       # timm keeps the names of ImageNet's classes in its Python package. This model's configuration lists the same.
