@@ -17,6 +17,7 @@ add_executable(kiln_tests
   backend/transcendental_test.cpp
   backend/transpose_test.cpp
   backend/window_kernels_test.cpp
+  backend/winograd_test.cpp
   core/allocator_test.cpp
   core/dlpack_test.cpp
   core/handles_test.cpp

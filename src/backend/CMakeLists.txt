@@ -24,6 +24,7 @@ target_sources(kiln PRIVATE
   cpu/kernels/matmul.cpp
   cpu/kernels/normalization.cpp
   cpu/kernels/order.cpp
+  cpu/kernels/pooling.cpp
   cpu/kernels/quantized.cpp
   cpu/kernels/random.cpp
   cpu/kernels/softmax.cpp
@@ -31,6 +32,7 @@ target_sources(kiln PRIVATE
   cpu/kernels/transpose.cpp
   cpu/kernels/unpack.cpp
   cpu/kernels/windows.cpp
+  cpu/kernels/winograd.cpp
   cpu/locate.cpp
   cpu/matmul/by_vectors.cpp
   cpu/matmul/factor.cpp
@@ -58,6 +60,8 @@ target_sources(kiln PRIVATE
   cpu/windows/patch.cpp
   cpu/windows/pooling.cpp
   cpu/windows/weights.cpp
+  cpu/windows/winograd.cpp
+  cpu/windows/winograd_weight.cpp
   fast_kernels.cpp
   quantized_kernels.cpp
 )

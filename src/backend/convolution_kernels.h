@@ -32,8 +32,8 @@ class ConvolutionKernels {
   virtual void weight(const Convolution& convolution, const std::byte* input, const std::byte* output,
                       const Program* epilogue, std::byte* out) const = 0;
 
-  /// Whether `input` beats the twin.
-  virtual bool is_fast_for_input(const Convolution& convolution) const = 0;
+  /// Whether `input` beats the twin, and keeps an infinity or NaN of `weight` to the elements that it reaches.
+  virtual bool suits_input(const Convolution& convolution, const std::byte* weight) const = 0;
 
  protected:
   ConvolutionKernels() = default;

@@ -8,7 +8,7 @@
 namespace kiln::detail {
 
 /// They work on row-major f32 planes, at least one, whose positions fit an i32 even with their padding. Every window
-/// has a tap inside its plane.
+/// has a tap inside its plane, and they slide along two axes at most.
 class PoolingKernels {
  public:
   /// Writes the first largest element or NaN of each window and, unless `positions` is null, its row-major position in

@@ -101,11 +101,13 @@ AnyTensor untracked_part(const ConvolutionForm& form, Part wanted, const std::ar
     return fusion::converted(0, shape, form.convolution.dtype, device);
   }
   const ConvolutionKernels* kernels = fast_kernels(device).convolution;
-  if (kernels == nullptr || (wanted == Part::input && !kernels->is_fast_for_input(form.convolution))) {
+  const AnyTensor factor = in_row_major(parts[second]);
+  if (kernels == nullptr ||
+      (wanted == Part::input && !kernels->suits_input(form.convolution, first_element<std::byte>(factor)))) {
     return composed_convolution(form.convolution, wanted, parts).reshape(shape);
   }
   return fusion::product(make_ref<ConvolutionCall>(*kernels, form.convolution, wanted), in_row_major(parts[first]),
-                         in_row_major(parts[second]), shape);
+                         factor, shape);
 }
 
 }  // namespace

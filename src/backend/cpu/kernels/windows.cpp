@@ -1,7 +1,5 @@
 #include "backend/cpu/kernels/windows.h"
 
-#include <limits>
-
 #include "backend/cpu/kernels/highway_config.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -62,19 +60,18 @@ void copy_rectangles(std::span<const Rectangle> rectangles, const T* from, T* to
   }
 }
 
-template <class T, int Vectors>
-HWY_NOINLINE void multiply_tiles(const IndirectProduct<T>& product) {
-  // A narrow panel takes as many rows as there are general registers for.
-  constexpr int tile_rows = Vectors == panel_vectors ? 6 : indirect_spare_rows + 1;
+/// The rows from `row` on: whole tiles, and then the rest with smaller ones.
+template <class T, int Vectors, int Rows>
+HWY_NOINLINE void multiply_tiles(const IndirectProduct<T>& product, std::int64_t row) {
   constexpr std::int64_t width = Vectors * lanes<T>;
   const auto rows = static_cast<std::int64_t>(product.rows.size());
-  for (std::int64_t row = 0; row < rows; row += tile_rows) {
+  for (; row + Rows <= rows; row += Rows) {
     T* c = product.c + row * width;
-    const T* a[tile_rows];
-    Vector<T> sums[tile_rows][Vectors];
+    const T* a[Rows];
+    Vector<T> sums[Rows][Vectors];
     KILN_UNROLLED
-    for (int r = 0; r < tile_rows; ++r) {
-      a[r] = product.a + product.rows[HWY_MIN(row + r, rows - 1)];
+    for (int r = 0; r < Rows; ++r) {
+      a[r] = product.a + product.rows[row + r];
       KILN_UNROLLED
       for (int v = 0; v < Vectors; ++v) {
         sums[r][v] = splat(T{0});
@@ -88,7 +85,7 @@ HWY_NOINLINE void multiply_tiles(const IndirectProduct<T>& product) {
       KILN_UNROLLED
       for (int v = 0; v < Vectors; ++v) b_row[v] = load(b + v * lanes<T>);
       KILN_UNROLLED
-      for (int r = 0; r < tile_rows; ++r) {
+      for (int r = 0; r < Rows; ++r) {
         const Vector<T> a_element = splat(a[r][offset]);
         KILN_UNROLLED
         for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(a_element, b_row[v], sums[r][v]);
@@ -98,13 +95,16 @@ HWY_NOINLINE void multiply_tiles(const IndirectProduct<T>& product) {
 
     const bool accumulate = product.accumulate;
     KILN_UNROLLED
-    for (int r = 0; r < tile_rows; ++r) {
+    for (int r = 0; r < Rows; ++r) {
       KILN_UNROLLED
       for (int v = 0; v < Vectors; ++v) {
         T* to = c + r * width + v * lanes<T>;
         store<T>(accumulate ? sums[r][v] + load(to) : sums[r][v], to);
       }
     }
+  }
+  if constexpr (Rows > 1) {
+    if (row < rows) multiply_tiles<T, Vectors, (Rows > 4 ? 4 : Rows / 2)>(product, row);
   }
 }
 
@@ -113,7 +113,8 @@ void multiply_indirectly(const IndirectProduct<T>& product) {
   if constexpr (Vectors > 1) {
     if (product.width < Vectors * lanes<T>) return multiply_indirectly<T, Vectors - 1>(product);
   }
-  multiply_tiles<T, Vectors>(product);
+  // A narrow panel takes as many rows as there are general registers for.
+  multiply_tiles<T, Vectors, (Vectors == panel_vectors ? 6 : 8)>(product, 0);
 }
 
 /// Runs that share the loads of each tap's offset and weight. Past the end the last run is simply repeated.
@@ -187,38 +188,6 @@ void weigh_taps(const T* patch, std::span<const WindowRun> runs, Offsets taps, c
   }
 }
 
-template <bool Locates>
-HWY_INLINE void largest_of_runs(const float* patch, std::span<const WindowRun> runs, Offsets taps, float* out,
-                                const WindowPositions& positions) {
-  for (std::size_t r = 0; r < runs.size(); ++r) {
-    const WindowRun run = runs[r];
-    Vector<float> best = splat(-std::numeric_limits<float>::infinity());
-    Vector<std::int32_t> distance = Locates ? load(positions.fallbacks + r * lanes<float>) : splat(0);
-    for (std::size_t tap = 0; tap < taps.size(); ++tap) {
-      const Vector<float> value = load(patch + run.in_patch + taps[tap]);
-      const auto wins = hn::AndNot(value <= best, best == best);  // NOLINT(misc-redundant-expression): not NaN
-      best = hn::IfThenElse(wins, value, best);
-      if (Locates) {
-        distance = hn::IfThenElse(hn::RebindMask(Tag<std::int32_t>(), wins), splat(positions.taps[tap]), distance);
-      }
-    }
-    store_up_to<float>(best, out + run.in_output, run.count);
-    if (Locates) {
-      store_up_to<std::int32_t>(load(positions.origins + r * lanes<float>) + distance, positions.out + run.in_output,
-                                run.count);
-    }
-  }
-}
-
-void largest_of_windows(const float* patch, std::span<const WindowRun> runs, Offsets taps, float* out,
-                        const WindowPositions* positions) {
-  if (positions == nullptr) {
-    largest_of_runs<false>(patch, runs, taps, out, {});
-  } else {
-    largest_of_runs<true>(patch, runs, taps, out, WindowPositions(*positions));
-  }
-}
-
 template <class T>
 constexpr WindowKernels<T> window_kernels_of = {
     lanes<T>, panel_vectors* lanes<T>, copy_rectangles<T>, multiply_indirectly<T>, weigh_windows<T>, weigh_taps<T>};
@@ -226,8 +195,6 @@ constexpr WindowKernels<T> window_kernels_of = {
 WindowKernels<float> f32_window_kernels() { return window_kernels_of<float>; }
 
 WindowKernels<double> f64_window_kernels() { return window_kernels_of<double>; }
-
-LargestKernel choose_largest_kernel() { return largest_of_windows; }
 
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
@@ -238,7 +205,6 @@ namespace kiln::detail::cpu {
 
 HWY_EXPORT(f32_window_kernels);
 HWY_EXPORT(f64_window_kernels);
-HWY_EXPORT(choose_largest_kernel);
 
 template <>
 WindowKernels<float> window_kernels() {
@@ -249,8 +215,6 @@ template <>
 WindowKernels<double> window_kernels() {
   return HWY_DYNAMIC_DISPATCH(f64_window_kernels)();
 }
-
-LargestKernel largest_kernel() { return HWY_DYNAMIC_DISPATCH(choose_largest_kernel)(); }
 
 }  // namespace kiln::detail::cpu
 #endif

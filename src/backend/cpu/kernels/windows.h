@@ -1,4 +1,4 @@
-// The inner loops of convolution and pooling. They find a window's elements by adding two offsets into a patch of the
+// The inner loops of direct convolution. They find a window's elements by adding two offsets into a patch of the
 // input, one for the window and one for the tap, and so know nothing of axes, strides or padding.
 #pragma once
 
@@ -34,16 +34,13 @@ struct IndirectProduct {
   Offsets rows;
   Offsets depth;
   const T* b;
-  /// It has room for `indirect_spare_rows` more rows, which are overwritten.
   T* c;
   /// Of the rows of `b` and `c`: whole vectors, and at most a panel.
   std::int64_t width;
   bool accumulate;
 };
 
-inline constexpr std::int64_t indirect_spare_rows = 7;
-
-/// A multiple of this many rows needs no spare ones.
+/// A multiple of this many rows is whole tiles at any width.
 inline constexpr std::int64_t indirect_tile_multiple = 24;
 
 template <class T>
@@ -65,22 +62,5 @@ template <>
 WindowKernels<float> window_kernels();
 template <>
 WindowKernels<double> window_kernels();
-
-/// What turns a choice of tap into a position in the input's plane. `origins` and `fallbacks` have a vector for each
-/// run.
-struct WindowPositions {
-  /// Of each window's first tap, which may be outside the plane.
-  const std::int32_t* origins;
-  /// The distance from there to its first tap inside the plane, which stands if no element exceeds -inf.
-  const std::int32_t* fallbacks;
-  /// The distance from there to each tap.
-  const std::int32_t* taps;
-  std::int32_t* out;
-};
-
-/// For each window, its first largest tap or NaN, and the position of that unless `positions` is null.
-using LargestKernel = void (*)(const float* patch, std::span<const WindowRun> runs, Offsets taps, float* out,
-                               const WindowPositions* positions);
-LargestKernel largest_kernel();
 
 }  // namespace kiln::detail::cpu

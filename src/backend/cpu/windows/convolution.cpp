@@ -1,12 +1,17 @@
 // Convolution and its transposes, as correlations or, for a 1x1 kernel, as matrix products.
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <numeric>
+#include <type_traits>
 
 #include "backend/backend.h"
 #include "backend/convolution_kernels.h"
 #include "backend/cpu/fast_kernels.h"
 #include "backend/cpu/thread_pool.h"
 #include "backend/cpu/windows/correlation.h"
+#include "backend/cpu/windows/results.h"
+#include "backend/cpu/windows/winograd.h"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -15,12 +20,6 @@ Correlation correlation_of(const Convolution& convolution) {
   const auto& [batch, groups, inputs, outputs, windows, dtype] = convolution;
   return {sweep_of(widest_last(windows), batch, groups * inputs, groups * outputs), groups, inputs, outputs,
           windows.outputs()};
-}
-
-/// For a result that is not finished in contiguous parts.
-void run_afterwards(const Program* epilogue, std::byte* out) {
-  if (epilogue != nullptr)
-    backend_for(Device::cpu()).run(*epilogue, {out, row_major(epilogue->shape), epilogue->dtype()});
 }
 
 /// Planes that fill a few vectors are rows of a matrix as they are.
@@ -132,12 +131,27 @@ void with_float_type(DType dtype, const std::byte* a, const std::byte* b, std::b
   }
 }
 
+template <class T>
+bool are_all_finite(const std::byte* elements, std::int64_t count) {
+  const auto* values = reinterpret_cast<const T*>(elements);
+  std::atomic<bool> finite = true;
+  parallel_ranges(count, 1 << 15, [&](std::int64_t begin, std::int64_t end) {
+    int others = 0;
+    for (std::int64_t i = begin; i < end; ++i) others |= std::isfinite(values[i]) ? 0 : 1;
+    if (others != 0) finite = false;
+  });
+  return finite;
+}
+
 class CpuConvolution final : public ConvolutionKernels {
  public:
   void output(const Convolution& convolution, const std::byte* input, const std::byte* weight, const Program* epilogue,
               std::byte* out) const override {
     if (is_matrix_product(convolution)) return multiply_planes(convolution, weight, false, input, epilogue, out);
-    with_float_type(convolution.dtype, input, weight, out, [&](const auto* x, const auto* w, auto* y) {
+    with_float_type(convolution.dtype, input, weight, out, [&]<class T>(const T* x, const T* w, T* y) {
+      if constexpr (std::is_same_v<T, float>) {
+        if (convolve_by_tiles(convolution, false, x, w, epilogue, y)) return;
+      }
       const std::int64_t depth = convolution.input_channels * convolution.windows.taps();
       correlate(correlation_of(convolution), x, Weights(w, convolution.output_channels, depth), epilogue, y);
     });
@@ -146,30 +160,40 @@ class CpuConvolution final : public ConvolutionKernels {
   void input(const Convolution& convolution, const std::byte* output, const std::byte* weight, const Program* epilogue,
              std::byte* out) const override {
     if (is_matrix_product(convolution)) return multiply_planes(convolution, weight, true, output, epilogue, out);
-    with_float_type(convolution.dtype, output, weight, out, [&](const auto* y, const auto* w, auto* x) {
+    with_float_type(convolution.dtype, output, weight, out, [&]<class T>(const T* y, const T* w, T* x) {
+      if constexpr (std::is_same_v<T, float>) {
+        if (convolve_by_tiles(convolution, true, y, w, epilogue, x)) return;
+      }
       transpose_by_phases(convolution, y, w, epilogue, x);
     });
   }
 
   void weight(const Convolution& convolution, const std::byte* input, const std::byte* output, const Program* epilogue,
               std::byte* out) const override {
-    with_float_type(convolution.dtype, input, output, out, [&](const auto* x, const auto* y, auto* w) {
+    with_float_type(convolution.dtype, input, output, out, [&]<class T>(const T* x, const T* y, T* w) {
+      if constexpr (std::is_same_v<T, float>) {
+        if (weight_by_tiles(convolution, x, y, w)) return;
+      }
       correlate_with_output(correlation_of(convolution), x, y, w);
     });
     run_afterwards(epilogue, out);
   }
 
   // The phases visit every tap for every input, which for a kernel that covers most of an axis is mostly padding. Many
-  // phases of few channels each make a pass over the result for little work.
-  bool is_fast_for_input(const Convolution& convolution) const override {
+  // phases of few channels each make a pass over the result for little work. And padding times an infinity is NaN.
+  bool suits_input(const Convolution& convolution, const std::byte* weight) const override {
     double visits_per_product = 1;
     double phases = 1;
     for (const WindowAxis& axis : convolution.windows.axes) {
       visits_per_product *= static_cast<double>(ceil_div(axis.inputs, axis.stride)) / static_cast<double>(axis.outputs);
       phases *= static_cast<double>(std::min({axis.stride, axis.taps, axis.inputs}));
     }
+    const std::int64_t weights =
+        convolution.groups * convolution.output_channels * convolution.input_channels * convolution.windows.taps();
     return visits_per_product <= 3 &&
-           (phases < 16 || (convolution.input_channels > 4 && convolution.windows.outputs() > 1));
+           (phases < 16 || (convolution.input_channels > 4 && convolution.windows.outputs() > 1)) &&
+           (is_matrix_product(convolution) ||
+            (convolution.dtype == DType::f32 ? are_all_finite<float> : are_all_finite<double>)(weight, weights));
   }
 };
 

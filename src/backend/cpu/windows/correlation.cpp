@@ -36,7 +36,7 @@ class Correlator {
     const std::int64_t tasks = boxes_.size() * box_tasks;
 
     parallel_ranges(tasks, threads() > 1 ? 1 : tasks, [&](std::int64_t begin, std::int64_t end) {
-      Patch<T> patch(shape_.sweep, shape_.input_channels, shape_.runs_along_rows() ? kernels_.lanes : 1, 0);
+      Patch<T> patch(shape_.sweep, shape_.input_channels, shape_.runs_along_rows() ? kernels_.lanes : 1);
       const Scratch<T> scratch(scratch_size());
       for (std::int64_t task = begin; task < end; ++task) {
         const Box box = boxes_[task / box_tasks];
@@ -77,7 +77,7 @@ class Correlator {
 
   std::int64_t scratch_size() const {
     if (shape_.runs_along_rows()) return depth_;
-    const std::int64_t rows = block_rows(kernels_, depth_) + boxes_.largest() + indirect_spare_rows;
+    const std::int64_t rows = block_rows(kernels_, depth_) + boxes_.largest();
     return rows * kernels_.panel_width;
   }
 

@@ -2,6 +2,7 @@
 #include "backend/cpu/scratch.h"
 #include "backend/cpu/windows/correlation.h"
 #include "backend/cpu/windows/panel.h"
+#include "backend/cpu/windows/results.h"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -33,20 +34,19 @@ class WeightSums {
     const std::int64_t shares =
         std::min({ceil_div(enough_tasks, blocks), ceil_div(shape_.windows(), worth_a_share), boxes_.size()});
     const std::int64_t size = shape_.groups * shape_.output_channels * depth_;
-    const Scratch<T> memory((shares - 1) * size);
-    T* others = memory.data();
+    const ShareSums<T> totals(out, size, shares);
 
     const double task_work =
         static_cast<double>(size) * static_cast<double>(shape_.windows()) / static_cast<double>(shares * blocks);
     const auto grain = static_cast<std::int64_t>((1 << 17) / task_work) + 1;
     parallel_ranges(shares * blocks, grain, [&](std::int64_t begin, std::int64_t end) {
-      Patch<T> patch(shape_.sweep, block_inputs_, shape_.runs_along_rows() ? kernels_.lanes : 1, 0);
+      Patch<T> patch(shape_.sweep, block_inputs_, shape_.runs_along_rows() ? kernels_.lanes : 1);
       // Tasks of one share go through the boxes together where they are small, so that the patch keeps its tables.
       for (std::int64_t task = begin; task < end;) {
         const std::int64_t share = task / blocks;
         const std::int64_t count = shape_.runs_along_rows() ? std::min(end, (share + 1) * blocks) - task : 1;
         const Span boxes = {boxes_.size() * share / shares, boxes_.size() * (share + 1) / shares};
-        T* sums = share == 0 ? out : others + (share - 1) * size;
+        T* sums = totals.of(share);
         if (shape_.runs_along_rows()) {
           along_rows(patch, {task % blocks, task % blocks + count}, boxes, sums);
         } else {
@@ -55,12 +55,7 @@ class WeightSums {
         task += count;
       }
     });
-    if (shares == 1) return;
-    parallel_ranges(size, 4096, [&](std::int64_t begin, std::int64_t end) {
-      for (const T* other = others; other < others + (shares - 1) * size; other += size) {
-        for (std::int64_t i = begin; i < end; ++i) out[i] += other[i];
-      }
-    });
+    totals.add_up();
   }
 
  private:
@@ -116,7 +111,7 @@ class WeightSums {
 
   void across_channels(Patch<T>& patch, const WeightBlock& block, Span boxes, T* out) const {
     const std::int64_t panel_width = kernels_.panel_width;
-    const std::int64_t sum_rows = block.taps + indirect_spare_rows;
+    const std::int64_t sum_rows = block.taps;
     const Scratch<T> scratch((boxes_.largest() + 2 * sum_rows) * panel_width);
     T* panel = scratch.data();
     const auto for_each_panel = [&](const auto& visit) {

@@ -113,16 +113,15 @@ Box Boxes::operator[](std::int64_t index) const {
 }
 
 template <class T>
-Patch<T>::Patch(const Sweep& sweep, std::int64_t channels, std::int64_t run_length, T padding)
-    : sweep_(sweep), channels_(channels), run_length_(run_length), padding_(padding) {}
+Patch<T>::Patch(const Sweep& sweep, std::int64_t channels, std::int64_t run_length)
+    : sweep_(sweep), channels_(channels), run_length_(run_length) {}
 
 template <class T>
-bool Patch<T>::move_to(const Box& box) {
+void Patch<T>::move_to(const Box& box) {
   box_.first[0] = box.first[0];
-  if (box_.first == box.first && box_.count == box.count) return false;
+  if (box_.first == box.first && box_.count == box.count) return;
   box_ = box;
   lay_out();
-  return true;
 }
 
 template <class T>
@@ -138,7 +137,7 @@ void Patch<T>::lay_out() {
   channel_pitch_ = (ceil_div(pitch[0] * box_.count[0], line) | 1) * line;
   const std::int64_t size = channels_ * channel_pitch_ + run_length_;
   if (elements_.bytes() < size * std::int64_t{sizeof(T)}) elements_ = allocate_host(size * std::int64_t{sizeof(T)});
-  std::fill_n(reinterpret_cast<T*>(elements_.data()), size, padding_);
+  std::fill_n(reinterpret_cast<T*>(elements_.data()), size, T{0});
 
   taps_.assign(1, 0);
   subdivide(taps_, channels_, channel_pitch_);

@@ -59,10 +59,9 @@ template <class T>
 class Patch {
  public:
   /// With a `run_length` above 1 the windows of a row are adjacent in the patch, whatever their stride.
-  Patch(const Sweep& sweep, std::int64_t channels, std::int64_t run_length, T padding);
+  Patch(const Sweep& sweep, std::int64_t channels, std::int64_t run_length);
 
-  /// Returns whether the tables have changed.
-  bool move_to(const Box& box);
+  void move_to(const Box& box);
 
   /// Copies the box's part of `channels` planes, given the first element of the first in the batch's first image.
   const T* load(const T* input, std::int64_t channels);
@@ -82,7 +81,6 @@ class Patch {
   const Sweep& sweep_;
   std::int64_t channels_;
   std::int64_t run_length_;
-  T padding_;
   Box box_ = {};
   std::int64_t channel_pitch_ = 0;
   Memory elements_;

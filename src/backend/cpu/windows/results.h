@@ -1,0 +1,44 @@
+// What the methods of convolution do with results that they do not finish one part at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/backend.h"
+#include "backend/cpu/scratch.h"
+#include "backend/cpu/thread_pool.h"
+
+namespace kiln::detail::cpu {
+
+inline void run_afterwards(const Program* epilogue, std::byte* out) {
+  if (epilogue != nullptr)
+    backend_for(Device::cpu()).run(*epilogue, {out, row_major(epilogue->shape), epilogue->dtype()});
+}
+
+/// `size` sums, of which each of `shares` writes its own part.
+template <class T>
+class ShareSums {
+ public:
+  ShareSums(T* out, std::int64_t size, std::int64_t shares)
+      : out_(out), size_(size), shares_(shares), others_((shares - 1) * size) {}
+
+  T* of(std::int64_t share) const { return share == 0 ? out_ : others_.data() + (share - 1) * size_; }
+
+  void add_up() const {
+    if (shares_ == 1) return;
+    parallel_ranges(size_, 4096, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t share = 1; share < shares_; ++share) {
+        const T* other = of(share);
+        for (std::int64_t i = begin; i < end; ++i) out_[i] += other[i];
+      }
+    });
+  }
+
+ private:
+  T* out_;
+  std::int64_t size_;
+  std::int64_t shares_;
+  Scratch<T> others_;
+};
+
+}  // namespace kiln::detail::cpu
