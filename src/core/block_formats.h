@@ -2,6 +2,7 @@
 // one. The loops have constant lengths and no branches, so that the kernels can compile them for each instruction set.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 
@@ -24,20 +25,10 @@ inline float half_at(const std::uint8_t* bytes) { return from_f16_bits(stored_at
 /// Byte `i` holds the levels `i` and `i + Count`.
 template <int Count>
 inline void split_nibbles(Bytes bytes, Levels levels) {
+#pragma GCC unroll 1
   for (int i = 0; i < Count; ++i) {
     levels[i] = bytes[i] & 15;
     levels[i + Count] = bytes[i] >> 4;
-  }
-}
-
-/// Bit `i` of four bytes is the fifth of level `i`.
-inline void add_fifth_bits(Bytes bits, Levels levels) {
-  for (int byte = 0; byte < 4; ++byte) {
-    // Each byte of the word keeps one bit of its copy, and adding 0x7F carries that to the top.
-    const std::uint64_t one_each = (bits[byte] * 0x0101'0101'0101'0101U) & 0x8040'2010'0804'0201U;
-    const std::uint64_t fifths = ((one_each + 0x7F7F'7F7F'7F7F'7F7FU) & 0x8080'8080'8080'8080U) >> 3;
-    const std::uint64_t whole = stored_at<std::uint64_t>(levels + 8 * byte) | fifths;
-    std::memcpy(levels + 8 * byte, &whole, sizeof whole);
   }
 }
 
@@ -66,11 +57,19 @@ struct FourBits : SmallBlock<4, Size, HasOffsets> {
 using Q4_0 = FourBits<18, false>;
 using Q4_1 = FourBits<20, true>;
 
+/// Bit `i` of the four bytes before the nibbles is the fifth of level `i`.
 template <int Size, bool HasOffsets>
 struct FiveBits : SmallBlock<5, Size, HasOffsets> {
   static void read_levels(Bytes block, Levels levels) {
-    split_nibbles<16>(block + Size - 16, levels);
-    add_fifth_bits(block + Size - 20, levels);
+#pragma GCC unroll 4
+    for (std::ptrdiff_t i = 0; i < 4; ++i) {
+      // Each byte of the word keeps one bit of its copy, and adding 0x7F carries that to the top.
+      const std::uint64_t one_each = (block[Size - 20 + i] * 0x0101'0101'0101'0101U) & 0x8040'2010'0804'0201U;
+      const std::uint64_t fifths = ((one_each + 0x7F7F'7F7F'7F7F'7F7FU) & 0x8080'8080'8080'8080U) >> 3;
+      const std::uint64_t nibbles = stored_at<std::uint64_t>(block + Size - 16 + i % 2 * 8) >> (i / 2 * 4);
+      const std::uint64_t eight = (nibbles & 0x0F0F'0F0F'0F0F'0F0FU) | fifths;
+      std::memcpy(levels + 8 * i, &eight, sizeof eight);
+    }
   }
 };
 using Q5_0 = FiveBits<22, false>;
@@ -96,9 +95,14 @@ struct LargeBlock {
     std::memcpy(multiples, words, sizeof multiples);
     const float scale = half_at(block);
     const float offset = -half_at(block + 2);
+    float wide[16];
+    // Unrolled first, these loops would stay scalar.
+#pragma GCC unroll 1
+    for (int i = 0; i < 16; ++i) wide[i] = static_cast<float>(multiples[i]);
+#pragma GCC unroll 1
     for (int i = 0; i < 8; ++i) {
-      scales[i] = scale * static_cast<float>(multiples[i]);
-      offsets[i] = offset * static_cast<float>(multiples[8 + i]);
+      scales[i] = scale * wide[i];
+      offsets[i] = offset * wide[8 + i];
     }
   }
 };
@@ -142,6 +146,8 @@ struct Q6_K {
 
   static void read_scales(Bytes block, float* __restrict scales, float* /*offsets*/) {
     const float scale = half_at(block + 208);
+
+#pragma GCC unroll 1
     for (int i = 0; i < 16; ++i) scales[i] = scale * static_cast<float>(static_cast<std::int8_t>(block[192 + i]));
   }
 };

@@ -42,20 +42,20 @@ Tensor<2> as_rounded(const Tensor<2>& x) {
   return dequantize(quantize(padded, Scheme::int8_symmetric().per_block(32))).narrow(1, 0, x.dim(1));
 }
 
-/// One code that is off by one would be a thousand times this tolerance.
-void expect_linear(const Tensor<2>& found, const Tensor<2>& x, const Tensor<2>& weight,
+/// The tolerance is for a few roundings of f32. One code that is off by one would be about a hundred times as much.
+void expect_linear(const Tensor<2>& found, const Tensor<2>& x, const Tensor<2>& weight, double tolerance = 5e-7,
                    Where where = Where::current()) {
   const Tensor<2> left = x.to(DType::f64);
   const Tensor<2> right = weight.to(DType::f64);
   expect_type(found, DType::f32, {x.dim(0), weight.dim(0)}, where);
   EXPECT_TRUE(found.is_contiguous());
-  expect_all(abs(found - linear(left, right)) <= 5e-7 * linear(abs(left), abs(right)), 1, where);
+  expect_all(abs(found - linear(left, right)) <= tolerance * linear(abs(left), abs(right)), 1, where);
 }
 
 TEST(QuantizedProducts, EverySchemeMultipliesTheRoundedActivationsExactly) {
   for (const Scheme scheme : product_schemes()) {
     const std::int64_t block = scheme.block_size().value_or(1);
-    for (const std::int64_t least_depth : {33, 160, 700}) {
+    for (const std::int64_t least_depth : {33, 162, 700}) {
       const std::int64_t depth = (least_depth + block - 1) / block * block;
       SCOPED_TRACE(testing::Message() << scheme << " at depth " << depth);
       const Tensor<2> weight = quantize(random_matrix(37, depth, 1) * random_matrix(37, 1, 2), scheme);
@@ -76,9 +76,12 @@ TEST(QuantizedProducts, TheLargestCodesDoNotSaturate) {
     const Tensor<2> weight = quantize(cat({signs * nearly_ones, signs * ones({1, 768})}, 0), scheme);
     // These are rounded to 127, and to the codes whose planes are largest.
     const Tensor<2> x = cat({signs * ones({1, 768}), signs * where(nearly_ones < 0, 127, nearly_ones * 120)}, 0);
+    // All 48 spans are alike, so their roundings add up rather than cancel.
+    constexpr double tolerance = 48 * 0x1p-24;
     on_every_target([&] {
-      expect_linear(linear(x, weight), x, weight);
-      for (int row = 0; row < 8; ++row) expect_linear(linear(x.narrow(0, row, 1), weight), x.narrow(0, row, 1), weight);
+      expect_linear(linear(x, weight), x, weight, tolerance);
+      for (int row = 0; row < 8; ++row)
+        expect_linear(linear(x.narrow(0, row, 1), weight), x.narrow(0, row, 1), weight, tolerance);
     });
   }
 }
@@ -140,7 +143,8 @@ TEST(QuantizedProducts, ThreadsAndEpiloguesChangeNoBit) {
       const ThreadCount three(3);
       const Meter meter;
       const Tensor<2> fused = relu(linear(x, weight, bias)).eval();
-      EXPECT_EQ(meter.kernels(), 1);
+      // A small result does not keep a large weight waiting.
+      EXPECT_EQ(meter.kernels(), rows > 2 ? 1 : 2);
       expect_identical(fused, relu(product + bias));
     }
   }
@@ -210,7 +214,7 @@ TEST(QuantizedProducts, AnAdapterTrainsOverFrozenWeights) {
   const Tensor<2> up = zeros({64, 4}).require_grad();
   const auto loss = [&] { return mean(square(network(down, up) - target)); };
   const auto initial = loss().item<double>();
-  Adam optimizer({down, up}, {.learning_rate = 0.02});
+  AdamW optimizer({down, up}, {.learning_rate = 0.02});
   for (int step = 0; step < 150; ++step) optimizer.step(backward(loss()));
   EXPECT_LT(loss().item<double>(), initial / 50);
 }

@@ -14,8 +14,9 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-template <bool Instruction, int Bits, int Span, bool HasOffsets>
-QuantizedProductKernels kernels_with([[maybe_unused]] const SchemeFormat& format) {
+/// `Format` is one of GGUF's, or else void.
+template <bool Instruction, int Bits, int Span, bool HasOffsets, class Format = void>
+QuantizedProductKernels kernels_with() {
   // Only sums in 16 bits gain from fewer than seven bits, so the other kinds can share their code.
   constexpr int bits = Multiplier<Bits, Instruction>::in_pairs || Bits == 8 ? Bits : 6;
   using Arithmetic = SpanArithmetic<bits, Span, HasOffsets, Instruction>;
@@ -25,33 +26,31 @@ QuantizedProductKernels kernels_with([[maybe_unused]] const SchemeFormat& format
                                      .round_rows = Panel::round_rows,
                                      .multiply_panel = Panel::multiply};
 #if HWY_TARGET != HWY_SCALAR
-  using Row = RowKernels<Arithmetic>;
-  kernels.step_groups = step_groups;
-  kernels.step_bytes = sizeof(typename Row::Step);
-  kernels.round_row = Row::round_row;
-  kernels.dot_unpacked = Row::dot_unpacked;
-  if constexpr ((Bits == 8 || Bits == 4) && Span == 32 && !HasOffsets) {
-    using Format = std::conditional_t<Bits == 8, block_formats::Q8_0, block_formats::Q4_0>;
-    const Scheme scheme = Bits == 8 ? Scheme::q8_0() : Scheme::q4_0();
-    if (format.scheme() == scheme) kernels.dot_blocks = Row::template dot_blocks<Format>;
+  using Reader = std::conditional_t<std::is_void_v<Format>, IntegerReader<Bits, Span>, StepReader<Format>>;
+  if constexpr (requires { Reader::unit_groups; }) {
+    using Row = RowKernels<Arithmetic>;
+    kernels.step_groups = step_groups;
+    kernels.step_bytes = sizeof(typename Row::Step);
+    kernels.round_row = Row::round_row;
+    kernels.dot = Row::template dot<Reader>;
   }
 #endif
   return kernels;
 }
 
-/// A kind for more bits serves fewer too.
 template <bool Instruction>
 QuantizedProductKernels kernels_using(const SchemeFormat& format, std::int64_t span) {
-  const int bits = format.bits;
-  if (span == 16) {
-    return bits <= 6 ? kernels_with<Instruction, 6, 16, false>(format)
-                     : kernels_with<Instruction, 8, 16, false>(format);
+  QuantizedProductKernels found;
+  if (format.has_blocks()) {
+    block_formats::for_each([&]<class F>(F, const char* /*name*/, std::uint32_t gguf_type) {
+      if (format.gguf_type == gguf_type) found = kernels_with<Instruction, F::bits, F::span, F::has_offsets, F>();
+    });
+  } else if (format.bits == 8) {
+    found = span == 32 ? kernels_with<Instruction, 8, 32, false>() : kernels_with<Instruction, 8, 16, false>();
+  } else {
+    found = span == 32 ? kernels_with<Instruction, 4, 32, false>() : kernels_with<Instruction, 4, 16, false>();
   }
-  if (format.has_offsets) {
-    return bits <= 4 ? kernels_with<Instruction, 4, 32, true>(format) : kernels_with<Instruction, 5, 32, true>(format);
-  }
-  if (bits <= 4) return kernels_with<Instruction, 4, 32, false>(format);
-  return bits <= 5 ? kernels_with<Instruction, 5, 32, false>(format) : kernels_with<Instruction, 8, 32, false>(format);
+  return found;
 }
 
 QuantizedProductKernels product_kernels_for(const SchemeFormat& format, std::int64_t span) {

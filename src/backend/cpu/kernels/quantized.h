@@ -16,6 +16,19 @@ struct UnpackedWeights {
   float* shifts;
 };
 
+/// Columns as they are stored.
+struct PackedColumns {
+  const std::byte* bytes;
+  std::int64_t stride;
+  /// The bytes of one.
+  std::int64_t length;
+  /// If the format does not hold them: the numbers of `UnpackedWeights`, `spans` for each column, and 16 more that are
+  /// finite.
+  const float* scales;
+  const float* shifts;
+  std::int64_t spans;
+};
+
 /// Memory that will be needed next, to be prefetched at this pace.
 struct Upcoming {
   const std::byte* bytes;
@@ -24,17 +37,12 @@ struct Upcoming {
 
 /// Activations are rounded into layouts that only the kernels know.
 struct QuantizedProductKernels {
-  /// Whole steps of this many groups.
+  /// A single row is rounded to whole steps of this many groups.
   std::int64_t step_groups = 0;
   std::int64_t step_bytes = 0;
-  /// Null where vectors are too short for the three functions of a single row.
   void (*round_row)(const float* x, std::int64_t depth, std::byte* steps) = nullptr;
-  /// The weights lie column after column, and are readable for a step beyond the last.
-  void (*dot_unpacked)(const std::byte* steps, const UnpackedWeights& weights, std::int64_t groups,
-                       std::int64_t columns, const Upcoming& upcoming, float* out) = nullptr;
-  /// Reads the format's own blocks, those of each column `stride` bytes after the last. Few formats have it.
-  void (*dot_blocks)(const std::byte* steps, const std::byte* blocks, std::int64_t stride, std::int64_t groups,
-                     std::int64_t columns, float* out) = nullptr;
+  /// Null for some formats and targets.
+  void (*dot)(const std::byte* steps, const PackedColumns& weights, std::int64_t columns, float* out) = nullptr;
 
   std::int64_t panel_width = 0;
   /// For each group of each row.

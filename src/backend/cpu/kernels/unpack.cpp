@@ -20,6 +20,9 @@ namespace {
 /// The levels that are unpacked at once, before they are read again.
 constexpr std::int64_t piece = 1024;
 
+/// Memory is idle while a piece is scaled, unless the bytes this far ahead are asked for.
+constexpr std::int64_t unpack_distance = 2048;
+
 const std::uint8_t* bytes_of(const Array& array) { return reinterpret_cast<const std::uint8_t*>(array.memory); }
 
 /// `scale * (level - zero)`, in which the difference is exact.
@@ -83,6 +86,7 @@ struct Blocks {
     whole_levels(blocks, count, levels);
     whole_scales(blocks, count, scales, offsets);
     for (std::int64_t s = 0; s < count * spans; ++s) {
+      prefetch(blocks, unpack_distance + s * Format::bytes / spans);
       scale_levels<Format::has_offsets>(levels + s * Format::span, Format::span, Format::bias, scales[s],
                                         Format::has_offsets ? offsets[s] : 0, out + s * Format::span);
     }
@@ -125,6 +129,9 @@ void widen_integers(const Array& array, std::int64_t first, std::int64_t count, 
   for (std::int64_t done = 0; done < count; done += piece) {
     const std::int64_t length = std::min(piece, count - done);
     read_levels(array, first + done, length, levels);
+    for (std::int64_t i = 0; i < length; i += cache_line) {
+      prefetch(bytes_of(array), unpack_distance + parameters.format.bytes_for(first + done + i));
+    }
     for (std::int64_t i = 0; i < length;) {
       // With a scale for each index of the last axis, the parameters run along with the codes.
       const bool runs_along = parameters.run == 1;

@@ -17,8 +17,8 @@ constexpr std::int64_t most_single_rows = 3;
 /// Weights that are worth a thread when one row meets them.
 constexpr std::int64_t weight_grain = std::int64_t{1} << 16;
 
-/// Levels that are unpacked at once for single rows, which leaves them in L1 beside the activations.
-constexpr std::int64_t band_levels = 8192;
+/// A band of columns has this many weights: its scales stay in L1, and further rows find it in L2.
+constexpr std::int64_t band_weights = std::int64_t{1} << 16;
 
 /// The sums of this many rows take a quarter of L1.
 constexpr std::int64_t block_rows = 64;
@@ -38,7 +38,7 @@ class QuantizedLinear {
         out_(reinterpret_cast<float*>(out)) {}
 
   void run() const {
-    if (rows_ <= most_single_rows && kernels_.round_row != nullptr) {
+    if (rows_ <= most_single_rows && kernels_.dot != nullptr && weight_.starts_at_bytes()) {
       run_by_rows();
     } else {
       run_by_panels();
@@ -52,29 +52,19 @@ class QuantizedLinear {
     for (std::int64_t row = 0; row < rows_; ++row) {
       kernels_.round_row(x_ + row * row_stride_, depth_, steps.data() + row * row_bytes);
     }
-    parallel_ranges(weight_.count(), round_up(ceil_div(weight_grain, depth_), 16),
-                    [&](std::int64_t begin, std::int64_t end) {
-                      const bool in_place = kernels_.dot_blocks != nullptr;
-                      // Later rows find a band of blocks in L2.
-                      const std::int64_t band =
-                          in_place && rows_ == 1 ? end - begin : ceil_div(band_levels * (in_place ? 16 : 1), depth_);
-                      const UnpackedColumns unpacked(weight_, in_place ? 0 : band);
-                      for (std::int64_t first = begin; first < end; first += band) {
-                        const std::int64_t columns = std::min(band, end - first);
-                        if (!in_place) weight_.unpack(first, columns, unpacked.get());
-                        for (std::int64_t row = 0; row < rows_; ++row) {
-                          const std::byte* rounded = steps.data() + row * row_bytes;
-                          float* to = out_ + row * weight_.count() + first;
-                          if (in_place) {
-                            kernels_.dot_blocks(rounded, weight_.bytes_of(first), weight_.byte_stride(),
-                                                weight_.groups(), columns, to);
-                          } else {
-                            kernels_.dot_unpacked(rounded, unpacked.get(), weight_.groups(), columns,
-                                                  weight_.upcoming(first + band, band, band * weight_.groups()), to);
-                          }
-                        }
-                      }
-                    });
+    const std::int64_t grain = round_up(ceil_div(weight_grain, depth_), 16);
+    parallel_ranges(weight_.count(), grain, [&](std::int64_t begin, std::int64_t end) {
+      const bool has_blocks = weight_.format().has_blocks();
+      const std::int64_t band = has_blocks && rows_ == 1 ? end - begin : 2 * ceil_div(band_weights / 2, depth_);
+      const SpanNumbers numbers(weight_, has_blocks ? 0 : band);
+      for (std::int64_t first = begin; first < end; first += band) {
+        const std::int64_t columns = std::min(band, end - first);
+        const PackedColumns packed = weight_.packed(first, columns, numbers);
+        for (std::int64_t row = 0; row < rows_; ++row) {
+          kernels_.dot(steps.data() + row * row_bytes, packed, columns, out_ + row * weight_.count() + first);
+        }
+      }
+    });
   }
 
   std::int64_t rows_of(std::int64_t block) const { return std::min(block_rows, rows_ - block * block_rows); }
@@ -107,8 +97,7 @@ class QuantizedLinear {
         const std::int64_t last_block = std::min(first_block + blocks_per_panel, blocks) - 1;
         for (std::int64_t block = first_block; block <= last_block; ++block) {
           kernels_.multiply_panel(rounded.data() + block * block_bytes, rows_of(block), panel.get(), weight_.groups(),
-                                  weight_.upcoming(first + width, block == last_block ? width : 0, weight_.groups()),
-                                  sums.data());
+                                  weight_.upcoming(first + width, block == last_block ? width : 0), sums.data());
           for (std::int64_t row = 0; row < rows_of(block); ++row) {
             std::copy_n(&sums[row * width], count, out_ + (block * block_rows + row) * weight_.count() + first);
           }

@@ -5,13 +5,6 @@
 #include "backend/cpu/thread_pool.h"
 
 namespace kiln::detail::cpu {
-namespace {
-
-/// The kernels for one row read whole vectors, and drop what belongs to no column.
-constexpr std::int64_t spare_levels = 128;
-constexpr std::int64_t spare_numbers = 16;
-
-}  // namespace
 
 WeightColumns::WeightColumns(const Array& weight)
     : weight_(weight),
@@ -20,26 +13,41 @@ WeightColumns::WeightColumns(const Array& weight)
       span_(integer_span(weight.layout, parameters_)),
       groups_(ceil_div(weight.layout.shape[1], activation_group)) {}
 
-const std::byte* WeightColumns::bytes_of(std::int64_t column) const {
-  return weight_.memory + format().bytes_for(weight_.layout.offset + column * weight_.layout.strides[0]);
+bool WeightColumns::starts_at_bytes() const {
+  return format().bits == 8 || (position_of(0) % 2 == 0 && (count() == 1 || position_of(1) % 2 == 0));
 }
 
-Upcoming WeightColumns::upcoming(std::int64_t first, std::int64_t columns, std::int64_t groups_of_work) const {
-  if (first >= count() || weight_.layout.strides[0] != weight_.layout.shape[1]) return {weight_.memory, 0};
-  return {bytes_of(first), ceil_div(columns * byte_stride(), groups_of_work)};
+PackedColumns WeightColumns::packed(std::int64_t first, std::int64_t columns, const SpanNumbers& numbers) const {
+  const std::int64_t depth = weight_.layout.shape[1];
+  const bool has_blocks = format().has_blocks();
+  for (std::int64_t i = 0; i < columns && !has_blocks; ++i) {
+    unpack_parameters(position_of(first + i), depth, numbers.scales() + i * spans(), numbers.shifts() + i * spans());
+  }
+  return {.bytes = weight_.memory + format().bytes_for(position_of(first)),
+          .stride = format().bytes_for(weight_.layout.strides[0]),
+          .length = format().bytes_for(depth),
+          .scales = numbers.scales(),
+          .shifts = numbers.shifts(),
+          .spans = spans()};
+}
+
+Upcoming WeightColumns::upcoming(std::int64_t first, std::int64_t columns) const {
+  const std::int64_t depth = weight_.layout.shape[1];
+  if (first >= count() || weight_.layout.strides[0] != depth) return {weight_.memory, 0};
+  return {weight_.memory + format().bytes_for(position_of(first)),
+          ceil_div(format().bytes_for(columns * depth), groups_)};
 }
 
 void WeightColumns::unpack(std::int64_t first, std::int64_t columns, const UnpackedWeights& to) const {
   const std::int64_t depth = weight_.layout.shape[1];
   const std::int64_t stride = weight_.layout.strides[0];
   const std::int64_t padded = groups_ * activation_group;
-  const std::int64_t position = weight_.layout.offset + first * stride;
+  const std::int64_t position = position_of(first);
   if (format().has_blocks() && stride == depth) return unpack_run(position, columns * depth, to);
   for (std::int64_t i = 0; i < columns; ++i) {
     const UnpackedWeights column = {to.levels + i * padded, to.scales + i * spans(), to.shifts + i * spans()};
     unpack_run(position + i * stride, depth, column);
     std::fill(column.levels + depth, column.levels + padded, 0);
-    std::fill(column.scales + ceil_div(depth, span_), column.scales + spans(), 0.0F);
   }
 }
 
@@ -77,13 +85,10 @@ void WeightColumns::unpack_parameters(std::int64_t position, std::int64_t length
   }
 }
 
-UnpackedColumns::UnpackedColumns(const WeightColumns& weight, std::int64_t columns)
-    : levels_(columns * weight.groups() * activation_group + spare_levels),
-      scales_(columns * weight.spans() + spare_numbers),
-      shifts_(columns * weight.spans() + spare_numbers) {
-  const std::int64_t numbers = columns * weight.spans() + spare_numbers;
-  std::fill_n(scales_.data(), numbers, 0.0F);
-  std::fill_n(shifts_.data(), numbers, static_cast<float>(weight.format().bias));
+SpanNumbers::SpanNumbers(const WeightColumns& weight, std::int64_t columns)
+    : count_(columns == 0 ? 0 : columns * weight.spans() + 16), scales_(count_), shifts_(count_) {
+  std::fill_n(scales_.data(), count_, 0.0F);
+  std::fill_n(shifts_.data(), count_, static_cast<float>(weight.format().bias));
 }
 
 }  // namespace kiln::detail::cpu

@@ -10,6 +10,8 @@
 
 namespace kiln::detail::cpu {
 
+class SpanNumbers;
+
 /// A weight of [columns, depth] that has an `integer_span`.
 class WeightColumns {
  public:
@@ -22,17 +24,22 @@ class WeightColumns {
   std::int64_t groups() const { return groups_; }
   std::int64_t spans() const { return groups_ * activation_group / span_; }
 
-  /// Where the packed weights of a column start, which need not exist, and how far it is to those of the next.
-  const std::byte* bytes_of(std::int64_t column) const;
-  std::int64_t byte_stride() const { return format().bytes_for(weight_.layout.strides[0]); }
+  /// Whether no column starts in the middle of a byte.
+  bool starts_at_bytes() const;
 
-  /// The columns from `first` on, to be prefetched while `groups_of_work` are multiplied.
-  Upcoming upcoming(std::int64_t first, std::int64_t columns, std::int64_t groups_of_work) const;
+  /// Those columns as they are, with their scales in `numbers` if the format does not hold them.
+  PackedColumns packed(std::int64_t first, std::int64_t columns, const SpanNumbers& numbers) const;
+
+  /// The columns from `first` on, if they exist and are adjacent, to be prefetched during one pass over the groups.
+  Upcoming upcoming(std::int64_t first, std::int64_t columns) const;
 
   /// Writes them one after another, each padded to whole groups.
   void unpack(std::int64_t first, std::int64_t columns, const UnpackedWeights& to) const;
 
  private:
+  std::int64_t position_of(std::int64_t column) const {
+    return weight_.layout.offset + column * weight_.layout.strides[0];
+  }
   void unpack_run(std::int64_t position, std::int64_t length, const UnpackedWeights& to) const;
   void unpack_parameters(std::int64_t position, std::int64_t length, float* scales, float* zero_levels) const;
 
@@ -43,17 +50,32 @@ class WeightColumns {
   std::int64_t groups_;
 };
 
-/// Memory for some unpacked columns. Their shifts start as the format's bias, which is all that most formats need.
+/// Memory for the scales and shifts of some columns. Those start as zero and as the format's bias, which is the only
+/// shift that most formats have.
+class SpanNumbers {
+ public:
+  SpanNumbers(const WeightColumns& weight, std::int64_t columns);
+
+  float* scales() const { return scales_.data(); }
+  float* shifts() const { return shifts_.data(); }
+
+ private:
+  std::int64_t count_;
+  Scratch<float> scales_;
+  Scratch<float> shifts_;
+};
+
+/// The same with their levels.
 class UnpackedColumns {
  public:
-  UnpackedColumns(const WeightColumns& weight, std::int64_t columns);
+  UnpackedColumns(const WeightColumns& weight, std::int64_t columns)
+      : levels_(columns * weight.groups() * activation_group), numbers_(weight, columns) {}
 
-  UnpackedWeights get() const { return {levels_.data(), scales_.data(), shifts_.data()}; }
+  UnpackedWeights get() const { return {levels_.data(), numbers_.scales(), numbers_.shifts()}; }
 
  private:
   Scratch<std::uint8_t> levels_;
-  Scratch<float> scales_;
-  Scratch<float> shifts_;
+  SpanNumbers numbers_;
 };
 
 }  // namespace kiln::detail::cpu
