@@ -123,8 +123,9 @@ int main(int argc, char** argv) try {
   const Gpt2 model(folder, options);
   if (model.was_dequantized()) {
     fmt::print(stderr,
-               "note: these weights were quantized as [inputs, outputs], so they had to be expanded again. For a file "
-               "that stays small in memory, run this example on the original with --quantize SCHEME --save FILE.\n");
+               "note: these weights were quantized in transformers' layout, which costs GPT-2 accuracy, and they had "
+               "to be expanded to f32 again. For a better file, run this example on the original with --quantize "
+               "SCHEME --save FILE.\n");
   }
   if (*saves) model.save(destination);
   if (*scores) print_perplexity(model, tokenizer, document);

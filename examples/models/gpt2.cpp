@@ -8,6 +8,21 @@ using namespace kiln;
 
 namespace models {
 
+Gpt2::Embedding Gpt2::read_embedding(const Weights& file, const Shape& shape, std::optional<Scheme> scheme) {
+  Embedding result = {.table = {}, .mean = zeros({shape[1]}), .deviation = ones({shape[1]})};
+  if (file.contains("wte.table")) {
+    result = {file.get("wte.table", shape).as<2>(), file.vector("wte.mean", shape[1]),
+              file.vector("wte.deviation", shape[1])};
+  } else {
+    result.table = file.get("wte.weight", shape).as<2>();
+  }
+  if (!scheme) return result;
+  const Tensor<2> whole = result.table * result.deviation + result.mean;
+  const Tensor<1> centre = mean(whole, 0).eval();
+  const Tensor<1> deviation = maximum(sqrt(mean(square(whole - centre), 0)), 1e-12).eval();
+  return {quantize((whole - centre) / deviation, *scheme), centre, deviation};
+}
+
 Gpt2::Gpt2(const std::string& folder, const Gpt2Options& options) {
   const Config config(folder + "/config.json");
   config.require("model_type", R"("gpt2")");
@@ -20,9 +35,6 @@ Gpt2::Gpt2(const std::string& folder, const Gpt2Options& options) {
   const double epsilon = config.number("layer_norm_epsilon");
 
   const Weights file(options.weights.empty() ? folder + "/model.safetensors" : options.weights, "transformer.");
-  const auto stored = [&](const Tensor<2>& matrix) {
-    return (options.scheme ? quantize(matrix, *options.scheme) : matrix.contiguous()).eval();
-  };
   // transformers keeps these matrices as [inputs, outputs]. `save` writes [outputs, inputs], so that a quantized block
   // holds weights that are summed together, as integer dot products need.
   const bool transposed = file.shape("h.0.attn.c_attn.weight") != Shape{3 * width, width};
@@ -32,10 +44,11 @@ Gpt2::Gpt2(const std::string& folder, const Gpt2Options& options) {
       was_dequantized_ = was_dequantized_ || weight.dtype() == DType::qfloat;
       weight = dequantize(weight).transpose();
     }
-    return {stored(weight), file.vector(name + ".bias", outputs)};
+    weight = options.scheme ? quantize(weight, *options.scheme) : weight.contiguous();
+    return {weight.eval(), file.vector(name + ".bias", outputs)};
   };
 
-  token_embedding_ = stored(file.get("wte.weight", {config.size("vocab_size"), width}).as<2>());
+  token_embedding_ = read_embedding(file, {config.size("vocab_size"), width}, options.scheme);
   position_embedding_ = file.get("wpe.weight", {config.size("n_positions"), width}).as<2>().to(DType::f32).eval();
   for (std::int64_t layer = 0; layer < config.size("n_layer"); ++layer) {
     const std::string name = fmt::format("h.{}.", layer);
@@ -50,7 +63,10 @@ Gpt2::Gpt2(const std::string& folder, const Gpt2Options& options) {
 }
 
 void Gpt2::save(const std::string& path) const {
-  NamedTensors tensors = {{"wte.weight", token_embedding_}, {"wpe.weight", position_embedding_}};
+  NamedTensors tensors = {{"wte.table", token_embedding_.table},
+                          {"wte.mean", token_embedding_.mean},
+                          {"wte.deviation", token_embedding_.deviation},
+                          {"wpe.weight", position_embedding_}};
   const auto add = [&](const std::string& name, const auto& layer) {
     tensors.emplace_back(name + ".weight", layer.weight);
     tensors.emplace_back(name + ".bias", layer.bias);
@@ -73,7 +89,7 @@ Gpt2::Cache Gpt2::new_cache(std::int64_t capacity) const {
     throw ValueError(fmt::format("the model sees at most {} tokens at once, not {}", context(), capacity));
   }
   Cache cache = {.layers = std::vector<Tensor<4>>(blocks_.size())};
-  for (Tensor<4>& layer : cache.layers) layer = zeros({2, heads_, capacity, token_embedding_.dim(1) / heads_});
+  for (Tensor<4>& layer : cache.layers) layer = zeros({2, heads_, capacity, position_embedding_.dim(1) / heads_});
   return cache;
 }
 
@@ -93,7 +109,8 @@ Tensor<2> Gpt2::logits(const Tensor<1, Int>& tokens, Cache& cache, std::int64_t 
     throw ValueError(fmt::format("cannot add {} tokens to a cache that holds {} of {}", count, start, capacity));
   }
 
-  Tensor<2> x = embedding(tokens, token_embedding_) + position_embedding_.narrow(0, start, count);
+  const auto& [table, centre, deviation] = token_embedding_;
+  Tensor<2> x = embedding(tokens, table) * deviation + centre + position_embedding_.narrow(0, start, count);
   for (std::size_t layer = 0; layer < blocks_.size(); ++layer) {
     const Block& block = blocks_[layer];
     const Tensor<4> parts = rearrange<"token (part head size) -> part head token size">(
@@ -112,7 +129,8 @@ Tensor<2> Gpt2::logits(const Tensor<1, Int>& tokens, Cache& cache, std::int64_t 
   }
   cache.length += count;
 
-  Tensor<2> scores = linear(final_norm_(x), token_embedding_);
+  x = final_norm_(x);
+  Tensor<2> scores = linear(x * deviation, table) + sum(x * centre, 1, keepdim);
   assert_tensor(scores).has_dims({wanted, vocabulary()});
   return scores;
 }

@@ -30,12 +30,12 @@ class Gpt2 {
   /// Reads config.json and model.safetensors, as transformers saves them.
   explicit Gpt2(const std::string& folder, const Gpt2Options& options = {});
 
-  /// Writes the weights as they are now, so that reading them back only maps the file.
+  /// Writes the weights in this class's own layout, so that reading them back only maps the file.
   void save(const std::string& path) const;
 
   /// The most tokens that the model can see at once.
   std::int64_t context() const { return position_embedding_.dim(0); }
-  std::int64_t vocabulary() const { return token_embedding_.dim(0); }
+  std::int64_t vocabulary() const { return token_embedding_.table.dim(0); }
   /// Whether the file's matrices were quantized along the wrong axis for `linear`, and so had to be dequantized.
   bool was_dequantized() const { return was_dequantized_; }
 
@@ -47,6 +47,15 @@ class Gpt2 {
   kiln::Tensor<2> all_logits(const kiln::Tensor<1, kiln::Int>& tokens, Cache& cache) const;
 
  private:
+  /// The token embedding, which is `table * deviation + mean` and also the output layer. Quantizing it as it stands
+  /// would spoil the logits: a few of its columns hardly vary, and meet activations hundreds of times the usual size,
+  /// which magnify the rounding. So a table that is quantized gets columns of mean 0 and deviation 1 first.
+  struct Embedding {
+    kiln::Tensor<2> table;
+    kiln::Tensor<1> mean;
+    kiln::Tensor<1> deviation;
+  };
+
   struct Block {
     LayerNorm attention_norm;
     Linear attention_input;  // queries, keys and values together
@@ -56,11 +65,13 @@ class Gpt2 {
     Linear mlp_output;
   };
 
+  static Embedding read_embedding(const Weights& file, const kiln::Shape& shape, std::optional<kiln::Scheme> scheme);
+
   /// The logits after the last `wanted` tokens.
   kiln::Tensor<2> logits(const kiln::Tensor<1, kiln::Int>& tokens, Cache& cache, std::int64_t wanted) const;
 
   std::int64_t heads_ = 0;
-  kiln::Tensor<2> token_embedding_;
+  Embedding token_embedding_;
   kiln::Tensor<2> position_embedding_;
   std::vector<Block> blocks_;
   LayerNorm final_norm_;

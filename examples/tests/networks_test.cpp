@@ -116,6 +116,14 @@ TEST_F(TinyGpt2, RefusesWhatDoesNotFitTheCache) {
   EXPECT_EQ(cache.length, 0);
 }
 
+TEST_F(TinyGpt2, QuantizingSparesAFlatColumnThatMeetsLargeActivations) {
+  weight<2>("wte.weight").narrow(1, 5, 1).assign(randn({50, 1}, {.generator = &generator}) * 1e-3 - 0.3);
+  weight<1>("ln_f.bias")(5) = 200;
+  save_weights();
+  const Tensor<2> exact = logits_of(Gpt2(folder));
+  assert_tensor(logits_of(Gpt2(folder, {.scheme = Scheme::q8_0()}))).is_close(exact, {.absolute = 0.15});
+}
+
 TEST_F(TinyGpt2, NamesWhatIsWrongWithAFolder) {
   const auto open = [&] { return Gpt2(folder); };
   add("h.1.ln_2", {31}, 32);
