@@ -42,6 +42,7 @@ add_executable(kiln_tests
   io/loading_test.cpp
   io/numpy_test.cpp
   io/pytorch_test.cpp
+  io/quantized_files_test.cpp
   io/safetensors_test.cpp
   io/saving_test.cpp
   ops/activations_test.cpp

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "kiln/metadata.h"
+#include "kiln/scheme.h"
 #include "kiln/tensor.h"
 
 namespace kiln {
@@ -47,10 +48,15 @@ struct TensorInfo {
   bool has_shape = true;
   /// The file's own name for the type, such as "BF16", "Q4_K" or "<f4".
   std::string stored_type = {};
-  /// The size of the elements in that type, before any compression of the file.
+  /// The size of the elements in that type, with any parameters, before any compression of the file.
   std::int64_t stored_bytes = 0;
   /// Absent if Kiln cannot load this tensor.
   std::optional<DType> dtype = {};
+  /// Present if `dtype` is qfloat.
+  std::optional<Scheme> scheme = {};
+  /// Whether its description cannot be understood, rather than being of something that Kiln lacks. `at` gives the
+  /// cause.
+  bool damaged = false;
 };
 
 /// Tensors in the order in which they are to be saved.
@@ -106,11 +112,15 @@ class TensorFile {
 [[nodiscard]] TensorFile load(const std::string& path, const LoadOptions& options = {});
 
 /// Writes the format that the extension names, in any letter case: .safetensors, .gguf, .npz, or .npy for one tensor.
-/// The file is replaced whole or not at all. Throws `FileError`.
+/// The first takes any quantized tensor that lines up with its scheme, and the second those of its own types. The file
+/// is replaced whole or not at all. Throws `FileError`.
 void save(const std::string& path, const NamedTensors& tensors, const SaveOptions& options = {});
 void save(const std::string& path, const std::map<std::string, AnyTensor>& tensors, const SaveOptions& options = {});
 void save(const std::string& path, std::initializer_list<NamedTensors::value_type> tensors,
           const SaveOptions& options = {});
+
+/// Whether `save` takes this entry of metadata, as far as its type, its encoding and the format's own keys go.
+[[nodiscard]] bool can_store(FileFormat format, const std::string& key, const MetadataValue& value);
 
 /// The tensor of an .npy file. Throws `FileError`.
 [[nodiscard]] AnyTensor load_npy(const std::string& path, const LoadOptions& options = {});

@@ -8,6 +8,7 @@ from pathlib import Path
 import gguf
 import ml_dtypes
 import numpy as np
+import quantized
 import safetensors
 import safetensors.torch
 import torch
@@ -69,6 +70,8 @@ def main() -> None:
     check_numpy(folder)
     check_safetensors(folder / "model.safetensors")
     check_gguf(folder / "model.gguf")
+    quantized.check_safetensors(folder / "quantized.safetensors")
+    quantized.check_gguf(folder / "quantized.gguf")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from typing import Any
 
 import gguf
 import numpy as np
+import quantized
 import safetensors.torch
 import torch
 from patterns import DTYPES, GGUF_DTYPES, NUMPY_DTYPES, Array, as_torch, assorted, pattern
@@ -196,6 +197,8 @@ def main() -> None:
     write_safetensors(folder)
     write_gguf(folder / "model.gguf", assorted(GGUF_DTYPES), gguf.GGUFEndian.LITTLE)
     write_gguf(folder / "big_endian.gguf", assorted(GGUF_DTYPES), gguf.GGUFEndian.BIG)
+    quantized.write_gguf_fixture(folder / "quantized.gguf")
+    quantized.write_safetensors_fixture(folder / "quantized.safetensors")
     write_checkpoints(folder)
 
 

@@ -14,6 +14,7 @@ target_sources(kiln PRIVATE
   npz.cpp
   pickle.cpp
   python_values.cpp
+  quantized_safetensors.cpp
   recognize.cpp
   safetensors.cpp
   save.cpp

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -26,6 +27,8 @@ struct Contents {
   /// In the order of the file. `opened` refuses a name that occurs twice, and too many.
   std::vector<Entry> entries = {};
   Metadata metadata = {};
+  /// The names of stored tensors that have no entry, since they are parts of others.
+  std::set<std::string> companions = {};
 };
 
 /// `item_size` times the product of `sizes`. Throws `FileError` if a size is negative or those that are not zero

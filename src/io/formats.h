@@ -36,10 +36,10 @@ ShardIndex read_shard_index(const Source& source);
 /// What `load` returns for `contents`.
 TensorFile opened(const std::string& path, Contents contents);
 
-// Writers are given tensors that have values and are not quantized, under at most `max_tensors` distinct names, which
-// may be any bytes.
+// Writers are given tensors that have values, under at most `max_tensors` distinct names, which may be any bytes. Only
+// the first two get quantized ones, which line up with their schemes.
 
-void write_safetensors(Sink& sink, const NamedTensors& tensors, const Metadata& metadata);
+void write_safetensors(Sink& sink, const NamedTensors& given, const Metadata& given_metadata);
 void write_gguf(Sink& sink, const NamedTensors& tensors, const Metadata& metadata);
 void write_npy(Sink& sink, const AnyTensor& tensor);
 void write_npz(Sink& sink, const NamedTensors& tensors, bool compress);

@@ -5,6 +5,7 @@
 #include "io/gguf.h"
 #include "io/limits.h"
 #include "io/metadata.h"
+#include "ops/quantization/packing.h"
 
 namespace kiln::detail::io {
 namespace {
@@ -161,10 +162,42 @@ std::int64_t gguf_tensor_bytes(const Source& data, const GgufRecord& record, con
     fail_load(data.path(), "tensor {}: a row of {} is not whole {} blocks of {}", in_quotes(record.name), row,
               type.name, type.block_values);
   }
+  // Even a tensor without rows must be able to say how long they would be.
+  checked_bytes(data, record.name, std::array{row / type.block_values}, type.block_bytes);
   return checked_bytes(data, record.name, std::array{count / type.block_values}, type.block_bytes);
 }
 
-Entry gguf_entry(const Source& data, const GgufRecord& record, std::endian order) {
+/// Why the file's blocks cannot be trusted to be laid out as Kiln reads them, if that is so.
+std::optional<std::string> doubt_about_blocks(const GgufHeader& header) {
+  // The gguf package writes such blocks unchanged, but its converter swaps their scales.
+  if (header.order() != std::endian::little) return "the file is big-endian, for which writers differ on blocks";
+  const auto version = header.metadata.find(gguf_quantization_key);
+  if (version == header.metadata.end() || to_string(version->second) == std::to_string(gguf_quantization_version))
+    return std::nullopt;
+  return fmt::format("{} is {}, not {}", gguf_quantization_key, in_quotes(to_string(version->second)),
+                     gguf_quantization_version);
+}
+
+/// `info` has the shape of the tensor, which is all of `data`.
+Entry gguf_blocks_entry(TensorInfo info, const Source& data, std::uint32_t type,
+                        const std::optional<std::string>& doubt) {
+  const auto formats = SchemeFormat::all();
+  const auto format = std::ranges::find(formats, type, &SchemeFormat::gguf_type);
+  if (format == formats.end() || doubt) {
+    std::string cause = fmt::format("it is quantized as {}, {}", info.stored_type,
+                                    format == formats.end() ? "which Kiln cannot read" : "and " + *doubt);
+    return refused_entry(std::move(info), data, std::move(cause));
+  }
+  info.dtype = DType::qfloat;
+  info.scheme = format->scheme();
+  auto make = [data, name = info.name, scheme = format->scheme(), shape = info.shape] {
+    return assembled({scheme, shape, stored_tensor(data, name, row_major({std::ssize(data.bytes())}), DType::u8)});
+  };
+  return {std::move(info), std::move(make)};
+}
+
+Entry gguf_entry(const Source& data, const GgufRecord& record, std::endian order,
+                 const std::optional<std::string>& doubt) {
   const auto* type = std::ranges::find(gguf_types, record.type, &GgufType::id);
   const bool known = type != std::end(gguf_types);
   const auto bytes = static_cast<std::uint64_t>(known ? gguf_tensor_bytes(data, record, *type) : 0);
@@ -174,9 +207,8 @@ Entry gguf_entry(const Source& data, const GgufRecord& record, std::endian order
   }
   Entry entry = row_major_entry({.name = record.name, .stored_type = std::string(type->name), .dtype = type->dtype},
                                 part, record.shape, order);
-  if (type->dtype) return entry;
-  return refused_entry(std::move(entry.info), part,
-                       fmt::format("it is quantized as {}, and Kiln reads only GGUF's plain types", type->name));
+  if (type->dtype || !entry.info.has_shape) return entry;
+  return gguf_blocks_entry(std::move(entry.info), part, type->id, doubt);
 }
 
 void check_gguf_offsets(const Source& source, const std::vector<GgufRecord>& records, const std::vector<Entry>& entries,
@@ -205,9 +237,12 @@ Contents read_gguf(const Source& source) {
   // Not every writer pads after the last thing that it writes.
   const std::uint64_t start = std::min(header.size() + gguf_padding(header.size(), alignment), source.size());
   const Source data = source.part(start, source.size() - start, "the data");
+  const std::optional<std::string> doubt = doubt_about_blocks(header);
   Contents contents = {.format = FileFormat::gguf, .metadata = std::move(header.metadata)};
   contents.entries.reserve(header.records.size());
-  for (const GgufRecord& record : header.records) contents.entries.push_back(gguf_entry(data, record, header.order()));
+  for (const GgufRecord& record : header.records) {
+    contents.entries.push_back(gguf_entry(data, record, header.order(), doubt));
+  }
   check_gguf_offsets(source, header.records, contents.entries, alignment);
   return contents;
 }

@@ -4,15 +4,13 @@
 #include "io/gguf.h"
 #include "io/limits.h"
 #include "io/metadata.h"
+#include "ops/quantization/packing.h"
 
 namespace kiln::detail::io {
 namespace {
 
 constexpr std::size_t longest_gguf_name = 63;
-constexpr std::size_t longest_gguf_key = 65'535;
 constexpr int most_gguf_axes = 4;
-/// A huge page. It bounds the padding that metadata from another file can ask for.
-constexpr std::uint32_t largest_gguf_alignment = 2 << 20;
 
 class GgufHeaderWriter {
  public:
@@ -37,11 +35,7 @@ class GgufHeaderWriter {
   }
 
   void add_tensor(const std::string& its_name, const AnyTensor& x, std::uint64_t offset) {
-    const auto* type = std::ranges::find(gguf_types, std::optional(x.dtype()), &GgufType::dtype);
-    if (type == std::end(gguf_types)) {
-      fail_save(path_, "tensor {}: GGUF has no {}; convert it to a signed dtype, or use .safetensors",
-                in_quotes(its_name), x.dtype());
-    }
+    const std::uint32_t type = type_of(its_name, x);
     if (x.rank() > most_gguf_axes) {
       fail_save(path_, "tensor {}: it has {} axes, and GGUF allows {}; reshape it, or use .safetensors",
                 in_quotes(its_name), x.rank(), most_gguf_axes);
@@ -49,7 +43,7 @@ class GgufHeaderWriter {
     name(its_name, longest_gguf_name);
     number(static_cast<std::uint32_t>(x.rank()));
     for (int axis = x.rank() - 1; axis >= 0; --axis) number(x.dim(axis));
-    number(type->id);
+    number(type);
     number(offset);
   }
 
@@ -63,6 +57,21 @@ class GgufHeaderWriter {
   }
 
  private:
+  std::uint32_t type_of(const std::string& its_name, const AnyTensor& x) const {
+    if (const auto& parameters = view_of(x).quantization) {
+      if (parameters->format.has_blocks()) return parameters->format.gguf_type;
+      fail_save(path_,
+                "tensor {}: GGUF has no {}; quantize it to one of GGUF's types, such as q8_0, or use .safetensors",
+                in_quotes(its_name), parameters->scheme);
+    }
+    const auto* type = std::ranges::find(gguf_types, std::optional(x.dtype()), &GgufType::dtype);
+    if (type == std::end(gguf_types)) {
+      fail_save(path_, "tensor {}: GGUF has no {}; convert it to a signed dtype, or use .safetensors",
+                in_quotes(its_name), x.dtype());
+    }
+    return type->id;
+  }
+
   template <std::integral T>
   void number(T value) {
     bytes_ += as_text(std::as_bytes(std::span(&value, 1)));
@@ -104,20 +113,32 @@ class GgufHeaderWriter {
 std::uint32_t requested_gguf_alignment(const Sink& sink, const Metadata& metadata) {
   const auto found = metadata.find(gguf_alignment_key);
   if (found == metadata.end()) return gguf_default_alignment;
-  const std::uint32_t alignment = found->second.type() == MetadataType::u32 ? found->second.as<std::uint32_t>() : 0;
-  if (alignment < 8 || alignment > largest_gguf_alignment || !std::has_single_bit(alignment)) {
+  if (!is_writable_gguf_alignment(found->second)) {
     fail_save(sink.path(), "{} must be a u32, such as 64U, and a power of two from 8 to {}", gguf_alignment_key,
               largest_gguf_alignment);
   }
-  return alignment;
+  return found->second.as<std::uint32_t>();
+}
+
+/// Whether the file needs a version for its blocks that `metadata` does not give.
+bool lacks_quantization_version(const Sink& sink, const NamedTensors& tensors, const Metadata& metadata) {
+  if (std::ranges::none_of(tensors, [](const auto& named) { return named.second.dtype() == DType::qfloat; }))
+    return false;
+  const auto found = metadata.find(gguf_quantization_key);
+  if (found != metadata.end() && found->second != MetadataValue(gguf_quantization_version)) {
+    fail_save(sink.path(), "{} must be the u32 {}U, or be left out", gguf_quantization_key, gguf_quantization_version);
+  }
+  return found == metadata.end();
 }
 
 }  // namespace
 
 void write_gguf(Sink& sink, const NamedTensors& tensors, const Metadata& metadata) {
   const std::uint64_t alignment = requested_gguf_alignment(sink, metadata);
-  GgufHeaderWriter header(sink.path(), tensors.size(), metadata.size());
+  const bool adds_version = lacks_quantization_version(sink, tensors, metadata);
+  GgufHeaderWriter header(sink.path(), tensors.size(), metadata.size() + (adds_version ? 1 : 0));
   for (const auto& [key, value] : metadata) header.add_metadata(key, value);
+  if (adds_version) header.add_metadata(gguf_quantization_key, gguf_quantization_version);
   std::uint64_t offset = 0;
   for (const auto& [name, x] : tensors) {
     header.add_tensor(name, x, offset);
@@ -128,7 +149,8 @@ void write_gguf(Sink& sink, const NamedTensors& tensors, const Metadata& metadat
   sink.write(header.finished());
   sink.write_zeros(gguf_padding(sink.position(), alignment));
   for (const auto& [name, x] : tensors) {
-    sink.write_elements(x);
+    const std::optional<QuantizedParts> parts = x.dtype() == DType::qfloat ? parts_of(x) : std::nullopt;
+    sink.write_elements(parts ? parts->packed : x);
     sink.write_zeros(gguf_padding(sink.position(), alignment));
   }
 }

@@ -60,6 +60,7 @@ Contents read_sharded(const Source& source, bool map) {
       wanted.erase(entry.info.name);
       model.entries.push_back(std::move(entry));
     }
+    for (const std::string& name : part.companions) wanted.erase(name);
     if (!wanted.empty()) {
       fail_load(source.path(), "tensor {} is not in its shard {}", in_quotes(*wanted.begin()), in_quotes(shard));
     }

@@ -29,7 +29,7 @@ Entry npz_entry(const std::shared_ptr<const ZipReader>& archive, const ZipMember
       return archive->read(member).part(offset, member.size - offset, "the elements");
     });
   } catch (const FileError& error) {
-    return {{.name = name, .has_shape = false, .stored_type = "damaged"},
+    return {{.name = name, .has_shape = false, .stored_type = "damaged", .damaged = true},
             [error]() -> AnyTensor { throw FileError(error); }};
   }
 }

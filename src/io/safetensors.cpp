@@ -4,6 +4,7 @@
 #include "io/formats.h"
 #include "io/json.h"
 #include "io/limits.h"
+#include "io/quantized_safetensors.h"
 
 namespace kiln::detail::io {
 namespace {
@@ -205,10 +206,23 @@ Contents read_safetensors(const Source& source) {
   Contents contents = {.format = FileFormat::safetensors, .metadata = std::move(header.metadata)};
   contents.entries.reserve(header.records.size());
   for (const SafetensorsRecord& record : header.records) contents.entries.push_back(safetensors_entry(data, record));
+  join_quantized(source, contents);
   return contents;
 }
 
-void write_safetensors(Sink& sink, const NamedTensors& tensors, const Metadata& metadata) {
+void write_safetensors(Sink& sink, const NamedTensors& given, const Metadata& given_metadata) {
+  if (given_metadata.contains(quantization_key)) {
+    fail_save(sink.path(), "the metadata key {} is reserved for Kiln's own use", in_quotes(quantization_key));
+  }
+  const auto [tensors, description] = split_quantized(given);
+  Metadata metadata = given_metadata;
+  if (!description.empty()) metadata.emplace(quantization_key, description);
+  if (tensors.size() > max_tensors || metadata.size() > max_metadata_entries) {
+    fail_save(sink.path(),
+              "with the parameters of its quantized tensors it is over the limit of {} tensors or {} metadata keys",
+              max_tensors, max_metadata_entries);
+  }
+
   // Gaps are forbidden, so only putting the widest first aligns every tensor. The header keeps the caller's order.
   std::vector<const AnyTensor*> in_data;
   std::vector<std::string> members(tensors.size());

@@ -1,10 +1,13 @@
 // Choosing a format by the extension, and the checks that all formats share.
 #include <set>
 
+#include "core/grouping.h"
 #include "core/view.h"
 #include "io/errors.h"
 #include "io/formats.h"
+#include "io/gguf.h"
 #include "io/limits.h"
+#include "io/quantized_safetensors.h"
 
 namespace kiln {
 namespace detail::io {
@@ -24,7 +27,7 @@ FileFormat format_to_save(const std::string& path) {
   fail_save(path, "the extension must be .safetensors, .gguf, .npz or .npy");
 }
 
-void check_tensors_to_save(const std::string& path, const NamedTensors& tensors) {
+void check_tensors_to_save(const std::string& path, const NamedTensors& tensors, bool is_numpy) {
   if (tensors.size() > max_tensors) fail_save(path, "{} tensors are over the limit of {}", tensors.size(), max_tensors);
   std::set<std::string_view> names;
   // Broadcast views can be of any size. Under this, no writer's offsets overflow.
@@ -32,19 +35,29 @@ void check_tensors_to_save(const std::string& path, const NamedTensors& tensors)
   for (const auto& [name, x] : tensors) {
     if (!names.insert(name).second) fail_save(path, "two tensors are named {}", in_quotes(name));
     if (!x.has_value()) fail_save(path, "tensor {} has no value", in_quotes(name));
-    if (x.dtype() == DType::qfloat) {
-      fail_save(path, "tensor {} is quantized; save dequantize() of it, and quantize again after loading",
-                in_quotes(name));
+    const auto& parameters = view_of(x).quantization;
+    if (parameters && is_numpy) {
+      fail_save(
+          path,
+          "tensor {} is quantized, which NumPy's formats cannot hold; use .safetensors, or save dequantize() of it",
+          in_quotes(name));
     }
-    if (x.size() > room / element_size(x.dtype()))
+    if (parameters && !alignment_of(*parameters, view_of(x).layout)) {
+      fail_save(
+          path,
+          "tensor {} is a view that cuts across the groups of {}; save the tensor that it views, or dequantize() of it",
+          in_quotes(name), parameters->scheme);
+    }
+    // A code with a scale and a zero point of its own takes less than an f64.
+    if (x.size() > room / element_size(parameters ? DType::f64 : x.dtype()))
       fail_save(path, "tensor {} is too large for a file", in_quotes(name));
     room -= x.byte_size();
   }
 }
 
 void save_as(FileFormat format, const std::string& path, const NamedTensors& tensors, const SaveOptions& options) {
-  check_tensors_to_save(path, tensors);
   const bool is_numpy = format == FileFormat::npy || format == FileFormat::npz;
+  check_tensors_to_save(path, tensors, is_numpy);
   if (is_numpy && !options.metadata.empty())
     fail_save(path, ".{} holds no metadata; use .safetensors or .gguf", format);
   if (options.metadata.size() > max_metadata_entries) {
@@ -77,6 +90,16 @@ void save(const std::string& path, const std::map<std::string, AnyTensor>& tenso
 void save(const std::string& path, std::initializer_list<NamedTensors::value_type> tensors,
           const SaveOptions& options) {
   save(path, NamedTensors(tensors), options);
+}
+
+bool can_store(FileFormat format, const std::string& key, const MetadataValue& value) {
+  namespace io = detail::io;
+  if (!io::is_utf8(key)) return false;
+  if (format == FileFormat::safetensors) {
+    return key != io::quantization_key && value.type() == MetadataType::string && io::is_utf8(to_string(value));
+  }
+  return format == FileFormat::gguf && io::is_writable_gguf_key(key) &&
+         (key != io::gguf_alignment_key || io::is_writable_gguf_alignment(value));
 }
 
 void save_npy(const std::string& path, const AnyTensor& tensor) {

@@ -1,11 +1,12 @@
 // Kiln's side of scripts/check-formats: it writes the files that scripts/formats/ reads with the real readers.
 #include <iostream>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "io/pattern.h"
-#include "kiln/error.h"
-#include "kiln/files.h"
+#include "kiln/kiln.h"
+#include "support/schemes.h"
 
 namespace {
 
@@ -36,6 +37,27 @@ void write_every_format(const std::string& folder) {
   }
 }
 
+/// Each quantized tensor is followed by its values.
+void write_quantized(const std::string& path, const kiln::Tensor<2>& input, std::span<const kiln::Scheme> schemes) {
+  kiln::NamedTensors tensors = {{"input", input}};
+  for (const kiln::Scheme& scheme : schemes) {
+    const kiln::Tensor<2> quantized = quantize(input, scheme);
+    tensors.emplace_back(to_string(scheme), quantized);
+    tensors.emplace_back(to_string(scheme) + ".values", dequantize(quantized));
+  }
+  kiln::save(path, tensors);
+}
+
+void write_every_scheme(const std::string& folder) {
+  kiln::seed(1);
+  // Rows from denormal to large, of which half are as coarse as bf16, and so are full of ties.
+  const kiln::Tensor<2> fine = kiln::randn({1000, 512}) * exp(kiln::linspace(-100, 8, 1000)).unsqueeze(1);
+  const kiln::Tensor<2> input = kiln::cat({fine, fine.to(kiln::DType::bf16).to(kiln::DType::f32)}, 0);
+  write_quantized(folder + "/quantized.gguf", input, kiln::test::gguf_schemes);
+  write_quantized(folder + "/quantized.safetensors", input.slice(kiln::Range{0, 2000, 21}),
+                  kiln::test::assorted_schemes());
+}
+
 void write_large_archive(const std::string& path) {
   const AnyTensor row = file_pattern({large_columns}, kiln::DType::u8);
   kiln::save(path, {{"large", row.expand({large_rows, large_columns})}, {"after", file_pattern({2, 3})}});
@@ -58,6 +80,7 @@ int main(int argc, char** argv) {
   try {
     if (action == "write") {
       write_every_format(argv[2]);
+      write_every_scheme(argv[2]);
     } else if (action == "write-large") {
       write_large_archive(argv[2]);
     } else if (action == "read-large") {

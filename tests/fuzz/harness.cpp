@@ -27,6 +27,15 @@ void check_message(std::string_view message) {
 void check_reach(const AnyTensor& x) {
   if (x.size() == 0) return;
   const detail::View& view = detail::view_of(x);
+  if (const auto& parameters = view.quantization) {
+    const auto holds = [&](const auto& block, std::int64_t size) {
+      return !block || block->bytes() == parameters->count * size;
+    };
+    require(view.block().bytes() == parameters->format.bytes_for(x.size()) && holds(parameters->scales, 4) &&
+                holds(parameters->zero_points, 1),
+            "a quantized tensor has parts of other sizes");
+    return;
+  }
   std::int64_t last = view.layout.offset;
   for (int axis = 0; axis < x.rank(); ++axis) {
     require(x.dim(axis) == 1 || x.strides()[axis] >= 0, "a stride is negative");

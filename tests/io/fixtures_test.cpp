@@ -7,7 +7,11 @@
 #include "io/pattern.h"
 #include "kiln/arithmetic.h"
 #include "kiln/error.h"
+#include "kiln/quantization.h"
+#include "ops/quantization/packing.h"
+#include "support/engine.h"
 #include "support/expect.h"
+#include "support/schemes.h"
 
 namespace kiln::test {
 namespace {
@@ -105,6 +109,38 @@ TEST(Fixtures, GgufInEitherByteOrder) {
     const TensorInfo blocks = file.info("blocks");
     EXPECT_TRUE(blocks.stored_type == "Q8_0" && blocks.shape == (Shape{2, 32}) && blocks.stored_bytes == 68);
   }
+}
+
+TEST(Fixtures, GgufBlocksHaveThePackagesValues) {
+  const TensorFile file = load_fixture("quantized.gguf");
+  for (const Scheme& scheme : gguf_schemes) {
+    SCOPED_TRACE(scheme);
+    const std::string name = to_string(scheme);
+    EXPECT_EQ(file.info(name).scheme, scheme);
+    on_every_target([&] { expect_identical(dequantize(file.get<2>(name)), file.at(name + ".values")); });
+  }
+  EXPECT_ERROR(FileError, "big-endian", load_fixture("big_endian.gguf").at("blocks"));
+}
+
+TEST(Fixtures, QuantizingGivesTheGgufPackagesBytes) {
+  const TensorFile file = load_fixture("quantized.gguf");
+  const auto bytes_of = [](const AnyTensor& x) { return detail::parts_of(x).value().packed; };
+  for (const Scheme& scheme : gguf_schemes) {
+    if (scheme.block_size() != 32) continue;
+    SCOPED_TRACE(scheme);
+    expect_identical(bytes_of(quantize(file.get<2>("input"), scheme)),
+                     bytes_of(file.at(to_string(scheme) + ".encoded")));
+  }
+}
+
+TEST(Fixtures, VersionOneOfQuantizedSafetensors) {
+  const TensorFile file = load_fixture("quantized.safetensors");
+  EXPECT_TRUE(file.names().size() == 4 && file.metadata().empty());
+  EXPECT_EQ(file.info("bytes").scheme, Scheme::int8_affine().per_channel(-2));
+  expect_tensor(file.at("bytes"), {2, 3}, {-63.5, 0.5, 64, -2, 0, 2});
+  expect_tensor(file.at("nibbles"), {5}, {-1.75, 1.75, 0, -0.25, 0.5});
+  expect_tensor(file.at("pairs"), {1, 4}, {0, 15, -3, 0});
+  expect_values(file.at("blocks").narrow(1, 14, 4), {6, 7, -8, -7});
 }
 
 TEST(Fixtures, StateDict) { expect_assorted_fixture("pytorch_model.bin", FileFormat::pytorch); }

@@ -81,13 +81,13 @@ TEST_F(Gguf, KeepsTensorsAndTheExactTypesOfMetadata) {
   EXPECT_EQ(std::filesystem::file_size(path("a.GGUF")) % 256, 0U);
 }
 
-TEST_F(Gguf, DescribesQuantizedAndUnknownTypes) {
+TEST_F(Gguf, DescribesTypesThatItCannotLoad) {
   const TensorFile file = load(file_of(
-      padded(start(3, 0) + matrix("q", 2, 256, 12, 0) + matrix("new", 1, 1, 999, 288) + matrix("x", 1, 1, 0, 320)) +
+      padded(start(3, 0) + matrix("q", 2, 256, 10, 0) + matrix("new", 1, 1, 999, 288) + matrix("x", 1, 1, 0, 320)) +
       std::string(320, '\0') + raw(5.0F)));
   const TensorInfo info = file.info("q");
-  EXPECT_TRUE(info.shape == Shape({2, 256}) && info.stored_type == "Q4_K" && info.stored_bytes == 288 && !info.dtype);
-  EXPECT_ERROR(FileError, "quantized as Q4_K", file.at("q"));
+  EXPECT_TRUE(info.shape == Shape({2, 256}) && info.stored_type == "Q2_K" && info.stored_bytes == 168 && !info.dtype);
+  EXPECT_ERROR(FileError, "quantized as Q2_K", file.at("q"));
   EXPECT_ERROR(FileError, "id 999", file.at("new"));
   expect_values(file.at("x"), {5});
 }

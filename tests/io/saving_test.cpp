@@ -4,8 +4,8 @@
 
 #include <csignal>
 
-#include "io/limits.h"
 #include "io/scratch_files.h"
+#include "io/source.h"
 #include "kiln/arithmetic.h"
 #include "kiln/buffer.h"
 #include "kiln/creation.h"
@@ -114,7 +114,7 @@ TEST_F(Saving, RefusesWhatWouldBeLost) {
   EXPECT_ERROR(FileError, "does not write PyTorch", save(path("a.pt"), {{"x", x}}));
   EXPECT_ERROR(FileError, "two tensors are named", save(path("a.gguf"), {{"x", x}, {"x", x}}));
   EXPECT_ERROR(FileError, "no value", save(path("a.gguf"), {{"x", AnyTensor()}}));
-  EXPECT_ERROR(FileError, "dequantize", save(path("a.gguf"), {{"x", quantize(counting({2}), Scheme::int8_affine())}}));
+  EXPECT_ERROR(FileError, "dequantize", save(path("a.npz"), {{"x", quantize(counting({2}), Scheme::int8_affine())}}));
   EXPECT_ERROR(FileError, "one tensor", save(path("a.npy"), {{"x", x}, {"y", x}}));
   EXPECT_ERROR(FileError, "no metadata", save(path("a.npz"), {{"x", x}}, {.metadata = {{"k", "v"}}}));
   EXPECT_ERROR(FileError, "only .npz", save(path("a.gguf"), {{"x", x}}, {.compress = true}));

@@ -189,7 +189,7 @@ std::vector<AnyTensor> results_of_each_family(const Tensor<dynamic>& x) {
           stack({row, row}),
           pad(x, {{0, 1, 2}, {1, 2, 1}}),
           roll(x, 3, 1),
-          repeat(x, 0, 2),
+          repeat(x, 2, 0),
           tile(x, {2, 1}),
           tril(x),
           diag(corner),

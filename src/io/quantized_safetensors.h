@@ -1,0 +1,25 @@
+// Quantized tensors as plain tensors and a description in the metadata. docs/files.md specifies the layout.
+#pragma once
+
+#include <string>
+
+#include "io/entry.h"
+
+namespace kiln::detail::io {
+
+inline constexpr const char* quantization_key = "kiln.quantization";
+
+struct PlainTensors {
+  NamedTensors tensors;
+  /// The value for `quantization_key`. Empty if nothing is quantized.
+  std::string description;
+};
+
+/// Replaces each quantized tensor, which lines up with its scheme, by its parts.
+PlainTensors split_quantized(const NamedTensors& tensors);
+
+/// The reverse, if the metadata has a description, which it takes out. Throws `FileError` if that cannot be read at
+/// all. What is wrong with one tensor blocks only that one.
+void join_quantized(const Source& source, Contents& contents);
+
+}  // namespace kiln::detail::io
