@@ -1,11 +1,11 @@
 // This file alone is compiled for the processor at hand.
 #include "ceilings.h"
 
-#include <hwy/aligned_allocator.h>
 #include <hwy/highway.h>
+#include <sys/mman.h>
 
-#include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <new>
 #include <thread>
 #include <vector>
@@ -17,9 +17,10 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr hn::ScalableTag<float> floats;
-constexpr std::size_t fma_count = std::size_t{1} << 30;
-// 1 GiB, which is far beyond any cache.
-constexpr std::size_t read_count = std::size_t{1} << 28;
+constexpr std::size_t fma_count = std::size_t{1} << 29;
+// Each call reads the next 128 MiB of 1 GiB, which is far beyond any cache.
+constexpr std::size_t read_count = std::size_t{1} << 25;
+constexpr std::size_t read_parts = 8;
 
 // Hides a value from the optimizer.
 float opaque(float value) {
@@ -64,13 +65,17 @@ void run_fma(int threads) {
 }
 
 void run_read(int threads) {
-  static const auto data = [] {
-    auto memory = hwy::AllocateAligned<float>(read_count);
-    if (!memory) throw std::bad_alloc();
-    std::fill_n(memory.get(), read_count, 1.0F);
-    return memory;
+  static const float* const data = [] {
+    constexpr std::size_t bytes = read_parts * read_count * sizeof(float);
+    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) throw std::bad_alloc();
+    madvise(memory, bytes, MADV_HUGEPAGE);
+    madvise(memory, bytes, MADV_DONTFORK);  // Starting a worker would otherwise copy the page tables.
+    return static_cast<float*>(std::memset(memory, 0x3f, bytes));
   }();
-  share(read_count, threads, [](std::size_t start, std::size_t size) { read_streams(data.get() + start, size); });
+  static std::size_t calls = 0;
+  const float* part = data + calls++ % read_parts * read_count;
+  share(read_count, threads, [part](std::size_t start, std::size_t size) { read_streams(part + start, size); });
 }
 
 }  // namespace
@@ -78,8 +83,6 @@ void run_read(int threads) {
 const Ceiling fma_peak = {.name = "FMA peak", .unit = "GFLOP/s", .amount = 2.0 * fma_count, .run = run_fma};
 const Ceiling read_bandwidth = {
     .name = "read bandwidth", .unit = "GB/s", .amount = sizeof(float) * read_count, .run = run_read};
-
-std::string_view ceiling_target() { return hwy::TargetName(HWY_TARGET); }
 
 }  // namespace bench
 HWY_AFTER_NAMESPACE();

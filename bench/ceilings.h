@@ -18,7 +18,4 @@ struct Ceiling {
 extern const Ceiling fma_peak;
 extern const Ceiling read_bandwidth;
 
-/// The instruction set that the loops use.
-std::string_view ceiling_target();
-
 }  // namespace bench

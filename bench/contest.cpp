@@ -3,55 +3,104 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <stdexcept>
 
 namespace bench {
 namespace {
 
-void check_agreement(const Workload& workload, const std::vector<float>& ours, const std::string& peer,
-                     const std::vector<float>& theirs) {
+using Ask = Request::Command;
+
+void check_agreement(const std::vector<float>& ours, const std::string& peer, const std::vector<float>& theirs,
+                     double tolerance) {
   if (ours.size() != theirs.size()) {
-    throw std::runtime_error(
-        fmt::format("{}: Kiln gives {} values and {} gives {}", workload.name, ours.size(), peer, theirs.size()));
+    throw std::runtime_error(fmt::format("Kiln gives {} values and {} gives {}", ours.size(), peer, theirs.size()));
   }
   float largest = 0;
   for (const float value : theirs) largest = std::max(largest, std::abs(value));
+  if (std::isinf(largest)) throw std::runtime_error(peer + " gives an infinite value, so nothing can be checked");
   for (std::size_t i = 0; i < ours.size(); ++i) {
-    if (std::abs(ours[i] - theirs[i]) <= workload.tolerance * largest) continue;
-    throw std::runtime_error(
-        fmt::format("{}: value {} is {} in Kiln and {} in {}", workload.name, i, ours[i], theirs[i], peer));
+    if (std::abs(ours[i] - theirs[i]) <= tolerance * largest) continue;
+    throw std::runtime_error(fmt::format("value {} is {} in Kiln and {} in {}", i, ours[i], theirs[i], peer));
   }
+}
+
+// The first call wakes the processor's wide units, or takes the memory.
+double time_ceiling(const Ceiling& ceiling, int threads) {
+  ceiling.run(threads);
+  const auto start = std::chrono::steady_clock::now();
+  ceiling.run(threads);
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 }  // namespace
 
-Outcome run_contest(const Workload& workload, const Libraries& libraries, int threads) {
-  for (const auto& library : libraries) library->set_thread_count(threads);
-
-  Outcome outcome;
-  std::vector<std::function<void()>> runs;
-  std::vector<float> ours;
-  for (const auto& library : libraries) {
-    Task task = workload.prepare(*library);
-    if (library == libraries.front()) {
-      ours = task.result();
-    } else if (task.run) {
-      check_agreement(workload, ours, library->name(), task.result());
-      outcome.peers.push_back({.name = library->name(), .timing = {}});
-    } else {
-      continue;
-    }
-    runs.push_back(std::move(task.run));
+Result Contest::run(const Row& row, int threads, double budget) {
+  Result result = {row.name, row.group, threads, row.measure == Measure::bytes ? "B" : "s"};
+  try {
+    if (row.measure == Measure::bytes) workers_.clear();
+    measure(row, budget * row.patience, result);
+  } catch (const std::exception& error) {
+    result = {.name = row.name, .group = row.group, .threads = threads, .error = error.what()};
   }
-  if (workload.ceiling) runs.emplace_back([&] { workload.ceiling->run(threads); });
+  if (row.measure == Measure::bytes || !result.error.empty()) workers_.clear();
+  return result;
+}
 
-  const std::vector<Timing> timings = time_alternating(runs);
-  auto next = timings.begin();
-  outcome.kiln = *next++;
-  for (PeerTiming& peer : outcome.peers) peer.timing = *next++;
-  if (workload.ceiling) outcome.ceiling = *next;
-  return outcome;
+const Worker& Contest::worker(const Peer& peer, Measure measure) {
+  const WorkerSettings settings = {.avx2 = avx2_, .fast_malloc = measure != Measure::bytes};
+  const auto [entry, added] = workers_.try_emplace(peer.name(), peer, settings);
+  if (added) versions_[peer.library] = entry->second.ask({Ask::version}).text;
+  return entry->second;
+}
+
+void Contest::measure(const Row& row, double budget, Result& result) {
+  std::vector<Peer> sides = {{"Kiln"}};
+  for (const Goal& goal : row.goals) sides.insert(sides.end(), goal.peers.begin(), goal.peers.end());
+
+  Request preparation = {Ask::prepare, row.job};
+  preparation.job.threads = result.threads;
+  if (row.load) row.load(preparation.job);
+
+  std::string fingerprint;
+  std::vector<float> ours;
+  std::vector<Sampler> samplers;
+  samplers.reserve(sides.size() + 1);
+  for (const Peer& side : sides) {
+    const Worker& process = worker(side, row.measure);
+    preparation.job.variant = side.variant;
+    const std::string held = process.ask(preparation).text;
+    std::vector<float> values = row.measure == Measure::time ? process.ask({Ask::result}).values : std::vector<float>();
+    if (samplers.empty()) {
+      fingerprint = held;
+      ours = std::move(values);
+    } else {
+      if (held != fingerprint) throw std::runtime_error("Kiln and " + side.name() + " hold different weights");
+      check_agreement(ours, side.name(), values, row.tolerance);
+    }
+    samplers.emplace_back([&process, command = row.measure == Measure::bytes ? Ask::bytes : Ask::time](double seconds) {
+      return process.ask({.command = command, .seconds = seconds}).number;
+    });
+  }
+  if (row.ceiling) samplers.emplace_back([&](double) { return time_ceiling(*row.ceiling, result.threads); });
+
+  std::vector<Measurement> measurements(samplers.size());
+  if (row.measure == Measure::time) {
+    measurements = time_alternating(samplers, budget);
+  } else {
+    std::ranges::transform(samplers, measurements.begin(), [](const Sampler& once) { return summarize({once(0)}); });
+  }
+
+  result.kiln = measurements[0];
+  for (std::size_t i = 1; i < sides.size(); ++i) result.peers[sides[i].name()] = measurements[i];
+  if (row.ceiling) {
+    result.rate_unit = row.ceiling->unit;
+    result.rate = row.amount / result.kiln.median / 1e9;
+    result.ceiling = row.ceiling->amount / measurements.back().median / 1e9;
+  }
+  result.comparisons.reserve(row.goals.size());
+  for (const Goal& goal : row.goals) result.comparisons.push_back(compare(result, goal));
 }
 
 }  // namespace bench

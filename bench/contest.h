@@ -1,33 +1,32 @@
-// One workload, checked and then timed in Kiln and in each peer that takes part.
+// Rows, checked and then measured in Kiln and in each peer that takes part.
 #pragma once
 
-#include <memory>
-#include <optional>
+#include <map>
 #include <string>
-#include <vector>
 
-#include "library.h"
-#include "timing.h"
-#include "workloads.h"
+#include "results.h"
+#include "rows/row.h"
+#include "worker.h"
 
 namespace bench {
 
-/// Kiln, and then its peers.
-using Libraries = std::vector<std::unique_ptr<Library>>;
+class Contest {
+ public:
+  explicit Contest(bool avx2) : avx2_(avx2) {}
 
-struct PeerTiming {
-  std::string name;
-  Timing timing;
+  /// Times the row for about `budget` seconds. If a library fails, or its result differs, that is the result's error.
+  Result run(const Row& row, int threads, double budget);
+
+  /// Of the libraries that have taken part.
+  const std::map<std::string, std::string>& versions() const { return versions_; }
+
+ private:
+  const Worker& worker(const Peer& peer, Measure measure);
+  void measure(const Row& row, double budget, Result& result);
+
+  bool avx2_;
+  std::map<std::string, Worker> workers_;
+  std::map<std::string, std::string> versions_;
 };
-
-struct Outcome {
-  Timing kiln;
-  std::vector<PeerTiming> peers;
-  /// That of the workload's ceiling, which is timed in the same rounds.
-  std::optional<Timing> ceiling;
-};
-
-/// Throws if a peer's result differs from Kiln's.
-Outcome run_contest(const Workload& workload, const Libraries& libraries, int threads);
 
 }  // namespace bench

@@ -1,59 +1,134 @@
-// Times Kiln beside its peers. To add a workload, give it a function in library.h, which Kiln and the peers under
-// libraries/ override, and a row in workloads.cpp. To add a peer, derive from `Library` and list it here.
+// Times Kiln beside its peers. To add a workload, give it a row under rows/, and its operation to each worker that
+// takes part. To add a peer, write a worker, and list it in CMakeLists.txt and worker.cpp.
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <stdexcept>
-#include <string>
-#include <vector>
+#include <thread>
 
 #include "contest.h"
 #include "datasets/fashion_mnist.h"
+#include "record.h"
 #include "report.h"
 
 namespace bench {
 namespace {
 
-void run_all(std::vector<Workload> workloads, const std::vector<int>& thread_counts) {
-  Libraries libraries;
-  for (const auto make : {make_kiln, make_libtorch, make_torch_optim, make_onednn}) libraries.push_back(make());
-  print_preamble(libraries);
+struct Options {
+  std::vector<std::string> filters;
+  std::vector<int> thread_counts = {1, 2};
+  double seconds = 0;
+  std::string json;
+  bool amend = false;
+  bool list = false;
+  std::string data = datasets::FashionMnist::default_folder;
+  Conditions conditions = this_machine();
+};
 
-  for (const int threads : thread_counts) {
-    if (workloads.empty()) break;
-    Table table(threads);
-    for (const Ceiling* ceiling : {&fma_peak, &read_bandwidth}) {
-      table.add(*ceiling, time_alternating({[&] { ceiling->run(threads); }}).front());
+std::vector<Row> chosen_rows(std::vector<Row> rows, const Options& options) {
+  const auto matches = [](const Row& row, const std::string& filter) {
+    return row.on_request ? row.name == filter : row.group == filter || row.name.find(filter) != std::string::npos;
+  };
+  for (const std::string& filter : options.filters) {
+    if (std::ranges::none_of(rows, [&](const Row& row) { return matches(row, filter); })) {
+      throw std::runtime_error(fmt::format("no row matches '{}'; --list gives their names", filter));
     }
-    for (const Workload& workload : workloads) table.add(workload, run_contest(workload, libraries, threads));
-    table.finish();
-    std::erase_if(workloads, [](const Workload& workload) { return !workload.threaded; });
   }
+  std::erase_if(rows, [&](const Row& row) {
+    if (options.filters.empty()) return row.on_request && !options.list;
+    return std::ranges::none_of(options.filters, [&](const std::string& filter) { return matches(row, filter); });
+  });
+  if (options.conditions.avx2) {
+    for (Row& row : rows) {
+      row.ceiling = nullptr;
+      std::erase_if(row.goals, [](const Goal& goal) { return !can_limit_instructions(goal.peers[0].library); });
+    }
+    std::erase_if(rows, [](const Row& row) { return row.goals.empty() || !row.threaded; });
+    if (rows.empty()) throw std::runtime_error("none of these rows has a peer that can be kept to AVX2");
+  }
+  return rows;
+}
+
+Result run_row(Contest& contest, const Row& row, int threads, const Options& options) {
+  if (!options.conditions.sweep) return contest.run(row, threads, options.seconds > 0 ? options.seconds : 1.5);
+  // So brief a timing is easily upset, so a case that seems slow gets a longer one, which stands.
+  const double seconds = options.seconds > 0 ? options.seconds : 0.06;
+  const Result first = contest.run(row, threads, seconds);
+  return std::ranges::all_of(first.comparisons, &Comparison::met) ? first : contest.run(row, threads, 3 * seconds);
+}
+
+void add_result(Record& record, const Result& result) {
+  const auto earlier = std::ranges::find_if(record.results, [&](const Result& other) {
+    return other.name == result.name && other.threads == result.threads;
+  });
+  if (earlier == record.results.end()) {
+    record.results.push_back(result);
+  } else {
+    *earlier = result;
+  }
+}
+
+// Returns whether every row could be checked and measured.
+bool run_all(const Options& options) {
+  const std::vector<Row> all =
+      options.conditions.sweep ? sweep_rows() : table_rows(options.data, KILN_BENCH_CACHE "/models");
+  const std::vector<Row> rows = chosen_rows(all, options);
+  if (options.list) {
+    for (const Row& row : rows) fmt::print("{:<16}{}\n", row.group, row.name);
+    return true;
+  }
+
+  Record record = options.amend ? read_record(options.json) : Record{options.conditions};
+  if (record.conditions != options.conditions) {
+    throw std::runtime_error(options.json + " comes from another machine, compiler or kind of run");
+  }
+  std::vector<std::jthread> busy(options.conditions.busy_threads);
+  for (std::jthread& thread : busy) {
+    thread = std::jthread([](const std::stop_token& token) {
+      while (!token.stop_requested()) {
+      }
+    });
+  }
+
+  Contest contest(options.conditions.avx2);
+  const Report report(options.conditions, rows);
+  for (const Row& row : rows) {
+    for (const int threads : row.threaded ? options.thread_counts : std::vector{1}) {
+      Result result = run_row(contest, row, threads, options);
+      result.rerun = options.amend;
+      report.print(result);
+      add_result(record, result);
+    }
+    for (const auto& [library, version] : contest.versions()) record.versions[library] = version;
+    record.means = geometric_means(record.results, all);
+    // After each row, so that an interrupted run keeps what it found.
+    if (!options.json.empty()) write_record(options.json, record);
+  }
+  report.finish(record, all);
+  return std::ranges::all_of(record.results, [](const Result& result) { return result.error.empty(); });
 }
 
 }  // namespace
 }  // namespace bench
 
 int main(int argc, char** argv) try {
-  std::string filter;
-  std::vector<int> thread_counts = {1, 2};
-  std::string folder = datasets::FashionMnist::default_folder;
+  bench::Options options;
   CLI::App app("Times Kiln beside its peers.");
-  app.add_option("--filter", filter, "Only the workloads whose name or group contains this");
-  app.add_option("--threads", thread_counts, "The thread counts")->delimiter(',')->check(CLI::Range(1, 1024));
-  app.add_option("--data", folder, "The folder with Fashion-MNIST's IDX files");
+  app.add_option("--filter", options.filters, "Only this group, or the rows whose name contains this");
+  app.add_flag("--list", options.list, "Name the groups and rows, and run nothing");
+  app.add_option("--threads", options.thread_counts, "The thread counts")->delimiter(',')->check(CLI::Range(1, 1024));
+  app.add_option("--seconds", options.seconds, "The time for each row and thread count")
+      ->check(CLI::Range(0.001, 600.0));
+  CLI::Option* json = app.add_option("--json", options.json, "Write the results to this file");
+  app.add_flag("--amend", options.amend, "Keep the file's other results, and mark these as rerun")->needs(json);
+  app.add_flag("--sweep", options.conditions.sweep, "Search for cliffs beside libtorch instead");
+  app.add_flag("--avx2", options.conditions.avx2, "Turn AVX-512 off on both sides");
+  app.add_option("--busy", options.conditions.busy_threads, "Keep this many other threads spinning")
+      ->check(CLI::Range(0, 1024));
+  app.add_option("--data", options.data, "The folder with Fashion-MNIST's IDX files");
   CLI11_PARSE(app, argc, argv);
-
-  std::vector<bench::Workload> chosen;
-  std::string names;
-  for (const bench::Workload& workload : bench::all_workloads(folder)) {
-    if ((workload.name + '\n' + workload.group).find(filter) != std::string::npos) chosen.push_back(workload);
-    names += "\n  " + workload.name;
-  }
-  if (chosen.empty()) throw std::runtime_error(fmt::format("'{}' matches none of the workloads:{}", filter, names));
-
-  bench::run_all(std::move(chosen), thread_counts);
-  return 0;
+  return bench::run_all(options) ? 0 : 1;
 } catch (const std::exception& error) {
   fmt::print(stderr, "error: {}\n", error.what());
   return 1;

@@ -2,106 +2,87 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
+#include <algorithm>
 #include <cstdio>
-#include <cstdlib>
-#include <fstream>
 #include <string_view>
 
 namespace bench {
 namespace {
 
-std::string processor_name() {
-  std::ifstream info("/proc/cpuinfo");
-  for (std::string line; std::getline(info, line);) {
-    if (line.starts_with("model name")) return line.substr(line.find(':') + 2);
-  }
-  return "unknown processor";
-}
-
-std::string format_timing(const Timing& timing) {
-  double value = timing.median;
-  std::string_view unit = "s";
+std::string format_measurement(const Measurement& measurement, std::string_view unit) {
+  double value = measurement.median;
+  if (unit == "B") return fmt::format("{:.1f} MB     ", value / 1e6);
   for (const std::string_view smaller : {"ms", "us", "ns"}) {
     if (value >= 1) break;
     value *= 1000;
     unit = smaller;
   }
-  return fmt::format("{:.2f} {:<2} ±{:>2.0f}%", value, unit, 100 * timing.spread);
+  const std::string spread = measurement.samples > 1 ? fmt::format("±{:>2.0f}%", 100 * measurement.spread) : "    ";
+  return fmt::format("{:.2f} {:<2} {}", value, unit, spread);
 }
 
-std::string format_ratio(double ratio) { return fmt::format("{:.2f}x", ratio); }
-
-double billions_per_second(double amount, const Timing& timing) { return amount / timing.median / 1e9; }
-
-struct Row {
-  std::string workload = {};
+struct ReportLine {
+  std::string name = {};
+  std::string threads = {};
   std::string kiln = {};
   std::string peer = {};
-  std::string peer_time = {};
+  std::string theirs = {};
   std::string ratio = {};
+  std::string goal = {};
   std::string rate = {};
-};
 
-void print_row(const Row& row) {
-  const std::string line = fmt::format("{:<36}{:>15}  {:<13}{:>15}{:>9}  {}", row.workload, row.kiln, row.peer,
-                                       row.peer_time, row.ratio, row.rate);
-  fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
-  std::fflush(stdout);
-}
+  void print(std::size_t name_width) const {
+    const std::string line = fmt::format("{:<{}}{:>4}{:>16}  {:<21}{:>15}{:>9}  {:<21}{}", name, name_width, threads,
+                                         kiln, peer, theirs, ratio, goal, rate);
+    fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+    std::fflush(stdout);
+  }
+};
 
 }  // namespace
 
-void print_preamble(const Libraries& libraries) {
-  fmt::print("{} ({})", processor_name(), ceiling_target());
-  for (const auto& library : libraries) fmt::print(", {} {}", library->name(), library->version());
-  fmt::print("\nTimes are medians ± half the interquartile range. A ratio is the peer's time over Kiln's.\n");
-  if (!std::getenv("GLIBC_TUNABLES")) fmt::print("libtorch is not at its best: start this with scripts/bench.\n");
+Report::Report(const Conditions& conditions, const std::vector<Row>& rows) {
+  for (const Row& row : rows) name_width_ = std::max(name_width_, row.name.size());
+  fmt::print("{}, {} cores, {}\n", conditions.processor, conditions.cores, conditions.compiler);
+  fmt::print("Times are medians ± half the interquartile range. A ratio is the peer's figure over Kiln's.\n\n");
+  ReportLine{"", "thr", "Kiln", "best peer", "", "ratio", "goal", "Kiln's rate"}.print(name_width_);
 }
 
-Table::Table(int threads) {
+void Report::print(const Result& result) const {
+  ReportLine line = {.name = result.name, .threads = std::to_string(result.threads)};
+  if (!result.error.empty()) line.peer = "FAILED: " + result.error;
+  if (!result.unit.empty()) line.kiln = format_measurement(result.kiln, result.unit);
+  if (result.ceiling > 0) {
+    line.rate = fmt::format("{:.1f} {}, {:.0f}% of {:.1f}", result.rate, result.rate_unit,
+                            100 * result.rate / result.ceiling, result.ceiling);
+  }
+  if (result.comparisons.empty()) line.print(name_width_);
+  for (const Comparison& comparison : result.comparisons) {
+    line.peer = comparison.best;
+    if (!result.unit.empty()) line.theirs = format_measurement(result.peers.at(comparison.best), result.unit);
+    line.ratio = fmt::format("{:.2f}x", comparison.ratio);
+    if (!comparison.goal.empty()) line.goal = comparison.goal + (comparison.met ? " met" : " MISSED");
+    line.print(name_width_);
+    line = {};
+  }
+}
+
+void Report::finish(const Record& record, const std::vector<Row>& rows) const {
   fmt::print("\n");
-  print_row({.workload = fmt::format("{} thread{}", threads, threads == 1 ? "" : "s"),
-             .kiln = "Kiln",
-             .peer = "peer",
-             .peer_time = "peer's time",
-             .ratio = "ratio",
-             .rate = "rate"});
-}
+  for (const Result& mean : record.means) print(mean);
+  for (const auto& [library, version] : record.versions) fmt::print("{} {}; ", library, version);
 
-void Table::add(const Ceiling& ceiling, const Timing& timing) {
-  print_row({.workload = fmt::format("the machine's {}", ceiling.name),
-             .rate = fmt::format("{:.1f} {} ±{:.0f}%", billions_per_second(ceiling.amount, timing), ceiling.unit,
-                                 100 * timing.spread)});
-}
-
-void Table::add(const Workload& workload, const Outcome& outcome) {
-  Row row = {.workload = workload.name, .kiln = format_timing(outcome.kiln)};
-  if (outcome.ceiling) {
-    const double rate = billions_per_second(workload.amount, outcome.kiln);
-    const double limit = billions_per_second(workload.ceiling->amount, *outcome.ceiling);
-    row.rate = fmt::format("{:.1f} {}, {:.0f}% of {:.1f}", rate, workload.ceiling->unit, 100 * rate / limit, limit);
+  std::vector<Result> short_of_goal = record.results;
+  short_of_goal.insert(short_of_goal.end(), record.means.begin(), record.means.end());
+  std::erase_if(short_of_goal, [](const Result& result) {
+    return result.error.empty() && std::ranges::all_of(result.comparisons, &Comparison::met);
+  });
+  fmt::print("{} measured, {} failed or short of a goal.\n", record.results.size(), short_of_goal.size());
+  // In a table of one screen they are plain already.
+  if (record.results.size() > 20) {
+    for (const Result& result : short_of_goal) print(result);
   }
-  if (outcome.peers.empty()) print_row(row);
-  for (const auto& [name, timing] : outcome.peers) {
-    const double ratio = timing.median / outcome.kiln.median;
-    if (!workload.group.empty()) ratios_[{workload.group, name}].push_back(ratio);
-    row.peer = name;
-    row.peer_time = format_timing(timing);
-    row.ratio = format_ratio(ratio);
-    print_row(std::exchange(row, {}));
-  }
-}
-
-void Table::finish() const {
-  for (const auto& [key, ratios] : ratios_) {
-    const auto& [group, peer] = key;
-    double log_sum = 0;
-    for (const double ratio : ratios) log_sum += std::log(ratio);
-    print_row({.workload = fmt::format("{}, geometric mean of {}", group, ratios.size()),
-               .peer = peer,
-               .ratio = format_ratio(std::exp(log_sum / static_cast<double>(ratios.size())))});
-  }
+  for (const std::string& line : excess_growth(record.results, rows)) fmt::print("GROWTH: {}\n", line);
 }
 
 }  // namespace bench

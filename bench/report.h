@@ -1,30 +1,25 @@
-// The benchmark's output.
+// The table on the terminal.
 #pragma once
 
-#include <map>
-#include <string>
-#include <utility>
 #include <vector>
 
-#include "contest.h"
+#include "record.h"
+#include "results.h"
+#include "rows/row.h"
 
 namespace bench {
 
-/// The processor, the versions, and how to read the tables.
-void print_preamble(const Libraries& libraries);
-
-/// The results for one thread count, printed row by row as they come.
-class Table {
+class Report {
  public:
-  explicit Table(int threads);
+  /// Prints the heading of a table that is wide enough for `rows`.
+  Report(const Conditions& conditions, const std::vector<Row>& rows);
 
-  void add(const Ceiling& ceiling, const Timing& timing);
-  void add(const Workload& workload, const Outcome& outcome);
-  /// Adds the geometric mean for each group and peer.
-  void finish() const;
+  void print(const Result& result) const;
+  /// The means, the versions, and again whatever failed or missed its goal.
+  void finish(const Record& record, const std::vector<Row>& rows) const;
 
  private:
-  std::map<std::pair<std::string, std::string>, std::vector<double>> ratios_;
+  std::size_t name_width_ = 36;
 };
 
 }  // namespace bench

@@ -6,14 +6,21 @@
 
 namespace bench {
 
-struct Timing {
-  /// Seconds for one call.
+/// Of seconds for one call, or of bytes.
+struct Measurement {
   double median = 0;
   /// Half the distance between the quartiles, as a fraction of the median.
   double spread = 0;
+  double least = 0;
+  int samples = 0;
 };
 
-/// Times each function in turn, round after round, and lets the threads of one fall asleep before the next starts.
-std::vector<Timing> time_alternating(const std::vector<std::function<void()>>& functions);
+/// Works for about the seconds given, and returns the time of one call.
+using Sampler = std::function<double(double seconds)>;
+
+Measurement summarize(std::vector<double> samples);
+
+/// Samples each in turn, for at least three rounds and then while the budget in seconds lasts.
+std::vector<Measurement> time_alternating(const std::vector<Sampler>& samplers, double budget);
 
 }  // namespace bench

@@ -1,0 +1,98 @@
+#include "worker.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <map>
+#include <stdexcept>
+#include <system_error>
+
+namespace bench {
+namespace {
+
+struct WorkerProgram {
+  std::string file;
+  /// The variables that keep it to AVX2.
+  std::vector<std::string> avx2 = {};
+};
+
+const WorkerProgram& program_of(const std::string& library) {
+  static const std::map<std::string, WorkerProgram> programs = {
+      {"Kiln", {"./worker_kiln", {"KILN_BENCH_TARGET=AVX2"}}},
+      {"libtorch",
+       {"./worker_libtorch", {"ATEN_CPU_CAPABILITY=avx2", "MKL_ENABLE_INSTRUCTIONS=AVX2", "ONEDNN_MAX_CPU_ISA=AVX2"}}},
+      {"oneDNN", {"./worker_onednn", {"ONEDNN_MAX_CPU_ISA=AVX2"}}},
+      {"OpenBLAS", {"./worker_openblas", {"OPENBLAS_CORETYPE=Haswell"}}},
+      {"Eigen", {"./worker_eigen"}},
+      {"ggml", {"./worker_ggml"}},
+      {"llama.cpp", {"./worker_llama"}},
+      {"ONNX Runtime", {"./worker_onnxruntime"}},
+  };
+  return programs.at(library);
+}
+
+std::vector<std::string> command_of(const std::string& library, const WorkerSettings& settings) {
+  const WorkerProgram& program = program_of(library);
+  std::vector<std::string> command = {"env", "-uOPENBLAS_CORETYPE", "-uOPENBLAS_L2_SIZE", "-uGLIBC_TUNABLES"};
+  // libtorch takes each large tensor from malloc, and is several times faster this way.
+  if (settings.fast_malloc && library != "Kiln") {
+    command.emplace_back(
+        "GLIBC_TUNABLES=glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=8000000000:glibc.malloc.hugetlb=1");
+  }
+  if (settings.avx2) command.insert(command.end(), program.avx2.begin(), program.avx2.end());
+  command.push_back(program.file);
+  return command;
+}
+
+}  // namespace
+
+bool can_limit_instructions(const std::string& library) { return !program_of(library).avx2.empty(); }
+
+Worker::Worker(const Peer& peer, const WorkerSettings& settings) : name_(peer.name()) {
+  const std::filesystem::path folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  std::vector<std::string> command = command_of(peer.library, settings);
+  std::vector<char*> arguments(command.size() + 1);
+  for (std::size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
+
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0 || (process_ = fork()) < 0) {
+    throw std::system_error(errno, std::generic_category(), "starting " + name_);
+  }
+  if (process_ == 0) {
+    // A stopped process would not see the channel close.
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    dup2(ends[1], worker_descriptor);
+    fcntl(worker_descriptor, F_SETFD, 0);
+    if (chdir(folder.c_str()) == 0) execvp(arguments[0], arguments.data());
+    _exit(EXIT_FAILURE);
+  }
+  close(ends[1]);
+  descriptor_ = ends[0];
+}
+
+Worker::~Worker() {
+  kill(process_, SIGKILL);
+  waitpid(process_, nullptr, 0);
+  close(descriptor_);
+}
+
+Reply Worker::ask(const Request& request) const try {
+  kill(process_, SIGCONT);
+  send(descriptor_, request);
+  Reply reply = receive_reply(descriptor_);
+  kill(process_, SIGSTOP);
+  siginfo_t change = {};
+  waitid(P_PID, process_, &change, WSTOPPED | WEXITED | WNOWAIT);
+  if (!reply.error.empty()) throw std::runtime_error(reply.error);
+  return reply;
+} catch (const std::exception& error) {
+  throw std::runtime_error(name_ + ": " + error.what());
+}
+
+}  // namespace bench

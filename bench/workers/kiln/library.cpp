@@ -1,0 +1,42 @@
+#include <cstdlib>
+#include <span>
+
+#include "backend/cpu/targets.h"
+#include "workers/footprint.h"
+#include "workers/kiln/tasks.h"
+#include "workers/values.h"
+
+namespace bench {
+
+kiln::AnyTensor to_kiln(const Job& job, std::size_t operand) {
+  using enum kiln::DType;
+  constexpr kiln::DType dtypes[] = {f32, f64, f16, bf16, i64, i32, u8};
+  const Operand& recipe = job.operands.at(operand);
+  const Floats values = values_of(job, operand);
+  kiln::AnyTensor x = kiln::from_span(std::span(values.get(), size_of(recipe.shape)), kiln::Shape(recipe.shape));
+  x = x.to(dtypes[static_cast<int>(recipe.type)]).eval();
+  if (!recipe.axes.empty()) x = x.permute(kiln::Axes(recipe.axes));
+  if (recipe.step != 1) x = x.swap_dims(0, -1).slice(kiln::Range{.step = recipe.step}).swap_dims(0, -1);
+  return x;
+}
+
+Library make_library() {
+  // No public function chooses the instruction set.
+  if (const char* target = std::getenv("KILN_BENCH_TARGET")) kiln::detail::cpu::use_target(target);
+
+  Operations operations = kiln_operations();
+  operations.insert({{"train", kiln_training}, {"Q8_0", kiln_quantized_products}, {"Q4_0", kiln_quantized_products}});
+  operations.merge(kiln_models());
+  operations.merge(footprint_operations({
+      .source = KILN_BENCH_SOURCE,
+      .include_folders = {KILN_BENCH_INCLUDE},
+      .program = KILN_BENCH_PROGRAM,
+      .strip = {KILN_BENCH_COMPILER, "-shared", "-s", "-Wl,--whole-archive", KILN_BENCH_LIBRARY,
+                "-Wl,--no-whole-archive", "-o"},
+  }));
+  return {.version = KILN_BENCH_VERSION " (" + kiln::detail::cpu::current_target() + ")",
+          .set_thread_count = kiln::set_thread_count,
+          .operations = std::move(operations)};
+}
+
+}  // namespace bench

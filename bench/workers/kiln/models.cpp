@@ -1,0 +1,45 @@
+// The pretrained models, as the examples have them.
+#include "models/gpt2.h"
+#include "models/minilm.h"
+#include "models/resnet.h"
+#include "workers/kiln/tasks.h"
+#include "workers/values.h"
+
+namespace bench {
+namespace {
+
+using namespace kiln;
+
+Task kiln_gpt2(const Job& job) {
+  const models::Gpt2 model(job.folder, {.scheme = Scheme::q8_0()});
+  const Tensor<1, Int> tokens = to_kiln(job, 0).as<1, Int>();
+  const auto cache = std::make_shared<models::Gpt2::Cache>(model.new_cache(tokens.size()));
+  const std::int64_t known = job.setting;
+  if (known > 0) model.next_logits(tokens.narrow(0, 0, known), *cache).eval();
+
+  const auto run = [=, stride = known > 0 ? 1 : tokens.size()] {
+    Tensor<1> logits;
+    cache->length = known;
+    for (std::int64_t i = known; i < tokens.size(); i += stride) {
+      logits = model.next_logits(tokens.narrow(0, i, stride), *cache).eval();
+    }
+    return logits;
+  };
+  return {.run = run, .result = [run] { return centered_logits(run().to_vector<float>()); }};
+}
+
+Task kiln_minilm(const Job& job) {
+  return kiln_task([model = models::MiniLm(job.folder), tokens = to_kiln(job, 0).as<2, Int>()] {
+    return model.hidden_states(tokens);
+  });
+}
+
+Task kiln_resnet(const Job& job) {
+  return kiln_task([model = models::ResNet(job.folder), image = to_kiln(job, 0).as<4>()] { return model(image); });
+}
+
+}  // namespace
+
+Operations kiln_models() { return {{"gpt2", kiln_gpt2}, {"minilm", kiln_minilm}, {"resnet", kiln_resnet}}; }
+
+}  // namespace bench

@@ -1,0 +1,126 @@
+// Single operations and short expressions.
+#include "workers/kiln/tasks.h"
+
+namespace bench {
+namespace {
+
+using namespace kiln;
+
+// The operands of a job. Those of another kind than `K` are integers, such as indices.
+template <Kind K>
+struct KilnInputs {
+  explicit KilnInputs(const Job& job) : setting(job.setting), tensors(job.operands.size()), others(tensors.size()) {
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      const AnyTensor x = to_kiln(job, i);
+      const bool tracked = job.gradients && i + 1 < tensors.size();
+      if (x.kind() == K) {
+        tensors[i] = (tracked ? x.require_grad() : x).as<dynamic, K>();
+      } else {
+        others[i] = x.as<dynamic, Int>();
+      }
+    }
+  }
+
+  const Tensor<dynamic, K>& operator[](std::size_t i) const { return tensors[i]; }
+  const Tensor<dynamic, Int>& whole(std::size_t i) const { return others[i]; }
+
+  std::int64_t setting;
+  std::vector<Tensor<dynamic, K>> tensors;
+  std::vector<Tensor<dynamic, Int>> others;
+};
+
+template <Kind K>
+using KilnFunction = std::function<AnyTensor(const KilnInputs<K>&)>;
+
+template <Kind K>
+Operations::mapped_type on(const KilnFunction<K>& function) {
+  return [function](const Job& job) {
+    const KilnInputs<K> in(job);
+    if constexpr (K == Float) {
+      if (job.gradients) {
+        return kiln_task(
+            [=] { return backward(function(in).eval().template as<dynamic>(), in.tensors.back())[in[0]]; });
+      }
+    }
+    return kiln_task([=] { return function(in); });
+  };
+}
+
+Operations::mapped_type on_numbers(const auto& function) {
+  return [floats = on<Float>(function), integers = on<Int>(function)](const Job& job) {
+    return job.operands[0].type < Type::i64 ? floats(job) : integers(job);
+  };
+}
+
+Task kiln_add_and_read(const Job& job) {
+  const Tensor<2> a = to_kiln(job, 0).as<2>();
+  const Tensor<2> b = to_kiln(job, 1).as<2>();
+  return {.run = [a, b] { [[maybe_unused]] const volatile double element = (a + b)(0, 0); },
+          .result = [a, b] { return (a + b).to_vector<float>(); }};
+}
+
+}  // namespace
+
+Operations kiln_operations() {
+  using In = const KilnInputs<Float>&;
+  return {
+      {"add_and_read", kiln_add_and_read},
+      {"add", on_numbers([](const auto& in) { return in[0] + in[1]; })},
+      {"multiply", on_numbers([](const auto& in) { return in[0] * in[1]; })},
+      {"maximum", on_numbers([](const auto& in) { return maximum(in[0], in[1]); })},
+      {"less", on_numbers([](const auto& in) { return in[0] < in[1]; })},
+      {"where", on_numbers([](const auto& in) { return where(in[0] < in[1], in[0], in[1]); })},
+      {"abs", on_numbers([](const auto& in) { return abs(in[0]); })},
+      {"copy", on_numbers([](const auto& in) { return in[0].contiguous(); })},
+      {"to_f32", on_numbers([](const auto& in) { return in[0].template to<Float>(DType::f32); })},
+      {"sum_all", on_numbers([](const auto& in) { return sum(in[0]); })},
+      {"max_all", on_numbers([](const auto& in) { return max(in[0]); })},
+      {"sum", on_numbers([](const auto& in) { return sum(in[0], in.setting); })},
+      {"max", on_numbers([](const auto& in) { return max(in[0], in.setting); })},
+      {"argmax", on_numbers([](const auto& in) { return argmax(in[0], in.setting); })},
+      {"cumsum", on_numbers([](const auto& in) { return cumsum(in[0], in.setting); })},
+      {"cat", on_numbers([](const auto& in) { return cat({in[0], in[1]}, in.setting); })},
+      {"sort", on_numbers([](const auto& in) { return sort(in[0]).values; })},
+      {"matmul", on_numbers([](const auto& in) { return matmul(in[0], in[1]); })},
+      {"exp", on<Float>([](In in) { return exp(in[0]); })},
+      {"log", on<Float>([](In in) { return log(in[0]); })},
+      {"sqrt", on<Float>([](In in) { return sqrt(in[0]); })},
+      {"rsqrt", on<Float>([](In in) { return rsqrt(in[0]); })},
+      {"sin", on<Float>([](In in) { return sin(in[0]); })},
+      {"cos", on<Float>([](In in) { return cos(in[0]); })},
+      {"tanh", on<Float>([](In in) { return tanh(in[0]); })},
+      {"erf", on<Float>([](In in) { return erf(in[0]); })},
+      {"sigmoid", on<Float>([](In in) { return sigmoid(in[0]); })},
+      {"relu", on<Float>([](In in) { return relu(in[0]); })},
+      {"gelu", on<Float>([](In in) { return gelu(in[0]); })},
+      {"silu", on<Float>([](In in) { return silu(in[0]); })},
+      {"floor", on<Float>([](In in) { return floor(in[0]); })},
+      {"divide", on<Float>([](In in) { return in[0] / in[1]; })},
+      {"pow", on<Float>([](In in) { return pow(in[0], in[1]); })},
+      {"to_f16", on<Float>([](In in) { return in[0].to(DType::f16); })},
+      {"to_i32", on<Float>([](In in) { return in[0].to<Int>(DType::i32); })},
+      {"relu_chain", on<Float>([](In in) { return relu(in[0] * in[1] + in[2]) * 0.5 - in[0]; })},
+      {"gelu_by_hand", on<Float>([](In in) {
+         return 0.5 * in[0] * (1 + tanh(0.7978845608 * (in[0] + 0.044715 * in[0] * in[0] * in[0])));
+       })},
+      {"squared_distance", on<Float>([](In in) { return sum(square(in[0] - in[1])); })},
+      {"normalize_image",
+       on<Float>([](In in) { return ((in.whole(0).to<Float>() / 255 - in[1]) / in[2]).contiguous(); })},
+      {"mean", on<Float>([](In in) { return mean(in[0], in.setting); })},
+      {"var", on<Float>([](In in) { return var(in[0], in.setting, {.correction = 1}); })},
+      {"norm", on<Float>([](In in) { return norm(in[0], in.setting); })},
+      {"softmax", on<Float>([](In in) { return softmax(in[0], in.setting); })},
+      {"layer_norm", on<Float>([](In in) { return layer_norm(in[0], in[1], in[2]); })},
+      {"topk", on<Float>([](In in) { return topk(in[0], in.setting).values; })},
+      {"take", on<Float>([](In in) { return take(in[0], 0, in.whole(1)); })},
+      {"index_add", on<Float>([](In in) { return index_add(in[0], 0, in.whole(1), in[2]); })},
+      {"attention", on<Float>([](In in) { return attention(in[0], in[1], in[2]); })},
+      {"max_pool2d", on<Float>([](In in) { return max_pool2d(in[0], 2); })},
+      {"conv2d", on<Float>([](In in) {
+         return conv2d(in[0], in[1],
+                       {.stride = in.setting, .padding = in[1].dim(2) / 2, .groups = in[0].dim(1) / in[1].dim(1)});
+       })},
+  };
+}
+
+}  // namespace bench

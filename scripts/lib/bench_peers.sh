@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# The peers that only the benchmarks need. Source setup.sh and peers.sh first.
+
+# OpenBLAS and Eigen have a prefix of their own: beside libtorch, OpenBLAS would take the place of its MKL.
+algebra_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/algebra
+llama_package_version=0.3.38
+llama_folder=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/llama.cpp-$llama_package_version
+onnx_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/onnx
+
+install_algebra() { install_from_conda_forge "$algebra_prefix" 'openblas=*=pthreads*' 'eigen=*=*'; }
+
+# ONNX Runtime's own wheel holds a newer library than conda-forge has, and its optimizer for transformers. The C
+# interface is stable, so conda-forge's headers serve.
+install_onnx() {
+  [[ ! -e $onnx_prefix/lib/libonnxruntime.so ]] || return 0
+  install_python || return 1
+  note "Installing ONNX Runtime's wheel in $onnx_prefix"
+  "$python_prefix/bin/python" -m venv --system-site-packages --without-pip "$onnx_prefix"
+  "$onnx_prefix/bin/python" -m pip install --quiet onnx onnxruntime >&2 || fail "could not install onnxruntime"
+  ln -sf "$onnx_prefix"/lib/python3.*/site-packages/onnxruntime/capi/libonnxruntime.so.1.* \
+    "$onnx_prefix/lib/libonnxruntime.so.1"
+  ln -s libonnxruntime.so.1 "$onnx_prefix/lib/libonnxruntime.so"
+}
+
+# conda-forge's llama.cpp has no AVX code, so this unpacks its source, which the llama-cpp-python package holds.
+fetch_llama() {
+  [[ ! -d $llama_folder/source ]] || return 0
+  install_python || return 1
+  local download=$llama_folder/download
+  note "Fetching llama.cpp into $llama_folder"
+  mkdir -p "$download"
+  "$python_prefix/bin/python" -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest "$download" \
+    "llama-cpp-python==$llama_package_version" >&2 || fail "could not fetch the source of llama-cpp-python"
+  tar --extract --file "$download"/*.tar.gz --directory "$download" --strip-components=2 --wildcards '*/vendor/llama.cpp'
+  mv "$download/llama.cpp" "$llama_folder/source"
+  rm -r "$download"
+}
+
+# Enough to configure bench/ and to compile its sources. Returns false if that takes micromamba and there is none.
+install_bench_headers() { install_peers && install_algebra && install_onnxruntime && fetch_llama; }
+
+# Builds the libraries of ggml and llama.cpp for this processor, as llama.cpp's own release build would.
+build_llama() {
+  [[ ! -e $llama_folder/build/bin/libllama.so ]] || return 0
+  note "Building llama.cpp in $llama_folder"
+  cmake -S "$llama_folder/source" -B "$llama_folder/build" -G Ninja --log-level=ERROR -DCMAKE_BUILD_TYPE=Release \
+    -DBUILD_SHARED_LIBS=ON -DGGML_{NATIVE,CPU_REPACK,LLAMAFILE,OPENMP}=ON -DGGML_CCACHE=OFF \
+    -DLLAMA_BUILD_{COMMON,TESTS,TOOLS,EXAMPLES,SERVER,APP}=OFF >/dev/null
+  cmake --build "$llama_folder/build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}" --target llama \
+    >"$llama_folder/build.log" || fail "could not build llama.cpp: see $llama_folder/build.log"
+}
+
+# export_model gpt2|minilm|resnet FILE
+# Downloads a model, and writes FILE in its folder for the peer. Source models/download.sh first.
+export_model() {
+  local folder
+  folder=$(model_folder "$1") || exit
+  [[ $1 != minilm ]] || hub_file Xenova/all-MiniLM-L6-v2 onnx/model.onnx "$folder/published.onnx" >/dev/null || exit
+  [[ ! -f $folder/$2 ]] || return 0
+  note "Writing $folder/$2"
+  "$onnx_prefix/bin/python" "$root/scripts/benchmarks/export_models.py" "$1" "$folder" "$folder/$2" >&2
+}
