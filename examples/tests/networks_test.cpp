@@ -124,6 +124,37 @@ TEST_F(TinyGpt2, QuantizingSparesAFlatColumnThatMeetsLargeActivations) {
   assert_tensor(logits_of(Gpt2(folder, {.scheme = Scheme::q8_0()}))).is_close(exact, {.absolute = 0.15});
 }
 
+TEST_F(TinyGpt2, ReadsWhatItSaved) {
+  const Tensor<2> exact = logits_of(Gpt2(folder));
+  for (const std::optional<Scheme>& scheme : {std::optional<Scheme>(), std::optional(Scheme::q8_0())}) {
+    const Gpt2 model(folder, {.scheme = scheme});
+    assert_tensor(logits_of(model)).is_close(exact, {.absolute = 0.1});
+    for (const std::string name : {"saved.safetensors", "saved.gguf"}) {
+      model.save(path(name));
+      EXPECT_EQ(load(path(name)).info("h.1.mlp.c_fc.weight").dtype, scheme ? DType::qfloat : DType::f32);
+      const Gpt2 loaded(folder, {.weights = path(name)});
+      EXPECT_FALSE(loaded.was_dequantized());
+      assert_tensor(logits_of(loaded)).equals(logits_of(model));
+    }
+  }
+}
+
+TEST_F(TinyGpt2, ReadsConvertedFilesAndPrefixedNames) {
+  const Tensor<2> exact = logits_of(Gpt2(folder));
+  for (const bool quantized : {false, true}) {
+    NamedTensors converted;
+    for (const auto& [name, any] : weights) {
+      const Tensor<dynamic> x = any.as<dynamic, Float>();
+      converted.emplace_back("transformer." + name,
+                             quantized && x.rank() == 2 ? quantize(x, Scheme::q8_0()) : x.to(DType::f16));
+    }
+    save(path("model.safetensors"), converted);
+    const Gpt2 model(folder);
+    EXPECT_EQ(model.was_dequantized(), quantized);
+    assert_tensor(logits_of(model)).has_dtype(DType::f32).is_close(exact, {.absolute = quantized ? 0.1 : 0.01});
+  }
+}
+
 TEST_F(TinyGpt2, NamesWhatIsWrongWithAFolder) {
   const auto open = [&] { return Gpt2(folder); };
   add("h.1.ln_2", {31}, 32);

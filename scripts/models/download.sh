@@ -11,12 +11,13 @@ hub_file() (
   local url=${endpoint%/}/$1/resolve/main/$2
   if [[ ! -f $path ]]; then
     note "Downloading $url"
-    mkdir -p -- "${path%/*}" && partial=$(mktemp "$path.partial.XXXXXX") || fail "cannot write in ${path%/*}"
+    partial=$(mkdir -p -- "${path%/*}" && mktemp "$path.partial.XXXXXX") || fail "cannot write in ${path%/*}"
     trap 'rm -f -- "$partial"' EXIT
     [[ ! -t 2 ]] || progress=--progress-bar
     curl --fail --location --retry 3 --connect-timeout 30 --speed-limit 1 --speed-time 300 "$progress" --show-error \
       --output "$partial" -- "$url" || fail "could not download $url"
-    chmod =rw -- "$partial" && mv -- "$partial" "$path" || fail "cannot write $path"
+    chmod '=rw' -- "$partial"
+    mv -- "$partial" "$path" || fail "cannot write $path"
   fi
   printf '%s\n' "$path"
 )
