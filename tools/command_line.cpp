@@ -12,6 +12,8 @@
 
 #include "commands.h"
 #include "kiln/about.h"
+#include "kiln/error.h"
+#include "text.h"
 
 namespace kiln::command {
 namespace {
@@ -38,16 +40,29 @@ CLI::App* add_show(CLI::App& app, ShowRequest& request) {
 }
 
 CLI::App* add_convert(CLI::App& app, ConvertRequest& request) {
-  CLI::App* command = app.add_subcommand("convert", "Write a file's tensors in another format or dtype");
+  CLI::App* command = app.add_subcommand("convert", "Write a file's tensors in another format, dtype or scheme");
   command->add_option("IN", request.input, any_file)->required();
   command->add_option("OUT", request.output, "A .safetensors, .gguf, .npz or .npy file, which may be IN")->required();
   static const std::map<std::string, DType> dtypes = {
       {"f64", DType::f64}, {"f32", DType::f32}, {"f16", DType::f16}, {"bf16", DType::bf16}};
   const auto choose = [&](const std::string& name) { request.dtype = dtypes.at(name); };
-  CLI::Option* dtype = command->add_option_function<std::string>("--dtype", choose, "The dtype of all Float tensors");
+  CLI::Option* dtype = command->add_option_function<std::string>(
+      "--dtype", choose, "The dtype of the Float tensors that are not quantized");
   dtype->check(CLI::IsMember(dtypes));
   command->add_flag("--allow-overflow", request.allow_overflow, "Let values too large for it become infinite")
       ->needs(dtype);
+  const auto choose_scheme = [&](const std::string& text) {
+    try {
+      request.scheme = Scheme::parse(lower_case(text));
+    } catch (const ValueError& error) {
+      throw CLI::ValidationError("--quantize", error.what());
+    }
+  };
+  command
+      ->add_option_function<std::string>(
+          "--quantize", choose_scheme,
+          "Quantize the matrices, as q8_0, q4_k or 'int4_affine.per_block(32)', and report sizes and errors")
+      ->type_name("SCHEME");
   command->add_flag("--compress", request.compress, "Deflate an .npz");
   return command;
 }

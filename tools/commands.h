@@ -7,6 +7,7 @@
 #include "console.h"
 #include "kiln/dtype.h"
 #include "kiln/print.h"
+#include "kiln/scheme.h"
 #include "kiln/tolerance.h"
 
 namespace kiln::command {
@@ -33,6 +34,7 @@ struct ConvertRequest {
   std::string input;
   std::string output;
   std::optional<DType> dtype;
+  std::optional<Scheme> scheme;
   bool allow_overflow = false;
   bool compress = false;
 };

@@ -1,14 +1,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
-#include <cctype>
 
 #include "commands.h"
 #include "kiln/comparison.h"
 #include "kiln/error.h"
 #include "kiln/files.h"
 #include "kiln/reduction.h"
+#include "quantizer.h"
 #include "text.h"
 
 namespace kiln::command {
@@ -17,8 +16,7 @@ namespace {
 using Notes = std::vector<std::string>;
 
 FileFormat format_to_write(const std::string& path) {
-  std::string lower = path;
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string lower = lower_case(path);
   for (const FileFormat format : {FileFormat::safetensors, FileFormat::gguf, FileFormat::npz, FileFormat::npy}) {
     if (lower.ends_with(fmt::format(".{}", to_string(format)))) return format;
   }
@@ -42,56 +40,64 @@ void note_keys(Notes& notes, std::string_view what, const std::vector<std::strin
   notes.push_back(fmt::format("{}: {}", what, list));
 }
 
-bool is_writable_alignment(const MetadataValue& value) {
-  if (value.type() != MetadataType::u32) return false;
-  const auto bytes = value.as<std::uint32_t>();
-  return std::has_single_bit(bytes) && bytes >= 8 && bytes <= 2U << 20U;
-}
-
 /// What `format` can hold of `metadata`.
 Metadata metadata_for(FileFormat format, const Metadata& metadata, Notes& notes) {
   Metadata kept;
-  if (format == FileFormat::gguf) {
-    kept = metadata;
-    const auto alignment = kept.find("general.alignment");
-    if (alignment != kept.end() && !is_writable_alignment(alignment->second)) {
-      notes.emplace_back("metadata left out, which ggml would not accept: general.alignment");
-      kept.erase(alignment);
-    }
-    return kept;
-  }
   std::vector<std::string> as_text;
   std::vector<std::string> dropped;
   for (const auto& [key, value] : metadata) {
-    const std::string text = to_string(value);
-    if (format == FileFormat::safetensors && is_utf8(key) && is_utf8(text)) {
+    if (can_store(format, key, value)) {
+      kept.emplace(key, value);
+    } else if (const MetadataValue text = to_string(value); can_store(format, key, text)) {
       kept.emplace(key, text);
-      if (value.type() != MetadataType::string) as_text.push_back(key);
+      as_text.push_back(key);
     } else {
       dropped.push_back(key);
     }
   }
   note_keys(notes, "metadata written as strings", as_text);
-  note_keys(notes, fmt::format("metadata left out, which {} cannot hold", to_string(format)), dropped);
+  note_keys(notes,
+            format == FileFormat::gguf ? "metadata left out, which ggml would not accept"
+                                       : fmt::format("metadata left out, which {} cannot hold", to_string(format)),
+            dropped);
   return kept;
 }
 
-/// GGUF names the dtype of most tensors by a number, which has to follow a conversion. There is none for f64.
-void update_file_type(Metadata& metadata, DType dtype, Notes& notes) {
+/// The number by which GGUF's `general.file_type` names the dtype or scheme of most tensors, if it has one.
+std::optional<std::uint32_t> gguf_file_type(const std::string& type) {
+  static const std::map<std::string, std::uint32_t> numbers = {{"f32", 0},   {"f16", 1},   {"bf16", 32}, {"q4_0", 2},
+                                                               {"q4_1", 3},  {"q8_0", 7},  {"q5_0", 8},  {"q5_1", 9},
+                                                               {"q4_k", 14}, {"q5_k", 16}, {"q6_k", 18}};
+  const auto found = numbers.find(type);
+  return found == numbers.end() ? std::nullopt : std::optional(found->second);
+}
+
+void update_file_type(Metadata& metadata, const std::string& type, Notes& notes) {
   const auto entry = metadata.find("general.file_type");
   if (entry == metadata.end()) return;
-  if (dtype == DType::f64) {
-    notes.emplace_back("metadata left out, which has no value for f64: general.file_type");
-    metadata.erase(entry);
+  if (const std::optional<std::uint32_t> number = gguf_file_type(type)) {
+    entry->second = *number;
   } else {
-    entry->second = std::uint32_t{dtype == DType::f32 ? 0U : dtype == DType::f16 ? 1U : 32U};
+    notes.push_back(fmt::format("metadata left out, which has no value for {}: general.file_type", type));
+    metadata.erase(entry);
   }
+}
+
+/// Before any work is done.
+void check_holds_scheme(FileFormat format, const Scheme& scheme) {
+  if (format == FileFormat::safetensors || (format == FileFormat::gguf && gguf_file_type(to_string(scheme)))) return;
+  throw FileError(fmt::format("{} cannot hold {}; write a .safetensors file", to_string(format), to_string(scheme)));
 }
 
 }  // namespace
 
 int convert(const ConvertRequest& request, const Console& console) {
   const FileFormat format = format_to_write(request.output);
+  std::optional<Quantizer> quantizer;
+  if (request.scheme) {
+    check_holds_scheme(format, *request.scheme);
+    quantizer.emplace(*request.scheme);
+  }
   const TensorFile file = load(request.input);
 
   // The tensors stay in the file's pages and their conversions stay pending, until `save` takes them piece by piece.
@@ -103,30 +109,42 @@ int convert(const ConvertRequest& request, const Console& console) {
                              (request.dtype == DType::f16 || request.dtype == DType::bf16);
   if (keeps_vectors) notes.emplace_back("vectors written as f32, which llama.cpp needs");
   bool overflows = false;
+  std::vector<std::string> were_quantized;
   Progress progress(console, file.names().size());
+  const auto in_requested_dtype = [&](const std::string& name, const AnyTensor& x) {
+    if (!request.dtype || x.kind() != Float || x.dtype() == DType::qfloat) return x;
+    if (keeps_vectors && x.rank() < 2 && x.dtype() != DType::f64) return x.to(DType::f32);
+    if (const std::int64_t count = overflow_count(x, *request.dtype); count > 0) {
+      progress.clear();
+      console.report(fmt::format("{}: {} too large for {}", escaped(name),
+                                 counted(static_cast<std::uint64_t>(count), "finite value"),
+                                 to_string(*request.dtype)));
+      overflows = true;
+    }
+    return x.dtype() == *request.dtype ? x : x.to(*request.dtype);
+  };
   for (const std::string& name : file.names()) {
     progress.start(name);
-    AnyTensor x = file.at(name);
-    if (keeps_vectors && x.kind() == Float && x.rank() < 2 && x.dtype() != DType::f64) {
-      x = x.to(DType::f32);
-    } else if (request.dtype && x.kind() == Float) {
-      if (const std::int64_t count = overflow_count(x, *request.dtype); count > 0) {
-        progress.clear();
-        console.report(fmt::format("{}: {} too large for {}", escaped(name),
-                                   counted(static_cast<std::uint64_t>(count), "finite value"),
-                                   to_string(*request.dtype)));
-        overflows = true;
-      }
-      if (x.dtype() != *request.dtype) x = x.to(*request.dtype);
-    }
-    tensors.emplace_back(name, std::move(x));
+    const AnyTensor x = file.at(name);
+    if (x.dtype() == DType::qfloat) were_quantized.push_back(name);
+    Quantizer::Attempt result = quantizer ? quantizer->attempt(x) : Quantizer::Attempt{x};
+    result.tensor = in_requested_dtype(name, result.tensor);
+    if (quantizer) quantizer->record(name, x, result);
+    tensors.emplace_back(name, std::move(result.tensor));
   }
   if (overflows && !request.allow_overflow) {
     throw ValueError("nothing was written; --allow-overflow writes such values as infinities");
   }
 
   Metadata metadata = file.metadata();
-  if (request.dtype && file.format() == FileFormat::gguf) update_file_type(metadata, *request.dtype, notes);
+  const bool has_quantized = quantizer && quantizer->quantized_count() > 0;
+  if (request.dtype && !quantizer) note_keys(notes, "left quantized", were_quantized);
+  if (file.format() == FileFormat::gguf && were_quantized.empty() && (has_quantized || request.dtype)) {
+    update_file_type(metadata, has_quantized ? to_string(*request.scheme) : to_string(*request.dtype), notes);
+  }
+  // `save` gives the blocks their version, which safetensors would have turned into a string.
+  if (format == FileFormat::gguf && (has_quantized || !were_quantized.empty()))
+    metadata.erase("general.quantization_version");
   progress.draw(fmt::format("writing {} to {}", counted(tensors.size(), "tensor"), printable(request.output)));
   save(request.output, tensors, {.metadata = metadata_for(format, metadata, notes), .compress = request.compress});
   progress.clear();
@@ -135,6 +153,7 @@ int convert(const ConvertRequest& request, const Console& console) {
     notes.push_back(format == FileFormat::npy ? "name left out, which npy cannot hold: " + escaped(file.names()[0])
                                               : fmt::format("{} puts the tensors in another order", to_string(format)));
   }
+  if (quantizer) quantizer->write_report(console.out);
   for (const std::string& note : notes) console.report(note);
   return 0;
 }

@@ -6,19 +6,24 @@
 #include "commands.h"
 #include "kiln/error.h"
 #include "kiln/files.h"
+#include "kiln/quantization.h"
 #include "mismatch.h"
 #include "text.h"
 
 namespace kiln::command {
 namespace {
 
+std::string dtype_or_scheme(const AnyTensor& x) {
+  return x.dtype() == DType::qfloat ? to_string(scheme_of(x)) : to_string(x.dtype());
+}
+
 std::vector<std::string> differences(const AnyTensor& a, const AnyTensor& b, const DiffRequest& request) {
   std::vector<std::string> found;
   if (a.shape() != b.shape()) {
     found.push_back(fmt::format("shape {} vs {}", to_string(a.shape()), to_string(b.shape())));
   }
-  if (request.ignore_dtype ? a.kind() != b.kind() : a.dtype() != b.dtype()) {
-    found.push_back(fmt::format("dtype {} vs {}", to_string(a.dtype()), to_string(b.dtype())));
+  if (request.ignore_dtype ? a.kind() != b.kind() : dtype_or_scheme(a) != dtype_or_scheme(b)) {
+    found.push_back(fmt::format("dtype {} vs {}", dtype_or_scheme(a), dtype_or_scheme(b)));
   }
   if (a.shape() != b.shape() || a.kind() != b.kind()) return found;
 

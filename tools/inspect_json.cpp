@@ -59,6 +59,7 @@ Json json_of(const InspectedTensor& tensor, bool with_stats) {
                {"dtype", described.dtype ? Json(to_string(*described.dtype)) : Json()},
                {"stored_type", described.stored_type},
                {"bytes", described.stored_bytes}};
+  if (described.scheme) json["scheme"] = to_string(*described.scheme);
   if (!is_utf8(described.name)) {
     std::string hex;
     for (const char byte : described.name) hex += fmt::format("{:02x}", static_cast<unsigned char>(byte));

@@ -40,10 +40,15 @@ std::string sparkline(const Summary::Finite& finite) {
   return line;
 }
 
+std::string type_column(const TensorInfo& described) {
+  if (described.scheme) return to_string(*described.scheme);
+  if (described.dtype) return to_string(*described.dtype);
+  return described.damaged ? "damaged" : escaped(described.stored_type) + " (unsupported)";
+}
+
 Row row_of(const InspectedTensor& tensor) {
   const TensorInfo& described = tensor.info;
-  Row row = {escaped(described.name), tensor.info.has_shape ? to_string(described.shape) : "?",
-             described.dtype ? to_string(*described.dtype) : escaped(described.stored_type) + " (unsupported)",
+  Row row = {escaped(described.name), tensor.info.has_shape ? to_string(described.shape) : "?", type_column(described),
              byte_text(static_cast<std::uint64_t>(described.stored_bytes))};
   if (!tensor.summary) return row;
 

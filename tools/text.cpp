@@ -105,6 +105,13 @@ std::string printable(std::string_view text) { return with_escapes(text, "\\"); 
 
 std::string escaped(std::string_view name) { return with_escapes(name, "\\\\"); }
 
+std::string lower_case(std::string text) {
+  for (char& letter : text) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return text;
+}
+
 std::size_t display_width(std::string_view text) {
   std::size_t width = 0;
   while (!text.empty()) {

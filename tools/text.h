@@ -18,6 +18,9 @@ std::string printable(std::string_view text);
 /// As `printable`, with backslashes doubled, so that different names never look the same.
 std::string escaped(std::string_view name);
 
+/// `text` with its ASCII capitals made small.
+std::string lower_case(std::string text);
+
 /// The columns that printable text takes.
 std::size_t display_width(std::string_view text);
 

@@ -1,4 +1,6 @@
 #include "command_test.h"
+#include "kiln/arithmetic.h"
+#include "kiln/quantization.h"
 
 namespace kiln::command {
 namespace {
@@ -63,6 +65,56 @@ TEST_F(Command, ConvertWritesAModelThatLlamaCppCanRun) {
                      "kiln: metadata left out, which ggml would not accept: general.alignment\n"}));
   EXPECT_EQ(load("b.gguf").at("norm").dtype(), DType::f32);
   EXPECT_EQ(load("b.gguf").at("w").dtype(), DType::f16);
+}
+
+TEST_F(Command, ConvertQuantizesWhatItCanAndReportsEachTensor) {
+  // Under q4_0 the first value sets a step of 1, so the 31 halves are each off by a half.
+  const auto weight = full({2, 32}, 0.5);
+  weight.narrow(1, 0, 1).fill(-8);
+  save("a.gguf",
+       {{"w", weight},
+        {"bias", ones({32})},
+        {"odd", ones({2, 3})},
+        {"mask", full({1, 32}, -infinite)},
+        {"huge", full({1, 32}, 1e9)},
+        {"ids", of<int>({1})}},
+       {.metadata = {{"general.file_type", 0U}}});
+  EXPECT_EQ(kiln({"convert", "a.gguf", "b.gguf", "--quantize", "Q4_0"}),
+            (Outcome{0, R"(name  shape    before  after   error  largest  left alone
+w     [2, 32]   256 B   36 B  32.87%      0.5
+bias  [32]      128 B  128 B       -        -  fewer than two axes
+odd   [2, 3]     24 B   24 B       -        -  rows are not a multiple of 32
+mask  [1, 32]   128 B  128 B       -        -  NaN or infinity
+huge  [1, 32]   128 B  128 B       -        -  values too large
+ids   [1]         4 B    4 B       -        -  not floats
+
+1 of 6 tensors quantized to q4_0: 668 B became 448 B
+)",
+                     ""}));
+  EXPECT_EQ(load("b.gguf").metadata(), (Metadata{{"general.file_type", 2U}, {"general.quantization_version", 2U}}));
+  EXPECT_EQ(kiln({"diff", "a.gguf", "b.gguf", "--atol", "0.5"}).out, "w: dtype f32 vs q4_0\n1 of 6 tensors differs\n");
+
+  expect_failure({"convert", "a.gguf", "c.gguf", "--quantize", "q3"}, 2, "is none of");
+  expect_failure({"convert", "a.gguf", "c.gguf", "--quantize", "int8_affine"}, 1, "gguf cannot hold int8_affine");
+  expect_failure({"convert", "a.gguf", "c.npz", "--quantize", "q8_0"}, 1, "npz cannot hold q8_0");
+  expect_failure({"convert", "b.gguf", "c.npz"}, 1, "is quantized");
+}
+
+TEST_F(Command, QuantizedTensorsAreShownAndKeptAsTheyAre) {
+  save("a.gguf", {{"w", quantize(arange(512.0).reshape({2, 256}) / 7, Scheme::q5_k())}, {"bias", ones({2})}});
+  EXPECT_EQ(kiln({"convert", "a.gguf", "b.safetensors", "--dtype", "f16"}).err,
+            "kiln: left quantized: w\nkiln: metadata written as strings: general.quantization_version\n");
+  EXPECT_TRUE(
+      kiln({"convert", "b.safetensors", "c.gguf", "--quantize", "q8_0", "--dtype", "f32"}).out.find("already q5_k") !=
+      std::string::npos);
+  EXPECT_EQ(kiln({"diff", "a.gguf", "c.gguf"}), (Outcome{0, "", ""}));
+  const auto shows = [](const std::vector<std::string>& arguments, const char* text) {
+    const Outcome outcome = kiln(arguments);
+    EXPECT_TRUE(outcome.status == 0 && outcome.out.find(text) != std::string::npos) << outcome;
+  };
+  shows({"inspect", "b.safetensors", "--stats"}, "w     [2, 256]  q5_k   352 B");
+  shows({"inspect", "c.gguf", "--json"}, R"("scheme": "q5_k")");
+  shows({"show", "b.safetensors", "w"}, R"(quantization:  "q5_k")");
 }
 
 }  // namespace

@@ -1,0 +1,40 @@
+// What `convert --quantize` does to each tensor, and its report.
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <string>
+#include <vector>
+
+#include "kiln/any_tensor.h"
+#include "kiln/scheme.h"
+#include "table.h"
+
+namespace kiln::command {
+
+class Quantizer {
+ public:
+  explicit Quantizer(const Scheme& scheme) : scheme_(scheme) {}
+
+  /// `x` quantized, or else `x` itself with the reason in `left_alone`.
+  struct Attempt {
+    AnyTensor tensor;
+    std::string left_alone = {};
+  };
+  Attempt attempt(const AnyTensor& x) const;
+
+  /// Adds a line to the report, once the tensor is as it will be written.
+  void record(const std::string& name, const AnyTensor& before, const Attempt& after);
+  void write_report(std::ostream& out) const;
+
+  std::uint64_t quantized_count() const { return quantized_; }
+
+ private:
+  Scheme scheme_;
+  std::vector<Row> rows_ = {{"name", "shape", "before", "after", "error", "largest", "left alone"}};
+  std::uint64_t quantized_ = 0;
+  std::uint64_t bytes_before_ = 0;
+  std::uint64_t bytes_after_ = 0;
+};
+
+}  // namespace kiln::command
