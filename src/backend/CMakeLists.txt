@@ -27,6 +27,7 @@ target_sources(kiln PRIVATE
   cpu/kernels/pooling.cpp
   cpu/kernels/quantized.cpp
   cpu/kernels/random.cpp
+  cpu/kernels/repeat.cpp
   cpu/kernels/softmax.cpp
   cpu/kernels/transcendental.cpp
   cpu/kernels/transpose.cpp

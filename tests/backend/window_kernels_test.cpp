@@ -14,8 +14,10 @@
 #include "kiln/convolution.h"
 #include "kiln/pooling.h"
 #include "kiln/reduction.h"
+#include "kiln/vision.h"
 #include "support/data.h"
 #include "support/engine.h"
+#include "support/twins.h"
 
 namespace kiln::test {
 namespace {
@@ -93,6 +95,8 @@ TEST(WindowKernels, ConvolveWhatDoesNotFitInCache) {
   convolve({2, 300, 7, 7}, {300, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 300});
   convolve({2, 150, 6, 9}, {2, 150, 3, 3}, {});
   convolve({3, 14, 11, 13}, {22, 7, 1, 1}, {.groups = 2});
+  convolve({2, 18, 3, 141}, {5, 18, 3, 3}, {.stride = 2, .padding = 1});
+  convolve({2, 40, 3, 7}, {40, 1, 3, 3}, {.padding = 1, .groups = 40});
   convolve({90, 6, 1, 1}, {20, 6, 1, 1}, {});
 }
 
@@ -128,6 +132,15 @@ TEST(WindowKernels, PoolAnyGeometry) {
           return values + indices.to<Float>() + max_pool2d(in[0], kernel, options);
         },
         {x});
+  }
+}
+
+TEST(WindowKernels, ResizeAlongAndAcrossRows) {
+  for (const Shape& shape : {Shape{1, 3, 41, 83}, Shape{2, 1, 9, 5}, Shape{1, 2, 7, 30}}) {
+    const TwinOperation resize = [](const TwinInputs& in) -> Tensor<dynamic> {
+      return interpolate(in[0].as<4>(), {.size = {13, 19}, .mode = Interpolation::cubic, .antialias = true});
+    };
+    expect_kernels_match_twin(resize, uniform_inputs({shape}), 1e-5);
   }
 }
 

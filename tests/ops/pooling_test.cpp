@@ -2,8 +2,13 @@
 
 #include <gtest/gtest.h>
 
+#include "kiln/activations.h"
+#include "kiln/arithmetic.h"
+#include "kiln/autodiff.h"
+#include "kiln/checkpoint.h"
 #include "kiln/creation.h"
 #include "kiln/error.h"
+#include "kiln/reduction.h"
 #include "support/data.h"
 #include "support/engine.h"
 
@@ -31,6 +36,25 @@ TEST(Pooling, TakesAKernelFarLargerThanItsInput) {
 TEST(Pooling, DropsWhatWideTilesDoNotCover) {
   expect_values(avg_pool1d(counting({1, 19}), 8), {3.5, 11.5});
   expect_values(avg_pool2d(counting({1, 3, 3}), 2), {2});
+}
+
+TEST(Pooling, TakesOverTheGradientOfRelu) {
+  Values values = whole_numbers(2 * 40 * 41, 1, -3, 1);
+  values[50] = not_a_number;
+  const Tensor<dynamic> z = floats(values, {2, 40, 41}).require_grad();
+  const auto gradient_with = [&](bool hidden) {
+    const Tensor<dynamic> x = relu(z);
+    const auto pool = [&](const Tensor<dynamic>& y) { return max_pool2d(hidden ? y * 1 : y, 3, {.stride = 2}); };
+    return backward(sum(pool(x)) + sum(checkpoint(pool, x) * 2) + sum(x))[z].to_vector<double>();
+  };
+  EXPECT_EQ(gradient_with(false), gradient_with(true));
+}
+
+TEST(Pooling, DoesNotKeepTheResultOfRelu) {
+  const Tensor<dynamic> z = floats(uniform(1 << 16, 1), {1, 256, 256}).require_grad();
+  const Meter meter;
+  const Tensor<dynamic> pooled = max_pool2d(relu(z), 4).eval();
+  EXPECT_LT(meter.live_bytes(), z.size());
 }
 
 TEST(Pooling, NamesWhatDoesNotFit) {

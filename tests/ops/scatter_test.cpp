@@ -96,6 +96,17 @@ TEST(Scatter, ALongSumDoesNotStall) {
   }
 }
 
+TEST(Scatter, FindsALongSumAmongShortOnes) {
+  constexpr std::int64_t size = 70'000;
+  Values places = sequence(4096, 0, 17);
+  const auto added = [&](double start) { return index_add(full({size}, start), 0, ints(places), 1); };
+  EXPECT_EQ(sum(added(0)).item<double>(), 4096);
+  EXPECT_EQ(added(0)(17 * 4095), 1);
+  std::fill_n(places.begin(), 200, size - 1);
+  std::fill_n(places.begin() + 200, 200, -1);
+  EXPECT_EQ(added(0x1p24)(size - 1), 0x1p24 + 400);
+}
+
 TEST(Scatter, ExtremesKeepNan) {
   const auto x = floats({not_a_number, 1});
   for (const ScatterMode mode : {ScatterMode::max, ScatterMode::min}) {

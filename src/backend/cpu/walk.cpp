@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/repeat.h"
 #include "backend/cpu/thread_pool.h"
 
 namespace kiln::detail::cpu {
@@ -40,6 +41,23 @@ void for_each_run(const Layout& layout, std::int64_t begin, std::int64_t count, 
   }
 }
 
+/// For a layout of several axes whose last has a stride of 0.
+void read_repeats(const std::uint32_t* elements, const Layout& layout, std::int64_t begin, std::int64_t count,
+                  std::uint32_t* to) {
+  const RepeatKernel repeat = repeat_kernel();
+  const std::int64_t length = layout.shape.back();
+  const int axis = layout.rank() - 2;
+  while (count > 0) {
+    const std::int64_t each = std::min(count, length - begin % length);
+    const std::int64_t runs =
+        each < length ? 1 : std::min(count / length, layout.shape[axis] - begin / length % layout.shape[axis]);
+    repeat(elements + position_of(layout, begin), layout.strides[axis], runs, each, to);
+    begin += runs * each;
+    count -= runs * each;
+    to += runs * each;
+  }
+}
+
 /// The axis, not the last, along which elements are adjacent; or -1.
 int adjacent_axis(const Layout& layout) {
   for (int axis = 0; axis < layout.rank() - 1; ++axis) {
@@ -55,6 +73,11 @@ void Walk::read(std::int64_t begin, std::int64_t count, std::byte* to) const {
     const auto* elements = reinterpret_cast<const T*>(memory_);
     auto* next = reinterpret_cast<T*>(to);
     const std::int64_t stride = run_stride();
+    if constexpr (sizeof(T) == 4) {
+      if (stride == 0 && !is_one_run() && run_length() * layout_.shape[layout_.rank() - 2] >= 512) {
+        return read_repeats(elements, layout_, begin, count, next);
+      }
+    }
     if (stride == 0) {
       for_each_run(layout_, begin, count, [&](std::int64_t position, std::int64_t length) {
         next = std::fill_n(next, length, T{elements[position]});

@@ -10,6 +10,7 @@
 #include "ops/checks.h"
 #include "ops/elementwise/elementwise_table.h"
 #include "ops/elementwise/integer_comparison.h"
+#include "ops/elementwise/rectified.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
@@ -64,6 +65,8 @@ void check_kind(const ElementwiseRow& row, DType dtype) {
 
 AnyTensor recorded(const ElementwiseRow& row, AnyTensor result, const Operand& a, const Operand& b) {
   if ((!is_tracked(a.tensor) && !is_tracked(b.tensor)) || result.kind() != Float) return result;
+  if (row.op == Op::relu)
+    return attach_record(std::move(result), {&a.tensor, 1}, make_ref<ReluRecord>(), Keeps::result);
   const int needs =
       (is_tracked(a.tensor) ? row.derivatives[0].needs : 0) | (is_tracked(b.tensor) ? row.derivatives[1].needs : 0);
   const auto keep = [&](const Operand& operand, int which) -> AnyTensor {

@@ -7,6 +7,7 @@
 #include "fusion/fusion.h"
 #include "kiln/autodiff.h"
 #include "kiln/indexing.h"
+#include "ops/elementwise/rectified.h"
 #include "ops/indexing/selection.h"
 #include "ops/kernel_operands.h"
 #include "ops/network/pooling.h"
@@ -86,6 +87,10 @@ bool is_one_window(const WindowAxis& axis) {
 }
 
 AnyTensor largest_of_windows(const AnyTensor& x, const Windows& windows, int axes, AnyTensor* indices) {
+  // The two commute. With relu's gradient after the pool it covers fewer elements, and `x` need not be kept.
+  if (Ref<Node> source = source_of_relu(x)) {
+    return relu(largest_of_windows(attached(fusion::snapshot(x), std::move(source)), windows, axes, indices));
+  }
   if (std::ranges::all_of(windows.axes, is_one_window)) {
     const Shape shape = with_window_counts(x.shape(), windows, axes);
     const AnyTensor planes = x.flatten(-axes);

@@ -4,10 +4,13 @@
 #include <vector>
 
 #include "autodiff/graph.h"
+#include "backend/fast_kernels.h"
+#include "backend/pooling_kernels.h"
 #include "fusion/fusion.h"
 #include "kiln/autodiff.h"
 #include "kiln/joining.h"
 #include "ops/indexing/selection.h"
+#include "ops/kernel_operands.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
@@ -105,6 +108,27 @@ AnyTensor weights_gradient_by_blocks(const AnyTensor& gradient, const AnyTensor&
   return cat(sums, 0);
 }
 
+/// The kernel needs vectors along the inner axis, or else across channels that are short and mostly read.
+bool suits_blend_kernel(const AnyTensor& x, const Taps& taps) {
+  if (x.dtype() != DType::f32 || x.dim(0) != 1 || taps.inside.has_value() || x.size() == 0 || taps.places.size() == 0) {
+    return false;
+  }
+  return x.dim(3) > 1 ||
+         (x.dim(1) >= 4 && x.dim(2) <= 8 * taps.places.size() && x.dim(2) + taps.places.dim(2) <= 1 << 15);
+}
+
+AnyTensor blended_by_kernel(const PoolingKernels* kernels, const AnyTensor& x, const Taps& taps) {
+  const AnyTensor input = in_row_major(x);
+  const AnyTensor places = in_row_major(taps.places);
+  const AnyTensor weights = in_row_major(taps.weights);
+  AnyTensor result = fusion::allocated({1, x.dim(1), places.dim(2), x.dim(3)}, DType::f32, x.device());
+  launch_over(input, kernels)
+      .blend({x.dim(1), x.dim(2), x.dim(3), places.dim(2), places.dim(1), first_element<std::int64_t>(places),
+              first_element<float>(weights)},
+             first_element<float>(input), first_element<float>(result));
+  return result;
+}
+
 /// The weights of the entries from before to after positions that lie `fraction` past an entry.
 std::vector<AnyTensor> tap_weights(const AnyTensor& fraction, Interpolation mode) {
   if (mode == Interpolation::linear) return {1 - fraction, fraction};
@@ -119,6 +143,8 @@ AnyTensor blend_taps(const AnyTensor& x, const Taps& taps) {
     const NoGrad untracked;
     taps.weights.eval();
     if (taps.inside.has_value()) taps.inside.eval();
+    const PoolingKernels* kernels = fast_kernels(x.device()).pooling;
+    if (kernels != nullptr && suits_blend_kernel(x, taps)) return blended_by_kernel(kernels, x, taps);
     return by_tap_blocks(x, taps, taps.places.dim(2), &blended_block);
   }();
   if (!is_tracked(x) && !is_tracked(taps.weights)) return result;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/elements.h"
@@ -67,6 +68,25 @@ class ScatterSheets {
   std::array<Layout, 3> starts_;
   ScatterPatch whole_;
 };
+
+/// A bound on how many values of a lane have the same index. For one lane into a vector whose totals in f64 would not
+/// stay in cache, it is worth counting the indices by their low bits.
+std::int64_t longest_chain(const ScatterSheets& sheets) {
+  constexpr std::int64_t fits_in_cache = 1 << 16;
+  const ScatterPatch lane = sheets.patch(0, 0, 1);
+  if (sheets.count() > 1 || sheets.form().width > 1 || lane.range.size <= fits_in_cache || lane.length <= short_chain ||
+      lane.length > 16 * lane.range.size) {
+    return lane.length;
+  }
+  PoolVector<std::uint8_t> counts(std::bit_ceil(static_cast<std::size_t>(lane.length / 32)));
+  for (std::int64_t i = 0; i < lane.length; ++i) {
+    std::int64_t index = lane.indices[i * lane.index_steps.along];
+    if (!lane.range.resolve(index) || ++counts[static_cast<std::size_t>(index) & (counts.size() - 1)] == 0)
+      return lane.length;
+  }
+  static_assert(short_chain == 256, "a count wraps around at it");
+  return short_chain;
+}
 
 /// Threads share out the lanes.
 bool scatter_by_lanes(const ScatterLoops& loops, const ScatterSheets& sheets) {
@@ -135,7 +155,9 @@ bool scatter_by_rows(CpuBackend& backend, const ScatterLoops& loops, const Scatt
 
 bool CpuBackend::scatter(std::optional<Op> combine, const Array& values, const Places& places, const Array& out) {
   const ScatterSheets sheets(values, places, out);
-  const ScatterLoops loops = scatter_loops(combine, out.dtype, sheets.form().length);
+  const bool sums_floats = combine == Op::add && out.dtype == DType::f32;
+  const ScatterLoops loops =
+      scatter_loops(combine, out.dtype, sums_floats ? longest_chain(sheets) : sheets.form().length);
   // Sorting an index costs about as much as scattering this many elements.
   constexpr std::int64_t worth_grouping = 16;
   const ScatterPatch& form = sheets.form();

@@ -9,9 +9,6 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// Values with the same index add up in one chain, so one that is longer than this is summed in f64.
-constexpr std::int64_t short_chain = 256;
-
 struct ScatterAssign {
   template <class T>
   static T apply(T /*old*/, T value) {

@@ -39,6 +39,9 @@ struct ScatterGroup {
   std::byte* out;
 };
 
+/// Values with the same index add up in one chain, so one that is longer than this is summed in f64.
+inline constexpr std::int64_t short_chain = 256;
+
 inline constexpr std::int64_t widest_scatter_group = 1024;
 
 struct ScatterLoops {
@@ -49,7 +52,7 @@ struct ScatterLoops {
   bool needs_totals;
 };
 
-/// For lanes of `length` values.
+/// For lanes in which up to `length` values have the same index.
 ScatterLoops scatter_loops(std::optional<Op> combine, DType dtype, std::int64_t length);
 
 }  // namespace kiln::detail::cpu

@@ -1,5 +1,3 @@
-// Max pooling straight from the input, with a vector of windows of one row. Lanes that fall outside the row load its
-// neighbours in memory, and are masked.
 #include "backend/cpu/kernels/pooling.h"
 
 #include <limits>
@@ -10,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/pooling.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/kernels/vector-inl.h"
+#include "backend/cpu/kernels/across-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
@@ -33,8 +31,9 @@ struct Winners {
   Columns positions;
 };
 
-/// Taps are visited backwards and win ties, so that even a window of -inf gets a position. A `Stride` of 0 is any, and
-/// reads only what is inside the row.
+/// Straight from the input: lanes that fall outside the row load its neighbours in memory, and are masked. Taps are
+/// visited backwards and win ties, so that even a window of -inf gets a position. A `Stride` of 0 is any, and reads
+/// only what is inside the row.
 template <int Stride, bool Locates>
 HWY_INLINE Winners winners_of(const WindowAxis& across, std::int64_t row_step, Columns offsets,
                               const WindowRows& rows) {
@@ -113,7 +112,47 @@ void largest_of_windows(const MaxPooling& pooling, std::int64_t begin, std::int6
   (pooling.positions != nullptr ? largest_with_any_stride<true> : largest_with_any_stride<false>)(pooling, begin, end);
 }
 
+/// Whole vectors, or with a `Vectors` of 0 the first `count` lanes of one.
+template <int Vectors>
+HWY_INLINE void blend_vectors(const Blend& blend, std::int64_t point, const float* input, std::int64_t stride,
+                              std::int64_t count, float* out) {
+  Vector<float> sums[HWY_MAX(Vectors, 1)];
+  KILN_UNROLLED
+  for (Vector<float>& sum : sums) sum = splat(0.0F);
+  for (std::int64_t tap = point; tap < blend.taps * blend.points; tap += blend.points) {
+    const float* entry = input + blend.places[tap] * stride;
+    const Vector<float> weight = splat(blend.weights[tap]);
+    if (Vectors == 0) sums[0] = hn::MulAdd(weight, load_first(entry, count), sums[0]);
+    KILN_UNROLLED
+    for (int v = 0; v < Vectors; ++v) sums[v] = hn::MulAdd(weight, load(entry + v * lanes<float>), sums[v]);
+  }
+  if (Vectors == 0) store_first<float>(sums[0], out, count);
+  KILN_UNROLLED
+  for (int v = 0; v < Vectors; ++v) store<float>(sums[v], out + v * lanes<float>);
+}
+
+void blend_point(const Blend& blend, std::int64_t point, const float* input, float* out) {
+  const std::int64_t inner = blend.inner;
+  std::int64_t i = 0;
+  for (; i + 4 * lanes<float> <= inner; i += 4 * lanes<float>)
+    blend_vectors<4>(blend, point, input + i, inner, 0, out + i);
+  for (; i + lanes<float> <= inner; i += lanes<float>) blend_vectors<1>(blend, point, input + i, inner, 0, out + i);
+  if (i < inner) blend_vectors<0>(blend, point, input + i, inner, inner - i, out + i);
+}
+
+/// Vectors run across the rows, since along them each tap would be a gather.
+void blend_rows(const Blend& blend, std::int64_t rows, const float* input, float* out, float* scratch) {
+  float* points = scratch + blend.entries * lanes<float>;
+  vectors_from_lines(input, {rows, blend.entries, blend.entries}, scratch, lanes<float>);
+  for (std::int64_t point = 0; point < blend.points; ++point) {
+    blend_vectors<1>(blend, point, scratch, lanes<float>, 0, points + point * lanes<float>);
+  }
+  lines_from_vectors(points, {rows, blend.points, blend.points}, out);
+}
+
 LargestKernel choose_largest_kernel() { return largest_of_windows; }
+
+BlendKernels choose_blend_kernels() { return {lanes<float>, blend_point, blend_rows}; }
 
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
@@ -123,8 +162,11 @@ HWY_AFTER_NAMESPACE();
 namespace kiln::detail::cpu {
 
 HWY_EXPORT(choose_largest_kernel);
+HWY_EXPORT(choose_blend_kernels);
 
 LargestKernel largest_kernel() { return HWY_DYNAMIC_DISPATCH(choose_largest_kernel)(); }
+
+BlendKernels blend_kernels() { return HWY_DYNAMIC_DISPATCH(choose_blend_kernels)(); }
 
 }  // namespace kiln::detail::cpu
 #endif

@@ -1,9 +1,9 @@
-// The inner loop of max pooling.
+// The inner loops of max pooling and resizing.
 #pragma once
 
 #include <cstdint>
 
-#include "backend/windows.h"
+#include "backend/pooling_kernels.h"
 
 namespace kiln::detail::cpu {
 
@@ -20,5 +20,15 @@ struct MaxPooling {
 /// Writes the results from index `begin` up to `end`.
 using LargestKernel = void (*)(const MaxPooling& pooling, std::int64_t begin, std::int64_t end);
 LargestKernel largest_kernel();
+
+struct BlendKernels {
+  std::int64_t lanes;
+  /// Writes the `inner` results of one point, from one [entries, inner].
+  void (*point)(const Blend& blend, std::int64_t point, const float* input, float* out);
+  /// For an `inner` of 1: all points of up to a vector of rows. `scratch` has a vector for each entry and point.
+  void (*rows)(const Blend& blend, std::int64_t rows, const float* input, float* out, float* scratch);
+};
+
+BlendKernels blend_kernels();
 
 }  // namespace kiln::detail::cpu

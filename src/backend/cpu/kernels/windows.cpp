@@ -1,5 +1,7 @@
 #include "backend/cpu/kernels/windows.h"
 
+#include <algorithm>
+
 #include "backend/cpu/kernels/highway_config.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -60,11 +62,41 @@ void copy_rectangles(std::span<const Rectangle> rectangles, const T* from, T* to
   }
 }
 
+template <class T>
+HWY_INLINE void store_spaced(Vector<T> vector, std::int64_t count, T* to, std::int64_t stride) {
+#if HWY_TARGET != HWY_SCALAR
+  if (stride == 2) {
+    const hn::RebindToSigned<Tag<T>> indices;
+    const auto store_half = [&](std::int64_t first, std::int64_t length) HWY_ATTR {
+      const auto doubled = hn::ShiftRight<1>(hn::Iota(indices, static_cast<hn::TFromD<decltype(indices)>>(first)));
+      const Vector<T> spaced = hn::TableLookupLanes(vector, hn::IndicesFromVec(Tag<T>(), doubled));
+      store_up_to<T>(hn::OddEven(load_up_to(to + first, length), spaced), to + first, length);
+    };
+    store_half(0, 2 * count - 1);
+    if (2 * count > lanes<T>) store_half(lanes<T>, 2 * count - 1 - lanes<T>);
+    return;
+  }
+#endif
+  T values[lanes<T>];
+  store<T>(vector, values);
+  for (std::int64_t i = 0; i < count; ++i) to[i * stride] = values[i];
+}
+
+template <class T>
+void space_out(const T* from, std::int64_t count, T* to, std::int64_t stride) {
+  for (std::int64_t i = 0; i < count; i += lanes<T>) {
+    store_spaced<T>(load_up_to(from + i, count - i), HWY_MIN(lanes<T>, count - i), to + i * stride, stride);
+  }
+}
+
 /// The rows from `row` on: whole tiles, and then the rest with smaller ones.
 template <class T, int Vectors, int Rows>
 HWY_NOINLINE void multiply_tiles(const IndirectProduct<T>& product, std::int64_t row) {
   constexpr std::int64_t width = Vectors * lanes<T>;
   const auto rows = static_cast<std::int64_t>(product.rows.size());
+  const auto depth = static_cast<std::int64_t>(product.depth.size());
+  const auto lines = static_cast<std::int64_t>(product.upcoming.size());
+  const std::int64_t lines_per_row = (lines + rows - 1) / rows;
   for (; row + Rows <= rows; row += Rows) {
     T* c = product.c + row * width;
     const T* a[Rows];
@@ -80,7 +112,7 @@ HWY_NOINLINE void multiply_tiles(const IndirectProduct<T>& product, std::int64_t
     }
 
     const T* b = product.b;
-    for (const std::int64_t offset : product.depth) {
+    const auto step = [&](std::int64_t offset) HWY_ATTR {
       Vector<T> b_row[Vectors];
       KILN_UNROLLED
       for (int v = 0; v < Vectors; ++v) b_row[v] = load(b + v * lanes<T>);
@@ -91,7 +123,15 @@ HWY_NOINLINE void multiply_tiles(const IndirectProduct<T>& product, std::int64_t
         for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(a_element, b_row[v], sums[r][v]);
       }
       b += width;
+    };
+    const std::int64_t* offset = product.depth.data();
+    const std::int64_t first_line = HWY_MIN(row * lines_per_row, lines);
+    const T* const* line = product.upcoming.data() + first_line;
+    for (const T* const* end = line + std::min({Rows * lines_per_row, lines - first_line, depth}); line < end; ++line) {
+      __builtin_prefetch(*line, 0, 2);
+      step(*offset++);
     }
+    for (const std::int64_t* end = product.depth.data() + depth; offset < end; ++offset) step(*offset);
 
     const bool accumulate = product.accumulate;
     KILN_UNROLLED
@@ -151,11 +191,9 @@ void weigh_windows(const T* patch, std::span<const WindowRun> runs, Offsets taps
       const WindowRun run = runs[HWY_MIN(first + r, runs.size() - 1)];
       if (out_stride == 1) {
         store_up_to<T>(sums[r], out + run.in_output, run.count);
-        continue;
+      } else if (first + r < runs.size()) {
+        store_spaced<T>(sums[r], run.count, out + run.in_output, out_stride);
       }
-      T values[lanes<T>];
-      store<T>(sums[r], values);
-      for (std::int64_t i = 0; i < run.count; ++i) out[run.in_output + i * out_stride] = values[i];
     }
   }
 }
@@ -190,7 +228,8 @@ void weigh_taps(const T* patch, std::span<const WindowRun> runs, Offsets taps, c
 
 template <class T>
 constexpr WindowKernels<T> window_kernels_of = {
-    lanes<T>, panel_vectors* lanes<T>, copy_rectangles<T>, multiply_indirectly<T>, weigh_windows<T>, weigh_taps<T>};
+    lanes<T>,     panel_vectors* lanes<T>, copy_rectangles<T>, multiply_indirectly<T>,
+    space_out<T>, weigh_windows<T>,        weigh_taps<T>};
 
 WindowKernels<float> f32_window_kernels() { return window_kernels_of<float>; }
 

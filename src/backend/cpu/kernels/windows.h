@@ -38,10 +38,9 @@ struct IndirectProduct {
   /// Of the rows of `b` and `c`: whole vectors, and at most a panel.
   std::int64_t width;
   bool accumulate;
+  /// Lines to be brought into L2 meanwhile, one in each step of a tile, as memory delivers them.
+  std::span<const T* const> upcoming = {};
 };
-
-/// A multiple of this many rows is whole tiles at any width.
-inline constexpr std::int64_t indirect_tile_multiple = 24;
 
 template <class T>
 struct WindowKernels {
@@ -49,6 +48,8 @@ struct WindowKernels {
   std::int64_t panel_width;
   void (*copy)(std::span<const Rectangle> rectangles, const T* from, T* to);
   void (*multiply)(const IndirectProduct<T>& product);
+  /// Writes `count` elements to places that are `stride` apart. It may write back what lies between them.
+  void (*space_out)(const T* from, std::int64_t count, T* to, std::int64_t stride);
   /// For each window, the sum of its taps times `weights`. The outputs of a run are `out_stride` apart.
   void (*weigh_windows)(const T* patch, std::span<const WindowRun> runs, Offsets taps, const T* weights, T* out,
                         std::int64_t out_stride);

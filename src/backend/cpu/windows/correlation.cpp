@@ -1,5 +1,6 @@
 #include "backend/cpu/windows/correlation.h"
 
+#include <cstdlib>
 #include <optional>
 
 #include "backend/cpu/runner.h"
@@ -104,23 +105,32 @@ class Correlator {
     const auto part_at = [&](std::int64_t channel, std::int64_t done) -> typename Weights<T>::Part {
       return {channel, std::min(kernels_.panel_width, last - channel), done, std::min(block, depth_ - done)};
     };
-    // The windows go in pieces of whole tiles, between which the weights of the next block are prefetched.
-    const auto windows = std::ssize(patch.windows());
-    const std::int64_t piece = round_up(ceil_div(windows, 16), indirect_tile_multiple);
+    const std::int64_t image_windows = box.size() / box.count[0];
+    const std::int64_t start = patch.runs()[0].in_output;
+    const std::int64_t span = patch.runs()[image_windows - 1].in_output + 1 - start;
+    PoolVector<const T*> upcoming;
     for (std::int64_t channel = first; channel < last; channel += kernels_.panel_width) {
       const std::int64_t channels = part_at(channel, 0).channels;
       const std::int64_t width = round_up(channels, kernels_.lanes);
+      T* out = out_ + patch.output_offset() + channel * shape_.output_plane;
       for (std::int64_t done = 0; done < depth_; done += block) {
         const auto part = part_at(channel, done);
         const auto next = done + block < depth_ ? part_at(channel, done + block) : part_at(channel + channels, 0);
         weights_.pack(part, width, scratch);
-        for (std::int64_t row = 0; row < windows; row += piece) {
-          if (next.channels > 0) weights_.prefetch(next, row / piece, ceil_div(windows, piece));
-          kernels_.multiply({elements, patch.windows().subspan(row, std::min(piece, windows - row)),
-                             patch.taps().subspan(done, part.depth), scratch, sums + row * width, width, done > 0});
+        // Beside the products come the next block of weights, and a part of the lines that the results will go to.
+        upcoming.clear();
+        if (next.channels > 0) weights_.list(next, upcoming);
+        const std::int64_t from = channels * done / depth_;
+        const std::int64_t to = channels * (done + part.depth) / depth_;
+        for (std::int64_t image = 0; image < box.count[0] && span <= 4 * image_windows && !std::getenv("K_NOOUT");
+             ++image) {
+          list_lines<T>(out + image * shape_.sweep[0].output_stride + from * shape_.output_plane + start, to - from,
+                        shape_.output_plane, span, upcoming);
         }
+        kernels_.multiply({elements, patch.windows(), patch.taps().subspan(done, part.depth), scratch, sums, width,
+                           done > 0, upcoming});
       }
-      write_out(sums, width, channels, patch.runs(), out_ + patch.output_offset() + channel * shape_.output_plane);
+      write_out(sums, width, channels, patch.runs(), out);
       finish(box, channel, channel + channels);
     }
   }
@@ -128,20 +138,26 @@ class Correlator {
   void write_out(const T* sums, std::int64_t width, std::int64_t channels, std::span<const WindowRun> windows,
                  T* out) const {
     const std::int64_t plane = shape_.output_plane;
-    if (shape_.sweep.back().output_stride == 1) {
-      const TransposeKernel transpose = transpose_kernel(sizeof(T));
-      for_adjacent_outputs(windows, [&](std::int64_t index, std::int64_t offset, std::int64_t count) {
-        transpose(sums + index * width, width, out + offset, plane, count, channels);
+    const std::int64_t step = shape_.sweep.back().output_stride;
+    const TransposeKernel transpose = transpose_kernel(sizeof(T));
+    // A few channels at a time, or the lines being written would crowd each other out of L1.
+    constexpr std::int64_t band = 16;
+    constexpr std::int64_t piece = 64;
+    for (std::int64_t first = 0; first < channels; first += band) {
+      const std::int64_t lines = std::min(band, channels - first);
+      for_even_outputs(windows, step, [&](std::int64_t index, std::int64_t offset, std::int64_t count) {
+        const T* from = sums + index * width + first;
+        T* to = out + first * plane + offset;
+        if (step == 1) return transpose(from, width, to, plane, count, lines);
+        alignas(allocation_alignment) T adjacent[band * piece];
+        for (std::int64_t done = 0; done < count; done += piece) {
+          const std::int64_t length = std::min(piece, count - done);
+          transpose(from + done * width, width, adjacent, piece, length, lines);
+          for (std::int64_t line = 0; line < lines; ++line) {
+            kernels_.space_out(adjacent + line * piece, length, to + line * plane + done * step, step);
+          }
+        }
       });
-      return;
-    }
-    constexpr std::size_t in_cache = 32;
-    for (std::size_t first = 0; first < windows.size(); first += in_cache) {
-      const std::size_t end = std::min(first + in_cache, windows.size());
-      for (std::int64_t channel = 0; channel < channels; ++channel) {
-        for (std::size_t i = first; i < end; ++i)
-          out[channel * plane + windows[i].in_output] = sums[i * width + channel];
-      }
     }
   }
 

@@ -129,7 +129,7 @@ class WeightSums {
       const auto windows = std::ssize(patch.windows());
       const std::int64_t step = block_rows(kernels_, windows);
       for_each_panel([&](std::int64_t channel, std::int64_t channels, std::int64_t width, T* sums) {
-        for_adjacent_outputs(patch.runs(), [&](std::int64_t index, std::int64_t offset, std::int64_t count) {
+        for_even_outputs(patch.runs(), 1, [&](std::int64_t index, std::int64_t offset, std::int64_t count) {
           fill_panel(output_of(patch, channel) + offset, shape_.output_plane, channels, count, width,
                      panel + index * width);
         });

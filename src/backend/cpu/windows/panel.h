@@ -8,6 +8,7 @@
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/kernels/windows.h"
 #include "backend/cpu/thread_pool.h"
+#include "core/allocator.h"
 
 namespace kiln::detail::cpu {
 
@@ -18,12 +19,25 @@ std::int64_t block_rows(const WindowKernels<T>& kernels, std::int64_t rows) {
   return ceil_div(rows, ceil_div(rows, block_bytes / (kernels.panel_width * std::int64_t{sizeof(T)})));
 }
 
-/// Calls `visit(index, offset, count)` for each stretch of single `windows` that are adjacent in the output.
+/// Calls `visit(index, offset, count)` for each stretch of single `windows` that are `step` apart in the output.
 template <class Visit>
-void for_adjacent_outputs(std::span<const WindowRun> windows, const Visit& visit) {
+void for_even_outputs(std::span<const WindowRun> windows, std::int64_t step, const Visit& visit) {
   for (std::size_t first = 0, end = 1; first < windows.size(); first = end++) {
-    while (end < windows.size() && windows[end].in_output == windows[end - 1].in_output + 1) ++end;
+    while (end < windows.size() && windows[end].in_output == windows[end - 1].in_output + step) ++end;
     visit(static_cast<std::int64_t>(first), windows[first].in_output, static_cast<std::int64_t>(end - first));
+  }
+}
+
+/// Adds an element of each cache line of `count` stretches that are `stride` apart.
+template <class T>
+void list_lines(const T* from, std::int64_t count, std::int64_t stride, std::int64_t length,
+                PoolVector<const T*>& lines) {
+  constexpr std::int64_t line = allocation_alignment / sizeof(T);
+  const std::int64_t each = ceil_div(length, line);
+  lines.resize(lines.size() + static_cast<std::size_t>(count * each));
+  const T** next = lines.data() + lines.size() - count * each;
+  for (std::int64_t stretch = 0; stretch < count; ++stretch) {
+    for (std::int64_t i = 0; i < each; ++i) *next++ = from + stretch * stride + i * line;
   }
 }
 

@@ -1,8 +1,9 @@
-// Max pooling and its gradient.
+// Max pooling, its gradient, and resizing.
 #include <algorithm>
 
 #include "backend/cpu/fast_kernels.h"
 #include "backend/cpu/kernels/pooling.h"
+#include "backend/cpu/scratch.h"
 #include "backend/cpu/thread_pool.h"
 #include "backend/cpu/windows/patch.h"
 #include "backend/pooling_kernels.h"
@@ -32,6 +33,28 @@ class CpuPooling final : public PoolingKernels {
         float* sums = out + plane * inputs;
         std::fill_n(sums, inputs, 0.0F);
         for (std::int64_t i = plane * outputs; i < (plane + 1) * outputs; ++i) sums[positions[i]] += values[i];
+      }
+    });
+  }
+
+  void blend(const Blend& blend, const float* input, float* out) const override {
+    const BlendKernels kernels = blend_kernels();
+    if (blend.inner > 1) {
+      parallel_ranges(blend.outer * blend.points, ceil_div(pooling_grain, blend.taps * blend.inner),
+                      [&](std::int64_t begin, std::int64_t end) {
+                        for (std::int64_t i = begin; i < end; ++i) {
+                          kernels.point(blend, i % blend.points, input + i / blend.points * blend.entries * blend.inner,
+                                        out + i * blend.inner);
+                        }
+                      });
+      return;
+    }
+    const std::int64_t grain = round_up(ceil_div(pooling_grain, blend.taps * blend.points), kernels.lanes);
+    parallel_ranges(blend.outer, grain, [&](std::int64_t begin, std::int64_t end) {
+      const Scratch<float> scratch((blend.entries + blend.points) * kernels.lanes);
+      for (std::int64_t row = begin; row < end; row += kernels.lanes) {
+        kernels.rows(blend, std::min(kernels.lanes, end - row), input + row * blend.entries, out + row * blend.points,
+                     scratch.data());
       }
     });
   }

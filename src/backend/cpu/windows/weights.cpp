@@ -1,7 +1,6 @@
 #include "backend/cpu/windows/weights.h"
 
 #include "backend/cpu/windows/panel.h"
-#include "core/allocator.h"
 
 namespace kiln::detail::cpu {
 
@@ -39,19 +38,12 @@ void Weights<T>::pack(const Part& part, std::int64_t width, T* panel) const {
 }
 
 template <class T>
-void Weights<T>::prefetch(const Part& part, std::int64_t piece, std::int64_t pieces) const {
-  const auto fetch = [&](const T* from, std::int64_t lines, std::int64_t stride, std::int64_t length) {
-    for (std::int64_t line = lines * piece / pieces; line < lines * (piece + 1) / pieces; ++line) {
-      for (std::int64_t i = 0; i < length; i += allocation_alignment / sizeof(T)) {
-        __builtin_prefetch(from + line * stride + i, 0, 2);
-      }
-    }
-  };
-  if (taps_.empty()) return fetch(start_of(part.channel) + part.first, part.channels, channel_stride_, part.depth);
+void Weights<T>::list(const Part& part, PoolVector<const T*>& lines) const {
+  const T* from = start_of(part.channel);
+  if (taps_.empty()) return list_lines(from + part.first, part.channels, channel_stride_, part.depth, lines);
   const std::int64_t first_input = part.first / std::ssize(taps_);
-  fetch(start_of(part.channel) + first_input * input_stride(),
-        ceil_div(part.first + part.depth, std::ssize(taps_)) - first_input, input_stride(),
-        part.channels * channel_stride_);
+  list_lines(from + first_input * input_stride(), ceil_div(part.first + part.depth, std::ssize(taps_)) - first_input,
+             input_stride(), part.channels * channel_stride_, lines);
 }
 
 template class Weights<float>;

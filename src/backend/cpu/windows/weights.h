@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "backend/cpu/kernels/windows.h"
+#include "core/allocator.h"
 
 namespace kiln::detail::cpu {
 
@@ -37,8 +38,8 @@ class Weights {
   /// Writes the transpose of `part` as [depth, width], with zeros after its channels.
   void pack(const Part& part, std::int64_t width, T* panel) const;
 
-  /// Asks for one of `pieces` of `part` to be brought into L2.
-  void prefetch(const Part& part, std::int64_t piece, std::int64_t pieces) const;
+  /// Adds the cache lines of `part`.
+  void list(const Part& part, PoolVector<const T*>& lines) const;
 
  private:
   const T* start_of(std::int64_t channel) const {
