@@ -35,6 +35,7 @@ target_sources(kiln PRIVATE
   cpu/kernels/windows.cpp
   cpu/kernels/winograd.cpp
   cpu/locate.cpp
+  cpu/matmul/blocking.cpp
   cpu/matmul/by_vectors.cpp
   cpu/matmul/factor.cpp
   cpu/matmul/in_blocks.cpp

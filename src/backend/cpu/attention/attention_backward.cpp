@@ -158,19 +158,19 @@ class AttentionBackward {
       if (!tiles_.score(panel, memory.query_columns.data(), keys, key, count, work)) continue;
       const auto values = tiles_.read_keys(tiles_.values, panel.key_head, key, count, false, work.values.data());
       tiles_.multiply(values, {memory.gradient_columns.data(), width}, memory.score_gradients.data(), width, count,
-                      panel.columns, value_size_, false);
+                      panel.columns, value_size_, false, work);
       tiles_.loops.differentiate_scores({work.scores.data(), count, panel.columns}, memory.score_gradients.data(),
                                         each.largest, each.inverse_total, each.expected);
       if (to_values != nullptr) {
         tiles_.multiply(probabilities, {memory.gradient_rows.data(), tiles_.in_vectors(value_size_)},
-                        to_values + key * value_size_, value_size_, count, value_size_, panel.count, true);
+                        to_values + key * value_size_, value_size_, count, value_size_, panel.count, true, work);
       }
       if (to_keys != nullptr) {
         tiles_.multiply(score_gradients, {memory.query_rows.data(), tiles_.in_vectors(key_size_)},
-                        to_keys + key * key_size_, key_size_, count, key_size_, panel.count, true);
+                        to_keys + key * key_size_, key_size_, count, key_size_, panel.count, true, work);
       }
       if (to_queries_ != nullptr) {
-        tiles_.multiply(keys.transposed(), score_gradients, to_queries, width, key_size_, panel.columns, count, true);
+        tiles_.multiply(keys.transposed(), score_gradients, to_queries, width, key_size_, panel.columns, count, true, work);
       }
       if (to_mask_.memory != nullptr) add_to_mask(panel, key, count, score_gradients.first);
     }

@@ -8,7 +8,9 @@
 #include <limits>
 
 #include "backend/cpu/attention/attention_tiles.h"
+#include "backend/cpu/kernels/few_vectors.h"
 #include "backend/cpu/thread_pool.h"
+#include "backend/cpu/walk.h"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -42,19 +44,25 @@ class AttentionForward {
     const std::int64_t bundles = ceil_div(tiles_.panels, bundle);
     const std::int64_t grain =
         tiles_.grain_for(std::min(rows_, bundle * width), std::min(split_keys, tiles_.key_count));
-    parallel_ranges(tiles_.key_heads * splits * bundles, grain, [&](std::int64_t begin, std::int64_t end) {
+    const std::int64_t units = tiles_.key_heads * splits * bundles;
+    const auto task_at = [&](std::int64_t unit) {
+      const std::int64_t split = unit / bundles % splits;
+      const std::int64_t first = unit % bundles * bundle;
+      return Task{.key_head = unit / bundles / splits,
+                  .first_panel = first,
+                  .panels = std::min(bundle, tiles_.panels - first),
+                  .begin_key = split * split_keys,
+                  .end_key = std::min((split + 1) * split_keys, tiles_.key_count),
+                  .to = splits > 1 ? part(split) : result_};
+    };
+    parallel_ranges(units, grain, [&](std::int64_t begin, std::int64_t end) {
       const Workspace work(tiles_);
       const Scratch<T> memory((bundle + 1) * state_size());
+      Task task = task_at(begin);
       for (std::int64_t unit = begin; unit < end; ++unit) {
-        const std::int64_t split = unit / bundles % splits;
-        const std::int64_t first = unit % bundles * bundle;
-        const Task task = {.key_head = unit / bundles / splits,
-                           .first_panel = first,
-                           .panels = std::min(bundle, tiles_.panels - first),
-                           .begin_key = split * split_keys,
-                           .end_key = std::min((split + 1) * split_keys, tiles_.key_count),
-                           .to = splits > 1 ? part(split) : result_};
-        by_rows_ ? attend_rows(task, work, memory.data()) : attend_panels(task, work, memory.data());
+        const Task next = task_at(std::min(unit + 1, units - 1));
+        by_rows_ ? attend_rows(task, work, memory.data()) : attend_panels(task, next, work, memory.data());
+        task = next;
       }
     });
     if (splits == 1) return;
@@ -121,7 +129,22 @@ class AttentionForward {
   /// A query that has seen no key gives zeros.
   static T inverse(T total) { return total == 0 ? 0 : 1 / total; }
 
-  void attend_panels(const Task& task, const Workspace& work, T* memory) const {
+  /// Plans to prefetch the tile of keys and values at `key`, and if that begins `task`, its queries.
+  void look_ahead(const Task& task, std::int64_t key, Lookahead& lookahead) const {
+    const auto rows_of = [&](int index, const HeadArray& array, std::int64_t row, std::int64_t count) {
+      if (array.column_stride != 1) return;
+      const std::int64_t size = element_size(array.dtype);
+      const std::int64_t first = position_of(array.heads, task.key_head) + row * array.row_stride;
+      lookahead.set(index, array.memory + first * size, array.row_stride * size, count, array.columns * size);
+    };
+    rows_of(0, tiles_.keys, key, std::min(tile_keys, task.end_key - key));
+    rows_of(1, tiles_.values, key, std::min(tile_keys, task.end_key - key));
+    if (key > task.begin_key || tiles_.group > 1) return;
+    const std::int64_t query = task.first_panel * width;
+    rows_of(2, tiles_.queries, query, std::min(task.panels * width, rows_ - query));
+  }
+
+  void attend_panels(const Task& task, const Task& next, const Workspace& work, T* memory) const {
     QueryPanel panels[max_bundle];
     State states[max_bundle];
     T* rows = memory + task.panels * state_size();
@@ -136,17 +159,19 @@ class AttentionForward {
 
     for (std::int64_t key = task.begin_key; key < end_key; key += tile_keys) {
       const std::int64_t available = std::min(tile_keys, end_key - key);
-      const auto keys = tiles_.read_keys(tiles_.keys, task.key_head, key, available, false, work.keys.data());
+      const bool is_last = key + available == end_key;
+      look_ahead(is_last ? next : task, is_last ? next.begin_key : key + available, work.lookahead);
+      const auto keys = tiles_.read_keys(tiles_.keys, task.key_head, key, available, true, work.keys.data());
       const auto values = tiles_.read_keys(tiles_.values, task.key_head, key, available, false, work.values.data());
       for (std::int64_t i = 0; i < task.panels; ++i) {
         const State& state = states[i];
         const std::int64_t count = std::min(available, panels[i].end_key - key);
         const std::int64_t columns = panels[i].columns;
         if (count <= 0 || !tiles_.score(panels[i], state.queries, keys, key, count, work)) continue;
-        tiles_.loops.absorb_columns({work.scores.data(), count, columns}, state.largest, state.total,
-                                    {state.sums, key == task.begin_key ? 0 : value_size_, columns});
+        alignas(allocation_alignment) T factors[width];
+        tiles_.loops.absorb_columns({work.scores.data(), count, columns}, state.largest, state.total, factors);
         tiles_.multiply(values.transposed(), {work.scores.data(), width}, state.sums, width, value_size_, columns,
-                        count, true);
+                        count, true, work, factors);
       }
     }
 
@@ -161,35 +186,57 @@ class AttentionForward {
     }
   }
 
+  /// `job` times `job.lines` keys, or `job.depth` values, from `key` on. Halves too are read where they lie.
+  void multiply_rows(VectorProducts<T> job, bool by_keys, std::int64_t key_head, std::int64_t key, T* buffer) const {
+    const HeadArray& array = by_keys ? tiles_.keys : tiles_.values;
+    VectorKernels<T> kernels = vector_kernels<T>(array.dtype);
+    if (kernels.along_lines != nullptr && array.column_stride == 1) {
+      job.matrix = array.memory + (position_of(array.heads, key_head) + key * array.row_stride) * element_size(array.dtype);
+      job.matrix_stride = array.row_stride;
+    } else {
+      const auto rows = tiles_.read_keys(array, key_head, key, by_keys ? job.lines : job.depth, true, buffer);
+      job.matrix = rows.first;
+      job.matrix_stride = rows.row_stride;
+      kernels = vector_kernels<T>(dtype_of<T>);
+    }
+    std::fill_n(job.sums, job.count * job.sum_stride, T{0});
+    (by_keys ? kernels.along_lines : kernels.across_lines)(job);
+  }
+
   /// For queries that would leave most lanes empty. Each has a row of scores, which are dot products.
   void attend_rows(const Task& task, const Workspace& work, T* memory) const {
     const QueryPanel panel = tiles_.panel(task.key_head, 0);
     const State state = started(memory, panel.count * value_size_);
     read_queries(panel, state.queries);
+    T* added = memory + state_size();
+    const std::int64_t added_stride = tiles_.in_vectors(value_size_);
+    T factors[width];
     for (std::int64_t key = task.begin_key; key < task.end_key; key += tile_keys) {
       const std::int64_t count = std::min(tile_keys, task.end_key - key);
       const TileVisibility visible = tiles_.read_mask(panel, key, count, work);
       if (visible == TileVisibility::none) continue;
-      const auto keys = tiles_.read_keys(tiles_.keys, task.key_head, key, count, true, work.keys.data());
+      multiply_rows({state.queries, tiles_.in_vectors(key_size_), panel.count, nullptr, 0, count, key_size_,
+                     work.scores.data(), tile_keys},
+                    true, task.key_head, key, work.keys.data());
       for (std::int64_t query = 0; query < panel.count; ++query) {
         T* scores = &work.scores[query * tile_keys];
-        tiles_.products.dot_rows(state.queries + query * tiles_.in_vectors(key_size_), keys.first, keys.row_stride,
-                                 count, key_size_, scores, 1);
         if (visible == TileVisibility::some) {
           T* bias = &work.bias_rows[query * tile_keys];
           const std::int64_t padded = tiles_.in_vectors(count);
-          std::fill(scores + count, scores + padded, T{0});
           std::fill(bias + count, bias + padded, T{0});
           tiles_.loops.add_bias({scores, 1, padded}, bias, tiles_.mask.dtype == DType::boolean);
         }
         const std::int64_t seen = std::clamp<std::int64_t>(tiles_.end_key(panel, query) - key, 0, count);
         std::fill(scores + seen, scores + count, -std::numeric_limits<T>::infinity());
-        tiles_.loops.absorb_row(scores, count, state.largest + query, state.total + query,
-                                state.sums + query * value_size_, value_size_);
+        factors[query] = tiles_.loops.absorb_row(scores, count, state.largest + query, state.total + query);
       }
-      const auto values = tiles_.read_keys(tiles_.values, task.key_head, key, count, true, work.values.data());
-      tiles_.multiply({work.scores.data(), tile_keys}, values, state.sums, value_size_, panel.count, value_size_, count,
-                      true);
+      multiply_rows({work.scores.data(), tile_keys, panel.count, nullptr, 0, value_size_, count, added, added_stride},
+                    false, task.key_head, key, work.values.data());
+      for (std::int64_t query = 0; query < panel.count; ++query) {
+        T* sums = state.sums + query * value_size_;
+        const T factor = factors[query];
+        for (std::int64_t i = 0; i < value_size_; ++i) sums[i] = sums[i] * factor + added[query * added_stride + i];
+      }
     }
     for (std::int64_t query = 0; query < panel.count; ++query) {
       const std::int64_t row = tiles_.result_row(panel, query);

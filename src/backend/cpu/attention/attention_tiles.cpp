@@ -100,6 +100,10 @@ void AttentionTiles<T>::read_row(const HeadArray& array, std::int64_t position, 
 template <class T>
 void AttentionTiles<T>::read_panel(const HeadArray& array, const QueryPanel& panel, T* to) const {
   const std::int64_t start = position_of(array.heads, panel.key_head * group);
+  if (group == 1 && array.dtype == dtype_of<T> && array.column_stride == 1) {
+    const T* first = reinterpret_cast<const T*>(array.memory) + start + panel.positions[0] * array.row_stride;
+    return loops.copy_rows(first, array.row_stride, panel.count, array.columns, to);
+  }
   const std::int64_t stride = in_vectors(array.columns);
   for (std::int64_t query = 0; query < panel.count; ++query, to += stride) {
     read_row(array, start + panel.members[query] * array.head_stride + panel.positions[query] * array.row_stride,
@@ -133,6 +137,10 @@ StridedMatrix<T> AttentionTiles<T>::read_keys(const HeadArray& array, std::int64
   const bool in_whole_vectors = array.column_stride == 1 && array.columns == stride;
   if (in_whole_vectors && array.dtype == dtype_of<T> && (read_once || array.row_stride == stride)) {
     return {reinterpret_cast<const T*>(array.memory) + start, array.row_stride};
+  }
+  if (array.dtype == dtype_of<T> && array.column_stride == 1) {
+    loops.copy_rows(reinterpret_cast<const T*>(array.memory) + start, array.row_stride, count, array.columns, buffer);
+    return {buffer, stride};
   }
   if (in_whole_vectors && array.row_stride == stride) {
     read_row(array, start, count * stride, buffer);
@@ -181,7 +189,7 @@ bool AttentionTiles<T>::score(const QueryPanel& panel, const T* query_columns, c
   const TileVisibility visible = read_mask(panel, key, count, work);
   if (visible == TileVisibility::none) return false;
   T* scores = work.scores.data();
-  multiply(key_rows, {query_columns, width}, scores, width, count, panel.columns, keys.columns, false);
+  multiply(key_rows, {query_columns, width}, scores, width, count, panel.columns, keys.columns, false, work);
   if (visible == TileVisibility::some) {
     if (panel.count < panel.columns) std::fill_n(work.bias.data(), count * width, T{0});
     transpose_(work.bias_rows.data(), tile_keys, work.bias.data(), width, panel.count, count);
@@ -198,15 +206,10 @@ bool AttentionTiles<T>::score(const QueryPanel& panel, const T* query_columns, c
 
 template <class T>
 void AttentionTiles<T>::multiply(const StridedMatrix<T>& a, const StridedMatrix<T>& b, T* c, std::int64_t c_stride,
-                                 std::int64_t rows, std::int64_t columns, std::int64_t depth, bool accumulate) const {
-  Strip<T> strip = {a.first, a.row_stride, a.column_stride, b.first, b.row_stride, products.panel_width,
-                    c,       c_stride,     strip_rows,      columns, depth,        accumulate};
-  for (std::int64_t row = 0; row < rows; row += strip_rows) {
-    strip.a = a.first + row * a.row_stride;
-    strip.c = c + row * c_stride;
-    strip.rows = std::min<std::int64_t>(strip_rows, rows - row);
-    products.multiply_strip(strip);
-  }
+                                 std::int64_t rows, std::int64_t columns, std::int64_t depth, bool accumulate,
+                                 const Workspace& work, const T* factors) const {
+  products.multiply({a.first, a.row_stride, a.column_stride, b.first, b.row_stride, products.panel_width, c, c_stride,
+                     rows, columns, depth, accumulate, factors, &work.lookahead});
 }
 
 template class AttentionTiles<float>;

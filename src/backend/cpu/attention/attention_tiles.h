@@ -11,6 +11,7 @@
 #include "backend/attention_kernels.h"
 #include "backend/cpu/kernels/attention.h"
 #include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/matmul.h"
 #include "backend/cpu/scratch.h"
 
 namespace kiln::detail::cpu {
@@ -75,6 +76,8 @@ class AttentionTiles {
     Scratch<T> bias;
     Scratch<T> keys;
     Scratch<T> values;
+    /// The products advance it.
+    mutable Lookahead lookahead;
   };
 
   explicit AttentionTiles(const Attention& attention);
@@ -112,12 +115,14 @@ class AttentionTiles {
   bool score(const QueryPanel& panel, const T* query_columns, const StridedMatrix<T>& key_rows, std::int64_t key,
              std::int64_t count, const Workspace& work) const;
 
-  /// `c = a b`, or `c += a b`. The rows of `b` have adjacent elements, and are readable up to a whole vector.
+  /// `c = a b`, or `c += a b`, where `factors` may first scale the columns of `c`. The rows of `b` have adjacent
+  /// elements, and are readable up to a whole vector.
   void multiply(const StridedMatrix<T>& a, const StridedMatrix<T>& b, T* c, std::int64_t c_stride, std::int64_t rows,
-                std::int64_t columns, std::int64_t depth, bool accumulate) const;
+                std::int64_t columns, std::int64_t depth, bool accumulate, const Workspace& work,
+                const T* factors = nullptr) const;
 
   const AttentionLoops<T>& loops = attention_loops<T>();
-  MatmulKernels<T> products = matmul_kernels<T>();
+  const TileKernels<T>& products = tile_kernels<T>();
   HeadArray queries;
   HeadArray keys;
   HeadArray values;

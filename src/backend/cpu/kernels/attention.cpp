@@ -20,15 +20,51 @@ namespace {
 template <class T>
 constexpr T hidden_score = -std::numeric_limits<T>::infinity();
 
-/// Weights become zero well before they are subnormal, which would cost a hundred cycles in each product they enter.
-template <class T>
-HWY_INLINE Vector<T> attention_weight(Vector<T> exponent) {
-  return exp_of_negative(exponent, std::is_same_v<T, float> ? T{-72} : T{-600});
+/// Replaces exponents that are at most 0, or NaN, by their powers of e. Those become zero well before they are subnormal,
+/// which would cost a hundred cycles in each product they enter. That cutoff also lets one constant stand for ln 2.
+/// Each step is taken for all vectors in turn: one after another, their long chains would fill the scheduler.
+template <int Count>
+HWY_INLINE void to_weights(Floats (&x)[Count]) {
+  const Floats shifter = splat(integer_shifter<float> + 127);
+  Floats shifted[Count];
+  Floats rest[Count];
+  Floats series[Count];
+  KILN_UNROLLED
+  for (int i = 0; i < Count; ++i) shifted[i] = hn::MulAdd(x[i], splat(log2_of_e), shifter);
+  KILN_UNROLLED
+  for (int i = 0; i < Count; ++i) {
+    rest[i] = hn::NegMulAdd(shifted[i] - shifter, splat(0.693147181F), x[i]);
+    series[i] = splat(0.00138825085F);
+  }
+  constexpr float coefficients[] = {0.00836658012F, 0.0416672006F, 0.166665435F, 0.49999997F, 1, 1};
+  KILN_UNROLLED
+  for (const float coefficient : coefficients) {
+    KILN_UNROLLED
+    for (int i = 0; i < Count; ++i) series[i] = hn::MulAdd(series[i], rest[i], splat(coefficient));
+  }
+  KILN_UNROLLED
+  for (int i = 0; i < Count; ++i) {
+    x[i] = hn::IfThenZeroElse(x[i] < splat(-72.0F), series[i] * from_bits(hn::ShiftLeft<23>(bits_of(shifted[i]))));
+  }
+}
+
+template <int Count>
+HWY_INLINE void to_weights(Vector<double> (&x)[Count]) {
+  KILN_UNROLLED
+  for (int i = 0; i < Count; ++i) x[i] = exp_of_negative(x[i], -600.0);
 }
 
 template <class T>
-HWY_FLATTEN void absorb_columns(QueryColumns<T> scores, T* largest, T* total, QueryColumns<T> sums) {
+HWY_INLINE Vector<T> attention_weight(Vector<T> exponent) {
+  Vector<T> one[] = {exponent};
+  to_weights(one);
+  return one[0];
+}
+
+template <class T>
+HWY_FLATTEN void absorb_columns(QueryColumns<T> scores, T* largest, T* total, T* factors) {
   constexpr std::int64_t stride = panel_queries<T>;
+  constexpr int together = 4;
   for (std::int64_t query = 0; query < scores.columns; query += lanes<T>) {
     T* column = scores.first + query;
     const Vector<T> earlier = load(largest + query);
@@ -42,8 +78,16 @@ HWY_FLATTEN void absorb_columns(QueryColumns<T> scores, T* largest, T* total, Qu
     const Vector<T> bound = hn::Max(maxima.lane_maxima(), earlier);
 
     Vector<T> added = splat(T{0});
-#pragma GCC unroll 2
-    for (key = 0; key < scores.rows; ++key) {
+    for (key = 0; key + together <= scores.rows; key += together) {
+      Vector<T> weights[together];
+      KILN_UNROLLED
+      for (int i = 0; i < together; ++i) weights[i] = load(column + (key + i) * stride) - bound;
+      to_weights(weights);
+      KILN_UNROLLED
+      for (int i = 0; i < together; ++i) store<T>(weights[i], column + (key + i) * stride);
+      added = added + ((weights[0] + weights[1]) + (weights[2] + weights[3]));
+    }
+    for (; key < scores.rows; ++key) {
       const Vector<T> weight = attention_weight<T>(load(column + key * stride) - bound);
       store<T>(weight, column + key * stride);
       added = added + weight;
@@ -51,9 +95,17 @@ HWY_FLATTEN void absorb_columns(QueryColumns<T> scores, T* largest, T* total, Qu
     const Vector<T> factor = attention_weight<T>(earlier - bound);
     store<T>(bound, largest + query);
     store<T>(hn::MulAdd(load(total + query), factor, added), total + query);
-    for (std::int64_t row = 0; row < sums.rows; ++row) {
-      store<T>(load(sums.first + row * stride + query) * factor, sums.first + row * stride + query);
-    }
+    store<T>(factor, factors + query);
+  }
+}
+
+template <class T>
+HWY_FLATTEN void copy_padded_rows(const T* from, std::int64_t row_stride, std::int64_t rows, std::int64_t size, T* to) {
+  for (std::int64_t row = 0; row < rows; ++row) {
+    for_each_vector<T>(size, [&](std::int64_t i, auto part) HWY_ATTR {
+      store<T>(part.read(from + row * row_stride + i), to);
+      to += lanes<T>;
+    });
   }
 }
 
@@ -64,7 +116,7 @@ HWY_FLATTEN void scale_adjacent(T* x, std::int64_t count, T factor) {
 }
 
 template <class T>
-HWY_FLATTEN void absorb_row(T* scores, std::int64_t keys, T* largest, T* total, T* sums, std::int64_t size) {
+HWY_FLATTEN T absorb_row(T* scores, std::int64_t keys, T* largest, T* total) {
   const T bound = largest_of(scores, keys, *largest);
   Vector<T> added = splat(T{0});
   for_each_vector<T>(keys, [&](std::int64_t i, auto part) HWY_ATTR {
@@ -75,7 +127,7 @@ HWY_FLATTEN void absorb_row(T* scores, std::int64_t keys, T* largest, T* total, 
   const T factor = hn::GetLane(attention_weight<T>(splat(*largest - bound)));
   *largest = bound;
   *total = *total * factor + hn::GetLane(hn::SumOfLanes(Tag<T>(), added));
-  scale_adjacent(sums, size, factor);
+  return factor;
 }
 
 template <class T>
@@ -132,7 +184,7 @@ void scale_query_columns(QueryColumns<T> x, const T* factors) {
 template <class T>
 constexpr AttentionLoops<T> attention_loops_of = {absorb_columns<T>,    absorb_row<T>,         differentiate_scores<T>,
                                                   dot_query_columns<T>, bias_of_mask<T>,       add_score_bias<T>,
-                                                  scale_adjacent<T>,    scale_query_columns<T>};
+                                                  copy_padded_rows<T>, scale_adjacent<T>,    scale_query_columns<T>};
 
 const AttentionLoops<float>* f32_attention_loops() { return &attention_loops_of<float>; }
 

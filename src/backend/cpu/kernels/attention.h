@@ -21,11 +21,11 @@ struct QueryColumns {
 /// `total` of `exp(score - largest)`.
 template <class T>
 struct AttentionLoops {
-  /// Takes the scores of more keys into each query's softmax, and replaces them by their exponentials. Scales the
-  /// weighted `sums` of the earlier values to the new bound.
-  void (*absorb_columns)(QueryColumns<T> scores, T* largest, T* total, QueryColumns<T> sums);
-  /// The same for one query, whose scores and sums are rows.
-  void (*absorb_row)(T* scores, std::int64_t keys, T* largest, T* total, T* sums, std::int64_t size);
+  /// Takes the scores of more keys into each query's softmax, and replaces them by their exponentials. `factors`
+  /// receives what scales the weighted sums of the earlier values to the new bound.
+  void (*absorb_columns)(QueryColumns<T> scores, T* largest, T* total, T* factors);
+  /// The same for one query, whose scores are a row. It returns the factor.
+  T (*absorb_row)(T* scores, std::int64_t keys, T* largest, T* total);
   /// Replaces `scores` by probabilities, and the `gradients` of those by the gradients of the scores. `expected` is the
   /// mean of each query's `gradients` under its probabilities.
   void (*differentiate_scores)(QueryColumns<T> scores, T* gradients, const T* largest, const T* inverse_total,
@@ -39,6 +39,8 @@ struct AttentionLoops {
   /// Adds `bias`, in the same layout. If it came from a boolean mask, it hides even a NaN.
   void (*add_bias)(QueryColumns<T> scores, const T* bias, bool from_boolean);
 
+  /// Copies rows of `size` adjacent elements to rows of whole vectors, padded with zeros.
+  void (*copy_rows)(const T* from, std::int64_t row_stride, std::int64_t rows, std::int64_t size, T* to);
   void (*scale)(T* x, std::int64_t count, T factor);
   void (*scale_columns)(QueryColumns<T> x, const T* factors);
 };

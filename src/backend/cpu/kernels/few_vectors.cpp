@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/few_vectors.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/kernels/vector-inl.h"
+#include "backend/cpu/kernels/runs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
@@ -17,6 +17,13 @@ namespace {
 
 /// With four rows of the matrix, their sums fill half of the registers.
 constexpr int vectors_at_once = vector_registers / 8;
+
+/// How far ahead to prefetch, in elements: to the next group of rows, or if they are short to a later one.
+template <class Stored>
+HWY_INLINE std::int64_t lead_over_rows(std::int64_t stride, std::int64_t length) {
+  const std::int64_t bytes = length * std::int64_t{sizeof(Stored)};
+  return rows_side_by_side * stride * (bytes >= 1024 ? 1 : bytes >= 512 ? 2 : bytes >= 256 ? 4 : 8);
+}
 
 template <class T, class Stored>
 HWY_INLINE Vector<T> load_stored(const Stored* from) {
@@ -44,6 +51,7 @@ HWY_INLINE Vector<T> load_first_stored(const Stored* from, std::int64_t count) {
 template <class T, class Stored, int Count, int Lines>
 HWY_INLINE void dot_some_lines(const VectorProducts<T>& job, const Stored* matrix, T* out) {
   const std::int64_t stride = job.matrix_stride;
+  const std::int64_t lead = lead_over_rows<Stored>(stride, job.depth);
   Vector<T> sums[Count][Lines];
   KILN_UNROLLED
   for (int i = 0; i < Count * Lines; ++i) sums[i / Lines][i % Lines] = splat(T{0});
@@ -62,7 +70,7 @@ HWY_INLINE void dot_some_lines(const VectorProducts<T>& job, const Stored* matri
   for (; k + lanes<T> <= job.depth; k += lanes<T>) {
     add([&](const T* vector) HWY_ATTR { return load(vector + k); },
         [&](const Stored* line) HWY_ATTR {
-          prefetch(line, k + Lines * stride);
+          prefetch_to_l2(line, k + lead);
           return load_stored<T>(line + k);
         });
   }
@@ -81,6 +89,7 @@ HWY_INLINE void add_some_rows(const VectorProducts<T>& job, const Stored* matrix
   const std::int64_t stride = job.matrix_stride;
   const std::int64_t lines = job.lines;
   const std::int64_t sum_stride = job.sum_stride;
+  const std::int64_t lead = lead_over_rows<Stored>(stride, lines);
   T* const sums = job.sums;
   Vector<T> weights[Count][Rows];
   KILN_UNROLLED
@@ -102,7 +111,7 @@ HWY_INLINE void add_some_rows(const VectorProducts<T>& job, const Stored* matrix
   std::int64_t line = 0;
   for (; line + lanes<T> <= lines; line += lanes<T>) {
     add(line, [&](const Stored* from) HWY_ATTR {
-      prefetch(from, Rows * stride);
+      prefetch_to_l2(from, lead);
       return load_stored<T>(from);
     });
   }

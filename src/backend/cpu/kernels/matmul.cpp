@@ -1,14 +1,12 @@
-// The inner loops of matrix multiplication.
-#include <cstdint>
+#include "backend/cpu/kernels/matmul.h"
 
 #include "backend/cpu/kernels/highway_config.h"
-#include "backend/cpu/kernels/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/matmul.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/kernels/vector-inl.h"
+#include "backend/cpu/kernels/runs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
@@ -29,77 +27,119 @@ constexpr bool starts_line(int vector) {
   return vector * lanes<T> * std::int64_t{sizeof(T)} % cache_line == 0;
 }
 
-/// One panel of a strip, of which the last vector has `last_lanes` columns.
-template <class T, int Rows, int Vectors>
-HWY_NOINLINE void multiply_tile(const Strip<T>& strip, const T* b, T* c, std::int64_t last_lanes) {
-  const std::int64_t c_stride = strip.c_row_stride;
-  Vector<T> sums[Rows][Vectors];
-  KILN_UNROLLED
-  for (int r = 0; r < Rows; ++r) {
+template <class T, int Rows, int Vectors, class Last>
+HWY_INLINE void write_tile(Vector<T> (&sums)[Rows][Vectors], T* c, std::int64_t stride, bool accumulate,
+                           const T* factors, Last last) {
+  if (accumulate) {
     KILN_UNROLLED
     for (int v = 0; v < Vectors; ++v) {
-      sums[r][v] = splat(T{0});
-      if (starts_line<T>(v)) prefetch(c, r * c_stride + v * lanes<T>);
-    }
-  }
-
-  const T* a = strip.a;
-  const std::int64_t a_row_stride = strip.a_row_stride;
-  const std::int64_t a_depth_stride = strip.a_depth_stride;
-  const std::int64_t b_depth_stride = strip.b_depth_stride;
-  const std::int64_t ahead = prefetch_bytes / (panel_width<T> * std::int64_t{sizeof(T)}) * b_depth_stride;
-#pragma GCC unroll 2
-  for (std::int64_t k = strip.depth; k > 0; --k) {
-    Vector<T> b_row[Vectors];
-    KILN_UNROLLED
-    for (int v = 0; v < Vectors; ++v) {
-      b_row[v] = load(b + v * lanes<T>);
-      if (starts_line<T>(v)) prefetch(b, ahead + v * lanes<T>);
-    }
-    KILN_UNROLLED
-    for (int r = 0; r < Rows; ++r) {
-      const Vector<T> a_element = splat(a[r * a_row_stride]);
+      const Vector<T> factor = factors != nullptr ? load(factors + v * lanes<T>) : splat(T{1});
       KILN_UNROLLED
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(a_element, b_row[v], sums[r][v]);
-    }
-    a += a_depth_stride;
-    b += b_depth_stride;
-  }
-
-  const bool accumulate = strip.accumulate;
-  KILN_UNROLLED
-  for (int r = 0; r < Rows; ++r) {
-    KILN_UNROLLED
-    for (int v = 0; v < Vectors; ++v) {
-      T* to = c + r * c_stride + v * lanes<T>;
-      if (v < Vectors - 1 || last_lanes == lanes<T>) {
-        store<T>(accumulate ? sums[r][v] + load(to) : sums[r][v], to);
-      } else {
-        store_first<T>(accumulate ? sums[r][v] + load_first(to, last_lanes) : sums[r][v], to, last_lanes);
+      for (int r = 0; r < Rows; ++r) {
+        const T* from = c + r * stride + v * lanes<T>;
+        sums[r][v] = hn::MulAdd(v + 1 == Vectors ? last.read(from) : load(from), factor, sums[r][v]);
       }
     }
   }
+  KILN_UNROLLED
+  for (int r = 0; r < Rows; ++r) {
+    KILN_UNROLLED
+    for (int v = 0; v < Vectors; ++v) {
+      T* to = c + r * stride + v * lanes<T>;
+      v + 1 == Vectors ? last.write(sums[r][v], to) : store<T>(sums[r][v], to);
+    }
+  }
 }
 
-/// Finds the tile with the strip's rows and with `vectors` vectors.
-template <class T, int Rows = strip_rows, int Vectors = panel_vectors>
+template <class T, int Rows, int Vectors, bool Streams>
+HWY_INLINE void add_to_tile(Vector<T> (&sums)[Rows][Vectors], const T* a, std::int64_t a_row_stride, const T* b) {
+  Vector<T> b_row[Vectors];
+  KILN_UNROLLED
+  for (int v = 0; v < Vectors; ++v) {
+    b_row[v] = load(b + v * lanes<T>);
+    if (Streams && starts_line<T>(v)) prefetch(b, prefetch_bytes / std::int64_t{sizeof(T)} + v * lanes<T>);
+  }
+  KILN_UNROLLED
+  for (int r = 0; r < Rows; ++r) {
+    const Vector<T> a_element = splat(a[r * a_row_stride]);
+    KILN_UNROLLED
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(a_element, b_row[v], sums[r][v]);
+  }
+}
+
+/// The panel at `column`, of which the last vector has `last_lanes` columns, times `count` groups of `Rows` rows from
+/// `row` on. If B `Streams`, the operands are those of `multiply_strip`.
+template <class T, int Rows, int Vectors, bool Streams>
+HWY_NOINLINE void multiply_tiles(const Tiles<T>& tiles, const T* panel, std::int64_t column,
+                                             std::int64_t last_lanes, std::int64_t row, std::int64_t count) {
+  const std::int64_t a_row_stride = tiles.a_row_stride;
+  const std::int64_t a_depth_stride = Streams ? 1 : tiles.a_depth_stride;
+  const std::int64_t b_depth_stride = Streams ? panel_width<T> : tiles.b_depth_stride;
+  for (; count > 0; --count, row += Rows) {
+    Vector<T> sums[Rows][Vectors];
+    KILN_UNROLLED
+    for (int r = 0; r < Rows; ++r) {
+      KILN_UNROLLED
+      for (int v = 0; v < Vectors; ++v) sums[r][v] = splat(T{0});
+    }
+    const T* a = tiles.a + row * a_row_stride;
+    const T* b = panel;
+    T* c = tiles.c + row * tiles.c_row_stride + column;
+    std::int64_t k = tiles.depth;
+    if constexpr (Rows == tile_rows) {
+      constexpr std::int64_t period = cache_line / std::int64_t{sizeof(T)};
+      for (int r = 0; k >= period; k -= period, ++r) {
+        // All of C at once would take the buffers that B arrives in.
+        if (Streams && r < Rows) {
+          KILN_UNROLLED
+          for (int v = 0; v < Vectors; ++v) {
+            if (starts_line<T>(v)) prefetch(c, r * tiles.c_row_stride + v * lanes<T>);
+          }
+        }
+        tiles.lookahead->advance();
+#pragma GCC unroll 4
+        for (std::int64_t i = 0; i < period; ++i, a += a_depth_stride, b += b_depth_stride) {
+          add_to_tile<T, Rows, Vectors, Streams>(sums, a, a_row_stride, b);
+        }
+      }
+    }
+    for (; k > 0; --k, a += a_depth_stride, b += b_depth_stride) {
+      add_to_tile<T, Rows, Vectors, Streams>(sums, a, a_row_stride, b);
+    }
+
+    const T* factors = Streams || tiles.factors == nullptr ? nullptr : tiles.factors + column;
+    // Where there are masks, they cost nothing.
+    if (HWY_TARGET != HWY_AVX3 && last_lanes == lanes<T>) {
+      write_tile(sums, c, tiles.c_row_stride, tiles.accumulate, factors, AllLanes<T>());
+    } else {
+      write_tile(sums, c, tiles.c_row_stride, tiles.accumulate, factors, FirstLanes<T>{last_lanes});
+    }
+  }
+}
+
+/// Finds the tile of `rows` rows and `vectors` vectors.
+template <class T, bool Streams, int Rows = tile_rows, int Vectors = panel_vectors>
 HWY_INLINE auto tile_for(std::int64_t rows, std::int64_t vectors) {
   if constexpr (Rows > 1) {
-    if (rows < Rows) return tile_for<T, Rows - 1, Vectors>(rows, vectors);
+    if (rows < Rows) return tile_for<T, false, Rows - 1, Vectors>(rows, vectors);
   }
   if constexpr (Vectors > 1) {
-    if (vectors < Vectors) return tile_for<T, Rows, Vectors - 1>(rows, vectors);
+    if (vectors < Vectors) return tile_for<T, Streams, Rows, Vectors - 1>(rows, vectors);
   }
-  return &multiply_tile<T, Rows, Vectors>;
+  return &multiply_tiles<T, Rows, Vectors, Streams>;
 }
 
-template <class T>
-void multiply_strip(const Strip<T>& strip) {
-  const T* b = strip.b;
-  for (std::int64_t column = 0; column < strip.columns; column += panel_width<T>, b += strip.b_panel_stride) {
-    const std::int64_t width = HWY_MIN(panel_width<T>, strip.columns - column);
+template <class T, bool Streams>
+void multiply_panels(const Tiles<T>& tiles) {
+  const std::int64_t whole = tiles.rows / tile_rows;
+  const std::int64_t rest = tiles.rows % tile_rows;
+  const T* b = tiles.b;
+  for (std::int64_t column = 0; column < tiles.columns; column += panel_width<T>, b += tiles.b_panel_stride) {
+    const std::int64_t width = HWY_MIN(panel_width<T>, tiles.columns - column);
     const std::int64_t vectors = (width + lanes<T> - 1) / lanes<T>;
-    tile_for<T>(strip.rows, vectors)(strip, b, strip.c + column, width - (vectors - 1) * lanes<T>);
+    const std::int64_t last_lanes = width - (vectors - 1) * lanes<T>;
+    if (whole > 0) tile_for<T, Streams>(tile_rows, vectors)(tiles, b, column, last_lanes, 0, whole);
+    if (rest > 0) tile_for<T, false>(rest, vectors)(tiles, b, column, last_lanes, whole * tile_rows, 1);
   }
 }
 
@@ -119,52 +159,13 @@ void pack_panels(const T* from, std::int64_t depth_stride, std::int64_t depth, s
   }
 }
 
-/// Several rows share each load of the vector. Sums restart every 256 vectors, to keep chains of roundings short.
-template <class T, int Rows>
-HWY_INLINE void dot_some_rows(const T* vector, const T* matrix, std::int64_t row_stride, std::int64_t depth, T* out,
-                              std::int64_t out_stride) {
-  double totals[Rows] = {};
-  for (std::int64_t k = 0; k < depth;) {
-    const std::int64_t end = HWY_MIN(k + 256 * lanes<T>, depth);
-    Vector<T> sums[Rows];
-    KILN_UNROLLED
-    for (int r = 0; r < Rows; ++r) sums[r] = splat(T{0});
-    for (; k + lanes<T> <= end; k += lanes<T>) {
-      const Vector<T> shared = load(vector + k);
-      KILN_UNROLLED
-      for (int r = 0; r < Rows; ++r) sums[r] = hn::MulAdd(shared, load(matrix + r * row_stride + k), sums[r]);
-    }
-    KILN_UNROLLED
-    for (int r = 0; r < Rows; ++r) {
-      if (k < end) {
-        sums[r] =
-            hn::MulAdd(load_first(vector + k, end - k), load_first(matrix + r * row_stride + k, end - k), sums[r]);
-      }
-      totals[r] += static_cast<double>(hn::GetLane(hn::SumOfLanes(Tag<T>(), sums[r])));
-    }
-    k = end;
-  }
-  for (int r = 0; r < Rows; ++r) out[r * out_stride] = static_cast<T>(totals[r]);
-}
-
 template <class T>
-void dot_rows(const T* vector, const T* matrix, std::int64_t row_stride, std::int64_t rows, std::int64_t depth, T* out,
-              std::int64_t out_stride) {
-  std::int64_t r = 0;
-  for (; r + 4 <= rows; r += 4) {
-    dot_some_rows<T, 4>(vector, matrix + r * row_stride, row_stride, depth, out + r * out_stride, out_stride);
-  }
-  for (; r < rows; ++r) {
-    dot_some_rows<T, 1>(vector, matrix + r * row_stride, row_stride, depth, out + r * out_stride, out_stride);
-  }
-}
+constexpr TileKernels<T> tile_kernels_of = {lanes<T>, panel_width<T>, multiply_panels<T, false>,
+                                            multiply_panels<T, true>, pack_panels<T>};
 
-template <class T>
-constexpr MatmulKernels<T> kernels_of = {lanes<T>, panel_width<T>, multiply_strip<T>, pack_panels<T>, dot_rows<T>};
+const TileKernels<float>* f32_tile_kernels() { return &tile_kernels_of<float>; }
 
-MatmulKernels<float> f32_matmul_kernels() { return kernels_of<float>; }
-
-MatmulKernels<double> f64_matmul_kernels() { return kernels_of<double>; }
+const TileKernels<double>* f64_tile_kernels() { return &tile_kernels_of<double>; }
 
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
@@ -173,17 +174,17 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kiln::detail::cpu {
 
-HWY_EXPORT(f32_matmul_kernels);
-HWY_EXPORT(f64_matmul_kernels);
+HWY_EXPORT(f32_tile_kernels);
+HWY_EXPORT(f64_tile_kernels);
 
 template <>
-MatmulKernels<float> matmul_kernels() {
-  return HWY_DYNAMIC_DISPATCH(f32_matmul_kernels)();
+const TileKernels<float>& tile_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(f32_tile_kernels)();
 }
 
 template <>
-MatmulKernels<double> matmul_kernels() {
-  return HWY_DYNAMIC_DISPATCH(f64_matmul_kernels)();
+const TileKernels<double>& tile_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(f64_tile_kernels)();
 }
 
 }  // namespace kiln::detail::cpu

@@ -1,154 +1,197 @@
-// The product of two large matrices.
+// The product of two matrices, by tiles.
 //
-// A block of B is packed into panels and stays in L2, while strips of six rows of A, each in L1, pass over it. A
-// strip's results get their epilogue as soon as they are complete. Each element of C is summed over the same blocks
-// of depth in the same order wherever it falls, so how threads divide C changes no bit.
-#include <unistd.h>
-
+// A block of B is packed into panels and stays in L2, while strips of six rows of A pass over it and prefetch what
+// comes next. A strip's results get their epilogue as soon as they are complete. Each element of C is summed over the
+// same blocks of depth in the same order wherever it falls, and whichever operand is packed.
 #include <algorithm>
+#include <cstdlib>
 
-#include "backend/cpu/matmul/multiplication.h"
+#include "backend/cpu/kernels/matmul.h"
+#include "backend/cpu/matmul/blocking.h"
 #include "backend/cpu/scratch.h"
 #include "backend/cpu/thread_pool.h"
 
 namespace kiln::detail::cpu {
 namespace {
 
-/// A strip of A this deep takes a quarter of a 32 KiB L1, which B streams through.
-constexpr std::int64_t max_depth_bytes = 1280;
+/// An operand that spans no more than this stays in L1 as it lies.
+constexpr std::int64_t resident_bytes = std::int64_t{32} << 10;
 
-/// Rows of A that are packed at once where they are not contiguous: whole strips, and whole cache lines.
-constexpr std::int64_t packed_rows = 48;
+/// Which matrices of the lookahead are the next rows of A and the next block of B.
+constexpr int next_of_a = 0;
+constexpr int next_of_b = 1;
 
-/// Half of L2; the rest is for the rows of A and C that pass through.
-std::int64_t packed_block_bytes() {
-#ifdef _SC_LEVEL2_CACHE_SIZE
-  static const std::int64_t l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-#else
-  constexpr std::int64_t l2_bytes = 0;
-#endif
-  return std::clamp<std::int64_t>(l2_bytes / 2, std::int64_t{128} << 10, std::int64_t{1} << 20);
+/// Plans to prefetch a corner of `factor`, if it has runs with addresses.
+template <class T>
+void look_ahead(Lookahead& lookahead, int index, const Factor<T>& factor, std::int64_t rows, std::int64_t columns) {
+  if (factor.array->dtype == DType::qfloat || (factor.row_stride != 1 && factor.column_stride != 1)) return;
+  if (factor.column_stride != 1) return look_ahead(lookahead, index, factor.transposed(), columns, rows);
+  const std::int64_t size = factor.is_plain() ? std::int64_t{sizeof(T)} : element_size(DType::f16);
+  lookahead.set(index, factor.array->memory + factor.first * size, factor.row_stride * size, rows, columns * size);
 }
 
 template <class T>
 class InBlocks {
  public:
   explicit InBlocks(const Multiplication<T>& product)
-      : product_(product),
-        block_depth_(ceil_div(product.depth, ceil_div(product.depth * std::int64_t{sizeof(T)}, max_depth_bytes))),
-        strips_(ceil_div(product.rows, strip_rows)),
-        panels_(ceil_div(product.columns, kernels_.panel_width)) {}
+      : product_(product), blocking_(blocking_for(product, kernels_.lanes, kernels_.panel_width)) {}
 
   void run() const {
-    const double grains = static_cast<double>(product_.a.size() * product_.rows * product_.columns) *
-                          static_cast<double>(product_.depth) / product_grain;
-    const auto threads = static_cast<std::int64_t>(grains < 2 ? 1 : std::min<double>(grains, thread_count()));
-    const Division division = divide(threads);
-    const std::int64_t regions = product_.a.size() * division.row_parts * division.column_parts;
-    const std::int64_t packed_columns = ceil_div(panels_, division.column_parts) * kernels_.panel_width;
-    const std::int64_t scratch_bytes = (packed_columns + packed_rows) * block_depth_ * std::int64_t{sizeof(T)};
-    parallel_ranges(regions, threads == 1 ? regions : ceil_div(regions, 8 * threads),
-                    [&](std::int64_t begin, std::int64_t end) {
-                      const Memory scratch = allocate_host(scratch_bytes);
-                      product_.with_epilogue([&](Runner* runner) {
-                        for (std::int64_t i = begin; i < end; ++i) {
-                          multiply(region_at(i, division), reinterpret_cast<T*>(scratch.data()), runner);
-                        }
-                      });
-                    });
+    const std::int64_t regions = product_.a.size() * blocking_.row_parts * blocking_.column_parts;
+    const auto run_regions = [&](std::int64_t begin, std::int64_t end) {
+      const std::int64_t columns = in_panels(blocking_.most_columns);
+      const std::int64_t depth = in_lines(blocking_.block_depth);
+      const Scratch<T> memory((columns + packed_rows) * depth + (blocking_.exchanged ? blocking_.most_rows * columns : 0));
+      const Workspace work = {memory.data(), &memory[columns * depth], &memory[(columns + packed_rows) * depth]};
+      product_.with_epilogue([&](Runner* runner) {
+        Block block = first_block(begin);
+        for (std::int64_t index = begin; index < end; ++index) {
+          // Threads mostly take their regions in order, so the next is worth prefetching even if it is in another range.
+          const bool is_last = index + 1 == regions || (index + 1 == end && (end * blocking_.threads) % regions == 0);
+          const Block following = is_last ? Block{} : first_block(index + 1);
+          multiply_region(block, following, work, runner);
+          block = following;
+        }
+      });
+    };
+    if (blocking_.threads == 1) return run_regions(0, regions);
+    parallel_ranges(regions, ceil_div(regions, 8 * blocking_.threads), run_regions);
   }
 
  private:
-  /// How each matrix of the result is cut into regions.
-  struct Division {
-    std::int64_t row_parts;
-    std::int64_t column_parts;
+  struct Workspace {
+    T* packed_b;
+    T* packed_a;
+    /// The transpose of a region of the result.
+    T* staged;
   };
 
-  // Threads divide columns first, because then no two pack the same part of B.
-  Division divide(std::int64_t threads) const {
-    const std::int64_t parts = ceil_div(threads, product_.a.size());
-    const std::int64_t panel_bytes = block_depth_ * kernels_.panel_width * std::int64_t{sizeof(T)};
-    const std::int64_t fewest = ceil_div(panels_, std::max<std::int64_t>(packed_block_bytes() / panel_bytes, 1));
-    const std::int64_t column_parts = std::min(panels_, round_up(fewest, parts));
-    // A few panels may not divide evenly. Then each thread takes all of them, and some of the rows.
-    const std::int64_t widest_share = ceil_div(panels_, parts) * kernels_.panel_width;
-    if (widest_share * parts * 8 > product_.columns * 9 && product_.rows >= parts * packed_rows) return {parts, fewest};
-    return {std::min(strips_, ceil_div(parts, column_parts)), column_parts};
+  /// One block of depth of a region, with the operands from its corner on. It has no depth if there is none.
+  struct Block {
+    Region region;
+    Factor<T> a;
+    Factor<T> b;
+    std::int64_t start;
+    std::int64_t depth;
+  };
+
+  std::int64_t in_panels(std::int64_t columns) const {
+    return (columns + kernels_.panel_width - 1) & -kernels_.panel_width;
   }
 
-  Region region_at(std::int64_t index, const Division& division) const {
-    const auto row_at = [&](std::int64_t part) {
-      return std::min(strips_ * part / division.row_parts * strip_rows, product_.rows);
-    };
-    const auto column_at = [&](std::int64_t part) {
-      return std::min(panels_ * part / division.column_parts * kernels_.panel_width, product_.columns);
-    };
-    const std::int64_t column_part = index % division.column_parts;
-    const std::int64_t row_part = index / division.column_parts % division.row_parts;
-    return {index / division.column_parts / division.row_parts, row_at(row_part),
-            row_at(row_part + 1) - row_at(row_part), column_at(column_part),
-            column_at(column_part + 1) - column_at(column_part)};
-  }
+  static std::int64_t in_lines(std::int64_t count) { return round_up(count, allocation_alignment / sizeof(T)); }
 
-  void multiply(const Region& region, T* scratch, Runner* runner) const {
+  Block first_block(std::int64_t index) const {
+    const Region region = blocking_.region(index);
     const Factor<T> a = product_.a[region.matrix];
     const Factor<T> b = product_.b[region.matrix];
-    T* packed_a = scratch + round_up(region.columns, kernels_.panel_width) * block_depth_;
-    Strip<T> strip{};
-    strip.c_row_stride = product_.columns;
-    strip.columns = region.columns;
-    for (std::int64_t k = 0; k < product_.depth; k += block_depth_) {
-      strip.depth = std::min(block_depth_, product_.depth - k);
-      strip.accumulate = k > 0;
-      prepare_b(b.from(k, region.column), region.rows, scratch, strip);
-      for (std::int64_t done = 0; done < region.rows; done += packed_rows) {
-        const std::int64_t rows = std::min(packed_rows, region.rows - done);
-        prepare_a(a.from(region.row + done, k), rows, packed_a, strip);
-        for (std::int64_t i = 0; i < rows; i += strip_rows, strip.a += strip_rows * strip.a_row_stride) {
-          strip.rows = std::min<std::int64_t>(strip_rows, rows - i);
-          const Region part = {region.matrix, region.row + done + i, strip.rows, region.column, region.columns};
-          strip.c = product_.corner_of(part);
-          kernels_.multiply_strip(strip);
-          if (k + strip.depth == product_.depth) product_.finish(part, runner);
-        }
+    return {region, (blocking_.exchanged ? b.transposed() : a).from(region.row, 0),
+            (blocking_.exchanged ? a.transposed() : b).from(0, region.column), 0, blocking_.block_depth};
+  }
+
+  void multiply_region(Block block, const Block& following, const Workspace& work, Runner* runner) const {
+    for (std::int64_t start = block.depth; start < product_.depth; start += block.depth) {
+      const Block next = {block.region, block.a.from(0, block.depth), block.b.from(block.depth, 0), start,
+                          std::min(block.depth, product_.depth - start)};
+      multiply_block(block, next, work, nullptr);
+      block = next;
+    }
+    multiply_block(block, following, work, blocking_.exchanged ? nullptr : runner);
+    if (!blocking_.exchanged) return;
+    // A square of the transposition at a time, so that the epilogue finds its rows in cache.
+    const Region whole = block.region.transposed();
+    for (std::int64_t row = 0; row < whole.rows; row += 16) {
+      const Region part = {whole.matrix, whole.row + row, std::min<std::int64_t>(16, whole.rows - row), whole.column,
+                           whole.columns};
+      transpose_kernel(sizeof(T))(work.staged + row, staged_stride(block), product_.corner_of(part), product_.columns,
+                                  part.columns, part.rows);
+      product_.finish(part, runner);
+    }
+  }
+
+  std::int64_t staged_stride(const Block& block) const {
+    return (block.region.columns + kernels_.lanes - 1) & -kernels_.lanes;
+  }
+
+  void multiply_block(const Block& block, const Block& next, const Workspace& work, Runner* runner) const {
+    const Region& region = block.region;
+    Lookahead lookahead;
+    Tiles<T> tiles{};
+    tiles.c = blocking_.exchanged ? work.staged : product_.corner_of(region);
+    tiles.c_row_stride = blocking_.exchanged ? staged_stride(block) : product_.columns;
+    tiles.columns = blocking_.exchanged ? staged_stride(block) : region.columns;
+    tiles.depth = block.depth;
+    tiles.accumulate = block.start > 0;
+    tiles.lookahead = &lookahead;
+    const bool is_small = block.depth * region.columns * std::int64_t{sizeof(T)} <= resident_bytes;
+    const bool streams = !prepare_b(block, work.packed_b, tiles) && !is_small;
+    const bool a_is_resident = !streams && is_resident(block.a.transposed(), block.depth);
+
+    const std::int64_t rows_at_once = streams ? tile_rows : packed_rows;
+    bool b_is_due = blocking_.prefetches_blocks && next.depth > 0;
+    for (std::int64_t done = 0; done < region.rows; done += packed_rows) {
+      const std::int64_t rows = std::min(packed_rows, region.rows - done);
+      const std::int64_t left = region.rows - done - rows;
+      prepare_a(block.a.from(done, 0), rows, a_is_resident, work.packed_a, tiles);
+      if (left > 0) {
+        look_ahead(lookahead, next_of_a, block.a.from(done + rows, 0), std::min(packed_rows, left), block.depth);
+      } else if (next.depth > 0) {
+        look_ahead(lookahead, next_of_a, next.a, std::min(packed_rows, next.region.rows), next.depth);
+      }
+      if (b_is_due && left < 2 * packed_rows) {
+        look_ahead(lookahead, next_of_b, next.b, next.depth, next.region.columns);
+        b_is_due = false;
+      }
+      for (std::int64_t i = 0; i < rows; i += rows_at_once) {
+        tiles.rows = std::min(rows_at_once, rows - i);
+        (streams ? kernels_.multiply_strip : kernels_.multiply)(tiles);
+        product_.finish({region.matrix, region.row + done + i, tiles.rows, region.column, region.columns}, runner);
+        tiles.a += tiles.rows * tiles.a_row_stride;
+        tiles.c += tiles.rows * tiles.c_row_stride;
       }
     }
   }
 
+  static bool is_resident(const Factor<T>& factor, std::int64_t rows) {
+    return factor.has_plain_rows() && rows * std::abs(factor.row_stride) * std::int64_t{sizeof(T)} <= resident_bytes;
+  }
+
   /// Rows that are contiguous are read where they are. Others would each pull in a cache line for every element.
-  static void prepare_a(const Factor<T>& a, std::int64_t rows, T* packed, Strip<T>& strip) {
-    strip.a = a.has_plain_rows() ? a.data() : packed;
-    strip.a_row_stride = a.has_plain_rows() ? a.row_stride : strip.depth;
-    strip.a_depth_stride = 1;
-    if (a.has_plain_rows()) return;
-    if (a.row_stride != 1 || a.column_stride == 1) return a.copy(rows, strip.depth, packed, strip.depth);
-    a.transposed().copy(strip.depth, rows, packed, packed_rows);
-    strip.a_row_stride = 1;
-    strip.a_depth_stride = packed_rows;
+  static void prepare_a(const Factor<T>& a, std::int64_t rows, bool resident, T* packed, Tiles<T>& tiles) {
+    const bool in_place = resident || a.has_plain_rows();
+    tiles.a = in_place ? a.data() : packed;
+    tiles.a_row_stride = in_place ? a.row_stride : in_lines(tiles.depth);
+    tiles.a_depth_stride = in_place ? a.column_stride : 1;
+    if (!in_place) a.copy(rows, tiles.depth, packed, tiles.a_row_stride);
   }
 
-  /// Points `strip` at a block of B: packed, unless a single strip reads it and it has whole vectors.
-  void prepare_b(const Factor<T>& b, std::int64_t rows, T* packed, Strip<T>& strip) const {
+  /// Points `tiles` at the block of B, and tells whether that is in place: it has whole vectors, and is small or is read
+  /// only once.
+  bool prepare_b(const Block& block, T* packed, Tiles<T>& tiles) const {
+    const Factor<T>& b = block.b;
     const std::int64_t width = kernels_.panel_width;
-    const bool in_place = b.has_plain_rows() && rows <= strip_rows && strip.columns % kernels_.lanes == 0;
-    strip.b = in_place ? b.data() : packed;
-    strip.b_depth_stride = in_place ? b.row_stride : width;
-    strip.b_panel_stride = in_place ? width : width * strip.depth;
-    if (in_place) return;
-    if (b.has_plain_rows()) return kernels_.pack_panels(b.data(), b.row_stride, strip.depth, strip.columns, packed);
-    for (std::int64_t column = 0; column < strip.columns; column += width, packed += strip.b_panel_stride) {
-      const std::int64_t columns = std::min(width, strip.columns - column);
-      if (columns % kernels_.lanes != 0) std::fill_n(packed, strip.b_panel_stride, T{0});
-      b.from(0, column).copy(strip.depth, columns, packed, width);
+    const std::int64_t columns = block.region.columns;
+    const bool in_place = b.has_plain_rows() && (columns & (kernels_.lanes - 1)) == 0 &&
+                          (block.region.rows <= tile_rows || (block.region.rows <= 128 && is_resident(b, block.depth)));
+    tiles.b = in_place ? b.data() : packed;
+    tiles.b_depth_stride = in_place ? b.row_stride : width;
+    tiles.b_panel_stride = in_place ? width : width * block.depth;
+    if (in_place) return true;
+    if (b.has_plain_rows()) {
+      kernels_.pack_panels(b.data(), b.row_stride, block.depth, columns, packed);
+      return false;
     }
+    for (std::int64_t column = 0; column < columns; column += width, packed += tiles.b_panel_stride) {
+      const std::int64_t part = std::min(width, columns - column);
+      if ((part & (kernels_.lanes - 1)) != 0) std::fill_n(packed, tiles.b_panel_stride, T{0});
+      b.from(0, column).copy(block.depth, part, packed, width);
+    }
+    return false;
   }
 
-  MatmulKernels<T> kernels_ = matmul_kernels<T>();
+  const TileKernels<T>& kernels_ = tile_kernels<T>();
   const Multiplication<T>& product_;
-  std::int64_t block_depth_;
-  std::int64_t strips_;
-  std::int64_t panels_;
+  Blocking blocking_;
 };
 
 }  // namespace

@@ -1,0 +1,126 @@
+#include "backend/cpu/matmul/blocking.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+#include "backend/cpu/kernels/matmul.h"
+#include "backend/cpu/thread_pool.h"
+
+extern "C" { inline long kiln_knobs[8]; }
+#define KNOB(i, value) (kiln_knobs[i] ? kiln_knobs[i] : (value))
+
+namespace kiln::detail::cpu {
+namespace {
+
+/// Each block of depth is a pass over C, but a deeper one leaves L2 fewer columns, and its sums more roundings.
+#define max_depth_bytes KNOB(0, 2048)
+
+/// With no more rows than this, fetching B takes long enough to be worth the smaller blocks that let it overlap.
+#define most_rows_to_prefetch_for KNOB(1, 512)
+
+/// A transposed region waits in L2 until it is complete.
+constexpr std::int64_t max_staged_bytes = std::int64_t{256} << 10;
+
+std::int64_t level2_bytes() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const std::int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#else
+  constexpr std::int64_t reported = 0;
+#endif
+  return std::clamp<std::int64_t>(reported, std::int64_t{256} << 10, std::int64_t{2} << 20);
+}
+
+/// The time for one step of depth, in multiply-adds of a vector, with `b` as the operand that is packed.
+template <class T>
+double cost_of_step(const Factor<T>& a, const Factor<T>& b, std::int64_t rows, std::int64_t columns, std::int64_t lanes,
+                    double packings) {
+  constexpr double copy = 4;
+  constexpr double transposition = 12;
+  const auto height = static_cast<double>(rows);
+  const auto vectors = static_cast<double>((columns + lanes - 1) >> std::countr_zero(static_cast<unsigned>(lanes)));
+  const double for_a = a.has_plain_rows() ? 0 : (a.column_stride == 1 ? copy : transposition);
+  const double for_b = b.column_stride == 1 ? copy : transposition + (b.is_plain() ? 0 : copy);
+  // A tile that is one vector wide waits for its loads, and A is packed again for every few panels.
+  return height * std::max(vectors, 1.5) + height / static_cast<double>(lanes) * for_a * std::max(vectors / 16, 1.0) +
+         vectors * for_b * packings;
+}
+
+template <class T>
+bool gains_by_exchange(const Multiplication<T>& product, std::int64_t lanes) {
+  if (KNOB(4, 0)) return KNOB(4, 0) > 0;
+  const Factor<T>& a = product.a.first();
+  const Factor<T>& b = product.b.first();
+  const double size = static_cast<double>(product.rows) * static_cast<double>(product.columns);
+  const double packings = std::max(size * sizeof(T) / max_staged_bytes, 1.0);
+  const double for_result = 20 * size / static_cast<double>(lanes * product.depth);
+  return cost_of_step(b.transposed(), a.transposed(), product.columns, product.rows, lanes, packings) + for_result <
+         cost_of_step(a, b, product.rows, product.columns, lanes, 1);
+}
+
+// Threads divide columns first, because then no two pack the same part of B.
+void divide(Blocking& blocking, std::int64_t parts, std::int64_t size) {
+  const std::int64_t strips = ceil_div(blocking.rows, tile_rows);
+  const std::int64_t panels = ceil_div(blocking.columns, blocking.panel_width);
+  const std::int64_t panel_bytes = blocking.block_depth * blocking.panel_width * size;
+  blocking.prefetches_blocks = blocking.rows <= most_rows_to_prefetch_for && !blocking.exchanged;
+  const std::int64_t block_bytes = level2_bytes() * (blocking.prefetches_blocks ? KNOB(2, 5) : KNOB(3, 10)) / 16;
+  const std::int64_t fewest = ceil_div(panels, std::max<std::int64_t>(block_bytes / panel_bytes, 1));
+  // A few panels may not divide evenly. Then each thread takes all of them, and some of the rows.
+  const std::int64_t widest_share = ceil_div(panels, parts) * blocking.panel_width;
+  const bool uneven = widest_share * parts * 8 > blocking.columns * 9;
+  const bool by_rows = (uneven || blocking.exchanged || blocking.rows > KNOB(5, 1000000) * blocking.columns) && blocking.rows >= parts * packed_rows;
+  blocking.column_parts = by_rows ? fewest : std::min(panels, round_up(fewest, parts));
+  blocking.most_columns = ceil_div(panels, blocking.column_parts) * blocking.panel_width;
+  blocking.row_parts = by_rows ? parts : ceil_div(parts, blocking.column_parts);
+  if (blocking.exchanged) {
+    const std::int64_t staged = blocking.rows * std::min(blocking.most_columns, blocking.columns) * size;
+    blocking.row_parts = round_up(ceil_div(staged, max_staged_bytes), blocking.row_parts);
+  }
+  blocking.row_parts = std::min(blocking.row_parts, strips);
+  blocking.most_rows = ceil_div(strips, blocking.row_parts) * tile_rows;
+}
+
+}  // namespace
+
+Region Blocking::region(std::int64_t index) const {
+  if (row_parts * column_parts == 1) return {index, 0, rows, 0, columns};
+  const std::int64_t strips = ceil_div(rows, tile_rows);
+  const std::int64_t panels = ceil_div(columns, panel_width);
+  const auto row_at = [&](std::int64_t part) { return std::min(strips * part / row_parts * tile_rows, rows); };
+  const auto column_at = [&](std::int64_t part) {
+    return std::min(panels * part / column_parts * panel_width, columns);
+  };
+  const std::int64_t column_part = index % column_parts;
+  const std::int64_t row_part = index / column_parts % row_parts;
+  return {index / column_parts / row_parts, row_at(row_part), row_at(row_part + 1) - row_at(row_part),
+          column_at(column_part), column_at(column_part + 1) - column_at(column_part)};
+}
+
+template <class T>
+Blocking blocking_for(const Multiplication<T>& product, std::int64_t lanes, std::int64_t panel_width) {
+  constexpr std::int64_t size = sizeof(T);
+  const std::int64_t depth = product.depth;
+  const std::int64_t blocks = ceil_div(depth * size, max_depth_bytes);
+  const std::int64_t matrices = product.a.size();
+  const double grains =
+      static_cast<double>(matrices * product.rows * product.columns) * static_cast<double>(depth) / product_grain;
+  const bool exchanged = gains_by_exchange(product, lanes);
+  Blocking blocking = {.exchanged = exchanged,
+                       .rows = exchanged ? product.columns : product.rows,
+                       .columns = exchanged ? product.rows : product.columns,
+                       .panel_width = panel_width,
+                       // Blocks that end with a cache line also spare most quantized blocks a cut.
+                       .block_depth = blocks == 1 ? depth : round_up(ceil_div(depth, blocks), 128 / size),
+                       .threads = static_cast<std::int64_t>(grains < 4 ? 1 : std::min<double>(grains / 2, thread_count()))};
+  const bool is_small = std::max({blocking.rows, blocking.columns, depth}) <= 128;
+  if (blocking.threads > matrices || !is_small) divide(blocking, ceil_div(blocking.threads, matrices), size);
+  return blocking;
+}
+
+template Blocking blocking_for(const Multiplication<float>& product, std::int64_t lanes, std::int64_t panel_width);
+template Blocking blocking_for(const Multiplication<double>& product, std::int64_t lanes, std::int64_t panel_width);
+
+}  // namespace kiln::detail::cpu
