@@ -14,6 +14,7 @@ add_executable(kiln_tests
   backend/matmul_kernels_test.cpp
   backend/random_test.cpp
   backend/thread_pool_test.cpp
+  backend/trace_test.cpp
   backend/transcendental_test.cpp
   backend/transpose_test.cpp
   backend/window_kernels_test.cpp
@@ -21,6 +22,7 @@ add_executable(kiln_tests
   core/allocator_test.cpp
   core/dlpack_test.cpp
   core/handles_test.cpp
+  core/memory_test.cpp
   core/native_arrays_test.cpp
   core/pattern_test.cpp
   core/spellings_test.cpp
@@ -84,7 +86,7 @@ add_executable(kiln_tests
 )
 target_include_directories(kiln_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(kiln_tests PRIVATE KILN_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/io/fixtures")
-target_link_libraries(kiln_tests PRIVATE kiln::kiln fmt::fmt GTest::gtest_main Threads::Threads)
+target_link_libraries(kiln_tests PRIVATE kiln::kiln fmt::fmt nlohmann_json::nlohmann_json GTest::gtest_main Threads::Threads)
 
 # The library does the work, so optimizing the tests would cost far more time than it saves. Expected values are
 # computed one rounding at a time, as the library's are.

@@ -13,6 +13,7 @@ namespace kiln {
 [[nodiscard]] std::string version();
 
 /// The SIMD instruction set that the CPU kernels use on this machine, by Highway's name for it: "AVX2", "NEON", ...
+/// The environment variable `KILN_INSTRUCTION_SET` caps it at such a name. Throws `ValueError` if that is not one.
 [[nodiscard]] std::string instruction_set();
 
 /// The devices that can hold tensors, the CPU first.

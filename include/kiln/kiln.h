@@ -26,6 +26,7 @@
 #include "kiln/indexing.h"
 #include "kiln/joining.h"
 #include "kiln/losses.h"
+#include "kiln/memory.h"
 #include "kiln/metadata.h"
 #include "kiln/native.h"
 #include "kiln/normalization.h"

@@ -66,4 +66,7 @@ target_sources(kiln PRIVATE
   cpu/windows/winograd_weight.cpp
   fast_kernels.cpp
   quantized_kernels.cpp
+  trace.cpp
+  trace_file.cpp
+  traced_backend.cpp
 )

@@ -1,20 +1,26 @@
 #include "backend/backend.h"
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/targets.h"
+#include "backend/trace.h"
 #include "core/counters.h"
 
 namespace kiln::detail {
 
 Backend& backend_for(Device /*device*/) {
-  constinit static cpu::CpuBackend cpu_backend;
+  static cpu::CpuBackend cpu_backend = [] {
+    cpu::choose_target();
+    return cpu::CpuBackend();
+  }();
   return cpu_backend;
 }
 
 Backend& launch_on(Device device, std::int64_t elements) {
+  static const bool traces = is_tracing();
   Counters& done = counters();
   ++done.kernels;
   done.elements += elements;
-  return backend_for(device);
+  return traces ? traced_backend(device) : backend_for(device);
 }
 
 }  // namespace kiln::detail

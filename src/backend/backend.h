@@ -57,7 +57,7 @@ class Backend {
   virtual void run(const Program& program, const Array& out) = 0;
 
   /// `run` for a single operation, not a cast, on up to `max_apply` elements of `dtype`, without the cost of a program.
-  virtual void apply(Op op, DType dtype, std::span<const Dense> operands, std::int64_t count, std::byte* out) = 0;
+  virtual void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out) = 0;
 
   /// Folds the program's values, which are f32, f64, i64, u64 or boolean, to [outer, inner] of their dtype, or of i64
   /// for argmax and argmin. `fold` is one of those two, or sum, prod, max or min; the length is not zero.
@@ -108,7 +108,7 @@ class Backend {
 
 Backend& backend_for(Device device);
 
-/// The same, for one call of a primitive, which this counts.
+/// The same, for one call of a primitive, which this counts and traces.
 Backend& launch_on(Device device, std::int64_t elements = 0);
 
 }  // namespace kiln::detail

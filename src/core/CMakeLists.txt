@@ -3,6 +3,7 @@ target_sources(kiln PRIVATE
   axes.cpp
   block.cpp
   block_cache.cpp
+  control_group.cpp
   counters.cpp
   device.cpp
   dtype.cpp
@@ -10,6 +11,7 @@ target_sources(kiln PRIVATE
   grouping.cpp
   half.cpp
   layout.cpp
+  memory.cpp
   pattern.cpp
   pattern_cache.cpp
   pattern_solver.cpp

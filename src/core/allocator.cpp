@@ -61,7 +61,7 @@ struct FreeListLease {
 
 [[gnu::noinline]] void* allocate_small(std::size_t size_class) {
   thread_local const FreeListLease lease;
-  ++counters().system_allocations;
+  count_system_allocation();
   const std::size_t bytes = class_bytes(size_class);
   void* memory = bytes > largest_unaligned ? std::aligned_alloc(allocation_alignment, bytes) : std::malloc(bytes);
   if (memory == nullptr) fail<MemoryError>("allocate: no memory for {} bytes", bytes);

@@ -1,27 +1,8 @@
 #include "core/block.h"
 
-#include "core/counters.h"
 #include "core/spin_lock.h"
 
 namespace kiln::detail {
-namespace {
-
-constinit std::atomic<std::int64_t> live_host_bytes{0};
-
-void release_host(std::byte* data, std::int64_t bytes) noexcept {
-  live_host_bytes.fetch_sub(bytes, std::memory_order_relaxed);
-  deallocate(data, static_cast<std::size_t>(bytes));
-}
-
-}  // namespace
-
-std::int64_t live_bytes() { return live_host_bytes.load(std::memory_order_relaxed); }
-
-Memory allocate_host(std::int64_t bytes) {
-  auto* data = static_cast<std::byte*>(allocate(static_cast<std::size_t>(bytes)));
-  live_host_bytes.fetch_add(bytes, std::memory_order_relaxed);
-  return {data, bytes, release_host};
-}
 
 Ref<const Work> Block::pending_work() {
   if (ready()) return nullptr;

@@ -10,8 +10,12 @@
 #include <cstdint>
 #include <cstdlib>
 #include <mutex>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "core/allocator.h"
+#include "core/control_group.h"
 #include "core/counters.h"
 #include "core/fail.h"
 #include "core/poison.h"
@@ -51,6 +55,12 @@ void system_free(void* memory, std::size_t bytes) {
   } else {
     munmap(memory, bytes);
   }
+}
+
+/// Addresses do not run out where a control group's memory does, so only this limit keeps the cache from filling one.
+std::size_t default_cache_limit() {
+  const std::int64_t machine = std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  return static_cast<std::size_t>(std::min(machine, ControlGroups().memory_bytes()) / 8);
 }
 
 class BlockCache {
@@ -94,6 +104,22 @@ class BlockCache {
     return cached_;
   }
 
+  std::size_t limit() {
+    const std::lock_guard lock(mutex_);
+    return limit_;
+  }
+
+  void set_limit(std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    limit_ = bytes;
+    while (cached_ > limit_) evict_oldest();
+  }
+
+  void empty() {
+    const std::lock_guard lock(mutex_);
+    while (count_ > 0) evict_oldest();
+  }
+
  private:
   struct Entry {
     void* memory;
@@ -112,7 +138,7 @@ class BlockCache {
     // Where sizes keep changing, old blocks go unused. Hold no more of them than the program has ever needed at once.
     constexpr std::size_t slack = std::size_t{32} << 20;
     while (count_ > 0 && cached_ > peak_in_use_ + slack) evict_oldest();
-    ++counters().system_allocations;
+    count_system_allocation();
     if (void* memory = system_allocate(bytes)) return memory;
     while (count_ > 0) evict_oldest();
     return system_allocate(bytes);
@@ -137,7 +163,7 @@ class BlockCache {
   std::size_t cached_ = 0;
   std::size_t in_use_ = 0;
   std::size_t peak_in_use_ = 0;
-  std::size_t limit_ = cache_limit();
+  std::size_t limit_ = default_cache_limit();
 };
 
 }  // namespace
@@ -157,8 +183,15 @@ void deallocate_large(void* memory, std::size_t bytes) noexcept {
 
 std::size_t cached_bytes() { return BlockCache::instance().cached(); }
 
-std::size_t cache_limit() {
-  return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<std::size_t>(sysconf(_SC_PAGESIZE)) / 8;
+std::size_t cache_limit() { return BlockCache::instance().limit(); }
+
+void set_cache_limit(std::size_t bytes) { BlockCache::instance().set_limit(bytes); }
+
+void empty_cache() {
+  BlockCache::instance().empty();
+#ifdef __GLIBC__
+  malloc_trim(0);  // blocks under a huge page came from `malloc`, which would keep them too
+#endif
 }
 
 }  // namespace kiln::detail

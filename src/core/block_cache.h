@@ -12,7 +12,8 @@ void deallocate_large(void* memory, std::size_t bytes) noexcept;
 /// The bytes that wait for reuse. They never exceed `cache_limit()`.
 std::size_t cached_bytes();
 
-/// An eighth of the machine's memory.
 std::size_t cache_limit();
+void set_cache_limit(std::size_t bytes);
+void empty_cache();
 
 }  // namespace kiln::detail

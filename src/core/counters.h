@@ -20,6 +20,9 @@ struct Counters {
 /// The calling thread's counters.
 Counters& counters();
 
+/// Counts one for the calling thread, and for `memory_stats`.
+void count_system_allocation();
+
 /// The bytes of elements that exist now, in all threads, without borrowed and cached memory.
 std::int64_t live_bytes();
 

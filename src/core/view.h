@@ -61,15 +61,6 @@ inline View& view_of(const AnyTensor& x) {
   return *view;
 }
 
-/// A tensor with a storage of its own.
-inline AnyTensor tensor_over(Ref<Block> block, const Layout& layout, DType dtype) {
-  return Access::adopt(new View(make_ref<Storage>(std::move(block)), layout, dtype));
-}
-
-inline AnyTensor row_major_over(Ref<Block> block, const Shape& shape, DType dtype) {
-  return Access::adopt(new View(make_ref<Storage>(std::move(block)), shape, dtype));
-}
-
 /// An untracked view of the storage of `x`, with its dtype and quantization.
 AnyTensor with_layout(const AnyTensor& x, const Layout& layout);
 

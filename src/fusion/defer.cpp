@@ -32,7 +32,8 @@ AnyTensor apply_directly(const Signature& signature, std::span<const Operand> op
   }
   AnyTensor result = allocated(signature.shape, signature.dtype, signature.device);
   launch_on(signature.device, count)
-      .apply(signature.op, signature.compute, {dense.data(), operands.size()}, count, view_of(result).block().data());
+      .apply(signature.op, signature.compute, signature.shape, {dense.data(), operands.size()},
+             view_of(result).block().data());
   return result;
 }
 
@@ -50,9 +51,9 @@ AnyTensor tensor_for(Ref<Expression> owned, bool may_wait) {
   Expression& expression = *owned;
   const std::int64_t bytes = bytes_for(expression.shape, expression.dtype);
   const bool waits = may_wait && count_of(expression.shape) > tiny_elements && weigh(expression);
-  return noted_as_new(row_major_over(waits ? make_ref<Block>(std::move(owned), bytes, expression.device)
-                                           : make_ref<Block>(expression.run(), expression.device),
-                                     expression.shape, expression.dtype));
+  return row_major_over(waits ? make_ref<Block>(std::move(owned), bytes, expression.device)
+                              : make_ref<Block>(expression.run(), expression.device),
+                        expression.shape, expression.dtype);
 }
 
 }  // namespace
@@ -67,8 +68,7 @@ bool may_hold(const View& view) {
 }
 
 AnyTensor allocated(const Shape& shape, DType dtype, Device device) {
-  return noted_as_new(
-      row_major_over(make_ref<Block>(backend_for(device).allocate(bytes_for(shape, dtype)), device), shape, dtype));
+  return row_major_over(make_ref<Block>(backend_for(device).allocate(bytes_for(shape, dtype)), device), shape, dtype);
 }
 
 AnyTensor elementwise(const Signature& signature, std::span<const Operand> operands) {

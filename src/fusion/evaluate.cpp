@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "backend/backend.h"
+#include "backend/trace.h"
 #include "fusion/lowering.h"
 
 namespace kiln::detail {
@@ -16,6 +17,8 @@ void multiply(const Expression& product, const Program* epilogue, std::byte* out
   const Array b = product.arguments[1].array();
   Backend& backend = launch_on(product.device);
   if (product.kernel) {
+    std::optional<TraceEvent> event;
+    if (is_tracing()) event.emplace(describe_product(product.kernel->name(), a, b, product.shape, epilogue, out));
     product.kernel->run(a, b, epilogue, out);
   } else {
     backend.matmul(a, b, epilogue, out);

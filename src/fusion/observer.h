@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "core/view.h"
 #include "kiln/any_tensor.h"
 #include "kiln/random.h"
 
@@ -40,12 +41,20 @@ class ObserverScope {
   Observer* previous_;
 };
 
-/// Whatever makes a storage passes its tensor through this.
 inline AnyTensor noted_as_new(AnyTensor x) {
   if (current_observer != nullptr) [[unlikely]] {
     current_observer->made(x);
   }
   return x;
+}
+
+/// A tensor with a storage of its own. Every storage is made by one of these two, so that the observer knows it.
+inline AnyTensor tensor_over(Ref<Block> block, const Layout& layout, DType dtype) {
+  return noted_as_new(Access::adopt(new View(make_ref<Storage>(std::move(block)), layout, dtype)));
+}
+
+inline AnyTensor row_major_over(Ref<Block> block, const Shape& shape, DType dtype) {
+  return noted_as_new(Access::adopt(new View(make_ref<Storage>(std::move(block)), shape, dtype)));
 }
 
 /// Whatever takes a tensor's block calls this.

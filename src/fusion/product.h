@@ -9,6 +9,8 @@ namespace kiln::detail {
 /// A call of a back end that takes two operands and an epilogue, as `Backend::matmul` does.
 class ProductKernel : public RefCounted {
  public:
+  /// For the trace.
+  virtual const char* name() const { return "matmul"; }
   virtual void run(const Array& a, const Array& b, const Program* epilogue, std::byte* out) const = 0;
 };
 

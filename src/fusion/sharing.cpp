@@ -10,7 +10,7 @@ namespace {
 
 /// A tensor over `block` with the dtype and quantization of `model`.
 AnyTensor like(const View& model, Ref<Block> block, const Layout& layout) {
-  AnyTensor result = noted_as_new(tensor_over(std::move(block), layout, model.dtype));
+  AnyTensor result = tensor_over(std::move(block), layout, model.dtype);
   view_of(result).quantization = model.quantization;
   return result;
 }

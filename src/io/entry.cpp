@@ -87,7 +87,7 @@ AnyTensor stored_tensor(const Source& data, std::string_view name, const Layout&
   for (int axis = 0; axis < within.rank(); ++axis) {
     if (within.shape[axis] > 1) within.strides[axis] = layout.strides[axis];
   }
-  return noted_as_new(tensor_over(stored_block(data, bytes, dtype, order), within, dtype));
+  return tensor_over(stored_block(data, bytes, dtype, order), within, dtype);
 }
 
 Entry stored_entry(TensorInfo info, const Source& data, const Layout& layout, std::endian order) {

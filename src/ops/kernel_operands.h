@@ -1,7 +1,11 @@
 // Handing tensors to fast kernels that take row-major elements.
 #pragma once
 
+#include <initializer_list>
+#include <optional>
+
 #include "backend/backend.h"
+#include "backend/trace.h"
 #include "fusion/fusion.h"
 
 namespace kiln::detail {
@@ -15,6 +19,40 @@ T* first_element(const AnyTensor& x) {
   if (!x.has_value()) return nullptr;
   const Array array = fusion::array_of(x);
   return reinterpret_cast<T*>(array.memory + array.layout.offset * element_size(array.dtype));
+}
+
+/// Evaluates the inputs, so that their kernels are no part of this one's event. Those without a value are left out.
+inline KernelDescription describe_fast_kernel(const char* name, std::initializer_list<const AnyTensor*> inputs) {
+  KernelDescription kernel(name);
+  for (const AnyTensor* x : inputs) {
+    if (!x->has_value()) continue;
+    const View& view = view_of(*x);
+    kernel.input({view.block().data(), view.layout, view.dtype, view.quantization.get()});
+  }
+  return kernel;
+}
+
+/// A family of fast kernels, for one call in the expression that makes this.
+template <class Kernels>
+class Launch {
+ public:
+  Launch(const char* name, std::initializer_list<const AnyTensor*> inputs, const Kernels* kernels) : kernels_(kernels) {
+    const AnyTensor& first = **inputs.begin();
+    launch_on(first.device(), first.size());
+    if (is_tracing()) event_.emplace(describe_fast_kernel(name, inputs));
+  }
+
+  const Kernels* operator->() const { return kernels_; }
+
+ private:
+  const Kernels* kernels_;
+  std::optional<TraceEvent> event_;
+};
+
+/// `kernels`, for one call that reads `inputs`. This counts it, with the elements of the first, and traces it.
+template <class Kernels>
+Launch<Kernels> launch_over(const char* name, std::initializer_list<const AnyTensor*> inputs, const Kernels* kernels) {
+  return {name, inputs, kernels};
 }
 
 /// `kernels`, for one call over the elements of `x`, which this counts.

@@ -53,7 +53,7 @@ AnyTensor borrowed(const char* operation, const void* data, const Shape& shape, 
     memory = Memory(first + lowest, highest - lowest + size, nullptr);
   }
   Loan loan = {.owner = options.owner, .read_only = read_only || options.immutable, .shared = !options.immutable};
-  return noted_as_new(tensor_over(make_ref<Block>(std::move(memory), Device::cpu(), std::move(loan)), layout, dtype));
+  return tensor_over(make_ref<Block>(std::move(memory), Device::cpu(), std::move(loan)), layout, dtype);
 }
 
 }  // namespace

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "backend/cpu/thread_count.h"
+#include "core/control_group.h"
 #include "support/engine.h"
 #include "support/expect.h"
 
@@ -129,13 +130,19 @@ TEST(ThreadPool, TheTightestControlGroupQuotaApplies) {
   write("jobs/one/cpu.max", "max 100000\n");
   write("jobs/cpu.max", "250000 100000\n");
   write("cpu.max", "800000 100000\n");
-  EXPECT_EQ(detail::cpu::cpu_quota(root / "version2", root), 3);
+  EXPECT_EQ(detail::ControlGroups({root / "version2", root}).cpus(), 3);
+  write("jobs/one/memory.max", "max\n");
+  write("jobs/memory.max", "5000\n");
+  write("memory.high", "4000\n");
+  EXPECT_EQ(detail::ControlGroups({root / "version2", root}).memory_bytes(), 4000);
 
-  write("version1", "5:cpuset:/jobs\n4:cpu,cpuacct:/unmounted\n");
+  write("version1", "6:memory:/jobs\n5:cpuset:/jobs\n4:cpu,cpuacct:/unmounted\n");
   write("cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
   write("cpu,cpuacct/cpu.cfs_period_us", "100000\n");
-  EXPECT_EQ(detail::cpu::cpu_quota(root / "version1", root), 1);
-  EXPECT_EQ(detail::cpu::cpu_quota(root / "absent", root), 1024);
+  EXPECT_EQ(detail::ControlGroups({root / "version1", root}).cpus(), 1);
+  write("memory/jobs/memory.limit_in_bytes", "3000\n");
+  EXPECT_EQ(detail::ControlGroups({root / "version1", root}).memory_bytes(), 3000);
+  EXPECT_EQ(detail::ControlGroups({root / "absent", root}).cpus(), detail::ControlGroups::unlimited);
   std::filesystem::remove_all(root);
 }
 

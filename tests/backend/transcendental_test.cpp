@@ -185,6 +185,29 @@ TEST(Transcendental, F32FunctionsOfTwoOperands) { check_functions_of_two<float>(
 
 TEST(Transcendental, F64FunctionsOfTwoOperands) { check_functions_of_two<double>(1'021); }
 
+void check_gelu(Op op, double (*gate)(double)) {
+  const std::vector<float> x = across_the_range<float>(65'521);
+  std::vector<float> results(x.size());
+  on_every_target([&] {
+    detail::cpu::block_kernel(op, DType::f32)(results.data(), x.data(), nullptr, nullptr, std::ssize(x));
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      const double exact = x[i] < -40 ? -0.0 : x[i] * gate(x[i]);
+      const double tail = std::clamp(-double{x[i]}, 0.0, 40.0);
+      const double bound = op == Op::gelu ? 6 + 1.5 * tail * tail : 4 + 3 * tail + 0.25 * tail * tail * tail;
+      const double error = error_in_ulps(results[i], exact);
+      if (error > (std::isnan(exact) ? 0 : bound))
+        FAIL() << error << " ULP at " << x[i] << ", which gave " << results[i];
+    }
+  });
+}
+
+TEST(Transcendental, GeluKeepsItsDigitsInTheTail) {
+  check_gelu(Op::gelu, [](double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; });
+  check_gelu(Op::tanh_gelu, [](double x) {
+    return 1 / (1 + std::exp(-std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+  });
+}
+
 TEST(Transcendental, AnglesNextToAMultipleOfAQuarterTurn) {
   // The last two are among the floats that come closest to one.
   std::vector<float> x = {0x1.f9cbe2p+7F, 0x1.f37c8ap+95F};

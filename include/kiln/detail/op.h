@@ -27,6 +27,8 @@ enum class Op : std::uint8_t {
   erf,
   erfc,
   sigmoid,
+  gelu,
+  tanh_gelu,
   sin,
   cos,
   tan,

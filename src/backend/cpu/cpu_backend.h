@@ -9,7 +9,7 @@ class CpuBackend final : public Backend {
  public:
   Memory allocate(std::int64_t bytes) override { return allocate_host(bytes); }
   void run(const Program& program, const Array& out) override;
-  void apply(Op op, DType dtype, std::span<const Dense> operands, std::int64_t count, std::byte* out) override;
+  void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out) override;
   void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) override;
   void matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) override;
   void decode(const Array& x, DType dtype, std::byte* out) override;

@@ -38,7 +38,8 @@ void CpuBackend::run(const Program& program, const Array& out) {
   }
 }
 
-void CpuBackend::apply(Op op, DType dtype, std::span<const Dense> operands, std::int64_t count, std::byte* out) {
+void CpuBackend::apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out) {
+  const std::int64_t count = count_of(shape);
   alignas(allocation_alignment) std::byte repeated[3][max_apply * sizeof(double)];
   std::array<const std::byte*, 3> data = {};
   for (std::size_t i = 0; i < operands.size(); ++i) {

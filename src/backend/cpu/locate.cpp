@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "backend/cpu/elements.h"
+#include "backend/cpu/kernels/fold.h"
 #include "backend/cpu/kernels/locate.h"
 #include "backend/cpu/runner.h"
 #include "backend/cpu/scratch.h"

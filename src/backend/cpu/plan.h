@@ -8,6 +8,7 @@
 #include <array>
 #include <cstdint>
 
+#include "backend/cpu/kernels/interpreter.h"
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/walk.h"
 #include "backend/program.h"

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/kernels/fold.h"
 #include "backend/cpu/locate.h"
 #include "backend/cpu/runner.h"
 #include "backend/cpu/thread_pool.h"

@@ -3,8 +3,10 @@
 #include "backend/cpu/kernels/highway_config.h"
 
 #include <hwy/targets.h>
+#include <strings.h>
 
 #include <cstdint>
+#include <cstdlib>
 
 #include "core/fail.h"
 
@@ -19,7 +21,27 @@ std::int64_t runnable_targets() {
 
 constexpr std::int64_t best_of(std::int64_t targets) { return targets & -targets; }
 
+/// The runnable targets that are no better than the one named.
+std::int64_t targets_up_to(const char* name) {
+  std::string known;
+  for (std::int64_t rest = HWY_TARGETS; rest != 0; rest -= best_of(rest)) {
+    const char* candidate = hwy::TargetName(best_of(rest));
+    if (strcasecmp(name, candidate) == 0 && (rest & runnable_targets()) != 0) return rest & runnable_targets();
+    known.append(known.empty() ? "" : ", ").append(candidate);
+  }
+  fail<ValueError>("KILN_INSTRUCTION_SET: \"{}\" is not one of this build's: {}", name, known);
+}
+
 }  // namespace
+
+void choose_target() {
+  [[maybe_unused]] static const bool capped = [] {
+    const char* cap = std::getenv("KILN_INSTRUCTION_SET");  // NOLINT(concurrency-mt-unsafe): Kiln never sets a variable
+    if (cap == nullptr || *cap == '\0') return false;
+    hwy::SetSupportedTargetsForTest(best_of(targets_up_to(cap)));
+    return true;
+  }();
+}
 
 std::vector<std::string> available_targets() {
   std::vector<std::string> names;
@@ -29,9 +51,13 @@ std::vector<std::string> available_targets() {
   return names;
 }
 
-std::string current_target() { return hwy::TargetName(best_of(runnable_targets() & hwy::SupportedTargets())); }
+std::string current_target() {
+  choose_target();
+  return hwy::TargetName(best_of(runnable_targets() & hwy::SupportedTargets()));
+}
 
 void use_target(const std::string& name) {
+  choose_target();
   for (std::int64_t rest = runnable_targets(); rest != 0; rest -= best_of(rest)) {
     if (name == hwy::TargetName(best_of(rest))) {
       hwy::SetSupportedTargetsForTest(best_of(rest));

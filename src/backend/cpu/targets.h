@@ -9,7 +9,10 @@ namespace kiln::detail::cpu {
 /// The Highway targets that were compiled in and that this machine can run, best first.
 std::vector<std::string> available_targets();
 
-/// The one in use: by default the best.
+/// Applies the cap of `KILN_INSTRUCTION_SET`, once, before the first kernel. Throws `ValueError` if it names no target.
+void choose_target();
+
+/// The one in use: by default the best that the cap allows.
 std::string current_target();
 
 /// Switches all later kernels to one of `available_targets()`. No kernel may be running. For tests and benchmarks.

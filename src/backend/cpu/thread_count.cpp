@@ -5,11 +5,11 @@
 #include <atomic>
 #include <charconv>
 #include <cstdlib>
-#include <fstream>
 #include <string>
 #include <thread>
 
 #include "backend/cpu/thread_count.h"
+#include "core/control_group.h"
 #include "core/fail.h"
 #include "kiln/threads.h"
 
@@ -21,20 +21,6 @@ constexpr int max_threads = 1024;
 
 constinit std::atomic<int> chosen_count{0};
 
-/// The CPUs, rounded up, that one control group's files allow; `max_threads` if they are absent or set no limit.
-int quota_of_group(const std::string& folder) {
-  std::int64_t quota = 0;
-  std::int64_t period = 0;
-  if (std::ifstream version2(folder + "/cpu.max"); version2) {
-    version2 >> quota >> period;
-  } else {
-    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return max_threads;
-  return static_cast<int>(std::min<std::int64_t>((quota + period - 1) / period, max_threads));
-}
-
 int allowed_cpus() {
 #ifdef __linux__
   cpu_set_t cpus;
@@ -45,25 +31,11 @@ int allowed_cpus() {
 
 }  // namespace
 
-int cpu_quota(const std::string& membership_file, const std::string& root) {
-  int cpus = max_threads;
-  std::ifstream membership(membership_file);
-  // Each line is "id:controllers:/path", with no controllers in version 2. Every ancestor's limit applies too.
-  for (std::string id, controllers, path; std::getline(std::getline(membership, id, ':'), controllers, ':');) {
-    std::getline(membership, path);
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    for (std::size_t end = path.size(); end != std::string::npos;
-         end = end > 0 ? path.rfind('/', end - 1) : path.npos) {
-      cpus = std::min(cpus, quota_of_group(fmt::format("{}/{}{}", root, controllers, path.substr(0, end))));
-    }
-  }
-  return cpus;
-}
-
 int default_thread_count() {
   const char* variable = std::getenv("KILN_THREADS");  // NOLINT(concurrency-mt-unsafe): Kiln never sets a variable
   const std::string text = variable != nullptr ? variable : "";
-  if (text.empty()) return std::min(allowed_cpus(), cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
+  if (text.empty())
+    return static_cast<int>(std::min<std::int64_t>({allowed_cpus(), ControlGroups().cpus(), max_threads}));
   int count = 0;
   const char* end = text.data() + text.size();
   if (std::from_chars(text.data(), end, count).ptr != end || count < 1 || count > max_threads) {

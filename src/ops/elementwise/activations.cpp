@@ -3,7 +3,6 @@
 #include "kiln/activations.h"
 
 #include <cmath>
-#include <numbers>
 
 #include "ops/checks.h"
 #include "ops/elementwise/elementwise.h"
@@ -11,8 +10,7 @@
 namespace kiln::detail {
 namespace {
 
-/// Beyond these, e^(-x^2 / 2) and e^-|x| are 0.
-constexpr double gaussian_reach = 40;
+/// Beyond this, e^-|x| is 0.
 constexpr double exponential_reach = 800;
 
 AnyTensor held_within(const AnyTensor& x, double reach) { return minimum(maximum(x, -reach), reach); }
@@ -33,37 +31,6 @@ AnyTensor exponential_linear(const AnyTensor& input, double slope, double depth,
       [=](const AnyTensor& g, const AnyTensor& x) {
         const AnyTensor positive = x > 0;
         return g * where(positive, slope, exp(where(positive, 0, x) * rate) * (depth * rate));
-      });
-}
-
-/// Twice the standard normal distribution function. `1 + erf` would cancel for negative `x`.
-AnyTensor twice_normal_cdf(const AnyTensor& x) { return erfc(x * (-std::numbers::sqrt2 / 2)); }
-
-AnyTensor exact_gelu(const AnyTensor& input) {
-  return with_own_gradient(
-      input,
-      [](const AnyTensor& x) {
-        const AnyTensor gate = twice_normal_cdf(x);
-        return maximum(x, -gaussian_reach) * 0.5 * gate;
-      },
-      [](const AnyTensor& g, const AnyTensor& any_x) {
-        constexpr double density_at_zero = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
-        const AnyTensor x = held_within(any_x, gaussian_reach);
-        return g * (twice_normal_cdf(x) * 0.5 + exp(square(x) * -0.5) * x * density_at_zero);
-      });
-}
-
-/// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
-AnyTensor tanh_gelu(const AnyTensor& input) {
-  constexpr double first = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  constexpr double third = 0.044715 * first;
-  const auto gate_of = [=](const AnyTensor& x) { return sigmoid((square(x) * third + first) * x); };
-  return with_own_gradient(
-      input, [=](const AnyTensor& x) { return gate_of(x) * maximum(x, -gaussian_reach); },
-      [=](const AnyTensor& g, const AnyTensor& any_x) {
-        const AnyTensor x = held_within(any_x, gaussian_reach);
-        const AnyTensor gate = gate_of(x);
-        return ((square(x) * (3 * third) + first) * x * (1 - gate) + 1) * gate * g;
       });
 }
 
@@ -120,7 +87,7 @@ AnyTensor celu(const AnyTensor& x, double alpha) {
 }
 
 AnyTensor gelu(const AnyTensor& x, const GeluOptions& options) {
-  return options.approximate == GeluApproximation::tanh ? tanh_gelu(x) : exact_gelu(x);
+  return unary(options.approximate == GeluApproximation::tanh ? Op::tanh_gelu : Op::gelu, x);
 }
 
 AnyTensor silu(const AnyTensor& x) {

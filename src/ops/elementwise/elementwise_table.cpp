@@ -29,6 +29,24 @@ AnyTensor over_squared_radius(const AnyTensor& side, T t) {
 /// `side / hypot(a, b)`, which is 0 at the origin.
 AnyTensor over_radius(const AnyTensor& side, T t) { return side / where(t.result == 0, 1, t.result); }
 
+/// Beyond 40 the slope of GELU is 0 or 1 even in f64, and an infinity would meet a zero.
+AnyTensor within_gelu_bend(const AnyTensor& x) { return minimum(maximum(x, -40), 40); }
+
+AnyTensor gelu_gradient(T t) {
+  constexpr double density_at_zero = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  const AnyTensor x = within_gelu_bend(t.a);
+  return t.g * (erfc(x * (-std::numbers::sqrt2 / 2)) * 0.5 + exp(square(x) * -0.5) * x * density_at_zero);
+}
+
+/// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
+AnyTensor tanh_gelu_gradient(T t) {
+  constexpr double first = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double third = 0.044715 * first;
+  const AnyTensor x = within_gelu_bend(t.a);
+  const AnyTensor gate = sigmoid((square(x) * third + first) * x);
+  return ((square(x) * (3 * third) + first) * x * (1 - gate) + 1) * gate * t.g;
+}
+
 // clang-format off
 constexpr ElementwiseRow rows[] = {
     {Op::negate, "negate", Int, Float, {negated}},
@@ -45,6 +63,8 @@ constexpr ElementwiseRow rows[] = {
     {Op::erf, "erf", Float, Float, {D{D::a, [](T t) { return t.g * (2 * std::numbers::inv_sqrtpi * exp(-square(t.a))); }}}},
     {Op::erfc, "erfc", Float, Float, {D{D::a, [](T t) { return t.g * (-2 * std::numbers::inv_sqrtpi * exp(-square(t.a))); }}}},
     {Op::sigmoid, "sigmoid", Float, Float, {D{D::result, [](T t) { return t.g * (t.result * (1 - t.result)); }}}},
+    {Op::gelu, "gelu", Float, Float, {D{D::a, gelu_gradient}}},
+    {Op::tanh_gelu, "gelu", Float, Float, {D{D::a, tanh_gelu_gradient}}},
     {Op::sin, "sin", Float, Float, {D{D::a, [](T t) { return t.g * cos(t.a); }}}},
     {Op::cos, "cos", Float, Float, {D{D::a, [](T t) { return t.g * -sin(t.a); }}}},
     {Op::tan, "tan", Float, Float, {D{D::result, [](T t) { return t.g * (1 + square(t.result)); }}}},

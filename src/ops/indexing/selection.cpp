@@ -141,7 +141,7 @@ AnyTensor true_indices(const AnyTensor& mask) {
   if (mask.size() == 0) return fusion::allocated({0, mask.rank()}, DType::i64, mask.device());
   Memory indices = launch_on(mask.device(), mask.size()).nonzero(RowMajor(mask, DType::boolean).data(), mask.shape());
   const Shape shape = {indices.bytes() / element_size(DType::i64) / mask.rank(), mask.rank()};
-  return noted_as_new(row_major_over(make_ref<Block>(std::move(indices), mask.device()), shape, DType::i64));
+  return row_major_over(make_ref<Block>(std::move(indices), mask.device()), shape, DType::i64);
 }
 
 AnyTensor without_repeats(const AnyTensor& x, int kept) {

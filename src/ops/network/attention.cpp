@@ -104,9 +104,10 @@ void give_attention_gradients(const JointBackward& step, const AttentionKernels*
   AttentionGradients to = {first_element<std::byte>(out[0]), first_element<std::byte>(out[1]),
                            first_element<std::byte>(out[2])};
   if (out[3].has_value()) to.mask = fusion::array_of(out[3]);
-  launch_over(step.result, kernels)
-      .attend_backward(attention_over(settings, operands), fusion::array_of(step.result),
-                       first_element<std::byte>(statistics), fusion::array_of(step.gradient), to);
+  launch_over("attention gradient", {&step.gradient, operands.data(), &operands[1], &operands[2], &operands[3]},
+              kernels)
+      ->attend_backward(attention_over(settings, operands), fusion::array_of(step.result),
+                        first_element<std::byte>(statistics), fusion::array_of(step.gradient), to);
   for (std::size_t i = 0; i < out.size(); ++i) {
     if (step.wants(i)) step.give(i, out[i]);
   }
@@ -126,9 +127,9 @@ AnyTensor attention_by_kernel(const AttentionKernels* kernels, const AttentionSe
   const AnyTensor statistics =
       tracked ? fusion::allocated(matrices_of(settings.heads, settings.queries, 2), settings.dtype, device)
               : AnyTensor();
-  launch_over(result, kernels)
-      .attend(attention_over(settings, operands), first_element<std::byte>(statistics),
-              first_element<std::byte>(result));
+  launch_over("attention", {operands.data(), &operands[1], &operands[2], &operands[3]}, kernels)
+      ->attend(attention_over(settings, operands), first_element<std::byte>(statistics),
+               first_element<std::byte>(result));
   if (!tracked) return result;
 
   AttentionOperands kept;

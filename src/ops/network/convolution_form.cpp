@@ -28,6 +28,11 @@ class ConvolutionCall final : public ProductKernel {
   ConvolutionCall(const ConvolutionKernels& kernels, const Convolution& convolution, Part wanted)
       : kernels_(kernels), convolution_(convolution), wanted_(wanted) {}
 
+  const char* name() const override {
+    if (wanted_ == Part::output) return "convolution";
+    return wanted_ == Part::input ? "transposed convolution" : "convolution weight gradient";
+  }
+
   void run(const Array& a, const Array& b, const Program* epilogue, std::byte* out) const override {
     const auto first = [](const Array& x) { return x.memory + x.layout.offset * element_size(x.dtype); };
     if (wanted_ == Part::output) {

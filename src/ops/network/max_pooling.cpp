@@ -48,9 +48,9 @@ AnyTensor pooling_gradient(const PoolingKernels& kernels, const Windows& windows
   }
   const AnyTensor values = gradient.contiguous();
   AnyTensor result = fusion::allocated(shape, DType::f32, gradient.device());
-  launch_over(result, &kernels)
-      .put_back(windows, planes, first_element<float>(values), first_element<std::int32_t>(positions),
-                first_element<float>(result));
+  launch_over("max pool gradient", {&values, &positions}, &kernels)
+      ->put_back(windows, planes, first_element<float>(values), first_element<std::int32_t>(positions),
+                 first_element<float>(result));
   return result;
 }
 
@@ -61,9 +61,9 @@ AnyTensor largest_by_kernel(const PoolingKernels& kernels, const AnyTensor& x, c
   const bool locates = indices != nullptr || is_tracked(x);
   AnyTensor result = fusion::allocated(shape, DType::f32, x.device());
   const AnyTensor positions = locates ? fusion::allocated(shape, DType::i32, x.device()) : AnyTensor();
-  launch_over(x, &kernels)
-      .largest(windows, x.size() / windows.inputs(), first_element<float>(input), first_element<float>(result),
-               first_element<std::int32_t>(positions));
+  launch_over("max pool", {&input}, &kernels)
+      ->largest(windows, x.size() / windows.inputs(), first_element<float>(input), first_element<float>(result),
+                first_element<std::int32_t>(positions));
   if (indices != nullptr) *indices = positions.to(DType::i64);
   if (!is_tracked(x)) return result;
   return record(std::move(result), {&x}, Keeps::captures,

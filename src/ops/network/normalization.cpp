@@ -55,10 +55,10 @@ void give_norm_gradients(const JointBackward& step, const NormalizationKernels* 
   for (std::size_t i = 0; i < out.size(); ++i) {
     if (step.wants(i)) out[i] = fusion::allocated(operands[i].shape(), DType::f32, x.device());
   }
-  launch_over(x, kernels)
-      .normalize_backward(norm, {first_element<float>(x), first_element<float>(weight), nullptr},
-                          first_element<SetStatistics>(statistics), first_element<float>(gradient),
-                          {first_element<float>(out[0]), first_element<float>(out[1]), first_element<float>(out[2])});
+  launch_over("norm gradient", {&x, &weight, &gradient}, kernels)
+      ->normalize_backward(norm, {first_element<float>(x), first_element<float>(weight), nullptr},
+                           first_element<SetStatistics>(statistics), first_element<float>(gradient),
+                           {first_element<float>(out[0]), first_element<float>(out[1]), first_element<float>(out[2])});
   for (std::size_t i = 0; i < out.size(); ++i) {
     if (step.wants(i)) step.give(i, out[i]);
   }
@@ -79,8 +79,8 @@ Normalized norm_by_kernel(const NormalizationKernels* kernels, const Normalizati
   const AnyTensor statistics =
       tracked || norm.across_batch ? fusion::allocated({norm.sets(), 2}, DType::f64, x.device()) : AnyTensor();
   Normalized result = {fusion::allocated(x.shape(), DType::f32, x.device())};
-  launch_over(x, kernels)
-      .normalize(norm, elements, first_element<SetStatistics>(statistics), first_element<float>(result.output));
+  launch_over("norm", {&x, &operands[1], &operands[2]}, kernels)
+      ->normalize(norm, elements, first_element<SetStatistics>(statistics), first_element<float>(result.output));
   if (norm.across_batch) {
     result.mean = statistics.slice(Range{}, 0);
     result.variance = statistics.slice(Range{}, 1);

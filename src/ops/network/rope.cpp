@@ -49,8 +49,8 @@ AnyTensor rotation_by_kernel(const AttentionKernels* kernels, const AnyTensor& x
     return array;
   };
   AnyTensor result = fusion::allocated(x.shape(), DType::f32, x.device());
-  launch_over(x, kernels)
-      .rotate(fusion::array_of(rows), table(cosines), table(sines), neighbours, first_element<float>(result));
+  launch_over("rope", {&rows, &cosines, &sines}, kernels)
+      ->rotate(fusion::array_of(rows), table(cosines), table(sines), neighbours, first_element<float>(result));
   if (!is_tracked(x)) return result;
   return record(std::move(result), {&x}, Keeps::captures, [kernels, cosines, sines, neighbours](const Backward& step) {
     return rotation_by_kernel(kernels, step.gradient, cosines, -sines, neighbours);

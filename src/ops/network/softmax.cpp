@@ -47,15 +47,15 @@ AnyTensor wide_softmax(SoftmaxKind kind, const AnyTensor& x, int axis) {
   const AnyTensor input = in_row_major(x);
   const float* elements = first_element<float>(input);
   AnyTensor result = fusion::allocated(x.shape(), DType::f32, x.device());
-  launch_over(x, kernels).softmax(kind, folding, elements, first_element<float>(result));
+  launch_over("softmax", {&input}, kernels)->softmax(kind, folding, elements, first_element<float>(result));
   if (!is_tracked(x)) return result;
   return record(std::move(result), {&x}, Keeps::result, [kind, axis, folding, kernels](const Backward& step) {
     if (recording_enabled()) return composed_softmax_gradient(kind, step, axis);
     const AnyTensor gradient = in_row_major(step.gradient);
     AnyTensor out = fusion::allocated(gradient.shape(), DType::f32, gradient.device());
-    launch_over(out, kernels)
-        .softmax_backward(kind, folding, first_element<float>(step.result), first_element<float>(gradient),
-                          first_element<float>(out));
+    launch_over("softmax gradient", {&step.result, &gradient}, kernels)
+        ->softmax_backward(kind, folding, first_element<float>(step.result), first_element<float>(gradient),
+                           first_element<float>(out));
     return out;
   });
 }

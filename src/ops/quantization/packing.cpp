@@ -27,7 +27,7 @@ Ref<Block> block_of_just(const AnyTensor& x) {
 AnyTensor quantized_over(Ref<Block> block, const Layout& layout, Ref<const QuantizationParameters> parameters) {
   AnyTensor result = tensor_over(std::move(block), layout, DType::qfloat);
   view_of(result).quantization = std::move(parameters);
-  return noted_as_new(std::move(result));
+  return std::move(result);
 }
 
 /// `groups` numbers the blocks of a format that has them.
@@ -109,7 +109,7 @@ AnyTensor decoded(const AnyTensor& x, DType dtype) {
 }
 
 AnyTensor plain_over(const Ref<Block>& block, const Layout& layout, DType dtype) {
-  return noted_as_new(tensor_over(block, layout, dtype));
+  return tensor_over(block, layout, dtype);
 }
 
 }  // namespace kiln::detail

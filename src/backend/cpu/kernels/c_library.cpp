@@ -1,6 +1,8 @@
 // Block kernels of f64 that call the C library. They are the same on every target.
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <numbers>
 
 #include "backend/cpu/kernels/transcendental.h"
 
@@ -19,6 +21,9 @@ void call_on_pairs(void* out, const void* a, const void* b, const void* /*c*/, s
   }
 }
 
+/// `1 + erf` would cancel for negative `x`. The bound keeps minus infinity from meeting a zero.
+double double_gelu(double x) { return std::max(x, -40.0) * 0.5 * std::erfc(x * (-std::numbers::sqrt2 / 2)); }
+
 }  // namespace
 
 BlockKernel c_library_kernel(Op op) {
@@ -33,6 +38,8 @@ BlockKernel c_library_kernel(Op op) {
       return call_on_each<::erf>;
     case Op::erfc:
       return call_on_each<::erfc>;
+    case Op::gelu:
+      return call_on_each<double_gelu>;
     case Op::sin:
       return call_on_each<::sin>;
     case Op::cos:

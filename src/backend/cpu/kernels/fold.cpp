@@ -1,9 +1,9 @@
-// The inner loops of reductions.
+#include "backend/cpu/kernels/fold.h"
+
 #include <cstdint>
 #include <type_traits>
 
 #include "backend/cpu/kernels/highway_config.h"
-#include "backend/cpu/kernels/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/fold.cpp"

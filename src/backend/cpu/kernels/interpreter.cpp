@@ -1,9 +1,10 @@
 // The register interpreter. It keeps half of the vector registers as one wide accumulator, so the cost of decoding
 // an instruction is spread over that many vectors and a chain of operations touches memory only for its operands.
+#include "backend/cpu/kernels/interpreter.h"
+
 #include <cstdint>
 
 #include "backend/cpu/kernels/highway_config.h"
-#include "backend/cpu/kernels/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/interpreter.cpp"

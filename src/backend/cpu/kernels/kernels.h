@@ -16,62 +16,6 @@ using BlockKernel = void (*)(void* out, const void* a, const void* b, const void
 BlockKernel block_kernel(Op op, DType dtype);
 BlockKernel cast_kernel(DType from, DType to);
 
-/// One step of the register interpreter, whose only state is an accumulator of many vectors.
-struct Code {
-  /// Each binary action is followed by its form with one scalar as operand. A reversed one has the accumulator second.
-  enum class Action : std::uint8_t {
-    load,
-    load_scalar,
-    add,
-    add_scalar,
-    multiply,
-    multiply_scalar,
-    subtract,
-    subtract_scalar,
-    subtract_reversed,
-    subtract_reversed_scalar,
-    divide,
-    divide_scalar,
-    divide_reversed,
-    divide_reversed_scalar,
-    maximum,
-    maximum_scalar,
-    maximum_reversed,
-    maximum_reversed_scalar,
-    minimum,
-    minimum_scalar,
-    minimum_reversed,
-    minimum_reversed_scalar,
-    negate,
-    abs,
-    square,
-    sqrt,
-    relu,
-    prefetch,
-    store,
-    stop,
-  };
-
-  Action action;
-  /// Where the operand or the destination is.
-  std::uint16_t slot = 0;
-};
-
-/// Runs `code`, up to its stop, for `count` elements of f32 or f64.
-using Interpreter = void (*)(const Code* code, std::byte* const* slots, std::int64_t count);
-Interpreter interpreter(DType dtype);
-
-/// Folds of a contiguous [rows, columns] matrix.
-struct FoldKernels {
-  /// Writes the fold of each row to `out`.
-  void (*each_row)(const void* in, std::int64_t rows, std::int64_t columns, void* out);
-  /// Folds the rows, in order, into the one at `out`.
-  void (*into_row)(const void* in, std::int64_t rows, std::int64_t columns, void* out);
-};
-
-/// For sum, prod, max and min of the dtypes that `Backend::reduce` takes.
-FoldKernels fold_kernels(Fold fold, DType dtype);
-
 /// `to[c * to_stride + r] = from[r * from_stride + c]` for elements of one size.
 using TransposeKernel = void (*)(const void* from, std::int64_t from_stride, void* to, std::int64_t to_stride,
                                  std::int64_t rows, std::int64_t columns);

@@ -12,6 +12,7 @@
 #include "backend/cpu/kernels/double_math-inl.h"
 #include "backend/cpu/kernels/error_function-inl.h"
 #include "backend/cpu/kernels/exponential-inl.h"
+#include "backend/cpu/kernels/gelu-inl.h"
 #include "backend/cpu/kernels/power-inl.h"
 #include "backend/cpu/kernels/trigonometric-inl.h"
 
@@ -24,7 +25,9 @@ namespace {
 /// interleave.
 template <class Function>
 constexpr int vectors_at_once =
-    vector_registers == 32 && OneOf<Function, Exp, Log, Tanh, Sigmoid, Erf, Erfc, DoubleExp, DoubleLog> ? 4 : 1;
+    vector_registers == 32 && OneOf<Function, Exp, Log, Tanh, Sigmoid, Erf, Erfc, Gelu, TanhGelu, DoubleExp, DoubleLog>
+        ? 4
+        : 1;
 
 /// The last elements go through the same vector code as the others, so no result depends on its position.
 template <class Function, class T, class... Operands>
@@ -90,6 +93,10 @@ BlockKernel f32_approximation(Op op) {
       return of_each<Erfc>;
     case Op::sigmoid:
       return of_each<Sigmoid>;
+    case Op::gelu:
+      return of_each<Gelu>;
+    case Op::tanh_gelu:
+      return of_each<TanhGelu>;
     case Op::sin:
       return of_each<Sin>;
     case Op::cos:
@@ -133,6 +140,8 @@ BlockKernel f64_approximation(Op op) {
       return of_each<DoubleTanh, double>;
     case Op::sigmoid:
       return of_each<DoubleSigmoid, double>;
+    case Op::tanh_gelu:
+      return of_each<DoubleTanhGelu, double>;
     default:
       return c_library_kernel(op);
   }

@@ -1,0 +1,22 @@
+// The inner loops of reductions.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/detail/op.h"
+#include "kiln/dtype.h"
+
+namespace kiln::detail::cpu {
+
+/// Folds of a contiguous [rows, columns] matrix.
+struct FoldKernels {
+  /// Writes the fold of each row to `out`.
+  void (*each_row)(const void* in, std::int64_t rows, std::int64_t columns, void* out);
+  /// Folds the rows, in order, into the one at `out`.
+  void (*into_row)(const void* in, std::int64_t rows, std::int64_t columns, void* out);
+};
+
+/// For sum, prod, max and min of the dtypes that `Backend::reduce` takes.
+FoldKernels fold_kernels(Fold fold, DType dtype);
+
+}  // namespace kiln::detail::cpu

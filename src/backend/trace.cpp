@@ -1,0 +1,111 @@
+#include "backend/trace.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <new>
+#include <string_view>
+
+#include "backend/trace_file.h"
+#include "core/counters.h"
+#include "core/scheme.h"
+
+namespace kiln::detail {
+namespace {
+
+// clang-format off
+constexpr std::array op_names = {
+    "load", "constant", "cast", "negate", "abs", "sign", "square", "sqrt", "exp", "log", "tanh", "expm1", "log1p",
+    "log2", "erf", "erfc", "sigmoid", "gelu", "tanh_gelu", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh",
+    "asinh", "acosh", "atanh", "relu", "floor", "ceil", "round", "trunc", "not", "add", "subtract", "multiply",
+    "divide", "remainder", "pow", "fmod", "atan2", "hypot", "maximum", "minimum", "and", "or", "xor", "shift_left",
+    "shift_right", "equal", "not_equal", "lower", "lower_equal", "greater", "greater_equal", "where"};
+// clang-format on
+static_assert(op_names.size() == static_cast<std::size_t>(Op::where) + 1, "the names must follow the order of Op");
+
+void add_item(std::string& list, std::string_view item) {
+  if (!list.empty()) list += ", ";
+  list += item;
+}
+
+/// Small numbers in the order in which threads first run a kernel.
+int trace_thread_number() {
+  constinit static std::atomic<int> threads{0};
+  thread_local const int number = ++threads;
+  return number;
+}
+
+/// To the nanosecond.
+std::string in_microseconds(std::chrono::nanoseconds time) {
+  return fmt::format("{}.{:03}", time.count() / 1000, time.count() % 1000);
+}
+
+}  // namespace
+
+bool is_tracing() {
+  static const bool tracing = TraceFile::requested() != nullptr;
+  return tracing;
+}
+
+KernelDescription& KernelDescription::input(DType dtype, const Shape& shape) {
+  add_item(inputs_, to_string(dtype) + to_string(shape));
+  return *this;
+}
+
+KernelDescription& KernelDescription::input(const Array& array) {
+  const std::string type = array.quantization != nullptr ? array.quantization->format.name : to_string(array.dtype);
+  add_item(inputs_, type + to_string(array.layout.shape));
+  if (!array.layout.is_contiguous()) inputs_.append(" strides ").append(to_string(array.layout.strides));
+  return *this;
+}
+
+KernelDescription& KernelDescription::output(DType dtype, const Shape& shape) {
+  add_item(outputs_, to_string(dtype) + to_string(shape));
+  return *this;
+}
+
+KernelDescription& KernelDescription::operation(Op op, DType dtype) {
+  add_item(operations_, op_names[static_cast<std::size_t>(op)]);
+  if (op == Op::cast) operations_.append(" to ").append(to_string(dtype));
+  return *this;
+}
+
+KernelDescription& KernelDescription::fused(const Program& program, const std::byte* product) {
+  for (const Array& array : program.inputs) {
+    if (array.memory != product) input(array);
+  }
+  for (const Instruction& instruction : program.code) {
+    if (arity(instruction.op) > 0) operation(instruction.op, instruction.dtype);
+  }
+  for (const SideOutput& side : program.side_outputs) output(program.code[side.instruction].dtype, program.shape);
+  return *this;
+}
+
+KernelDescription describe_product(const char* name, const Array& a, const Array& b, const Shape& shape,
+                                   const Program* epilogue, const std::byte* out) {
+  KernelDescription kernel(name);
+  kernel.input(a).input(b).output(arithmetic_dtype(a.dtype), shape);
+  if (epilogue != nullptr) kernel.fused(*epilogue, out);
+  return kernel;
+}
+
+TraceEvent::TraceEvent(const KernelDescription& kernel)
+    : fields_(fmt::format(R"("name":"{}","args":{{"inputs":"{}","outputs":"{}","operations":"{}")", kernel.name_,
+                          kernel.inputs_, kernel.outputs_, kernel.operations_)) {
+  TraceFile::requested()->make_room();
+  start_ = std::chrono::steady_clock::now();
+}
+
+TraceEvent::~TraceEvent() {
+  const auto duration = std::chrono::steady_clock::now() - start_;
+  try {
+    TraceFile::requested()->add(fmt::format(
+        R"({{{},"live_bytes":{}}},"cat":"kiln","ph":"X","ts":{},"dur":{},"pid":{},"tid":{}}})", fields_, live_bytes(),
+        in_microseconds(start_.time_since_epoch()), in_microseconds(duration), getpid(), trace_thread_number()));
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the kernel has run, and must not seem to fail
+  }
+}
+
+}  // namespace kiln::detail

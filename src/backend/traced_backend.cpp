@@ -1,0 +1,117 @@
+// An event around each primitive. Its arguments have been evaluated by then, so events do not nest.
+#include <array>
+
+#include "backend/trace.h"
+
+namespace kiln::detail {
+namespace {
+
+const char* traced_name(Fold fold) {
+  constexpr std::array names = {"sum", "mean", "prod", "max", "min", "any", "all", "argmax", "argmin"};
+  return names[static_cast<std::size_t>(fold)];
+}
+
+DType folded_dtype(Fold fold, DType dtype) { return fold == Fold::argmax || fold == Fold::argmin ? DType::i64 : dtype; }
+
+class TracedBackend final : public Backend {
+ public:
+  explicit TracedBackend(Backend& inner) : inner_(inner) {}
+
+  Memory allocate(std::int64_t bytes) override { return inner_.allocate(bytes); }
+
+  void run(const Program& program, const Array& out) override {
+    const char* name = program.code.size() > 1 ? "elementwise" : (program.inputs.empty() ? "fill" : "copy");
+    const TraceEvent event(KernelDescription(name).output(out.dtype, program.shape).fused(program));
+    inner_.run(program, out);
+  }
+
+  void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out) override {
+    KernelDescription kernel("elementwise");
+    for (const Dense& operand : operands) {
+      const bool is_condition = op == Op::where && &operand == operands.data();
+      kernel.input(is_condition ? DType::boolean : dtype, operand.repeats ? Shape() : shape);
+    }
+    const TraceEvent event(kernel.output(is_comparison(op) ? DType::boolean : dtype, shape).operation(op, dtype));
+    inner_.apply(op, dtype, shape, operands, out);
+  }
+
+  void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) override {
+    const TraceEvent event(KernelDescription(traced_name(fold))
+                               .output(folded_dtype(fold, program.dtype()), {folding.outer, 1, folding.inner})
+                               .fused(program));
+    inner_.reduce(fold, program, folding, out);
+  }
+
+  void matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) override {
+    Shape shape = a.layout.shape;
+    shape.back() = b.layout.shape.back();
+    const TraceEvent event(describe_product("matmul", a, b, shape, epilogue, out));
+    inner_.matmul(a, b, epilogue, out);
+  }
+
+  void decode(const Array& x, DType dtype, std::byte* out) override {
+    const TraceEvent event(KernelDescription("decode").input(x).output(dtype, x.layout.shape));
+    inner_.decode(x, dtype, out);
+  }
+
+  void scan(Fold fold, DType dtype, const std::byte* values, const std::byte* factors, const Folding& folding,
+            std::byte* out) override {
+    const Shape shape = {folding.outer, folding.length, folding.inner};
+    const TraceEvent event(KernelDescription(std::string("running ") + traced_name(fold))
+                               .input(dtype, shape)
+                               .output(folded_dtype(fold, dtype), shape));
+    inner_.scan(fold, dtype, values, factors, folding, out);
+  }
+
+  void sort(const Rows& rows, bool descending, std::int64_t count, std::byte* out) override {
+    const TraceEvent event(
+        KernelDescription("sort").input(rows.dtype, {rows.count, rows.length}).output(DType::i64, {rows.count, count}));
+    inner_.sort(rows, descending, count, out);
+  }
+
+  void search(const Rows& sorted, const Rows& values, bool right, std::byte* out) override {
+    const TraceEvent event(KernelDescription("search")
+                               .input(sorted.dtype, {sorted.count, sorted.length})
+                               .input(values.dtype, {values.count, values.length})
+                               .output(DType::i64, {values.count, values.length}));
+    inner_.search(sorted, values, right, out);
+  }
+
+  Memory nonzero(const std::byte* mask, const Shape& shape) override {
+    const TraceEvent event(KernelDescription("nonzero").input(DType::boolean, shape));
+    return inner_.nonzero(mask, shape);
+  }
+
+  bool gather(const Array& source, const Places& places, std::byte* out) override {
+    const TraceEvent event(KernelDescription("gather")
+                               .input(source)
+                               .input(places.indices)
+                               .output(source.dtype, places.indices.layout.shape));
+    return inner_.gather(source, places, out);
+  }
+
+  bool scatter(std::optional<Op> combine, const Array& values, const Places& places, const Array& out) override {
+    KernelDescription kernel("scatter");
+    if (combine) kernel.operation(*combine, out.dtype);
+    const TraceEvent event(kernel.input(values).input(places.indices).output(out.dtype, out.layout.shape));
+    return inner_.scatter(combine, values, places, out);
+  }
+
+  void random(Distribution distribution, const Generator::State& state, DType dtype, std::int64_t count,
+              std::byte* out) override {
+    const TraceEvent event(KernelDescription("random").output(dtype, {count}));
+    inner_.random(distribution, state, dtype, count, out);
+  }
+
+ private:
+  Backend& inner_;
+};
+
+}  // namespace
+
+Backend& traced_backend(Device device) {
+  static TracedBackend traced(backend_for(device));
+  return traced;
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,151 @@
+// The environment is read once, so each case runs in a process of its own.
+#include <gtest/gtest.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "backend/cpu/targets.h"
+#include "kiln/kiln.h"
+#include "support/engine.h"
+
+namespace kiln::test {
+namespace {
+
+class Environment : public testing::Test {
+ protected:
+  // The process of a case runs the test again from its start, so this must not depend on the process.
+  Environment()
+      : folder(std::filesystem::current_path() / "traces" /
+               testing::UnitTest::GetInstance()->current_test_info()->name()) {
+    GTEST_FLAG_SET(death_test_style, "threadsafe");
+    std::filesystem::create_directories(folder);
+  }
+  ~Environment() override {
+    std::filesystem::remove_all(folder);
+    std::error_code still_in_use;
+    std::filesystem::remove(folder.parent_path(), still_in_use);
+  }
+
+  /// Runs `body` in a new process with the variable set. If `error` is given, it must throw one that matches.
+  static void run_with(const char* variable, const std::string& value, const std::function<void()>& body,
+                       const std::string& error = "") {
+    const auto run = [&] {
+      setenv(variable, value.c_str(), 1);
+      try {
+        body();
+      } catch (const Error& thrown) {
+        std::fputs(thrown.what(), stderr);
+        std::exit(1);
+      }
+      std::exit(0);
+    };
+    EXPECT_EXIT(run(), testing::ExitedWithCode(error.empty() ? 0 : 1), error);
+  }
+
+  static std::vector<nlohmann::json> events_in(const std::filesystem::path& path) {
+    std::vector<nlohmann::json> events = nlohmann::json::parse(std::ifstream(path));
+    std::erase_if(events, [](const nlohmann::json& event) { return event["ph"] != "X"; });
+    return events;
+  }
+
+  static std::string summary(const nlohmann::json& event) {
+    const auto field = [&](const char* name) { return event["args"][name].get<std::string>(); };
+    return event["name"].get<std::string>() + " | " + field("inputs") + " | " + field("outputs") + " | " +
+           field("operations");
+  }
+
+  const std::filesystem::path folder;
+  const std::filesystem::path file = folder / "trace.json";
+};
+
+TEST_F(Environment, ATraceHasOneEventForEachKernel) {
+  std::ofstream(file) << std::string(100'000, 'x');
+  run_with("KILN_TRACE", file, [] {
+    const auto x = ones({64, 64}).eval();
+    const auto bias = ones({64}).eval();
+    (bias * 2).eval();
+    softmax(gelu(matmul(x, x.transpose()) + bias), 1).eval();
+    sum(square(x - 1).to(DType::f64), 0).eval();
+    relu(conv2d(x.reshape({1, 1, 64, 64}), x.reshape({1024, 1, 2, 2}), {.stride = 32})).eval();
+  });
+  const std::vector<std::string> expected = {
+      "fill |  | f32[64, 64] | ",
+      "fill |  | f32[64] | ",
+      "elementwise | f32[64], f32[] | f32[64] | multiply",
+      "matmul | f32[64, 64], f32[64, 64] strides [1, 64], f32[64, 64] strides [0, 1] | f32[64, 64] | add, gelu",
+      "softmax | f32[64, 64] |  | ",
+      "sum | f32[64, 64] | f64[1, 1, 64] | subtract, square, cast to f64",
+      "convolution | f32[1, 1, 64, 64], f32[1024, 1, 2, 2] | f32[1, 1024, 2, 2] | relu",
+  };
+  std::vector<std::string> found;
+  double end = 0;
+  for (const nlohmann::json& event : events_in(file)) {
+    found.push_back(summary(event));
+    EXPECT_GE(event["ts"].get<double>(), end);
+    end = event["ts"].get<double>() + event["dur"].get<double>();
+  }
+  EXPECT_EQ(found, expected);
+}
+
+TEST_F(Environment, ThreadsChildrenAndKernelsDuringExitAreAllTraced) {
+  run_with("KILN_TRACE", file, [] {
+    std::atexit([] { ones({7}).eval(); });
+    in_parallel(3, [](int) {
+      for (int i = 0; i < 500; ++i) ones({2}).eval();
+    });
+    if (fork() == 0) return;
+    wait(nullptr);
+  });
+  const std::vector<nlohmann::json> events = events_in(file);
+  ASSERT_EQ(events.size(), 1501U);
+  EXPECT_EQ(events.back()["args"]["outputs"], "f32[7]");
+  std::set<int> threads;
+  for (const nlohmann::json& event : events) threads.insert(event["tid"].get<int>());
+  EXPECT_EQ(threads.size(), 4U);
+
+  std::filesystem::remove(file);
+  const std::filesystem::path of_child = *std::filesystem::directory_iterator(folder);
+  const std::vector<nlohmann::json> child_events = events_in(of_child);
+  ASSERT_EQ(child_events.size(), 1U);
+  EXPECT_EQ(of_child.filename(), "trace." + child_events[0]["pid"].dump() + ".json");
+}
+
+TEST_F(Environment, ATraceThatCannotBeWrittenIsAnError) {
+  run_with(
+      "KILN_TRACE", folder / "absent/trace.json", [] { ones({2}).eval(); },
+      "KILN_TRACE: cannot write .*absent/trace.json.: No such file");
+}
+
+TEST_F(Environment, ATraceThatRunsOutOfSpaceKeepsItsFirstEvents) {
+  const auto overfill = [] {
+    const rlimit limit = {100'000, 100'000};
+    std::signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &limit);
+    for (int i = 0; i < 2000; ++i) ones({2}).eval();
+  };
+  run_with("KILN_TRACE", file, overfill, "KILN_TRACE: cannot write .*: File too large");
+  EXPECT_GT(events_in(file).size(), 100U);
+}
+
+TEST_F(Environment, TheInstructionSetCanBeCapped) {
+  for (const std::string& target : detail::cpu::available_targets()) {
+    run_with("KILN_INSTRUCTION_SET", target, [&] {
+      if (sum(ones({100}) + 1).item<int>() != 200 || instruction_set() != target) std::exit(2);
+    });
+  }
+  run_with("KILN_INSTRUCTION_SET", "MMX", [] { ones({2}).eval(); }, "KILN_INSTRUCTION_SET: .MMX. is not one of");
+}
+
+}  // namespace
+}  // namespace kiln::test
