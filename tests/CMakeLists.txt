@@ -12,6 +12,7 @@ add_executable(kiln_tests
   backend/elementwise_kernels_test.cpp
   backend/fold_kernels_test.cpp
   backend/matmul_kernels_test.cpp
+  backend/plan_test.cpp
   backend/random_test.cpp
   backend/thread_pool_test.cpp
   backend/trace_test.cpp

@@ -27,7 +27,6 @@ target_sources(kiln PRIVATE
   cpu/kernels/pooling.cpp
   cpu/kernels/quantized.cpp
   cpu/kernels/random.cpp
-  cpu/kernels/repeat.cpp
   cpu/kernels/softmax.cpp
   cpu/kernels/transcendental.cpp
   cpu/kernels/transpose.cpp
@@ -55,6 +54,7 @@ target_sources(kiln PRIVATE
   cpu/targets.cpp
   cpu/thread_count.cpp
   cpu/thread_pool.cpp
+  cpu/transposed_copy.cpp
   cpu/walk.cpp
   cpu/windows/convolution.cpp
   cpu/windows/correlation.cpp

@@ -59,8 +59,8 @@ class Backend {
   /// `run` for a single operation, not a cast, on up to `max_apply` elements of `dtype`, without the cost of a program.
   virtual void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out) = 0;
 
-  /// Folds the program's values, which are f32, f64, i64, u64 or boolean, to [outer, inner] of their dtype, or of i64
-  /// for argmax and argmin. `fold` is one of those two, or sum, prod, max or min; the length is not zero.
+  /// Folds the program's values to [outer, inner] of their dtype, or of i64 for argmax and argmin. The length is not
+  /// zero. The other folds are sum, prod, max and min. All take f32, f64, i64, u64 or boolean; the last two, i32 or u8.
   virtual void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) = 0;
 
   /// [batch..., m, k] x [batch..., k, n] in f32 or f64, with k > 0. `epilogue`, unless null, then runs in place: it

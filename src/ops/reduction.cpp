@@ -43,6 +43,10 @@ struct Reducing {
 DType accumulator_dtype(Fold fold, DType dtype) {
   const bool adds_up = fold == Fold::sum || fold == Fold::prod;
   if (kind_of(dtype) == Float) return arithmetic_dtype(dtype);
+  if (fold == Fold::max || fold == Fold::min) {
+    if (element_size(dtype) == 1 && dtype != DType::i8) return dtype;
+    if (element_size(dtype) < 4 || dtype == DType::i32) return DType::i32;
+  }
   return dtype == DType::u64 || (dtype == DType::boolean && !adds_up) ? dtype : DType::i64;
 }
 

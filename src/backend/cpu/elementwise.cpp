@@ -6,15 +6,21 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/runner.h"
 #include "backend/cpu/thread_pool.h"
+#include "backend/cpu/transposed_copy.h"
 
 namespace kiln::detail::cpu {
 namespace {
 
 void run_in_order(const Program& program, const Array& out) {
-  const Plan plan(program);
+  // Where the result replaces an input, its lines have been read anyway.
+  const bool streams = out.layout.count() * element_size(out.dtype) >= streamed_result_bytes && out.layout.is_contiguous() &&
+      std::ranges::none_of(program.inputs, [&](const Array& input) { return input.memory == out.memory; });
+  const Plan plan(program, streams);
   const Walk destination(out);
-  parallel_ranges(plan.count, elementwise_grain,
-                  [&](std::int64_t begin, std::int64_t end) { Runner(plan).write(begin, end - begin, destination); });
+  parallel_ranges(plan.count, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
+    Runner(plan).write(begin, end - begin, destination);
+    if (streams) finish_streaming();
+  });
 }
 
 }  // namespace

@@ -4,46 +4,21 @@
 #include <optional>
 #include <utility>
 
+#include "backend/cpu/actions.h"
+
 namespace kiln::detail::cpu {
 namespace {
-
-using Action = Code::Action;
 
 /// An input this large is unlikely to be in L2.
 constexpr std::int64_t streaming_bytes = std::int64_t{768} << 10;
 
-/// The interpreter's action for `op` with the accumulator as first operand, or if `reversed` as second.
-std::optional<Action> action_for(Op op, bool reversed = false) {
-  switch (op) {
-    case Op::add:
-      return Action::add;
-    case Op::multiply:
-      return Action::multiply;
-    case Op::subtract:
-      return reversed ? Action::subtract_reversed : Action::subtract;
-    case Op::divide:
-      return reversed ? Action::divide_reversed : Action::divide;
-    case Op::maximum:
-      return reversed ? Action::maximum_reversed : Action::maximum;
-    case Op::minimum:
-      return reversed ? Action::minimum_reversed : Action::minimum;
-    case Op::negate:
-      return Action::negate;
-    case Op::abs:
-      return Action::abs;
-    case Op::square:
-      return Action::square;
-    case Op::sqrt:
-      return Action::sqrt;
-    case Op::relu:
-      return Action::relu;
-    default:
-      return std::nullopt;
-  }
-}
+constexpr std::int64_t longest_chunk = 1024;
 
-bool runs_in_registers(const Instruction& instruction) {
-  return (instruction.dtype == DType::f32 || instruction.dtype == DType::f64) && action_for(instruction.op);
+/// The length of the pattern if `walk` repeats one so often that it is worth writing out for a chunk, else 0.
+std::int64_t short_period(const Walk& walk, std::int64_t count) {
+  const std::int64_t period = count / walk.layout().shape[0];
+  const bool repeats = !walk.is_one_run() && walk.layout().strides[0] == 0;
+  return repeats && period <= 4 * longest_chunk && count >= 2 * (period + longest_chunk) ? period : 0;
 }
 
 class Planner {
@@ -63,12 +38,7 @@ class Planner {
     }
     for (const SideOutput& output : program_.side_outputs) add_side_output(output);
     for (std::size_t i = 0; i < values_.size(); ++i) {
-      if (arity(program_.code[i].op) == 0) continue;
-      if (runs_in_registers(program_.code[i])) {
-        add_register_operation(i);
-      } else {
-        add_block_operation(i);
-      }
+      if (arity(program_.code[i].op) > 0) add_operation(i);
     }
     end_interpretation();
     if (values_.back().output) plan_.steps.push_back({.index = values_.back().walk, .out = Plan::result_slot});
@@ -92,6 +62,11 @@ class Planner {
     std::optional<Slot> repeated;
   };
 
+  struct Temporary {
+    Slot slot;
+    DType dtype;
+  };
+
   static constexpr std::size_t nothing = ~std::size_t{0};
 
   bool is_result(std::size_t index) const { return index + 1 == values_.size(); }
@@ -102,11 +77,15 @@ class Planner {
     return slots_++;
   }
 
+  /// The interpreter finishes each part of a chunk before it begins the next, so where a temporary changed its width,
+  /// one part's new elements would overwrite another's old ones.
   Slot any_temporary(DType dtype) {
-    if (free_.empty()) return new_temporary(dtype);
-    widest_temporary_ = std::max(widest_temporary_, element_size(dtype));
-    const Slot slot = free_.back();
-    free_.pop_back();
+    const auto fitting = std::find_if(free_.rbegin(), free_.rend(), [&](const Temporary& temporary) {
+      return element_size(temporary.dtype) == element_size(dtype);
+    });
+    if (fitting == free_.rend()) return new_temporary(dtype);
+    const Slot slot = fitting->slot;
+    free_.erase(fitting.base() - 1);
     return slot;
   }
 
@@ -120,8 +99,9 @@ class Planner {
 
   void release_operands(const Instruction& instruction) {
     for (int k = 0; k < arity(instruction.op); ++k) {
-      Value& value = values_[instruction.operands[static_cast<std::size_t>(k)]];
-      if (--value.uses == 0 && value.temporary) free_.push_back(value.slot);
+      const std::size_t index = instruction.operands[static_cast<std::size_t>(k)];
+      Value& value = values_[index];
+      if (--value.uses == 0 && value.temporary) free_.push_back({value.slot, program_.code[index].dtype});
     }
   }
 
@@ -145,10 +125,28 @@ class Planner {
       value.streams =
           !value.scalar && walk.layout().distinct_count() * element_size(instruction.dtype) >= streaming_bytes;
       plan_.bindings.push_back({value.slot, value.walk});
+    } else if (const std::int64_t period = short_period(walk, plan_.count); period > 0 && !is_result(index)) {
+      value.slot = slots_++;
+      write_out_pattern(plan_.walks.back(), period, instruction.dtype);
+      plan_.bindings.push_back({value.slot, value.walk});
     } else {
       plan_.is_plain_load = in_place && walk.run_stride() == 1;
       plan_.steps.push_back({.index = value.walk, .out = place(index)});
     }
+  }
+
+  /// A bias under short rows would be gathered anew for each chunk. Instead it is repeated once, far enough for a chunk
+  /// that begins anywhere in it.
+  void write_out_pattern(Walk& walk, std::int64_t period, DType dtype) {
+    const std::int64_t size = element_size(dtype);
+    const std::int64_t bytes = (period + longest_chunk) * size;
+    std::byte* pattern = plan_.patterns.emplace_back(allocate_host(bytes)).data();
+    walk.read(0, period, pattern);
+    for (std::int64_t done = period * size; done < bytes; done *= 2) {
+      std::copy_n(pattern, std::min(done, bytes - done), pattern + done);
+    }
+    walk = Walk(Array{pattern, {{plan_.count / period, period}, {0, 1}}, dtype});
+    plan_.chunk_length = longest_chunk;
   }
 
   void add_side_output(const SideOutput& output) {
@@ -162,30 +160,58 @@ class Planner {
   }
 
   void emit_prefetches() {
-    for (const Slot slot : unprefetched_) plan_.code.push_back({Action::prefetch, slot});
-    unprefetched_.clear();
+    plan_.code.insert(plan_.code.end(), prefetches_.begin(), prefetches_.end());
+    prefetches_.clear();
   }
 
-  void emit(Action action, std::size_t operand) {
+  void emit(Action action, std::size_t operand, Action prefetch = Action::prefetch) {
     Value& value = values_[operand];
     plan_.code.push_back({static_cast<Action>(static_cast<int>(action) + (value.scalar ? 1 : 0)), value.slot});
-    if (std::exchange(value.streams, false)) unprefetched_.push_back(value.slot);
+    if (std::exchange(value.streams, false)) prefetches_.push_back({prefetch, value.slot});
   }
 
-  // Consecutive operations in registers are of one dtype unless they are unrelated, for a cast is a block kernel.
+  void add_operation(std::size_t index) {
+    const Instruction& instruction = program_.code[index];
+    const DType dtype = instruction.dtype;
+    if ((dtype == DType::f32 || dtype == DType::f64) && action_for(instruction.op)) return add_register_operation(index);
+    if (instruction.op != Op::cast) return add_block_operation(index);
+    const std::size_t source = instruction.operands[0];
+    if (is_half(dtype) && source == accumulator_) return add_narrowing_store(index);
+    const std::optional<Action> load = widening_load(program_.code[source].dtype, dtype);
+    if (load && !values_[source].scalar) return add_widening_load(index, *load);
+    add_block_operation(index);
+  }
+
+  void interpret_in(DType dtype) {
+    if (accumulator_ != nothing && program_.code[accumulator_].dtype != dtype) end_interpretation();
+    if (accumulator_ != nothing) return;
+    plan_.steps.push_back({.interpreter = interpreter(dtype), .index = static_cast<std::uint32_t>(plan_.code.size())});
+  }
+
+  void add_widening_load(std::size_t index, Action load) {
+    const Instruction& instruction = program_.code[index];
+    interpret_in(instruction.dtype);
+    store_accumulator();
+    if (load == Action::load_u8) values_[instruction.operands[0]].streams = false;  // so few lines need no help
+    emit(load, instruction.operands[0], Action::prefetch_narrow);
+    release_operands(instruction);
+    accumulator_ = index;
+  }
+
+  void add_narrowing_store(std::size_t index) {
+    const Instruction& instruction = program_.code[index];
+    plan_.code.push_back({instruction.dtype == DType::f16 ? Action::store_f16 : Action::store_bf16, place(index)});
+    release_operands(instruction);
+  }
+
   void add_register_operation(std::size_t index) {
     const Instruction& instruction = program_.code[index];
-    if (accumulator_ != nothing && program_.code[accumulator_].dtype != instruction.dtype) end_interpretation();
-    if (accumulator_ == nothing) {
-      plan_.steps.push_back(
-          {.interpreter = interpreter(instruction.dtype), .index = static_cast<std::uint32_t>(plan_.code.size())});
-    }
-
+    interpret_in(instruction.dtype);
     const std::size_t first = instruction.operands[0];
     const std::size_t second = arity(instruction.op) == 2 ? instruction.operands[1] : nothing;
     const bool reversed = second != nothing && second != first && second == accumulator_;
     const bool continues = reversed || first == accumulator_;
-    if (accumulator_ != nothing && values_[accumulator_].uses > (continues ? 1 : 0)) store_accumulator();
+    store_accumulator(continues ? 1 : 0);
     if (!continues) emit(Action::load, first);
     const Action action = action_for(instruction.op, reversed).value_or(Action::stop);
     if (second == nothing) {
@@ -199,7 +225,12 @@ class Planner {
     accumulator_ = index;
   }
 
-  void store_accumulator() { plan_.code.push_back({Action::store, place(accumulator_)}); }
+  /// Unless it has no more uses than those that will find it in the registers.
+  void store_accumulator(int uses_in_registers = 0) {
+    if (accumulator_ == nothing || (values_[accumulator_].uses <= uses_in_registers && !is_result(accumulator_))) return;
+    const Slot slot = place(accumulator_);
+    plan_.code.push_back({slot == Plan::result_slot && plan_.streams_result ? Action::stream : Action::store, slot});
+  }
 
   void end_interpretation() {
     if (accumulator_ == nothing) return;
@@ -210,13 +241,13 @@ class Planner {
   }
 
   /// A slot with one element of the value for each of the chunk.
-  Slot dense_slot(std::size_t index, PoolVector<Slot>& borrowed) {
+  Slot dense_slot(std::size_t index, PoolVector<Temporary>& borrowed) {
     Value& value = values_[index];
     if (!value.scalar) return value.slot;
     if (!plan_.walks[value.walk].is_one_run()) {
-      borrowed.push_back(any_temporary(program_.code[index].dtype));
-      plan_.steps.push_back({.index = value.walk, .out = borrowed.back()});
-      return borrowed.back();
+      borrowed.push_back({any_temporary(program_.code[index].dtype), program_.code[index].dtype});
+      plan_.steps.push_back({.index = value.walk, .out = borrowed.back().slot});
+      return borrowed.back().slot;
     }
     if (!value.repeated) {
       value.repeated = new_temporary(program_.code[index].dtype);
@@ -232,7 +263,7 @@ class Planner {
     const DType dtype = program_.code[instruction.operands[operands - 1]].dtype;
     Plan::Step step{.kernel = instruction.op == Op::cast ? cast_kernel(dtype, instruction.dtype)
                                                          : block_kernel(instruction.op, dtype)};
-    PoolVector<Slot> borrowed;
+    PoolVector<Temporary> borrowed;
     for (std::size_t k = 0; k < operands; ++k) step.operands[k] = dense_slot(instruction.operands[k], borrowed);
     // Placed before the operands are released: a kernel cannot widen elements in place.
     step.out = place(index);
@@ -244,8 +275,8 @@ class Planner {
   const Program& program_;
   Plan& plan_;
   PoolVector<Value> values_;
-  PoolVector<Slot> free_;
-  PoolVector<Slot> unprefetched_;
+  PoolVector<Temporary> free_;
+  PoolVector<Code> prefetches_;
   Slot slots_ = Plan::result_slot + 1;
   std::size_t accumulator_ = nothing;
   std::int64_t widest_temporary_ = 0;
@@ -254,18 +285,17 @@ class Planner {
 /// Whole accumulators of the interpreter, as many as leave half of a 32 KiB L1 to the inputs.
 std::int64_t chunk_length_for(std::int64_t bytes_per_element) {
   constexpr std::int64_t budget = std::int64_t{16} << 10;
-  constexpr std::int64_t longest = 1024;
-  const std::int64_t fitting = std::clamp(budget / bytes_per_element / long_run * long_run, long_run, longest);
+  const std::int64_t fitting = std::clamp(budget / bytes_per_element / long_run * long_run, long_run, longest_chunk);
   return std::min(fitting, max_scratch_bytes / bytes_per_element / 8 * 8);
 }
 
 }  // namespace
 
-Plan::Plan(const Program& program)
+Plan::Plan(const Program& program, bool streams)
     : count(count_of(program.shape)),
       row_length(count),
       chunk_length(count),
-      result_size(element_size(program.dtype())) {
+      result_size(element_size(program.dtype())), streams_result(streams) {
   Planner planner(program, *this);
   planner.plan();
   if (temporaries.empty()) return;

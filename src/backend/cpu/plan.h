@@ -12,6 +12,7 @@
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/walk.h"
 #include "backend/program.h"
+#include "core/block.h"
 
 namespace kiln::detail::cpu {
 
@@ -27,8 +28,9 @@ inline constexpr std::int64_t max_scratch_bytes = std::int64_t{64} << 10;
 inline constexpr std::int64_t long_run = 256;
 
 struct Plan {
-  /// The program must outlive the plan.
-  explicit Plan(const Program& program);
+  /// The program must outlive the plan, and inputs that are broadcast must have their values by now. If it `streams`,
+  /// results may be written past the caches, and each thread must end with `finish_streaming`.
+  explicit Plan(const Program& program, bool streams = false);
 
   /// Where the program's values go.
   static constexpr Slot result_slot = 0;
@@ -55,6 +57,8 @@ struct Plan {
   PoolVector<Slot> temporaries;
   /// Temporaries that hold one value throughout, and are filled once.
   PoolVector<Binding> invariants;
+  /// Short broadcast inputs, written out.
+  PoolVector<Memory> patterns;
   PoolVector<Step> steps;
   PoolVector<Code> code;
 
@@ -64,6 +68,7 @@ struct Plan {
   std::int64_t chunk_length;
   std::int64_t temporary_bytes = 0;
   std::int64_t result_size;
+  bool streams_result;
   /// The program only loads runs of adjacent elements, so its values can be read where they are.
   bool is_plain_load = false;
 };

@@ -14,30 +14,45 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// Along the last axis a group is spread over the lanes of several vectors; along another it is one chain.
-constexpr std::int64_t row_group = max_read;
+/// A group that lies across wide rows is one chain of roundings.
 constexpr std::int64_t column_group = 32;
 
-/// [outer, length] to [outer, groups].
-void fold_rows(const FoldKernels& kernels, const Plan& plan, const Folding& folding, std::byte* out) {
-  const std::int64_t length = folding.length;
-  const std::int64_t groups = ceil_div(length, row_group);
-  const std::int64_t rows_per_read = std::max<std::int64_t>(max_read / length, 1);
-  parallel_ranges(folding.outer * groups, reduction_grain / std::min(length, row_group),
-                  [&](std::int64_t begin, std::int64_t end) {
-                    Runner runner(plan);
-                    for (std::int64_t unit = begin; unit < end; unit += rows_per_read) {
-                      const std::int64_t start = unit % groups * row_group;
-                      const std::int64_t rows = std::min(rows_per_read, end - unit);
-                      const std::int64_t columns = std::min(row_group, length - start);
-                      const std::byte* values = runner.read(unit / groups * length + start, rows * columns);
-                      kernels.each_row(values, rows, columns, out + unit * plan.result_size);
-                    }
-                  });
+/// Whether a group is read whole: rows so short are spread over the lanes of several vectors.
+bool has_narrow_groups(const Folding& folding) {
+  return folding.inner < fold_width || (folding.length <= column_group && folding.length * folding.inner <= max_read);
 }
 
-/// [outer, length, inner] to [outer, groups, inner].
-void fold_columns(const FoldKernels& kernels, const Plan& plan, const Folding& folding, std::byte* out) {
+std::int64_t group_length(const Folding& folding) {
+  return folding.inner < fold_width ? max_read / folding.inner / 16 * 16 : column_group;
+}
+
+/// [outer, length, inner] to [outer, groups, inner], with as many whole groups in a read as fit.
+void fold_narrow_groups(const FoldKernels& kernels, const Plan& plan, const Folding& folding, std::byte* out) {
+  const std::int64_t length = folding.length;
+  const std::int64_t inner = folding.inner;
+  const std::int64_t group = std::min(length, group_length(folding));
+  const std::int64_t groups = ceil_div(length, group);
+  const std::int64_t units_per_read = groups == 1 ? max_read / (length * inner) : 1;
+  parallel_ranges(folding.outer * groups, reduction_grain / (group * inner), [&](std::int64_t begin, std::int64_t end) {
+    Runner runner(plan);
+    for (std::int64_t unit = begin; unit < end; unit += units_per_read) {
+      const std::int64_t outer = quotient_of(unit, groups);
+      const std::int64_t start = (unit - outer * groups) * group;
+      const std::int64_t units = std::min(units_per_read, end - unit);
+      const std::int64_t rows = std::min(group, length - start);
+      const std::byte* values = runner.read((outer * length + start) * inner, units * rows * inner);
+      std::byte* results = out + unit * inner * plan.result_size;
+      if (inner == 1) {
+        kernels.each_row(values, units, rows, results);
+      } else {
+        kernels.each_column(values, units, rows, inner, results);
+      }
+    }
+  });
+}
+
+/// The same, a few rows of a group at a time.
+void fold_wide_groups(const FoldKernels& kernels, const Plan& plan, const Folding& folding, std::byte* out) {
   const std::int64_t length = folding.length;
   const std::int64_t inner = folding.inner;
   const std::int64_t size = plan.result_size;
@@ -76,8 +91,8 @@ void CpuBackend::reduce(Fold fold, const Program& program, const Folding& foldin
     locate(fold == Fold::argmax, dtype, plan, folding, out);
     return;
   }
-  const auto fold_groups = folding.inner == 1 ? fold_rows : fold_columns;
-  const std::int64_t groups = ceil_div(folding.length, folding.inner == 1 ? row_group : column_group);
+  const auto fold_groups = has_narrow_groups(folding) ? fold_narrow_groups : fold_wide_groups;
+  const std::int64_t groups = ceil_div(folding.length, group_length(folding));
   if (groups == 1) {
     fold_groups(fold_kernels(fold, dtype), plan, folding, out);
     return;

@@ -7,7 +7,7 @@ namespace {
 
 /// How many of `count` elements from `begin` lie before the next multiple of `row_length`.
 std::int64_t within_row(std::int64_t begin, std::int64_t count, std::int64_t row_length) {
-  return std::min(count, row_length - (begin < row_length ? begin : begin % row_length));
+  return std::min(count, (begin < row_length ? 1 : quotient_of(begin, row_length) + 1) * row_length - begin);
 }
 
 }  // namespace

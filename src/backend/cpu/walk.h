@@ -18,14 +18,17 @@ void visit_size(std::int64_t size, const Visitor& visitor) {
   return visitor(std::type_identity<std::uint8_t>{});
 }
 
+/// For numbers that are not negative. Older x86 cores divide 32 bits three times as fast as 64.
+inline std::int64_t quotient_of(std::int64_t a, std::int64_t b) {
+  return (a | b) >> 32 == 0 ? static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b) : a / b;
+}
+
 /// The position in `layout` of the element with the given row-major index.
 inline std::int64_t position_of(const Layout& layout, std::int64_t index) {
   std::int64_t position = layout.offset;
   for (int axis = layout.rank() - 1; axis > 0; --axis) {
     const std::int64_t size = layout.shape[axis];
-    // Older x86 cores divide 32 bits three times as fast as 64.
-    const std::int64_t quotient =
-        (index | size) >> 32 == 0 ? static_cast<std::uint32_t>(index) / static_cast<std::uint32_t>(size) : index / size;
+    const std::int64_t quotient = quotient_of(index, size);
     position += (index - quotient * size) * layout.strides[axis];
     index = quotient;
   }
@@ -58,12 +61,5 @@ class Walk {
   Layout layout_;
   std::int64_t size_;
 };
-
-/// Whether reading `array` in row-major order would use one element of each cache line before moving to the next, while
-/// another order would not.
-bool is_transposed(const Array& array);
-
-/// Copies such an array to row-major memory, tile by tile.
-void copy_transposed(const Array& array, std::byte* to);
 
 }  // namespace kiln::detail::cpu

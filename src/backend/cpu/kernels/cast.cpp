@@ -5,13 +5,12 @@
 
 #include "backend/cpu/kernels/highway_config.h"
 #include "backend/cpu/kernels/kernels.h"
-#include "core/half_bits.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/cast.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/kernels/vector-inl.h"
+#include "backend/cpu/kernels/conversion-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
@@ -52,6 +51,24 @@ void cast(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::i
   for (std::int64_t i = 0; i < count; ++i) static_cast<To*>(out)[i] = Convert(static_cast<const From*>(a)[i]);
 }
 
+template <class Format>
+void widen_halves(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::int64_t count) {
+  const auto* from = static_cast<const std::uint16_t*>(a);
+  auto* to = static_cast<float*>(out);
+  std::int64_t i = 0;
+  for (; i + lanes<float> <= count; i += lanes<float>) store<float>(Format::widen(from + i), to + i);
+  if (i < count) store_first<float>(widen_first<Format>(from + i, count - i), to + i, count - i);
+}
+
+template <class Format>
+void narrow_to_halves(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::int64_t count) {
+  const auto* from = static_cast<const float*>(a);
+  auto* to = static_cast<std::uint16_t*>(out);
+  std::int64_t i = 0;
+  for (; i + lanes<float> <= count; i += lanes<float>) Format::narrow(load(from + i), to + i);
+  if (i < count) narrow_first<Format>(load_first(from + i, count - i), to + i, count - i);
+}
+
 template <class From>
 BlockKernel cast_from(DType to) {
   // From an integer, the sign of the target changes no bit.
@@ -83,13 +100,13 @@ BlockKernel cast_from(DType to) {
 }
 
 BlockKernel choose_cast_kernel(DType from, DType to) {
-  if (to == DType::f16) return cast<std::uint16_t, float, f16_bits_from>;
-  if (to == DType::bf16) return cast<std::uint16_t, float, bf16_bits_from>;
+  if (to == DType::f16) return narrow_to_halves<F16Format>;
+  if (to == DType::bf16) return narrow_to_halves<BF16Format>;
   switch (from) {
     case DType::f16:
-      return cast<float, std::uint16_t, from_f16_bits>;
+      return widen_halves<F16Format>;
     case DType::bf16:
-      return cast<float, std::uint16_t, from_bf16_bits>;
+      return widen_halves<BF16Format>;
     case DType::f32:
       return cast_from<float>(to);
     case DType::f64:

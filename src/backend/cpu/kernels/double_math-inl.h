@@ -50,6 +50,12 @@ struct DoubleExponential {
 };
 
 struct DoubleExp {
+  static HWY_INLINE auto ordinary(Doubles x) { return hn::Abs(x) < splat(707.0); }
+  static HWY_INLINE Doubles apply_ordinary(Doubles x) {
+    const DoubleExponential parts(x);
+    return from_words(words_of(parts.fraction + splat(1.0)) + hn::ShiftLeft<52>(words_of(parts.shifted)));
+  }
+
   static HWY_INLINE Doubles apply(Doubles x) {
     const auto vanishes = x < splat(-746.0);
     const DoubleExponential parts(hn::IfThenZeroElse(vanishes, at_most(x, 710.0)));
@@ -81,15 +87,24 @@ struct DoubleTanh {
 };
 
 struct DoubleLog {
+  static HWY_INLINE auto ordinary(Doubles x) { return is_positive_and_normal(x); }
+  static HWY_INLINE Doubles apply_ordinary(Doubles x) { return of_scaled(x, splat(0x1p52 + 1023)); }
+
   static HWY_INLINE Doubles apply(Doubles x) {
     const auto subnormal = x < splat(std::numeric_limits<double>::min());
-    const Words bits = words_of(hn::IfThenElse(subnormal, x * splat(0x1p52), x));
+    const Doubles bias = hn::IfThenElse(subnormal, splat(0x1p52 + 1023 + 52), splat(0x1p52 + 1023));
+    return with_logarithm_limits(of_scaled(hn::IfThenElse(subnormal, x * splat(0x1p52), x), bias), x);
+  }
+
+ private:
+  /// `x` is normal, and `bias` is 2^52 more than what its stored exponent exceeds the true one by.
+  static HWY_INLINE Doubles of_scaled(Doubles x, Doubles bias) {
+    const Words bits = words_of(x);
     // x = 2^e * (1 + f), with 1 + f from sqrt(1/2) to sqrt(2)
     const Words one = words_of(splat(1.0));
     const Words biased = hn::ShiftRight<52>(bits + (one - words_of(splat(0.7071067811865476))));
     const Doubles f = from_words(bits + one - hn::ShiftLeft<52>(biased)) - splat(1.0);
-    const Doubles e = from_words(hn::Or(biased, words_of(splat(0x1p52)))) -
-                      hn::IfThenElse(subnormal, splat(0x1p52 + 1023 + 52), splat(0x1p52 + 1023));
+    const Doubles e = from_words(hn::Or(biased, words_of(splat(0x1p52)))) - bias;
     // log(1 + f) = 2 atanh(s) = 2 s + s tail, and 2 s = f - f^2 / 2 + s f^2 / 2 leaves the rounding of s to small
     // terms.
     const Doubles s = f / (f + splat(2.0));
@@ -97,7 +112,7 @@ struct DoubleLog {
                                     0.22222211130560726, 0.18182889433757515, 0.15331711346672997, 0.14616576421644387);
     const Doubles half_square = splat(0.5) * f * f;
     const Doubles rest = hn::MulAdd(s, hn::MulAdd(tail, s * s, half_square), e * splat(double_ln2_low));
-    return with_logarithm_limits(hn::MulAdd(e, splat(double_ln2_high), f - (half_square - rest)), x);
+    return hn::MulAdd(e, splat(double_ln2_high), f - (half_square - rest));
   }
 };
 

@@ -1,5 +1,6 @@
 #include "backend/cpu/kernels/fold.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -15,6 +16,24 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
+/// The hardware's prefetcher stops at every page. Where a fold reads a temporary, asking costs next to nothing.
+template <class T>
+constexpr std::int64_t fold_ahead = 2048 / sizeof(T);
+
+template <class Operation, class D>
+HWY_INLINE auto fold_lanes(D /*tag*/, hn::Vec<D> vector) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (hn::MaxLanes(D()) > 1) {
+    const hn::Half<D> half;
+    return fold_lanes<Operation>(half, Operation::apply(hn::LowerHalf(half, vector), hn::UpperHalf(half, vector)));
+  } else {
+    return hn::GetLane(vector);
+  }
+#else
+  return hn::GetLane(vector);
+#endif
+}
+
 /// Four accumulators hide the latency of an addition, and keep each chain of roundings short. `length` is at least
 /// one vector; `neutral` changes no result.
 template <class Operation, class T>
@@ -24,18 +43,15 @@ HWY_INLINE T fold_vectors(const T* row, std::int64_t length, T neutral) {
   std::int64_t i = 0;
   for (; i + 4 * width <= length; i += 4 * width) {
     KILN_UNROLLED
-    for (int j = 0; j < 4; ++j) partial[j] = Operation::apply(partial[j], load(row + i + j * width));
+    for (int j = 0; j < 4; ++j) {
+      if (j * width * std::int64_t{sizeof(T)} % cache_line == 0) prefetch(row, i + j * width + fold_ahead<T>);
+      partial[j] = Operation::apply(partial[j], load(row + i + j * width));
+    }
   }
   for (; i + width <= length; i += width) partial[0] = Operation::apply(partial[0], load(row + i));
   if (i < length) partial[1] = Operation::apply(partial[1], load_first(row + i, length - i, neutral));
 
-  T last[width];
-  store<T>(Operation::apply(Operation::apply(partial[0], partial[1]), Operation::apply(partial[2], partial[3])), last);
-  KILN_UNROLLED
-  for (std::int64_t half = width / 2; half > 0; half /= 2) {
-    for (std::int64_t j = 0; j < half; ++j) last[j] = Operation::apply(last[j], last[j + half]);
-  }
-  return last[0];
+  return fold_lanes<Operation>(Tag<T>(), Operation::apply(Operation::apply(partial[0], partial[1]), Operation::apply(partial[2], partial[3])));
 }
 
 /// Halves a row until no lane adds up more than 32 elements, which with narrow vectors takes a few steps.
@@ -64,25 +80,77 @@ void each_row(const void* in, std::int64_t rows, std::int64_t columns, void* out
 }
 
 template <class Operation, class T>
-void into_row(const void* in, std::int64_t rows, std::int64_t columns, void* out) {
-  auto* results = static_cast<T*>(out);
-  for (std::int64_t r = 0; r < rows; ++r) {
-    const T* row = static_cast<const T*>(in) + r * columns;
+HWY_INLINE void fold_into(T* results, const T* row, std::int64_t columns) {
+  std::int64_t i = 0;
+  if constexpr (std::is_floating_point_v<T>) {
+    for (; i + lanes<T> <= columns; i += lanes<T>) {
+      prefetch(row, i + fold_ahead<T>);
+      store<T>(Operation::apply(load(results + i), load(row + i)), results + i);
+    }
+    for (std::int64_t rest = 0; rest < lanes<T> - 1 && i < columns; ++rest, ++i) results[i] = Operation::apply(results[i], row[i]);
+  } else {
     KILN_INDEPENDENT
-    for (std::int64_t i = 0; i < columns; ++i) results[i] = Operation::apply(results[i], row[i]);
+    for (; i < columns; ++i) results[i] = Operation::apply(results[i], row[i]);
+  }
+}
+
+template <class Operation, class T>
+void into_row(const void* in, std::int64_t rows, std::int64_t columns, void* out) {
+  for (std::int64_t r = 0; r < rows; ++r) {
+    fold_into<Operation>(static_cast<T*>(out), static_cast<const T*>(in) + r * columns, columns);
+  }
+}
+
+/// Short rows are folded several abreast, as one row that fills whole vectors, whose halves are then folded.
+template <class Operation, class T>
+void fold_abreast(const T* matrix, std::int64_t elements, std::int64_t columns, std::int64_t width, T* results) {
+  T partial[16 * fold_width];
+  std::copy_n(matrix, width, partial);
+  for (std::int64_t i = width; i < elements; i += width) {
+    into_row<Operation, T>(matrix + i, 1, HWY_MIN(width, elements - i), partial);
+  }
+  for (width /= 2; width >= columns; width /= 2) into_row<Operation, T>(partial + width, 1, width, partial);
+  std::copy_n(partial, columns, results);
+}
+
+template <class Operation, class T>
+void each_column(const void* in, std::int64_t count, std::int64_t rows, std::int64_t columns, void* out) {
+  const std::int64_t elements = rows * columns;
+  std::int64_t width = columns;
+  while (columns < fold_width && 2 * width <= elements && (width < fold_width || (width % 16 != 0 && 8 * width <= elements))) width *= 2;
+  for (std::int64_t m = 0; m < count; ++m) {
+    const T* matrix = static_cast<const T*>(in) + m * elements;
+    T* results = static_cast<T*>(out) + m * columns;
+    if (rows > 16 && width > columns) {
+      fold_abreast<Operation>(matrix, elements, columns, width, results);
+    } else if (columns >= 16) {
+      std::copy_n(matrix, columns, results);
+      into_row<Operation, T>(matrix + columns, rows - 1, columns, results);
+    } else {
+      for (std::int64_t c = 0; c < columns; ++c) {
+        T result = matrix[c];
+        for (std::int64_t i = c + columns; i < elements; i += columns) result = Operation::apply(result, matrix[i]);
+        results[c] = result;
+      }
+    }
   }
 }
 
 template <class Operation, class T>
 FoldKernels kernels_of() {
-  return {each_row<Operation, T>, into_row<Operation, T>};
+  return {each_row<Operation, T>, into_row<Operation, T>, each_column<Operation, T>};
+}
+
+template <class T>
+FoldKernels extreme_kernels(Fold fold) {
+  return fold == Fold::max ? kernels_of<Maximum, T>() : kernels_of<Minimum, T>();
 }
 
 template <class T, class Signless = T>
 FoldKernels kernels_for(Fold fold) {
   if (fold == Fold::sum) return kernels_of<Add, Signless>();
   if (fold == Fold::prod) return kernels_of<Multiply, Signless>();
-  return fold == Fold::max ? kernels_of<Maximum, T>() : kernels_of<Minimum, T>();
+  return extreme_kernels<T>(fold);
 }
 
 FoldKernels choose_fold_kernels(Fold fold, DType dtype) {
@@ -95,8 +163,10 @@ FoldKernels choose_fold_kernels(Fold fold, DType dtype) {
       return kernels_for<std::int64_t, std::uint64_t>(fold);
     case DType::u64:
       return kernels_for<std::uint64_t>(fold);
+    case DType::i32:
+      return extreme_kernels<std::int32_t>(fold);
     default:
-      return fold == Fold::max ? kernels_of<Maximum, std::uint8_t>() : kernels_of<Minimum, std::uint8_t>();
+      return extreme_kernels<std::uint8_t>(fold);
   }
 }
 

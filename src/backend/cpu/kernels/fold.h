@@ -14,7 +14,12 @@ struct FoldKernels {
   void (*each_row)(const void* in, std::int64_t rows, std::int64_t columns, void* out);
   /// Folds the rows, in order, into the one at `out`.
   void (*into_row)(const void* in, std::int64_t rows, std::int64_t columns, void* out);
+  /// Writes the fold of each column, for each of `count` such matrices that follow each other.
+  void (*each_column)(const void* in, std::int64_t count, std::int64_t rows, std::int64_t columns, void* out);
 };
+
+/// `each_column` keeps each chain of roundings to this share of a matrix's elements, where its rows are shorter.
+inline constexpr std::int64_t fold_width = 64;
 
 /// For sum, prod, max and min of the dtypes that `Backend::reduce` takes.
 FoldKernels fold_kernels(Fold fold, DType dtype);

@@ -3,6 +3,8 @@
 #include "backend/cpu/kernels/interpreter.h"
 
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 #include "backend/cpu/kernels/highway_config.h"
 
@@ -10,6 +12,9 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/interpreter.cpp"
 #include <hwy/foreach_target.h>
 
+#include <hwy/cache_control.h>
+
+#include "backend/cpu/kernels/conversion-inl.h"
 #include "backend/cpu/kernels/operations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -42,11 +47,40 @@ struct Accumulator {
     for (int i = 0; i < Vectors; ++i) vectors[i] = Operation::apply(vectors[i], repeated);
   }
 
+  template <class Format>
+  HWY_INLINE void widen(const void* slot, std::int64_t at) {
+    if constexpr (std::is_same_v<typename Format::Wide, T>) {
+      const auto* from = static_cast<const typename Format::Stored*>(slot) + at;
+      KILN_UNROLLED
+      for (int i = 0; i < Vectors; ++i) {
+        vectors[i] = Partial ? widen_first<Format>(from, count) : Format::widen(from + i * lanes<T>);
+      }
+    }
+  }
+
+  template <class Format>
+  HWY_INLINE void narrow(void* slot, std::int64_t at) const {
+    if constexpr (std::is_same_v<typename Format::Wide, T>) {
+      auto* to = static_cast<typename Format::Stored*>(slot) + at;
+      if constexpr (Partial) return narrow_first<Format>(vectors[0], to, count);
+      KILN_UNROLLED
+      for (int i = 0; i < Vectors; ++i) Format::narrow(vectors[i], to + i * lanes<T>);
+    }
+  }
+
   /// Two of the widest accumulators ahead. The hardware's prefetcher stops at every page and falls behind.
-  HWY_INLINE void prefetch_after(const T* from) const {
-    constexpr std::int64_t size = sizeof(T);
+  template <std::int64_t Size>
+  HWY_INLINE void prefetch_after(const void* slot, std::int64_t at) const {
     KILN_UNROLLED
-    for (std::int64_t i = 0; i < Vectors * lanes<T>; i += cache_line / size) prefetch(from, i + 2048 / size);
+    for (std::int64_t i = 0; i < Vectors * lanes<T> * Size; i += cache_line) {
+      prefetch(static_cast<const std::byte*>(slot), at * Size + i + 2048);
+    }
+  }
+
+  HWY_INLINE void stream(T* to) const {
+    if (Partial || reinterpret_cast<std::uintptr_t>(to) % cache_line != 0) return write(to);
+    KILN_UNROLLED
+    for (int i = 0; i < Vectors; ++i) hn::Stream(vectors[i], Tag<T>(), to + i * lanes<T>);
   }
 
   HWY_INLINE void write(T* to) const {
@@ -92,6 +126,11 @@ struct Reversed {
     accumulator.template transform<Operation>(); \
     continue;
 
+#define KILN_MEMORY_ACTION(action, member) \
+  case Code::Action::action: \
+    accumulator.template member(slot, at); \
+    continue;
+
 /// Runs whole accumulators from `at` while they fit before `end`, and returns where it stopped. It calls nothing, for
 /// a call would spill every register.
 template <class T, int Vectors, bool Partial>
@@ -122,8 +161,16 @@ HWY_NOINLINE std::int64_t interpret(const Code* program, std::byte* const* slots
       KILN_UNARY_ACTION(square, Square)
       KILN_UNARY_ACTION(sqrt, Sqrt)
       KILN_UNARY_ACTION(relu, Relu)
-      case Code::Action::prefetch:
-        accumulator.prefetch_after(slot + at);
+      KILN_MEMORY_ACTION(load_f16, widen<F16Format>)
+      KILN_MEMORY_ACTION(load_bf16, widen<BF16Format>)
+      KILN_MEMORY_ACTION(load_u8, widen<U8Format>)
+      KILN_MEMORY_ACTION(load_f32, widen<F32Format>)
+      KILN_MEMORY_ACTION(prefetch, prefetch_after<sizeof(T)>)
+      KILN_MEMORY_ACTION(prefetch_narrow, prefetch_after<sizeof(T) / 2>)
+      KILN_MEMORY_ACTION(store_f16, narrow<F16Format>)
+      KILN_MEMORY_ACTION(store_bf16, narrow<BF16Format>)
+      case Code::Action::stream:
+        accumulator.stream(slot + at);
         continue;
       case Code::Action::store:
         accumulator.write(slot + at);
@@ -140,6 +187,7 @@ HWY_NOINLINE std::int64_t interpret(const Code* program, std::byte* const* slots
 
 #undef KILN_BINARY_ACTION
 #undef KILN_UNARY_ACTION
+#undef KILN_MEMORY_ACTION
 
 template <class T>
 void interpret_all(const Code* code, std::byte* const* slots, std::int64_t count) {
@@ -148,12 +196,26 @@ void interpret_all(const Code* code, std::byte* const* slots, std::int64_t count
   std::int64_t at = 0;
   if (count >= wide * lanes<T>) at = interpret<T, wide, false>(code, slots, at, count);
   if (count - at >= narrow * lanes<T>) at = interpret<T, narrow, false>(code, slots, at, count);
-  while (at < count) at = interpret<T, 1, true>(code, slots, at, HWY_MIN(at + lanes<T>, count));
+  if (count - at >= lanes<T>) at = interpret<T, 1, false>(code, slots, at, count);
+  if (at < count) interpret<T, 1, true>(code, slots, at, count);
 }
 
 Interpreter choose_interpreter(DType dtype) {
   return dtype == DType::f32 ? interpret_all<float> : interpret_all<double>;
 }
+
+void copy_past_caches(std::byte* to, const std::byte* from, std::int64_t bytes) {
+  const auto to_next_line = static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(to) % cache_line);
+  const std::int64_t head = HWY_MIN(to_next_line, bytes);
+  const std::int64_t tail = bytes - (bytes - head) % cache_line;
+  if (head > 0) std::memcpy(to, from, static_cast<std::size_t>(head));
+  for (std::int64_t i = head; i < tail; i += std::int64_t{sizeof(Vector<float>)}) {
+    hn::Stream(load(reinterpret_cast<const float*>(from + i)), Tag<float>(), reinterpret_cast<float*>(to + i));
+  }
+  if (tail < bytes) std::memcpy(to + tail, from + tail, static_cast<std::size_t>(bytes - tail));
+}
+
+StreamingCopy choose_streaming_copy() { return copy_past_caches; }
 
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
@@ -163,8 +225,13 @@ HWY_AFTER_NAMESPACE();
 namespace kiln::detail::cpu {
 
 HWY_EXPORT(choose_interpreter);
+HWY_EXPORT(choose_streaming_copy);
 
 Interpreter interpreter(DType dtype) { return HWY_DYNAMIC_DISPATCH(choose_interpreter)(dtype); }
+
+StreamingCopy streaming_copy() { return HWY_DYNAMIC_DISPATCH(choose_streaming_copy)(); }
+
+void finish_streaming() { hwy::FlushStream(); }
 
 }  // namespace kiln::detail::cpu
 #endif

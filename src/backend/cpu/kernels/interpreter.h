@@ -39,8 +39,20 @@ struct Code {
     square,
     sqrt,
     relu,
+    /// Widening: the first three to f32, and the last to f64.
+    load_f16,
+    load_bf16,
+    load_u8,
+    load_f32,
+    /// Of the accumulator's dtype, and of half its width.
     prefetch,
+    prefetch_narrow,
     store,
+    /// Past the caches, where the address allows it. `finish_streaming` must follow on the same thread.
+    stream,
+    /// From f32.
+    store_f16,
+    store_bf16,
     stop,
   };
 
@@ -52,5 +64,15 @@ struct Code {
 /// Runs `code`, up to its stop, for `count` elements of f32 or f64.
 using Interpreter = void (*)(const Code* code, std::byte* const* slots, std::int64_t count);
 Interpreter interpreter(DType dtype);
+
+/// `memcpy` that writes whole cache lines past the caches, which saves reading them first.
+using StreamingCopy = void (*)(std::byte* to, const std::byte* from, std::int64_t bytes);
+StreamingCopy streaming_copy();
+
+/// Orders this thread's streamed writes before its later ones, so that other threads will see them.
+void finish_streaming();
+
+/// A result this large would leave the caches before it is read.
+inline constexpr std::int64_t streamed_result_bytes = std::int64_t{32} << 20;
 
 }  // namespace kiln::detail::cpu

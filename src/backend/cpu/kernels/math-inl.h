@@ -117,7 +117,15 @@ HWY_INLINE Floats times_power_of_two(Floats x, Integers exponent) {
 #endif
 }
 
+// A function may have a shorter `apply_ordinary`, which gives the same bits as `apply` in lanes that are `ordinary`.
+
 struct Exp {
+  static HWY_INLINE auto ordinary(Floats x) { return hn::Abs(x) < splat(87.0F); }
+  static HWY_INLINE Floats apply_ordinary(Floats x) {
+    const Exponential parts = split_exponential(x);
+    return from_bits(bits_of(parts.fraction + splat(1.0F)) + hn::ShiftLeft<23>(parts.exponent));
+  }
+
   static HWY_INLINE Floats apply(Floats x) {
     // Lanes that underflow to zero compute e^0 instead: on x86 a subnormal step costs a hundred cycles, and masked
     // attention scores would take it all the time.
@@ -136,12 +144,16 @@ struct Normalized {
 /// That exponent, from the bits of a normal number.
 HWY_INLINE Integers nearest_exponent(Integers bits) { return hn::ShiftRight<23>(bits - bits_of(splat(0.707106781F))); }
 
+/// For a normal number.
+HWY_INLINE Normalized split_normal(Floats x) {
+  const Integers exponent = nearest_exponent(bits_of(x));
+  return {hn::ConvertTo(Tag<float>(), exponent), from_bits(bits_of(x) - hn::ShiftLeft<23>(exponent)) - splat(1.0F)};
+}
+
 HWY_INLINE Normalized normalized(Floats x) {
   const auto subnormal = x < splat(std::numeric_limits<float>::min());
-  const Integers bits = bits_of(hn::IfThenElse(subnormal, x * splat(0x1p23F), x));
-  const Integers exponent = nearest_exponent(bits);
-  return {hn::ConvertTo(Tag<float>(), exponent) - hn::IfThenElseZero(subnormal, splat(23.0F)),
-          from_bits(bits - hn::ShiftLeft<23>(exponent)) - splat(1.0F)};
+  const Normalized scaled = split_normal(hn::IfThenElse(subnormal, x * splat(0x1p23F), x));
+  return {scaled.exponent - hn::IfThenElseZero(subnormal, splat(23.0F)), scaled.fraction};
 }
 
 /// (log(1 + f) - f) / f^2 for such a fraction.
@@ -164,7 +176,15 @@ HWY_INLINE V with_logarithm_limits(V result, V x) {
   return hn::IfThenElse(x > zero, hn::IfThenElse(x == splat(Limits::infinity()), x, result), not_positive);
 }
 
+template <class V>
+HWY_INLINE auto is_positive_and_normal(V x) {
+  using Limits = std::numeric_limits<hn::TFromV<V>>;
+  return hn::And(x >= splat(Limits::min()), x <= splat(Limits::max()));
+}
+
 struct Log {
+  static HWY_INLINE auto ordinary(Floats x) { return is_positive_and_normal(x); }
+  static HWY_INLINE Floats apply_ordinary(Floats x) { return logarithm(split_normal(x)); }
   static HWY_INLINE Floats apply(Floats x) { return with_logarithm_limits(logarithm(normalized(x)), x); }
 };
 

@@ -25,9 +25,32 @@ namespace {
 /// interleave.
 template <class Function>
 constexpr int vectors_at_once =
-    vector_registers == 32 && OneOf<Function, Exp, Log, Tanh, Sigmoid, Erf, Erfc, Gelu, TanhGelu, DoubleExp, DoubleLog>
+    vector_registers == 32 && OneOf<Function, Exp, Log, Tanh, Sigmoid, Erf, Erfc, Gelu, TanhGelu, DoubleExp, DoubleLog, DoubleTanh, DoubleSigmoid>
         ? 4
         : 1;
+
+/// Takes the short way through `Group` vectors if the function has one and all their lanes are ordinary.
+template <class Function, int Group, class T, class... Operands>
+HWY_INLINE void approximate_group(T* out, const Operands*... operands) {
+  Vector<T> results[Group];
+  bool is_done = false;
+  if constexpr (requires { &Function::ordinary; }) {
+    auto ordinary = Function::ordinary(load(operands)...);
+    KILN_UNROLLED
+    for (int k = 1; k < Group; ++k) ordinary = hn::And(ordinary, Function::ordinary(load(operands + k * lanes<T>)...));
+    is_done = hn::AllTrue(Tag<T>(), ordinary);
+    if (HWY_LIKELY(is_done)) {
+      KILN_UNROLLED
+      for (int k = 0; k < Group; ++k) results[k] = Function::apply_ordinary(load(operands + k * lanes<T>)...);
+    }
+  }
+  if (!is_done) {
+    KILN_UNROLLED
+    for (int k = 0; k < Group; ++k) results[k] = Function::apply(load(operands + k * lanes<T>)...);
+  }
+  KILN_UNROLLED
+  for (int k = 0; k < Group; ++k) store<T>(results[k], out + k * lanes<T>);
+}
 
 /// The last elements go through the same vector code as the others, so no result depends on its position.
 template <class Function, class T, class... Operands>
@@ -36,20 +59,12 @@ HWY_INLINE void approximate_all(T* out, std::int64_t count, const Operands*... o
   constexpr std::int64_t ahead = 2048 / sizeof(T);
   constexpr int group = vectors_at_once<Function>;
   std::int64_t i = 0;
-  for (; group > 1 && i + group * lanes<T> <= count; i += group * lanes<T>) {
-    Vector<T> results[group];
+  for (; i + group * lanes<T> <= count; i += group * lanes<T>) {
     KILN_UNROLLED
-    for (int k = 0; k < group; ++k) {
-      (prefetch(operands, i + k * lanes<T> + ahead), ...);
-      results[k] = Function::apply(load(operands + i + k * lanes<T>)...);
-    }
-    KILN_UNROLLED
-    for (int k = 0; k < group; ++k) store<T>(results[k], out + i + k * lanes<T>);
+    for (int k = 0; k < group; ++k) (prefetch(operands, i + k * lanes<T> + ahead), ...);
+    approximate_group<Function, group>(out + i, operands + i...);
   }
-  for (; i + lanes<T> <= count; i += lanes<T>) {
-    (prefetch(operands, i + ahead), ...);
-    store<T>(Function::apply(load(operands + i)...), out + i);
-  }
+  for (; group > 1 && i + lanes<T> <= count; i += lanes<T>) store<T>(Function::apply(load(operands + i)...), out + i);
   if (i < count) store_first<T>(Function::apply(load_first(operands + i, count - i, T{1})...), out + i, count - i);
 }
 

@@ -1,0 +1,70 @@
+// The ways in which a plan reaches its operands and its result, on every target.
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <type_traits>
+
+#include "kiln/kiln.h"
+#include "support/data.h"
+#include "support/engine.h"
+#include "support/expect.h"
+
+namespace kiln::test {
+namespace {
+
+TEST(Plan, ShortBroadcastsRepeatWhereverAChunkBegins) {
+  const ThreadCount three(3);
+  for (const std::int64_t width : {2, 3, 49, 130}) {
+    const Shape shape = {3000 / width, 11, width};
+    const Values values = whole_numbers(element_count(shape), 1, 0, 50);
+    Values expected = values;
+    for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+      expected[static_cast<std::size_t>(i)] += static_cast<double>(i % width + i / width % 11 + i / width / 11 % 7);
+    }
+    for (const DType dtype : {DType::f32, DType::f16, DType::u8, DType::i64}) {
+      const auto check = [&](const auto& x) {
+        constexpr Kind kind = std::is_same_v<decltype(x), const Tensor<dynamic>&> ? Float : Int;
+        const auto steps = [&](const Shape& sizes, std::int64_t period) {
+          return (arange(element_count(sizes)) % period).reshape(sizes).template to<kind>(dtype).eval();
+        };
+        expect_values(x + steps({width}, width) + steps({11, 1}, 11) + steps({shape[0], 1, 1}, 7), expected);
+      };
+      on_every_target([&] { kind_of(dtype) == Float ? check(floats(values, shape, dtype)) : check(ints(values, shape, dtype)); });
+    }
+  }
+}
+
+TEST(Plan, ConversionsInRegistersRoundAsThoseInMemory) {
+  constexpr std::int64_t n = 5000 + 7;
+  on_every_target([] {
+    for (const DType half : {DType::f16, DType::bf16}) {
+      const auto a = floats(uniform(n, 1), {-1}, half);
+      const auto b = floats(uniform(n, 2));
+      const auto c = ints(whole_numbers(n, 3, 0, 255), {-1}, DType::u8);
+      const auto compute = [&](const auto& step) {
+        const auto first = step(step(exp(a)) * step(step(b * 3).to(half)));
+        const auto mixed = step(step(step(first + a).to(DType::f32) * step(c.to<Float>())) + step((b > 0).to<Float>()));
+        return step(step(step(mixed.to(DType::f64)) / 3).to(half)) - first;
+      };
+      const Tensor<dynamic> fused = compute([](const auto& x) { return x; }).eval();
+      expect_identical(fused, compute([](const auto& x) { return x.eval(); }));
+    }
+  });
+}
+
+Tensor<1> float_indices(std::int64_t count) { return arange(count).to<Float>().eval(); }
+
+TEST(Plan, ResultsThatBypassTheCachesAreComplete) {
+  constexpr std::int64_t rows = 2801;
+  constexpr std::int64_t columns = 3003;
+  const auto x = float_indices(rows * columns).reshape({rows, columns});
+  const auto row_starts = (float_indices(rows) * columns).eval();
+  const auto offsets = float_indices(columns);
+  on_every_target([&] {
+    EXPECT_TRUE(all((row_starts.unsqueeze(1) + offsets).eval() == x).item<bool>());
+    EXPECT_TRUE(all(x.transpose().contiguous().eval() == row_starts + offsets.unsqueeze(1)).item<bool>());
+  });
+}
+
+}  // namespace
+}  // namespace kiln::test
