@@ -51,7 +51,10 @@ set_source_files_properties(record.cpp PROPERTIES
   COMPILE_DEFINITIONS "KILN_BENCH_COMPILER_NAME=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}\""
 )
 # A loop whose branch straddles a 32-byte boundary is held back by the decoder on Skylake.
-set_source_files_properties(ceilings.cpp PROPERTIES COMPILE_OPTIONS "-O3;-march=native;-falign-loops=64")
+# Highway 1.0 refuses a processor with VNNI as its baseline unless that target is asked for.
+set_source_files_properties(ceilings.cpp PROPERTIES
+  COMPILE_OPTIONS "-O3;-march=native;-falign-loops=64" COMPILE_DEFINITIONS HWY_WANT_AVX3_DL
+)
 
 add_library(kiln_bench_worker STATIC workers/footprint.cpp workers/serve.cpp workers/values.cpp)
 target_compile_definitions(kiln_bench_worker PUBLIC KILN_BENCH_COMPILER="${CMAKE_CXX_COMPILER}")

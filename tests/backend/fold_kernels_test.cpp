@@ -49,8 +49,10 @@ void expect_folds(const Tensor<dynamic, K>& x, const Folds& expected) {
 }
 
 TEST(FoldKernels, RowsAndColumnsOfEveryLength) {
-  for (const Shape& shape : {Shape{700, 3, 1}, Shape{301, 16, 1}, Shape{50, 83, 1}, Shape{3, 2048, 1},
-                             Shape{2, 40'001, 1}, Shape{1, 5000, 2}, Shape{5, 33, 70}, Shape{2, 7, 4100}, Shape{2, 3001, 3}, Shape{300, 4, 5}, Shape{40, 17, 3}, Shape{3, 250, 20}, Shape{2, 100, 63}, Shape{30, 3, 100}}) {
+  for (const Shape& shape :
+       {Shape{700, 3, 1}, Shape{301, 16, 1}, Shape{50, 83, 1}, Shape{3, 2048, 1}, Shape{2, 40'001, 1},
+        Shape{1, 5000, 2}, Shape{5, 33, 70}, Shape{2, 7, 4100}, Shape{2, 3001, 3}, Shape{300, 4, 5}, Shape{40, 17, 3},
+        Shape{3, 250, 20}, Shape{2, 100, 63}, Shape{30, 3, 100}}) {
     SCOPED_TRACE(to_string(shape));
     const Values values = whole_numbers(element_count(shape), 1, -300, 300);
     const Folds expected = fold_by_hand(values, shape);
@@ -64,7 +66,11 @@ TEST(FoldKernels, RowsAndColumnsOfEveryLength) {
 
 TEST(FoldKernels, NarrowIntegersKeepTheirSignsInTheirExtremes) {
   const Shape shape = {3, 700, 5};
-  for (const auto& [dtype, low, high] : {std::tuple{DType::u8, 0, 255}, {DType::i8, -128, 127}, {DType::i16, -30'000, 30'000}, {DType::u16, 0, 65'535}, {DType::i32, -1'000'000, 1'000'000}}) {
+  for (const auto& [dtype, low, high] : {std::tuple{DType::u8, 0, 255},
+                                         {DType::i8, -128, 127},
+                                         {DType::i16, -30'000, 30'000},
+                                         {DType::u16, 0, 65'535},
+                                         {DType::i32, -1'000'000, 1'000'000}}) {
     const Values values = whole_numbers(element_count(shape), 2, low, high);
     const Folds expected = fold_by_hand(values, shape);
     on_every_target([&, its_dtype = dtype] {

@@ -29,7 +29,8 @@ TEST(Plan, ShortBroadcastsRepeatWhereverAChunkBegins) {
         };
         expect_values(x + steps({width}, width) + steps({11, 1}, 11) + steps({shape[0], 1, 1}, 7), expected);
       };
-      on_every_target([&] { kind_of(dtype) == Float ? check(floats(values, shape, dtype)) : check(ints(values, shape, dtype)); });
+      on_every_target(
+          [&] { kind_of(dtype) == Float ? check(floats(values, shape, dtype)) : check(ints(values, shape, dtype)); });
     }
   }
 }

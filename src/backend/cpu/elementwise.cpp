@@ -13,7 +13,8 @@ namespace {
 
 void run_in_order(const Program& program, const Array& out) {
   // Where the result replaces an input, its lines have been read anyway.
-  const bool streams = out.layout.count() * element_size(out.dtype) >= streamed_result_bytes && out.layout.is_contiguous() &&
+  const bool streams =
+      out.layout.count() * element_size(out.dtype) >= streamed_result_bytes && out.layout.is_contiguous() &&
       std::ranges::none_of(program.inputs, [&](const Array& input) { return input.memory == out.memory; });
   const Plan plan(program, streams);
   const Walk destination(out);

@@ -173,7 +173,8 @@ class Planner {
   void add_operation(std::size_t index) {
     const Instruction& instruction = program_.code[index];
     const DType dtype = instruction.dtype;
-    if ((dtype == DType::f32 || dtype == DType::f64) && action_for(instruction.op)) return add_register_operation(index);
+    if ((dtype == DType::f32 || dtype == DType::f64) && action_for(instruction.op))
+      return add_register_operation(index);
     if (instruction.op != Op::cast) return add_block_operation(index);
     const std::size_t source = instruction.operands[0];
     if (is_half(dtype) && source == accumulator_) return add_narrowing_store(index);
@@ -227,7 +228,8 @@ class Planner {
 
   /// Unless it has no more uses than those that will find it in the registers.
   void store_accumulator(int uses_in_registers = 0) {
-    if (accumulator_ == nothing || (values_[accumulator_].uses <= uses_in_registers && !is_result(accumulator_))) return;
+    if (accumulator_ == nothing || (values_[accumulator_].uses <= uses_in_registers && !is_result(accumulator_)))
+      return;
     const Slot slot = place(accumulator_);
     plan_.code.push_back({slot == Plan::result_slot && plan_.streams_result ? Action::stream : Action::store, slot});
   }
@@ -295,7 +297,8 @@ Plan::Plan(const Program& program, bool streams)
     : count(count_of(program.shape)),
       row_length(count),
       chunk_length(count),
-      result_size(element_size(program.dtype())), streams_result(streams) {
+      result_size(element_size(program.dtype())),
+      streams_result(streams) {
   Planner planner(program, *this);
   planner.plan();
   if (temporaries.empty()) return;

@@ -49,8 +49,7 @@ bool is_transposed(const Array& array) {
   if (count <= fits_in_cache || array.layout.is_contiguous() || array.layout.distinct_count() < count) return false;
   const Layout layout = coalesced(array.layout);
   const int axis = adjacent_axis(layout);
-  return axis >= 0 && layout.shape[axis] * layout.shape.back() >= 256 &&
-         std::abs(layout.strides.back()) > 1;
+  return axis >= 0 && layout.shape[axis] * layout.shape.back() >= 256 && std::abs(layout.strides.back()) > 1;
 }
 
 void copy_transposed(const Array& array, std::byte* to) {
@@ -69,8 +68,11 @@ void copy_transposed(const Array& array, std::byte* to) {
   const Layout source_batch = permuted(source, batch_axes);
   const Layout target_batch = permuted(target, batch_axes);
 
-  const bool streams = source.count() * size >= streamed_result_bytes && std::min(rows, columns) * size >= streamed_tile_write;
-  const TransposedTile whole = streams ? TransposedTile{std::min(rows, streamed_tile_height), streamed_tile_write / size} : cached_tile(rows, columns, size);
+  const bool streams =
+      source.count() * size >= streamed_result_bytes && std::min(rows, columns) * size >= streamed_tile_write;
+  const TransposedTile whole = streams
+                                   ? TransposedTile{std::min(rows, streamed_tile_height), streamed_tile_write / size}
+                                   : cached_tile(rows, columns, size);
   const StreamingCopy stream = streaming_copy();
   const std::int64_t down = ceil_div(rows, whole.height);
   const std::int64_t across = ceil_div(columns, whole.width);
@@ -84,7 +86,8 @@ void copy_transposed(const Array& array, std::byte* to) {
       const std::int64_t height = std::min(whole.height, rows - row);
       const std::byte* from = array.memory + (position_of(source_batch, band / down) + row) * size;
       std::byte* into = to + (position_of(target_batch, band / down) + row * to_stride) * size;
-      for (std::int64_t column = tile % across * whole.width; column < columns && tile < end; column += whole.width, ++tile) {
+      for (std::int64_t column = tile % across * whole.width; column < columns && tile < end;
+           column += whole.width, ++tile) {
         const std::int64_t width = std::min(whole.width, columns - column);
         transpose(from + column * from_stride * size, from_stride, streams ? buffer : into + column * size,
                   streams ? streamed_tile_stride / size : to_stride, width, height);
@@ -96,7 +99,8 @@ void copy_transposed(const Array& array, std::byte* to) {
   };
   const std::int64_t tiles = source_batch.count() * down * across;
   if (!streams) {
-    parallel_ranges(tiles, ceil_div(16384, whole.height * whole.width), [&](std::int64_t begin, std::int64_t end) { copy_tiles(begin, end, nullptr); });
+    parallel_ranges(tiles, ceil_div(16384, whole.height * whole.width),
+                    [&](std::int64_t begin, std::int64_t end) { copy_tiles(begin, end, nullptr); });
     return;
   }
   // The buffers come first, so that nothing can fail once the writing has begun.

@@ -27,7 +27,7 @@ Ref<Block> block_of_just(const AnyTensor& x) {
 AnyTensor quantized_over(Ref<Block> block, const Layout& layout, Ref<const QuantizationParameters> parameters) {
   AnyTensor result = tensor_over(std::move(block), layout, DType::qfloat);
   view_of(result).quantization = std::move(parameters);
-  return std::move(result);
+  return result;
 }
 
 /// `groups` numbers the blocks of a format that has them.

@@ -170,7 +170,8 @@ class AttentionBackward {
                         to_keys + key * key_size_, key_size_, count, key_size_, panel.count, true, work);
       }
       if (to_queries_ != nullptr) {
-        tiles_.multiply(keys.transposed(), score_gradients, to_queries, width, key_size_, panel.columns, count, true, work);
+        tiles_.multiply(keys.transposed(), score_gradients, to_queries, width, key_size_, panel.columns, count, true,
+                        work);
       }
       if (to_mask_.memory != nullptr) add_to_mask(panel, key, count, score_gradients.first);
     }

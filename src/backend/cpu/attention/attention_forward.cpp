@@ -191,7 +191,8 @@ class AttentionForward {
     const HeadArray& array = by_keys ? tiles_.keys : tiles_.values;
     VectorKernels<T> kernels = vector_kernels<T>(array.dtype);
     if (kernels.along_lines != nullptr && array.column_stride == 1) {
-      job.matrix = array.memory + (position_of(array.heads, key_head) + key * array.row_stride) * element_size(array.dtype);
+      job.matrix =
+          array.memory + (position_of(array.heads, key_head) + key * array.row_stride) * element_size(array.dtype);
       job.matrix_stride = array.row_stride;
     } else {
       const auto rows = tiles_.read_keys(array, key_head, key, by_keys ? job.lines : job.depth, true, buffer);

@@ -20,9 +20,9 @@ namespace {
 template <class T>
 constexpr T hidden_score = -std::numeric_limits<T>::infinity();
 
-/// Replaces exponents that are at most 0, or NaN, by their powers of e. Those become zero well before they are subnormal,
-/// which would cost a hundred cycles in each product they enter. That cutoff also lets one constant stand for ln 2.
-/// Each step is taken for all vectors in turn: one after another, their long chains would fill the scheduler.
+/// Replaces exponents that are at most 0, or NaN, by their powers of e. Those become zero well before they are
+/// subnormal, which would cost a hundred cycles in each product they enter. That cutoff also lets one constant stand
+/// for ln 2. Each step is taken for all vectors in turn: one after another, their long chains would fill the scheduler.
 template <int Count>
 HWY_INLINE void to_weights(Floats (&x)[Count]) {
   const Floats shifter = splat(integer_shifter<float> + 127);
@@ -182,9 +182,9 @@ void scale_query_columns(QueryColumns<T> x, const T* factors) {
 }
 
 template <class T>
-constexpr AttentionLoops<T> attention_loops_of = {absorb_columns<T>,    absorb_row<T>,         differentiate_scores<T>,
-                                                  dot_query_columns<T>, bias_of_mask<T>,       add_score_bias<T>,
-                                                  copy_padded_rows<T>, scale_adjacent<T>,    scale_query_columns<T>};
+constexpr AttentionLoops<T> attention_loops_of = {absorb_columns<T>,    absorb_row<T>,     differentiate_scores<T>,
+                                                  dot_query_columns<T>, bias_of_mask<T>,   add_score_bias<T>,
+                                                  copy_padded_rows<T>,  scale_adjacent<T>, scale_query_columns<T>};
 
 const AttentionLoops<float>* f32_attention_loops() { return &attention_loops_of<float>; }
 

@@ -51,7 +51,8 @@ HWY_INLINE T fold_vectors(const T* row, std::int64_t length, T neutral) {
   for (; i + width <= length; i += width) partial[0] = Operation::apply(partial[0], load(row + i));
   if (i < length) partial[1] = Operation::apply(partial[1], load_first(row + i, length - i, neutral));
 
-  return fold_lanes<Operation>(Tag<T>(), Operation::apply(Operation::apply(partial[0], partial[1]), Operation::apply(partial[2], partial[3])));
+  return fold_lanes<Operation>(
+      Tag<T>(), Operation::apply(Operation::apply(partial[0], partial[1]), Operation::apply(partial[2], partial[3])));
 }
 
 /// Halves a row until no lane adds up more than 32 elements, which with narrow vectors takes a few steps.
@@ -87,7 +88,8 @@ HWY_INLINE void fold_into(T* results, const T* row, std::int64_t columns) {
       prefetch(row, i + fold_ahead<T>);
       store<T>(Operation::apply(load(results + i), load(row + i)), results + i);
     }
-    for (std::int64_t rest = 0; rest < lanes<T> - 1 && i < columns; ++rest, ++i) results[i] = Operation::apply(results[i], row[i]);
+    for (std::int64_t rest = 0; rest < lanes<T> - 1 && i < columns; ++rest, ++i)
+      results[i] = Operation::apply(results[i], row[i]);
   } else {
     KILN_INDEPENDENT
     for (; i < columns; ++i) results[i] = Operation::apply(results[i], row[i]);
@@ -117,7 +119,9 @@ template <class Operation, class T>
 void each_column(const void* in, std::int64_t count, std::int64_t rows, std::int64_t columns, void* out) {
   const std::int64_t elements = rows * columns;
   std::int64_t width = columns;
-  while (columns < fold_width && 2 * width <= elements && (width < fold_width || (width % 16 != 0 && 8 * width <= elements))) width *= 2;
+  while (columns < fold_width && 2 * width <= elements &&
+         (width < fold_width || (width % 16 != 0 && 8 * width <= elements)))
+    width *= 2;
   for (std::int64_t m = 0; m < count; ++m) {
     const T* matrix = static_cast<const T*>(in) + m * elements;
     T* results = static_cast<T*>(out) + m * columns;

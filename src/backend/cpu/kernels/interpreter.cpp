@@ -127,7 +127,7 @@ struct Reversed {
     continue;
 
 #define KILN_MEMORY_ACTION(action, member) \
-  case Code::Action::action: \
+  case Code::Action::action:               \
     accumulator.template member(slot, at); \
     continue;
 

@@ -70,8 +70,8 @@ HWY_INLINE void add_to_tile(Vector<T> (&sums)[Rows][Vectors], const T* a, std::i
 /// The panel at `column`, of which the last vector has `last_lanes` columns, times `count` groups of `Rows` rows from
 /// `row` on. If B `Streams`, the operands are those of `multiply_strip`.
 template <class T, int Rows, int Vectors, bool Streams>
-HWY_NOINLINE void multiply_tiles(const Tiles<T>& tiles, const T* panel, std::int64_t column,
-                                             std::int64_t last_lanes, std::int64_t row, std::int64_t count) {
+HWY_NOINLINE void multiply_tiles(const Tiles<T>& tiles, const T* panel, std::int64_t column, std::int64_t last_lanes,
+                                 std::int64_t row, std::int64_t count) {
   const std::int64_t a_row_stride = tiles.a_row_stride;
   const std::int64_t a_depth_stride = Streams ? 1 : tiles.a_depth_stride;
   const std::int64_t b_depth_stride = Streams ? panel_width<T> : tiles.b_depth_stride;

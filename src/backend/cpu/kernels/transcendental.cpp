@@ -25,7 +25,8 @@ namespace {
 /// interleave.
 template <class Function>
 constexpr int vectors_at_once =
-    vector_registers == 32 && OneOf<Function, Exp, Log, Tanh, Sigmoid, Erf, Erfc, Gelu, TanhGelu, DoubleExp, DoubleLog, DoubleTanh, DoubleSigmoid>
+    vector_registers == 32 && OneOf<Function, Exp, Log, Tanh, Sigmoid, Erf, Erfc, Gelu, TanhGelu, DoubleExp, DoubleLog,
+                                    DoubleTanh, DoubleSigmoid>
         ? 4
         : 1;
 

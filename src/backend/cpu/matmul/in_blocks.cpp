@@ -41,12 +41,14 @@ class InBlocks {
     const auto run_regions = [&](std::int64_t begin, std::int64_t end) {
       const std::int64_t columns = in_panels(blocking_.most_columns);
       const std::int64_t depth = in_lines(blocking_.block_depth);
-      const Scratch<T> memory((columns + packed_rows) * depth + (blocking_.exchanged ? blocking_.most_rows * columns : 0));
+      const Scratch<T> memory((columns + packed_rows) * depth +
+                              (blocking_.exchanged ? blocking_.most_rows * columns : 0));
       const Workspace work = {memory.data(), &memory[columns * depth], &memory[(columns + packed_rows) * depth]};
       product_.with_epilogue([&](Runner* runner) {
         Block block = first_block(begin);
         for (std::int64_t index = begin; index < end; ++index) {
-          // Threads mostly take their regions in order, so the next is worth prefetching even if it is in another range.
+          // Threads mostly take their regions in order, so the next is worth prefetching even if it is in another
+          // range.
           const bool is_last = index + 1 == regions || (index + 1 == end && (end * blocking_.threads) % regions == 0);
           const Block following = is_last ? Block{} : first_block(index + 1);
           multiply_region(block, following, work, runner);
@@ -165,8 +167,8 @@ class InBlocks {
     if (!in_place) a.copy(rows, tiles.depth, packed, tiles.a_row_stride);
   }
 
-  /// Points `tiles` at the block of B, and tells whether that is in place: it has whole vectors, and is small or is read
-  /// only once.
+  /// Points `tiles` at the block of B, and tells whether that is in place: it has whole vectors, and is small or is
+  /// read only once.
   bool prepare_b(const Block& block, T* packed, Tiles<T>& tiles) const {
     const Factor<T>& b = block.b;
     const std::int64_t width = kernels_.panel_width;

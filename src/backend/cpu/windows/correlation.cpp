@@ -1,6 +1,5 @@
 #include "backend/cpu/windows/correlation.h"
 
-#include <cstdlib>
 #include <optional>
 
 #include "backend/cpu/runner.h"
@@ -122,8 +121,7 @@ class Correlator {
         if (next.channels > 0) weights_.list(next, upcoming);
         const std::int64_t from = channels * done / depth_;
         const std::int64_t to = channels * (done + part.depth) / depth_;
-        for (std::int64_t image = 0; image < box.count[0] && span <= 4 * image_windows && !std::getenv("K_NOOUT");
-             ++image) {
+        for (std::int64_t image = 0; image < box.count[0] && span <= 4 * image_windows; ++image) {
           list_lines<T>(out + image * shape_.sweep[0].output_stride + from * shape_.output_plane + start, to - from,
                         shape_.output_plane, span, upcoming);
         }
@@ -143,13 +141,13 @@ class Correlator {
     // A few channels at a time, or the lines being written would crowd each other out of L1.
     constexpr std::int64_t band = 16;
     constexpr std::int64_t piece = 64;
+    alignas(allocation_alignment) T adjacent[band * piece];
     for (std::int64_t first = 0; first < channels; first += band) {
       const std::int64_t lines = std::min(band, channels - first);
       for_even_outputs(windows, step, [&](std::int64_t index, std::int64_t offset, std::int64_t count) {
         const T* from = sums + index * width + first;
         T* to = out + first * plane + offset;
         if (step == 1) return transpose(from, width, to, plane, count, lines);
-        alignas(allocation_alignment) T adjacent[band * piece];
         for (std::int64_t done = 0; done < count; done += piece) {
           const std::int64_t length = std::min(piece, count - done);
           transpose(from + done * width, width, adjacent, piece, length, lines);
