@@ -121,11 +121,10 @@ int main(int argc, char** argv) try {
 
   const text::BytePairs tokenizer(models::Config(folder + "/tokenizer.json"));
   const Gpt2 model(folder, options);
-  if (model.was_dequantized()) {
+  if (model.was_quantized_blindly()) {
     fmt::print(stderr,
-               "note: these weights were quantized in transformers' layout, which costs GPT-2 accuracy, and they had "
-               "to be expanded to f32 again. For a better file, run this example on the original with --quantize "
-               "SCHEME --save FILE.\n");
+               "note: these weights were quantized as they stood, which costs GPT-2 accuracy and speed. For a better "
+               "file, run this example on the original with --quantize SCHEME --save FILE.\n");
   }
   if (*saves) model.save(destination);
   if (*scores) print_perplexity(model, tokenizer, document);

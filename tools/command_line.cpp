@@ -63,6 +63,7 @@ CLI::App* add_convert(CLI::App& app, ConvertRequest& request) {
           "--quantize", choose_scheme,
           "Quantize the matrices, as q8_0, q4_k or 'int4_affine.per_block(32)', and report sizes and errors")
       ->type_name("SCHEME");
+  command->add_flag("--dequantize", request.dequantize, "First turn the quantized tensors into f32");
   command->add_flag("--compress", request.compress, "Deflate an .npz");
   return command;
 }

@@ -35,6 +35,7 @@ struct ConvertRequest {
   std::string output;
   std::optional<DType> dtype;
   std::optional<Scheme> scheme;
+  bool dequantize = false;
   bool allow_overflow = false;
   bool compress = false;
 };

@@ -6,6 +6,7 @@
 #include "kiln/comparison.h"
 #include "kiln/error.h"
 #include "kiln/files.h"
+#include "kiln/quantization.h"
 #include "kiln/reduction.h"
 #include "quantizer.h"
 #include "text.h"
@@ -83,10 +84,13 @@ void update_file_type(Metadata& metadata, const std::string& type, Notes& notes)
   }
 }
 
-/// Before any work is done.
-void check_holds_scheme(FileFormat format, const Scheme& scheme) {
-  if (format == FileFormat::safetensors || (format == FileFormat::gguf && gguf_file_type(to_string(scheme)))) return;
-  throw FileError(fmt::format("{} cannot hold {}; write a .safetensors file", to_string(format), to_string(scheme)));
+/// Whether llama.cpp takes this tensor of a model only in f32, since it is no operand of a matrix product, or like the
+/// router of a mixture of experts is too sensitive.
+bool llama_needs_f32(const std::string& name, const AnyTensor& x) {
+  constexpr std::string_view parts[] = {"_norm.",     "token_types.",    "position_embd.", "ffn_gate_inp.",
+                                        "ssm_conv1d", "shortconv.conv.", "time_mix_lerp",  "time_mix_first."};
+  return x.rank() < 2 || !name.ends_with("weight") ||
+         std::ranges::any_of(parts, [&](std::string_view part) { return name.find(part) != std::string::npos; });
 }
 
 }  // namespace
@@ -95,7 +99,10 @@ int convert(const ConvertRequest& request, const Console& console) {
   const FileFormat format = format_to_write(request.output);
   std::optional<Quantizer> quantizer;
   if (request.scheme) {
-    check_holds_scheme(format, *request.scheme);
+    if (!can_store(format, *request.scheme)) {
+      throw FileError(
+          fmt::format("{} cannot hold {}; write a .safetensors file", to_string(format), to_string(*request.scheme)));
+    }
     quantizer.emplace(*request.scheme);
   }
   const TensorFile file = load(request.input);
@@ -104,16 +111,19 @@ int convert(const ConvertRequest& request, const Console& console) {
   NamedTensors tensors;
   tensors.reserve(file.names().size());
   Notes notes;
-  // llama.cpp takes a model's norms and biases only in f32.
-  const bool keeps_vectors = format == FileFormat::gguf && file.metadata().contains("general.architecture") &&
-                             (request.dtype == DType::f16 || request.dtype == DType::bf16);
-  if (keeps_vectors) notes.emplace_back("vectors written as f32, which llama.cpp needs");
+  const bool is_llama_model = format == FileFormat::gguf && file.metadata().contains("general.architecture");
+  const bool narrows = request.dtype == DType::f16 || request.dtype == DType::bf16;
+  std::vector<std::string> kept_wide;
   bool overflows = false;
+  bool has_expanded = false;
   std::vector<std::string> were_quantized;
   Progress progress(console, file.names().size());
   const auto in_requested_dtype = [&](const std::string& name, const AnyTensor& x) {
     if (!request.dtype || x.kind() != Float || x.dtype() == DType::qfloat) return x;
-    if (keeps_vectors && x.rank() < 2 && x.dtype() != DType::f64) return x.to(DType::f32);
+    if (is_llama_model && narrows && llama_needs_f32(name, x) && x.dtype() != DType::f64) {
+      kept_wide.push_back(name);
+      return x.to(DType::f32);
+    }
     if (const std::int64_t count = overflow_count(x, *request.dtype); count > 0) {
       progress.clear();
       console.report(fmt::format("{}: {} too large for {}", escaped(name),
@@ -125,11 +135,22 @@ int convert(const ConvertRequest& request, const Console& console) {
   };
   for (const std::string& name : file.names()) {
     progress.start(name);
-    const AnyTensor x = file.at(name);
-    if (x.dtype() == DType::qfloat) were_quantized.push_back(name);
-    Quantizer::Attempt result = quantizer ? quantizer->attempt(x) : Quantizer::Attempt{x};
+    const AnyTensor stored = file.at(name);
+    const bool expands = request.dequantize && stored.dtype() == DType::qfloat;
+    has_expanded = has_expanded || expands;
+    const AnyTensor x = expands ? AnyTensor(dequantize(stored.as<dynamic>())) : stored;
+    if (x.dtype() == DType::qfloat) {
+      if (!can_store(format, scheme_of(x))) {
+        throw FileError(
+            fmt::format("{} cannot hold {}, which is quantized to {}; write a .safetensors file, or add --dequantize",
+                        to_string(format), escaped(name), to_string(scheme_of(x))));
+      }
+      were_quantized.push_back(name);
+    }
+    Quantizer::Attempt result =
+        quantizer ? quantizer->attempt(x, is_llama_model && llama_needs_f32(name, x)) : Quantizer::Attempt{x};
     result.tensor = in_requested_dtype(name, result.tensor);
-    if (quantizer) quantizer->record(name, x, result);
+    if (quantizer) quantizer->record(name, stored, result);
     tensors.emplace_back(name, std::move(result.tensor));
   }
   if (overflows && !request.allow_overflow) {
@@ -138,9 +159,11 @@ int convert(const ConvertRequest& request, const Console& console) {
 
   Metadata metadata = file.metadata();
   const bool has_quantized = quantizer && quantizer->quantized_count() > 0;
+  note_keys(notes, "written as f32, which llama.cpp needs", kept_wide);
   if (request.dtype && !quantizer) note_keys(notes, "left quantized", were_quantized);
-  if (file.format() == FileFormat::gguf && were_quantized.empty() && (has_quantized || request.dtype)) {
-    update_file_type(metadata, has_quantized ? to_string(*request.scheme) : to_string(*request.dtype), notes);
+  if (file.format() == FileFormat::gguf && were_quantized.empty() && (has_quantized || request.dtype || has_expanded)) {
+    update_file_type(metadata,
+                     has_quantized ? to_string(*request.scheme) : to_string(request.dtype.value_or(DType::f32)), notes);
   }
   // `save` gives the blocks their version, which safetensors would have turned into a string.
   if (format == FileFormat::gguf && (has_quantized || !were_quantized.empty()))

@@ -14,11 +14,12 @@
 
 namespace kiln::command {
 
-Quantizer::Attempt Quantizer::attempt(const AnyTensor& x) const {
+Quantizer::Attempt Quantizer::attempt(const AnyTensor& x, bool llama_needs_floats) const {
   if (x.dtype() == DType::qfloat) return {x, "already " + to_string(scheme_of(x))};
   if (x.kind() != Float) return {x, "not floats"};
   // Biases and norms are a tiny part of a model, and the part that rounding hurts most.
   if (x.rank() < 2) return {x, "fewer than two axes"};
+  if (llama_needs_floats) return {x, "llama.cpp needs floats"};
   if (x.size() == 0) return {x, "empty"};
   const Tensor<dynamic> values = x.as<dynamic>();
   try {

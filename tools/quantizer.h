@@ -21,7 +21,7 @@ class Quantizer {
     AnyTensor tensor;
     std::string left_alone = {};
   };
-  Attempt attempt(const AnyTensor& x) const;
+  Attempt attempt(const AnyTensor& x, bool llama_needs_floats) const;
 
   /// Adds a line to the report, once the tensor is as it will be written.
   void record(const std::string& name, const AnyTensor& before, const Attempt& after);

@@ -41,7 +41,7 @@ Gpt2::Gpt2(const std::string& folder, const Gpt2Options& options) {
   const auto dense = [&](const std::string& name, std::int64_t inputs, std::int64_t outputs) -> Linear {
     Tensor<2> weight = file.get(name + ".weight", transposed ? Shape{inputs, outputs} : Shape{outputs, inputs}).as<2>();
     if (transposed) {
-      was_dequantized_ = was_dequantized_ || weight.dtype() == DType::qfloat;
+      was_quantized_blindly_ = was_quantized_blindly_ || weight.dtype() == DType::qfloat;
       weight = dequantize(weight).transpose();
     }
     weight = options.scheme ? quantize(weight, *options.scheme) : weight.contiguous();
@@ -49,6 +49,8 @@ Gpt2::Gpt2(const std::string& folder, const Gpt2Options& options) {
   };
 
   token_embedding_ = read_embedding(file, {config.size("vocab_size"), width}, options.scheme);
+  was_quantized_blindly_ =
+      token_embedding_.table.dtype() == DType::qfloat && all(token_embedding_.deviation == 1).item<bool>();
   position_embedding_ = file.get("wpe.weight", {config.size("n_positions"), width}).as<2>().to(DType::f32).eval();
   for (std::int64_t layer = 0; layer < config.size("n_layer"); ++layer) {
     const std::string name = fmt::format("h.{}.", layer);

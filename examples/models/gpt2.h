@@ -36,8 +36,9 @@ class Gpt2 {
   /// The most tokens that the model can see at once.
   std::int64_t context() const { return position_embedding_.dim(0); }
   std::int64_t vocabulary() const { return token_embedding_.table.dim(0); }
-  /// Whether the file's matrices were quantized along the wrong axis for `linear`, and so had to be dequantized.
-  bool was_dequantized() const { return was_dequantized_; }
+  /// Whether the file was quantized by a tool that does not know the model: its embedding as it stood, or its matrices
+  /// along the wrong axis for `linear`, so that they had to be dequantized.
+  bool was_quantized_blindly() const { return was_quantized_blindly_; }
 
   Cache new_cache(std::int64_t capacity) const;
 
@@ -75,7 +76,7 @@ class Gpt2 {
   kiln::Tensor<2> position_embedding_;
   std::vector<Block> blocks_;
   LayerNorm final_norm_;
-  bool was_dequantized_ = false;
+  bool was_quantized_blindly_ = false;
 };
 
 }  // namespace models

@@ -133,7 +133,7 @@ TEST_F(TinyGpt2, ReadsWhatItSaved) {
       model.save(path(name));
       EXPECT_EQ(load(path(name)).info("h.1.mlp.c_fc.weight").dtype, scheme ? DType::qfloat : DType::f32);
       const Gpt2 loaded(folder, {.weights = path(name)});
-      EXPECT_FALSE(loaded.was_dequantized());
+      EXPECT_FALSE(loaded.was_quantized_blindly());
       assert_tensor(logits_of(loaded)).equals(logits_of(model));
     }
   }
@@ -150,7 +150,7 @@ TEST_F(TinyGpt2, ReadsConvertedFilesAndPrefixedNames) {
     }
     save(path("model.safetensors"), converted);
     const Gpt2 model(folder);
-    EXPECT_EQ(model.was_dequantized(), quantized);
+    EXPECT_EQ(model.was_quantized_blindly(), quantized);
     assert_tensor(logits_of(model)).has_dtype(DType::f32).is_close(exact, {.absolute = quantized ? 0.1 : 0.01});
   }
 }

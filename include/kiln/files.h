@@ -121,6 +121,8 @@ void save(const std::string& path, std::initializer_list<NamedTensors::value_typ
 
 /// Whether `save` takes this entry of metadata, as far as its type, its encoding and the format's own keys go.
 [[nodiscard]] bool can_store(FileFormat format, const std::string& key, const MetadataValue& value);
+/// Whether it takes tensors of this scheme.
+[[nodiscard]] bool can_store(FileFormat format, const Scheme& scheme);
 
 /// The tensor of an .npy file. Throws `FileError`.
 [[nodiscard]] AnyTensor load_npy(const std::string& path, const LoadOptions& options = {});

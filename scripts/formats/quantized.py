@@ -39,6 +39,8 @@ def awkward_blocks() -> Array:
     rows += [np.append(top, np.append(0, np.arange(30) % top + 0.5)) for top in (15, 31)]
     rows += [random.standard_normal(32) * size for size in (1e-44, 1e-39, 3e-37, 1e-8, 1e-4, 1, 1e4)]
     rows.append(random.standard_normal(32) + 10)
+    # Ties only once the product with the scale's reciprocal has been rounded.
+    rows += [np.append([-3, tie], np.zeros(30)) for tie in (-2.8125, -2.90625)]
     return np.array(rows, dtype=np.float32)
 
 

@@ -6,6 +6,7 @@ peers=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/peers
 # Prefixes of their own, so that installing them cannot change what the benchmarks measure.
 onnxruntime_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/onnxruntime
 python_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/formats
+gguf_version=0.19.0
 
 # holds_libtorch FOLDER
 holds_libtorch() { [[ -f $1/include/ATen/ATen.h && -f $1/lib/libtorch_cpu.so ]]; }
@@ -43,6 +44,9 @@ install_onnxruntime() { install_from_conda_forge "$onnxruntime_prefix" 'onnxrunt
 
 # The file formats' own readers and writers, and the tools that check the Python helpers which call them.
 install_python() {
-  install_from_conda_forge "$python_prefix" 'pytorch=*=cpu_*' 'numpy=*' 'safetensors=*' 'gguf=*' 'ml_dtypes=*' \
-    'ruff=*' 'mypy=*'
+  install_from_conda_forge "$python_prefix" 'pytorch=*=cpu_*' 'numpy=*' 'safetensors=*' 'ml_dtypes=*' 'ruff=*' \
+    'mypy=*' 'pip=*' || return 1
+  # conda-forge's gguf is older, and rounds some ties of Q4_0 and Q5_0 the other way.
+  compgen -G "$python_prefix/lib/python3.*/site-packages/gguf-$gguf_version.dist-info" >/dev/null ||
+    "$python_prefix/bin/python" -m pip install --quiet "gguf==$gguf_version" >&2 || fail "could not install gguf"
 }

@@ -46,6 +46,17 @@ def compare(setting: Setting) -> None:
         if not prompt.isascii() and prompt != long_prompt:
             expect(run([*gpt2, "--tokens", "24", prompt]) == tokenizer.decode(tokens) + "\n", "f32: and the same text")
 
+    # Past its context the example goes on from the last half of it.
+    ours = [int(token) for token in run([*gpt2, "--tokens", "28", "--ids", long_prompt]).split()]
+    slid = [int(model(torch.tensor([ours[CONTEXT // 2 + 1 : end]])).logits[0, -1].argmax()) for end in range(CONTEXT + 1, len(ours))]
+    expect(len(slid) == 3 and ours[CONTEXT + 1 :] == slid, "f32: the same tokens past the context")
+
+    def sample(seed: int, top_k: int) -> str:
+        return run([*gpt2, "--temperature", "0.9", "--top-k", str(top_k), "--seed", str(seed), prompts[0]])
+
+    expect(sample(1, 40) == sample(1, 40) != sample(2, 40), "f32: samples follow the seed")
+    expect(sample(1, 1) == run([*gpt2, prompts[0]]), "f32: sampling among one token is greedy")
+
     exact, theirs = perplexity(gpt2), reference_perplexity(model, document)
     expect(abs(exact / theirs - 1) < 1e-4, f"f32: perplexity {exact:.4f} over {len(document)} tokens; {theirs:.4f}")
 

@@ -102,6 +102,11 @@ bool can_store(FileFormat format, const std::string& key, const MetadataValue& v
          (key != io::gguf_alignment_key || io::is_writable_gguf_alignment(value));
 }
 
+bool can_store(FileFormat format, const Scheme& scheme) {
+  return format == FileFormat::safetensors ||
+         (format == FileFormat::gguf && detail::SchemeFormat::of(scheme).has_blocks());
+}
+
 void save_npy(const std::string& path, const AnyTensor& tensor) {
   detail::io::save_as(FileFormat::npy, path, {{detail::io::npy_tensor_name, tensor}}, {});
 }

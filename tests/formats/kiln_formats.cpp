@@ -52,7 +52,9 @@ void write_every_scheme(const std::string& folder) {
   kiln::seed(1);
   // Rows from denormal to large, of which half are as coarse as bf16, and so are full of ties.
   const kiln::Tensor<2> fine = kiln::randn({1000, 512}) * exp(kiln::linspace(-100, 8, 1000)).unsqueeze(1);
-  const kiln::Tensor<2> input = kiln::cat({fine, fine.to(kiln::DType::bf16).to(kiln::DType::f32)}, 0);
+  const kiln::Tensor<2> both = kiln::cat({fine, fine.to(kiln::DType::bf16).to(kiln::DType::f32)}, 0);
+  // Which of 0 and -0 is NumPy's minimum, and so the offset of a block, depends on the processor.
+  const kiln::Tensor<2> input = where(both == 0, 0.0, both);
   write_quantized(folder + "/quantized.gguf", input, kiln::test::gguf_schemes);
   write_quantized(folder + "/quantized.safetensors", input.slice(kiln::Range{0, 2000, 21}),
                   kiln::test::assorted_schemes());

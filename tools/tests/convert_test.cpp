@@ -57,14 +57,32 @@ TEST_F(Command, ConvertWritesEveryTensorOrNothing) {
 }
 
 TEST_F(Command, ConvertWritesAModelThatLlamaCppCanRun) {
-  save("a.safetensors", {{"norm", ones({2})}, {"w", ones({2, 2})}},
-       {.metadata = {{"general.architecture", "llama"}, {"general.alignment", "64"}}});
+  save("a.safetensors",
+       {{"norm.weight", ones({2})}, {"token_types.weight", ones({2, 32})}, {"w.weight", ones({2, 32})}},
+       {.metadata = {{"general.architecture", "bert"}, {"general.alignment", "64"}}});
   EXPECT_EQ(kiln({"convert", "a.safetensors", "b.gguf", "--dtype", "f16"}),
             (Outcome{0, "",
-                     "kiln: vectors written as f32, which llama.cpp needs\n"
+                     "kiln: written as f32, which llama.cpp needs: norm.weight, token_types.weight\n"
                      "kiln: metadata left out, which ggml would not accept: general.alignment\n"}));
-  EXPECT_EQ(load("b.gguf").at("norm").dtype(), DType::f32);
-  EXPECT_EQ(load("b.gguf").at("w").dtype(), DType::f16);
+  EXPECT_EQ(load("b.gguf").at("norm.weight").dtype(), DType::f32);
+  EXPECT_EQ(load("b.gguf").at("w.weight").dtype(), DType::f16);
+  EXPECT_EQ(kiln({"convert", "a.safetensors", "c.gguf", "--quantize", "q8_0"}).status, 0);
+  EXPECT_EQ(load("c.gguf").at("token_types.weight").dtype(), DType::f32);
+  EXPECT_EQ(load("c.gguf").at("w.weight").dtype(), DType::qfloat);
+}
+
+TEST_F(Command, ConvertQuantizesToIntegersAndBack) {
+  const auto weight = (arange(24.0) - 9).reshape({2, 3, 4});
+  const Scheme scheme = Scheme::int4_affine().per_channel(2);
+  save("a.npz", {{"w", weight}, {"flat", ones({2, 2})}, {"none", ones({0, 2, 2})}});
+  const Outcome outcome = kiln({"convert", "a.npz", "b.safetensors", "--quantize", to_string(scheme)});
+  for (const char* text : {"no axis 2", "empty", "1 of 3 tensors quantized to int4_affine.per_channel(2)"}) {
+    EXPECT_NE(outcome.out.find(text), std::string::npos) << outcome;
+  }
+  expect_failure({"convert", "b.safetensors", "c.gguf"}, 1, "--dequantize");
+  EXPECT_EQ(kiln({"convert", "b.safetensors", "c.npz", "--dequantize", "--dtype", "f64"}), (Outcome{0, "", ""}));
+  EXPECT_EQ(load("c.npz").at("w").dtype(), DType::f64);
+  EXPECT_EQ(load("c.npz").at("w").to_vector<double>(), dequantize(quantize(weight, scheme)).to_vector<double>());
 }
 
 TEST_F(Command, ConvertQuantizesWhatItCanAndReportsEachTensor) {

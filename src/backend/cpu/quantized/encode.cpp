@@ -76,8 +76,7 @@ bool write_block(Format /*format*/, const float* values, float magnitude, std::u
   std::uint8_t levels[32] = {};
   if (const float factor = reciprocal_or_zero(scale); !std::isinf(factor)) {
     for (int i = 0; i < 32; ++i) {
-      const float raised = Format::has_offsets ? (values[i] - lowest) * factor + 0.5F
-                                               : static_cast<float>(double{values[i]} * factor + (Format::bias + 0.5));
+      const float raised = (values[i] - lowest) * factor + (Format::has_offsets ? 0.5F : Format::bias + 0.5F);
       levels[i] = static_cast<std::uint8_t>(std::min(static_cast<int>(raised), top));
     }
   }
