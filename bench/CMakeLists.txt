@@ -79,6 +79,8 @@ target_compile_options(peer_eigen INTERFACE
   -O3 -march=native -fopenmp -ffp-contract=fast -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>
 )
 add_peer(ggml INCLUDE ${llama}/source/ggml/include FOLDER ${llama}/build/bin LIBRARIES ggml-base ggml-cpu)
+add_peer(llama INCLUDE ${llama}/source/include ${llama}/source/ggml/include FOLDER ${llama}/build/bin
+  LIBRARIES llama ggml ggml-base ggml-cpu)
 add_peer(onnxruntime INCLUDE ${onnxruntime_headers} FOLDER ${KILN_BENCH_CACHE}/onnx/lib LIBRARIES onnxruntime)
 
 function(add_worker name library)
@@ -86,7 +88,7 @@ function(add_worker name library)
   target_link_libraries(worker_${name} PRIVATE kiln_bench_worker ${library})
   add_dependencies(kiln_bench worker_${name})
 endfunction()
-foreach(name IN ITEMS eigen ggml onednn onnxruntime openblas)
+foreach(name IN ITEMS eigen ggml llama onednn onnxruntime openblas)
   add_worker(${name} peer_${name} workers/${name}.cpp)
 endforeach()
 

@@ -60,12 +60,13 @@ class Backend {
   virtual void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out) = 0;
 
   /// Folds the program's values to [outer, inner] of their dtype, or of i64 for argmax and argmin. The length is not
-  /// zero. The other folds are sum, prod, max and min. All take f32, f64, i64, u64 or boolean; the last two, i32 or u8.
+  /// zero. The other folds are sum, prod, max and min. Sum and prod take f32, f64, i64 or u64; the rest also boolean,
+  /// i32 and u8.
   virtual void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) = 0;
 
   /// [batch..., m, k] x [batch..., k, n] in f32 or f64, with k > 0. `epilogue`, unless null, then runs in place: it
-  /// finds the product in an input that is `out`. Beside an f32 operand, the other may be f16, bf16 or qfloat, and
-  /// is widened a part at a time.
+  /// finds the product in an input that is `out`, and no side output replaces an input. Beside an f32 operand, the
+  /// other may be f16, bf16 or qfloat, and is widened a part at a time.
   virtual void matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) = 0;
 
   /// The elements of a quantized array: their values if `dtype` is f32, and their codes if it is i8.

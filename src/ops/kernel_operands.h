@@ -55,11 +55,4 @@ Launch<Kernels> launch_over(const char* name, std::initializer_list<const AnyTen
   return {name, inputs, kernels};
 }
 
-/// `kernels`, for one call over the elements of `x`, which this counts.
-template <class Kernels>
-const Kernels& launch_over(const AnyTensor& x, const Kernels* kernels) {
-  launch_on(x.device(), x.size());
-  return *kernels;
-}
-
 }  // namespace kiln::detail

@@ -241,6 +241,16 @@ TEST(Checkpoint, IgnoresTheEnginesOwnCopies) {
   expect_values(backward(while_pinned)[x], {5 * deferred_length, 6 * deferred_length});
 }
 
+TEST(Checkpoint, PoolsTheSameWayInBothRuns) {
+  const Tensor<3> z = Tensor<3>{{{-1, 2, 3, -4}}}.require_grad();
+  const Tensor<3> x = relu(z);
+  const auto pool = [](const Tensor<3>& v) { return sum(max_pool1d(v, 2)); };
+  expect_values(backward(checkpoint(pool, x), {.keep_graph = true})[z], {0, 1, 1, 0});
+  const Tensor<0> pooled = checkpoint(pool, x);
+  expect_values(backward(sum(x))[z], {0, 1, 1, 0});
+  EXPECT_ERROR(GradientError, "consumed", backward(pooled));
+}
+
 TEST(Checkpoint, ReplaysDropoutAndMasks) {
   const Tensor<dynamic> x = floats(uniform(100, 1)).require_grad();
   const auto layer = [](const auto& v) { return sum(take(square(dropout(v)), 0, nonzero(v > 0))); };

@@ -70,6 +70,13 @@ TEST(MatmulKernels, SeveralBlocksOfDepthAndOfColumns) {
   check_product(7, 321, 1701, DType::f32);
 }
 
+// With so few columns and a transposed left operand, the transpose of the product is computed, in several regions.
+TEST(MatmulKernels, TallAndNarrowResults) {
+  const ThreadCount three(3);
+  check_product(1203, 600, 13, DType::f32);
+  check_product(301, 300, 9, DType::f64);
+}
+
 TEST(MatmulKernels, VectorsTimesMatrices) {
   for (const DType dtype : {DType::f32, DType::f64}) {
     check_product(1, 4099, 7, dtype);

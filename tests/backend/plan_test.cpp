@@ -67,5 +67,18 @@ TEST(Plan, ResultsThatBypassTheCachesAreComplete) {
   });
 }
 
+TEST(Plan, BatchesOfEveryWidthAreTransposedPastTheCaches) {
+  for (const auto& [dtype, batch] : {std::pair{DType::u8, 35}, {DType::i16, 18}, {DType::i64, 5}}) {
+    const auto steps = [dtype = dtype](std::int64_t count, std::int64_t period) {
+      return (arange(count) % period).to(dtype).eval();
+    };
+    const auto planes = steps(batch, 7).reshape({batch, 1, 1});
+    const auto down = steps(1103, 101);
+    const auto across = steps(901, 139);
+    const auto x = (planes + down.unsqueeze(1) + across).eval();
+    EXPECT_TRUE(all(x.transpose().contiguous().eval() == planes + down + across.unsqueeze(1)).item<bool>());
+  }
+}
+
 }  // namespace
 }  // namespace kiln::test

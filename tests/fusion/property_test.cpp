@@ -9,6 +9,7 @@
 
 #include "fusion/limits.h"
 #include "fusion/property/author.h"
+#include "kiln/products.h"
 #include "support/engine.h"
 
 namespace kiln::test {
@@ -19,6 +20,7 @@ bool check_program(std::uint64_t seed, std::int64_t size, int choices) {
   model::Recording program;
   const char* mode = "evaluating each step";
   try {
+    const FloatActivations as_the_model_has_them;
     const ThreadCount one(1);
     model::Author(program, seed, size).write_program(choices);
     mode = "deferred";

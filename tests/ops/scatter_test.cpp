@@ -102,8 +102,7 @@ TEST(Scatter, FindsALongSumAmongShortOnes) {
   const auto added = [&](double start) { return index_add(full({size}, start), 0, ints(places), 1); };
   EXPECT_EQ(sum(added(0)).item<double>(), 4096);
   EXPECT_EQ(added(0)(17 * 4095), 1);
-  std::fill_n(places.begin(), 200, size - 1);
-  std::fill_n(places.begin() + 200, 200, -1);
+  std::fill_n(places.begin(), 400, size - 1);
   EXPECT_EQ(added(0x1p24)(size - 1), 0x1p24 + 400);
 }
 

@@ -233,6 +233,12 @@ TEST(Interpolate, WorkFollowsTheTapsAndNotTheThreads) {
   }
 }
 
+TEST(Interpolate, AMillionTapsKeepTheirSum) {
+  const auto resized =
+      interpolate(ones({1, 1, 1 << 20, 2}), {.size = {1, 2}, .mode = Interpolation::linear, .antialias = true});
+  EXPECT_LT(max(abs(resized - 1)).item<double>(), 1e-6);
+}
+
 TEST(Interpolate, Errors) {
   const auto x = counting({1, 1, 2, 3});
   EXPECT_ERROR(ValueError, "interpolate: give either size or scale_factor", interpolate(x, {}));

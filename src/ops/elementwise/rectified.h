@@ -2,6 +2,7 @@
 #pragma once
 
 #include "autodiff/graph.h"
+#include "fusion/observer.h"
 #include "ops/elementwise/elementwise_table.h"
 
 namespace kiln::detail {
@@ -12,9 +13,10 @@ struct ReluRecord final : Record {
   }
 };
 
-/// The node of z, if `x` is tracked and is relu(z) as that was computed.
+/// The node of z, if `x` is tracked and is relu(z) as that was computed. Never within a checkpoint, whose two runs
+/// must build the same graph even if relu's record is consumed between them.
 inline Ref<Node> source_of_relu(const AnyTensor& x) {
-  if (!is_tracked(x)) return nullptr;
+  if (!is_tracked(x) || current_observer != nullptr) return nullptr;
   const Ref<Record> record = node_of(x)->take_record(true);
   if (dynamic_cast<const ReluRecord*>(record.get()) == nullptr) return nullptr;
   return &view_of(record->result).block() == &view_of(x).block() ? record->inputs[0] : nullptr;

@@ -108,8 +108,10 @@ AnyTensor weights_gradient_by_blocks(const AnyTensor& gradient, const AnyTensor&
   return cat(sums, 0);
 }
 
-/// The kernel needs vectors along the inner axis, or else across channels that are short and mostly read.
+/// The kernel needs vectors along the inner axis, or else across channels that are short and mostly read. It adds the
+/// taps in one chain of roundings, which must stay short.
 bool suits_blend_kernel(const AnyTensor& x, const Taps& taps) {
+  if (taps.places.dim(1) > 64) return false;
   if (x.dtype() != DType::f32 || x.dim(0) != 1 || taps.inside.has_value() || x.size() == 0 || taps.places.size() == 0) {
     return false;
   }
@@ -122,10 +124,10 @@ AnyTensor blended_by_kernel(const PoolingKernels* kernels, const AnyTensor& x, c
   const AnyTensor places = in_row_major(taps.places);
   const AnyTensor weights = in_row_major(taps.weights);
   AnyTensor result = fusion::allocated({1, x.dim(1), places.dim(2), x.dim(3)}, DType::f32, x.device());
-  launch_over(input, kernels)
-      .blend({x.dim(1), x.dim(2), x.dim(3), places.dim(2), places.dim(1), first_element<std::int64_t>(places),
-              first_element<float>(weights)},
-             first_element<float>(input), first_element<float>(result));
+  launch_over("resize", {&input, &places, &weights}, kernels)
+      ->blend({x.dim(1), x.dim(2), x.dim(3), places.dim(2), places.dim(1), first_element<std::int64_t>(places),
+               first_element<float>(weights)},
+              first_element<float>(input), first_element<float>(result));
   return result;
 }
 

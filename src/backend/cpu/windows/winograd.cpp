@@ -7,7 +7,7 @@
 
 #include "backend/cpu/runner.h"
 #include "backend/cpu/scratch.h"
-#include "backend/cpu/windows/results.h"
+#include "backend/cpu/thread_pool.h"
 #include "backend/cpu/windows/tiling.h"
 
 namespace kiln::detail::cpu {
@@ -143,11 +143,7 @@ bool convolve_by_tiles(const Convolution& convolution, bool transposed, const fl
       are_whole_numbers(weight, shape.groups * shape.output_channels * shape.input_channels * filter_taps)) {
     return false;
   }
-  // A side output may overwrite an input, so such an epilogue could not run a second time.
-  const bool waits = epilogue != nullptr && !epilogue->side_outputs.empty();
-  if (!TiledConvolution(shape, transposed, planes, weight, waits ? nullptr : epilogue, out).run()) return false;
-  if (waits) run_afterwards(epilogue, reinterpret_cast<std::byte*>(out));
-  return true;
+  return TiledConvolution(shape, transposed, planes, weight, epilogue, out).run();
 }
 
 }  // namespace kiln::detail::cpu
