@@ -29,7 +29,13 @@ def export_gpt2(folder: Path, destination: Path) -> None:
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GPT2, config["n_layer"])
     q8_0 = gguf.GGMLQuantizationType.Q8_0
-    for name, values in load_file(folder / "model.safetensors").items():
+    tensors = load_file(folder / "model.safetensors")
+    # As in Kiln's example, the output layer is standardized, or rounding would spoil the logits. They only shift.
+    table = tensors["wte.weight"]
+    deviation = table.std(axis=0)
+    writer.add_tensor("output.weight", gguf.quantize((table - table.mean(axis=0)) / deviation, q8_0), raw_dtype=q8_0)
+    tensors |= {name: tensors[name] * deviation for name in ("ln_f.weight", "ln_f.bias")}
+    for name, values in tensors.items():
         if name.endswith(".attn.bias"):  # The causal mask.
             continue
         gguf_name = names.get_name(name, try_suffixes=(".weight", ".bias"))

@@ -35,9 +35,17 @@ constexpr std::optional<Action> action_for(Op op, bool reversed = false) {
       return Action::sqrt;
     case Op::relu:
       return Action::relu;
+    case Op::tanh:
+      return Action::tanh;
     default:
       return std::nullopt;
   }
+}
+
+/// Whether the interpreter runs `op` on elements of `dtype`.
+constexpr bool runs_in_registers(Op op, DType dtype) {
+  if (op == Op::tanh) return dtype == DType::f32;
+  return (dtype == DType::f32 || dtype == DType::f64) && action_for(op);
 }
 
 /// The load that is a cast.

@@ -159,22 +159,16 @@ class Planner {
     plan_.bindings.push_back({value.slot, value.walk});
   }
 
-  void emit_prefetches() {
-    plan_.code.insert(plan_.code.end(), prefetches_.begin(), prefetches_.end());
-    prefetches_.clear();
-  }
-
-  void emit(Action action, std::size_t operand, Action prefetch = Action::prefetch) {
+  void emit(Action action, std::size_t operand) {
     Value& value = values_[operand];
-    plan_.code.push_back({static_cast<Action>(static_cast<int>(action) + (value.scalar ? 1 : 0)), value.slot});
-    if (std::exchange(value.streams, false)) prefetches_.push_back({prefetch, value.slot});
+    const int form = value.scalar ? 1 : (std::exchange(value.streams, false) ? 2 : 0);
+    plan_.code.push_back({static_cast<Action>(static_cast<int>(action) + form), value.slot});
   }
 
   void add_operation(std::size_t index) {
     const Instruction& instruction = program_.code[index];
     const DType dtype = instruction.dtype;
-    if ((dtype == DType::f32 || dtype == DType::f64) && action_for(instruction.op))
-      return add_register_operation(index);
+    if (runs_in_registers(instruction.op, dtype)) return add_register_operation(index);
     if (instruction.op != Op::cast) return add_block_operation(index);
     const std::size_t source = instruction.operands[0];
     if (is_half(dtype) && source == accumulator_) return add_narrowing_store(index);
@@ -193,8 +187,7 @@ class Planner {
     const Instruction& instruction = program_.code[index];
     interpret_in(instruction.dtype);
     store_accumulator();
-    if (load == Action::load_u8) values_[instruction.operands[0]].streams = false;  // so few lines need no help
-    emit(load, instruction.operands[0], Action::prefetch_narrow);
+    plan_.code.push_back({load, values_[instruction.operands[0]].slot});
     release_operands(instruction);
     accumulator_ = index;
   }
@@ -220,8 +213,6 @@ class Planner {
     } else {
       emit(action, reversed ? first : second);
     }
-    // The divider is busy for hundreds of cycles, in which memory would idle.
-    if (instruction.op == Op::sqrt || instruction.op == Op::divide) emit_prefetches();
     release_operands(instruction);
     accumulator_ = index;
   }
@@ -237,7 +228,6 @@ class Planner {
   void end_interpretation() {
     if (accumulator_ == nothing) return;
     store_accumulator();
-    emit_prefetches();
     plan_.code.push_back({Action::stop});
     accumulator_ = nothing;
   }
@@ -278,7 +268,6 @@ class Planner {
   Plan& plan_;
   PoolVector<Value> values_;
   PoolVector<Temporary> free_;
-  PoolVector<Code> prefetches_;
   Slot slots_ = Plan::result_slot + 1;
   std::size_t accumulator_ = nothing;
   std::int64_t widest_temporary_ = 0;
@@ -297,13 +286,21 @@ Plan::Plan(const Program& program, bool streams)
     : count(count_of(program.shape)),
       row_length(count),
       chunk_length(count),
-      result_size(element_size(program.dtype())),
+      dtype(program.dtype()),
+      result_size(element_size(dtype)),
       streams_result(streams) {
   Planner planner(program, *this);
   planner.plan();
   if (temporaries.empty()) return;
   chunk_length = chunk_length_for(static_cast<std::int64_t>(temporaries.size()) * planner.widest_temporary());
   temporary_bytes = chunk_length * planner.widest_temporary();
+}
+
+void Plan::prepare_to_condense() {
+  const auto stores_result = [](const Code& each) { return each.action == Action::store && each.slot == result_slot; };
+  if (std::ranges::none_of(code, stores_result)) return;
+  condensing_code = code;
+  std::ranges::find_if(condensing_code, stores_result)->action = Action::condense;
 }
 
 }  // namespace kiln::detail::cpu

@@ -32,6 +32,9 @@ struct Plan {
   /// results may be written past the caches, and each thread must end with `finish_streaming`.
   explicit Plan(const Program& program, bool streams = false);
 
+  /// Lets `Runner::condense` take the results straight from the registers, if they end there.
+  void prepare_to_condense();
+
   /// Where the program's values go.
   static constexpr Slot result_slot = 0;
 
@@ -61,12 +64,14 @@ struct Plan {
   PoolVector<Memory> patterns;
   PoolVector<Step> steps;
   PoolVector<Code> code;
+  PoolVector<Code> condensing_code;
 
   std::int64_t count;
   /// No chunk crosses a multiple of this, where some bound input jumps.
   std::int64_t row_length;
   std::int64_t chunk_length;
   std::int64_t temporary_bytes = 0;
+  DType dtype;
   std::int64_t result_size;
   bool streams_result;
   /// The program only loads runs of adjacent elements, so its values can be read where they are.

@@ -51,6 +51,39 @@ void fold_narrow_groups(const FoldKernels& kernels, const Plan& plan, const Fold
   });
 }
 
+/// Whether the groups are sums of floats that fill the interpreter's accumulator, which can then begin to add them up.
+bool has_condensed_groups(Fold fold, DType dtype, const Folding& folding) {
+  return fold == Fold::sum && kind_of(dtype) == Float && folding.inner == 1 &&
+         std::min(folding.length, max_read) % long_run == 0;
+}
+
+/// The same for those. Only the last group of a row may be shorter.
+void sum_condensed_groups(const FoldKernels& kernels, const Plan& plan, const Folding& folding, std::byte* out) {
+  const std::int64_t length = folding.length;
+  const std::int64_t group = std::min(length, max_read);
+  const std::int64_t groups = ceil_div(length, group);
+  const std::int64_t condensed = group / condenser(plan.dtype).factor;
+  parallel_ranges(folding.outer * groups, reduction_grain / group, [&](std::int64_t unit, std::int64_t end) {
+    Runner runner(plan);
+    constexpr std::int64_t most_sums = 1024;
+    alignas(allocation_alignment) std::byte sums[most_sums * sizeof(double)];
+    while (unit < end) {
+      const std::int64_t outer = quotient_of(unit, groups);
+      const std::int64_t start = (unit - outer * groups) * group;
+      const std::int64_t adjacent = length % group == 0 ? end - unit : (length - start) / group;
+      const std::int64_t units = std::min({adjacent, end - unit, most_sums / condensed});
+      std::byte* results = out + unit * plan.result_size;
+      if (units > 0) {
+        runner.condense(outer * length + start, units * group, sums);
+        kernels.each_row(sums, units, condensed, results);
+      } else {
+        kernels.each_row(runner.read(outer * length + start, length - start), 1, length - start, results);
+      }
+      unit += std::max<std::int64_t>(units, 1);
+    }
+  });
+}
+
 /// The same, a few rows of a group at a time.
 void fold_wide_groups(const FoldKernels& kernels, const Plan& plan, const Folding& folding, std::byte* out) {
   const std::int64_t length = folding.length;
@@ -85,13 +118,17 @@ void fold_wide_groups(const FoldKernels& kernels, const Plan& plan, const Foldin
 }  // namespace
 
 void CpuBackend::reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) {
-  const Plan plan(program);
+  Plan plan(program);
   const DType dtype = program.dtype();
   if (fold == Fold::argmax || fold == Fold::argmin) {
     locate(fold == Fold::argmax, dtype, plan, folding, out);
     return;
   }
-  const auto fold_groups = has_narrow_groups(folding) ? fold_narrow_groups : fold_wide_groups;
+  auto fold_groups = has_narrow_groups(folding) ? fold_narrow_groups : fold_wide_groups;
+  if (has_condensed_groups(fold, dtype, folding)) {
+    plan.prepare_to_condense();
+    fold_groups = sum_condensed_groups;
+  }
   const std::int64_t groups = ceil_div(folding.length, group_length(folding));
   if (groups == 1) {
     fold_groups(fold_kernels(fold, dtype), plan, folding, out);

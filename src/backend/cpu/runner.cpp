@@ -23,12 +23,12 @@ Runner::Runner(const Plan& plan) : plan_(plan) {
   }
 }
 
-void Runner::run_chunk(std::int64_t begin, std::int64_t count, std::byte* to) {
+void Runner::run_chunk(const PoolVector<Code>& code, std::int64_t begin, std::int64_t count, std::byte* to) {
   slots_[Plan::result_slot] = to;
   for (const auto& [slot, walk] : plan_.bindings) slots_[slot] = plan_.walks[walk].address(begin);
   for (const Plan::Step& step : plan_.steps) {
     if (step.interpreter != nullptr) {
-      step.interpreter(&plan_.code[step.index], slots_, count);
+      step.interpreter(&code[step.index], slots_, count);
     } else if (step.kernel != nullptr) {
       const auto [a, b, c] = step.operands;
       step.kernel(slots_[step.out], slots_[a], slots_[b], slots_[c], count);
@@ -41,7 +41,7 @@ void Runner::run_chunk(std::int64_t begin, std::int64_t count, std::byte* to) {
 void Runner::evaluate(std::int64_t begin, std::int64_t count, std::byte* to) {
   while (count > 0) {
     const std::int64_t length = within_row(begin, std::min(count, plan_.chunk_length), plan_.row_length);
-    run_chunk(begin, length, to);
+    run_chunk(plan_.code, begin, length, to);
     begin += length;
     count -= length;
     to += length * plan_.result_size;
@@ -52,6 +52,22 @@ const std::byte* Runner::read(std::int64_t begin, std::int64_t count) {
   if (plan_.is_plain_load && within_row(begin, count, plan_.row_length) == count) return plan_.walks[0].address(begin);
   evaluate(begin, count, results_);
   return results_;
+}
+
+void Runner::condense(std::int64_t begin, std::int64_t count, std::byte* to) {
+  const Condenser kernel = condenser(plan_.dtype);
+  while (count > 0) {
+    std::int64_t length = within_row(begin, std::min(count, plan_.chunk_length), plan_.row_length);
+    if (!plan_.condensing_code.empty() && length % long_run == 0) {
+      run_chunk(plan_.condensing_code, begin, length, to);
+    } else {
+      length = std::min(count, max_read);
+      kernel.run(read(begin, length), length, to);
+    }
+    begin += length;
+    count -= length;
+    to += quotient_of(length, kernel.factor) * plan_.result_size;
+  }
 }
 
 void Runner::write(std::int64_t begin, std::int64_t count, const Walk& out) {

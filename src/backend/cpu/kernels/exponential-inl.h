@@ -36,13 +36,33 @@ struct Sigmoid {
 };
 
 struct Tanh {
-  /// (e^2x - 1) / (e^2x + 1), with the numerator computed so that it does not cancel.
+  /// h / (h + 1) for h = (e^2x - 1) / 2, which is computed so that it does not cancel. With x = n ln(2) / 2 + r, that
+  /// is 2^n (e^2r - 1) / 2 + (2^n - 1) / 2. One constant serves for ln 2, since a large n hides its error.
+  template <int Count>
+  static HWY_INLINE void apply_in_turn(Floats (&x)[Count]) {
+    const Floats shifter = splat(integer_shifter<float> + 126);
+    Floats r[Count];
+    Floats shifted[Count];
+    Floats h[Count];
+    in_turn(r, [&](int i) HWY_ATTR { return at_most(hn::Abs(x[i]), 10.0F); });
+    in_turn(shifted, [&](int i) HWY_ATTR { return hn::MulAdd(r[i], splat(2 * log2_of_e), shifter); });
+    in_turn(r, [&](int i) HWY_ATTR { return hn::NegMulAdd(shifted[i] - shifter, splat(0.693147181F / 2), r[i]); });
+    in_turn(h, [&](int i) HWY_ATTR { return polynomial(r[i], 16 * 0.00836658012F, 32 * 0.00138825085F); });
+    in_turn(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i], splat(8 * 0.0416672006F)); });
+    in_turn(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i], splat(4 * 0.166665435F)); });
+    in_turn(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i], splat(2 * 0.49999997F)); });
+    in_turn(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i] * r[i], r[i]); });
+    in_turn(h, [&](int i) HWY_ATTR {
+      const Floats half_scale = from_bits(hn::ShiftLeft<23>(bits_of(shifted[i])));
+      return hn::MulAdd(h[i], half_scale + half_scale, half_scale - splat(0.5F));
+    });
+    in_turn(x, [&](int i) HWY_ATTR { return hn::CopySignToAbs(h[i] / (h[i] + splat(1.0F)), x[i]); });
+  }
+
   static HWY_INLINE Floats apply(Floats x) {
-    const Floats magnitude = at_most(hn::Abs(x), 10.0F);
-    const Exponential parts = split_exponential(magnitude + magnitude);
-    const Floats scale = power_of_two(parts.exponent);
-    const Floats numerator = hn::MulAdd(parts.fraction, scale, scale - splat(1.0F));
-    return hn::CopySignToAbs(numerator / (numerator + splat(2.0F)), x);
+    Floats one[] = {x};
+    apply_in_turn(one);
+    return one[0];
   }
 };
 

@@ -18,12 +18,23 @@ namespace {
 /// With four rows of the matrix, their sums fill half of the registers.
 constexpr int vectors_at_once = vector_registers / 8;
 
-/// How far ahead to prefetch, in elements: to the next group of rows, or if they are short to a later one.
+/// How far ahead to prefetch, in elements: further along a row, or from near its end into a later group of rows.
 template <class Stored>
-HWY_INLINE std::int64_t lead_over_rows(std::int64_t stride, std::int64_t length) {
-  const std::int64_t bytes = length * std::int64_t{sizeof(Stored)};
-  return rows_side_by_side * stride * (bytes >= 1024 ? 1 : bytes >= 512 ? 2 : bytes >= 256 ? 4 : 8);
-}
+class Lead {
+ public:
+  HWY_INLINE Lead(std::int64_t stride, std::int64_t length) : turn_(length - ahead) {
+    const std::int64_t groups = 2 * length >= ahead ? 1 : (4 * length >= ahead ? 2 : (8 * length >= ahead ? 4 : 8));
+    beyond_ = groups * rows_side_by_side * stride - HWY_MAX(turn_, 0);
+  }
+
+  HWY_INLINE std::int64_t at(std::int64_t position) const { return position < turn_ ? ahead : beyond_; }
+
+ private:
+  static constexpr std::int64_t ahead = 2048 / sizeof(Stored);
+
+  std::int64_t turn_;
+  std::int64_t beyond_;
+};
 
 template <class T, class Stored>
 HWY_INLINE Vector<T> load_stored(const Stored* from) {
@@ -51,7 +62,7 @@ HWY_INLINE Vector<T> load_first_stored(const Stored* from, std::int64_t count) {
 template <class T, class Stored, int Count, int Lines>
 HWY_INLINE void dot_some_lines(const VectorProducts<T>& job, const Stored* matrix, T* out) {
   const std::int64_t stride = job.matrix_stride;
-  const std::int64_t lead = lead_over_rows<Stored>(stride, job.depth);
+  const Lead<Stored> lead(stride, job.depth);
   Vector<T> sums[Count][Lines];
   KILN_UNROLLED
   for (int i = 0; i < Count * Lines; ++i) sums[i / Lines][i % Lines] = splat(T{0});
@@ -70,7 +81,7 @@ HWY_INLINE void dot_some_lines(const VectorProducts<T>& job, const Stored* matri
   for (; k + lanes<T> <= job.depth; k += lanes<T>) {
     add([&](const T* vector) HWY_ATTR { return load(vector + k); },
         [&](const Stored* line) HWY_ATTR {
-          prefetch_to_l2(line, k + lead);
+          prefetch(line, k + lead.at(k));
           return load_stored<T>(line + k);
         });
   }
@@ -89,7 +100,7 @@ HWY_INLINE void add_some_rows(const VectorProducts<T>& job, const Stored* matrix
   const std::int64_t stride = job.matrix_stride;
   const std::int64_t lines = job.lines;
   const std::int64_t sum_stride = job.sum_stride;
-  const std::int64_t lead = lead_over_rows<Stored>(stride, lines);
+  const Lead<Stored> lead(stride, lines);
   T* const sums = job.sums;
   Vector<T> weights[Count][Rows];
   KILN_UNROLLED
@@ -111,7 +122,7 @@ HWY_INLINE void add_some_rows(const VectorProducts<T>& job, const Stored* matrix
   std::int64_t line = 0;
   for (; line + lanes<T> <= lines; line += lanes<T>) {
     add(line, [&](const Stored* from) HWY_ATTR {
-      prefetch_to_l2(from, lead);
+      prefetch(from, lead.at(line));
       return load_stored<T>(from);
     });
   }

@@ -15,11 +15,23 @@
 #include <hwy/cache_control.h>
 
 #include "backend/cpu/kernels/conversion-inl.h"
+#include "backend/cpu/kernels/exponential-inl.h"
 #include "backend/cpu/kernels/operations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
+
+constexpr int wide_accumulator = vector_registers / 2;
+
+/// Asks for what follows vector `index` of an operand at a distance. The hardware's prefetcher stops at every page and
+/// is confused by one instruction that reads several operands. Requests that are spread among the loads, rather than
+/// made together, are worth a third of the bandwidth.
+template <class T, class Stored>
+HWY_INLINE void prefetch_for(const Stored* operand, int index) {
+  constexpr std::int64_t size = sizeof(Stored);
+  if (index * lanes<T> * size % cache_line == 0) prefetch(operand, index * lanes<T> + 2048 / size);
+}
 
 /// The accumulator. If `Partial`, it is one vector of which only the first `count` lanes exist in memory.
 template <class T, int Vectors, bool Partial>
@@ -34,10 +46,28 @@ struct Accumulator {
     for (int i = 0; i < Vectors; ++i) vectors[i] = Operation::apply(vectors[i]);
   }
 
-  template <class Operation>
+  /// As many vectors at a time as the spare registers allow.
+  template <int First = 0>
+  HWY_INLINE void take_tanh() {
+    if constexpr (std::is_same_v<T, float> && First < Vectors) {
+      constexpr int together = HWY_MIN(Vectors, vector_registers / 8);
+      Floats some[together];
+      KILN_UNROLLED
+      for (int i = 0; i < together; ++i) some[i] = vectors[First + i];
+      Tanh::apply_in_turn(some);
+      KILN_UNROLLED
+      for (int i = 0; i < together; ++i) vectors[First + i] = some[i];
+      take_tanh<First + together>();
+    }
+  }
+
+  template <class Operation, bool Far = false>
   HWY_INLINE void combine(const T* from) {
     KILN_UNROLLED
-    for (int i = 0; i < Vectors; ++i) vectors[i] = Operation::apply(vectors[i], operand(from, i));
+    for (int i = 0; i < Vectors; ++i) {
+      vectors[i] = Operation::apply(vectors[i], operand(from, i));
+      if constexpr (Far && Vectors == wide_accumulator) prefetch_for<T>(from, i);
+    }
   }
 
   template <class Operation>
@@ -54,6 +84,7 @@ struct Accumulator {
       KILN_UNROLLED
       for (int i = 0; i < Vectors; ++i) {
         vectors[i] = Partial ? widen_first<Format>(from, count) : Format::widen(from + i * lanes<T>);
+        if constexpr (Vectors == wide_accumulator) prefetch_for<T>(from, i);
       }
     }
   }
@@ -68,12 +99,12 @@ struct Accumulator {
     }
   }
 
-  /// Two of the widest accumulators ahead. The hardware's prefetcher stops at every page and falls behind.
-  template <std::int64_t Size>
-  HWY_INLINE void prefetch_after(const void* slot, std::int64_t at) const {
-    KILN_UNROLLED
-    for (std::int64_t i = 0; i < Vectors * lanes<T> * Size; i += cache_line) {
-      prefetch(static_cast<const std::byte*>(slot), at * Size + i + 2048);
+  template <int First = 0, int Count = Vectors>
+  HWY_INLINE Vector<T> total() const {
+    if constexpr (Count == 1) {
+      return vectors[First];
+    } else {
+      return total<First, Count / 2>() + total<First + Count / 2, Count / 2>();
     }
   }
 
@@ -113,12 +144,15 @@ struct Reversed {
   }
 };
 
-#define KILN_BINARY_ACTION(action, Operation)           \
-  case Code::Action::action:                            \
-    accumulator.template combine<Operation>(slot + at); \
-    continue;                                           \
-  case Code::Action::action##_scalar:                   \
-    accumulator.template combine<Operation>(*slot);     \
+#define KILN_BINARY_ACTION(action, Operation)                 \
+  case Code::Action::action:                                  \
+    accumulator.template combine<Operation>(slot + at);       \
+    continue;                                                 \
+  case Code::Action::action##_scalar:                         \
+    accumulator.template combine<Operation>(*slot);           \
+    continue;                                                 \
+  case Code::Action::action##_far:                            \
+    accumulator.template combine<Operation, true>(slot + at); \
     continue;
 
 #define KILN_UNARY_ACTION(action, Operation)     \
@@ -165,10 +199,14 @@ HWY_NOINLINE std::int64_t interpret(const Code* program, std::byte* const* slots
       KILN_MEMORY_ACTION(load_bf16, widen<BF16Format>)
       KILN_MEMORY_ACTION(load_u8, widen<U8Format>)
       KILN_MEMORY_ACTION(load_f32, widen<F32Format>)
-      KILN_MEMORY_ACTION(prefetch, prefetch_after<sizeof(T)>)
-      KILN_MEMORY_ACTION(prefetch_narrow, prefetch_after<sizeof(T) / 2>)
       KILN_MEMORY_ACTION(store_f16, narrow<F16Format>)
       KILN_MEMORY_ACTION(store_bf16, narrow<BF16Format>)
+      case Code::Action::tanh:
+        accumulator.take_tanh();
+        continue;
+      case Code::Action::condense:
+        if constexpr (Vectors == wide_accumulator) store<T>(accumulator.total(), slot + at / Vectors);
+        continue;
       case Code::Action::stream:
         accumulator.stream(slot + at);
         continue;
@@ -191,7 +229,7 @@ HWY_NOINLINE std::int64_t interpret(const Code* program, std::byte* const* slots
 
 template <class T>
 void interpret_all(const Code* code, std::byte* const* slots, std::int64_t count) {
-  constexpr int wide = vector_registers / 2;
+  constexpr int wide = wide_accumulator;
   constexpr int narrow = wide / 4;
   std::int64_t at = 0;
   if (count >= wide * lanes<T>) at = interpret<T, wide, false>(code, slots, at, count);
@@ -202,6 +240,19 @@ void interpret_all(const Code* code, std::byte* const* slots, std::int64_t count
 
 Interpreter choose_interpreter(DType dtype) {
   return dtype == DType::f32 ? interpret_all<float> : interpret_all<double>;
+}
+
+template <class T>
+void condense_memory(const std::byte* from, std::int64_t count, std::byte* to) {
+  Accumulator<T, wide_accumulator, false> accumulator = {};
+  for (std::int64_t i = 0; i * wide_accumulator < count; i += lanes<T>) {
+    accumulator.template combine<Second, true>(reinterpret_cast<const T*>(from) + i * wide_accumulator);
+    store<T>(accumulator.total(), reinterpret_cast<T*>(to) + i);
+  }
+}
+
+Condenser choose_condenser(DType dtype) {
+  return {wide_accumulator, dtype == DType::f32 ? condense_memory<float> : condense_memory<double>};
 }
 
 void copy_past_caches(std::byte* to, const std::byte* from, std::int64_t bytes) {
@@ -225,9 +276,12 @@ HWY_AFTER_NAMESPACE();
 namespace kiln::detail::cpu {
 
 HWY_EXPORT(choose_interpreter);
+HWY_EXPORT(choose_condenser);
 HWY_EXPORT(choose_streaming_copy);
 
 Interpreter interpreter(DType dtype) { return HWY_DYNAMIC_DISPATCH(choose_interpreter)(dtype); }
+
+Condenser condenser(DType dtype) { return HWY_DYNAMIC_DISPATCH(choose_condenser)(dtype); }
 
 StreamingCopy streaming_copy() { return HWY_DYNAMIC_DISPATCH(choose_streaming_copy)(); }
 

@@ -10,46 +10,59 @@ namespace kiln::detail::cpu {
 
 /// One step of the register interpreter, whose only state is an accumulator of many vectors.
 struct Code {
-  /// Each binary action is followed by its form with one scalar as operand. A reversed one has the accumulator second.
+  /// Each binary action is followed by two forms: with one scalar as operand, and with an operand that comes from far
+  /// and is prefetched. A reversed one has the accumulator second.
   enum class Action : std::uint8_t {
     load,
     load_scalar,
+    load_far,
     add,
     add_scalar,
+    add_far,
     multiply,
     multiply_scalar,
+    multiply_far,
     subtract,
     subtract_scalar,
+    subtract_far,
     subtract_reversed,
     subtract_reversed_scalar,
+    subtract_reversed_far,
     divide,
     divide_scalar,
+    divide_far,
     divide_reversed,
     divide_reversed_scalar,
+    divide_reversed_far,
     maximum,
     maximum_scalar,
+    maximum_far,
     maximum_reversed,
     maximum_reversed_scalar,
+    maximum_reversed_far,
     minimum,
     minimum_scalar,
+    minimum_far,
     minimum_reversed,
     minimum_reversed_scalar,
+    minimum_reversed_far,
     negate,
     abs,
     square,
     sqrt,
     relu,
+    /// Of f32.
+    tanh,
     /// Widening: the first three to f32, and the last to f64.
     load_f16,
     load_bf16,
     load_u8,
     load_f32,
-    /// Of the accumulator's dtype, and of half its width.
-    prefetch,
-    prefetch_narrow,
     store,
     /// Past the caches, where the address allows it. `finish_streaming` must follow on the same thread.
     stream,
+    /// Stores the sum of the accumulator's vectors. The count must be whole accumulators.
+    condense,
     /// From f32.
     store_f16,
     store_bf16,
@@ -65,6 +78,14 @@ struct Code {
 using Interpreter = void (*)(const Code* code, std::byte* const* slots, std::int64_t count);
 Interpreter interpreter(DType dtype);
 
+struct Condenser {
+  /// The elements for each sum.
+  std::int64_t factor;
+  /// The action `condense`, for values that are in memory.
+  void (*run)(const std::byte* from, std::int64_t count, std::byte* to);
+};
+Condenser condenser(DType dtype);
+
 /// `memcpy` that writes whole cache lines past the caches, which saves reading them first.
 using StreamingCopy = void (*)(std::byte* to, const std::byte* from, std::int64_t bytes);
 StreamingCopy streaming_copy();
@@ -73,6 +94,6 @@ StreamingCopy streaming_copy();
 void finish_streaming();
 
 /// A result this large would leave the caches before it is read.
-inline constexpr std::int64_t streamed_result_bytes = std::int64_t{32} << 20;
+inline constexpr std::int64_t streamed_result_bytes = std::int64_t{16} << 20;
 
 }  // namespace kiln::detail::cpu

@@ -33,6 +33,19 @@ HWY_INLINE Vector<T> polynomial([[maybe_unused]] Vector<T> x, T constant, Higher
   }
 }
 
+/// Takes one step for several vectors, and keeps the compiler from putting each one's steps together again: a whole
+/// chain of them would fill the processor's queues with operations that wait.
+template <int Count, class Step>
+HWY_INLINE void in_turn(Floats (&results)[Count], const Step& step) {
+  KILN_UNROLLED
+  for (int i = 0; i < Count; ++i) {
+    results[i] = step(i);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+    if constexpr (Count > 1) asm("" : "+v"(results[i].raw));
+#endif
+  }
+}
+
 /// `minimum(x, bound)` that keeps NaN on every target. x86 gives the second operand if either is NaN.
 template <class T>
 HWY_INLINE Vector<T> at_most(Vector<T> x, T bound) {

@@ -127,6 +127,8 @@ struct Relu {
   template <class T>
   static HWY_INLINE T apply(T x) {
     if constexpr (std::is_class_v<T>) {
+      // x86 gives the second operand for NaN and for -0.
+      if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4) return hn::Max(hn::Zero(hn::DFromV<T>()), x);
       return hn::IfThenZeroElse(x < hn::Zero(hn::DFromV<T>()), x);
     } else {
       return T{0} > x ? T{0} : x;

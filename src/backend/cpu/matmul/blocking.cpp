@@ -4,22 +4,19 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 
 #include "backend/cpu/kernels/matmul.h"
 #include "backend/cpu/thread_pool.h"
-
-extern "C" { inline long kiln_knobs[8]; }
-#define KNOB(i, value) (kiln_knobs[i] ? kiln_knobs[i] : (value))
 
 namespace kiln::detail::cpu {
 namespace {
 
 /// Each block of depth is a pass over C, but a deeper one leaves L2 fewer columns, and its sums more roundings.
-#define max_depth_bytes KNOB(0, 2048)
+constexpr std::int64_t max_depth_bytes = 1536;
 
-/// With no more rows than this, fetching B takes long enough to be worth the smaller blocks that let it overlap.
-#define most_rows_to_prefetch_for KNOB(1, 512)
+/// Fetching the next block of B meanwhile takes smaller blocks. If A must be packed again for each, that only pays up
+/// to this many rows.
+constexpr std::int64_t most_rows_to_prefetch_for = 512;
 
 /// A transposed region waits in L2 until it is complete.
 constexpr std::int64_t max_staged_bytes = std::int64_t{256} << 10;
@@ -50,7 +47,6 @@ double cost_of_step(const Factor<T>& a, const Factor<T>& b, std::int64_t rows, s
 
 template <class T>
 bool gains_by_exchange(const Multiplication<T>& product, std::int64_t lanes) {
-  if (KNOB(4, 0)) return KNOB(4, 0) > 0;
   const Factor<T>& a = product.a.first();
   const Factor<T>& b = product.b.first();
   const double size = static_cast<double>(product.rows) * static_cast<double>(product.columns);
@@ -65,13 +61,12 @@ void divide(Blocking& blocking, std::int64_t parts, std::int64_t size) {
   const std::int64_t strips = ceil_div(blocking.rows, tile_rows);
   const std::int64_t panels = ceil_div(blocking.columns, blocking.panel_width);
   const std::int64_t panel_bytes = blocking.block_depth * blocking.panel_width * size;
-  blocking.prefetches_blocks = blocking.rows <= most_rows_to_prefetch_for && !blocking.exchanged;
-  const std::int64_t block_bytes = level2_bytes() * (blocking.prefetches_blocks ? KNOB(2, 5) : KNOB(3, 10)) / 16;
+  const std::int64_t block_bytes = level2_bytes() * (blocking.prefetches_blocks ? 5 : 10) / 16;
   const std::int64_t fewest = ceil_div(panels, std::max<std::int64_t>(block_bytes / panel_bytes, 1));
   // A few panels may not divide evenly. Then each thread takes all of them, and some of the rows.
   const std::int64_t widest_share = ceil_div(panels, parts) * blocking.panel_width;
   const bool uneven = widest_share * parts * 8 > blocking.columns * 9;
-  const bool by_rows = (uneven || blocking.exchanged || blocking.rows > KNOB(5, 1000000) * blocking.columns) && blocking.rows >= parts * packed_rows;
+  const bool by_rows = (uneven || blocking.exchanged) && blocking.rows >= parts * packed_rows;
   blocking.column_parts = by_rows ? fewest : std::min(panels, round_up(fewest, parts));
   blocking.most_columns = ceil_div(panels, blocking.column_parts) * blocking.panel_width;
   blocking.row_parts = by_rows ? parts : ceil_div(parts, blocking.column_parts);
@@ -108,13 +103,16 @@ Blocking blocking_for(const Multiplication<T>& product, std::int64_t lanes, std:
   const double grains =
       static_cast<double>(matrices * product.rows * product.columns) * static_cast<double>(depth) / product_grain;
   const bool exchanged = gains_by_exchange(product, lanes);
-  Blocking blocking = {.exchanged = exchanged,
-                       .rows = exchanged ? product.columns : product.rows,
-                       .columns = exchanged ? product.rows : product.columns,
-                       .panel_width = panel_width,
-                       // Blocks that end with a cache line also spare most quantized blocks a cut.
-                       .block_depth = blocks == 1 ? depth : round_up(ceil_div(depth, blocks), 128 / size),
-                       .threads = static_cast<std::int64_t>(grains < 4 ? 1 : std::min<double>(grains / 2, thread_count()))};
+  Blocking blocking = {
+      .exchanged = exchanged,
+      .rows = exchanged ? product.columns : product.rows,
+      .columns = exchanged ? product.rows : product.columns,
+      .panel_width = panel_width,
+      // Blocks that end with a cache line also spare most quantized blocks a cut.
+      .block_depth = blocks == 1 ? depth : round_up(ceil_div(depth, blocks), 128 / size),
+      .threads = static_cast<std::int64_t>(grains < 4 ? 1 : std::min<double>(grains / 2, thread_count()))};
+  blocking.prefetches_blocks =
+      !exchanged && (product.rows <= most_rows_to_prefetch_for || product.a.first().has_plain_rows());
   const bool is_small = std::max({blocking.rows, blocking.columns, depth}) <= 128;
   if (blocking.threads > matrices || !is_small) divide(blocking, ceil_div(blocking.threads, matrices), size);
   return blocking;

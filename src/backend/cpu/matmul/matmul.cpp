@@ -2,6 +2,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/matmul/multiplication.h"
 #include "backend/cpu/thread_pool.h"
+#include "backend/cpu/transposed_copy.h"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -60,9 +61,21 @@ void multiply_matrices(const Multiplication<T>& product) {
   }
 }
 
+/// A transposed left operand is packed again for every few hundred columns. If those are many, one copy is cheaper.
+bool gains_by_copy(const Array& a, const Array& b) {
+  constexpr std::int64_t most_elements = std::int64_t{16} << 20;
+  return (a.dtype == DType::f32 || a.dtype == DType::f64) && b.layout.shape.back() >= 768 && a.layout.shape[-2] > 512 &&
+         a.layout.strides[-2] == 1 && a.layout.count() <= most_elements && is_transposed(a);
+}
+
 }  // namespace
 
 void CpuBackend::matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) {
+  if (gains_by_copy(a, b)) {
+    const Memory copy = allocate(a.layout.count() * element_size(a.dtype));
+    copy_transposed(a, copy.data());
+    return matmul({copy.data(), row_major(a.layout.shape), a.dtype}, b, epilogue, out);
+  }
   if (a.dtype == DType::f64) {
     multiply_matrices(Multiplication<double>(a, b, epilogue, out));
   } else {
