@@ -152,7 +152,7 @@ void sweep_products(std::vector<Row>& rows) {
   }
 }
 
-// The smaller size is already beyond a core's own cache, so that leaving it does not pass for growth.
+// The smaller size is already as large as a last-level cache, so that leaving it does not pass for growth.
 void sweep_growth(std::vector<Row>& rows) {
   const auto add = [&](double work_growth, const auto& job_of) {
     for (const Measure measure : {Measure::time, Measure::bytes}) {
@@ -172,8 +172,8 @@ void sweep_growth(std::vector<Row>& rows) {
       }
     }
   };
-  const auto tall = [](std::int64_t times) { return positive({1100 * times, 1000}); };
-  const auto wide = [](std::int64_t times) { return positive({100, 11'000 * times}); };
+  const auto tall = [](std::int64_t times) { return positive({8800 * times, 1000}); };
+  const auto wide = [](std::int64_t times) { return positive({100, 88'000 * times}); };
   add(10, [&](auto times) { return Job{"relu_chain", {tall(times), tall(times), tall(times)}}; });
   add(10, [&](auto times) { return Job{"copy", {viewed(tall(times).shape, {1, 0})}}; });
   for (const char* name : {"sum", "var", "softmax", "cumsum"}) {
@@ -181,7 +181,7 @@ void sweep_growth(std::vector<Row>& rows) {
     add(10, [&](auto times) { return Job{name, {wide(times)}, 1}; });
   }
   add(10, [&](auto times) { return Job{"topk", {wide(times)}, 10}; });
-  add(12, [&](auto times) { return Job{"sort", {positive({200'000 * times})}}; });
+  add(12, [&](auto times) { return Job{"sort", {positive({1'000'000 * times})}}; });
   add(10, [&](auto times) { return matmul_job(2000 * times, 256, 256, "NN"); });
   add(10, [&](auto times) { return matmul_job(256, 2000 * times, 256, "TN"); });
   add(10, [&](auto times) { return Job{"conv2d", {{{1, 32, 100 * times, 100}}, {{32, 32, 3, 3}}}, 1}; });

@@ -19,6 +19,7 @@ target_sources(kiln PRIVATE
   cpu/kernels/elementwise.cpp
   cpu/kernels/few_vectors.cpp
   cpu/kernels/fold.cpp
+  cpu/kernels/integer_products.cpp
   cpu/kernels/interpreter.cpp
   cpu/kernels/locate.cpp
   cpu/kernels/matmul.cpp
@@ -38,6 +39,7 @@ target_sources(kiln PRIVATE
   cpu/matmul/by_vectors.cpp
   cpu/matmul/factor.cpp
   cpu/matmul/in_blocks.cpp
+  cpu/matmul/integers.cpp
   cpu/matmul/matmul.cpp
   cpu/normalization/norm_columns.cpp
   cpu/normalization/norm_sets.cpp

@@ -64,9 +64,9 @@ class Backend {
   /// i32 and u8.
   virtual void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) = 0;
 
-  /// [batch..., m, k] x [batch..., k, n] in f32 or f64, with k > 0. `epilogue`, unless null, then runs in place: it
-  /// finds the product in an input that is `out`, and no side output replaces an input. Beside an f32 operand, the
-  /// other may be f16, bf16 or qfloat, and is widened a part at a time.
+  /// [batch..., m, k] x [batch..., k, n] with k > 0: in f32 or f64, or in i32 or i64 if the rows of `b` are contiguous.
+  /// Beside an f32 operand, the other may be f16, bf16 or qfloat, and is widened a part at a time. `epilogue`, unless
+  /// null, then runs in place: it finds the product in an input that is `out`, and no side output replaces an input.
   virtual void matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) = 0;
 
   /// The elements of a quantized array: their values if `dtype` is f32, and their codes if it is i8.

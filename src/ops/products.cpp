@@ -33,6 +33,11 @@ AnyTensor matmul_as(bool column_major, const AnyTensor& a, const AnyTensor& b) {
 /// `x` with contiguous rows, and without pending work that could keep its products from fusing.
 AnyTensor with_ready_rows(const AnyTensor& x) { return (x.strides().back() == 1 ? x : x.clone()).eval(); }
 
+/// Whether a product of integers should run along the rows of `b`, rather than take dot products with its columns.
+bool suits_rows(const AnyTensor& a, const AnyTensor& b) {
+  return b.dim(-1) >= 16 && (b.strides().back() == 1 || a.dim(-2) >= 8);
+}
+
 /// [..., m, k] x the transpose of [..., n, k], with equal batch axes, as multiplications that fuse into their sum.
 /// Those wrap in the operands' dtype and the sum in 64 bits, which comes to the same once it is narrowed.
 AnyTensor integer_product(const AnyTensor& a, const AnyTensor& b) {
@@ -63,6 +68,12 @@ AnyTensor batched_product(const AnyTensor& a, const AnyTensor& b, const Shape& b
     if (batch.empty()) return x;
     return with_layout(x, broadcast(view_of(x).layout, followed_by(batch, {x.dim(-2), x.dim(-1)})));
   };
+  if (a.kind() == Int && suits_rows(a, b)) {
+    // The low bits of a product depend only on those of its operands.
+    const DType wide = element_size(a.dtype()) == 8 ? DType::i64 : DType::i32;
+    return in_dtype(fusion::product(in_batch(in_dtype(a, wide)), in_batch(with_ready_rows(in_dtype(b, wide)))),
+                    a.dtype());
+  }
   if (a.kind() == Int) return integer_product(in_batch(with_ready_rows(a)), in_batch(with_ready_rows(b.transpose())));
   AnyTensor result = batch.empty() ? try_rounded_product(a, b) : AnyTensor();
   if (!result.has_value()) result = fusion::product(in_batch(a), in_batch(b));

@@ -48,6 +48,20 @@ void expect_folds(const Tensor<dynamic, K>& x, const Folds& expected) {
   expect_values(argmin(x + 0, 1), expected.first_smallest);
 }
 
+TEST(FoldKernels, SumsFromRegistersEqualThoseFromMemory) {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const Shape& shape : {Shape{40, 256}, Shape{9, 768}, Shape{7, 1000}, Shape{3, 10'001}}) {
+      const auto x = floats(uniform(element_count(shape), 1), shape, dtype);
+      const auto bias = floats(uniform(shape[0], 2), {shape[0], 1}, dtype);
+      on_every_target([&] {
+        expect_identical(sum(square(x - bias), 1), sum(square(x - bias).eval(), 1));
+        expect_identical(sum(square(x - bias)), sum(square(x - bias).eval()));
+        expect_identical(sum(exp(x)), sum(exp(x).eval()));
+      });
+    }
+  }
+}
+
 TEST(FoldKernels, RowsAndColumnsOfEveryLength) {
   for (const Shape& shape :
        {Shape{700, 3, 1}, Shape{301, 16, 1}, Shape{50, 83, 1}, Shape{3, 2048, 1}, Shape{2, 40'001, 1},

@@ -181,6 +181,15 @@ TEST(Transcendental, F32FunctionsOfOneOperand) { check_functions_of_one<float>(6
 
 TEST(Transcendental, F64FunctionsOfOneOperand) { check_functions_of_one<double>(8'191); }
 
+TEST(Transcendental, F64AnglesNearQuarterTurnsKeepTheirDigits) {
+  std::vector<double> x;
+  for (int n = 1; n < 700'000; n += 1 + n / 3000)
+    x.push_back(static_cast<double>(n * std::numbers::pi_v<long double> / 2));
+  for (const Approximated& function : functions_of_one) {
+    if (function.op == Op::sin || function.op == Op::cos) expect_within_bound(function, x, x);
+  }
+}
+
 TEST(Transcendental, F32FunctionsOfTwoOperands) { check_functions_of_two<float>(16'381); }
 
 TEST(Transcendental, F64FunctionsOfTwoOperands) { check_functions_of_two<double>(1'021); }

@@ -128,6 +128,18 @@ TEST(Matmul, IntegersAreExactAndWrap) {
   expect_all(matmul(full_rank, full_rank.transpose()), 3);
 }
 
+TEST(Matmul, WideIntegerResultsEqualTheSumsOfTheirProducts) {
+  for (const DType dtype : {DType::i64, DType::u32, DType::i32, DType::i8}) {
+    const auto draw = [&](const Shape& shape, std::uint64_t seed) {
+      return ints(whole_numbers(element_count(shape), seed, 0, 2'000'000'000), shape).to(dtype);
+    };
+    const auto a = draw({2, 37, 35}, 1).transpose();
+    const auto b = draw({2, 37, 530}, 2).flip(1);
+    const auto expected = sum(a.unsqueeze(-1) * b.unsqueeze(1), -2).to(dtype);
+    on_every_target([&] { expect_identical(matmul(a, b) + 1, expected + 1); });
+  }
+}
+
 TEST(Matmul, IntegerProductsAreNeverWrittenOut) {
   auto a = ones<Int>({64, 100}).eval();
   for (int step = 0; step < 48; ++step) {

@@ -101,7 +101,10 @@ class Locator {
     }
   }
 
-  void in_columns(Runner& runner, const Stretch& stretch, T* bests, std::int64_t* places) const {
+  void in_columns(Runner& runner, const Stretch& stretch, T* all_bests, std::int64_t* all_places) const {
+    // Those of other threads may share a cache line with the results.
+    T bests[max_read];
+    std::int64_t places[max_read];
     const std::int64_t rows_per_read = std::max<std::int64_t>(max_read / folding_.inner, 1);
     for (std::int64_t row = stretch.begin; row < stretch.end; row += rows_per_read) {
       const std::int64_t rows = std::min(rows_per_read, stretch.end - row);
@@ -112,6 +115,8 @@ class Locator {
       }
       kernels_.challenge(values, rows, stretch.width, row, bests, places);
     }
+    std::copy_n(bests, stretch.width, all_bests);
+    std::copy_n(places, stretch.width, all_places);
   }
 
   bool largest_;

@@ -117,7 +117,10 @@ class Planner {
                            : plan_.walks.emplace_back(constant, element_size(instruction.dtype), plan_.count);
 
     const bool long_runs = walk.is_one_run() || walk.run_length() >= long_run;
-    const bool in_place = long_runs && (walk.run_stride() == 0 || walk.run_stride() == 1);
+    // Runs that end within an accumulator are worth a pattern too.
+    const bool is_ragged = walk.run_length() % long_run != 0 && !is_result(index);
+    const std::int64_t period = long_runs && !is_ragged ? 0 : short_period(walk, plan_.count);
+    const bool in_place = long_runs && period == 0 && (walk.run_stride() == 0 || walk.run_stride() == 1);
     if (in_place) plan_.row_length = std::min(plan_.row_length, walk.run_length());
     if (in_place && !is_result(index)) {
       value.slot = slots_++;
@@ -125,7 +128,7 @@ class Planner {
       value.streams =
           !value.scalar && walk.layout().distinct_count() * element_size(instruction.dtype) >= streaming_bytes;
       plan_.bindings.push_back({value.slot, value.walk});
-    } else if (const std::int64_t period = short_period(walk, plan_.count); period > 0 && !is_result(index)) {
+    } else if (period > 0 && !is_result(index)) {
       value.slot = slots_++;
       write_out_pattern(plan_.walks.back(), period, instruction.dtype);
       plan_.bindings.push_back({value.slot, value.walk});

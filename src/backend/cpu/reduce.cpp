@@ -91,7 +91,9 @@ void fold_wide_groups(const FoldKernels& kernels, const Plan& plan, const Foldin
   const std::int64_t size = plan.result_size;
   const std::int64_t groups = ceil_div(length, column_group);
   const std::int64_t bands = ceil_div(inner, max_read);
-  const std::int64_t rows_per_read = std::max<std::int64_t>(max_read / inner, 1);
+  // What is read in place takes no room.
+  const bool in_place = plan.is_plain_load && plan.row_length == plan.count && bands == 1;
+  const std::int64_t rows_per_read = in_place ? column_group : std::max<std::int64_t>(max_read / inner, 1);
   const std::int64_t unit_elements = std::min(length, column_group) * std::min(inner, max_read);
   parallel_ranges(folding.outer * groups * bands, ceil_div(reduction_grain, unit_elements),
                   [&](std::int64_t begin, std::int64_t end) {
@@ -108,7 +110,7 @@ void fold_wide_groups(const FoldKernels& kernels, const Plan& plan, const Foldin
                         const std::int64_t count = std::min(rows_per_read, rows - row);
                         const std::byte* values = runner.read(start + row * inner, count * width);
                         const std::int64_t copied = row == 0 ? 1 : 0;
-                        std::memcpy(results, values, static_cast<std::size_t>(copied * width * size));
+                        if (row == 0) std::memcpy(results, values, static_cast<std::size_t>(width * size));
                         kernels.into_row(values + copied * width * size, count - copied, width, results);
                       }
                     }

@@ -8,7 +8,7 @@
 
 namespace kiln::detail::cpu {
 
-/// The most elements that `Runner::read` gives at once.
+/// The most elements that `Runner::read` gives at once, unless they are one run of a plain load.
 inline constexpr std::int64_t max_read = 2048;
 
 /// Elements of a simple program that are worth a thread.

@@ -67,8 +67,15 @@ void Walk::read(std::int64_t begin, std::int64_t count, std::byte* to) const {
       for_each_run(layout_, begin, count, [=](std::int64_t position, std::int64_t length) mutable {
         next = std::copy_n(elements + position, length, next);
       });
+    } else if (stride == 2 && run_length() >= short_run) {
+      // With a constant stride the compiler uses vectors.
+      for_each_run(layout_, begin, count, [=](std::int64_t position, std::int64_t length) mutable {
+        for (std::int64_t i = 0; i < length; ++i) next[i] = elements[position + 2 * i];
+        next += length;
+      });
     } else {
       for_each_run(layout_, begin, count, [=](std::int64_t position, std::int64_t length) mutable {
+#pragma GCC unroll 4
         for (std::int64_t i = 0; i < length; ++i) *next++ = elements[position + i * stride];
       });
     }

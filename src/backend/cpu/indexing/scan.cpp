@@ -58,13 +58,13 @@ struct RunningExtreme {
   std::int64_t* out;
 };
 
-/// `Count` adjacent rows together, since one alone waits for each addition to finish.
+/// `Count` chains together, since one alone waits for each addition to finish. Their elements are `stride` apart.
 template <int Count, class Chain>
-void scan_rows(const Chain chain, std::int64_t first, std::int64_t length) {
+void scan_few(const Chain chain, std::int64_t first, std::int64_t apart, std::int64_t length, std::int64_t stride) {
   typename Chain::State states[Count];
-  for (int row = 0; row < Count; ++row) states[row] = chain.start(first + row * length);
+  for (int i = 0; i < Count; ++i) states[i] = chain.start(first + i * apart);
   for (std::int64_t step = 1; step < length; ++step) {
-    for (int row = 0; row < Count; ++row) chain.advance(states[row], first + row * length + step, step);
+    for (int i = 0; i < Count; ++i) chain.advance(states[i], first + i * apart + step * stride, step);
   }
 }
 
@@ -73,6 +73,8 @@ constexpr std::int64_t widest_scan_band = 1024;
 /// `width` adjacent columns together, which vectorizes.
 template <class Chain>
 void scan_columns(const Chain chain, std::int64_t first, std::int64_t width, const Folding folding) {
+  if (width == 2) return scan_few<2>(chain, first, 1, folding.length, folding.inner);
+  if (width == 3) return scan_few<3>(chain, first, 1, folding.length, folding.inner);
   typename Chain::State states[widest_scan_band];
   for (std::int64_t i = 0; i < width; ++i) states[i] = chain.start(first + i);
   for (std::int64_t step = 1; step < folding.length; ++step) {
@@ -85,8 +87,8 @@ void scan_all(const Chain& chain, const Folding& folding) {
   const std::int64_t length = folding.length;
   if (folding.inner == 1) {
     parallel_ranges(folding.outer, ceil_div(elementwise_grain, length), [&](std::int64_t row, std::int64_t end) {
-      for (; row + 2 <= end; row += 2) scan_rows<2>(chain, row * length, length);
-      if (row < end) scan_rows<1>(chain, row * length, length);
+      for (; row + 2 <= end; row += 2) scan_few<2>(chain, row * length, length, length, 1);
+      if (row < end) scan_few<1>(chain, row * length, length, length, 1);
     });
     return;
   }

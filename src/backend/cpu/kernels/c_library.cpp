@@ -1,8 +1,6 @@
 // Block kernels of f64 that call the C library. They are the same on every target.
-#include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <numbers>
 
 #include "backend/cpu/kernels/transcendental.h"
 
@@ -21,9 +19,6 @@ void call_on_pairs(void* out, const void* a, const void* b, const void* /*c*/, s
   }
 }
 
-/// `1 + erf` would cancel for negative `x`. The bound keeps minus infinity from meeting a zero.
-double double_gelu(double x) { return std::max(x, -40.0) * 0.5 * std::erfc(x * (-std::numbers::sqrt2 / 2)); }
-
 }  // namespace
 
 BlockKernel c_library_kernel(Op op) {
@@ -34,16 +29,6 @@ BlockKernel c_library_kernel(Op op) {
       return call_on_each<::log1p>;
     case Op::log2:
       return call_on_each<::log2>;
-    case Op::erf:
-      return call_on_each<::erf>;
-    case Op::erfc:
-      return call_on_each<::erfc>;
-    case Op::gelu:
-      return call_on_each<double_gelu>;
-    case Op::sin:
-      return call_on_each<::sin>;
-    case Op::cos:
-      return call_on_each<::cos>;
     case Op::tan:
       return call_on_each<::tan>;
     case Op::asin:

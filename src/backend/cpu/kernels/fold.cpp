@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 #include "backend/cpu/kernels/highway_config.h"
@@ -63,8 +64,32 @@ T sum_pairwise(const T* row, std::int64_t length) {
   return sum_pairwise(row, half) + sum_pairwise(row + half, length - half);
 }
 
+/// For a row of one to a few vectors, which would spend most of its time on the ends of `fold_vectors`. The last vector
+/// overlaps the one before.
+template <bool Largest, class T>
+HWY_INLINE T extreme_of_few(const T* row, std::int64_t length) {
+  Vector<T> best = load(row + length - lanes<T>);
+  auto nans = hn::IsNaN(best);
+  for (std::int64_t i = 0; i + lanes<T> < length; i += lanes<T>) {
+    const Vector<T> values = load(row + i);
+    best = Largest ? hn::Max(best, values) : hn::Min(best, values);
+    nans = hn::Or(nans, hn::IsNaN(values));
+  }
+  if (HWY_UNLIKELY(!hn::AllFalse(Tag<T>(), nans))) return std::numeric_limits<T>::quiet_NaN();
+  return hn::GetLane(Largest ? hn::MaxOfLanes(Tag<T>(), best) : hn::MinOfLanes(Tag<T>(), best));
+}
+
 template <class Operation, class T>
 void each_row(const void* in, std::int64_t rows, std::int64_t columns, void* out) {
+  if constexpr (std::is_floating_point_v<T> && OneOf<Operation, Maximum, Minimum>) {
+    if (columns >= HWY_MAX(lanes<T>, 4) && columns <= 16 * lanes<T>) {
+      for (std::int64_t r = 0; r < rows; ++r) {
+        static_cast<T*>(out)[r] =
+            extreme_of_few<std::is_same_v<Operation, Maximum>>(static_cast<const T*>(in) + r * columns, columns);
+      }
+      return;
+    }
+  }
   for (std::int64_t r = 0; r < rows; ++r) {
     const T* row = static_cast<const T*>(in) + r * columns;
     T result = std::is_same_v<Operation, Add> ? T{0} : (std::is_same_v<Operation, Multiply> ? T{1} : row[0]);
@@ -80,27 +105,42 @@ void each_row(const void* in, std::int64_t rows, std::int64_t columns, void* out
   }
 }
 
-template <class Operation, class T>
-HWY_INLINE void fold_into(T* results, const T* row, std::int64_t columns) {
-  std::int64_t i = 0;
+/// `Rows` adjacent rows, in order.
+template <class Operation, int Rows, class T>
+HWY_INLINE void fold_into(T* results, const T* rows, std::int64_t columns) {
   if constexpr (std::is_floating_point_v<T>) {
-    for (; i + lanes<T> <= columns; i += lanes<T>) {
-      prefetch(row, i + fold_ahead<T>);
-      store<T>(Operation::apply(load(results + i), load(row + i)), results + i);
+    // The same place in the next rows is read soon if they are short, and else the continuation of these.
+    const std::int64_t ahead = columns <= fold_ahead<T> ? HWY_MAX(Rows * columns, fold_ahead<T>) : fold_ahead<T> / 2;
+    const auto folded = [&](std::int64_t i) HWY_ATTR {
+      Vector<T> result = load(results + i);
+      KILN_UNROLLED
+      for (int r = 0; r < Rows; ++r) {
+        prefetch(rows, r * columns + i + ahead);
+        result = Operation::apply(result, load(rows + r * columns + i));
+      }
+      return result;
+    };
+    if (columns >= lanes<T>) {
+      // The last vector overlaps the one before, so it is read first and written last.
+      const std::int64_t last = columns - lanes<T>;
+      const Vector<T> tail = folded(last);
+      for (std::int64_t i = 0; i < last; i += lanes<T>) store<T>(folded(i), results + i);
+      return store<T>(tail, results + last);
     }
-    for (std::int64_t rest = 0; rest < lanes<T> - 1 && i < columns; ++rest, ++i)
-      results[i] = Operation::apply(results[i], row[i]);
-  } else {
+  }
+  for (int r = 0; r < Rows; ++r) {
     KILN_INDEPENDENT
-    for (; i < columns; ++i) results[i] = Operation::apply(results[i], row[i]);
+    for (std::int64_t i = 0; i < columns; ++i) results[i] = Operation::apply(results[i], rows[r * columns + i]);
   }
 }
 
 template <class Operation, class T>
 void into_row(const void* in, std::int64_t rows, std::int64_t columns, void* out) {
-  for (std::int64_t r = 0; r < rows; ++r) {
-    fold_into<Operation>(static_cast<T*>(out), static_cast<const T*>(in) + r * columns, columns);
+  const T* next = static_cast<const T*>(in);
+  for (; rows >= rows_folded_together; rows -= rows_folded_together, next += rows_folded_together * columns) {
+    fold_into<Operation, rows_folded_together>(static_cast<T*>(out), next, columns);
   }
+  for (; rows > 0; --rows, next += columns) fold_into<Operation, 1>(static_cast<T*>(out), next, columns);
 }
 
 /// Short rows are folded several abreast, as one row that fills whole vectors, whose halves are then folded.

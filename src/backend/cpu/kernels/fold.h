@@ -18,6 +18,9 @@ struct FoldKernels {
   void (*each_column)(const void* in, std::int64_t count, std::int64_t rows, std::int64_t columns, void* out);
 };
 
+/// `into_row` is quickest with a multiple of this.
+inline constexpr int rows_folded_together = 4;
+
 /// `each_column` keeps each chain of roundings to this share of a matrix's elements, where its rows are shorter.
 inline constexpr std::int64_t fold_width = 64;
 

@@ -10,6 +10,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backend/cpu/kernels/double_math-inl.h"
+#include "backend/cpu/kernels/double_special-inl.h"
 #include "backend/cpu/kernels/error_function-inl.h"
 #include "backend/cpu/kernels/exponential-inl.h"
 #include "backend/cpu/kernels/gelu-inl.h"
@@ -158,6 +159,16 @@ BlockKernel f64_approximation(Op op) {
       return of_each<DoubleSigmoid, double>;
     case Op::tanh_gelu:
       return of_each<DoubleTanhGelu, double>;
+    case Op::gelu:
+      return of_each<DoubleGelu, double>;
+    case Op::erf:
+      return of_each<DoubleErf, double>;
+    case Op::erfc:
+      return of_each<DoubleErfc, double>;
+    case Op::sin:
+      return of_each<DoubleSinusoid<false>, double>;
+    case Op::cos:
+      return of_each<DoubleSinusoid<true>, double>;
     default:
       return c_library_kernel(op);
   }

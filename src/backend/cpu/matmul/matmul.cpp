@@ -76,7 +76,10 @@ void CpuBackend::matmul(const Array& a, const Array& b, const Program* epilogue,
     copy_transposed(a, copy.data());
     return matmul({copy.data(), row_major(a.layout.shape), a.dtype}, b, epilogue, out);
   }
-  if (a.dtype == DType::f64) {
+  if (kind_of(a.dtype) == Int) {
+    multiply_integers(a, b, out);
+    if (epilogue != nullptr) run(*epilogue, {out, row_major(epilogue->shape), a.dtype});
+  } else if (a.dtype == DType::f64) {
     multiply_matrices(Multiplication<double>(a, b, epilogue, out));
   } else {
     multiply_matrices(Multiplication<float>(a, b, epilogue, out));

@@ -70,6 +70,8 @@ struct Multiplication {
 template <class T>
 void multiply_in_blocks(const Multiplication<T>& product);
 
+void multiply_integers(const Array& a, const Array& b, std::byte* out);
+
 /// For a result with few rows or few columns. False, with nothing done, if blocks suit it better.
 template <class T>
 bool multiply_by_vectors(const Multiplication<T>& product);
