@@ -113,7 +113,6 @@ set_target_properties(worker_libtorch PROPERTIES UNITY_BUILD ON)  # Its headers 
 add_worker_with_programs(kiln kiln::kiln library.cpp models.cpp operations.cpp quantized.cpp training.cpp)
 target_link_libraries(worker_kiln PRIVATE kiln_models)
 file(RELATIVE_PATH headers ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/include)
-target_include_directories(worker_kiln PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(worker_kiln PRIVATE
   KILN_BENCH_INCLUDE="${headers}"
   KILN_BENCH_LIBRARY="../$<TARGET_FILE_NAME:kiln>"

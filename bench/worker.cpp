@@ -24,7 +24,7 @@ struct WorkerProgram {
 
 const WorkerProgram& program_of(const std::string& library) {
   static const std::map<std::string, WorkerProgram> programs = {
-      {"Kiln", {"./worker_kiln", {"KILN_BENCH_TARGET=AVX2"}}},
+      {"Kiln", {"./worker_kiln", {"KILN_INSTRUCTION_SET=AVX2"}}},
       {"libtorch",
        {"./worker_libtorch", {"ATEN_CPU_CAPABILITY=avx2", "MKL_ENABLE_INSTRUCTIONS=AVX2", "ONEDNN_MAX_CPU_ISA=AVX2"}}},
       {"oneDNN", {"./worker_onednn", {"ONEDNN_MAX_CPU_ISA=AVX2"}}},

@@ -29,6 +29,7 @@ target_sources(kiln PRIVATE
   cpu/kernels/quantized.cpp
   cpu/kernels/random.cpp
   cpu/kernels/softmax.cpp
+  cpu/kernels/strided_read.cpp
   cpu/kernels/transcendental.cpp
   cpu/kernels/transpose.cpp
   cpu/kernels/unpack.cpp

@@ -53,6 +53,27 @@ TEST(Plan, ConversionsInRegistersRoundAsThoseInMemory) {
   });
 }
 
+TEST(Plan, TransposedInputsAreReadSlabBySlab) {
+  const ThreadCount three(3);
+  for (const Shape& shape : {Shape{1001, 1, 333}, Shape{33, 70, 65}, Shape{1, 300, 301}, Shape{257, 40, 30}}) {
+    const auto x = floats(uniform(element_count(shape), 1), shape);
+    const auto bias = floats(uniform(shape[2], 2));
+    const auto stored_as = [&](const Axes& order) { return x.permute(order).contiguous().eval().permute(order); };
+    expect_identical(stored_as({2, 1, 0}) * stored_as({0, 2, 1}) + bias - x, x * x + bias - x);
+  }
+}
+
+TEST(Plan, VectorsOfFloatsTruncateAsSingleOnesDo) {
+  const Values special = {not_a_number, 3e9, -3e9, 2147483648.0, -2147483648.0, -1.9, 1.9, 2147483520.0};
+  const Values expected = {0, 2147483647, -2147483648.0, 2147483647, -2147483648.0, -1, 1, 2147483520};
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const auto x = floats(special, {1, 8}, dtype).expand({5, 8}).contiguous().eval();
+    on_every_target([&] {
+      for (const int row : {0, 4}) expect_values(x.to<Int>(DType::i32).eval().slice(row), expected);
+    });
+  }
+}
+
 Tensor<1> float_indices(std::int64_t count) { return arange(count).to<Float>().eval(); }
 
 TEST(Plan, ResultsThatBypassTheCachesAreComplete) {

@@ -1,7 +1,6 @@
 #include <cstdlib>
 #include <span>
 
-#include "backend/cpu/targets.h"
 #include "workers/footprint.h"
 #include "workers/kiln/tasks.h"
 #include "workers/values.h"
@@ -21,9 +20,6 @@ kiln::AnyTensor to_kiln(const Job& job, std::size_t operand) {
 }
 
 Library make_library() {
-  // No public function chooses the instruction set.
-  if (const char* target = std::getenv("KILN_BENCH_TARGET")) kiln::detail::cpu::use_target(target);
-
   Operations operations = kiln_operations();
   operations.insert({{"train", kiln_training}, {"Q8_0", kiln_quantized_products}, {"Q4_0", kiln_quantized_products}});
   operations.merge(kiln_models());
@@ -34,7 +30,7 @@ Library make_library() {
       .strip = {KILN_BENCH_COMPILER, "-shared", "-s", "-Wl,--whole-archive", KILN_BENCH_LIBRARY,
                 "-Wl,--no-whole-archive", "-o"},
   }));
-  return {.version = KILN_BENCH_VERSION " (" + kiln::detail::cpu::current_target() + ")",
+  return {.version = KILN_BENCH_VERSION " (" + kiln::instruction_set() + ")",
           .set_thread_count = kiln::set_thread_count,
           .operations = std::move(operations)};
 }

@@ -24,6 +24,54 @@ void run_in_order(const Program& program, const Array& out) {
   });
 }
 
+/// A pass of its own for a transposed input costs less than a cache miss for each of its elements. It takes a few
+/// indices of the first axis at a time, so that the copies stay in L2.
+void run_by_slabs(const Program& program, const Array& out) {
+  const std::int64_t count = count_of(program.shape);
+  const std::int64_t rows = program.shape[0];
+  const std::int64_t row_length = count / rows;
+  const bool rows_are_adjacent =
+      std::ranges::any_of(program.inputs, [](const Array& x) { return x.layout.strides[0] == 1; });
+  const std::int64_t slab_rows = std::min(rows, round_up(ceil_div(32768, row_length), rows_are_adjacent ? 64 : 1));
+  const std::int64_t slabs = ceil_div(rows, slab_rows);
+  const std::int64_t slab_length = slab_rows * row_length;
+  // Few slabs take turns, and the threads share each.
+  const std::int64_t parts = slabs < 2 * std::int64_t{thread_count()} ? 1 : thread_count();
+
+  // All memory is taken before anything is written.
+  PoolVector<Memory> copies;
+  PoolVector<Program> programs(static_cast<std::size_t>(parts), program);
+  PoolVector<Plan> plans;
+  plans.reserve(programs.size());
+  for (Program& own : programs) {
+    for (Array& input : own.inputs) {
+      if (!is_transposed(input)) continue;
+      std::byte* copy = copies.emplace_back(allocate_host(slab_length * element_size(input.dtype))).data();
+      input = {copy, {{slabs, slab_length}, {0, 1}}, input.dtype};
+    }
+    plans.emplace_back(own);
+  }
+  const Walk destination(out);
+  const auto run_part = [&](std::int64_t part) {
+    const auto index = static_cast<std::size_t>(part);
+    for (std::int64_t slab = slabs * part / parts; slab < slabs * (part + 1) / parts; ++slab) {
+      const std::int64_t height = std::min(slab_rows, rows - slab * slab_rows);
+      for (std::size_t i = 0; i < program.inputs.size(); ++i) {
+        Array source = program.inputs[i];
+        std::byte* copy = programs[index].inputs[i].memory;
+        if (copy == source.memory) continue;
+        source.layout.offset += slab * slab_rows * source.layout.strides[0];
+        source.layout.shape[0] = height;
+        is_transposed(source) ? copy_transposed(source, copy, false) : Walk(source).read(0, height * row_length, copy);
+      }
+      parallel_ranges(height * row_length, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
+        Runner(plans[index]).write(slab * slab_length + begin, end - begin, destination);
+      });
+    }
+  };
+  parts == 1 ? run_part(0) : parallel_for(parts, run_part);
+}
+
 }  // namespace
 
 void CpuBackend::run(const Program& program, const Array& out) {
@@ -32,16 +80,7 @@ void CpuBackend::run(const Program& program, const Array& out) {
   } else if (program.code.size() == 1 && out.layout.is_contiguous()) {
     copy_transposed(program.inputs[0], out.memory + out.layout.offset * element_size(out.dtype));
   } else {
-    // A pass of its own for a transposed input costs less than a cache miss for each of its elements.
-    Program reordered = program;
-    PoolVector<Memory> copies;
-    for (Array& input : reordered.inputs) {
-      if (!is_transposed(input)) continue;
-      std::byte* copy = copies.emplace_back(allocate(input.layout.count() * element_size(input.dtype))).data();
-      copy_transposed(input, copy);
-      input = {copy, row_major(program.shape), input.dtype};
-    }
-    run_in_order(reordered, out);
+    run_by_slabs(program, out);
   }
 }
 

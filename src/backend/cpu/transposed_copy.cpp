@@ -52,7 +52,7 @@ bool is_transposed(const Array& array) {
   return axis >= 0 && layout.shape[axis] * layout.shape.back() >= 256 && std::abs(layout.strides.back()) > 1;
 }
 
-void copy_transposed(const Array& array, std::byte* to) {
+void copy_transposed(const Array& array, std::byte* to, bool may_stream) {
   const std::int64_t size = element_size(array.dtype);
   const TransposeKernel transpose = transpose_kernel(size);
   const Layout source = coalesced(array.layout);
@@ -68,8 +68,8 @@ void copy_transposed(const Array& array, std::byte* to) {
   const Layout source_batch = permuted(source, batch_axes);
   const Layout target_batch = permuted(target, batch_axes);
 
-  const bool streams =
-      source.count() * size >= streamed_result_bytes && std::min(rows, columns) * size >= streamed_tile_write;
+  const bool streams = may_stream && source.count() * size >= streamed_result_bytes &&
+                       std::min(rows, columns) * size >= streamed_tile_write;
   const TransposedTile whole = streams
                                    ? TransposedTile{std::min(rows, streamed_tile_height), streamed_tile_write / size}
                                    : cached_tile(rows, columns, size);

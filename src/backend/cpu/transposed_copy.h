@@ -11,7 +11,7 @@ namespace kiln::detail::cpu {
 /// another order would not.
 bool is_transposed(const Array& array);
 
-/// Copies such an array to row-major memory, tile by tile.
-void copy_transposed(const Array& array, std::byte* to);
+/// Copies such an array to row-major memory, tile by tile. Unless it `may_stream`, this takes no memory.
+void copy_transposed(const Array& array, std::byte* to, bool may_stream = true);
 
 }  // namespace kiln::detail::cpu

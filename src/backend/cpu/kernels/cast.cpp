@@ -69,6 +69,24 @@ void narrow_to_halves(void* out, const void* a, const void* /*b*/, const void* /
   if (i < count) narrow_first<Format>(load_first(from + i, count - i), to + i, count - i);
 }
 
+/// Highway's conversions saturate too, in fewer instructions than the compiler finds.
+template <class From>
+void truncate_to_i32(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::int64_t count) {
+  const auto* from = static_cast<const From*>(a);
+  auto* to = static_cast<std::int32_t*>(out);
+  const hn::Rebind<std::int32_t, Tag<From>> integers;
+  std::int64_t i = 0;
+  for (; i + lanes<From> <= count; i += lanes<From>) {
+    const Vector<From> x = hn::IfThenZeroElse(hn::IsNaN(load(from + i)), load(from + i));
+    if constexpr (sizeof(From) == 4) {
+      hn::StoreU(hn::ConvertTo(integers, x), integers, to + i);
+    } else {
+      hn::StoreU(hn::DemoteTo(integers, x), integers, to + i);
+    }
+  }
+  for (; i < count; ++i) to[i] = truncated<std::int32_t>(from[i]);
+}
+
 template <class From>
 BlockKernel cast_from(DType to) {
   // From an integer, the sign of the target changes no bit.
@@ -83,6 +101,7 @@ BlockKernel cast_from(DType to) {
     case DType::u64:
       return cast<std::conditional_t<floating, std::uint64_t, std::int64_t>, From>;
     case DType::i32:
+      if constexpr (floating && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128) return truncate_to_i32<From>;
       return cast<std::int32_t, From>;
     case DType::u32:
       return cast<std::conditional_t<floating, std::uint32_t, std::int32_t>, From>;

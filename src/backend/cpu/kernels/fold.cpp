@@ -64,16 +64,39 @@ T sum_pairwise(const T* row, std::int64_t length) {
   return sum_pairwise(row, half) + sum_pairwise(row + half, length - half);
 }
 
-/// For a row of one to a few vectors, which would spend most of its time on the ends of `fold_vectors`. The last vector
-/// overlaps the one before.
+template <class T>
+HWY_INLINE hn::Mask<Tag<T>> either_is_nan(Vector<T> a, Vector<T> b) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (sizeof(T) == 4) {
+    return {_mm512_cmp_ps_mask(a.raw, b.raw, _CMP_UNORD_Q)};
+  } else {
+    return {_mm512_cmp_pd_mask(a.raw, b.raw, _CMP_UNORD_Q)};
+  }
+#else
+  return hn::Or(hn::IsNaN(a), hn::IsNaN(b));
+#endif
+}
+
+/// For a row of at least one vector. The last vector overlaps the one before, and NaN is looked for on the side.
 template <bool Largest, class T>
-HWY_INLINE T extreme_of_few(const T* row, std::int64_t length) {
+HWY_INLINE T extreme_of(const T* row, std::int64_t length) {
+  const auto better = [](Vector<T> a, Vector<T> b) HWY_ATTR { return Largest ? hn::Max(a, b) : hn::Min(a, b); };
   Vector<T> best = load(row + length - lanes<T>);
   auto nans = hn::IsNaN(best);
-  for (std::int64_t i = 0; i + lanes<T> < length; i += lanes<T>) {
-    const Vector<T> values = load(row + i);
-    best = Largest ? hn::Max(best, values) : hn::Min(best, values);
-    nans = hn::Or(nans, hn::IsNaN(values));
+  std::int64_t i = 0;
+  for (; i + 4 * lanes<T> < length; i += 4 * lanes<T>) {
+    Vector<T> values[4];
+    KILN_UNROLLED
+    for (int j = 0; j < 4; ++j) {
+      if (j * lanes<T> * std::int64_t{sizeof(T)} % cache_line == 0) prefetch(row, i + j * lanes<T> + fold_ahead<T>);
+      values[j] = load(row + i + j * lanes<T>);
+    }
+    best = better(best, better(better(values[0], values[1]), better(values[2], values[3])));
+    nans = hn::Or(nans, hn::Or(either_is_nan<T>(values[0], values[1]), either_is_nan<T>(values[2], values[3])));
+  }
+  for (; i + lanes<T> < length; i += lanes<T>) {
+    best = better(best, load(row + i));
+    nans = hn::Or(nans, hn::IsNaN(load(row + i)));
   }
   if (HWY_UNLIKELY(!hn::AllFalse(Tag<T>(), nans))) return std::numeric_limits<T>::quiet_NaN();
   return hn::GetLane(Largest ? hn::MaxOfLanes(Tag<T>(), best) : hn::MinOfLanes(Tag<T>(), best));
@@ -82,10 +105,10 @@ HWY_INLINE T extreme_of_few(const T* row, std::int64_t length) {
 template <class Operation, class T>
 void each_row(const void* in, std::int64_t rows, std::int64_t columns, void* out) {
   if constexpr (std::is_floating_point_v<T> && OneOf<Operation, Maximum, Minimum>) {
-    if (columns >= HWY_MAX(lanes<T>, 4) && columns <= 16 * lanes<T>) {
+    if (columns >= HWY_MAX(lanes<T>, 4)) {
       for (std::int64_t r = 0; r < rows; ++r) {
         static_cast<T*>(out)[r] =
-            extreme_of_few<std::is_same_v<Operation, Maximum>>(static_cast<const T*>(in) + r * columns, columns);
+            extreme_of<std::is_same_v<Operation, Maximum>>(static_cast<const T*>(in) + r * columns, columns);
       }
       return;
     }
@@ -94,7 +117,7 @@ void each_row(const void* in, std::int64_t rows, std::int64_t columns, void* out
     const T* row = static_cast<const T*>(in) + r * columns;
     T result = std::is_same_v<Operation, Add> ? T{0} : (std::is_same_v<Operation, Multiply> ? T{1} : row[0]);
     if constexpr (std::is_floating_point_v<T>) {
-      if (columns >= 16) {
+      if (OneOf<Operation, Add, Multiply> && columns >= 16) {
         static_cast<T*>(out)[r] =
             std::is_same_v<Operation, Add> ? sum_pairwise(row, columns) : fold_vectors<Operation>(row, columns, result);
         continue;
