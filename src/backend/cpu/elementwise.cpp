@@ -11,11 +11,14 @@
 namespace kiln::detail::cpu {
 namespace {
 
-void run_in_order(const Program& program, const Array& out) {
+bool gains_by_streaming(const Program& program, const Array& out) {
   // Where the result replaces an input, its lines have been read anyway.
-  const bool streams =
-      out.layout.count() * element_size(out.dtype) >= streamed_result_bytes && out.layout.is_contiguous() &&
-      std::ranges::none_of(program.inputs, [&](const Array& input) { return input.memory == out.memory; });
+  return out.layout.count() * element_size(out.dtype) >= streamed_result_bytes && out.layout.is_contiguous() &&
+         std::ranges::none_of(program.inputs, [&](const Array& input) { return input.memory == out.memory; });
+}
+
+void run_in_order(const Program& program, const Array& out) {
+  const bool streams = gains_by_streaming(program, out);
   const Plan plan(program, streams);
   const Walk destination(out);
   parallel_ranges(plan.count, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
@@ -38,6 +41,8 @@ void run_by_slabs(const Program& program, const Array& out) {
   // Few slabs take turns, and the threads share each.
   const std::int64_t parts = slabs < 2 * std::int64_t{thread_count()} ? 1 : thread_count();
 
+  const bool streams = gains_by_streaming(program, out);
+
   // All memory is taken before anything is written.
   PoolVector<Memory> copies;
   PoolVector<Program> programs(static_cast<std::size_t>(parts), program);
@@ -49,7 +54,7 @@ void run_by_slabs(const Program& program, const Array& out) {
       std::byte* copy = copies.emplace_back(allocate_host(slab_length * element_size(input.dtype))).data();
       input = {copy, {{slabs, slab_length}, {0, 1}}, input.dtype};
     }
-    plans.emplace_back(own);
+    plans.emplace_back(own, streams);
   }
   const Walk destination(out);
   const auto run_part = [&](std::int64_t part) {
@@ -66,6 +71,7 @@ void run_by_slabs(const Program& program, const Array& out) {
       }
       parallel_ranges(height * row_length, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
         Runner(plans[index]).write(slab * slab_length + begin, end - begin, destination);
+        if (streams) finish_streaming();
       });
     }
   };
