@@ -9,6 +9,8 @@ option(KILN_BUILD_BENCHMARKS "Build the benchmarks, which need libtorch" OFF)
 option(KILN_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 option(KILN_FEW_TARGETS "Leave out the kernels for AVX-512 and SSE4, to build faster" OFF)
+set(KILN_CUDA AUTO CACHE STRING "Build the CUDA driver: ON, OFF, or AUTO if its headers are found")
+set(KILN_OPENCL AUTO CACHE STRING "Build the OpenCL driver: ON, OFF, or AUTO if its headers are found")
 set(KILN_LIBTORCH "" CACHE PATH "The folder with libtorch's include/ and lib/, for the tests that compare with it")
 set(KILN_UNITY_BUILD "" CACHE STRING "What to compile in batches: tests, all, or nothing")
 

@@ -23,7 +23,8 @@ foreach(layer IN ITEMS core backend fusion autodiff ops print io)
 endforeach()
 
 # Highway includes a kernel's source once for each target, and has to be configured before its first header.
-get_target_property(highway_sources kiln SOURCES)
-list(FILTER highway_sources INCLUDE REGEX "/cpu/(kernels/[^/]+|targets\\.cpp)$")
-set_source_files_properties(${highway_sources} TARGET_DIRECTORY kiln PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# The GPU drivers have flags of their own.
+get_target_property(lone_sources kiln SOURCES)
+list(FILTER lone_sources INCLUDE REGEX "/cpu/(kernels/[^/]+|targets\\.cpp)$|/gpu/(drivers/[^/]+|devices\\.cpp)$")
+set_source_files_properties(${lone_sources} TARGET_DIRECTORY kiln PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 kiln_unity_build(kiln 12 all)

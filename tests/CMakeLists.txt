@@ -11,6 +11,7 @@ add_executable(kiln_tests
   autodiff/optimizers_test.cpp
   backend/elementwise_kernels_test.cpp
   backend/fold_kernels_test.cpp
+  backend/gpu_test.cpp
   backend/matmul_kernels_test.cpp
   backend/plan_test.cpp
   backend/random_test.cpp
@@ -83,11 +84,12 @@ add_executable(kiln_tests
   support/data.cpp
   support/engine.cpp
   support/expect.cpp
+  support/main.cpp
   support/twins.cpp
 )
 target_include_directories(kiln_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(kiln_tests PRIVATE KILN_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/io/fixtures")
-target_link_libraries(kiln_tests PRIVATE kiln::kiln fmt::fmt nlohmann_json::nlohmann_json GTest::gtest_main Threads::Threads)
+target_link_libraries(kiln_tests PRIVATE kiln::kiln fmt::fmt nlohmann_json::nlohmann_json GTest::gtest Threads::Threads)
 
 # The library does the work, so optimizing the tests would cost far more time than it saves. Expected values are
 # computed one rounding at a time, as the library's are.
@@ -98,6 +100,10 @@ set_source_files_properties(
   fusion/property/dice.cpp fusion/property/scalar_model.cpp fusion/property/tensor_model.cpp
   PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON
 )
+get_property(with_cuda GLOBAL PROPERTY KILN_WITH_CUDA)
+if(with_cuda)
+  set_source_files_properties(support/main.cpp PROPERTIES COMPILE_DEFINITIONS KILN_WITH_CUDA SKIP_PRECOMPILE_HEADERS ON)
+endif()
 kiln_unity_build(kiln_tests 8 tests all)
 
 gtest_discover_tests(kiln_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)

@@ -2,6 +2,7 @@
 
 #include "commands.h"
 #include "kiln/about.h"
+#include "kiln/device.h"
 #include "kiln/threads.h"
 #include "table.h"
 
@@ -9,7 +10,7 @@ namespace kiln::command {
 
 int info(const Console& console) {
   std::string devices;
-  for (const Device device : available_devices()) devices += (devices.empty() ? "" : ", ") + to_string(device);
+  for (const Device device : kiln::devices()) devices += (devices.empty() ? "" : ", ") + to_string(device);
   write_table(console.out, "<<",
               {{"version", version()},
                {"instruction set", instruction_set()},

@@ -3,9 +3,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
-
-#include "kiln/device.h"
 
 namespace kiln {
 
@@ -15,8 +12,5 @@ namespace kiln {
 /// The SIMD instruction set that the CPU kernels use on this machine, by Highway's name for it: "AVX2", "NEON", ...
 /// The environment variable `KILN_INSTRUCTION_SET` caps it at such a name. Throws `ValueError` if that is not one.
 [[nodiscard]] std::string instruction_set();
-
-/// The devices that can hold tensors, the CPU first.
-[[nodiscard]] std::vector<Device> available_devices();
 
 }  // namespace kiln

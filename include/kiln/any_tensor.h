@@ -36,7 +36,7 @@ struct Range {
 struct TensorOptions {
   /// It must belong to the tensor's kind. The defaults are f32, i64 and boolean.
   std::optional<DType> dtype = {};
-  /// The default is the CPU.
+  /// The default is `default_device()`.
   std::optional<Device> device = {};
 };
 

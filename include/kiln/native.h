@@ -26,7 +26,9 @@ struct BorrowOptions {
 
 namespace detail {
 
+/// On the CPU.
 AnyTensor uninitialized(const Shape& shape, DType dtype);
+AnyTensor on_default_device(AnyTensor x);
 AnyTensor from_memory(const void* data, std::size_t count, const Shape& shape, DType dtype);
 AnyTensor borrow(const void* data, const Shape& shape, DType dtype, bool read_only, const BorrowOptions& options);
 
@@ -84,11 +86,12 @@ template <class Array>
   static_assert(rank > 0, "kiln: to_tensor takes a C array, std::array or std::vector; see also scalar and from_span");
   Shape shape;
   detail::measure<Array>(&array, shape);
-  auto result = detail::typed<rank, kind_of(dtype_of<Leaf>)>(detail::uninitialized(shape, dtype_of<Leaf>));
+  constexpr Kind kind = kind_of(dtype_of<Leaf>);
+  const auto result = detail::typed<rank, kind>(detail::uninitialized(shape, dtype_of<Leaf>));
   const Buffer<Leaf> elements = result.template buffer<Leaf>();
   Leaf* next = elements.data();
   detail::copy_nested(array, shape, 0, next);
-  return result;
+  return detail::typed<rank, kind>(detail::on_default_device(result));
 }
 
 /// Copies a contiguous range into the given shape, of which one size may be -1. Throws `ShapeError` if the counts

@@ -67,9 +67,11 @@ target_sources(kiln PRIVATE
   cpu/windows/weights.cpp
   cpu/windows/winograd.cpp
   cpu/windows/winograd_weight.cpp
+  devices.cpp
   fast_kernels.cpp
   quantized_kernels.cpp
   trace.cpp
   trace_file.cpp
   traced_backend.cpp
 )
+add_subdirectory(gpu)

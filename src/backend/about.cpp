@@ -9,6 +9,4 @@ std::string version() { return "0.1.0"; }
 
 std::string instruction_set() { return detail::cpu::current_target(); }
 
-std::vector<Device> available_devices() { return {Device::cpu()}; }
-
 }  // namespace kiln

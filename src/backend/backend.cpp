@@ -2,12 +2,20 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/targets.h"
+#include "backend/gpu/devices.h"
 #include "backend/trace.h"
 #include "core/counters.h"
+#include "core/fail.h"
 
 namespace kiln::detail {
 
-Backend& backend_for(Device /*device*/) {
+void Backend::apply(Op /*op*/, DType /*dtype*/, const Shape& /*shape*/, std::span<const Dense> /*operands*/,
+                    std::byte* /*out*/) {
+  fail<DeviceError>("apply: this back end runs only programs");
+}
+
+Backend& backend_for(Device device) {
+  if (device != Device::cpu()) return gpu::backend_of(device);
   static cpu::CpuBackend cpu_backend = [] {
     cpu::choose_target();
     return cpu::CpuBackend();

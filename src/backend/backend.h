@@ -52,12 +52,19 @@ class Backend {
  public:
   virtual Memory allocate(std::int64_t bytes) = 0;
 
+  /// Primitives may return before they have run, but run in order. These three wait as far as they need to. The last
+  /// two throw `IndexError` for a bad index that a gather or scatter could not yet report.
+  virtual void upload(const std::byte* host, std::int64_t bytes, std::byte* to) = 0;
+  virtual void download(const std::byte* from, std::int64_t bytes, std::byte* host) = 0;
+  virtual void synchronize() = 0;
+
   /// Writes the program's values to `out`, which may be one of its inputs but must not overlap any other. It throws
   /// before it has written anything, or not at all.
   virtual void run(const Program& program, const Array& out) = 0;
 
   /// `run` for a single operation, not a cast, on up to `max_apply` elements of `dtype`, without the cost of a program.
-  virtual void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out) = 0;
+  /// A back end need not have it: where a launch costs more than a program, even tiny operations are fused.
+  virtual void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out);
 
   /// Folds the program's values to [outer, inner] of their dtype, or of i64 for argmax and argmin. The length is not
   /// zero. The other folds are sum, prod, max and min. Sum and prod take f32, f64, i64 or u64; the rest also boolean,
@@ -88,7 +95,7 @@ class Backend {
   /// The i64 indices of each true element in row-major order, as [count, rank]. The rank is not zero.
   virtual Memory nonzero(const std::byte* mask, const Shape& shape) = 0;
 
-  /// The elements of `source` at `places`. False, with `out` unfinished, if an index is out of range.
+  /// The elements of `source` at `places`. False, with `out` unfinished, if an index is found to be out of range.
   [[nodiscard]] virtual bool gather(const Array& source, const Places& places, std::byte* out) = 0;
 
   /// The reverse of `gather`, with the same check. Each of `values` replaces its element of `out`, in row-major order,
@@ -107,6 +114,7 @@ class Backend {
   ~Backend() = default;  // trivial, so that back ends outlive every static tensor
 };
 
+/// Throws `DeviceError` if the device is not present.
 Backend& backend_for(Device device);
 
 /// The same, for one call of a primitive, which this counts and traces.

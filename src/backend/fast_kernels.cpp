@@ -1,6 +1,7 @@
 #include "backend/fast_kernels.h"
 
 #include "backend/cpu/fast_kernels.h"
+#include "backend/gpu/devices.h"
 
 namespace kiln::detail {
 namespace {
@@ -9,8 +10,9 @@ constinit thread_local int twin_scopes = 0;
 
 }  // namespace
 
-FastKernels fast_kernels(Device /*device*/) {
+FastKernels fast_kernels(Device device) {
   if (twin_scopes > 0) return {};
+  if (device != Device::cpu()) return gpu::backend_of(device).fast_kernels();
   return {cpu::attention_kernels(), cpu::convolution_kernels(), cpu::normalization_kernels(), cpu::pooling_kernels(),
           cpu::quantized_kernels()};
 }

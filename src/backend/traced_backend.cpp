@@ -1,5 +1,7 @@
 // An event around each primitive. Its arguments have been evaluated by then, so events do not nest.
 #include <array>
+#include <map>
+#include <mutex>
 
 #include "backend/trace.h"
 
@@ -18,6 +20,12 @@ class TracedBackend final : public Backend {
   explicit TracedBackend(Backend& inner) : inner_(inner) {}
 
   Memory allocate(std::int64_t bytes) override { return inner_.allocate(bytes); }
+
+  void upload(const std::byte* host, std::int64_t bytes, std::byte* to) override { inner_.upload(host, bytes, to); }
+  void download(const std::byte* from, std::int64_t bytes, std::byte* host) override {
+    inner_.download(from, bytes, host);
+  }
+  void synchronize() override { inner_.synchronize(); }
 
   void run(const Program& program, const Array& out) override {
     const char* name = program.code.size() > 1 ? "elementwise" : (program.inputs.empty() ? "fill" : "copy");
@@ -110,8 +118,11 @@ class TracedBackend final : public Backend {
 }  // namespace
 
 Backend& traced_backend(Device device) {
-  static TracedBackend traced(backend_for(device));
-  return traced;
+  static std::mutex mutex;
+  static auto* const traced = new std::map<Backend*, TracedBackend>;
+  Backend& inner = backend_for(device);
+  const std::lock_guard lock(mutex);
+  return traced->try_emplace(&inner, inner).first->second;
 }
 
 }  // namespace kiln::detail

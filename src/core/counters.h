@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "kiln/memory.h"
+
 namespace kiln::detail {
 
 /// Work started by one thread since it began.
@@ -25,5 +27,8 @@ void count_system_allocation();
 
 /// The bytes of elements that exist now, in all threads, without borrowed and cached memory.
 std::int64_t live_bytes();
+
+MemoryStats host_memory_stats();
+void reset_host_peak();
 
 }  // namespace kiln::detail

@@ -104,6 +104,31 @@ Layout coalesced(const Layout& layout) {
   return result;
 }
 
+void coalesce_together(std::span<Layout> layouts, int least) {
+  const Shape shape = layouts[0].shape;
+  Shape merged;
+  Axes innermost;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] == 1) continue;
+    bool continues = !merged.empty();
+    for (const Layout& layout : layouts) {
+      continues = continues && layout.strides[innermost.back()] == layout.strides[axis] * shape[axis];
+    }
+    if (!continues) {
+      merged.push_back(1);
+      innermost.push_back(axis);
+    }
+    merged.back() *= shape[axis];
+    innermost.back() = axis;
+  }
+  for (Layout& layout : layouts) {
+    Layout result = {{}, {}, layout.offset};
+    for (int axis = merged.rank(); axis < least; ++axis) result.add_axis(1, 0);
+    for (int axis = 0; axis < merged.rank(); ++axis) result.add_axis(merged[axis], layout.strides[innermost[axis]]);
+    layout = result;
+  }
+}
+
 std::optional<Layout> composed(const Layout& outer, const Layout& inner) {
   if (outer.count() == 0) return row_major(outer.shape);
   const Layout runs = coalesced(inner);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "kiln/shape.h"
 
@@ -78,6 +79,9 @@ Layout permuted(const Layout& layout, const Axes& order);
 
 /// The same positions in the same order with the fewest axes, but at least one.
 Layout coalesced(const Layout& layout);
+
+/// Gives layouts of one shape the fewest axes that serve them all, but at least `least`.
+void coalesce_together(std::span<Layout> layouts, int least);
 
 /// Where `outer` views a row-major copy of what `inner` views, the layout that views the same elements without that
 /// copy. There is none if an axis of `outer` runs across a gap in `inner`.

@@ -40,17 +40,17 @@ Memory allocate_host(std::int64_t bytes) {
   return {data, bytes, release_host};
 }
 
-}  // namespace detail
-
-MemoryStats memory_stats() {
-  const std::int64_t live = detail::live_bytes();
+MemoryStats host_memory_stats() {
+  const std::int64_t live = live_bytes();
   return {.live_bytes = live,
-          .peak_bytes = std::max(live, detail::peak_host_bytes.load()),
-          .cached_bytes = static_cast<std::int64_t>(detail::cached_bytes()),
-          .system_allocations = detail::all_system_allocations.load()};
+          .peak_bytes = std::max(live, peak_host_bytes.load()),
+          .cached_bytes = static_cast<std::int64_t>(cached_bytes()),
+          .system_allocations = all_system_allocations.load()};
 }
 
-void reset_peak_memory() { detail::peak_host_bytes = detail::live_bytes(); }
+void reset_host_peak() { peak_host_bytes = live_bytes(); }
+
+}  // namespace detail
 
 std::int64_t memory_cache_limit() { return static_cast<std::int64_t>(detail::cache_limit()); }
 
@@ -58,7 +58,5 @@ void set_memory_cache_limit(std::int64_t bytes) {
   if (bytes < 0) detail::fail<ValueError>("set_memory_cache_limit: {} bytes is negative", bytes);
   detail::set_cache_limit(static_cast<std::size_t>(bytes));
 }
-
-void empty_memory_cache() { detail::empty_cache(); }
 
 }  // namespace kiln

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "backend/backend.h"
+#include "core/same_device.h"
 #include "fusion/expression.h"
 #include "fusion/fusion.h"
 #include "fusion/limits.h"
@@ -11,6 +12,9 @@ namespace kiln::detail::fusion {
 namespace {
 
 static_assert(tiny_elements <= max_apply);
+
+/// A GPU's launch costs more than deferring, whatever the size.
+bool is_tiny(std::int64_t count, Device device) { return count <= tiny_elements && device == Device::cpu(); }
 
 /// Runs a tiny operation without an expression or a program, if its operands need no conversion or gathering.
 AnyTensor apply_directly(const Signature& signature, std::span<const Operand> operands, std::int64_t count) {
@@ -50,7 +54,7 @@ Ref<Expression> new_expression(const Signature& signature) {
 AnyTensor tensor_for(Ref<Expression> owned, bool may_wait) {
   Expression& expression = *owned;
   const std::int64_t bytes = bytes_for(expression.shape, expression.dtype);
-  const bool waits = may_wait && count_of(expression.shape) > tiny_elements && weigh(expression);
+  const bool waits = may_wait && !is_tiny(count_of(expression.shape), expression.device) && weigh(expression);
   return row_major_over(waits ? make_ref<Block>(std::move(owned), bytes, expression.device)
                               : make_ref<Block>(expression.run(), expression.device),
                         expression.shape, expression.dtype);
@@ -73,11 +77,13 @@ AnyTensor allocated(const Shape& shape, DType dtype, Device device) {
 
 AnyTensor elementwise(const Signature& signature, std::span<const Operand> operands) {
   const std::int64_t count = count_of(signature.shape);
-  if (count == 0) return allocated(signature.shape, signature.dtype, signature.device);
   for (const Operand& operand : operands) {
-    if (operand.tensor != nullptr) note_read(*operand.tensor);
+    if (operand.tensor == nullptr) continue;
+    check_same_device("an element-wise operation", signature.device, view_of(*operand.tensor).block().device());
+    if (count > 0) note_read(*operand.tensor);
   }
-  if (count <= tiny_elements) {
+  if (count == 0) return allocated(signature.shape, signature.dtype, signature.device);
+  if (is_tiny(count, signature.device)) {
     if (AnyTensor result = apply_directly(signature, operands, count); result.has_value()) return result;
   }
 
@@ -121,6 +127,7 @@ AnyTensor product(const AnyTensor& a, const AnyTensor& b) {
 }
 
 AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const AnyTensor& b, const Shape& shape) {
+  check_same_device(kernel ? kernel->name() : "matmul", a.device(), b.device());
   note_read(a);
   note_read(b);
   const DType dtype = arithmetic_dtype(a.dtype());

@@ -59,7 +59,7 @@ void write(const AnyTensor& x, const Operand& value);
 /// Makes the block of `x` ready and its storage's own, and returns its bytes.
 std::byte* writable_memory(const AnyTensor& x);
 
-/// Writes `source`, converted, to memory that it does not overlap.
+/// Writes `source`, converted, to memory of its device that it does not overlap.
 void store(const AnyTensor& source, const Array& out);
 
 }  // namespace kiln::detail::fusion

@@ -5,7 +5,8 @@
 
 namespace kiln::detail {
 
-/// A result of at most this many elements is computed at once: deferring it would cost more than a pass over it.
+/// On the CPU, a result of at most this many elements is computed at once: deferring it would cost more than a pass
+/// over it.
 inline constexpr std::int64_t tiny_elements = 2048;
 
 /// An expression with more operations than this is evaluated. It also bounds the depth of every recursion over one.

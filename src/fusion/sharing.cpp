@@ -1,6 +1,7 @@
 // Copies that share a block, and the writes that end the sharing.
 #include "backend/backend.h"
 #include "core/counters.h"
+#include "core/same_device.h"
 #include "fusion/fusion.h"
 #include "fusion/lowering.h"
 #include "fusion/observer.h"
@@ -82,6 +83,7 @@ std::byte* writable_memory(const AnyTensor& x) {
 }
 
 void write(const AnyTensor& x, const Operand& value) {
+  if (value.tensor != nullptr) check_same_device("write", x.device(), value.tensor->device());
   if (x.size() == 0) return;
   if (value.tensor != nullptr) note_read(*value.tensor);
   const ObserverScope unobserved(nullptr);

@@ -62,6 +62,7 @@ target_sources(kiln PRIVATE
   rounded_product.cpp
   sampling.cpp
   statistics.cpp
+  transfer.cpp
   vector_products.cpp
   views.cpp
   writes.cpp

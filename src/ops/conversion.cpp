@@ -39,8 +39,6 @@ AnyTensor AnyTensor::to(DType target) const {
   return detail::recorded_as_copy(detail::fusion::converted(*this, shape(), target, device()), *this);
 }
 
-AnyTensor AnyTensor::to(Device /*device*/) const { return clone(); }
-
 AnyTensor AnyTensor::require_grad() const {
   if (kind() != Float)
     detail::fail<TypeError>("require_grad: only Float tensors have gradients, and this is {}", dtype());

@@ -4,10 +4,12 @@
 #include <cmath>
 #include <limits>
 
+#include "backend/backend.h"
 #include "fusion/fusion.h"
 #include "ops/checks.h"
 #include "ops/indexing/indexing.h"
 #include "ops/operators.h"
+#include "ops/transfer.h"
 
 namespace kiln {
 namespace detail {
@@ -81,7 +83,9 @@ AnyTensor full(const char* operation, const Shape& shape, const Scalar& value, K
   const DType dtype = checked_dtype(operation, options.dtype, kind);
   checked_count(operation, shape);
   check_holds(operation, dtype, value);
-  return fusion::converted(value, shape, dtype, options.device.value_or(Device::cpu()));
+  const Device device = options.device.value_or(default_device());
+  backend_for(device);  // It must be present, although the result may wait.
+  return fusion::converted(value, shape, dtype, device);
 }
 
 AnyTensor full_like(const char* operation, const AnyTensor& x, const Scalar& value, const TensorOptions& options) {
@@ -95,7 +99,8 @@ AnyTensor create(const Shape& shape, DType dtype) {
 }
 
 AnyTensor arange(const Scalar& start, const Scalar& stop, const Scalar& step, Kind kind, const TensorOptions& options) {
-  return (kind == Float ? float_range : integer_range)(start, stop, step, checked_dtype("arange", options.dtype, kind));
+  const DType dtype = checked_dtype("arange", options.dtype, kind);
+  return placed((kind == Float ? float_range : integer_range)(start, stop, step, dtype), options.device);
 }
 
 AnyTensor eye(std::int64_t rows, std::int64_t columns, Kind kind, const TensorOptions& options) {

@@ -2,6 +2,7 @@
 
 #include "fusion/fusion.h"
 #include "ops/operators.h"
+#include "ops/transfer.h"
 
 namespace kiln::detail {
 namespace {
@@ -37,7 +38,7 @@ std::span<const std::byte> ElementStream::next() {
 
   if (buffer_.data() == nullptr) buffer_ = allocate_host(most * size);
   const Layout box = next_box(view.layout, done_, most);
-  fusion::store(plain(with_layout(tensor_, box)), {buffer_.data(), row_major(box.shape), dtype_});
+  read_to_host(plain(with_layout(tensor_, box)), dtype_, buffer_.data());
   // If each piece counted as a reader, the engine would soon write out all of a pending tensor, and keep it.
   view.block().add_use(-1);
   done_ += box.count();

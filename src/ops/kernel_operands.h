@@ -6,6 +6,7 @@
 
 #include "backend/backend.h"
 #include "backend/trace.h"
+#include "core/same_device.h"
 #include "fusion/fusion.h"
 
 namespace kiln::detail {
@@ -38,6 +39,9 @@ class Launch {
  public:
   Launch(const char* name, std::initializer_list<const AnyTensor*> inputs, const Kernels* kernels) : kernels_(kernels) {
     const AnyTensor& first = **inputs.begin();
+    for (const AnyTensor* input : inputs) {
+      if (input->has_value()) check_same_device(name, first.device(), input->device());
+    }
     launch_on(first.device(), first.size());
     if (is_tracing()) event_.emplace(describe_fast_kernel(name, inputs));
   }

@@ -3,10 +3,12 @@
 
 #include <cstring>
 
+#include "backend/backend.h"
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
 #include "kiln/detail/exchange.h"
 #include "ops/checks.h"
+#include "ops/transfer.h"
 
 namespace kiln::detail {
 namespace {
@@ -29,7 +31,8 @@ std::pair<std::int64_t, std::int64_t> byte_reach(const char* operation, const La
 }
 
 AnyTensor borrowed(const char* operation, const void* data, const Shape& shape, DType dtype, bool read_only,
-                   const BorrowOptions& options) {
+                   const BorrowOptions& options, Device device = Device::cpu()) {
+  backend_for(device);  // It must be present.
   const std::int64_t count = checked_count(operation, shape);
   Layout layout = row_major(shape);
   if (!options.strides.empty()) {
@@ -53,7 +56,7 @@ AnyTensor borrowed(const char* operation, const void* data, const Shape& shape, 
     memory = Memory(first + lowest, highest - lowest + size, nullptr);
   }
   Loan loan = {.owner = options.owner, .read_only = read_only || options.immutable, .shared = !options.immutable};
-  return tensor_over(make_ref<Block>(std::move(memory), Device::cpu(), std::move(loan)), layout, dtype);
+  return tensor_over(make_ref<Block>(std::move(memory), device, std::move(loan)), layout, dtype);
 }
 
 }  // namespace
@@ -78,14 +81,16 @@ AnyTensor from_scalars(const std::vector<Scalar>& values, const Shape& shape, Ki
     std::memcpy(next, to_bits(value, dtype).bytes, size);
     next += size;
   }
-  return result;
+  return placed(std::move(result), options.device);
 }
 
 AnyTensor from_memory(const void* data, std::size_t count, const Shape& shape, DType dtype) {
   AnyTensor result = uninitialized(resolved_shape("from_span", shape, {count}), dtype);
   if (count > 0) std::memcpy(fusion::array_of(result).memory, data, static_cast<std::size_t>(result.byte_size()));
-  return result;
+  return on_default_device(std::move(result));
 }
+
+AnyTensor on_default_device(AnyTensor x) { return placed(std::move(x), {}); }
 
 AnyTensor borrow(const void* data, const Shape& shape, DType dtype, bool read_only, const BorrowOptions& options) {
   return borrowed("borrow", data, shape, dtype, read_only, options);
@@ -94,7 +99,7 @@ AnyTensor borrow(const void* data, const Shape& shape, DType dtype, bool read_on
 AnyTensor import_memory(const char* operation, const SharedMemory& memory, const ShareOptions& options,
                         bool read_only) {
   return borrowed(operation, memory.data, memory.shape, memory.dtype, read_only,
-                  {.strides = memory.strides, .owner = memory.owner, .immutable = options.immutable});
+                  {.strides = memory.strides, .owner = memory.owner, .immutable = options.immutable}, memory.device);
 }
 
 }  // namespace kiln::detail

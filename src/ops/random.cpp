@@ -8,6 +8,7 @@
 #include "fusion/observer.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
+#include "ops/transfer.h"
 
 namespace kiln {
 
@@ -29,7 +30,7 @@ namespace {
 AnyTensor draw(const char* operation, Distribution distribution, const Shape& shape, DType dtype,
                const RandomOptions& options) {
   const std::int64_t count = checked_count(operation, shape);
-  AnyTensor result = fusion::allocated(shape, dtype, options.device.value_or(Device::cpu()));
+  AnyTensor result = fusion::allocated(shape, dtype, options.device.value_or(default_device()));
   if (count == 0) return result;
   Generator& generator = options.generator != nullptr ? *options.generator : default_generator();
   const auto blocks = static_cast<std::uint64_t>((result.byte_size() + random_block_bytes - 1) / random_block_bytes);
@@ -69,8 +70,8 @@ AnyTensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const
 Tensor<1, Int> randperm(detail::Size count, const RandomOptions& options) {
   const DType dtype = detail::checked_dtype("randperm", options.dtype, Int);
   if (count > 0) detail::check_holds("randperm", dtype, count - 1);
-  const AnyTensor order =
-      detail::draw("randperm", detail::Distribution::bits, {count}, DType::u64, {.generator = options.generator});
+  const AnyTensor order = detail::draw("randperm", detail::Distribution::bits, {count}, DType::u64,
+                                       {.device = Device::cpu(), .generator = options.generator});
   // Fisher and Yates's shuffle, from the front, so that each random number is used before its place is needed.
   auto* places = reinterpret_cast<std::uint64_t*>(detail::fusion::array_of(order).memory);
   for (std::uint64_t i = 0; std::cmp_less(i, order.size()); ++i) {
@@ -78,7 +79,7 @@ Tensor<1, Int> randperm(detail::Size count, const RandomOptions& options) {
     places[i] = places[other];
     places[other] = i;
   }
-  return detail::typed<1, Int>(order.to(dtype).eval());
+  return detail::typed<1, Int>(detail::placed(order.to(dtype).eval(), options.device));
 }
 
 }  // namespace kiln

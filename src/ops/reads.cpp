@@ -3,11 +3,13 @@
 #include <ostream>
 
 #include "autodiff/graph.h"
+#include "backend/backend.h"
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
 #include "kiln/tensor.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
+#include "ops/transfer.h"
 
 namespace kiln {
 namespace detail {
@@ -30,7 +32,11 @@ Scalar read_element(const AnyTensor& x, std::int64_t position) {
   if (current_observer != nullptr) note_read(with_layout(x, {{}, {}, position}));
   const View& view = view_of(x);
   if (view.quantization) return scalar_of(plain(with_layout(x, {{}, {}, position})));
-  return load_scalar(view.block().data() + position * view.stored_size(), view.dtype);
+  const std::byte* element = view.block().data() + position * view.stored_size();
+  if (view.block().device() == Device::cpu()) return load_scalar(element, view.dtype);
+  Bits copy = {};
+  backend_for(x.device()).download(element, view.stored_size(), copy.bytes);
+  return load_scalar(copy.bytes, view.dtype);
 }
 
 void check_untracked_element(const AnyTensor& x) {
@@ -61,8 +67,7 @@ void AnyTensor::read_all(DType target, void* destination) const {
   if (size() == 0) return;
   // Evaluating keeps the elements for the next reader, which is not worth it for a few among many.
   if (detail::fusion::may_hold(detail::view_of(*this))) eval();
-  detail::fusion::store(detail::plain(*this),
-                        {static_cast<std::byte*>(destination), detail::row_major(shape()), target});
+  detail::read_to_host(detail::plain(*this), target, static_cast<std::byte*>(destination));
 }
 
 }  // namespace kiln

@@ -9,6 +9,7 @@
 #include "kiln/sorting.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
+#include "ops/transfer.h"
 
 namespace kiln::detail {
 namespace {
@@ -74,8 +75,9 @@ AnyTensor bernoulli(const AnyTensor& probabilities, Kind kind, const RandomOptio
     for (const Fold end : {Fold::min, Fold::max})
       check_probability("bernoulli", reduce_all(end, probabilities).item<double>());
   }
-  const Device device = options.device.value_or(probabilities.device());
-  return in_dtype(fine_uniform(probabilities.shape(), device, options.generator) < probabilities, dtype).eval();
+  const AnyTensor drawn =
+      fine_uniform(probabilities.shape(), probabilities.device(), options.generator) < probabilities;
+  return placed(in_dtype(drawn, dtype).eval(), options.device.value_or(probabilities.device()));
 }
 
 AnyTensor categorical(const AnyTensor& weights, std::int64_t count, const CategoricalOptions& options) {

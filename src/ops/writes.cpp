@@ -1,7 +1,7 @@
 // The few ways of changing a tensor's elements, and of letting others change them: buffers and bridges.
-#include <cstring>
-
 #include "autodiff/graph.h"
+#include "backend/backend.h"
+#include "core/same_device.h"
 #include "fusion/fusion.h"
 #include "kiln/detail/exchange.h"
 #include "kiln/tensor.h"
@@ -33,6 +33,7 @@ void check_writable(const char* operation, const AnyTensor& x, const char* alter
 }
 
 void check_written_value(const char* operation, const AnyTensor& x, const AnyTensor& value, const char* alternative) {
+  check_same_device(operation, x.device(), value.device());
   if (value.kind() != x.kind()) {
     fail<TypeError>("{}: {} into {}: the kinds differ; convert the value with to", operation, value.dtype(), x.dtype());
   }
@@ -64,7 +65,7 @@ class Pin {
 /// The strides of `x`, with those that address nothing put in a form that the other library accepts.
 Strides expressible_strides(const char* operation, const AnyTensor& x, Expressible layouts) {
   const Strides packed = row_major(x.shape()).strides;
-  if (layouts == Expressible::row_major) {
+  if (layouts == Expressible::host_row_major) {
     if (x.is_contiguous()) return packed;
     fail<ShapeError>("{}: {} with strides {}: the other library takes only row-major memory; pass contiguous()",
                      operation, x.shape(), x.strides());
@@ -101,8 +102,7 @@ void write_element(const AnyTensor& x, std::int64_t position, const Scalar& valu
   check_writable("element", x, by_selecting);
   check_holds("element", x.dtype(), value);
   const std::int64_t size = element_size(x.dtype());
-  std::memcpy(fusion::writable_memory(x) + position * size, to_bits(value, x.dtype()).bytes,
-              static_cast<std::size_t>(size));
+  backend_for(x.device()).upload(to_bits(value, x.dtype()).bytes, size, fusion::writable_memory(x) + position * size);
 }
 
 void update_element(const AnyTensor& x, std::int64_t position, Op op, const Scalar& value) {
@@ -116,9 +116,14 @@ std::shared_ptr<void> open_buffer(const AnyTensor& x, DType dtype, bool writable
                     dtype);
   }
   if (!writable) {
-    const auto kept = std::make_shared<AnyTensor>(fusion::copy(x));
+    const auto kept =
+        std::make_shared<AnyTensor>(x.device() == Device::cpu() ? fusion::copy(x) : x.detach().to(Device::cpu()));
     const Array array = fusion::array_of(*kept);
     return {kept, array.memory + array.layout.offset * element_size(dtype)};
+  }
+  if (x.device() != Device::cpu()) {
+    fail<DeviceError>("buffer: the host cannot write to the memory of {}; take a const buffer, or assign a tensor",
+                      to_string(x.device()));
   }
   if (!x.is_contiguous()) {
     fail<ShapeError>("buffer: {} with strides {} is not contiguous; take a const buffer, or one of contiguous()",
@@ -141,7 +146,13 @@ SharedMemory export_memory(const char* operation, const AnyTensor& x, Expressibl
         "pass detach(), or share it inside a NoGrad scope",
         operation, x.shape());
   }
+  if (x.device().type() == DeviceType::opencl ||
+      (x.device() != Device::cpu() && layouts == Expressible::host_row_major)) {
+    fail<DeviceError>("{}: the memory of {} cannot be shared that way; pass to(Device::cpu())", operation,
+                      to_string(x.device()));
+  }
   SharedMemory memory;
+  memory.device = x.device();
   memory.shape = x.shape();
   memory.strides = expressible_strides(operation, x, layouts);
   memory.dtype = view.dtype;
@@ -153,6 +164,8 @@ SharedMemory export_memory(const char* operation, const AnyTensor& x, Expressibl
     memory.owner = std::make_shared<Pin>(view.storage);
   }
   memory.data = view.block().data() + view.layout.offset * view.stored_size();
+  // The other library may read it on any stream.
+  synchronize(x.device());
   return memory;
 }
 

@@ -95,10 +95,11 @@ class DataWriter {
   bool summarise_;
 };
 
-/// "Cpu" for "cpu".
-std::string capitalized(std::string name) {
-  name.front() = static_cast<char>(name.front() - 'a' + 'A');
-  return name;
+/// The device and its back end, as Burn writes them.
+std::pair<std::string, const char*> names_of(Device device) {
+  if (device == Device::cpu()) return {"Cpu", "cpu"};
+  if (device.type() == DeviceType::cuda) return {fmt::format("Cuda({})", device.index()), "cuda"};
+  return {fmt::format("OpenCl({})", device.index()), "opencl"};
 }
 
 }  // namespace
@@ -111,8 +112,8 @@ std::string to_string(const AnyTensor& x, const PrintOptions& options) {
   std::string text = "Tensor {\n  data:\n";
   detail::DataWriter(text, settings, detail::needs_summary(x.shape(), settings.threshold)).write(x);
   text += fmt::format(",\n  shape:  {},\n", to_string(x.shape()));
-  text += fmt::format("  device:  {},\n", detail::capitalized(to_string(x.device())));
-  text += fmt::format("  backend:  \"{}\",\n", to_string(x.device()));
+  const auto [device, backend] = detail::names_of(x.device());
+  text += fmt::format("  device:  {},\n  backend:  \"{}\",\n", device, backend);
   text += fmt::format("  kind:  \"{}\",\n", to_string(x.kind()));
   text += fmt::format("  dtype:  \"{}\",\n", to_string(x.dtype()));
   if (x.dtype() == DType::qfloat) text += fmt::format("  quantization:  \"{}\",\n", to_string(scheme_of(x)));

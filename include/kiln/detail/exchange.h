@@ -1,4 +1,4 @@
-// What every bridge needs from the library: strided host memory, lent out and taken in.
+// What every bridge needs from the library: strided memory, lent out and taken in.
 #pragma once
 
 #include <cstdint>
@@ -26,10 +26,12 @@ struct SharedMemory {
   DType dtype = DType::f32;
   /// Keeps the memory alive, and in its place.
   std::shared_ptr<const void> owner;
+  /// The CPU, or a CUDA device.
+  Device device = {};
 };
 
 /// The layouts that another library can express.
-enum class Expressible : std::uint8_t { any_strides, no_negative_strides, row_major };
+enum class Expressible : std::uint8_t { any_strides, no_negative_strides, host_row_major };
 
 /// Lends out the memory of `x`, whose storage stays pinned until the owner is released. It throws, before it changes
 /// anything, `TypeError` if `x` is quantized, `ShapeError` for a layout that is not expressible, and `GradientError`

@@ -41,11 +41,12 @@ inline DType dtype_from_aten(at::ScalarType dtype) {
   throw TypeError(c10::str("from_aten: Kiln has no dtype for ", dtype, "; convert the tensor first"));
 }
 
-/// Throws unless the elements of `tensor` are what its host memory holds at its strides.
+/// Throws unless the elements of `tensor` are what its memory holds at its strides.
 inline void check_plain_memory(const at::Tensor& tensor) {
   if (!tensor.defined()) throw ValueError("from_aten: the tensor is undefined");
-  if (!tensor.is_cpu()) {
-    throw DeviceError(c10::str("from_aten: the tensor is on ", tensor.device(), ", not on the CPU; pass tensor.cpu()"));
+  if (!tensor.is_cpu() && !tensor.is_cuda()) {
+    throw DeviceError(
+        c10::str("from_aten: the tensor is on ", tensor.device(), ", not on the CPU or CUDA; pass tensor.cpu()"));
   }
   if (tensor.is_nested()) throw TypeError("from_aten: the tensor is nested; pad it, or pass its parts");
   if (tensor.layout() != at::kStrided || !tensor.has_storage()) {
@@ -64,20 +65,24 @@ inline void check_plain_memory(const at::Tensor& tensor) {
 /// An `at::Tensor` over the memory of `x`, with its sizes, strides and dtype. `x` first gets a block of its own if a
 /// clone holds its block or that is read-only, so the call needs exclusive access to the storage, as a write does.
 ///
-/// Throws `ShapeError` for a negative stride, `TypeError` if `x` is quantized, and `GradientError` if it is tracked
-/// outside a `NoGrad` scope.
+/// Throws `ShapeError` for a negative stride, `DeviceError` for OpenCL, `TypeError` if `x` is quantized, and
+/// `GradientError` if it is tracked outside a `NoGrad` scope.
 [[nodiscard]] inline at::Tensor to_aten(const AnyTensor& x, const ShareOptions& options = {}) {
   const detail::SharedMemory memory =
       detail::export_memory("to_aten", x, detail::Expressible::no_negative_strides, options);
+  const at::Device device = memory.device == Device::cpu()
+                                ? at::Device(at::kCPU)
+                                : at::Device(at::kCUDA, static_cast<at::DeviceIndex>(memory.device.index()));
   return at::from_blob(
       memory.data, {memory.shape.data(), memory.shape.size()}, {memory.strides.data(), memory.strides.size()},
-      [owner = memory.owner](void* /*data*/) {}, at::TensorOptions(detail::aten_dtype(memory.dtype)), at::kCPU);
+      [owner = memory.owner](void* /*data*/) {}, at::TensorOptions(detail::aten_dtype(memory.dtype)).device(device),
+      device);
 }
 
 /// A tensor over the memory of `tensor`, with its sizes, strides and dtype. ATen can no longer resize that storage.
 ///
 /// Throws `TypeError` for a complex, quantized, sparse or nested tensor, `ShapeError` for more than 8 axes,
-/// `DeviceError` unless it is on the CPU, `ValueError` if it is undefined or a lazily negated view, and
+/// `DeviceError` unless it is on the CPU or CUDA, `ValueError` if it is undefined or a lazily negated view, and
 /// `GradientError` if it requires a gradient outside a `torch::NoGradGuard`.
 [[nodiscard]] inline AnyTensor from_aten(const at::Tensor& tensor, const ShareOptions& options = {}) {
   detail::check_plain_memory(tensor);
@@ -89,13 +94,15 @@ inline void check_plain_memory(const at::Tensor& tensor) {
     throw GradientError("from_aten: the tensor requires a gradient, and none crosses the bridge; pass tensor.detach()");
   }
   // The owner is the storage, since set_ can move a tensor off it.
-  AnyTensor result = detail::import_memory("from_aten",
-                                           {.data = tensor.mutable_data_ptr(),
-                                            .shape = tensor.sizes(),
-                                            .strides = tensor.strides(),
-                                            .dtype = dtype,
-                                            .owner = std::make_shared<c10::Storage>(tensor.storage())},
-                                           options);
+  AnyTensor result =
+      detail::import_memory("from_aten",
+                            {.data = tensor.mutable_data_ptr(),
+                             .shape = tensor.sizes(),
+                             .strides = tensor.strides(),
+                             .dtype = dtype,
+                             .owner = std::make_shared<c10::Storage>(tensor.storage()),
+                             .device = tensor.is_cuda() ? Device::cuda(tensor.get_device()) : Device::cpu()},
+                            options);
   // Growing it would free the memory.
   tensor.storage().unsafeGetStorageImpl()->set_resizable(false);
   return result;

@@ -89,18 +89,20 @@ inline DType imported_dtype(DLDataType dtype) {
                   " bits; convert the tensor first");
 }
 
-inline void check_host_memory(const DLDevice& device) {
+inline Device imported_device(const DLDevice& device) {
   // A later version's device may be out of range for this header's enumeration.
   std::int32_t type = 0;
   std::memcpy(&type, &device.device_type, sizeof(type));
+  if (type == kDLCUDA) return Device::cuda(device.device_id);
   if (type != kDLCPU && type != kDLCUDAHost && type != kDLROCMHost) {
     throw DeviceError("from_dlpack: the tensor is on DLPack device type " + std::to_string(type) +
-                      ", not in host memory; move it to the CPU first");
+                      ", not in host or CUDA memory; move it to the CPU first");
   }
+  return Device::cpu();
 }
 
 inline SharedMemory imported_memory(const DLTensor& tensor, const std::shared_ptr<const void>& owner) {
-  check_host_memory(tensor.device);
+  const Device device = imported_device(tensor.device);
   const DType dtype = imported_dtype(tensor.dtype);
   if (tensor.ndim < 0 || tensor.ndim > max_rank) {
     throw ShapeError("from_dlpack: the tensor has " + std::to_string(tensor.ndim) + " axes; Kiln takes 0 to " +
@@ -112,7 +114,8 @@ inline SharedMemory imported_memory(const DLTensor& tensor, const std::shared_pt
           .shape = std::span(tensor.shape, rank),
           .strides = std::span(tensor.strides, tensor.strides != nullptr ? rank : 0),  // None means row-major.
           .dtype = dtype,
-          .owner = owner};
+          .owner = owner,
+          .device = device};
 }
 
 /// Calls `deleter`, which may be null, when its last copy is gone, or at once if it cannot be allocated.
@@ -141,7 +144,7 @@ struct Export {
 
   DLTensor tensor() {
     return {.data = empty ? nullptr : memory.data,
-            .device = {kDLCPU, 0},
+            .device = {memory.device == Device::cpu() ? kDLCPU : kDLCUDA, memory.device.index()},
             .ndim = memory.shape.rank(),
             .dtype = exported_dtype(memory.dtype),
             .shape = memory.shape.begin(),
@@ -161,7 +164,8 @@ struct Export {
 /// `deleter` once, on any thread. `x` first gets a block of its own if a clone holds its block or that is read-only, so
 /// the call needs exclusive access to the storage, as a write does.
 ///
-/// Throws `TypeError` if `x` is quantized, and `GradientError` if it is tracked outside a `NoGrad` scope.
+/// Throws `DeviceError` for OpenCL, `TypeError` if `x` is quantized, and `GradientError` if it is tracked outside a
+/// `NoGrad` scope.
 [[nodiscard]] inline DLManagedTensor* to_dlpack(const AnyTensor& x, const ShareOptions& options = {}) {
   using detail::dlpack::Export;
   auto lent = std::make_unique<Export>("to_dlpack", x, options);
@@ -192,7 +196,8 @@ struct Export {
 /// to the memory any more or before this throws.
 ///
 /// Throws `TypeError` for several lanes or a dtype that Kiln lacks, `ShapeError` for more than 8 axes, `DeviceError`
-/// unless it is in host memory, and `ValueError` for a null pointer or elements that are not aligned to their size.
+/// unless it is in host or CUDA memory, and `ValueError` for a null pointer or elements that are not aligned to their
+/// size.
 [[nodiscard]] inline AnyTensor from_dlpack(DLManagedTensor* managed, const ShareOptions& options = {}) {
   namespace dlpack = detail::dlpack;
   if (managed == nullptr) throw ValueError("from_dlpack: the tensor is null");

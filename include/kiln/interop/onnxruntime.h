@@ -92,10 +92,10 @@ struct OrtLoan : OrtAllocator {
 /// as an input, or as an output for a run to write into. `x` first gets a block of its own if a clone holds its block
 /// or that is read-only, so the call needs exclusive access to the storage, as a write does.
 ///
-/// Throws `ShapeError` unless `x` is contiguous, `TypeError` if it is quantized, and `GradientError` if it is tracked
-/// outside a `NoGrad` scope.
+/// Throws `DeviceError` unless `x` is on the CPU, `ShapeError` unless it is contiguous, `TypeError` if it is quantized,
+/// and `GradientError` if it is tracked outside a `NoGrad` scope.
 [[nodiscard]] inline Ort::Value to_ort(const AnyTensor& x, const ShareOptions& options = {}) {
-  const detail::SharedMemory memory = detail::export_memory("to_ort", x, detail::Expressible::row_major, options);
+  const detail::SharedMemory memory = detail::export_memory("to_ort", x, detail::Expressible::host_row_major, options);
   auto loan = std::make_unique<detail::OrtLoan>(memory.owner);
   Ort::Value value =
       Ort::Value::CreateTensor(loan.get(), memory.data, static_cast<std::size_t>(x.byte_size()), memory.shape.data(),

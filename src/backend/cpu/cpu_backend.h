@@ -1,6 +1,8 @@
 // The CPU's primitives. Each family is defined in a file of its own.
 #pragma once
 
+#include <algorithm>
+
 #include "backend/backend.h"
 
 namespace kiln::detail::cpu {
@@ -8,6 +10,9 @@ namespace kiln::detail::cpu {
 class CpuBackend final : public Backend {
  public:
   Memory allocate(std::int64_t bytes) override { return allocate_host(bytes); }
+  void upload(const std::byte* host, std::int64_t bytes, std::byte* to) override { std::copy_n(host, bytes, to); }
+  void download(const std::byte* from, std::int64_t bytes, std::byte* host) override { std::copy_n(from, bytes, host); }
+  void synchronize() override {}
   void run(const Program& program, const Array& out) override;
   void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out) override;
   void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) override;

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "autodiff/graph.h"
+#include "core/same_device.h"
 #include "fusion/fusion.h"
 #include "kiln/arithmetic.h"
 #include "ops/checks.h"
@@ -54,6 +55,7 @@ void broadcast_with(const char* operation, Shape& shape, const Operand& operand)
 /// That of the tensors among the two.
 DType operand_dtype(const char* operation, const Operand& a, const Operand& b) {
   if (a.tensor == nullptr || b.tensor == nullptr) return (a.tensor != nullptr ? a : b).tensor->dtype();
+  check_same_device(operation, view_of(*a.tensor).block().device(), view_of(*b.tensor).block().device());
   return promoted_dtype(operation, a.tensor->dtype(), b.tensor->dtype());
 }
 

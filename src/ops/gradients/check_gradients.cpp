@@ -18,8 +18,9 @@ namespace {
 bool is_float_input(const AnyTensor& x) { return x.kind() == Float; }
 
 /// Of either sign and never small, so that every element of the result counts.
-AnyTensor probe_weights(const Shape& shape, Generator& generator) {
-  const AnyTensor centred = detail::rand(shape, {.dtype = DType::f64, .generator = &generator}) * 2 - 1;
+AnyTensor probe_weights(const AnyTensor& result, Generator& generator) {
+  const AnyTensor centred =
+      detail::rand(result.shape(), {.dtype = DType::f64, .device = result.device(), .generator = &generator}) * 2 - 1;
   return centred + sign(centred) * 0.5;
 }
 
@@ -121,13 +122,13 @@ void check_gradients(const TensorFunction& function, const TensorList& inputs, c
                     result.dtype());
   }
   Generator generator;
-  const AnyTensor weights = probe_weights(result.shape(), generator);
+  const AnyTensor weights = probe_weights(result, generator);
   compare_with_differences(function, leaves, result, weights, options, "gradients", inputs.size());
   if (options.order == 1) return;
 
   // The weighted sum of all gradients is a function too: of the inputs, and of the result's gradient, which comes last.
   TensorList directions;
-  for (const AnyTensor& leaf : leaves) directions.push_back(probe_weights(leaf.shape(), generator));
+  for (const AnyTensor& leaf : leaves) directions.push_back(probe_weights(leaf, generator));
   const TensorFunction slope([&](const TensorList& all) {
     const TensorList own(all.begin(), all.end() - 1);
     const TensorList gradients = weighted_gradients(function(own), all.back(), own, {.differentiable = true});

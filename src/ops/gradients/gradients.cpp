@@ -45,7 +45,7 @@ std::vector<AnyTensor*> gradients_to_clip(GradientTable& table, const std::optio
 /// In f64, where the squares of exploding f32 gradients do not overflow.
 AnyTensor joint_norm(const std::vector<AnyTensor*>& gradients, double p) {
   const NoGrad measuring;
-  AnyTensor total = fusion::converted(0, {}, DType::f64, Device::cpu());
+  AnyTensor total = fusion::converted(0, {}, DType::f64, gradients.empty() ? default_device() : gradients[0]->device());
   for (const AnyTensor* gradient : gradients) {
     const AnyTensor wide = in_dtype(*gradient, DType::f64);
     if (std::isinf(p)) {

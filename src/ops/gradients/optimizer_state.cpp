@@ -71,8 +71,10 @@ void Optimizer::set_state(const std::map<std::string, AnyTensor>& state) {
     }
     buffers.resize(buffer_names_.size());
     for (std::size_t j = 0; steps > 0 && j < buffers.size(); ++j) {
-      buffers[j] = reader.take(detail::state_key(i, buffer_names_[j]), leaves_[i].shape(),
-                               detail::arithmetic_dtype(leaves_[i].dtype()));
+      buffers[j] = reader
+                       .take(detail::state_key(i, buffer_names_[j]), leaves_[i].shape(),
+                             detail::arithmetic_dtype(leaves_[i].dtype()))
+                       .to(leaves_[i].device());
     }
   }
   reader.finish();

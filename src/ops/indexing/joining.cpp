@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "autodiff/graph.h"
+#include "core/same_device.h"
 #include "fusion/fusion.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
@@ -27,6 +28,7 @@ AnyTensor concatenated(const char* operation, const std::vector<AnyTensor>& part
   Cuts cuts = {0};
   PoolVector<const AnyTensor*> inputs;
   for (const AnyTensor& part : parts) {
+    check_same_device(operation, parts[0].device(), part.device());
     dtype = promoted_dtype(operation, dtype, part.dtype());
     if (__builtin_add_overflow(shape[axis], part.dim(axis), &shape[axis])) {
       fail<ShapeError>("{}: the sizes of axis {} add up to more than 64 bits hold", operation, axis);

@@ -83,6 +83,7 @@ AnyTensor overwritten(const AnyTensor& x, const Layout& part, const Operand& val
 }
 
 AnyTensor try_gather(const AnyTensor& x, const Selection& selection) {
+  check_same_device("indexing", x.device(), selection.indices.device());
   // Only the chosen codes are decoded, unless there are so many indices that decoding all in one sweep costs less.
   constexpr std::int64_t elements_for_an_index = 32;
   if (x.dtype() == DType::qfloat &&
@@ -103,6 +104,8 @@ AnyTensor try_gather(const AnyTensor& x, const Selection& selection) {
 
 AnyTensor try_scatter(std::optional<Op> combine, const AnyTensor& x, const Selection& selection,
                       const AnyTensor& values) {
+  for (const AnyTensor* other : {&selection.indices, &values})
+    check_same_device("scatter", x.device(), other->device());
   AnyTensor result = fusion::allocated(x.shape(), x.dtype(), x.device());
   if (x.size() > 0) fusion::store(x, fusion::array_of(result));
   if (values.size() > 0 &&

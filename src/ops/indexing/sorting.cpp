@@ -111,6 +111,7 @@ AnyTensor searchsorted(const AnyTensor& sorted, const AnyTensor& values, const S
     return fusion::converted(0, values.shape(), DType::i64, values.device());
   AnyTensor result = fusion::allocated(values.shape(), DType::i64, values.device());
   const std::int64_t rows = sorted.size() / shape.back();
+  check_same_device("searchsorted", sorted.device(), values.device());
   launch_on(values.device(), values.size())
       .search({RowMajor(plain(sorted), dtype).data(), dtype, rows, shape.back()},
               {RowMajor(plain(values), dtype).data(), dtype, rows, values.size() / rows}, options.right,

@@ -102,6 +102,7 @@ AnyTensor untracked_part(const ConvolutionForm& form, Part wanted, const std::ar
   const auto [first, second] = given_parts(wanted);
   const Shape& shape = form.shapes[wanted];
   const Device device = parts[first].device();
+  check_same_device("convolution", device, parts[second].device());
   if (parts[first].size() == 0 || parts[second].size() == 0 || count_of(shape) == 0) {
     return fusion::converted(0, shape, form.convolution.dtype, device);
   }

@@ -105,12 +105,13 @@ GroupParameters calibrated(const char* operation, const GroupedValues& x, const 
 
 GroupParameters checked_parameters(const char* operation, const GroupedValues& x, const Quantization& given) {
   const auto for_each_group = [&](const char* name, const AnyTensor& part) {
-    if (part.size() == 1) return part.detach().reshape(Shape{}).expand(x.broadcasting);
+    const AnyTensor here = part.detach().to(x.values.device());
+    if (part.size() == 1) return here.reshape(Shape{}).expand(x.broadcasting);
     if (part.shape() != x.groups) {
       fail<ShapeError>("{}: the {} is {}, but {} needs one for all or {} here", operation, name, part.shape(),
                        given.scheme, x.groups);
     }
-    return part.detach().reshape(x.broadcasting);
+    return here.reshape(x.broadcasting);
   };
   const auto first_failing = [](const AnyTensor& part, const AnyTensor& passes) {
     return scalar_of(part.flatten().narrow(0, reduce_all(Fold::argmin, passes.to(DType::u8)).item<std::int64_t>(), 1));

@@ -9,6 +9,7 @@
 #include "ops/operators.h"
 #include "ops/quantization/packing.h"
 #include "ops/row_major.h"
+#include "ops/transfer.h"
 
 namespace kiln {
 namespace detail {
@@ -53,9 +54,9 @@ SpanParameters parameters_of_spans(const AnyTensor& x) {
   const SchemeFormat& format = view_of(x).quantization->format;
   Shape shape = x.shape();
   shape.back() /= format.span;
-  SpanParameters result = {fusion::allocated(shape, DType::f32, x.device()),
-                           fusion::converted(0, shape, DType::f32, x.device())};
-  const RowMajor blocks(parts_of(x)->packed, DType::u8);
+  SpanParameters result = {fusion::allocated(shape, DType::f32, Device::cpu()),
+                           fusion::converted(0, shape, DType::f32, Device::cpu())};
+  const RowMajor blocks(placed(parts_of(x)->packed, Device::cpu()), DType::u8);
   const auto* next = reinterpret_cast<const std::uint8_t*>(blocks.data());
   auto* scales = first_element<float>(result.scales);
   auto* offsets = reinterpret_cast<float*>(fusion::writable_memory(result.offsets));
@@ -63,7 +64,7 @@ SpanParameters parameters_of_spans(const AnyTensor& x) {
   for (std::int64_t span = 0; span < count; span += format.block_values / format.span, next += format.block_bytes) {
     format.read_scales(next, scales + span, offsets + span);
   }
-  return result;
+  return {placed(result.scales, x.device()), placed(result.offsets, x.device())};
 }
 
 }  // namespace
@@ -72,7 +73,7 @@ AnyTensor dequantize(const AnyTensor& x) {
   if (x.dtype() != DType::qfloat) return x.clone();
   const QuantizationParameters& parameters = *view_of(x).quantization;
   if (!stores_i8(parameters.format) || x.size() == 0) return decoded(x, DType::f32);
-  if (parameters.count == 1) {
+  if (parameters.count == 1 && x.device() == Device::cpu()) {
     const int zero_point =
         parameters.zero_points ? load_scalar(parameters.zero_points->data(), DType::i8).as<int>() : 0;
     return scaled_codes(x, zero_point, load_scalar(parameters.scales->data(), DType::f32).as<float>());

@@ -11,6 +11,7 @@
 #include "ops/operators.h"
 #include "ops/quantization/calibration.h"
 #include "ops/quantization/packing.h"
+#include "ops/transfer.h"
 
 namespace kiln::detail {
 namespace {
@@ -22,7 +23,7 @@ AnyTensor in_blocks(const char* operation, const AnyTensor& x, const Scheme& sch
   }
   shape_of_groups(operation, scheme, x.shape());
   const SchemeFormat& format = SchemeFormat::of(scheme);
-  const AnyTensor packed = fusion::allocated(packed_form(scheme, x.shape()).shape, DType::u8, x.device());
+  const AnyTensor packed = fusion::allocated(packed_form(scheme, x.shape()).shape, DType::u8, Device::cpu());
   std::byte* next = fusion::array_of(packed).memory;
   ElementStream stream(x, DType::f32);
   for (auto bytes = stream.next(); !bytes.empty(); bytes = stream.next()) {
@@ -37,7 +38,7 @@ AnyTensor in_blocks(const char* operation, const AnyTensor& x, const Scheme& sch
     }
     next += format.bytes_for(std::ssize(values));
   }
-  return assembled({scheme, x.shape(), packed});
+  return assembled({scheme, x.shape(), placed(packed, x.device())});
 }
 
 /// The codes before they are clamped, as f32.
@@ -77,7 +78,8 @@ void check_takes_parameters(const char* operation, const Scheme& scheme) {
 }  // namespace
 
 Quantization one_for_all(const Scheme& scheme, double scale, std::int64_t zero_point) {
-  return {scheme, scalar(scale, {.dtype = DType::f64}), scalar(zero_point)};
+  return {scheme, scalar(scale, {.dtype = DType::f64, .device = Device::cpu()}),
+          scalar(zero_point, {.device = Device::cpu()})};
 }
 
 AnyTensor quantize(const AnyTensor& x, const Scheme& scheme, const CalibrationOptions& options) {

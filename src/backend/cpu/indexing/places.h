@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 
 #include "backend/backend.h"
 
@@ -28,31 +27,5 @@ struct IndexRange {
   std::int64_t size;
   std::int64_t wrap;
 };
-
-/// Gives layouts of one shape the fewest axes that serve them all, but at least `least`.
-inline void coalesce_together(std::span<Layout> layouts, int least) {
-  const Shape shape = layouts[0].shape;
-  Shape merged;
-  Axes innermost;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (shape[axis] == 1) continue;
-    bool continues = !merged.empty();
-    for (const Layout& layout : layouts) {
-      continues = continues && layout.strides[innermost.back()] == layout.strides[axis] * shape[axis];
-    }
-    if (!continues) {
-      merged.push_back(1);
-      innermost.push_back(axis);
-    }
-    merged.back() *= shape[axis];
-    innermost.back() = axis;
-  }
-  for (Layout& layout : layouts) {
-    Layout result = {{}, {}, layout.offset};
-    for (int axis = merged.rank(); axis < least; ++axis) result.add_axis(1, 0);
-    for (int axis = 0; axis < merged.rank(); ++axis) result.add_axis(merged[axis], layout.strides[innermost[axis]]);
-    layout = result;
-  }
-}
 
 }  // namespace kiln::detail::cpu

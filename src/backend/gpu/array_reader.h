@@ -1,0 +1,20 @@
+// Reading one element of an array in a kernel, which decodes it if it is quantized.
+#pragma once
+
+#include <string_view>
+
+#include "backend/gpu/launch.h"
+#include "backend/program.h"
+
+namespace kiln::detail::gpu {
+
+/// Declares the macro `name(position)`, which gives an element as `dtype`: that of the array, or for a quantized one
+/// f32 for its value or i8 for its code. The layout's offset is not part of the position.
+void declare_reader(Launch& launch, std::string_view name, const Array& array, DType dtype);
+
+/// The address of the element whose indices are all zero.
+inline std::byte* first_of(const Array& array) {
+  return array.memory + array.layout.offset * element_size(array.dtype);
+}
+
+}  // namespace kiln::detail::gpu

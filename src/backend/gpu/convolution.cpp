@@ -1,0 +1,188 @@
+// Convolution and its transposes as matrix products with the windows written out, a few images at a time. For each
+// image and group the windows are a matrix [input channels * taps, outputs].
+#include <algorithm>
+
+#include "backend/convolution_kernels.h"
+#include "backend/gpu/dialect.h"
+#include "backend/gpu/launch.h"
+
+namespace kiln::detail::gpu {
+namespace {
+
+constexpr std::int64_t most_window_bytes = std::int64_t{256} << 20;
+
+constexpr std::string_view unfold_kernel = R"(
+  if (THREAD_ID >= count) return;
+  u32 output = (u32)(THREAD_ID % all_outputs), tap = (u32)(THREAD_ID / all_outputs % all_taps);
+  i64 position = THREAD_ID / all_outputs / all_taps * all_inputs, stride = 1;
+  int is_inside = 1;
+  UNROLLED for (int a = 2; a >= 0; --a) {
+    const i64 input = output % (u32)outputs[a] * strides[a] + tap % (u32)taps[a] * dilations[a] - paddings[a];
+    output /= (u32)outputs[a];
+    tap /= (u32)taps[a];
+    is_inside &= input >= 0 && input < inputs[a];
+    position += input * stride;
+    stride *= inputs[a];
+  }
+  windows[THREAD_ID] = is_inside ? planes[position] : 0;
+)";
+
+// Each input gathers from the windows that reach it.
+constexpr std::string_view fold_kernel = R"(
+  if (THREAD_ID >= count) return;
+  const i64 within = THREAD_ID % all_inputs;
+  const i64 index[3] = {within / inputs[2] / inputs[1], within / inputs[2] % inputs[1], within % inputs[2]};
+  const GLOBAL T* channel = windows + THREAD_ID / all_inputs * all_taps * all_outputs;
+  wide total = 0;
+#define EACH_WINDOW(a, tap, output) \
+  for (i64 tap = 0, output, reach = index[a] + paddings[a]; tap < taps[a] && reach >= 0; ++tap, reach -= dilations[a]) \
+    if (output = strides[a] == 1 ? reach : reach / strides[a], output * strides[a] == reach && output < outputs[a])
+  EACH_WINDOW(0, t0, o0) EACH_WINDOW(1, t1, o1) EACH_WINDOW(2, t2, o2) {
+    total += channel[((t0 * taps[1] + t1) * taps[2] + t2) * all_outputs + (o0 * outputs[1] + o1) * outputs[2] + o2];
+  }
+  planes[THREAD_ID] = (T)total;
+)";
+
+/// Some images of a convolution.
+class Images {
+ public:
+  Images(GpuBackend& backend, const Convolution& convolution, std::int64_t first, std::int64_t count)
+      : backend_(backend), shape_(convolution), first_(first), count_(count) {}
+
+  static std::int64_t at_once(const Convolution& shape) {
+    const std::int64_t each = shape.groups * shape.input_channels * shape.windows.taps() *
+                              std::max(shape.windows.outputs(), shape.output_channels) * element_size(shape.dtype);
+    return std::max<std::int64_t>(most_window_bytes / each, 1);
+  }
+
+  std::int64_t count() const { return count_; }
+  std::int64_t depth() const { return shape_.input_channels * shape_.windows.taps(); }
+
+  /// [images, groups, rows, columns] of a whole batch, or of just these images.
+  Array part_of(const std::byte* batch, std::int64_t rows, std::int64_t columns) const {
+    return matrices(batch + first_ * shape_.groups * rows * columns * element_size(shape_.dtype), rows, columns);
+  }
+  Array matrices(const std::byte* memory, std::int64_t rows, std::int64_t columns) const {
+    return {const_cast<std::byte*>(memory), row_major({count_, shape_.groups, rows, columns}), shape_.dtype};
+  }
+  Array outputs(const std::byte* batch) const {
+    return part_of(batch, shape_.output_channels, shape_.windows.outputs());
+  }
+  Array weight(const std::byte* memory) const {
+    Array array = matrices(memory, shape_.output_channels, depth());
+    array.layout.strides[0] = 0;
+    return array;
+  }
+  Array windows(const Memory& memory) const { return matrices(memory.data(), depth(), shape_.windows.outputs()); }
+
+  Memory allocate(std::int64_t rows, std::int64_t columns) const {
+    return backend_.allocate(count_ * shape_.groups * rows * columns * element_size(shape_.dtype));
+  }
+
+  Memory unfolded(const std::byte* input) const {
+    Memory memory = allocate(depth(), shape_.windows.outputs());
+    launch(input, memory, windows(memory).layout.count(), unfold_kernel);
+    return memory;
+  }
+
+  void fold(const Memory& memory, std::byte* input) const {
+    launch(input, memory, count_ * shape_.groups * shape_.input_channels * shape_.windows.inputs(), fold_kernel);
+  }
+
+ private:
+  void launch(const std::byte* input, const Memory& memory, std::int64_t threads, std::string_view body) const {
+    const Windows& windows = shape_.windows;
+    Launch launch(backend_);
+    const auto per_axis = [&](const char* name, std::int64_t WindowAxis::* field) {
+      launch.integers(name, std::array{windows.axes[0].*field, windows.axes[1].*field, windows.axes[2].*field});
+    };
+    per_axis("inputs", &WindowAxis::inputs);
+    per_axis("outputs", &WindowAxis::outputs);
+    per_axis("taps", &WindowAxis::taps);
+    per_axis("strides", &WindowAxis::stride);
+    per_axis("dilations", &WindowAxis::dilation);
+    per_axis("paddings", &WindowAxis::padding);
+    launch.integer("all_inputs", windows.inputs())
+        .integer("all_outputs", windows.outputs())
+        .integer("all_taps", windows.taps());
+    launch.define("T", type_name(shape_.dtype)).pointer("T", "windows", memory.data());
+    launch.pointer("T", "planes", part_of(input, shape_.input_channels, windows.inputs()).memory);
+    launch.integer("count", threads).run(threads, body);
+  }
+
+  GpuBackend& backend_;
+  const Convolution& shape_;
+  std::int64_t first_;
+  std::int64_t count_;
+};
+
+Array with_matrices_transposed(Array x) {
+  x.layout = permuted(x.layout, {0, 1, 3, 2});
+  return x;
+}
+
+class GpuConvolution final : public ConvolutionKernels {
+ public:
+  explicit GpuConvolution(GpuBackend& backend) : backend_(backend) {}
+
+  void output(const Convolution& convolution, const std::byte* input, const std::byte* weight, const Program* epilogue,
+              std::byte* out) const override {
+    for (const Images& images : parts_of(convolution)) {
+      backend_.matmul(images.weight(weight), images.windows(images.unfolded(input)), nullptr,
+                      images.outputs(out).memory);
+    }
+    backend_.finish(epilogue, out);
+  }
+
+  void input(const Convolution& convolution, const std::byte* output, const std::byte* weight, const Program* epilogue,
+             std::byte* out) const override {
+    for (const Images& images : parts_of(convolution)) {
+      const Memory shares = images.allocate(images.depth(), convolution.windows.outputs());
+      backend_.matmul(with_matrices_transposed(images.weight(weight)), images.outputs(output), nullptr, shares.data());
+      images.fold(shares, out);
+    }
+    backend_.finish(epilogue, out);
+  }
+
+  void weight(const Convolution& convolution, const std::byte* input, const std::byte* output, const Program* epilogue,
+              std::byte* out) const override {
+    const DType dtype = convolution.dtype;
+    const std::vector<Images> parts = parts_of(convolution);
+    const std::int64_t size = convolution.groups * convolution.output_channels * parts[0].depth();
+    const auto add_up = [&](std::byte* terms, std::int64_t count, std::byte* to) {
+      const Layout layout = row_major({count, size});
+      backend_.reduce(Fold::sum, {layout.shape, {{terms, layout, dtype}}, {{Op::load, dtype}}}, {1, count, size}, to);
+    };
+    const Memory sums = backend_.allocate(std::ssize(parts) * size * element_size(dtype));
+    std::byte* next = parts.size() == 1 ? out : sums.data();
+    for (const Images& images : parts) {
+      const Memory terms = images.allocate(convolution.output_channels, images.depth());
+      backend_.matmul(images.outputs(output), with_matrices_transposed(images.windows(images.unfolded(input))), nullptr,
+                      terms.data());
+      add_up(terms.data(), images.count(), next);
+      next += size * element_size(dtype);
+    }
+    if (parts.size() > 1) add_up(sums.data(), std::ssize(parts), out);
+    backend_.finish(epilogue, out);
+  }
+
+  bool suits_input(const Convolution& /*convolution*/, const std::byte* /*weight*/) const override { return true; }
+
+ private:
+  std::vector<Images> parts_of(const Convolution& convolution) const {
+    std::vector<Images> parts;
+    const std::int64_t most = Images::at_once(convolution);
+    for (std::int64_t first = 0; first < convolution.batch; first += most) {
+      parts.emplace_back(backend_, convolution, first, std::min(most, convolution.batch - first));
+    }
+    return parts;
+  }
+
+  GpuBackend& backend_;
+};
+
+}  // namespace
+
+const ConvolutionKernels* new_convolution_kernels(GpuBackend& backend) { return new GpuConvolution(backend); }
+
+}  // namespace kiln::detail::gpu

@@ -1,0 +1,84 @@
+#include "backend/gpu/devices.h"
+
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+
+#include "core/fail.h"
+
+namespace kiln::detail::gpu {
+namespace {
+
+struct OpenDevices {
+  std::mutex mutex;
+  std::vector<std::pair<Device, GpuBackend*>> backends;
+};
+
+OpenDevices& open_devices() {
+  static auto* const devices = new OpenDevices;
+  return *devices;
+}
+
+Platform find_platform(DeviceType type) try {
+#ifdef KILN_WITH_CUDA
+  if (type == DeviceType::cuda) return cuda_platform();
+#endif
+#ifdef KILN_WITH_OPENCL
+  if (type == DeviceType::opencl) return opencl_platform();
+#endif
+  return {.absence = fmt::format("Kiln was built without {}", type == DeviceType::cuda ? "CUDA" : "OpenCL")};
+} catch (const DeviceError& error) {
+  return {.absence = error.what()};
+}
+
+template <DeviceType Type>
+const Platform& platform() {
+  static const auto* const found = new Platform(find_platform(Type));
+  return *found;
+}
+
+/// A driver's threads may still be compiling or running kernels when its own static objects are destroyed.
+void wait_for_devices() noexcept try {
+  for (GpuBackend* backend : open_backends()) backend->driver().synchronize();
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
+}
+
+}  // namespace
+
+std::vector<Device> present_devices() {
+  std::vector<Device> all;
+  all.reserve(static_cast<std::size_t>(platform<DeviceType::cuda>().count) +
+              static_cast<std::size_t>(platform<DeviceType::opencl>().count));
+  for (int i = 0; i < platform<DeviceType::cuda>().count; ++i) all.push_back(Device::cuda(i));
+  for (int i = 0; i < platform<DeviceType::opencl>().count; ++i) all.push_back(Device::opencl(i));
+  return all;
+}
+
+GpuBackend& backend_of(Device device) {
+  OpenDevices& open = open_devices();
+  const std::lock_guard lock(open.mutex);
+  for (const auto& [known, backend] : open.backends) {
+    if (known == device) return *backend;
+  }
+  const Platform& kind =
+      device.type() == DeviceType::cuda ? platform<DeviceType::cuda>() : platform<DeviceType::opencl>();
+  if (device.index() < 0 || device.index() >= kind.count) {
+    fail<DeviceError>("there is no {}: {}", to_string(device),
+                      kind.count == 0 ? kind.absence : fmt::format("their indices run from 0 to {}", kind.count - 1));
+  }
+  open.backends.reserve(open.backends.size() + 1);
+  auto* backend = new GpuBackend(kind.open(device.index()), device);
+  open.backends.emplace_back(device, backend);
+  static_cast<void>(std::atexit(wait_for_devices));
+  return *backend;
+}
+
+std::vector<GpuBackend*> open_backends() {
+  const std::lock_guard lock(open_devices().mutex);
+  std::vector<GpuBackend*> all;
+  all.reserve(open_devices().backends.size());
+  for (const auto& [device, backend] : open_devices().backends) all.push_back(backend);
+  return all;
+}
+
+}  // namespace kiln::detail::gpu

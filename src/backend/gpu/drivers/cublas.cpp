@@ -1,0 +1,106 @@
+#include "backend/gpu/drivers/cublas.h"
+
+#include <cuda.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+
+#include "backend/gpu/drivers/shared_library.h"
+#include "core/dtype.h"
+
+namespace kiln::detail::gpu {
+namespace {
+
+struct CublasLt {
+  SharedLibrary library{fmt::format("libcublasLt.so.{}", CUDA_VERSION / 1000), KILN_CUDA_LIBRARY_DIR};
+  KILN_IMPORT(create, cublasLtCreate);
+  KILN_IMPORT(status_text, cublasLtGetStatusString);
+  KILN_IMPORT(start_product, cublasLtMatmulDescInit_internal);
+  KILN_IMPORT(set_product, cublasLtMatmulDescSetAttribute);
+  KILN_IMPORT(start_layout, cublasLtMatrixLayoutInit_internal);
+  KILN_IMPORT(set_layout, cublasLtMatrixLayoutSetAttribute);
+  KILN_IMPORT(start_preference, cublasLtMatmulPreferenceInit_internal);
+  KILN_IMPORT(set_preference, cublasLtMatmulPreferenceSetAttribute);
+  KILN_IMPORT(choose, cublasLtMatmulAlgoGetHeuristic);
+  KILN_IMPORT(multiply, cublasLtMatmul);
+};
+
+const CublasLt& cublas() {
+  static const auto* const functions = new CublasLt;
+  return *functions;
+}
+
+void check_cublas(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) fail<MemoryError>("cuBLASLt: {}", cublas().status_text(status));
+  if (status != CUBLAS_STATUS_SUCCESS) fail<DeviceError>("cuBLASLt: {}", cublas().status_text(status));
+}
+
+/// One side of a column-major product, which is `rows` by `columns` once it has been transposed if need be.
+struct CublasMatrix {
+  CublasMatrix(const Gemm& gemm, const Gemm::Operand& x, std::int64_t rows, std::int64_t columns)
+      : operation(x.transposed ? CUBLAS_OP_T : CUBLAS_OP_N) {
+    check_cublas(cublas().start_layout(&layout, sizeof layout, gemm.dtype == DType::f32 ? CUDA_R_32F : CUDA_R_64F,
+                                       static_cast<std::uint64_t>(x.transposed ? columns : rows),
+                                       static_cast<std::uint64_t>(x.transposed ? rows : columns), x.line_stride));
+    const auto batch = static_cast<std::int32_t>(gemm.batch);
+    check_cublas(cublas().set_layout(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, sizeof batch));
+    check_cublas(cublas().set_layout(&layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &x.matrix_stride,
+                                     sizeof x.matrix_stride));
+    const auto bits = static_cast<std::uint32_t>(
+        reinterpret_cast<std::uintptr_t>(x.first) |
+        static_cast<std::uintptr_t>((x.line_stride | x.matrix_stride) * element_size(gemm.dtype)) | 256U);
+    alignment = bits & -bits;
+  }
+
+  cublasLtMatrixLayoutOpaque_t layout = {};
+  std::int32_t operation;
+  std::uint32_t alignment;
+};
+
+}  // namespace
+
+CublasProducts::CublasProducts(std::byte* workspace) : workspace_(workspace) {
+  check_cublas(cublas().create(&handle_));
+}
+
+// A row-major matrix is its column-major transpose, so this computes the transpose of the result from b and a.
+void CublasProducts::multiply(const Gemm& gemm) const {
+  CublasMatrix left(gemm, gemm.b, gemm.columns, gemm.depth);
+  CublasMatrix right(gemm, gemm.a, gemm.depth, gemm.rows);
+  CublasMatrix result(gemm, {gemm.out, false, gemm.columns, gemm.rows * gemm.columns}, gemm.columns, gemm.rows);
+
+  // Unlike the FAST_TF32 kind, this keeps all the digits of f32.
+  const bool is_f32 = gemm.dtype == DType::f32;
+  cublasLtMatmulDescOpaque_t product = {};
+  check_cublas(cublas().start_product(&product, sizeof product, is_f32 ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_64F,
+                                      is_f32 ? CUDA_R_32F : CUDA_R_64F));
+  check_cublas(cublas().set_product(&product, CUBLASLT_MATMUL_DESC_TRANSA, &left.operation, sizeof left.operation));
+  check_cublas(cublas().set_product(&product, CUBLASLT_MATMUL_DESC_TRANSB, &right.operation, sizeof right.operation));
+
+  cublasLtMatmulPreferenceOpaque_t preference = {};
+  check_cublas(cublas().start_preference(&preference, sizeof preference));
+  const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t what, auto value) {
+    check_cublas(cublas().set_preference(&preference, what, &value, sizeof value));
+  };
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{workspace_bytes});
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, left.alignment);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, right.alignment);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, result.alignment);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, result.alignment);
+  cublasLtMatmulHeuristicResult_t choice = {};
+  int found = 0;
+  check_cublas(cublas().choose(handle_, &product, &left.layout, &right.layout, &result.layout, &result.layout,
+                               &preference, 1, &choice, &found));
+  if (found == 0) fail<DeviceError>("cuBLASLt: it has no kernel for {} x {} x {}", gemm.rows, gemm.depth, gemm.columns);
+
+  const auto launch = [&](auto one, auto zero) {
+    check_cublas(cublas().multiply(handle_, &product, &one, gemm.b.first, &left.layout, gemm.a.first, &right.layout,
+                                   &zero, gemm.out, &result.layout, gemm.out, &result.layout, &choice.algo, workspace_,
+                                   workspace_bytes, nullptr));
+  };
+  is_f32 ? launch(1.0F, 0.0F) : launch(1.0, 0.0);
+}
+
+}  // namespace kiln::detail::gpu

@@ -1,0 +1,28 @@
+// A program as one launch, in which each thread takes four adjacent elements.
+#include "backend/gpu/gpu_backend.h"
+#include "backend/gpu/program_text.h"
+
+namespace kiln::detail::gpu {
+
+void GpuBackend::run(const Program& program, const Array& out) {
+  constexpr int width = 4;
+  const std::int64_t count = count_of(program.shape);
+  Launch launch(*this);
+  declare_program(launch, program, {.width = width, .is_aligned = true}, &out);
+  launch.integer("count", count).run(divided_up(count, width), R"(
+    const i64 at = THREAD_ID * WIDTH;
+    if (at >= count) return;
+    const int valid = (int)MIN(count - at, (i64)WIDTH);
+    EVALUATE
+  )");
+}
+
+void GpuBackend::decode(const Array& x, DType dtype, std::byte* out) {
+  run({x.layout.shape, {x}, {{Op::load, dtype}}}, {out, row_major(x.layout.shape), dtype});
+}
+
+void GpuBackend::finish(const Program* epilogue, std::byte* out) {
+  if (epilogue != nullptr) run(*epilogue, {out, row_major(epilogue->shape), epilogue->dtype()});
+}
+
+}  // namespace kiln::detail::gpu

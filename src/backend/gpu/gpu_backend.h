@@ -1,0 +1,76 @@
+// The back end of CUDA and OpenCL devices. Each primitive is the text of a kernel, and the code that launches it.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/fast_kernels.h"
+#include "backend/gpu/driver.h"
+#include "backend/gpu/kernel_cache.h"
+#include "backend/gpu/memory_pool.h"
+
+namespace kiln::detail::gpu {
+
+/// Whether each launch waits for the device, so that a bad index is reported by the call that gave it. It starts as
+/// whether `KILN_SYNCHRONOUS` is 1.
+std::atomic<bool>& is_synchronous();
+
+/// Its programs may also load qfloat, as f32 values or i8 codes. It is never destroyed.
+class GpuBackend final : public Backend {
+ public:
+  GpuBackend(std::unique_ptr<Driver> driver, Device device);
+
+  Driver& driver() const { return *driver_; }
+  KernelCache& kernels() { return kernels_; }
+  MemoryPool& pool() { return pool_; }
+  const FastKernels& fast_kernels() const { return fast_kernels_; }
+
+  Memory allocate(std::int64_t bytes) override { return pool_.allocate(bytes); }
+  void upload(const std::byte* host, std::int64_t bytes, std::byte* to) override;
+  void download(const std::byte* from, std::int64_t bytes, std::byte* host) override;
+  void synchronize() override;
+
+  void run(const Program& program, const Array& out) override;
+  void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) override;
+  void matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) override;
+  void decode(const Array& x, DType dtype, std::byte* out) override;
+  void scan(Fold fold, DType dtype, const std::byte* values, const std::byte* factors, const Folding& folding,
+            std::byte* out) override;
+  void sort(const Rows& rows, bool descending, std::int64_t count, std::byte* out) override;
+  void search(const Rows& sorted, const Rows& values, bool right, std::byte* out) override;
+  Memory nonzero(const std::byte* mask, const Shape& shape) override;
+  bool gather(const Array& source, const Places& places, std::byte* out) override;
+  bool scatter(std::optional<Op> combine, const Array& values, const Places& places, const Array& out) override;
+  void random(Distribution distribution, const Generator::State& state, DType dtype, std::int64_t count,
+              std::byte* out) override;
+
+  /// Runs a product's epilogue in place, unless it is null.
+  void finish(const Program* epilogue, std::byte* out);
+
+ private:
+  /// The i64 that a kernel sets to 1 on meeting an index that is out of range.
+  std::byte* bad_index_flag() const { return bad_index_flag_.data(); }
+  /// To be called after such a kernel has been launched. False if it is known by now to have met one.
+  bool note_unchecked_indices();
+  /// Waits for those kernels, and clears the flag.
+  bool take_bad_index();
+  void report_bad_index();
+
+  std::unique_ptr<Driver> driver_;
+  Device device_;
+  MemoryPool pool_;
+  KernelCache kernels_;
+  FastKernels fast_kernels_;
+  Memory bad_index_flag_;
+  std::atomic<bool> has_unchecked_indices_ = false;
+  std::mutex flag_mutex_;
+};
+
+/// Each lasts as long as `backend`.
+const ConvolutionKernels* new_convolution_kernels(GpuBackend& backend);
+const NormalizationKernels* new_normalization_kernels(GpuBackend& backend);
+
+}  // namespace kiln::detail::gpu

@@ -1,0 +1,178 @@
+// The softmaxes and the norms. A team takes a row or a set, and finds it in cache on each pass after the first.
+#include "backend/gpu/launch.h"
+#include "backend/normalization_kernels.h"
+
+namespace kiln::detail::gpu {
+namespace {
+
+constexpr std::string_view softmax_row = R"(\
+  SHARED f32 memory[GROUP_SIZE]; \
+  JOIN_TEAM; \
+  const i64 first = (task / inner * axis_length + member) * inner + task % inner; \
+  const i64 end = task < tasks ? (task / inner + 1) * axis_length * inner : 0
+#define EACH_OF_ROW for (i64 i = first; i < end; i += team * inner))";
+
+constexpr std::string_view softmax_kernel = R"(
+  FIND_ROW;
+  f32 largest = is_quiet ? 0 : f32_of_bits(0xFF800000u);
+  EACH_OF_ROW largest = LARGER(largest, x[i]);
+  TEAM_FOLD(memory, largest, LARGER);
+  f32 total = 0;
+  EACH_OF_ROW total += exp(x[i] - largest);
+  TEAM_FOLD(memory, total, PLUS);
+  const f32 scale = is_log ? log(total) : 1 / (is_quiet ? total + exp(-largest) : total);
+  EACH_OF_ROW out[i] = is_log ? (x[i] - largest) - scale : exp(x[i] - largest) * scale;
+)";
+
+constexpr std::string_view softmax_gradient_kernel = R"(
+  FIND_ROW;
+  f32 total = 0;
+  EACH_OF_ROW total += is_log ? gradient[i] : gradient[i] * x[i];
+  TEAM_FOLD(memory, total, PLUS);
+  EACH_OF_ROW out[i] = is_log ? gradient[i] - exp(x[i]) * total : x[i] * (gradient[i] - total);
+)";
+
+// A set is `runs` stretches of `run` adjacent elements. In EACH_OF_SET, `i` is an element and `c` its channel. A mean
+// is subtracted as two floats, since one would be rounded by more than the distances from it can bear.
+constexpr std::string_view norm_set = R"(\
+  SHARED f64 memory[GROUP_SIZE]; \
+  JOIN_TEAM; \
+  const i64 size = task < tasks ? runs * run : 0
+#define EACH_OF_SET(statement) for (i64 k = member; k < size; k += team) { \
+  const i64 i = task * run + (runs == 1 ? k : k / run * channels * positions + k % run); \
+  const i64 c = runs > 1 ? task : task % groups * (channels / groups) + (positions == 1 ? k : k / positions); \
+  statement; }
+#define DISTANCE(i) ((x[i] - (f32)mean) - (f32)(mean - (f32)mean))
+#define WEIGHT (has_weight ? weight[c] : 1))";
+
+constexpr std::string_view norm_kernel = R"(
+  FIND_SET;
+  f64 mean = 0;
+  if (centered) EACH_OF_SET(mean += x[i])
+  TEAM_FOLD(memory, mean, PLUS);
+  mean /= runs * run;
+  f64 variance = 0;
+  EACH_OF_SET(const f64 distance = x[i] - mean; variance += distance * distance)
+  TEAM_FOLD(memory, variance, PLUS);
+  variance /= runs * run;
+  if (has_statistics && member == 0 && task < tasks) { statistics[2 * task] = mean; statistics[2 * task + 1] = variance; }
+  const f32 scale = (f32)(1 / sqrt(variance + epsilon));
+  EACH_OF_SET(out[i] = DISTANCE(i) * scale * WEIGHT + (has_bias ? bias[c] : 0))
+)";
+
+constexpr std::string_view norm_gradient_kernel = R"(
+  FIND_SET;
+  const f64 mean = statistics[2 * MIN(task, tasks - 1)];
+  const f32 scale = (f32)(1 / sqrt(statistics[2 * MIN(task, tasks - 1) + 1] + epsilon));
+  f64 level = 0, slope = 0;
+  EACH_OF_SET(const f32 pull = gradient[i] * WEIGHT; level += pull; slope += pull * (DISTANCE(i) * scale))
+  TEAM_FOLD(memory, level, PLUS);
+  TEAM_FOLD(memory, slope, PLUS);
+  const f32 mean_level = centered ? (f32)(level / (runs * run)) : 0, mean_slope = (f32)(slope / (runs * run));
+  EACH_OF_SET(out[i] = (gradient[i] * WEIGHT - mean_level - DISTANCE(i) * scale * mean_slope) * scale)
+)";
+
+// A team for each channel.
+constexpr std::string_view parameter_gradient_kernel = R"(
+  SHARED f64 memory[GROUP_SIZE];
+  JOIN_TEAM;
+  f64 of_weight = 0, of_bias = 0;
+  for (i64 k = member; task < tasks && k < batch * positions; k += team) {
+    const i64 sample = k / positions;
+    const i64 i = (sample * channels + task) * positions + k % positions;
+    const i64 set = across_batch ? task : sample * groups + task / (channels / groups);
+    const f64 mean = statistics[2 * set];
+    of_weight += gradient[i] * (DISTANCE(i) * (f32)rsqrt(statistics[2 * set + 1] + epsilon));
+    of_bias += gradient[i];
+  }
+  TEAM_FOLD(memory, of_weight, PLUS);
+  TEAM_FOLD(memory, of_bias, PLUS);
+  if (member != 0 || task >= tasks) return;
+  if (has_weight_out) weight_out[task] = (f32)of_weight;
+  if (has_bias_out) bias_out[task] = (f32)of_bias;
+)";
+
+/// Declares `name` and `has_name`.
+void declare_optional(Launch& launch, const char* type, const char* name, const void* address) {
+  launch.pointer(type, name, address).integer(fmt::format("has_{}", name), address != nullptr ? 1 : 0);
+}
+
+class GpuNormalization final : public NormalizationKernels {
+ public:
+  explicit GpuNormalization(GpuBackend& backend) : backend_(backend) {}
+
+  // Longer rows are better spread over the device by the twin's reductions, whose chains of roundings also stay short.
+  bool takes_softmax(const Folding& folding) const override { return folding.length <= 256 * team_for(folding).size; }
+
+  void softmax(SoftmaxKind kind, const Folding& folding, const float* x, float* out) const override {
+    Launch launch(backend_);
+    run_rows(launch, kind, folding, x, out, softmax_kernel);
+  }
+
+  void softmax_backward(SoftmaxKind kind, const Folding& folding, const float* result, const float* gradient,
+                        float* out) const override {
+    Launch launch(backend_);
+    run_rows(launch.pointer("f32", "gradient", gradient), kind, folding, result, out, softmax_gradient_kernel);
+  }
+
+  void normalize(const Normalization& norm, const NormalizationInputs& inputs, SetStatistics* statistics,
+                 float* out) const override {
+    Launch launch = over_sets(norm, inputs, statistics);
+    declare_optional(launch, "f32", "bias", inputs.bias);
+    launch.pointer("f32", "out", out).run(norm.sets(), Team::to_fold(norm.set_size(), 1, 8), norm_kernel);
+  }
+
+  void normalize_backward(const Normalization& norm, const NormalizationInputs& inputs, const SetStatistics* statistics,
+                          const float* gradient, const NormalizationGradients& out) const override {
+    if (out.x != nullptr) {
+      over_sets(norm, inputs, statistics)
+          .pointer("f32", "gradient", gradient)
+          .pointer("f32", "out", out.x)
+          .run(norm.sets(), Team::to_fold(norm.set_size(), 1, 8), norm_gradient_kernel);
+    }
+    if (out.weight == nullptr && out.bias == nullptr) return;
+    Launch launch = over_sets(norm, inputs, statistics);
+    declare_optional(launch, "f32", "weight_out", out.weight);
+    declare_optional(launch, "f32", "bias_out", out.bias);
+    launch.pointer("f32", "gradient", gradient)
+        .integer("batch", norm.batch)
+        .integer("across_batch", norm.across_batch ? 1 : 0);
+    // Eight channels abreast still fill a sector of memory, and leave the teams larger.
+    const std::int64_t abreast = norm.positions == 1 ? std::min<std::int64_t>(norm.channels, 8) : 1;
+    launch.run(norm.channels, Team::to_fold(norm.batch * norm.positions, abreast, 8), parameter_gradient_kernel);
+  }
+
+ private:
+  static Team team_for(const Folding& folding) { return Team::to_fold(folding.length, folding.inner, 8); }
+
+  static void run_rows(Launch& launch, SoftmaxKind kind, const Folding& folding, const float* x, float* out,
+                       std::string_view body) {
+    launch.define("FIND_ROW", softmax_row).pointer("f32", "x", x).pointer("f32", "out", out);
+    launch.integer("is_log", kind == SoftmaxKind::log ? 1 : 0).integer("is_quiet", kind == SoftmaxKind::quiet ? 1 : 0);
+    launch.integer("axis_length", folding.length).integer("inner", folding.inner);
+    launch.run(folding.outer * folding.inner, team_for(folding), body);
+  }
+
+  Launch over_sets(const Normalization& norm, const NormalizationInputs& inputs,
+                   const SetStatistics* statistics) const {
+    Launch launch(backend_);
+    const std::int64_t runs = norm.across_batch ? norm.batch : 1;
+    launch.define("FIND_SET", norm_set).pointer("f32", "x", inputs.x);
+    declare_optional(launch, "f32", "weight", inputs.weight);
+    declare_optional(launch, "f64", "statistics", statistics);
+    launch.integer("runs", runs).integer("run", norm.set_size() / runs).integer("groups", norm.groups);
+    launch.integer("channels", norm.channels)
+        .integer("positions", norm.positions)
+        .integer("centered", norm.centered ? 1 : 0);
+    launch.element(DType::f64, "epsilon", to_bits(norm.epsilon, DType::f64));
+    return launch;
+  }
+
+  GpuBackend& backend_;
+};
+
+}  // namespace
+
+const NormalizationKernels* new_normalization_kernels(GpuBackend& backend) { return new GpuNormalization(backend); }
+
+}  // namespace kiln::detail::gpu

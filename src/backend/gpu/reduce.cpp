@@ -1,0 +1,102 @@
+// Reductions, with their program fused in. A team folds one piece of the axis for one result, and the pieces' results
+// are folded again in the same way. That tree depends on the shape alone.
+#include "backend/gpu/dialect.h"
+#include "backend/gpu/gpu_backend.h"
+#include "backend/gpu/operations.h"
+#include "backend/gpu/program_text.h"
+
+namespace kiln::detail::gpu {
+namespace {
+
+constexpr std::string_view reduce_kernel = R"(
+  SHARED Partial memory[GROUP_SIZE];
+  JOIN_TEAM;
+  const i64 start = task / inner % pieces * piece_length;
+  const i64 end = task < tasks ? MIN(start + piece_length, axis_length) : 0;
+  const i64 origin = task / inner / pieces * axis_length * inner + task % inner;
+  Partial partial;
+  BEGIN(partial);
+  for (i64 k = start + member * WIDTH; k < end; k += team * WIDTH) {
+    const i64 at = origin + k * inner;
+    const int valid = (int)MIN(end - k, (i64)WIDTH);
+    EVALUATE
+    EACH if (j < valid) partial = combined(partial, PARTIAL(result[j], k + j, at + j));
+  }
+  TEAM_FOLD(memory, partial, combined);
+  if (member == 0 && task < tasks) { WRITE(partial); }
+)";
+
+constexpr std::string_view value_fold = R"(
+typedef T Partial;
+FUNCTION T combined(T a, T b) { return (T)(COMBINATION); }
+#define BEGIN(partial) partial = neutral
+#define PARTIAL(value, k, at) value
+#define WRITE(partial) values[task] = partial)";
+
+// The first of equal values wins, and NaN beats any number. A negative place stands for no value.
+constexpr std::string_view place_fold = R"(
+typedef struct { T value; i64 place; } Partial;
+FUNCTION Partial partial_of(T value, i64 place) { Partial partial = {value, place}; return partial; }
+FUNCTION int beats(T a, T b) { return COMBINATION || (a != a && b == b); }
+FUNCTION Partial combined(Partial a, Partial b) {
+  if (a.place < 0) return b;
+  if (b.place < 0 || beats(a.value, b.value)) return a;
+  if (beats(b.value, a.value) || b.place < a.place) return b;
+  return a;
+}
+#define BEGIN(partial) partial = partial_of(0, -1)
+#define PARTIAL(value, k, at) partial_of(value, has_earlier ? earlier[at] : k)
+#define WRITE(partial) places[task] = partial.place; if (pieces > 1) values[task] = partial.value)";
+
+void declare_fold(Launch& launch, Fold fold, DType dtype) {
+  if (fold == Fold::argmax || fold == Fold::argmin) {
+    launch.define("COMBINATION", fold == Fold::argmax ? "a > b" : "a < b").header("{}", place_fold);
+    return;
+  }
+  const auto [op, neutral] = [&]() -> std::pair<Op, Scalar> {
+    if (fold == Fold::sum) return {Op::add, 0};
+    if (fold == Fold::prod) return {Op::multiply, 1};
+    return fold == Fold::max ? std::pair(Op::maximum, lowest_value(dtype))
+                             : std::pair(Op::minimum, highest_value(dtype));
+  }();
+  launch.define("COMBINATION", operation_text(op, dtype, "a", "b")).header("{}", value_fold);
+  launch.element(dtype, "neutral", to_bits(neutral, dtype));
+}
+
+/// `earlier`, unless null, has the place that each of the program's values stands for.
+void fold_pieces(GpuBackend& backend, Fold fold, const Program& program, const Folding& folding,
+                 const std::byte* earlier, std::byte* out) {
+  const DType dtype = program.dtype();
+  const bool locates = fold == Fold::argmax || fold == Fold::argmin;
+  const Stepping stepping = {.width = folding.inner == 1 ? 4 : 1,
+                             .is_aligned = folding.outer == 1 || folding.length % 4 == 0};
+  const Team team = Team::to_fold(folding.length, folding.inner, std::int64_t{4} * stepping.width);
+  constexpr std::int64_t longest_chain = 32;
+  const std::int64_t piece_length = team.size * longest_chain;
+  const std::int64_t pieces = divided_up(folding.length, piece_length);
+  const std::int64_t tasks = folding.outer * pieces * folding.inner;
+  const Memory values = pieces > 1 ? backend.allocate(tasks * element_size(dtype)) : Memory();
+  const Memory places = pieces > 1 && locates ? backend.allocate(tasks * element_size(DType::i64)) : Memory();
+
+  Launch launch(backend);
+  declare_program(launch, program, stepping, nullptr);
+  declare_fold(launch, fold, dtype);
+  launch.pointer("T", "values", pieces > 1 || locates ? values.data() : out);
+  if (locates) {
+    launch.pointer("i64", "places", pieces > 1 ? places.data() : out);
+    launch.pointer("i64", "earlier", earlier).integer("has_earlier", earlier != nullptr ? 1 : 0);
+  }
+  launch.integer("axis_length", folding.length).integer("inner", folding.inner);
+  launch.integer("pieces", pieces).integer("piece_length", piece_length).run(tasks, team, reduce_kernel);
+  if (pieces == 1) return;
+  const Program next = {{tasks}, {{values.data(), row_major({tasks}), dtype}}, {{Op::load, dtype}}};
+  fold_pieces(backend, fold, next, {folding.outer, pieces, folding.inner}, places.data(), out);
+}
+
+}  // namespace
+
+void GpuBackend::reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) {
+  fold_pieces(*this, fold, program, folding, nullptr, out);
+}
+
+}  // namespace kiln::detail::gpu

@@ -1,0 +1,16 @@
+// No operation moves a tensor to another device unasked.
+#pragma once
+
+#include "kiln/device.h"
+
+namespace kiln::detail {
+
+[[noreturn]] void throw_mixed_devices(const char* operation, Device a, Device b);
+
+inline void check_same_device(const char* operation, Device a, Device b) {
+  if (a != b) [[unlikely]] {
+    throw_mixed_devices(operation, a, b);
+  }
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,58 @@
+// Moving elements between the host and a device.
+#include "ops/transfer.h"
+
+#include "autodiff/graph.h"
+#include "backend/backend.h"
+#include "fusion/fusion.h"
+#include "kiln/quantization.h"
+#include "ops/quantization/packing.h"
+#include "ops/row_major.h"
+
+namespace kiln {
+namespace detail {
+namespace {
+
+AnyTensor plain_on(Device device, const AnyTensor& x) {
+  if (!x.has_value()) return x;
+  if (x.device() != Device::cpu() && device != Device::cpu()) return plain_on(device, plain_on(Device::cpu(), x));
+  AnyTensor result = fusion::allocated(x.shape(), x.dtype(), device);
+  if (x.size() == 0) return result;
+  std::byte* to = fusion::array_of(result).memory;
+  if (device == Device::cpu()) {
+    read_to_host(x, x.dtype(), to);
+  } else {
+    backend_for(device).upload(RowMajor(x, x.dtype()).data(), x.byte_size(), to);
+  }
+  return result;
+}
+
+}  // namespace
+
+void read_to_host(const AnyTensor& x, DType dtype, std::byte* host) {
+  if (x.device() == Device::cpu()) return fusion::store(x, {host, row_major(x.shape()), dtype});
+  backend_for(x.device()).download(RowMajor(x, dtype).data(), bytes_for(x.shape(), dtype), host);
+}
+
+AnyTensor placed(AnyTensor x, std::optional<Device> device) {
+  const Device target = device.value_or(default_device());
+  if (x.device() == target) return x;
+  return x.to(target);
+}
+
+}  // namespace detail
+
+AnyTensor AnyTensor::to(Device target) const {
+  if (target == device()) return clone();
+  if (dtype() == DType::qfloat) {
+    const std::optional<detail::QuantizedParts> parts = detail::parts_of(*this);
+    if (!parts) return detail::dequantize(*this).to(target);
+    return detail::assembled({parts->scheme, parts->shape, detail::plain_on(target, parts->packed),
+                              detail::plain_on(target, parts->scales), detail::plain_on(target, parts->zero_points)});
+  }
+  AnyTensor result = detail::plain_on(target, *this);
+  if (!detail::is_tracked(*this)) return result;
+  return detail::record(std::move(result), {this}, detail::Keeps::captures,
+                        [source = device()](const detail::Backward& step) { return step.gradient.to(source); });
+}
+
+}  // namespace kiln
