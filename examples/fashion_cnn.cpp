@@ -11,6 +11,7 @@
 
 #include "datasets/fashion_mnist.h"
 #include "training.h"
+#include "device_option.h"
 
 using namespace kiln;
 using datasets::FashionMnist;
@@ -61,6 +62,7 @@ int main(int argc, char** argv) try {
   app.add_option("--epochs", epochs, "Passes over the training images")
       ->check(CLI::Range(1, std::numeric_limits<int>::max()))
       ->capture_default_str();
+  add_device_option(app);
   CLI11_PARSE(app, argc, argv);
 
   const FashionMnist data = FashionMnist::load(folder);

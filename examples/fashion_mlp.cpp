@@ -10,6 +10,7 @@
 
 #include "datasets/fashion_mnist.h"
 #include "training.h"
+#include "device_option.h"
 
 using namespace kiln;
 using datasets::FashionMnist;
@@ -71,6 +72,7 @@ int main(int argc, char** argv) try {
   std::string folder = FashionMnist::default_folder;
   CLI::App app("Trains a classifier on Fashion-MNIST, then tests it with f32 and with int8 weights.");
   app.add_option("folder", folder, "The folder with the four IDX files, gzipped or not")->capture_default_str();
+  add_device_option(app);
   CLI11_PARSE(app, argc, argv);
 
   train_and_test(FashionMnist::load(folder));

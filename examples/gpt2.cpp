@@ -12,6 +12,7 @@
 #include <string>
 
 #include "text/byte_pairs.h"
+#include "device_option.h"
 
 using namespace kiln;
 using models::Gpt2;
@@ -115,6 +116,7 @@ int main(int argc, char** argv) try {
   const auto* saves = app.add_option("--save", destination, "Write the weights, for --weights")->type_name("FILE");
   app.add_option("--weights", options.weights, "Read these in place of model.safetensors")->type_name("FILE");
   const auto* scores = app.add_option("--perplexity", document, "Print this text's perplexity")->type_name("FILE");
+  add_device_option(app);
   CLI11_PARSE(app, argc, argv);
   if (!*continues && !*saves && !*scores) throw ValueError("give a prompt, --perplexity or --save; see --help");
   if (folder.empty()) throw ValueError("give --model DIR, or run scripts/example, which downloads the model");

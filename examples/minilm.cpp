@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "text/word_pieces.h"
+#include "device_option.h"
 
 using namespace kiln;
 
@@ -55,6 +56,7 @@ int main(int argc, char** argv) try {
   app.add_option("--top", top, "Print only this many lines")->check(CLI::Range(1, top));
   app.add_option("--save", destination, "Write the vectors \"query\" and \"lines\" to a .safetensors or .npz")
       ->type_name("FILE");
+  add_device_option(app);
   CLI11_PARSE(app, argc, argv);
 
   const std::vector<Line> lines = lines_with_text(path);

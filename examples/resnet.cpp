@@ -13,6 +13,7 @@
 
 #include "images/image.h"
 #include "models/config.h"
+#include "device_option.h"
 
 using namespace kiln;
 using models::Config;
@@ -28,7 +29,7 @@ Tensor<4> prepare(const Tensor<3, Int>& image, const Config& config) {
   const auto per_channel = [&](const std::string& key) {
     return from_span(config.numbers("pretrained_cfg/" + key), {3, 1, 1}).to(DType::f32);
   };
-  const Tensor<3> square = images::middle_square(image, scaled, side).to<Float>() / 255;
+  const Tensor<3> square = images::middle_square(image, scaled, side).to(default_device()).to<Float>() / 255;
   assert_tensor(square).has_dims({3, side, side});
   return ((square - per_channel("mean")) / per_channel("std")).unsqueeze(0);
 }
@@ -49,6 +50,7 @@ int main(int argc, char** argv) try {
   app.add_option("--top", top, "How many classes to print")->check(CLI::Range(1, 1 << 30))->capture_default_str();
   app.add_option("--save", destination, "Write the network's \"input\" and \"logits\" to a .safetensors or .npz")
       ->type_name("FILE");
+  add_device_option(app);
   CLI11_PARSE(app, argc, argv);
 
   const Config config(folder + "/config.json");

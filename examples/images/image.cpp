@@ -25,7 +25,7 @@ using Pixels = Tensor<3, Int>;  // [height, width, channels]
 
 Pixels blank_pixels(std::int64_t height, std::int64_t width, std::int64_t channels) {
   if (height * width > 1 << 28) throw FileError(fmt::format("{} x {} is more than 2^28 pixels", width, height));
-  return zeros<Int>({height, width, channels}, {.dtype = DType::u8});
+  return zeros<Int>({height, width, channels}, {.dtype = DType::u8, .device = Device::cpu()});
 }
 
 // The product of two fractions of 255.

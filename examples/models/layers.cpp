@@ -18,7 +18,7 @@ Tensor<dynamic> Weights::get(const std::string& name, const Shape& expected) con
     throw FileError(fmt::format("{}: \"{}\" has the shape {}, where the model needs {}", path_, prefix_ + name,
                                 to_string(shape(name)), to_string(expected)));
   }
-  return file_.get<dynamic>(prefix_ + name);
+  return file_.get<dynamic>(prefix_ + name).to(default_device());
 }
 
 Tensor<1> Weights::vector(const std::string& name, std::int64_t size) const {

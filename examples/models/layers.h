@@ -38,7 +38,7 @@ class Weights {
   bool contains(const std::string& name) const { return file_.contains(prefix_ + name); }
   kiln::Shape shape(const std::string& name) const { return file_.info(prefix_ + name).shape; }
 
-  /// As it is stored, which leaves it in the file's own pages.
+  /// As it is stored, on the default device. On the CPU that leaves it in the file's own pages.
   kiln::Tensor<kiln::dynamic> get(const std::string& name, const kiln::Shape& expected) const;
   /// As f32.
   kiln::Tensor<1> vector(const std::string& name, std::int64_t size) const;

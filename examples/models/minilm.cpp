@@ -78,10 +78,9 @@ Tensor<2> MiniLm::embed(const std::vector<std::vector<std::int64_t>>& texts) con
   for (auto next = order.begin(); next != order.end();) {
     const std::int64_t length = std::max<std::int64_t>(std::ssize(texts[*next]), 1);
     const std::int64_t batch = std::clamp<std::int64_t>(tokens_in_batch / length, 1, order.end() - next);
-    const Tensor<2, Int> tokens = full({batch, length}, -1);
-    for (std::int64_t row = 0; row < batch; ++row) {
-      std::ranges::copy(texts[next[row]], tokens.slice(row).buffer<std::int64_t>().begin());
-    }
+    std::vector<std::int64_t> padded(batch * length, -1);
+    for (std::int64_t row = 0; row < batch; ++row) std::ranges::copy(texts[next[row]], padded.begin() + row * length);
+    const Tensor<2, Int> tokens = from_span(padded, {batch, length});
     const Tensor<2, Bool> mask = tokens >= 0;
     const Tensor<2> sums = sum(where(mask.unsqueeze(2), hidden_states(maximum(tokens, 0), mask), 0), 1);
     const Tensor<2> units = sums / maximum(sqrt(sum(square(sums), 1, keepdim)), 1e-12);

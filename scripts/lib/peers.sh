@@ -50,3 +50,13 @@ install_python() {
   compgen -G "$python_prefix/lib/python3.*/site-packages/gguf-$gguf_version.dist-info" >/dev/null ||
     "$python_prefix/bin/python" -m pip install --quiet "gguf==$gguf_version" >&2 || fail "could not install gguf"
 }
+
+# Makes sure that CMake finds CUDA's headers and NVRTC: those of the machine, or else conda-forge's. No card is needed.
+install_cuda() {
+  [[ ! -f ${CUDA_PATH:-/usr/local/cuda}/include/nvrtc.h ]] || return 0
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/cuda
+  install_from_conda_forge "$prefix" 'cuda-nvrtc-dev=13.0.*=*' 'cuda-cudart-dev=13.0.*=*' 'cuda-crt=13.0.*=*' \
+    'libcublas-dev=13.*=*' || return 1
+  CUDA_PATH=$(echo "$prefix"/targets/*-linux)
+  export CUDA_PATH
+}

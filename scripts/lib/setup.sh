@@ -27,7 +27,8 @@ answer_help() {
 install_packages() {
   local packages=(
     g++ cmake ninja-build pkg-config libhwy-dev libfmt-dev libzip-dev zlib1g-dev nlohmann-json3-dev libcli11-dev
-    libgtest-dev libgmock-dev libdlpack-dev libicu-dev libjpeg-dev libpng-dev libexif-dev "$@"
+    libgtest-dev libgmock-dev libdlpack-dev libicu-dev libjpeg-dev libpng-dev libexif-dev opencl-c-headers
+    libclblast-dev "$@"
   )
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
     note "This system has no apt-get. If a step fails, install its equivalents of these Debian packages:"

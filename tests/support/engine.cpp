@@ -13,6 +13,7 @@
 namespace kiln::test {
 
 void on_every_target(const std::function<void()>& body) {
+  if (!on_cpu()) return body();
   const std::string original = detail::cpu::current_target();
   const std::vector<std::string> targets = detail::cpu::available_targets();
   ASSERT_FALSE(targets.empty());

@@ -5,10 +5,14 @@
 #include <functional>
 
 #include "core/counters.h"
+#include "kiln/device.h"
 
 namespace kiln::test {
 
-/// Runs `body` once on each CPU target that this machine has. A failure names the target.
+/// Whether this run's tensors are on the CPU, and not on the device that `KILN_TEST_DEVICE` names.
+inline bool on_cpu() { return default_device() == Device::cpu(); }
+
+/// Runs `body` once on each CPU target that this machine has, or just once on a GPU. A failure names the target.
 void on_every_target(const std::function<void()>& body);
 
 /// Sets the thread count for a scope.
