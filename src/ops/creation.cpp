@@ -6,6 +6,7 @@
 
 #include "backend/backend.h"
 #include "fusion/fusion.h"
+#include "kiln/scan.h"
 #include "ops/checks.h"
 #include "ops/indexing/indexing.h"
 #include "ops/operators.h"
@@ -25,6 +26,11 @@ AnyTensor tabulated(std::int64_t count, DType dtype, const Element& element) {
   return in_dtype(table, dtype);
 }
 
+/// 0, 1, 2 and so on in i64, without the copy from the host, which would wait for the device.
+AnyTensor counted_on(Device device, std::int64_t count) {
+  return cumsum(full("arange", {count}, 1, Int, {DType::i64, device}), 0) - 1;
+}
+
 [[noreturn]] void throw_bad_range(const Scalar& start, const Scalar& stop, const Scalar& step, const char* reason) {
   fail<ValueError>("arange: from {} to {} by {}: {}", start, stop, step, reason);
 }
@@ -32,18 +38,22 @@ AnyTensor tabulated(std::int64_t count, DType dtype, const Element& element) {
 constexpr const char* leads_away = "the step must lead from the start towards the stop";
 constexpr const char* too_many = "the number of elements must be finite, and fit 64 bits";
 
-AnyTensor float_range(const Scalar& start, const Scalar& stop, const Scalar& step, DType dtype) {
+AnyTensor float_range(const Scalar& start, const Scalar& stop, const Scalar& step, DType dtype, Device device) {
   const auto first = start.as<double>();
   const auto stride = step.as<double>();
   const double steps = (stop.as<double>() - first) / stride;
   if (stride == 0 || steps < 0) throw_bad_range(start, stop, step, leads_away);
   if (!(steps < 0x1p62) || !std::isfinite(stride)) throw_bad_range(start, stop, step, too_many);
-  return tabulated(static_cast<std::int64_t>(std::ceil(steps)), dtype,
-                   [&](std::int64_t i) { return first + static_cast<double>(i) * stride; });
+  const auto count = static_cast<std::int64_t>(std::ceil(steps));
+  // Narrower floats are rounded from f64, which the device may lack.
+  if (device != Device::cpu() && dtype == DType::f64)
+    return (first + counted_on(device, count).to(dtype) * stride).eval();
+  return placed(tabulated(count, dtype, [&](std::int64_t i) { return first + static_cast<double>(i) * stride; }),
+                device);
 }
 
 // In unsigned arithmetic, where the distance between any two i64 fits.
-AnyTensor integer_range(const Scalar& start, const Scalar& stop, const Scalar& step, DType dtype) {
+AnyTensor integer_range(const Scalar& start, const Scalar& stop, const Scalar& step, DType dtype, Device device) {
   for (const Scalar& value : {start, stop, step}) check_holds("arange", DType::i64, value);
   const bool rises = step.as<std::int64_t>() > 0;
   const Scalar& low = rises ? start : stop;
@@ -60,7 +70,8 @@ AnyTensor integer_range(const Scalar& start, const Scalar& stop, const Scalar& s
     check_holds("arange", dtype, element(0));
     check_holds("arange", dtype, element(count - 1));
   }
-  return tabulated(count, dtype, element);
+  if (device == Device::cpu()) return tabulated(count, dtype, element);
+  return in_dtype(counted_on(device, count) * step.as<std::int64_t>() + element(0), dtype).eval();
 }
 
 // Each half counts from its own end.
@@ -100,7 +111,8 @@ AnyTensor create(const Shape& shape, DType dtype) {
 
 AnyTensor arange(const Scalar& start, const Scalar& stop, const Scalar& step, Kind kind, const TensorOptions& options) {
   const DType dtype = checked_dtype("arange", options.dtype, kind);
-  return placed((kind == Float ? float_range : integer_range)(start, stop, step, dtype), options.device);
+  return (kind == Float ? float_range : integer_range)(start, stop, step, dtype,
+                                                       options.device.value_or(default_device()));
 }
 
 AnyTensor eye(std::int64_t rows, std::int64_t columns, Kind kind, const TensorOptions& options) {

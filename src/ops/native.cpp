@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backend/backend.h"
+#include "backend/gpu/devices.h"
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
 #include "kiln/detail/exchange.h"
@@ -28,6 +29,18 @@ std::pair<std::int64_t, std::int64_t> byte_reach(const char* operation, const La
     }
   }
   return {lowest, highest};
+}
+
+/// Keeps `owner` until the kernels that may still use its memory have run.
+std::shared_ptr<const void> until_idle(Device device, std::shared_ptr<const void> owner) {
+  if (device == Device::cpu() || owner == nullptr) return owner;
+  gpu::Driver* driver = &gpu::backend_of(device).driver();
+  return {driver, [driver, owner = std::move(owner)](const void*) {
+            try {
+              driver->synchronize();
+            } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device's next call reports it again
+            }
+          }};
 }
 
 AnyTensor borrowed(const char* operation, const void* data, const Shape& shape, DType dtype, bool read_only,
@@ -55,7 +68,9 @@ AnyTensor borrowed(const char* operation, const void* data, const Shape& shape, 
     layout.offset = -lowest / size;
     memory = Memory(first + lowest, highest - lowest + size, nullptr);
   }
-  Loan loan = {.owner = options.owner, .read_only = read_only || options.immutable, .shared = !options.immutable};
+  Loan loan = {.owner = until_idle(device, options.owner),
+               .read_only = read_only || options.immutable,
+               .shared = !options.immutable};
   return tensor_over(make_ref<Block>(std::move(memory), device, std::move(loan)), layout, dtype);
 }
 

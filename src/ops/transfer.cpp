@@ -5,6 +5,7 @@
 #include "backend/backend.h"
 #include "fusion/fusion.h"
 #include "kiln/quantization.h"
+#include "ops/operators.h"
 #include "ops/quantization/packing.h"
 #include "ops/row_major.h"
 
@@ -30,6 +31,10 @@ AnyTensor plain_on(Device device, const AnyTensor& x) {
 
 void read_to_host(const AnyTensor& x, DType dtype, std::byte* host) {
   if (x.device() == Device::cpu()) return fusion::store(x, {host, row_major(x.shape()), dtype});
+  // Widening on the host moves fewer bytes, and does not need a device that has f64.
+  if (element_size(dtype) > element_size(plain_dtype(x.dtype()))) {
+    return read_to_host(plain_on(Device::cpu(), plain(x)), dtype, host);
+  }
   backend_for(x.device()).download(RowMajor(x, dtype).data(), bytes_for(x.shape(), dtype), host);
 }
 

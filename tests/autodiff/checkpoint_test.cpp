@@ -166,7 +166,7 @@ TEST(Checkpoint, ACaptureThatHasChangedThrows) {
     expect_noticed([&](auto a) { return a * double(plain(1)); }, [&] { plain(1) = 5; });
     expect_noticed([&](auto a) { return a * codes; },
                    [&] { codes = quantize(ones({length}) * 2, Scheme::int8_symmetric()); });
-    expect_noticed([&](auto a) { return a * borrowed; }, [&] { memory.back() = 2; });
+    expect_noticed([&](auto a) { return a * borrowed.to(a.device()); }, [&] { memory.back() = 2; });
     expect_noticed([&](auto a) { return noisy ? a * rand({1}) : a; }, [&] { noisy = false; });
   }
 }
@@ -224,6 +224,7 @@ TEST(Checkpoint, ReachesALeafThatItsFunctionMakes) {
 }
 
 TEST(Checkpoint, IgnoresTheEnginesOwnCopies) {
+  if (!on_cpu()) GTEST_SKIP() << "the host cannot write to a GPU's memory";
   const Tensor<dynamic> x = floats({2, 3}).require_grad();
   const Tensor<dynamic> cache = floats({1, 1, 1, 1}, {2, 2});
   const auto write_and_read = [&](const auto& v) {

@@ -164,6 +164,7 @@ TEST(CheckGradients, RefusesWhatItCannotCheck) {
 }
 
 TEST(CustomOperation, GetsWritableTensorsWhateverTheLayout) {
+  if (!on_cpu()) GTEST_SKIP() << "the host cannot write to a GPU's memory";
   const auto incremented = [](const auto& x) {
     x.template buffer<float>()[0] += 1;
     return x;

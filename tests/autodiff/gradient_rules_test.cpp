@@ -120,7 +120,7 @@ TEST(GradientRules, Views) {
   check(OF(a.unfold(0, 3, 1)), {5, 2});
   check(OF(a.unfold(1, 2, 3)), {2, 7});
   check(OF(a.flip(0).unfold(0, 3, 2).unfold(0, 2, 1)), {8});
-  check(OF(a.transpose().clone().to(DType::f64).to(Device::cpu()).eval()));
+  check(OF(a.transpose().clone().to(DType::f64).to(Device::cpu()).to(a.device()).eval()));
   check(OF(dequantize(a)));
 }
 

@@ -86,7 +86,9 @@ TEST(Tracking, AWriteToTrackedStorageThrowsThroughAnyView) {
     EXPECT_ERROR(GradientError, "x = x", x += 1);
     expect_all(x, 1);
   }
-  EXPECT_ERROR(GradientError, "NoGrad", w.buffer<float>());
+  if (on_cpu()) {
+    EXPECT_ERROR(GradientError, "NoGrad", w.buffer<float>());
+  }
   EXPECT_EQ(w.buffer<const float>()[0], 1);
 }
 

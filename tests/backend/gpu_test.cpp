@@ -4,6 +4,7 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <functional>
@@ -23,6 +24,7 @@ class Gpu : public testing::Test {
   void SetUp() override {
     gpus = devices();
     gpus.erase(gpus.begin());
+    if (const char* only = std::getenv("KILN_TEST_GPU")) gpus = {Device::parse(only)};  // NOLINT(concurrency-mt-unsafe)
     if (gpus.empty()) GTEST_SKIP() << "there is no GPU and no OpenCL device";
     ASSERT_EQ(default_device(), Device::cpu());
   }
@@ -36,7 +38,7 @@ class Gpu : public testing::Test {
       EXPECT_EQ(actual.dtype(), expected.dtype());
       EXPECT_NO_THROW(assert_tensor(actual.to(Device::cpu()).to(DType::f64).as<dynamic>())
                           .is_close(expected.to(DType::f64).as<dynamic>(),
-                                       {.absolute = tolerance, .relative = tolerance, .equal_nan = true}));
+                                    {.absolute = tolerance, .relative = tolerance, .equal_nan = true}));
     }
   }
 
@@ -185,6 +187,16 @@ TEST_F(Gpu, ANetworksGradientsComeBackToTheLeafsDevice) {
   }
 }
 
+TEST_F(Gpu, RangesAreThoseOfTheCpu) {
+  constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max();
+  for (const Device gpu : gpus) {
+    expect_identical(arange(-most, most, most / 2, {.device = gpu}).to(Device::cpu()), arange(-most, most, most / 2));
+    expect_identical(arange(7, -9000, -3, {.device = gpu}).to(Device::cpu()), arange(7, -9000, -3));
+    expect_identical(arange(0.1, 900, 0.3, {DType::f64, gpu}).to(Device::cpu()), arange(0.1, 900, 0.3, {DType::f64}));
+    EXPECT_EQ(arange(2, 2, 1, {.device = gpu}).size(), 0);
+  }
+}
+
 TEST_F(Gpu, MixedDevicesAreRefused) {
   const auto here = drawn({4, 4});
   const auto there = here.to(gpus[0]);
@@ -198,6 +210,11 @@ TEST_F(Gpu, MixedDevicesAreRefused) {
   EXPECT_ERROR(DeviceError, "move one", take(here, 0, places.to(gpus[0])));
   EXPECT_ERROR(DeviceError, "move one", layer_norm(here, there.slice(0), here.slice(0)));
   EXPECT_ERROR(DeviceError, "move one", attention(here, there, here));
+  EXPECT_ERROR(DeviceError, "nms: ", nms(here.as<2>(), there.slice(0).as<1>(), 0.5));
+  EXPECT_ERROR(DeviceError, "backward: ", backward(cumprod(there.require_grad(), 0), here));
+  const CustomOperation astray(
+      "astray", [](const auto& x) { return x; }, [&](const auto&, const auto&) { return here; });
+  EXPECT_ERROR(DeviceError, "astray: ", backward(sum(astray(there.require_grad()))));
   EXPECT_ERROR(DeviceError, "buffer: the host cannot write", there.buffer<float>());
   EXPECT_EQ(there.buffer<const float>()[5], here.buffer<const float>()[5]);
 }

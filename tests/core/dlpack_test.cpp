@@ -83,7 +83,8 @@ TEST(Dlpack, ARefusedTensorIsDeletedOnce) {
   expect_import_refused<TypeError>("5 (complex) with 64 bits", [](auto& p) { p.tensor.dtype = {kDLComplex, 64, 1}; });
   expect_import_refused<TypeError>("code 0 with 4 bits", [](auto& p) { p.tensor.dtype = {kDLInt, 4, 1}; });
   expect_import_refused<TypeError>("code 6 with 1 bits", [](auto& p) { p.tensor.dtype = {6, 1, 1}; });
-  expect_import_refused<DeviceError>("device type 2,", [](auto& p) { p.tensor.device.device_type = kDLCUDA; });
+  expect_import_refused<DeviceError>("device type 4,", [](auto& p) { p.tensor.device.device_type = kDLOpenCL; });
+  expect_import_refused<DeviceError>("there is no cuda:99", [](auto& p) { p.tensor.device = {kDLCUDA, 99}; });
   expect_import_refused<ShapeError>("has 9 axes; Kiln takes 0 to 8", [](auto& p) { p.tensor.ndim = 9; });
   expect_import_refused<ShapeError>("has -1 axes", [](auto& p) { p.tensor.ndim = -1; });
   expect_import_refused<ShapeError>("from_dlpack: ", [](auto& p) { p.shape[0] = -2; });

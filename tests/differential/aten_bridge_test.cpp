@@ -239,10 +239,10 @@ TEST(SharedMemory, FollowsWhatTheOtherLibraryCanExpress) {
   const Tensor<dynamic> x = counting({2, 3});
   const detail::SharedMemory flipped = detail::export_memory("lend", x.flip(1), Expressible::any_strides, {});
   expect_values(detail::import_memory("take", flipped, {}), {2, 1, 0, 5, 4, 3});
-  EXPECT_EQ(detail::export_memory("lend", x.narrow(0, 1, 1).transpose(), Expressible::row_major, {}).strides,
+  EXPECT_EQ(detail::export_memory("lend", x.narrow(0, 1, 1).transpose(), Expressible::host_row_major, {}).strides,
             Strides({1, 1}));
   EXPECT_ERROR(ShapeError, "lend: [3, 2] with strides [1, 3]: the other library takes only row-major memory",
-               detail::export_memory("lend", x.transpose(), Expressible::row_major, {}));
+               detail::export_memory("lend", x.transpose(), Expressible::host_row_major, {}));
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ const Options masked_attention = {.max_n = 200, .tolerance = recomputed, .no_spe
 // clang-format off
 const Table attention_lines("AttentionAndRope", {
   {"plain", {values(2, 2, n, 8), values(2, 2, n + 1, 8), values(2, 2, n + 1, 5)}, FLOAT(attention(a, b, c)), ATEN(aten_attention(a, b, c)), square_attention},
-  {"one_head", {values(n, 16), values(n, 16), values(n, 16)}, FLOAT(attention(a, b, c, {.scale = 0.1})), ATEN(aten_attention(a, b, c, {}, 0.1)), square_attention},
+  {"one_head", {values(n, 16), values(n, 16).distinct(), values(n, 16).distinct()}, FLOAT(attention(a, b, c, {.scale = 0.1})), ATEN(aten_attention(a, b, c, {}, 0.1)), square_attention},
   {"grouped", {values(6, n, 4), values(2, n, 4).distinct(), values(2, n, 4).distinct()}, FLOAT(attention(a, b, c)), ATEN(aten_attention(a, b, c)), square_attention},
   {"broadcast", {values(2, 1, 2, n, 4), values(2, 1, 7, 4), values(7, 3)}, FLOAT(attention(a, b, c)), ATEN(aten_attention(a, b, c)), square_attention},
   {"decoding", {values(4, 1, 16), values(2, n, 16).distinct(), values(2, n, 16).distinct()}, FLOAT(attention(a, b, c, {.causal = true})), ATEN(aten_attention(a, b, c)), {.tolerance = recomputed}},

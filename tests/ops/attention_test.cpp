@@ -88,6 +88,7 @@ TEST(Attention, ABoolMaskHidesEvenANanKey) {
 }
 
 TEST(Attention, NeedsMemoryLinearInTheLength) {
+  if (!on_cpu()) GTEST_SKIP() << "a GPU holds all of the scores";
   constexpr std::int64_t n = 3000;  // the scores would take 36 MB or more
   const ThreadCount threads(2);
   for (const DType dtype : float_dtypes) {
@@ -106,6 +107,7 @@ TEST(Attention, NeedsMemoryLinearInTheLength) {
 }
 
 TEST(Attention, ReadsASliceOfACacheInPlace) {
+  if (!on_cpu()) GTEST_SKIP() << "a GPU has no kernel for attention";
   for (const DType dtype : {DType::f32, DType::f16}) {
     const auto cache = floats(uniform(2000 * 2 * 16, 1), {2000, 2, 16}, dtype);
     const auto keys = cache.narrow(0, 0, 300).swap_dims(0, 1);

@@ -263,7 +263,8 @@ TEST(Quantization, OtherOperationsReturnPlainFloats) {
                                   x.to(DType::f16),
                                   x + x.to(DType::bf16)};
   };
-  for (const std::int64_t n : {5, 67}) {
+  // A GPU sums a quantized product of up to 8 vectors in another order than a plain one.
+  for (const std::int64_t n : {on_cpu() ? 5 : 9, 67}) {
     const auto q = quantize(floats(uniform(n * n, 6, -3, 4), {n, n}), affine);
     const auto found = results(q);
     const auto expected = results(dequantize(q).eval());

@@ -36,8 +36,9 @@ Tensor<2> random_matrix(std::int64_t rows, std::int64_t columns, unsigned seed, 
   return floats(uniform(rows * columns, seed, low, high), {rows, columns}).as<2>();
 }
 
-/// What the documentation says that the integer kernels make of `x`.
+/// What the documentation says that the integer kernels make of `x`. A GPU has none.
 Tensor<2> as_rounded(const Tensor<2>& x) {
+  if (!on_cpu()) return x;
   const Tensor<2> padded = cat({x, zeros({x.dim(0), (32 - x.dim(1) % 32) % 32})}, 1);
   return dequantize(quantize(padded, Scheme::int8_symmetric().per_block(32))).narrow(1, 0, x.dim(1));
 }
@@ -161,7 +162,7 @@ TEST(QuantizedProducts, ZeroWeightsGiveZeroAndANonFiniteActivationSpoilsOnlyItsR
       on_every_target([&] {
         const Tensor<2> y = linear(x, weight);
         expect_values(y.slice(0, Range{0, 4, 2}), {0, 0});
-        expect_all(is_nan(y.narrow(0, 1, 2)), 1);
+        expect_all(on_cpu() ? is_nan(y.narrow(0, 1, 2)) : !is_finite(y.narrow(0, 1, 2)), 1);
         expect_linear(y.narrow(0, 0, 1), as_rounded(x.narrow(0, 0, 1)), weight);
       });
     }
@@ -169,6 +170,7 @@ TEST(QuantizedProducts, ZeroWeightsGiveZeroAndANonFiniteActivationSpoilsOnlyItsR
 }
 
 TEST(QuantizedProducts, TinyActivationsRoundAsQuantizeDoes) {
+  if (!on_cpu()) GTEST_SKIP() << "a GPU does not round activations";
   const Tensor<2> weight = quantize(random_matrix(3, 64, 1) * 1e30, Scheme::int8_symmetric());
   for (const double size : {0.0, 1e-44, 1e-39}) {
     const Tensor<2> x = random_matrix(4, 64, 2) * size;

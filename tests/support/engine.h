@@ -38,11 +38,13 @@ class Meter {
   std::int64_t bytes_copied() const { return detail::counters().bytes_copied - start_.bytes_copied; }
   std::int64_t system_allocations() const { return detail::counters().system_allocations - start_.system_allocations; }
   /// The growth of the live bytes of all threads.
-  std::int64_t live_bytes() const { return detail::live_bytes() - live_bytes_; }
+  std::int64_t live_bytes() const { return live_bytes_here() - live_bytes_; }
 
  private:
+  static std::int64_t live_bytes_here() { return memory_stats(default_device()).live_bytes; }
+
   detail::Counters start_ = detail::counters();
-  std::int64_t live_bytes_ = detail::live_bytes();
+  std::int64_t live_bytes_ = live_bytes_here();
 };
 
 }  // namespace kiln::test

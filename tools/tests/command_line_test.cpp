@@ -31,9 +31,11 @@ TEST_F(Command, HelpVersionAndInfo) {
   EXPECT_TRUE(help.status == 0 && help.out.find("--rtol") != std::string::npos) << help;
   EXPECT_EQ(kiln({"--version"}), (Outcome{0, "kiln " KILN_PROJECT_VERSION "\n", ""}));
   EXPECT_FALSE(instruction_set().empty());
+  std::string gpus;
+  for (const Device device : devices()) gpus += device == Device::cpu() ? "" : ", " + to_string(device);
   EXPECT_EQ(kiln({"info"}).out, "version          " KILN_PROJECT_VERSION "\ninstruction set  " + instruction_set() +
-                                    "\nthreads          " + std::to_string(thread_count()) +
-                                    "\ndevices          cpu\n");
+                                    "\nthreads          " + std::to_string(thread_count()) + "\ndevices          cpu" +
+                                    gpus + "\n");
 }
 
 TEST_F(Command, ProgressIsOnlyOnATerminalAndFitsIt) {

@@ -1,5 +1,5 @@
-// Matrix products. Those of floats go to the driver's library. Integers, and a few vectors times a matrix that is
-// quantized or narrow, are a reduction into which the multiplications and the decoding are fused.
+// Matrix products. Those of floats go to the driver's library. Integers, a few long sums, and a few vectors times a
+// matrix that is quantized or narrow, are a reduction into which the multiplications and the decoding are fused.
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -13,6 +13,10 @@ namespace {
 
 /// With more, decoding the matrix once costs less than decoding it for each.
 constexpr std::int64_t most_fused_vectors = 8;
+
+/// A library would give each of a few results to one thread, whose long chain of additions is slow and drifts.
+constexpr std::int64_t most_deep_results = 1024;
+constexpr std::int64_t least_deep_depth = 4096;
 
 /// CUDA's limit on a grid's last axis, which libraries use for the batch.
 constexpr std::int64_t largest_batch = 65535;
@@ -111,7 +115,8 @@ void GpuBackend::matmul(const Array& a, const Array& b, const Program* epilogue,
   // The libraries count elements in 32 bits.
   const bool is_huge = std::max({a.layout.distinct_count(), b.layout.distinct_count(),
                                  gemm.batch * gemm.rows * gemm.columns}) > std::numeric_limits<std::int32_t>::max();
-  const bool is_fused = kind_of(gemm.dtype) == Int || is_huge ||
+  const bool is_deep = gemm.depth >= least_deep_depth && gemm.rows * gemm.columns <= most_deep_results;
+  const bool is_fused = kind_of(gemm.dtype) == Int || is_huge || is_deep ||
                         (b.dtype != gemm.dtype && gemm.rows <= most_fused_vectors) ||
                         (a.dtype != gemm.dtype && gemm.columns <= most_fused_vectors);
   const EvenOperand left(*this, a, gemm.dtype, !is_fused);

@@ -49,7 +49,7 @@ const char* float_form(Op op) {
     case Op::sqrt: return "sqrt({0})";
     case Op::exp: return "exp({0})";
     case Op::log: return "log({0})";
-    case Op::tanh: return "tanh({0})";
+    case Op::tanh: return "fabs({0}) > 20 ? copysign(({3})1, {0}) : tanh({0})";  // PoCL's never reaches 1
     case Op::expm1: return "expm1({0})";
     case Op::log1p: return "log1p({0})";
     case Op::log2: return "log2({0})";

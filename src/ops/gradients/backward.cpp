@@ -2,6 +2,7 @@
 #include "autodiff/backward.h"
 
 #include "core/fail.h"
+#include "core/same_device.h"
 #include "ops/gradients/backward.h"
 #include "ops/gradients/parts.h"
 #include "ops/operators.h"
@@ -63,6 +64,7 @@ Gradients backward(const AnyTensor& result, const AnyTensor& gradient, const Bac
   if (gradient.shape() != result.shape()) {
     fail<ShapeError>("backward: the result {} and its gradient {} differ in shape", result.shape(), gradient.shape());
   }
+  check_same_device("backward", result.device(), gradient.device());
   const RecordingScope scope(options.differentiable);
   return start_backward(result, gradient.to(plain_dtype(result.dtype())), options);
 }

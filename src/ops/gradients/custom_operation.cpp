@@ -5,6 +5,7 @@
 
 #include "autodiff/graph.h"
 #include "core/fail.h"
+#include "core/same_device.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
@@ -46,6 +47,7 @@ AnyTensor apply_custom(const std::string& name, const TensorFunction& forward, c
         fail<ShapeError>("{}: the rule gives input {}, which is {}, a gradient of {}; the shapes must be equal", name,
                          i, kept[i].shape(), gradients[i].shape());
       }
+      check_same_device(name.c_str(), kept[i].device(), gradients[i].device());
       step.give(i, gradients[i].clone());
     }
   };

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/fail.h"
+#include "core/same_device.h"
 #include "kiln/native.h"
 #include "kiln/vision.h"
 
@@ -104,6 +105,7 @@ AnyTensor nms(const AnyTensor& boxes, const AnyTensor& scores, double iou_thresh
   if (std::isnan(iou_threshold) || iou_threshold < 0 || iou_threshold > 1) {
     fail<ValueError>("nms: the threshold {} is not from 0 to 1", iou_threshold);
   }
+  check_same_device("nms", boxes.device(), scores.device());
   const std::vector<double> corners = boxes.to_vector<double>();
   const auto box_at = [&](std::size_t i) {
     return Rectangle{corners[4 * i], corners[4 * i + 1], corners[4 * i + 2], corners[4 * i + 3]};

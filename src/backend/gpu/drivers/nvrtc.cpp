@@ -28,6 +28,15 @@ struct Nvrtc {
   KILN_IMPORT(binary, nvrtcGetCUBIN);
   KILN_IMPORT(ptx_size, nvrtcGetPTXSize);
   KILN_IMPORT(ptx, nvrtcGetPTX);
+
+  // NVRTC opens its other half by bare name, and so would miss it in a folder that the loader does not search.
+  Nvrtc() {
+    int major = 0;
+    int minor = 0;
+    version(&major, &minor);
+    const std::string builtins = fmt::format("{}/libnvrtc-builtins.so.{}.{}", KILN_CUDA_LIBRARY_DIR, major, minor);
+    dlopen(builtins.c_str(), RTLD_NOW | RTLD_LOCAL);
+  }
 };
 
 const Nvrtc& nvrtc() {
