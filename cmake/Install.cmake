@@ -13,6 +13,10 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
 configure_file(cmake/kiln-config.cmake.in kiln-config.cmake @ONLY)
 write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(EXPORT kiln-targets NAMESPACE kiln:: DESTINATION ${package_dir})
+if(TARGET kiln_mpi)
+  install(TARGETS kiln_mpi EXPORT kiln-mpi-targets)
+  install(EXPORT kiln-mpi-targets NAMESPACE kiln:: DESTINATION ${package_dir})
+endif()
 install(
   FILES ${PROJECT_BINARY_DIR}/kiln-config.cmake ${PROJECT_BINARY_DIR}/kiln-config-version.cmake
   DESTINATION ${package_dir}

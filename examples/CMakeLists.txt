@@ -25,6 +25,11 @@ foreach(example IN ITEMS fashion_cnn fashion_mlp)
   target_link_libraries(${example} PRIVATE kiln_training CLI11::CLI11 fmt::fmt)
 endforeach()
 
+if(TARGET kiln::mpi)
+  add_executable(fashion_distributed fashion_distributed.cpp)
+  target_link_libraries(fashion_distributed PRIVATE kiln::mpi kiln_training CLI11::CLI11 fmt::fmt)
+endif()
+
 add_library(kiln_models STATIC models/config.cpp models/gpt2.cpp models/layers.cpp models/minilm.cpp models/resnet.cpp)
 target_include_directories(kiln_models PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(kiln_models PUBLIC kiln::kiln nlohmann_json::nlohmann_json PRIVATE fmt::fmt)

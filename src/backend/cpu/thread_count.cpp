@@ -20,6 +20,12 @@ namespace {
 constexpr int max_threads = 1024;
 
 constinit std::atomic<int> chosen_count{0};
+constinit std::atomic<bool> is_set_by_program{false};
+
+const char* threads_variable() {
+  const char* variable = std::getenv("KILN_THREADS");  // NOLINT(concurrency-mt-unsafe): Kiln never sets a variable
+  return variable != nullptr ? variable : "";
+}
 
 int allowed_cpus() {
 #ifdef __linux__
@@ -32,8 +38,7 @@ int allowed_cpus() {
 }  // namespace
 
 int default_thread_count() {
-  const char* variable = std::getenv("KILN_THREADS");  // NOLINT(concurrency-mt-unsafe): Kiln never sets a variable
-  const std::string text = variable != nullptr ? variable : "";
+  const std::string text = threads_variable();
   if (text.empty())
     return static_cast<int>(std::min<std::int64_t>({allowed_cpus(), ControlGroups().cpus(), max_threads}));
   int count = 0;
@@ -42,6 +47,10 @@ int default_thread_count() {
     fail<ValueError>("KILN_THREADS: \"{}\" is not a whole number from 1 to {}", text, max_threads);
   }
   return count;
+}
+
+void share_default_threads(int processes) {
+  if (!is_set_by_program && *threads_variable() == '\0') chosen_count = std::max(default_thread_count() / processes, 1);
 }
 
 }  // namespace detail::cpu
@@ -57,6 +66,7 @@ void set_thread_count(int count) {
   if (count < 1 || count > detail::cpu::max_threads) {
     detail::fail<ValueError>("set_thread_count: {} is not from 1 to {}", count, detail::cpu::max_threads);
   }
+  detail::cpu::is_set_by_program = true;
   detail::cpu::chosen_count.store(count, std::memory_order_relaxed);
 }
 

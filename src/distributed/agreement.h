@@ -1,0 +1,19 @@
+// Making sure that all ranks are in the same call, so that a mistake is an error on all of them and not a wait.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "kiln/distributed.h"
+
+namespace kiln::detail {
+
+/// Throws `DeviceError` unless `code` is MPI's success.
+void check_mpi(const char* operation, int code);
+
+/// Compares the operation, a `setting` of it, and the tensors' shapes and dtypes. It also throws on all ranks if a
+/// tensor of any has no value, or is not what the operation takes: a leaf if `takes_leaves`, and else untracked.
+void check_agreement(const Communicator& group, const char* operation, std::int64_t setting,
+                     std::span<const AnyTensor> tensors, bool takes_leaves = false);
+
+}  // namespace kiln::detail

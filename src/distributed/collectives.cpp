@@ -1,0 +1,130 @@
+// MPI only moves bytes, and Kiln combines them. So every dtype works as it does in a reduction, NaN included, and each
+// element is combined once, by one rank, in the order of the ranks.
+#include "distributed/collectives.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "distributed/agreement.h"
+#include "fusion/fusion.h"
+#include "kiln/joining.h"
+#include "ops/operators.h"
+#include "ops/row_major.h"
+#include "ops/transfer.h"
+
+namespace kiln {
+namespace detail {
+namespace {
+
+/// MPI counts in an int.
+constexpr std::int64_t most_bytes_at_once = std::int64_t{1} << 30;
+
+/// Calls `transfer(offset, type)` for each part of rows that have `row_bytes`. One `type` is that part of one row, and
+/// the next begins a row later.
+template <class Transfer>
+void for_each_part(const char* operation, std::int64_t row_bytes, const Transfer& transfer) {
+  for (std::int64_t done = 0; done < row_bytes; done += most_bytes_at_once) {
+    MPI_Datatype part = MPI_DATATYPE_NULL;
+    MPI_Datatype spaced = MPI_DATATYPE_NULL;
+    MPI_Type_contiguous(static_cast<int>(std::min(most_bytes_at_once, row_bytes - done)), MPI_BYTE, &part);
+    MPI_Type_create_resized(part, 0, row_bytes, &spaced);
+    MPI_Type_commit(&spaced);
+    const int code = transfer(done, spaced);
+    MPI_Type_free(&spaced);
+    MPI_Type_free(&part);
+    check_mpi(operation, code);
+  }
+}
+
+AnyTensor on_host(const AnyTensor& x) { return placed(plain(x), Device::cpu()); }
+
+/// [ranks, elements of `x`], on the host as `x` is.
+AnyTensor gathered_rows(const Communicator& group, const char* operation, const AnyTensor& x) {
+  AnyTensor rows = fusion::allocated({group.size(), x.size()}, x.dtype(), Device::cpu());
+  const RowMajor own(x, x.dtype());
+  for_each_part(operation, x.byte_size(), [&](std::int64_t offset, MPI_Datatype part) {
+    return MPI_Allgather(own.data() + offset, 1, part, first_element<std::byte>(rows) + offset, 1, part,
+                         native_handle(group));
+  });
+  return rows;
+}
+
+/// This rank's share of the reduction of `x`, which is on the host and has a multiple of the ranks' number of elements.
+AnyTensor reduced_share(const Communicator& group, const char* operation, const AnyTensor& x, Reduction reduction) {
+  const AnyTensor rows = fusion::allocated({group.size(), x.size() / group.size()}, x.dtype(), Device::cpu());
+  const RowMajor own(x, x.dtype());
+  for_each_part(operation, x.byte_size() / group.size(), [&](std::int64_t offset, MPI_Datatype part) {
+    return MPI_Alltoall(own.data() + offset, 1, part, first_element<std::byte>(rows) + offset, 1, part,
+                        native_handle(group));
+  });
+  // Element-wise steps keep integers narrow, and fuse into one pass.
+  constexpr Op combinations[] = {Op::add, Op::add, Op::multiply, Op::maximum, Op::minimum};
+  Op op = combinations[static_cast<int>(reduction)];
+  if (x.kind() == Bool) op = reduction == Reduction::max ? Op::bit_or : Op::bit_and;
+  AnyTensor total = widened(rows.slice(0));
+  for (int rank = 1; rank < group.size(); ++rank) total = binary(op, total, widened(rows.slice(rank)));
+  return in_dtype(reduction == Reduction::mean ? total / group.size() : total, x.dtype());
+}
+
+void check_reduction(const Communicator& group, const char* operation, const AnyTensor& x, Reduction reduction) {
+  check_agreement(group, operation, static_cast<std::int64_t>(reduction), {&x, 1});
+  if (x.kind() == Int && reduction == Reduction::mean) {
+    fail<TypeError>("{}: {} has no mean; convert it with to<Float>()", operation, x.dtype());
+  }
+  if (x.kind() == Bool && reduction != Reduction::max && reduction != Reduction::min) {
+    fail<TypeError>("{}: Bool tensors take only max and min; convert it with to<Int>()", operation);
+  }
+}
+
+}  // namespace
+
+AnyTensor agreed_all_reduce(const Communicator& group, const char* operation, const AnyTensor& x, Reduction reduction) {
+  AnyTensor line = on_host(x).flatten();
+  if (const std::int64_t missing = (group.size() - x.size() % group.size()) % group.size(); missing > 0) {
+    line = cat({line, fusion::converted(false, {missing}, line.dtype(), Device::cpu())}, 0);
+  }
+  const AnyTensor rows = gathered_rows(group, operation, reduced_share(group, operation, line, reduction));
+  return placed(rows.flatten().narrow(0, 0, x.size()).reshape(x.shape()), x.device());
+}
+
+}  // namespace detail
+
+AnyTensor all_reduce(const Communicator& group, const AnyTensor& x, Reduction reduction) {
+  detail::check_reduction(group, "all_reduce", x, reduction);
+  return detail::agreed_all_reduce(group, "all_reduce", x, reduction);
+}
+
+AnyTensor reduce_scatter(const Communicator& group, const AnyTensor& x, Reduction reduction) {
+  detail::check_reduction(group, "reduce_scatter", x, reduction);
+  if (x.rank() == 0 || x.dim(0) % group.size() != 0) {
+    detail::fail<ShapeError>("reduce_scatter: {} has no first axis that {} ranks can share evenly", x.shape(),
+                             group.size());
+  }
+  Shape shape = x.shape();
+  shape[0] /= group.size();
+  const AnyTensor share = detail::reduced_share(group, "reduce_scatter", detail::on_host(x), reduction);
+  return detail::placed(share.reshape(shape), x.device());
+}
+
+AnyTensor broadcast(const Communicator& group, const AnyTensor& x, int root) {
+  detail::check_agreement(group, "broadcast", root, {&x, 1});
+  if (root < 0 || root >= group.size()) {
+    detail::fail<ValueError>("broadcast: the root {} is not one of the {} ranks", root, group.size());
+  }
+  const AnyTensor result = detail::fusion::allocated(x.shape(), detail::plain_dtype(x.dtype()), Device::cpu());
+  auto* bytes = detail::first_element<std::byte>(result);
+  if (group.rank() == root && x.size() > 0) detail::read_to_host(detail::plain(x), result.dtype(), bytes);
+  detail::for_each_part("broadcast", result.byte_size(), [&](std::int64_t offset, MPI_Datatype part) {
+    return MPI_Bcast(bytes + offset, 1, part, root, native_handle(group));
+  });
+  return detail::placed(result, x.device());
+}
+
+AnyTensor all_gather(const Communicator& group, const AnyTensor& x) {
+  detail::check_agreement(group, "all_gather", 0, {&x, 1});
+  Shape shape = x.rank() == 0 ? Shape{1} : x.shape();
+  shape[0] *= group.size();
+  return detail::placed(detail::gathered_rows(group, "all_gather", detail::on_host(x)).reshape(shape), x.device());
+}
+
+}  // namespace kiln
