@@ -74,8 +74,9 @@ add_peer(libtorch INCLUDE ${libtorch}/include ${libtorch}/include/torch/csrc/api
 add_peer(onednn INCLUDE ${libtorch}/include FOLDER ${libtorch}/lib LIBRARIES dnnl omp)
 add_peer(openblas INCLUDE ${algebra}/include FOLDER ${algebra}/lib LIBRARIES openblas)
 add_peer(eigen INCLUDE ${algebra}/include/eigen3 LIBRARIES -fopenmp)
-# GCC 12 warns about its own AVX-512 intrinsics.
+# GCC 12 warns about its own AVX-512 intrinsics. Debian's clang-tidy has no omp.h of its own.
 target_compile_options(peer_eigen INTERFACE
+  -idirafter${libtorch}/include
   -O3 -march=native -fopenmp -ffp-contract=fast -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>
 )
 add_peer(ggml INCLUDE ${llama}/source/ggml/include FOLDER ${llama}/build/bin LIBRARIES ggml-base ggml-cpu)
@@ -108,7 +109,9 @@ endfunction()
 
 add_worker_with_programs(libtorch peer_libtorch library.cpp operations.cpp training.cpp)
 target_compile_definitions(worker_libtorch PRIVATE KILN_BENCH_PREFIX="${libtorch}")
-set_target_properties(worker_libtorch PROPERTIES UNITY_BUILD ON)  # Its headers take half a minute for each source.
+if(KILN_UNITY_BUILD)
+  set_target_properties(worker_libtorch PROPERTIES UNITY_BUILD ON)  # Its headers take half a minute for each source.
+endif()
 
 add_worker_with_programs(kiln kiln::kiln library.cpp models.cpp operations.cpp quantized.cpp training.cpp)
 target_link_libraries(worker_kiln PRIVATE kiln_models)

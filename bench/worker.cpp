@@ -61,7 +61,8 @@ Worker::Worker(const Peer& peer, const WorkerSettings& settings) : name_(peer.na
   for (std::size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
 
   int ends[2];
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0 || (process_ = fork()) < 0) {
+  process_ = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
+  if (process_ < 0) {
     throw std::system_error(errno, std::generic_category(), "starting " + name_);
   }
   if (process_ == 0) {

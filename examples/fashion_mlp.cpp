@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "datasets/fashion_mnist.h"
-#include "training.h"
 #include "device_option.h"
+#include "training.h"
 
 using namespace kiln;
 using datasets::FashionMnist;

@@ -11,8 +11,8 @@
 #include <optional>
 #include <string>
 
-#include "text/byte_pairs.h"
 #include "device_option.h"
+#include "text/byte_pairs.h"
 
 using namespace kiln;
 using models::Gpt2;

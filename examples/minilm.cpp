@@ -12,8 +12,8 @@
 #include <string>
 #include <vector>
 
-#include "text/word_pieces.h"
 #include "device_option.h"
+#include "text/word_pieces.h"
 
 using namespace kiln;
 

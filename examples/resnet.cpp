@@ -11,9 +11,9 @@
 #include <optional>
 #include <string>
 
+#include "device_option.h"
 #include "images/image.h"
 #include "models/config.h"
-#include "device_option.h"
 
 using namespace kiln;
 using models::Config;

@@ -1,8 +1,8 @@
 // Kiln's side of the GPU benchmarks, which scripts/benchmarks/gpu.py drives.
 //
 // Usage: kiln_gpu_bench DEVICE OPERANDS RESULTS
-// It saves each workload's result, and prints an empty line. It then answers each line "WORKLOAD CALLS" with the seconds
-// that one call took.
+// It saves each workload's result, and prints an empty line. It then answers each line "WORKLOAD CALLS" with the
+// seconds that one call took.
 #include <kiln/kiln.h>
 
 #include <chrono>
@@ -54,8 +54,9 @@ Workloads workloads_over(const TensorFile& file) {
       {"softmax", [=] { return softmax(rows, 1); }},
       {"layer_norm", [=] { return layer_norm(rows, rows.slice(0), rows.slice(1)); }},
       {"matmul", [=] { return matmul(square_matrix, square_matrix); }},
-      {"mlp_epoch", [images = get("images").as<2, Int>(), labels = get("labels").as<1, Int>(),
-                     order = get("order").as<1, Int>(), initial] { return train_epoch(images, labels, order, initial); }},
+      {"mlp_epoch",
+       [images = get("images").as<2, Int>(), labels = get("labels").as<1, Int>(), order = get("order").as<1, Int>(),
+        initial] { return train_epoch(images, labels, order, initial); }},
   };
 }
 

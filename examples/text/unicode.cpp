@@ -23,7 +23,8 @@ Pattern::Pattern(const char* source) {
 
 std::vector<std::string_view> Pattern::matches(std::string_view input) const {
   UErrorCode status = U_ZERO_ERROR;
-  const icu::LocalUTextPointer bytes(utext_openUTF8(nullptr, input.data(), std::ssize(input), &status));
+  const icu::LocalUTextPointer bytes(
+      utext_openUTF8(nullptr, input.data(), static_cast<std::int64_t>(input.size()), &status));
   const std::unique_ptr<icu::RegexMatcher> matcher(compiled_->matcher(status));
   check_icu(status);
   matcher->reset(bytes.getAlias()).setStackLimit(0, status);  // A word may be of any length.

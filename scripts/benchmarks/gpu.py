@@ -15,7 +15,7 @@ from torch.nn import functional
 
 Operands = dict[str, Any]
 
-# The ratio to reach, the tolerance beside the largest value, and the arrays of the size of `a` that are read or written.
+# The ratio to reach, the tolerance beside the largest value, and how many arrays as large as `a` are read or written.
 ROWS = {
     "relu_chain": (3.0, 1e-6, 4),
     "gelu_by_hand": (3.0, 1e-6, 2),
@@ -99,7 +99,9 @@ def compare(kiln: "subprocess.Popen[str]", results: Path, operands: Operands) ->
             turns.append((float(kiln.stdout.readline()), seconds_for(compute, calls)))
         mine, theirs = (statistics.median(side) for side in zip(*turns, strict=True))
         share = f"{arrays * size / mine / bandwidth:.0%}" if arrays else ""
-        print(f"{name:18}{mine * 1e3:9.3f} ms{theirs * 1e3:9.3f} ms{theirs / mine:8.2f}{goal:7.2f}{share:>9}", flush=True)
+        print(
+            f"{name:18}{mine * 1e3:9.3f} ms{theirs * 1e3:9.3f} ms{theirs / mine:8.2f}{goal:7.2f}{share:>9}", flush=True
+        )
 
 
 def main() -> None:

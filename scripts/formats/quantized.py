@@ -24,7 +24,7 @@ def gguf_type(scheme: str) -> gguf.GGMLQuantizationType:
 def encode(values: Array, scheme: str) -> Array:
     # The reciprocal of a tiny scale overflows.
     with np.errstate(all="ignore"):
-        return gguf.quantize(values, gguf_type(scheme))
+        return np.asarray(gguf.quantize(values, gguf_type(scheme)))
 
 
 def awkward_blocks() -> Array:
@@ -99,7 +99,7 @@ def dequantize(tensors: dict[str, Array], name: str, record: dict[str, Any]) -> 
     """By the layout in docs/files.md."""
     scheme, shape, codes = record["scheme"], record["shape"], tensors[name]
     if scheme.startswith("q"):
-        return gguf.dequantize(codes, gguf_type(scheme))
+        return np.asarray(gguf.dequantize(codes, gguf_type(scheme)))
     if scheme.startswith("int4"):
         halves = np.stack([codes << 4, codes], axis=-1).view(np.int8) >> 4
         codes = halves.reshape(-1)[: math.prod(shape)].reshape(shape)
@@ -122,7 +122,9 @@ def check_safetensors(path: Path) -> None:
     with safetensors.safe_open(path, "np") as file:
         description = json.loads(file.metadata()["kiln.quantization"])
     np.testing.assert_equal(description["version"], 1)
-    np.testing.assert_equal({f"{name}.values" for name in description["tensors"]}, {n for n in tensors if "values" in n})
+    np.testing.assert_equal(
+        {f"{name}.values" for name in description["tensors"]}, {n for n in tensors if "values" in n}
+    )
     for name, record in description["tensors"].items():
         found = dequantize(tensors, name, record)
         np.testing.assert_array_equal(found, tensors[f"{name}.values"], err_msg=name, strict=True)

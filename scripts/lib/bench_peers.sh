@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # The peers that only the benchmarks need. Source setup.sh and peers.sh first.
+# shellcheck disable=SC2154  # for the variables of those two
 
 # OpenBLAS and Eigen have a prefix of their own: beside libtorch, OpenBLAS would take the place of its MKL.
 algebra_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/algebra

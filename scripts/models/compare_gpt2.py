@@ -48,7 +48,10 @@ def compare(setting: Setting) -> None:
 
     # Past its context the example goes on from the last half of it.
     ours = [int(token) for token in run([*gpt2, "--tokens", "28", "--ids", long_prompt]).split()]
-    slid = [int(model(torch.tensor([ours[CONTEXT // 2 + 1 : end]])).logits[0, -1].argmax()) for end in range(CONTEXT + 1, len(ours))]
+    slid = [
+        int(model(torch.tensor([ours[CONTEXT // 2 + 1 : end]])).logits[0, -1].argmax())
+        for end in range(CONTEXT + 1, len(ours))
+    ]
     expect(len(slid) == 3 and ours[CONTEXT + 1 :] == slid, "f32: the same tokens past the context")
 
     def sample(seed: int, top_k: int) -> str:

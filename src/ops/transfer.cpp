@@ -46,18 +46,18 @@ AnyTensor placed(AnyTensor x, std::optional<Device> device) {
 
 }  // namespace detail
 
-AnyTensor AnyTensor::to(Device target) const {
-  if (target == device()) return clone();
+AnyTensor AnyTensor::to(Device device) const {
+  if (device == this->device()) return clone();
   if (dtype() == DType::qfloat) {
     const std::optional<detail::QuantizedParts> parts = detail::parts_of(*this);
-    if (!parts) return detail::dequantize(*this).to(target);
-    return detail::assembled({parts->scheme, parts->shape, detail::plain_on(target, parts->packed),
-                              detail::plain_on(target, parts->scales), detail::plain_on(target, parts->zero_points)});
+    if (!parts) return detail::dequantize(*this).to(device);
+    return detail::assembled({parts->scheme, parts->shape, detail::plain_on(device, parts->packed),
+                              detail::plain_on(device, parts->scales), detail::plain_on(device, parts->zero_points)});
   }
-  AnyTensor result = detail::plain_on(target, *this);
+  AnyTensor result = detail::plain_on(device, *this);
   if (!detail::is_tracked(*this)) return result;
   return detail::record(std::move(result), {this}, detail::Keeps::captures,
-                        [source = device()](const detail::Backward& step) { return step.gradient.to(source); });
+                        [source = this->device()](const detail::Backward& step) { return step.gradient.to(source); });
 }
 
 }  // namespace kiln

@@ -213,7 +213,7 @@ TEST_F(Gpu, MixedDevicesAreRefused) {
   EXPECT_ERROR(DeviceError, "nms: ", nms(here.as<2>(), there.slice(0).as<1>(), 0.5));
   EXPECT_ERROR(DeviceError, "backward: ", backward(cumprod(there.require_grad(), 0), here));
   const CustomOperation astray(
-      "astray", [](const auto& x) { return x; }, [&](const auto&, const auto&) { return here; });
+      "astray", [](const auto& x) { return x; }, [&](const auto&, const auto&) { return here.clone(); });
   EXPECT_ERROR(DeviceError, "astray: ", backward(sum(astray(there.require_grad()))));
   EXPECT_ERROR(DeviceError, "buffer: the host cannot write", there.buffer<float>());
   EXPECT_EQ(there.buffer<const float>()[5], here.buffer<const float>()[5]);

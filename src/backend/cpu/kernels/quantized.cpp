@@ -55,6 +55,7 @@ QuantizedProductKernels kernels_using(const SchemeFormat& format, std::int64_t s
 
 QuantizedProductKernels product_kernels_for(const SchemeFormat& format, std::int64_t span) {
   static const bool has_instruction = has_dot_instruction();
+  // NOLINTNEXTLINE(misc-redundant-expression): the two are the same on some targets
   return has_instruction ? kernels_using<may_have_dot_instruction>(format, span) : kernels_using<false>(format, span);
 }
 

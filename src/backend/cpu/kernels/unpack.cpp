@@ -46,18 +46,18 @@ template <class Format>
 struct Blocks {
   static constexpr std::int64_t spans = Format::values / Format::span;
 
-  /// Gives `whole` runs of at most a piece of whole blocks. Blocks that are cut go through a buffer.
-  template <class T, void (*whole)(const std::uint8_t*, std::int64_t, T*)>
+  /// Gives `Whole` runs of at most a piece of whole blocks. Blocks that are cut go through a buffer.
+  template <class T, void (*Whole)(const std::uint8_t*, std::int64_t, T*)>
   static void read(const Array& array, std::int64_t first, std::int64_t count, T* out) {
     while (count > 0) {
       const std::uint8_t* block = bytes_of(array) + first / Format::values * Format::bytes;
       const std::int64_t skipped = first % Format::values;
       std::int64_t done = std::min(count, piece) / Format::values * Format::values;
       if (skipped == 0 && done > 0) {
-        whole(block, done / Format::values, out);
+        Whole(block, done / Format::values, out);
       } else {
         T all[Format::values];
-        whole(block, 1, all);
+        Whole(block, 1, all);
         done = std::min(count, Format::values - skipped);
         std::copy_n(all + skipped, done, out);
       }
@@ -117,7 +117,7 @@ void nibble_levels(const Array& array, std::int64_t first, std::int64_t count, s
   if (count % 2 != 0) out[count - 1] = (pairs[count / 2] & 15) ^ 8;
 }
 
-template <auto read_levels>
+template <auto ReadLevels>
 void widen_integers(const Array& array, std::int64_t first, std::int64_t count, float* out) {
   const QuantizationParameters& parameters = *array.quantization;
   const auto* scales = reinterpret_cast<const float*>(parameters.scales->data());
@@ -128,7 +128,7 @@ void widen_integers(const Array& array, std::int64_t first, std::int64_t count, 
   HWY_ALIGN std::uint8_t levels[piece];
   for (std::int64_t done = 0; done < count; done += piece) {
     const std::int64_t length = std::min(piece, count - done);
-    read_levels(array, first + done, length, levels);
+    ReadLevels(array, first + done, length, levels);
     for (std::int64_t i = 0; i < length; i += cache_line) {
       prefetch(bytes_of(array), unpack_distance + parameters.format.bytes_for(first + done + i));
     }

@@ -125,18 +125,18 @@ class OpenClDriver final : public Driver {
   }
 
   Location locate(const std::byte* address) override {
-    const auto [handle, offset] = find(address);
+    auto [handle, offset] = find(address);
     return {reinterpret_cast<std::uintptr_t>(handle), static_cast<std::int64_t>(offset)};
   }
 
   void upload(const std::byte* host, std::int64_t bytes, std::byte* to) override {
-    const auto [handle, offset] = find(to);
+    auto [handle, offset] = find(to);
     check_opencl("clEnqueueWriteBuffer", cl_.write(queue_, handle, CL_TRUE, offset, static_cast<std::size_t>(bytes),
                                                    host, 0, nullptr, nullptr));
   }
 
   void download(const std::byte* from, std::int64_t bytes, std::byte* host) override {
-    const auto [handle, offset] = find(from);
+    auto [handle, offset] = find(from);
     check_opencl("clEnqueueReadBuffer",
                  cl_.read(queue_, handle, CL_TRUE, offset, static_cast<std::size_t>(bytes), host, 0, nullptr, nullptr));
   }
