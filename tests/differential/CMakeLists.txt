@@ -42,6 +42,7 @@ add_executable(kiln_differential_tests
 )
 get_target_property(support kiln_tests SOURCES)
 list(FILTER support INCLUDE REGEX "^support/")
+list(REMOVE_ITEM support support/main.cpp)
 list(TRANSFORM support PREPEND ../)
 target_sources(kiln_differential_tests PRIVATE ${support})
 target_include_directories(kiln_differential_tests PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
