@@ -55,8 +55,8 @@ install_python() {
 install_cuda() {
   [[ ! -f ${CUDA_PATH:-/usr/local/cuda}/include/nvrtc.h ]] || return 0
   local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/cuda
-  install_from_conda_forge "$prefix" 'cuda-nvrtc-dev=13.0.*=*' 'cuda-cudart-dev=13.0.*=*' 'cuda-crt=13.0.*=*' \
-    'libcublas-dev=13.*=*' || return 1
+  install_from_conda_forge "$prefix" 'cuda-nvrtc-dev=13.0.*=*' 'cuda-cudart-dev=13.0.*=*' \
+    'cuda-crt-dev_linux-64=13.0.*=*' 'libcublas-dev=13.*=*' || return 1
   CUDA_PATH=$(echo "$prefix"/targets/*-linux)
   export CUDA_PATH
 }
