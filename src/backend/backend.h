@@ -57,6 +57,8 @@ class Backend {
   virtual void upload(const std::byte* host, std::int64_t bytes, std::byte* to) = 0;
   virtual void download(const std::byte* from, std::int64_t bytes, std::byte* host) = 0;
   virtual void synchronize() = 0;
+  /// `synchronize` for a destructor: a bad index, or a failure of the device, is left for a later call to report.
+  virtual void wait() noexcept = 0;
 
   /// Writes the program's values to `out`, which may be one of its inputs but must not overlap any other. It throws
   /// before it has written anything, or not at all.

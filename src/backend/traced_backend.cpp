@@ -26,6 +26,7 @@ class TracedBackend final : public Backend {
     inner_.download(from, bytes, host);
   }
   void synchronize() override { inner_.synchronize(); }
+  void wait() noexcept override { inner_.wait(); }
 
   void run(const Program& program, const Array& out) override {
     const char* name = program.code.size() > 1 ? "elementwise" : (program.inputs.empty() ? "fill" : "copy");

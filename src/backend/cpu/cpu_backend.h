@@ -13,6 +13,7 @@ class CpuBackend final : public Backend {
   void upload(const std::byte* host, std::int64_t bytes, std::byte* to) override { std::copy_n(host, bytes, to); }
   void download(const std::byte* from, std::int64_t bytes, std::byte* host) override { std::copy_n(from, bytes, host); }
   void synchronize() override {}
+  void wait() noexcept override {}
   void run(const Program& program, const Array& out) override;
   void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out) override;
   void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) override;

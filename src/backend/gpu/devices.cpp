@@ -39,7 +39,7 @@ const Platform& platform() {
 
 /// A driver's threads may still be compiling or running kernels when its own static objects are destroyed.
 void wait_for_devices() noexcept try {
-  for (GpuBackend* backend : open_backends()) backend->driver().synchronize();
+  for (GpuBackend* backend : open_backends()) backend->wait();
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
 }
 

@@ -45,6 +45,13 @@ void GpuBackend::synchronize() {
   driver_->synchronize();
 }
 
+void GpuBackend::wait() noexcept {
+  try {
+    driver_->synchronize();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the device's next call reports it again
+  }
+}
+
 bool GpuBackend::note_unchecked_indices() {
   has_unchecked_indices_ = true;
   return !is_synchronous() || !take_bad_index();

@@ -32,6 +32,7 @@ class GpuBackend final : public Backend {
   void upload(const std::byte* host, std::int64_t bytes, std::byte* to) override;
   void download(const std::byte* from, std::int64_t bytes, std::byte* host) override;
   void synchronize() override;
+  void wait() noexcept override;
 
   void run(const Program& program, const Array& out) override;
   void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) override;
