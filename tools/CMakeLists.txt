@@ -49,8 +49,9 @@ if(KILN_BUILD_TESTS)
     tests/inspect_test.cpp
   )
   target_link_libraries(kiln_command_tests PRIVATE kiln_commands nlohmann_json::nlohmann_json GTest::gtest_main)
+  list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
   target_compile_definitions(kiln_command_tests PRIVATE
-    KILN_COMMAND="$<TARGET_FILE:kiln_command>"
+    "KILN_COMMAND=\"${emulator} '$<TARGET_FILE:kiln_command>'\""
     KILN_PROJECT_VERSION="${PROJECT_VERSION}"
   )
   target_compile_options(kiln_command_tests PRIVATE -O0)

@@ -23,13 +23,17 @@ answer_help() {
   fi
 }
 
+libraries=(
+  libhwy-dev libfmt-dev libzip-dev zlib1g-dev nlohmann-json3-dev libcli11-dev libgtest-dev libgmock-dev libdlpack-dev
+  libicu-dev libjpeg-dev libpng-dev libexif-dev
+)
+# PoCL runs the GPU back end's kernels on the CPU.
+# shellcheck disable=SC2034
+test_packages=(pocl-opencl-icd libopenmpi-dev openmpi-bin)
+
 # Installs whichever are missing of the Debian packages that the build needs and of those given.
 install_packages() {
-  local packages=(
-    g++ cmake ninja-build pkg-config libhwy-dev libfmt-dev libzip-dev zlib1g-dev nlohmann-json3-dev libcli11-dev
-    libgtest-dev libgmock-dev libdlpack-dev libicu-dev libjpeg-dev libpng-dev libexif-dev opencl-c-headers
-    libclblast-dev "$@"
-  )
+  local packages=(g++ cmake ninja-build pkg-config "${libraries[@]}" opencl-c-headers libclblast-dev "$@")
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
     note "This system has no apt-get. If a step fails, install its equivalents of these Debian packages:"
     note "  ${packages[*]}"
@@ -58,3 +62,6 @@ configure() { cmake -S "$root" --log-level=WARNING --preset "$@" >/dev/null; }
 
 # build PRESET [TARGET]
 build() { cmake --build "$root/build/$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}" --target "${2:-all}" >&2; }
+
+# run_tests PRESET [CTEST_OPTION...]
+run_tests() (cd "$root" && ctest --parallel "$jobs" --preset "$@")

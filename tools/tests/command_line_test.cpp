@@ -12,7 +12,7 @@ namespace {
 
 /// Runs the real program through the shell.
 Outcome shell(const std::string& arguments) {
-  const int status = std::system(("'" KILN_COMMAND "' >out.txt 2>err.txt " + arguments).c_str());
+  const int status = std::system((KILN_COMMAND " >out.txt 2>err.txt " + arguments).c_str());
   const auto text = [](const char* path) { return (std::ostringstream() << std::ifstream(path).rdbuf()).str(); };
   return {WEXITSTATUS(status), text("out.txt"), text("err.txt")};
 }
