@@ -69,8 +69,8 @@ class Backend {
   virtual void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out);
 
   /// Folds the program's values to [outer, inner] of their dtype, or of i64 for argmax and argmin. The length is not
-  /// zero. The other folds are sum, prod, max and min. Sum and prod take f32, f64, i64 or u64; the rest also boolean,
-  /// i32 and u8.
+  /// zero. The other folds are sum, prod, max and min. All take f32, f64, i64 or u64; argmax and argmin also boolean;
+  /// and max and min also boolean, i32 and u8.
   virtual void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) = 0;
 
   /// [batch..., m, k] x [batch..., k, n] with k > 0: in f32 or f64, or in i32 or i64 if the rows of `b` are contiguous.

@@ -19,7 +19,7 @@ struct Array {
   std::byte* memory = nullptr;
   Layout layout;
   DType dtype = DType::f32;
-  /// Set if the dtype is qfloat, which no program reads or writes.
+  /// Set if the dtype is qfloat, which no program writes, and only those that a GPU makes for itself read.
   const QuantizationParameters* quantization = nullptr;
 };
 
