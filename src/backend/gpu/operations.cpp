@@ -130,25 +130,21 @@ const char* integer_form(Op op, DType dtype) {
 }
 
 // The bounds keep minus infinity from meeting a zero.
-#define KILN_FLOAT_FUNCTIONS(T, suffix)                                                                        \
-  "#ifndef FUNCTIONS_" #T "\n#define FUNCTIONS_" #T                                                            \
-  "\n"                                                                                                         \
-  "FUNCTION " #T " sigmoid_" #T "(" #T " x) { const " #T                                                       \
-  " e = exp(-fabs(x)); return (x < 0 ? e : 1) / (1 + e); }\n"                                                  \
-  "FUNCTION " #T " gelu_" #T "(" #T " x) { return (x < -40 ? -40 : x) * (erfc(x * -0.70710678118654752" suffix \
-  ") / 2); }\n"                                                                                                \
-  "FUNCTION " #T " tanh_gelu_" #T "(" #T                                                                       \
-  " x) {\n"                                                                                                    \
-  "  x = x < -40 ? -40 : x;\n"                                                                                 \
-  "  return x * sigmoid_" #T "(x * (1.5957691216057307" suffix " + 0.071354816272600249" suffix                \
-  " * (x * x)));\n}\n"                                                                                         \
-  "FUNCTION " #T " remainder_" #T "(" #T " a, " #T                                                             \
-  " b) {\n"                                                                                                    \
-  "  const " #T                                                                                                \
-  " rest = fmod(a, b);\n"                                                                                      \
+// clang-format off
+#define KILN_FLOAT_FUNCTIONS(T, suffix)                                                                             \
+  "#ifndef FUNCTIONS_" T "\n#define FUNCTIONS_" T "\n"                                                              \
+  "FUNCTION " T " sigmoid_" T "(" T " x) { const " T " e = exp(-fabs(x)); return (x < 0 ? e : 1) / (1 + e); }\n"    \
+  "FUNCTION " T " gelu_" T "(" T " x) {"                                                                            \
+  " return (x < -40 ? -40 : x) * (erfc(x * -0.70710678118654752" suffix ") / 2); }\n"                               \
+  "FUNCTION " T " tanh_gelu_" T "(" T " x) {\n"                                                                     \
+  "  x = x < -40 ? -40 : x;\n"                                                                                      \
+  "  return x * sigmoid_" T "(x * (1.5957691216057307" suffix " + 0.071354816272600249" suffix " * (x * x)));\n}\n" \
+  "FUNCTION " T " remainder_" T "(" T " a, " T " b) {\n"                                                            \
+  "  const " T " rest = fmod(a, b);\n"                                                                              \
   "  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;\n}\n#endif"
-constexpr std::string_view f32_functions = KILN_FLOAT_FUNCTIONS(f32, "f");
-constexpr std::string_view f64_functions = KILN_FLOAT_FUNCTIONS(f64, "");
+// clang-format on
+constexpr std::string_view f32_functions = KILN_FLOAT_FUNCTIONS("f32", "f");
+constexpr std::string_view f64_functions = KILN_FLOAT_FUNCTIONS("f64", "");
 #undef KILN_FLOAT_FUNCTIONS
 
 constexpr std::string_view integer_power_function = R"(#ifndef INTEGER_POWER

@@ -45,7 +45,7 @@ struct Pow {
     const auto is_whole = hn::Floor(y) == y;
     const Floats half = y * splat(0.5F);
     const Floats of_whole = hn::IfThenElse(hn::Floor(half) == half, magnitude, times_sign_of(magnitude, x));
-    const auto is_complex = hn::And(x<zero, x> splat(-Limits::infinity()));
+    const auto is_complex = hn::And((x < zero), (x > splat(-Limits::infinity())));
     return hn::IfThenElse(is_whole, of_whole, hn::IfThenElse(is_complex, splat(Limits::quiet_NaN()), magnitude));
   }
 };
