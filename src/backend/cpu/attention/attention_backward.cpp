@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backend/cpu/attention/attention_tiles.h"
+#include "backend/cpu/share_sums.h"
 #include "backend/cpu/thread_pool.h"
 #include "backend/cpu/walk.h"
 
@@ -61,35 +62,23 @@ class AttentionBackward {
   class SharedGradient {
    public:
     SharedGradient(std::byte* out, std::int64_t heads, std::int64_t head_size, std::int64_t shares)
-        : out_(reinterpret_cast<T*>(out)),
+        : is_wanted_(out != nullptr),
           head_size_(head_size),
-          size_(heads * head_size),
-          copies_(out != nullptr ? shares - 1 : 0),
-          memory_(copies_ * size_) {}
+          sums_(reinterpret_cast<T*>(out), heads * head_size, is_wanted_ ? shares : 1) {}
 
     T* cleared(std::int64_t head, std::int64_t share) const {
-      if (out_ == nullptr) return nullptr;
-      T* first = (share == 0 ? out_ : &memory_[(share - 1) * size_]) + head * head_size_;
+      if (!is_wanted_) return nullptr;
+      T* first = sums_.of(share) + head * head_size_;
       std::fill_n(first, head_size_, T{0});
       return first;
     }
 
-    void add_up() const {
-      if (copies_ == 0) return;
-      parallel_ranges(size_, 4096, [&](std::int64_t begin, std::int64_t end) {
-        for (std::int64_t copy = 0; copy < copies_; ++copy) {
-          const T* from = &memory_[copy * size_];
-          for (std::int64_t i = begin; i < end; ++i) out_[i] += from[i];
-        }
-      });
-    }
+    void add_up() const { sums_.add_up(); }
 
    private:
-    T* out_;
+    bool is_wanted_;
     std::int64_t head_size_;
-    std::int64_t size_;
-    std::int64_t copies_;
-    Scratch<T> memory_;
+    ShareSums<T> sums_;
   };
 
   struct PanelMemory {

@@ -1,5 +1,6 @@
 // Choosing a method for a matrix product.
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/epilogue.h"
 #include "backend/cpu/matmul/multiplication.h"
 #include "backend/cpu/thread_pool.h"
 #include "backend/cpu/transposed_copy.h"
@@ -78,7 +79,7 @@ void CpuBackend::matmul(const Array& a, const Array& b, const Program* epilogue,
   }
   if (kind_of(a.dtype) == Int) {
     multiply_integers(a, b, out);
-    if (epilogue != nullptr) run(*epilogue, {out, row_major(epilogue->shape), a.dtype});
+    run_afterwards(epilogue, out);
   } else if (a.dtype == DType::f64) {
     multiply_matrices(Multiplication<double>(a, b, epilogue, out));
   } else {

@@ -2,7 +2,7 @@
 // order, so how they divide it changes no bit.
 #include <algorithm>
 
-#include "backend/backend.h"
+#include "backend/cpu/epilogue.h"
 #include "backend/cpu/fast_kernels.h"
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/quantized/weight_columns.h"
@@ -131,7 +131,7 @@ class CpuQuantizedKernels final : public QuantizedKernels {
   // A panel's rows are too short for an epilogue, which therefore has a pass of its own.
   void linear(const Array& x, const Array& weight, const Program* epilogue, std::byte* out) const override {
     QuantizedLinear(x, weight, out).run();
-    if (epilogue != nullptr) backend_for(Device()).run(*epilogue, {out, row_major(epilogue->shape), DType::f32});
+    run_afterwards(epilogue, out);
   }
 };
 

@@ -7,10 +7,10 @@
 
 #include "backend/backend.h"
 #include "backend/convolution_kernels.h"
+#include "backend/cpu/epilogue.h"
 #include "backend/cpu/fast_kernels.h"
 #include "backend/cpu/thread_pool.h"
 #include "backend/cpu/windows/correlation.h"
-#include "backend/cpu/windows/results.h"
 #include "backend/cpu/windows/winograd.h"
 
 namespace kiln::detail::cpu {

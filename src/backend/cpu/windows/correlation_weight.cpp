@@ -1,8 +1,9 @@
 // The gradient of a correlation's weight: the same products with the roles of windows and taps exchanged.
 #include "backend/cpu/scratch.h"
+#include "backend/cpu/share_sums.h"
+#include "backend/cpu/thread_pool.h"
 #include "backend/cpu/windows/correlation.h"
 #include "backend/cpu/windows/panel.h"
-#include "backend/cpu/windows/results.h"
 
 namespace kiln::detail::cpu {
 namespace {

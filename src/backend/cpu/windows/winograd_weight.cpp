@@ -3,7 +3,8 @@
 #include <atomic>
 
 #include "backend/cpu/scratch.h"
-#include "backend/cpu/windows/results.h"
+#include "backend/cpu/share_sums.h"
+#include "backend/cpu/thread_pool.h"
 #include "backend/cpu/windows/tiling.h"
 #include "backend/cpu/windows/winograd.h"
 

@@ -1,19 +1,12 @@
-// What the methods of convolution do with results that they do not finish one part at a time.
+// Sums that several tasks contribute to, in an order that does not depend on the threads.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
-#include "backend/backend.h"
 #include "backend/cpu/scratch.h"
 #include "backend/cpu/thread_pool.h"
 
 namespace kiln::detail::cpu {
-
-inline void run_afterwards(const Program* epilogue, std::byte* out) {
-  if (epilogue != nullptr)
-    backend_for(Device::cpu()).run(*epilogue, {out, row_major(epilogue->shape), epilogue->dtype()});
-}
 
 /// `size` sums, of which each of `shares` writes its own part.
 template <class T>

@@ -1,0 +1,16 @@
+// The epilogue of a product that cannot be finished one part at a time.
+#pragma once
+
+#include <cstddef>
+
+#include "backend/backend.h"
+
+namespace kiln::detail::cpu {
+
+/// Runs it in place as a pass of its own, unless it is null.
+inline void run_afterwards(const Program* epilogue, std::byte* out) {
+  if (epilogue == nullptr) return;
+  backend_for(Device::cpu()).run(*epilogue, {out, row_major(epilogue->shape), epilogue->dtype()});
+}
+
+}  // namespace kiln::detail::cpu
