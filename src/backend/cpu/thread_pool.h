@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "backend/rounding.h"
 #include "core/function_ref.h"
 #include "kiln/threads.h"
 
@@ -14,10 +15,6 @@ namespace kiln::detail::cpu {
 /// then helps the others. A nested call, or one that finds the pool busy, runs on the caller's thread alone. If
 /// tasks throw, the first exception is rethrown.
 void parallel_for(std::int64_t count, FunctionRef<void(std::int64_t)> task);
-
-constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-
-constexpr std::int64_t round_up(std::int64_t a, std::int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
 /// Covers [0, count) with calls of `task(begin, end)`, where each range but the last is a multiple of `grain` long.
 /// A grain should be worth waking a thread for: a few microseconds.

@@ -9,7 +9,7 @@ void GpuBackend::run(const Program& program, const Array& out) {
   const std::int64_t count = count_of(program.shape);
   Launch launch(*this);
   declare_program(launch, program, {.width = width, .is_aligned = true}, &out);
-  launch.integer("count", count).run(divided_up(count, width), R"(
+  launch.integer("count", count).run(ceil_div(count, width), R"(
     const i64 at = THREAD_ID * WIDTH;
     if (at >= count) return;
     const int valid = (int)MIN(count - at, (i64)WIDTH);

@@ -23,7 +23,7 @@ std::int64_t power_of_two_from(std::int64_t value) {
 Team Team::to_fold(std::int64_t length, std::int64_t stride, std::int64_t least) {
   // Tasks that lie side by side take up to a warp's threads, so that its loads coalesce.
   const std::int64_t abreast = power_of_two_from(std::min<std::int64_t>(stride, 32));
-  return {power_of_two_from(std::min(divided_up(length, least), group_size / abreast)), stride > 1};
+  return {power_of_two_from(std::min(ceil_div(length, least), group_size / abreast)), stride > 1};
 }
 
 std::size_t Launch::add_word(std::int64_t value) {
@@ -57,7 +57,7 @@ Launch& Launch::element(DType dtype, std::string_view name, const Bits& value) {
 }
 
 void Launch::run(std::int64_t threads, std::string_view body) {
-  const std::int64_t groups = divided_up(threads, group_size);
+  const std::int64_t groups = ceil_div(threads, group_size);
   if (groups > std::numeric_limits<std::int32_t>::max())
     fail<DeviceError>("{} threads are too many for a GPU", threads);
 

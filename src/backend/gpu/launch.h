@@ -9,11 +9,10 @@
 #include <string_view>
 
 #include "backend/gpu/gpu_backend.h"
+#include "backend/rounding.h"
 #include "core/allocator.h"
 
 namespace kiln::detail::gpu {
-
-constexpr std::int64_t divided_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 /// The threads that share each task of a kernel that uses JOIN_TEAM.
 struct Team {

@@ -4,6 +4,7 @@
 #include <bit>
 #include <unordered_map>
 
+#include "backend/rounding.h"
 #include "core/fail.h"
 
 namespace kiln::detail::gpu {
@@ -24,7 +25,7 @@ BlockOwners& block_owners() {
 std::int64_t pooled_size(std::int64_t bytes) {
   const auto step =
       std::max<std::int64_t>(static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)) / 8), 512);
-  return (std::max<std::int64_t>(bytes, 1) + step - 1) / step * step;
+  return round_up(std::max<std::int64_t>(bytes, 1), step);
 }
 
 }  // namespace

@@ -59,7 +59,7 @@ void GpuBackend::random(Distribution distribution, const Generator::State& state
       .integer("count", count)
       .integer("seed", static_cast<std::int64_t>(state.seed))
       .integer("offset", static_cast<std::int64_t>(state.offset))
-      .run(divided_up(count, per_block),
+      .run(ceil_div(count, per_block),
            fmt::format(
                "{}{}\nUNROLLED for (int i = 0; i < PER_BLOCK; ++i) if (first + i < count) out[first + i] = drawn[i];\n",
                philox_code, drawing_code(distribution, dtype)));

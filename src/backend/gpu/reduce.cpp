@@ -73,7 +73,7 @@ void fold_pieces(GpuBackend& backend, Fold fold, const Program& program, const F
   const Team team = Team::to_fold(folding.length, folding.inner, std::int64_t{4} * stepping.width);
   constexpr std::int64_t longest_chain = 32;
   const std::int64_t piece_length = team.size * longest_chain;
-  const std::int64_t pieces = divided_up(folding.length, piece_length);
+  const std::int64_t pieces = ceil_div(folding.length, piece_length);
   const std::int64_t tasks = folding.outer * pieces * folding.inner;
   const Memory values = pieces > 1 ? backend.allocate(tasks * element_size(dtype)) : Memory();
   const Memory places = pieces > 1 && locates ? backend.allocate(tasks * element_size(DType::i64)) : Memory();

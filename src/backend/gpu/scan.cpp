@@ -68,7 +68,7 @@ void GpuBackend::scan(Fold fold, DType dtype, const std::byte* values, const std
   const std::int64_t chains = folding.outer * folding.inner;
   const bool is_cut = fold != Fold::prod && factors == nullptr && chains < 4096 && folding.length > 256;
   const auto piece_length = is_cut ? static_cast<std::int64_t>(std::sqrt(folding.length)) : folding.length;
-  const std::int64_t pieces = divided_up(folding.length, piece_length);
+  const std::int64_t pieces = ceil_div(folding.length, piece_length);
   constexpr std::int64_t state_bytes = 16;
   const Memory totals = is_cut ? allocate(chains * pieces * state_bytes) : Memory();
 

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <limits>
 
-#include "backend/cpu/thread_pool.h"
 #include "backend/cpu/walk.h"
+#include "backend/rounding.h"
 
 namespace kiln::detail::cpu {
 

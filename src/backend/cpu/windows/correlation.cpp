@@ -4,6 +4,7 @@
 
 #include "backend/cpu/runner.h"
 #include "backend/cpu/scratch.h"
+#include "backend/cpu/thread_pool.h"
 #include "backend/cpu/windows/panel.h"
 
 namespace kiln::detail::cpu {

@@ -7,7 +7,7 @@
 
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/kernels/windows.h"
-#include "backend/cpu/thread_pool.h"
+#include "backend/rounding.h"
 #include "core/allocator.h"
 
 namespace kiln::detail::cpu {

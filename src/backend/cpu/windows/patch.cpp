@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/cpu/thread_pool.h"
+#include "backend/rounding.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "backend/convolution_kernels.h"
 #include "backend/cpu/kernels/winograd.h"
-#include "backend/cpu/thread_pool.h"
 #include "backend/cpu/windows/patch.h"
+#include "backend/rounding.h"
 
 namespace kiln::detail::cpu {
 
