@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "backend/backend.h"
-#include "backend/gpu/devices.h"
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
 #include "kiln/detail/exchange.h"
@@ -34,13 +33,7 @@ std::pair<std::int64_t, std::int64_t> byte_reach(const char* operation, const La
 /// Keeps `owner` until the kernels that may still use its memory have run.
 std::shared_ptr<const void> until_idle(Device device, std::shared_ptr<const void> owner) {
   if (device == Device::cpu() || owner == nullptr) return owner;
-  gpu::Driver* driver = &gpu::backend_of(device).driver();
-  return {driver, [driver, owner = std::move(owner)](const void*) {
-            try {
-              driver->synchronize();
-            } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device's next call reports it again
-            }
-          }};
+  return {&backend_for(device), [kept = std::move(owner)](Backend* backend) { backend->wait(); }};
 }
 
 AnyTensor borrowed(const char* operation, const void* data, const Shape& shape, DType dtype, bool read_only,
