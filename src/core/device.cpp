@@ -13,8 +13,9 @@ Device Device::parse(std::string_view text) {
   const std::string_view name = text.substr(0, text.find(':'));
   const std::string_view digits = name == text ? "0" : text.substr(name.size() + 1);
   int index = -1;
-  const char* end = std::from_chars(digits.begin(), digits.end(), index).ptr;
-  if ((name != "cuda" && name != "opencl") || index < 0 || end != digits.end()) {
+  const char* end = digits.data() + digits.size();
+  const char* stop = std::from_chars(digits.data(), end, index).ptr;
+  if ((name != "cuda" && name != "opencl") || index < 0 || stop != end) {
     detail::fail<ValueError>(R"(Device::parse: {:?} is not of the form "cpu", "cuda:0" or "opencl:0")", text);
   }
   return name == "cuda" ? cuda(index) : opencl(index);
