@@ -28,6 +28,7 @@ target_sources(kiln PRIVATE
   indexing/sorting.cpp
   indexing/triangles.cpp
   indexing/tuple_indexing.cpp
+  lending.cpp
   native.cpp
   network/attention.cpp
   network/average_pooling.cpp

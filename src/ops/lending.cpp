@@ -1,0 +1,109 @@
+// Lending a tensor's memory: to the caller as a buffer, and to another library through a bridge.
+#include <memory>
+#include <utility>
+
+#include "autodiff/graph.h"
+#include "core/fail.h"
+#include "fusion/fusion.h"
+#include "kiln/detail/exchange.h"
+#include "kiln/tensor.h"
+#include "ops/writes.h"
+
+namespace kiln::detail {
+
+namespace {
+
+/// Keeps a storage alive, and its block where it is.
+class Pin {
+ public:
+  explicit Pin(Ref<Storage> storage) : storage_(std::move(storage)) { ++storage_->pins; }
+  ~Pin() { --storage_->pins; }
+  Pin(const Pin&) = delete;
+  Pin& operator=(const Pin&) = delete;
+
+ private:
+  Ref<Storage> storage_;
+};
+
+/// The strides of `x`, with those that address nothing put in a form that the other library accepts.
+Strides expressible_strides(const char* operation, const AnyTensor& x, Expressible layouts) {
+  const Strides packed = row_major(x.shape()).strides;
+  if (layouts == Expressible::host_row_major) {
+    if (x.is_contiguous()) return packed;
+    fail<ShapeError>("{}: {} with strides {}: the other library takes only row-major memory; pass contiguous()",
+                     operation, x.shape(), x.strides());
+  }
+  Strides strides = x.strides();
+  for (int axis = 0; layouts == Expressible::no_negative_strides && axis < x.rank(); ++axis) {
+    if (strides[axis] >= 0) continue;
+    if (x.size() > 0 && x.shape()[axis] > 1) {
+      fail<ShapeError>("{}: {} with strides {}: the other library has no negative strides; pass contiguous()",
+                       operation, x.shape(), x.strides());
+    }
+    strides[axis] = packed[axis];
+  }
+  return strides;
+}
+
+}  // namespace
+
+std::shared_ptr<void> open_buffer(const AnyTensor& x, DType dtype, bool writable) {
+  if (x.dtype() != dtype) {
+    fail<TypeError>("buffer: the tensor is {}, not {}; convert it with to, or read it with to_vector", x.dtype(),
+                    dtype);
+  }
+  if (!writable) {
+    const auto kept =
+        std::make_shared<AnyTensor>(x.device() == Device::cpu() ? fusion::copy(x) : x.detach().to(Device::cpu()));
+    const Array array = fusion::array_of(*kept);
+    return {kept, array.memory + array.layout.offset * element_size(dtype)};
+  }
+  if (x.device() != Device::cpu()) {
+    fail<DeviceError>("buffer: the host cannot write to the memory of {}; take a const buffer, or assign a tensor",
+                      to_string(x.device()));
+  }
+  if (!x.is_contiguous()) {
+    fail<ShapeError>("buffer: {} with strides {} is not contiguous; take a const buffer, or one of contiguous()",
+                     x.shape(), x.strides());
+  }
+  check_writable("buffer", x, "buffer<const T>() to read it");
+  std::byte* first = fusion::writable_memory(x) + view_of(x).layout.offset * element_size(dtype);
+  return {std::make_shared<Pin>(view_of(x).storage), first};
+}
+
+SharedMemory export_memory(const char* operation, const AnyTensor& x, Expressible layouts,
+                           const ShareOptions& options) {
+  const View& view = view_of(x);
+  if (view.dtype == DType::qfloat) {
+    fail<TypeError>("{}: a quantized tensor cannot be shared; pass dequantize(x)", operation);
+  }
+  if (view.storage->tracked && recording_enabled()) {
+    fail<GradientError>(
+        "{}: this {} tensor is tracked, or shares storage with one, and no gradient crosses the bridge; "
+        "pass detach(), or share it inside a NoGrad scope",
+        operation, x.shape());
+  }
+  if (x.device().type() == DeviceType::opencl ||
+      (x.device() != Device::cpu() && layouts == Expressible::host_row_major)) {
+    fail<DeviceError>("{}: the memory of {} cannot be shared that way; pass to(Device::cpu())", operation,
+                      to_string(x.device()));
+  }
+  SharedMemory memory;
+  memory.device = x.device();
+  memory.shape = x.shape();
+  memory.strides = expressible_strides(operation, x, layouts);
+  memory.dtype = view.dtype;
+  if (options.immutable && !view.storage->pinned()) {
+    // As any other holder of the block, which a write leaves behind.
+    memory.owner = std::make_shared<Ref<Block>>(view.storage->block);
+  } else {
+    fusion::writable_memory(x);
+    memory.owner = std::make_shared<Pin>(view.storage);
+  }
+  memory.data = view.block().data() + view.layout.offset * view.stored_size();
+  // The other library may read it on any stream.
+  synchronize(x.device());
+  return memory;
+}
+
+}  // namespace kiln::detail
