@@ -1,7 +1,10 @@
 #include <sys/stat.h>
 
 #include "io/scratch_files.h"
+#include "kiln/arithmetic.h"
 #include "kiln/files.h"
+#include "kiln/optimizers.h"
+#include "kiln/reduction.h"
 #include "support/data.h"
 #include "support/engine.h"
 
@@ -118,6 +121,34 @@ TEST_F(Loading, AFolderMustHoldOneWholeModel) {
   EXPECT_ERROR(FileError, "name one", load(folder));
   save(path("model.safetensors"), {{"a", floats({2})}});
   expect_values(load(folder).at("a"), {2});
+}
+
+// Kiln 0.1.0 wrote these files, after the first two steps below. Users have such files, so they are never remade.
+template <class Method, class Options>
+void expect_released_state_to_resume(const std::string& name, const Options& options) {
+  SCOPED_TRACE(name);
+  const auto step = [](Optimizer& optimizer, const std::vector<AnyTensor>& x) {
+    optimizer.step(backward(sum(square(x[0].as<1>())) + sum(square(x[1].as<1>()))));
+  };
+  const std::vector<AnyTensor> leaves = {floats({1, -2, 3}).require_grad(),
+                                         floats({4, 5}, {2}, DType::bf16).require_grad(), floats({6}).require_grad()};
+  Method uninterrupted(leaves, options);
+  uninterrupted.set_learning_rate(0.125);
+  step(uninterrupted, leaves);
+  step(uninterrupted, leaves);
+
+  std::vector<AnyTensor> copies = leaves;
+  for (AnyTensor& copy : copies) copy = copy.detach().require_grad();
+  Method resumed(copies, options);
+  resumed.set_state(load(KILN_TEST_FIXTURES "/written_by_kiln/" + name).tensors());
+  step(uninterrupted, leaves);
+  step(resumed, copies);
+  for (std::size_t i = 0; i < leaves.size(); ++i) expect_near(copies[i], leaves[i].to_vector<double>(), 1e-6);
+}
+
+TEST_F(Loading, OptimizersGoOnFromTheStatesOfTheFirstRelease) {
+  expect_released_state_to_resume<AdamW>("adamw.safetensors", AdamWOptions{});
+  expect_released_state_to_resume<Sgd>("sgd.safetensors", SgdOptions{.momentum = 0.5});
 }
 
 }  // namespace

@@ -67,6 +67,25 @@ TEST_F(QuantizedFiles, EverySchemeComesBackAndIsReadInPlace) {
   }
 }
 
+// Kiln 0.1.0 wrote this file, with each scheme under its own name and the dequantized elements beside it. Users have
+// such files, so it is never remade.
+TEST_F(QuantizedFiles, VersionOneIsReadAndWrittenAsInTheFirstRelease) {
+  const std::string released = KILN_TEST_FIXTURES "/written_by_kiln/every_scheme.safetensors";
+  const TensorFile file = load(released);
+  EXPECT_EQ(file.names().size(), 48);
+  NamedTensors tensors;
+  tensors.reserve(file.names().size());
+  for (const std::string& name : file.names()) {
+    SCOPED_TRACE(name);
+    tensors.emplace_back(name, file.at(name));
+    if (name.ends_with(".values")) continue;
+    EXPECT_EQ(file.info(name).scheme, Scheme::parse(name));
+    expect_identical(dequantize(file.get<2>(name)), file.at(name + ".values"));
+  }
+  save(path("a.safetensors"), tensors);
+  EXPECT_TRUE(bytes_in(path("a.safetensors")) == bytes_in(released));
+}
+
 TEST_F(QuantizedFiles, AViewIsSavedIfItLinesUpWithItsScheme) {
   const auto q = quantize(floats(uniform(35, 2), {5, 7}), Scheme::int4_affine().per_channel(0));
   for (const auto& view : {q, q.transpose(), q.narrow(0, 1, 2), q.narrow(0, 2, 1), q.slice(3), q.slice(3, 3)}) {
