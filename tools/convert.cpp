@@ -120,18 +120,16 @@ int convert(const ConvertRequest& request, const Console& console) {
   Progress progress(console, file.names().size());
   const auto in_requested_dtype = [&](const std::string& name, const AnyTensor& x) {
     if (!request.dtype || x.kind() != Float || x.dtype() == DType::qfloat) return x;
-    if (is_llama_model && narrows && llama_needs_f32(name, x) && x.dtype() != DType::f64) {
-      kept_wide.push_back(name);
-      return x.to(DType::f32);
-    }
-    if (const std::int64_t count = overflow_count(x, *request.dtype); count > 0) {
+    const bool stays_wide = is_llama_model && narrows && llama_needs_f32(name, x);
+    if (stays_wide) kept_wide.push_back(name);
+    const DType dtype = stays_wide ? DType::f32 : *request.dtype;
+    if (const std::int64_t count = overflow_count(x, dtype); count > 0) {
       progress.clear();
       console.report(fmt::format("{}: {} too large for {}", escaped(name),
-                                 counted(static_cast<std::uint64_t>(count), "finite value"),
-                                 to_string(*request.dtype)));
+                                 counted(static_cast<std::uint64_t>(count), "finite value"), to_string(dtype)));
       overflows = true;
     }
-    return x.dtype() == *request.dtype ? x : x.to(*request.dtype);
+    return x.dtype() == dtype ? x : x.to(dtype);
   };
   for (const std::string& name : file.names()) {
     progress.start(name);

@@ -71,6 +71,15 @@ TEST_F(Command, ConvertWritesAModelThatLlamaCppCanRun) {
   EXPECT_EQ(load("c.gguf").at("w.weight").dtype(), DType::qfloat);
 }
 
+TEST_F(Command, ConvertNarrowsF64OnlyToF32WhereLlamaCppNeedsThat) {
+  const SaveOptions model = {.metadata = {{"general.architecture", "bert"}}};
+  save("a.gguf", {{"norm.weight", of<double>({1e6})}}, model);
+  EXPECT_EQ(kiln({"convert", "a.gguf", "b.gguf", "--dtype", "f16"}).status, 0);
+  EXPECT_EQ(load("b.gguf").at("norm.weight").dtype(), DType::f32);
+  save("a.gguf", {{"norm.weight", of<double>({1e300})}}, model);
+  expect_failure({"convert", "a.gguf", "b.gguf", "--dtype", "f16"}, 1, "too large for f32");
+}
+
 TEST_F(Command, ConvertQuantizesToIntegersAndBack) {
   const auto weight = (arange(24.0) - 9).reshape({2, 3, 4});
   const Scheme scheme = Scheme::int4_affine().per_channel(2);
