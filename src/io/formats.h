@@ -18,9 +18,8 @@ Contents read_safetensors(const Source& source);
 Contents read_gguf(const Source& source);
 /// One entry, named `npy_tensor_name`.
 Contents read_npy(const Source& source);
-Contents read_npz(const Source& source);
 Contents read_checkpoint(const Source& source);
-/// For a file that starts as a zip archive does: `read_checkpoint` or `read_npz`, as its members say.
+/// For a file that starts as a zip archive does: a checkpoint or an .npz, as its members say.
 Contents read_zip(const Source& source);
 
 /// By content, any one of the above. It opens no other file.

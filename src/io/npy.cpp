@@ -109,8 +109,7 @@ Contents read_npy(const Source& source) {
   const Source data = source.part(offset, source.size() - offset, "the elements");
   Entry entry = numpy_entry(source, npy_tensor_name, header, data.size(), [data] { return Source(data); });
   const Bytes rest = data.bytes().subspan(std::min<std::uint64_t>(entry.info.stored_bytes, data.size()));
-  if (entry.info.dtype &&
-      std::string_view(reinterpret_cast<const char*>(rest.data()), rest.size()).starts_with(npy_magic)) {
+  if (entry.info.dtype && as_text(rest).starts_with(npy_magic)) {
     fail_load(source.path(), "it holds several arrays, one after another; save them with numpy.savez");
   }
   return {FileFormat::npy, {std::move(entry)}};

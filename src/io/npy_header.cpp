@@ -9,9 +9,6 @@
 namespace kiln::detail::io {
 namespace {
 
-/// NumPy's own limit.
-constexpr std::size_t max_numpy_axes = 64;
-
 class NpyHeaderParser {
  public:
   NpyHeaderParser(const Source& source, std::string_view name, std::string_view text)
@@ -101,7 +98,7 @@ class NpyHeaderParser {
     std::vector<std::int64_t> result;
     expect("(");
     while (!accept(")")) {
-      if (result.size() == max_numpy_axes) damaged(fmt::format("the shape has more than {} axes", max_numpy_axes));
+      if (result.size() == max_stored_rank) damaged(fmt::format("the shape has more than {} axes", max_stored_rank));
       std::int64_t size = 0;
       const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), size);
       if (error != std::errc{} || size < 0) expected("a size");

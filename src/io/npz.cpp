@@ -65,8 +65,6 @@ void check_npz_name(const std::string& path, const std::string& name) {
 
 }  // namespace
 
-Contents read_npz(const Source& source) { return npz_contents(std::make_shared<const ZipReader>(source)); }
-
 Contents read_zip(const Source& source) {
   const auto archive = std::make_shared<const ZipReader>(source);
   return holds_checkpoint(*archive) ? checkpoint_contents(archive) : npz_contents(archive);

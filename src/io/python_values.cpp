@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/dtype.h"
+#include "io/limits.h"
 
 namespace kiln::detail::io {
 namespace {
@@ -31,8 +32,6 @@ constexpr std::string_view value_globals[] = {
     "torch.torch_version.TorchVersion",
 
 };
-
-constexpr std::size_t max_python_axes = 64;
 
 /// Finding an integer's digits takes quadratic time. The state of a random generator has 16 bytes.
 constexpr std::size_t max_integer_bytes = 64;
@@ -238,7 +237,7 @@ std::optional<std::vector<const pickle::Object*>> python_mapping(const pickle::O
 
 std::optional<std::vector<std::int64_t>> python_sizes(const pickle::Object& object) {
   const std::optional<PythonItems> items = python_sequence(object);
-  if (!items || items->size() > max_python_axes) return std::nullopt;
+  if (!items || items->size() > max_stored_rank) return std::nullopt;
   std::vector<std::int64_t> sizes;
   sizes.reserve(items->size());
   for (const pickle::Object* item : *items) {

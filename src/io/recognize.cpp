@@ -3,6 +3,7 @@
 #include "io/checkpoint.h"
 #include "io/errors.h"
 #include "io/gguf.h"
+#include "io/npy.h"
 
 namespace kiln::detail::io {
 namespace {
@@ -68,7 +69,7 @@ Container recognize(const Source& source) {
   const bool has_json_header = start.size() > 8 && starts_json_object(start.substr(8));
   if (has_json_header && start.substr(4, 4) == "\0\0\0\0"sv) return Container::safetensors;
   if (start.starts_with(gguf_magic)) return Container::gguf;
-  if (start.starts_with("\x93NUMPY")) return Container::npy;
+  if (start.starts_with(npy_magic)) return Container::npy;
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return Container::zip;
   if (is_legacy_checkpoint(source.bytes())) return Container::legacy_checkpoint;
   if (starts_json_object(start)) return Container::json;

@@ -67,13 +67,16 @@ Sink::Sink(std::string path) : path_(std::move(path)) {
   target_ = behind_links(path_);
   while (descriptor_ < 0) {
     temporary_ = temporary_beside(target_);
-    descriptor_ = ::open(temporary_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, replaces ? 0600 : 0666);
+    descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, replaces ? 0600 : 0666);
     if (descriptor_ < 0 && errno != EEXIST && errno != EINTR) fail_to("create a file in its folder");
   }
   if (replaces) inherit_access(descriptor_, old);
 }
 
-Sink::~Sink() { discard(); }
+Sink::~Sink() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
 
 void Sink::write(Bytes bytes) {
   constexpr std::size_t most_per_call = 1 << 30;
@@ -119,10 +122,5 @@ void Sink::commit() {
 }
 
 void Sink::fail_to(const char* action) const { fail_save(path_, "cannot {}: {}", action, system_message(errno)); }
-
-void Sink::discard() noexcept {
-  if (descriptor_ >= 0) ::close(descriptor_);
-  if (!temporary_.empty()) ::unlink(temporary_.c_str());
-}
 
 }  // namespace kiln::detail::io

@@ -21,8 +21,6 @@ class Sink {
 
   /// As the caller gave it, for messages.
   const std::string& path() const { return path_; }
-  /// Open for reading and writing. It stays the sink's.
-  int descriptor() const { return descriptor_; }
 
   void write(Bytes bytes);
   void write(std::string_view text) { write(bytes_of(text)); }
@@ -39,7 +37,6 @@ class Sink {
 
  private:
   [[noreturn]] void fail_to(const char* action) const;
-  void discard() noexcept;
 
   std::string path_;
   std::string target_;
