@@ -34,7 +34,7 @@ Operand viewed(const Sizes& shape, const Sizes& axes, std::int64_t step = 1) {
 }
 
 bool takes_axis(std::string_view operation) {
-  const Names names = {"sum", "max", "argmax", "mean", "var", "norm", "softmax", "cumsum", "cat"};
+  const Names names = {"sum", "max", "argmax", "var", "norm", "softmax", "cumsum", "cat"};
   return std::ranges::find(names, operation) != names.end();
 }
 

@@ -51,11 +51,9 @@ Operations torch_operations() {
       {"maximum", eager([](In in) { return at::maximum(in[0], in[1]); })},
       {"less", eager([](In in) { return in[0] < in[1]; })},
       {"where", eager([](In in) { return at::where(in[0] < in[1], in[0], in[1]); })},
-      {"abs", eager([](In in) { return in[0].abs(); })},
       {"copy", eager([](In in) { return in[0].contiguous(); })},
       {"to_f32", eager([](In in) { return in[0].to(at::kFloat); })},
       {"sum_all", eager([](In in) { return in[0].sum(); })},
-      {"max_all", eager([](In in) { return in[0].max(); })},
       {"sum", eager([](In in) { return in[0].sum(in.setting); })},
       {"max", eager([](In in) { return in[0].amax(in.setting); })},
       {"argmax", eager([](In in) { return in[0].argmax(in.setting); })},
@@ -88,7 +86,6 @@ Operations torch_operations() {
       {"normalize_image", eager([](In in) {
          return in[0].to(at::kFloat, false, false, at::MemoryFormat::Contiguous).div_(255).sub_(in[1]).div_(in[2]);
        })},
-      {"mean", eager([](In in) { return in[0].mean(in.setting); })},
       {"var", eager([](In in) { return in[0].var(at::IntArrayRef(in.setting)); })},
       {"norm", eager([](In in) { return at::linalg_vector_norm(in[0], 2, at::IntArrayRef(in.setting)); })},
       {"softmax", eager([](In in) { return in[0].softmax(in.setting); })},
