@@ -8,8 +8,8 @@
 #include "distributed/agreement.h"
 #include "fusion/fusion.h"
 #include "kiln/joining.h"
+#include "ops/kernel_operands.h"
 #include "ops/operators.h"
-#include "ops/row_major.h"
 #include "ops/transfer.h"
 
 namespace kiln {
@@ -41,9 +41,9 @@ AnyTensor on_host(const AnyTensor& x) { return placed(plain(x), Device::cpu()); 
 /// [ranks, elements of `x`], on the host as `x` is.
 AnyTensor gathered_rows(const Communicator& group, const char* operation, const AnyTensor& x) {
   AnyTensor rows = fusion::allocated({group.size(), x.size()}, x.dtype(), Device::cpu());
-  const RowMajor own(x, x.dtype());
+  const AnyTensor own = in_row_major(x, x.dtype());
   for_each_part(operation, x.byte_size(), [&](std::int64_t offset, MPI_Datatype part) {
-    return MPI_Allgather(own.data() + offset, 1, part, first_element<std::byte>(rows) + offset, 1, part,
+    return MPI_Allgather(first_element(own) + offset, 1, part, first_element(rows) + offset, 1, part,
                          native_handle(group));
   });
   return rows;
@@ -52,9 +52,9 @@ AnyTensor gathered_rows(const Communicator& group, const char* operation, const 
 /// This rank's share of the reduction of `x`, which is on the host and has a multiple of the ranks' number of elements.
 AnyTensor reduced_share(const Communicator& group, const char* operation, const AnyTensor& x, Reduction reduction) {
   const AnyTensor rows = fusion::allocated({group.size(), x.size() / group.size()}, x.dtype(), Device::cpu());
-  const RowMajor own(x, x.dtype());
+  const AnyTensor own = in_row_major(x, x.dtype());
   for_each_part(operation, x.byte_size() / group.size(), [&](std::int64_t offset, MPI_Datatype part) {
-    return MPI_Alltoall(own.data() + offset, 1, part, first_element<std::byte>(rows) + offset, 1, part,
+    return MPI_Alltoall(first_element(own) + offset, 1, part, first_element(rows) + offset, 1, part,
                         native_handle(group));
   });
   // Element-wise steps keep integers narrow, and fuse into one pass.
@@ -112,7 +112,7 @@ AnyTensor broadcast(const Communicator& group, const AnyTensor& x, int root) {
     detail::fail<ValueError>("broadcast: the root {} is not one of the {} ranks", root, group.size());
   }
   const AnyTensor result = detail::fusion::allocated(x.shape(), detail::plain_dtype(x.dtype()), Device::cpu());
-  auto* bytes = detail::first_element<std::byte>(result);
+  auto* bytes = detail::first_element(result);
   if (group.rank() == root && x.size() > 0) detail::read_to_host(detail::plain(x), result.dtype(), bytes);
   detail::for_each_part("broadcast", result.byte_size(), [&](std::int64_t offset, MPI_Datatype part) {
     return MPI_Bcast(bytes + offset, 1, part, root, native_handle(group));

@@ -1,6 +1,7 @@
-// Handing tensors to fast kernels that take row-major elements.
+// Handing tensors to the primitives and fast kernels that take row-major elements.
 #pragma once
 
+#include <cstddef>
 #include <initializer_list>
 #include <optional>
 
@@ -11,15 +12,35 @@
 
 namespace kiln::detail {
 
+/// Whichever of f32, f64, i64 and u64 holds every value of `dtype`.
+constexpr DType wide_dtype(DType dtype) {
+  if (kind_of(dtype) == Float) return arithmetic_dtype(dtype);
+  return dtype == DType::u64 ? dtype : DType::i64;
+}
+
 /// `x` itself if it is contiguous or has no value, else an untracked copy.
 inline AnyTensor in_row_major(const AnyTensor& x) { return !x.has_value() || x.is_contiguous() ? x : fusion::copy(x); }
 
+/// The same in `dtype`, for a tensor that has a value and is not quantized.
+inline AnyTensor in_row_major(const AnyTensor& x, DType dtype) {
+  return x.dtype() == dtype && x.is_contiguous() ? x : fusion::converted(x, x.shape(), dtype, x.device());
+}
+
 /// The first of the evaluated elements of `x`, for use while `x` lives. Null if it has no value.
-template <class T>
+template <class T = std::byte>
 T* first_element(const AnyTensor& x) {
   if (!x.has_value()) return nullptr;
   const Array array = fusion::array_of(x);
   return reinterpret_cast<T*>(array.memory + array.layout.offset * element_size(array.dtype));
+}
+
+/// Row-major elements of `shape`, folded along `axis`.
+inline Folding folding_along(const Shape& shape, int axis) {
+  Folding folding = {.length = shape[axis]};
+  for (int other = 0; other < shape.rank(); ++other) {
+    if (other != axis) (other < axis ? folding.outer : folding.inner) *= shape[other];
+  }
+  return folding;
 }
 
 /// Evaluates the inputs, so that their kernels are no part of this one's event. Those without a value are left out.

@@ -5,9 +5,9 @@
 #include "backend/backend.h"
 #include "fusion/fusion.h"
 #include "kiln/quantization.h"
+#include "ops/kernel_operands.h"
 #include "ops/operators.h"
 #include "ops/quantization/packing.h"
-#include "ops/row_major.h"
 
 namespace kiln {
 namespace detail {
@@ -22,7 +22,7 @@ AnyTensor plain_on(Device device, const AnyTensor& x) {
   if (device == Device::cpu()) {
     read_to_host(x, x.dtype(), to);
   } else {
-    backend_for(device).upload(RowMajor(x, x.dtype()).data(), x.byte_size(), to);
+    backend_for(device).upload(first_element(in_row_major(x, x.dtype())), x.byte_size(), to);
   }
   return result;
 }
@@ -35,7 +35,7 @@ void read_to_host(const AnyTensor& x, DType dtype, std::byte* host) {
   if (element_size(dtype) > element_size(plain_dtype(x.dtype()))) {
     return read_to_host(plain_on(Device::cpu(), plain(x)), dtype, host);
   }
-  backend_for(x.device()).download(RowMajor(x, dtype).data(), bytes_for(x.shape(), dtype), host);
+  backend_for(x.device()).download(first_element(in_row_major(x, dtype)), bytes_for(x.shape(), dtype), host);
 }
 
 AnyTensor placed(AnyTensor x, std::optional<Device> device) {

@@ -4,8 +4,8 @@
 #include "backend/backend.h"
 #include "ops/checks.h"
 #include "ops/indexing/selection.h"
+#include "ops/kernel_operands.h"
 #include "ops/operators.h"
-#include "ops/row_major.h"
 
 namespace kiln::detail {
 namespace {
@@ -16,12 +16,9 @@ AnyTensor scanned(Fold fold, const AnyTensor& x, int axis, const std::byte* fact
   AnyTensor result =
       fusion::allocated(x.shape(), fold == Fold::sum || fold == Fold::prod ? dtype : DType::i64, x.device());
   if (x.size() == 0) return result;
-  Folding folding = {.length = x.dim(axis)};
-  for (int other = 0; other < x.rank(); ++other) {
-    if (other != axis) (other < axis ? folding.outer : folding.inner) *= x.dim(other);
-  }
+  const Folding folding = folding_along(x.shape(), axis);
   launch_on(x.device(), x.size())
-      .scan(fold, dtype, RowMajor(x, dtype).data(), factors, folding, fusion::array_of(result).memory);
+      .scan(fold, dtype, first_element(in_row_major(x, dtype)), factors, folding, fusion::array_of(result).memory);
   return result;
 }
 
@@ -49,7 +46,7 @@ AnyTensor recurrence_from_the_end(const AnyTensor& factors, const AnyTensor& ter
 
 /// `y[i] = terms[i] + factors[i] * y[i - 1]`, in f64.
 AnyTensor recurrence(const AnyTensor& factors, const AnyTensor& terms, int axis) {
-  AnyTensor result = scanned(Fold::sum, terms, axis, RowMajor(factors, DType::f64).data());
+  AnyTensor result = scanned(Fold::sum, terms, axis, first_element(in_row_major(factors, DType::f64)));
   if (!is_tracked(factors) && !is_tracked(terms)) return result;
   return record_jointly(std::move(result), {&factors, &terms}, Keeps::result,
                         [axis, kept = saved(factors)](const JointBackward& step) {

@@ -5,8 +5,8 @@
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
 #include "kiln/creation.h"
+#include "ops/kernel_operands.h"
 #include "ops/operators.h"
-#include "ops/row_major.h"
 
 namespace kiln::detail {
 namespace {
@@ -142,7 +142,8 @@ AnyTensor gather_unchecked(const AnyTensor& x, int axis, const AnyTensor& indice
 
 AnyTensor true_indices(const AnyTensor& mask) {
   if (mask.size() == 0) return fusion::allocated({0, mask.rank()}, DType::i64, mask.device());
-  Memory indices = launch_on(mask.device(), mask.size()).nonzero(RowMajor(mask, DType::boolean).data(), mask.shape());
+  Memory indices =
+      launch_on(mask.device(), mask.size()).nonzero(first_element(in_row_major(mask, DType::boolean)), mask.shape());
   const Shape shape = {indices.bytes() / element_size(DType::i64) / mask.rank(), mask.rank()};
   return row_major_over(make_ref<Block>(std::move(indices), mask.device()), shape, DType::i64);
 }

@@ -8,8 +8,8 @@
 #include "kiln/scan.h"
 #include "ops/checks.h"
 #include "ops/indexing/selection.h"
+#include "ops/kernel_operands.h"
 #include "ops/operators.h"
-#include "ops/row_major.h"
 
 namespace kiln::detail {
 namespace {
@@ -33,7 +33,7 @@ AnyTensor row_order(const AnyTensor& rows, bool descending, std::int64_t count) 
   if (result.size() == 0) return result;
   const DType dtype = wide_dtype(rows.dtype());
   launch_on(rows.device(), rows.size())
-      .sort({RowMajor(rows, dtype).data(), dtype, rows.size() / length, length}, descending, count,
+      .sort({first_element(in_row_major(rows, dtype)), dtype, rows.size() / length, length}, descending, count,
             fusion::array_of(result).memory);
   return result;
 }
@@ -113,8 +113,8 @@ AnyTensor searchsorted(const AnyTensor& sorted, const AnyTensor& values, const S
   const std::int64_t rows = sorted.size() / shape.back();
   check_same_device("searchsorted", sorted.device(), values.device());
   launch_on(values.device(), values.size())
-      .search({RowMajor(plain(sorted), dtype).data(), dtype, rows, shape.back()},
-              {RowMajor(plain(values), dtype).data(), dtype, rows, values.size() / rows}, options.right,
+      .search({first_element(in_row_major(plain(sorted), dtype)), dtype, rows, shape.back()},
+              {first_element(in_row_major(plain(values), dtype)), dtype, rows, values.size() / rows}, options.right,
               fusion::array_of(result).memory);
   return result;
 }

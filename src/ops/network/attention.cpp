@@ -101,13 +101,12 @@ void give_attention_gradients(const JointBackward& step, const AttentionKernels*
                                     x.rank() < 2 ? 1 : x.dim(-2), x.rank() < 1 ? 1 : x.dim(-1));
     out[i] = fusion::allocated(shape, settings.dtype, x.device());
   }
-  AttentionGradients to = {first_element<std::byte>(out[0]), first_element<std::byte>(out[1]),
-                           first_element<std::byte>(out[2])};
+  AttentionGradients to = {first_element(out[0]), first_element(out[1]), first_element(out[2])};
   if (out[3].has_value()) to.mask = fusion::array_of(out[3]);
   launch_over("attention gradient", {&step.gradient, operands.data(), &operands[1], &operands[2], &operands[3]},
               kernels)
-      ->attend_backward(attention_over(settings, operands), fusion::array_of(step.result),
-                        first_element<std::byte>(statistics), fusion::array_of(step.gradient), to);
+      ->attend_backward(attention_over(settings, operands), fusion::array_of(step.result), first_element(statistics),
+                        fusion::array_of(step.gradient), to);
   for (std::size_t i = 0; i < out.size(); ++i) {
     if (step.wants(i)) step.give(i, out[i]);
   }
@@ -128,8 +127,7 @@ AnyTensor attention_by_kernel(const AttentionKernels* kernels, const AttentionSe
       tracked ? fusion::allocated(matrices_of(settings.heads, settings.queries, 2), settings.dtype, device)
               : AnyTensor();
   launch_over("attention", {operands.data(), &operands[1], &operands[2], &operands[3]}, kernels)
-      ->attend(attention_over(settings, operands), first_element<std::byte>(statistics),
-               first_element<std::byte>(result));
+      ->attend(attention_over(settings, operands), first_element(statistics), first_element(result));
   if (!tracked) return result;
 
   AttentionOperands kept;

@@ -46,7 +46,7 @@ AnyTensor pooling_gradient(const PoolingKernels& kernels, const Windows& windows
                        positions.reshape({planes, -1}).to(DType::i64))
         .reshape(shape);
   }
-  const AnyTensor values = gradient.contiguous();
+  const AnyTensor values = in_row_major(gradient);
   AnyTensor result = fusion::allocated(shape, DType::f32, gradient.device());
   launch_over("max pool gradient", {&values, &positions}, &kernels)
       ->put_back(windows, planes, first_element<float>(values), first_element<std::int32_t>(positions),

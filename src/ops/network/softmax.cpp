@@ -35,10 +35,7 @@ AnyTensor composed_softmax_gradient(SoftmaxKind kind, const Backward& step, int 
 
 /// For `x` in the dtype of arithmetic.
 AnyTensor wide_softmax(SoftmaxKind kind, const AnyTensor& x, int axis) {
-  Folding folding{.length = x.shape()[axis]};
-  for (int other = 0; other < x.rank(); ++other) {
-    if (other != axis) (other < axis ? folding.outer : folding.inner) *= x.shape()[other];
-  }
+  const Folding folding = folding_along(x.shape(), axis);
   const NormalizationKernels* kernels = fast_kernels(x.device()).normalization;
   if (kernels == nullptr || x.dtype() != DType::f32 || x.size() == 0 || !kernels->takes_softmax(folding)) {
     return softmax_twin(kind, x, axis);

@@ -6,9 +6,9 @@
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
 #include "kiln/quantization.h"
+#include "ops/kernel_operands.h"
 #include "ops/operators.h"
 #include "ops/quantization/packing.h"
-#include "ops/row_major.h"
 #include "ops/transfer.h"
 
 namespace kiln {
@@ -34,7 +34,7 @@ Alignment checked_alignment(const char* operation, const AnyTensor& x) {
 /// The codes of a tensor whose format `stores_i8`, in its own layout.
 AnyTensor stored_codes(const AnyTensor& x) {
   note_read(x);
-  return plain_over(view_of(x).storage->block, view_of(x).layout, DType::i8);
+  return tensor_over(view_of(x).storage->block, view_of(x).layout, DType::i8);
 }
 
 /// As element-wise work, which joins whatever reads it. Codes, zero points and their differences are exact in f32.
@@ -56,8 +56,8 @@ SpanParameters parameters_of_spans(const AnyTensor& x) {
   shape.back() /= format.span;
   SpanParameters result = {fusion::allocated(shape, DType::f32, Device::cpu()),
                            fusion::converted(0, shape, DType::f32, Device::cpu())};
-  const RowMajor blocks(placed(parts_of(x)->packed, Device::cpu()), DType::u8);
-  const auto* next = reinterpret_cast<const std::uint8_t*>(blocks.data());
+  const AnyTensor blocks = in_row_major(placed(parts_of(x)->packed, Device::cpu()), DType::u8);
+  const auto* next = first_element<std::uint8_t>(blocks);
   auto* scales = first_element<float>(result.scales);
   auto* offsets = reinterpret_cast<float*>(fusion::writable_memory(result.offsets));
   const std::int64_t count = count_of(shape);
@@ -80,9 +80,9 @@ AnyTensor dequantize(const AnyTensor& x) {
   }
   const std::optional<Layout> groups = group_of_each(parameters, view_of(x).layout);
   if (!groups) return decoded(x, DType::f32);
-  const AnyTensor scales = plain_over(parameters.scales, *groups, DType::f32);
+  const AnyTensor scales = tensor_over(parameters.scales, *groups, DType::f32);
   if (!parameters.zero_points) return scaled_codes(x, 0, scales);
-  return scaled_codes(x, plain_over(parameters.zero_points, *groups, DType::i8), scales);
+  return scaled_codes(x, tensor_over(parameters.zero_points, *groups, DType::i8), scales);
 }
 
 AnyTensor codes(const AnyTensor& x) {
@@ -100,10 +100,10 @@ Scheme scheme_of(const AnyTensor& x) {
 Quantization quantization_of(const AnyTensor& x) {
   const auto [scheme, groups] = detail::checked_alignment("quantization_of", x);
   const detail::QuantizationParameters& parameters = *detail::view_of(x).quantization;
-  const AnyTensor scale = parameters.scales ? detail::plain_over(parameters.scales, groups, DType::f32).clone()
+  const AnyTensor scale = parameters.scales ? detail::tensor_over(parameters.scales, groups, DType::f32).clone()
                                             : detail::parameters_of_spans(x).scales;
   const AnyTensor zero_point = parameters.zero_points
-                                   ? detail::plain_over(parameters.zero_points, groups, DType::i8).to(DType::i32)
+                                   ? detail::tensor_over(parameters.zero_points, groups, DType::i8).to(DType::i32)
                                    : detail::fusion::converted(0, scale.shape(), DType::i32, x.device());
   return {scheme, scale.as<dynamic>(), zero_point.as<dynamic, Int>()};
 }

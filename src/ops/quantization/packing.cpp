@@ -40,13 +40,13 @@ AnyTensor packed_part(const AnyTensor& x, Layout groups) {
     groups.offset *= format.block_bytes;
     groups.shape.back() *= format.block_bytes;
     groups.strides.back() = 1;
-    return plain_over(view.storage->block, groups, DType::u8);
+    return tensor_over(view.storage->block, groups, DType::u8);
   }
-  if (stores_i8(format)) return plain_over(view.storage->block, view.layout, DType::i8);
+  if (stores_i8(format)) return tensor_over(view.storage->block, view.layout, DType::i8);
   const bool has_own_bytes =
       view.layout.offset % 2 == 0 && (x.size() % 2 == 0 || x.size() == count_of(parameters.shape));
   if (!x.is_contiguous() || !has_own_bytes) return packed_codes(format, decoded(x, DType::i8));
-  return plain_over(view.storage->block, {{format.bytes_for(x.size())}, {1}, view.layout.offset / 2}, DType::u8);
+  return tensor_over(view.storage->block, {{format.bytes_for(x.size())}, {1}, view.layout.offset / 2}, DType::u8);
 }
 
 }  // namespace
@@ -84,8 +84,8 @@ std::optional<QuantizedParts> parts_of(const AnyTensor& x) {
   const std::optional<Alignment> alignment = alignment_of(parameters, view_of(x).layout);
   if (!alignment) return std::nullopt;
   QuantizedParts parts = {alignment->scheme, x.shape(), packed_part(x, alignment->groups)};
-  if (parameters.scales) parts.scales = plain_over(parameters.scales, alignment->groups, DType::f32);
-  if (parameters.zero_points) parts.zero_points = plain_over(parameters.zero_points, alignment->groups, DType::i8);
+  if (parameters.scales) parts.scales = tensor_over(parameters.scales, alignment->groups, DType::f32);
+  if (parameters.zero_points) parts.zero_points = tensor_over(parameters.zero_points, alignment->groups, DType::i8);
   return parts;
 }
 
@@ -106,10 +106,6 @@ AnyTensor decoded(const AnyTensor& x, DType dtype) {
   AnyTensor result = fusion::allocated(x.shape(), dtype, x.device());
   if (x.size() > 0) launch_on(x.device(), x.size()).decode(fusion::array_of(x), dtype, fusion::array_of(result).memory);
   return result;
-}
-
-AnyTensor plain_over(const Ref<Block>& block, const Layout& layout, DType dtype) {
-  return tensor_over(block, layout, dtype);
 }
 
 }  // namespace kiln::detail

@@ -43,9 +43,6 @@ AnyTensor quantized_copy(const AnyTensor& x);
 /// `Backend::decode`.
 AnyTensor decoded(const AnyTensor& x, DType dtype);
 
-/// A plain tensor over one of the blocks of a quantized tensor, which a write to it leaves behind.
-AnyTensor plain_over(const Ref<Block>& block, const Layout& layout, DType dtype);
-
 /// Whether each position is a byte that holds a code, so that programs can read the storage as i8.
 inline bool stores_i8(const SchemeFormat& format) { return format.bits == 8 && !format.has_blocks(); }
 
