@@ -36,6 +36,22 @@ DType promoted_dtype(const char* operation, DType a, DType b) {
   return *common;
 }
 
+Shape checked_broadcast(const char* operation, const Shape& a, const Shape& b) {
+  const std::optional<Shape> both = broadcast_shapes(a, b);
+  if (!both) {
+    fail<ShapeError>("{}: {} and {} do not broadcast: from the last axis back, sizes must be equal or 1", operation, a,
+                     b);
+  }
+  checked_count(operation, *both);
+  return *both;
+}
+
+void check_tolerance(const char* operation, const Tolerance& tolerance) {
+  if (tolerance.absolute >= 0 && tolerance.relative >= 0) return;
+  fail<ValueError>("{}: absolute {}, relative {}: a tolerance is zero or more", operation, tolerance.absolute,
+                   tolerance.relative);
+}
+
 Shape resolved_shape(const char* operation, const Shape& requested, const Shape& source) {
   Shape shape = requested;
   std::int64_t* unknown = nullptr;

@@ -6,6 +6,7 @@
 #include "core/axes.h"
 #include "core/fail.h"
 #include "core/view.h"
+#include "kiln/tolerance.h"
 
 namespace kiln::detail {
 
@@ -24,8 +25,18 @@ void check_holds(const char* operation, DType dtype, const Scalar& value);
 /// The dtype that two tensors promote to. Throws `TypeError` if there is none.
 DType promoted_dtype(const char* operation, DType a, DType b);
 
-/// `requested` with its -1, if any, replaced so that it has as many elements as `source`. Throws
-/// `ShapeError`.
+/// The shape that two operands broadcast to. Throws `ShapeError` if there is none, or it has too many elements.
+Shape checked_broadcast(const char* operation, const Shape& a, const Shape& b);
+
+/// The axes that a reduction folds: `axes` checked, or all of them if it is null.
+inline Axes checked_axes_or_all(const char* operation, const Axes* axes, const Shape& shape) {
+  return axes != nullptr ? checked_axes(operation, *axes, shape) : all_axes(shape.rank());
+}
+
+/// Throws `ValueError` if either part is negative or NaN.
+void check_tolerance(const char* operation, const Tolerance& tolerance);
+
+/// `requested` with its -1, if any, replaced so that it has as many elements as `source`. Throws `ShapeError`.
 Shape resolved_shape(const char* operation, const Shape& requested, const Shape& source);
 
 }  // namespace kiln::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/view.h"
+#include "kiln/autodiff.h"
 #include "kiln/comparison.h"
 #include "kiln/detail/operand.h"
 #include "kiln/reduction.h"
@@ -28,17 +29,14 @@ inline AnyTensor maximum(const Operand& a, const Operand& b) { return binary(Op:
 inline AnyTensor minimum(const Operand& a, const Operand& b) { return binary(Op::minimum, a, b); }
 
 inline AnyTensor operator-(const AnyTensor& x) { return unary(Op::negate, x); }
-inline AnyTensor operator~(const AnyTensor& x) { return unary(Op::bit_not, x); }
 inline AnyTensor abs(const AnyTensor& x) { return unary(Op::abs, x); }
 inline AnyTensor sign(const AnyTensor& x) { return unary(Op::sign, x); }
 inline AnyTensor square(const AnyTensor& x) { return unary(Op::square, x); }
 inline AnyTensor sqrt(const AnyTensor& x) { return unary(Op::sqrt, x); }
 inline AnyTensor exp(const AnyTensor& x) { return unary(Op::exp, x); }
 inline AnyTensor log(const AnyTensor& x) { return unary(Op::log, x); }
-inline AnyTensor tanh(const AnyTensor& x) { return unary(Op::tanh, x); }
 inline AnyTensor expm1(const AnyTensor& x) { return unary(Op::expm1, x); }
 inline AnyTensor log1p(const AnyTensor& x) { return unary(Op::log1p, x); }
-inline AnyTensor erf(const AnyTensor& x) { return unary(Op::erf, x); }
 inline AnyTensor erfc(const AnyTensor& x) { return unary(Op::erfc, x); }
 inline AnyTensor sigmoid(const AnyTensor& x) { return unary(Op::sigmoid, x); }
 inline AnyTensor sin(const AnyTensor& x) { return unary(Op::sin, x); }
@@ -46,8 +44,6 @@ inline AnyTensor cos(const AnyTensor& x) { return unary(Op::cos, x); }
 inline AnyTensor sinh(const AnyTensor& x) { return unary(Op::sinh, x); }
 inline AnyTensor cosh(const AnyTensor& x) { return unary(Op::cosh, x); }
 inline AnyTensor relu(const AnyTensor& x) { return unary(Op::relu, x); }
-inline AnyTensor ceil(const AnyTensor& x) { return unary(Op::ceil, x); }
-inline AnyTensor trunc(const AnyTensor& x) { return unary(Op::trunc, x); }
 inline AnyTensor floor(const AnyTensor& x) { return unary(Op::floor, x); }
 inline AnyTensor round(const AnyTensor& x) { return unary(Op::round, x); }
 
@@ -68,6 +64,13 @@ inline AnyTensor plain(const AnyTensor& x) { return in_dtype(x, plain_dtype(x.dt
 
 /// `x` in the dtype in which arithmetic on it is done, for a composition that should round only once.
 inline AnyTensor widened(const AnyTensor& x) { return in_dtype(x, arithmetic_dtype(x.dtype())); }
+
+/// `compute()`, with nothing recorded.
+template <class Compute>
+AnyTensor unrecorded(Compute compute) {
+  const NoGrad untracked;
+  return compute();
+}
 
 /// The only element of `x`.
 Scalar scalar_of(const AnyTensor& x);

@@ -102,8 +102,7 @@ AnyTensor gradient_of(Fold fold, const AnyTensor& x, const Reducing& reducing, c
 
 AnyTensor reduce(Fold fold, const AnyTensor& x, const Axes* axes, bool keep) {
   if (x.dtype() == DType::qfloat) return reduce(fold, plain(x), axes, keep);
-  const Reducing reducing(x.shape(),
-                          axes != nullptr ? checked_axes(name_of(fold), *axes, x.shape()) : all_axes(x.rank()));
+  const Reducing reducing(x.shape(), checked_axes_or_all(name_of(fold), axes, x.shape()));
   AnyTensor result = folded(fold, x, reducing);
   if (keep) result = with_layout(result, row_major(reducing.kept));
   if (!is_tracked(x) || result.kind() != Float) return result;

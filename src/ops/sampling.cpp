@@ -99,10 +99,7 @@ AnyTensor dropout(const AnyTensor& x, double probability, const DropoutOptions& 
   if (!options.training || probability == 0) return plain(x).clone();
   const AnyTensor kept = (rand(x.shape(), {DType::f32, x.device(), options.generator}) >= probability).eval();
   const double scale = probability < 1 ? 1 / (1 - probability) : 0;
-  AnyTensor result = [&] {
-    const NoGrad untracked;
-    return kept_and_scaled(x, kept, scale);
-  }();
+  AnyTensor result = unrecorded([&] { return kept_and_scaled(x, kept, scale); });
   if (!is_tracked(x)) return result;
   return record(std::move(result), {&x}, Keeps::captures,
                 [kept, scale](const Backward& step) { return kept_and_scaled(step.gradient, kept, scale); });

@@ -6,7 +6,6 @@
 #include <limits>
 
 #include "autodiff/graph.h"
-#include "kiln/autodiff.h"
 #include "kiln/products.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
@@ -15,10 +14,6 @@ namespace kiln::detail {
 namespace {
 
 constexpr double unbounded = std::numeric_limits<double>::infinity();
-
-Axes statistic_axes(const char* operation, const AnyTensor& x, const Axes* axes) {
-  return axes != nullptr ? checked_axes(operation, *axes, x.shape()) : all_axes(x.rank());
-}
 
 /// The number of values behind each result.
 std::int64_t sample_size(const AnyTensor& x, const Axes& axes) {
@@ -60,10 +55,8 @@ AnyTensor deviations_from_mean(const AnyTensor& x, const Axes& axes) {
 AnyTensor wide_variance(const char* operation, const AnyTensor& x, const Axes& axes, double correction) {
   check_correction(operation, correction);
   const double divisor = std::max(static_cast<double>(sample_size(x, axes)) - correction, 0.0);
-  AnyTensor result = [&] {
-    const NoGrad untracked;
-    return reduce_keeping(Fold::sum, square(deviations_from_mean(x, axes)), axes) / divisor;
-  }();
+  AnyTensor result =
+      unrecorded([&] { return reduce_keeping(Fold::sum, square(deviations_from_mean(x, axes)), axes) / divisor; });
   if (!is_tracked(x)) return result;
   return record(std::move(result), {&x}, Keeps::captures, [input = saved(x), axes, divisor](const Backward& step) {
     return deviations_from_mean(input, axes) * (step.gradient * 2 / divisor);
@@ -101,11 +94,10 @@ AnyTensor norm_slope(const AnyTensor& x, const AnyTensor& length, double p) {
 AnyTensor norm_keeping(const AnyTensor& x, const Axes& axes, double p) {
   if (p == 1 || x.size() == 0) return reduce_keeping(Fold::sum, abs(x), axes);
   if (std::isinf(p)) return reduce_keeping(p > 0 ? Fold::max : Fold::min, abs(x), axes);
-  AnyTensor result = [&] {
-    const NoGrad untracked;
+  AnyTensor result = unrecorded([&] {
     if (p == 0) return reduce_keeping(Fold::sum, x != 0, axes).to(x.dtype());
     return in_dtype(p == 2 ? euclidean_norm(x, axes) : power_norm(x, axes, p), x.dtype());
-  }();
+  });
   if (!is_tracked(x)) return result;
   return record(std::move(result), {&x}, Keeps::result, [input = saved(x), p](const Backward& step) {
     return norm_slope(input, step.result, p) * step.gradient;
@@ -148,12 +140,12 @@ AnyTensor covariance_matrix(const AnyTensor& x, const AnyTensor& frequency, cons
 }  // namespace
 
 AnyTensor var(const AnyTensor& x, const Axes* axes, bool keep, const VarianceOptions& options) {
-  const Axes folded = statistic_axes("var", x, axes);
+  const Axes folded = checked_axes_or_all("var", axes, x.shape());
   return finished_statistic(wide_variance("var", x, folded, options.correction), x, folded, keep);
 }
 
 AnyTensor stddev(const AnyTensor& x, const Axes* axes, bool keep, const VarianceOptions& options) {
-  const Axes folded = statistic_axes("stddev", x, axes);
+  const Axes folded = checked_axes_or_all("stddev", axes, x.shape());
   const AnyTensor variance = wide_variance("stddev", x, folded, options.correction);
   const AnyTensor root =
       is_tracked(x) ? where(variance == 0, 0, sqrt(where(variance == 0, 1, variance))) : sqrt(variance);
@@ -161,7 +153,7 @@ AnyTensor stddev(const AnyTensor& x, const Axes* axes, bool keep, const Variance
 }
 
 AnyTensor norm(const AnyTensor& x, const Axes* axes, bool keep, const NormOptions& options) {
-  const Axes folded = statistic_axes("norm", x, axes);
+  const Axes folded = checked_axes_or_all("norm", axes, x.shape());
   if (std::isnan(options.p)) fail<ValueError>("norm: p is NaN");
   if (options.p < 0 && sample_size(x, folded) == 0) {
     fail<ShapeError>("norm: axes {} of {} have no elements, and p = {} needs some", folded, x.shape(), options.p);
@@ -170,13 +162,10 @@ AnyTensor norm(const AnyTensor& x, const Axes* axes, bool keep, const NormOption
 }
 
 AnyTensor logsumexp(const AnyTensor& x, const Axes* axes, bool keep) {
-  const Axes folded = statistic_axes("logsumexp", x, axes);
+  const Axes folded = checked_axes_or_all("logsumexp", axes, x.shape());
   const AnyTensor wide = widened(x);
   if (x.size() == 0) return finished_statistic(log(reduce_keeping(Fold::sum, wide, folded)), x, folded, keep);
-  const AnyTensor largest = [&] {
-    const NoGrad untracked;
-    return reduce_keeping(Fold::max, wide, folded);
-  }();
+  const AnyTensor largest = unrecorded([&] { return reduce_keeping(Fold::max, wide, folded); });
   // An infinity is not subtracted from itself. The total is then at least 1 unless all values are -infinity.
   const double limit =
       wide.dtype() == DType::f64 ? std::numeric_limits<double>::max() : double{std::numeric_limits<float>::max()};

@@ -19,14 +19,8 @@ void check_two_vectors(const char* operation, const AnyTensor& a, const AnyTenso
 /// Two operands with the rank of the shape that they broadcast to, in the dtype that they are multiplied in.
 struct Factors {
   Factors(const char* operation, const AnyTensor& first, const AnyTensor& second)
-      : dtype(promoted_dtype(operation, first.dtype(), second.dtype())) {
-    const std::optional<Shape> both = broadcast_shapes(first.shape(), second.shape());
-    if (!both) {
-      fail<ShapeError>("{}: {} and {} do not broadcast: from the last axis back, sizes must be equal or 1", operation,
-                       first.shape(), second.shape());
-    }
-    shape = *both;
-    checked_count(operation, shape);
+      : dtype(promoted_dtype(operation, first.dtype(), second.dtype())),
+        shape(checked_broadcast(operation, first.shape(), second.shape())) {
     const auto prepared = [&](AnyTensor x) {
       while (x.rank() < shape.rank()) x = x.unsqueeze(0);
       return in_dtype(x, arithmetic_dtype(dtype));

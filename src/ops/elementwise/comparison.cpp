@@ -30,10 +30,9 @@ AnyTensor is_finite(const AnyTensor& x) {
 }
 
 AnyTensor is_close(const char* operation, const Operand& actual, const Operand& expected, const Tolerance& tolerance) {
-  const auto [named, absolute, relative, equal_nan] = tolerance;
-  if (std::isnan(absolute) || std::isnan(relative) || absolute < 0 || relative < 0) {
-    fail<ValueError>("{}: absolute {}, relative {}: a tolerance is zero or more", operation, absolute, relative);
-  }
+  check_tolerance(operation, tolerance);
+  const double absolute = tolerance.absolute;
+  const double relative = tolerance.relative;
   const DType dtype = checked_operands(operation, {actual, expected});
   const Device device = (actual.tensor != nullptr ? actual : expected).tensor->device();
   const NoGrad untracked;
@@ -50,7 +49,7 @@ AnyTensor is_close(const char* operation, const Operand& actual, const Operand& 
   // An infinite relative tolerance adds nothing at zero.
   const AnyTensor margin = std::isinf(relative) ? where(size == 0, 0, relative * size) : relative * size;
   const AnyTensor close = (a == b) | ((distance <= absolute + margin) & is_finite(distance));
-  return equal_nan ? close | ((a != a) & (b != b)) : close;
+  return tolerance.equal_nan ? close | ((a != a) & (b != b)) : close;
 }
 
 bool all_close(const Operand& actual, const Operand& expected, const Tolerance& tolerance) {

@@ -42,14 +42,7 @@ class PlainOperand {
 
 void broadcast_with(const char* operation, Shape& shape, const Operand& operand) {
   if (operand.tensor == nullptr || operand.tensor->shape() == shape) return;
-  const Shape& other = operand.tensor->shape();
-  const std::optional<Shape> both = broadcast_shapes(shape, other);
-  if (!both) {
-    fail<ShapeError>("{}: {} and {} do not broadcast: from the last axis back, sizes must be equal or 1", operation,
-                     shape, other);
-  }
-  checked_count(operation, *both);
-  shape = *both;
+  shape = checked_broadcast(operation, shape, operand.tensor->shape());
 }
 
 /// That of the tensors among the two.

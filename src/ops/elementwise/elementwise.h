@@ -4,7 +4,6 @@
 #include <initializer_list>
 
 #include "autodiff/graph.h"
-#include "kiln/autodiff.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
@@ -12,13 +11,6 @@ namespace kiln::detail {
 /// The plain dtype that the tensors among `operands` promote to. Throws `TypeError` if there is none, and `ShapeError`
 /// unless they broadcast.
 DType checked_operands(const char* operation, std::initializer_list<Operand> operands);
-
-/// `compute()`, with nothing recorded.
-template <class Compute>
-AnyTensor unrecorded(Compute compute) {
-  const NoGrad untracked;
-  return compute();
-}
 
 /// `value(x)`, whose gradient is `gradient(g, x)`. Both work in the dtype of arithmetic. Only `x` is saved, and the
 /// steps of `value` need not have finite or even correct derivatives of their own.

@@ -82,7 +82,7 @@ AnyIndexed topk(const AnyTensor& x, std::int64_t k, std::int64_t axis, const Top
 
 AnyTensor median(const AnyTensor& x, const Axes* axes, bool keep) {
   if (x.kind() != Float) fail<TypeError>("median: it needs a Float tensor, not one of {}", x.dtype());
-  const Axes folded = axes != nullptr ? checked_axes("median", *axes, x.shape()) : all_axes(x.rank());
+  const Axes folded = checked_axes_or_all("median", axes, x.shape());
   Axes order;
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {

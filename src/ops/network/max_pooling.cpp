@@ -5,7 +5,6 @@
 #include "backend/fast_kernels.h"
 #include "backend/pooling_kernels.h"
 #include "fusion/fusion.h"
-#include "kiln/autodiff.h"
 #include "kiln/indexing.h"
 #include "ops/elementwise/rectified.h"
 #include "ops/indexing/selection.h"
@@ -29,11 +28,10 @@ AnyTensor largest_by_gathering(const AnyTensor& x, std::span<const WindowBounds>
     positions = (positions.unsqueeze(1).unsqueeze(3) * x.dim(back) + coordinates.unsqueeze(1)).flatten(2).flatten(0, 1);
   }
   const AnyTensor planes = x.flatten(-axes).flatten(0, -2);
-  const AnyTensor chosen = [&] {
-    const NoGrad untracked;
+  const AnyTensor chosen = unrecorded([&] {
     const AnyTensor taps = reduce_keeping(Fold::argmax, take(planes, 1, positions), {2});
     return gather_unchecked(positions.expand({planes.dim(0), -1, -1}), 2, taps).squeeze(2);
-  }();
+  });
   if (indices != nullptr) *indices = chosen.reshape(shape).clone();
   return gather_unchecked(planes, 1, chosen).reshape(shape);
 }

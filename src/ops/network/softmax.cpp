@@ -4,7 +4,6 @@
 #include "backend/fast_kernels.h"
 #include "backend/normalization_kernels.h"
 #include "core/axes.h"
-#include "kiln/autodiff.h"
 #include "ops/kernel_operands.h"
 #include "ops/operators.h"
 
@@ -14,11 +13,10 @@ namespace {
 AnyTensor softmax_twin(SoftmaxKind kind, const AnyTensor& x, int axis) {
   if (x.size() == 0) return x.clone();
   // The shift changes no softmax, so it needs no gradient.
-  const AnyTensor shift = [&] {
-    const NoGrad untracked;
+  const AnyTensor shift = unrecorded([&] {
     const AnyTensor largest = reduce_keeping(Fold::max, x, {axis});
     return kind == SoftmaxKind::quiet ? maximum(largest, 0) : largest;
-  }();
+  });
   const AnyTensor exponents = x - shift;
   if (kind == SoftmaxKind::log) return exponents - log(reduce_keeping(Fold::sum, exp(exponents), {axis}));
   const AnyTensor powers = exp(exponents);

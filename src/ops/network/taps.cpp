@@ -141,14 +141,13 @@ std::vector<AnyTensor> tap_weights(const AnyTensor& fraction, Interpolation mode
 }  // namespace
 
 AnyTensor blend_taps(const AnyTensor& x, const Taps& taps) {
-  AnyTensor result = [&] {
-    const NoGrad untracked;
+  AnyTensor result = unrecorded([&] {
     taps.weights.eval();
     if (taps.inside.has_value()) taps.inside.eval();
     const PoolingKernels* kernels = fast_kernels(x.device()).pooling;
     if (kernels != nullptr && suits_blend_kernel(x, taps)) return blended_by_kernel(kernels, x, taps);
     return by_tap_blocks(x, taps, taps.places.dim(2), &blended_block);
-  }();
+  });
   if (!is_tracked(x) && !is_tracked(taps.weights)) return result;
   auto rule = [input = is_tracked(taps.weights) ? saved(x) : AnyTensor(), entries = x.dim(2),
                kept = Taps{taps.places, saved(taps.weights), taps.inside}](const Backward& step) {

@@ -16,6 +16,7 @@
 #include "kiln/comparison.h"
 #include "kiln/contracts.h"
 #include "kiln/reduction.h"
+#include "ops/checks.h"
 
 namespace kiln::detail {
 namespace {
@@ -149,17 +150,14 @@ void check_equal(const AnyTensor& x, const AnyTensor& expected, const std::sourc
 
 void check_close(const AnyTensor& x, const AnyTensor& expected, const Tolerance& tolerance,
                  const std::source_location& caller) {
-  const auto [named, absolute, relative, equal_nan] = tolerance;
-  if (std::isnan(absolute) || std::isnan(relative) || absolute < 0 || relative < 0) {
-    fail<ValueError>("is_close: absolute {}, relative {}: a tolerance is zero or more", absolute, relative);
-  }
+  check_tolerance("is_close", tolerance);
   check_comparable(x, expected, caller);
   const Differences differences(x, expected, tolerance);
   if (differences.empty()) return;
-  throw_broken_contract(
-      fmt::format("Expected tensors to be close (absolute {}, relative {}), but {}", element_text(absolute, DType::f64),
-                  element_text(relative, DType::f64), differences.report()),
-      caller);
+  throw_broken_contract(fmt::format("Expected tensors to be close (absolute {}, relative {}), but {}",
+                                    element_text(tolerance.absolute, DType::f64),
+                                    element_text(tolerance.relative, DType::f64), differences.report()),
+                        caller);
 }
 
 }  // namespace kiln::detail
