@@ -68,6 +68,7 @@ AnyTensor reduced_share(const Communicator& group, const char* operation, const 
 
 void check_reduction(const Communicator& group, const char* operation, const AnyTensor& x, Reduction reduction) {
   check_agreement(group, operation, static_cast<std::int64_t>(reduction), {&x, 1});
+  if (reduction > Reduction::min) fail<ValueError>("{}: {} is no Reduction", operation, static_cast<int>(reduction));
   if (x.kind() == Int && reduction == Reduction::mean) {
     fail<TypeError>("{}: {} has no mean; convert it with to<Float>()", operation, x.dtype());
   }
