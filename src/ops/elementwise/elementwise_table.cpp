@@ -48,7 +48,7 @@ AnyTensor tanh_gelu_gradient(T t) {
 }
 
 // clang-format off
-constexpr ElementwiseRow rows[] = {
+constexpr ElementwiseRow elementwise_rows[] = {
     {Op::negate, "negate", Int, Float, {negated}},
     {Op::abs, "abs", Int, Float, {D{D::a, [](T t) { return t.g * sign(t.a); }}}},
     {Op::sign, "sign", Int, Float, {flat}},
@@ -131,7 +131,7 @@ constexpr int row_index(Op op) { return static_cast<int>(op) - static_cast<int>(
 static_assert(
     [] {
       int next = 0;
-      for (const ElementwiseRow& row : rows) {
+      for (const ElementwiseRow& row : elementwise_rows) {
         if (row_index(row.op) != next++) return false;
       }
       return next == row_index(Op::where);
@@ -140,6 +140,6 @@ static_assert(
 
 }  // namespace
 
-const ElementwiseRow& row_of(Op op) { return rows[row_index(op)]; }
+const ElementwiseRow& row_of(Op op) { return elementwise_rows[row_index(op)]; }
 
 }  // namespace kiln::detail
