@@ -1,0 +1,93 @@
+# Turns a page of Markdown into a program. Its `cpp` blocks follow one another in `main`, and their #include lines go to
+# the top. A block that defines `int main()` stands at the top too, and the others then go at the end of that function.
+# An `output` block is what the `cpp` block before it must print; there a line that ends in "…" may go on in any way.
+#
+#   <!-- setup: CODE -->            statements that the reader does not see, on any number of lines
+#   <!-- namespace scope -->        the next block, or setup, stands before `main`
+#   <!-- not compiled: REASON -->   the next block is left out
+#   <!-- needs: LIBRARY -->         from here to the next such comment, the blocks are a program of their own
+
+# Moves what precedes `delimiter` from `text` to `variable`, drops the delimiter, and keeps `line` at the start of `text`.
+function(kiln_read_until delimiter variable)
+  string(FIND "${text}" "${delimiter}" length)
+  if(length EQUAL -1)
+    message(FATAL_ERROR "${page}:${line}: there is no closing ${delimiter}")
+  endif()
+  string(SUBSTRING "${text}" 0 ${length} piece)
+  string(LENGTH "${piece}${delimiter}" length)
+  string(SUBSTRING "${text}" ${length} -1 text)
+  string(REGEX REPLACE "[^\n]" "" breaks "${piece}${delimiter}")
+  string(LENGTH "${breaks}" count)
+  math(EXPR line "${line} + ${count}")
+  set(${variable} "${piece}" PARENT_SCOPE)
+  set(text "${text}" PARENT_SCOPE)
+  set(line ${line} PARENT_SCOPE)
+endfunction()
+
+# Writes the program of `includes`, `top`, `main` and `body`, if it has any code, and calls `callback(name needs source)`.
+function(kiln_write_program callback)
+  if("${top}${main}${body}" STREQUAL "")
+    return()
+  elseif(main STREQUAL "")
+    set(main "int main() {\n")
+  endif()
+  cmake_path(GET page STEM name)
+  if(NOT needs STREQUAL "")
+    string(APPEND name .${needs})
+  endif()
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
+  # An edit to the prose that moves no code compiles nothing.
+  file(WRITE ${source}.new "#include \"page.h\"\n${includes}using namespace kiln;\n${top}${main}${body}}\n")
+  file(COPY_FILE ${source}.new ${source} ONLY_IF_DIFFERENT)
+  cmake_language(CALL ${callback} ${name} "${needs}" ${source})
+endfunction()
+
+function(kiln_extract_programs page callback)
+  file(READ ${page} text)
+  string(PREPEND text "\n")
+  set(line 0)
+  foreach(variable IN ITEMS includes top main body needs mark)
+    set(${variable} "")
+  endforeach()
+
+  while(text MATCHES "\n *(```[^\n]*|<!-- *(setup:)?)")
+    set(opening "${CMAKE_MATCH_1}")
+    kiln_read_until("${CMAKE_MATCH_0}" prose)
+    set(place "#line ${line} \"${page}\"\n")
+    if(opening MATCHES "^<")
+      kiln_read_until("-->" content)
+    else()
+      kiln_read_until("```" content)
+    endif()
+
+    if(opening MATCHES "^```(cpp|c\\+\\+)|setup:")
+      if(NOT mark STREQUAL "not compiled")
+        # Both halves keep every line break, and so the page's line numbers.
+        string(REGEX REPLACE "\n[^#\n][^\n]*" "\n" directives "\n${content}")
+        string(SUBSTRING "${directives}" 1 -1 directives)
+        string(APPEND includes "${place}${directives}\n")
+        string(REGEX REPLACE "\n#[^\n]*" "\n" code "${content}")
+        if(mark STREQUAL "namespace scope")
+          string(APPEND top "${place}${code}\n")
+        elseif(code MATCHES "^(.*\nint main\\(\\).*\n)}\n$")
+          set(main "${place}${CMAKE_MATCH_1}")
+        else()
+          string(APPEND body "manual::page.begin_block();\n${place}${code}\n")
+        endif()
+      endif()
+      set(mark "")
+    elseif(opening STREQUAL "```output")
+      string(APPEND body "${place}manual::page.expect_output(__FILE__, __LINE__, R\"output(${content})output\");\n")
+    elseif(opening MATCHES "^<" AND content MATCHES "^(namespace scope) $|^(not compiled): +[^ ]")
+      set(mark "${CMAKE_MATCH_1}${CMAKE_MATCH_2}")
+    elseif(opening MATCHES "^<" AND content MATCHES "^needs: ([^ ]+)")
+      set(next ${CMAKE_MATCH_1})
+      kiln_write_program(${callback})
+      foreach(variable IN ITEMS includes top main body)
+        set(${variable} "")
+      endforeach()
+      set(needs ${next})
+    endif()
+  endwhile()
+  kiln_write_program(${callback})
+endfunction()
