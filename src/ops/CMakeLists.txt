@@ -2,6 +2,7 @@ target_sources(kiln PRIVATE
   checks.cpp
   conversion.cpp
   creation.cpp
+  debugger.cpp
   element_stream.cpp
   elementwise/activations.cpp
   elementwise/arithmetic.cpp
