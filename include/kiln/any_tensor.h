@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "kiln/detail/debugger.h"
+#include "kiln/detail/pool.h"
 #include "kiln/detail/scalar.h"
 #include "kiln/device.h"
 #include "kiln/dtype.h"
@@ -158,6 +160,8 @@ class AnyTensor {
 };
 
 namespace detail {
+
+using TensorList = PoolVector<AnyTensor>;
 
 /// The door between handles and the library's internals.
 struct Access {

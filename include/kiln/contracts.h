@@ -101,7 +101,7 @@ class TensorChecker {
   }
 
   /// As `has_dims`, with names for the message: `has_named_dims({{"rows", 2}, {"cols", 3}})`.
-  template <class Sizes = std::vector<NamedSize>>
+  template <class Sizes = Bindings>
   TensorChecker has_named_dims(const Sizes& sizes, const Location& caller = Location::current()) const {
     static_assert(detail::ranks_agree(detail::static_rank<T>, detail::static_length<Sizes>),
                   "kiln: has_named_dims needs one name and size for each axis");
@@ -147,7 +147,7 @@ class TensorChecker {
     return *this;
   }
 
-  /// As `matches`, and gives the size of each key: a `std::array` for keys in braces, a vector for a range of them.
+  /// As `has_pattern`, and gives the size of each key: a `std::array` for keys in braces, a vector for a range of them.
   /// Throws `PatternError` for a key that the pattern lacks.
   template <class Keys = KeyList>
   auto unpacks_shape(const Keys& keys, const detail::PatternArgument& pattern, const Bindings& bindings = {},

@@ -12,7 +12,6 @@
 #include <optional>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 #include "kiln/tensor.h"
 
@@ -39,7 +38,7 @@ AnyTensor arange(const Scalar& start, const Scalar& stop, const Scalar& step, Ki
 AnyTensor eye(std::int64_t rows, std::int64_t columns, Kind kind, const TensorOptions& options);
 AnyTensor one_hot(const AnyTensor& indices, std::optional<std::int64_t> classes, Kind kind,
                   const TensorOptions& options);
-std::vector<AnyTensor> meshgrid(const std::vector<AnyTensor>& vectors, const MeshgridOptions& options);
+TensorList meshgrid(const TensorList& vectors, const MeshgridOptions& options);
 
 template <class... Ts>
 constexpr Kind widest_kind() {
@@ -176,7 +175,7 @@ template <Kind K = Int, int Rank, Kind IndexKind>
 template <int Rank, Kind K, std::size_t N>
 [[nodiscard]] auto meshgrid(const Tensor<Rank, K> (&vectors)[N], const MeshgridOptions& options = {}) {
   static_assert(Rank == dynamic || Rank == 1, "kiln: meshgrid needs tensors of rank 1; use flatten()");
-  std::vector<AnyTensor> grids = detail::meshgrid(std::vector<AnyTensor>(vectors, vectors + N), options);
+  detail::TensorList grids = detail::meshgrid(detail::TensorList(vectors, vectors + N), options);
   std::array<Tensor<int{N}, K>, N> result;
   for (std::size_t i = 0; i < N; ++i) result[i] = detail::typed<int{N}, K>(std::move(grids[i]));
   return result;

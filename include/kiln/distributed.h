@@ -20,6 +20,12 @@
 
 namespace kiln {
 
+namespace detail {
+
+struct CommunicatorAccess;
+
+}  // namespace detail
+
 /// A group of processes. Kiln's messages never meet the program's own.
 class Communicator {
  public:
@@ -34,7 +40,7 @@ class Communicator {
   int size() const { return size_; }
 
  private:
-  friend MPI_Comm native_handle(const Communicator& group) { return *group.handle_; }
+  friend struct detail::CommunicatorAccess;
 
   std::shared_ptr<const MPI_Comm> handle_;
   int rank_ = 0;
@@ -72,7 +78,8 @@ template <int Rank, Kind K>
 
 template <int Rank, Kind K>
 [[nodiscard]] auto all_gather(const Communicator& group, const Tensor<Rank, K>& x) {
-  return detail::typed < Rank == 0 ? 1 : Rank, K > (all_gather(group, AnyTensor(x)));
+  constexpr int rank = Rank == 0 ? 1 : Rank;
+  return detail::typed<rank, K>(all_gather(group, AnyTensor(x)));
 }
 
 /// The optional settings of `average_gradients`.

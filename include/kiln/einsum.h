@@ -87,7 +87,7 @@ template <int Rank, Kind K, int... Ranks, Kind... Kinds>
 }
 template <int Rank, Kind K>
 [[nodiscard]] auto einsum(std::string_view pattern, const std::vector<Tensor<Rank, K>>& operands) {
-  const std::vector<AnyTensor> list(operands.begin(), operands.end());
+  const detail::TensorList list(operands.begin(), operands.end());
   return detail::typed<dynamic, detail::einsum_kind<K>()>(detail::einsum(pattern, list));
 }
 

@@ -44,7 +44,7 @@ struct TensorInfo {
   std::string name = {};
   /// Outermost axis first, in every format.
   Shape shape = {};
-  /// False, with `shape` empty, if the tensor has more than `max_rank` axes, is not dense, or is damaged.
+  /// False, with `shape` empty, if the tensor has more than `max_rank` axes, is not dense, or its shape cannot be read.
   bool has_shape = true;
   /// The file's own name for the type, such as "BF16", "Q4_K" or "<f4".
   std::string stored_type = {};

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <string_view>
+#include <type_traits>
 #include <version>
 
 #include "kiln/pattern.h"
@@ -57,12 +58,21 @@ class TensorFormatter {
   int precision_ = unspecified;
 };
 
+/// Holds any element of its kind, of u64 too.
+__extension__ template <Kind K>
+using Formatted = std::conditional_t < K == Int,
+      __int128, typename Element<K>::Value > ;
+
 /// Formats the number in an element as `Base` does.
 template <class Base>
 struct ElementFormatter : Base {
   template <Kind K>
   auto format(const Element<K>& element, auto& context) const {
-    return Base::format(static_cast<typename Element<K>::Value>(element), context);
+    if constexpr (K == Int) {
+      return Base::format(NumberTraits<Element<K>>::scalar(element).template as<Formatted<K>>(), context);
+    } else {
+      return Base::format(static_cast<Formatted<K>>(element), context);
+    }
   }
 };
 
@@ -82,7 +92,7 @@ struct TextFormatter : Base {
   struct library::formatter<kiln::AnyTensor> : kiln::detail::TensorFormatter<library::format_error> {};       \
   template <kiln::Kind K>                                                                                     \
   struct library::formatter<kiln::detail::Element<K>>                                                         \
-      : kiln::detail::ElementFormatter<library::formatter<typename kiln::detail::Element<K>::Value>> {};      \
+      : kiln::detail::ElementFormatter<library::formatter<kiln::detail::Formatted<K>>> {};                    \
   KILN_DEFINE_TEXT_FORMATTER(library, kiln::Shape)                                                            \
   KILN_DEFINE_TEXT_FORMATTER(library, kiln::Strides)                                                          \
   KILN_DEFINE_TEXT_FORMATTER(library, kiln::Axes)                                                             \

@@ -9,7 +9,6 @@
 #include <initializer_list>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "kiln/detail/named_only.h"
 #include "kiln/detail/operand.h"
@@ -154,7 +153,7 @@ template <int Rank, Kind K, detail::TensorOrNumber Values, class Selectors = std
   static_assert(Rank == dynamic || detail::OperandTraits<Values>::rank <= Rank,
                 "kiln: the values have more axes than the tensor");
   return detail::typed<Rank, detail::common_kind<Tensor<Rank, K>, Values>()>(
-      detail::slice_assign(x, std::vector<detail::Selector>(selectors.begin(), selectors.end()), values));
+      detail::slice_assign(x, detail::PoolVector<detail::Selector>(selectors.begin(), selectors.end()), values));
 }
 
 /// `x` with `value` wherever `mask` is true; the two tensors broadcast. To fill from a tensor use `where`.

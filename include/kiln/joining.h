@@ -1,5 +1,5 @@
 /// \file
-/// Joining tensors, cutting them into parts, repeating or padding them, and the triangles and diagonals of matrices.
+/// Joining tensors, and cutting them into parts.
 #pragma once
 
 #include <cstddef>
@@ -13,54 +13,23 @@
 
 namespace kiln {
 
-/// How many entries `pad` adds at each end of one axis. A negative number removes entries. All three must be given.
-struct AxisPadding {
-  detail::Size axis;
-  detail::Size before;
-  detail::Size after;
-};
-
-/// What `pad` puts beside `a b c`.
-enum class PadMode : std::uint8_t {
-  /// `0 0 a b c 0 0`, or another value.
-  constant,
-  /// `c b a b c b a`.
-  reflect,
-  /// `a a a b c c c`, which PyTorch calls "replicate".
-  edge,
-};
-
-struct PadOptions {
-  PadMode mode = PadMode::constant;
-  /// The number that `PadMode::constant` pads with. The default is zero.
-  detail::Scalar value = false;
-};
-
 namespace detail {
 
-AnyTensor cat(const std::vector<AnyTensor>& parts, std::int64_t axis);
-AnyTensor stack(const std::vector<AnyTensor>& parts, std::int64_t axis);
-std::vector<AnyTensor> split(const AnyTensor& x, std::int64_t size, std::int64_t axis);
-std::vector<AnyTensor> split(const AnyTensor& x, std::span<const Size> sizes, std::int64_t axis);
-std::vector<AnyTensor> chunk(const AnyTensor& x, std::int64_t count, std::int64_t axis);
-std::vector<AnyTensor> unbind(const AnyTensor& x, std::int64_t axis);
-AnyTensor pad(const AnyTensor& x, const std::vector<AxisPadding>& amounts, const PadOptions& options = {});
-AnyTensor repeat_each(const AnyTensor& x, std::int64_t count, std::int64_t axis);
-AnyTensor repeat_each(const AnyTensor& x, const AnyTensor& counts, std::int64_t axis);
-AnyTensor tile(const AnyTensor& x, const Shape& counts);
-AnyTensor roll(const AnyTensor& x, const Indices& shifts, const Axes& axes);
-AnyTensor tril(const AnyTensor& x, std::int64_t offset);
-AnyTensor triu(const AnyTensor& x, std::int64_t offset);
-AnyTensor diag(const AnyTensor& x, std::int64_t offset);
+AnyTensor cat(const TensorList& parts, std::int64_t axis);
+AnyTensor stack(const TensorList& parts, std::int64_t axis);
+TensorList split(const AnyTensor& x, std::int64_t size, std::int64_t axis);
+TensorList split(const AnyTensor& x, std::span<const Size> sizes, std::int64_t axis);
+TensorList chunk(const AnyTensor& x, std::int64_t count, std::int64_t axis);
+TensorList unbind(const AnyTensor& x, std::int64_t axis);
 
 /// A standard container of tensors of one type.
 template <class Parts>
 concept TensorRange = TypedTensor<typename Parts::value_type>;
 
 template <int Rank, Kind K>
-std::vector<Tensor<Rank, K>> all_typed(std::vector<AnyTensor> tensors) {
+std::vector<Tensor<Rank, K>> all_typed(TensorList tensors) {
   std::vector<Tensor<Rank, K>> result;
-  result.reserve(tensors.size());
+  or_memory_error([&] { result.reserve(tensors.size()); });
   for (AnyTensor& x : tensors) result.push_back(typed<Rank, K>(std::move(x)));
   return result;
 }
@@ -77,7 +46,7 @@ template <detail::TensorRange Parts>
 }
 template <int Rank, Kind K>
 [[nodiscard]] Tensor<Rank, K> cat(std::initializer_list<Tensor<Rank, K>> parts, detail::Size axis = 0) {
-  return cat(std::vector(parts), axis);
+  return cat<decltype(parts)>(parts, axis);
 }
 template <bool Alike = false>
 void cat(std::initializer_list<AnyTensor> /*parts*/, detail::Size /*axis*/ = 0) {
@@ -93,7 +62,7 @@ template <detail::TensorRange Parts>
 }
 template <int Rank, Kind K>
 [[nodiscard]] auto stack(std::initializer_list<Tensor<Rank, K>> parts, detail::Size axis = 0) {
-  return stack(std::vector(parts), axis);
+  return stack<decltype(parts)>(parts, axis);
 }
 template <bool Alike = false>
 void stack(std::initializer_list<AnyTensor> /*parts*/, detail::Size /*axis*/ = 0) {
@@ -109,10 +78,11 @@ template <int Rank, Kind K>
 }
 
 /// Views of the given sizes: `split(x, {2, 5}, 1)`. Throws `ShapeError` unless they add up to the size of `axis`.
-template <int Rank, Kind K, detail::lists::IntegerRange Sizes>
+template <int Rank, Kind K, detail::IntegerRange Sizes>
 [[nodiscard]] std::vector<Tensor<Rank, K>> split(const Tensor<Rank, K>& x, const Sizes& sizes, detail::Size axis = 0) {
   static_assert(Rank != 0, "kiln: split needs a tensor with at least one axis");
-  return detail::all_typed<Rank, K>(detail::split(x, std::vector<detail::Size>(sizes.begin(), sizes.end()), axis));
+  return detail::all_typed<Rank, K>(
+      detail::split(x, detail::PoolVector<detail::Size>(sizes.begin(), sizes.end()), axis));
 }
 template <int Rank, Kind K, std::size_t N>
 [[nodiscard]] std::vector<Tensor<Rank, K>> split(const Tensor<Rank, K>& x, const detail::Size (&sizes)[N],
@@ -133,92 +103,6 @@ template <int Rank, Kind K>
 template <int Rank, Kind K>
 [[nodiscard]] auto unbind(const Tensor<Rank, K>& x, detail::Size axis = 0) {
   return detail::all_typed<detail::changed_rank<Rank, -1>(), K>(detail::unbind(x, axis));
-}
-
-/// `x` with entries added to, or removed from, the ends of some axes:
-/// `pad(x, {{.axis = -1, .before = 1, .after = 2}}, {.mode = PadMode::edge})`. Throws `ShapeError` if an axis has too
-/// few entries to remove, reflect or extend, and `ValueError` for a value that the dtype or the mode does not take.
-template <int Rank, Kind K>
-[[nodiscard]] Tensor<Rank, K> pad(const Tensor<Rank, K>& x, const std::vector<AxisPadding>& amounts,
-                                  const PadOptions& options = {}) {
-  return detail::typed<Rank, K>(detail::pad(x, amounts, options));
-}
-
-/// Each entry of `axis` `count` times in a row, as NumPy's `repeat` and PyTorch's `repeat_interleave`: `a a b b`.
-/// Throws `ValueError` for a negative count.
-template <int Rank, Kind K>
-[[nodiscard]] Tensor<Rank, K> repeat(const Tensor<Rank, K>& x, const detail::Integer auto& count, detail::Size axis) {
-  return detail::typed<Rank, K>(detail::repeat_each(x, detail::Size(count), axis));
-}
-
-/// The same with a count for each entry. Throws `ShapeError` unless there are as many counts as entries, or one.
-template <int Rank, Kind K, int CountRank, Kind CountKind>
-[[nodiscard]] Tensor<Rank, K> repeat(const Tensor<Rank, K>& x, const Tensor<CountRank, CountKind>& counts,
-                                     detail::Size axis) {
-  static_assert(CountKind == Int && CountRank <= 1, "kiln: repeat needs its counts as an Int tensor of rank 1");
-  return detail::typed<Rank, K>(detail::repeat_each(x, counts, axis));
-}
-
-/// With no axis, the elements of the flattened tensor.
-template <int Rank, Kind K, class Counts>
-  requires detail::Integer<Counts> || detail::TypedTensor<Counts>
-[[nodiscard]] Tensor<1, K> repeat(const Tensor<Rank, K>& x, const Counts& counts) {
-  return repeat(x.flatten(), counts, 0);
-}
-
-/// The whole tensor `counts[i]` times along axis `i`: `a b a b`. The counts and the axes are aligned at the end, and
-/// the shorter list is filled with ones. Throws `ValueError` for a negative count.
-template <int Rank, Kind K, class Counts = Shape>
-[[nodiscard]] auto tile(const Tensor<Rank, K>& x, const Counts& counts) {
-  constexpr int length = detail::rank_of<Counts>();
-  constexpr int rank = Rank == dynamic || length == dynamic ? dynamic : (Rank > length ? Rank : length);
-  return detail::typed<rank, K>(detail::tile(x, counts));
-}
-template <int Rank, Kind K, std::size_t N>
-[[nodiscard]] auto tile(const Tensor<Rank, K>& x, const detail::Size (&counts)[N]) {
-  return tile<Rank, K, detail::Size[N]>(x, counts);
-}
-
-/// Moves the entries of `axis` forward by `shift`; those that pass the end come back at the start.
-template <int Rank, Kind K>
-[[nodiscard]] Tensor<Rank, K> roll(const Tensor<Rank, K>& x, const detail::Integer auto& shift, detail::Size axis) {
-  return detail::typed<Rank, K>(detail::roll(x, {shift}, {axis}));
-}
-
-/// Several axes at once: `roll(x, {1, -2}, {0, 1})`. Throws `ValueError` unless there is a shift for each axis.
-template <int Rank, Kind K>
-[[nodiscard]] Tensor<Rank, K> roll(const Tensor<Rank, K>& x, const Indices& shifts, const Axes& axes) {
-  return detail::typed<Rank, K>(detail::roll(x, shifts, axes));
-}
-
-/// With no axis, all elements in row-major order. The shape stays.
-template <int Rank, Kind K>
-[[nodiscard]] Tensor<Rank, K> roll(const Tensor<Rank, K>& x, detail::Size shift) {
-  return detail::typed<Rank, K>(detail::roll(x.flatten(), {shift}, {0}).reshape(x.shape()));
-}
-
-/// The lower triangle of the last two axes, and zeros above it: keeps the entries with `column <= row + offset`.
-template <int Rank, Kind K>
-[[nodiscard]] Tensor<Rank, K> tril(const Tensor<Rank, K>& x, detail::Size offset = 0) {
-  static_assert(Rank == dynamic || Rank >= 2, "kiln: tril needs a tensor with at least two axes");
-  return detail::typed<Rank, K>(detail::tril(x, offset));
-}
-
-/// The upper triangle: keeps the entries with `column >= row + offset`.
-template <int Rank, Kind K>
-[[nodiscard]] Tensor<Rank, K> triu(const Tensor<Rank, K>& x, detail::Size offset = 0) {
-  static_assert(Rank == dynamic || Rank >= 2, "kiln: triu needs a tensor with at least two axes");
-  return detail::typed<Rank, K>(detail::triu(x, offset));
-}
-
-/// Of a vector, the square matrix that has it where `column == row + offset`, and zeros elsewhere. Of a matrix, a copy
-/// of that diagonal; `Tensor::diagonal` is the view.
-template <int Rank, Kind K>
-[[nodiscard]] auto diag(const Tensor<Rank, K>& x, detail::Size offset = 0) {
-  static_assert(Rank == dynamic || Rank == 1 || Rank == 2,
-                "kiln: diag needs a vector or a matrix; x.diagonal() takes any two axes");
-  constexpr int rank = Rank == 1 || Rank == 2 ? 3 - Rank : dynamic;
-  return detail::typed<rank, K>(detail::diag(x, offset));
 }
 
 }  // namespace kiln

@@ -24,6 +24,13 @@ struct BorrowOptions {
   bool immutable = false;
 };
 
+/// The optional settings of a bridge to another library.
+struct ShareOptions {
+  /// The caller's promise that the other library does not write to the memory while anything refers to it. Operations
+  /// can then be deferred and fused, and a write by Kiln moves its tensor to memory of its own.
+  bool immutable = false;
+};
+
 namespace detail {
 
 /// On the CPU.

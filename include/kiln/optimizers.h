@@ -18,7 +18,8 @@ class Optimizer {
  public:
   virtual ~Optimizer() = default;
 
-  /// Takes one step for each leaf that has a gradient, and skips the others.
+  /// Takes one step for each leaf that has a gradient, and skips the others. After a `MemoryError`, each leaf and its
+  /// state have taken the whole step or none of it.
   void step(const Gradients& gradients);
 
   double learning_rate() const { return learning_rate_; }
@@ -50,7 +51,7 @@ class Optimizer {
   Optimizer& operator=(const Optimizer&) = default;
   Optimizer& operator=(Optimizer&&) = default;
 
-  /// `progress` already counts this step.
+  /// `progress` does not count this step yet. If it throws, it has changed nothing.
   virtual void update(const AnyTensor& leaf, const AnyTensor& gradient, Progress& progress) const = 0;
 
   const char* name_;

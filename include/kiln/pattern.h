@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "kiln/detail/pattern_parser.h"
+#include "kiln/detail/pool.h"
 #include "kiln/shape.h"
 
 namespace kiln {
@@ -29,8 +30,9 @@ struct NamedSize {
   std::int64_t size;
 };
 
-/// The sizes that are known before matching: `{{"p", 4}, {"c", 3}}`. A pattern ignores the names that it lacks.
-using Bindings = std::vector<NamedSize>;
+/// The sizes that are known before matching: `{{"p", 4}, {"c", 3}}`. A pattern ignores the names that it lacks. It is a
+/// `std::vector` with Kiln's allocator.
+using Bindings = detail::PoolVector<NamedSize>;
 
 class ShapeMatch;
 

@@ -132,8 +132,8 @@ template <int Rank, Kind K>
   return detail::typed<detail::pooled_rank<2, Rank>(), detail::float_kind<K>()>(detail::avg_pool(x, {kernel, options}));
 }
 
-/// Max pooling to the given `size`. Window i of n covers from `i * length / n`, rounded down, to `(i + 1) * length /
-/// n`, rounded up.
+/// Max pooling to the given `size`. Window i of n covers from `i * length / n`, rounded down, to
+/// `(i + 1) * length / n`, rounded up.
 template <int Rank, Kind K>
 [[nodiscard]] auto adaptive_max_pool1d(const Tensor<Rank, K>& x, const Spatial<1>& size) {
   return detail::typed<detail::pooled_rank<1, Rank>(), K>(detail::adaptive_max_pool(x, size.values()));

@@ -117,8 +117,7 @@ template <int Rank, Kind K>
 [[nodiscard]] auto trace(const Tensor<Rank, K>& x) {
   static_assert(Rank == 2 || Rank == dynamic,
                 "kiln: trace needs a matrix; for a batch use sum(x.diagonal(0, -2, -1), -1)");
-  constexpr Kind kind = K == Float ? Float : Int;
-  return detail::typed<0, kind>(detail::trace(x));
+  return detail::typed<0, detail::total_kind<K>>(detail::trace(x));
 }
 
 /// The cosines of the angles between the vectors along `axis` of the shape that `a` and `b` broadcast to. That axis is

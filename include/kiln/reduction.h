@@ -31,16 +31,25 @@ struct DropDim {};
 /// Folds `axes`, or all axes if that is null.
 AnyTensor reduce(Fold fold, const AnyTensor& x, const Axes* axes, bool keep);
 
-template <Kind Result, class Keep, int Rank, Kind K, class Which>
-auto reduction(Fold fold, const Tensor<Rank, K>& x, const Which& which) {
+/// A list of one axis. As an array it would also match `{.p = 1}` in GCC 12, which overlooks the name.
+struct OneAxis {
+  Size axis;
+};
+
+/// Calls `function(x, axes, keep, options...)` with the axes that `which` names, or null for all, and gives its result
+/// the rank of a reduction.
+template <Kind Result, class Keep, class Function, int Rank, Kind K, class Which, class... Options>
+auto over_axes(Function function, const Tensor<Rank, K>& x, const Which& which, const Options&... options) {
   static_assert(OneOf<Keep, KeepDim, DropDim>, "kiln: the argument after the axes can only be keepdim");
   constexpr bool keep = std::same_as<Keep, KeepDim> || std::same_as<Which, KeepDim>;
   if constexpr (OneOf<Which, AllAxes, KeepDim>) {
-    return typed<keep ? Rank : 0, Result>(reduce(fold, x, nullptr, keep));
+    return typed<keep ? Rank : 0, Result>(function(untyped(x), nullptr, keep, options...));
+  } else if constexpr (std::same_as<Which, OneAxis>) {
+    return over_axes<Result, Keep>(function, x, std::int64_t{which.axis}, options...);
   } else if constexpr (Integer<Which>) {
     const Axes axes = {Size(which)};
     constexpr int dropped_rank = changed_rank<Rank, -1>();
-    return typed<keep ? Rank : dropped_rank, Result>(reduce(fold, x, &axes, keep));
+    return typed<keep ? Rank : dropped_rank, Result>(function(untyped(x), &axes, keep, options...));
   } else {
     static_assert(!std::same_as<Which, bool>, "kiln: to keep the reduced axes pass keepdim, not true");
     static_assert(std::convertible_to<const Which&, Axes>,
@@ -48,8 +57,19 @@ auto reduction(Fold fold, const Tensor<Rank, K>& x, const Which& which) {
     const Axes axes = which;
     constexpr int count = static_length<Which>;
     constexpr int dropped_rank = count == dynamic ? dynamic : changed_rank<Rank, count == dynamic ? 0 : -count>();
-    return typed<keep ? Rank : dropped_rank, Result>(reduce(fold, x, &axes, keep));
+    return typed<keep ? Rank : dropped_rank, Result>(function(untyped(x), &axes, keep, options...));
   }
+}
+
+struct FoldCall {
+  AnyTensor operator()(const AnyTensor& x, const Axes* axes, bool keep) const { return reduce(fold, x, axes, keep); }
+
+  Fold fold;
+};
+
+template <Kind Result, class Keep, int Rank, Kind K, class Which>
+auto reduction(Fold fold, const Tensor<Rank, K>& x, const Which& which) {
+  return over_axes<Result, Keep>(FoldCall{fold}, x, which);
 }
 
 }  // namespace detail
@@ -57,7 +77,7 @@ auto reduction(Fold fold, const Tensor<Rank, K>& x, const Which& which) {
 /// The sum, accumulated as a tree along every axis. `Int` and `Bool` give i64, but u64 stays u64.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto sum(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction < K == Float ? Float : Int, Keep > (detail::Fold::sum, x, axes);
+  return detail::reduction<detail::total_kind<K>, Keep>(detail::Fold::sum, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto sum(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -77,7 +97,7 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// The product, with the dtypes of `sum`.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto prod(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction < K == Float ? Float : Int, Keep > (detail::Fold::prod, x, axes);
+  return detail::reduction<detail::total_kind<K>, Keep>(detail::Fold::prod, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto prod(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {

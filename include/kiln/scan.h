@@ -21,15 +21,13 @@ AnyIndexed cummin(const AnyTensor& x, std::int64_t axis);
 /// The sum of each element and those before it. Floats accumulate in f64. `Int` and `Bool` give i64, but u64 stays u64.
 template <int Rank, Kind K>
 [[nodiscard]] auto cumsum(const Tensor<Rank, K>& x, detail::Size axis) {
-  constexpr Kind kind = K == Float ? Float : Int;
-  return detail::typed<detail::rank_with_axis<Rank>(), kind>(detail::cumsum(x, axis));
+  return detail::typed<detail::rank_with_axis<Rank>(), detail::total_kind<K>>(detail::cumsum(x, axis));
 }
 
 /// The product of each element and those before it, with the dtypes of `cumsum`. Its gradient holds at zeros too.
 template <int Rank, Kind K>
 [[nodiscard]] auto cumprod(const Tensor<Rank, K>& x, detail::Size axis) {
-  constexpr Kind kind = K == Float ? Float : Int;
-  return detail::typed<detail::rank_with_axis<Rank>(), kind>(detail::cumprod(x, axis));
+  return detail::typed<detail::rank_with_axis<Rank>(), detail::total_kind<K>>(detail::cumprod(x, axis));
 }
 
 /// The largest element so far, or NaN once there is one, and its index. Of ties the latest is chosen, and gets the

@@ -136,6 +136,7 @@ class PerAxis {
 }  // namespace lists
 
 using lists::Integer;
+using lists::IntegerRange;
 using lists::PerAxis;
 using lists::Size;
 

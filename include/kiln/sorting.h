@@ -5,7 +5,6 @@
 /// indices, whether the sort is ascending or descending. A bad axis throws `IndexError`.
 #pragma once
 
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -99,24 +98,7 @@ template <int Rank, Kind K>
 /// as `sum` does. The gradient goes to the elements that `sort` puts in the middle.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto median(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  static_assert(detail::OneOf<Keep, KeepDim, detail::DropDim>, "kiln: the argument after the axes can only be keepdim");
-  constexpr bool keep = std::same_as<Keep, KeepDim> || std::same_as<Which, KeepDim>;
-  constexpr Kind kind = detail::float_kind<K>();
-  if constexpr (detail::OneOf<Which, detail::AllAxes, KeepDim>) {
-    return detail::typed<keep ? Rank : 0, kind>(detail::median(x, nullptr, keep));
-  } else if constexpr (detail::Integer<Which>) {
-    const Axes list = {detail::Size(axes)};
-    constexpr int dropped_rank = detail::changed_rank<Rank, -1>();
-    return detail::typed<keep ? Rank : dropped_rank, kind>(detail::median(x, &list, keep));
-  } else {
-    static_assert(std::convertible_to<const Which&, Axes>,
-                  "kiln: median takes an axis or a list of axes, then keepdim");
-    const Axes list = axes;
-    constexpr int count = detail::static_length<Which>;
-    constexpr int dropped_rank =
-        count == dynamic ? dynamic : detail::changed_rank<Rank, count == dynamic ? 0 : -count>();
-    return detail::typed<keep ? Rank : dropped_rank, kind>(detail::median(x, &list, keep));
-  }
+  return detail::over_axes<detail::float_kind<K>(), Keep>(detail::median, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto median(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {

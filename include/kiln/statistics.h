@@ -1,11 +1,10 @@
 /// \file
 /// Statistics of `Float` tensors.
 ///
-/// All but `cov` take their axes as the reductions do, and then their options: `var(x)`, `var(x, 0, {.correction =
-/// 1})`, `norm(x, {1, 2}, keepdim, {.p = 1})`, `norm(x, {.p = 3})`.
+/// All but `cov` take their axes as the reductions do, and then their options: `var(x)`,
+/// `var(x, 0, {.correction = 1})`, `norm(x, {1, 2}, keepdim, {.p = 1})`, `norm(x, {.p = 3})`.
 #pragma once
 
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 
@@ -14,15 +13,6 @@
 #include "kiln/tensor.h"
 
 namespace kiln {
-
-namespace detail {
-
-/// A list of one axis. As an array it would also match `{.p = 1}` in GCC 12, which overlooks the name.
-struct OneAxis {
-  Size axis;
-};
-
-}  // namespace detail
 
 struct VarianceOptions {
   detail::NamedOnly named = {};
@@ -56,78 +46,58 @@ AnyTensor logsumexp(const AnyTensor& x, const Axes* axes, bool keep);
 
 AnyTensor cov(const AnyTensor& x, const CovarianceOptions& options);
 
-/// Calls one of the above, with the checks and the result's rank of a reduction.
-template <class Keep, class Function, int Rank, Kind K, class Which, class... Options>
-auto statistic(Function function, const Tensor<Rank, K>& x, const Which& which, const Options&... options) {
-  constexpr int rank = OperandTraits<decltype(reduction<float_kind<K>(), Keep>(Fold::sum, x, which))>::rank;
-  constexpr bool keep = std::same_as<Keep, KeepDim> || std::same_as<Which, KeepDim>;
-  if constexpr (OneOf<Which, AllAxes, KeepDim>) {
-    return typed<rank>(function(x, nullptr, keep, options...));
-  } else if constexpr (Integer<Which>) {
-    const Axes axes = {Size(which)};
-    return typed<rank>(function(x, &axes, keep, options...));
-  } else {
-    const Axes axes = which;
-    return typed<rank>(function(x, &axes, keep, options...));
-  }
-}
-template <class Keep, class Function, int Rank, Kind K, class Options>
-auto statistic(Function function, const Tensor<Rank, K>& x, const OneAxis& which, const Options& options) {
-  return statistic<Keep>(function, x, std::int64_t{which.axis}, options);
-}
-
 }  // namespace detail
 
 /// The mean squared distance from the mean. It stays accurate where the mean is far larger than the spread, and is
 /// exactly zero for equal values. If the correction leaves no values to divide by, it is infinite or NaN.
 template <int Rank, Kind K>
 [[nodiscard]] auto var(const Tensor<Rank, K>& x, const VarianceOptions& options = {}) {
-  return detail::statistic<detail::DropDim>(detail::var, x, detail::AllAxes{}, options);
+  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::var, x, detail::AllAxes{}, options);
 }
 template <int Rank, Kind K, class Which = detail::OneAxis>
 [[nodiscard]] auto var(const Tensor<Rank, K>& x, const Which& axes, const VarianceOptions& options = {}) {
-  return detail::statistic<detail::DropDim>(detail::var, x, axes, options);
+  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::var, x, axes, options);
 }
 template <int Rank, Kind K, class Which>
 [[nodiscard]] auto var(const Tensor<Rank, K>& x, const Which& axes, KeepDim /*keep*/,
                        const VarianceOptions& options = {}) {
-  return detail::statistic<KeepDim>(detail::var, x, axes, options);
+  return detail::over_axes<detail::float_kind<K>(), KeepDim>(detail::var, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
   requires(N > 1)
 [[nodiscard]] auto var(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], const VarianceOptions& options = {}) {
-  return detail::statistic<detail::DropDim>(detail::var, x, axes, options);
+  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::var, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
 [[nodiscard]] auto var(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], KeepDim /*keep*/,
                        const VarianceOptions& options = {}) {
-  return detail::statistic<KeepDim>(detail::var, x, axes, options);
+  return detail::over_axes<detail::float_kind<K>(), KeepDim>(detail::var, x, axes, options);
 }
 
 /// The square root of `var`. Where it is zero, so is its gradient.
 template <int Rank, Kind K>
 [[nodiscard]] auto stddev(const Tensor<Rank, K>& x, const VarianceOptions& options = {}) {
-  return detail::statistic<detail::DropDim>(detail::stddev, x, detail::AllAxes{}, options);
+  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::stddev, x, detail::AllAxes{}, options);
 }
 template <int Rank, Kind K, class Which = detail::OneAxis>
 [[nodiscard]] auto stddev(const Tensor<Rank, K>& x, const Which& axes, const VarianceOptions& options = {}) {
-  return detail::statistic<detail::DropDim>(detail::stddev, x, axes, options);
+  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::stddev, x, axes, options);
 }
 template <int Rank, Kind K, class Which>
 [[nodiscard]] auto stddev(const Tensor<Rank, K>& x, const Which& axes, KeepDim /*keep*/,
                           const VarianceOptions& options = {}) {
-  return detail::statistic<KeepDim>(detail::stddev, x, axes, options);
+  return detail::over_axes<detail::float_kind<K>(), KeepDim>(detail::stddev, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
   requires(N > 1)
 [[nodiscard]] auto stddev(const Tensor<Rank, K>& x, const detail::Size (&axes)[N],
                           const VarianceOptions& options = {}) {
-  return detail::statistic<detail::DropDim>(detail::stddev, x, axes, options);
+  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::stddev, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
 [[nodiscard]] auto stddev(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], KeepDim /*keep*/,
                           const VarianceOptions& options = {}) {
-  return detail::statistic<KeepDim>(detail::stddev, x, axes, options);
+  return detail::over_axes<detail::float_kind<K>(), KeepDim>(detail::stddev, x, axes, options);
 }
 
 /// The vector norm `sum(abs(x)^p)^(1/p)`, by default the Euclidean length; a bare number, as in `norm(x, 1)`, is an
@@ -136,36 +106,36 @@ template <int Rank, Kind K, std::size_t N>
 /// `p` and an empty axis.
 template <int Rank, Kind K>
 [[nodiscard]] auto norm(const Tensor<Rank, K>& x, const NormOptions& options = {}) {
-  return detail::statistic<detail::DropDim>(detail::norm, x, detail::AllAxes{}, options);
+  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::norm, x, detail::AllAxes{}, options);
 }
 template <int Rank, Kind K, class Which = detail::OneAxis>
 [[nodiscard]] auto norm(const Tensor<Rank, K>& x, const Which& axes, const NormOptions& options = {}) {
-  return detail::statistic<detail::DropDim>(detail::norm, x, axes, options);
+  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::norm, x, axes, options);
 }
 template <int Rank, Kind K, class Which>
 [[nodiscard]] auto norm(const Tensor<Rank, K>& x, const Which& axes, KeepDim /*keep*/,
                         const NormOptions& options = {}) {
-  return detail::statistic<KeepDim>(detail::norm, x, axes, options);
+  return detail::over_axes<detail::float_kind<K>(), KeepDim>(detail::norm, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
   requires(N > 1)
 [[nodiscard]] auto norm(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], const NormOptions& options = {}) {
-  return detail::statistic<detail::DropDim>(detail::norm, x, axes, options);
+  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::norm, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
 [[nodiscard]] auto norm(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], KeepDim /*keep*/,
                         const NormOptions& options = {}) {
-  return detail::statistic<KeepDim>(detail::norm, x, axes, options);
+  return detail::over_axes<detail::float_kind<K>(), KeepDim>(detail::norm, x, axes, options);
 }
 
 /// `log(sum(exp(x)))` without overflow. No values, or only -infinity, give -infinity and a gradient of zero.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto logsumexp(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::statistic<Keep>(detail::logsumexp, x, axes);
+  return detail::over_axes<detail::float_kind<K>(), Keep>(detail::logsumexp, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto logsumexp(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep /*keep*/ = {}) {
-  return detail::statistic<Keep>(detail::logsumexp, x, axes);
+  return detail::over_axes<detail::float_kind<K>(), Keep>(detail::logsumexp, x, axes);
 }
 
 /// The covariance matrix [variables, variables] of [variables, observations]; of one vector of observations, its
@@ -174,7 +144,8 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 template <int Rank, Kind K>
 [[nodiscard]] auto cov(const Tensor<Rank, K>& x, const CovarianceOptions& options = {}) {
   static_assert(Rank == dynamic || Rank == 1 || Rank == 2, "kiln: cov needs [variables, observations], or one vector");
-  return detail::typed < Rank == 1 ? 0 : Rank, detail::float_kind<K>() > (detail::cov(x, options));
+  constexpr int rank = Rank == 1 ? 0 : Rank;
+  return detail::typed<rank, detail::float_kind<K>()>(detail::cov(x, options));
 }
 
 }  // namespace kiln

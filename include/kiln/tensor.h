@@ -159,7 +159,8 @@ class Tensor {
       constexpr int last = Last < 0 ? Last + Rank : Last;
       static_assert(Rank == dynamic || (0 <= first && first <= last && last < Rank),
                     "kiln: flatten<First, Last> needs two axes of the tensor, in order");
-      return with_rank_change < Rank == dynamic ? 0 : first - last > (any_.flatten(First, Last));
+      constexpr int change = Rank == dynamic ? 0 : first - last;
+      return with_rank_change<change>(any_.flatten(First, Last));
     }
   }
   /// The same for axes known only at run time.

@@ -68,8 +68,10 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
 }
 
 const GradientTable& GradientAccess::table(const Gradients& gradients) {
-  static const GradientTable none;
-  return gradients.table_ != nullptr ? *gradients.table_ : none;
+  if (gradients.table_ != nullptr) return *gradients.table_;
+  // Never destroyed, since a static object's destructor may still need it.
+  static const auto* const none = or_memory_error([] { return new GradientTable; });
+  return *none;
 }
 
 Gradients GradientAccess::adopt(GradientTable table) {

@@ -1,9 +1,8 @@
 // The backward pass.
 #pragma once
 
-#include <map>
-
 #include "autodiff/graph.h"
+#include "core/pool_containers.h"
 #include "kiln/autodiff.h"
 
 namespace kiln::detail {
@@ -40,7 +39,7 @@ struct GradientTable {
     AnyTensor parts;
   };
 
-  std::map<std::uint64_t, Entry, std::greater<>, PoolAllocator<std::pair<const std::uint64_t, Entry>>> entries;
+  PoolMap<std::uint64_t, Entry, std::greater<>> entries;
 };
 
 /// The door to the table of a `Gradients`, which copies share and no one changes.

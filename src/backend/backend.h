@@ -10,7 +10,7 @@
 #include "backend/program.h"
 #include "core/block.h"
 #include "kiln/device.h"
-#include "kiln/random.h"
+#include "kiln/generator.h"
 
 namespace kiln::detail {
 

@@ -1,6 +1,8 @@
 // Small requests are served here, from free lists of the calling thread; large ones by the process's block cache.
 #include "core/allocator.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -9,8 +11,8 @@
 
 #include "core/block_cache.h"
 #include "core/counters.h"
-#include "core/fail.h"
 #include "core/poison.h"
+#include "kiln/error.h"
 
 namespace kiln::detail {
 namespace {
@@ -64,12 +66,35 @@ struct FreeListLease {
   count_system_allocation();
   const std::size_t bytes = class_bytes(size_class);
   void* memory = bytes > largest_unaligned ? std::aligned_alloc(allocation_alignment, bytes) : std::malloc(bytes);
-  if (memory == nullptr) fail<MemoryError>("allocate: no memory for {} bytes", bytes);
+  if (memory == nullptr) throw_no_memory(bytes);
   poison(memory, bytes);
   return memory;
 }
 
+/// Holds its message in place. The runtime keeps a reserve for exceptions themselves.
+class NoMemory final : public MemoryError {
+ public:
+  explicit NoMemory(std::size_t bytes) : MemoryError("") {
+    const char* format = bytes == 0 ? "allocate: no memory" : "allocate: no memory for {} bytes";
+    fmt::format_to_n(message_.data(), message_.size() - 1, fmt::runtime(format), bytes);
+  }
+
+  const char* what() const noexcept override { return message_.data(); }
+
+ private:
+  std::array<char, 64> message_ = {};
+};
+
 }  // namespace
+
+void throw_no_memory(std::size_t bytes) {
+  try {
+    // A plain one keeps its message when it is copied.
+    throw MemoryError(NoMemory(bytes).what());
+  } catch (const std::bad_alloc&) {
+    throw NoMemory(bytes);
+  }
+}
 
 void* allocate(std::size_t bytes) {
   if (bytes > largest_small) return allocate_large(bytes);

@@ -35,6 +35,8 @@ class Memory {
   bool owned() const { return release_ != nullptr; }
 
  private:
+  friend struct DebuggerAccess;
+
   std::byte* data_ = nullptr;
   std::int64_t bytes_ = 0;
   Release release_ = nullptr;
@@ -103,6 +105,8 @@ class Block final : public RefCounted {
   Memory take_memory() { return std::move(memory_); }
 
  private:
+  friend struct DebuggerAccess;
+
   enum class State : int { ready, pending, running };
 
   void evaluate();

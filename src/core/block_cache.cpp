@@ -17,7 +17,6 @@
 #include "core/allocator.h"
 #include "core/control_group.h"
 #include "core/counters.h"
-#include "core/fail.h"
 #include "core/poison.h"
 
 namespace kiln::detail {
@@ -70,7 +69,7 @@ class BlockCache {
     static BlockCache* const cache = [] {
       // A child must not inherit the lock from a thread that it does not inherit.
       const auto unlock = [] { instance().mutex_.unlock(); };
-      auto* created = new BlockCache;
+      auto* created = or_memory_error([] { return new BlockCache; });
       pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
       return created;
     }();
@@ -170,7 +169,7 @@ class BlockCache {
 
 void* allocate_large(std::size_t bytes) {
   void* memory = bytes <= largest_request ? BlockCache::instance().take(rounded_up(bytes)) : nullptr;
-  if (memory == nullptr) fail<MemoryError>("allocate: no memory for {} bytes", bytes);
+  if (memory == nullptr) throw_no_memory(bytes);
   poison(memory, rounded_up(bytes));
   unpoison(memory, bytes);
   return memory;

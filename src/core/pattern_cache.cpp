@@ -4,6 +4,7 @@
 #include <mutex>
 #include <string>
 
+#include "core/allocator.h"
 #include "core/fail.h"
 #include "kiln/detail/pattern_rules.h"
 
@@ -69,7 +70,7 @@ std::shared_ptr<const ParsedPattern> parse_owning(std::string_view text, Pattern
     std::string copy;
     ParsedPattern pattern;
   };
-  const auto owner = std::make_shared<const Owner>(text, use);
+  const auto owner = share_new<const Owner>(text, use);
   const ParsedPattern& pattern = owner->pattern;
   if (pattern.fault != PatternFault::none) {
     fail<PatternError>("{}{}pattern \"{}\", column {}: {}{}", name_of(use), use == PatternUse::contract ? "" : ": ",
@@ -85,7 +86,7 @@ struct CacheLine {
 
 CacheLine& line_for(std::string_view text, PatternUse use) {
   // Never destroyed, so that contracts still work in the destructors of other statics.
-  static auto& lines = *new std::array<CacheLine, pattern_cache_capacity>;
+  static auto& lines = *or_memory_error([] { return new std::array<CacheLine, pattern_cache_capacity>; });
   return lines[(std::hash<std::string_view>{}(text) + static_cast<std::size_t>(use)) % lines.size()];
 }
 

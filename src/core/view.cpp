@@ -53,7 +53,13 @@ namespace detail {
 
 void throw_no_value() { fail<ValueError>("the tensor has no value: it was default-constructed or moved from"); }
 
-void throw_vector_too_large(std::int64_t count) { fail<MemoryError>("to_vector: no memory for {} elements", count); }
+void throw_vector_too_large(std::int64_t count) {
+  try {
+    fail<MemoryError>("to_vector: no memory for {} elements", count);
+  } catch (const std::bad_alloc&) {
+    throw_no_memory();
+  }
+}
 
 AnyTensor with_layout(const AnyTensor& x, const Layout& layout) {
   const View& source = view_of(x);

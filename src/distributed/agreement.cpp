@@ -37,8 +37,8 @@ Description describe(const AnyTensor& x, bool takes_leaves) {
 
 /// Those of each rank in turn.
 template <class T>
-std::vector<T> from_all(const Communicator& group, const char* operation, const std::vector<T>& own) {
-  std::vector<T> all(own.size() * static_cast<std::size_t>(group.size()));
+PoolVector<T> from_all(const Communicator& group, const char* operation, const PoolVector<T>& own) {
+  PoolVector<T> all(own.size() * static_cast<std::size_t>(group.size()));
   const auto bytes = static_cast<int>(own.size() * sizeof(T));
   check_mpi(operation, MPI_Allgather(own.data(), bytes, MPI_BYTE, all.data(), bytes, MPI_BYTE, native_handle(group)));
   return all;
@@ -47,7 +47,7 @@ std::vector<T> from_all(const Communicator& group, const char* operation, const 
 void check_calls(const Communicator& group, const char* operation, std::int64_t setting, std::int64_t tensors) {
   Call own = {{}, setting, tensors};
   std::string_view(operation).copy(own.operation, sizeof own.operation - 1);
-  const std::vector<Call> calls = from_all<Call>(group, operation, {own});
+  const PoolVector<Call> calls = from_all<Call>(group, operation, {own});
   for (std::size_t rank = 1; rank < calls.size(); ++rank) {
     const std::string_view first = calls[0].operation;
     const std::string_view other = calls[rank].operation;
@@ -75,9 +75,9 @@ void check_mpi(const char* operation, int code) {
 void check_agreement(const Communicator& group, const char* operation, std::int64_t setting,
                      std::span<const AnyTensor> tensors, bool takes_leaves) {
   check_calls(group, operation, setting, std::ssize(tensors));
-  std::vector<Description> own(tensors.size());
+  PoolVector<Description> own(tensors.size());
   std::ranges::transform(tensors, own.begin(), [&](const AnyTensor& x) { return describe(x, takes_leaves); });
-  const std::vector<Description> all = from_all(group, operation, own);
+  const PoolVector<Description> all = from_all(group, operation, own);
   for (std::size_t i = 0; i < all.size(); ++i) {
     const Description& first = all[i % own.size()];
     const Description& other = all[i];

@@ -8,6 +8,12 @@
 
 namespace kiln::detail {
 
+struct CommunicatorAccess {
+  static MPI_Comm handle(const Communicator& group) { return *group.handle_; }
+};
+
+inline MPI_Comm native_handle(const Communicator& group) { return CommunicatorAccess::handle(group); }
+
 /// Throws `DeviceError` unless `code` is MPI's success.
 void check_mpi(const char* operation, int code);
 

@@ -14,13 +14,12 @@ namespace {
 constexpr const char* averaging = "average_gradients";
 
 /// The leaves for which some rank has a gradient.
-std::vector<AnyTensor> reached_leaves(const Communicator& group, const Gradients& gradients,
-                                      const std::vector<AnyTensor>& leaves) {
-  std::vector<int> is_reached(leaves.size());
+TensorList reached_leaves(const Communicator& group, const Gradients& gradients, const std::vector<AnyTensor>& leaves) {
+  PoolVector<int> is_reached(leaves.size());
   for (std::size_t i = 0; i < leaves.size(); ++i) is_reached[i] = gradients.contains(leaves[i]) ? 1 : 0;
   check_mpi(averaging, MPI_Allreduce(MPI_IN_PLACE, is_reached.data(), static_cast<int>(leaves.size()), MPI_INT, MPI_MAX,
                                      native_handle(group)));
-  std::vector<AnyTensor> reached;
+  TensorList reached;
   for (std::size_t i = 0; i < leaves.size(); ++i) {
     if (is_reached[i] != 0) reached.push_back(leaves[i]);
   }
@@ -29,7 +28,7 @@ std::vector<AnyTensor> reached_leaves(const Communicator& group, const Gradients
 
 void average_bucket(const Communicator& group, const Gradients& gradients, std::span<const AnyTensor> leaves,
                     GradientTable& table) {
-  std::vector<AnyTensor> parts;
+  TensorList parts;
   parts.reserve(leaves.size());
   for (const AnyTensor& leaf : leaves) {
     parts.push_back(gradients.contains(leaf) ? placed(gradients[leaf], Device::cpu()).flatten()
@@ -53,7 +52,7 @@ void average_gradients(const Communicator& group, Gradients& gradients, const st
   using namespace detail;
   check_agreement(group, averaging, options.bucket_bytes, leaves, true);
   const NoGrad untracked;
-  const std::vector<AnyTensor> reached = reached_leaves(group, gradients, leaves);
+  const TensorList reached = reached_leaves(group, gradients, leaves);
   GradientTable table = GradientAccess::table(gradients);
   for (auto first = reached.begin(); first != reached.end();) {
     auto end = first + 1;

@@ -6,7 +6,7 @@
 
 #include "core/view.h"
 #include "kiln/any_tensor.h"
-#include "kiln/random.h"
+#include "kiln/generator.h"
 
 namespace kiln::detail {
 

@@ -142,7 +142,7 @@ AnyTensor one_hot(const AnyTensor& indices, std::optional<std::int64_t> classes,
   return in_dtype(places.to(device).unsqueeze(-1) == arange(0, *classes, 1, Int, {.device = device}), dtype);
 }
 
-std::vector<AnyTensor> meshgrid(const std::vector<AnyTensor>& vectors, const MeshgridOptions& options) {
+TensorList meshgrid(const TensorList& vectors, const MeshgridOptions& options) {
   Shape shape;
   for (const AnyTensor& vector : vectors) {
     if (vector.rank() != 1) fail<ShapeError>("meshgrid: tensor {} is {}, not a vector", shape.rank(), vector.shape());
@@ -154,7 +154,7 @@ std::vector<AnyTensor> meshgrid(const std::vector<AnyTensor>& vectors, const Mes
     std::swap(shape[0], shape[1]);
   }
   checked_count("meshgrid", shape);
-  std::vector<AnyTensor> grids;
+  TensorList grids;
   for (const std::int64_t axis : axes) {
     Shape line = shape;
     std::fill(line.begin(), line.end(), 1);

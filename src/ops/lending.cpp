@@ -54,7 +54,7 @@ std::shared_ptr<void> open_buffer(const AnyTensor& x, DType dtype, bool writable
   }
   if (!writable) {
     const auto kept =
-        std::make_shared<AnyTensor>(x.device() == Device::cpu() ? fusion::copy(x) : x.detach().to(Device::cpu()));
+        share_new<AnyTensor>(x.device() == Device::cpu() ? fusion::copy(x) : x.detach().to(Device::cpu()));
     const Array array = fusion::array_of(*kept);
     return {kept, array.memory + array.layout.offset * element_size(dtype)};
   }
@@ -68,7 +68,7 @@ std::shared_ptr<void> open_buffer(const AnyTensor& x, DType dtype, bool writable
   }
   check_writable("buffer", x, "buffer<const T>() to read it");
   std::byte* first = fusion::writable_memory(x) + view_of(x).layout.offset * element_size(dtype);
-  return {std::make_shared<Pin>(view_of(x).storage), first};
+  return {share_new<Pin>(view_of(x).storage), first};
 }
 
 SharedMemory export_memory(const char* operation, const AnyTensor& x, Expressible layouts,
@@ -95,10 +95,10 @@ SharedMemory export_memory(const char* operation, const AnyTensor& x, Expressibl
   memory.dtype = view.dtype;
   if (options.immutable && !view.storage->pinned()) {
     // As any other holder of the block, which a write leaves behind.
-    memory.owner = std::make_shared<Ref<Block>>(view.storage->block);
+    memory.owner = share_new<Ref<Block>>(view.storage->block);
   } else {
     fusion::writable_memory(x);
-    memory.owner = std::make_shared<Pin>(view.storage);
+    memory.owner = share_new<Pin>(view.storage);
   }
   memory.data = view.block().data() + view.layout.offset * view.stored_size();
   // The other library may read it on any stream.

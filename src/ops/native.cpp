@@ -79,7 +79,7 @@ AnyTensor uninitialized(const Shape& shape, DType dtype) {
   return fusion::allocated(shape, dtype, Device::cpu());
 }
 
-AnyTensor from_scalars(const std::vector<Scalar>& values, const Shape& shape, Kind kind, const TensorOptions& options) {
+AnyTensor from_scalars(const PoolVector<Scalar>& values, const Shape& shape, Kind kind, const TensorOptions& options) {
   const DType dtype = checked_dtype("Tensor", options.dtype, kind);
   AnyTensor result = uninitialized(shape, dtype);
   const auto size = static_cast<std::size_t>(element_size(dtype));

@@ -2,6 +2,9 @@
 
 #include "differential/harness.h"
 #include "kiln/arithmetic.h"
+#include "kiln/padding.h"
+#include "kiln/repetition.h"
+#include "kiln/triangles.h"
 
 namespace kiln::differential {
 namespace {

@@ -38,6 +38,8 @@ TEST_F(Distributed, AllReduceTakesAnyDtypeLayoutAndDevice) {
   EXPECT_EQ(all_reduce(world, scalar(2.0 * rank), Reduction::mean).item<double>(), size - 1);
   EXPECT_EQ(all_reduce(world, scalar(2), Reduction::prod).item<int>(), 1 << size);
   EXPECT_TRUE(all_reduce(world, scalar(rank == size - 1), Reduction::max).item<bool>());
+  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange)
+  EXPECT_ERROR(ValueError, "Reduction", all_reduce(world, scalar(1), static_cast<Reduction>(9)));
   EXPECT_EQ(all_reduce(world, zeros({0, 3}), Reduction::sum).shape(), (Shape{0, 3}));
   const double odd_one = rank == 0 ? std::numeric_limits<double>::quiet_NaN() : 1;
   EXPECT_TRUE(is_nan(all_reduce(world, scalar(odd_one), Reduction::max)).item<bool>());
@@ -113,6 +115,9 @@ TEST_F(Distributed, DISABLED_TensorsGoPastTwoToThe31Elements) {
   check(all_reduce(world, own, Reduction::sum), size, 5 * size * (size + 1));
   check(broadcast(world, own, size - 1), 1, 10 * size);
   check(all_gather(world, own).narrow(0, (size - 1) * count, count), 1, 10 * size);
+  const Tensor<1, Int> part = reduce_scatter(world, own, Reduction::sum);
+  const int last = rank == size - 1 ? 5 * size * (size + 1) : size;
+  EXPECT_EQ(sum(part).item<std::int64_t>(), (count / size - 1) * size + last);
 }
 
 }  // namespace

@@ -121,7 +121,8 @@ TEST(QuantizedViews, CostOnlyWhatTheyRead) {
     EXPECT_EQ(meter.live_bytes(), 0);
     const auto row = q.slice(9).clone();
     EXPECT_EQ(meter.live_bytes(), row.byte_size());
-    const auto found = {dequantize(q.slice(9)).eval(), embedding(rows, q).eval(), take(q, 1, rows % 256).eval()};
+    [[maybe_unused]] const auto found = {dequantize(q.slice(9)).eval(), embedding(rows, q).eval(),
+                                         take(q, 1, rows % 256).eval()};
     EXPECT_GT(q(3, 3), -3);
     EXPECT_LT(meter.elements(), q.size() / 20);
     EXPECT_LT(meter.live_bytes(), q.size() / 10);

@@ -95,6 +95,7 @@ TEST(Printing, RejectsOtherFormatsOfTensors) {
 TEST(Printing, FormatsElementsAndTheVocabulary) {
   const Tensor<2> x = {{0.5, 2.0}};
   EXPECT_EQ(fmt::format("{:.2f} {:03} {}", x(0, 0), arange(9)(7), (x > 1)(0, 1)), "0.50 007 true");
+  EXPECT_EQ(fmt::format("{}", full({1}, UINT64_MAX, {.dtype = DType::u64})(0)), "18446744073709551615");
   EXPECT_EQ(fmt::format("{} {} {} {}", x.shape(), x.strides(), Axes{-1}, Indices{}), "[1, 2] [2, 1] [-1] []");
   EXPECT_EQ(fmt::format("{} {:>5} {}", x.kind(), x.dtype(), x.device()), "Float   f32 cpu");
   EXPECT_EQ(fmt::format("{}, {}", Scheme::int8_affine(), ShapePattern::parse("b (h 2)")), "int8_affine, b (h 2)");

@@ -4,18 +4,9 @@
 #include <cstdint>
 #include <memory>
 
-#include "kiln/any_tensor.h"
+#include "kiln/native.h"
 
-namespace kiln {
-
-/// The optional settings of a bridge to another library.
-struct ShareOptions {
-  /// The caller's promise that the other library does not write to the memory while anything refers to it. Operations
-  /// can then be deferred and fused, and a write by Kiln moves its tensor to memory of its own.
-  bool immutable = false;
-};
-
-namespace detail {
+namespace kiln::detail {
 
 struct SharedMemory {
   /// The element whose indices are all zero. It may be null if there are no elements.
@@ -42,6 +33,4 @@ SharedMemory export_memory(const char* operation, const AnyTensor& x, Expressibl
 AnyTensor import_memory(const char* operation, const SharedMemory& memory, const ShareOptions& options,
                         bool read_only = false);
 
-}  // namespace detail
-
-}  // namespace kiln
+}  // namespace kiln::detail

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <initializer_list>
-#include <vector>
 
 #include "kiln/any_tensor.h"
 
@@ -28,15 +27,15 @@ struct Nested<0, K> {
 
 [[noreturn]] void throw_ragged(const char* operation, int axis, std::int64_t expected, std::int64_t found);
 
-AnyTensor from_scalars(const std::vector<Scalar>& values, const Shape& shape, Kind kind, const TensorOptions& options);
+AnyTensor from_scalars(const PoolVector<Scalar>& values, const Shape& shape, Kind kind, const TensorOptions& options);
 
 template <Kind K>
-void collect(const Literal<K>& literal, int /*axis*/, Shape& /*shape*/, std::vector<Scalar>& values) {
+void collect(const Literal<K>& literal, int /*axis*/, Shape& /*shape*/, PoolVector<Scalar>& values) {
   values.push_back(literal.value);
 }
 
 template <class Item>
-void collect(std::initializer_list<Item> list, int axis, Shape& shape, std::vector<Scalar>& values) {
+void collect(std::initializer_list<Item> list, int axis, Shape& shape, PoolVector<Scalar>& values) {
   const auto length = static_cast<std::int64_t>(list.size());
   if (axis == shape.rank()) shape.push_back(length);
   if (shape[axis] != length) throw_ragged("Tensor", axis, shape[axis], length);
@@ -46,7 +45,7 @@ void collect(std::initializer_list<Item> list, int axis, Shape& shape, std::vect
 template <class List>
 AnyTensor from_literal(const List& list, int rank, Kind kind, const TensorOptions& options) {
   Shape shape;
-  std::vector<Scalar> values;
+  PoolVector<Scalar> values;
   collect(list, 0, shape, values);
   while (shape.rank() < rank) shape.push_back(0);
   return from_scalars(values, shape, kind, options);

@@ -111,6 +111,10 @@ constexpr Kind bool_kind() {
   return K;
 }
 
+/// What adding or multiplying all the elements of a kind gives.
+template <Kind K>
+inline constexpr Kind total_kind = K == Float ? Float : Int;
+
 /// Whether two static ranks can turn out to be equal.
 constexpr bool ranks_agree(int a, int b) { return a == dynamic || b == dynamic || a == b; }
 

@@ -5,13 +5,10 @@
 #include <memory>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 #include "kiln/tensor.h"
 
 namespace kiln::detail {
-
-using TensorList = std::vector<AnyTensor>;
 
 /// Owns a callable that takes a `TensorList`. It spares every user of Kiln the compile time of <functional>.
 template <class Result>
@@ -20,7 +17,7 @@ class ListFunction {
   template <class Callable>
     requires(!std::is_same_v<Callable, ListFunction>)
   explicit ListFunction(Callable callable)
-      : callable_(std::make_shared<const Callable>(std::move(callable))),
+      : callable_(share_new<const Callable>(std::move(callable))),
         call_([](const void* erased, const TensorList& list) -> Result {
           return (*static_cast<const Callable*>(erased))(list);
         }) {}

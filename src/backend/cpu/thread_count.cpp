@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "backend/cpu/thread_count.h"
+#include "core/allocator.h"
 #include "core/control_group.h"
 #include "core/fail.h"
 #include "kiln/threads.h"
@@ -58,7 +59,7 @@ void share_default_threads(int processes) {
 int thread_count() {
   int count = detail::cpu::chosen_count.load(std::memory_order_relaxed);
   if (count != 0) return count;
-  const int by_default = detail::cpu::default_thread_count();
+  const int by_default = detail::or_memory_error(detail::cpu::default_thread_count);
   return detail::cpu::chosen_count.compare_exchange_strong(count, by_default) ? by_default : count;
 }
 

@@ -195,8 +195,9 @@ class Pool {
 Pool& pool() {
   alignas(Pool) static std::byte memory[sizeof(Pool)];
   static Pool* instance = [] {
+    Pool* first = or_memory_error([] { return new (memory) Pool; });
     pthread_atfork(nullptr, nullptr, [] { instance = new (memory) Pool; });
-    return new (memory) Pool;
+    return first;
   }();
   return *instance;
 }

@@ -3,9 +3,9 @@
 #include "kiln/checkpoint.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "autodiff/backward.h"
+#include "core/pool_containers.h"
 #include "fusion/fusion.h"
 #include "ops/gradients/replay.h"
 #include "ops/rounded_product.h"
@@ -22,8 +22,8 @@ TensorList saved_inputs(const TensorList& inputs) {
 /// The nodes older than `boundary` at which the graph of `result` leaves the newer ones, oldest first.
 PoolVector<Ref<Node>> sources_of(const AnyTensor& result, std::uint64_t boundary) {
   PoolVector<Ref<Node>> sources;
-  std::unordered_set<std::uint64_t> seen;
-  std::vector<Ref<Node>> waiting = {Ref<Node>(node_of(result))};
+  PoolSet<std::uint64_t> seen;
+  PoolVector<Ref<Node>> waiting = {Ref<Node>(node_of(result))};
   while (!waiting.empty()) {
     const Ref<Node> node = std::move(waiting.back());
     waiting.pop_back();

@@ -5,6 +5,7 @@
 
 #include "autodiff/graph.h"
 #include "core/fail.h"
+#include "core/pool_containers.h"
 #include "core/same_device.h"
 #include "ops/operators.h"
 
@@ -32,11 +33,11 @@ AnyTensor apply_custom(const std::string& name, const TensorFunction& forward, c
     return custom_result(name, forward, inputs);
   }
   TensorList kept;
-  std::vector<const AnyTensor*> operands;
+  PoolVector<const AnyTensor*> operands;
   kept.reserve(inputs.size());
   for (const AnyTensor& input : inputs) operands.push_back(&kept.emplace_back(saved(input)));
 
-  auto differentiate = [name, rule, kept](const JointBackward& step) {
+  auto differentiate = [own_name = PoolString(name.begin(), name.end()), rule, kept](const JointBackward& step) {
     TensorList arguments = {step.gradient.clone()};
     if (step.result.has_value()) arguments.push_back(step.result.clone());
     for (const AnyTensor& input : kept) arguments.push_back(input.clone());
@@ -44,10 +45,10 @@ AnyTensor apply_custom(const std::string& name, const TensorFunction& forward, c
     for (std::size_t i = 0; i < kept.size(); ++i) {
       if (!step.wants(i) || !gradients[i].has_value()) continue;
       if (gradients[i].shape() != kept[i].shape()) {
-        fail<ShapeError>("{}: the rule gives input {}, which is {}, a gradient of {}; the shapes must be equal", name,
-                         i, kept[i].shape(), gradients[i].shape());
+        fail<ShapeError>("{}: the rule gives input {}, which is {}, a gradient of {}; the shapes must be equal",
+                         own_name, i, kept[i].shape(), gradients[i].shape());
       }
-      check_same_device(name.c_str(), kept[i].device(), gradients[i].device());
+      check_same_device(own_name.c_str(), kept[i].device(), gradients[i].device());
       step.give(i, gradients[i].clone());
     }
   };

@@ -1,9 +1,9 @@
 // Arithmetic on the gradients of all leaves at once. Each operation makes a new table, since copies share theirs.
 #include <cmath>
-#include <set>
 
 #include "autodiff/backward.h"
 #include "core/fail.h"
+#include "core/pool_containers.h"
 #include "fusion/fusion.h"
 #include "kiln/optimizers.h"
 #include "ops/operators.h"
@@ -15,7 +15,12 @@ namespace {
 /// Evaluates only once the old table is gone, so that each result can take over the memory of what it replaces.
 void replace_table(Gradients& gradients, GradientTable table) {
   gradients = GradientAccess::adopt(std::move(table));
-  for (const auto& [order, entry] : GradientAccess::table(gradients).entries) entry.gradient.eval();
+  try {
+    for (const auto& [order, entry] : GradientAccess::table(gradients).entries) entry.gradient.eval();
+  } catch (const MemoryError&) {
+    // The change has been made, and a caller who tried again would make it twice. What is left stays pending.
+    return;
+  }
 }
 
 GradientTable independent_table(const Gradients& gradients) {
@@ -25,8 +30,8 @@ GradientTable independent_table(const Gradients& gradients) {
 }
 
 /// The gradients in `table` of `leaves`, or all of them.
-std::vector<AnyTensor*> gradients_to_clip(GradientTable& table, const std::optional<std::vector<AnyTensor>>& leaves) {
-  std::set<std::uint64_t> listed;
+PoolVector<AnyTensor*> gradients_to_clip(GradientTable& table, const std::optional<std::vector<AnyTensor>>& leaves) {
+  PoolSet<std::uint64_t> listed;
   for (std::size_t i = 0; leaves && i < leaves->size(); ++i) {
     const Node* node = node_of((*leaves)[i]);
     if (node == nullptr || !node->is_leaf()) {
@@ -35,7 +40,7 @@ std::vector<AnyTensor*> gradients_to_clip(GradientTable& table, const std::optio
     }
     listed.insert(node->order());
   }
-  std::vector<AnyTensor*> chosen;
+  PoolVector<AnyTensor*> chosen;
   for (auto& [order, entry] : table.entries) {
     if ((!leaves || listed.contains(order)) && entry.gradient.size() > 0) chosen.push_back(&entry.gradient);
   }
@@ -43,7 +48,7 @@ std::vector<AnyTensor*> gradients_to_clip(GradientTable& table, const std::optio
 }
 
 /// In f64, where the squares of exploding f32 gradients do not overflow.
-AnyTensor joint_norm(const std::vector<AnyTensor*>& gradients, double p) {
+AnyTensor joint_norm(const PoolVector<AnyTensor*>& gradients, double p) {
   const NoGrad measuring;
   AnyTensor total = fusion::converted(0, {}, DType::f64, gradients.empty() ? default_device() : gradients[0]->device());
   for (const AnyTensor* gradient : gradients) {
@@ -89,7 +94,7 @@ Tensor<0> clip_grad_norm(Gradients& gradients, double max_norm, const ClipOption
     fail<ValueError>("clip_grad_norm: norm_type is {}, but must be above 0", options.norm_type);
   }
   GradientTable table = independent_table(gradients);
-  const std::vector<AnyTensor*> chosen = gradients_to_clip(table, options.leaves);
+  const PoolVector<AnyTensor*> chosen = gradients_to_clip(table, options.leaves);
   const AnyTensor total = joint_norm(chosen, options.norm_type);
   constexpr double margin = 1e-6;  // PyTorch's
   const AnyTensor factor = minimum(max_norm / (total + margin), 1);

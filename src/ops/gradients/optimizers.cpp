@@ -1,5 +1,6 @@
 // Each update defines new state in terms of the old, drops the old, and only then evaluates the leaf. That one pass
-// writes the state too, and each result takes the place of the block that dies with it.
+// writes the state too, and each result takes the place of the block that dies with it. Nothing between the write to
+// the leaf and the change of its state can throw, so the two agree even if memory runs out.
 #include "kiln/optimizers.h"
 
 #include <cmath>
@@ -25,28 +26,32 @@ void sgd_step(const AnyTensor& leaf, const AnyTensor& gradient, double rate, con
               std::vector<AnyTensor>& buffers) {
   AnyTensor direction = widened(gradient);
   if (options.weight_decay != 0) direction = direction + widened(leaf) * options.weight_decay;
+  AnyTensor velocity;
   if (options.momentum != 0) {
-    AnyTensor& velocity = buffers.front();
-    velocity = velocity.has_value() ? velocity * options.momentum + direction : direction.clone();
+    velocity = buffers.front().has_value() ? buffers.front() * options.momentum + direction : direction.clone();
     fusion::keep(velocity);
     direction = options.nesterov ? direction + velocity * options.momentum : velocity;
   }
   leaf.assign(widened(leaf) - direction * rate);
+  if (velocity.has_value()) buffers.front() = std::move(velocity);
 }
 
-void decay_towards(AnyTensor& average, const AnyTensor& latest, double beta) {
-  average = average.has_value() ? average * beta + latest * (1 - beta) : latest * (1 - beta);
-  fusion::keep(average);
+AnyTensor decayed_towards(const AnyTensor& average, const AnyTensor& latest, double beta) {
+  AnyTensor next = average.has_value() ? average * beta + latest * (1 - beta) : latest * (1 - beta);
+  fusion::keep(next);
+  return next;
 }
 
 void adamw_step(const AnyTensor& leaf, const AnyTensor& gradient, double rate, const AdamWOptions& options,
-                AnyTensor& mean, AnyTensor& mean_square, double steps) {
-  decay_towards(mean, widened(gradient), options.beta1);
-  decay_towards(mean_square, square(widened(gradient)), options.beta2);
+                std::vector<AnyTensor>& buffers, double steps) {
+  AnyTensor mean = decayed_towards(buffers[0], widened(gradient), options.beta1);
+  AnyTensor mean_square = decayed_towards(buffers[1], square(widened(gradient)), options.beta2);
   const double step_size = rate / (1 - std::pow(options.beta1, steps));
   const double deviation_scale = 1 / std::sqrt(1 - std::pow(options.beta2, steps));
   leaf.assign(widened(leaf) * (1 - rate * options.weight_decay) -
               mean / (sqrt(mean_square) * deviation_scale + options.epsilon) * step_size);
+  buffers[0] = std::move(mean);
+  buffers[1] = std::move(mean_square);
 }
 
 }  // namespace
@@ -82,8 +87,8 @@ void Optimizer::step(const Gradients& gradients) {
   const NoGrad writing;
   for (std::size_t i = 0; i < leaves_.size(); ++i) {
     if (!gradients.contains(leaves_[i])) continue;
-    ++progress_[i].steps;
     update(leaves_[i], gradients[leaves_[i]], progress_[i]);
+    ++progress_[i].steps;
     leaves_[i].eval();
   }
 }
@@ -110,8 +115,8 @@ AdamW::AdamW(const std::vector<AnyTensor>& leaves, const AdamWOptions& options)
 }
 
 void AdamW::update(const AnyTensor& leaf, const AnyTensor& gradient, Progress& progress) const {
-  detail::adamw_step(leaf, gradient, learning_rate(), options_, progress.buffers[0], progress.buffers[1],
-                     static_cast<double>(progress.steps));
+  detail::adamw_step(leaf, gradient, learning_rate(), options_, progress.buffers,
+                     static_cast<double>(progress.steps + 1));
 }
 
 }  // namespace kiln

@@ -1,12 +1,11 @@
 #include "ops/gradients/replay.h"
 
 #include <algorithm>
-#include <map>
-#include <unordered_set>
 #include <utility>
 
 #include "autodiff/backward.h"
 #include "core/fail.h"
+#include "core/pool_containers.h"
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
 #include "ops/operators.h"
@@ -50,9 +49,9 @@ class RunObserver : public Observer {
 
   Observer* enclosing_ = current_observer;
   /// Only compared: a storage that is older than the run cannot have the address of one that the run made.
-  std::unordered_set<const Storage*> own_;
+  PoolSet<const Storage*> own_;
   /// By storage and offset.
-  std::map<std::pair<std::uintptr_t, std::int64_t>, std::vector<SeenView>> seen_;
+  PoolMap<std::pair<std::uintptr_t, std::int64_t>, PoolVector<SeenView>> seen_;
   std::size_t views_ = 0;
 };
 

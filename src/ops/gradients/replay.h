@@ -2,11 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "core/function_ref.h"
 #include "kiln/any_tensor.h"
-#include "kiln/random.h"
+#include "kiln/generator.h"
 
 namespace kiln::detail {
 
@@ -18,10 +17,10 @@ struct RunLog {
   };
 
   /// Snapshots of the views that it read and had not made.
-  std::vector<AnyTensor> views;
+  TensorList views;
   /// For each read, which of those it was.
-  std::vector<std::size_t> reads;
-  std::vector<Draw> draws;
+  PoolVector<std::size_t> reads;
+  PoolVector<Draw> draws;
 };
 
 /// Calls `run`, and logs what its operations on this thread take.

@@ -15,13 +15,13 @@ namespace {
 /// Where along an axis each part starts, and then where the last ends.
 using Cuts = PoolVector<std::int64_t>;
 
-const Shape& first_part_shape(const char* operation, const std::vector<AnyTensor>& parts) {
+const Shape& first_part_shape(const char* operation, const TensorList& parts) {
   if (parts.empty()) fail<ValueError>("{}: there are no tensors to join", operation);
   return parts[0].shape();
 }
 
 /// For parts whose sizes agree on all other axes.
-AnyTensor concatenated(const char* operation, const std::vector<AnyTensor>& parts, int axis) {
+AnyTensor concatenated(const char* operation, const TensorList& parts, int axis) {
   DType dtype = parts[0].dtype();
   Shape shape = parts[0].shape();
   shape[axis] = 0;
@@ -53,16 +53,15 @@ AnyTensor concatenated(const char* operation, const std::vector<AnyTensor>& part
 }
 
 /// A view for each gap between `cuts`.
-std::vector<AnyTensor> views_between(const AnyTensor& x, int axis, const Cuts& cuts) {
-  std::vector<AnyTensor> views;
+TensorList views_between(const AnyTensor& x, int axis, const Cuts& cuts) {
+  TensorList views;
   views.reserve(cuts.size() - 1);
   for (std::size_t i = 0; i + 1 < cuts.size(); ++i) views.push_back(x.narrow(axis, cuts[i], cuts[i + 1] - cuts[i]));
   return views;
 }
 
 /// `count` views of `size` entries each, but for the last, which has the rest.
-std::vector<AnyTensor> even_views(const char* operation, const AnyTensor& x, int axis, std::int64_t size,
-                                  std::int64_t count) {
+TensorList even_views(const char* operation, const AnyTensor& x, int axis, std::int64_t size, std::int64_t count) {
   // Each takes hundreds of bytes, so that more than this is a mistake on any machine.
   constexpr std::int64_t most_views = std::int64_t{1} << 30;
   if (count > most_views) {
@@ -79,7 +78,7 @@ std::int64_t parts_needed(std::int64_t length, std::int64_t size) { return lengt
 
 }  // namespace
 
-AnyTensor cat(const std::vector<AnyTensor>& parts, std::int64_t axis) {
+AnyTensor cat(const TensorList& parts, std::int64_t axis) {
   const Shape& first = first_part_shape("cat", parts);
   const int along = checked_axis("cat", axis, first);
   for (std::size_t i = 1; i < parts.size(); ++i) {
@@ -93,11 +92,11 @@ AnyTensor cat(const std::vector<AnyTensor>& parts, std::int64_t axis) {
   return concatenated("cat", parts, along);
 }
 
-AnyTensor stack(const std::vector<AnyTensor>& parts, std::int64_t axis) {
+AnyTensor stack(const TensorList& parts, std::int64_t axis) {
   const Shape& first = first_part_shape("stack", parts);
   if (first.rank() == max_rank) fail<ShapeError>("stack: {}: a tensor has at most {} axes", first, max_rank);
   const int along = checked_axis("stack", axis, first, first.rank() + 1);
-  std::vector<AnyTensor> slices;
+  TensorList slices;
   slices.reserve(parts.size());
   for (const AnyTensor& part : parts) {
     if (part.shape() != first) {
@@ -109,13 +108,13 @@ AnyTensor stack(const std::vector<AnyTensor>& parts, std::int64_t axis) {
   return concatenated("stack", slices, along);
 }
 
-std::vector<AnyTensor> split(const AnyTensor& x, std::int64_t size, std::int64_t axis) {
+TensorList split(const AnyTensor& x, std::int64_t size, std::int64_t axis) {
   const int along = checked_axis("split", axis, x.shape());
   if (size < (x.dim(along) == 0 ? 0 : 1)) fail<ValueError>("split: the size of a part, {}, must be positive", size);
   return even_views("split", x, along, size, parts_needed(x.dim(along), size));
 }
 
-std::vector<AnyTensor> split(const AnyTensor& x, std::span<const Size> sizes, std::int64_t axis) {
+TensorList split(const AnyTensor& x, std::span<const Size> sizes, std::int64_t axis) {
   const int along = checked_axis("split", axis, x.shape());
   Cuts cuts = {0};
   for (const std::int64_t size : sizes) {
@@ -133,7 +132,7 @@ std::vector<AnyTensor> split(const AnyTensor& x, std::span<const Size> sizes, st
   return views_between(x, along, cuts);
 }
 
-std::vector<AnyTensor> chunk(const AnyTensor& x, std::int64_t count, std::int64_t axis) {
+TensorList chunk(const AnyTensor& x, std::int64_t count, std::int64_t axis) {
   const int along = checked_axis("chunk", axis, x.shape());
   if (count < 1) fail<ValueError>("chunk: the number of chunks, {}, must be positive", count);
   if (x.dim(along) == 0) return even_views("chunk", x, along, 0, count);
@@ -141,9 +140,9 @@ std::vector<AnyTensor> chunk(const AnyTensor& x, std::int64_t count, std::int64_
   return even_views("chunk", x, along, size, parts_needed(x.dim(along), size));
 }
 
-std::vector<AnyTensor> unbind(const AnyTensor& x, std::int64_t axis) {
+TensorList unbind(const AnyTensor& x, std::int64_t axis) {
   const int along = checked_axis("unbind", axis, x.shape());
-  std::vector<AnyTensor> views = even_views("unbind", x, along, 1, x.dim(along));
+  TensorList views = even_views("unbind", x, along, 1, x.dim(along));
   for (AnyTensor& view : views) view = view.squeeze(along);
   return views;
 }

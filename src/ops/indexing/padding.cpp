@@ -5,7 +5,7 @@
 
 #include "autodiff/graph.h"
 #include "fusion/fusion.h"
-#include "kiln/joining.h"
+#include "kiln/padding.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
 
@@ -132,7 +132,7 @@ std::int64_t checked_padded_size(const Shape& shape, int axis, const AxisPadding
 
 }  // namespace
 
-AnyTensor pad(const AnyTensor& x, const std::vector<AxisPadding>& amounts, const PadOptions& options) {
+AnyTensor pad(const AnyTensor& x, const PoolVector<AxisPadding>& amounts, const PadOptions& options) {
   if (options.mode > PadMode::edge) fail<ValueError>("pad: {} is not a PadMode", static_cast<int>(options.mode));
   if (options.mode != PadMode::constant && options.value.as<double>() != 0) {
     fail<ValueError>("pad: the value {} goes only with PadMode::constant", options.value);

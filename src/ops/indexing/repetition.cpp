@@ -3,7 +3,7 @@
 
 #include "autodiff/graph.h"
 #include "fusion/fusion.h"
-#include "kiln/joining.h"
+#include "kiln/repetition.h"
 #include "kiln/scan.h"
 #include "kiln/sorting.h"
 #include "ops/checks.h"

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "kiln/joining.h"
+#include "kiln/triangles.h"
 #include "ops/checks.h"
 #include "ops/indexing/selection.h"
 #include "ops/operators.h"

@@ -41,7 +41,7 @@ struct Detection {
 /// Node n has the children 2n + 1 and 2n + 2, which hold the halves of its detections.
 class DetectionTree {
  public:
-  explicit DetectionTree(std::vector<Detection> detections) : detections_(std::move(detections)) {
+  explicit DetectionTree(PoolVector<Detection> detections) : detections_(std::move(detections)) {
     if (!detections_.empty()) build(0, detections_);
   }
 
@@ -83,12 +83,12 @@ class DetectionTree {
     search(2 * node + 2, held.subspan(held.size() / 2), box, visit);
   }
 
-  std::vector<Detection> detections_;
-  std::vector<Rectangle> bounds_;
+  PoolVector<Detection> detections_;
+  PoolVector<Rectangle> bounds_;
 };
 
-std::vector<std::size_t> by_falling_score(const std::vector<double>& scores) {
-  std::vector<std::size_t> order(scores.size());
+PoolVector<std::size_t> by_falling_score(const std::vector<double>& scores) {
+  PoolVector<std::size_t> order(scores.size());
   std::iota(order.begin(), order.end(), std::size_t{0});
   std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
     return scores[a] > scores[b] || (std::isnan(scores[a]) && !std::isnan(scores[b]));
@@ -110,15 +110,15 @@ AnyTensor nms(const AnyTensor& boxes, const AnyTensor& scores, double iou_thresh
   const auto box_at = [&](std::size_t i) {
     return Rectangle{corners[4 * i], corners[4 * i + 1], corners[4 * i + 2], corners[4 * i + 3]};
   };
-  const std::vector<std::size_t> order = by_falling_score(scores.to_vector<double>());
-  std::vector<Detection> proper;
+  const PoolVector<std::size_t> order = by_falling_score(scores.to_vector<double>());
+  PoolVector<Detection> proper;
   for (std::size_t i = 0; i < order.size(); ++i) {
     if (box_at(i).is_proper()) proper.push_back({box_at(i), i});
   }
   const DetectionTree tree(std::move(proper));
 
-  std::vector<bool> is_dropped(order.size());
-  std::vector<std::int64_t> kept;
+  PoolVector<bool> is_dropped(order.size());
+  PoolVector<std::int64_t> kept;
   for (const std::size_t index : order) {
     if (is_dropped[index]) continue;
     kept.push_back(static_cast<std::int64_t>(index));

@@ -1,7 +1,6 @@
 #include "ops/network/taps.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "autodiff/graph.h"
 #include "backend/fast_kernels.h"
@@ -96,7 +95,7 @@ AnyTensor by_tap_blocks(const AnyTensor& x, const Taps& taps, std::int64_t lengt
 AnyTensor weights_gradient_by_blocks(const AnyTensor& gradient, const AnyTensor& x, const Taps& taps) {
   const PoolVector<TapBlock> blocks = tap_blocks(x.shape(), taps);
   if (blocks.size() == 1) return weights_gradient(gradient, x, taps);
-  std::vector<AnyTensor> sums;
+  TensorList sums;
   for (const TapBlock& block : blocks) {
     AnyTensor part = weights_gradient(block.of(gradient), block.of(x), block.of(taps));
     if (block.channel == 0) {
@@ -132,7 +131,7 @@ AnyTensor blended_by_kernel(const PoolingKernels* kernels, const AnyTensor& x, c
 }
 
 /// The weights of the entries from before to after positions that lie `fraction` past an entry.
-std::vector<AnyTensor> tap_weights(const AnyTensor& fraction, Interpolation mode) {
+TensorList tap_weights(const AnyTensor& fraction, Interpolation mode) {
   if (mode == Interpolation::linear) return {1 - fraction, fraction};
   constexpr double a = -0.75;
   return {cubic_far(fraction + 1, a), cubic_near(fraction, a), cubic_near(1 - fraction, a), cubic_far(2 - fraction, a)};
@@ -178,7 +177,7 @@ Taps taps_at(const AnyTensor& positions, std::int64_t size, const GridSampleOpti
     taps.weights = entries * 0 + 1;  // NaN where the position is, and with a slope of zero
   } else {
     const AnyTensor before = floor(bounded.detach());
-    const std::vector<AnyTensor> weights = tap_weights(bounded - before, options.mode);
+    const TensorList weights = tap_weights(bounded - before, options.mode);
     const auto reach = static_cast<std::int64_t>(weights.size()) / 2;
     taps.weights = stack(weights, 1);
     entries =

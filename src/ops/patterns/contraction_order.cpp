@@ -11,7 +11,7 @@ constexpr std::size_t max_searched_operands = 8;
 
 class ContractionPlanner {
  public:
-  ContractionPlanner(const std::vector<LabelSet>& operands, const LabelSet& result, const LabelSizes& sizes)
+  ContractionPlanner(const PoolVector<LabelSet>& operands, const LabelSet& result, const LabelSizes& sizes)
       : labels_(operands), result_(result), sizes_(sizes) {
     LabelSet all;
     for (std::size_t i = 0; i < operands.size(); ++i) {
@@ -23,7 +23,7 @@ class ContractionPlanner {
     }
   }
 
-  std::vector<std::pair<std::size_t, std::size_t>> plan() {
+  PoolVector<std::pair<std::size_t, std::size_t>> plan() {
     while (waiting_.size() > max_searched_operands) pair_greedily();
     search();
     return pairs_;
@@ -83,7 +83,7 @@ class ContractionPlanner {
 
   /// Finds the best way to multiply each subset from the best ways for its parts.
   void search() {
-    std::vector<Choice> best(Subset{1} << waiting_.size());
+    PoolVector<Choice> best(Subset{1} << waiting_.size());
     for (Subset subset = 1; subset < best.size(); ++subset) {
       Choice& choice = best[subset];
       choice.labels = labels_of(subset);
@@ -103,7 +103,7 @@ class ContractionPlanner {
     add_pairs_of(best.size() - 1, best);
   }
 
-  std::size_t add_pairs_of(Subset subset, const std::vector<Choice>& best) {
+  std::size_t add_pairs_of(Subset subset, const PoolVector<Choice>& best) {
     const Choice& choice = best[subset];
     if (choice.left == 0) return waiting_[static_cast<std::size_t>(std::countr_zero(subset))];
     const std::size_t left = add_pairs_of(choice.left, best);
@@ -111,19 +111,19 @@ class ContractionPlanner {
   }
 
   /// Of the operands, and then of the products so far.
-  std::vector<LabelSet> labels_;
+  PoolVector<LabelSet> labels_;
   /// Those of them that have yet to be multiplied.
-  std::vector<std::size_t> waiting_;
-  std::vector<std::size_t> used_;
+  PoolVector<std::size_t> waiting_;
+  PoolVector<std::size_t> used_;
   const LabelSet& result_;
   const LabelSizes& sizes_;
-  std::vector<std::pair<std::size_t, std::size_t>> pairs_;
+  PoolVector<std::pair<std::size_t, std::size_t>> pairs_;
 };
 
 }  // namespace
 
-std::vector<std::pair<std::size_t, std::size_t>> contraction_order(const std::vector<LabelSet>& operands,
-                                                                   const LabelSet& result, const LabelSizes& sizes) {
+PoolVector<std::pair<std::size_t, std::size_t>> contraction_order(const PoolVector<LabelSet>& operands,
+                                                                  const LabelSet& result, const LabelSizes& sizes) {
   if (operands.size() == 2) return {{0, 1}};
   return ContractionPlanner(operands, result, sizes).plan();
 }

@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <utility>
-#include <vector>
 
+#include "core/allocator.h"
 #include "kiln/detail/pattern_parser.h"
 #include "kiln/shape.h"
 
@@ -21,7 +21,7 @@ using LabelSizes = std::array<std::int64_t, label_count>;
 
 /// The pairs to multiply. The product of each goes to the end of the list of `operands`, where later pairs find it.
 /// For up to eight operands no order takes fewer multiplications; more are first paired greedily.
-std::vector<std::pair<std::size_t, std::size_t>> contraction_order(const std::vector<LabelSet>& operands,
-                                                                   const LabelSet& result, const LabelSizes& sizes);
+PoolVector<std::pair<std::size_t, std::size_t>> contraction_order(const PoolVector<LabelSet>& operands,
+                                                                  const LabelSet& result, const LabelSizes& sizes);
 
 }  // namespace kiln::detail

@@ -40,7 +40,7 @@ class Equation {
   }
 
   LabelSizes sizes;
-  std::vector<Labels> inputs;
+  PoolVector<Labels> inputs;
   Labels result;
 
  private:
@@ -95,7 +95,7 @@ Labelled simplified(AnyTensor x, const Labels& labels) {
 }
 
 /// `result` and the labels of all `terms` but two.
-LabelSet still_needed(LabelSet result, const std::vector<Labelled>& terms, std::size_t first, std::size_t second) {
+LabelSet still_needed(LabelSet result, const PoolVector<Labelled>& terms, std::size_t first, std::size_t second) {
   for (std::size_t i = 0; i < terms.size(); ++i) {
     if (i != first && i != second) result |= label_set(terms[i].labels);
   }
@@ -109,11 +109,11 @@ AnyTensor einsum(const ParsedPattern& pattern, std::span<const AnyTensor> operan
   DType dtype = operands.front().dtype();
   for (const AnyTensor& operand : operands) dtype = promoted_dtype("einsum", dtype, operand.dtype());
 
-  std::vector<Labelled> terms;
+  PoolVector<Labelled> terms;
   terms.reserve(operands.size());
   for (std::size_t i = 0; i < operands.size(); ++i) terms.push_back(simplified(operands[i], equation.inputs[i]));
   const LabelSet result = label_set(equation.result);
-  std::vector<LabelSet> labels;
+  PoolVector<LabelSet> labels;
   for (std::size_t i = 0; i < terms.size(); ++i) {
     terms[i].tensor = in_dtype(terms[i].tensor, arithmetic_dtype(dtype));
     terms[i] = summed_to(terms[i], still_needed(result, terms, i, i));

@@ -170,7 +170,7 @@ struct Reversed {
 template <class T, int Vectors, bool Partial>
 HWY_NOINLINE std::int64_t interpret(const Code* program, std::byte* const* slots, std::int64_t at, std::int64_t end) {
   const std::int64_t width = Partial ? end - at : Vectors * lanes<T>;
-  Accumulator<T, Vectors, Partial> accumulator;
+  Accumulator<T, Vectors, Partial> accumulator = {};  // GCC would compile a constructor without the target.
   accumulator.count = width;
   KILN_UNROLLED
   for (int i = 0; i < Vectors; ++i) accumulator.vectors[i] = splat(T{0});

@@ -5,7 +5,8 @@
 #include <cstdint>
 
 #include "backend/distribution.h"
-#include "kiln/random.h"
+#include "kiln/dtype.h"
+#include "kiln/generator.h"
 
 namespace kiln::detail::cpu {
 

@@ -22,7 +22,7 @@ HWY_INLINE void repeat_each(const T* elements, const Layout& layout, std::int64_
   using Part = hn::CappedTag<T, Bytes / sizeof(T)>;
   constexpr auto step = static_cast<std::int64_t>(hn::MaxLanes(Part()));
   const T* end = next + count;
-  for_each_run(layout, begin, count, [=](std::int64_t position, std::int64_t length) mutable HWY_ATTR {
+  for_each_run(layout, begin, count, [=, &next](std::int64_t position, std::int64_t length) HWY_ATTR {
     const T element = elements[position];
     if (end - next >= length + step) {
       hn::StoreU(hn::Set(Part(), element), Part(), next);
@@ -58,11 +58,11 @@ HWY_FLATTEN void read_elements(const void* memory, const Layout& layout, std::in
                                                : repeat_each<64>(elements, layout, begin, count, next);
   }
   if (run < short_run) {
-    return for_each_run(layout, begin, count, [=](std::int64_t position, std::int64_t length) mutable HWY_ATTR {
+    return for_each_run(layout, begin, count, [=, &next](std::int64_t position, std::int64_t length) HWY_ATTR {
       for (std::int64_t i = 0; i < short_run && i < length; ++i) *next++ = elements[position + i * stride];
     });
   }
-  for_each_run(layout, begin, count, [=](std::int64_t position, std::int64_t length) mutable HWY_ATTR {
+  for_each_run(layout, begin, count, [=, &next](std::int64_t position, std::int64_t length) HWY_ATTR {
     if (stride == 1) {
       std::copy_n(elements + position, length, next);
     } else if (stride == 2) {
