@@ -9,6 +9,8 @@ if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wshadow)
   # Clang, unlike GCC, counts a change of signedness under -Wconversion.
   add_compile_options($<$<CXX_COMPILER_ID:Clang,AppleClang>:-Wno-sign-conversion>)
+  # Clang 19 reports what libstdc++ 12's own stable_sort calls.
+  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
   if(KILN_WARNINGS_AS_ERRORS)
     add_compile_options(-Werror)
   endif()

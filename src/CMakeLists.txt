@@ -28,3 +28,9 @@ get_target_property(lone_sources kiln SOURCES)
 list(FILTER lone_sources INCLUDE REGEX "/cpu/(kernels/[^/]+|targets\\.cpp)$|/gpu/(drivers/[^/]+|devices\\.cpp)$")
 set_source_files_properties(${lone_sources} TARGET_DIRECTORY kiln PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 kiln_unity_build(kiln 12 all)
+
+# The kernels' loops would tell a fuzzer little, and would run many times slower.
+if(KILN_BUILD_FUZZERS)
+  target_compile_options(kiln PRIVATE -fsanitize=fuzzer-no-link)
+  set_property(SOURCE ${lone_sources} TARGET_DIRECTORY kiln APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
+endif()

@@ -28,8 +28,8 @@ libraries=(
   libicu-dev libjpeg-dev libpng-dev libexif-dev
 )
 # PoCL runs the GPU back end's kernels on the CPU.
-# shellcheck disable=SC2034
-test_packages=(pocl-opencl-icd libopenmpi-dev openmpi-bin)
+# shellcheck disable=SC2034  # The scripts use these.
+test_packages=(pocl-opencl-icd libopenmpi-dev openmpi-bin gdb) sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)
 
 # Installs whichever are missing of the Debian packages that the build needs and of those given.
 install_packages() {

@@ -2,7 +2,7 @@
 // one: inside its archive, hardly a mutation would pass the checksum.
 #include <vector>
 
-#include "harness.h"
+#include "file_checks.h"
 #include "io/checkpoint.h"
 #include "io/errors.h"
 #include "io/python_values.h"

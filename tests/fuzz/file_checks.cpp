@@ -1,12 +1,12 @@
-#include "harness.h"
+#include "file_checks.h"
 
 #include <algorithm>
-#include <stdexcept>
 #include <string_view>
 
 #include "core/view.h"
 #include "io/errors.h"
 #include "kiln/error.h"
+#include "require.h"
 
 namespace kiln::fuzz {
 namespace {
@@ -14,16 +14,12 @@ namespace {
 constexpr std::int64_t most_elements = 4096;
 constexpr std::size_t most_tensors = 64;
 
-void require(bool condition, const char* finding) {
-  if (!condition) throw std::logic_error(finding);
-}
-
 void check_message(std::string_view message) {
   const bool has_controls = std::ranges::any_of(message, [](unsigned char c) { return c < 0x20 || c == 0x7F; });
   require(!has_controls && detail::io::is_utf8(message), "a message is not printable");
 }
 
-/// The kernels are not instrumented, so the first and the last element in memory are checked here.
+/// A large tensor is not read, so its first and last element in memory are checked here.
 void check_reach(const AnyTensor& x) {
   if (x.size() == 0) return;
   const detail::View& view = detail::view_of(x);

@@ -1,4 +1,4 @@
-// What every fuzz target asks of a reader.
+// What the fuzz target of each file format asks of its reader.
 #pragma once
 
 #include <cstddef>
