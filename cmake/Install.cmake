@@ -5,17 +5,19 @@ include(GNUInstallDirs)
 
 install(TARGETS kiln EXPORT kiln-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/kiln TYPE INCLUDE)
-install(FILES LICENSE TYPE DOC)
+install(FILES LICENSE README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC FILES_MATCHING PATTERN *.md PATTERN *.svg)
+install(FILES tools/gdb/kiln_gdb.py DESTINATION ${CMAKE_INSTALL_DATADIR}/kiln)
 
 get_target_property(library_type kiln TYPE)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
 configure_file(cmake/kiln-config.cmake.in kiln-config.cmake @ONLY)
-write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT kiln-targets NAMESPACE kiln:: DESTINATION ${package_dir})
 if(TARGET kiln_mpi)
-  install(TARGETS kiln_mpi EXPORT kiln-mpi-targets)
-  install(EXPORT kiln-mpi-targets NAMESPACE kiln:: DESTINATION ${package_dir})
+  install(TARGETS kiln_mpi EXPORT kiln-mpi-targets ARCHIVE COMPONENT mpi LIBRARY COMPONENT mpi)
+  install(EXPORT kiln-mpi-targets NAMESPACE kiln:: DESTINATION ${package_dir} COMPONENT mpi)
 endif()
 install(
   FILES ${PROJECT_BINARY_DIR}/kiln-config.cmake ${PROJECT_BINARY_DIR}/kiln-config-version.cmake
@@ -24,9 +26,7 @@ install(
 
 # Whoever links a static Kiln needs its dependencies too, and should not have to know to pass --static.
 if(library_type STREQUAL "STATIC_LIBRARY")
-  set(pc_scope "")
-else()
-  set(pc_scope ".private")
+  set(pc_requires "libhwy-contrib libhwy fmt libzip")
 endif()
 file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/kiln.pc.in kiln.pc @ONLY)
