@@ -34,3 +34,9 @@ if(KILN_BUILD_FUZZERS)
   target_compile_options(kiln PRIVATE -fsanitize=fuzzer-no-link)
   set_property(SOURCE ${lone_sources} TARGET_DIRECTORY kiln APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
 endif()
+
+# With all their checks inline, the unrolled kernels take Clang four times as long to compile, or more.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_FLAGS_SANITIZE MATCHES "address,undefined")
+  set_property(SOURCE ${lone_sources} TARGET_DIRECTORY kiln APPEND PROPERTY COMPILE_OPTIONS
+    -fsanitize-address-outline-instrumentation -fno-sanitize=pointer-overflow,object-size)
+endif()

@@ -121,10 +121,10 @@ TEST(Einsum, MultipliesInTheCheapestOrder) {
 
   // The textbook chain, whose best order is (0 (1 2)) ((3 4) 5).
   const detail::LabelSizes sizes = {30, 35, 15, 5, 10, 20, 25};
-  std::vector<detail::LabelSet> chain;
+  detail::PoolVector<detail::LabelSet> chain;
   chain.reserve(6);
   for (int i = 0; i < 6; ++i) chain.emplace_back(3U << i);
-  const std::vector<std::pair<std::size_t, std::size_t>> best = {{1, 2}, {0, 6}, {3, 4}, {8, 5}, {7, 9}};
+  const detail::PoolVector<std::pair<std::size_t, std::size_t>> best = {{1, 2}, {0, 6}, {3, 4}, {8, 5}, {7, 9}};
   EXPECT_EQ(detail::contraction_order(chain, 0b1000001, sizes), best);
 }
 
