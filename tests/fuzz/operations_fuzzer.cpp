@@ -31,12 +31,15 @@ std::string type_of(const AnyTensor& x) { return to_string(x.dtype()) + to_strin
 struct Outcome {
   AnyTensor tensor = {};
   std::string text = {};
+  /// The tensor is left out, and the program ends, lest a few slow inputs take all the time.
+  bool is_large = false;
 };
 
 Outcome attempt(const Call& call, Arguments& arguments) {
   try {
     const AnyTensor x = call.run(arguments);
-    return {x.size() <= most_kept_elements ? x : AnyTensor(), type_of(x)};
+    if (x.size() > most_kept_elements) return {.text = type_of(x), .is_large = true};
+    return {x, type_of(x)};
   } catch (const Error& error) {
     return {.text = error.what()};
   }
@@ -92,13 +95,14 @@ Transcript run_program(Tape tape, bool step_by_step) {
         fmt::print(stderr, "  from {} {}\n", type_of(x), to_string(x.strides()));
       fmt::print(stderr, "  gives {}\n", outcome.text);
     }
+    transcript.texts.push_back(outcome.text);
+    if (outcome.is_large) break;
     if (step_by_step && call.oracle == Oracle::twin) {
       const detail::TwinsOnly twins;
       Arguments plain(tape, copy, true);
       check_twin(outcome, attempt(call, plain), arguments.used());
     }
     tape = Tape(arguments.rest());
-    transcript.texts.push_back(outcome.text);
     if (!outcome.tensor.has_value()) continue;
     variables.tensors.push_back(step_by_step ? outcome.tensor.eval() : outcome.tensor);
     if (variables.tensors.size() > most_tensors_kept) {
