@@ -56,6 +56,7 @@ bool is_narrow(const AnyTensor& x) { return x.dtype() == DType::f16 || x.dtype()
 
 /// Only a gross difference counts, and only for moderate arguments: the tests of each operation bound its rounding.
 void check_twin(const Outcome& outcome, const Outcome& twin, const std::vector<AnyTensor>& arguments) {
+  if (lists_steps && outcome.text != twin.text) fmt::print(stderr, "  but its twin gives {}\n", twin.text);
   require(outcome.text == twin.text, "a twin has another type or error");
   if (!outcome.tensor.has_value()) return;
   double scale = 1;

@@ -16,7 +16,10 @@ const Shape& affordable(const Shape& shape) {
 
 }  // namespace
 
-AnyTensor Arguments::noted(const AnyTensor& x) { return used_.emplace_back(plain_ ? x.clone() : x); }
+AnyTensor Arguments::noted(const AnyTensor& x) {
+  // A clone of a quantized view may be f32.
+  return used_.emplace_back(plain_ && x.dtype() != DType::qfloat ? x.clone() : x);
+}
 
 AnyTensor Arguments::laid_out(const AnyTensor& x) {
   const int layout = below(6);
@@ -101,11 +104,14 @@ Shape Arguments::shape() {
 }
 
 Scheme Arguments::scheme() {
-  const Scheme chosen = one_of({Scheme::int8_affine(), Scheme::int8_symmetric(), Scheme::int4_affine(),
-                                Scheme::int4_symmetric(), Scheme::q8_0(), Scheme::q4_0(), Scheme::q4_1(),
-                                Scheme::q5_0(), Scheme::q5_1(), Scheme::q4_k(), Scheme::q5_k(), Scheme::q6_k()});
+  const bool is_gguf = flag();
+  const Scheme chosen =
+      is_gguf
+          ? one_of({Scheme::q8_0(), Scheme::q4_0(), Scheme::q4_1(), Scheme::q5_0(), Scheme::q5_1(), Scheme::q4_k(),
+                    Scheme::q5_k(), Scheme::q6_k()})
+          : one_of({Scheme::int8_affine(), Scheme::int8_symmetric(), Scheme::int4_affine(), Scheme::int4_symmetric()});
   const int grouping = below(4);
-  if (grouping < 2) return chosen;
+  if (grouping < 2 || (is_gguf && !rarely())) return chosen;
   return grouping == 2 ? chosen.per_channel(integer(-1, 1)) : chosen.per_block(integer(1, 32));
 }
 

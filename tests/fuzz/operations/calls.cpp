@@ -68,6 +68,15 @@ AnyTensor differentiated(Arguments& a, const Floats& x) {
   return cat(parts);
 }
 
+/// Mostly a new matrix, whose rows suit every scheme.
+Floats in_blocks(Arguments& a, const Floats& x) {
+  return a.below(4) == 3 ? x : a.floats({a.one_of({1, 3, 17}), a.one_of({256, 512})});
+}
+
+AnyTensor part_of(Arguments& a, const Floats& quantized) {
+  return a.flag() ? AnyTensor(codes(quantized)) : AnyTensor(quantization_of(quantized).scale);
+}
+
 Interpolation some_interpolation(Arguments& a) { return static_cast<Interpolation>(a.below(4)); }
 
 // NOLINTBEGIN(cppcoreguidelines-macro-usage): each line is shown as it is written
@@ -196,9 +205,9 @@ constexpr Call all_calls[] = {
     KILN_CALL(twin, floats(), checkpoint([](const Floats& t) { return softmax(t * t, -1); }, x)),
 
     // Quantization.
-    KILN_CALL(twin, floats(), quantize(x, a.scheme())),
-    KILN_CALL(twin, floats(), fake_quantize(x, a.scheme(), {.percentile = a.one_of({100.0, 90.0})})),
-    KILN_CALL(none, floats(), a.flag() ? AnyTensor(codes(x)) : AnyTensor(quantization_of(x).scale)),
+    KILN_CALL(twin, floats(), quantize(in_blocks(a, x), a.scheme())),
+    KILN_CALL(twin, floats(), fake_quantize(in_blocks(a, x), a.scheme(), {.percentile = a.one_of({100.0, 90.0})})),
+    KILN_CALL(none, floats(), part_of(a, x.dtype() == DType::qfloat ? x : quantize(x, a.scheme()))),
 };
 // clang-format on
 
