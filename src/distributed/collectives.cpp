@@ -116,7 +116,7 @@ AnyTensor broadcast(const Communicator& group, const AnyTensor& x, int root) {
   auto* bytes = detail::first_element(result);
   if (group.rank() == root && x.size() > 0) detail::read_to_host(detail::plain(x), result.dtype(), bytes);
   detail::for_each_part("broadcast", result.byte_size(), [&](std::int64_t offset, MPI_Datatype part) {
-    return MPI_Bcast(bytes + offset, 1, part, root, native_handle(group));
+    return MPI_Bcast(bytes + offset, 1, part, root, detail::native_handle(group));
   });
   return detail::placed(result, x.device());
 }
