@@ -220,8 +220,11 @@ class Judge {
       for (Sample& sample : nudged.samples) nudge(sample.stored);
       std::ranges::for_each(nudged.cotangents, nudge);
       try {
-        absorb(ask_aten(nudged, order_, at::kDouble),
-               [&](const at::Tensor& moved, const at::Tensor& exact) { return movement(moved, exact, step); });
+        absorb(ask_aten(nudged, order_, at::kDouble), [&](const at::Tensor& moved, const at::Tensor& exact) {
+          // An answer that so small a nudge changes by half stands for zero: it is one rounding of what cancelled.
+          const at::Tensor meant = exact.masked_fill((moved - exact).abs() > exact.abs() / 2, 0);
+          return at::maximum(movement(moved, exact, step), movement(meant, exact, 0x1p-52));
+        });
       } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): an input has left its domain
       }
     }
