@@ -26,16 +26,12 @@ class Environment : public testing::Test {
  protected:
   // The process of a case runs the test again from its start, so this must not depend on the process.
   Environment()
-      : folder(std::filesystem::current_path() / "traces" /
-               testing::UnitTest::GetInstance()->current_test_info()->name()) {
+      : folder(std::filesystem::current_path() /
+               (std::string("trace-") + testing::UnitTest::GetInstance()->current_test_info()->name())) {
     GTEST_FLAG_SET(death_test_style, "threadsafe");
     std::filesystem::create_directories(folder);
   }
-  ~Environment() override {
-    std::filesystem::remove_all(folder);
-    std::error_code still_in_use;
-    std::filesystem::remove(folder.parent_path(), still_in_use);
-  }
+  ~Environment() override { std::filesystem::remove_all(folder); }
 
   /// Runs `body` in a new process with the variable set. If `error` is given, it must throw one that matches.
   static void run_with(const char* variable, const std::string& value, const std::function<void()>& body,
