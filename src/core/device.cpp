@@ -13,9 +13,8 @@ Device Device::parse(std::string_view text) {
   const std::string_view name = text.substr(0, text.find(':'));
   const std::string_view digits = name == text ? "0" : text.substr(name.size() + 1);
   int index = -1;
-  const char* end = digits.data() + digits.size();
-  const char* stop = std::from_chars(digits.data(), end, index).ptr;
-  if ((name != "cuda" && name != "opencl") || index < 0 || stop != end) {
+  const char* stop = std::from_chars(digits.data(), digits.data() + digits.size(), index).ptr;
+  if ((name != "cuda" && name != "opencl") || index < 0 || stop != digits.data() + digits.size()) {
     detail::fail<ValueError>(R"(Device::parse: {:?} is not of the form "cpu", "cuda:0" or "opencl:0")", text);
   }
   return name == "cuda" ? cuda(index) : opencl(index);

@@ -9,7 +9,7 @@ namespace {
 constexpr std::int64_t most_fresh_elements = 6000;
 
 /// Refuses a shape that would make a run slow.
-const Shape& affordable(const Shape& shape) {
+Shape affordable(const Shape& shape) {
   if (element_count(shape) > 8 * most_fresh_elements) throw ValueError("the fuzzer makes no tensor this large");
   return shape;
 }
