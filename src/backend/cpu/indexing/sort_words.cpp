@@ -18,8 +18,11 @@ void vectorized_quicksort(std::uint64_t* words, std::int64_t count) {
   // This header came with `VQSort`, in Highway 1.0.5.
 #if __has_include(<hwy/contrib/sort/order.h>)
   hwy::VQSort(words, static_cast<std::size_t>(count), hwy::SortAscending());
-#else
+#elif HWY_ARCH_X86
   hwy::Sorter()(words, static_cast<std::size_t>(count), hwy::SortAscending());
+#else
+  // Elsewhere a `Sorter` allocates a buffer, and crashes if there is no memory for it.
+  std::sort(words, words + count);
 #endif
 }
 
