@@ -88,7 +88,9 @@ add_executable(kiln_tests
   support/twins.cpp
 )
 target_include_directories(kiln_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
-target_compile_definitions(kiln_tests PRIVATE KILN_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/io/fixtures")
+target_compile_definitions(kiln_tests PRIVATE
+  KILN_TEST_EMULATED=$<BOOL:${CMAKE_CROSSCOMPILING}> KILN_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/io/fixtures"
+)
 target_link_libraries(kiln_tests PRIVATE kiln::kiln fmt::fmt nlohmann_json::nlohmann_json GTest::gtest Threads::Threads)
 
 # The library does the work, so optimizing the tests would cost far more time than it saves. Expected values are

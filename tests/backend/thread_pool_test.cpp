@@ -95,6 +95,7 @@ TEST(ThreadPool, WorkersRoundAsTheCallerDoes) {
 }
 
 TEST(ThreadPool, AForkedChildStartsItsOwnWorkers) {
+  if (KILN_TEST_EMULATED) GTEST_SKIP() << "qemu 7.2 aborts when the child of a process with threads starts one";
   const ThreadCount scope(3);
   ASSERT_EQ(threads_that_meet(3), 3U);
   const pid_t child = fork();

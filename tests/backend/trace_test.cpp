@@ -28,7 +28,8 @@ class Environment : public testing::Test {
   Environment()
       : folder(std::filesystem::current_path() /
                (std::string("trace-") + testing::UnitTest::GetInstance()->current_test_info()->name())) {
-    GTEST_FLAG_SET(death_test_style, "threadsafe");
+    // An emulated program cannot start itself. A fork does as well under CTest, where each test has a fresh process.
+    GTEST_FLAG_SET(death_test_style, KILN_TEST_EMULATED ? "fast" : "threadsafe");
     std::filesystem::create_directories(folder);
   }
   ~Environment() override { std::filesystem::remove_all(folder); }

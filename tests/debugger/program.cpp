@@ -3,20 +3,20 @@
 
 #include <csignal>
 #include <cstdint>
-#include <vector>
 
 int main() try {
   using namespace kiln;
   const Tensor<2> matrix = {{1, 0.1, -3}, {4, 5, 1e20}};
   const Tensor<2> view = matrix.transpose().flip(0).slice(Range{1});
   const Tensor<0> leaf = scalar(0.1, {.dtype = DType::f64}).require_grad();
-  const std::vector<AnyTensor> others = {matrix.slice(0).to(DType::f16),
-                                         matrix.slice(0).to(DType::bf16),
-                                         matrix.slice(0) > 0,
-                                         full({1}, UINT64_MAX, {.dtype = DType::u64}),
-                                         -arange(2, {.dtype = DType::i8}),
-                                         zeros({2, 0}),
-                                         {}};
+  // Not a vector, which gdb can print only with the system's own libstdc++.
+  const AnyTensor others[] = {matrix.slice(0).to(DType::f16),
+                              matrix.slice(0).to(DType::bf16),
+                              matrix.slice(0) > 0,
+                              full({1}, UINT64_MAX, {.dtype = DType::u64}),
+                              -arange(2, {.dtype = DType::i8}),
+                              zeros({2, 0}),
+                              {}};
   for (const AnyTensor& x : others) {
     if (x.has_value()) x.eval();
   }
