@@ -98,9 +98,9 @@ void expect_memory_errors() {
   seed(1);
   set_memory_cache_limit(0);
   const std::int64_t live = memory_stats().live_bytes;
-  bool has_succeeded = false;
   int refusals = 0;
-  for (std::int64_t granted = 0; !has_succeeded; ++granted) {
+  for (std::int64_t granted = 0;; ++granted) {
+    bool has_succeeded = false;
     Training training;
     const Tensor<2> saved = training.weight.detach();
     const Tensor<2> pending = saved * 2;
@@ -126,6 +126,7 @@ void expect_memory_errors() {
     const auto steps = training.optimizer.state().at("1.step").template item<std::int64_t>();
     EXPECT_EQ(steps, all(training.weight == saved).template item<bool>() ? 0 : 1);
     EXPECT_LT(training.step(), 10);
+    if (has_succeeded) break;
   }
   EXPECT_GT(refusals, 50);
   EXPECT_EQ(memory_stats().live_bytes, live);
