@@ -114,5 +114,19 @@ TEST(FoldKernels, OneSpecialElementIsFoundInEveryLane) {
   });
 }
 
+TEST(FoldKernels, TheExtremeOfInfinitiesIsInfinite) {
+  on_every_target([] {
+    for (const DType dtype : {DType::f16, DType::f32, DType::f64}) {
+      for (const std::int64_t length : {3, 14, 150}) {
+        const Tensor<2> x = full({length, length}, inf, {.dtype = dtype}).eval();
+        for (const int axis : {0, 1}) {
+          expect_all(min(x, axis), inf);
+          expect_all(max(-x, axis), -inf);
+        }
+      }
+    }
+  });
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -99,7 +99,7 @@ HWY_INLINE T extreme_of(const T* row, std::int64_t length) {
     nans = hn::Or(nans, hn::IsNaN(load(row + i)));
   }
   if (HWY_UNLIKELY(!hn::AllFalse(Tag<T>(), nans))) return std::numeric_limits<T>::quiet_NaN();
-  return hn::GetLane(Largest ? hn::MaxOfLanes(Tag<T>(), best) : hn::MinOfLanes(Tag<T>(), best));
+  return extreme_lane<Largest, T>(best);
 }
 
 template <class Operation, class T>

@@ -80,7 +80,7 @@ HWY_INLINE T largest_of(const T* x, std::int64_t count, T least) {
   for_each_in_chains<T>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
     largest.of[chain] = hn::Max(largest.of[chain], part.read(x + i, least));
   });
-  return hn::GetLane(hn::MaxOfLanes(Tag<T>(), largest.lane_maxima()));
+  return extreme_lane<true, T>(largest.lane_maxima());
 }
 
 /// e^x for x <= 0 or NaN, in fewer instructions than `Exp`; and zero below `cutoff`, which is at least -104.

@@ -6,6 +6,7 @@
 #define KILN_VECTOR_INL_H
 #endif
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -43,6 +44,19 @@ HWY_INLINE Vector<T> load(const T* from) {
 template <class T>
 HWY_INLINE void store(Vector<T> vector, T* to) {
   hn::StoreU(vector, Tag<T>(), to);
+}
+
+/// The largest or the smallest lane.
+template <bool Largest, class T>
+HWY_INLINE T extreme_lane(Vector<T> vector) {
+#if HWY_TARGET == HWY_EMU128
+  // Highway 1.0 starts from the extreme finite value here, and so never gives an infinity.
+  T values[lanes<T>];
+  store<T>(vector, values);
+  return Largest ? std::ranges::max(values) : std::ranges::min(values);
+#else
+  return hn::GetLane(Largest ? hn::MaxOfLanes(Tag<T>(), vector) : hn::MinOfLanes(Tag<T>(), vector));
+#endif
 }
 
 inline constexpr std::int64_t cache_line = 64;
