@@ -18,14 +18,14 @@ endif()
 
 target_compile_definitions(kiln PRIVATE $<$<BOOL:${KILN_FEW_TARGETS}>:KILN_FEW_TARGETS>)
 
-foreach(layer IN ITEMS core backend fusion autodiff ops print io)
+foreach(layer IN ITEMS platform core backend fusion autodiff ops patterns optim print io)
   add_subdirectory(${layer})
 endforeach()
 
 # Highway includes a kernel's source once for each target, and has to be configured before its first header.
 # The GPU drivers have flags of their own.
 get_target_property(lone_sources kiln SOURCES)
-list(FILTER lone_sources INCLUDE REGEX "/cpu/(kernels/[^/]+|targets\\.cpp)$|/gpu/(drivers/[^/]+|devices\\.cpp)$")
+list(FILTER lone_sources INCLUDE REGEX "/cpu/.*(_kernels|targets)\\.cpp$|/gpu/(drivers/[^/]+|devices\\.cpp)$")
 set_source_files_properties(${lone_sources} TARGET_DIRECTORY kiln PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 kiln_unity_build(kiln 12 all)
 

@@ -3,38 +3,26 @@ include(GoogleTest)
 
 # The folders mirror src/.
 add_executable(kiln_tests
-  autodiff/checkpoint_test.cpp
-  autodiff/custom_operation_test.cpp
-  autodiff/gradient_accuracy_test.cpp
-  autodiff/gradient_rules_test.cpp
-  autodiff/gradients_test.cpp
   autodiff/graph_test.cpp
   autodiff/half_precision_test.cpp
-  autodiff/optimizers_test.cpp
-  autodiff/tracked_elements_test.cpp
-  backend/elementwise_kernels_test.cpp
-  backend/fold_kernels_test.cpp
-  backend/gpu_bad_index_test.cpp
-  backend/gpu_runtime_test.cpp
-  backend/gpu_test.cpp
+  backend/cpu/convolution_kernels_test.cpp
+  backend/cpu/elementwise_kernels_test.cpp
+  backend/cpu/matmul_kernels_test.cpp
+  backend/cpu/plan_test.cpp
+  backend/cpu/random_test.cpp
+  backend/cpu/reduce_kernels_test.cpp
+  backend/cpu/thread_pool_test.cpp
+  backend/cpu/transcendental_test.cpp
+  backend/cpu/transpose_test.cpp
+  backend/cpu/winograd_test.cpp
+  backend/gpu/bad_index_test.cpp
+  backend/gpu/gpu_test.cpp
+  backend/gpu/runtime_test.cpp
   backend/hard_data_test.cpp
-  backend/matmul_kernels_test.cpp
-  backend/plan_test.cpp
-  backend/random_test.cpp
-  backend/thread_pool_test.cpp
   backend/trace_test.cpp
-  backend/transcendental_test.cpp
-  backend/transpose_test.cpp
-  backend/window_kernels_test.cpp
-  backend/winograd_test.cpp
   core/allocator_test.cpp
-  core/dlpack_test.cpp
-  core/floating_point_mode_test.cpp
-  core/fork_test.cpp
   core/handles_test.cpp
   core/memory_test.cpp
-  core/native_arrays_test.cpp
-  core/pattern_test.cpp
   core/spellings_test.cpp
   core/storage_test.cpp
   core/threads_test.cpp
@@ -54,44 +42,56 @@ add_executable(kiln_tests
   io/changed_files_test.cpp
   io/file_access_test.cpp
   io/fixtures_test.cpp
-  io/gguf_test.cpp
+  io/gguf/gguf_test.cpp
   io/loading_test.cpp
-  io/numpy_test.cpp
-  io/pytorch_test.cpp
+  io/numpy/numpy_test.cpp
+  io/pytorch/pytorch_test.cpp
   io/quantized_files_test.cpp
-  io/safetensors_test.cpp
+  io/safetensors/safetensors_test.cpp
   io/saving_test.cpp
-  ops/activations_test.cpp
-  ops/arithmetic_test.cpp
-  ops/attention_masks_test.cpp
-  ops/attention_test.cpp
-  ops/contracts_test.cpp
-  ops/convolution_test.cpp
-  ops/creation_test.cpp
-  ops/einsum_test.cpp
+  ops/convolution/convolution_test.cpp
+  ops/convolution/pooling_test.cpp
+  ops/elementwise/activations_test.cpp
+  ops/elementwise/arithmetic_test.cpp
+  ops/elementwise/maths_test.cpp
+  ops/gradients/checkpoint_test.cpp
+  ops/gradients/custom_operation_test.cpp
+  ops/gradients/gradient_accuracy_test.cpp
+  ops/gradients/gradient_rules_test.cpp
+  ops/gradients/gradients_test.cpp
+  ops/gradients/tracked_elements_test.cpp
   ops/hard_data_test.cpp
-  ops/indexing_test.cpp
-  ops/joining_test.cpp
-  ops/locate_test.cpp
-  ops/losses_test.cpp
-  ops/maths_test.cpp
-  ops/normalization_test.cpp
-  ops/pooling_test.cpp
-  ops/products_test.cpp
-  ops/quantization_test.cpp
-  ops/quantized_products_test.cpp
-  ops/quantized_views_test.cpp
-  ops/rearrange_test.cpp
-  ops/reduction_test.cpp
-  ops/sampling_test.cpp
-  ops/scan_test.cpp
-  ops/scatter_test.cpp
-  ops/schemes_test.cpp
-  ops/softmax_test.cpp
-  ops/sorting_test.cpp
-  ops/statistics_test.cpp
-  ops/views_test.cpp
-  ops/vision_test.cpp
+  ops/indexing/indexing_test.cpp
+  ops/indexing/joining_test.cpp
+  ops/indexing/scatter_test.cpp
+  ops/indexing/sorting_test.cpp
+  ops/matmul/matmul_test.cpp
+  ops/matmul/quantized_matmul_test.cpp
+  ops/nn/attention_masks_test.cpp
+  ops/nn/attention_test.cpp
+  ops/nn/losses_test.cpp
+  ops/nn/normalization_test.cpp
+  ops/nn/softmax_test.cpp
+  ops/quantization/quantization_test.cpp
+  ops/quantization/quantized_views_test.cpp
+  ops/quantization/schemes_test.cpp
+  ops/random/sampling_test.cpp
+  ops/reduction/argmax_test.cpp
+  ops/reduction/reduction_test.cpp
+  ops/reduction/scan_test.cpp
+  ops/reduction/statistics_test.cpp
+  ops/tensor/creation_test.cpp
+  ops/tensor/dlpack_test.cpp
+  ops/tensor/native_arrays_test.cpp
+  ops/tensor/views_test.cpp
+  ops/vision/vision_test.cpp
+  optim/optimizers_test.cpp
+  patterns/contracts_test.cpp
+  patterns/einsum_test.cpp
+  patterns/pattern_test.cpp
+  patterns/rearrange_test.cpp
+  platform/floating_point_mode_test.cpp
+  platform/fork_test.cpp
   print/layout_test.cpp
   print/numbers_test.cpp
   print/options_test.cpp
@@ -99,7 +99,7 @@ add_executable(kiln_tests
   support/engine.cpp
   support/expect.cpp
   support/main.cpp
-  support/twins.cpp
+  support/reference.cpp
 )
 target_include_directories(kiln_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(kiln_tests PRIVATE

@@ -1,8 +1,8 @@
 #include "autodiff/backward.h"
 
 #include "core/fail.h"
-#include "core/floating_point_mode.h"
 #include "fusion/fusion.h"
+#include "platform/floating_point_mode.h"
 
 namespace kiln {
 namespace detail {

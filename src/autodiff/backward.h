@@ -2,7 +2,7 @@
 #pragma once
 
 #include "autodiff/graph.h"
-#include "core/pool_containers.h"
+#include "core/memory/pool_containers.h"
 #include "kiln/autodiff.h"
 
 namespace kiln::detail {

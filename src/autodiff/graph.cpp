@@ -1,8 +1,8 @@
 #include "autodiff/graph.h"
 
-#include "core/spin_lock.h"
 #include "fusion/fusion.h"
 #include "kiln/autodiff.h"
+#include "platform/spin_lock.h"
 
 namespace kiln {
 

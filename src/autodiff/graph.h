@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "core/function_ref.h"
-#include "core/view.h"
+#include "core/tensor/view.h"
 
 namespace kiln::detail {
 

@@ -4,70 +4,70 @@ target_sources(kiln PRIVATE
   cpu/attention/attention.cpp
   cpu/attention/attention_backward.cpp
   cpu/attention/attention_forward.cpp
+  cpu/attention/attention_kernels.cpp
   cpu/attention/attention_tiles.cpp
-  cpu/elementwise.cpp
+  cpu/convolution/convolution.cpp
+  cpu/convolution/correlation.cpp
+  cpu/convolution/correlation_weight.cpp
+  cpu/convolution/direct_kernels.cpp
+  cpu/convolution/direct_outputs.cpp
+  cpu/convolution/patch.cpp
+  cpu/convolution/weights.cpp
+  cpu/convolution/winograd.cpp
+  cpu/convolution/winograd_kernels.cpp
+  cpu/elementwise/block_kernels.cpp
+  cpu/elementwise/c_library.cpp
+  cpu/elementwise/cast_kernels.cpp
+  cpu/elementwise/elementwise.cpp
+  cpu/elementwise/interpreter_kernels.cpp
+  cpu/elementwise/plan.cpp
+  cpu/elementwise/runner.cpp
+  cpu/elementwise/transcendental_kernels.cpp
   cpu/indexing/gather.cpp
-  cpu/indexing/scan.cpp
   cpu/indexing/scatter.cpp
   cpu/indexing/scatter_loops.cpp
-  cpu/indexing/search.cpp
-  cpu/indexing/sort.cpp
-  cpu/indexing/sort_words.cpp
-  cpu/kernels/attention.cpp
-  cpu/kernels/c_library.cpp
-  cpu/kernels/cast.cpp
-  cpu/kernels/elementwise.cpp
-  cpu/kernels/few_vectors.cpp
-  cpu/kernels/fold.cpp
-  cpu/kernels/integer_products.cpp
-  cpu/kernels/interpreter.cpp
-  cpu/kernels/locate.cpp
-  cpu/kernels/matmul.cpp
-  cpu/kernels/normalization.cpp
-  cpu/kernels/order.cpp
-  cpu/kernels/pooling.cpp
-  cpu/kernels/quantized.cpp
-  cpu/kernels/random.cpp
-  cpu/kernels/softmax.cpp
-  cpu/kernels/strided_read.cpp
-  cpu/kernels/transcendental.cpp
-  cpu/kernels/transpose.cpp
-  cpu/kernels/unpack.cpp
-  cpu/kernels/windows.cpp
-  cpu/kernels/winograd.cpp
-  cpu/locate.cpp
   cpu/matmul/blocking.cpp
   cpu/matmul/by_vectors.cpp
   cpu/matmul/factor.cpp
+  cpu/matmul/gemv_kernels.cpp
   cpu/matmul/in_blocks.cpp
+  cpu/matmul/integer_kernels.cpp
   cpu/matmul/integers.cpp
   cpu/matmul/matmul.cpp
+  cpu/matmul/tile_kernels.cpp
   cpu/normalization/norm_columns.cpp
   cpu/normalization/norm_loops.cpp
   cpu/normalization/norm_sets.cpp
   cpu/normalization/normalization.cpp
-  cpu/normalization/softmax.cpp
-  cpu/plan.cpp
+  cpu/normalization/normalization_kernels.cpp
+  cpu/parallel/thread_count.cpp
+  cpu/parallel/thread_pool.cpp
+  cpu/pooling/pooling.cpp
+  cpu/pooling/pooling_kernels.cpp
   cpu/quantized/decode.cpp
   cpu/quantized/encode.cpp
   cpu/quantized/linear.cpp
+  cpu/quantized/quantized_kernels.cpp
+  cpu/quantized/unpack_kernels.cpp
   cpu/quantized/weight_columns.cpp
-  cpu/random.cpp
-  cpu/reduce.cpp
-  cpu/runner.cpp
-  cpu/targets.cpp
-  cpu/thread_count.cpp
-  cpu/thread_pool.cpp
-  cpu/transposed_copy.cpp
-  cpu/walk.cpp
-  cpu/windows/chosen_windows.cpp
-  cpu/windows/convolution.cpp
-  cpu/windows/correlation.cpp
-  cpu/windows/correlation_weight.cpp
-  cpu/windows/patch.cpp
-  cpu/windows/pooling.cpp
-  cpu/windows/weights.cpp
-  cpu/windows/winograd.cpp
+  cpu/random/random.cpp
+  cpu/random/random_kernels.cpp
+  cpu/reduction/arg_reduce.cpp
+  cpu/reduction/arg_reduce_kernels.cpp
+  cpu/reduction/reduce.cpp
+  cpu/reduction/reduce_kernels.cpp
+  cpu/reduction/scan.cpp
+  cpu/simd/targets.cpp
+  cpu/softmax/softmax.cpp
+  cpu/softmax/softmax_kernels.cpp
+  cpu/sort/search.cpp
+  cpu/sort/sort.cpp
+  cpu/sort/sort_kernels.cpp
+  cpu/sort/sort_words.cpp
+  cpu/strided/read_kernels.cpp
+  cpu/strided/transpose_kernels.cpp
+  cpu/strided/transposed_copy.cpp
+  cpu/strided/walk.cpp
   devices.cpp
   fast_kernels.cpp
   quantized_kernels.cpp

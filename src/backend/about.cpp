@@ -1,6 +1,6 @@
 #include "kiln/about.h"
 
-#include "backend/cpu/targets.h"
+#include "backend/cpu/simd/targets.h"
 
 namespace kiln {
 

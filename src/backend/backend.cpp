@@ -1,7 +1,7 @@
 #include "backend/backend.h"
 
 #include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/targets.h"
+#include "backend/cpu/simd/targets.h"
 #include "backend/gpu/devices.h"
 #include "backend/trace.h"
 #include "core/counters.h"

@@ -8,10 +8,10 @@
 
 #include "backend/distribution.h"
 #include "backend/program.h"
-#include "core/block.h"
-#include "core/floating_point_mode.h"
+#include "core/tensor/block.h"
 #include "kiln/device.h"
 #include "kiln/generator.h"
+#include "platform/floating_point_mode.h"
 
 namespace kiln::detail {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/scheme.h"
+#include "core/quantization/scheme.h"
 
 namespace kiln::detail {
 

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/convolution_geometry.h"
 #include "backend/program.h"
-#include "backend/windows.h"
 
 namespace kiln::detail {
 

@@ -4,8 +4,8 @@
 #include <atomic>
 
 #include "backend/backend.h"
-#include "core/block_cache.h"
 #include "core/counters.h"
+#include "core/memory/block_cache.h"
 #include "kiln/memory.h"
 
 namespace kiln {

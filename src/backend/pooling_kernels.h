@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "backend/windows.h"
+#include "backend/convolution_geometry.h"
 
 namespace kiln::detail {
 

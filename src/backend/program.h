@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/allocator.h"
-#include "core/dtype.h"
-#include "core/layout.h"
+#include "core/dtype/dtype.h"
+#include "core/memory/allocator.h"
+#include "core/shape/layout.h"
 #include "kiln/detail/op.h"
 
 namespace kiln::detail {

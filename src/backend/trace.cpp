@@ -10,7 +10,7 @@
 
 #include "backend/trace_file.h"
 #include "core/counters.h"
-#include "core/scheme.h"
+#include "core/quantization/scheme.h"
 
 namespace kiln::detail {
 namespace {

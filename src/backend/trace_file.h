@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "core/fork.h"
+#include "platform/fork.h"
 
 namespace kiln::detail {
 

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "backend/trace.h"
-#include "core/fork.h"
+#include "platform/fork.h"
 
 namespace kiln::detail {
 namespace {

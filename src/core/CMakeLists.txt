@@ -1,25 +1,19 @@
 target_sources(kiln PRIVATE
-  allocator.cpp
-  axes.cpp
-  block.cpp
-  block_cache.cpp
-  control_group.cpp
   counters.cpp
   device.cpp
-  dtype.cpp
-  element_text.cpp
-  floating_point_mode.cpp
-  fork.cpp
-  grouping.cpp
-  half.cpp
-  layout.cpp
-  memory.cpp
-  pattern.cpp
-  pattern_cache.cpp
-  pattern_solver.cpp
-  scheme.cpp
-  shape.cpp
-  storage.cpp
-  view.cpp
-  watch_list.cpp
+  dtype/dtype.cpp
+  dtype/element_text.cpp
+  dtype/half.cpp
+  memory/allocator.cpp
+  memory/block_cache.cpp
+  quantization/grouping.cpp
+  quantization/scheme.cpp
+  shape/axes.cpp
+  shape/layout.cpp
+  shape/shape.cpp
+  tensor/block.cpp
+  tensor/memory.cpp
+  tensor/storage.cpp
+  tensor/view.cpp
+  tensor/watch_list.cpp
 )

@@ -5,7 +5,7 @@
 
 #include "autodiff/graph.h"
 #include "core/fail.h"
-#include "ops/lending.h"
+#include "ops/tensor/export.h"
 
 namespace kiln::detail {
 namespace {

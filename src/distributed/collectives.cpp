@@ -10,7 +10,7 @@
 #include "kiln/joining.h"
 #include "ops/kernel_operands.h"
 #include "ops/operators.h"
-#include "ops/transfer.h"
+#include "ops/tensor/transfer.h"
 
 namespace kiln {
 namespace detail {

@@ -6,7 +6,7 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "backend/cpu/thread_count.h"
+#include "backend/cpu/parallel/thread_count.h"
 #include "core/fail.h"
 #include "distributed/agreement.h"
 #include "kiln/threads.h"

@@ -6,8 +6,8 @@
 #include <span>
 
 #include "backend/program.h"
-#include "core/block.h"
-#include "core/view.h"
+#include "core/tensor/block.h"
+#include "core/tensor/view.h"
 #include "fusion/product.h"
 
 namespace kiln::detail {

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "backend/program.h"
-#include "core/view.h"
+#include "core/tensor/view.h"
 #include "kiln/detail/operand.h"
 
 namespace kiln::detail::fusion {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "core/view.h"
+#include "core/tensor/view.h"
 #include "kiln/any_tensor.h"
 #include "kiln/generator.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/program.h"
-#include "core/view.h"
+#include "core/tensor/view.h"
 
 namespace kiln::detail {
 

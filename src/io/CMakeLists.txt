@@ -1,32 +1,31 @@
 target_sources(kiln PRIVATE
-  checkpoint.cpp
-  checkpoint_names.cpp
-  checkpoint_tensors.cpp
-  entry.cpp
-  errors.cpp
-  file_access.cpp
-  float8.cpp
-  gguf_reader.cpp
-  gguf_writer.cpp
-  input_file.cpp
-  json.cpp
+  common/entry.cpp
+  common/errors.cpp
+  common/float8.cpp
+  common/input_file.cpp
+  common/json.cpp
+  common/metadata.cpp
+  common/sink.cpp
+  common/source.cpp
+  gguf/reader.cpp
+  gguf/writer.cpp
   load.cpp
-  metadata.cpp
-  npy.cpp
-  npy_header.cpp
-  npz.cpp
-  numpy_strings.cpp
-  pickle.cpp
-  python_objects.cpp
-  python_values.cpp
-  quantized_safetensors.cpp
+  numpy/npy.cpp
+  numpy/npy_header.cpp
+  numpy/npz.cpp
+  numpy/strings.cpp
+  pytorch/checkpoint.cpp
+  pytorch/checkpoint_names.cpp
+  pytorch/checkpoint_tensors.cpp
+  pytorch/pickle.cpp
+  pytorch/python_objects.cpp
+  pytorch/python_values.cpp
   recognize.cpp
-  safetensors.cpp
+  safetensors/quantized.cpp
+  safetensors/safetensors.cpp
+  safetensors/shard_index.cpp
   save.cpp
-  shard_index.cpp
-  sink.cpp
-  source.cpp
   tensor_file.cpp
-  zip_reader.cpp
-  zip_writer.cpp
+  zip/reader.cpp
+  zip/writer.cpp
 )

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "io/entry.h"
-#include "io/sink.h"
-#include "io/source.h"
+#include "io/common/entry.h"
+#include "io/common/sink.h"
+#include "io/common/source.h"
 #include "kiln/files.h"
 
 namespace kiln::detail::io {

@@ -2,9 +2,9 @@
 #include <filesystem>
 #include <set>
 
-#include "io/errors.h"
+#include "io/common/errors.h"
+#include "io/common/limits.h"
 #include "io/formats.h"
-#include "io/limits.h"
 #include "io/recognize.h"
 
 namespace kiln {

@@ -1,9 +1,9 @@
 #include "io/recognize.h"
 
-#include "io/checkpoint.h"
-#include "io/errors.h"
-#include "io/gguf.h"
-#include "io/npy.h"
+#include "io/common/errors.h"
+#include "io/gguf/gguf.h"
+#include "io/numpy/npy.h"
+#include "io/pytorch/checkpoint.h"
 
 namespace kiln::detail::io {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "io/source.h"
+#include "io/common/source.h"
 
 namespace kiln::detail::io {
 

@@ -1,13 +1,13 @@
 // Choosing a format by the extension, and the checks that all formats share.
 #include <set>
 
-#include "core/grouping.h"
-#include "core/view.h"
-#include "io/errors.h"
+#include "core/quantization/grouping.h"
+#include "core/tensor/view.h"
+#include "io/common/errors.h"
+#include "io/common/limits.h"
 #include "io/formats.h"
-#include "io/gguf.h"
-#include "io/limits.h"
-#include "io/quantized_safetensors.h"
+#include "io/gguf/gguf.h"
+#include "io/safetensors/quantized.h"
 #include "ops/quantization/packing.h"
 
 namespace kiln {

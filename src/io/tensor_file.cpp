@@ -1,9 +1,9 @@
 // Finding a tensor of an open file by its name.
 #include <numeric>
 
-#include "io/errors.h"
+#include "io/common/errors.h"
+#include "io/common/limits.h"
 #include "io/formats.h"
-#include "io/limits.h"
 
 namespace kiln {
 namespace detail {

@@ -1,22 +1,23 @@
 target_sources(kiln PRIVATE
   checks.cpp
-  conversion.cpp
-  creation.cpp
-  debugger.cpp
-  element_stream.cpp
+  convolution/average_pooling.cpp
+  convolution/convolution.cpp
+  convolution/convolution_form.cpp
+  convolution/geometry.cpp
+  convolution/max_pooling.cpp
+  convolution/pooling.cpp
   elementwise/activations.cpp
   elementwise/arithmetic.cpp
   elementwise/comparison.cpp
   elementwise/elementwise.cpp
   elementwise/elementwise_table.cpp
   elementwise/integer_comparison.cpp
+  elementwise/non_finite.cpp
   gradients/backward.cpp
   gradients/check_gradients.cpp
   gradients/checkpoint.cpp
   gradients/custom_operation.cpp
   gradients/gradients.cpp
-  gradients/optimizer_state.cpp
-  gradients/optimizers.cpp
   gradients/parts.cpp
   gradients/replay.cpp
   indexing/indexing.cpp
@@ -24,51 +25,41 @@ target_sources(kiln PRIVATE
   indexing/masking.cpp
   indexing/padding.cpp
   indexing/repetition.cpp
-  indexing/scan.cpp
   indexing/selection.cpp
   indexing/sorting.cpp
   indexing/triangles.cpp
   indexing/tuple_indexing.cpp
-  lending.cpp
-  native.cpp
-  network/attention.cpp
-  network/attention_reference.cpp
-  network/average_pooling.cpp
-  network/convolution.cpp
-  network/convolution_form.cpp
-  network/interpolation.cpp
-  network/losses.cpp
-  network/max_pooling.cpp
-  network/normalization.cpp
-  network/pooling.cpp
-  network/rope.cpp
-  network/softmax.cpp
-  network/suppression.cpp
-  network/taps.cpp
-  network/warping.cpp
-  network/windows.cpp
-  non_finite.cpp
-  patterns/contraction.cpp
-  patterns/contraction_order.cpp
-  patterns/contracts.cpp
-  patterns/contracts_values.cpp
-  patterns/einsum.cpp
-  patterns/rearrange.cpp
-  patterns/regroup.cpp
-  products.cpp
+  matmul/matmul.cpp
+  matmul/quantized_matmul.cpp
+  matmul/vector_products.cpp
+  nn/attention.cpp
+  nn/attention_reference.cpp
+  nn/losses.cpp
+  nn/normalization.cpp
+  nn/rope.cpp
+  nn/softmax.cpp
   quantization/calibration.cpp
   quantization/dequantize.cpp
   quantization/packing.cpp
   quantization/quantize.cpp
-  random.cpp
-  reads.cpp
-  reduction.cpp
-  rounded_product.cpp
-  sampling.cpp
-  scaling.cpp
-  statistics.cpp
-  transfer.cpp
-  vector_products.cpp
-  views.cpp
-  writes.cpp
+  random/random.cpp
+  random/sampling.cpp
+  reduction/reduction.cpp
+  reduction/scaling.cpp
+  reduction/scan.cpp
+  reduction/statistics.cpp
+  tensor/conversion.cpp
+  tensor/creation.cpp
+  tensor/debugger.cpp
+  tensor/element_stream.cpp
+  tensor/export.cpp
+  tensor/native.cpp
+  tensor/reads.cpp
+  tensor/transfer.cpp
+  tensor/views.cpp
+  tensor/writes.cpp
+  vision/interpolation.cpp
+  vision/nms.cpp
+  vision/taps.cpp
+  vision/warping.cpp
 )

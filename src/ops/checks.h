@@ -3,9 +3,9 @@
 
 #include <optional>
 
-#include "core/axes.h"
 #include "core/fail.h"
-#include "core/view.h"
+#include "core/shape/axes.h"
+#include "core/tensor/view.h"
 #include "kiln/tolerance.h"
 
 namespace kiln::detail {

@@ -1,7 +1,7 @@
 // The untyped vocabulary in which composed operations and gradient rules are written.
 #pragma once
 
-#include "core/view.h"
+#include "core/tensor/view.h"
 #include "kiln/autodiff.h"
 #include "kiln/comparison.h"
 #include "kiln/detail/operand.h"

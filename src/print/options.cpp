@@ -2,9 +2,9 @@
 
 #include <mutex>
 
-#include "core/element_text.h"
+#include "core/dtype/element_text.h"
 #include "core/fail.h"
-#include "core/fork.h"
+#include "platform/fork.h"
 
 namespace kiln {
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "core/element_text.h"
+#include "core/dtype/element_text.h"
 #include "kiln/autodiff.h"
 #include "kiln/quantization.h"
 #include "print/options.h"

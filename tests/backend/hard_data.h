@@ -16,7 +16,7 @@
 #include "kiln/autodiff.h"
 #include "support/data.h"
 #include "support/engine.h"
-#include "support/twins.h"
+#include "support/reference.h"
 
 namespace kiln::test {
 

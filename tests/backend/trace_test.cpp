@@ -15,7 +15,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/cpu/targets.h"
+#include "backend/cpu/simd/targets.h"
 #include "kiln/kiln.h"
 #include "support/engine.h"
 

@@ -1,4 +1,4 @@
-#include "core/allocator.h"
+#include "core/memory/allocator.h"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 #include <cstring>
 #include <thread>
 
-#include "core/block_cache.h"
+#include "core/memory/block_cache.h"
 #include "kiln/kiln.h"
 #include "support/engine.h"
 #include "support/expect.h"

@@ -11,7 +11,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "backend/cpu/targets.h"
+#include "backend/cpu/simd/targets.h"
 #include "backend/fast_kernels.h"
 #include "differential/verdict.h"
 #include "support/data.h"

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/dtype.h"
+#include "core/dtype/dtype.h"
 #include "kiln/arithmetic.h"
 #include "kiln/comparison.h"
 #include "kiln/interop/aten.h"

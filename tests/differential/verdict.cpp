@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/view.h"
+#include "core/tensor/view.h"
 #include "differential/compare.h"
 #include "kiln/interop/aten.h"
 

@@ -8,7 +8,7 @@
 #include <limits>
 #include <optional>
 
-#include "backend/cpu/thread_count.h"
+#include "backend/cpu/parallel/thread_count.h"
 #include "kiln/distributed.h"
 #include "kiln/kiln.h"
 #include "support/expect.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <string_view>
 
-#include "core/view.h"
-#include "io/errors.h"
+#include "core/tensor/view.h"
+#include "io/common/errors.h"
 #include "kiln/error.h"
 #include "require.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "file_checks.h"
-#include "io/checkpoint.h"
+#include "io/pytorch/checkpoint.h"
 
 namespace kiln::detail::io {
 namespace {

@@ -1,7 +1,7 @@
 // What happens to open files and loaded tensors when the file on the disk changes.
 #include <sys/resource.h>
 
-#include "io/input_file.h"
+#include "io/common/input_file.h"
 #include "io/scratch_files.h"
 #include "kiln/kiln.h"
 #include "support/data.h"

@@ -5,14 +5,14 @@
 
 #include <csignal>
 
+#include "io/common/sink.h"
 #include "io/scratch_files.h"
-#include "io/sink.h"
 #include "kiln/arithmetic.h"
 #include "kiln/buffer.h"
 #include "kiln/creation.h"
 #include "kiln/files.h"
 #include "kiln/quantization.h"
-#include "ops/element_stream.h"
+#include "ops/tensor/element_stream.h"
 #include "support/data.h"
 #include "support/engine.h"
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "io/formats.h"
-#include "io/zip_archive.h"
+#include "io/zip/archive.h"
 #include "kiln/error.h"
 
 namespace kiln::test {

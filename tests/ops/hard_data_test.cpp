@@ -13,7 +13,7 @@
 #include "kiln/kiln.h"
 #include "support/data.h"
 #include "support/engine.h"
-#include "support/twins.h"
+#include "support/reference.h"
 
 namespace kiln::test {
 namespace {

@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "backend/cpu/targets.h"
+#include "backend/cpu/simd/targets.h"
 #include "kiln/threads.h"
 
 namespace kiln::test {

@@ -1,7 +1,7 @@
 #include "backend/gpu/array_reader.h"
 
 #include "backend/gpu/dialect.h"
-#include "core/scheme.h"
+#include "core/quantization/scheme.h"
 
 namespace kiln::detail::gpu {
 namespace {

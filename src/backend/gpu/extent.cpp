@@ -1,7 +1,7 @@
 #include "backend/gpu/extent.h"
 
 #include "backend/rounding.h"
-#include "core/scheme.h"
+#include "core/quantization/scheme.h"
 
 namespace kiln::detail::gpu {
 

@@ -10,7 +10,7 @@
 
 #include "backend/gpu/gpu_backend.h"
 #include "backend/rounding.h"
-#include "core/allocator.h"
+#include "core/memory/allocator.h"
 
 namespace kiln::detail::gpu {
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "backend/gpu/dialect.h"
-#include "core/dtype.h"
+#include "core/dtype/dtype.h"
 
 namespace kiln::detail::gpu {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <cmath>
 
-#include "core/floating_point_mode.h"
 #include "ops/checks.h"
 #include "ops/elementwise/elementwise.h"
+#include "platform/floating_point_mode.h"
 
 namespace kiln::detail {
 namespace {

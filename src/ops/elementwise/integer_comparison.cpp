@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "core/dtype.h"
+#include "core/dtype/dtype.h"
 
 namespace kiln::detail {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "autodiff/backward.h"
 #include "core/fail.h"
-#include "core/indices_at.h"
+#include "core/shape/indices_at.h"
 #include "kiln/random.h"
 #include "ops/operators.h"
 

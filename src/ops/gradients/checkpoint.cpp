@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "autodiff/backward.h"
-#include "core/pool_containers.h"
+#include "core/memory/pool_containers.h"
 #include "fusion/fusion.h"
 #include "ops/gradients/replay.h"
-#include "ops/rounded_product.h"
+#include "ops/matmul/quantized_matmul.h"
 
 namespace kiln::detail {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "autodiff/graph.h"
 #include "core/fail.h"
-#include "core/pool_containers.h"
+#include "core/memory/pool_containers.h"
 #include "core/same_device.h"
 #include "ops/operators.h"
 

@@ -6,11 +6,11 @@
 
 #include "autodiff/backward.h"
 #include "core/fail.h"
-#include "core/floating_point_mode.h"
-#include "core/pool_containers.h"
+#include "core/memory/pool_containers.h"
 #include "fusion/fusion.h"
 #include "kiln/optimizers.h"
 #include "ops/operators.h"
+#include "platform/floating_point_mode.h"
 
 namespace kiln {
 namespace detail {

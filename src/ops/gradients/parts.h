@@ -1,7 +1,7 @@
 // The gradients of views that select part of a tensor, at a cost in proportion to the part.
 #pragma once
 
-#include "core/layout.h"
+#include "core/shape/layout.h"
 #include "kiln/any_tensor.h"
 
 namespace kiln::detail {

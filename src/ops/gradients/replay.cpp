@@ -5,7 +5,7 @@
 
 #include "autodiff/backward.h"
 #include "core/fail.h"
-#include "core/pool_containers.h"
+#include "core/memory/pool_containers.h"
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
 #include "ops/operators.h"

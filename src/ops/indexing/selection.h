@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "core/layout.h"
+#include "core/shape/layout.h"
 #include "kiln/any_tensor.h"
 #include "kiln/detail/operand.h"
 

@@ -4,13 +4,13 @@
 #include <cmath>
 #include <limits>
 
-#include "core/axes.h"
 #include "core/fail.h"
-#include "core/floating_point_mode.h"
-#include "core/grouping.h"
+#include "core/quantization/grouping.h"
+#include "core/shape/axes.h"
 #include "fusion/fusion.h"
 #include "kiln/sorting.h"
 #include "ops/operators.h"
+#include "platform/floating_point_mode.h"
 
 namespace kiln::detail {
 namespace {

@@ -2,15 +2,15 @@
 #include <array>
 
 #include "core/fail.h"
-#include "core/floating_point_mode.h"
-#include "core/grouping.h"
+#include "core/quantization/grouping.h"
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
 #include "kiln/quantization.h"
 #include "ops/kernel_operands.h"
 #include "ops/operators.h"
 #include "ops/quantization/packing.h"
-#include "ops/transfer.h"
+#include "ops/tensor/transfer.h"
+#include "platform/floating_point_mode.h"
 
 namespace kiln {
 namespace detail {

@@ -1,7 +1,7 @@
 #include "ops/quantization/packing.h"
 
 #include "backend/backend.h"
-#include "core/grouping.h"
+#include "core/quantization/grouping.h"
 #include "fusion/fusion.h"
 #include "fusion/limits.h"
 #include "fusion/observer.h"

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "core/view.h"
+#include "core/tensor/view.h"
 
 namespace kiln::detail {
 

@@ -2,16 +2,16 @@
 #include "autodiff/graph.h"
 #include "backend/block_encoding.h"
 #include "core/fail.h"
-#include "core/grouping.h"
+#include "core/quantization/grouping.h"
 #include "fusion/fusion.h"
 #include "kiln/autodiff.h"
 #include "kiln/creation.h"
 #include "kiln/quantization.h"
-#include "ops/element_stream.h"
 #include "ops/operators.h"
 #include "ops/quantization/calibration.h"
 #include "ops/quantization/packing.h"
-#include "ops/transfer.h"
+#include "ops/tensor/element_stream.h"
+#include "ops/tensor/transfer.h"
 
 namespace kiln::detail {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "backend/cpu/attention/attention_tiles.h"
 #include "backend/cpu/fast_kernels.h"
-#include "backend/cpu/thread_pool.h"
-#include "backend/cpu/walk.h"
+#include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/strided/walk.h"
 
 namespace kiln::detail::cpu {
 namespace {

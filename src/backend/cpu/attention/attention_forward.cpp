@@ -13,9 +13,9 @@
 
 #include "backend/cpu/attention/attention_tiles.h"
 #include "backend/cpu/attention/finite_rows.h"
-#include "backend/cpu/kernels/few_vectors.h"
-#include "backend/cpu/thread_pool.h"
-#include "backend/cpu/walk.h"
+#include "backend/cpu/matmul/gemv_kernels.h"
+#include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/strided/walk.h"
 
 namespace kiln::detail::cpu {
 namespace {

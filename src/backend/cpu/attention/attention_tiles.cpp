@@ -4,7 +4,7 @@
 #include <cstring>
 #include <limits>
 
-#include "backend/cpu/walk.h"
+#include "backend/cpu/strided/walk.h"
 #include "backend/rounding.h"
 
 namespace kiln::detail::cpu {

@@ -10,10 +10,10 @@
 #include <limits>
 
 #include "backend/attention_kernels.h"
-#include "backend/cpu/kernels/attention.h"
-#include "backend/cpu/kernels/kernels.h"
-#include "backend/cpu/kernels/matmul.h"
-#include "backend/cpu/scratch.h"
+#include "backend/cpu/attention/attention_kernels.h"
+#include "backend/cpu/elementwise/block_kernels.h"
+#include "backend/cpu/matmul/tile_kernels.h"
+#include "backend/cpu/parallel/scratch.h"
 
 namespace kiln::detail::cpu {
 

@@ -5,12 +5,12 @@
 #include <bit>
 
 #include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/elements.h"
+#include "backend/cpu/elementwise/runner.h"
 #include "backend/cpu/indexing/scatter_loops.h"
-#include "backend/cpu/runner.h"
-#include "backend/cpu/scratch.h"
-#include "backend/cpu/thread_pool.h"
-#include "backend/cpu/walk.h"
+#include "backend/cpu/parallel/scratch.h"
+#include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/strided/elements.h"
+#include "backend/cpu/strided/walk.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <type_traits>
 
-#include "backend/cpu/elements.h"
-#include "backend/cpu/walk.h"
-#include "core/half_bits.h"
+#include "backend/cpu/strided/elements.h"
+#include "backend/cpu/strided/walk.h"
+#include "core/dtype/half_bits.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "backend/cpu/indexing/places.h"
+#include "backend/cpu/strided/index_range.h"
 
 namespace kiln::detail::cpu {
 

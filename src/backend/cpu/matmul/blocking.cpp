@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "backend/cpu/kernels/matmul.h"
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/matmul/tile_kernels.h"
+#include "backend/cpu/parallel/thread_pool.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -2,10 +2,10 @@
 // the order in which it lies.
 #include <algorithm>
 
-#include "backend/cpu/kernels/few_vectors.h"
+#include "backend/cpu/matmul/gemv_kernels.h"
 #include "backend/cpu/matmul/multiplication.h"
-#include "backend/cpu/scratch.h"
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/parallel/scratch.h"
+#include "backend/cpu/parallel/thread_pool.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -4,9 +4,9 @@
 #include <cstdlib>
 #include <type_traits>
 
-#include "backend/cpu/kernels/kernels.h"
-#include "backend/cpu/kernels/unpack.h"
-#include "backend/cpu/walk.h"
+#include "backend/cpu/elementwise/block_kernels.h"
+#include "backend/cpu/quantized/unpack_kernels.h"
+#include "backend/cpu/strided/walk.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "backend/cpu/kernels/matmul.h"
 #include "backend/cpu/matmul/blocking.h"
-#include "backend/cpu/scratch.h"
-#include "backend/cpu/thread_pool.h"
+#include "backend/cpu/matmul/tile_kernels.h"
+#include "backend/cpu/parallel/scratch.h"
+#include "backend/cpu/parallel/thread_pool.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "backend/cpu/kernels/integer_products.h"
+#include "backend/cpu/matmul/integer_kernels.h"
 #include "backend/cpu/matmul/multiplication.h"
-#include "backend/cpu/thread_pool.h"
-#include "backend/cpu/walk.h"
+#include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/strided/walk.h"
 
 namespace kiln::detail::cpu {
 

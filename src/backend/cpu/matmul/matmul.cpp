@@ -1,9 +1,9 @@
 // Choosing a method for a matrix product.
 #include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/epilogue.h"
+#include "backend/cpu/elementwise/epilogue.h"
 #include "backend/cpu/matmul/multiplication.h"
-#include "backend/cpu/thread_pool.h"
-#include "backend/cpu/transposed_copy.h"
+#include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/strided/transposed_copy.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "backend/cpu/normalization/norm_methods.h"
-#include "backend/cpu/pieces.h"
-#include "core/allocator.h"
+#include "backend/cpu/parallel/pieces.h"
+#include "core/memory/allocator.h"
 
 namespace kiln::detail::cpu {
 namespace {

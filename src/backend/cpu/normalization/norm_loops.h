@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "backend/cpu/kernels/normalization.h"
+#include "backend/cpu/normalization/normalization_kernels.h"
 
 namespace kiln::detail::cpu {
 

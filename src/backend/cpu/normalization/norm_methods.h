@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "backend/cpu/normalization/norm_loops.h"
-#include "backend/cpu/scratch.h"
+#include "backend/cpu/parallel/scratch.h"
 #include "backend/normalization_kernels.h"
 
 namespace kiln::detail::cpu {

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "backend/cpu/normalization/norm_methods.h"
-#include "backend/cpu/pieces.h"
+#include "backend/cpu/parallel/pieces.h"
 
 namespace kiln::detail::cpu {
 namespace {

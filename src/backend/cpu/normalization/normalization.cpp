@@ -6,7 +6,7 @@
 
 #include "backend/cpu/fast_kernels.h"
 #include "backend/cpu/normalization/norm_methods.h"
-#include "backend/cpu/pieces.h"
+#include "backend/cpu/parallel/pieces.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -7,13 +7,13 @@
 #include <cstdlib>
 
 #include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/indexing/places.h"
-#include "backend/cpu/kernels/kernels.h"
-#include "backend/cpu/kernels/unpack.h"
-#include "backend/cpu/scratch.h"
-#include "backend/cpu/thread_pool.h"
-#include "backend/cpu/walk.h"
-#include "core/scheme.h"
+#include "backend/cpu/elementwise/block_kernels.h"
+#include "backend/cpu/parallel/scratch.h"
+#include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/quantized/unpack_kernels.h"
+#include "backend/cpu/strided/index_range.h"
+#include "backend/cpu/strided/walk.h"
+#include "core/quantization/scheme.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -6,9 +6,9 @@
 #include <cstring>
 
 #include "backend/block_encoding.h"
-#include "backend/cpu/thread_pool.h"
-#include "core/block_formats.h"
-#include "core/floating_point_mode.h"
+#include "backend/cpu/parallel/thread_pool.h"
+#include "core/quantization/block_formats.h"
+#include "platform/floating_point_mode.h"
 
 namespace kiln::detail {
 namespace {

@@ -2,11 +2,11 @@
 // order, so how they divide it changes no bit.
 #include <algorithm>
 
-#include "backend/cpu/epilogue.h"
+#include "backend/cpu/elementwise/block_kernels.h"
+#include "backend/cpu/elementwise/epilogue.h"
 #include "backend/cpu/fast_kernels.h"
-#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/quantized/weight_columns.h"
-#include "backend/cpu/thread_pool.h"
 #include "kiln/detail/pool.h"
 
 namespace kiln::detail::cpu {

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-#include "backend/cpu/kernels/quantized.h"
-#include "backend/cpu/kernels/unpack.h"
-#include "backend/cpu/scratch.h"
+#include "backend/cpu/parallel/scratch.h"
+#include "backend/cpu/quantized/quantized_kernels.h"
+#include "backend/cpu/quantized/unpack_kernels.h"
 #include "backend/quantized_kernels.h"
 
 namespace kiln::detail::cpu {

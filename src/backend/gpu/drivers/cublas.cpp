@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "backend/gpu/drivers/toolkit.h"
-#include "core/dtype.h"
+#include "core/dtype/dtype.h"
 
 namespace kiln::detail::gpu {
 namespace {

@@ -8,8 +8,8 @@
 #include "backend/gpu/driver.h"
 #include "backend/gpu/drivers/cublas.h"
 #include "backend/gpu/drivers/nvrtc.h"
-#include "backend/gpu/drivers/shared_library.h"
-#include "core/allocator.h"
+#include "core/memory/allocator.h"
+#include "platform/shared_library.h"
 
 namespace kiln::detail::gpu {
 namespace {

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "backend/gpu/driver.h"
-#include "backend/gpu/drivers/shared_library.h"
-#include "core/dtype.h"
+#include "core/dtype/dtype.h"
+#include "platform/shared_library.h"
 
 namespace kiln::detail::gpu {
 namespace {

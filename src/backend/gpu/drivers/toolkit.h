@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "backend/gpu/drivers/shared_library.h"
+#include "platform/shared_library.h"
 
 namespace kiln::detail::gpu {
 

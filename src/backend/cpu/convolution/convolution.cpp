@@ -1,0 +1,202 @@
+// Convolution and its transposes, as correlations or, for a 1x1 kernel, as matrix products.
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <numeric>
+#include <type_traits>
+
+#include "backend/backend.h"
+#include "backend/convolution_kernels.h"
+#include "backend/cpu/convolution/correlation.h"
+#include "backend/cpu/convolution/winograd.h"
+#include "backend/cpu/elementwise/epilogue.h"
+#include "backend/cpu/fast_kernels.h"
+#include "backend/cpu/parallel/thread_pool.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+template <class T>
+bool are_finite_and_not_zero(const T* values, std::int64_t count) {
+  std::atomic<bool> all = true;
+  parallel_ranges(count, 1 << 15, [&](std::int64_t begin, std::int64_t end) {
+    int others = 0;
+    // The product is NaN for a value that is not finite.
+    for (std::int64_t i = begin; i < end; ++i) others |= values[i] * T{0} < std::abs(values[i]) ? 0 : 1;
+    if (others != 0) all = false;
+  });
+  return all;
+}
+
+/// Planes that fill a few vectors are rows of a matrix as they are. But a matrix product makes NaN of zero times an
+/// infinity, so the weight must have neither.
+bool is_matrix_product(const Convolution& convolution, const std::byte* weight) {
+  const auto& axes = convolution.windows.axes;
+  return std::all_of(axes.begin(), axes.end(), [](const WindowAxis& axis) { return axis.is_pointwise(); }) &&
+         convolution.windows.inputs() >= 96 &&
+         (convolution.dtype == DType::f32
+              ? are_finite_and_not_zero(reinterpret_cast<const float*>(weight), convolution.weights())
+              : are_finite_and_not_zero(reinterpret_cast<const double*>(weight), convolution.weights()));
+}
+
+void multiply_planes(const Convolution& convolution, const std::byte* weight, bool transposed, const std::byte* planes,
+                     const Program* epilogue, std::byte* out) {
+  const auto& [batch, groups, inputs, outputs, windows, dtype] = convolution;
+  Layout matrices = broadcast(row_major({groups, outputs, inputs}), {batch, groups, outputs, inputs});
+  if (transposed) matrices = permuted(matrices, {0, 1, 3, 2});
+  const Layout rows = row_major({batch, groups, matrices.shape.back(), windows.inputs()});
+  backend_for(Device::cpu())
+      .matmul({const_cast<std::byte*>(weight), matrices, dtype}, {const_cast<std::byte*>(planes), rows, dtype},
+              epilogue, out);
+}
+
+/// Along one axis, the inputs whose index leaves the same remainder by the stride are reached by the same taps. For
+/// them the transpose is a correlation of the output with those taps in reverse, with stride 1.
+struct Phase {
+  Phase(const WindowAxis& axis, std::int64_t remainder)
+      : first_input(remainder), tap_step(axis.stride / std::gcd(axis.stride, axis.dilation)), last_tap(axis.taps - 1) {
+    while (last_tap >= 0 && (remainder - axis.source(0, last_tap)) % axis.stride != 0) --last_tap;
+    windows = {.inputs = axis.outputs,
+               .outputs = ceil_div(axis.inputs - remainder, axis.stride),
+               .taps = ceil_div(last_tap + 1, tap_step),
+               .stride = 1,
+               .dilation = axis.dilation * tap_step / axis.stride,
+               .padding = (axis.source(0, last_tap) - remainder) / axis.stride};
+  }
+
+  std::int64_t first_input;
+  std::int64_t tap_step;
+  std::int64_t last_tap;
+  WindowAxis windows;
+};
+
+using Phases = std::array<Phase, max_window_axes>;
+
+/// The positions in the kernel of the taps of `phases`.
+PoolVector<std::int64_t> taps_of(const Phases& phases, const Windows& windows) {
+  PoolVector<std::int64_t> taps;
+  for (std::int64_t layer = phases[0].last_tap; layer >= 0; layer -= phases[0].tap_step) {
+    for (std::int64_t row = phases[1].last_tap; row >= 0; row -= phases[1].tap_step) {
+      for (std::int64_t column = phases[2].last_tap; column >= 0; column -= phases[2].tap_step) {
+        taps.push_back((layer * windows.axes[1].taps + row) * windows.axes[2].taps + column);
+      }
+    }
+  }
+  return taps;
+}
+
+template <class T>
+void correlate_phase(const Convolution& convolution, const Phases& phases, const T* output, const T* weight,
+                     const Program* epilogue, T* out) {
+  const auto& [batch, groups, inputs, outputs, windows, dtype] = convolution;
+  const Windows reversed = {{phases[0].windows, phases[1].windows, phases[2].windows}};
+  Correlation correlation = {sweep_of(reversed, batch, groups * outputs, 0), groups, outputs, inputs, windows.inputs()};
+  const Sweep whole = sweep_of(windows, batch, groups * inputs, 0);
+  for (int axis = 0; axis < sweep_axes; ++axis) {
+    correlation.sweep[axis].output_stride = whole[axis].stride * whole[axis].input_stride;
+    if (axis > 0) out += phases[axis - 1].first_input * whole[axis].input_stride;
+  }
+  const PoolVector<std::int64_t> taps = taps_of(phases, windows);
+  correlate(correlation, output, Weights(weight, outputs, inputs, windows.taps(), taps), epilogue, out);
+}
+
+template <class T>
+void transpose_by_phases(Convolution convolution, const T* output, const T* weight, const Program* epilogue, T* out) {
+  convolution.windows = widest_last(convolution.windows);
+  std::array<PoolVector<Phase>, max_window_axes> phases;
+  bool leaves_gaps = false;
+  bool is_one_phase = true;
+  for (int index = 0; index < max_window_axes; ++index) {
+    const WindowAxis& axis = convolution.windows.axes[index];
+    is_one_phase = is_one_phase && axis.stride == 1;
+    for (std::int64_t remainder = 0; remainder < std::min(axis.stride, axis.inputs); ++remainder) {
+      const Phase phase(axis, remainder);
+      if (phase.last_tap >= 0) phases[index].push_back(phase);
+      leaves_gaps = leaves_gaps || phase.last_tap < 0;
+    }
+  }
+  const std::int64_t size =
+      convolution.batch * convolution.groups * convolution.input_channels * convolution.windows.inputs();
+  if (leaves_gaps) {
+    parallel_ranges(size, 1 << 15,
+                    [&](std::int64_t begin, std::int64_t end) { std::fill(out + begin, out + end, T{0}); });
+  }
+  for (const Phase& layer : phases[0]) {
+    for (const Phase& row : phases[1]) {
+      for (const Phase& column : phases[2]) {
+        correlate_phase(convolution, {layer, row, column}, output, weight, is_one_phase ? epilogue : nullptr, out);
+      }
+    }
+  }
+  if (!is_one_phase) run_afterwards(epilogue, reinterpret_cast<std::byte*>(out));
+}
+
+/// Calls `task` with the three arrays as pointers to their element type.
+template <class Task>
+void with_float_type(DType dtype, const std::byte* a, const std::byte* b, std::byte* out, const Task& task) {
+  if (dtype == DType::f32) {
+    task(reinterpret_cast<const float*>(a), reinterpret_cast<const float*>(b), reinterpret_cast<float*>(out));
+  } else {
+    task(reinterpret_cast<const double*>(a), reinterpret_cast<const double*>(b), reinterpret_cast<double*>(out));
+  }
+}
+
+class CpuConvolution final : public ConvolutionKernels {
+ public:
+  void output(const Convolution& convolution, const std::byte* input, const std::byte* weight, const Program* epilogue,
+              std::byte* out) const override {
+    if (is_matrix_product(convolution, weight)) {
+      return multiply_planes(convolution, weight, false, input, epilogue, out);
+    }
+    with_float_type(convolution.dtype, input, weight, out, [&]<class T>(const T* x, const T* w, T* y) {
+      if constexpr (std::is_same_v<T, float>) {
+        if (suits_winograd(convolution, false, w)) return convolve_by_winograd(convolution, false, x, w, epilogue, y);
+      }
+      const std::int64_t depth = convolution.input_channels * convolution.windows.taps();
+      correlate(correlation_of(convolution), x, Weights(w, convolution.output_channels, depth), epilogue, y);
+    });
+  }
+
+  void input(const Convolution& convolution, const std::byte* output, const std::byte* weight, const Program* epilogue,
+             std::byte* out) const override {
+    if (is_matrix_product(convolution, weight)) {
+      return multiply_planes(convolution, weight, true, output, epilogue, out);
+    }
+    with_float_type(convolution.dtype, output, weight, out, [&]<class T>(const T* y, const T* w, T* x) {
+      if constexpr (std::is_same_v<T, float>) {
+        if (suits_winograd(convolution, true, w)) return convolve_by_winograd(convolution, true, y, w, epilogue, x);
+      }
+      transpose_by_phases(convolution, y, w, epilogue, x);
+    });
+  }
+
+  void weight(const Convolution& convolution, const std::byte* input, const std::byte* output, const Program* epilogue,
+              std::byte* out) const override {
+    with_float_type(convolution.dtype, input, output, out, [&]<class T>(const T* x, const T* y, T* w) {
+      correlate_with_output(correlation_of(convolution), x, y, w);
+    });
+    run_afterwards(epilogue, out);
+  }
+
+  // The phases visit every tap for every input, which for a kernel that covers most of an axis is mostly padding. Many
+  // phases of few channels each make a pass over the result for little work.
+  bool suits_input(const Convolution& convolution) const override {
+    double visits_per_product = 1;
+    double phases = 1;
+    for (const WindowAxis& axis : convolution.windows.axes) {
+      visits_per_product *= static_cast<double>(ceil_div(axis.inputs, axis.stride)) / static_cast<double>(axis.outputs);
+      phases *= static_cast<double>(std::min({axis.stride, axis.taps, axis.inputs}));
+    }
+    return visits_per_product <= 3 &&
+           (phases < 16 || (convolution.input_channels > 4 && convolution.windows.outputs() > 1));
+  }
+};
+
+}  // namespace
+
+const ConvolutionKernels* convolution_kernels() {
+  static constexpr CpuConvolution kernels;
+  return &kernels;
+}
+
+}  // namespace kiln::detail::cpu

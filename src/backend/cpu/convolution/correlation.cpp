@@ -1,0 +1,206 @@
+#include "backend/cpu/convolution/correlation.h"
+
+#include <optional>
+
+#include "backend/cpu/convolution/panel.h"
+#include "backend/cpu/elementwise/runner.h"
+#include "backend/cpu/parallel/scratch.h"
+#include "backend/cpu/parallel/thread_pool.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+/// Each output is summed in one order however the work is cut, so that may depend on the number of threads.
+template <class T>
+class Correlator {
+ public:
+  Correlator(const Correlation& correlation, const T* input, const Weights<T>& weights, const Program* epilogue, T* out)
+      : shape_(correlation),
+        input_(input),
+        weights_(weights),
+        out_(out),
+        depth_(correlation.input_channels * correlation.taps()),
+        boxes_(cut_into_boxes()) {
+    if (epilogue != nullptr) epilogue_.emplace(*epilogue);
+  }
+
+  void run() const {
+    // A task is one box and some channels: several groups, one, or a share of one if threads would else be idle.
+    const std::int64_t group_size = shape_.output_channels;
+    const std::int64_t shares = ceil_div(threads() > 1 ? 2 * threads() : 1, boxes_.size() * shape_.groups);
+    const std::int64_t task_channels =
+        shape_.runs_along_rows() ? group_size * std::min(ceil_div(8192, boxes_.largest() * group_size), shape_.groups)
+                                 : std::min(round_up(ceil_div(group_size, shares), kernels_.panel_width), group_size);
+    const std::int64_t span = std::max(task_channels, group_size);
+    const std::int64_t span_tasks = ceil_div(span, task_channels);
+    const std::int64_t box_tasks = ceil_div(shape_.groups * group_size, span) * span_tasks;
+    const std::int64_t tasks = boxes_.size() * box_tasks;
+
+    parallel_ranges(tasks, threads() > 1 ? 1 : tasks, [&](std::int64_t begin, std::int64_t end) {
+      Patch<T> patch(shape_.sweep, shape_.input_channels, shape_.runs_along_rows() ? kernels_.lanes : 1);
+      const Scratch<T> scratch(scratch_size());
+      for (std::int64_t task = begin; task < end; ++task) {
+        const Box box = boxes_[task / box_tasks];
+        const std::int64_t span_start = task % box_tasks / span_tasks * span;
+        const std::int64_t first = span_start + task % span_tasks * task_channels;
+        const std::int64_t last = std::min({first + task_channels, span_start + span, shape_.groups * group_size});
+        patch.move_to(box);
+        if (shape_.runs_along_rows()) {
+          along_rows(patch, first, last, scratch.data());
+          finish(box, first, last);
+        } else {
+          across_channels(patch, box, first, last, scratch.data());
+        }
+      }
+    });
+  }
+
+ private:
+  std::int64_t threads() const {
+    constexpr double worth_a_thread = 1 << 17;
+    const double work = static_cast<double>(shape_.windows() * shape_.groups * shape_.output_channels) *
+                        static_cast<double>(depth_ + 8);
+    return static_cast<std::int64_t>(std::clamp<double>(work / worth_a_thread, 1, thread_count()));
+  }
+
+  // Along rows, a patch should stay in L1. Across channels it stays in L2, and a box has enough windows to pay for
+  // packing the weights anew.
+  Boxes cut_into_boxes() const {
+    const std::int64_t element_bytes = shape_.input_channels * std::int64_t{sizeof(T)};
+    if (shape_.runs_along_rows()) {
+      return {shape_.sweep, 4096, std::max<std::int64_t>((std::int64_t{16} << 10) / element_bytes, 512)};
+    }
+    const std::int64_t panels = shape_.groups * ceil_div(shape_.output_channels, kernels_.panel_width);
+    const std::int64_t share = ceil_div(shape_.windows(), ceil_div(threads(), panels));
+    return {shape_.sweep, std::min<std::int64_t>(share, 800),
+            std::max<std::int64_t>((std::int64_t{544} << 10) / element_bytes, 128)};
+  }
+
+  std::int64_t scratch_size() const {
+    if (shape_.runs_along_rows()) return depth_;
+    const std::int64_t rows = block_rows(kernels_, depth_) + boxes_.largest();
+    return rows * kernels_.panel_width;
+  }
+
+  const T* load_group(Patch<T>& patch, std::int64_t channel) const {
+    const std::int64_t group = channel / shape_.output_channels;
+    return patch.load(input_ + group * shape_.input_channels * shape_.input_plane(), shape_.input_channels);
+  }
+
+  void along_rows(Patch<T>& patch, std::int64_t first, std::int64_t last, T* scratch) const {
+    for (std::int64_t channel = first; channel < last;) {
+      const T* elements = load_group(patch, channel);
+      for (const std::int64_t end = channel + shape_.output_channels; channel < end; ++channel) {
+        kernels_.weigh_windows(elements, patch.runs(), patch.taps(), weights_.row(channel, depth_, scratch),
+                               out_ + patch.output_offset() + channel * shape_.output_plane,
+                               shape_.sweep.back().output_stride);
+      }
+    }
+  }
+
+  void across_channels(Patch<T>& patch, const Box& box, std::int64_t first, std::int64_t last, T* scratch) const {
+    const T* elements = load_group(patch, first);
+    const std::int64_t block = block_rows(kernels_, depth_);
+    T* sums = scratch + block * kernels_.panel_width;
+    const auto part_at = [&](std::int64_t channel, std::int64_t done) -> typename Weights<T>::Part {
+      return {channel, std::min(kernels_.panel_width, last - channel), done, std::min(block, depth_ - done)};
+    };
+    const std::int64_t image_windows = box.size() / box.count[0];
+    const std::int64_t start = patch.runs()[0].in_output;
+    const std::int64_t span = patch.runs()[image_windows - 1].in_output + 1 - start;
+    PoolVector<const T*> upcoming;
+    for (std::int64_t channel = first; channel < last; channel += kernels_.panel_width) {
+      const std::int64_t channels = part_at(channel, 0).channels;
+      const std::int64_t width = round_up(channels, kernels_.lanes);
+      T* out = out_ + patch.output_offset() + channel * shape_.output_plane;
+      for (std::int64_t done = 0; done < depth_; done += block) {
+        const auto part = part_at(channel, done);
+        const auto next = done + block < depth_ ? part_at(channel, done + block) : part_at(channel + channels, 0);
+        weights_.pack(part, width, scratch);
+        // Beside the products come the next block of weights, and a part of the lines that the results will go to.
+        upcoming.clear();
+        if (next.channels > 0) weights_.list(next, upcoming);
+        const std::int64_t from = channels * done / depth_;
+        const std::int64_t to = channels * (done + part.depth) / depth_;
+        for (std::int64_t image = 0; image < box.count[0] && span <= 4 * image_windows; ++image) {
+          list_lines<T>(out + image * shape_.sweep[0].output_stride + from * shape_.output_plane + start, to - from,
+                        shape_.output_plane, span, upcoming);
+        }
+        kernels_.multiply({elements, patch.windows(), patch.taps().subspan(done, part.depth), scratch, sums, width,
+                           done > 0, upcoming});
+      }
+      write_out(sums, width, channels, patch.runs(), out);
+      finish(box, channel, channel + channels);
+    }
+  }
+
+  void write_out(const T* sums, std::int64_t width, std::int64_t channels, std::span<const WindowRun> windows,
+                 T* out) const {
+    const std::int64_t plane = shape_.output_plane;
+    const std::int64_t step = shape_.sweep.back().output_stride;
+    const TransposeKernel transpose = transpose_kernel(sizeof(T));
+    // A few channels at a time, or the lines being written would crowd each other out of L1.
+    constexpr std::int64_t band = 16;
+    constexpr std::int64_t piece = 64;
+    alignas(allocation_alignment) T adjacent[band * piece];
+    for (std::int64_t first = 0; first < channels; first += band) {
+      const std::int64_t lines = std::min(band, channels - first);
+      for_even_outputs(windows, step, [&](std::int64_t index, std::int64_t offset, std::int64_t count) {
+        const T* from = sums + index * width + first;
+        T* to = out + first * plane + offset;
+        if (step == 1) return transpose(from, width, to, plane, count, lines);
+        for (std::int64_t done = 0; done < count; done += piece) {
+          const std::int64_t length = std::min(piece, count - done);
+          transpose(from + done * width, width, adjacent, piece, length, lines);
+          for (std::int64_t line = 0; line < lines; ++line) {
+            kernels_.space_out(adjacent + line * piece, length, to + line * plane + done * step, step);
+          }
+        }
+      });
+    }
+  }
+
+  void finish(const Box& box, std::int64_t first, std::int64_t last) const {
+    if (!epilogue_) return;
+    Runner runner(*epilogue_);
+    const std::int64_t plane = shape_.output_plane;
+    const std::int64_t windows = box.size() / box.count[0];
+    const std::int64_t channels_at_once = windows == plane ? last - first : 1;
+    std::int64_t start = 0;
+    for (int axis = 0; axis < sweep_axes; ++axis) start += box.first[axis] * shape_.sweep[axis].output_stride;
+    for (std::int64_t image = 0; image < box.count[0]; ++image, start += shape_.sweep[0].output_stride) {
+      for (std::int64_t channel = first; channel < last; channel += channels_at_once) {
+        const std::int64_t index = start + channel * plane;
+        runner.evaluate(index, channels_at_once * windows, reinterpret_cast<std::byte*>(out_ + index));
+      }
+    }
+  }
+
+  WindowKernels<T> kernels_ = window_kernels<T>();
+  const Correlation& shape_;
+  const T* input_;
+  Weights<T> weights_;
+  T* out_;
+  std::int64_t depth_;
+  Boxes boxes_;
+  std::optional<Plan> epilogue_;
+};
+
+}  // namespace
+
+Correlation correlation_of(const Convolution& convolution) {
+  const auto& [batch, groups, inputs, outputs, windows, dtype] = convolution;
+  return {sweep_of(widest_last(windows), batch, groups * inputs, groups * outputs), groups, inputs, outputs,
+          windows.outputs()};
+}
+
+template <class T>
+void correlate(const Correlation& correlation, const T* input, const Weights<T>& weights, const Program* epilogue,
+               T* out) {
+  Correlator<T>(correlation, input, weights, epilogue, out).run();
+}
+
+template void correlate(const Correlation&, const float*, const Weights<float>&, const Program*, float*);
+template void correlate(const Correlation&, const double*, const Weights<double>&, const Program*, double*);
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,171 @@
+// The gradient of a correlation's weight: the same products with the roles of windows and taps exchanged.
+#include "backend/cpu/convolution/correlation.h"
+#include "backend/cpu/convolution/panel.h"
+#include "backend/cpu/parallel/scratch.h"
+#include "backend/cpu/parallel/share_sums.h"
+#include "backend/cpu/parallel/thread_pool.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+/// The weight is cut into blocks that stay in L2. Where those are too few for many threads, the windows are cut into
+/// shares too, whose sums are added up at the end. Nothing here depends on the number of threads.
+template <class T>
+class WeightSums {
+ public:
+  WeightSums(const Correlation& correlation, const T* input, const T* output)
+      : shape_(correlation),
+        input_(input),
+        output_(output),
+        depth_(correlation.input_channels * correlation.taps()),
+        block_inputs_(
+            even_share(correlation.input_channels, std::clamp<std::int64_t>(576 / correlation.taps(), 1, 128))),
+        block_outputs_(std::min(correlation.output_channels, 2 * kernels_.panel_width)),
+        input_blocks_(ceil_div(correlation.input_channels, block_inputs_)),
+        output_blocks_(ceil_div(correlation.output_channels, block_outputs_)),
+        boxes_(
+            correlation.sweep, correlation.runs_along_rows() ? 4096 : 512,
+            (std::int64_t{correlation.runs_along_rows() ? 16 : 256} << 10) / block_inputs_ / std::int64_t{sizeof(T)} +
+                256) {}
+
+  void write_to(T* out) const {
+    constexpr std::int64_t enough_tasks = 32;
+    constexpr std::int64_t worth_a_share = 1024;
+    const std::int64_t blocks = shape_.groups * input_blocks_ * output_blocks_;
+    const std::int64_t shares =
+        std::min({ceil_div(enough_tasks, blocks), ceil_div(shape_.windows(), worth_a_share), boxes_.size()});
+    const std::int64_t size = shape_.groups * shape_.output_channels * depth_;
+    const ShareSums<T> totals(out, size, shares);
+
+    const double task_work =
+        static_cast<double>(size) * static_cast<double>(shape_.windows()) / static_cast<double>(shares * blocks);
+    const auto grain = static_cast<std::int64_t>((1 << 17) / task_work) + 1;
+    parallel_ranges(shares * blocks, grain, [&](std::int64_t begin, std::int64_t end) {
+      Patch<T> patch(shape_.sweep, block_inputs_, shape_.runs_along_rows() ? kernels_.lanes : 1);
+      // Tasks of one share go through the boxes together where they are small, so that the patch keeps its tables.
+      for (std::int64_t task = begin; task < end;) {
+        const std::int64_t share = task / blocks;
+        const std::int64_t count = shape_.runs_along_rows() ? std::min(end, (share + 1) * blocks) - task : 1;
+        const Span boxes = {boxes_.size() * share / shares, boxes_.size() * (share + 1) / shares};
+        T* sums = totals.of(share);
+        if (shape_.runs_along_rows()) {
+          along_rows(patch, {task % blocks, task % blocks + count}, boxes, sums);
+        } else {
+          across_channels(patch, block_at(task % blocks), boxes, sums);
+        }
+        task += count;
+      }
+    });
+    totals.add_up();
+  }
+
+ private:
+  struct Span {
+    std::int64_t begin;
+    std::int64_t end;
+  };
+
+  /// Some channels of one group, counted across all groups.
+  struct WeightBlock {
+    std::int64_t input;
+    std::int64_t inputs;
+    Span outputs;
+    /// Where its part of each output channel's weight starts, and its length.
+    std::int64_t tap;
+    std::int64_t taps;
+  };
+
+  static std::int64_t even_share(std::int64_t total, std::int64_t most) {
+    return ceil_div(total, ceil_div(total, most));
+  }
+
+  WeightBlock block_at(std::int64_t index) const {
+    const std::int64_t group = index / output_blocks_ / input_blocks_;
+    const std::int64_t input = index / output_blocks_ % input_blocks_ * block_inputs_;
+    const std::int64_t inputs = std::min(block_inputs_, shape_.input_channels - input);
+    const std::int64_t output = group * shape_.output_channels + index % output_blocks_ * block_outputs_;
+    return {group * shape_.input_channels + input,
+            inputs,
+            {output, std::min(output + block_outputs_, (group + 1) * shape_.output_channels)},
+            input * shape_.taps(),
+            inputs * shape_.taps()};
+  }
+
+  const T* output_of(const Patch<T>& patch, std::int64_t channel) const {
+    return output_ + patch.output_offset() + channel * shape_.output_plane;
+  }
+
+  void along_rows(Patch<T>& patch, Span blocks, Span boxes, T* out) const {
+    for (std::int64_t box = boxes.begin; box < boxes.end; ++box) {
+      patch.move_to(boxes_[box]);
+      for (std::int64_t index = blocks.begin; index < blocks.end; ++index) {
+        const WeightBlock block = block_at(index);
+        const T* elements = patch.load(input_ + block.input * shape_.input_plane(), block.inputs);
+        for (std::int64_t channel = block.outputs.begin; channel < block.outputs.end; ++channel) {
+          T* sums = out + channel * depth_ + block.tap;
+          if (box == boxes.begin) std::fill_n(sums, block.taps, T{0});
+          kernels_.weigh_taps(elements, patch.runs(), patch.taps().first(block.taps), output_of(patch, channel), sums);
+        }
+      }
+    }
+  }
+
+  void across_channels(Patch<T>& patch, const WeightBlock& block, Span boxes, T* out) const {
+    const std::int64_t panel_width = kernels_.panel_width;
+    const std::int64_t sum_rows = block.taps;
+    const Scratch<T> scratch((boxes_.largest() + 2 * sum_rows) * panel_width);
+    T* panel = scratch.data();
+    const auto for_each_panel = [&](const auto& visit) {
+      T* sums = panel + boxes_.largest() * panel_width;
+      for (std::int64_t channel = block.outputs.begin; channel < block.outputs.end; channel += panel_width) {
+        const std::int64_t channels = std::min(panel_width, block.outputs.end - channel);
+        visit(channel, channels, round_up(channels, kernels_.lanes), sums);
+        sums += sum_rows * panel_width;
+      }
+    };
+
+    for (std::int64_t box = boxes.begin; box < boxes.end; ++box) {
+      patch.move_to(boxes_[box]);
+      const T* elements = patch.load(input_ + block.input * shape_.input_plane(), block.inputs);
+      const auto windows = std::ssize(patch.windows());
+      const std::int64_t step = block_rows(kernels_, windows);
+      for_each_panel([&](std::int64_t channel, std::int64_t channels, std::int64_t width, T* sums) {
+        for_even_outputs(patch.runs(), 1, [&](std::int64_t index, std::int64_t offset, std::int64_t count) {
+          fill_panel(output_of(patch, channel) + offset, shape_.output_plane, channels, count, width,
+                     panel + index * width);
+        });
+        for (std::int64_t done = 0; done < windows; done += step) {
+          kernels_.multiply({elements, patch.taps().first(block.taps),
+                             patch.windows().subspan(done, std::min(step, windows - done)), panel + done * width, sums,
+                             width, box > boxes.begin || done > 0});
+        }
+      });
+    }
+    for_each_panel([&](std::int64_t channel, std::int64_t channels, std::int64_t width, T* sums) {
+      transpose_kernel(sizeof(T))(sums, width, out + channel * depth_ + block.tap, depth_, block.taps, channels);
+    });
+  }
+
+  WindowKernels<T> kernels_ = window_kernels<T>();
+  const Correlation& shape_;
+  const T* input_;
+  const T* output_;
+  std::int64_t depth_;
+  std::int64_t block_inputs_;
+  std::int64_t block_outputs_;
+  std::int64_t input_blocks_;
+  std::int64_t output_blocks_;
+  Boxes boxes_;
+};
+
+}  // namespace
+
+template <class T>
+void correlate_with_output(const Correlation& correlation, const T* input, const T* output, T* out) {
+  WeightSums<T>(correlation, input, output).write_to(out);
+}
+
+template void correlate_with_output(const Correlation&, const float*, const float*, float*);
+template void correlate_with_output(const Correlation&, const double*, const double*, double*);
+
+}  // namespace kiln::detail::cpu

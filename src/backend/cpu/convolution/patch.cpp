@@ -1,0 +1,196 @@
+#include "backend/cpu/convolution/patch.h"
+
+#include <algorithm>
+
+#include "backend/rounding.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+/// Evenly spaced elements of the input along one axis, and where the first goes in the patch.
+struct Stretch {
+  std::int64_t from;
+  std::int64_t step;
+  std::int64_t to;
+  std::int64_t count;
+};
+
+/// How a patch holds one axis: as a piece of the input, or tap by tap, with each tap of all the windows together. The
+/// second is smaller where the stride or the dilation is large.
+class PatchAxis {
+ public:
+  PatchAxis(const WindowAxis& axis, std::int64_t windows, bool adjacent_windows)
+      : axis_(axis), length_((windows - 1) * axis.stride + axis.span()) {
+    if (axis.taps * windows < length_ || (adjacent_windows && axis.stride > 1)) {
+      by_taps_ = true;
+      length_ = windows;
+    }
+  }
+
+  std::int64_t size() const { return pieces() * length_; }
+  std::int64_t window_step() const { return by_taps_ ? 1 : axis_.stride; }
+  std::int64_t tap_step() const { return by_taps_ ? length_ : axis_.dilation; }
+
+  /// What is not padding, for the windows from `first` on.
+  PoolVector<Stretch> stretches(std::int64_t first) const {
+    PoolVector<Stretch> result;
+    const std::int64_t step = by_taps_ ? axis_.stride : 1;
+    for (std::int64_t piece = 0; piece < pieces(); ++piece) {
+      const std::int64_t start = axis_.source(first, piece);
+      const std::int64_t begin = ceil_div(std::max<std::int64_t>(-start, 0), step);
+      const std::int64_t end = std::min(length_, ceil_div(std::max<std::int64_t>(axis_.inputs - start, 0), step));
+      if (begin < end) result.push_back({start + begin * step, step, piece * length_ + begin, end - begin});
+    }
+    return result;
+  }
+
+ private:
+  std::int64_t pieces() const { return by_taps_ ? axis_.taps : 1; }
+
+  WindowAxis axis_;
+  std::int64_t length_;
+  bool by_taps_ = false;
+};
+
+/// Replaces each of `offsets` by `count` of them, `step` apart.
+void subdivide(PoolVector<std::int64_t>& offsets, std::int64_t count, std::int64_t step) {
+  auto next = static_cast<std::int64_t>(offsets.size());
+  offsets.resize(offsets.size() * static_cast<std::size_t>(count));
+  while (next-- > 0) {
+    const std::int64_t first = offsets[next];
+    for (std::int64_t i = 0; i < count; ++i) offsets[next * count + i] = first + i * step;
+  }
+}
+
+}  // namespace
+
+Sweep sweep_of(const Windows& windows, std::int64_t batch, std::int64_t input_channels, std::int64_t output_channels) {
+  Sweep sweep;
+  std::int64_t inputs = 1;
+  std::int64_t outputs = 1;
+  for (int axis = max_window_axes; axis > 0; --axis) {
+    sweep[axis] = {windows.axes[axis - 1], inputs, outputs};
+    inputs *= sweep[axis].inputs;
+    outputs *= sweep[axis].outputs;
+  }
+  sweep[0] = {{.inputs = batch, .outputs = batch}, inputs * input_channels, outputs * output_channels};
+  return sweep;
+}
+
+Windows widest_last(Windows windows) {
+  for (int shifts = 1; shifts < max_window_axes; ++shifts) {
+    if (windows.axes.back().inputs > 1 || !windows.axes.back().is_pointwise()) break;
+    std::rotate(windows.axes.begin(), windows.axes.end() - 1, windows.axes.end());
+  }
+  return windows;
+}
+
+Boxes::Boxes(const Sweep& sweep, std::int64_t max_windows, std::int64_t max_reads) {
+  const auto reads = [&] {
+    std::int64_t count = 1;
+    for (int axis = 0; axis < sweep_axes; ++axis) count *= PatchAxis(sweep[axis], extents_[axis], false).size();
+    return count;
+  };
+  bool is_cut = false;
+  for (int axis = sweep_axes - 1; axis >= 0; --axis) {
+    std::int64_t& extent = extents_[axis];
+    windows_[axis] = sweep[axis].outputs;
+    if (!is_cut) extent = std::clamp<std::int64_t>(max_windows / largest(), 1, windows_[axis]);
+    while (extent > 1 && reads() > max_reads) extent = extent * 3 / 4;
+    parts_[axis] = ceil_div(windows_[axis], extent);
+    extent = ceil_div(windows_[axis], parts_[axis]);
+    is_cut = is_cut || parts_[axis] > 1;
+  }
+}
+
+Box Boxes::operator[](std::int64_t index) const {
+  Box box{};
+  for (int axis = 0; axis < sweep_axes; index /= parts_[axis++]) {
+    box.first[axis] = index % parts_[axis] * extents_[axis];
+    box.count[axis] = std::min(extents_[axis], windows_[axis] - box.first[axis]);
+  }
+  return box;
+}
+
+template <class T>
+Patch<T>::Patch(const Sweep& sweep, std::int64_t channels, std::int64_t run_length)
+    : sweep_(sweep), channels_(channels), run_length_(run_length) {}
+
+template <class T>
+void Patch<T>::move_to(const Box& box) {
+  box_.first[0] = box.first[0];
+  if (box_.first == box.first && box_.count == box.count) return;
+  box_ = box;
+  lay_out();
+}
+
+template <class T>
+void Patch<T>::lay_out() {
+  constexpr int last = sweep_axes - 1;
+  const auto held = [&](int axis) {
+    return PatchAxis(sweep_[axis], box_.count[axis], axis == last && run_length_ > 1);
+  };
+  std::array<std::int64_t, sweep_axes> pitch = {0, 0, 0, 1};
+  for (int axis = last; axis > 0; --axis) pitch[axis - 1] = pitch[axis] * held(axis).size();
+  // An odd number of cache lines spreads the channels over the cache's sets.
+  constexpr std::int64_t line = allocation_alignment / sizeof(T);
+  channel_pitch_ = (ceil_div(pitch[0] * box_.count[0], line) | 1) * line;
+  const std::int64_t size = channels_ * channel_pitch_ + run_length_;
+  if (elements_.bytes() < size * std::int64_t{sizeof(T)}) elements_ = allocate_host(size * std::int64_t{sizeof(T)});
+  std::fill_n(reinterpret_cast<T*>(elements_.data()), size, T{0});
+
+  taps_.assign(1, 0);
+  subdivide(taps_, channels_, channel_pitch_);
+  windows_.assign(1, 0);
+  PoolVector<std::int64_t> outputs(1, 0);
+  for (int axis = 1; axis < sweep_axes; ++axis) outputs[0] += box_.first[axis] * sweep_[axis].output_stride;
+  for (int axis = 0; axis < sweep_axes; ++axis) {
+    const std::int64_t together = axis == last ? run_length_ : 1;
+    const std::int64_t runs = ceil_div(box_.count[axis], together);
+    subdivide(taps_, sweep_[axis].taps, held(axis).tap_step() * pitch[axis]);
+    subdivide(windows_, runs, together * held(axis).window_step() * pitch[axis]);
+    subdivide(outputs, runs, together * sweep_[axis].output_stride);
+  }
+  runs_.resize(windows_.size());
+  for (std::int64_t i = 0, left = 0; i < std::ssize(runs_); ++i, left -= run_length_) {
+    if (left <= 0) left = box_.count[last];
+    runs_[i] = {windows_[i], outputs[i], std::min(left, run_length_)};
+  }
+
+  copies_.clear();
+  const PoolVector<Stretch> layers = held(1).stretches(box_.first[1]);
+  const PoolVector<Stretch> rows = held(2).stretches(box_.first[2]);
+  const PoolVector<Stretch> columns = held(3).stretches(box_.first[3]);
+  const auto add_plane = [&](std::int64_t from, std::int64_t to) {
+    for (const Stretch& row : rows) {
+      for (const Stretch& column : columns) {
+        copies_.push_back({from + row.from * sweep_[2].input_stride + column.from, to + row.to * pitch[2] + column.to,
+                           row.count, column.count, row.step * sweep_[2].input_stride, column.step, pitch[2]});
+      }
+    }
+  };
+  for (std::int64_t image = 0; image < box_.count[0]; ++image) {
+    for (const Stretch& layer : layers) {
+      for (std::int64_t i = 0; i < layer.count; ++i) {
+        add_plane(image * sweep_[0].input_stride + (layer.from + i * layer.step) * sweep_[1].input_stride,
+                  image * pitch[0] + (layer.to + i) * pitch[1]);
+      }
+    }
+  }
+}
+
+template <class T>
+const T* Patch<T>::load(const T* input, std::int64_t channels) {
+  auto* elements = reinterpret_cast<T*>(elements_.data());
+  const std::int64_t plane = sweep_[1].inputs * sweep_[1].input_stride;
+  for (std::int64_t channel = 0; channel < channels; ++channel) {
+    kernels_.copy(copies_, input + box_.first[0] * sweep_[0].input_stride + channel * plane,
+                  elements + channel * channel_pitch_);
+  }
+  return elements;
+}
+
+template class Patch<float>;
+template class Patch<double>;
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,74 @@
+// Cutting the planes of a convolution into the tiles of Winograd's method.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+
+#include "backend/convolution_kernels.h"
+#include "backend/cpu/convolution/patch.h"
+#include "backend/cpu/convolution/winograd_kernels.h"
+#include "backend/rounding.h"
+
+namespace kiln::detail::cpu {
+
+inline std::int64_t tiles_along(const WindowAxis& axis) { return ceil_div(axis.outputs, tile_outputs); }
+
+/// The tiles of a convolution, in boxes.
+class Tiling {
+ public:
+  Tiling(const Convolution& convolution, std::int64_t most_tiles)
+      : shape_(convolution), boxes_(sweep_of_tiles(convolution), most_tiles, most_tiles * tile_points) {}
+
+  const Boxes& boxes() const { return boxes_; }
+
+  /// Room for one vector of channels of any box, where the vectors of a triple and then the tiles are adjacent. An odd
+  /// number of tiles spreads the triples over the cache's sets.
+  std::int64_t values_size() const { return tile_points * (boxes_.largest() | 1) * lanes_; }
+  PointValues values_in(float* memory) const { return {memory, 3 * lanes_, values_size() / tile_triples, lanes_}; }
+
+  /// The windows that the tiles of `box` cover.
+  Box windows_of(Box box) const {
+    for (int axis = 2; axis < sweep_axes; ++axis) {
+      box.first[axis] *= tile_outputs;
+      box.count[axis] =
+          std::min(box.count[axis] * tile_outputs, shape_.windows.axes[axis - 1].outputs - box.first[axis]);
+    }
+    return box;
+  }
+
+  /// Calls `visit(offset, grid, first_tile)` for each image of `box`, for `channels` planes from `channel` on.
+  template <class Visit>
+  void for_each_image(const Box& box, bool of_input, std::int64_t channel, std::int64_t channels,
+                      const Visit& visit) const {
+    const WindowAxis& down = shape_.windows.axes[1];
+    const WindowAxis& across = shape_.windows.axes[2];
+    const TileGrid grid = {channels,
+                           of_input ? down.inputs : down.outputs,
+                           of_input ? across.inputs : across.outputs,
+                           box.first[2] * tile_outputs - (of_input ? down.padding : 0),
+                           box.first[3] * tile_outputs - (of_input ? across.padding : 0),
+                           box.count[2],
+                           box.count[3]};
+    const std::int64_t planes = shape_.groups * (of_input ? shape_.input_channels : shape_.output_channels);
+    for (std::int64_t image = 0; image < box.count[0]; ++image) {
+      visit(((box.first[0] + image) * planes + channel) * grid.height * grid.width, grid,
+            image * grid.rows * grid.columns);
+    }
+  }
+
+ private:
+  static Sweep sweep_of_tiles(const Convolution& convolution) {
+    Windows tiles = convolution.windows;
+    for (WindowAxis& axis : std::span(tiles.axes).last(2)) {
+      axis = {axis.inputs, tiles_along(axis), tile_inputs, tile_outputs};
+    }
+    return sweep_of(tiles, convolution.batch, 1, 1);
+  }
+
+  std::int64_t lanes_ = winograd_kernels().lanes;
+  const Convolution& shape_;
+  Boxes boxes_;
+};
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,249 @@
+#include "backend/cpu/convolution/winograd.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <optional>
+#include <span>
+
+#include "backend/cpu/convolution/direct_outputs.h"
+#include "backend/cpu/convolution/tiling.h"
+#include "backend/cpu/elementwise/runner.h"
+#include "backend/cpu/parallel/scratch.h"
+#include "backend/cpu/parallel/thread_pool.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+constexpr std::array<std::int64_t, filter_taps> reversed_taps = {8, 7, 6, 5, 4, 3, 2, 1, 0};
+
+/// A box's tiles are evaluated into L2, and each vector of output channels then passes over them. Its filters are
+/// evaluated anew for each box, straight from the weight. No sum depends on how the work is cut.
+class TiledConvolution {
+ public:
+  TiledConvolution(const Convolution& convolution, bool transposed, const float* input, const float* weight,
+                   const Program* epilogue, float* out)
+      : shape_(convolution),
+        transposed_(transposed),
+        input_(input),
+        weight_(weight),
+        out_(out),
+        correlation_(correlation_of(convolution)),
+        weights_(transposed ? Weights(weight, shape_.input_channels, shape_.output_channels, filter_taps, reversed_taps)
+                            : Weights(weight, shape_.output_channels, shape_.input_channels * filter_taps)),
+        // Enough tiles to pay for evaluating the filters, even where their values then fill L2.
+        tiling_(convolution, std::clamp<std::int64_t>(8192 / convolution.input_channels, 8, 64)) {
+    if (epilogue != nullptr) epilogue_.emplace(*epilogue);
+  }
+
+  void run() const {
+    // Threads that share the channels of a box each evaluate its tiles, so they do that only if boxes are few.
+    const std::int64_t lanes = kernels_.lanes;
+    const std::int64_t boxes = tiling_.boxes().size();
+    const std::int64_t units = shape_.groups * boxes;
+    const std::int64_t vectors = ceil_div(shape_.output_channels, lanes);
+    const std::int64_t threads = thread_count();
+    const std::int64_t shares =
+        units >= 4 * threads ? 1
+                             : std::min({threads / std::gcd(threads, units), ceil_div(4 * threads, units), vectors});
+    parallel_ranges(units * shares, 1, [&](std::int64_t begin, std::int64_t end) {
+      Workspace work(*this, tiling_.boxes().largest());
+      for (std::int64_t task = begin; task < end; ++task) {
+        const Box box = tiling_.boxes()[task / shares % boxes];
+        const std::int64_t group = task / shares / boxes;
+        const std::int64_t share = task % shares;
+        evaluate_inputs(box, group, work);
+        work.direct.move_to(tiling_.windows_of(box), group);
+        for (std::int64_t vector = vectors * share / shares; vector < vectors * (share + 1) / shares; ++vector) {
+          multiply(box, group, vector * lanes, work);
+          write_out(box, group, vector * lanes, work);
+        }
+      }
+    });
+  }
+
+ private:
+  /// One thread's memory for a box.
+  struct Workspace {
+    Workspace(const TiledConvolution& method, std::int64_t tiles)
+        : energy_stride(round_up(method.shape_.input_channels, method.kernels_.lanes)),
+          inputs(energy_stride / method.kernels_.lanes * method.tiling_.values_size()),
+          energies(tiles * energy_stride),
+          peaks(tiles * ceil_div(method.shape_.input_channels, block_depth)),
+          sums(method.tiling_.values_size()),
+          bounds(tiles * bound_vectors * method.kernels_.lanes),
+          doubts(tiles),
+          scratch(WinogradKernels::scratch_vectors(tiles) * method.kernels_.lanes),
+          direct(method.correlation_, method.input_, method.weights_, method.out_) {}
+
+    std::int64_t energy_stride;
+    Scratch<float> inputs;
+    Scratch<float> energies;
+    /// For each block of input channels, each tile.
+    Scratch<TilePeaks> peaks;
+    /// These three are of one vector of output channels.
+    Scratch<float> sums;
+    Scratch<float> bounds;
+    Scratch<std::uint16_t> doubts;
+    Scratch<float> scratch;
+    ChosenWindows direct;
+    PoolVector<std::int64_t> doubtful_windows;
+  };
+
+  void evaluate_inputs(const Box& box, std::int64_t group, const Workspace& work) const {
+    const std::int64_t depth = shape_.input_channels;
+    const std::int64_t lanes = kernels_.lanes;
+    for (std::int64_t done = 0; done < depth; done += lanes) {
+      const PointValues values = tiling_.values_in(&work.inputs[done / lanes * tiling_.values_size()]);
+      tiling_.for_each_image(box, true, group * depth + done, std::min(lanes, depth - done),
+                             [&](std::int64_t offset, const TileGrid& grid, std::int64_t tile) {
+                               kernels_.evaluate_inputs(input_ + offset, grid, values.from(tile),
+                                                        &work.energies[tile * work.energy_stride + done],
+                                                        work.energy_stride, work.scratch.data());
+                             });
+    }
+    for (std::int64_t done = 0; done < depth; done += block_depth) {
+      TilePeaks* peaks = &work.peaks[done / block_depth * box.size()];
+      tiling_.for_each_image(box, true, group * depth + done, std::min(block_depth, depth - done),
+                             [&](std::int64_t offset, const TileGrid& grid, std::int64_t tile) {
+                               kernels_.find_peaks(input_ + offset, grid, peaks + tile, work.scratch.data());
+                             });
+    }
+  }
+
+  void multiply(const Box& box, std::int64_t group, std::int64_t channel, const Workspace& work) const {
+    const std::int64_t depth = shape_.input_channels;
+    const std::int64_t channels = shape_.output_channels;
+    const std::int64_t lanes = kernels_.lanes;
+    const float* weight = weight_ + group * depth * channels * filter_taps;
+    // The weights of the next vector are adjacent, unless they are transposed.
+    const std::int64_t upcoming = !transposed_ && channel + 2 * lanes <= channels ? channel + lanes : 0;
+    for (std::int64_t done = 0; done < depth; done += block_depth) {
+      kernels_.apply_filters(
+          {.weights = weight + (transposed_ ? done * channels + channel : channel * depth + done) * filter_taps,
+           .channels = std::min(lanes, channels - channel),
+           .depth = std::min(block_depth, depth - done),
+           .transposed = transposed_,
+           .stride = (transposed_ ? channels : depth) * filter_taps,
+           .upcoming = weight + (upcoming * depth + done * lanes) * filter_taps,
+           .tiles = box.size(),
+           .inputs = tiling_.values_in(&work.inputs[done / lanes * tiling_.values_size()]),
+           .sums = tiling_.values_in(work.sums.data()),
+           .input_stride = tiling_.values_size(),
+           .energies = &work.energies[done],
+           .energy_stride = work.energy_stride,
+           .peaks = &work.peaks[done / block_depth * box.size()],
+           .bounds = work.bounds.data(),
+           .accumulate = done > 0},
+          work.scratch.data());
+    }
+  }
+
+  void write_out(const Box& box, std::int64_t group, std::int64_t channel, Workspace& work) const {
+    const std::int64_t first = group * shape_.output_channels + channel;
+    const std::int64_t channels = std::min(kernels_.lanes, shape_.output_channels - channel);
+    tiling_.for_each_image(box, false, first, channels,
+                           [&](std::int64_t offset, const TileGrid& grid, std::int64_t tile) {
+                             kernels_.interpolate_outputs(tiling_.values_in(work.sums.data()).from(tile),
+                                                          &work.bounds[tile * bound_vectors * kernels_.lanes], grid,
+                                                          out_ + offset, &work.doubts[tile], work.scratch.data());
+                           });
+    list_windows(box, work.doubts.data(), work.doubtful_windows);
+    work.direct.compute(work.doubtful_windows, channel, channels);
+    if (!epilogue_) return;
+    tiling_.for_each_image(box, false, first, channels,
+                           [&](std::int64_t offset, const TileGrid& grid, std::int64_t) { finish(offset, grid); });
+  }
+
+  /// Lists the outputs that `doubts` marks, by their row-major positions among the windows of `box`.
+  void list_windows(const Box& box, const std::uint16_t* doubts, PoolVector<std::int64_t>& windows) const {
+    const auto [images, layers, height, width] = tiling_.windows_of(box).count;
+    windows.clear();
+    for (std::int64_t image = 0; image < images; ++image) {
+      for (std::int64_t top = 0; top < height; top += tile_outputs) {
+        for (std::int64_t left = 0; left < width; left += tile_outputs) {
+          for (unsigned bits = *doubts++; bits != 0; bits &= bits - 1) {
+            const std::int64_t row = top + std::countr_zero(bits) / tile_outputs;
+            const std::int64_t column = left + std::countr_zero(bits) % tile_outputs;
+            if (row < height && column < width) windows.push_back((image * height + row) * width + column);
+          }
+        }
+      }
+    }
+  }
+
+  void finish(std::int64_t offset, const TileGrid& grid) const {
+    Runner runner(*epilogue_);
+    const std::int64_t rows = std::min(grid.rows * tile_outputs, grid.height - grid.top);
+    const std::int64_t columns = std::min(grid.columns * tile_outputs, grid.width - grid.left);
+    const std::int64_t rows_at_once = columns == grid.width ? rows : 1;
+    const std::int64_t channels_at_once = columns == grid.width && rows == grid.height ? grid.channels : 1;
+    for (std::int64_t channel = 0; channel < grid.channels; channel += channels_at_once) {
+      for (std::int64_t row = 0; row < rows; row += rows_at_once) {
+        const std::int64_t index = offset + (channel * grid.height + grid.top + row) * grid.width + grid.left;
+        runner.evaluate(index, channels_at_once * rows_at_once * columns, reinterpret_cast<std::byte*>(out_ + index));
+      }
+    }
+  }
+
+  WinogradKernels kernels_ = winograd_kernels();
+  const Convolution& shape_;
+  bool transposed_;
+  const float* input_;
+  const float* weight_;
+  float* out_;
+  Correlation correlation_;
+  Weights<float> weights_;
+  Tiling tiling_;
+  std::optional<Plan> epilogue_;
+};
+
+/// The convolution that a transpose is, but for the order of its weight.
+Convolution reversed(Convolution convolution) {
+  std::swap(convolution.input_channels, convolution.output_channels);
+  for (WindowAxis& axis : convolution.windows.axes) {
+    std::swap(axis.inputs, axis.outputs);
+    axis.padding = axis.span() - 1 - axis.padding;
+  }
+  return convolution;
+}
+
+/// Whether tiles take at most 85% of the direct method's time.
+bool gains_from_tiles(const Convolution& convolution) {
+  const auto& [batch, groups, inputs, outputs, windows, dtype] = convolution;
+  const auto is_plain = [](const WindowAxis& axis) { return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1; };
+  if (windows.axes[0].inputs > 1 || !windows.axes[0].is_pointwise() || !is_plain(windows.axes[1]) ||
+      !is_plain(windows.axes[2]) || std::min(inputs, outputs) < 16) {
+    return false;
+  }
+  // In multiply-adds of the direct method, as measured.
+  constexpr double per_product = 1.85;
+  constexpr double per_tile_and_channel = 900;
+  const auto filters = static_cast<double>(inputs * outputs);
+  const double per_tile =
+      per_product * tile_points * filters + per_tile_and_channel * static_cast<double>(inputs + outputs);
+  return static_cast<double>(tiles_along(windows.axes[1]) * tiles_along(windows.axes[2])) * per_tile <
+         0.85 * filter_taps * filters * static_cast<double>(windows.outputs());
+}
+
+}  // namespace
+
+bool suits_winograd(const Convolution& convolution, bool transposed, const float* weight) {
+  if (!gains_from_tiles(transposed ? reversed(convolution) : convolution)) return false;
+  const std::span weights(weight, convolution.weights());
+  // A mask mostly shows among the first weights. The guard finds any later zero, at a higher cost.
+  const auto first = weights.first(std::min<std::size_t>(weights.size(), 1 << 16));
+  int zeros = 0;
+  for (const float value : first) zeros |= value == 0 ? 1 : 0;
+  return zeros == 0 && !std::ranges::all_of(weights, [](float value) { return std::trunc(value) == value; });
+}
+
+void convolve_by_winograd(const Convolution& convolution, bool transposed, const float* planes, const float* weight,
+                          const Program* epilogue, float* out) {
+  const Convolution shape = transposed ? reversed(convolution) : convolution;
+  TiledConvolution(shape, transposed, planes, weight, epilogue, out).run();
+}
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,223 @@
+// Finding the outputs that Winograd's method would get wrong. Included once for each target.
+//
+// The rounding error of a direct sum is relative to S, the sum of |x||w| over the output's window. That of Winograd's
+// method is relative to the whole tile and the whole filters. So an output is trusted only if a lower bound on its S
+// reaches an estimate of the size of its tile:
+//
+// - The estimate is the root of the sum, over the input channels, of the tile's energy (a sum of squares) times the
+//   filter's. Where the channels all push one way their errors add up faster, and the tile's largest output shows that.
+// - One lower bound is the output's own magnitude. The other is a part of S itself: at each pixel, the term of the
+//   largest channel of each block, called its peak. That is a large part of S just where S has few terms.
+#if defined(KILN_WINOGRAD_GUARD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_WINOGRAD_GUARD_INL_H
+#undef KILN_WINOGRAD_GUARD_INL_H
+#else
+#define KILN_WINOGRAD_GUARD_INL_H
+#endif
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <limits>
+
+#include "backend/cpu/convolution/winograd_kernels.h"
+#include "backend/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+
+/// Energies are raised by a floor and scaled, so that neither they nor their products underflow. Data so small that the
+/// floor dominates, or so large that a product overflows, are then not trusted.
+inline constexpr float energy_floor = 0x1p-100F;
+inline constexpr float energy_scale = 0x1p37F;
+
+/// The transforms amplify rounding errors most for the inputs in the middle of a tile and the outputs at its edge.
+/// Along one axis, these are the variance that an input adds, from the edge to the middle and with a mean of 1, and the
+/// size of the error that each output gets.
+inline constexpr float input_gains[] = {0.175F, 0.545F, 2.28F};
+inline constexpr float output_gains[] = {1, 0.75F, 0.75F, 1};
+
+/// How far the estimate, and how far the tile's largest output, may exceed the sum over the peaks.
+inline constexpr float estimate_margin = 3;
+inline constexpr float largest_output_margin = 12;
+/// An output's own magnitude counts this much. It is often all of S, while the peaks are mostly a small part.
+inline constexpr float own_share = 0.2F;
+
+HWY_INLINE Vector<float> scaled_energy(Vector<float> squares) {
+  return hn::MulAdd(squares, splat(energy_scale), splat(energy_floor * energy_scale));
+}
+
+/// The energy of the tile that starts at `offset` in `rows`. It is zero only if all its elements are.
+HWY_INLINE Vector<float> tile_energy(float* const (&rows)[tile_inputs], std::int64_t offset) {
+  Vector<float> total = splat(0.0F);
+  Vector<float> bits = splat(0.0F);
+  KILN_UNROLLED
+  for (int row = 0; row < tile_inputs / 2; ++row) {
+    KILN_UNROLLED
+    for (int column = 0; column < tile_inputs / 2; ++column) {
+      // Four inputs have the same distances to the edges.
+      Vector<float> squares = splat(0.0F);
+      KILN_UNROLLED
+      for (int i = 0; i < 4; ++i) {
+        const Vector<float> x = load(rows[i / 2 == 0 ? row : tile_inputs - 1 - row] + offset +
+                                     (i % 2 == 0 ? column : tile_inputs - 1 - column) * lanes<float>);
+        squares = hn::MulAdd(x, x, squares);
+        bits = hn::Or(bits, x);
+      }
+      total = hn::MulAdd(squares, splat(input_gains[row] * input_gains[column]), total);
+    }
+  }
+  return hn::IfThenZeroElse(bits == splat(0.0F), scaled_energy(total));
+}
+
+/// Magnitudes compare as integers, so the channel rides along in the lowest bits.
+template <bool Short>
+HWY_INLINE Vector<float> peak_keys(const float* pixels, const TileGrid& grid, std::int64_t count) {
+  constexpr auto magnitude_bits = static_cast<std::int32_t>(0x7FFFFFFF & -block_depth);
+  Vector<std::int32_t> keys = splat(0);
+  Vector<std::int32_t> channel = splat(0);
+  for (std::int64_t i = 0; i < grid.channels; ++i, channel = channel + splat(1)) {
+    const float* from = pixels + i * grid.height * grid.width;
+    const auto bits = hn::BitCast(Tag<std::int32_t>(), Short ? load_first(from, count) : load(from));
+    keys = hn::Max(keys, hn::Or(hn::And(bits, splat(magnitude_bits)), channel));
+  }
+  return hn::BitCast(Tag<float>(), keys);
+}
+
+static HWY_NOINLINE void find_peaks(const float* planes, const TileGrid& grid, TilePeaks* peaks, float* scratch) {
+  const std::int64_t height = grid.rows * tile_outputs + 2;
+  const std::int64_t length = grid.columns * tile_outputs + 2;
+  const std::int64_t begin = std::clamp<std::int64_t>(-grid.left, 0, length);
+  const std::int64_t count = std::clamp(grid.width - grid.left, begin, length) - begin;
+  std::fill_n(scratch, height * length, 0.0F);
+  for (std::int64_t row = HWY_MAX(-grid.top, 0); count > 0 && row < HWY_MIN(height, grid.height - grid.top); ++row) {
+    const float* from = planes + (grid.top + row) * grid.width + grid.left + begin;
+    float* to = scratch + row * length + begin;
+    if (count < lanes<float>) {
+      // Later rows make a whole vector readable.
+      const bool is_readable = (grid.height - grid.top - row - 1) * grid.width >= lanes<float>;
+      store_first<float>(is_readable ? peak_keys<false>(from, grid, count) : peak_keys<true>(from, grid, count), to,
+                         count);
+      continue;
+    }
+    for (std::int64_t next = 0; next < count; next += lanes<float>) {
+      const std::int64_t first = HWY_MIN(next, count - lanes<float>);
+      store<float>(peak_keys<false>(from + first, grid, count), to + first);
+    }
+  }
+  for (std::int64_t tile = 0; tile < grid.rows * grid.columns; ++tile) {
+    const float* corner = scratch + (tile / grid.columns * length + tile % grid.columns) * tile_outputs;
+    for (std::int64_t row = 0; row < tile_inputs; ++row) {
+      for (std::int64_t column = 0; column < tile_inputs; ++column) {
+        const auto key = std::bit_cast<std::int32_t>(corner[row * length + column]);
+        const auto channel = static_cast<std::int32_t>(key & (block_depth - 1));
+        peaks[tile].magnitudes[row * tile_inputs + column] = std::bit_cast<float>(key - channel);
+        peaks[tile].filters[row * tile_inputs + column] =
+            channel * static_cast<std::int32_t>(filter_taps * lanes<float>);
+      }
+    }
+  }
+}
+
+/// Replaces `depth` filters by their magnitudes, and writes their energies. That of a filter with a tap of zero is
+/// infinite, since Winograd's method would let the inputs behind that tap into the last bits.
+HWY_INLINE void measure_filters(float* filters, std::int64_t depth, float* energies) {
+  const Vector<float> infinity = splat(std::numeric_limits<float>::infinity());
+  for (std::int64_t i = 0; i < depth; ++i) {
+    Vector<float> squares = splat(0.0F);
+    Vector<float> least = infinity;
+    KILN_UNROLLED
+    for (int tap = 0; tap < filter_taps; ++tap, filters += lanes<float>) {
+      const Vector<float> magnitude = hn::Abs(load(filters));
+      store<float>(magnitude, filters);
+      squares = hn::MulAdd(magnitude, magnitude, squares);
+      least = hn::Min(least, magnitude);
+    }
+    store<float>(hn::IfThenElse(least == splat(0.0F), infinity, scaled_energy(squares)), energies + i * lanes<float>);
+  }
+}
+
+/// Adds the terms of the peaks to two rows of a tile's outputs, from `top` on.
+HWY_INLINE void add_peaks(const TilePeaks& peaks, std::int64_t top, const float* filters, bool accumulate, float* to) {
+  Vector<float> sums[2 * tile_outputs];
+  KILN_UNROLLED
+  for (int i = 0; i < 2 * tile_outputs; ++i) sums[i] = accumulate ? load(to + i * lanes<float>) : splat(0.0F);
+  KILN_UNROLLED
+  for (int row = 0; row < 4; ++row) {
+    KILN_UNROLLED
+    for (int column = 0; column < tile_inputs; ++column) {
+      const std::int64_t pixel = (top + row) * tile_inputs + column;
+      const Vector<float> magnitude = splat(peaks.magnitudes[pixel]);
+      const float* filter = filters + peaks.filters[pixel];
+      KILN_UNROLLED
+      for (int i = 0; i < 2 * tile_outputs; ++i) {
+        const std::int64_t down = row - i / tile_outputs;
+        const std::int64_t across = column - i % tile_outputs;
+        if (down < 0 || down > 2 || across < 0 || across > 2) continue;
+        sums[i] = hn::MulAdd(magnitude, load(filter + (3 * down + across) * lanes<float>), sums[i]);
+      }
+    }
+  }
+  KILN_UNROLLED
+  for (int i = 0; i < 2 * tile_outputs; ++i) store<float>(sums[i], to + i * lanes<float>);
+}
+
+/// Adds a block of channels to the bounds of its tiles. It overwrites `filters`, which has a vector for each tap of
+/// each channel and then room for one more for each channel.
+static HWY_NOINLINE void add_to_bounds(const FilterBlock& block, float* filters) {
+  float* energies = filters + block.depth * filter_taps * lanes<float>;
+  measure_filters(filters, block.depth, energies);
+  for (std::int64_t tile = 0; tile < block.tiles; ++tile) {
+    float* bounds = block.bounds + tile * bound_vectors * lanes<float>;
+    for (std::int64_t top = 0; top < tile_outputs; top += 2) {
+      add_peaks(block.peaks[tile], top, filters, block.accumulate, bounds + top * tile_outputs * lanes<float>);
+    }
+    float* total = bounds + tile_pixels * lanes<float>;
+    const float* of_tile = block.energies + tile * block.energy_stride;
+    Vector<float> sums[] = {block.accumulate ? load(total) : splat(0.0F), splat(0.0F), splat(0.0F), splat(0.0F)};
+    std::int64_t i = 0;
+    for (; i + 4 <= block.depth; i += 4) {
+      KILN_UNROLLED
+      for (int k = 0; k < 4; ++k) {
+        sums[k] = hn::MulAdd(splat(of_tile[i + k]), load(energies + (i + k) * lanes<float>), sums[k]);
+      }
+    }
+    for (; i < block.depth; ++i) sums[0] = hn::MulAdd(splat(of_tile[i]), load(energies + i * lanes<float>), sums[0]);
+    store<float>((sums[0] + sums[1]) + (sums[2] + sums[3]), total);
+  }
+}
+
+/// A bit for each of a tile's `outputs`, in row-major order, that is not to be trusted in some channel.
+HWY_INLINE std::uint16_t doubtful_outputs(const float* outputs, std::int64_t row_stride, const float* bounds) {
+  const Vector<float> energy = load(bounds + tile_pixels * lanes<float>);
+  // If this holds, the outputs and the bounds are finite too.
+  if (!hn::AllTrue(Tag<float>(), energy < splat(std::numeric_limits<float>::infinity()))) return 0xFFFF;
+
+  const auto magnitude = [&](std::int64_t i) HWY_ATTR {
+    return hn::Abs(load(outputs + i / tile_outputs * row_stride + i % tile_outputs * lanes<float>));
+  };
+  const auto bound = [&](std::int64_t i) HWY_ATTR {
+    const float gain = output_gains[i / tile_outputs] * output_gains[i % tile_outputs];
+    return hn::Max(load(bounds + i * lanes<float>), magnitude(i) * splat(own_share)) * splat(1 / gain);
+  };
+  Vector<float> largest = magnitude(0);
+  Vector<float> least = bound(0);
+  KILN_UNROLLED
+  for (int i = 1; i < tile_pixels; ++i) {
+    largest = hn::Max(largest, magnitude(i));
+    least = hn::Min(least, bound(i));
+  }
+  // With the 6, the estimate on random data is the standard deviation of an output.
+  const Vector<float> needed = hn::Max(hn::Sqrt(energy) * splat(1 / (6 * energy_scale * estimate_margin)),
+                                       largest * splat(1 / largest_output_margin));
+  if (hn::AllTrue(Tag<float>(), least >= needed)) return 0;
+  unsigned doubts = 0;
+  KILN_UNROLLED
+  for (int i = 0; i < tile_pixels; ++i) doubts |= hn::AllTrue(Tag<float>(), bound(i) >= needed) ? 0U : 1U << i;
+  return static_cast<std::uint16_t>(doubts);
+}
+
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

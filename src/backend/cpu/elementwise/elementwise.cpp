@@ -1,0 +1,119 @@
+// Element-wise programs and single operations.
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/elementwise/runner.h"
+#include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/strided/transposed_copy.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+bool gains_by_streaming(const Program& program, const Array& out) {
+  // Where the result replaces an input, its lines have been read anyway.
+  return out.layout.count() * element_size(out.dtype) >= streamed_result_bytes && out.layout.is_contiguous() &&
+         std::ranges::none_of(program.inputs, [&](const Array& input) { return input.memory == out.memory; });
+}
+
+void run_in_order(const Program& program, const Array& out) {
+  const bool streams = gains_by_streaming(program, out);
+  const Plan plan(program, streams);
+  const Walk destination(out);
+  parallel_ranges(plan.count, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
+    Runner(plan).write(begin, end - begin, destination);
+    if (streams) finish_streaming();
+  });
+}
+
+/// A pass of its own for a transposed input costs less than a cache miss for each of its elements. It takes a few
+/// indices of the first axis at a time, so that the copies stay in L2.
+void run_by_slabs(const Program& program, const Array& out) {
+  const std::int64_t count = count_of(program.shape);
+  const std::int64_t rows = program.shape[0];
+  const std::int64_t row_length = count / rows;
+  const bool rows_are_adjacent =
+      std::ranges::any_of(program.inputs, [](const Array& x) { return x.layout.strides[0] == 1; });
+  const std::int64_t slab_rows = std::min(rows, round_up(ceil_div(32768, row_length), rows_are_adjacent ? 64 : 1));
+  const std::int64_t slabs = ceil_div(rows, slab_rows);
+  const std::int64_t slab_length = slab_rows * row_length;
+  // Few slabs take turns, and the threads share each.
+  const std::int64_t parts = slabs < 2 * std::int64_t{thread_count()} ? 1 : thread_count();
+
+  const bool streams = gains_by_streaming(program, out);
+
+  // All memory is taken before anything is written.
+  PoolVector<Memory> copies;
+  PoolVector<Program> programs(static_cast<std::size_t>(parts), program);
+  PoolVector<Plan> plans;
+  plans.reserve(programs.size());
+  for (Program& own : programs) {
+    for (Array& input : own.inputs) {
+      if (!is_transposed(input)) continue;
+      std::byte* copy = copies.emplace_back(allocate_host(slab_length * element_size(input.dtype))).data();
+      input = {copy, {{slabs, slab_length}, {0, 1}}, input.dtype};
+    }
+    plans.emplace_back(own, streams);
+  }
+  const Walk destination(out);
+  const auto run_part = [&](std::int64_t part) {
+    const auto index = static_cast<std::size_t>(part);
+    for (std::int64_t slab = slabs * part / parts; slab < slabs * (part + 1) / parts; ++slab) {
+      const std::int64_t height = std::min(slab_rows, rows - slab * slab_rows);
+      for (std::size_t i = 0; i < program.inputs.size(); ++i) {
+        Array source = program.inputs[i];
+        std::byte* copy = programs[index].inputs[i].memory;
+        if (copy == source.memory) continue;
+        source.layout.offset += slab * slab_rows * source.layout.strides[0];
+        source.layout.shape[0] = height;
+        is_transposed(source) ? copy_transposed(source, copy, false) : Walk(source).read(0, height * row_length, copy);
+      }
+      parallel_ranges(height * row_length, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
+        Runner(plans[index]).write(slab * slab_length + begin, end - begin, destination);
+        if (streams) finish_streaming();
+      });
+    }
+  };
+  parts == 1 ? run_part(0) : parallel_for(parts, run_part);
+}
+
+}  // namespace
+
+void CpuBackend::run(const Program& program, const Array& out) {
+  if (std::none_of(program.inputs.begin(), program.inputs.end(), is_transposed)) {
+    run_in_order(program, out);
+  } else if (program.code.size() == 1 && out.layout.is_contiguous()) {
+    copy_transposed(program.inputs[0], out.memory + out.layout.offset * element_size(out.dtype));
+  } else {
+    run_by_slabs(program, out);
+  }
+}
+
+void CpuBackend::apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out) {
+  constexpr std::int64_t piece = 512;
+  const std::int64_t count = count_of(shape);
+  const BlockKernel kernel = block_kernel(op, dtype);
+  const std::int64_t size = element_size(dtype);
+  alignas(allocation_alignment) std::byte repeated[3][piece * sizeof(double)];
+  std::array<const std::byte*, 3> data = {};
+  std::array<std::int64_t, 3> steps = {};
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const std::int64_t own_size = op == Op::where && i == 0 ? 1 : size;
+    data[i] = operands[i].data;
+    steps[i] = operands[i].repeats ? 0 : own_size;
+    if (!operands[i].repeats) continue;
+    visit_size(own_size, [&]<class T>(std::type_identity<T>) {
+      T element;
+      std::memcpy(&element, data[i], sizeof(T));
+      std::fill_n(reinterpret_cast<T*>(repeated[i]), std::min(count, piece), element);
+    });
+    data[i] = repeated[i];
+  }
+  for (std::int64_t done = 0; done < count; done += piece) {
+    kernel(out + done * (is_comparison(op) ? 1 : size), data[0] + done * steps[0], data[1] + done * steps[1],
+           data[2] + done * steps[2], std::min(piece, count - done));
+  }
+}
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,291 @@
+// The register interpreter. It keeps half of the vector registers as one wide accumulator, so the cost of decoding
+// an instruction is spread over that many vectors and a chain of operations touches memory only for its operands.
+#include "backend/cpu/elementwise/interpreter_kernels.h"
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "backend/cpu/simd/highway_config.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/elementwise/interpreter_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/cache_control.h>
+
+#include "backend/cpu/simd/conversion-inl.h"
+#include "backend/cpu/simd/math/exponential-inl.h"
+#include "backend/cpu/simd/operations-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int wide_accumulator = vector_registers / 2;
+
+/// Asks for what follows vector `index` of an operand at a distance. The hardware's prefetcher stops at every page and
+/// is confused by one instruction that reads several operands. Requests that are spread among the loads, rather than
+/// made together, are worth a third of the bandwidth.
+template <class T, class Stored>
+HWY_INLINE void prefetch_for(const Stored* operand, int index) {
+  constexpr std::int64_t size = sizeof(Stored);
+  if (index * lanes<T> * size % cache_line == 0) prefetch(operand, index * lanes<T> + 2048 / size);
+}
+
+/// The accumulator. If `Partial`, it is one vector of which only the first `count` lanes exist in memory.
+template <class T, int Vectors, bool Partial>
+struct Accumulator {
+  HWY_INLINE Vector<T> operand(const T* from, int i) const {
+    return Partial ? load_first(from, count, T{1}) : load(from + i * lanes<T>);
+  }
+
+  template <class Operation>
+  HWY_INLINE void transform() {
+    KILN_UNROLLED
+    for (int i = 0; i < Vectors; ++i) vectors[i] = Operation::apply(vectors[i]);
+  }
+
+  /// As many vectors at a time as the spare registers allow.
+  template <int First = 0>
+  HWY_INLINE void take_tanh() {
+    if constexpr (std::is_same_v<T, float> && First < Vectors) {
+      constexpr int together = HWY_MIN(Vectors, vector_registers / 8);
+      Floats some[together];
+      KILN_UNROLLED
+      for (int i = 0; i < together; ++i) some[i] = vectors[First + i];
+      Tanh::apply_in_turn(some);
+      KILN_UNROLLED
+      for (int i = 0; i < together; ++i) vectors[First + i] = some[i];
+      take_tanh<First + together>();
+    }
+  }
+
+  template <class Operation, bool Far = false>
+  HWY_INLINE void combine(const T* from) {
+    KILN_UNROLLED
+    for (int i = 0; i < Vectors; ++i) {
+      vectors[i] = Operation::apply(vectors[i], operand(from, i));
+      if constexpr (Far && Vectors == wide_accumulator) prefetch_for<T>(from, i);
+    }
+  }
+
+  template <class Operation>
+  HWY_INLINE void combine(T scalar) {
+    const Vector<T> repeated = splat(scalar);
+    KILN_UNROLLED
+    for (int i = 0; i < Vectors; ++i) vectors[i] = Operation::apply(vectors[i], repeated);
+  }
+
+  template <class Format>
+  HWY_INLINE void widen(const void* slot, std::int64_t at) {
+    if constexpr (std::is_same_v<typename Format::Wide, T>) {
+      const auto* from = static_cast<const typename Format::Stored*>(slot) + at;
+      KILN_UNROLLED
+      for (int i = 0; i < Vectors; ++i) {
+        vectors[i] = Partial ? widen_first<Format>(from, count) : Format::widen(from + i * lanes<T>);
+        if constexpr (Vectors == wide_accumulator) prefetch_for<T>(from, i);
+      }
+    }
+  }
+
+  template <class Format>
+  HWY_INLINE void narrow(void* slot, std::int64_t at) const {
+    if constexpr (std::is_same_v<typename Format::Wide, T>) {
+      auto* to = static_cast<typename Format::Stored*>(slot) + at;
+      if constexpr (Partial) return narrow_first<Format>(vectors[0], to, count);
+      KILN_UNROLLED
+      for (int i = 0; i < Vectors; ++i) Format::narrow(vectors[i], to + i * lanes<T>);
+    }
+  }
+
+  template <int First = 0, int Count = Vectors>
+  HWY_INLINE Vector<T> total() const {
+    if constexpr (Count == 1) {
+      return vectors[First];
+    } else {
+      return total<First, Count / 2>() + total<First + Count / 2, Count / 2>();
+    }
+  }
+
+  HWY_INLINE void stream(T* to) const {
+    if (Partial || reinterpret_cast<std::uintptr_t>(to) % cache_line != 0) return write(to);
+    KILN_UNROLLED
+    for (int i = 0; i < Vectors; ++i) hn::Stream(vectors[i], Tag<T>(), to + i * lanes<T>);
+  }
+
+  HWY_INLINE void write(T* to) const {
+    KILN_UNROLLED
+    for (int i = 0; i < Vectors; ++i) {
+      if constexpr (Partial) {
+        store_first<T>(vectors[i], to, count);
+      } else {
+        store<T>(vectors[i], to + i * lanes<T>);
+      }
+    }
+  }
+
+  Vector<T> vectors[Vectors];
+  std::int64_t count;
+};
+
+struct Second {
+  template <class V>
+  static HWY_INLINE V apply(V /*a*/, V b) {
+    return b;
+  }
+};
+
+template <class Operation>
+struct Reversed {
+  template <class V>
+  static HWY_INLINE V apply(V a, V b) {
+    return Operation::apply(b, a);
+  }
+};
+
+#define KILN_BINARY_ACTION(action, Operation)                 \
+  case Code::Action::action:                                  \
+    accumulator.template combine<Operation>(slot + at);       \
+    continue;                                                 \
+  case Code::Action::action##_scalar:                         \
+    accumulator.template combine<Operation>(*slot);           \
+    continue;                                                 \
+  case Code::Action::action##_far:                            \
+    accumulator.template combine<Operation, true>(slot + at); \
+    continue;
+
+#define KILN_UNARY_ACTION(action, Operation)     \
+  case Code::Action::action:                     \
+    accumulator.template transform<Operation>(); \
+    continue;
+
+#define KILN_MEMORY_ACTION(action, member) \
+  case Code::Action::action:               \
+    accumulator.template member(slot, at); \
+    continue;
+
+/// Runs whole accumulators from `at` while they fit before `end`, and returns where it stopped. It calls nothing, for
+/// a call would spill every register.
+template <class T, int Vectors, bool Partial>
+HWY_NOINLINE std::int64_t interpret(const Code* program, std::byte* const* slots, std::int64_t at, std::int64_t end) {
+  const std::int64_t width = Partial ? end - at : Vectors * lanes<T>;
+  Accumulator<T, Vectors, Partial> accumulator = {};  // GCC would compile a constructor without the target.
+  accumulator.count = width;
+  KILN_UNROLLED
+  for (int i = 0; i < Vectors; ++i) accumulator.vectors[i] = splat(T{0});
+
+  for (const Code* next = program;;) {
+    const Code code = *next++;
+    T* slot = reinterpret_cast<T*>(slots[code.slot]);
+    switch (code.action) {
+      KILN_BINARY_ACTION(load, Second)
+      KILN_BINARY_ACTION(add, Add)
+      KILN_BINARY_ACTION(multiply, Multiply)
+      KILN_BINARY_ACTION(subtract, Subtract)
+      KILN_BINARY_ACTION(subtract_reversed, Reversed<Subtract>)
+      KILN_BINARY_ACTION(divide, Divide)
+      KILN_BINARY_ACTION(divide_reversed, Reversed<Divide>)
+      KILN_BINARY_ACTION(maximum, Maximum)
+      KILN_BINARY_ACTION(maximum_reversed, Reversed<Maximum>)
+      KILN_BINARY_ACTION(minimum, Minimum)
+      KILN_BINARY_ACTION(minimum_reversed, Reversed<Minimum>)
+      KILN_UNARY_ACTION(negate, Negate)
+      KILN_UNARY_ACTION(abs, Abs)
+      KILN_UNARY_ACTION(square, Square)
+      KILN_UNARY_ACTION(sqrt, Sqrt)
+      KILN_UNARY_ACTION(relu, Relu)
+      KILN_MEMORY_ACTION(load_f16, widen<F16Format>)
+      KILN_MEMORY_ACTION(load_bf16, widen<BF16Format>)
+      KILN_MEMORY_ACTION(load_u8, widen<U8Format>)
+      KILN_MEMORY_ACTION(load_f32, widen<F32Format>)
+      KILN_MEMORY_ACTION(store_f16, narrow<F16Format>)
+      KILN_MEMORY_ACTION(store_bf16, narrow<BF16Format>)
+      case Code::Action::tanh:
+        accumulator.take_tanh();
+        continue;
+      case Code::Action::condense:
+        if constexpr (Vectors == wide_accumulator) store<T>(accumulator.total(), slot + at / Vectors);
+        continue;
+      case Code::Action::stream:
+        accumulator.stream(slot + at);
+        continue;
+      case Code::Action::store:
+        accumulator.write(slot + at);
+        continue;
+      case Code::Action::stop:
+        at += width;
+        if (at + width > end) return at;
+        next = program;
+        continue;
+    }
+    __builtin_unreachable();
+  }
+}
+
+#undef KILN_BINARY_ACTION
+#undef KILN_UNARY_ACTION
+#undef KILN_MEMORY_ACTION
+
+template <class T>
+void interpret_all(const Code* code, std::byte* const* slots, std::int64_t count) {
+  constexpr int wide = wide_accumulator;
+  constexpr int narrow = wide / 4;
+  std::int64_t at = 0;
+  if (count >= wide * lanes<T>) at = interpret<T, wide, false>(code, slots, at, count);
+  if (count - at >= narrow * lanes<T>) at = interpret<T, narrow, false>(code, slots, at, count);
+  if (count - at >= lanes<T>) at = interpret<T, 1, false>(code, slots, at, count);
+  if (at < count) interpret<T, 1, true>(code, slots, at, count);
+}
+
+Interpreter choose_interpreter(DType dtype) {
+  return dtype == DType::f32 ? interpret_all<float> : interpret_all<double>;
+}
+
+template <class T>
+void condense_memory(const std::byte* from, std::int64_t count, std::byte* to) {
+  Accumulator<T, wide_accumulator, false> accumulator = {};
+  for (std::int64_t i = 0; i * wide_accumulator < count; i += lanes<T>) {
+    accumulator.template combine<Second, true>(reinterpret_cast<const T*>(from) + i * wide_accumulator);
+    store<T>(accumulator.total(), reinterpret_cast<T*>(to) + i);
+  }
+}
+
+Condenser choose_condenser(DType dtype) {
+  return {wide_accumulator, dtype == DType::f32 ? condense_memory<float> : condense_memory<double>};
+}
+
+void copy_past_caches(std::byte* to, const std::byte* from, std::int64_t bytes) {
+  const auto to_next_line = static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(to) % cache_line);
+  const std::int64_t head = HWY_MIN(to_next_line, bytes);
+  const std::int64_t tail = bytes - (bytes - head) % cache_line;
+  if (head > 0) std::memcpy(to, from, static_cast<std::size_t>(head));
+  for (std::int64_t i = head; i < tail; i += std::int64_t{sizeof(Vector<float>)}) {
+    hn::Stream(load(reinterpret_cast<const float*>(from + i)), Tag<float>(), reinterpret_cast<float*>(to + i));
+  }
+  if (tail < bytes) std::memcpy(to + tail, from + tail, static_cast<std::size_t>(bytes - tail));
+}
+
+StreamingCopy choose_streaming_copy() { return copy_past_caches; }
+
+}  // namespace
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kiln::detail::cpu {
+
+HWY_EXPORT(choose_interpreter);
+HWY_EXPORT(choose_condenser);
+HWY_EXPORT(choose_streaming_copy);
+
+Interpreter interpreter(DType dtype) { return HWY_DYNAMIC_DISPATCH(choose_interpreter)(dtype); }
+
+Condenser condenser(DType dtype) { return HWY_DYNAMIC_DISPATCH(choose_condenser)(dtype); }
+
+StreamingCopy streaming_copy() { return HWY_DYNAMIC_DISPATCH(choose_streaming_copy)(); }
+
+void finish_streaming() { hwy::FlushStream(); }
+
+}  // namespace kiln::detail::cpu
+#endif

@@ -1,0 +1,191 @@
+#include "backend/cpu/matmul/tile_kernels.h"
+
+#include "backend/cpu/simd/highway_config.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/matmul/tile_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd/loops-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Six rows of four vectors fill 24 of 32 registers, and of two 12 of 16. That leaves room for one row of B and one
+/// element of A, and keeps both FMA units busy with fewer than one load for each.
+constexpr int panel_vectors = vector_registers / 8;
+
+template <class T>
+constexpr std::int64_t panel_width = panel_vectors * lanes<T>;
+
+/// B streams from L2 faster than the hardware's own prefetcher brings it, which costs a twentieth on Skylake.
+constexpr std::int64_t prefetch_bytes = 1024;
+
+template <class T>
+constexpr bool starts_line(int vector) {
+  return vector * lanes<T> * std::int64_t{sizeof(T)} % cache_line == 0;
+}
+
+template <class T, int Rows, int Vectors, class Last>
+HWY_INLINE void write_tile(Vector<T> (&sums)[Rows][Vectors], T* c, std::int64_t stride, bool accumulate,
+                           const T* factors, Last last) {
+  if (accumulate) {
+    KILN_UNROLLED
+    for (int v = 0; v < Vectors; ++v) {
+      const Vector<T> factor = factors != nullptr ? load(factors + v * lanes<T>) : splat(T{1});
+      KILN_UNROLLED
+      for (int r = 0; r < Rows; ++r) {
+        const T* from = c + r * stride + v * lanes<T>;
+        sums[r][v] = hn::MulAdd(v + 1 == Vectors ? last.read(from) : load(from), factor, sums[r][v]);
+      }
+    }
+  }
+  KILN_UNROLLED
+  for (int r = 0; r < Rows; ++r) {
+    KILN_UNROLLED
+    for (int v = 0; v < Vectors; ++v) {
+      T* to = c + r * stride + v * lanes<T>;
+      v + 1 == Vectors ? last.write(sums[r][v], to) : store<T>(sums[r][v], to);
+    }
+  }
+}
+
+template <class T, int Rows, int Vectors, bool Streams>
+HWY_INLINE void add_to_tile(Vector<T> (&sums)[Rows][Vectors], const T* a, std::int64_t a_row_stride, const T* b) {
+  Vector<T> b_row[Vectors];
+  KILN_UNROLLED
+  for (int v = 0; v < Vectors; ++v) {
+    b_row[v] = load(b + v * lanes<T>);
+    if (Streams && starts_line<T>(v)) prefetch(b, prefetch_bytes / std::int64_t{sizeof(T)} + v * lanes<T>);
+  }
+  KILN_UNROLLED
+  for (int r = 0; r < Rows; ++r) {
+    const Vector<T> a_element = splat(a[r * a_row_stride]);
+    KILN_UNROLLED
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(a_element, b_row[v], sums[r][v]);
+  }
+}
+
+/// The panel at `column`, of which the last vector has `last_lanes` columns, times `count` groups of `Rows` rows from
+/// `row` on. If B `Streams`, the operands are those of `multiply_strip`.
+template <class T, int Rows, int Vectors, bool Streams>
+HWY_NOINLINE void multiply_tiles(const Tiles<T>& tiles, const T* panel, std::int64_t column, std::int64_t last_lanes,
+                                 std::int64_t row, std::int64_t count) {
+  const std::int64_t a_row_stride = tiles.a_row_stride;
+  const std::int64_t a_depth_stride = Streams ? 1 : tiles.a_depth_stride;
+  const std::int64_t b_depth_stride = Streams ? panel_width<T> : tiles.b_depth_stride;
+  for (; count > 0; --count, row += Rows) {
+    Vector<T> sums[Rows][Vectors];
+    KILN_UNROLLED
+    for (int r = 0; r < Rows; ++r) {
+      KILN_UNROLLED
+      for (int v = 0; v < Vectors; ++v) sums[r][v] = splat(T{0});
+    }
+    const T* a = tiles.a + row * a_row_stride;
+    const T* b = panel;
+    T* c = tiles.c + row * tiles.c_row_stride + column;
+    std::int64_t k = tiles.depth;
+    if constexpr (Rows == tile_rows) {
+      constexpr std::int64_t period = cache_line / std::int64_t{sizeof(T)};
+      for (int r = 0; k >= period; k -= period, ++r) {
+        // All of C at once would take the buffers that B arrives in.
+        if (Streams && r < Rows) {
+          KILN_UNROLLED
+          for (int v = 0; v < Vectors; ++v) {
+            if (starts_line<T>(v)) prefetch(c, r * tiles.c_row_stride + v * lanes<T>);
+          }
+        }
+        tiles.lookahead->advance();
+#pragma GCC unroll 4
+        for (std::int64_t i = 0; i < period; ++i, a += a_depth_stride, b += b_depth_stride) {
+          add_to_tile<T, Rows, Vectors, Streams>(sums, a, a_row_stride, b);
+        }
+      }
+    }
+    for (; k > 0; --k, a += a_depth_stride, b += b_depth_stride) {
+      add_to_tile<T, Rows, Vectors, Streams>(sums, a, a_row_stride, b);
+    }
+
+    const T* factors = Streams || tiles.factors == nullptr ? nullptr : tiles.factors + column;
+    // Where there are masks, they cost nothing.
+    if (HWY_TARGET != HWY_AVX3 && last_lanes == lanes<T>) {
+      write_tile(sums, c, tiles.c_row_stride, tiles.accumulate, factors, AllLanes<T>());
+    } else {
+      write_tile(sums, c, tiles.c_row_stride, tiles.accumulate, factors, FirstLanes<T>{last_lanes});
+    }
+  }
+}
+
+/// Finds the tile of `rows` rows and `vectors` vectors.
+template <class T, bool Streams, int Rows = tile_rows, int Vectors = panel_vectors>
+HWY_INLINE auto tile_for(std::int64_t rows, std::int64_t vectors) {
+  if constexpr (Rows > 1) {
+    if (rows < Rows) return tile_for<T, false, Rows - 1, Vectors>(rows, vectors);
+  }
+  if constexpr (Vectors > 1) {
+    if (vectors < Vectors) return tile_for<T, Streams, Rows, Vectors - 1>(rows, vectors);
+  }
+  return &multiply_tiles<T, Rows, Vectors, Streams>;
+}
+
+template <class T, bool Streams>
+void multiply_panels(const Tiles<T>& tiles) {
+  const std::int64_t whole = tiles.rows / tile_rows;
+  const std::int64_t rest = tiles.rows % tile_rows;
+  const T* b = tiles.b;
+  for (std::int64_t column = 0; column < tiles.columns; column += panel_width<T>, b += tiles.b_panel_stride) {
+    const std::int64_t width = HWY_MIN(panel_width<T>, tiles.columns - column);
+    const std::int64_t vectors = (width + lanes<T> - 1) / lanes<T>;
+    const std::int64_t last_lanes = width - (vectors - 1) * lanes<T>;
+    if (whole > 0) tile_for<T, Streams>(tile_rows, vectors)(tiles, b, column, last_lanes, 0, whole);
+    if (rest > 0) tile_for<T, false>(rest, vectors)(tiles, b, column, last_lanes, whole * tile_rows, 1);
+  }
+}
+
+template <class T>
+void pack_panels(const T* from, std::int64_t depth_stride, std::int64_t depth, std::int64_t columns, T* to) {
+  for (std::int64_t k = 0; k < depth; ++k) {
+    const T* row = from + k * depth_stride;
+    T* panel = to + k * panel_width<T>;
+    std::int64_t column = 0;
+    for (; column + panel_width<T> <= columns; column += panel_width<T>, panel += depth * panel_width<T>) {
+      KILN_UNROLLED
+      for (int v = 0; v < panel_vectors; ++v) store<T>(load(row + column + v * lanes<T>), panel + v * lanes<T>);
+    }
+    for (; column < columns; column += lanes<T>, panel += lanes<T>) {
+      store<T>(load_first(row + column, HWY_MIN(lanes<T>, columns - column)), panel);
+    }
+  }
+}
+
+template <class T>
+constexpr TileKernels<T> tile_kernels_of = {lanes<T>, panel_width<T>, multiply_panels<T, false>,
+                                            multiply_panels<T, true>, pack_panels<T>};
+
+const TileKernels<float>* f32_tile_kernels() { return &tile_kernels_of<float>; }
+
+const TileKernels<double>* f64_tile_kernels() { return &tile_kernels_of<double>; }
+
+}  // namespace
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kiln::detail::cpu {
+
+HWY_EXPORT(f32_tile_kernels);
+HWY_EXPORT(f64_tile_kernels);
+
+template <>
+const TileKernels<float>& tile_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(f32_tile_kernels)();
+}
+
+template <>
+const TileKernels<double>& tile_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(f64_tile_kernels)();
+}
+
+}  // namespace kiln::detail::cpu
+#endif

@@ -1,0 +1,173 @@
+#include "backend/cpu/pooling/pooling_kernels.h"
+
+#include <limits>
+
+#include "backend/cpu/simd/highway_config.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/pooling/pooling_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd/interleave-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+using Columns = Vector<std::int32_t>;
+
+/// What a vector of windows reads.
+struct WindowRows {
+  const float* plane;
+  /// The positions in the plane of the first and last of its rows that exist.
+  std::int64_t top;
+  std::int64_t bottom;
+  /// The column of the first window's last tap.
+  std::int64_t right;
+};
+
+struct Winners {
+  Vector<float> values;
+  Columns positions;
+};
+
+/// Straight from the input: lanes that fall outside the row load its neighbours in memory, and are masked. Taps are
+/// visited backwards and win ties, so that even a window of -inf gets a position. A `Stride` of 0 is any, and reads
+/// only what is inside the row.
+template <int Stride, bool Locates>
+HWY_INLINE Winners winners_of(const WindowAxis& across, std::int64_t row_step, Columns offsets,
+                              const WindowRows& rows) {
+  Winners best = {splat(-std::numeric_limits<float>::infinity()), splat(0)};
+  const Vector<std::uint32_t> width = splat(static_cast<std::uint32_t>(across.inputs));
+  for (std::int64_t row = rows.bottom; row >= rows.top; row -= row_step) {
+    for (std::int64_t tap = across.taps, column = rows.right; tap > 0; --tap, column -= across.dilation) {
+      const Columns columns = offsets + splat(static_cast<std::int32_t>(column));
+      const auto inside = hn::BitCast(Tag<std::uint32_t>(), columns) < width;
+      Vector<float> value;
+      if constexpr (Stride == 0) {
+        value = hn::GatherIndex(Tag<float>(), rows.plane + row,
+                                hn::IfThenElseZero(hn::RebindMask(Tag<std::int32_t>(), inside), columns));
+      } else {
+        value = load(rows.plane + row + column);
+#if HWY_TARGET != HWY_SCALAR
+        if (Stride == 2) value = hn::ConcatEven(Tag<float>(), load(rows.plane + row + column + lanes<float>), value);
+#endif
+      }
+      const auto wins = hn::And(hn::RebindMask(Tag<float>(), inside), hn::Or(value >= best.values, hn::IsNaN(value)));
+      best.values = hn::IfThenElse(wins, value, best.values);
+      if (Locates) {
+        best.positions = hn::IfThenElse(hn::RebindMask(Tag<std::int32_t>(), wins),
+                                        columns + splat(static_cast<std::int32_t>(row)), best.positions);
+      }
+    }
+  }
+  return best;
+}
+
+template <int Stride, bool Locates>
+HWY_NOINLINE void largest_with_stride(const MaxPooling job, std::int64_t begin, std::int64_t end) {
+  const WindowAxis& down = job.down;
+  const WindowAxis& across = job.across;
+  const std::int64_t plane_size = down.inputs * across.inputs;
+  const std::int64_t row_step = down.dilation * across.inputs;
+  const Columns offsets = hn::Iota(Tag<std::int32_t>(), 0) * splat(static_cast<std::int32_t>(across.stride));
+  std::int64_t column = begin % across.outputs;
+  std::int64_t row = begin / across.outputs % down.outputs;
+  std::int64_t plane = begin / across.outputs / down.outputs * plane_size;
+  for (std::int64_t index = begin; index < end; column = 0) {
+    WindowRows rows = {job.input + plane, down.source(row, 0) * across.inputs,
+                       down.source(row, down.taps - 1) * across.inputs, 0};
+    while (rows.top < 0) rows.top += row_step;
+    while (rows.bottom >= plane_size) rows.bottom -= row_step;
+    for (; column < across.outputs && index < end; column += lanes<float>) {
+      rows.right = across.source(column, across.taps - 1);
+      const bool readable = plane + rows.top + across.source(column, 0) >= 0 &&
+                            plane + rows.bottom + rows.right + Stride * lanes<float> <= job.planes * plane_size;
+      const Winners best = readable ? winners_of<Stride, Locates>(across, row_step, offsets, rows)
+                                    : winners_of<0, Locates>(across, row_step, offsets, rows);
+      // Spare lanes land on results that are still to be written.
+      if (end - index >= lanes<float>) {
+        store<float>(best.values, job.values + index);
+        if (Locates) store<std::int32_t>(best.positions, job.positions + index);
+      } else {
+        store_first<float>(best.values, job.values + index, end - index);
+        if (Locates) store_first<std::int32_t>(best.positions, job.positions + index, end - index);
+      }
+      index += HWY_MIN(lanes<float>, across.outputs - column);
+    }
+    if (++row < down.outputs) continue;
+    row = 0;
+    plane += plane_size;
+  }
+}
+
+template <bool Locates>
+void largest_with_any_stride(const MaxPooling& job, std::int64_t begin, std::int64_t end) {
+  if (job.across.stride == 1) return largest_with_stride<1, Locates>(job, begin, end);
+  if (job.across.stride == 2) return largest_with_stride<2, Locates>(job, begin, end);
+  largest_with_stride<0, Locates>(job, begin, end);
+}
+
+void largest_of_windows(const MaxPooling& pooling, std::int64_t begin, std::int64_t end) {
+  (pooling.positions != nullptr ? largest_with_any_stride<true> : largest_with_any_stride<false>)(pooling, begin, end);
+}
+
+/// Whole vectors, or with a `Vectors` of 0 the first `count` lanes of one.
+template <int Vectors>
+HWY_INLINE void blend_vectors(const Blend& blend, std::int64_t point, const float* input, std::int64_t stride,
+                              std::int64_t count, float* out) {
+  Vector<float> sums[HWY_MAX(Vectors, 1)];
+  KILN_UNROLLED
+  for (Vector<float>& sum : sums) sum = splat(0.0F);
+  for (std::int64_t tap = point; tap < blend.taps * blend.points; tap += blend.points) {
+    if (blend.weights[tap] == 0) continue;
+    const float* entry = input + blend.places[tap] * stride;
+    const Vector<float> weight = splat(blend.weights[tap]);
+    if (Vectors == 0) sums[0] = hn::MulAdd(weight, load_first(entry, count), sums[0]);
+    KILN_UNROLLED
+    for (int v = 0; v < Vectors; ++v) sums[v] = hn::MulAdd(weight, load(entry + v * lanes<float>), sums[v]);
+  }
+  if (Vectors == 0) store_first<float>(sums[0], out, count);
+  KILN_UNROLLED
+  for (int v = 0; v < Vectors; ++v) store<float>(sums[v], out + v * lanes<float>);
+}
+
+void blend_point(const Blend& blend, std::int64_t point, const float* input, float* out) {
+  const std::int64_t inner = blend.inner;
+  std::int64_t i = 0;
+  for (; i + 4 * lanes<float> <= inner; i += 4 * lanes<float>)
+    blend_vectors<4>(blend, point, input + i, inner, 0, out + i);
+  for (; i + lanes<float> <= inner; i += lanes<float>) blend_vectors<1>(blend, point, input + i, inner, 0, out + i);
+  if (i < inner) blend_vectors<0>(blend, point, input + i, inner, inner - i, out + i);
+}
+
+/// Vectors run across the rows, since along them each tap would be a gather.
+void blend_rows(const Blend& blend, std::int64_t rows, const float* input, float* out, float* scratch) {
+  float* points = scratch + blend.entries * lanes<float>;
+  vectors_from_lines(input, {rows, blend.entries, blend.entries}, scratch, lanes<float>);
+  for (std::int64_t point = 0; point < blend.points; ++point) {
+    blend_vectors<1>(blend, point, scratch, lanes<float>, 0, points + point * lanes<float>);
+  }
+  lines_from_vectors(points, {rows, blend.points, blend.points}, out);
+}
+
+LargestKernel choose_largest_kernel() { return largest_of_windows; }
+
+BlendKernels choose_blend_kernels() { return {lanes<float>, blend_point, blend_rows}; }
+
+}  // namespace
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kiln::detail::cpu {
+
+HWY_EXPORT(choose_largest_kernel);
+HWY_EXPORT(choose_blend_kernels);
+
+LargestKernel largest_kernel() { return HWY_DYNAMIC_DISPATCH(choose_largest_kernel)(); }
+
+BlendKernels blend_kernels() { return HWY_DYNAMIC_DISPATCH(choose_blend_kernels)(); }
+
+}  // namespace kiln::detail::cpu
+#endif

@@ -1,0 +1,122 @@
+// Vectors in which each 128 bits belong to another group of weights. The functions of a group that these take must be
+// constant once inlined, so that only the instructions for their values remain.
+#if defined(KILN_BY_GROUP_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_BY_GROUP_INL_H
+#undef KILN_BY_GROUP_INL_H
+#else
+#define KILN_BY_GROUP_INL_H
+#endif
+
+#include "backend/cpu/simd/byte_products-inl.h"
+#include "core/quantization/block_formats.h"
+
+#if HWY_TARGET != HWY_SCALAR
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+
+inline constexpr int step_groups = lanes<float> / 4;
+
+/// Added to an index for `TableLookupBytesOr0`, it zeroes the other three bytes of the lane.
+inline constexpr auto zero_but_lowest = static_cast<std::int32_t>(0x8080'8000U);
+
+template <class Value>
+HWY_INLINE Quads by_lane(const Value& value) {
+  HWY_ALIGN std::int32_t values[lanes<float>];
+  KILN_UNROLLED
+  for (int lane = 0; lane < lanes<float>; ++lane) values[lane] = value(lane);
+  return load(values);
+}
+
+template <class Value>
+HWY_INLINE Quads by_group(const Value& value) {
+  return by_lane([&](int lane) { return value(lane / 4); });
+}
+
+/// Right, with bits of the next byte coming in.
+template <class Amount>
+HWY_INLINE Quads shift_by_group(Quads quads, const Amount& amount) {
+  return step_groups == 1 ? hn::ShiftRightSame(quads, amount(0)) : quads >> by_group(amount);
+}
+
+/// Sixteen bytes for each group.
+template <class Offset>
+HWY_INLINE Quads load_by_group(const std::uint8_t* bytes, const Offset& offset) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  const auto one = [&](int group)
+                       HWY_ATTR { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes + offset(group))); };
+  const auto two = [&](int group) HWY_ATTR {
+    return offset(group) == offset(group + 1)
+               ? _mm256_broadcastsi128_si256(one(group))
+               : _mm256_inserti128_si256(_mm256_castsi128_si256(one(group)), one(group + 1), 1);
+  };
+#if HWY_TARGET == HWY_AVX3
+  if (offset(0) == offset(3)) return Quads{_mm512_maskz_broadcast_i32x4(0xFFFF, one(0))};
+  return Quads{_mm512_inserti32x8(_mm512_castsi256_si512(two(0)), two(2), 1)};
+#else
+  return Quads{two(0)};
+#endif
+#else
+  return load_quads(bytes + offset(0));
+#endif
+}
+
+/// Both halves of 32 bytes for each group, which are `stride` apart.
+HWY_INLINE void load_halves(const std::uint8_t* bytes, int stride, Quads* halves) {
+#if HWY_TARGET == HWY_AVX3
+  const auto two = [&](int group) HWY_ATTR {
+    const auto* first = reinterpret_cast<const __m256i*>(bytes + std::ptrdiff_t{group} * stride);
+    const auto* second = reinterpret_cast<const __m256i*>(bytes + std::ptrdiff_t{group + 1} * stride);
+    return stride == 32
+               ? _mm512_loadu_si512(first)
+               : _mm512_inserti32x8(_mm512_castsi256_si512(_mm256_loadu_si256(first)), _mm256_loadu_si256(second), 1);
+  };
+  halves[0] = Quads{_mm512_maskz_shuffle_i64x2(0xFF, two(0), two(2), 0x88)};
+  halves[1] = Quads{_mm512_maskz_shuffle_i64x2(0xFF, two(0), two(2), 0xDD)};
+#else
+  halves[0] = load_by_group(bytes, [&](int group) { return group * stride; });
+  halves[1] = load_by_group(bytes, [&](int group) { return group * stride + 16; });
+#endif
+}
+
+/// An f16 in every lane.
+HWY_INLINE Vector<float> splat_half(const std::uint8_t* bytes) {
+#if HWY_TARGET == HWY_AVX3
+  return Vector<float>{_mm512_maskz_cvtph_ps(0xFFFF, _mm256_set1_epi16(block_formats::stored_at<std::int16_t>(bytes)))};
+#elif HWY_TARGET == HWY_AVX2
+  return Vector<float>{_mm256_cvtph_ps(_mm_set1_epi16(block_formats::stored_at<std::int16_t>(bytes)))};
+#elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+  return splat<float>(block_formats::stored_at<__fp16>(bytes));
+#else
+  return splat(block_formats::half_at(bytes));
+#endif
+}
+
+/// The f16 at `Offset` in the block of each group.
+template <int BlockBytes, int Offset>
+HWY_INLINE Vector<float> half_of_each_block(const std::uint8_t* blocks) {
+#if HWY_TARGET == HWY_AVX3
+  constexpr int second = HWY_MIN(64, 4 * BlockBytes - 64);
+  const Quads words = by_lane([](int lane) {
+    const int byte = lane % 8 / 2 * BlockBytes + Offset;
+    return (byte < 64 ? byte : byte - second + 64) / 2 * 0x1'0001;
+  });
+  const __m512i first = _mm512_loadu_si512(blocks);
+  const __m512i halves = 3 * BlockBytes + Offset < 64
+                             ? _mm512_permutexvar_epi16(words.raw, first)
+                             : _mm512_permutex2var_epi16(first, words.raw, _mm512_loadu_si512(blocks + second));
+  return Vector<float>{_mm512_maskz_cvtph_ps(0xFFFF, hn::LowerHalf(Quads{halves}).raw)};
+#elif HWY_TARGET == HWY_AVX2
+  const auto repeated = [&](int offset) HWY_ATTR {
+    return _mm_set1_epi16(block_formats::stored_at<std::int16_t>(blocks + offset));
+  };
+  return Vector<float>{_mm256_cvtph_ps(_mm_blend_epi32(repeated(Offset), repeated(BlockBytes + Offset), 0xC))};
+#else
+  return splat_half(blocks + Offset);
+#endif
+}
+
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#endif

@@ -1,0 +1,93 @@
+// What the kernels for one row and for many share: rounding activations, and turning a span's integer sum into a float.
+#if defined(KILN_QUANTIZED_SPAN_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_QUANTIZED_SPAN_INL_H
+#undef KILN_QUANTIZED_SPAN_INL_H
+#else
+#define KILN_QUANTIZED_SPAN_INL_H
+#endif
+
+#include <algorithm>
+
+#include "backend/cpu/quantized/outliers-inl.h"
+#include "backend/cpu/quantized/quantized_kernels.h"
+#include "backend/cpu/simd/byte_products-inl.h"
+#include "backend/quantized_kernels.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+
+/// Rounds group `index` of a row and returns its scale. The outliers get the code 0. Every operation is IEEE's, so all
+/// targets give the same codes.
+HWY_INLINE float round_group(const float* row, std::int64_t depth, std::int64_t index, const GroupSplit& split,
+                             std::int32_t* __restrict codes) {
+  if (split.largest == 0) {
+    std::fill_n(codes, activation_group, 0);
+    return 0;
+  }
+  float padded[activation_group];
+  const float* x = whole_group(row, depth, index, padded);
+  const float scale = split.largest / 127;
+  for (std::int64_t i = 0; i < activation_group; i += lanes<float>) {
+    const Vector<float> values = load(x + i);
+    const Vector<float> sizes = hn::Abs(values);
+    const auto is_rounded = hn::And(sizes > splat(split.lower_bound), sizes <= splat(split.largest));
+    const Vector<float> steps = hn::IfThenElseZero(is_rounded, values) / splat(scale);
+    // Adding 1.5 * 2^23 leaves the nearest integer, or the even one of two, in the low bits.
+    const Vector<float> magic = splat(0x1.8p23F);
+    const Vector<float> shifted = hn::Min(hn::Max(steps, splat(-127.0F)), splat(127.0F)) + magic;
+    store<std::int32_t>(hn::BitCast(Tag<std::int32_t>(), shifted) - hn::BitCast(Tag<std::int32_t>(), magic), codes + i);
+  }
+  return scale;
+}
+
+/// The arithmetic for one kind of weight. `HasBlocks` means one of GGUF's formats.
+template <int Bits, int Span, bool HasBlocks, bool HasOffsets, bool Instruction>
+struct SpanArithmetic : Multiplier<Bits, Instruction> {
+  using Multiplier<Bits, Instruction>::lowering;
+  static constexpr int bits = Bits;
+  static constexpr int span = Span;
+  static constexpr int spans = activation_group / Span;
+
+  /// What `add_scaled` needs of the sum of the codes that met the levels.
+  static HWY_INLINE float weighed(int code_sum, float scale) {
+    return HasOffsets ? static_cast<float>(code_sum) * scale : static_cast<float>(code_sum);
+  }
+
+  static HWY_INLINE Vector<float> prepared_shift(Vector<float> shift) {
+    static_assert(lowering == 0 || !HasOffsets);
+    return lowering == 0 ? shift : shift - splat<float>(lowering);
+  }
+
+  /// `total` plus the value of the integer `products`. They are below 2^24, so taking out the zero level is exact.
+  static HWY_INLINE Vector<float> add_scaled(Vector<float> total, Quads products, Vector<float> activation_scale,
+                                             Vector<float> scale, Vector<float> shift, Vector<float> code_sums) {
+    const Vector<float> raw = hn::ConvertTo(Tag<float>(), products);
+    if constexpr (HasOffsets) return total + hn::MulAdd(raw, scale * activation_scale, shift * code_sums);
+    // Lowering has already taken the zero level out of Q8_0.
+    const Vector<float> sum = HasBlocks && lowering != 0 ? raw : hn::NegMulAdd(shift, code_sums, raw);
+    // Multiplying the two scales first is quicker, but only a scale that comes from an f16 cannot underflow there.
+    if constexpr (HasBlocks) return hn::MulAdd(sum, scale * activation_scale, total);
+    return hn::MulAdd(sum * activation_scale, scale, total);
+  }
+
+  /// The weights of `levels`, one in each lane, exactly as `dequantize` gives them. `levels` and `shift` may both be
+  /// prepared, or neither.
+  static HWY_INLINE Vector<float> decoded(Quads levels, Vector<float> scale, Vector<float> shift) {
+    const Vector<float> level = hn::ConvertTo(Tag<float>(), levels);
+    return HasOffsets ? level * scale + shift : (level - shift) * scale;
+  }
+};
+
+/// Asks for `lines` cache lines, into L2, since a request for L1 would occupy one of its few fill buffers for longer.
+HWY_INLINE void prefetch_lines(const std::byte* base, std::int64_t offset, std::int64_t lines) {
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset);
+  for (std::int64_t i = 0; i < lines; ++i) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const void*>(address + static_cast<std::uintptr_t>(i * cache_line)), 0, 2);
+  }
+}
+
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

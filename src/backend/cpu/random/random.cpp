@@ -1,0 +1,18 @@
+// Random tensors. Any part of a counter-based stream can be made on its own, so threads just divide it.
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/random/random_kernels.h"
+
+namespace kiln::detail::cpu {
+
+void CpuBackend::random(Distribution distribution, const Generator::State& state, DType dtype, std::int64_t count,
+                        std::byte* out) {
+  constexpr std::int64_t grain = 4096;
+  const std::int64_t size = element_size(dtype);
+  parallel_ranges(count, grain, [&](std::int64_t begin, std::int64_t end) {
+    const auto skipped = static_cast<std::uint64_t>(begin * size / random_block_bytes);
+    fill_random(distribution, {state.seed, state.offset + skipped}, dtype, end - begin, out + begin * size);
+  });
+}
+
+}  // namespace kiln::detail::cpu

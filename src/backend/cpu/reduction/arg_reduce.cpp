@@ -1,0 +1,141 @@
+#include "backend/cpu/reduction/arg_reduce.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#include "backend/cpu/elementwise/runner.h"
+#include "backend/cpu/parallel/scratch.h"
+#include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/reduction/arg_reduce_kernels.h"
+#include "backend/cpu/reduction/reduce_kernels.h"
+#include "backend/cpu/strided/elements.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+template <class T>
+class Locator {
+ public:
+  Locator(bool largest, DType dtype, const Plan& plan, const Folding& folding)
+      : largest_(largest),
+        folds_(fold_kernels(largest ? Fold::max : Fold::min, dtype)),
+        kernels_(locate_kernels(largest, dtype)),
+        plan_(plan),
+        folding_(folding) {}
+
+  void locate(std::int64_t* out) const {
+    if (folding_.inner == 1 && folding_.length <= max_read) return in_short_rows(out);
+    // Where results are few, the folded axis is cut into pieces that threads can share, and their winners compete.
+    const std::int64_t results = folding_.outer * folding_.inner;
+    const std::int64_t units = folding_.outer * ceil_div(folding_.inner, max_read);
+    const std::int64_t worthwhile = folding_.length * std::min(folding_.inner, max_read) / (4 * reduction_grain);
+    const std::int64_t pieces =
+        std::clamp<std::int64_t>(worthwhile, 1, ceil_div(4 * std::int64_t{thread_count()}, units));
+    const Scratch<T> bests(pieces * results);
+    const Scratch<std::int64_t> later_places((pieces - 1) * results);
+    const auto places_of = [&](std::int64_t piece) { return piece == 0 ? out : &later_places[(piece - 1) * results]; };
+
+    const std::int64_t bands = units / folding_.outer;
+    const std::int64_t grain = ceil_div(reduction_grain, folding_.length / pieces * std::min(folding_.inner, max_read));
+    parallel_ranges(units * pieces, grain, [&](std::int64_t begin, std::int64_t end) {
+      Runner runner(plan_);
+      for (std::int64_t task = begin; task < end; ++task) {
+        const std::int64_t piece = task % pieces;
+        const std::int64_t outer = task / pieces / bands;
+        const std::int64_t column = task / pieces % bands * max_read;
+        const Stretch stretch = {.origin = outer * folding_.length * folding_.inner + column,
+                                 .begin = folding_.length / pieces * piece,
+                                 .end = piece + 1 == pieces ? folding_.length : folding_.length / pieces * (piece + 1),
+                                 .width = std::min(max_read, folding_.inner - column)};
+        const std::int64_t result = outer * folding_.inner + column;
+        if (folding_.inner == 1) {
+          in_long_row(runner, stretch, bests[piece * results + result], places_of(piece)[result]);
+        } else {
+          in_columns(runner, stretch, &bests[piece * results + result], places_of(piece) + result);
+        }
+      }
+    });
+    for (std::int64_t piece = 1; piece < pieces; ++piece) {
+      for (std::int64_t i = 0; i < results; ++i) {
+        if (!beats_earlier(largest_, bests[piece * results + i], bests[i])) continue;
+        bests[i] = bests[piece * results + i];
+        out[i] = places_of(piece)[i];
+      }
+    }
+  }
+
+ private:
+  /// Places `begin` to `end` of the folded axis, for `width` adjacent results whose place 0 is at index `origin`.
+  struct Stretch {
+    std::int64_t origin;
+    std::int64_t begin;
+    std::int64_t end;
+    std::int64_t width;
+  };
+
+  void in_short_rows(std::int64_t* out) const {
+    const std::int64_t length = folding_.length;
+    parallel_ranges(folding_.outer, ceil_div(reduction_grain, length), [&](std::int64_t begin, std::int64_t end) {
+      Runner runner(plan_);
+      const Scratch<T> bests(std::min(max_read / length, end - begin));
+      for (std::int64_t row = begin; row < end; row += max_read / length) {
+        const std::int64_t rows = std::min(max_read / length, end - row);
+        const std::byte* values = runner.read(row * length, rows * length);
+        folds_.each_row(values, rows, length, bests.data());
+        kernels_.find(values, rows, length, bests.data(), out + row);
+      }
+    });
+  }
+
+  /// Finds the best value of each read, and searches for it only where it is the best so far.
+  void in_long_row(Runner& runner, const Stretch& stretch, T& best, std::int64_t& place) const {
+    for (std::int64_t start = stretch.begin; start < stretch.end; start += max_read) {
+      const std::int64_t count = std::min(max_read, stretch.end - start);
+      const std::byte* values = runner.read(stretch.origin + start, count);
+      T candidate{};
+      folds_.each_row(values, 1, count, &candidate);
+      if (start > stretch.begin && !beats_earlier(largest_, candidate, best)) continue;
+      best = candidate;
+      kernels_.find(values, 1, count, &best, &place);
+      place += start;
+    }
+  }
+
+  void in_columns(Runner& runner, const Stretch& stretch, T* all_bests, std::int64_t* all_places) const {
+    // Those of other threads may share a cache line with the results.
+    const Scratch<T> own_bests(stretch.width);
+    const Scratch<std::int64_t> own_places(stretch.width);
+    T* bests = own_bests.data();
+    std::int64_t* places = own_places.data();
+    const std::int64_t rows_per_read = std::max<std::int64_t>(max_read / folding_.inner, 1);
+    for (std::int64_t row = stretch.begin; row < stretch.end; row += rows_per_read) {
+      const std::int64_t rows = std::min(rows_per_read, stretch.end - row);
+      const std::byte* values = runner.read(stretch.origin + row * folding_.inner, rows * stretch.width);
+      if (row == stretch.begin) {
+        std::copy_n(reinterpret_cast<const T*>(values), stretch.width, bests);
+        std::fill_n(places, stretch.width, row);
+      }
+      kernels_.challenge(values, rows, stretch.width, row, bests, places);
+    }
+    std::copy_n(bests, stretch.width, all_bests);
+    std::copy_n(places, stretch.width, all_places);
+  }
+
+  bool largest_;
+  FoldKernels folds_;
+  LocateKernels kernels_;
+  const Plan& plan_;
+  Folding folding_;
+};
+
+}  // namespace
+
+void locate(bool largest, DType dtype, const Plan& plan, const Folding& folding, std::byte* out) {
+  const auto locate_as = [&]<class T>(std::type_identity<T>) {
+    Locator<T>(largest, dtype, plan, folding).locate(reinterpret_cast<std::int64_t*>(out));
+  };
+  if (dtype == DType::boolean) return locate_as(std::type_identity<std::uint8_t>{});
+  visit_wide_dtype(dtype, locate_as);
+}
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,146 @@
+// Reductions, with the program that feeds them fused in.
+//
+// A long axis is folded in groups of a fixed length, and the groups' results are folded again in the same way. That
+// tree keeps the rounding error logarithmic, and depends on the shape alone, never on how threads share the groups.
+#include <algorithm>
+#include <cstring>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/elementwise/runner.h"
+#include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/reduction/arg_reduce.h"
+#include "backend/cpu/reduction/reduce_kernels.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+/// A group that lies across wide rows is one chain of roundings.
+constexpr std::int64_t column_group = 32;
+
+/// Whether a group is read whole: rows so short are spread over the lanes of several vectors.
+bool has_narrow_groups(const Folding& folding) {
+  return folding.inner < fold_width || (folding.length <= column_group && folding.length * folding.inner <= max_read);
+}
+
+std::int64_t group_length(const Folding& folding) {
+  return folding.inner < fold_width ? max_read / folding.inner / 16 * 16 : column_group;
+}
+
+/// [outer, length, inner] to [outer, groups, inner], with as many whole groups in a read as fit.
+void fold_narrow_groups(const FoldKernels& kernels, const Plan& plan, const Folding& folding, std::byte* out) {
+  const std::int64_t length = folding.length;
+  const std::int64_t inner = folding.inner;
+  const std::int64_t group = std::min(length, group_length(folding));
+  const std::int64_t groups = ceil_div(length, group);
+  const std::int64_t units_per_read = groups == 1 ? max_read / (length * inner) : 1;
+  parallel_ranges(folding.outer * groups, reduction_grain / (group * inner), [&](std::int64_t begin, std::int64_t end) {
+    Runner runner(plan);
+    for (std::int64_t unit = begin; unit < end; unit += units_per_read) {
+      const std::int64_t outer = quotient_of(unit, groups);
+      const std::int64_t start = (unit - outer * groups) * group;
+      const std::int64_t units = std::min(units_per_read, end - unit);
+      const std::int64_t rows = std::min(group, length - start);
+      const std::byte* values = runner.read((outer * length + start) * inner, units * rows * inner);
+      std::byte* results = out + unit * inner * plan.result_size;
+      if (inner == 1) {
+        kernels.each_row(values, units, rows, results);
+      } else {
+        kernels.each_column(values, units, rows, inner, results);
+      }
+    }
+  });
+}
+
+/// Whether the groups are sums of floats that fill the interpreter's accumulator, which can then begin to add them up.
+bool has_condensed_groups(Fold fold, DType dtype, const Folding& folding) {
+  return fold == Fold::sum && kind_of(dtype) == Float && folding.inner == 1 &&
+         std::min(folding.length, max_read) % long_run == 0;
+}
+
+/// The same for those. Only the last group of a row may be shorter.
+void sum_condensed_groups(const FoldKernels& kernels, const Plan& plan, const Folding& folding, std::byte* out) {
+  const std::int64_t length = folding.length;
+  const std::int64_t group = std::min(length, max_read);
+  const std::int64_t groups = ceil_div(length, group);
+  const std::int64_t condensed = group / condenser(plan.dtype).factor;
+  parallel_ranges(folding.outer * groups, reduction_grain / group, [&](std::int64_t unit, std::int64_t end) {
+    Runner runner(plan);
+    constexpr std::int64_t most_sums = 1024;
+    alignas(allocation_alignment) std::byte sums[most_sums * sizeof(double)];
+    while (unit < end) {
+      const std::int64_t outer = quotient_of(unit, groups);
+      const std::int64_t start = (unit - outer * groups) * group;
+      const std::int64_t adjacent = length % group == 0 ? end - unit : (length - start) / group;
+      const std::int64_t units = std::min({adjacent, end - unit, most_sums / condensed});
+      std::byte* results = out + unit * plan.result_size;
+      if (units > 0) {
+        runner.condense(outer * length + start, units * group, sums);
+        kernels.each_row(sums, units, condensed, results);
+      } else {
+        kernels.each_row(runner.read(outer * length + start, length - start), 1, length - start, results);
+      }
+      unit += std::max<std::int64_t>(units, 1);
+    }
+  });
+}
+
+/// The same, a few rows of a group at a time.
+void fold_wide_groups(const FoldKernels& kernels, const Plan& plan, const Folding& folding, std::byte* out) {
+  const std::int64_t length = folding.length;
+  const std::int64_t inner = folding.inner;
+  const std::int64_t size = plan.result_size;
+  const std::int64_t groups = ceil_div(length, column_group);
+  const std::int64_t bands = ceil_div(inner, max_read);
+  // What is read in place takes no room.
+  const bool in_place = plan.is_plain_load && plan.row_length == plan.count && bands == 1;
+  const std::int64_t rows_per_read = in_place ? column_group : std::max<std::int64_t>(max_read / inner, 1);
+  const std::int64_t unit_elements = std::min(length, column_group) * std::min(inner, max_read);
+  parallel_ranges(folding.outer * groups * bands, ceil_div(reduction_grain, unit_elements),
+                  [&](std::int64_t begin, std::int64_t end) {
+                    Runner runner(plan);
+                    for (std::int64_t unit = begin; unit < end; ++unit) {
+                      const std::int64_t group = unit / bands;
+                      const std::int64_t column = unit % bands * max_read;
+                      const std::int64_t width = std::min(max_read, inner - column);
+                      const std::int64_t first_row = group % groups * column_group;
+                      const std::int64_t rows = std::min(column_group, length - first_row);
+                      const std::int64_t start = (group / groups * length + first_row) * inner + column;
+                      std::byte* results = out + (group * inner + column) * size;
+                      for (std::int64_t row = 0; row < rows; row += rows_per_read) {
+                        const std::int64_t count = std::min(rows_per_read, rows - row);
+                        const std::byte* values = runner.read(start + row * inner, count * width);
+                        const std::int64_t copied = row == 0 ? 1 : 0;
+                        if (row == 0) std::memcpy(results, values, static_cast<std::size_t>(width * size));
+                        kernels.into_row(values + copied * width * size, count - copied, width, results);
+                      }
+                    }
+                  });
+}
+
+}  // namespace
+
+void CpuBackend::reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) {
+  Plan plan(program);
+  const DType dtype = program.dtype();
+  if (fold == Fold::argmax || fold == Fold::argmin) {
+    locate(fold == Fold::argmax, dtype, plan, folding, out);
+    return;
+  }
+  auto fold_groups = has_narrow_groups(folding) ? fold_narrow_groups : fold_wide_groups;
+  if (has_condensed_groups(fold, dtype, folding)) {
+    plan.prepare_to_condense();
+    fold_groups = sum_condensed_groups;
+  }
+  const std::int64_t groups = ceil_div(folding.length, group_length(folding));
+  if (groups == 1) {
+    fold_groups(fold_kernels(fold, dtype), plan, folding, out);
+    return;
+  }
+  const Shape shape = {folding.outer * groups * folding.inner};
+  const Memory partial = allocate(shape[0] * plan.result_size);
+  fold_groups(fold_kernels(fold, dtype), plan, folding, partial.data());
+  const Program next = {shape, {{partial.data(), row_major(shape), dtype}}, {{Op::load, dtype}}};
+  reduce(fold, next, {folding.outer, groups, folding.inner}, out);
+}
+
+}  // namespace kiln::detail::cpu

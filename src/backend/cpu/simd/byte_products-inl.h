@@ -1,0 +1,190 @@
+// Exact sums of products of bytes, for which Highway 1.0 has no operation. Included once for each target.
+#if defined(KILN_BYTE_PRODUCTS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_BYTE_PRODUCTS_INL_H
+#undef KILN_BYTE_PRODUCTS_INL_H
+#else
+#define KILN_BYTE_PRODUCTS_INL_H
+#endif
+
+#include "backend/cpu/simd/vector-inl.h"
+
+#if HWY_ARCH_X86
+#include <cpuid.h>
+#elif HWY_ARCH_ARM_A64 && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+
+/// Four bytes in each lane, or the sum of their four products.
+using Quads = Vector<std::int32_t>;
+
+inline constexpr bool is_x86_vector = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4;
+inline constexpr bool is_arm_vector = HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON;
+
+HWY_INLINE Quads each_byte(std::uint8_t value) { return splat(static_cast<std::int32_t>(value * 0x0101'0101U)); }
+
+HWY_INLINE Quads load_quads(const void* bytes) {
+#if HWY_TARGET == HWY_SCALAR
+  std::int32_t word = 0;
+  hwy::CopyBytes<sizeof word>(static_cast<const std::uint8_t*>(bytes), &word);
+  return splat(word);
+#else
+  return hn::BitCast(Tag<std::int32_t>(), load(static_cast<const std::uint8_t*>(bytes)));
+#endif
+}
+
+// The instruction that does it all is VNNI's on x86 and `sdot` on Arm. It is written as assembly, so that it needs no
+// Highway target of its own, for which every other kernel would be compiled too.
+
+inline constexpr bool may_have_dot_instruction = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || is_arm_vector;
+
+inline bool has_dot_instruction() {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  unsigned a = 0;
+  unsigned b = 0;
+  unsigned c = 0;
+  unsigned d = 0;
+  __get_cpuid_count(7, HWY_TARGET == HWY_AVX3 ? 0 : 1, &a, &b, &c, &d);
+  return (HWY_TARGET == HWY_AVX3 ? c & bit_AVX512VNNI : a & bit_AVXVNNI) != 0;
+#elif defined(__ARM_FEATURE_DOTPROD)
+  return true;
+#elif HWY_ARCH_ARM_A64 && defined(__linux__)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
+}
+
+/// `sums` plus the products of signed `activations` with `levels`, which Arm takes as signed and others as unsigned.
+template <bool Instruction>
+HWY_INLINE Quads add_quads(Quads sums, Quads levels, Quads activations) {
+  if constexpr (Instruction) {
+#if HWY_TARGET == HWY_AVX3
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(levels.raw), "v"(activations.raw));
+#elif HWY_TARGET == HWY_AVX2
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(levels.raw), "x"(activations.raw));
+#elif HWY_TARGET == HWY_NEON && defined(__ARM_FEATURE_DOTPROD)
+    sums = Quads(vdotq_s32(sums.raw, vreinterpretq_s8_s32(levels.raw), vreinterpretq_s8_s32(activations.raw)));
+#elif HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64
+    asm(".arch armv8.2-a+crypto+fp16+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sums.raw)
+        : "w"(levels.raw), "w"(activations.raw));
+#endif
+    return sums;
+  }
+#if HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+  const int8x16_t left = vreinterpretq_s8_s32(levels.raw);
+  const int8x16_t right = vreinterpretq_s8_s32(activations.raw);
+  const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)), vmull_high_s8(left, right));
+  return Quads(vpadalq_s16(sums.raw, pairs));
+#else
+  for (int byte = 0; byte < 4; ++byte) {
+    const Quads level = hn::And(hn::ShiftRightSame(levels, 8 * byte), splat<std::int32_t>(255));
+    sums = sums + level * hn::ShiftRight<24>(hn::ShiftLeftSame(activations, 24 - 8 * byte));
+  }
+  return sums;
+#endif
+}
+
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
+#if HWY_TARGET == HWY_AVX3
+#define KILN_X86(name) _mm512_##name
+#elif HWY_TARGET == HWY_AVX2
+#define KILN_X86(name) _mm256_##name
+#else
+#define KILN_X86(name) _mm_##name
+#endif
+
+/// `pairs`, which are 16 bits wide, plus the sums of neighbouring products.
+HWY_INLINE Quads add_pairs(Quads pairs, Quads levels, Quads activations) {
+  return Quads{KILN_X86(add_epi16)(pairs.raw, KILN_X86(maddubs_epi16)(levels.raw, activations.raw))};
+}
+
+/// The sums of neighbouring products of signed bytes. The instruction needs one side unsigned, so the activations take
+/// over the signs of the levels.
+HWY_INLINE Quads signed_pairs(Quads levels, Quads activations) {
+#if HWY_TARGET == HWY_AVX3
+  const __m512i with_signs =
+      _mm512_mask_sub_epi8(activations.raw, _mm512_movepi8_mask(levels.raw), _mm512_setzero_si512(), activations.raw);
+#else
+  const auto with_signs = KILN_X86(sign_epi8)(activations.raw, levels.raw);
+#endif
+  return Quads{KILN_X86(maddubs_epi16)(KILN_X86(abs_epi8)(levels.raw), with_signs)};
+}
+
+HWY_INLINE Quads quads_of_pairs(Quads pairs) {
+  return Quads{KILN_X86(madd_epi16)(pairs.raw, splat<std::int16_t>(1).raw)};
+}
+
+/// Keeps GCC from rearranging a chain of sums into a tree, which needs more registers than there are.
+HWY_INLINE void settle(Quads& sum) { asm("" : "+v"(sum.raw)); }
+
+#undef KILN_X86
+#else
+// Only named, in code that is discarded.
+Quads add_pairs(Quads pairs, Quads levels, Quads activations);
+Quads signed_pairs(Quads levels, Quads activations);
+Quads quads_of_pairs(Quads pairs);
+void settle(Quads& sum);
+#endif
+
+/// Writes a vector of activations as bytes.
+HWY_INLINE void store_bytes(Quads activations, std::int8_t* to) {
+  const hn::Rebind<std::int8_t, Tag<std::int32_t>> bytes;
+  hn::StoreU(hn::DemoteTo(bytes, activations), bytes, to);
+}
+
+/// The quickest exact way to multiply levels of `Bits` bits by activations from -127 to 127.
+///
+/// Without VNNI, x86 adds pairs of products in 16 bits, and saturates. Eight vectors of 4-bit levels cannot reach that
+/// limit, but a single one of 8-bit levels can, unless they are made signed.
+template <int Bits, bool Instruction>
+struct Multiplier {
+  static constexpr bool in_pairs = is_x86_vector && !Instruction;
+  /// What `prepared` subtracts from each level, which makes it a signed byte.
+  static constexpr int lowering = (is_arm_vector || in_pairs) && Bits == 8 ? 128 : 0;
+
+  static HWY_INLINE Quads prepared(Quads levels) { return lowering == 0 ? levels : hn::Xor(levels, each_byte(128)); }
+
+  /// `sums[v]` becomes the sum over `i` below `Count`, at most 8, of the products of the prepared `levels(v, i)` and
+  /// `activations(i)`.
+  template <int Count, int Vectors, class Levels, class Activations>
+  static HWY_INLINE void sum(const Levels& levels, const Activations& activations, Quads (&sums)[Vectors]) {
+    constexpr int at_once = in_pairs ? HWY_MIN(Count, HWY_MAX(1, 128 >> Bits)) : Count;
+    for (Quads& each : sums) each = splat<std::int32_t>(0);
+    KILN_UNROLLED
+    for (int first = 0; first < Count; first += at_once) {
+      Quads pairs[Vectors];
+      for (Quads& each : pairs) each = splat<std::int32_t>(0);
+      KILN_UNROLLED
+      for (int index = first; index < first + at_once; ++index) {
+        const Quads shared = activations(index);
+        KILN_UNROLLED
+        for (int v = 0; v < Vectors; ++v) {
+          if constexpr (!in_pairs) {
+            sums[v] = add_quads<Instruction>(sums[v], levels(v, index), shared);
+          } else if constexpr (Bits == 8) {
+            pairs[v] = signed_pairs(levels(v, index), shared);
+          } else {
+            pairs[v] = add_pairs(pairs[v], levels(v, index), shared);
+            settle(pairs[v]);
+          }
+        }
+      }
+      if constexpr (in_pairs) {
+        KILN_UNROLLED
+        for (int v = 0; v < Vectors; ++v) {
+          sums[v] = sums[v] + quads_of_pairs(pairs[v]);
+          settle(sums[v]);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

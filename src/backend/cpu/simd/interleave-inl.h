@@ -1,0 +1,96 @@
+// Moving between lines of adjacent elements and vectors that run across those lines. Included once for each target.
+#if defined(KILN_ACROSS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_ACROSS_INL_H
+#undef KILN_ACROSS_INL_H
+#else
+#define KILN_ACROSS_INL_H
+#endif
+
+#include <cstdint>
+
+#include "backend/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+
+/// Parting even from odd elements rotates the bits of every element's index by one.
+HWY_INLINE void transpose_vectors([[maybe_unused]] Vector<float> (&rows)[lanes<float>]) {
+#if HWY_TARGET != HWY_SCALAR
+  constexpr int size = lanes<float>;
+  KILN_UNROLLED
+  for (int round = 1; round < size; round *= 2) {
+    Vector<float> parted[size];
+    KILN_UNROLLED
+    for (int i = 0; i < size; i += 2) {
+      parted[i / 2] = hn::ConcatEven(Tag<float>(), rows[i + 1], rows[i]);
+      parted[(size + i) / 2] = hn::ConcatOdd(Tag<float>(), rows[i + 1], rows[i]);
+    }
+    KILN_UNROLLED
+    for (int i = 0; i < size; ++i) rows[i] = parted[i];
+  }
+#endif
+}
+
+/// Up to a vector of lines, `stride` apart.
+struct Lines {
+  std::int64_t count;
+  std::int64_t stride;
+  std::int64_t length;
+};
+
+template <bool Short>
+HWY_INLINE void square_from_lines(const float* from, const Lines& lines, float* to, std::int64_t step) {
+  Vector<float> rows[lanes<float>];
+  KILN_UNROLLED
+  for (std::int64_t i = 0; i < lanes<float>; ++i) {
+    rows[i] = Short ? load_first(from, lines.length) : load(from);
+    from += i + 1 < lines.count ? lines.stride : 0;
+  }
+  transpose_vectors(rows);
+  KILN_UNROLLED
+  for (std::int64_t i = 0; i < lanes<float>; ++i, to += step) {
+    if (!Short || i < lines.length) store<float>(rows[i], to);
+  }
+}
+
+/// Writes a vector, `step` after the last, for each element of a line. Spare lanes repeat the last line.
+static HWY_NOINLINE void vectors_from_lines(const float* from, const Lines lines, float* to, std::int64_t step) {
+  if (lines.length < lanes<float>) return square_from_lines<true>(from, lines, to, step);
+  for (std::int64_t next = 0; next < lines.length; next += lanes<float>) {
+    const std::int64_t first = HWY_MIN(next, lines.length - lanes<float>);
+    square_from_lines<false>(from + first, lines, to + first * step, step);
+  }
+}
+
+template <bool Short>
+HWY_INLINE void square_to_lines(const float* from, const Lines& lines, float* to) {
+  Vector<float> rows[lanes<float>];
+  KILN_UNROLLED
+  for (std::int64_t i = 0; i < lanes<float>; ++i) {
+    rows[i] = !Short || i < lines.length ? load(from + i * lanes<float>) : splat(0.0F);
+  }
+  transpose_vectors(rows);
+  KILN_UNROLLED
+  for (std::int64_t i = 0; i < lanes<float>; ++i, to += lines.stride) {
+    if (i >= lines.count) break;
+    if (Short) {
+      store_first<float>(rows[i], to, lines.length);
+    } else {
+      store<float>(rows[i], to);
+    }
+  }
+}
+
+/// The reverse, from adjacent vectors.
+static HWY_NOINLINE void lines_from_vectors(const float* from, const Lines lines, float* to) {
+  if (lines.length < lanes<float>) return square_to_lines<true>(from, lines, to);
+  for (std::int64_t next = 0; next < lines.length; next += lanes<float>) {
+    const std::int64_t first = HWY_MIN(next, lines.length - lanes<float>);
+    square_to_lines<false>(from + first * lanes<float>, lines, to + first);
+  }
+}
+
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

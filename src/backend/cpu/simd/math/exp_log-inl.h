@@ -1,0 +1,217 @@
+// The exponential and logarithm of f32 vectors, and the parts from which the other functions are built. Included once
+// for each target. The polynomials are minimax fits of the relative error on the stated intervals.
+#if defined(KILN_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_MATH_INL_H
+#undef KILN_MATH_INL_H
+#else
+#define KILN_MATH_INL_H
+#endif
+
+#include <cstdint>
+#include <limits>
+
+#include "backend/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+
+using Floats = Vector<float>;
+using Doubles = Vector<double>;
+using Integers = Vector<std::int32_t>;
+
+HWY_INLINE Integers bits_of(Floats x) { return hn::BitCast(Tag<std::int32_t>(), x); }
+
+HWY_INLINE Floats from_bits(Integers bits) { return hn::BitCast(Tag<float>(), bits); }
+
+/// `constant + x * (higher[0] + x * (higher[1] + ...))`.
+template <class T, class... Higher>
+HWY_INLINE Vector<T> polynomial([[maybe_unused]] Vector<T> x, T constant, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) {
+    return splat(constant);
+  } else {
+    return hn::MulAdd(polynomial(x, higher...), x, splat(constant));
+  }
+}
+
+/// Takes one step for several vectors, and keeps the compiler from putting each one's steps together again: a whole
+/// chain of them would fill the processor's queues with operations that wait.
+template <int Count, class Step>
+HWY_INLINE void in_turn(Floats (&results)[Count], const Step& step) {
+  KILN_UNROLLED
+  for (int i = 0; i < Count; ++i) {
+    results[i] = step(i);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+    if constexpr (Count > 1) asm("" : "+v"(results[i].raw));
+#endif
+  }
+}
+
+/// `minimum(x, bound)` that keeps NaN on every target. x86 gives the second operand if either is NaN.
+template <class T>
+HWY_INLINE Vector<T> at_most(Vector<T> x, T bound) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  return hn::Min(splat(bound), x);
+#else
+  return hn::IfThenElse(x > splat(bound), splat(bound), x);
+#endif
+}
+
+/// `maximum(x, bound)`, likewise.
+template <class T>
+HWY_INLINE Vector<T> at_least(Vector<T> x, T bound) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  return hn::Max(splat(bound), x);
+#else
+  return hn::IfThenElse(x < splat(bound), splat(bound), x);
+#endif
+}
+
+/// `x`, negated where `other` has its sign bit set.
+HWY_INLINE Floats times_sign_of(Floats x, Floats other) { return hn::Xor(x, hn::And(other, splat(-0.0F))); }
+
+/// Adding it to a far smaller number rounds that to an integer, which is left in the low bits of the sum.
+template <class T>
+inline constexpr T integer_shifter = sizeof(T) == 4 ? T{0x1.8p23} : T{0x1.8p52};
+
+/// `Function::apply` of the operands as doubles, rounded back.
+template <class Function, class... Operands>
+HWY_INLINE Floats in_doubles(Operands... operands) {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  // Highway's emulated narrowing saturates where it should overflow.
+  float results[lanes<float>];
+  for (std::size_t i = 0; i < hn::MaxLanes(Tag<float>()); ++i) {
+    results[i] = static_cast<float>(hn::GetLane(Function::apply(splat<double>(hn::ExtractLane(operands, i))...)));
+  }
+  return load(results);
+#else
+  const hn::Half<Tag<float>> half;
+  const Doubles lower = Function::apply(hn::PromoteTo(Tag<double>(), hn::LowerHalf(half, operands))...);
+  const Doubles upper = Function::apply(hn::PromoteTo(Tag<double>(), hn::UpperHalf(half, operands))...);
+  return hn::Combine(Tag<float>(), hn::DemoteTo(half, upper), hn::DemoteTo(half, lower));
+#endif
+}
+
+// ln 2 in two parts, of which the first is so short that its product with any exponent is exact.
+inline constexpr float ln2_high = 0.693359375F;
+inline constexpr float ln2_low = -2.12194440e-4F;
+inline constexpr float log2_of_e = 1.44269504F;
+
+/// e^x as 2^exponent * (1 + fraction).
+struct Exponential {
+  Integers exponent;
+  Floats fraction;
+};
+
+/// e^r - 1 for |r| <= ln(2) / 2.
+HWY_INLINE Floats small_expm1(Floats r) {
+  const Floats tail = polynomial(r, 0.49999997F, 0.166665435F, 0.0416672006F, 0.00836658012F, 0.00138825085F);
+  return hn::MulAdd(tail, r * r, r);
+}
+
+/// For |x| below 150, or NaN.
+HWY_INLINE Exponential split_exponential(Floats x) {
+  const Floats shifter = splat(integer_shifter<float>);
+  const Floats shifted = hn::MulAdd(x, splat(log2_of_e), shifter);
+  const Floats n = shifted - shifter;
+  const Floats r = hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x));
+  return {bits_of(shifted) - bits_of(shifter), small_expm1(r)};
+}
+
+/// For an exponent from -126 to 127.
+HWY_INLINE Floats power_of_two(Integers exponent) { return from_bits(hn::ShiftLeft<23>(exponent + splat(127))); }
+
+/// `x * 2^exponent`, for `x` near 1 and an exponent of up to twice that range.
+HWY_INLINE Floats times_power_of_two(Floats x, Integers exponent) {
+#if HWY_TARGET == HWY_AVX3
+  return Floats{_mm512_scalef_ps(x.raw, hn::ConvertTo(Tag<float>(), exponent).raw)};
+#else
+  const Integers half = hn::ShiftRight<1>(exponent);
+  return x * power_of_two(half) * power_of_two(exponent - half);
+#endif
+}
+
+// A function may have a shorter `apply_ordinary`, which gives the same bits as `apply` in lanes that are `ordinary`.
+
+struct Exp {
+  static HWY_INLINE auto ordinary(Floats x) { return hn::Abs(x) < splat(87.0F); }
+  static HWY_INLINE Floats apply_ordinary(Floats x) {
+    const Exponential parts = split_exponential(x);
+    return from_bits(bits_of(parts.fraction + splat(1.0F)) + hn::ShiftLeft<23>(parts.exponent));
+  }
+
+  static HWY_INLINE Floats apply(Floats x) {
+    // Lanes that underflow to zero compute e^0 instead: on x86 a subnormal step costs a hundred cycles, and masked
+    // attention scores would take it all the time.
+    const auto vanishes = x < splat(-104.0F);
+    const Exponential parts = split_exponential(hn::IfThenZeroElse(vanishes, at_most(x, 89.0F)));
+    return hn::IfThenZeroElse(vanishes, times_power_of_two(parts.fraction + splat(1.0F), parts.exponent));
+  }
+};
+
+/// A positive number as 2^exponent * (1 + fraction), with 1 + fraction from sqrt(1/2) to sqrt(2).
+struct Normalized {
+  Floats exponent;
+  Floats fraction;
+};
+
+/// That exponent, from the bits of a normal number.
+HWY_INLINE Integers nearest_exponent(Integers bits) { return hn::ShiftRight<23>(bits - bits_of(splat(0.707106781F))); }
+
+/// For a normal number.
+HWY_INLINE Normalized split_normal(Floats x) {
+  const Integers exponent = nearest_exponent(bits_of(x));
+  return {hn::ConvertTo(Tag<float>(), exponent), from_bits(bits_of(x) - hn::ShiftLeft<23>(exponent)) - splat(1.0F)};
+}
+
+HWY_INLINE Normalized normalized(Floats x) {
+  const auto subnormal = x < splat(std::numeric_limits<float>::min());
+  const Normalized scaled = split_normal(hn::IfThenElse(subnormal, x * splat(0x1p23F), x));
+  return {scaled.exponent - hn::IfThenElseZero(subnormal, splat(23.0F)), scaled.fraction};
+}
+
+/// (log(1 + f) - f) / f^2 for such a fraction.
+HWY_INLINE Floats logarithm_tail(Floats f) {
+  return polynomial(f, -0.5F, 0.333333313F, -0.250008196F, 0.200012267F, -0.166233569F, 0.142017573F, -0.131601825F,
+                    0.127615854F, -0.0763450488F);
+}
+
+HWY_INLINE Floats logarithm(const Normalized& x) {
+  const auto [e, f] = x;
+  return hn::MulAdd(e, splat(ln2_high), f + hn::MulAdd(logarithm_tail(f), f * f, e * splat(ln2_low)));
+}
+
+/// `result` where `x` is positive and finite, and elsewhere what any logarithm of `x` is.
+template <class V>
+HWY_INLINE V with_logarithm_limits(V result, V x) {
+  using Limits = std::numeric_limits<hn::TFromV<V>>;
+  const V zero = hn::Zero(hn::DFromV<V>());
+  const V not_positive = hn::IfThenElse(x == zero, splat(-Limits::infinity()), splat(Limits::quiet_NaN()));
+  return hn::IfThenElse(x > zero, hn::IfThenElse(x == splat(Limits::infinity()), x, result), not_positive);
+}
+
+template <class V>
+HWY_INLINE auto is_positive_and_normal(V x) {
+  using Limits = std::numeric_limits<hn::TFromV<V>>;
+  return hn::And(x >= splat(Limits::min()), x <= splat(Limits::max()));
+}
+
+struct Log {
+  static HWY_INLINE auto ordinary(Floats x) { return is_positive_and_normal(x); }
+  static HWY_INLINE Floats apply_ordinary(Floats x) { return logarithm(split_normal(x)); }
+  static HWY_INLINE Floats apply(Floats x) { return with_logarithm_limits(logarithm(normalized(x)), x); }
+};
+
+/// For |x| <= 0.89, a little over pi / 4.
+HWY_INLINE Floats small_sine(Floats x) {
+  return hn::MulAdd(polynomial(x * x, -0.1666664F, 0.008331364F, -0.0001941931F), x * x * x, x);
+}
+
+/// For |x| <= 0.89.
+HWY_INLINE Floats small_cosine(Floats x) {
+  return polynomial(x * x, 1.0F, -0.5F, 0.041666623F, -0.0013886326F, 2.4331008e-05F);
+}
+
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,153 @@
+// The functions of f32 vectors that are built on the exponential or the logarithm, valid for every input. Included once
+// for each target.
+#if defined(KILN_EXPONENTIAL_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_EXPONENTIAL_INL_H
+#undef KILN_EXPONENTIAL_INL_H
+#else
+#define KILN_EXPONENTIAL_INL_H
+#endif
+
+#include "backend/cpu/simd/math/exp_log-inl.h"
+#include "backend/cpu/simd/operations-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+
+struct Expm1 {
+  static HWY_INLINE Floats apply(Floats x) {
+    const Exponential parts = split_exponential(at_least(at_most(x, 89.0F), -20.0F));
+    // Half of the result, since 2^128 is not a float.
+    const Floats scale = power_of_two(parts.exponent - splat(1));
+    const Floats half = hn::MulAdd(parts.fraction, scale, scale - splat(0.5F));
+    return hn::IfThenElse(hn::Abs(x) < splat(0x1p-25F), x, half + half);
+  }
+};
+
+/// From e^-|x|, which cannot overflow.
+struct Sigmoid {
+  static HWY_INLINE auto ordinary(Floats x) { return Exp::ordinary(x); }
+  static HWY_INLINE Floats apply_ordinary(Floats x) { return from(x, Exp::apply_ordinary(hn::Or(x, splat(-0.0F)))); }
+  static HWY_INLINE Floats apply(Floats x) { return from(x, Exp::apply(hn::Or(x, splat(-0.0F)))); }
+
+ private:
+  static HWY_INLINE Floats from(Floats x, Floats small) {
+    const Floats one = splat(1.0F);
+    return hn::IfThenElse(x < splat(0.0F), small, one) / (one + small);
+  }
+};
+
+struct Tanh {
+  /// h / (h + 1) for h = (e^2x - 1) / 2, which is computed so that it does not cancel. With x = n ln(2) / 2 + r, that
+  /// is 2^n (e^2r - 1) / 2 + (2^n - 1) / 2. One constant serves for ln 2, since a large n hides its error.
+  template <int Count>
+  static HWY_INLINE void apply_in_turn(Floats (&x)[Count]) {
+    const Floats shifter = splat(integer_shifter<float> + 126);
+    Floats r[Count];
+    Floats shifted[Count];
+    Floats h[Count];
+    in_turn(r, [&](int i) HWY_ATTR { return at_most(hn::Abs(x[i]), 10.0F); });
+    in_turn(shifted, [&](int i) HWY_ATTR { return hn::MulAdd(r[i], splat(2 * log2_of_e), shifter); });
+    in_turn(r, [&](int i) HWY_ATTR { return hn::NegMulAdd(shifted[i] - shifter, splat(0.693147181F / 2), r[i]); });
+    in_turn(h, [&](int i) HWY_ATTR { return polynomial(r[i], 16 * 0.00836658012F, 32 * 0.00138825085F); });
+    in_turn(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i], splat(8 * 0.0416672006F)); });
+    in_turn(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i], splat(4 * 0.166665435F)); });
+    in_turn(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i], splat(2 * 0.49999997F)); });
+    in_turn(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i] * r[i], r[i]); });
+    in_turn(h, [&](int i) HWY_ATTR {
+      const Floats half_scale = from_bits(hn::ShiftLeft<23>(bits_of(shifted[i])));
+      return hn::MulAdd(h[i], half_scale + half_scale, half_scale - splat(0.5F));
+    });
+    in_turn(x, [&](int i) HWY_ATTR { return hn::CopySignToAbs(h[i] / (h[i] + splat(1.0F)), x[i]); });
+  }
+
+  static HWY_INLINE Floats apply(Floats x) {
+    Floats one[] = {x};
+    apply_in_turn(one);
+    return one[0];
+  }
+};
+
+/// e^|x| / 2, which is finite a little further than e^|x|.
+HWY_INLINE Floats half_exponential(Floats x) {
+  const Exponential parts = split_exponential(at_most(hn::Abs(x), 90.0F));
+  return times_power_of_two(parts.fraction + splat(1.0F), parts.exponent - splat(1));
+}
+
+struct Sinh {
+  static HWY_INLINE Floats apply(Floats x) {
+    const Floats half = half_exponential(x);
+    const Floats magnitude = hn::Abs(x);
+    // The difference would cancel below 1.
+    const Floats tail = polynomial(x * x, 0.16666667F, 0.008333311F, 0.00019842635F, 2.783925e-06F);
+    const Floats small = hn::MulAdd(tail * (x * x), magnitude, magnitude);
+    return times_sign_of(hn::IfThenElse(magnitude < splat(1.0F), small, half - splat(0.25F) / half), x);
+  }
+};
+
+struct Cosh {
+  static HWY_INLINE Floats apply(Floats x) {
+    const Floats half = half_exponential(x);
+    return at_least(half + splat(0.25F) / half, 1.0F);
+  }
+};
+
+struct Log2 {
+  static HWY_INLINE Floats apply(Floats x) {
+    const auto [e, f] = normalized(x);
+    // The last constant is what `log2_of_e` was rounded by.
+    const Floats rest = f * hn::MulAdd(logarithm_tail(f), f * splat(log2_of_e), splat(1.925963e-08F));
+    return with_logarithm_limits(e + hn::MulAdd(f, splat(log2_of_e), rest), x);
+  }
+};
+
+struct Log1p {
+  static HWY_INLINE Floats apply(Floats x) {
+    const Floats sum = x + splat(1.0F);
+    const Integers exponent = nearest_exponent(bits_of(sum));
+    // The sum has lost the low bits of x, so its two terms are scaled apart. 2^-128 is reached by way of 2^-126.
+    const Integers shift = hn::ShiftLeft<23>(exponent);
+    const Floats scaled_one_less_one = hn::MulSub(from_bits(bits_of(splat(4.0F)) - shift), splat(0.25F), splat(1.0F));
+    const Floats fraction = from_bits(bits_of(x) - shift) + scaled_one_less_one;
+    const Floats result = logarithm({hn::ConvertTo(Tag<float>(), exponent), fraction});
+    return with_logarithm_limits(hn::CopySign(result, x), sum);
+  }
+};
+
+/// log(1 + excess), which from 2^30 on, where the square in `excess` may have overflowed, is log(2 x).
+HWY_INLINE Floats inverse_hyperbolic(Floats x, Floats excess) {
+  const auto huge = x > splat(0x1p30F);
+  return Log1p::apply(hn::IfThenElse(huge, x, excess)) + hn::IfThenElseZero(huge, splat(0.693147181F));
+}
+
+struct Asinh {
+  static HWY_INLINE Floats apply(Floats x) {
+    const Floats one = splat(1.0F);
+    const Floats magnitude = hn::Abs(x);
+    const Floats excess = magnitude + x * x / (one + hn::Sqrt(hn::MulAdd(x, x, one)));
+    return times_sign_of(inverse_hyperbolic(magnitude, excess), x);
+  }
+};
+
+struct Acosh {
+  static HWY_INLINE Floats apply(Floats x) {
+    const Floats above = x - splat(1.0F);
+    const Floats result = inverse_hyperbolic(x, above + hn::Sqrt(hn::MulAdd(above, x, above)));
+    return hn::IfThenElse(above < splat(0.0F), splat(std::numeric_limits<float>::quiet_NaN()), result);
+  }
+};
+
+struct Atanh {
+  /// log(1 + 2x / (1 - x)) / 2, where below 1/2 the quotient's leading term, 2x, is kept out of the division.
+  static HWY_INLINE Floats apply(Floats x) {
+    const Floats magnitude = hn::Abs(x);
+    const Floats twice = magnitude + magnitude;
+    const auto small = magnitude < splat(0.5F);
+    const Floats quotient = Divide::apply(hn::IfThenElse(small, twice * magnitude, twice), splat(1.0F) - magnitude);
+    return times_sign_of(splat(0.5F) * Log1p::apply(hn::IfThenElseZero(small, twice) + quotient), x);
+  }
+};
+
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

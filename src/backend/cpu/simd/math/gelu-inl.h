@@ -1,0 +1,74 @@
+// GELU of vectors, valid for every input. Included once for each target.
+//
+// Both forms are x F(x) for a distribution function with F(x) = 1 - F(-x), and so relu(x) - |x| F(-|x|), which does not
+// cancel and needs F only in its tail.
+#if defined(KILN_GELU_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_GELU_INL_H
+#undef KILN_GELU_INL_H
+#else
+#define KILN_GELU_INL_H
+#endif
+
+#include <numbers>
+
+#include "backend/cpu/simd/math/double_math-inl.h"
+#include "backend/cpu/simd/math/exp_log-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+
+/// A tail is computed this much too large, which keeps it a normal number up to the last step.
+inline constexpr float tail_scale = 0x1p48F;
+
+/// `tail_scale * 2^(a b)`, for a product from -170 to 1, which with fused multiply-add is never rounded.
+HWY_INLINE Floats scaled_power_of_two(Floats a, Floats b) {
+  constexpr float s = tail_scale;
+  const Floats shifted = hn::MulAdd(a, b, splat(integer_shifter<float>));
+  const Floats r = hn::MulAdd(a, b, splat(integer_shifter<float>) - shifted);
+  const Floats mantissa =
+      polynomial(r, s, s * 0.693147F, s * 0.24022247F, s * 0.055507112F, s * 0.009671294F, s * 0.0013269406F);
+  return from_bits(bits_of(mantissa) + hn::ShiftLeft<23>(bits_of(shifted)));
+}
+
+/// |x|, or 0 beyond `reach`, where the tail has vanished.
+HWY_INLINE Floats magnitude_within(Floats x, float reach) {
+  return hn::IfThenZeroElse(hn::Abs(x) > splat(reach), hn::Abs(x));
+}
+
+struct Gelu {
+  /// The normal tail is nearly e^(-a^2 / 2) times a rational function. The two are fitted together.
+  static HWY_INLINE Floats apply(Floats x) {
+    constexpr float s = 0.5F / tail_scale;
+    const Floats a = magnitude_within(x, 14.5F);
+    const Floats gaussian = scaled_power_of_two(a, polynomial(a, 0.00028160858F, -0.721352F));
+    const Floats p = polynomial(a, s, s * 0.6187322F, s * 0.18507475F, s * 0.022334265F);
+    const Floats q = polynomial(a, 1.0F, 1.4168115F, 0.81565195F, 0.23068374F, 0.02814424F);
+    return hn::NegMulAdd(a, gaussian * (p / q), at_least(x, -0.0F));
+  }
+};
+
+// (1 + tanh(u)) / 2 is sigmoid(2 u), and 2 u is x (linear + cubic x^2).
+inline constexpr double tanh_gelu_linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+inline constexpr double tanh_gelu_cubic = 0.044715 * tanh_gelu_linear;
+
+struct TanhGelu {
+  static HWY_INLINE Floats apply(Floats x) {
+    constexpr auto linear = static_cast<float>(-tanh_gelu_linear * std::numbers::log2e);
+    constexpr auto cubic = static_cast<float>(-tanh_gelu_cubic * std::numbers::log2e);
+    const Floats a = magnitude_within(x, 11.0F);
+    const Floats odds = scaled_power_of_two(a, polynomial(a * a, linear, cubic));
+    return hn::NegMulAdd(a, odds / (odds + splat(tail_scale)), at_least(x, -0.0F));
+  }
+};
+
+struct DoubleTanhGelu {
+  static HWY_INLINE Doubles apply(Doubles any_x) {
+    const Doubles x = at_least(any_x, -40.0);
+    return DoubleSigmoid::apply(polynomial(x * x, tanh_gelu_linear, tanh_gelu_cubic) * x) * x;
+  }
+};
+
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,226 @@
+// The softmaxes. Vectors run along a long last axis, and else across neighbouring softmaxes, which needs no sums over
+// lanes. Where too few of those are adjacent, they are first gathered into columns.
+#include "backend/cpu/softmax/softmax_kernels.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "backend/cpu/elementwise/block_kernels.h"
+#include "backend/cpu/normalization/normalization.h"
+#include "backend/cpu/parallel/pieces.h"
+#include "backend/cpu/parallel/scratch.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+enum class SoftmaxMethod : std::uint8_t { rows, columns, gathered, twin };
+
+SoftmaxMethod softmax_method(const Folding& folding) {
+  if (folding.inner == 1 && folding.length >= 48) return SoftmaxMethod::rows;
+  // Only the twin's reductions divide a long column among threads.
+  if (folding.inner >= 16) return folding.length <= 16384 ? SoftmaxMethod::columns : SoftmaxMethod::twin;
+  return folding.length <= 256 ? SoftmaxMethod::gathered : SoftmaxMethod::twin;
+}
+
+/// Calls `task(piece, offset, count)` for the pieces of one row.
+template <class Task>
+void for_each_piece_of_row(std::int64_t row, std::int64_t length, const Task& task) {
+  parallel_pieces(ceil_div(length, max_piece), length, [&](std::int64_t piece) {
+    task(piece, row * length + piece * max_piece, std::min(max_piece, length - piece * max_piece));
+  });
+}
+
+/// e^(bound - largest), which scales the exponentials of a piece to the largest element of its row.
+double scale_of_piece(double bound, double largest) { return bound == largest ? 1 : std::exp(bound - largest); }
+
+const Exponentials& largest_piece(const Exponentials* parts, std::int64_t count) {
+  return *std::ranges::max_element(parts, parts + count, {}, &Exponentials::largest);
+}
+
+// Each piece is exponentiated against its own largest element, and scaled to that of the row afterwards.
+void softmax_of_row(const SoftmaxLoops& loops, bool is_quiet, std::int64_t row, std::int64_t length, const float* x,
+                    Exponentials* parts, float* out) {
+  const std::int64_t pieces = ceil_div(length, max_piece);
+  const float least = is_quiet ? 0 : std::numeric_limits<float>::lowest();
+  for_each_piece_of_row(row, length, [&](std::int64_t piece, std::int64_t at, std::int64_t count) {
+    parts[piece] = loops.exponentiate(x + at, count, least, out + at);
+  });
+  const float largest = largest_piece(parts, pieces).largest;
+  double total = is_quiet ? scale_of_piece(0, largest) : 0;
+  for (std::int64_t i = 0; i < pieces; ++i) total += parts[i].total * scale_of_piece(parts[i].largest, largest);
+  for_each_piece_of_row(row, length, [&](std::int64_t piece, std::int64_t at, std::int64_t count) {
+    loops.scale(out + at, count, static_cast<float>(scale_of_piece(parts[piece].largest, largest) / total));
+  });
+}
+
+// The total is found without the 1 of the largest element, beside which small terms would be rounded away.
+void log_softmax_of_row(const SoftmaxLoops& loops, std::int64_t row, std::int64_t length, const float* x,
+                        Exponentials* parts, float* out) {
+  const std::int64_t pieces = ceil_div(length, max_piece);
+  for_each_piece_of_row(row, length, [&](std::int64_t piece, std::int64_t at, std::int64_t count) {
+    parts[piece] = loops.total_beyond_one(x + at, count, std::numeric_limits<float>::lowest());
+  });
+  const Exponentials& top = largest_piece(parts, pieces);
+  double excess = top.total;
+  for (const Exponentials* part = parts; part != parts + pieces; ++part) {
+    if (part != &top) excess += (1.0 + part->total) * scale_of_piece(part->largest, top.largest);
+  }
+  const auto log_total = static_cast<float>(std::log1p(excess));
+  for_each_piece_of_row(row, length, [&](std::int64_t /*piece*/, std::int64_t at, std::int64_t count) {
+    loops.subtract(x + at, count, top.largest, log_total, out + at);
+  });
+}
+
+void softmax_of_rows(SoftmaxKind kind, const Folding& folding, const float* x, float* out) {
+  const SoftmaxLoops& loops = softmax_loops();
+  parallel_sets(folding.outer, folding.length, [&](std::int64_t begin, std::int64_t end) {
+    const Scratch<Exponentials> parts(ceil_div(folding.length, max_piece));
+    for (std::int64_t row = begin; row < end; ++row) {
+      if (kind == SoftmaxKind::log) {
+        log_softmax_of_row(loops, row, folding.length, x, parts.data(), out);
+      } else {
+        softmax_of_row(loops, kind == SoftmaxKind::quiet, row, folding.length, x, parts.data(), out);
+      }
+    }
+  });
+}
+
+void softmax_gradient_of_rows(SoftmaxKind kind, const Folding& folding, const float* result, const float* gradient,
+                              float* out) {
+  const SoftmaxLoops& loops = softmax_loops();
+  const std::int64_t pieces = ceil_div(folding.length, max_piece);
+  parallel_sets(folding.outer, folding.length, [&](std::int64_t begin, std::int64_t end) {
+    const Scratch<float> sums(pieces);
+    const auto sum_of_row = [&](std::int64_t row, SoftmaxKind of, const float* terms) {
+      for_each_piece_of_row(row, folding.length, [&](std::int64_t piece, std::int64_t at, std::int64_t count) {
+        sums[piece] = loops.sum_gradient(of, result + at, terms + at, count);
+      });
+      return static_cast<float>(std::accumulate(sums.data(), sums.data() + pieces, 0.0));
+    };
+    for (std::int64_t row = begin; row < end; ++row) {
+      const float total = sum_of_row(row, kind, gradient);
+      // At most one piece writes this.
+      float* dominant = nullptr;
+      for_each_piece_of_row(row, folding.length, [&](std::int64_t /*piece*/, std::int64_t at, std::int64_t count) {
+        const std::int64_t found = loops.row_gradient(kind, result + at, gradient + at, count, total, out + at);
+        if (found >= 0) dominant = out + at + found;
+      });
+      if (dominant == nullptr) continue;
+      *dominant = 0;
+      *dominant = 0 - sum_of_row(row, SoftmaxKind::log, out);
+    }
+  });
+}
+
+/// Calls `task` with blocks of columns and their offsets. Columns are independent, so the width changes no result.
+void for_each_softmax_block(const Folding& folding, FunctionRef<void(const SoftmaxColumns&, std::int64_t)> task) {
+  const std::int64_t share = round_up(ceil_div(folding.inner, ceil_div(thread_count(), folding.outer)), 16);
+  const std::int64_t width = std::min(share, SoftmaxColumns::max_width);
+  const std::int64_t blocks = ceil_div(folding.inner, width);
+  parallel_ranges(folding.outer * blocks, ceil_div(piece_grain, width * folding.length),
+                  [&](std::int64_t begin, std::int64_t end) {
+                    for (std::int64_t block = begin; block < end; ++block) {
+                      const std::int64_t column = block % blocks * width;
+                      task({folding.length, std::min(width, folding.inner - column), folding.inner},
+                           block / blocks * folding.length * folding.inner + column);
+                    }
+                  });
+}
+
+/// Some matrices of [length, inner], which it copies to and from one block of columns.
+class GatheredSoftmaxes {
+ public:
+  static constexpr std::int64_t stride = 64;
+
+  GatheredSoftmaxes(const Folding& folding, std::int64_t first, std::int64_t count)
+      : length_(folding.length), inner_(folding.inner), offset_(first * length_ * inner_), count_(count) {}
+
+  SoftmaxColumns block() const { return {length_, count_ * inner_, stride}; }
+
+  void gather(const float* from, float* columns) const {
+    if (inner_ == 1) return transpose_(from + offset_, length_, columns, stride, count_, length_);
+    for_each_element([&](std::int64_t at, std::int64_t place) { columns[place] = from[at]; });
+  }
+
+  void scatter(const float* columns, float* to) const {
+    if (inner_ == 1) return transpose_(columns, stride, to + offset_, length_, length_, count_);
+    for_each_element([&](std::int64_t at, std::int64_t place) { to[at] = columns[place]; });
+  }
+
+ private:
+  template <class Visit>
+  void for_each_element(const Visit& visit) const {
+    for (std::int64_t matrix = 0; matrix < count_; ++matrix) {
+      for (std::int64_t i = 0; i < inner_; ++i) {
+        for (std::int64_t row = 0; row < length_; ++row) {
+          visit(offset_ + (matrix * length_ + row) * inner_ + i, row * stride + matrix * inner_ + i);
+        }
+      }
+    }
+  }
+
+  TransposeKernel transpose_ = transpose_kernel(sizeof(float));
+  std::int64_t length_;
+  std::int64_t inner_;
+  std::int64_t offset_;
+  std::int64_t count_;
+};
+
+/// Calls `task` with each batch of matrices, and room for two blocks.
+void for_each_gathering(const Folding& folding, FunctionRef<void(const GatheredSoftmaxes&, float*, float*)> task) {
+  const std::int64_t matrices = GatheredSoftmaxes::stride / folding.inner;
+  const std::int64_t room = folding.length * GatheredSoftmaxes::stride;
+  parallel_ranges(folding.outer, matrices * ceil_div(piece_grain / 2, room), [&](std::int64_t begin, std::int64_t end) {
+    const Scratch<float> blocks(2 * room);
+    for (std::int64_t first = begin; first < end; first += matrices) {
+      task({folding, first, std::min(matrices, end - first)}, blocks.data(), blocks.data() + room);
+    }
+  });
+}
+
+}  // namespace
+
+bool CpuNormalization::takes_softmax(const Folding& folding) const {
+  return softmax_method(folding) != SoftmaxMethod::twin;
+}
+
+void CpuNormalization::softmax(SoftmaxKind kind, const Folding& folding, const float* x, float* out) const {
+  const SoftmaxLoops& loops = softmax_loops();
+  const SoftmaxMethod method = softmax_method(folding);
+  if (method == SoftmaxMethod::rows) {
+    softmax_of_rows(kind, folding, x, out);
+  } else if (method == SoftmaxMethod::columns) {
+    for_each_softmax_block(
+        folding, [&](const SoftmaxColumns& block, std::int64_t at) { loops.columns(kind, block, x + at, out + at); });
+  } else {
+    for_each_gathering(folding, [&](const GatheredSoftmaxes& some, float* columns, float* /*spare*/) {
+      some.gather(x, columns);
+      loops.columns(kind, some.block(), columns, columns);
+      some.scatter(columns, out);
+    });
+  }
+}
+
+void CpuNormalization::softmax_backward(SoftmaxKind kind, const Folding& folding, const float* result,
+                                        const float* gradient, float* out) const {
+  const SoftmaxLoops& loops = softmax_loops();
+  const SoftmaxMethod method = softmax_method(folding);
+  if (method == SoftmaxMethod::rows) {
+    softmax_gradient_of_rows(kind, folding, result, gradient, out);
+  } else if (method == SoftmaxMethod::columns) {
+    for_each_softmax_block(folding, [&](const SoftmaxColumns& block, std::int64_t at) {
+      loops.columns_gradient(kind, block, result + at, gradient + at, out + at);
+    });
+  } else {
+    for_each_gathering(folding, [&](const GatheredSoftmaxes& some, float* results, float* gradients) {
+      some.gather(result, results);
+      some.gather(gradient, gradients);
+      loops.columns_gradient(kind, some.block(), results, gradients, gradients);
+      some.scatter(gradients, out);
+    });
+  }
+}
+
+}  // namespace kiln::detail::cpu

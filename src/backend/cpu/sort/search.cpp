@@ -1,0 +1,126 @@
+// Finding things: places in sorted rows, and the true elements of a mask.
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/elementwise/runner.h"
+#include "backend/cpu/parallel/scratch.h"
+#include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/sort/sort_key.h"
+#include "backend/cpu/strided/elements.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+/// Searches that take the same steps, without branches, so that their cache misses overlap.
+constexpr std::int64_t searches_together = 16;
+
+template <class T>
+void bisect_together(const T* sorted, std::int64_t length, const T* values, std::int64_t count, bool right,
+                     std::int64_t* out) {
+  SortKey<T> keys[searches_together];
+  std::int64_t places[searches_together] = {};
+  for (std::int64_t i = 0; i < count; ++i) keys[i] = sort_key(values[i]);
+  const auto is_before = [&](std::int64_t place, SortKey<T> key) {
+    const SortKey<T> found = sort_key(sorted[place]);
+    return std::int64_t{right ? found <= key : found < key};
+  };
+  for (; length > 1; length -= length / 2) {
+    const std::int64_t half = length / 2;
+    for (std::int64_t i = 0; i < count; ++i) places[i] += half & -is_before(places[i] + half - 1, keys[i]);
+  }
+  for (std::int64_t i = 0; i < count; ++i) out[i] = places[i] + is_before(places[i], keys[i]);
+}
+
+/// The elements of a mask that are counted, and then listed, as one.
+constexpr std::int64_t mask_piece = 4096;
+
+/// Writes the offsets of the true ones among `count` elements, and returns how many there are.
+std::int64_t list_true(const std::uint8_t* mask, std::int64_t count, std::uint16_t* offsets) {
+  constexpr std::int64_t word = sizeof(std::uint64_t);
+  std::int64_t found = 0;
+  const auto note = [&](std::int64_t offset) {
+    offsets[found] = static_cast<std::uint16_t>(offset);
+    found += mask[offset] != 0 ? 1 : 0;
+  };
+  std::int64_t next = 0;
+  for (; next + word <= count; next += word) {
+    std::uint64_t any = 0;
+    std::memcpy(&any, mask + next, word);
+    if (any == 0) continue;
+    for (std::int64_t i = 0; i < word; ++i) note(next + i);
+  }
+  for (; next < count; ++next) note(next);
+  return found;
+}
+
+/// Writes the indices of the row-major positions `first + offsets[i]`, which rise. It divides only on entering a row.
+void write_indices(std::int64_t first, const std::uint16_t* offsets, std::int64_t count, const Shape& shape,
+                   std::int64_t* out) {
+  const int last = shape.rank() - 1;
+  const std::int64_t row_length = shape.back();
+  std::int64_t leading[max_rank] = {};
+  std::int64_t row_start = 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t position = first + offsets[i];
+    if (position - row_start >= row_length) {
+      std::int64_t row = position / row_length;
+      row_start = row * row_length;
+      for (int axis = last - 1; axis > 0; row /= shape[axis--]) leading[axis] = row % shape[axis];
+      leading[0] = row;
+    }
+    for (int axis = 0; axis < last; ++axis) *out++ = leading[axis];
+    *out++ = position - row_start;
+  }
+}
+
+}  // namespace
+
+void CpuBackend::search(const Rows& sorted, const Rows& values, bool right, std::byte* out) {
+  visit_wide_dtype(sorted.dtype, [&]<class T>(std::type_identity<T>) {
+    parallel_ranges(values.count * values.length, 512, [&](std::int64_t first, std::int64_t end) {
+      while (first < end) {
+        const std::int64_t row = first / values.length;
+        const std::int64_t count = std::min({searches_together, end - first, (row + 1) * values.length - first});
+        bisect_together(reinterpret_cast<const T*>(sorted.data) + row * sorted.length, sorted.length,
+                        reinterpret_cast<const T*>(values.data) + first, count, right,
+                        reinterpret_cast<std::int64_t*>(out) + first);
+        first += count;
+      }
+    });
+  });
+}
+
+Memory CpuBackend::nonzero(const std::byte* mask, const Shape& shape) {
+  const auto* elements = reinterpret_cast<const std::uint8_t*>(mask);
+  const std::int64_t size = count_of(shape);
+  const std::int64_t pieces = ceil_div(size, mask_piece);
+  const auto for_each_piece = [&](const auto& visit) {
+    parallel_ranges(pieces, 2 * reduction_grain / mask_piece, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t piece = begin; piece < end; ++piece) {
+        visit(piece, elements + piece * mask_piece, std::min(mask_piece, size - piece * mask_piece));
+      }
+    });
+  };
+
+  const Scratch<std::int64_t> before(pieces + 1);
+  before[0] = 0;
+  for_each_piece([&](std::int64_t piece, const std::uint8_t* part, std::int64_t count) {
+    std::uint16_t found = 0;  // narrow, for the vectorizer
+    for (std::int64_t i = 0; i < count; ++i) found = static_cast<std::uint16_t>(found + (part[i] != 0 ? 1 : 0));
+    before[piece + 1] = found;
+  });
+  std::partial_sum(before.data(), before.data() + pieces + 1, before.data());
+
+  Memory result = allocate(before[pieces] * shape.rank() * std::int64_t{sizeof(std::int64_t)});
+  for_each_piece([&](std::int64_t piece, const std::uint8_t* part, std::int64_t count) {
+    if (before[piece + 1] == before[piece]) return;
+    std::uint16_t offsets[mask_piece];
+    write_indices(piece * mask_piece, offsets, list_true(part, count, offsets), shape,
+                  reinterpret_cast<std::int64_t*>(result.data()) + before[piece] * shape.rank());
+  });
+  return result;
+}
+
+}  // namespace kiln::detail::cpu

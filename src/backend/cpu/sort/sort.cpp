@@ -1,0 +1,211 @@
+// Stable sorting and top-k.
+//
+// An element becomes a 64-bit word: its key above its place. The words are distinct, so an unstable vectorized sort of
+// them is stable, and its result does not depend on how it is shared among threads.
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <limits>
+#include <numeric>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/elementwise/runner.h"
+#include "backend/cpu/parallel/scratch.h"
+#include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/sort/sort_kernels.h"
+#include "backend/cpu/sort/sort_words.h"
+#include "backend/cpu/strided/elements.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+/// Highway 1.0 seeds every sort by a system call. So rows that are too long for `sort_few` but shorter than this are
+/// sorted several at a time, with their number above their keys.
+constexpr std::int64_t sort_batch = 1024;
+
+/// Top-k of a longer row is that of the winners of its pieces, which fit in cache and can go to different threads.
+constexpr std::int64_t top_piece = 1 << 15;
+
+int bits_for(std::int64_t count) { return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count - 1))); }
+
+constexpr std::uint64_t low_bits(std::uint64_t word, int count) {
+  return count == 0 ? 0 : word << (64 - count) >> (64 - count);
+}
+
+/// Orders the places of rows of keys.
+template <class Key>
+class KeyOrder {
+ public:
+  KeyOrder(const Key* keys, std::int64_t rows, std::int64_t length, bool threaded)
+      : keys_(keys), rows_(rows), length_(length), threaded_(threaded), place_bits_(bits_for(length)) {
+    if constexpr (sizeof(Key) == 8) {
+      Key highest = lowest_ = keys[0];
+      for (std::int64_t i = 0; i < rows * length; ++i) {
+        lowest_ = std::min(lowest_, keys[i]);
+        highest = std::max(highest, keys[i]);
+      }
+      key_bits_ = static_cast<int>(std::bit_width(above_lowest(highest)));
+    }
+  }
+
+  /// Leaves each row's places, in order, in `words`.
+  void write(std::uint64_t* words) const {
+    const int room = 63 - place_bits_ - bits_for(rows_);
+    const int left_out = std::max(key_bits_ - room, 0);
+    for (std::int64_t row = 0; row < rows_; ++row) {
+      const std::uint64_t number = static_cast<std::uint64_t>(row) << (room + place_bits_);
+      for_ranges([*this, left_out, number, from = keys_ + row * length_, to = words + row * length_](std::int64_t begin,
+                                                                                                     std::int64_t end) {
+        for (std::int64_t i = begin; i < end; ++i) {
+          to[i] = number | above_lowest(from[i]) >> left_out << place_bits_ | static_cast<std::uint64_t>(i);
+        }
+      });
+    }
+    sort_words(words, rows_ * length_, threaded_);
+    for (std::int64_t row = 0; row < rows_; ++row) {
+      std::uint64_t* own = words + row * length_;
+      if (left_out > 0) break_ties(keys_ + row * length_, own, length_, left_out);
+      for_ranges([own, mask = low_bits(~std::uint64_t{0}, place_bits_)](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t i = begin; i < end; ++i) own[i] &= mask;
+      });
+    }
+  }
+
+ private:
+  std::uint64_t above_lowest(Key key) const {
+    using Unsigned = std::make_unsigned_t<Key>;
+    return static_cast<Unsigned>(key) - static_cast<Unsigned>(lowest_);
+  }
+
+  template <class Task>
+  void for_ranges(const Task& task) const {
+    if (!threaded_) return task(0, length_);
+    parallel_ranges(length_, reduction_grain, task);
+  }
+
+  /// Sorts each run of words that agree above their places by the lowest `bits` of their keys, which did not fit.
+  void break_ties(const Key* keys, std::uint64_t* words, std::int64_t count, int bits) const {
+    const int left_out = std::max(bits - (64 - place_bits_), 0);
+    for (std::int64_t first = 0, end = 1; first < count; first = end++) {
+      while (end < count && (words[end] ^ words[first]) >> place_bits_ == 0) ++end;
+      if (end - first == 1) continue;
+      for (std::int64_t i = first; i < end; ++i) {
+        const std::uint64_t place = low_bits(words[i], place_bits_);
+        words[i] = low_bits(above_lowest(keys[place]), bits) >> left_out << place_bits_ | place;
+      }
+      sort_words(words + first, end - first, threaded_);
+      if (left_out > 0) break_ties(keys, words + first, end - first, left_out);
+    }
+  }
+
+  const Key* keys_;
+  std::int64_t rows_;
+  std::int64_t length_;
+  bool threaded_;
+  int place_bits_;
+  Key lowest_ = std::numeric_limits<Key>::min();
+  int key_bits_ = 8 * sizeof(Key);
+};
+
+/// Sorts rows of one length on one thread, or if `threaded` each on all.
+template <class Key>
+class RowSorter {
+ public:
+  RowSorter(DType dtype, std::int64_t length, bool descending, std::int64_t count, bool threaded)
+      : kernels_(key_kernels(dtype)),
+        length_(length),
+        count_(count),
+        descending_(descending),
+        threaded_(threaded),
+        shortlists_(count <= length / 8),
+        batch_(shortlists_ || length <= few_words ? 1 : std::max<std::int64_t>(sort_batch / length, 1)),
+        keys_(batch_ * length),
+        words_(count < length ? batch_ * length : 0),
+        places_(shortlists_ ? length : 0) {}
+
+  void sort(const std::byte* values, std::int64_t rows, std::int64_t* out) const {
+    for (std::int64_t row = 0; row < rows; row += batch_) {
+      const std::int64_t together = std::min(batch_, rows - row);
+      kernels_.encode(values + row * length_ * std::int64_t{sizeof(Key)}, together * length_, descending_,
+                      keys_.data());
+      if (shortlists_) {
+        sort_shortlist(out + row * count_);
+      } else {
+        sort_whole(together, reinterpret_cast<std::uint64_t*>(out + row * count_));
+      }
+    }
+  }
+
+ private:
+  void sort_whole(std::int64_t rows, std::uint64_t* out) const {
+    KeyOrder(keys_.data(), rows, length_, threaded_).write(count_ == length_ ? out : words_.data());
+    if (count_ == length_) return;
+    for (std::int64_t row = 0; row < rows; ++row) std::copy_n(&words_[row * length_], count_, out + row * count_);
+  }
+
+  void sort_shortlist(std::int64_t* out) const {
+    const std::int64_t found = kernels_.shortlist(keys_.data(), length_, count_, words_.data(), places_.data());
+    for (std::int64_t i = 0; i < found; ++i) keys_[i] = keys_[places_[i]];
+    KeyOrder(keys_.data(), 1, found, threaded_).write(words_.data());
+    for (std::int64_t i = 0; i < count_; ++i) out[i] = places_.data()[words_[i]];
+  }
+
+  KeyKernels kernels_;
+  std::int64_t length_;
+  std::int64_t count_;
+  bool descending_;
+  bool threaded_;
+  bool shortlists_;
+  std::int64_t batch_;
+  Scratch<Key> keys_;
+  Scratch<std::uint64_t> words_;
+  Scratch<std::int64_t> places_;
+};
+
+template <class Key>
+void sort_rows(const Rows& rows, bool descending, std::int64_t count, std::int64_t* out);
+
+/// For one long row. Equal winners stay in the order of their places, within a piece and from piece to piece.
+template <class Key>
+void top_by_pieces(const Rows& row, bool descending, std::int64_t count, std::int64_t* out) {
+  const std::int64_t pieces = row.length / top_piece;
+  const std::int64_t rest = row.length % top_piece;
+  const std::int64_t finalists = pieces * count + rest;
+  const Scratch<std::int64_t> places(finalists);
+  sort_rows<Key>({row.data, row.dtype, pieces, top_piece}, descending, count, places.data());
+  for (std::int64_t i = 0; i < pieces * count; ++i) places[i] += i / count * top_piece;
+  std::iota(places.data() + pieces * count, places.data() + finalists, pieces * top_piece);
+
+  constexpr std::int64_t size = sizeof(Key);
+  const Scratch<std::byte> values(finalists * size);
+  for (std::int64_t i = 0; i < finalists; ++i) std::memcpy(&values[i * size], row.data + places[i] * size, size);
+  sort_rows<Key>({values.data(), row.dtype, 1, finalists}, descending, count, out);
+  for (std::int64_t i = 0; i < count; ++i) out[i] = places[out[i]];
+}
+
+template <class Key>
+void sort_rows(const Rows& rows, bool descending, std::int64_t count, std::int64_t* out) {
+  const std::int64_t row_bytes = rows.length * std::int64_t{sizeof(Key)};
+  if (rows.length >= 8 * top_piece && count <= top_piece / 32) {
+    for (std::int64_t row = 0; row < rows.count; ++row) {
+      top_by_pieces<Key>({rows.data + row * row_bytes, rows.dtype, 1, rows.length}, descending, count,
+                         out + row * count);
+    }
+  } else if (rows.length >= 2 * top_piece && 2 * rows.count <= thread_count()) {
+    RowSorter<Key>(rows.dtype, rows.length, descending, count, true).sort(rows.data, rows.count, out);
+  } else {
+    parallel_ranges(rows.count, ceil_div(2 * sort_batch, rows.length), [&](std::int64_t begin, std::int64_t end) {
+      RowSorter<Key>(rows.dtype, rows.length, descending, count, false)
+          .sort(rows.data + begin * row_bytes, end - begin, out + begin * count);
+    });
+  }
+}
+
+}  // namespace
+
+void CpuBackend::sort(const Rows& rows, bool descending, std::int64_t count, std::byte* out) {
+  const auto sort_as = rows.dtype == DType::f32 ? sort_rows<std::int32_t> : sort_rows<std::int64_t>;
+  sort_as(rows, descending, count, reinterpret_cast<std::int64_t*>(out));
+}
+
+}  // namespace kiln::detail::cpu

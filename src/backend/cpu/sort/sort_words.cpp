@@ -1,0 +1,92 @@
+#include "backend/cpu/sort/sort_words.h"
+
+#include <hwy/contrib/sort/vqsort.h>
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "backend/cpu/parallel/scratch.h"
+#include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/sort/sort_kernels.h"
+#include "backend/cpu/strided/elements.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+void vectorized_quicksort(std::uint64_t* words, std::int64_t count) {
+  // This header came with `VQSort`, in Highway 1.0.5.
+#if __has_include(<hwy/contrib/sort/order.h>)
+  hwy::VQSort(words, static_cast<std::size_t>(count), hwy::SortAscending());
+#elif HWY_ARCH_X86
+  hwy::Sorter()(words, static_cast<std::size_t>(count), hwy::SortAscending());
+#else
+  // Elsewhere a `Sorter` allocates a buffer, and crashes if there is no memory for it.
+  std::sort(words, words + count);
+#endif
+}
+
+/// A bucket of fewer words does not repay moving them into it.
+constexpr std::int64_t smallest_bucket = 1 << 15;
+constexpr std::int64_t most_buckets = 64;
+
+/// Parts the words into `buckets`, a power of two, by splitters from a sample, and sorts each bucket on its own.
+void sample_sort(std::uint64_t* words, std::int64_t count, std::int64_t buckets) {
+  constexpr std::int64_t oversampling = 128;
+  const std::int64_t samples = buckets * oversampling;
+  const std::int64_t spacing = count / samples;
+  const Scratch<std::uint64_t> sample(samples);
+  // Uneven steps keep the sample from falling in with a period of the data.
+  for (std::int64_t i = 0; i < samples; ++i) sample[i] = words[i * spacing + i * i % spacing];
+  vectorized_quicksort(sample.data(), samples);
+  std::uint64_t splitters[most_buckets];
+  for (std::int64_t i = 0; i < buckets; ++i) splitters[i] = sample[i * oversampling];
+
+  // Each of as many pieces as buckets counts its words by bucket, and then moves them to places of its own.
+  const std::int64_t piece_length = ceil_div(count, buckets);
+  const Scratch<std::int64_t> places(buckets * most_buckets);
+  const auto for_each_word = [&](const auto& visit) {
+    parallel_for(buckets, [&](std::int64_t piece) {
+      std::int64_t* own = &places[piece * most_buckets];
+      for (std::int64_t i = piece * piece_length, end = std::min(count, i + piece_length); i < end; ++i) {
+        const std::uint64_t word = words[i];
+        std::int64_t bucket = 0;
+        for (std::int64_t step = buckets / 2; step > 0; step /= 2)
+          bucket += step & -std::int64_t{word >= splitters[bucket + step]};
+        visit(word, own[bucket]++);
+      }
+    });
+  };
+  std::fill_n(places.data(), buckets * most_buckets, 0);
+  for_each_word([](std::uint64_t /*word*/, std::int64_t /*place*/) {});
+  std::int64_t starts[most_buckets + 1] = {};
+  for (std::int64_t bucket = 0, next = 0; bucket < buckets; starts[++bucket] = next) {
+    for (std::int64_t piece = 0; piece < buckets; ++piece)
+      next += std::exchange(places[piece * most_buckets + bucket], next);
+  }
+  const Scratch<std::uint64_t> parted(count);
+  for_each_word([to = parted.data()](std::uint64_t word, std::int64_t place) { to[place] = word; });
+
+  parallel_for(buckets, [&](std::int64_t bucket) {
+    const std::int64_t size = starts[bucket + 1] - starts[bucket];
+    vectorized_quicksort(parted.data() + starts[bucket], size);
+    std::copy_n(parted.data() + starts[bucket], size, words + starts[bucket]);
+  });
+}
+
+}  // namespace
+
+void sort_words(std::uint64_t* words, std::int64_t count, bool threaded) {
+  if (std::is_sorted(words, words + count)) return;
+  const std::int64_t buckets =
+      threaded ? std::min({count / smallest_bucket, std::int64_t{thread_count()}, most_buckets}) : 1;
+  if (count <= few_words) {
+    sort_few_kernel()(words, count);
+  } else if (buckets < 2) {
+    vectorized_quicksort(words, count);
+  } else {
+    sample_sort(words, count, static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(buckets))));
+  }
+}
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,95 @@
+// Copying the elements of any layout to contiguous memory. The compiler vectorizes the loops.
+#include <algorithm>
+#include <cstdint>
+
+#include "backend/cpu/elementwise/block_kernels.h"
+#include "backend/cpu/simd/highway_config.h"
+#include "backend/cpu/strided/runs.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/strided/read_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// A store of `Bytes` that runs on into the next run costs less than a loop that stops in time.
+template <std::size_t Bytes, class T>
+HWY_INLINE void repeat_each(const T* elements, const Layout& layout, std::int64_t begin, std::int64_t count, T* next) {
+  using Part = hn::CappedTag<T, Bytes / sizeof(T)>;
+  constexpr auto step = static_cast<std::int64_t>(hn::MaxLanes(Part()));
+  const T* end = next + count;
+  for_each_run(layout, begin, count, [=, &next](std::int64_t position, std::int64_t length) HWY_ATTR {
+    const T element = elements[position];
+    if (end - next >= length + step) {
+      hn::StoreU(hn::Set(Part(), element), Part(), next);
+      for (std::int64_t i = step; i < length; i += step) hn::StoreU(hn::Set(Part(), element), Part(), next + i);
+    } else {
+      std::fill_n(next, length, element);
+    }
+    next += length;
+  });
+}
+
+/// `stride` may be a constant.
+template <class T, class Stride>
+HWY_INLINE void copy_stepped(const T* __restrict from, Stride stride, std::int64_t length, T* __restrict to) {
+  constexpr std::int64_t block = cache_line / sizeof(T);
+  std::int64_t i = 0;
+  for (; i + block <= length; i += block) {
+    for (std::int64_t line = 0; line < 2; ++line) prefetch(from, (i + 16 * block + line * block / 2) * stride);
+    for (std::int64_t j = i; j < i + block; ++j) to[j] = from[j * stride];
+  }
+  for (; i < length; ++i) to[i] = from[i * stride];
+}
+
+template <class T>
+HWY_FLATTEN void read_elements(const void* memory, const Layout& layout, std::int64_t begin, std::int64_t count,
+                               void* to) {
+  const auto* elements = static_cast<const T*>(memory);
+  auto* next = static_cast<T*>(to);
+  const std::int64_t stride = layout.strides.back();
+  const std::int64_t run = layout.shape.back();
+  if (stride == 0) {
+    return run * std::int64_t{sizeof(T)} <= 16 ? repeat_each<16>(elements, layout, begin, count, next)
+                                               : repeat_each<64>(elements, layout, begin, count, next);
+  }
+  if (run < short_run) {
+    return for_each_run(layout, begin, count, [=, &next](std::int64_t position, std::int64_t length) HWY_ATTR {
+      for (std::int64_t i = 0; i < short_run && i < length; ++i) *next++ = elements[position + i * stride];
+    });
+  }
+  for_each_run(layout, begin, count, [=, &next](std::int64_t position, std::int64_t length) HWY_ATTR {
+    if (stride == 1) {
+      std::copy_n(elements + position, length, next);
+    } else if (stride == 2) {
+      copy_stepped(elements + position, std::integral_constant<std::int64_t, 2>(), length, next);
+    } else {
+      copy_stepped(elements + position, stride, length, next);
+    }
+    next += length;
+  });
+}
+
+ReadKernel choose_read_kernel(std::int64_t element_size) {
+  ReadKernel kernel = nullptr;
+  visit_size(element_size, [&]<class T>(std::type_identity<T>) { kernel = read_elements<T>; });
+  return kernel;
+}
+
+}  // namespace
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kiln::detail::cpu {
+
+HWY_EXPORT(choose_read_kernel);
+
+ReadKernel read_kernel(std::int64_t element_size) { return HWY_DYNAMIC_DISPATCH(choose_read_kernel)(element_size); }
+
+}  // namespace kiln::detail::cpu
+#endif

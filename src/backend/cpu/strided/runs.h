@@ -1,0 +1,50 @@
+// Visiting a part of a layout run by run.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "backend/cpu/strided/walk.h"
+
+namespace kiln::detail::cpu {
+
+/// Below this many elements a loop beats a call of `memcpy`.
+inline constexpr std::int64_t short_run = 16;
+
+/// Calls `visit(position, length)` for each stretch of the last axis among `count` elements from `begin`.
+template <class Visit>
+[[gnu::always_inline]] inline void for_each_run(const Layout& layout, std::int64_t begin, std::int64_t count,
+                                                Visit visit) {
+  const int last = layout.rank() - 1;
+  if (last == 0) return visit(layout.offset + begin * layout.strides[0], count);
+  std::int64_t indices[max_rank] = {};
+  std::int64_t position = layout.offset;
+  for (int axis = last; axis >= 0 && begin > 0; --axis) {
+    const std::int64_t rest = axis > 0 ? quotient_of(begin, layout.shape[axis]) : 0;
+    indices[axis] = begin - rest * layout.shape[axis];
+    position += indices[axis] * layout.strides[axis];
+    begin = rest;
+  }
+  const std::int64_t whole = layout.shape[last];
+  const std::int64_t rows = layout.shape[last - 1];
+  const std::int64_t row_stride = layout.strides[last - 1];
+  const std::int64_t first = std::min(count, whole - indices[last]);
+  visit(position, first);
+  count -= first;
+  position += row_stride - indices[last] * layout.strides[last];
+  // The loop over the next axis keeps its state in registers, which is what short runs spend their time on.
+  for (std::int64_t row = indices[last - 1] + 1;; row = 0) {
+    for (; row < rows && count >= whole; ++row, count -= whole, position += row_stride) visit(position, whole);
+    if (count == 0) return;
+    if (row < rows) return visit(position, count);
+    position -= rows * row_stride;
+    int axis = last - 2;
+    for (; ++indices[axis] == layout.shape[axis]; --axis) {
+      position -= (indices[axis] - 1) * layout.strides[axis];
+      indices[axis] = 0;
+    }
+    position += layout.strides[axis];
+  }
+}
+
+}  // namespace kiln::detail::cpu

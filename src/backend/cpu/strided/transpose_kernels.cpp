@@ -1,0 +1,140 @@
+// Transposition of a matrix that fits in cache.
+#include <cstdint>
+
+#include "backend/cpu/elementwise/block_kernels.h"
+#include "backend/cpu/simd/highway_config.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/strided/transpose_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// `to[c * to_stride + r] = from[r * from_stride + c]`.
+template <class T>
+struct Transposition {
+  const T* from;
+  std::int64_t from_stride;
+  T* to;
+  std::int64_t to_stride;
+  std::int64_t rows;
+  std::int64_t columns;
+};
+
+/// The longer side is the inner loop.
+template <class T>
+void transpose_elements(const Transposition<T> job) {
+  if (job.rows >= job.columns) {
+    for (std::int64_t c = 0; c < job.columns; ++c) {
+      for (std::int64_t r = 0; r < job.rows; ++r) job.to[c * job.to_stride + r] = job.from[r * job.from_stride + c];
+    }
+    return;
+  }
+  for (std::int64_t r = 0; r < job.rows; ++r) {
+    for (std::int64_t c = 0; c < job.columns; ++c) job.to[c * job.to_stride + r] = job.from[r * job.from_stride + c];
+  }
+}
+
+/// Between the planes of an image and its pixels, if it has that many channels. Compilers vectorize these loops.
+template <int Channels, class T>
+bool transpose_channels(const Transposition<T> job) {
+  if (job.rows == Channels && job.to_stride == Channels) {
+    KILN_INDEPENDENT
+    for (std::int64_t c = 0; c < job.columns; ++c) {
+      for (int r = 0; r < Channels; ++r) job.to[c * Channels + r] = job.from[r * job.from_stride + c];
+    }
+    return true;
+  }
+  if (job.columns != Channels || job.from_stride != Channels) return false;
+  KILN_INDEPENDENT
+  for (std::int64_t r = 0; r < job.rows; ++r) {
+    for (int c = 0; c < Channels; ++c) job.to[c * job.to_stride + r] = job.from[r * Channels + c];
+  }
+  return true;
+}
+
+/// One vector by one vector. Parting even from odd elements rotates the bits of every element's index by one, so
+/// log2(lanes) rounds exchange the row bits with the column bits.
+template <class D, class T>
+HWY_INLINE void transpose_square(D tag, const T* from, std::int64_t from_stride, T* to, std::int64_t to_stride) {
+  constexpr int size = hn::MaxLanes(D());
+  hn::Vec<D> rows[size];
+  KILN_UNROLLED
+  for (int i = 0; i < size; ++i) rows[i] = hn::LoadU(tag, from + i * from_stride);
+#if HWY_TARGET != HWY_SCALAR
+  KILN_UNROLLED
+  for (int round = 1; round < size; round *= 2) {
+    hn::Vec<D> parted[size];
+    KILN_UNROLLED
+    for (int i = 0; i < size; i += 2) {
+      parted[i / 2] = hn::ConcatEven(tag, rows[i + 1], rows[i]);
+      parted[(size + i) / 2] = hn::ConcatOdd(tag, rows[i + 1], rows[i]);
+    }
+    KILN_UNROLLED
+    for (int i = 0; i < size; ++i) rows[i] = parted[i];
+  }
+#endif
+  KILN_UNROLLED
+  for (int i = 0; i < size; ++i) hn::StoreU(rows[i], tag, to + i * to_stride);
+}
+
+/// By squares of up to `Lanes` a side, if one fits. The last in each direction overlaps the one before.
+template <std::size_t Lanes, class T>
+bool transpose_squares(const Transposition<T> job) {
+  using D = hn::CappedTag<T, Lanes>;
+  constexpr auto size = static_cast<std::int64_t>(hn::MaxLanes(D()));
+  if (job.rows < size || job.columns < size) return false;
+  for (std::int64_t next_row = 0; next_row < job.rows; next_row += size) {
+    const std::int64_t r = HWY_MIN(next_row, job.rows - size);
+    for (std::int64_t next_column = 0; next_column < job.columns; next_column += size) {
+      const std::int64_t c = HWY_MIN(next_column, job.columns - size);
+      transpose_square(D(), job.from + r * job.from_stride + c, job.from_stride, job.to + c * job.to_stride + r,
+                       job.to_stride);
+    }
+  }
+  return true;
+}
+
+template <class T>
+void transpose_matrix(const void* from, std::int64_t from_stride, void* to, std::int64_t to_stride, std::int64_t rows,
+                      std::int64_t columns) {
+  const Transposition<T> job = {
+      static_cast<const T*>(from), from_stride, static_cast<T*>(to), to_stride, rows, columns};
+  if (transpose_squares<16>(job) || transpose_channels<2>(job) || transpose_channels<3>(job) ||
+      transpose_channels<4>(job))
+    return;
+  if (!transpose_squares<16 / sizeof(T)>(job)) transpose_elements(job);
+}
+
+TransposeKernel choose_transpose_kernel(std::int64_t element_size) {
+  switch (element_size) {
+    case 1:
+      return transpose_matrix<std::uint8_t>;
+    case 2:
+      return transpose_matrix<std::uint16_t>;
+    case 4:
+      return transpose_matrix<std::uint32_t>;
+    default:
+      return transpose_matrix<std::uint64_t>;
+  }
+}
+
+}  // namespace
+}  // namespace kiln::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kiln::detail::cpu {
+
+HWY_EXPORT(choose_transpose_kernel);
+
+TransposeKernel transpose_kernel(std::int64_t element_size) {
+  return HWY_DYNAMIC_DISPATCH(choose_transpose_kernel)(element_size);
+}
+
+}  // namespace kiln::detail::cpu
+#endif

@@ -1,0 +1,115 @@
+#include "backend/cpu/strided/transposed_copy.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "backend/cpu/elementwise/block_kernels.h"
+#include "backend/cpu/elementwise/interpreter_kernels.h"
+#include "backend/cpu/parallel/scratch.h"
+#include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/strided/walk.h"
+
+namespace kiln::detail::cpu {
+namespace {
+
+/// The axis, not the last, along which elements are adjacent; or -1.
+int adjacent_axis(const Layout& layout) {
+  for (int axis = 0; axis < layout.rank() - 1; ++axis) {
+    if (layout.strides[axis] == 1) return axis;
+  }
+  return -1;
+}
+
+struct TransposedTile {
+  /// Elements that are adjacent in the source, and in the result.
+  std::int64_t height;
+  std::int64_t width;
+};
+
+/// Both sides of a tile stay in L1 and use whole cache lines. Where its rows are pages apart on both sides, longer
+/// ones gain more from the prefetcher than that. A tile that is cut short one way grows the other way.
+TransposedTile cached_tile(std::int64_t rows, std::int64_t columns, std::int64_t size) {
+  const std::int64_t side = std::min(rows, columns) >= 1024 ? 128 : (size < 4 ? 64 : 32);
+  return {std::min(rows, std::max(side / columns, std::int64_t{1}) * side),
+          std::min(columns, std::max(side / rows, std::int64_t{1}) * side)};
+}
+
+// Beyond the caches, a tile is read a page or so of each row at a time, turned into a buffer in L2, and streamed out
+// from there in stretches of this many bytes.
+constexpr std::int64_t streamed_tile_write = 512;
+constexpr std::int64_t streamed_tile_height = 1024;
+/// One line more, so that the buffer's rows fall into different sets of the cache.
+constexpr std::int64_t streamed_tile_stride = streamed_tile_write + 64;
+
+}  // namespace
+
+bool is_transposed(const Array& array) {
+  constexpr std::int64_t fits_in_cache = 4096;
+  const std::int64_t count = array.layout.count();
+  if (count <= fits_in_cache || array.layout.is_contiguous() || array.layout.distinct_count() < count) return false;
+  const Layout layout = coalesced(array.layout);
+  const int axis = adjacent_axis(layout);
+  return axis >= 0 && layout.shape[axis] * layout.shape.back() >= 256 && std::abs(layout.strides.back()) > 1;
+}
+
+void copy_transposed(const Array& array, std::byte* to, bool may_stream) {
+  const std::int64_t size = element_size(array.dtype);
+  const TransposeKernel transpose = transpose_kernel(size);
+  const Layout source = coalesced(array.layout);
+  const Layout target = row_major(source.shape);
+  const int row_axis = adjacent_axis(source);
+  const std::int64_t rows = source.shape[row_axis];
+  const std::int64_t columns = source.shape.back();
+
+  Axes batch_axes;
+  for (int axis = 0; axis < source.rank() - 1; ++axis) {
+    if (axis != row_axis) batch_axes.push_back(axis);
+  }
+  const Layout source_batch = permuted(source, batch_axes);
+  const Layout target_batch = permuted(target, batch_axes);
+
+  const bool streams = may_stream && source.count() * size >= streamed_result_bytes &&
+                       std::min(rows, columns) * size >= streamed_tile_write;
+  const TransposedTile whole = streams
+                                   ? TransposedTile{std::min(rows, streamed_tile_height), streamed_tile_write / size}
+                                   : cached_tile(rows, columns, size);
+  const StreamingCopy stream = streaming_copy();
+  const std::int64_t down = ceil_div(rows, whole.height);
+  const std::int64_t across = ceil_div(columns, whole.width);
+  const std::int64_t from_stride = source.strides.back();
+  const std::int64_t to_stride = target.strides[row_axis];
+
+  const auto copy_tiles = [&](std::int64_t tile, std::int64_t end, std::byte* buffer) {
+    while (tile < end) {
+      const std::int64_t band = tile / across;
+      const std::int64_t row = band % down * whole.height;
+      const std::int64_t height = std::min(whole.height, rows - row);
+      const std::byte* from = array.memory + (position_of(source_batch, band / down) + row) * size;
+      std::byte* into = to + (position_of(target_batch, band / down) + row * to_stride) * size;
+      for (std::int64_t column = tile % across * whole.width; column < columns && tile < end;
+           column += whole.width, ++tile) {
+        const std::int64_t width = std::min(whole.width, columns - column);
+        transpose(from + column * from_stride * size, from_stride, streams ? buffer : into + column * size,
+                  streams ? streamed_tile_stride / size : to_stride, width, height);
+        for (std::int64_t i = 0; streams && i < height; ++i) {
+          stream(into + (i * to_stride + column) * size, buffer + i * streamed_tile_stride, width * size);
+        }
+      }
+    }
+  };
+  const std::int64_t tiles = source_batch.count() * down * across;
+  if (!streams) {
+    parallel_ranges(tiles, ceil_div(16384, whole.height * whole.width),
+                    [&](std::int64_t begin, std::int64_t end) { copy_tiles(begin, end, nullptr); });
+    return;
+  }
+  // The buffers come first, so that nothing can fail once the writing has begun.
+  const std::int64_t parts = std::min(thread_count(), 32);
+  const Scratch<std::byte> buffers(parts * whole.height * streamed_tile_stride);
+  parallel_for(parts, [&](std::int64_t part) {
+    copy_tiles(tiles * part / parts, tiles * (part + 1) / parts, &buffers[part * whole.height * streamed_tile_stride]);
+    finish_streaming();
+  });
+}
+
+}  // namespace kiln::detail::cpu

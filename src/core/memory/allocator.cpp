@@ -1,0 +1,147 @@
+// Small requests are served here, from free lists of the calling thread; large ones by the process's block cache.
+#include "core/memory/allocator.h"
+
+#include <fmt/core.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+#include <cstdlib>
+#include <utility>
+
+#include "core/counters.h"
+#include "core/memory/block_cache.h"
+#include "core/memory/poison.h"
+#include "kiln/error.h"
+
+namespace kiln::detail {
+namespace {
+
+constexpr std::size_t size_classes = 10;  // powers of two from one cache line
+constexpr std::size_t largest_small = allocation_alignment << (size_classes - 1);
+constexpr std::size_t bytes_kept_per_class = std::size_t{256} << 10;
+
+constexpr std::size_t class_of(std::size_t bytes) {
+  return static_cast<std::size_t>(std::bit_width((std::max<std::size_t>(bytes, 1) - 1) / allocation_alignment));
+}
+
+constexpr std::size_t class_bytes(std::size_t size_class) { return allocation_alignment << size_class; }
+
+struct FreeList {
+  struct Link {
+    Link* next;
+  };
+
+  void* pop() {
+    Link* link = head;
+    head = link->next;
+    ++room;
+    return link;
+  }
+
+  Link* head = nullptr;
+  std::size_t room = 0;
+};
+
+// Trivially destructible, so that it can still be used by tensors that are destroyed after the thread's other state.
+constinit thread_local std::array<FreeList, size_classes> free_lists;
+
+/// Gives a thread's lists room, and empties them when the thread ends. Before and after, freed memory goes straight to
+/// the system. A thread-local destructor would do that too, but glibc ends the process if it has no memory to note one.
+class FreeListKeeper {
+ public:
+  FreeListKeeper() : has_key_(pthread_key_create(&key_, close_lists) == 0) {}
+  // The library may be about to be unloaded.
+  ~FreeListKeeper() {
+    if (has_key_.exchange(false)) pthread_key_delete(key_);
+  }
+  FreeListKeeper(const FreeListKeeper&) = delete;
+  FreeListKeeper& operator=(const FreeListKeeper&) = delete;
+
+  void open_lists() const {
+    if (!has_key_ || pthread_setspecific(key_, this) != 0) return;
+    for (std::size_t i = 0; i < size_classes; ++i) free_lists[i].room = bytes_kept_per_class / class_bytes(i);
+  }
+
+ private:
+  static void close_lists(void* /*keeper*/) {
+    for (FreeList& list : free_lists) {
+      while (list.head != nullptr) std::free(list.pop());
+      list.room = 0;
+    }
+  }
+
+  pthread_key_t key_ = {};
+  std::atomic<bool> has_key_;
+};
+
+[[gnu::noinline]] void* allocate_small(std::size_t size_class) {
+  constinit thread_local bool has_begun = false;
+  if (!std::exchange(has_begun, true)) {
+    static const FreeListKeeper keeper;
+    keeper.open_lists();
+  }
+  count_system_allocation();
+  const std::size_t bytes = class_bytes(size_class);
+  void* memory = bytes > largest_unaligned ? std::aligned_alloc(allocation_alignment, bytes) : std::malloc(bytes);
+  if (memory == nullptr) throw_no_memory(bytes);
+  poison(memory, bytes);
+  return memory;
+}
+
+/// Holds its message in place. The runtime keeps a reserve for exceptions themselves.
+class NoMemory final : public MemoryError {
+ public:
+  explicit NoMemory(std::size_t bytes) : MemoryError("") {
+    const char* format = bytes == 0 ? "allocate: no memory" : "allocate: no memory for {} bytes";
+    fmt::format_to_n(message_.data(), message_.size() - 1, fmt::runtime(format), bytes);
+  }
+
+  const char* what() const noexcept override { return message_.data(); }
+
+ private:
+  std::array<char, 64> message_ = {};
+};
+
+}  // namespace
+
+void throw_no_memory(std::size_t bytes) {
+  try {
+    // A plain one keeps its message when it is copied.
+    throw MemoryError(NoMemory(bytes).what());
+  } catch (const std::bad_alloc&) {
+    throw NoMemory(bytes);
+  }
+}
+
+void* allocate(std::size_t bytes) {
+  if (bytes > largest_small) return allocate_large(bytes);
+  const std::size_t size_class = class_of(bytes);
+  FreeList& list = free_lists[size_class];
+  void* memory = list.head != nullptr ? list.pop() : allocate_small(size_class);
+  unpoison(memory, std::max(bytes, sizeof(FreeList::Link)));
+  return memory;
+}
+
+void deallocate(void* memory, std::size_t bytes) noexcept {
+  if (bytes > largest_small) {
+    deallocate_large(memory, bytes);
+    return;
+  }
+  const std::size_t size_class = class_of(bytes);
+  FreeList& list = free_lists[size_class];
+  if (list.room == 0) {
+    std::free(memory);
+    return;
+  }
+  auto* link = new (memory) FreeList::Link{list.head};
+  list.head = link;
+  --list.room;
+  // The link stays readable, or LeakSanitizer would not follow it.
+  poison(link + 1, class_bytes(size_class) - sizeof(*link));
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,148 @@
+// Reference-counted elements, which may not have been computed yet.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "core/memory/ref.h"
+#include "kiln/device.h"
+#include "platform/spin_lock.h"
+
+namespace kiln::detail {
+
+/// Bytes on some device, owned if there is a way to release them.
+class Memory {
+ public:
+  using Release = void (*)(std::byte* data, std::int64_t bytes) noexcept;
+
+  Memory() = default;
+  Memory(std::byte* data, std::int64_t bytes, Release release) : data_(data), bytes_(bytes), release_(release) {}
+  Memory(Memory&& other) noexcept : Memory(other.data_, other.bytes_, std::exchange(other.release_, nullptr)) {}
+  Memory& operator=(Memory other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(bytes_, other.bytes_);
+    std::swap(release_, other.release_);
+    return *this;
+  }
+  ~Memory() {
+    if (release_ != nullptr) release_(data_, bytes_);
+  }
+
+  std::byte* data() const { return data_; }
+  std::int64_t bytes() const { return bytes_; }
+  bool owned() const { return release_ != nullptr; }
+
+ private:
+  friend struct DebuggerAccess;
+
+  std::byte* data_ = nullptr;
+  std::int64_t bytes_ = 0;
+  Release release_ = nullptr;
+};
+
+/// Uninitialized host memory from the caching allocator, counted in `live_bytes`.
+Memory allocate_host(std::int64_t bytes);
+
+/// What a pending block will hold.
+class Work : public RefCounted {
+ public:
+  /// Computes the block's bytes. If it throws, it can be called again.
+  virtual Memory run() const = 0;
+};
+
+/// The terms on which a block uses memory that belongs to someone else.
+struct Loan {
+  std::shared_ptr<const void> owner;
+  /// Kiln may not write to it.
+  bool read_only = false;
+  /// Its owner may change it at any time.
+  bool shared = false;
+};
+
+/// The bytes behind a storage. Whoever holds a reference sees them unchanged: only a sole holder writes. Any number of
+/// threads may read a block, and the first to ask for a pending one's data computes it.
+class Block final : public RefCounted {
+ public:
+  Block(Memory memory, Device device, Loan loan = {})
+      : state_(State::ready),
+        device_(device),
+        bytes_(memory.bytes()),
+        memory_(std::move(memory)),
+        loan_(std::move(loan)) {}
+  Block(Ref<const Work> work, std::int64_t bytes, Device device)
+      : state_(State::pending), device_(device), bytes_(bytes), work_(std::move(work)) {}
+
+  Device device() const { return device_; }
+  std::int64_t bytes() const { return bytes_; }
+  bool read_only() const { return loan_.read_only; }
+  bool shared() const { return loan_.shared; }
+  bool ready() const { return state_.load(std::memory_order_acquire) == State::ready; }
+
+  /// The bytes, computed now if they are pending.
+  std::byte* data() {
+    if (!ready()) evaluate();
+    return memory_.data();
+  }
+
+  /// The pending work, or null if it has run or is running.
+  Ref<const Work> pending_work();
+
+  /// Takes on computing a pending block, unless it is ready or another caller has. `complete` or `abandon` must follow,
+  /// and on the CPU all of that must be within a `ForkDelay`.
+  bool claim();
+  void complete(Memory memory);
+  void abandon() { publish(State::pending); }
+
+  /// Notes more readers, past or future, of a pending block.
+  void add_use(int count = 1) {
+    if (!ready()) uses_.fetch_add(count, std::memory_order_relaxed);
+  }
+  std::int64_t uses() const { return uses_.load(std::memory_order_relaxed); }
+
+  /// How many of its holders are storages. Each keeps its reference until it has left.
+  int storages() const { return storages_.load(std::memory_order_relaxed); }
+  void enter_storage() {
+    if (unique()) {
+      storages_.store(1, std::memory_order_relaxed);
+    } else {
+      storages_.fetch_add(1, std::memory_order_relaxed);
+    }
+  }
+  void leave_storage() {
+    if (is_watched_.load(std::memory_order_acquire) || !unique()) leave_to_others();
+  }
+
+  /// Whether the last holder of this ready block may take its memory for something else.
+  bool owns_memory() const { return memory_.owned(); }
+  Memory take_memory() { return std::move(memory_); }
+
+ private:
+  friend struct DebuggerAccess;
+  friend class WatchList;
+
+  enum class State : int { ready, pending, running };
+
+  void evaluate();
+  void publish(State state);
+  void leave_to_others();
+
+  std::atomic<State> state_;
+  SpinFlag work_lock_{0};
+  /// The `process_generation` in which it was claimed.
+  std::uint8_t claimed_in_ = 0;
+  std::atomic<bool> is_watched_{false};
+  std::atomic<int> storages_{0};
+  Device device_;
+  std::atomic<int> uses_{0};
+  std::int64_t bytes_;
+  Memory memory_;
+  Ref<const Work> work_;
+  Loan loan_;
+  Block* previous_watched_ = nullptr;
+  Block* next_watched_ = nullptr;
+};
+
+}  // namespace kiln::detail

@@ -1,0 +1,67 @@
+// What a handle points to. A View reads a Storage, which holds a Block.
+#pragma once
+
+#include <atomic>
+#include <utility>
+
+#include "core/dtype/dtype.h"
+#include "core/memory/ref.h"
+#include "core/quantization/scheme.h"
+#include "core/shape/layout.h"
+#include "core/tensor/block.h"
+#include "core/tensor/storage.h"
+#include "kiln/any_tensor.h"
+
+namespace kiln::detail {
+
+/// The base of autodiff's nodes, of which core knows nothing more.
+class GraphNode : public RefCounted {};
+
+/// It does not change once a second handle can reach it.
+struct View final : RefCounted {
+  View(Ref<Storage> viewed, const Layout& its_layout, DType its_dtype)
+      : storage(std::move(viewed)), layout(its_layout), dtype(its_dtype) {}
+  /// Row-major. Building the layout in place saves a tenth of a tiny operation.
+  View(Ref<Storage> viewed, const Shape& shape, DType its_dtype)
+      : storage(std::move(viewed)), layout(row_major(shape)), dtype(its_dtype) {}
+
+  /// On the terms of `Storage::block`.
+  Block& block() const { return *storage->block(); }
+  std::int64_t stored_size() const { return element_size(dtype); }
+
+  /// Whether it has all the elements of its storage in order, so that no other thread may write while it is in use.
+  bool is_whole() const {
+    std::int64_t count = 1;
+    for (int axis = layout.rank() - 1; axis >= 0; --axis) {
+      if (layout.shape[axis] != 1 && layout.strides[axis] != count) return false;
+      count *= layout.shape[axis];
+    }
+    return count * stored_size() == storage->bytes();
+  }
+
+  Ref<Storage> storage;
+  Layout layout;
+  DType dtype;
+  /// Remembers that the layout does not overlap itself, which can take long to find out.
+  mutable std::atomic<bool> has_distinct_elements{false};
+  /// Set if the dtype is qfloat.
+  Ref<const QuantizationParameters> quantization;
+  /// Set if it is tracked.
+  Ref<GraphNode> node;
+};
+
+[[noreturn]] void throw_no_value();
+
+inline View& view_of(const AnyTensor& x) {
+  View* view = Access::view(x);
+  if (view == nullptr) throw_no_value();
+  return *view;
+}
+
+/// An untracked view of the storage of `x`, with its dtype and quantization.
+AnyTensor with_layout(const AnyTensor& x, const Layout& layout);
+
+/// The bytes of a row-major tensor of a valid shape. Throws `MemoryError` if that overflows.
+std::int64_t bytes_for(const Shape& shape, DType dtype);
+
+}  // namespace kiln::detail

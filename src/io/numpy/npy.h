@@ -1,0 +1,52 @@
+// NumPy's description of an array, as .npy files, members of an .npz and pickled arrays all give it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/common/entry.h"
+
+namespace kiln::detail::io {
+
+inline constexpr std::string_view npy_magic = "\x93NUMPY";
+
+/// The magic string, the version and the length of the header take no more.
+inline constexpr std::uint64_t npy_preamble_bytes = 12;
+
+struct NpyHeader {
+  /// Such as "<f4", or "structured".
+  std::string descr = {};
+  bool fortran_order = false;
+  std::vector<std::int64_t> sizes = {};
+
+  std::endian order() const { return descr.starts_with('>') ? std::endian::big : std::endian::little; }
+};
+
+/// Where the elements start, from the first `npy_preamble_bytes` of `source`. Messages call the array `name`.
+std::uint64_t npy_data_offset(const Source& source, std::string_view name);
+
+/// From the first `npy_data_offset` bytes of `source`.
+NpyHeader parse_npy_header(const Source& source, std::string_view name);
+
+/// All that precedes the elements of `tensor` in an .npy. Throws `FileError` for a dtype that NumPy lacks.
+std::string npy_header_of(const std::string& path, const LazyTensor& tensor);
+
+/// Absent if Kiln has no such dtype.
+std::optional<DType> numpy_dtype(std::string_view descr);
+
+/// The bytes of each element, if they are strings.
+std::optional<std::size_t> numpy_string_width(std::string_view descr);
+
+/// About the memory that an array of strings takes as metadata. Absent for any other array, and on overflow.
+std::optional<std::uint64_t> numpy_strings_cost(const NpyHeader& header);
+
+/// A string, or arrays of them, for an array whose cost the caller has bounded. Absent if `elements` are too few.
+std::optional<MetadataValue> numpy_strings(const NpyHeader& header, std::string_view elements);
+
+/// The entry of an array whose elements are at the start of `data`.
+Entry numpy_entry(const Source& data, const std::string& name, const NpyHeader& header);
+
+}  // namespace kiln::detail::io

@@ -1,0 +1,117 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+#include "core/fail.h"
+#include "core/function_ref.h"
+#include "fusion/fusion.h"
+#include "kiln/creation.h"
+#include "kiln/indexing.h"
+#include "ops/convolution/geometry.h"
+#include "ops/convolution/pooling.h"
+#include "ops/operators.h"
+
+namespace kiln::detail {
+namespace {
+
+/// The sum of each window of `x`, which is f32 or f64.
+AnyTensor window_sums(const AnyTensor& x, Windows windows, int axes) {
+  // Taps that are padding in every window add nothing.
+  for (WindowAxis& axis : windows.axes) {
+    const std::int64_t idle = std::max<std::int64_t>(-axis.source(axis.outputs - 1, 0), 0);
+    axis.padding -= idle;
+    axis.taps = std::min(axis.taps - idle, axis.inputs + axis.padding);
+  }
+  const Shape shape = with_window_counts(x.shape(), windows, axes);
+  const bool are_tiles = std::all_of(windows.axes.begin(), windows.axes.end(), [](const WindowAxis& axis) {
+    return axis.padding == 0 && axis.inputs >= axis.outputs * axis.taps &&
+           (axis.stride == axis.taps || axis.outputs == 1);
+  });
+  // A convolution's vectors run across windows, so wide tiles, which are few, go faster as a reduction.
+  if (are_tiles && (windows.outputs() == 1 || windows.axes.back().taps >= 8)) {
+    AnyTensor planes = x.reshape(
+        {x.size() / windows.inputs(), windows.axes[0].inputs, windows.axes[1].inputs, windows.axes[2].inputs});
+    Shape tiles = {planes.dim(0)};
+    for (int i = 0; i < max_window_axes; ++i) {
+      const WindowAxis& axis = windows.axes[i];
+      if (axis.inputs > axis.outputs * axis.taps) planes = planes.narrow(1 + i, 0, axis.outputs * axis.taps);
+      tiles.push_back(axis.outputs);
+      tiles.push_back(axis.taps);
+    }
+    return reduce_keeping(Fold::sum, planes.reshape(tiles), {2, 4, 6}).reshape(shape);
+  }
+  const ConvolutionForm form = {
+      .convolution = {.batch = x.size() / windows.inputs(), .windows = windows, .dtype = x.dtype()},
+      .shapes = {x.shape(), Shape{windows.taps()}, shape}};
+  return form.solve(ConvolutionForm::output, {x, fusion::converted(1, {windows.taps()}, x.dtype(), x.device()), {}});
+}
+
+/// The number of each window's elements that are inside the input, or inside its padding.
+AnyTensor window_sizes(const Windows& windows, int axes, bool with_padding, Device device) {
+  AnyTensor sizes = fusion::converted(1, {}, DType::i64, device);
+  for (const WindowAxis& axis : std::span(windows.axes).last(axes)) {
+    const std::int64_t margin = with_padding ? axis.padding : 0;
+    const AnyTensor start = arange(0, axis.outputs, 1, Int, {.device = device}) * axis.stride - axis.padding;
+    sizes = sizes.unsqueeze(-1) * (minimum(start + axis.taps, axis.inputs + margin) - maximum(start, -margin));
+  }
+  return sizes;
+}
+
+AnyTensor adaptive_means(const AnyTensor& x, int axis, std::int64_t outputs) {
+  const WindowBounds bounds = WindowBounds::adaptive(x.dim(axis), outputs, x.device());
+  const auto in_place = [&](AnyTensor table) {
+    for (int later = axis + 1; later < 0; ++later) table = table.unsqueeze(-1);
+    return table;
+  };
+  const AnyTensor coordinates = bounds.coordinates();
+  const AnyTensor windows = take(x, axis, minimum(coordinates, bounds.last));
+  const AnyTensor sums = reduce_keeping(Fold::sum, where(in_place(coordinates <= bounds.last), windows, 0), {axis});
+  return (sums / in_place(bounds.last - bounds.first + 1).to(x.dtype())).squeeze(axis);
+}
+
+/// `means(x)`, which divides sums of at most `terms` elements. Where such a sum overflows, it is taken again of
+/// elements that are scaled down. Only the CPU can tell without waiting that there is no need.
+AnyTensor without_overflow(const AnyTensor& x, std::int64_t terms, FunctionRef<AnyTensor(const AnyTensor&)> means) {
+  const AnyTensor wide = widened(x);
+  AnyTensor result = means(wide);
+  const auto are_all_finite = [&] {
+    const NoGrad untracked;
+    return std::isfinite(reduce_all(Fold::sum, result.eval()).item<double>());
+  };
+  if (x.dtype() != DType::f16 && (x.device() != Device::cpu() || !are_all_finite())) {
+    const auto scale = static_cast<double>(std::bit_ceil(static_cast<std::uint64_t>(terms)));
+    result = where(is_finite(result), result, means(wide / scale) * scale);
+  }
+  return in_dtype(result, plain_dtype(x.dtype()));
+}
+
+}  // namespace
+
+AnyTensor avg_pool(const AnyTensor& x, const PoolSettings& settings) {
+  const int axes = settings.kernel.rank();
+  const char* name = axes == 1 ? "avg_pool1d" : "avg_pool2d";
+  const Windows windows = pooling_windows(name, x, settings);
+  if (settings.divisor == 0) fail<ValueError>("{}: the divisor is 0", name);
+  const bool are_whole = !settings.ceil_mode && settings.count_include_pad;
+  return without_overflow(x, windows.taps(), [&](const AnyTensor& values) {
+    const AnyTensor sums = window_sums(values, windows, axes);
+    return settings.divisor || are_whole
+               ? sums / settings.divisor.value_or(windows.taps())
+               : sums / window_sizes(windows, axes, settings.count_include_pad, x.device()).to(sums.dtype());
+  });
+}
+
+AnyTensor adaptive_avg_pool(const AnyTensor& x, const Shape& sizes) {
+  const int axes = sizes.rank();
+  const std::optional<Windows> windows =
+      regular_windows(axes == 1 ? "adaptive_avg_pool1d" : "adaptive_avg_pool2d", x, sizes);
+  const std::int64_t plane = count_of(std::span(x.shape().end() - axes, x.shape().end()));
+  return without_overflow(x, plane, [&](AnyTensor values) {
+    if (windows) return window_sums(values, *windows, axes) / windows->taps();
+    for (int back = -axes; back < 0; ++back) values = adaptive_means(values, back, sizes[back]);
+    return values;
+  });
+}
+
+}  // namespace kiln::detail

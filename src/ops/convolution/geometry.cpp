@@ -1,0 +1,49 @@
+#include "ops/convolution/geometry.h"
+
+#include "core/fail.h"
+
+namespace kiln::detail {
+
+void check_window_setting(const char* operation, const char* name, const Shape& values, std::int64_t lowest) {
+  constexpr std::int64_t highest = std::int64_t{1} << 30;
+  for (const std::int64_t value : values) {
+    if (value < lowest || value > highest) {
+      fail<ValueError>("{}: {} {}: each must be from {} to {}", operation, name, values, lowest, highest);
+    }
+  }
+}
+
+void check_has_channels(const char* operation, const AnyTensor& x, int axes) {
+  if (x.rank() != axes + 1 && x.rank() != axes + 2) {
+    fail<ShapeError>("{}: the input {} must have {} axes, or {} without the batch", operation, x.shape(), axes + 2,
+                     axes + 1);
+  }
+}
+
+Windows fitted_windows(const char* operation, const Shape& shape, const Shape& kernel, const Shape& stride,
+                       const Shape& padding, const Shape& dilation, bool ceil_mode) {
+  check_window_setting(operation, "kernel", kernel, 1);
+  check_window_setting(operation, "stride", stride, 1);
+  check_window_setting(operation, "padding", padding, 0);
+  check_window_setting(operation, "dilation", dilation, 1);
+  Windows windows;
+  for (int back = -kernel.rank(); back < 0; ++back) {
+    WindowAxis& axis = windows.axes[max_window_axes + back];
+    axis = {shape[back], 0, kernel[back], stride[back], dilation[back], padding[back]};
+    const std::int64_t room = axis.inputs - axis.span() + 2 * axis.padding + (ceil_mode ? axis.stride - 1 : 0);
+    if (room < 0) {
+      fail<ShapeError>("{}: a kernel of {} with dilation {} does not fit in the input {} with padding {}", operation,
+                       kernel, dilation, shape, padding);
+    }
+    axis.outputs = room / axis.stride + 1;
+    if (ceil_mode && axis.source(axis.outputs - 1, 0) >= axis.inputs) --axis.outputs;
+  }
+  return windows;
+}
+
+Shape with_window_counts(Shape shape, const Windows& windows, int axes) {
+  for (int back = -axes; back < 0; ++back) shape[back] = windows.axes[max_window_axes + back].outputs;
+  return shape;
+}
+
+}  // namespace kiln::detail

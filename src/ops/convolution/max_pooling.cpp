@@ -1,0 +1,127 @@
+#include <algorithm>
+#include <limits>
+
+#include "autodiff/graph.h"
+#include "backend/fast_kernels.h"
+#include "backend/pooling_kernels.h"
+#include "fusion/fusion.h"
+#include "kiln/indexing.h"
+#include "ops/convolution/geometry.h"
+#include "ops/convolution/pooling.h"
+#include "ops/elementwise/rectified.h"
+#include "ops/indexing/selection.h"
+#include "ops/kernel_operands.h"
+#include "ops/operators.h"
+
+namespace kiln::detail {
+namespace {
+
+/// The twin. A short window repeats its last element, which changes neither its maximum nor the first place of that.
+AnyTensor largest_by_gathering(const AnyTensor& x, std::span<const WindowBounds> bounds, AnyTensor* indices) {
+  const auto axes = static_cast<int>(bounds.size());
+  Shape shape = x.shape();
+  AnyTensor positions = fusion::converted(0, {1, 1}, DType::i64, x.device());  // [windows, taps]
+  for (int back = -axes; back < 0; ++back) {
+    const WindowBounds& along = bounds[axes + back];
+    const AnyTensor coordinates = minimum(along.coordinates(), along.last);
+    shape[back] = coordinates.dim(0);
+    positions = (positions.unsqueeze(1).unsqueeze(3) * x.dim(back) + coordinates.unsqueeze(1)).flatten(2).flatten(0, 1);
+  }
+  const AnyTensor planes = x.flatten(-axes).flatten(0, -2);
+  const AnyTensor chosen = unrecorded([&] {
+    const AnyTensor taps = reduce_keeping(Fold::argmax, take(planes, 1, positions), {2});
+    return gather_unchecked(positions.expand({planes.dim(0), -1, -1}), 2, taps).squeeze(2);
+  });
+  if (indices != nullptr) *indices = chosen.reshape(shape).clone();
+  return gather_unchecked(planes, 1, chosen).reshape(shape);
+}
+
+AnyTensor pooling_gradient(const PoolingKernels& kernels, const Windows& windows, const Shape& shape,
+                           const AnyTensor& positions, const AnyTensor& gradient) {
+  const std::int64_t planes = count_of(shape) / windows.inputs();
+  if (recording_enabled()) {
+    return scatter_sum(gradient.reshape({planes, -1}), {planes, windows.inputs()}, 1,
+                       positions.reshape({planes, -1}).to(DType::i64))
+        .reshape(shape);
+  }
+  const AnyTensor values = in_row_major(gradient);
+  AnyTensor result = fusion::allocated(shape, DType::f32, gradient.device());
+  launch_over("max pool gradient", {&values, &positions}, &kernels)
+      ->put_back(windows, planes, first_element<float>(values), first_element<std::int32_t>(positions),
+                 first_element<float>(result));
+  return result;
+}
+
+AnyTensor largest_by_kernel(const PoolingKernels& kernels, const AnyTensor& x, const Windows& windows, int axes,
+                            AnyTensor* indices) {
+  const Shape shape = with_window_counts(x.shape(), windows, axes);
+  const AnyTensor input = in_row_major(x);
+  const bool locates = indices != nullptr || is_tracked(x);
+  AnyTensor result = fusion::allocated(shape, DType::f32, x.device());
+  const AnyTensor positions = locates ? fusion::allocated(shape, DType::i32, x.device()) : AnyTensor();
+  launch_over("max pool", {&input}, &kernels)
+      ->largest(windows, x.size() / windows.inputs(), first_element<float>(input), first_element<float>(result),
+                first_element<std::int32_t>(positions));
+  if (indices != nullptr) *indices = positions.to(DType::i64);
+  if (!is_tracked(x)) return result;
+  return record(std::move(result), {&x}, Keeps::captures,
+                [&kernels, windows, whole = x.shape(), positions](const Backward& step) {
+                  return pooling_gradient(kernels, windows, whole, positions, step.gradient);
+                });
+}
+
+/// The kernels visit padding too, which a kernel far larger than the input would mostly be.
+bool suits_pooling_kernels(const AnyTensor& x, const Windows& windows) {
+  double padded = 1;
+  for (const WindowAxis& axis : windows.axes) {
+    if (axis.taps > 4 * axis.inputs) return false;
+    padded *= static_cast<double>(axis.inputs + 2 * axis.span());
+  }
+  return arithmetic_dtype(x.dtype()) == DType::f32 && x.size() > 0 && padded < std::numeric_limits<std::int32_t>::max();
+}
+
+bool is_one_window(const WindowAxis& axis) {
+  return axis.outputs == 1 && axis.dilation == 1 && axis.taps - axis.padding >= axis.inputs;
+}
+
+AnyTensor largest_of_windows(const AnyTensor& x, const Windows& windows, int axes, AnyTensor* indices) {
+  // The two commute. With relu's gradient after the pool it covers fewer elements, and `x` need not be kept.
+  if (Ref<Node> source = source_of_relu(x)) {
+    return relu(largest_of_windows(attached(fusion::snapshot(x), std::move(source)), windows, axes, indices));
+  }
+  if (std::ranges::all_of(windows.axes, is_one_window)) {
+    const Shape shape = with_window_counts(x.shape(), windows, axes);
+    const AnyTensor planes = x.flatten(-axes);
+    const AnyTensor chosen = reduce_keeping(Fold::argmax, planes, {-1});
+    if (indices != nullptr) *indices = chosen.reshape(shape).clone();
+    return gather_unchecked(planes, planes.rank() - 1, chosen).reshape(shape);
+  }
+  const PoolingKernels* kernels = fast_kernels(x.device()).pooling;
+  if (kernels != nullptr && suits_pooling_kernels(x, windows)) {
+    return in_dtype(largest_by_kernel(*kernels, widened(x), windows, axes, indices), plain_dtype(x.dtype()));
+  }
+  PoolVector<WindowBounds> bounds;
+  for (const WindowAxis& axis : std::span(windows.axes).last(axes))
+    bounds.push_back(WindowBounds::of(axis, x.device()));
+  return largest_by_gathering(x, bounds, indices);
+}
+
+}  // namespace
+
+AnyTensor max_pool(const AnyTensor& x, const PoolSettings& settings, AnyTensor* indices) {
+  const int axes = settings.kernel.rank();
+  return largest_of_windows(x, pooling_windows(axes == 1 ? "max_pool1d" : "max_pool2d", x, settings), axes, indices);
+}
+
+AnyTensor adaptive_max_pool(const AnyTensor& x, const Shape& sizes, AnyTensor* indices) {
+  const int axes = sizes.rank();
+  const std::optional<Windows> windows =
+      regular_windows(axes == 1 ? "adaptive_max_pool1d" : "adaptive_max_pool2d", x, sizes);
+  if (windows) return largest_of_windows(x, *windows, axes, indices);
+  PoolVector<WindowBounds> bounds;
+  for (int back = -axes; back < 0; ++back)
+    bounds.push_back(WindowBounds::adaptive(x.dim(back), sizes[back], x.device()));
+  return largest_by_gathering(x, bounds, indices);
+}
+
+}  // namespace kiln::detail

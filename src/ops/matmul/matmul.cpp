@@ -1,0 +1,154 @@
+#include "kiln/products.h"
+
+#include <algorithm>
+
+#include "autodiff/graph.h"
+#include "fusion/fusion.h"
+#include "ops/checks.h"
+#include "ops/matmul/quantized_matmul.h"
+#include "ops/operators.h"
+
+namespace kiln::detail {
+namespace {
+
+Shape without_last(const Shape& shape, int dropped) {
+  Shape result;
+  for (int axis = 0; axis < shape.rank() - dropped; ++axis) result.push_back(shape[axis]);
+  return result;
+}
+
+Shape followed_by(Shape shape, std::initializer_list<std::int64_t> sizes) {
+  for (const std::int64_t size : sizes) shape.push_back(size);
+  return shape;
+}
+
+bool is_column_major(const AnyTensor& x) { return x.strides()[x.rank() - 2] == 1 && x.strides().back() != 1; }
+
+/// `matmul(a, b)`, laid out column by column if asked. The gradient of a transposed weight is then row-major once it
+/// has been transposed back.
+AnyTensor matmul_as(bool column_major, const AnyTensor& a, const AnyTensor& b) {
+  return column_major ? matmul(b.transpose(), a.transpose()).transpose() : matmul(a, b);
+}
+
+/// `x` with contiguous rows, and without pending work that could keep its products from fusing.
+AnyTensor with_ready_rows(const AnyTensor& x) { return (x.strides().back() == 1 ? x : x.clone()).eval(); }
+
+/// Whether a product of integers should run along the rows of `b`, rather than take dot products with its columns.
+bool suits_rows(const AnyTensor& a, const AnyTensor& b) {
+  return b.dim(-1) >= 16 && (b.strides().back() == 1 || a.dim(-2) >= 8);
+}
+
+/// [..., m, k] x the transpose of [..., n, k], with equal batch axes, as multiplications that fuse into their sum.
+/// Those wrap in the operands' dtype and the sum in 64 bits, which comes to the same once it is narrowed.
+AnyTensor integer_product(const AnyTensor& a, const AnyTensor& b) {
+  const Shape shape = followed_by(without_last(a.shape(), 1), {b.dim(-2)});
+  if (a.size() == 0 || b.size() == 0) return fusion::converted(0, shape, a.dtype(), a.device());
+  if (a.rank() == max_rank) return integer_product(a.flatten(0, 1).eval(), b.flatten(0, 1).eval()).reshape(shape);
+
+  const AnyTensor rows = a.unsqueeze(-2);
+  const AnyTensor columns = b.unsqueeze(-3);
+  // A reduction keeps partial sums for every 2,048 values, so a large result takes its depth in such pieces.
+  const std::int64_t piece = std::max<std::int64_t>((std::int64_t{1} << 28) / count_of(shape), 2048);
+  const Axes depth_axis = {-1};
+  AnyTensor total;
+  for (std::int64_t start = 0; start < a.dim(-1); start += piece) {
+    const std::int64_t length = std::min(piece, a.dim(-1) - start);
+    const AnyTensor sums =
+        reduce(Fold::sum, rows.narrow(-1, start, length) * columns.narrow(-1, start, length), &depth_axis, false);
+    total = total.has_value() ? total + sums : sums;
+    total.eval();
+  }
+  return in_dtype(total, a.dtype());
+}
+
+/// For operands of one integer dtype, or of those that `Backend::matmul` takes, with at least two axes each and batch
+/// axes that broadcast to `batch`.
+AnyTensor batched_product(const AnyTensor& a, const AnyTensor& b, const Shape& batch) {
+  const auto in_batch = [&](const AnyTensor& x) {
+    if (batch.empty()) return x;
+    return with_layout(x, broadcast(view_of(x).layout, followed_by(batch, {x.dim(-2), x.dim(-1)})));
+  };
+  if (a.kind() == Int && suits_rows(a, b)) {
+    // The low bits of a product depend only on those of its operands.
+    const DType wide = element_size(a.dtype()) == 8 ? DType::i64 : DType::i32;
+    return in_dtype(fusion::product(in_batch(in_dtype(a, wide)), in_batch(with_ready_rows(in_dtype(b, wide)))),
+                    a.dtype());
+  }
+  if (a.kind() == Int) return integer_product(in_batch(with_ready_rows(a)), in_batch(with_ready_rows(b.transpose())));
+  AnyTensor result = batch.empty() ? try_rounded_product(a, b) : AnyTensor();
+  if (!result.has_value()) result = fusion::product(in_batch(a), in_batch(b));
+  if (!is_tracked(a) && !is_tracked(b)) return result;
+  return record(std::move(result), {&a, &b}, Keeps::captures,
+                [left = is_tracked(b) ? saved(a) : AnyTensor(), right = is_tracked(a) ? saved(b) : AnyTensor(),
+                 left_by_columns = is_column_major(a), right_by_columns = is_column_major(b)](const Backward& step) {
+                  const RoundingScope exact(false);
+                  return step.input == 0 ? matmul_as(left_by_columns, step.gradient, right.transpose())
+                                         : matmul_as(right_by_columns, left.transpose(), step.gradient);
+                });
+}
+
+/// The same for any ranks.
+AnyTensor product_of_any_ranks(const AnyTensor& a, const AnyTensor& b) {
+  if (b.rank() == 1) return product_of_any_ranks(a, b.unsqueeze(1)).squeeze(-1);
+  if (b.rank() == 2 && a.rank() != 2) {
+    // One tall product packs b once, and has a gradient that needs no sum over the batch.
+    const Shape leading = without_last(a.shape(), 1);
+    return product_of_any_ranks(a.reshape({count_of(leading), a.dim(-1)}), b).reshape(followed_by(leading, {b.dim(1)}));
+  }
+  if (a.rank() == 1) return product_of_any_ranks(a.unsqueeze(0), b).squeeze(-2);
+
+  const std::optional<Shape> batch = broadcast_shapes(without_last(a.shape(), 2), without_last(b.shape(), 2));
+  if (!batch) fail<ShapeError>("matmul: {} x {}: the batch axes do not broadcast", a.shape(), b.shape());
+  checked_count("matmul", followed_by(*batch, {a.dim(-2), b.dim(-1)}));
+  return batched_product(a, b, *batch);
+}
+
+/// The product in the dtype that it is computed in, for operands whose inner sizes agree. One operand that is narrower
+/// than f32 is read as it is: the quantized one, or else the larger.
+AnyTensor wide_product(const AnyTensor& a, const AnyTensor& b, DType dtype) {
+  if (dtype != DType::f32) return product_of_any_ranks(in_dtype(a, dtype), in_dtype(b, dtype));
+  if (a.dtype() == dtype || b.dtype() == dtype) return product_of_any_ranks(a, b);
+  // What has been quantized once is not rounded again.
+  const bool both_quantized = a.dtype() == DType::qfloat && b.dtype() == DType::qfloat;
+  const RoundingScope rounding(rounds_activations() && !both_quantized);
+  const bool keeps_a =
+      both_quantized || (is_half(a.dtype()) && is_half(b.dtype())) ? a.size() > b.size() : a.dtype() == DType::qfloat;
+  return keeps_a ? product_of_any_ranks(a, b.to(dtype)) : product_of_any_ranks(a.to(dtype), b);
+}
+
+}  // namespace
+
+AnyTensor matmul(const AnyTensor& a, const AnyTensor& b) {
+  if (a.rank() == 0 || b.rank() == 0)
+    fail<ShapeError>("matmul: {} x {}: both need at least one axis", a.shape(), b.shape());
+  const std::int64_t depth = b.dim(b.rank() == 1 ? 0 : -2);
+  if (a.dim(-1) != depth) {
+    fail<ShapeError>("matmul: {} x {}: inner sizes {} and {} differ", a.shape(), b.shape(), a.dim(-1), depth);
+  }
+  const DType dtype = promoted_dtype("matmul", a.dtype(), b.dtype());
+  return in_dtype(wide_product(a, b, arithmetic_dtype(dtype)), dtype);
+}
+
+AnyTensor linear(const AnyTensor& x, const AnyTensor& weight, const AnyTensor* bias) {
+  if (x.rank() == 0 || weight.rank() != 2) {
+    fail<ShapeError>("linear: input {} and weight {}: they must be [..., in] and [out, in]", x.shape(), weight.shape());
+  }
+  if (x.dim(-1) != weight.dim(1)) {
+    fail<ShapeError>("linear: input {} and weight {}, which is [out, in]: inner sizes {} and {} differ", x.shape(),
+                     weight.shape(), x.dim(-1), weight.dim(1));
+  }
+  checked_count("linear", followed_by(without_last(x.shape(), 1), {weight.dim(0)}));
+  DType dtype = promoted_dtype("linear", x.dtype(), weight.dtype());
+  if (bias != nullptr && !bias->has_value()) bias = nullptr;
+  if (bias != nullptr) {
+    if (bias->shape() != Shape{weight.dim(0)}) {
+      fail<ShapeError>("linear: weight {} and bias {}: the bias must be [{}]", weight.shape(), bias->shape(),
+                       weight.dim(0));
+    }
+    dtype = promoted_dtype("linear", dtype, bias->dtype());
+  }
+  const AnyTensor product = wide_product(x, weight.transpose(), arithmetic_dtype(dtype));
+  return in_dtype(bias != nullptr ? product + *bias : product, dtype);
+}
+
+}  // namespace kiln::detail

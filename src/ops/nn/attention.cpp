@@ -1,0 +1,159 @@
+#include "kiln/attention.h"
+
+#include <array>
+#include <cmath>
+
+#include "backend/attention_kernels.h"
+#include "backend/fast_kernels.h"
+#include "ops/checks.h"
+#include "ops/gradients/backward.h"
+#include "ops/kernel_operands.h"
+#include "ops/nn/attention_reference.h"
+#include "ops/operators.h"
+#include "platform/floating_point_mode.h"
+
+namespace kiln::detail {
+namespace {
+
+/// The queries, the keys, the values and the mask, which may have no value. They have not been broadcast.
+using AttentionOperands = std::array<AnyTensor, 4>;
+
+Shape leading_axes_of(const AnyTensor& x) {
+  Shape leading;
+  for (int axis = 0; axis < x.rank() - 2; ++axis) leading.push_back(x.shape()[axis]);
+  return leading;
+}
+
+Attention attention_over(const AttentionSettings& settings, const AttentionOperands& operands) {
+  const auto array = [&](std::size_t i) {
+    Array result = fusion::array_of(operands[i]);
+    result.layout = broadcast(result.layout, settings.whole(i, operands[i]));
+    return result;
+  };
+  return {
+      array(0),       array(1),       array(2),       operands[3].has_value() ? std::optional(array(3)) : std::nullopt,
+      settings.dtype, settings.scale, settings.causal};
+}
+
+/// `x` in a form that the kernels read. They widen a cache of halves tile by tile, where converting would copy it.
+AnyTensor readable_by_attention(const AnyTensor& x, DType dtype) {
+  if (!x.has_value() || x.kind() == Bool) return x;
+  const bool has_rows = x.rank() > 0 && x.dim(-1) > 1 && x.strides().back() == 1;
+  return is_half(x.dtype()) && dtype == DType::f32 && has_rows ? x : in_dtype(x, dtype);
+}
+
+void give_attention_gradients(const JointBackward& step, const AttentionKernels* kernels,
+                              const AttentionSettings& settings, const AttentionOperands& operands,
+                              const AnyTensor& statistics) {
+  AttentionOperands out;
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    if (!step.wants(i)) continue;
+    const AnyTensor& x = operands[i];
+    const Shape shape = matrices_of(i == 1 || i == 2 ? settings.key_heads : settings.heads,
+                                    x.rank() < 2 ? 1 : x.dim(-2), x.rank() < 1 ? 1 : x.dim(-1));
+    out[i] = fusion::allocated(shape, settings.dtype, x.device());
+  }
+  AttentionGradients to = {first_element(out[0]), first_element(out[1]), first_element(out[2])};
+  if (out[3].has_value()) to.mask = fusion::array_of(out[3]);
+  launch_over("attention gradient", {&step.gradient, operands.data(), &operands[1], &operands[2], &operands[3]},
+              kernels)
+      ->attend_backward(attention_over(settings, operands), fusion::array_of(step.result), first_element(statistics),
+                        fusion::array_of(fusion::steady(step.gradient)), to);
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    if (step.wants(i)) step.give(i, out[i]);
+  }
+}
+
+AnyTensor attention_by_kernel(const AttentionKernels* kernels, const AttentionSettings& settings, const Shape& shape,
+                              AttentionOperands operands) {
+  std::array<const AnyTensor*, 4> inputs = {};
+  bool tracked = false;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    operands[i] = fusion::steady(readable_by_attention(operands[i], settings.dtype));
+    if (operands[i].has_value()) inputs[i] = &operands[i];
+    tracked = tracked || is_tracked(inputs[i]);
+  }
+  const Device device = operands[0].device();
+  AnyTensor result = fusion::allocated(shape, settings.dtype, device);
+  const AnyTensor statistics =
+      tracked ? fusion::allocated(matrices_of(settings.heads, settings.queries, 2), settings.dtype, device)
+              : AnyTensor();
+  launch_over("attention", {operands.data(), &operands[1], &operands[2], &operands[3]}, kernels)
+      ->attend(attention_over(settings, operands), first_element(statistics), first_element(result));
+  if (!tracked) return result;
+
+  AttentionOperands kept;
+  for (std::size_t i = 0; i < kept.size(); ++i) {
+    if (operands[i].has_value()) kept[i] = saved(operands[i]);
+  }
+  return record_jointly(
+      std::move(result), inputs, Keeps::result, [kernels, settings, kept, statistics](const JointBackward& step) {
+        if (!recording_enabled()) return give_attention_gradients(step, kernels, settings, kept, statistics);
+        differentiate_twin(step, kept,
+                           [&](std::span<const AnyTensor> twins) { return attention_twin(settings, twins); });
+      });
+}
+
+/// The leading axes of the result, and those of the keys and values.
+std::pair<Shape, Shape> attention_heads(const AnyTensor& queries, const AnyTensor& keys, const AnyTensor& values) {
+  const auto refuse = [&](const char* rule) {
+    fail<ShapeError>("attention: queries {}, keys {} and values {}: {}", queries.shape(), keys.shape(), values.shape(),
+                     rule);
+  };
+  if (queries.rank() < 2 || keys.rank() < 2 || values.rank() < 2) refuse("each must be [..., length, size]");
+  if (queries.dim(-1) != keys.dim(-1)) refuse("queries and keys must have the same size");
+  if (keys.dim(-2) != values.dim(-2)) refuse("keys and values must have the same length");
+
+  std::optional<Shape> leading = broadcast_shapes(leading_axes_of(keys), leading_axes_of(values));
+  if (!leading) refuse("the leading axes of keys and values do not broadcast");
+  const std::int64_t heads = queries.rank() > 2 ? queries.dim(-3) : 1;
+  const std::int64_t key_heads = leading->empty() ? 1 : leading->back();
+  if (heads != 1 && heads != key_heads && !leading->empty()) {
+    if (key_heads == 0 || heads % key_heads != 0) refuse("the number of key heads must divide that of query heads");
+    leading->back() = heads;
+  }
+  leading = broadcast_shapes(leading_axes_of(queries), *leading);
+  if (!leading) refuse("the batch axes do not broadcast");
+  Shape of_keys = *leading;
+  if (!of_keys.empty()) of_keys.back() = key_heads;
+  return {*leading, of_keys};
+}
+
+}  // namespace
+
+AnyTensor attention(const AnyTensor& queries, const AnyTensor& keys, const AnyTensor& values,
+                    const AttentionOptions& options) {
+  const DefaultFloatingPointMode mode;
+  const auto [heads, key_heads] = attention_heads(queries, keys, values);
+  if (options.scale && !std::isfinite(*options.scale)) {
+    fail<ValueError>("attention: the scale is {}: it must be finite", *options.scale);
+  }
+  const DType dtype =
+      promoted_dtype("attention", promoted_dtype("attention", queries.dtype(), keys.dtype()), values.dtype());
+  const AttentionSettings settings = {
+      .heads = heads,
+      .key_heads = key_heads,
+      .queries = queries.dim(-2),
+      .keys = keys.dim(-2),
+      .dtype = arithmetic_dtype(dtype),
+      .scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(queries.dim(-1)))),
+      .causal = options.causal};
+  const AttentionOperands operands = {queries, keys, values, options.mask};
+  const Shape shape = matrices_of(heads, settings.queries, values.dim(-1));
+  bool empty = checked_count("attention", shape) == 0;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    empty = checked_count("attention", settings.whole(i, operands[i])) == 0 || empty;
+  }
+  if (const AnyTensor& mask = options.mask; mask.has_value()) {
+    if (mask.kind() == Int) fail<TypeError>("attention: the mask is of {}: it must be Bool or Float", mask.dtype());
+    if (broadcast_shapes(mask.shape(), settings.scores()) != settings.scores()) {
+      fail<ShapeError>("attention: the mask {} does not broadcast to the scores {}", mask.shape(), settings.scores());
+    }
+  }
+  const AttentionKernels* kernels = fast_kernels(queries.device()).attention;
+  return in_dtype(kernels == nullptr || empty ? attention_twin(settings, operands)
+                                              : attention_by_kernel(kernels, settings, shape, operands),
+                  dtype);
+}
+
+}  // namespace kiln::detail

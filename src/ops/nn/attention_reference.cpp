@@ -1,0 +1,94 @@
+// A hidden position has a weight of zero, but zero times an infinity or a NaN is NaN. So the two products of attention,
+// and those of its gradients, multiply only finite numbers by such weights, and account for the others separately.
+#include "ops/nn/attention_reference.h"
+
+#include <limits>
+
+#include "autodiff/graph.h"
+#include "kiln/products.h"
+#include "kiln/softmax.h"
+#include "ops/elementwise/non_finite.h"
+#include "ops/operators.h"
+
+namespace kiln::detail {
+namespace {
+
+constexpr double hidden_score = -std::numeric_limits<double>::infinity();
+
+/// The dot product of each row of `a` with each row of `b`. Its gradients take their infinities and NaN as zeros: a
+/// product that holds one is either hidden, and has a gradient of zero, or has made its own gradient NaN already.
+AnyTensor products_of_rows(const AnyTensor& a, const AnyTensor& b) {
+  AnyTensor result = unrecorded([&] { return matmul(a, b.transpose()); });
+  if (!is_tracked(a) && !is_tracked(b)) return result;
+  return record(std::move(result), {&a, &b}, Keeps::captures,
+                [left = saved(a), right = saved(b)](const Backward& step) {
+                  return step.input == 0 ? matmul(step.gradient, finite_part(right))
+                                         : matmul(step.gradient.transpose(), finite_part(left));
+                });
+}
+
+/// What the infinities and NaN of `x` add to the sums of its `visible` rows.
+AnyTensor non_finite_sums(const AnyTensor& visible, const AnyTensor& x) {
+  const AnyTensor counts = visible.to(x.dtype());
+  // A NaN counts as both infinities, whose sum it is.
+  const auto sums_of = [&](double infinity) {
+    const AnyTensor found = matmul(counts, ((x == infinity) | (x != x)).to(x.dtype()));
+    return where(found > 0, infinity, found);
+  };
+  return sums_of(hidden_score) + sums_of(-hidden_score);
+}
+
+/// `matmul(weights, x)` over the terms that are `visible`, which are all if that has no value. No weight is negative,
+/// and those of the other terms are zero. A row of the result whose gradient is all zeros passes only zeros on.
+AnyTensor weighted_sums(const AnyTensor& weights, const AnyTensor& visible, const AnyTensor& x) {
+  AnyTensor result = unrecorded([&] {
+    if (!visible.has_value() || is_known_finite(x)) return matmul(weights, x);
+    return matmul(weights, finite_part(x)) + non_finite_sums(visible, x);
+  });
+  if (!is_tracked(weights) && !is_tracked(x)) return result;
+  auto rule = [factors = saved(weights), visible, rows = saved(x)](const Backward& step) {
+    const AnyTensor unused = reduce_keeping(Fold::all, step.gradient == 0, {-1});
+    if (step.input == 0) return finite_where(unused, products_of_rows(step.gradient, rows));
+    return weighted_sums(finite_where(unused, factors).transpose(), visible.has_value() ? visible.transpose() : visible,
+                         step.gradient);
+  };
+  return record(std::move(result), {&weights, &x}, Keeps::captures, std::move(rule));
+}
+
+/// Whether each query sees each key, in a shape that broadcasts to the scores. It has no value if all do.
+AnyTensor visible_keys(const AttentionSettings& settings, const AnyTensor& mask, Device device) {
+  AnyTensor shown;
+  if (mask.has_value()) shown = mask.kind() == Bool ? mask.clone() : in_dtype(mask, settings.dtype) != hidden_score;
+  if (!settings.causal) return shown;
+  const auto positions = [&](std::int64_t count) { return arange(-count, 0, 1, Int, {.device = device}); };
+  const AnyTensor earlier = positions(settings.keys) <= positions(settings.queries).unsqueeze(1);
+  return shown.has_value() ? shown & earlier : earlier;
+}
+
+}  // namespace
+
+AnyTensor attention_twin(const AttentionSettings& settings, std::span<const AnyTensor> operands) {
+  const auto wide = [&](std::size_t i) { return in_dtype(operands[i], settings.dtype); };
+  // The heads of a group count as one head with more queries.
+  const std::int64_t group =
+      settings.heads == settings.key_heads ? 1 : settings.heads.back() / settings.key_heads.back();
+  const auto grouped = [&](const AnyTensor& x) {
+    return x.reshape(matrices_of(settings.key_heads, group * settings.queries, x.dim(-1)));
+  };
+  const AnyTensor visible = visible_keys(settings, operands[3], operands[0].device());
+  const auto if_visible = [&](const AnyTensor& x, double otherwise) {
+    return visible.has_value() ? where(visible, x, otherwise) : x;
+  };
+
+  const AnyTensor queries = (wide(0) * settings.scale).expand(settings.whole(0, operands[0]));
+  AnyTensor scores = products_of_rows(grouped(queries), wide(1)).reshape(settings.scores());
+  if (operands[3].has_value() && operands[3].kind() == Float) scores = scores + wide(3);
+  scores = if_visible(scores, hidden_score);
+  const AnyTensor sees_nothing = reduce_keeping(Fold::all, scores == hidden_score, {-1});
+  const AnyTensor weights = if_visible(where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores), -1)), 0);
+  const AnyTensor terms = visible.has_value() ? grouped(visible.expand(settings.scores())) : visible;
+  return weighted_sums(grouped(weights), terms, wide(2))
+      .reshape(matrices_of(settings.heads, settings.queries, operands[2].dim(-1)));
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,130 @@
+#include "kiln/random.h"
+
+#include <atomic>
+#include <utility>
+
+#include "backend/backend.h"
+#include "fusion/fusion.h"
+#include "fusion/observer.h"
+#include "ops/checks.h"
+#include "ops/elementwise/non_finite.h"
+#include "ops/operators.h"
+#include "ops/tensor/transfer.h"
+
+namespace kiln {
+
+Generator::State Generator::advance(std::uint64_t blocks) {
+  if (detail::current_observer != nullptr) return detail::current_observer->draw(*this, blocks);
+  return {state_.seed, std::atomic_ref(state_.offset).fetch_add(blocks, std::memory_order_relaxed)};
+}
+
+Generator& default_generator() {
+  constinit static Generator generator;
+  return generator;
+}
+
+void seed(std::uint64_t value) { default_generator().set_state({.seed = value}); }
+
+namespace detail {
+namespace {
+
+/// Random values, and the place in the stream where they begin.
+struct Drawn {
+  AnyTensor values;
+  Generator::State start = {};
+};
+
+void fill_from_stream(const AnyTensor& x, Distribution distribution, const Generator::State& start) {
+  launch_on(x.device()).random(distribution, start, x.dtype(), x.size(), fusion::array_of(x).memory);
+}
+
+Drawn draw(const char* operation, Distribution distribution, const Shape& shape, DType dtype,
+           const RandomOptions& options) {
+  const std::int64_t count = checked_count(operation, shape);
+  Drawn drawn = {fusion::allocated(shape, dtype, options.device.value_or(default_device()))};
+  if (count == 0) return drawn;
+  Generator& generator = options.generator != nullptr ? *options.generator : default_generator();
+  const std::int64_t blocks = (drawn.values.byte_size() + random_block_bytes - 1) / random_block_bytes;
+  drawn.start = generator.advance(static_cast<std::uint64_t>(blocks));
+  fill_from_stream(drawn.values, distribution, drawn.start);
+  return drawn;
+}
+
+/// The upper 64 bits of the product of each u64 in `x` with `factor`.
+AnyTensor high_product(const AnyTensor& x, std::uint64_t factor) {
+  constexpr std::uint64_t low_bits = 0xFFFF'FFFF;
+  const auto upper = [](const AnyTensor& value) { return binary(Op::shift_right, value, 32); };
+  const AnyTensor low = x & low_bits;
+  const AnyTensor high = upper(x);
+  const AnyTensor middle = high * (factor & low_bits) + upper(low * (factor & low_bits));
+  return high * (factor >> 32) + upper(middle) + upper(low * (factor >> 32) + (middle & low_bits));
+}
+
+/// Turns 64 random bits into an integer below `range`, which is their remainder unless they fall in the last,
+/// incomplete multiple of the range. Those bits are rejected, and a fraction of 128 other bits, times the range, takes
+/// their place. That favours no value by more than 2^-64, and needs no loop that would wait for a GPU.
+AnyTensor uniform_below(const Drawn& bits, std::uint64_t range) {
+  AnyTensor remainders = bits.values % range;
+  const std::uint64_t incomplete = (0 - range) % range;
+  // Up to this range, remainders favour no value by more than 2^-32.
+  if (range <= std::uint64_t{1} << 32 || incomplete == 0 || bits.values.size() == 0) return remainders;
+  const AnyTensor rejected = bits.values >= 0 - incomplete;
+  if (can_inspect(rejected) && !reduce_all(Fold::any, rejected).item<bool>()) return remainders;
+
+  // The other bits come from the same place under other keys, so the generator does not advance for them.
+  const auto other_bits = [&](std::uint64_t key) {
+    AnyTensor words = fusion::allocated(bits.values.shape(), DType::u64, bits.values.device());
+    fill_from_stream(words, Distribution::bits, {bits.start.seed ^ key, bits.start.offset});
+    return words;
+  };
+  const AnyTensor high = other_bits(0x243F'6A88'85A3'08D3);
+  const AnyTensor from_low = high_product(other_bits(0x1319'8A2E'0370'7344), range);
+  const AnyTensor carry = (high * range + from_low < from_low).to(DType::u64);
+  return where(rejected, high_product(high, range) + carry, remainders);
+}
+
+}  // namespace
+
+AnyTensor rand(const Shape& shape, const RandomOptions& options) {
+  const DType dtype = checked_dtype("rand", options.dtype, Float);
+  AnyTensor values = draw("rand", Distribution::uniform, shape, arithmetic_dtype(dtype), options).values;
+  if (!is_half(dtype)) return values;
+  // Cut to the digits that the dtype has, since rounding could give 1.
+  const float steps = dtype == DType::f16 ? 0x1p11F : 0x1p8F;
+  return (floor(values * steps) / steps).to(dtype).eval();
+}
+
+AnyTensor randn(const Shape& shape, const RandomOptions& options) {
+  const DType dtype = checked_dtype("randn", options.dtype, Float);
+  return in_dtype(draw("randn", Distribution::normal, shape, arithmetic_dtype(dtype), options).values, dtype).eval();
+}
+
+AnyTensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const RandomOptions& options) {
+  const DType dtype = checked_dtype("randint", options.dtype, Int);
+  if (low >= high) fail<ValueError>("randint: there is no integer from {} up to but without {}", low, high);
+  check_holds("randint", dtype, low);
+  check_holds("randint", dtype, high - 1);
+  const std::uint64_t range = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
+  const Drawn bits = draw("randint", Distribution::bits, shape, DType::u64, options);
+  return (uniform_below(bits, range) + low).to(dtype).eval();
+}
+
+}  // namespace detail
+
+Tensor<1, Int> randperm(detail::Size count, const RandomOptions& options) {
+  const DType dtype = detail::checked_dtype("randperm", options.dtype, Int);
+  if (count > 0) detail::check_holds("randperm", dtype, count - 1);
+  const AnyTensor order = detail::draw("randperm", detail::Distribution::bits, {count}, DType::u64,
+                                       {.device = Device::cpu(), .generator = options.generator})
+                              .values;
+  // Fisher and Yates's shuffle, from the front, so that each random number is used before its place is needed.
+  auto* places = reinterpret_cast<std::uint64_t*>(detail::fusion::array_of(order).memory);
+  for (std::uint64_t i = 0; std::cmp_less(i, order.size()); ++i) {
+    const std::uint64_t other = places[i] % (i + 1);
+    places[i] = places[other];
+    places[other] = i;
+  }
+  return detail::typed<1, Int>(detail::placed(order.to(dtype).eval(), options.device));
+}
+
+}  // namespace kiln

@@ -1,0 +1,63 @@
+// Moving elements between the host and a device.
+#include "ops/tensor/transfer.h"
+
+#include "autodiff/graph.h"
+#include "backend/backend.h"
+#include "fusion/fusion.h"
+#include "kiln/quantization.h"
+#include "ops/kernel_operands.h"
+#include "ops/operators.h"
+#include "ops/quantization/packing.h"
+
+namespace kiln {
+namespace detail {
+namespace {
+
+AnyTensor plain_on(Device device, const AnyTensor& x) {
+  if (!x.has_value()) return x;
+  if (x.device() != Device::cpu() && device != Device::cpu()) return plain_on(device, plain_on(Device::cpu(), x));
+  AnyTensor result = fusion::allocated(x.shape(), x.dtype(), device);
+  if (x.size() == 0) return result;
+  std::byte* to = fusion::array_of(result).memory;
+  if (device == Device::cpu()) {
+    read_to_host(x, x.dtype(), to);
+  } else {
+    backend_for(device).upload(first_element(in_row_major(x, x.dtype())), x.byte_size(), to);
+  }
+  return result;
+}
+
+}  // namespace
+
+void read_to_host(const AnyTensor& x, DType dtype, std::byte* host) {
+  if (x.device() == Device::cpu()) return fusion::store(x, {host, row_major(x.shape()), dtype});
+  // Widening on the host moves fewer bytes, and does not need a device that has f64.
+  if (element_size(dtype) > element_size(plain_dtype(x.dtype()))) {
+    return read_to_host(plain_on(Device::cpu(), plain(x)), dtype, host);
+  }
+  backend_for(x.device()).download(first_element(in_row_major(x, dtype)), bytes_for(x.shape(), dtype), host);
+}
+
+AnyTensor placed(AnyTensor x, std::optional<Device> device) {
+  const Device target = device.value_or(default_device());
+  if (x.device() == target) return x;
+  return x.to(target);
+}
+
+}  // namespace detail
+
+AnyTensor AnyTensor::to(Device device) const {
+  if (device == this->device()) return clone();
+  if (dtype() == DType::qfloat) {
+    const std::optional<detail::QuantizedParts> parts = detail::parts_of(*this);
+    if (!parts) return detail::dequantize(*this).to(device);
+    return detail::assembled({parts->scheme, parts->shape, detail::plain_on(device, parts->packed),
+                              detail::plain_on(device, parts->scales), detail::plain_on(device, parts->zero_points)});
+  }
+  AnyTensor result = detail::plain_on(device, *this);
+  if (!detail::is_tracked(*this)) return result;
+  return detail::record(std::move(result), {this}, detail::Keeps::captures,
+                        [source = this->device()](const detail::Backward& step) { return step.gradient.to(source); });
+}
+
+}  // namespace kiln

@@ -1,0 +1,197 @@
+// Resizing, one axis at a time, so that the work is the sum and not the product of the axes' taps.
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "backend/rounding.h"
+#include "kiln/vision.h"
+#include "ops/checks.h"
+#include "ops/indexing/selection.h"
+#include "ops/operators.h"
+#include "ops/vision/taps.h"
+#include "platform/floating_point_mode.h"
+
+namespace kiln::detail {
+namespace {
+
+/// The distance between new pixels, in old ones. As a fraction it makes positions exact, so that no rounding decides
+/// which pixels a new one is made of.
+struct PixelStep {
+  std::int64_t old_pixels;
+  std::int64_t new_pixels;
+};
+
+struct AxisResizing {
+  int axis;
+  std::int64_t from;
+  std::int64_t to;
+  PixelStep step;
+};
+
+bool picks_one_pixel(Interpolation mode) {
+  return mode == Interpolation::nearest || mode == Interpolation::nearest_exact;
+}
+
+AnyTensor pixel_numbers(std::int64_t count, Device device) { return arange(0, count, 1, Int, {.device = device}); }
+
+/// Positions are whole numbers of ticks. An old pixel is this many wide.
+std::int64_t ticks_per_pixel(const AxisResizing& along) { return 2 * along.step.new_pixels; }
+
+/// The first corners of the new pixels, in ticks from that of the first old one.
+AnyTensor pixel_corners(const AxisResizing& along, Device device) {
+  return pixel_numbers(along.to, device) * (2 * along.step.old_pixels);
+}
+
+/// The centres of the new pixels, in ticks from that of the first old one.
+AnyTensor pixel_centres(const AxisResizing& along, Device device) {
+  return pixel_corners(along, device) + (along.step.old_pixels - along.step.new_pixels);
+}
+
+AnyTensor nearest_pixels(const AxisResizing& along, Interpolation mode, Device device) {
+  const AnyTensor ticks = pixel_corners(along, device) + (mode == Interpolation::nearest ? 0 : along.step.old_pixels);
+  return minimum(ticks / ticks_per_pixel(along), along.from - 1);
+}
+
+Taps plain_taps(const AxisResizing& along, const Resizing& resizing, Device device) {
+  const AnyTensor ticks = resizing.align_corners ? pixel_corners(along, device) : pixel_centres(along, device);
+  AnyTensor positions = ticks.to(DType::f64).unsqueeze(0) / ticks_per_pixel(along);
+  if (resizing.mode == Interpolation::linear) positions = minimum(relu(positions), along.from - 1);
+  return taps_at(positions, along.from, {.mode = resizing.mode, .padding = GridPadding::border});
+}
+
+/// The filter is stretched to the new pixels if they are the larger, cut at the ends of the axis, and normalized.
+Taps antialiased_taps(const AxisResizing& along, Interpolation mode, Device device) {
+  const std::int64_t pixel = ticks_per_pixel(along);
+  const std::int64_t stretch = std::max(2 * along.step.old_pixels, pixel);
+  const std::int64_t reach = (mode == Interpolation::linear ? 1 : 2) * stretch;
+  const AnyTensor centres = pixel_centres(along, device);
+  const AnyTensor first = maximum((centres - reach) / pixel + 1, 0);
+  const AnyTensor last = minimum((centres + reach) / pixel, along.from - 1);
+  const AnyTensor taps = first + pixel_numbers(std::min(ceil_div(2 * reach, pixel), along.from), device).unsqueeze(1);
+  const AnyTensor pixels = minimum(taps, last);
+
+  const AnyTensor distance = abs(pixels * pixel - centres).to(DType::f64) / stretch;
+  const AnyTensor filter = mode == Interpolation::linear
+                               ? 1 - distance
+                               : where(distance < 1, cubic_near(distance, -0.5), cubic_far(distance, -0.5));
+  const AnyTensor weights = where(taps <= last, filter, 0);
+  return {pixels.unsqueeze(0), (weights / reduce_keeping(Fold::sum, weights, {0})).unsqueeze(0)};
+}
+
+AnyTensor resized_along(const AnyTensor& x, const AxisResizing& along, const Resizing& resizing) {
+  // No position, with the reach of a filter added, has more ticks than these.
+  checked_count("interpolate", {along.to, along.step.old_pixels, 16});
+  checked_count("interpolate", {along.from, along.step.new_pixels, 16});
+  Shape shape = x.shape();
+  shape[along.axis] = along.to;
+  if (picks_one_pixel(resizing.mode)) {
+    AnyTensor places = nearest_pixels(along, resizing.mode, x.device());
+    while (places.rank() < x.rank() - along.axis) places = places.unsqueeze(-1);
+    return gather_unchecked(x, along.axis, places.expand(shape));
+  }
+  Taps taps =
+      resizing.antialias ? antialiased_taps(along, resizing.mode, x.device()) : plain_taps(along, resizing, x.device());
+  taps.weights = in_dtype(taps.weights, x.dtype());
+  std::int64_t inner = 1;
+  for (int axis = along.axis + 1; axis < x.rank(); ++axis) inner *= x.dim(axis);
+  return blend_taps(x.reshape({1, -1, along.from, inner}), taps).reshape(shape);
+}
+
+void check_resizing(const AnyTensor& x, const Resizing& resizing) {
+  if (x.rank() != resizing.size.rank() + 2) {
+    fail<ShapeError>(
+        "interpolate: {} is not [batch, channels] and {} more axes; for one or three use as<3>() or as<5>()", x.shape(),
+        resizing.size.rank());
+  }
+  if (picks_one_pixel(resizing.mode)) {
+    if (resizing.align_corners) fail<ValueError>("interpolate: align_corners needs the linear or the cubic mode");
+    if (resizing.antialias) fail<ValueError>("interpolate: antialias needs the linear or the cubic mode");
+  } else if (x.kind() != Float && x.dtype() != DType::u8) {
+    fail<TypeError>("interpolate: the linear and cubic modes take Float and u8 tensors, not {}", x.dtype());
+  }
+}
+
+std::int64_t scaled_size(const Shape& shape, int axis, double factor) {
+  if (!(factor > 0) || std::isinf(factor))
+    fail<ValueError>("interpolate: the scale factor {} is not positive and finite", factor);
+  const double size = std::floor(static_cast<double>(shape[axis]) * factor);
+  if (size < 1 || size >= 0x1p62) {
+    fail<ShapeError>("interpolate: the scale factor {} would give axis {} of {} the size {}", factor, axis, shape,
+                     size);
+  }
+  return static_cast<std::int64_t>(size);
+}
+
+/// The step of the simplest fraction that rounds to `factor`, such as 11/10 for 1.1: a convergent of its continued
+/// fraction. An earlier one serves where the positions along `from` pixels would else overflow.
+PixelStep step_of_factor(double factor, std::int64_t from) {
+  std::pair<double, double> before = {0, 1};
+  std::pair<double, double> fraction = {1, 0};
+  for (double a = factor, b = 1; b != 0 && fraction.first / fraction.second != factor;) {
+    const double rest = std::fmod(a, b);
+    const double times = std::round((a - rest) / b);
+    const std::pair next = {times * fraction.first + before.first, times * fraction.second + before.second};
+    if (fraction.first * fraction.second > 0 && next.first * static_cast<double>(from) > 0x1p56) break;
+    before = std::exchange(fraction, next);
+    a = std::exchange(b, rest);
+  }
+  return {static_cast<std::int64_t>(std::min(fraction.second, 0x1p62)), static_cast<std::int64_t>(fraction.first)};
+}
+
+/// Whether positions follow a scale factor rather than the sizes that it was rounded to. The exceptions are PyTorch's.
+bool follows_factor(const Resizing& resizing, std::int64_t from, std::int64_t to) {
+  if (resizing.mode == Interpolation::nearest) return to != from && to - from != from;
+  return to != from || (resizing.mode != Interpolation::linear && !resizing.antialias);
+}
+
+PoolVector<AxisResizing> checked_axis_resizings(const Shape& shape, const Resizing& resizing) {
+  const auto is_given = [](const auto& list) {
+    return std::any_of(list.begin(), list.end(), [](auto value) { return value != 0; });
+  };
+  const bool by_factor = is_given(resizing.scale_factor);
+  if (by_factor == is_given(resizing.size))
+    fail<ValueError>("interpolate: give either size or scale_factor, and not as zero");
+  PoolVector<AxisResizing> axes;
+  for (int axis = 2; axis < shape.rank(); ++axis) {
+    const std::int64_t from = shape[axis];
+    if (from == 0) fail<ShapeError>("interpolate: axis {} of {} has no pixels", axis, shape);
+    const double factor = resizing.scale_factor[axes.size()];
+    const std::int64_t to = by_factor ? scaled_size(shape, axis, factor) : resizing.size[axes.size()];
+    if (to < 1) fail<ShapeError>("interpolate: {} to {}: the new sizes must be positive", shape, resizing.size);
+    PixelStep step =
+        by_factor && follows_factor(resizing, from, to) ? step_of_factor(factor, from) : PixelStep{from, to};
+    if (resizing.align_corners) step = to > 1 ? PixelStep{from - 1, to - 1} : PixelStep{0, 1};
+    axes.push_back({axis, from, to, step});
+  }
+  return axes;
+}
+
+}  // namespace
+
+AnyTensor interpolate(const AnyTensor& x, const Resizing& resizing) {
+  const DefaultFloatingPointMode mode;
+  check_resizing(x, resizing);
+  PoolVector<AxisResizing> axes = checked_axis_resizings(x.shape(), resizing);
+  Shape shape = x.shape();
+  for (const AxisResizing& along : axes) shape[along.axis] = along.to;
+  if (checked_count("interpolate", shape) == 0) return plain(x).clone().reshape(shape);
+
+  // The last axis costs most, for its taps are gathered one by one. So it goes when the tensor is smallest.
+  const auto turn = [&](const AxisResizing& along) {
+    return std::pair(along.axis == x.rank() - 1 ? 1 : (along.to < along.from ? 0 : 2), along.axis);
+  };
+  std::sort(axes.begin(), axes.end(), [&](const AxisResizing& a, const AxisResizing& b) { return turn(a) < turn(b); });
+
+  const bool rounds = x.kind() != Float && !picks_one_pixel(resizing.mode);
+  AnyTensor result = picks_one_pixel(resizing.mode) && !x.requires_grad()
+                         ? x.clone()
+                         : x.to(rounds ? DType::f32 : arithmetic_dtype(x.dtype()));
+  for (const AxisResizing& along : axes) {
+    if (along.from != along.to || along.step.old_pixels != along.step.new_pixels)
+      result = resized_along(result, along, resizing);
+  }
+  if (rounds) result = round(minimum(relu(result), 255));
+  return in_dtype(result, plain_dtype(x.dtype()));
+}
+
+}  // namespace kiln::detail

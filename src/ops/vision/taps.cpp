@@ -1,0 +1,229 @@
+#include "ops/vision/taps.h"
+
+#include <algorithm>
+
+#include "autodiff/graph.h"
+#include "backend/fast_kernels.h"
+#include "backend/pooling_kernels.h"
+#include "fusion/fusion.h"
+#include "kiln/autodiff.h"
+#include "kiln/joining.h"
+#include "ops/elementwise/non_finite.h"
+#include "ops/indexing/selection.h"
+#include "ops/kernel_operands.h"
+#include "ops/operators.h"
+
+namespace kiln::detail {
+namespace {
+
+/// All that the taps read is several times the size of the result, so it is gathered this many elements at a time:
+/// few enough to stay in cache, and enough to share among threads.
+constexpr std::int64_t tap_block_elements = std::int64_t{1} << 18;
+
+/// [batch, taps, points] as [batch, 1, taps, points, 1].
+AnyTensor across_channels(const AnyTensor& table) { return table.unsqueeze(1).unsqueeze(4); }
+
+AnyTensor zero_outside(const AnyTensor& values, const Taps& taps) {
+  return taps.inside.has_value() ? where(across_channels(taps.inside), values, 0) : values;
+}
+
+/// `values` times the weights, where a weight of zero hides even an infinity or NaN. It keeps its slope for other
+/// values.
+AnyTensor weighted(const AnyTensor& values, const Taps& taps) {
+  const AnyTensor weights = across_channels(taps.weights);
+  const AnyTensor counts = is_tracked(weights) ? (weights != 0) | is_finite(values) : weights != 0;
+  return where(counts, values, 0) * weights;
+}
+
+/// As `gather` takes them for a tensor of `shape`.
+AnyTensor tap_indices(const Taps& taps, const Shape& shape) {
+  const std::int64_t count = taps.places.dim(1) * taps.places.dim(2);
+  return taps.places.reshape({shape[0], 1, count, 1}).expand({shape[0], shape[1], count, shape[3]});
+}
+
+/// [batch, channels, taps, points, inner].
+AnyTensor tap_values(const AnyTensor& x, const Taps& taps) {
+  const AnyTensor values = gather_unchecked(x, 2, tap_indices(taps, x.shape()));
+  return zero_outside(values.reshape({x.dim(0), x.dim(1), taps.places.dim(1), taps.places.dim(2), x.dim(3)}), taps);
+}
+
+AnyTensor blended_block(const AnyTensor& x, const Taps& taps) {
+  return reduce_keeping(Fold::sum, weighted(tap_values(x, taps), taps), {2}).squeeze(2);
+}
+
+AnyTensor entries_gradient(const AnyTensor& gradient, const Taps& taps, std::int64_t entries) {
+  const Shape shape = {gradient.dim(0), gradient.dim(1), entries, gradient.dim(3)};
+  const AnyTensor indices = tap_indices(taps, shape);
+  const AnyTensor shares = zero_outside(weighted(gradient.unsqueeze(2), taps), taps);
+  return scatter_sum(shares.reshape(indices.shape()), shape, 2, indices);
+}
+
+/// An infinity or a NaN counts as zero where it has no part in the loss, because its weight or its gradient is zero.
+AnyTensor weights_gradient(const AnyTensor& gradient, const AnyTensor& x, const Taps& taps) {
+  const AnyTensor factors = gradient.unsqueeze(2);
+  AnyTensor values = tap_values(x, taps);
+  if (!is_known_finite(x)) values = finite_where((across_channels(taps.weights) == 0) | (factors == 0), values);
+  return reduce_keeping(Fold::sum, values * factors, {1, 4}).reshape(taps.places.shape());
+}
+
+/// Some channels of some of the batch.
+struct TapBlock {
+  AnyTensor in_batch(const AnyTensor& x) const { return x.has_value() ? x.narrow(0, sample, samples) : x; }
+  AnyTensor of(const AnyTensor& x) const { return in_batch(x).narrow(1, channel, channels); }
+  Taps of(const Taps& taps) const { return {in_batch(taps.places), in_batch(taps.weights), in_batch(taps.inside)}; }
+
+  std::int64_t sample;
+  std::int64_t samples;
+  std::int64_t channel;
+  std::int64_t channels;
+};
+
+/// The blocks that cover a tensor of `shape`. There is one if they would be recorded.
+PoolVector<TapBlock> tap_blocks(const Shape& shape, const Taps& taps) {
+  const std::int64_t per_channel = taps.places.dim(1) * taps.places.dim(2) * shape[3];
+  if (recording_enabled() || per_channel * shape[0] * shape[1] == 0) return {{0, shape[0], 0, shape[1]}};
+  const std::int64_t channels = std::max<std::int64_t>(tap_block_elements / per_channel, 1);
+  const std::int64_t samples = std::max<std::int64_t>(channels / shape[1], 1);
+  PoolVector<TapBlock> blocks;
+  for (std::int64_t sample = 0; sample < shape[0]; sample += samples) {
+    for (std::int64_t channel = 0; channel < shape[1]; channel += channels) {
+      blocks.push_back({sample, std::min(samples, shape[0] - sample), channel, std::min(channels, shape[1] - channel)});
+    }
+  }
+  return blocks;
+}
+
+/// `function(x, taps)` block by block, where its result has `length` entries along axis 2.
+AnyTensor by_tap_blocks(const AnyTensor& x, const Taps& taps, std::int64_t length,
+                        FunctionRef<AnyTensor(const AnyTensor&, const Taps&)> function) {
+  const PoolVector<TapBlock> blocks = tap_blocks(x.shape(), taps);
+  if (blocks.size() == 1) return function(x, taps);
+  AnyTensor result = fusion::allocated({x.dim(0), x.dim(1), length, x.dim(3)}, x.dtype(), x.device());
+  for (const TapBlock& block : blocks) {
+    fusion::store(function(block.of(x), block.of(taps)), fusion::array_of(block.of(result)));
+  }
+  return result;
+}
+
+AnyTensor weights_gradient_by_blocks(const AnyTensor& gradient, const AnyTensor& x, const Taps& taps) {
+  const PoolVector<TapBlock> blocks = tap_blocks(x.shape(), taps);
+  if (blocks.size() == 1) return weights_gradient(gradient, x, taps);
+  TensorList sums;
+  for (const TapBlock& block : blocks) {
+    AnyTensor part = weights_gradient(block.of(gradient), block.of(x), block.of(taps));
+    if (block.channel == 0) {
+      sums.push_back(std::move(part));
+    } else {
+      sums.back() = (sums.back() + part).eval();
+    }
+  }
+  return cat(sums, 0);
+}
+
+/// The kernel needs vectors along the inner axis, or else across channels that are short and mostly read. It adds the
+/// taps in one chain of roundings, which must stay short.
+bool suits_blend_kernel(const AnyTensor& x, const Taps& taps) {
+  if (taps.places.dim(1) > 64) return false;
+  if (x.dtype() != DType::f32 || x.dim(0) != 1 || taps.inside.has_value() || x.size() == 0 || taps.places.size() == 0) {
+    return false;
+  }
+  return x.dim(3) > 1 ||
+         (x.dim(1) >= 4 && x.dim(2) <= 8 * taps.places.size() && x.dim(2) + taps.places.dim(2) <= 1 << 15);
+}
+
+AnyTensor blended_by_kernel(const PoolingKernels* kernels, const AnyTensor& x, const Taps& taps) {
+  const AnyTensor input = in_row_major(x);
+  const AnyTensor places = in_row_major(taps.places);
+  const AnyTensor weights = in_row_major(taps.weights);
+  AnyTensor result = fusion::allocated({1, x.dim(1), places.dim(2), x.dim(3)}, DType::f32, x.device());
+  launch_over("resize", {&input, &places, &weights}, kernels)
+      ->blend({x.dim(1), x.dim(2), x.dim(3), places.dim(2), places.dim(1), first_element<std::int64_t>(places),
+               first_element<float>(weights)},
+              first_element<float>(input), first_element<float>(result));
+  return result;
+}
+
+/// The weights of the entries from before to after positions that lie `fraction` past an entry.
+TensorList tap_weights(const AnyTensor& fraction, Interpolation mode) {
+  if (mode == Interpolation::linear) return {1 - fraction, fraction};
+  constexpr double a = -0.75;
+  return {cubic_far(fraction + 1, a), cubic_near(fraction, a), cubic_near(1 - fraction, a), cubic_far(2 - fraction, a)};
+}
+
+}  // namespace
+
+AnyTensor blend_taps(const AnyTensor& x, const Taps& taps) {
+  AnyTensor result = unrecorded([&] {
+    taps.places.eval();
+    taps.weights.eval();
+    if (taps.inside.has_value()) taps.inside.eval();
+    const PoolingKernels* kernels = fast_kernels(x.device()).pooling;
+    if (kernels != nullptr && suits_blend_kernel(x, taps)) return blended_by_kernel(kernels, x, taps);
+    return by_tap_blocks(x, taps, taps.places.dim(2), &blended_block);
+  });
+  if (!is_tracked(x) && !is_tracked(taps.weights)) return result;
+  auto rule = [input = is_tracked(taps.weights) ? saved(x) : AnyTensor(), entries = x.dim(2),
+               kept = Taps{taps.places, saved(taps.weights), taps.inside}](const Backward& step) {
+    if (step.input == 1) return weights_gradient_by_blocks(step.gradient, input, kept);
+    return by_tap_blocks(step.gradient, kept, entries, [&](const AnyTensor& gradient, const Taps& some) {
+      return entries_gradient(gradient, some, entries);
+    });
+  };
+  return record(std::move(result), {&x, &taps.weights}, Keeps::captures, std::move(rule));
+}
+
+// In factors, so that the weights at whole distances are exactly 1 and 0.
+AnyTensor cubic_near(const AnyTensor& distance, double a) {
+  return (distance - 1) * (((a + 2) * distance - 1) * distance - 1);
+}
+
+AnyTensor cubic_far(const AnyTensor& distance, double a) { return a * (distance - 1) * square(distance - 2); }
+
+Taps taps_at(const AnyTensor& positions, std::int64_t size, const GridSampleOptions& options) {
+  // Three entries outside nothing changes any more, and from there an infinity would make the weights NaN.
+  const AnyTensor bounded = options.padding == GridPadding::reflection
+                                ? positions
+                                : clipped_positions(positions, -3, static_cast<double>(size) + 2);
+  Taps taps;
+  AnyTensor entries;
+  if (options.mode == Interpolation::nearest) {
+    entries = round(bounded).unsqueeze(1);
+    taps.weights = entries * 0 + 1;  // NaN where the position is, and with a slope of zero
+  } else {
+    const AnyTensor before = floor(bounded.detach());
+    const TensorList weights = tap_weights(bounded - before, options.mode);
+    const auto reach = static_cast<std::int64_t>(weights.size()) / 2;
+    taps.weights = stack(weights, 1);
+    entries =
+        before.unsqueeze(1) + arange(1 - reach, 1 + reach, 1, Float, {before.dtype(), before.device()}).unsqueeze(1);
+  }
+  const NoGrad untracked;
+  if (options.padding == GridPadding::reflection) entries = mirrored_positions(entries, size, options.align_corners);
+  const AnyTensor places = entries.to(DType::i64);
+  taps.places = minimum(maximum(places, 0), size - 1);
+  if (options.padding == GridPadding::zeros) taps.inside = taps.places == places;
+  return taps;
+}
+
+Taps paired_taps(const Taps& rows, const Taps& columns, std::int64_t width) {
+  const Shape shape = {rows.places.dim(0), rows.places.dim(1) * columns.places.dim(1), rows.places.dim(2)};
+  const auto paired = [&](Op op, const AnyTensor& row, const AnyTensor& column) {
+    return binary(op, row.unsqueeze(2), column.unsqueeze(1)).reshape(shape);
+  };
+  return {paired(Op::add, rows.places * width, columns.places), paired(Op::multiply, rows.weights, columns.weights),
+          rows.inside.has_value() ? paired(Op::bit_and, rows.inside, columns.inside) : AnyTensor()};
+}
+
+AnyTensor mirrored_positions(const AnyTensor& positions, std::int64_t size, bool at_end_entries) {
+  if (at_end_entries && size == 1) return positions * 0;
+  const double low = at_end_entries ? 0 : -0.5;
+  const double period = 2 * static_cast<double>(at_end_entries ? size - 1 : size);
+  const AnyTensor phase = abs(positions - low) % period;
+  return minimum(phase, period - phase) + low;
+}
+
+AnyTensor clipped_positions(const AnyTensor& x, double low, double high) {
+  return where(x <= low, low, where(x >= high, high, x));
+}
+
+}  // namespace kiln::detail

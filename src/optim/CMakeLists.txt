@@ -1,0 +1,4 @@
+target_sources(kiln PRIVATE
+  optimizer_state.cpp
+  optimizers.cpp
+)

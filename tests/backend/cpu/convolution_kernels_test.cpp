@@ -1,0 +1,163 @@
+// The convolution and pooling kernels against their twins, over random geometries. The data are small whole numbers, so
+// every sum is exact and the two must agree in every bit.
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "backend/fast_kernels.h"
+#include "kiln/activations.h"
+#include "kiln/arithmetic.h"
+#include "kiln/autodiff.h"
+#include "kiln/convolution.h"
+#include "kiln/pooling.h"
+#include "kiln/reduction.h"
+#include "kiln/vision.h"
+#include "support/data.h"
+#include "support/engine.h"
+#include "support/reference.h"
+
+namespace kiln::test {
+namespace {
+
+using WindowInputs = std::vector<Tensor<dynamic>>;
+using WindowFunction = std::function<Tensor<dynamic>(const WindowInputs&)>;
+
+Tensor<dynamic> small_wholes(const Shape& shape, DType dtype, std::uint64_t seed) {
+  return floats(whole_numbers(element_count(shape), seed, -3, 3), shape, dtype);
+}
+
+/// The result, and then the gradient of each input.
+std::vector<Values> result_and_gradients(const WindowFunction& function, const WindowInputs& inputs) {
+  WindowInputs leaves;
+  for (const Tensor<dynamic>& input : inputs) leaves.push_back(input.require_grad());
+  const Tensor<dynamic> result = function(leaves);
+  const Gradients gradients = backward(sum(result * small_wholes(result.shape(), result.dtype(), 9)));
+  std::vector<Values> all = {function(inputs).to_vector<double>(), result.to_vector<double>()};
+  for (const Tensor<dynamic>& leaf : leaves) all.push_back(gradients[leaf].to_vector<double>());
+  return all;
+}
+
+void expect_same_as_twin(const WindowFunction& function, const std::vector<Shape>& shapes, DType dtype = DType::f32) {
+  WindowInputs inputs;
+  for (const Shape& shape : shapes) inputs.push_back(small_wholes(shape, dtype, inputs.size()));
+  const std::vector<Values> expected = [&] {
+    const detail::TwinsOnly twins;
+    return result_and_gradients(function, inputs);
+  }();
+  on_every_target([&] {
+    const std::vector<Values> found = result_and_gradients(function, inputs);
+    for (std::size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(found[i] == expected[i]) << "array " << i;
+  });
+}
+
+class Choices {
+ public:
+  explicit Choices(unsigned seed) : engine_(seed) {}
+  int operator()(std::initializer_list<int> options) { return options.begin()[engine_() % options.size()]; }
+
+ private:
+  std::mt19937 engine_;
+};
+
+TEST(WindowKernels, ConvolveAnyGeometry) {
+  for (unsigned seed = 0; seed < 120; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Choices pick(seed);
+    const std::int64_t groups = pick({1, 1, 1, 2, 5});
+    const std::int64_t inputs = groups == 1 ? pick({1, 3, 4, 5, 18}) : pick({1, 1, 2, 6});
+    const std::int64_t outputs = groups == 1 ? pick({1, 4, 5, 33, 70}) : pick({1, 1, 2, 7});
+    const ConvOptions<3> options = {.stride = {pick({1, 2}), pick({1, 1, 2, 3}), pick({1, 1, 2, 2, 3, 5})},
+                                    .padding = {pick({0, 0, 0, 1}), pick({0, 1, 3}), pick({0, 0, 1, 2})},
+                                    .dilation = {1, pick({1, 1, 2}), pick({1, 1, 2, 6})},
+                                    .groups = groups};
+    Shape weight = {groups * outputs, inputs, pick({1, 1, 1, 2}), pick({1, 2, 3}), pick({1, 1, 3, 4})};
+    Shape x = {pick({1, 2, 3}), groups * inputs, pick({0, 0, 0, 2}), pick({0, 1, 4}), pick({0, 0, 2, 15, 34})};
+    for (int axis = 0; axis < 3; ++axis) x[2 + axis] += (weight[2 + axis] - 1) * options.dilation[axis] + 1;
+    expect_same_as_twin([&](const WindowInputs& in) { return relu(conv3d(in[0], in[1], in[2], options)); },
+                        {x, weight, {weight[0]}}, seed % 4 == 0 ? DType::f64 : DType::f32);
+  }
+}
+
+// Each is cut into several boxes, blocks of depth, blocks of the weight or shares of the windows.
+TEST(WindowKernels, ConvolveWhatDoesNotFitInCache) {
+  const auto convolve = [](const Shape& x, const Shape& weight, const ConvOptions<2>& options) {
+    SCOPED_TRACE(to_string(x) + " by " + to_string(weight));
+    expect_same_as_twin([&](const WindowInputs& in) { return conv2d(in[0], in[1], in[2], options); },
+                        {x, weight, {weight[0]}});
+  };
+  convolve({2, 70, 5, 4}, {135, 70, 3, 3}, {.padding = 1});
+  convolve({3, 5, 41, 37}, {9, 5, 3, 3}, {.padding = 1});
+  convolve({1, 2, 1, 9001}, {6, 2, 1, 3}, {.stride = {1, 2}, .dilation = {1, 700}});
+  convolve({2, 3, 70, 67}, {3, 1, 3, 3}, {.padding = 1, .groups = 3});
+  convolve({2, 300, 7, 7}, {300, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 300});
+  convolve({2, 150, 6, 9}, {2, 150, 3, 3}, {});
+  convolve({3, 14, 11, 13}, {22, 7, 1, 1}, {.groups = 2});
+  convolve({2, 18, 3, 141}, {5, 18, 3, 3}, {.stride = 2, .padding = 1});
+  convolve({2, 40, 3, 7}, {40, 1, 3, 3}, {.padding = 1, .groups = 40});
+  convolve({90, 6, 1, 1}, {20, 6, 1, 1}, {});
+}
+
+TEST(WindowKernels, ConvolveInTranspose) {
+  for (unsigned seed = 0; seed < 30; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Choices pick(seed);
+    const int stride = pick({1, 2, 3, 4});
+    const ConvTransposeOptions<2> options = {.stride = {pick({1, 2}), stride},
+                                             .padding = {pick({0, 1}), pick({0, 2})},
+                                             .output_padding = {0, pick({0, stride - 1})},
+                                             .dilation = {pick({1, 2}), pick({1, 2, 3})},
+                                             .groups = pick({1, 2})};
+    const Shape weight = {6, pick({1, 3, 19}), pick({1, 3}), pick({1, 2, 4})};
+    expect_same_as_twin([&](const WindowInputs& in) { return conv_transpose2d(in[0], in[1], in[2], options); },
+                        {{2, 6, 5, pick({6, 19})}, weight, {weight[1] * options.groups}});
+  }
+}
+
+TEST(WindowKernels, PoolAnyGeometry) {
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Choices pick(seed);
+    const Spatial<2> kernel = {pick({1, 2, 3}), pick({1, 2, 3, 5})};
+    const MaxPoolOptions<2> options = {.stride = {pick({0, 1, 2}), pick({0, 1, 2, 3})},
+                                       .padding = {pick({0, 1}) * (kernel[0] / 2), pick({0, 1}) * (kernel[1] / 2)},
+                                       .dilation = {pick({1, 2}), pick({1, 1, 2})},
+                                       .ceil_mode = pick({0, 1}) == 1};
+    const Shape x = seed % 10 == 0 ? Shape{1, 2, 45, 101} : Shape{2, 3, pick({5, 6, 9}), pick({9, 10, 33, 40})};
+    expect_same_as_twin(
+        [&](const WindowInputs& in) {
+          const auto [values, indices] = max_pool2d_with_indices(in[0], kernel, options);
+          return values + indices.to<Float>() + max_pool2d(in[0], kernel, options);
+        },
+        {x});
+  }
+}
+
+TEST(WindowKernels, ResizeAlongAndAcrossRows) {
+  for (const Shape& shape : {Shape{1, 3, 41, 83}, Shape{2, 1, 9, 5}, Shape{1, 2, 7, 30}}) {
+    const TwinOperation resize = [](const TwinInputs& in) -> Tensor<dynamic> {
+      return interpolate(in[0].as<4>(), {.size = {13, 19}, .mode = Interpolation::cubic, .antialias = true});
+    };
+    expect_kernels_match_twin(resize, uniform_inputs({shape}), 1e-5);
+  }
+}
+
+TEST(WindowKernels, GiveTheSameBitsOnAnyThreadCount) {
+  const auto input = [](const Shape& shape) { return floats(uniform(element_count(shape), shape[0]), shape); };
+  const WindowInputs inputs = {input({3, 24, 40, 37}), input({72, 24, 3, 3}), input({72, 1, 3, 3})};
+  const WindowFunction network = [](const WindowInputs& in) {
+    const Tensor<dynamic> features = conv2d(in[0], in[1], {.padding = 1});
+    return max_pool2d(conv2d(features, in[2], {.stride = 2, .groups = 72}), 3, {.stride = 2});
+  };
+  const auto on_threads = [&](int count) {
+    const ThreadCount threads(count);
+    return result_and_gradients(network, inputs);
+  };
+  EXPECT_TRUE(on_threads(1) == on_threads(2));
+  EXPECT_TRUE(on_threads(1) == on_threads(13));
+}
+
+}  // namespace
+}  // namespace kiln::test

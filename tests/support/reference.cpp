@@ -1,0 +1,59 @@
+#include "support/reference.h"
+
+#include "backend/fast_kernels.h"
+#include "kiln/arithmetic.h"
+#include "kiln/autodiff.h"
+#include "kiln/reduction.h"
+#include "support/data.h"
+#include "support/engine.h"
+
+namespace kiln::test {
+namespace {
+
+/// The result untracked and tracked, which may take different kernels, and then the gradients.
+std::vector<AnyTensor> results_and_gradients(const TwinOperation& operation, const TwinInputs& inputs) {
+  TwinInputs leaves;
+  for (const Tensor<dynamic>& input : inputs) leaves.push_back(input.require_grad());
+  const Tensor<dynamic> result = operation(leaves);
+  const Gradients gradients = backward(sum(result * floats(uniform(result.size(), 99), result.shape())));
+  std::vector<AnyTensor> all = {operation(inputs).eval(), result.detach().eval()};
+  for (const Tensor<dynamic>& leaf : leaves) all.emplace_back(gradients[leaf].eval());
+  return all;
+}
+
+}  // namespace
+
+TwinInputs uniform_inputs(const std::vector<Shape>& shapes, double low, double high) {
+  TwinInputs inputs;
+  for (const Shape& shape : shapes) {
+    inputs.push_back(floats(uniform(element_count(shape), inputs.size() + 1, low, high), shape));
+  }
+  return inputs;
+}
+
+void expect_kernels_match_twin(const TwinOperation& operation, const TwinInputs& inputs, double tolerance,
+                               Where where) {
+  std::vector<Values> expected;
+  {
+    const detail::TwinsOnly twins;
+    TwinInputs wide;
+    for (const Tensor<dynamic>& input : inputs) wide.push_back(input.to(DType::f64));
+    for (const AnyTensor& x : results_and_gradients(operation, wide)) expected.push_back(x.to_vector<double>());
+  }
+  on_every_target([&] {
+    const std::vector<AnyTensor> actual = results_and_gradients(operation, inputs);
+    for (std::size_t i = 0; i < actual.size(); ++i) expect_near(actual[i], expected[i], tolerance, where);
+  });
+}
+
+void expect_same_on_any_threads(const TwinOperation& operation, const TwinInputs& inputs, Where where) {
+  const auto on_threads = [&](int count) {
+    const ThreadCount threads(count);
+    return results_and_gradients(operation, inputs);
+  };
+  const std::vector<AnyTensor> expected = on_threads(1);
+  const std::vector<AnyTensor> actual = on_threads(3);
+  for (std::size_t i = 0; i < actual.size(); ++i) expect_identical(actual[i], expected[i], where);
+}
+
+}  // namespace kiln::test
