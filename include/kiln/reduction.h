@@ -28,8 +28,8 @@ namespace detail {
 struct AllAxes {};
 struct DropDim {};
 
-/// Folds `axes`, or all axes if that is null.
-AnyTensor reduce(Fold fold, const AnyTensor& x, const Axes* axes, bool keep);
+/// Reduces `axes`, or all axes if that is null.
+AnyTensor reduce(ReduceOp reduce_op, const AnyTensor& x, const Axes* axes, bool keep);
 
 /// A list of one axis. As an array it would also match `{.p = 1}` in GCC 12, which overlooks the name.
 struct OneAxis {
@@ -61,15 +61,17 @@ auto over_axes(Function function, const Tensor<Rank, K>& x, const Which& which, 
   }
 }
 
-struct FoldCall {
-  AnyTensor operator()(const AnyTensor& x, const Axes* axes, bool keep) const { return reduce(fold, x, axes, keep); }
+struct ReduceCall {
+  AnyTensor operator()(const AnyTensor& x, const Axes* axes, bool keep) const {
+    return reduce(reduce_op, x, axes, keep);
+  }
 
-  Fold fold;
+  ReduceOp reduce_op;
 };
 
 template <Kind Result, class Keep, int Rank, Kind K, class Which>
-auto reduction(Fold fold, const Tensor<Rank, K>& x, const Which& which) {
-  return over_axes<Result, Keep>(FoldCall{fold}, x, which);
+auto reduction(ReduceOp reduce_op, const Tensor<Rank, K>& x, const Which& which) {
+  return over_axes<Result, Keep>(ReduceCall{reduce_op}, x, which);
 }
 
 }  // namespace detail
@@ -77,7 +79,7 @@ auto reduction(Fold fold, const Tensor<Rank, K>& x, const Which& which) {
 /// The sum, accumulated as a tree along every axis. `Int` and `Bool` give i64, but u64 stays u64.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto sum(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<detail::total_kind<K>, Keep>(detail::Fold::sum, x, axes);
+  return detail::reduction<detail::total_kind<K>, Keep>(detail::ReduceOp::sum, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto sum(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -87,7 +89,7 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// The mean, even where the sum would overflow; NaN for no elements.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto mean(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<detail::float_kind<K>(), Keep>(detail::Fold::mean, x, axes);
+  return detail::reduction<detail::float_kind<K>(), Keep>(detail::ReduceOp::mean, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto mean(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -97,7 +99,7 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// The product, with the dtypes of `sum`.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto prod(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<detail::total_kind<K>, Keep>(detail::Fold::prod, x, axes);
+  return detail::reduction<detail::total_kind<K>, Keep>(detail::ReduceOp::prod, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto prod(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -107,7 +109,7 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// The largest value, or NaN if there is one. Ties share the gradient. Throws `ShapeError` for an empty axis.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto max(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<K, Keep>(detail::Fold::max, x, axes);
+  return detail::reduction<K, Keep>(detail::ReduceOp::max, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto max(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -117,7 +119,7 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// The smallest value, as `max`.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto min(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<K, Keep>(detail::Fold::min, x, axes);
+  return detail::reduction<K, Keep>(detail::ReduceOp::min, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto min(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -127,7 +129,7 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// Whether some element is not zero.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto any(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<Bool, Keep>(detail::Fold::any, x, axes);
+  return detail::reduction<Bool, Keep>(detail::ReduceOp::any, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto any(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -137,7 +139,7 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// Whether no element is zero.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto all(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<Bool, Keep>(detail::Fold::all, x, axes);
+  return detail::reduction<Bool, Keep>(detail::ReduceOp::all, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto all(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -149,7 +151,7 @@ template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::
 [[nodiscard]] auto argmax(const Tensor<Rank, K>& x, const Which& axis = {}, Keep /*keep*/ = {}) {
   static_assert(detail::Integer<Which> || detail::OneOf<Which, detail::AllAxes, KeepDim>,
                 "kiln: argmax takes one axis");
-  return detail::reduction<Int, Keep>(detail::Fold::argmax, x, axis);
+  return detail::reduction<Int, Keep>(detail::ReduceOp::argmax, x, axis);
 }
 
 /// The index of the first smallest value or NaN, as `argmax`.
@@ -157,7 +159,7 @@ template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::
 [[nodiscard]] auto argmin(const Tensor<Rank, K>& x, const Which& axis = {}, Keep /*keep*/ = {}) {
   static_assert(detail::Integer<Which> || detail::OneOf<Which, detail::AllAxes, KeepDim>,
                 "kiln: argmin takes one axis");
-  return detail::reduction<Int, Keep>(detail::Fold::argmin, x, axis);
+  return detail::reduction<Int, Keep>(detail::ReduceOp::argmin, x, axis);
 }
 
 }  // namespace kiln

@@ -21,8 +21,8 @@ struct Dense {
   bool repeats = false;
 };
 
-/// A program's row-major index space seen as [outer, length, inner], of which the middle axis is folded.
-struct Folding {
+/// A program's row-major index space seen as [outer, length, inner], of which the middle axis is reduced.
+struct ReductionDims {
   std::int64_t outer = 1;
   std::int64_t length = 1;
   std::int64_t inner = 1;
@@ -37,9 +37,9 @@ struct Rows {
 };
 
 /// Elements of an array: for each index of `indices`, the one at that index with its place along `axis` replaced.
-struct Places {
+struct IndexArray {
   /// Of i64.
-  Array indices;
+  Array array;
   int axis;
   /// Negative indices count from the end, rather than being out of range.
   bool from_end;
@@ -64,30 +64,30 @@ class Backend {
 
   /// Writes the program's values to `out`, which may be one of its inputs but must not overlap any other. It throws
   /// before it has written anything, or not at all.
-  virtual void run(const Program& program, const Array& out) = 0;
+  virtual void run(const BoundProgram& program, const Array& out) = 0;
 
   /// `run` for a single operation, not a cast, on up to `max_apply` elements of `dtype`, without the cost of a program.
   /// A back end need not have it: where a launch costs more than a program, even tiny operations are fused.
   virtual void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out);
 
-  /// Folds the program's values to [outer, inner] of their dtype, or of i64 for argmax and argmin. The length is not
-  /// zero. The other folds are sum, prod, max and min. All take f32, f64, i64 or u64; argmax and argmin also boolean;
-  /// and max and min also boolean, i32 and u8.
-  virtual void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) = 0;
+  /// Reduces the program's values to [outer, inner] of their dtype, or of i64 for argmax and argmin. The length is not
+  /// zero. The other reductions are sum, prod, max and min. All take f32, f64, i64 or u64; argmax and argmin also
+  /// boolean; and max and min also boolean, i32 and u8.
+  virtual void reduce(ReduceOp reduction, const BoundProgram& program, const ReductionDims& dims, std::byte* out) = 0;
 
   /// [batch..., m, k] x [batch..., k, n] with k > 0: in f32 or f64, or in i32 or i64 if the rows of `b` are contiguous.
   /// Beside an f32 operand, the other may be f16, bf16 or qfloat, and is widened a part at a time. `epilogue`, unless
   /// null, then runs in place: it finds the product in an input that is `out`, and no side output replaces an input.
-  virtual void matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) = 0;
+  virtual void matmul(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) = 0;
 
   /// The elements of a quantized array: their values if `dtype` is f32, and their codes if it is i8.
   virtual void decode(const Array& x, DType dtype, std::byte* out) = 0;
 
-  /// The running fold of [outer, length, inner] along its middle axis, for f32, f64, i64 or u64. `fold` is sum or prod,
+  /// The scan of [outer, length, inner] along its middle axis, for f32, f64, i64 or u64. `reduction` is sum or prod,
   /// which accumulate f32 in f64, or argmax or argmin, which give as i64 the place of the latest extreme or NaN.
   /// `factors` is null but for a sum of f64, which then is `out[i] = factors[i] * out[i - 1] + values[i]`.
-  virtual void scan(Fold fold, DType dtype, const std::byte* values, const std::byte* factors, const Folding& folding,
-                    std::byte* out) = 0;
+  virtual void scan(ReduceOp reduction, DType dtype, const std::byte* values, const std::byte* factors,
+                    const ReductionDims& dims, std::byte* out) = 0;
 
   /// The i64 places of the first `count` elements of each row in sorted order. Equal elements, among them 0.0 and -0.0,
   /// keep their order in either direction, and NaN is the largest.
@@ -100,11 +100,11 @@ class Backend {
   virtual Memory nonzero(const std::byte* mask, const Shape& shape) = 0;
 
   /// The elements of `source` at `places`. False, with `out` unfinished, if an index is found to be out of range.
-  [[nodiscard]] virtual bool gather(const Array& source, const Places& places, std::byte* out) = 0;
+  [[nodiscard]] virtual bool gather(const Array& source, const IndexArray& places, std::byte* out) = 0;
 
   /// The reverse of `gather`, with the same check. Each of `values` replaces its element of `out`, in row-major order,
   /// or is combined with it by add, maximum or minimum. Long sums, and all of 16-bit floats, accumulate wider.
-  [[nodiscard]] virtual bool scatter(std::optional<Op> combine, const Array& values, const Places& places,
+  [[nodiscard]] virtual bool scatter(std::optional<Op> combine, const Array& values, const IndexArray& places,
                                      const Array& out) = 0;
 
   /// `count` values from the stream at `state`, each made of as many bits as it has: f32 or f64, or u64 for `bits`.

@@ -30,7 +30,7 @@ struct WindowAxis {
 inline constexpr int max_window_axes = 3;
 
 /// Depth, height and width. Operations on fewer axes leave the first ones at their defaults.
-struct Windows {
+struct ConvolutionGeometry {
   std::int64_t inputs() const { return axes[0].inputs * axes[1].inputs * axes[2].inputs; }
   std::int64_t outputs() const { return axes[0].outputs * axes[1].outputs * axes[2].outputs; }
   std::int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }

@@ -13,13 +13,13 @@ namespace kiln::detail {
 /// the input [batch, groups, input_channels, inputs...], the weight [groups, output_channels, input_channels, taps...]
 /// and the output [batch, groups, output_channels, outputs...].
 struct Convolution {
-  std::int64_t weights() const { return groups * output_channels * input_channels * windows.taps(); }
+  std::int64_t weights() const { return groups * output_channels * input_channels * geometry.taps(); }
 
   std::int64_t batch = 1;
   std::int64_t groups = 1;
   std::int64_t input_channels = 1;
   std::int64_t output_channels = 1;
-  Windows windows;
+  ConvolutionGeometry geometry;
   /// f32 or f64.
   DType dtype = DType::f32;
 };
@@ -29,13 +29,13 @@ struct Convolution {
 class ConvolutionKernels {
  public:
   virtual void output(const Convolution& convolution, const std::byte* input, const std::byte* weight,
-                      const Program* epilogue, std::byte* out) const = 0;
+                      const BoundProgram* epilogue, std::byte* out) const = 0;
   virtual void input(const Convolution& convolution, const std::byte* output, const std::byte* weight,
-                     const Program* epilogue, std::byte* out) const = 0;
+                     const BoundProgram* epilogue, std::byte* out) const = 0;
   virtual void weight(const Convolution& convolution, const std::byte* input, const std::byte* output,
-                      const Program* epilogue, std::byte* out) const = 0;
+                      const BoundProgram* epilogue, std::byte* out) const = 0;
 
-  /// Whether `input` beats the twin.
+  /// Whether `input` beats the reference.
   virtual bool suits_input(const Convolution& convolution) const = 0;
 
  protected:

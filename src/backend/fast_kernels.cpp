@@ -6,19 +6,19 @@
 namespace kiln::detail {
 namespace {
 
-constinit thread_local int twin_scopes = 0;
+constinit thread_local int reference_scopes = 0;
 
 }  // namespace
 
 FastKernels fast_kernels(Device device) {
-  if (twin_scopes > 0) return {};
+  if (reference_scopes > 0) return {};
   if (device != Device::cpu()) return gpu::backend_of(device).fast_kernels();
   return {cpu::attention_kernels(), cpu::convolution_kernels(), cpu::normalization_kernels(), cpu::pooling_kernels(),
           cpu::quantized_kernels()};
 }
 
-TwinsOnly::TwinsOnly() { ++twin_scopes; }
+ReferenceOnly::ReferenceOnly() { ++reference_scopes; }
 
-TwinsOnly::~TwinsOnly() { --twin_scopes; }
+ReferenceOnly::~ReferenceOnly() { --reference_scopes; }
 
 }  // namespace kiln::detail

@@ -1,4 +1,4 @@
-// The operations that a back end may do in kernels of its own. Where it has none, their composed twins run.
+// The operations that a back end may do in kernels of its own. Where it has none, their composed references run.
 #pragma once
 
 #include "kiln/device.h"
@@ -12,7 +12,7 @@ class NormalizationKernels;
 class PoolingKernels;
 class QuantizedKernels;
 
-/// Null for a family that the back end leaves to its twins.
+/// Null for a family that the back end leaves to its references.
 struct FastKernels {
   const AttentionKernels* attention = nullptr;
   const ConvolutionKernels* convolution = nullptr;
@@ -25,12 +25,12 @@ struct FastKernels {
 FastKernels fast_kernels(Device device);
 
 /// While one lives, this thread finds no fast kernels. Tests get their oracle that way.
-class TwinsOnly {
+class ReferenceOnly {
  public:
-  TwinsOnly();
-  ~TwinsOnly();
-  TwinsOnly(const TwinsOnly&) = delete;
-  TwinsOnly& operator=(const TwinsOnly&) = delete;
+  ReferenceOnly();
+  ~ReferenceOnly();
+  ReferenceOnly(const ReferenceOnly&) = delete;
+  ReferenceOnly& operator=(const ReferenceOnly&) = delete;
 };
 
 }  // namespace kiln::detail

@@ -58,10 +58,10 @@ struct NormalizationGradients {
 /// The terms are those of `Backend`.
 class NormalizationKernels {
  public:
-  /// Whether the two softmax kernels take this shape. The twin does the others.
-  virtual bool takes_softmax(const Folding& folding) const = 0;
-  virtual void softmax(SoftmaxKind kind, const Folding& folding, const float* x, float* out) const = 0;
-  virtual void softmax_backward(SoftmaxKind kind, const Folding& folding, const float* result, const float* gradient,
+  /// Whether the two softmax kernels take this shape. The reference does the others.
+  virtual bool takes_softmax(const ReductionDims& dims) const = 0;
+  virtual void softmax(SoftmaxKind kind, const ReductionDims& dims, const float* x, float* out) const = 0;
+  virtual void softmax_backward(SoftmaxKind kind, const ReductionDims& dims, const float* result, const float* gradient,
                                 float* out) const = 0;
 
   /// Also writes the statistics of each set, unless that pointer is null.

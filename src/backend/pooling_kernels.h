@@ -16,7 +16,7 @@ struct Blend {
   std::int64_t points;
   std::int64_t taps;
   /// Both are [taps, points].
-  const std::int64_t* places;
+  const std::int64_t* indices;
   const float* weights;
 };
 
@@ -26,12 +26,12 @@ class PoolingKernels {
  public:
   /// Writes the first largest element or NaN of each window and, unless `positions` is null, its row-major position in
   /// its plane.
-  virtual void largest(const Windows& windows, std::int64_t planes, const float* input, float* values,
+  virtual void largest(const ConvolutionGeometry& geometry, std::int64_t planes, const float* input, float* values,
                        std::int32_t* positions) const = 0;
 
   /// Writes planes of zeros, with each of `values` added at its position.
-  virtual void put_back(const Windows& windows, std::int64_t planes, const float* values, const std::int32_t* positions,
-                        float* out) const = 0;
+  virtual void max_pool_backward(const ConvolutionGeometry& geometry, std::int64_t planes, const float* values,
+                                 const std::int32_t* positions, float* out) const = 0;
 
   virtual void blend(const Blend& blend, const float* input, float* out) const = 0;
 

@@ -53,7 +53,7 @@ struct SideOutput {
 inline constexpr int max_program_leaves = 320;
 
 /// For every index of `shape`, the value of the last instruction. Each instruction rounds once, to its dtype.
-struct Program {
+struct BoundProgram {
   DType dtype() const { return code.back().dtype; }
 
   /// It has at least one element, and is the shape of every input.

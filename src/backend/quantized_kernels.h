@@ -21,7 +21,7 @@ class QuantizedKernels {
   /// `x`, f32 of [rows, depth] with contiguous rows, times the transpose of `weight`, which has an `integer_span`.
   /// Each group of `x` is first rounded to int8, except for its outliers, which are multiplied in f32. An `epilogue` is
   /// as for `Backend::matmul`.
-  virtual void linear(const Array& x, const Array& weight, const Program* epilogue, std::byte* out) const = 0;
+  virtual void linear(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out) const = 0;
 
  protected:
   QuantizedKernels() = default;

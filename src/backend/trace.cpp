@@ -72,7 +72,7 @@ KernelDescription& KernelDescription::operation(Op op, DType dtype) {
   return *this;
 }
 
-KernelDescription& KernelDescription::fused(const Program& program, const std::byte* product) {
+KernelDescription& KernelDescription::fused(const BoundProgram& program, const std::byte* product) {
   for (const Array& array : program.inputs) {
     if (array.memory != product) input(array);
   }
@@ -84,7 +84,7 @@ KernelDescription& KernelDescription::fused(const Program& program, const std::b
 }
 
 KernelDescription describe_product(const char* name, const Array& a, const Array& b, const Shape& shape,
-                                   const Program* epilogue, const std::byte* out) {
+                                   const BoundProgram* epilogue, const std::byte* out) {
   KernelDescription kernel(name);
   kernel.input(a).input(b).output(arithmetic_dtype(a.dtype), shape);
   if (epilogue != nullptr) kernel.fused(*epilogue, out);

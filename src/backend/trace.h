@@ -23,7 +23,7 @@ class KernelDescription {
   KernelDescription& output(DType dtype, const Shape& shape);
   KernelDescription& operation(Op op, DType dtype);
   /// The operations of a program, its side outputs, and its inputs but for the one that is at `product`.
-  KernelDescription& fused(const Program& program, const std::byte* product = nullptr);
+  KernelDescription& fused(const BoundProgram& program, const std::byte* product = nullptr);
 
  private:
   friend class TraceEvent;
@@ -36,7 +36,7 @@ class KernelDescription {
 
 /// `a` times `b` in any sense, and its epilogue unless that is null.
 KernelDescription describe_product(const char* name, const Array& a, const Array& b, const Shape& shape,
-                                   const Program* epilogue, const std::byte* out);
+                                   const BoundProgram* epilogue, const std::byte* out);
 
 /// Times a kernel from its construction to its destruction. Only if `is_tracing()`.
 class TraceEvent {

@@ -9,12 +9,14 @@
 namespace kiln::detail {
 namespace {
 
-const char* traced_name(Fold fold) {
+const char* traced_name(ReduceOp reduction) {
   constexpr std::array names = {"sum", "mean", "prod", "max", "min", "any", "all", "argmax", "argmin"};
-  return names[static_cast<std::size_t>(fold)];
+  return names[static_cast<std::size_t>(reduction)];
 }
 
-DType folded_dtype(Fold fold, DType dtype) { return fold == Fold::argmax || fold == Fold::argmin ? DType::i64 : dtype; }
+DType reduced_dtype(ReduceOp reduction, DType dtype) {
+  return reduction == ReduceOp::argmax || reduction == ReduceOp::argmin ? DType::i64 : dtype;
+}
 
 class TracedBackend final : public Backend {
  public:
@@ -29,7 +31,7 @@ class TracedBackend final : public Backend {
   void synchronize() override { inner_.synchronize(); }
   void wait() noexcept override { inner_.wait(); }
 
-  void run(const Program& program, const Array& out) override {
+  void run(const BoundProgram& program, const Array& out) override {
     const char* name = program.code.size() > 1 ? "elementwise" : (program.inputs.empty() ? "fill" : "copy");
     const TraceEvent event(KernelDescription(name).output(out.dtype, program.shape).fused(program));
     inner_.run(program, out);
@@ -45,14 +47,14 @@ class TracedBackend final : public Backend {
     inner_.apply(op, dtype, shape, operands, out);
   }
 
-  void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) override {
-    const TraceEvent event(KernelDescription(traced_name(fold))
-                               .output(folded_dtype(fold, program.dtype()), {folding.outer, 1, folding.inner})
+  void reduce(ReduceOp reduction, const BoundProgram& program, const ReductionDims& dims, std::byte* out) override {
+    const TraceEvent event(KernelDescription(traced_name(reduction))
+                               .output(reduced_dtype(reduction, program.dtype()), {dims.outer, 1, dims.inner})
                                .fused(program));
-    inner_.reduce(fold, program, folding, out);
+    inner_.reduce(reduction, program, dims, out);
   }
 
-  void matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) override {
+  void matmul(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) override {
     Shape shape = a.layout.shape;
     shape.back() = b.layout.shape.back();
     const TraceEvent event(describe_product("matmul", a, b, shape, epilogue, out));
@@ -64,13 +66,13 @@ class TracedBackend final : public Backend {
     inner_.decode(x, dtype, out);
   }
 
-  void scan(Fold fold, DType dtype, const std::byte* values, const std::byte* factors, const Folding& folding,
-            std::byte* out) override {
-    const Shape shape = {folding.outer, folding.length, folding.inner};
-    const TraceEvent event(KernelDescription(std::string("running ") + traced_name(fold))
+  void scan(ReduceOp reduction, DType dtype, const std::byte* values, const std::byte* factors,
+            const ReductionDims& dims, std::byte* out) override {
+    const Shape shape = {dims.outer, dims.length, dims.inner};
+    const TraceEvent event(KernelDescription(std::string("running ") + traced_name(reduction))
                                .input(dtype, shape)
-                               .output(folded_dtype(fold, dtype), shape));
-    inner_.scan(fold, dtype, values, factors, folding, out);
+                               .output(reduced_dtype(reduction, dtype), shape));
+    inner_.scan(reduction, dtype, values, factors, dims, out);
   }
 
   void sort(const Rows& rows, bool descending, std::int64_t count, std::byte* out) override {
@@ -92,19 +94,19 @@ class TracedBackend final : public Backend {
     return inner_.nonzero(mask, shape);
   }
 
-  bool gather(const Array& source, const Places& places, std::byte* out) override {
+  bool gather(const Array& source, const IndexArray& indices, std::byte* out) override {
     const TraceEvent event(KernelDescription("gather")
                                .input(source)
-                               .input(places.indices)
-                               .output(source.dtype, places.indices.layout.shape));
-    return inner_.gather(source, places, out);
+                               .input(indices.array)
+                               .output(source.dtype, indices.array.layout.shape));
+    return inner_.gather(source, indices, out);
   }
 
-  bool scatter(std::optional<Op> combine, const Array& values, const Places& places, const Array& out) override {
+  bool scatter(std::optional<Op> combine, const Array& values, const IndexArray& indices, const Array& out) override {
     KernelDescription kernel("scatter");
     if (combine) kernel.operation(*combine, out.dtype);
-    const TraceEvent event(kernel.input(values).input(places.indices).output(out.dtype, out.layout.shape));
-    return inner_.scatter(combine, values, places, out);
+    const TraceEvent event(kernel.input(values).input(indices.array).output(out.dtype, out.layout.shape));
+    return inner_.scatter(combine, values, indices, out);
   }
 
   void random(Distribution distribution, const Generator::State& state, DType dtype, std::int64_t count,

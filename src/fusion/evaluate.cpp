@@ -12,7 +12,7 @@ Memory allocate_for(const Expression& expression) {
   return backend_for(expression.device).allocate(bytes_for(expression.shape, expression.dtype));
 }
 
-void multiply(const Expression& product, const Program* epilogue, std::byte* out) {
+void multiply(const Expression& product, const BoundProgram* epilogue, std::byte* out) {
   const Array a = product.arguments[0].array();
   const Array b = product.arguments[1].array();
   const DefaultFloatingPointMode mode;
@@ -40,7 +40,7 @@ std::byte* Lowering::find_memory(Output& output, bool in_place) {
 }
 
 // Side outputs are claimed only now, when every input is ready: a thread that holds a claim must never wait for one.
-void Lowering::launch(FunctionRef<void(const Program&)> kernel, bool in_place) {
+void Lowering::launch(FunctionRef<void(const BoundProgram&)> kernel, bool in_place) {
   const auto sides = outputs_.begin() + (root_ != nullptr ? 1 : 0);
   const ForkDelay delay(sides != outputs_.end() && sides->block->device() == Device::cpu());
   outputs_.erase(std::remove_if(sides, outputs_.end(), [](const Output& side) { return !side.block->claim(); }),
@@ -70,7 +70,7 @@ Memory Lowering::evaluate(const Expression& root) {
   // A program that only loads what is in its place already has nothing to do.
   const bool is_done =
       lowering.program_.code.size() == 1 && (product != nullptr || lowering.outputs_[0].donor != nullptr);
-  const auto kernel = [&](const Program& program) {
+  const auto kernel = [&](const BoundProgram& program) {
     if (product != nullptr) {
       multiply(*product, is_done ? nullptr : &program, out);
     } else if (!is_done) {

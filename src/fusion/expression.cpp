@@ -42,12 +42,12 @@ bool within_limits(const Weight& weight, std::int64_t elements) {
 
 }  // namespace
 
-Survey::Survey(std::span<const Argument> arguments) {
+ExpressionGraph::ExpressionGraph(std::span<const Argument> arguments) {
   entries_.reserve(16);
   visit(arguments);
 }
 
-void Survey::visit(std::span<const Argument> arguments) {
+void ExpressionGraph::visit(std::span<const Argument> arguments) {
   for (const Argument& argument : arguments) {
     Block* block = argument.block.get();
     if (block == nullptr) continue;
@@ -63,7 +63,7 @@ void Survey::visit(std::span<const Argument> arguments) {
   }
 }
 
-Survey::Entry& Survey::operator[](const Block* block) {
+ExpressionGraph::Entry& ExpressionGraph::operator[](const Block* block) {
   return *std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) { return entry.block == block; });
 }
 
@@ -91,8 +91,8 @@ bool weigh(Expression& expression) {
   // The quick sums count shared parts again and again, and parts that have since been evaluated.
   weight.nodes = 1;
   weight.kept_bytes = 0;
-  const Survey survey(expression.operands());
-  for (const Survey::Entry& entry : survey.entries()) {
+  const ExpressionGraph graph(expression.operands());
+  for (const ExpressionGraph::Entry& entry : graph.entries()) {
     if (entry.expression) {
       ++weight.nodes;
     } else {

@@ -67,7 +67,7 @@ struct Expression final : Work {
 };
 
 /// The blocks that some arguments reach through pending work, each once.
-class Survey {
+class ExpressionGraph {
  public:
   struct Entry {
     Block* block;
@@ -80,7 +80,7 @@ class Survey {
     bool has_several_views = false;
   };
 
-  explicit Survey(std::span<const Argument> arguments);
+  explicit ExpressionGraph(std::span<const Argument> arguments);
 
   std::span<const Entry> entries() const { return entries_; }
   /// `block` must have been reached.

@@ -30,7 +30,7 @@ AnyTensor converted(const Operand& source, const Shape& shape, DType dtype, Devi
 AnyTensor product(const AnyTensor& a, const AnyTensor& b);
 
 /// `Backend::reduce` over `axes`, which are dropped, of `x` converted to `dtype`. `x` is not empty.
-AnyTensor reduced(Fold fold, const AnyTensor& x, const Axes& axes, DType dtype);
+AnyTensor reduced(ReduceOp reduction, const AnyTensor& x, const Axes& axes, DType dtype);
 
 /// A row-major tensor, and its memory for the caller to fill.
 AnyTensor allocated(const Shape& shape, DType dtype, Device device);

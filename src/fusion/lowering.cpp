@@ -55,12 +55,12 @@ void evaluate_operand(Block& block) {
 
 }  // namespace
 
-Lowering::Lowering(const Argument& source, DType dtype) : survey_({&source, 1}) {
+Lowering::Lowering(const Argument& source, DType dtype) : graph_({&source, 1}) {
   program_.shape = source.layout.shape;
   convert(read(source, source.layout, std::nullopt), dtype);
 }
 
-Lowering::Lowering(const Expression& root) : survey_(root.operands()), root_(&root) {
+Lowering::Lowering(const Expression& root) : graph_(root.operands()), root_(&root) {
   program_.shape = root.shape;
   program_.code.reserve(16);
   program_.inputs.reserve(4);
@@ -104,7 +104,7 @@ Lowering::Value Lowering::constant(const Argument& argument) {
 Lowering::Value Lowering::read(const Argument& argument, const Layout& layout, Owner owner) {
   Block* block = argument.block.get();
   if (block == nullptr) return constant(argument);
-  Survey::Entry& entry = survey_[block];
+  ExpressionGraph::Entry& entry = graph_[block];
   bool is_in_program = false;
   for (const Known& known : known_) {
     if (known.block != block) continue;
@@ -126,7 +126,7 @@ Lowering::Value Lowering::read(const Argument& argument, const Layout& layout, O
   return *value;
 }
 
-std::optional<Lowering::Value> Lowering::fuse(const Survey::Entry& entry, const Layout& layout, Owner owner) {
+std::optional<Lowering::Value> Lowering::fuse(const ExpressionGraph::Entry& entry, const Layout& layout, Owner owner) {
   if (!entry.expression || entry.block->ready() || fused_ == max_fused) return std::nullopt;
   const Expression& expression = *entry.expression;
   const int cost = expression.weight.cost;
@@ -145,7 +145,7 @@ std::optional<Lowering::Value> Lowering::fuse(const Survey::Entry& entry, const 
   return load(nullptr, layout, expression.dtype);
 }
 
-std::optional<Lowering::Value> Lowering::fuse_and_write(const Survey::Entry& entry, const Layout& layout) {
+std::optional<Lowering::Value> Lowering::fuse_and_write(const ExpressionGraph::Entry& entry, const Layout& layout) {
   const Expression& expression = *entry.expression;
   const bool has_no_instruction = expression.op == Op::cast && expression.arguments[0].dtype == expression.dtype;
   if (expression.is_product || has_no_instruction || !covers_in_order(*entry.block, layout, expression.dtype)) {

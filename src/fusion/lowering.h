@@ -18,7 +18,7 @@ class Lowering {
   Lowering(const Argument& source, DType dtype);
 
   /// Calls `kernel`, which must compute each element of the program once.
-  void launch(FunctionRef<void(const Program&)> kernel) { launch(kernel, false); }
+  void launch(FunctionRef<void(const BoundProgram&)> kernel) { launch(kernel, false); }
 
   /// The elements of `root`, which can take over an operand's memory or end a matmul.
   static Memory evaluate(const Expression& root);
@@ -55,16 +55,16 @@ class Lowering {
   void remember(const Block* block, const Layout& layout, Value value);
   /// `layout` has the program's shape.
   Value read(const Argument& argument, const Layout& layout, Owner owner);
-  std::optional<Value> fuse(const Survey::Entry& entry, const Layout& layout, Owner owner);
-  std::optional<Value> fuse_and_write(const Survey::Entry& entry, const Layout& layout);
+  std::optional<Value> fuse(const ExpressionGraph::Entry& entry, const Layout& layout, Owner owner);
+  std::optional<Value> fuse_and_write(const ExpressionGraph::Entry& entry, const Layout& layout);
   std::optional<Value> apply(const Expression& expression, const Layout& layout, Owner owner);
 
   /// `in_place` allows outputs to overwrite their donors, which is safe only if `kernel` cannot fail halfway.
-  void launch(FunctionRef<void(const Program&)> kernel, bool in_place);
+  void launch(FunctionRef<void(const BoundProgram&)> kernel, bool in_place);
   std::byte* find_memory(Output& output, bool in_place);
 
-  Survey survey_;
-  Program program_;
+  ExpressionGraph graph_;
+  BoundProgram program_;
   PoolVector<Known> known_;
   PoolVector<Output> outputs_;
   int fused_ = 0;

@@ -11,7 +11,7 @@ class ProductKernel : public RefCounted {
  public:
   /// For the trace.
   virtual const char* name() const { return "matmul"; }
-  virtual void run(const Array& a, const Array& b, const Program* epilogue, std::byte* out) const = 0;
+  virtual void run(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) const = 0;
 };
 
 namespace fusion {

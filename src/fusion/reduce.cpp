@@ -34,53 +34,53 @@ bool ends_a_product(Block& block) {
 
 }  // namespace
 
-AnyTensor reduced(Fold fold, const AnyTensor& x, const Axes& axes, DType dtype) {
+AnyTensor reduced(ReduceOp reduction, const AnyTensor& x, const Axes& axes, DType dtype) {
   note_read(x);
   const View& view = view_of(x);
   const Layout& layout = view.layout;
-  const bool locates = fold == Fold::argmax || fold == Fold::argmin;
-  const auto is_folded = [&](std::int64_t axis) { return std::find(axes.begin(), axes.end(), axis) != axes.end(); };
+  const bool locates = reduction == ReduceOp::argmax || reduction == ReduceOp::argmin;
+  const auto is_reduced = [&](std::int64_t axis) { return std::find(axes.begin(), axes.end(), axis) != axes.end(); };
 
-  // Kept axes that are faster than every folded one stay inside; the others go in front.
+  // Kept axes that are faster than every reduced one stay inside; the others go in front.
   const Axes by_speed = memory_order(layout);
   const std::int64_t* inner = by_speed.end();
-  while (inner != by_speed.begin() && !is_folded(inner[-1])) --inner;
+  while (inner != by_speed.begin() && !is_reduced(inner[-1])) --inner;
   Axes order;
-  Folding folding;
+  ReductionDims dims;
   const auto place = [&](std::int64_t axis, std::int64_t& extent) {
     order.push_back(axis);
     extent *= layout.shape[axis];
   };
   for (const std::int64_t* axis = by_speed.begin(); axis != inner; ++axis) {
-    if (!is_folded(*axis)) place(*axis, folding.outer);
+    if (!is_reduced(*axis)) place(*axis, dims.outer);
   }
   for (const std::int64_t axis : locates ? axes : by_speed) {
-    if (is_folded(axis)) place(axis, folding.length);
+    if (is_reduced(axis)) place(axis, dims.length);
   }
-  for (const std::int64_t* axis = inner; axis != by_speed.end(); ++axis) place(*axis, folding.inner);
+  for (const std::int64_t* axis = inner; axis != by_speed.end(); ++axis) place(*axis, dims.inner);
 
-  const AnyTensor folded = allocated({folding.outer * folding.inner}, locates ? DType::i64 : dtype, x.device());
+  const AnyTensor reduced = allocated({dims.outer * dims.inner}, locates ? DType::i64 : dtype, x.device());
   // A product has to be written out anyway, and then what follows it is cheapest as its epilogue.
   const Argument argument = Argument::of(view, contents_for_call(view), permuted(layout, order));
   if (ends_a_product(*argument.block)) argument.block->data();
   argument.block->add_use();
-  Lowering(argument, dtype).launch([&](const Program& program) {
-    launch_on(x.device(), x.size()).reduce(fold, program, folding, array_of(folded).memory);
+  Lowering(argument, dtype).launch([&](const BoundProgram& program) {
+    launch_on(x.device(), x.size()).reduce(reduction, program, dims, array_of(reduced).memory);
   });
 
   // The results lie in the order in which their axes were visited.
   std::int64_t strides[max_rank] = {};
   std::int64_t stride = 1;
   for (int i = order.rank() - 1; i >= 0; --i) {
-    if (is_folded(order[i])) continue;
+    if (is_reduced(order[i])) continue;
     strides[order[i]] = stride;
     stride *= layout.shape[order[i]];
   }
   Layout result;
   for (int axis = 0; axis < layout.rank(); ++axis) {
-    if (!is_folded(axis)) result.add_axis(layout.shape[axis], strides[axis]);
+    if (!is_reduced(axis)) result.add_axis(layout.shape[axis], strides[axis]);
   }
-  return result.is_contiguous() ? with_layout(folded, row_major(result.shape)) : copy(with_layout(folded, result));
+  return result.is_contiguous() ? with_layout(reduced, row_major(result.shape)) : copy(with_layout(reduced, result));
 }
 
 }  // namespace kiln::detail::fusion

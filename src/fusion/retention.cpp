@@ -13,8 +13,8 @@ std::int64_t excess_of(Block& result) {
   const Ref<const Expression> expression = pending_expression(result);
   if (!expression) return 0;
   std::int64_t retained = 0;
-  const Survey survey(expression->operands());
-  for (const Survey::Entry& entry : survey.entries()) {
+  const ExpressionGraph graph(expression->operands());
+  for (const ExpressionGraph::Entry& entry : graph.entries()) {
     if (!entry.expression && entry.block->storages() == 0) retained += entry.block->bytes();
   }
   return retained - retention_factor * result.bytes();

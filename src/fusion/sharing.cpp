@@ -121,7 +121,7 @@ void store(const AnyTensor& source, const Array& out) {
   const View& view = view_of(source);
   const Argument argument = Argument::of(view, contents_for_call(view), broadcast(view.layout, out.layout.shape));
   argument.block->add_use();
-  Lowering(argument, out.dtype).launch([&](const Program& program) {
+  Lowering(argument, out.dtype).launch([&](const BoundProgram& program) {
     launch_on(source.device(), out.layout.count()).run(program, out);
   });
 }

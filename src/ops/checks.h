@@ -28,7 +28,7 @@ DType promoted_dtype(const char* operation, DType a, DType b);
 /// The shape that two operands broadcast to. Throws `ShapeError` if there is none, or it has too many elements.
 Shape checked_broadcast(const char* operation, const Shape& a, const Shape& b);
 
-/// The axes that a reduction folds: `axes` checked, or all of them if it is null.
+/// The axes that a reduction reduces: `axes` checked, or all of them if it is null.
 inline Axes checked_axes_or_all(const char* operation, const Axes* axes, const Shape& shape) {
   return axes != nullptr ? checked_axes(operation, *axes, shape) : all_axes(shape.rank());
 }

@@ -37,13 +37,13 @@ T* first_element(const AnyTensor& x) {
   return reinterpret_cast<T*>(array.memory + array.layout.offset * element_size(array.dtype));
 }
 
-/// Row-major elements of `shape`, folded along `axis`.
-inline Folding folding_along(const Shape& shape, int axis) {
-  Folding folding = {.length = shape[axis]};
+/// Row-major elements of `shape`, reduced along `axis`.
+inline ReductionDims dims_along(const Shape& shape, int axis) {
+  ReductionDims dims = {.length = shape[axis]};
   for (int other = 0; other < shape.rank(); ++other) {
-    if (other != axis) (other < axis ? folding.outer : folding.inner) *= shape[other];
+    if (other != axis) (other < axis ? dims.outer : dims.inner) *= shape[other];
   }
-  return folding;
+  return dims;
 }
 
 /// Evaluates the inputs, so that their kernels are no part of this one's event. Those without a value are left out.

@@ -50,10 +50,10 @@ inline AnyTensor round(const AnyTensor& x) { return unary(Op::round, x); }
 inline AnyTensor zeros_like(const AnyTensor& x) { return full_like("zeros_like", x, false, {}); }
 
 /// Over all axes.
-inline AnyTensor reduce_all(Fold fold, const AnyTensor& x) { return reduce(fold, x, nullptr, false); }
+inline AnyTensor reduce_all(ReduceOp reduction, const AnyTensor& x) { return reduce(reduction, x, nullptr, false); }
 /// Over `axes`, which stay with size 1.
-inline AnyTensor reduce_keeping(Fold fold, const AnyTensor& x, const Axes& axes) {
-  return reduce(fold, x, &axes, true);
+inline AnyTensor reduce_keeping(ReduceOp reduction, const AnyTensor& x, const Axes& axes) {
+  return reduce(reduction, x, &axes, true);
 }
 
 /// `x` itself if it has that dtype, else converted. For operands; a result must be independent.

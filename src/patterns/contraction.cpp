@@ -102,7 +102,7 @@ Labelled summed_to(const Labelled& x, const LabelSet& kept) {
   Axes axes;
   for (const std::int64_t label : labels_in(x.labels, ~kept)) axes.push_back(place_of(x.labels, label));
   if (axes.empty()) return x;
-  return {in_dtype(reduce(Fold::sum, x.tensor, &axes, false), x.tensor.dtype()), labels_in(x.labels, kept)};
+  return {in_dtype(reduce(ReduceOp::sum, x.tensor, &axes, false), x.tensor.dtype()), labels_in(x.labels, kept)};
 }
 
 AnyTensor arranged(const Labelled& x, const Labels& order) {

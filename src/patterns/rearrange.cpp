@@ -139,13 +139,14 @@ AnyTensor repeat_by(const Rearrangement& plan, const AnyTensor& x) {
 }
 
 AnyTensor reduce_by(const Rearrangement& plan, const AnyTensor& x, Reduction reduction) {
-  constexpr std::array folds = {Fold::sum, Fold::mean, Fold::prod, Fold::max, Fold::min};
+  constexpr std::array reductions = {ReduceOp::sum, ReduceOp::mean, ReduceOp::prod, ReduceOp::max, ReduceOp::min};
   const auto index = static_cast<std::size_t>(reduction);
-  if (index >= folds.size()) plan.reject<ValueError>(fmt::format("{} is no Reduction", index));
-  const Fold fold = folds[index];
-  if (fold == Fold::mean && x.kind() != Float) plan.reject<TypeError>("the mean needs a Float tensor; convert with to");
+  if (index >= reductions.size()) plan.reject<ValueError>(fmt::format("{} is no Reduction", index));
+  const ReduceOp reduce_op = reductions[index];
+  if (reduce_op == ReduceOp::mean && x.kind() != Float)
+    plan.reject<TypeError>("the mean needs a Float tensor; convert with to");
   const WordAxes dropped = axes_among(plan.from, plan.to, false);
-  if ((fold == Fold::max || fold == Fold::min) && plan.count(dropped) == 0) {
+  if ((reduce_op == ReduceOp::max || reduce_op == ReduceOp::min) && plan.count(dropped) == 0) {
     plan.reject<ShapeError>("the reduced axes have no elements to choose from");
   }
 
@@ -157,12 +158,12 @@ AnyTensor reduce_by(const Rearrangement& plan, const AnyTensor& x, Reduction red
       if (position_among(dropped, axis) >= 0) axes.push_back(split.rank());
       split.push_back(axis.size);
     }
-    const AnyTensor folded = reduce(fold, x.reshape(split), &axes, false);
-    return reordered(folded, axes_among(plan.from, plan.to, true), plan.to, plan.result).clone();
+    const AnyTensor reduced = reduce(reduce_op, x.reshape(split), &axes, false);
+    return reordered(reduced, axes_among(plan.from, plan.to, true), plan.to, plan.result).clone();
   }
   const Shape rows = {count_of(plan.result), plan.count(dropped)};
   const Axes along_rows = {1};
-  return reduce(fold, reordered(x, plan.from, axes_of_both(plan.to, dropped), rows), &along_rows, false)
+  return reduce(reduce_op, reordered(x, plan.from, axes_of_both(plan.to, dropped), rows), &along_rows, false)
       .reshape(plan.result);
 }
 

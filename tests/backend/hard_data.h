@@ -22,22 +22,22 @@ namespace kiln::test {
 
 /// An operation that is linear in each of its inputs.
 struct SumOfProducts {
-  TwinOperation operation;
+  TestOperation operation;
   std::vector<Shape> shapes;
   /// The error that a result may have, in epsilons of f32 times the sum of the magnitudes of its terms.
   double bound;
   /// Gives that sum from the magnitudes of the inputs, if `operation` does not.
-  TwinOperation magnitudes = nullptr;
+  TestOperation magnitudes = nullptr;
 
   Shape result_shape() const {
-    TwinInputs inputs;
+    TestInputs inputs;
     for (const Shape& shape : shapes) inputs.push_back(counting(shape));
     return operation(inputs).shape();
   }
 
   /// `data` holds each input, and then the result's gradient. This gives the result, and then each input's gradient.
-  std::vector<Values> run(const TwinOperation& function, const std::vector<Values>& data, DType dtype) const {
-    TwinInputs leaves;
+  std::vector<Values> run(const TestOperation& function, const std::vector<Values>& data, DType dtype) const {
+    TestInputs leaves;
     for (const Shape& shape : shapes) leaves.push_back(floats(data[leaves.size()], shape, dtype).require_grad());
     const Tensor<dynamic> result = function(leaves);
     std::vector<Values> all = {result.to_vector<double>()};
@@ -53,8 +53,8 @@ struct SumOfProducts {
       for (double& value : values) value = static_cast<float>(value);
       for (double& value : absolute.emplace_back(values)) value = std::isfinite(value) ? std::abs(value) : 0;
     }
-    const auto reference = [&](const TwinOperation& function, const std::vector<Values>& inputs) {
-      const detail::TwinsOnly twins;
+    const auto reference = [&](const TestOperation& function, const std::vector<Values>& inputs) {
+      const detail::ReferenceOnly references;
       return run(function, inputs, DType::f64);
     };
     const std::vector<Values> expected = reference(operation, data);

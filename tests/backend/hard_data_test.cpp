@@ -20,7 +20,7 @@ constexpr double direct_sum_bound = 24;
 
 void convolve_hard_data(const Shape& x, const Shape& weight, const ConvOptions<2>& options) {
   SCOPED_TRACE(to_string(x) + " by " + to_string(weight));
-  const TwinOperation convolve = [&](const TwinInputs& in) { return conv2d(in[0], in[1], options); };
+  const TestOperation convolve = [&](const TestInputs& in) { return conv2d(in[0], in[1], options); };
   SumOfProducts{convolve, {x, weight}, direct_sum_bound}.expect_accurate_on_hard_data();
 }
 
@@ -41,7 +41,7 @@ TEST(KernelsOnHardData, ConvolutionAsMatrixProducts) {
 
 TEST(KernelsOnHardData, TransposedConvolution) {
   for (const int stride : {1, 2}) {
-    const TwinOperation transpose = [&](const TwinInputs& in) {
+    const TestOperation transpose = [&](const TestInputs& in) {
       return conv_transpose2d(in[0], in[1], {.stride = stride, .padding = {0, 1}});
     };
     SumOfProducts{transpose, {{2, 6, 5, 7}, {6, 5, 3, 4}}, direct_sum_bound}.expect_accurate_on_hard_data();
@@ -49,21 +49,21 @@ TEST(KernelsOnHardData, TransposedConvolution) {
 }
 
 TEST(KernelsOnHardData, AveragePooling) {
-  const TwinOperation pools[] = {[](const TwinInputs& in) {
+  const TestOperation pools[] = {[](const TestInputs& in) {
                                    return avg_pool2d(in[0], 3, {.stride = 2, .padding = 1, .count_include_pad = false});
                                  },
-                                 [](const TwinInputs& in) { return avg_pool2d(in[0], {2, 8}); },
-                                 [](const TwinInputs& in) { return adaptive_avg_pool2d(in[0], {4, 7}); }};
-  for (const TwinOperation& pool : pools) SumOfProducts{pool, {{3, 10, 24}}, 8}.expect_accurate_on_hard_data();
+                                 [](const TestInputs& in) { return avg_pool2d(in[0], {2, 8}); },
+                                 [](const TestInputs& in) { return adaptive_avg_pool2d(in[0], {4, 7}); }};
+  for (const TestOperation& pool : pools) SumOfProducts{pool, {{3, 10, 24}}, 8}.expect_accurate_on_hard_data();
 }
 
 TEST(KernelsOnHardData, MaxPooling) {
   for (const int stride : {1, 2, 3}) {
-    const TwinOperation pool = [&](const TwinInputs& in) {
+    const TestOperation pool = [&](const TestInputs& in) {
       return max_pool2d(in[0], 3, {.stride = stride, .padding = 1});
     };
     // A value is copied. Its gradient adds up those of some of the windows that hold it.
-    const TwinOperation windows = [&](const TwinInputs& in) {
+    const TestOperation windows = [&](const TestInputs& in) {
       return avg_pool2d(in[0], 3, {.stride = stride, .padding = 1, .divisor = 1});
     };
     SumOfProducts{pool, {{2, 7, 37}}, 4, windows}.expect_accurate_on_hard_data();
@@ -82,10 +82,10 @@ TEST(KernelsOnHardData, Resizing) {
         return abs(resize(pixels, from, to));
       };
       const SumOfProducts resizing = {
-          [&](const TwinInputs& in) { return resize(in[0], 15, 7); },
+          [&](const TestInputs& in) { return resize(in[0], 15, 7); },
           {{1, 2, 5, 21}},
           8,
-          [&](const TwinInputs& in) { return matmul(matrix(5, 15).transpose(), matmul(in[0], matrix(21, 7))); }};
+          [&](const TestInputs& in) { return matmul(matrix(5, 15).transpose(), matmul(in[0], matrix(21, 7))); }};
       resizing.expect_accurate_on_hard_data();
     }
   }
@@ -94,12 +94,12 @@ TEST(KernelsOnHardData, Resizing) {
 // The angle is rounded, so both members of a pair count in full.
 TEST(KernelsOnHardData, Rope) {
   for (const RopePairing pairing : {RopePairing::halves, RopePairing::interleaved}) {
-    const TwinOperation pairs = [&](const TwinInputs& in) -> Tensor<dynamic> {
+    const TestOperation pairs = [&](const TestInputs& in) -> Tensor<dynamic> {
       const bool neighbours = pairing == RopePairing::interleaved;
       const Tensor<dynamic> members = in[0].reshape(neighbours ? Shape{-1, 2, 1} : Shape{-1, 2, 19});
       return (members + members.flip(1)).reshape(in[0].shape());
     };
-    const TwinOperation rotate = [&](const TwinInputs& in) {
+    const TestOperation rotate = [&](const TestInputs& in) {
       return rope(in[0], {.offset = 1000, .pairing = pairing});
     };
     SumOfProducts{rotate, {{2, 9, 38}}, 4, pairs}.expect_accurate_on_hard_data();
@@ -112,7 +112,7 @@ TEST(KernelsOnHardData, MatrixProducts) {
       {{40, 2, 3}, {40, 3, 5}}, {{3, 45}, {45, 37}}, {{37, 45}, {45, 2}}, {{13, 70}, {70, 35}}};
   for (const std::vector<Shape>& shapes : operands) {
     SCOPED_TRACE(to_string(shapes[0]) + " by " + to_string(shapes[1]));
-    const TwinOperation multiply = [](const TwinInputs& in) -> Tensor<dynamic> {
+    const TestOperation multiply = [](const TestInputs& in) -> Tensor<dynamic> {
       // The reference must not go through the kernels.
       if (in[0].dtype() == DType::f64) return sum(in[0].unsqueeze(-1) * in[1].unsqueeze(-3), -2);
       return matmul(in[0], in[1]);

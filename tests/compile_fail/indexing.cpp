@@ -5,8 +5,8 @@
 
 using namespace kiln;
 
-void indexing(const Tensor<2>& x, const Tensor<1, Int>& rows, const Tensor<2, Int>& places, const Tensor<0>& number) {
-  const Tensor<2> added = index_add(scatter(x, 0, places, 1), 0, rows, embedding(rows, x));
+void indexing(const Tensor<2>& x, const Tensor<1, Int>& rows, const Tensor<2, Int>& indices, const Tensor<0>& number) {
+  const Tensor<2> added = index_add(scatter(x, 0, indices, 1), 0, rows, embedding(rows, x));
   const Tensor<0> middle = median(cummax(added, 0).values, {0, 1});
   (void)searchsorted(sort(middle.flatten()).values, number);
 
@@ -14,13 +14,13 @@ void indexing(const Tensor<2>& x, const Tensor<1, Int>& rows, const Tensor<2, In
   (void)scatter(x, 0, rows, x);
 #endif
 #ifdef SCATTER_OF_ANOTHER_KIND  // error: the operands are of different kinds
-  (void)scatter(x, 0, places, places);
+  (void)scatter(x, 0, indices, indices);
 #endif
 #ifdef EMBEDDING_WITH_THE_WEIGHT_FIRST  // error: embedding takes the Int indices first
   (void)embedding(x, rows);
 #endif
 #ifdef MASK_OF_INTS  // error: this operation needs a Bool tensor
-  (void)mask_select(x, places);
+  (void)mask_select(x, indices);
 #endif
 #ifdef SORT_OF_RANK_0  // error: this operation works along an axis
   (void)sort(number);

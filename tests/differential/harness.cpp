@@ -129,7 +129,7 @@ std::string description_of(const Problem& problem, std::int64_t size) {
   const Trial& trial = problem.trial;
   std::string text =
       fmt::format("{} in {}, n = {}{}{}", problem.line->name, to_string(trial.dtype), size,
-                  specials[static_cast<std::size_t>(trial.specials)], trial.twins_only ? ", twins only" : "");
+                  specials[static_cast<std::size_t>(trial.specials)], trial.reference_only ? ", references only" : "");
   for (const Sample& sample : problem.samples) {
     text += fmt::format(", {} {}", name_of(sample.arrangement), to_string(sample.shape));
   }
@@ -191,8 +191,8 @@ std::vector<std::string> failures_of(const Line& line) {
       const std::optional<std::int64_t> size = size_of(line, trial, growth, seed);
       const std::optional<Problem> problem = size ? problem_for(line, trial, *size, generator) : std::nullopt;
       if (!size || !problem) continue;
-      std::optional<detail::TwinsOnly> twins;
-      if (trial.twins_only) twins.emplace();
+      std::optional<detail::ReferenceOnly> references;
+      if (trial.reference_only) references.emplace();
       const auto judge = [&] {
         const std::string fault = verdict_on(*problem, generator);
         if (!fault.empty()) failures.push_back(fmt::format("{}:\n  {}", description_of(*problem, *size), fault));

@@ -73,11 +73,11 @@ TEST(Harness, CatchesWrongSpecials) {
   expect_caught({"wide", {values(n)}, INTEGER(a.to<Float>().to<Int>(a.dtype())), ATEN(a.clone())}, {"many specials"});
 }
 
-TEST(Harness, CatchesAWrongTwin) {
+TEST(Harness, CatchesAWrongReference) {
   const auto has_kernels = [] { return detail::fast_kernels(Device::cpu()).convolution != nullptr; };
   ASSERT_TRUE(has_kernels());
-  expect_caught({"twin", {values(n)}, FLOAT(spoiled_if(!decltype(has_kernels)()(), a)), ATEN(a.clone())},
-                {"twins only"});
+  expect_caught({"reference", {values(n)}, FLOAT(spoiled_if(!decltype(has_kernels)()(), a)), ATEN(a.clone())},
+                {"references only"});
 }
 
 TEST(Harness, CatchesSharingAndWrites) {

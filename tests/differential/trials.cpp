@@ -30,14 +30,14 @@ std::vector<Trial> trials_for(const std::vector<DType>& dtypes, std::uint64_t se
   trials.push_back({usual, deferred, pending});
 
   if (floats) {
-    trials.push_back({.dtype = precise, .arrangement = mixed, .twins_only = true, .second_gradient = twice});
-    trials.push_back({.dtype = usual, .scale = empty, .twins_only = true});
-    trials.push_back({.dtype = some_dtype(), .scale = deferred, .arrangement = mixed, .twins_only = true});
+    trials.push_back({.dtype = precise, .arrangement = mixed, .reference_only = true, .second_gradient = twice});
+    trials.push_back({.dtype = usual, .scale = empty, .reference_only = true});
+    trials.push_back({.dtype = some_dtype(), .scale = deferred, .arrangement = mixed, .reference_only = true});
     for (const DType dtype : dtypes) trials.push_back({dtype, deferred, some_layout()});
     trials.push_back({usual, deferred, mixed});
     trials.push_back({some_dtype(), small, contiguous, Specials::many});
-    trials.push_back({.dtype = precise, .specials = Specials::few_infinities, .twins_only = true});
-    trials.push_back({.dtype = precise, .specials = Specials::few_nans, .twins_only = true});
+    trials.push_back({.dtype = precise, .specials = Specials::few_infinities, .reference_only = true});
+    trials.push_back({.dtype = precise, .specials = Specials::few_nans, .reference_only = true});
     trials.push_back({usual, deferred, contiguous, Specials::many});
     trials.push_back({usual, deferred, contiguous, Specials::few_infinities});
     trials.push_back({some_dtype(), deferred, some_layout(), Specials::few_nans});

@@ -32,7 +32,7 @@ struct Trial {
   Scale scale = Scale::small;
   Arrangement arrangement = Arrangement::contiguous;
   Specials specials = Specials::none;
-  bool twins_only = false;
+  bool reference_only = false;
   bool second_gradient = false;
 };
 

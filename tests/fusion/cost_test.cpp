@@ -292,9 +292,9 @@ TEST(CopyOnWrite, ATensorThatIsGivenUpChangesForNobodyElse) {
 TEST(CopyOnWrite, ATrackedTensorThatIsGivenUpKeepsItsGradient) {
   const auto w = floats({1, 5, 3}).require_grad();
   const auto offered = floats({4, 4}).require_grad();
-  const auto places = ints({0, 1});
-  auto x = index_add((w * w).eval(), 0, places, offered);
-  x = scatter(std::move(x), 0, places, offered * 2, {.mode = ScatterMode::max});
+  const auto indices = ints({0, 1});
+  auto x = index_add((w * w).eval(), 0, indices, offered);
+  x = scatter(std::move(x), 0, indices, offered * 2, {.mode = ScatterMode::max});
   x = slice_assign(exp(x - x.detach()), {2}, 0);
   const Gradients gradients = backward(sum(x));
   expect_values(gradients[w], {0, 10, 0});

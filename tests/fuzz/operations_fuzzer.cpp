@@ -1,5 +1,5 @@
 // An input is a program of public operations. It runs twice, deferred and one step at a time, and the two runs must
-// agree in every bit and every error. In the second, most steps are also compared with their twins.
+// agree in every bit and every error. In the second, most steps are also compared with their references.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -55,18 +55,19 @@ double largest_magnitude(const AnyTensor& x) {
 bool is_narrow(const AnyTensor& x) { return x.dtype() == DType::f16 || x.dtype() == DType::bf16; }
 
 /// Only a gross difference counts, and only for moderate arguments: the tests of each operation bound its rounding.
-void check_twin(const Outcome& outcome, const Outcome& twin, const std::vector<AnyTensor>& arguments) {
-  if (lists_steps && outcome.text != twin.text) fmt::print(stderr, "  but its twin gives {}\n", twin.text);
-  require(outcome.text == twin.text, "a twin has another type or error");
+void check_reference(const Outcome& outcome, const Outcome& reference, const std::vector<AnyTensor>& arguments) {
+  if (lists_steps && outcome.text != reference.text)
+    fmt::print(stderr, "  but its reference gives {}\n", reference.text);
+  require(outcome.text == reference.text, "a reference has another type or error");
   if (!outcome.tensor.has_value()) return;
   double scale = 1;
   for (const AnyTensor& x : arguments) scale = std::max(scale, largest_magnitude(x));
-  if (scale > 100 || largest_magnitude(twin.tensor) > 1e4) return;
-  const double share = is_narrow(twin.tensor) || std::ranges::any_of(arguments, is_narrow) ? 0.05 : 1e-3;
-  const double tolerance = twin.tensor.kind() == Float ? share * (scale + largest_magnitude(twin.tensor)) : 0;
+  if (scale > 100 || largest_magnitude(reference.tensor) > 1e4) return;
+  const double share = is_narrow(reference.tensor) || std::ranges::any_of(arguments, is_narrow) ? 0.05 : 1e-3;
+  const double tolerance = reference.tensor.kind() == Float ? share * (scale + largest_magnitude(reference.tensor)) : 0;
   const auto is_near = [&](double a, double b) { return std::abs(a - b) <= tolerance; };
-  require(std::ranges::equal(outcome.tensor.to_vector<double>(), twin.tensor.to_vector<double>(), is_near),
-          "a twin has other values");
+  require(std::ranges::equal(outcome.tensor.to_vector<double>(), reference.tensor.to_vector<double>(), is_near),
+          "a reference has other values");
 }
 
 /// All that a run has shown.
@@ -82,7 +83,7 @@ struct Transcript {
 };
 
 Transcript run_program(Tape tape, bool step_by_step) {
-  const FloatActivations as_the_twins_have_them;
+  const FloatActivations as_the_references_have_them;
   Transcript transcript;
   Variables variables;
   for (int step = 0; step < most_steps && !tape.rest().empty(); ++step) {
@@ -98,10 +99,10 @@ Transcript run_program(Tape tape, bool step_by_step) {
     }
     transcript.texts.push_back(outcome.text);
     if (outcome.is_large) break;
-    if (step_by_step && call.oracle == Oracle::twin) {
-      const detail::TwinsOnly twins;
+    if (step_by_step && call.oracle == Oracle::reference) {
+      const detail::ReferenceOnly references;
       Arguments plain(tape, copy, true);
-      check_twin(outcome, attempt(call, plain), arguments.used());
+      check_reference(outcome, attempt(call, plain), arguments.used());
     }
     tape = Tape(arguments.rest());
     if (!outcome.tensor.has_value()) continue;

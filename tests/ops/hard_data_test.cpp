@@ -1,5 +1,5 @@
-// The fast kernels of the softmaxes, the norms and attention against their twins in f64, on outliers, huge and tiny
-// magnitudes, large means and exact zeros. Each output has a bound of its own, from the terms that it is made of.
+// The fast kernels of the softmaxes, the norms and attention against their references in f64, on outliers, huge and
+// tiny magnitudes, large means and exact zeros. Each output has a bound of its own, from the terms that it is made of.
 #include <gtest/gtest.h>
 
 #include <array>
@@ -65,13 +65,13 @@ DynamicTensor uniform_tensor(const Shape& shape, std::uint64_t seed) {
 DynamicTensor in_f64(const DynamicTensor& x) { return x.to(DType::f64); }
 
 /// The result, and then the gradient of each input, given that of the result.
-TwinInputs outputs_of_both_passes(const TwinOperation& operation, const TwinInputs& inputs,
+TestInputs outputs_of_both_passes(const TestOperation& operation, const TestInputs& inputs,
                                   const DynamicTensor& gradient) {
-  TwinInputs leaves;
+  TestInputs leaves;
   for (const DynamicTensor& input : inputs) leaves.push_back(input.require_grad());
   const DynamicTensor result = operation(leaves);
   const Gradients gradients = backward(result, gradient);
-  TwinInputs all = {result.detach()};
+  TestInputs all = {result.detach()};
   for (const DynamicTensor& leaf : leaves) all.push_back(gradients[leaf]);
   return all;
 }
@@ -84,23 +84,23 @@ void expect_within_terms(const DynamicTensor& actual, const DynamicTensor& expec
   EXPECT_LE(max(judged).item<double>(), 1) << "at element " << argmax(judged).item<std::int64_t>();
 }
 
-/// The kernels on every target, and the twin in f32, are within `tolerance` times `terms` of the twin in f64. `terms`
-/// has the summed magnitudes of the terms of the result, and then of those of each gradient.
-void expect_near_twin_in_f64(const TwinOperation& operation, const TwinInputs& inputs, const DynamicTensor& gradient,
-                             const TwinInputs& terms, double tolerance) {
-  TwinInputs expected;
+/// The kernels on every target, and the reference in f32, are within `tolerance` times `terms` of the reference in f64.
+/// `terms` has the summed magnitudes of the terms of the result, and then of those of each gradient.
+void expect_near_reference_in_f64(const TestOperation& operation, const TestInputs& inputs,
+                                  const DynamicTensor& gradient, const TestInputs& terms, double tolerance) {
+  TestInputs expected;
   const auto check = [&] {
     expect_within_terms(operation(inputs), expected[0], terms[0], tolerance);
-    const TwinInputs actual = outputs_of_both_passes(operation, inputs, gradient);
+    const TestInputs actual = outputs_of_both_passes(operation, inputs, gradient);
     for (std::size_t i = 0; i < actual.size(); ++i) {
       SCOPED_TRACE(testing::Message() << "output " << i << " for " << inputs[0].shape());
       expect_within_terms(actual[i], expected[i], terms[i], tolerance);
     }
   };
   {
-    SCOPED_TRACE("the twin");
-    const detail::TwinsOnly twins;
-    TwinInputs wide_inputs;
+    SCOPED_TRACE("the reference");
+    const detail::ReferenceOnly references;
+    TestInputs wide_inputs;
     for (const DynamicTensor& input : inputs) wide_inputs.push_back(in_f64(input));
     expected = outputs_of_both_passes(operation, wide_inputs, in_f64(gradient));
     check();
@@ -122,13 +122,13 @@ TEST(HardData, Softmaxes) {
     const int along = axis;
     const auto of_others = [&](const DynamicTensor& terms) { return relu(sum(terms, along, keepdim) - terms); };
 
-    expect_near_twin_in_f64([&](const TwinInputs& v) { return log_softmax(v[0], along); }, {x}, gradient,
-                            {-logs + 0x1p-126, own + (p + 0x1p-126) * of_others(g)}, tolerance);
-    expect_near_twin_in_f64([&](const TwinInputs& v) { return softmax(v[0], along); }, {x}, gradient,
-                            {p, p * (own + of_others(g * p))}, tolerance);
+    expect_near_reference_in_f64([&](const TestInputs& v) { return log_softmax(v[0], along); }, {x}, gradient,
+                                 {-logs + 0x1p-126, own + (p + 0x1p-126) * of_others(g)}, tolerance);
+    expect_near_reference_in_f64([&](const TestInputs& v) { return softmax(v[0], along); }, {x}, gradient,
+                                 {p, p * (own + of_others(g * p))}, tolerance);
     const DynamicTensor quiet = quiet_softmax(in_f64(x), axis);
-    expect_near_twin_in_f64([&](const TwinInputs& v) { return quiet_softmax(v[0], along); }, {x}, gradient,
-                            {quiet, quiet * (g + sum(g * quiet, axis, keepdim))}, tolerance);
+    expect_near_reference_in_f64([&](const TestInputs& v) { return quiet_softmax(v[0], along); }, {x}, gradient,
+                                 {quiet, quiet * (g + sum(g * quiet, axis, keepdim))}, tolerance);
   }
 }
 
@@ -152,11 +152,11 @@ void expect_accurate_norm(const std::function<DynamicTensor(const DynamicTensor&
       if (weight_shape[axis] == 1) shared.push_back(axis);
     }
     const double chosen = epsilon;
-    expect_near_twin_in_f64([&](const TwinInputs& v) { return norm(v[0], v[1].flatten(), chosen); }, {x, weight},
-                            gradient,
-                            {z * abs(weight), scale * (pull + per_set(pull) + z * per_set(pull * z)),
-                             sum(abs(gradient) * z + 0x1p-126, shared, keepdim)},
-                            tolerance);
+    expect_near_reference_in_f64([&](const TestInputs& v) { return norm(v[0], v[1].flatten(), chosen); }, {x, weight},
+                                 gradient,
+                                 {z * abs(weight), scale * (pull + per_set(pull) + z * per_set(pull * z)),
+                                  sum(abs(gradient) * z + 0x1p-126, shared, keepdim)},
+                                 tolerance);
   }
 }
 
@@ -200,7 +200,7 @@ TEST(HardData, Attention) {
     const auto band = lag < keys / 4;
     const DynamicTensor p =
         softmax(where(band & (lag >= 0), matmul(in_f64(q), in_f64(k).transpose()) * scale, -inf), 1);
-    const TwinOperation attend = [&](const TwinInputs& x) {
+    const TestOperation attend = [&](const TestInputs& x) {
       return attention(x[0], x[1], x[2], {.mask = band, .causal = true, .scale = scale});
     };
     // Each query has a gradient for just one column, so that the huge values do not drown the others.
@@ -208,7 +208,7 @@ TEST(HardData, Attention) {
     const DynamicTensor gradient = where(chosen, uniform_tensor({queries, row_kind_count}, 2) * 0.01, 0);
     const DynamicTensor pull = matmul(abs(in_f64(gradient)), abs(in_f64(v)).transpose());
     const DynamicTensor of_scores = p * (pull + sum(p * pull, 1, keepdim)) * scale + 0x1p-126;
-    expect_near_twin_in_f64(
+    expect_near_reference_in_f64(
         attend, {q, k, v}, gradient,
         {matmul(p, abs(in_f64(v))) + 0x1p-126, matmul(of_scores, abs(in_f64(k))),
          matmul(of_scores.transpose(), abs(in_f64(q))), matmul(p.transpose(), abs(in_f64(gradient)))},

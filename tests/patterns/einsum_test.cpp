@@ -156,9 +156,9 @@ TEST(Einsum, ALongChainOfMatricesBeginsAtItsVectorInAnyOrderOfOperands) {
         from_the_vector += sizes[i] * sizes[i + 1];
       }
       chain.emplace_back(std::uint64_t{1} << matrices);
-      const Values places = whole_numbers(32, seed, 0, static_cast<int>(matrices));
+      const Values indices = whole_numbers(32, seed, 0, static_cast<int>(matrices));
       for (std::size_t i = 0; seed > 1 && i < chain.size(); ++i)
-        std::swap(chain[i], chain[static_cast<std::size_t>(places[i])]);
+        std::swap(chain[i], chain[static_cast<std::size_t>(indices[i])]);
       EXPECT_LE(planned_multiplications(chain, sizes), from_the_vector) << matrices << " matrices, seed " << seed;
     }
   }

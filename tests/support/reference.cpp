@@ -11,8 +11,8 @@ namespace kiln::test {
 namespace {
 
 /// The result untracked and tracked, which may take different kernels, and then the gradients.
-std::vector<AnyTensor> results_and_gradients(const TwinOperation& operation, const TwinInputs& inputs) {
-  TwinInputs leaves;
+std::vector<AnyTensor> results_and_gradients(const TestOperation& operation, const TestInputs& inputs) {
+  TestInputs leaves;
   for (const Tensor<dynamic>& input : inputs) leaves.push_back(input.require_grad());
   const Tensor<dynamic> result = operation(leaves);
   const Gradients gradients = backward(sum(result * floats(uniform(result.size(), 99), result.shape())));
@@ -23,20 +23,20 @@ std::vector<AnyTensor> results_and_gradients(const TwinOperation& operation, con
 
 }  // namespace
 
-TwinInputs uniform_inputs(const std::vector<Shape>& shapes, double low, double high) {
-  TwinInputs inputs;
+TestInputs uniform_inputs(const std::vector<Shape>& shapes, double low, double high) {
+  TestInputs inputs;
   for (const Shape& shape : shapes) {
     inputs.push_back(floats(uniform(element_count(shape), inputs.size() + 1, low, high), shape));
   }
   return inputs;
 }
 
-void expect_kernels_match_twin(const TwinOperation& operation, const TwinInputs& inputs, double tolerance,
-                               Where where) {
+void expect_kernels_match_reference(const TestOperation& operation, const TestInputs& inputs, double tolerance,
+                                    Where where) {
   std::vector<Values> expected;
   {
-    const detail::TwinsOnly twins;
-    TwinInputs wide;
+    const detail::ReferenceOnly references;
+    TestInputs wide;
     for (const Tensor<dynamic>& input : inputs) wide.push_back(input.to(DType::f64));
     for (const AnyTensor& x : results_and_gradients(operation, wide)) expected.push_back(x.to_vector<double>());
   }
@@ -46,7 +46,7 @@ void expect_kernels_match_twin(const TwinOperation& operation, const TwinInputs&
   });
 }
 
-void expect_same_on_any_threads(const TwinOperation& operation, const TwinInputs& inputs, Where where) {
+void expect_same_on_any_threads(const TestOperation& operation, const TestInputs& inputs, Where where) {
   const auto on_threads = [&](int count) {
     const ThreadCount threads(count);
     return results_and_gradients(operation, inputs);

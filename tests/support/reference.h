@@ -1,4 +1,4 @@
-// Comparing an operation's fast kernels with its twin.
+// Comparing an operation's fast kernels with its reference.
 #pragma once
 
 #include <functional>
@@ -9,18 +9,18 @@
 
 namespace kiln::test {
 
-using TwinInputs = std::vector<Tensor<dynamic>>;
-using TwinOperation = std::function<Tensor<dynamic>(const TwinInputs&)>;
+using TestInputs = std::vector<Tensor<dynamic>>;
+using TestOperation = std::function<Tensor<dynamic>(const TestInputs&)>;
 
 /// Uniform f32 tensors of these shapes, no two alike.
-TwinInputs uniform_inputs(const std::vector<Shape>& shapes, double low = -2, double high = 2);
+TestInputs uniform_inputs(const std::vector<Shape>& shapes, double low = -2, double high = 2);
 
-/// On every target, the result and the gradient of each input are within `tolerance` of the twin's in f64.
-void expect_kernels_match_twin(const TwinOperation& operation, const TwinInputs& inputs, double tolerance,
-                               Where where = Where::current());
+/// On every target, the result and the gradient of each input are within `tolerance` of the reference's in f64.
+void expect_kernels_match_reference(const TestOperation& operation, const TestInputs& inputs, double tolerance,
+                                    Where where = Where::current());
 
 /// The result and the gradients have the same bits on one thread and on several.
-void expect_same_on_any_threads(const TwinOperation& operation, const TwinInputs& inputs,
+void expect_same_on_any_threads(const TestOperation& operation, const TestInputs& inputs,
                                 Where where = Where::current());
 
 }  // namespace kiln::test

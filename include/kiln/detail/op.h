@@ -74,7 +74,7 @@ enum class Op : std::uint8_t {
   where,
 };
 
-/// A way of folding axes.
-enum class Fold : std::uint8_t { sum, mean, prod, max, min, any, all, argmax, argmin };
+/// A way of reducing axes.
+enum class ReduceOp : std::uint8_t { sum, mean, prod, max, min, any, all, argmax, argmin };
 
 }  // namespace kiln::detail

@@ -74,12 +74,12 @@ inline void check_plain_memory(const Ort::Value& value) {
 
 /// The allocator of one value's memory, whose `Free` ends the loan. ONNX Runtime calls that once, when the last of the
 /// values, bindings and runs that refer to the memory is gone.
-struct OrtLoan : OrtAllocator {
-  explicit OrtLoan(std::shared_ptr<const void> its_owner) : OrtAllocator{}, owner(std::move(its_owner)) {
+struct OrtOwner : OrtAllocator {
+  explicit OrtOwner(std::shared_ptr<const void> its_owner) : OrtAllocator{}, owner(std::move(its_owner)) {
     version = ORT_API_VERSION;
     Alloc = [](OrtAllocator* /*self*/, std::size_t /*bytes*/) -> void* { return nullptr; };
-    Free = [](OrtAllocator* self, void* /*data*/) { delete static_cast<OrtLoan*>(self); };
-    Info = [](const OrtAllocator* self) -> const OrtMemoryInfo* { return static_cast<const OrtLoan*>(self)->place; };
+    Free = [](OrtAllocator* self, void* /*data*/) { delete static_cast<OrtOwner*>(self); };
+    Info = [](const OrtAllocator* self) -> const OrtMemoryInfo* { return static_cast<const OrtOwner*>(self)->place; };
   }
 
   std::shared_ptr<const void> owner;
@@ -96,11 +96,11 @@ struct OrtLoan : OrtAllocator {
 /// and `GradientError` if it is tracked outside a `NoGrad` scope.
 [[nodiscard]] inline Ort::Value to_ort(const AnyTensor& x, const ShareOptions& options = {}) {
   const detail::SharedMemory memory = detail::export_memory("to_ort", x, detail::Expressible::host_row_major, options);
-  auto loan = std::make_unique<detail::OrtLoan>(memory.owner);
+  auto allocator = std::make_unique<detail::OrtOwner>(memory.owner);
   Ort::Value value =
-      Ort::Value::CreateTensor(loan.get(), memory.data, static_cast<std::size_t>(x.byte_size()), memory.shape.data(),
-                               memory.shape.size(), detail::ort_dtype(memory.dtype));
-  static_cast<void>(loan.release());  // The value has it now.
+      Ort::Value::CreateTensor(allocator.get(), memory.data, static_cast<std::size_t>(x.byte_size()),
+                               memory.shape.data(), memory.shape.size(), detail::ort_dtype(memory.dtype));
+  static_cast<void>(allocator.release());  // The value has it now.
   return value;
 }
 

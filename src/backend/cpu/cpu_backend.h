@@ -14,18 +14,18 @@ class CpuBackend final : public Backend {
   void download(const std::byte* from, std::int64_t bytes, std::byte* host) override { std::copy_n(from, bytes, host); }
   void synchronize() override {}
   void wait() noexcept override {}
-  void run(const Program& program, const Array& out) override;
+  void run(const BoundProgram& program, const Array& out) override;
   void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out) override;
-  void reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) override;
-  void matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) override;
+  void reduce(ReduceOp reduction, const BoundProgram& program, const ReductionDims& dims, std::byte* out) override;
+  void matmul(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) override;
   void decode(const Array& x, DType dtype, std::byte* out) override;
-  void scan(Fold fold, DType dtype, const std::byte* values, const std::byte* factors, const Folding& folding,
-            std::byte* out) override;
+  void scan(ReduceOp reduction, DType dtype, const std::byte* values, const std::byte* factors,
+            const ReductionDims& dims, std::byte* out) override;
   void sort(const Rows& rows, bool descending, std::int64_t count, std::byte* out) override;
   void search(const Rows& sorted, const Rows& values, bool right, std::byte* out) override;
   Memory nonzero(const std::byte* mask, const Shape& shape) override;
-  bool gather(const Array& source, const Places& places, std::byte* out) override;
-  bool scatter(std::optional<Op> combine, const Array& values, const Places& places, const Array& out) override;
+  bool gather(const Array& source, const IndexArray& indices, std::byte* out) override;
+  bool scatter(std::optional<Op> combine, const Array& values, const IndexArray& indices, const Array& out) override;
   void random(Distribution distribution, const Generator::State& state, DType dtype, std::int64_t count,
               std::byte* out) override;
 };

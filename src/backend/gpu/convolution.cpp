@@ -25,7 +25,7 @@ constexpr std::string_view unfold_kernel = R"(
     position += input * stride;
     stride *= inputs[a];
   }
-  windows[THREAD_ID] = is_inside ? planes[position] : 0;
+  geometry[THREAD_ID] = is_inside ? planes[position] : 0;
 )";
 
 // Each input gathers from the windows that reach it.
@@ -33,7 +33,7 @@ constexpr std::string_view fold_kernel = R"(
   if (THREAD_ID >= count) return;
   const i64 within = THREAD_ID % all_inputs;
   const i64 index[3] = {within / inputs[2] / inputs[1], within / inputs[2] % inputs[1], within % inputs[2]};
-  const GLOBAL T* channel = windows + THREAD_ID / all_inputs * all_taps * all_outputs;
+  const GLOBAL T* channel = geometry + THREAD_ID / all_inputs * all_taps * all_outputs;
   wide total = 0;
 #define EACH_WINDOW(a, tap, output) \
   for (i64 tap = 0, output, reach = index[a] + paddings[a]; tap < taps[a] && reach >= 0; ++tap, reach -= dilations[a]) \
@@ -78,13 +78,13 @@ class Images {
       : backend_(backend), shape_(convolution), first_(first), count_(count) {}
 
   static std::int64_t at_once(const Convolution& shape, const Driver& driver) {
-    const std::int64_t each = shape.groups * shape.input_channels * shape.windows.taps() *
-                              std::max(shape.windows.outputs(), shape.output_channels) * element_size(shape.dtype);
+    const std::int64_t each = shape.groups * shape.input_channels * shape.geometry.taps() *
+                              std::max(shape.geometry.outputs(), shape.output_channels) * element_size(shape.dtype);
     return std::max<std::int64_t>(std::min(most_window_bytes, driver.largest_allocation()) / each, 1);
   }
 
   std::int64_t count() const { return count_; }
-  std::int64_t depth() const { return shape_.input_channels * shape_.windows.taps(); }
+  std::int64_t depth() const { return shape_.input_channels * shape_.geometry.taps(); }
 
   /// [images, groups, rows, columns] of a whole batch, or of just these images.
   Array part_of(const std::byte* batch, std::int64_t rows, std::int64_t columns) const {
@@ -94,21 +94,21 @@ class Images {
     return {const_cast<std::byte*>(memory), row_major({count_, shape_.groups, rows, columns}), shape_.dtype};
   }
   Array outputs(const std::byte* batch) const {
-    return part_of(batch, shape_.output_channels, shape_.windows.outputs());
+    return part_of(batch, shape_.output_channels, shape_.geometry.outputs());
   }
   Array weight(const std::byte* memory) const {
     Array array = matrices(memory, shape_.output_channels, depth());
     array.layout.strides[0] = 0;
     return array;
   }
-  Array windows(const Memory& memory) const { return matrices(memory.data(), depth(), shape_.windows.outputs()); }
+  Array windows(const Memory& memory) const { return matrices(memory.data(), depth(), shape_.geometry.outputs()); }
 
   Memory allocate(std::int64_t rows, std::int64_t columns) const {
     return backend_.allocate(count_ * shape_.groups * rows * columns * element_size(shape_.dtype));
   }
 
   Memory unfolded(const std::byte* input) const {
-    Memory memory = allocate(depth(), shape_.windows.outputs());
+    Memory memory = allocate(depth(), shape_.geometry.outputs());
     launch(input, memory, windows(memory).layout.count(), unfold_kernel);
     backend_.index_checks().propagate({Extent(planes(input))}, Extent(windows(memory)));
     return memory;
@@ -120,13 +120,13 @@ class Images {
   }
 
  private:
-  Array planes(const std::byte* batch) const { return part_of(batch, shape_.input_channels, shape_.windows.inputs()); }
+  Array planes(const std::byte* batch) const { return part_of(batch, shape_.input_channels, shape_.geometry.inputs()); }
 
   void launch(const std::byte* input, const Memory& memory, std::int64_t threads, std::string_view body) const {
-    const Windows& windows = shape_.windows;
+    const ConvolutionGeometry& geometry = shape_.geometry;
     Launch launch(backend_);
     const auto per_axis = [&](const char* name, std::int64_t WindowAxis::* field) {
-      launch.integers(name, std::array{windows.axes[0].*field, windows.axes[1].*field, windows.axes[2].*field});
+      launch.integers(name, std::array{geometry.axes[0].*field, geometry.axes[1].*field, geometry.axes[2].*field});
     };
     per_axis("inputs", &WindowAxis::inputs);
     per_axis("outputs", &WindowAxis::outputs);
@@ -134,11 +134,11 @@ class Images {
     per_axis("strides", &WindowAxis::stride);
     per_axis("dilations", &WindowAxis::dilation);
     per_axis("paddings", &WindowAxis::padding);
-    launch.integer("all_inputs", windows.inputs())
-        .integer("all_outputs", windows.outputs())
-        .integer("all_taps", windows.taps());
-    launch.define("T", type_name(shape_.dtype)).pointer("T", "windows", memory.data());
-    const bool is_short = std::max(windows.outputs(), windows.taps()) <= std::numeric_limits<std::uint32_t>::max();
+    launch.integer("all_inputs", geometry.inputs())
+        .integer("all_outputs", geometry.outputs())
+        .integer("all_taps", geometry.taps());
+    launch.define("T", type_name(shape_.dtype)).pointer("T", "geometry", memory.data());
+    const bool is_short = std::max(geometry.outputs(), geometry.taps()) <= std::numeric_limits<std::uint32_t>::max();
     launch.define("INDEX", is_short ? "u32" : "u64").pointer("T", "planes", planes(input).memory);
     launch.integer("count", threads).run(threads, body);
   }
@@ -158,32 +158,33 @@ class GpuConvolution final : public ConvolutionKernels {
  public:
   explicit GpuConvolution(GpuBackend& backend) : backend_(backend) {}
 
-  void output(const Convolution& convolution, const std::byte* input, const std::byte* weight, const Program* epilogue,
-              std::byte* out) const override {
+  void output(const Convolution& convolution, const std::byte* input, const std::byte* weight,
+              const BoundProgram* epilogue, std::byte* out) const override {
     for (const Images& images : parts_of(convolution)) {
       multiply(backend_, images.weight(weight), images.windows(images.unfolded(input)), images.outputs(out).memory);
     }
     backend_.finish(epilogue, out);
   }
 
-  void input(const Convolution& convolution, const std::byte* output, const std::byte* weight, const Program* epilogue,
-             std::byte* out) const override {
+  void input(const Convolution& convolution, const std::byte* output, const std::byte* weight,
+             const BoundProgram* epilogue, std::byte* out) const override {
     for (const Images& images : parts_of(convolution)) {
-      const Memory shares = images.allocate(images.depth(), convolution.windows.outputs());
+      const Memory shares = images.allocate(images.depth(), convolution.geometry.outputs());
       multiply(backend_, with_matrices_transposed(images.weight(weight)), images.outputs(output), shares.data());
       images.fold(shares, out);
     }
     backend_.finish(epilogue, out);
   }
 
-  void weight(const Convolution& convolution, const std::byte* input, const std::byte* output, const Program* epilogue,
-              std::byte* out) const override {
+  void weight(const Convolution& convolution, const std::byte* input, const std::byte* output,
+              const BoundProgram* epilogue, std::byte* out) const override {
     const DType dtype = convolution.dtype;
     const std::vector<Images> parts = parts_of(convolution);
     const std::int64_t size = convolution.groups * convolution.output_channels * parts[0].depth();
     const auto add_up = [&](std::byte* terms, std::int64_t count, std::byte* to) {
       const Layout layout = row_major({count, size});
-      backend_.reduce(Fold::sum, {layout.shape, {{terms, layout, dtype}}, {{Op::load, dtype}}}, {1, count, size}, to);
+      backend_.reduce(ReduceOp::sum, {layout.shape, {{terms, layout, dtype}}, {{Op::load, dtype}}}, {1, count, size},
+                      to);
     };
     const Memory sums = backend_.allocate(std::ssize(parts) * size * element_size(dtype));
     std::byte* next = parts.size() == 1 ? out : sums.data();

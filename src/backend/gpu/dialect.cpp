@@ -52,8 +52,8 @@ FUNCTION unsigned short to_f16(float x) { unsigned short y; asm("cvt.rn.f16.f32 
 )";
 
 // A team is a power of two of a group's threads that share one task. Its members are adjacent, or else spaced so that
-// adjacent threads have adjacent tasks. TEAM_FOLD gives every member the fold of their values, in an order that the
-// size of the team decides. All threads of the group must reach it.
+// adjacent threads have adjacent tasks. TEAM_FOLD gives every member the reduction of their values, in an order that
+// the size of the team decides. All threads of the group must reach it.
 constexpr const char* common = R"(
 typedef unsigned char u8; typedef short i16; typedef unsigned short u16; typedef int i32; typedef unsigned u32;
 typedef float f32;
@@ -73,7 +73,7 @@ FUNCTION u16 to_bf16(f32 x) {
   const int member = spaced ? LOCAL_ID / teams : LOCAL_ID % (int)team; \
   const int spacing = spaced ? teams : 1; \
   const i64 task = GROUP_ID * teams + (spaced ? LOCAL_ID % teams : LOCAL_ID / (int)team)
-#define TEAM_FOLD(memory, value, COMBINE) \
+#define TEAM_REDUCE(memory, value, COMBINE) \
   memory[LOCAL_ID] = value; \
   BARRIER; \
   for (int reach = (int)team / 2; reach > 0; reach /= 2) { \

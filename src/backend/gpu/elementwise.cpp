@@ -4,7 +4,7 @@
 
 namespace kiln::detail::gpu {
 
-void GpuBackend::run(const Program& program, const Array& out) {
+void GpuBackend::run(const BoundProgram& program, const Array& out) {
   constexpr int width = 4;
   const std::int64_t count = count_of(program.shape);
   Launch launch(*this);
@@ -22,7 +22,7 @@ void GpuBackend::decode(const Array& x, DType dtype, std::byte* out) {
   run({x.layout.shape, {x}, {{Op::load, dtype}}}, {out, row_major(x.layout.shape), dtype});
 }
 
-void GpuBackend::finish(const Program* epilogue, std::byte* out) {
+void GpuBackend::finish(const BoundProgram* epilogue, std::byte* out) {
   if (epilogue != nullptr) run(*epilogue, {out, row_major(epilogue->shape), epilogue->dtype()});
 }
 

@@ -47,7 +47,7 @@ void IndexChecks::propagate(std::initializer_list<Extent> inputs, const Extent& 
   write(output, taint_of(inputs));
 }
 
-void IndexChecks::propagate(const Program& program, const Extent& output) {
+void IndexChecks::propagate(const BoundProgram& program, const Extent& output) {
   const std::lock_guard lock(mutex_);
   if (ranges_.empty()) return;
   PoolVector<SharedTaint> taints;

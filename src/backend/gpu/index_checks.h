@@ -37,7 +37,7 @@ class IndexChecks {
   /// To be called after a launch. An output may be one of the inputs.
   void propagate(std::initializer_list<Extent> inputs, const Extent& output);
   /// The same, where each side output depends only on the inputs of its own instruction.
-  void propagate(const Program& program, const Extent& output);
+  void propagate(const BoundProgram& program, const Extent& output);
 
   /// For memory that was freed, or filled from outside. This allocates only if it cuts a tainted range in two.
   void clear(const Extent& extent);

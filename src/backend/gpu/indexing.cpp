@@ -34,7 +34,7 @@ std::int64_t declare_positions(Launch& launch, std::array<Layout, Count> layouts
 }
 
 /// Declares `indices`, and `resolved(index)`, which counts from the front or is -1.
-void declare_indices(Launch& launch, const Places& places, const Layout& selected, std::byte* flag) {
+void declare_indices(Launch& launch, const IndexArray& places, const Layout& selected, std::byte* flag) {
   const std::int64_t size = selected.shape[places.axis];
   launch.header(R"(FUNCTION i64 resolve(i64 index, i64 size, i64 wrap, GLOBAL u8* flag) {{
     if (index < 0) index += wrap;
@@ -43,13 +43,13 @@ void declare_indices(Launch& launch, const Places& places, const Layout& selecte
     return -1;
   }})");
   launch.define("resolved(index)", "resolve(index, axis_size, wrap, flag)");
-  launch.pointer("i64", "indices", first_of(places.indices)).pointer("u8", "flag", flag);
+  launch.pointer("i64", "indices", first_of(places.array)).pointer("u8", "flag", flag);
   launch.integer("axis_size", size).integer("wrap", places.from_end ? size : 0);
 }
 
 /// The strides of `x` in the shape of the indices, but for `axis`.
-Layout across(const Places& places, const Layout& x) {
-  Layout layout = {places.indices.layout.shape, x.strides};
+Layout across(const IndexArray& places, const Layout& x) {
+  Layout layout = {places.array.layout.shape, x.strides};
   layout.strides[places.axis] = 0;
   return layout;
 }
@@ -112,8 +112,8 @@ constexpr std::string_view sorted_scatter_kernel = R"(
 )";
 
 /// Where each index goes if each distinct lane is one row.
-Layout rows_of_lanes(const Places& places) {
-  const Layout& indices = places.indices.layout;
+Layout rows_of_lanes(const IndexArray& places) {
+  const Layout& indices = places.array.layout;
   Layout rows = {indices.shape, indices.strides};
   std::int64_t stride = indices.shape[places.axis];
   for (int axis = rows.rank() - 1; axis >= 0; --axis) {
@@ -125,19 +125,20 @@ Layout rows_of_lanes(const Places& places) {
   return rows;
 }
 
-void launch_gather(GpuBackend& backend, const Array& source, const Places& places, std::byte* out, std::byte* flag) {
+void launch_gather(GpuBackend& backend, const Array& source, const IndexArray& places, std::byte* out,
+                   std::byte* flag) {
   const DType dtype = plain_dtype(source.dtype);
   Launch launch(backend);
   declare_indices(launch, places, source.layout, flag);
   declare_reader(launch, "source", source, dtype);
   launch.pointer(type_name(dtype), "out", out).integer("axis_stride", source.layout.strides[places.axis]);
-  launch.run(declare_positions<2>(launch, {places.indices.layout, across(places, source.layout)}), gather_kernel);
+  launch.run(declare_positions<2>(launch, {places.array.layout, across(places, source.layout)}), gather_kernel);
 }
 
-void launch_scatter(GpuBackend& backend, std::optional<Op> combine, const Array& values, const Places& places,
+void launch_scatter(GpuBackend& backend, std::optional<Op> combine, const Array& values, const IndexArray& places,
                     const Array& out, std::byte* flag) {
   const int axis = places.axis;
-  const Layout& indices = places.indices.layout;
+  const Layout& indices = places.array.layout;
   const std::int64_t length = indices.shape[axis];
   Launch launch(backend);
   declare_combination(launch, combine, out.dtype);
@@ -175,15 +176,15 @@ void launch_scatter(GpuBackend& backend, std::optional<Op> combine, const Array&
 
 }  // namespace
 
-bool GpuBackend::gather(const Array& source, const Places& places, std::byte* out) {
-  index_checks_.run(source.layout.shape[places.axis], {Extent(source), Extent(places.indices)},
-                    {out, places.indices.layout.count(), plain_dtype(source.dtype)},
+bool GpuBackend::gather(const Array& source, const IndexArray& places, std::byte* out) {
+  index_checks_.run(source.layout.shape[places.axis], {Extent(source), Extent(places.array)},
+                    {out, places.array.layout.count(), plain_dtype(source.dtype)},
                     [&](std::byte* flag) { launch_gather(*this, source, places, out, flag); });
   return !has_met_bad_index();
 }
 
-bool GpuBackend::scatter(std::optional<Op> combine, const Array& values, const Places& places, const Array& out) {
-  index_checks_.run(out.layout.shape[places.axis], {Extent(out), Extent(values), Extent(places.indices)}, Extent(out),
+bool GpuBackend::scatter(std::optional<Op> combine, const Array& values, const IndexArray& places, const Array& out) {
+  index_checks_.run(out.layout.shape[places.axis], {Extent(out), Extent(values), Extent(places.array)}, Extent(out),
                     [&](std::byte* flag) { launch_scatter(*this, combine, values, places, out, flag); });
   return !has_met_bad_index();
 }

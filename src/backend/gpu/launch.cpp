@@ -20,7 +20,7 @@ std::int64_t power_of_two_from(std::int64_t value) {
 
 }  // namespace
 
-Team Team::to_fold(std::int64_t length, std::int64_t stride, std::int64_t least) {
+Team Team::to_reduce(std::int64_t length, std::int64_t stride, std::int64_t least) {
   // Tasks that lie side by side take up to a warp's threads, so that its loads coalesce.
   const std::int64_t abreast = power_of_two_from(std::min<std::int64_t>(stride, 32));
   return {power_of_two_from(std::min(ceil_div(length, least), group_size / abreast)), stride > 1};

@@ -16,8 +16,8 @@ namespace kiln::detail::gpu {
 
 /// The threads that share each task of a kernel that uses JOIN_TEAM.
 struct Team {
-  /// For folding `length` elements that are `stride` apart, where each member should get `least` of them.
-  static Team to_fold(std::int64_t length, std::int64_t stride, std::int64_t least);
+  /// For reducing `length` elements that are `stride` apart, where each member should get `least` of them.
+  static Team to_reduce(std::int64_t length, std::int64_t stride, std::int64_t least);
 
   std::int64_t size;
   bool spaced;

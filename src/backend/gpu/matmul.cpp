@@ -55,7 +55,7 @@ constexpr std::string_view product_kernel = R"(
 Layout batch_of(const Array& x) { return permuted(x.layout, all_axes(x.layout.rank() - 2)); }
 
 /// Adds a load of `x` as `dtype`, and returns the index of that value.
-std::uint16_t load_as(Program& program, const Array& x, DType dtype) {
+std::uint16_t load_as(BoundProgram& program, const Array& x, DType dtype) {
   program.code.push_back({Op::load, plain_dtype(x.dtype), {static_cast<std::uint16_t>(program.inputs.size())}});
   program.inputs.push_back(x);
   const auto last = [&] { return static_cast<std::uint16_t>(program.code.size() - 1); };
@@ -69,7 +69,7 @@ class EvenOperand {
  public:
   EvenOperand(GpuBackend& backend, const Array& x, DType dtype, bool for_library) : array_(x) {
     if (coalesced(batch_of(x)).rank() > 1 || (for_library && (x.dtype != dtype || !for_gemm()))) {
-      Program copy = {x.layout.shape, {}, {}};
+      BoundProgram copy = {x.layout.shape, {}, {}};
       load_as(copy, x, dtype);
       memory_ = backend.allocate(x.layout.count() * element_size(dtype));
       array_ = {memory_.data(), row_major(x.layout.shape), dtype};
@@ -111,16 +111,16 @@ void multiply_by_reduction(GpuBackend& backend, const EvenOperand& a, const Even
   const Shape shape = {sizes.batch, sizes.rows, sizes.depth, sizes.columns};
   std::array factors = {a.viewed(shape, {a.matrix_stride(), a.stride(-2), a.stride(-1), 0}),
                         b.viewed(shape, {b.matrix_stride(), 0, b.stride(-2), b.stride(-1)})};
-  Folding folding = {sizes.batch * sizes.rows, sizes.depth, sizes.columns};
+  ReductionDims dims = {sizes.batch * sizes.rows, sizes.depth, sizes.columns};
   if (runs_along_depth) {
     for (Array& factor : factors) factor.layout = permuted(factor.layout, {0, 1, 3, 2});
-    folding = {folding.outer * folding.inner, folding.length, 1};
+    dims = {dims.outer * dims.inner, dims.length, 1};
   }
-  Program program = {factors[0].layout.shape, {}, {}};
+  BoundProgram program = {factors[0].layout.shape, {}, {}};
   const std::uint16_t left = load_as(program, factors[0], sizes.dtype);
   const std::uint16_t right = load_as(program, factors[1], sizes.dtype);
   program.code.push_back({Op::multiply, sizes.dtype, {left, right}});
-  backend.reduce(Fold::sum, program, folding, sizes.out);
+  backend.reduce(ReduceOp::sum, program, dims, sizes.out);
 }
 
 void multiply_by_kernel(GpuBackend& backend, const Gemm& gemm) {
@@ -161,7 +161,7 @@ void multiply_by_library(Driver& driver, Gemm gemm) {
 
 }  // namespace
 
-void GpuBackend::matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) {
+void GpuBackend::matmul(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) {
   Gemm gemm = {.dtype = arithmetic_dtype(a.dtype),
                .batch = batch_of(a).count(),
                .rows = a.layout.shape[-2],

@@ -21,7 +21,7 @@ constexpr std::string_view softmax_kernel = R"(
   FIND_ROW;
   f32 largest = is_quiet ? 0 : f32_of_bits(0xFF800000u);
   EACH_OF_ROW largest = LARGER(largest, x[i]);
-  TEAM_FOLD(memory, largest, LARGER);
+  TEAM_REDUCE(memory, largest, LARGER);
 #if IS_LOG
   SHARED Terms all_terms[GROUP_SIZE];
   Terms terms = {0, 0};
@@ -30,13 +30,13 @@ constexpr std::string_view softmax_kernel = R"(
     terms.ones += exponent == 0 ? 1 : 0;
     terms.rest += exponent == 0 ? 0 : term;
   }
-  TEAM_FOLD(all_terms, terms, added);
+  TEAM_REDUCE(all_terms, terms, added);
   const f32 logarithm = log1p(terms.rest + (terms.ones - 1));
   EACH_OF_ROW out[i] = (x[i] - largest) - logarithm;
 #else
   f32 total = 0;
   EACH_OF_ROW total += exp(x[i] - largest);
-  TEAM_FOLD(memory, total, PLUS);
+  TEAM_REDUCE(memory, total, PLUS);
   const f32 scale = 1 / (is_quiet ? total + exp(-largest) : total);
   EACH_OF_ROW out[i] = exp(x[i] - largest) * scale;
 #endif
@@ -47,12 +47,12 @@ constexpr std::string_view softmax_gradient_kernel = R"(
   FIND_ROW;
   f32 total = 0, others = 0;
   EACH_OF_ROW total += IS_LOG ? gradient[i] : gradient[i] * x[i];
-  TEAM_FOLD(memory, total, PLUS);
+  TEAM_REDUCE(memory, total, PLUS);
   EACH_OF_ROW if (!(x[i] > bound)) {
     out[i] = IS_LOG ? gradient[i] - exp(x[i]) * total : x[i] * (gradient[i] - total);
     others += out[i];
   }
-  TEAM_FOLD(memory, others, PLUS);
+  TEAM_REDUCE(memory, others, PLUS);
   EACH_OF_ROW if (x[i] > bound) out[i] = 0 - others;
 )";
 
@@ -90,11 +90,11 @@ constexpr std::string_view norm_kernel = R"(
   FIND_SET;
   f64 mean = 0;
   if (centered) EACH_OF_SET(mean += x[i])
-  TEAM_FOLD(memory, mean, PLUS);
+  TEAM_REDUCE(memory, mean, PLUS);
   mean /= runs * run;
   f64 variance = 0;
   EACH_OF_SET(const f64 distance = x[i] - mean; variance += distance * distance)
-  TEAM_FOLD(memory, variance, PLUS);
+  TEAM_REDUCE(memory, variance, PLUS);
   variance /= runs * run;
   if (has_statistics && member == 0 && task < tasks) { statistics[2 * task] = mean; statistics[2 * task + 1] = variance; }
   const Scale scale = scale_for(mean, variance, epsilon);
@@ -107,8 +107,8 @@ constexpr std::string_view norm_gradient_kernel = R"(
   const Scale scale = SCALE_OF(MIN(task, tasks - 1));
   f64 level = 0, slope = 0;
   EACH_OF_SET(const f64 pull = gradient[i] * WEIGHT; level += pull; slope += pull * normalized(scale, x[i]))
-  TEAM_FOLD(memory, level, PLUS);
-  TEAM_FOLD(memory, slope, PLUS);
+  TEAM_REDUCE(memory, level, PLUS);
+  TEAM_REDUCE(memory, slope, PLUS);
   const f32 mean_level = centered ? (f32)(level / (runs * run)) : 0, mean_slope = (f32)(slope / (runs * run));
   EACH_OF_SET(out[i] = scaled(scale, gradient[i] * WEIGHT - mean_level - normalized(scale, x[i]) * mean_slope))
 )";
@@ -126,8 +126,8 @@ constexpr std::string_view parameter_gradient_kernel = R"(
     of_weight += (f64)gradient[i] * normalized(scale, x[i]);
     of_bias += gradient[i];
   }
-  TEAM_FOLD(memory, of_weight, PLUS);
-  TEAM_FOLD(memory, of_bias, PLUS);
+  TEAM_REDUCE(memory, of_weight, PLUS);
+  TEAM_REDUCE(memory, of_bias, PLUS);
   if (member != 0 || task >= tasks) return;
   if (has_weight_out) weight_out[task] = (f32)of_weight;
   if (has_bias_out) bias_out[task] = (f32)of_bias;
@@ -138,8 +138,8 @@ void declare_optional(Launch& launch, const char* type, const char* name, const 
   launch.pointer(type, name, address).integer(fmt::format("has_{}", name), address != nullptr ? 1 : 0);
 }
 
-Extent rows_at(const float* first, const Folding& folding) {
-  return {first, folding.outer * folding.length * folding.inner, DType::f32};
+Extent rows_at(const float* first, const ReductionDims& dims) {
+  return {first, dims.outer * dims.length * dims.inner, DType::f32};
 }
 Extent elements_at(const float* first, const Normalization& norm) {
   return {first, norm.sets() * norm.set_size(), DType::f32};
@@ -150,28 +150,29 @@ class GpuNormalization final : public NormalizationKernels {
  public:
   explicit GpuNormalization(GpuBackend& backend) : backend_(backend) {}
 
-  // Longer rows are better spread over the device by the twin's reductions, whose chains of roundings also stay short.
-  bool takes_softmax(const Folding& folding) const override { return folding.length <= 256 * team_for(folding).size; }
+  // Longer rows are better spread over the device by the reference's reductions, whose chains of roundings also stay
+  // short.
+  bool takes_softmax(const ReductionDims& dims) const override { return dims.length <= 256 * team_for(dims).size; }
 
-  void softmax(SoftmaxKind kind, const Folding& folding, const float* x, float* out) const override {
+  void softmax(SoftmaxKind kind, const ReductionDims& dims, const float* x, float* out) const override {
     Launch launch(backend_);
-    run_rows(launch.header("{}", softmax_terms), kind, folding, x, out, softmax_kernel);
-    backend_.index_checks().propagate({rows_at(x, folding)}, rows_at(out, folding));
+    run_rows(launch.header("{}", softmax_terms), kind, dims, x, out, softmax_kernel);
+    backend_.index_checks().propagate({rows_at(x, dims)}, rows_at(out, dims));
   }
 
-  void softmax_backward(SoftmaxKind kind, const Folding& folding, const float* result, const float* gradient,
+  void softmax_backward(SoftmaxKind kind, const ReductionDims& dims, const float* result, const float* gradient,
                         float* out) const override {
     Launch launch(backend_);
     launch.element(DType::f32, "bound", to_bits(dominance_bound(kind), DType::f32));
-    run_rows(launch.pointer("f32", "gradient", gradient), kind, folding, result, out, softmax_gradient_kernel);
-    backend_.index_checks().propagate({rows_at(result, folding), rows_at(gradient, folding)}, rows_at(out, folding));
+    run_rows(launch.pointer("f32", "gradient", gradient), kind, dims, result, out, softmax_gradient_kernel);
+    backend_.index_checks().propagate({rows_at(result, dims), rows_at(gradient, dims)}, rows_at(out, dims));
   }
 
   void normalize(const Normalization& norm, const NormalizationInputs& inputs, SetStatistics* statistics,
                  float* out) const override {
     Launch launch = over_sets(norm, inputs, statistics);
     declare_optional(launch, "f32", "bias", inputs.bias);
-    launch.pointer("f32", "out", out).run(norm.sets(), Team::to_fold(norm.set_size(), 1, 8), norm_kernel);
+    launch.pointer("f32", "out", out).run(norm.sets(), Team::to_reduce(norm.set_size(), 1, 8), norm_kernel);
     const Extent x = elements_at(inputs.x, norm);
     IndexChecks& checks = backend_.index_checks();
     checks.propagate({x}, {statistics, 2 * norm.sets(), DType::f64});
@@ -187,7 +188,7 @@ class GpuNormalization final : public NormalizationKernels {
       over_sets(norm, inputs, statistics)
           .pointer("f32", "gradient", gradient)
           .pointer("f32", "out", out.x)
-          .run(norm.sets(), Team::to_fold(norm.set_size(), 1, 8), norm_gradient_kernel);
+          .run(norm.sets(), Team::to_reduce(norm.set_size(), 1, 8), norm_gradient_kernel);
       checks.propagate({x, incoming, channels_at(inputs.weight, norm)}, elements_at(out.x, norm));
     }
     if (out.weight == nullptr && out.bias == nullptr) return;
@@ -199,20 +200,20 @@ class GpuNormalization final : public NormalizationKernels {
         .integer("across_batch", norm.across_batch ? 1 : 0);
     // Eight channels abreast still fill a sector of memory, and leave the teams larger.
     const std::int64_t abreast = norm.positions == 1 ? std::min<std::int64_t>(norm.channels, 8) : 1;
-    launch.run(norm.channels, Team::to_fold(norm.batch * norm.positions, abreast, 8), parameter_gradient_kernel);
+    launch.run(norm.channels, Team::to_reduce(norm.batch * norm.positions, abreast, 8), parameter_gradient_kernel);
     checks.propagate({x, incoming}, channels_at(out.weight, norm));
     checks.propagate({incoming}, channels_at(out.bias, norm));
   }
 
  private:
-  static Team team_for(const Folding& folding) { return Team::to_fold(folding.length, folding.inner, 8); }
+  static Team team_for(const ReductionDims& dims) { return Team::to_reduce(dims.length, dims.inner, 8); }
 
-  static void run_rows(Launch& launch, SoftmaxKind kind, const Folding& folding, const float* x, float* out,
+  static void run_rows(Launch& launch, SoftmaxKind kind, const ReductionDims& dims, const float* x, float* out,
                        std::string_view body) {
     launch.define("FIND_ROW", softmax_row).pointer("f32", "x", x).pointer("f32", "out", out);
     launch.define("IS_LOG", kind == SoftmaxKind::log ? 1 : 0).integer("is_quiet", kind == SoftmaxKind::quiet ? 1 : 0);
-    launch.integer("axis_length", folding.length).integer("inner", folding.inner);
-    launch.run(folding.outer * folding.inner, team_for(folding), body);
+    launch.integer("axis_length", dims.length).integer("inner", dims.inner);
+    launch.run(dims.outer * dims.inner, team_for(dims), body);
   }
 
   Launch over_sets(const Normalization& norm, const NormalizationInputs& inputs,

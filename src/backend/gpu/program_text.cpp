@@ -17,7 +17,7 @@ enum class Access : std::uint8_t { same, adjacent, vector, strided };
 /// All elements are loaded before any is stored, so an output may be an input.
 class ProgramWriter {
  public:
-  ProgramWriter(Launch& launch, const Program& program, Stepping stepping, const Array* out)
+  ProgramWriter(Launch& launch, const BoundProgram& program, Stepping stepping, const Array* out)
       : launch_(launch), program_(program), stepping_(stepping), arrays_(program.inputs) {
     for (const SideOutput& side : program.side_outputs) {
       arrays_.push_back({side.memory, row_major(program.shape), program.code[side.instruction].dtype});
@@ -138,7 +138,7 @@ class ProgramWriter {
   }
 
   Launch& launch_;
-  const Program& program_;
+  const BoundProgram& program_;
   Stepping stepping_;
   /// The inputs, the side outputs, and the result.
   PoolVector<Array> arrays_;
@@ -148,7 +148,7 @@ class ProgramWriter {
 
 }  // namespace
 
-void declare_program(Launch& launch, const Program& program, Stepping stepping, const Array* out) {
+void declare_program(Launch& launch, const BoundProgram& program, Stepping stepping, const Array* out) {
   ProgramWriter(launch, program, stepping, out).write();
 }
 

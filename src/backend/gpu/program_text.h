@@ -17,6 +17,6 @@ struct Stepping {
 /// Declares `T`, the type of the program's values, `WIDTH`, and the macro `EVALUATE`. That takes the variables `at`, an
 /// index, and `valid`, the number of elements from there on, up to `WIDTH`. It leaves their values in `result[]`, and
 /// writes the side outputs, and `out` unless that is null.
-void declare_program(Launch& launch, const Program& program, Stepping stepping, const Array* out);
+void declare_program(Launch& launch, const BoundProgram& program, Stepping stepping, const Array* out);
 
 }  // namespace kiln::detail::gpu

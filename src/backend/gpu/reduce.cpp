@@ -1,5 +1,5 @@
-// Reductions, with their program fused in. A team folds one piece of the axis for one result, and the pieces' results
-// are folded again in the same way. That tree depends on the shape alone.
+// Reductions, with their program fused in. A team reduces one piece of the axis for one result, and the pieces' results
+// are reduced again in the same way. That tree depends on the shape alone.
 #include "backend/gpu/dialect.h"
 #include "backend/gpu/gpu_backend.h"
 #include "backend/gpu/operations.h"
@@ -22,11 +22,11 @@ constexpr std::string_view reduce_kernel = R"(
     EVALUATE
     EACH if (j < valid) partial = combined(partial, PARTIAL(result[j], k + j, at + j));
   }
-  TEAM_FOLD(memory, partial, combined);
+  TEAM_REDUCE(memory, partial, combined);
   if (member == 0 && task < tasks) { WRITE(partial); }
 )";
 
-constexpr std::string_view value_fold = R"(
+constexpr std::string_view value_reduction = R"(
 typedef T Partial;
 FUNCTION T combined(T a, T b) { return (T)(COMBINATION); }
 #define BEGIN(partial) partial = neutral
@@ -34,7 +34,7 @@ FUNCTION T combined(T a, T b) { return (T)(COMBINATION); }
 #define WRITE(partial) values[task] = partial)";
 
 // The first of equal values wins, and NaN beats any number. A negative place stands for no value.
-constexpr std::string_view place_fold = R"(
+constexpr std::string_view index_reduction = R"(
 typedef struct { T value; i64 place; } Partial;
 FUNCTION Partial partial_of(T value, i64 place) { Partial partial = {value, place}; return partial; }
 FUNCTION int beats(T a, T b) { return COMBINATION || (a != a && b == b); }
@@ -46,61 +46,60 @@ FUNCTION Partial combined(Partial a, Partial b) {
 }
 #define BEGIN(partial) partial = partial_of(0, -1)
 #define PARTIAL(value, k, at) partial_of(value, has_earlier ? earlier[at] : k)
-#define WRITE(partial) places[task] = partial.place; if (pieces > 1) values[task] = partial.value)";
+#define WRITE(partial) indices[task] = partial.place; if (pieces > 1) values[task] = partial.value)";
 
-bool gives_places(Fold fold) { return fold == Fold::argmax || fold == Fold::argmin; }
+bool gives_indices(ReduceOp reduction) { return reduction == ReduceOp::argmax || reduction == ReduceOp::argmin; }
 
-void declare_fold(Launch& launch, Fold fold, DType dtype) {
-  if (gives_places(fold)) {
-    launch.define("COMBINATION", fold == Fold::argmax ? "a > b" : "a < b").header("{}", place_fold);
+void declare_reduction(Launch& launch, ReduceOp reduction, DType dtype) {
+  if (gives_indices(reduction)) {
+    launch.define("COMBINATION", reduction == ReduceOp::argmax ? "a > b" : "a < b").header("{}", index_reduction);
     return;
   }
   const auto [op, neutral] = [&]() -> std::pair<Op, Scalar> {
-    if (fold == Fold::sum) return {Op::add, 0};
-    if (fold == Fold::prod) return {Op::multiply, 1};
-    return fold == Fold::max ? std::pair(Op::maximum, lowest_value(dtype))
-                             : std::pair(Op::minimum, highest_value(dtype));
+    if (reduction == ReduceOp::sum) return {Op::add, 0};
+    if (reduction == ReduceOp::prod) return {Op::multiply, 1};
+    return reduction == ReduceOp::max ? std::pair(Op::maximum, lowest_value(dtype))
+                                      : std::pair(Op::minimum, highest_value(dtype));
   }();
-  launch.define("COMBINATION", operation_text(op, dtype, "a", "b")).header("{}", value_fold);
+  launch.define("COMBINATION", operation_text(op, dtype, "a", "b")).header("{}", value_reduction);
   launch.element(dtype, "neutral", to_bits(neutral, dtype));
 }
 
 /// `earlier`, unless null, has the place that each of the program's values stands for.
-void fold_pieces(GpuBackend& backend, Fold fold, const Program& program, const Folding& folding,
-                 const std::byte* earlier, std::byte* out) {
+void reduce_pieces(GpuBackend& backend, ReduceOp reduction, const BoundProgram& program, const ReductionDims& dims,
+                   const std::byte* earlier, std::byte* out) {
   const DType dtype = program.dtype();
-  const bool locates = gives_places(fold);
-  const Stepping stepping = {.width = folding.inner == 1 ? 4 : 1,
-                             .is_aligned = folding.outer == 1 || folding.length % 4 == 0};
-  const Team team = Team::to_fold(folding.length, folding.inner, std::int64_t{4} * stepping.width);
+  const bool locates = gives_indices(reduction);
+  const Stepping stepping = {.width = dims.inner == 1 ? 4 : 1, .is_aligned = dims.outer == 1 || dims.length % 4 == 0};
+  const Team team = Team::to_reduce(dims.length, dims.inner, std::int64_t{4} * stepping.width);
   constexpr std::int64_t longest_chain = 32;
   const std::int64_t piece_length = team.size * longest_chain;
-  const std::int64_t pieces = ceil_div(folding.length, piece_length);
-  const std::int64_t tasks = folding.outer * pieces * folding.inner;
+  const std::int64_t pieces = ceil_div(dims.length, piece_length);
+  const std::int64_t tasks = dims.outer * pieces * dims.inner;
   const Memory values = pieces > 1 ? backend.allocate(tasks * element_size(dtype)) : Memory();
-  const Memory places = pieces > 1 && locates ? backend.allocate(tasks * element_size(DType::i64)) : Memory();
+  const Memory indices = pieces > 1 && locates ? backend.allocate(tasks * element_size(DType::i64)) : Memory();
 
   Launch launch(backend);
   declare_program(launch, program, stepping, nullptr);
-  declare_fold(launch, fold, dtype);
+  declare_reduction(launch, reduction, dtype);
   launch.pointer("T", "values", pieces > 1 || locates ? values.data() : out);
   if (locates) {
-    launch.pointer("i64", "places", pieces > 1 ? places.data() : out);
+    launch.pointer("i64", "indices", pieces > 1 ? indices.data() : out);
     launch.pointer("i64", "earlier", earlier).integer("has_earlier", earlier != nullptr ? 1 : 0);
   }
-  launch.integer("axis_length", folding.length).integer("inner", folding.inner);
+  launch.integer("axis_length", dims.length).integer("inner", dims.inner);
   launch.integer("pieces", pieces).integer("piece_length", piece_length).run(tasks, team, reduce_kernel);
   if (pieces == 1) return;
-  const Program next = {{tasks}, {{values.data(), row_major({tasks}), dtype}}, {{Op::load, dtype}}};
-  fold_pieces(backend, fold, next, {folding.outer, pieces, folding.inner}, places.data(), out);
+  const BoundProgram next = {{tasks}, {{values.data(), row_major({tasks}), dtype}}, {{Op::load, dtype}}};
+  reduce_pieces(backend, reduction, next, {dims.outer, pieces, dims.inner}, indices.data(), out);
 }
 
 }  // namespace
 
-void GpuBackend::reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) {
-  fold_pieces(*this, fold, program, folding, nullptr, out);
+void GpuBackend::reduce(ReduceOp reduction, const BoundProgram& program, const ReductionDims& dims, std::byte* out) {
+  reduce_pieces(*this, reduction, program, dims, nullptr, out);
   index_checks_.propagate(program,
-                          {out, folding.outer * folding.inner, gives_places(fold) ? DType::i64 : program.dtype()});
+                          {out, dims.outer * dims.inner, gives_indices(reduction) ? DType::i64 : program.dtype()});
 }
 
 }  // namespace kiln::detail::gpu

@@ -1,6 +1,6 @@
-// Running folds, with a thread for each chain.
+// Scans, with a thread for each chain.
 //
-// Where chains are few and long, each is cut into about as many pieces as a piece has elements. One launch folds the
+// Where chains are few and long, each is cut into about as many pieces as a piece has elements. One launch reduces the
 // pieces, one runs along their totals, and one runs along each piece from the total before it. So a sum of values that
 // are not negative still never falls, and stays level across a zero. Products are not cut, since a piece could
 // overflow where the whole does not.
@@ -62,13 +62,13 @@ constexpr std::string_view nonzero_kernel = R"(
 
 }  // namespace
 
-void GpuBackend::scan(Fold fold, DType dtype, const std::byte* values, const std::byte* factors, const Folding& folding,
-                      std::byte* out) {
-  const bool locates = fold == Fold::argmax || fold == Fold::argmin;
-  const std::int64_t chains = folding.outer * folding.inner;
-  const bool is_cut = fold != Fold::prod && factors == nullptr && chains < 4096 && folding.length > 256;
-  const auto piece_length = is_cut ? static_cast<std::int64_t>(std::sqrt(folding.length)) : folding.length;
-  const std::int64_t pieces = ceil_div(folding.length, piece_length);
+void GpuBackend::scan(ReduceOp reduction, DType dtype, const std::byte* values, const std::byte* factors,
+                      const ReductionDims& dims, std::byte* out) {
+  const bool locates = reduction == ReduceOp::argmax || reduction == ReduceOp::argmin;
+  const std::int64_t chains = dims.outer * dims.inner;
+  const bool is_cut = reduction != ReduceOp::prod && factors == nullptr && chains < 4096 && dims.length > 256;
+  const auto piece_length = is_cut ? static_cast<std::int64_t>(std::sqrt(dims.length)) : dims.length;
+  const std::int64_t pieces = ceil_div(dims.length, piece_length);
   constexpr std::int64_t state_bytes = 16;
   const Memory totals = is_cut ? allocate(chains * pieces * state_bytes) : Memory();
 
@@ -77,16 +77,16 @@ void GpuBackend::scan(Fold fold, DType dtype, const std::byte* values, const std
   const auto begin = [&](Launch& launch) -> Launch& {
     launch.define("TOTAL", total)
         .define("LOCATES", locates ? 1 : 0)
-        .define("BEATS", fold == Fold::argmax ? ">=" : "<=");
-    launch.define("OPERATOR", fold == Fold::prod ? "*" : "+").header("{}", scan_state);
-    return launch.pointer("State", "totals", totals.data()).integer("inner", folding.inner).integer("pieces", pieces);
+        .define("BEATS", reduction == ReduceOp::argmax ? ">=" : "<=");
+    launch.define("OPERATOR", reduction == ReduceOp::prod ? "*" : "+").header("{}", scan_state);
+    return launch.pointer("State", "totals", totals.data()).integer("inner", dims.inner).integer("pieces", pieces);
   };
   const auto run_pieces = [&](bool totals_only) {
     Launch launch(*this);
     begin(launch).define("RESULT", type_name(locates ? DType::i64 : dtype));
     launch.pointer(type_name(dtype), "values", values).pointer("RESULT", "out", out);
     launch.pointer(type_name(dtype), "factors", factors).integer("has_factors", factors != nullptr ? 1 : 0);
-    launch.integer("axis_length", folding.length).integer("piece_length", piece_length);
+    launch.integer("axis_length", dims.length).integer("piece_length", piece_length);
     launch.integer("totals_only", totals_only ? 1 : 0)
         .integer("threads", chains * pieces)
         .run(chains * pieces, scan_kernel);
@@ -97,7 +97,7 @@ void GpuBackend::scan(Fold fold, DType dtype, const std::byte* values, const std
     begin(launch).integer("chains", chains).run(chains, totals_kernel);
   }
   run_pieces(false);
-  const std::int64_t count = chains * folding.length;
+  const std::int64_t count = chains * dims.length;
   index_checks_.propagate({{values, count, dtype}, {factors, count, dtype}},
                           {out, count, locates ? DType::i64 : dtype});
 }
@@ -112,7 +112,7 @@ Memory GpuBackend::nonzero(const std::byte* mask, const Shape& shape) {
        {{const_cast<std::byte*>(mask), line, DType::boolean}},
        {{Op::load, DType::boolean}, {Op::cast, DType::i64}}},
       {ends.data(), line, DType::i64});
-  scan(Fold::sum, DType::i64, ends.data(), nullptr, {.length = count}, ends.data());
+  scan(ReduceOp::sum, DType::i64, ends.data(), nullptr, {.length = count}, ends.data());
   std::int64_t found = 0;
   download(ends.data() + (count - 1) * size, size, reinterpret_cast<std::byte*>(&found));
   Memory indices = allocate(found * shape.rank() * size);

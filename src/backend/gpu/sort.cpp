@@ -55,7 +55,7 @@ constexpr std::string_view merge_kernel = R"(
   }
   const i64 to = place - (is_second ? run : 0) + (low - other);
   if (!is_last) keys_out[row * row_length + to] = key;
-  if (to < kept) places_out[row * kept + to] = places[THREAD_ID];
+  if (to < kept) places_out[row * kept + to] = indices[THREAD_ID];
 )";
 
 constexpr std::string_view search_kernel = R"(
@@ -94,7 +94,7 @@ void GpuBackend::sort(const Rows& rows, bool descending, std::int64_t count, std
           .run(elements, first_runs_kernel);
     } else {
       launch.pointer("i64", "keys", from.data())
-          .pointer("i64", "places", from.data() + bytes)
+          .pointer("i64", "indices", from.data() + bytes)
           .run(elements, merge_kernel);
     }
     std::swap(from, to);

@@ -54,7 +54,7 @@ class Work : public RefCounted {
 };
 
 /// The terms on which a block uses memory that belongs to someone else.
-struct Loan {
+struct ExternalMemory {
   std::shared_ptr<const void> owner;
   /// Kiln may not write to it.
   bool read_only = false;
@@ -66,19 +66,19 @@ struct Loan {
 /// threads may read a block, and the first to ask for a pending one's data computes it.
 class Block final : public RefCounted {
  public:
-  Block(Memory memory, Device device, Loan loan = {})
+  Block(Memory memory, Device device, ExternalMemory external = {})
       : state_(State::ready),
         device_(device),
         bytes_(memory.bytes()),
         memory_(std::move(memory)),
-        loan_(std::move(loan)) {}
+        external_(std::move(external)) {}
   Block(Ref<const Work> work, std::int64_t bytes, Device device)
       : state_(State::pending), device_(device), bytes_(bytes), work_(std::move(work)) {}
 
   Device device() const { return device_; }
   std::int64_t bytes() const { return bytes_; }
-  bool read_only() const { return loan_.read_only; }
-  bool shared() const { return loan_.shared; }
+  bool read_only() const { return external_.read_only; }
+  bool shared() const { return external_.shared; }
   bool ready() const { return state_.load(std::memory_order_acquire) == State::ready; }
 
   /// The bytes, computed now if they are pending.
@@ -140,7 +140,7 @@ class Block final : public RefCounted {
   std::int64_t bytes_;
   Memory memory_;
   Ref<const Work> work_;
-  Loan loan_;
+  ExternalMemory external_;
   Block* previous_watched_ = nullptr;
   Block* next_watched_ = nullptr;
 };

@@ -8,9 +8,9 @@ namespace kiln::detail {
 namespace {
 
 Ref<Block> alias_of(const Ref<Block>& block) {
-  Loan loan = {
+  ExternalMemory external = {
       .owner = std::allocate_shared<Ref<Block>>(PoolAllocator<Ref<Block>>(), block), .read_only = true, .shared = true};
-  return make_ref<Block>(Memory(block->data(), block->bytes(), nullptr), block->device(), std::move(loan));
+  return make_ref<Block>(Memory(block->data(), block->bytes(), nullptr), block->device(), std::move(external));
 }
 
 /// A lock whose waiters sleep.

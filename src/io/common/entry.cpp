@@ -31,7 +31,8 @@ Ref<Block> stored_block(const Source& data, DType dtype, const Encoding& encodin
     data.read(0, {});  // It throws if the file was changed.
     // Constness is kept by the loan. A mapping is shared with whoever writes the file, so no result may hold it.
     return make_ref<Block>(Memory(const_cast<std::byte*>(data.bytes().data()), std::ssize(data.bytes()), nullptr),
-                           Device::cpu(), Loan{.owner = data.memory(), .read_only = true, .shared = data.is_mapped()});
+                           Device::cpu(),
+                           ExternalMemory{.owner = data.memory(), .read_only = true, .shared = data.is_mapped()});
   }
   if (encoding.float8) {
     return make_ref<Block>(widened_float8(data.in_memory().bytes(), *encoding.float8), Device::cpu());

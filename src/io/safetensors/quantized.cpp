@@ -76,7 +76,7 @@ QuantizedRecords quantized_records(const Source& text) {
 /// Unlike codes, not all values of these mean something.
 void check_stored_parameters(const Source& source, const std::string& name, const QuantizedParts& parts) {
   const auto all_within = [](const AnyTensor& x, const Operand& lowest, const Operand& highest) {
-    return !x.has_value() || reduce_all(Fold::all, (x >= lowest) & (x <= highest)).item<bool>();
+    return !x.has_value() || reduce_all(ReduceOp::all, (x >= lowest) & (x <= highest)).item<bool>();
   };
   if (!all_within(parts.scales, std::numeric_limits<float>::denorm_min(), std::numeric_limits<float>::max())) {
     fail_load(source.path(), "tensor {}: a scale is not positive and finite", in_quotes(name));

@@ -16,41 +16,41 @@ namespace kiln::detail {
 namespace {
 
 /// The sum of each window of `x`, which is f32 or f64.
-AnyTensor window_sums(const AnyTensor& x, Windows windows, int axes) {
+AnyTensor window_sums(const AnyTensor& x, ConvolutionGeometry geometry, int axes) {
   // Taps that are padding in every window add nothing.
-  for (WindowAxis& axis : windows.axes) {
+  for (WindowAxis& axis : geometry.axes) {
     const std::int64_t idle = std::max<std::int64_t>(-axis.source(axis.outputs - 1, 0), 0);
     axis.padding -= idle;
     axis.taps = std::min(axis.taps - idle, axis.inputs + axis.padding);
   }
-  const Shape shape = with_window_counts(x.shape(), windows, axes);
-  const bool are_tiles = std::all_of(windows.axes.begin(), windows.axes.end(), [](const WindowAxis& axis) {
+  const Shape shape = with_window_counts(x.shape(), geometry, axes);
+  const bool are_tiles = std::all_of(geometry.axes.begin(), geometry.axes.end(), [](const WindowAxis& axis) {
     return axis.padding == 0 && axis.inputs >= axis.outputs * axis.taps &&
            (axis.stride == axis.taps || axis.outputs == 1);
   });
   // A convolution's vectors run across windows, so wide tiles, which are few, go faster as a reduction.
-  if (are_tiles && (windows.outputs() == 1 || windows.axes.back().taps >= 8)) {
+  if (are_tiles && (geometry.outputs() == 1 || geometry.axes.back().taps >= 8)) {
     AnyTensor planes = x.reshape(
-        {x.size() / windows.inputs(), windows.axes[0].inputs, windows.axes[1].inputs, windows.axes[2].inputs});
+        {x.size() / geometry.inputs(), geometry.axes[0].inputs, geometry.axes[1].inputs, geometry.axes[2].inputs});
     Shape tiles = {planes.dim(0)};
     for (int i = 0; i < max_window_axes; ++i) {
-      const WindowAxis& axis = windows.axes[i];
+      const WindowAxis& axis = geometry.axes[i];
       if (axis.inputs > axis.outputs * axis.taps) planes = planes.narrow(1 + i, 0, axis.outputs * axis.taps);
       tiles.push_back(axis.outputs);
       tiles.push_back(axis.taps);
     }
-    return reduce_keeping(Fold::sum, planes.reshape(tiles), {2, 4, 6}).reshape(shape);
+    return reduce_keeping(ReduceOp::sum, planes.reshape(tiles), {2, 4, 6}).reshape(shape);
   }
   const ConvolutionForm form = {
-      .convolution = {.batch = x.size() / windows.inputs(), .windows = windows, .dtype = x.dtype()},
-      .shapes = {x.shape(), Shape{windows.taps()}, shape}};
-  return form.solve(ConvolutionForm::output, {x, fusion::converted(1, {windows.taps()}, x.dtype(), x.device()), {}});
+      .convolution = {.batch = x.size() / geometry.inputs(), .geometry = geometry, .dtype = x.dtype()},
+      .shapes = {x.shape(), Shape{geometry.taps()}, shape}};
+  return form.solve(ConvolutionForm::output, {x, fusion::converted(1, {geometry.taps()}, x.dtype(), x.device()), {}});
 }
 
 /// The number of each window's elements that are inside the input, or inside its padding.
-AnyTensor window_sizes(const Windows& windows, int axes, bool with_padding, Device device) {
+AnyTensor window_sizes(const ConvolutionGeometry& geometry, int axes, bool with_padding, Device device) {
   AnyTensor sizes = fusion::converted(1, {}, DType::i64, device);
-  for (const WindowAxis& axis : std::span(windows.axes).last(axes)) {
+  for (const WindowAxis& axis : std::span(geometry.axes).last(axes)) {
     const std::int64_t margin = with_padding ? axis.padding : 0;
     const AnyTensor start = arange(0, axis.outputs, 1, Int, {.device = device}) * axis.stride - axis.padding;
     sizes = sizes.unsqueeze(-1) * (minimum(start + axis.taps, axis.inputs + margin) - maximum(start, -margin));
@@ -65,8 +65,9 @@ AnyTensor adaptive_means(const AnyTensor& x, int axis, std::int64_t outputs) {
     return table;
   };
   const AnyTensor coordinates = bounds.coordinates();
-  const AnyTensor windows = take(x, axis, minimum(coordinates, bounds.last));
-  const AnyTensor sums = reduce_keeping(Fold::sum, where(in_place(coordinates <= bounds.last), windows, 0), {axis});
+  const AnyTensor geometry = take(x, axis, minimum(coordinates, bounds.last));
+  const AnyTensor sums =
+      reduce_keeping(ReduceOp::sum, where(in_place(coordinates <= bounds.last), geometry, 0), {axis});
   return (sums / in_place(bounds.last - bounds.first + 1).to(x.dtype())).squeeze(axis);
 }
 
@@ -77,7 +78,7 @@ AnyTensor without_overflow(const AnyTensor& x, std::int64_t terms, FunctionRef<A
   AnyTensor result = means(wide);
   const auto are_all_finite = [&] {
     const NoGrad untracked;
-    return std::isfinite(reduce_all(Fold::sum, result.eval()).item<double>());
+    return std::isfinite(reduce_all(ReduceOp::sum, result.eval()).item<double>());
   };
   if (x.dtype() != DType::f16 && (x.device() != Device::cpu() || !are_all_finite())) {
     const auto scale = static_cast<double>(std::bit_ceil(static_cast<std::uint64_t>(terms)));
@@ -91,24 +92,24 @@ AnyTensor without_overflow(const AnyTensor& x, std::int64_t terms, FunctionRef<A
 AnyTensor avg_pool(const AnyTensor& x, const PoolSettings& settings) {
   const int axes = settings.kernel.rank();
   const char* name = axes == 1 ? "avg_pool1d" : "avg_pool2d";
-  const Windows windows = pooling_windows(name, x, settings);
+  const ConvolutionGeometry geometry = pooling_geometry(name, x, settings);
   if (settings.divisor == 0) fail<ValueError>("{}: the divisor is 0", name);
   const bool are_whole = !settings.ceil_mode && settings.count_include_pad;
-  return without_overflow(x, windows.taps(), [&](const AnyTensor& values) {
-    const AnyTensor sums = window_sums(values, windows, axes);
+  return without_overflow(x, geometry.taps(), [&](const AnyTensor& values) {
+    const AnyTensor sums = window_sums(values, geometry, axes);
     return settings.divisor || are_whole
-               ? sums / settings.divisor.value_or(windows.taps())
-               : sums / window_sizes(windows, axes, settings.count_include_pad, x.device()).to(sums.dtype());
+               ? sums / settings.divisor.value_or(geometry.taps())
+               : sums / window_sizes(geometry, axes, settings.count_include_pad, x.device()).to(sums.dtype());
   });
 }
 
 AnyTensor adaptive_avg_pool(const AnyTensor& x, const Shape& sizes) {
   const int axes = sizes.rank();
-  const std::optional<Windows> windows =
-      regular_windows(axes == 1 ? "adaptive_avg_pool1d" : "adaptive_avg_pool2d", x, sizes);
+  const std::optional<ConvolutionGeometry> geometry =
+      regular_geometry(axes == 1 ? "adaptive_avg_pool1d" : "adaptive_avg_pool2d", x, sizes);
   const std::int64_t plane = count_of(std::span(x.shape().end() - axes, x.shape().end()));
   return without_overflow(x, plane, [&](AnyTensor values) {
-    if (windows) return window_sums(values, *windows, axes) / windows->taps();
+    if (geometry) return window_sums(values, *geometry, axes) / geometry->taps();
     for (int back = -axes; back < 0; ++back) values = adaptive_means(values, back, sizes[back]);
     return values;
   });

@@ -18,34 +18,36 @@ const char* convolution_name(const ConvSettings& settings) {
 
 Shape kernel_of(const AnyTensor& weight) { return std::span(weight.shape().begin() + 2, weight.shape().end()); }
 
-Windows convolution_windows(const char* name, const Shape& input, const Shape& kernel, const ConvSettings& settings) {
+ConvolutionGeometry convolution_geometry(const char* name, const Shape& input, const Shape& kernel,
+                                         const ConvSettings& settings) {
   if (!settings.same) {
-    return fitted_windows(name, input, kernel, settings.stride, settings.padding, settings.dilation, false);
+    return fitted_geometry(name, input, kernel, settings.stride, settings.padding, settings.dilation, false);
   }
   check_window_setting(name, "kernel", kernel, 1);
   check_window_setting(name, "dilation", settings.dilation, 1);
-  Windows windows;
+  ConvolutionGeometry geometry;
   for (int back = -kernel.rank(); back < 0; ++back) {
     if (settings.stride[back] != 1 || settings.padding[back] != 0) {
       fail<ValueError>("{}: stride {} and padding {}: with `same` they must be 1 and 0", name, settings.stride,
                        settings.padding);
     }
-    WindowAxis& axis = windows.axes[max_window_axes + back];
+    WindowAxis& axis = geometry.axes[max_window_axes + back];
     axis = {input[back], input[back], kernel[back], 1, settings.dilation[back]};
     axis.padding = (axis.span() - 1) / 2;
   }
-  return windows;
+  return geometry;
 }
 
 /// Those of the convolution whose output has the shape of `x`.
-Windows transposed_windows(const char* name, const Shape& x, const Shape& kernel, const ConvSettings& settings) {
+ConvolutionGeometry transposed_geometry(const char* name, const Shape& x, const Shape& kernel,
+                                        const ConvSettings& settings) {
   check_window_setting(name, "kernel", kernel, 1);
   check_window_setting(name, "stride", settings.stride, 1);
   check_window_setting(name, "padding", settings.padding, 0);
   check_window_setting(name, "dilation", settings.dilation, 1);
-  Windows windows;
+  ConvolutionGeometry geometry;
   for (int back = -kernel.rank(); back < 0; ++back) {
-    WindowAxis& axis = windows.axes[max_window_axes + back];
+    WindowAxis& axis = geometry.axes[max_window_axes + back];
     axis = {0, x[back], kernel[back], settings.stride[back], settings.dilation[back], settings.padding[back]};
     const std::int64_t extra = settings.output_padding[back];
     if (extra < 0 || extra >= std::max(axis.stride, axis.dilation)) {
@@ -59,7 +61,7 @@ Windows transposed_windows(const char* name, const Shape& x, const Shape& kernel
                        settings.padding);
     }
   }
-  return windows;
+  return geometry;
 }
 
 /// The number of the result's channels.
@@ -101,13 +103,13 @@ AnyTensor convolution(const AnyTensor& x, const AnyTensor& weight, const AnyTens
     dtype = promoted_dtype(name, dtype, bias->dtype());
   }
 
-  const Windows windows =
-      (settings.transposed ? transposed_windows : convolution_windows)(name, x.shape(), kernel_of(weight), settings);
+  const ConvolutionGeometry geometry =
+      (settings.transposed ? transposed_geometry : convolution_geometry)(name, x.shape(), kernel_of(weight), settings);
   Shape shape = x.shape();
   Shape per_channel = {channels};
   shape[-axes - 1] = channels;
   for (int back = -axes; back < 0; ++back) {
-    const WindowAxis& axis = windows.axes[max_window_axes + back];
+    const WindowAxis& axis = geometry.axes[max_window_axes + back];
     shape[back] = settings.transposed ? axis.inputs : axis.outputs;
     per_channel.push_back(1);
   }
@@ -120,7 +122,7 @@ AnyTensor convolution(const AnyTensor& x, const AnyTensor& weight, const AnyTens
                                           .groups = settings.groups,
                                           .input_channels = weight.dim(1),
                                           .output_channels = weight.dim(0) / settings.groups,
-                                          .windows = windows,
+                                          .geometry = geometry,
                                           .dtype = arithmetic_dtype(dtype)},
                           .shapes = {shape, weight.shape(), shape}};
   form.shapes[given] = x.shape();

@@ -35,7 +35,7 @@ class ConvolutionCall final : public ProductKernel {
     return wanted_ == Part::input ? "transposed convolution" : "convolution weight gradient";
   }
 
-  void run(const Array& a, const Array& b, const Program* epilogue, std::byte* out) const override {
+  void run(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) const override {
     const auto first = [](const Array& x) { return x.memory + x.layout.offset * element_size(x.dtype); };
     if (wanted_ == Part::output) {
       kernels_.output(convolution_, first(a), first(b), epilogue, out);
@@ -56,7 +56,7 @@ class ConvolutionCall final : public ProductKernel {
 struct PaddedInput {
   explicit PaddedInput(const Convolution& convolution)
       : shape{convolution.batch, convolution.groups * convolution.input_channels} {
-    const auto& axes = convolution.windows.axes;
+    const auto& axes = convolution.geometry.axes;
     Shape unpadded = shape;
     for (const WindowAxis& axis : axes) {
       shape.push_back(axis.padding + std::max(axis.inputs, axis.source(axis.outputs - 1, axis.taps - 1) + 1));
@@ -84,8 +84,8 @@ AnyTensor by_matrix_products(const Convolution& convolution, Part wanted, const 
   const PaddedInput padded(convolution);
   const std::int64_t groups = convolution.groups;
   // For each group, one matrix with a row for each window of each image.
-  const Shape by_image = {convolution.batch, groups, -1, convolution.windows.outputs()};
-  const Shape by_group = {groups, convolution.batch, convolution.windows.outputs(), -1};
+  const Shape by_image = {convolution.batch, groups, -1, convolution.geometry.outputs()};
+  const Shape by_group = {groups, convolution.batch, convolution.geometry.outputs(), -1};
   const auto as_rows = [&](const AnyTensor& x) { return x.reshape(by_image).permute({1, 0, 3, 2}).flatten(1, 2); };
   const auto from_rows = [&](const AnyTensor& rows) { return rows.reshape(by_group).permute({1, 0, 3, 2}); };
   const auto windows = [&] {
@@ -100,15 +100,15 @@ AnyTensor by_matrix_products(const Convolution& convolution, Part wanted, const 
   return with_layout(spread(shares, padded.shape, padded.windows), padded.inside).clone();
 }
 
-/// The twin. Matrix products make NaN of zero times an infinity, so if there is a NaN the finite terms are summed on
-/// their own, and the others are counted.
+/// The reference. Matrix products make NaN of zero times an infinity, so if there is a NaN the finite terms are summed
+/// on their own, and the others are counted.
 AnyTensor composed_convolution(const Convolution& convolution, Part wanted, const AnyTensor& a, const AnyTensor& b) {
   const NoGrad untracked;
   const auto sums = [&](const AnyTensor& x, const AnyTensor& y) {
     return by_matrix_products(convolution, wanted, x, y);
   };
   AnyTensor result = sums(a, b).eval();
-  if (!std::isnan(reduce_all(Fold::sum, result).item<double>())) return result;
+  if (!std::isnan(reduce_all(ReduceOp::sum, result).item<double>())) return result;
 
   const auto finite = [](const AnyTensor& x) { return where(is_finite(x), x, 0); };
   const auto marks = [&](const AnyTensor& condition) { return condition.to(convolution.dtype); };

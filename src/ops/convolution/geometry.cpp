@@ -20,15 +20,15 @@ void check_has_channels(const char* operation, const AnyTensor& x, int axes) {
   }
 }
 
-Windows fitted_windows(const char* operation, const Shape& shape, const Shape& kernel, const Shape& stride,
-                       const Shape& padding, const Shape& dilation, bool ceil_mode) {
+ConvolutionGeometry fitted_geometry(const char* operation, const Shape& shape, const Shape& kernel, const Shape& stride,
+                                    const Shape& padding, const Shape& dilation, bool ceil_mode) {
   check_window_setting(operation, "kernel", kernel, 1);
   check_window_setting(operation, "stride", stride, 1);
   check_window_setting(operation, "padding", padding, 0);
   check_window_setting(operation, "dilation", dilation, 1);
-  Windows windows;
+  ConvolutionGeometry geometry;
   for (int back = -kernel.rank(); back < 0; ++back) {
-    WindowAxis& axis = windows.axes[max_window_axes + back];
+    WindowAxis& axis = geometry.axes[max_window_axes + back];
     axis = {shape[back], 0, kernel[back], stride[back], dilation[back], padding[back]};
     const std::int64_t room = axis.inputs - axis.span() + 2 * axis.padding + (ceil_mode ? axis.stride - 1 : 0);
     if (room < 0) {
@@ -38,11 +38,11 @@ Windows fitted_windows(const char* operation, const Shape& shape, const Shape& k
     axis.outputs = room / axis.stride + 1;
     if (ceil_mode && axis.source(axis.outputs - 1, 0) >= axis.inputs) --axis.outputs;
   }
-  return windows;
+  return geometry;
 }
 
-Shape with_window_counts(Shape shape, const Windows& windows, int axes) {
-  for (int back = -axes; back < 0; ++back) shape[back] = windows.axes[max_window_axes + back].outputs;
+Shape with_window_counts(Shape shape, const ConvolutionGeometry& geometry, int axes) {
+  for (int back = -axes; back < 0; ++back) shape[back] = geometry.axes[max_window_axes + back].outputs;
   return shape;
 }
 

@@ -17,11 +17,11 @@ void check_has_channels(const char* operation, const AnyTensor& x, int axes);
 
 /// The windows over the last axes of `shape` that fit between its padding, or with `ceil_mode` that start before the
 /// padding at its end. Throws `ShapeError` if there is none, and as `check_window_setting`.
-Windows fitted_windows(const char* operation, const Shape& shape, const Shape& kernel, const Shape& stride,
-                       const Shape& padding, const Shape& dilation, bool ceil_mode);
+ConvolutionGeometry fitted_geometry(const char* operation, const Shape& shape, const Shape& kernel, const Shape& stride,
+                                    const Shape& padding, const Shape& dilation, bool ceil_mode);
 
 /// `shape` with its last `axes` sizes replaced by the numbers of windows.
-Shape with_window_counts(Shape shape, const Windows& windows, int axes);
+Shape with_window_counts(Shape shape, const ConvolutionGeometry& geometry, int axes);
 
 /// The sum of input * weight * output over a convolution's connections is linear in each of the three. Its gradient by
 /// the output is the convolution, and by the others the transposes, so the three are closed under differentiation.

@@ -16,7 +16,8 @@
 namespace kiln::detail {
 namespace {
 
-/// The twin. A short window repeats its last element, which changes neither its maximum nor the first place of that.
+/// The reference. A short window repeats its last element, which changes neither its maximum nor the first place of
+/// that.
 AnyTensor largest_by_gathering(const AnyTensor& x, std::span<const WindowBounds> bounds, AnyTensor* indices) {
   const auto axes = static_cast<int>(bounds.size());
   Shape shape = x.shape();
@@ -29,51 +30,51 @@ AnyTensor largest_by_gathering(const AnyTensor& x, std::span<const WindowBounds>
   }
   const AnyTensor planes = x.flatten(-axes).flatten(0, -2);
   const AnyTensor chosen = unrecorded([&] {
-    const AnyTensor taps = reduce_keeping(Fold::argmax, take(planes, 1, positions), {2});
+    const AnyTensor taps = reduce_keeping(ReduceOp::argmax, take(planes, 1, positions), {2});
     return gather_unchecked(positions.expand({planes.dim(0), -1, -1}), 2, taps).squeeze(2);
   });
   if (indices != nullptr) *indices = chosen.reshape(shape).clone();
   return gather_unchecked(planes, 1, chosen).reshape(shape);
 }
 
-AnyTensor pooling_gradient(const PoolingKernels& kernels, const Windows& windows, const Shape& shape,
+AnyTensor pooling_gradient(const PoolingKernels& kernels, const ConvolutionGeometry& geometry, const Shape& shape,
                            const AnyTensor& positions, const AnyTensor& gradient) {
-  const std::int64_t planes = count_of(shape) / windows.inputs();
+  const std::int64_t planes = count_of(shape) / geometry.inputs();
   if (recording_enabled()) {
-    return scatter_sum(gradient.reshape({planes, -1}), {planes, windows.inputs()}, 1,
+    return scatter_sum(gradient.reshape({planes, -1}), {planes, geometry.inputs()}, 1,
                        positions.reshape({planes, -1}).to(DType::i64))
         .reshape(shape);
   }
   const AnyTensor values = in_row_major(gradient);
   AnyTensor result = fusion::allocated(shape, DType::f32, gradient.device());
   launch_over("max pool gradient", {&values, &positions}, &kernels)
-      ->put_back(windows, planes, first_element<float>(values), first_element<std::int32_t>(positions),
-                 first_element<float>(result));
+      ->max_pool_backward(geometry, planes, first_element<float>(values), first_element<std::int32_t>(positions),
+                          first_element<float>(result));
   return result;
 }
 
-AnyTensor largest_by_kernel(const PoolingKernels& kernels, const AnyTensor& x, const Windows& windows, int axes,
-                            AnyTensor* indices) {
-  const Shape shape = with_window_counts(x.shape(), windows, axes);
+AnyTensor largest_by_kernel(const PoolingKernels& kernels, const AnyTensor& x, const ConvolutionGeometry& geometry,
+                            int axes, AnyTensor* indices) {
+  const Shape shape = with_window_counts(x.shape(), geometry, axes);
   const AnyTensor input = in_row_major(x);
   const bool locates = indices != nullptr || is_tracked(x);
   AnyTensor result = fusion::allocated(shape, DType::f32, x.device());
   const AnyTensor positions = locates ? fusion::allocated(shape, DType::i32, x.device()) : AnyTensor();
   launch_over("max pool", {&input}, &kernels)
-      ->largest(windows, x.size() / windows.inputs(), first_element<float>(input), first_element<float>(result),
+      ->largest(geometry, x.size() / geometry.inputs(), first_element<float>(input), first_element<float>(result),
                 first_element<std::int32_t>(positions));
   if (indices != nullptr) *indices = positions.to(DType::i64);
   if (!is_tracked(x)) return result;
   return record(std::move(result), {&x}, Keeps::captures,
-                [&kernels, windows, whole = x.shape(), positions](const Backward& step) {
-                  return pooling_gradient(kernels, windows, whole, positions, step.gradient);
+                [&kernels, geometry, whole = x.shape(), positions](const Backward& step) {
+                  return pooling_gradient(kernels, geometry, whole, positions, step.gradient);
                 });
 }
 
 /// The kernels visit padding too, which a kernel far larger than the input would mostly be.
-bool suits_pooling_kernels(const AnyTensor& x, const Windows& windows) {
+bool suits_pooling_kernels(const AnyTensor& x, const ConvolutionGeometry& geometry) {
   double padded = 1;
-  for (const WindowAxis& axis : windows.axes) {
+  for (const WindowAxis& axis : geometry.axes) {
     if (axis.taps > 4 * axis.inputs) return false;
     padded *= static_cast<double>(axis.inputs + 2 * axis.span());
   }
@@ -84,24 +85,24 @@ bool is_one_window(const WindowAxis& axis) {
   return axis.outputs == 1 && axis.dilation == 1 && axis.taps - axis.padding >= axis.inputs;
 }
 
-AnyTensor largest_of_windows(const AnyTensor& x, const Windows& windows, int axes, AnyTensor* indices) {
+AnyTensor largest_of_windows(const AnyTensor& x, const ConvolutionGeometry& geometry, int axes, AnyTensor* indices) {
   // The two commute. With relu's gradient after the pool it covers fewer elements, and `x` need not be kept.
   if (Ref<Node> source = source_of_relu(x)) {
-    return relu(largest_of_windows(attached(fusion::snapshot(x), std::move(source)), windows, axes, indices));
+    return relu(largest_of_windows(attached(fusion::snapshot(x), std::move(source)), geometry, axes, indices));
   }
-  if (std::ranges::all_of(windows.axes, is_one_window)) {
-    const Shape shape = with_window_counts(x.shape(), windows, axes);
+  if (std::ranges::all_of(geometry.axes, is_one_window)) {
+    const Shape shape = with_window_counts(x.shape(), geometry, axes);
     const AnyTensor planes = x.flatten(-axes);
-    const AnyTensor chosen = reduce_keeping(Fold::argmax, planes, {-1});
+    const AnyTensor chosen = reduce_keeping(ReduceOp::argmax, planes, {-1});
     if (indices != nullptr) *indices = chosen.reshape(shape).clone();
     return gather_unchecked(planes, planes.rank() - 1, chosen).reshape(shape);
   }
   const PoolingKernels* kernels = fast_kernels(x.device()).pooling;
-  if (kernels != nullptr && suits_pooling_kernels(x, windows)) {
-    return in_dtype(largest_by_kernel(*kernels, widened(x), windows, axes, indices), plain_dtype(x.dtype()));
+  if (kernels != nullptr && suits_pooling_kernels(x, geometry)) {
+    return in_dtype(largest_by_kernel(*kernels, widened(x), geometry, axes, indices), plain_dtype(x.dtype()));
   }
   PoolVector<WindowBounds> bounds;
-  for (const WindowAxis& axis : std::span(windows.axes).last(axes))
+  for (const WindowAxis& axis : std::span(geometry.axes).last(axes))
     bounds.push_back(WindowBounds::of(axis, x.device()));
   return largest_by_gathering(x, bounds, indices);
 }
@@ -110,14 +111,14 @@ AnyTensor largest_of_windows(const AnyTensor& x, const Windows& windows, int axe
 
 AnyTensor max_pool(const AnyTensor& x, const PoolSettings& settings, AnyTensor* indices) {
   const int axes = settings.kernel.rank();
-  return largest_of_windows(x, pooling_windows(axes == 1 ? "max_pool1d" : "max_pool2d", x, settings), axes, indices);
+  return largest_of_windows(x, pooling_geometry(axes == 1 ? "max_pool1d" : "max_pool2d", x, settings), axes, indices);
 }
 
 AnyTensor adaptive_max_pool(const AnyTensor& x, const Shape& sizes, AnyTensor* indices) {
   const int axes = sizes.rank();
-  const std::optional<Windows> windows =
-      regular_windows(axes == 1 ? "adaptive_max_pool1d" : "adaptive_max_pool2d", x, sizes);
-  if (windows) return largest_of_windows(x, *windows, axes, indices);
+  const std::optional<ConvolutionGeometry> geometry =
+      regular_geometry(axes == 1 ? "adaptive_max_pool1d" : "adaptive_max_pool2d", x, sizes);
+  if (geometry) return largest_of_windows(x, *geometry, axes, indices);
   PoolVector<WindowBounds> bounds;
   for (int back = -axes; back < 0; ++back)
     bounds.push_back(WindowBounds::adaptive(x.dim(back), sizes[back], x.device()));

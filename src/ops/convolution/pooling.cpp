@@ -32,16 +32,16 @@ AnyTensor index_column(std::int64_t count, Device device) {
 
 }  // namespace
 
-Windows pooling_windows(const char* operation, const AnyTensor& x, const PoolSettings& settings) {
+ConvolutionGeometry pooling_geometry(const char* operation, const AnyTensor& x, const PoolSettings& settings) {
   const Shape& kernel = settings.kernel;
   check_poolable(operation, x, kernel.rank());
   Shape stride = settings.stride;
   for (int axis = 0; axis < kernel.rank(); ++axis) {
     if (stride[axis] == 0) stride[axis] = kernel[axis];
   }
-  const Windows windows =
-      fitted_windows(operation, x.shape(), kernel, stride, settings.padding, settings.dilation, settings.ceil_mode);
-  for (const WindowAxis& axis : windows.axes) {
+  const ConvolutionGeometry geometry =
+      fitted_geometry(operation, x.shape(), kernel, stride, settings.padding, settings.dilation, settings.ceil_mode);
+  for (const WindowAxis& axis : geometry.axes) {
     if (axis.padding > axis.taps / 2) {
       fail<ValueError>("{}: padding {} is more than half of the kernel {}", operation, settings.padding, kernel);
     }
@@ -50,21 +50,21 @@ Windows pooling_windows(const char* operation, const AnyTensor& x, const PoolSet
                        settings.dilation, settings.padding, x.shape());
     }
   }
-  return windows;
+  return geometry;
 }
 
-std::optional<Windows> regular_windows(const char* operation, const AnyTensor& x, const Shape& sizes) {
+std::optional<ConvolutionGeometry> regular_geometry(const char* operation, const AnyTensor& x, const Shape& sizes) {
   check_poolable(operation, x, sizes.rank());
   check_window_setting(operation, "size", sizes, 1);
-  Windows windows;
+  ConvolutionGeometry geometry;
   bool is_regular = true;
   for (int back = -sizes.rank(); back < 0; ++back) {
     checked_count(operation, {x.dim(back), sizes[back] + 1});
     const std::int64_t taps = x.dim(back) / sizes[back];
-    windows.axes[max_window_axes + back] = {x.dim(back), sizes[back], taps, taps};
+    geometry.axes[max_window_axes + back] = {x.dim(back), sizes[back], taps, taps};
     is_regular = is_regular && x.dim(back) % sizes[back] == 0;
   }
-  return is_regular ? std::optional(windows) : std::nullopt;
+  return is_regular ? std::optional(geometry) : std::nullopt;
 }
 
 WindowBounds WindowBounds::of(const WindowAxis& axis, Device device) {

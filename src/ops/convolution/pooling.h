@@ -9,10 +9,10 @@
 namespace kiln::detail {
 
 /// Throws unless `settings` fit `x`, and every window has an element.
-Windows pooling_windows(const char* operation, const AnyTensor& x, const PoolSettings& settings);
+ConvolutionGeometry pooling_geometry(const char* operation, const AnyTensor& x, const PoolSettings& settings);
 
 /// Throws unless `x` can be pooled to `sizes`. Gives the windows if they are of one size and evenly spaced.
-std::optional<Windows> regular_windows(const char* operation, const AnyTensor& x, const Shape& sizes);
+std::optional<ConvolutionGeometry> regular_geometry(const char* operation, const AnyTensor& x, const Shape& sizes);
 
 /// The elements of each window along one axis: Int columns [windows, 1] of the first and the last, both inside the
 /// input, and the distance between them.

@@ -53,7 +53,7 @@ AnyTensor is_close(const char* operation, const Operand& actual, const Operand& 
 }
 
 bool all_close(const Operand& actual, const Operand& expected, const Tolerance& tolerance) {
-  return reduce_all(Fold::all, is_close("all_close", actual, expected, tolerance)).item<bool>();
+  return reduce_all(ReduceOp::all, is_close("all_close", actual, expected, tolerance)).item<bool>();
 }
 
 }  // namespace kiln::detail

@@ -127,7 +127,7 @@ Scalar integer_operand(const ElementwiseRow& row, DType dtype, const Scalar& num
 }
 
 void check_divisor(const char* operation, const Operand& divisor) {
-  const bool has_zero = divisor.tensor != nullptr ? !reduce_all(Fold::all, *divisor.tensor).item<bool>()
+  const bool has_zero = divisor.tensor != nullptr ? !reduce_all(ReduceOp::all, *divisor.tensor).item<bool>()
                                                   : divisor.scalar.as<std::int64_t>() == 0;
   if (has_zero) fail<ValueError>("{}: integer division by zero", operation);
 }

@@ -37,15 +37,15 @@ bool is_known_within(const AnyTensor& x, double least, double most) {
     return (x.dtype() == DType::f64 ? has_magnitudes_within<double> : has_magnitudes_within<float>)(x, least, most);
   }
   const NoGrad untracked;
-  return is_known_within(reduce_all(Fold::max, abs(x)), least, most) &&
-         (least == 0 || is_known_within(reduce_all(Fold::min, where(x == 0, least, abs(x))), least, most));
+  return is_known_within(reduce_all(ReduceOp::max, abs(x)), least, most) &&
+         (least == 0 || is_known_within(reduce_all(ReduceOp::min, where(x == 0, least, abs(x))), least, most));
 }
 
 bool is_known_finite(const AnyTensor& x) {
   if (x.size() > tiny_elements && can_inspect(x)) {
     // A sum is the quickest pass that any infinity or NaN survives.
     const Axes all = checked_axes_or_all("sum", nullptr, x.shape());
-    if (is_known_finite(fusion::reduced(Fold::sum, x, all, x.dtype()))) return true;
+    if (is_known_finite(fusion::reduced(ReduceOp::sum, x, all, x.dtype()))) return true;
   }
   const double most = x.dtype() == DType::f64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
   return is_known_within(x, 0, most);

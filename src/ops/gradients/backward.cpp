@@ -18,7 +18,7 @@ AnyTensor conform(const AnyTensor& gradient, const Shape& shape, DType dtype) {
   for (int axis = 0; axis < gradient.rank(); ++axis) {
     if (axis < added || gradient.shape()[axis] != shape[axis - added]) repeated.push_back(axis);
   }
-  return in_dtype(reduce_keeping(Fold::sum, widened(gradient), repeated).reshape(shape), arithmetic_dtype(dtype));
+  return in_dtype(reduce_keeping(ReduceOp::sum, widened(gradient), repeated).reshape(shape), arithmetic_dtype(dtype));
 }
 
 constexpr GradientArithmetic gradient_arithmetic = {
@@ -47,13 +47,13 @@ Gradients start_backward(const AnyTensor& root, const AnyTensor& seed, const Bac
 
 }  // namespace
 
-void differentiate_twin(const JointBackward& step, std::span<const AnyTensor> inputs,
-                        FunctionRef<AnyTensor(std::span<const AnyTensor>)> twin) {
+void differentiate_reference(const JointBackward& step, std::span<const AnyTensor> inputs,
+                             FunctionRef<AnyTensor(std::span<const AnyTensor>)> reference) {
   // Each input gets a node of its own, so that one tensor in two places has two gradients.
   PoolVector<AnyTensor> aliases;
   for (const AnyTensor& input : inputs) aliases.push_back(input.has_value() ? input.expand(input.shape()) : input);
   const std::uint64_t boundary = next_order();
-  const AnyTensor result = twin(aliases);
+  const AnyTensor result = reference(aliases);
   const GradientTable table =
       propagate(*node_of(result), step.gradient, {.differentiable = true}, gradient_arithmetic, boundary);
   for (std::size_t i = 0; i < aliases.size(); ++i) {

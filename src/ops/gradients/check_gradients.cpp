@@ -47,7 +47,7 @@ double estimated_slope(const TensorFunction& function, const TensorList& leaves,
   };
   const double above = value + step;
   const double below = value - step;
-  return reduce_all(Fold::sum, (result_at(above) - result_at(below)) * weights).item<double>() / (above - below);
+  return reduce_all(ReduceOp::sum, (result_at(above) - result_at(below)) * weights).item<double>() / (above - below);
 }
 
 struct Discrepancy {
@@ -135,7 +135,7 @@ void check_gradients(const TensorFunction& function, const TensorList& inputs, c
     AnyTensor total;
     for (std::size_t i = 0; i < own.size(); ++i) {
       if (!is_float_input(own[i])) continue;
-      const AnyTensor term = reduce_all(Fold::sum, gradients[i] * directions[i]);
+      const AnyTensor term = reduce_all(ReduceOp::sum, gradients[i] * directions[i]);
       total = total.has_value() ? total + term : term;
     }
     return total;

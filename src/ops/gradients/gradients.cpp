@@ -84,9 +84,9 @@ AnyTensor joint_norm(const GradientTable& table, double p) {
   for (const auto& [order, entry] : table.entries) {
     const AnyTensor wide = in_dtype(unrounded_value(entry), DType::f64);
     if (std::isinf(p)) {
-      total = maximum(total, reduce_all(Fold::max, abs(wide)));
+      total = maximum(total, reduce_all(ReduceOp::max, abs(wide)));
     } else {
-      total = total + reduce_all(Fold::sum, p == 2 ? square(wide) : p == 1 ? abs(wide) : pow(abs(wide), p));
+      total = total + reduce_all(ReduceOp::sum, p == 2 ? square(wide) : p == 1 ? abs(wide) : pow(abs(wide), p));
     }
   }
   if (p == 1 || std::isinf(p)) return total;

@@ -84,7 +84,7 @@ bool matches_snapshot(const AnyTensor& x, const AnyTensor& snapshot) {
     return true;
   }
   const RecordingScope untracked(false);
-  return reduce_all(Fold::all, (x == snapshot) | ((x != x) & (snapshot != snapshot))).item<bool>();
+  return reduce_all(ReduceOp::all, (x == snapshot) | ((x != x) & (snapshot != snapshot))).item<bool>();
 }
 
 class SecondRun final : public RunObserver {

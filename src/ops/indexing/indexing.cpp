@@ -132,13 +132,13 @@ AnyTensor checked_indices(const char* operation, const AnyTensor& indices, const
   const std::int64_t lowest = from_end && !is_unsigned(indices.dtype()) ? -shape[axis] : 0;
   const AnyTensor distinct = without_repeats(wide);
   const AnyTensor distances = (lowest < 0 ? distinct - lowest : distinct).to(DType::u64);
-  if (reduce_all(Fold::max, distances).item<std::uint64_t>() <
+  if (reduce_all(ReduceOp::max, distances).item<std::uint64_t>() <
       static_cast<std::uint64_t>(shape[axis]) + static_cast<std::uint64_t>(-lowest))
     return wide;
-  const Scalar smallest = scalar_of(reduce_all(Fold::min, without_repeats(indices)));
+  const Scalar smallest = scalar_of(reduce_all(ReduceOp::min, without_repeats(indices)));
   throw_bad_index(
       operation,
-      smallest.as<std::int64_t>() < lowest ? smallest : scalar_of(reduce_all(Fold::max, without_repeats(indices))),
+      smallest.as<std::int64_t>() < lowest ? smallest : scalar_of(reduce_all(ReduceOp::max, without_repeats(indices))),
       shape, axis);
 }
 

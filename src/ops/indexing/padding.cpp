@@ -86,7 +86,7 @@ AnyTensor unpadded_by_plan(const AnyTensor& gradient, const PadPlan& plan) {
     }
     const AnyTensor border = with_layout(values, to);
     const AnyTensor sums = with_layout(result, target);
-    fusion::write(sums, sums + (repeated.empty() ? border : reduce_keeping(Fold::sum, border, repeated)));
+    fusion::write(sums, sums + (repeated.empty() ? border : reduce_keeping(ReduceOp::sum, border, repeated)));
   });
   if (!is_tracked(gradient)) return result;
   return record(std::move(result), {&gradient}, Keeps::captures,

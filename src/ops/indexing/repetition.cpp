@@ -56,9 +56,9 @@ AnyTensor repeat_each(const AnyTensor& x, const AnyTensor& counts, std::int64_t 
                      counts.shape(), axis, x.shape());
   }
   if (counts.size() == 0) return plain(x).clone();
-  const Scalar lowest = scalar_of(reduce_all(Fold::min, counts));
+  const Scalar lowest = scalar_of(reduce_all(ReduceOp::min, counts));
   if (lowest.as<double>() < 0) fail<ValueError>("repeat: the count {} is negative", lowest);
-  if (const auto total = reduce_all(Fold::sum, counts.to(DType::f64)).item<double>(); total >= 0x1p62) {
+  if (const auto total = reduce_all(ReduceOp::sum, counts.to(DType::f64)).item<double>(); total >= 0x1p62) {
     fail<ShapeError>("repeat: the counts add up to {}, which is more than a size holds", total);
   }
   if (counts.size() == 1) return repeat_each(x, lowest.as<std::int64_t>(), axis);

@@ -21,7 +21,7 @@ AnyTensor pick(const AnyTensor& x, const Layout& part) {
 }
 
 /// `indices` are those of `selection`, and steady.
-Places places_of(const AnyTensor& indices, const Selection& selection) {
+IndexArray places_of(const AnyTensor& indices, const Selection& selection) {
   return {fusion::array_of(indices), selection.axis, selection.from_end};
 }
 

@@ -47,7 +47,7 @@ AnyIndexed first_in_order(const AnyTensor& x, int axis, bool descending, std::in
 /// Of each row of a matrix, as a column.
 AnyTensor row_medians(const AnyTensor& rows) {
   const std::int64_t length = rows.dim(1);
-  if (length == 0) return reduce_keeping(Fold::mean, rows, {1});
+  if (length == 0) return reduce_keeping(ReduceOp::mean, rows, {1});
   const AnyTensor order = row_order(rows, false, length);
   const AnyTensor last = order.narrow(1, -1, 1);
   const AnyTensor largest = gather_unchecked(rows.detach(), 1, last);
@@ -82,16 +82,16 @@ AnyIndexed topk(const AnyTensor& x, std::int64_t k, std::int64_t axis, const Top
 
 AnyTensor median(const AnyTensor& x, const Axes* axes, bool keep) {
   if (x.kind() != Float) fail<TypeError>("median: it needs a Float tensor, not one of {}", x.dtype());
-  const Axes folded = checked_axes_or_all("median", axes, x.shape());
+  const Axes reduced_axes = checked_axes_or_all("median", axes, x.shape());
   Axes order;
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const bool is_folded = std::find(folded.begin(), folded.end(), axis) != folded.end();
-    if (!is_folded) order.push_back(axis);
-    if (!is_folded || keep) shape.push_back(is_folded ? 1 : x.dim(axis));
+    const bool is_reduced = std::find(reduced_axes.begin(), reduced_axes.end(), axis) != reduced_axes.end();
+    if (!is_reduced) order.push_back(axis);
+    if (!is_reduced || keep) shape.push_back(is_reduced ? 1 : x.dim(axis));
   }
   std::int64_t length = 1;
-  for (const std::int64_t axis : folded) {
+  for (const std::int64_t axis : reduced_axes) {
     order.push_back(axis);
     length *= x.dim(axis);
   }

@@ -54,7 +54,7 @@ AnyTensor integer_product(const AnyTensor& a, const AnyTensor& b) {
   for (std::int64_t start = 0; start < a.dim(-1); start += piece) {
     const std::int64_t length = std::min(piece, a.dim(-1) - start);
     const AnyTensor sums =
-        reduce(Fold::sum, rows.narrow(-1, start, length) * columns.narrow(-1, start, length), &depth_axis, false);
+        reduce(ReduceOp::sum, rows.narrow(-1, start, length) * columns.narrow(-1, start, length), &depth_axis, false);
     total = total.has_value() ? total + sums : sums;
     total.eval();
   }

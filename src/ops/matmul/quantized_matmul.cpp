@@ -18,7 +18,7 @@ class RoundedProduct final : public ProductKernel {
  public:
   explicit RoundedProduct(const QuantizedKernels& kernels) : kernels_(kernels) {}
 
-  void run(const Array& x, const Array& weight, const Program* epilogue, std::byte* out) const override {
+  void run(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out) const override {
     kernels_.linear(x, weight, epilogue, out);
   }
 

@@ -45,7 +45,7 @@ struct ScaledVectors {
     shape[axis] = length;
     const auto scale_by = [&](const Scaling& scaling) {
       vectors = scaling.apply(x).expand(shape);
-      const AnyTensor squares = reduce_keeping(Fold::sum, square(vectors), {axis});
+      const AnyTensor squares = reduce_keeping(ReduceOp::sum, square(vectors), {axis});
       squared_norms = maximum(squares, square(scaling.apply(full_like("cosine_similarity", squares, epsilon, {}))));
     };
     if (can_inspect(x)) scale_by({});
@@ -62,7 +62,7 @@ AnyTensor dot(const AnyTensor& a, const AnyTensor& b) {
   check_two_vectors("dot", a, b);
   if (a.size() != b.size()) fail<ShapeError>("dot: {} and {}: the lengths differ", a.shape(), b.shape());
   const Factors factors("dot", a, b);
-  return in_dtype(reduce_all(Fold::sum, factors.a * factors.b), factors.dtype);
+  return in_dtype(reduce_all(ReduceOp::sum, factors.a * factors.b), factors.dtype);
 }
 
 AnyTensor outer(const AnyTensor& a, const AnyTensor& b) {
@@ -84,7 +84,7 @@ AnyTensor cross(const AnyTensor& a, const AnyTensor& b, std::int64_t axis) {
 
 AnyTensor trace(const AnyTensor& x) {
   if (x.rank() != 2) fail<ShapeError>("trace: {} is not a matrix", x.shape());
-  return reduce_all(Fold::sum, x.diagonal());
+  return reduce_all(ReduceOp::sum, x.diagonal());
 }
 
 AnyTensor cosine_similarity(const AnyTensor& a, const AnyTensor& b, std::int64_t axis, const CosineOptions& options) {
@@ -96,7 +96,7 @@ AnyTensor cosine_similarity(const AnyTensor& a, const AnyTensor& b, std::int64_t
   const ScaledVectors first(factors.a, along, factors.shape[along], options.epsilon);
   const ScaledVectors second(factors.b, along, factors.shape[along], options.epsilon);
   // The root of a rounded square is the number again, so a vector has a cosine of exactly 1 with itself.
-  const AnyTensor cosines = reduce_keeping(Fold::sum, first.vectors * second.vectors, {along}) /
+  const AnyTensor cosines = reduce_keeping(ReduceOp::sum, first.vectors * second.vectors, {along}) /
                             sqrt(first.squared_norms * second.squared_norms);
   // What lies beyond 1 is only rounding, so cutting it off must not stop the gradient.
   const AnyTensor bounded = with_own_gradient(

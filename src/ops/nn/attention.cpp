@@ -86,12 +86,14 @@ AnyTensor attention_by_kernel(const AttentionKernels* kernels, const AttentionSe
   for (std::size_t i = 0; i < kept.size(); ++i) {
     if (operands[i].has_value()) kept[i] = saved(operands[i]);
   }
-  return record_jointly(
-      std::move(result), inputs, Keeps::result, [kernels, settings, kept, statistics](const JointBackward& step) {
-        if (!recording_enabled()) return give_attention_gradients(step, kernels, settings, kept, statistics);
-        differentiate_twin(step, kept,
-                           [&](std::span<const AnyTensor> twins) { return attention_twin(settings, twins); });
-      });
+  return record_jointly(std::move(result), inputs, Keeps::result,
+                        [kernels, settings, kept, statistics](const JointBackward& step) {
+                          if (!recording_enabled())
+                            return give_attention_gradients(step, kernels, settings, kept, statistics);
+                          differentiate_reference(step, kept, [&](std::span<const AnyTensor> references) {
+                            return attention_reference(settings, references);
+                          });
+                        });
 }
 
 /// The leading axes of the result, and those of the keys and values.
@@ -151,7 +153,7 @@ AnyTensor attention(const AnyTensor& queries, const AnyTensor& keys, const AnyTe
     }
   }
   const AttentionKernels* kernels = fast_kernels(queries.device()).attention;
-  return in_dtype(kernels == nullptr || empty ? attention_twin(settings, operands)
+  return in_dtype(kernels == nullptr || empty ? attention_reference(settings, operands)
                                               : attention_by_kernel(kernels, settings, shape, operands),
                   dtype);
 }

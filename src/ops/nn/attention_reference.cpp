@@ -47,7 +47,7 @@ AnyTensor weighted_sums(const AnyTensor& weights, const AnyTensor& visible, cons
   });
   if (!is_tracked(weights) && !is_tracked(x)) return result;
   auto rule = [factors = saved(weights), visible, rows = saved(x)](const Backward& step) {
-    const AnyTensor unused = reduce_keeping(Fold::all, step.gradient == 0, {-1});
+    const AnyTensor unused = reduce_keeping(ReduceOp::all, step.gradient == 0, {-1});
     if (step.input == 0) return finite_where(unused, products_of_rows(step.gradient, rows));
     return weighted_sums(finite_where(unused, factors).transpose(), visible.has_value() ? visible.transpose() : visible,
                          step.gradient);
@@ -67,7 +67,7 @@ AnyTensor visible_keys(const AttentionSettings& settings, const AnyTensor& mask,
 
 }  // namespace
 
-AnyTensor attention_twin(const AttentionSettings& settings, std::span<const AnyTensor> operands) {
+AnyTensor attention_reference(const AttentionSettings& settings, std::span<const AnyTensor> operands) {
   const auto wide = [&](std::size_t i) { return in_dtype(operands[i], settings.dtype); };
   // The heads of a group count as one head with more queries.
   const std::int64_t group =
@@ -84,7 +84,7 @@ AnyTensor attention_twin(const AttentionSettings& settings, std::span<const AnyT
   AnyTensor scores = products_of_rows(grouped(queries), wide(1)).reshape(settings.scores());
   if (operands[3].has_value() && operands[3].kind() == Float) scores = scores + wide(3);
   scores = if_visible(scores, hidden_score);
-  const AnyTensor sees_nothing = reduce_keeping(Fold::all, scores == hidden_score, {-1});
+  const AnyTensor sees_nothing = reduce_keeping(ReduceOp::all, scores == hidden_score, {-1});
   const AnyTensor weights = if_visible(where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores), -1)), 0);
   const AnyTensor terms = visible.has_value() ? grouped(visible.expand(settings.scores())) : visible;
   return weighted_sums(grouped(weights), terms, wide(2))

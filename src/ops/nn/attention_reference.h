@@ -33,6 +33,6 @@ struct AttentionSettings {
 };
 
 /// The operands are the queries, the keys, the values and the mask, which may have no value.
-AnyTensor attention_twin(const AttentionSettings& settings, std::span<const AnyTensor> operands);
+AnyTensor attention_reference(const AttentionSettings& settings, std::span<const AnyTensor> operands);
 
 }  // namespace kiln::detail

@@ -55,14 +55,15 @@ class LossCall {
   /// A mean divides by the sum of `shares` if they have a value, else by the number of losses.
   AnyTensor finish(const AnyTensor& losses, const AnyTensor& shares = {}) const {
     if (!reduction_) return rounded(losses);
-    if (reduction_ == Reduction::sum) return rounded(reduce_all(Fold::sum, losses));
-    if (!shares.has_value()) return rounded(reduce_all(Fold::mean, losses));
-    const AnyTensor total = reduce_all(Fold::sum, losses);
-    const AnyTensor divisor = in_dtype(reduce_all(Fold::sum, shares), losses.dtype());
+    if (reduction_ == Reduction::sum) return rounded(reduce_all(ReduceOp::sum, losses));
+    if (!shares.has_value()) return rounded(reduce_all(ReduceOp::mean, losses));
+    const AnyTensor total = reduce_all(ReduceOp::sum, losses);
+    const AnyTensor divisor = in_dtype(reduce_all(ReduceOp::sum, shares), losses.dtype());
     if (is_known_finite(total)) return rounded(total / divisor);
     // A mean does not overflow where the sum does.
     const AnyTensor fits = is_finite(total);
-    return rounded(where(fits, total, reduce_all(Fold::mean, losses)) / where(fits, divisor, divisor / losses.size()));
+    return rounded(where(fits, total, reduce_all(ReduceOp::mean, losses)) /
+                   where(fits, divisor, divisor / losses.size()));
   }
 
  private:
@@ -106,8 +107,8 @@ struct TargetClasses {
 TargetClasses checked_classes(const AnyTensor& targets, const Shape& shape, int class_axis, std::int64_t ignore_index) {
   if (targets.size() == 0) return {in_dtype(targets, DType::i64)};
   // The usual case takes no more than the two reductions of any check of indices.
-  const auto lowest = scalar_of(reduce_all(Fold::min, targets)).as<double>();
-  const auto highest = scalar_of(reduce_all(Fold::max, targets)).as<double>();
+  const auto lowest = scalar_of(reduce_all(ReduceOp::min, targets)).as<double>();
+  const auto highest = scalar_of(reduce_all(ReduceOp::max, targets)).as<double>();
   const auto ignored = static_cast<double>(ignore_index);
   if (lowest >= 0 && highest < static_cast<double>(shape[class_axis]) && (ignored < lowest || ignored > highest)) {
     return {in_dtype(targets, DType::i64)};
@@ -132,7 +133,7 @@ class ClassLosses {
       AnyTensor losses = 0 - over_classes(log_softmax(logits_, axis_) * factors);
       if (is_known_finite(losses)) return losses;
     }
-    const AnyTensor terms = terms_without(reduce_keeping(Fold::all, factors == 0, {axis_}));
+    const AnyTensor terms = terms_without(reduce_keeping(ReduceOp::all, factors == 0, {axis_}));
     return 0 - over_classes(finite_where(factors == 0, terms) * factors);
   }
 
@@ -149,7 +150,7 @@ class ClassLosses {
     }
     AnyTensor unused = counted.has_value() ? counted == false : AnyTensor();
     if (weights_.has_value()) {
-      const AnyTensor weightless = smoothing_ == 0 ? own_weights == 0 : reduce_all(Fold::all, weights_ == 0);
+      const AnyTensor weightless = smoothing_ == 0 ? own_weights == 0 : reduce_all(ReduceOp::all, weights_ == 0);
       unused = unused.has_value() ? unused | weightless : weightless.expand(own_weights.shape());
     }
     return only_counted(picked_from(terms_without(unused.unsqueeze(axis_)), classes.indices, own_weights, true));
@@ -160,7 +161,7 @@ class ClassLosses {
 
   AnyTensor weighted(const AnyTensor& x) const { return weights_.has_value() ? x * weights_ : x; }
 
-  AnyTensor over_classes(const AnyTensor& x) const { return reduce_keeping(Fold::sum, x, {axis_}).squeeze(axis_); }
+  AnyTensor over_classes(const AnyTensor& x) const { return reduce_keeping(ReduceOp::sum, x, {axis_}).squeeze(axis_); }
 
   /// The logarithms of the probabilities, which are not NaN in the `unused` rows.
   AnyTensor terms_without(const AnyTensor& unused) const { return log_softmax(finite_where(unused, logits_), axis_); }
@@ -187,11 +188,11 @@ class ClassLosses {
 void check_probabilities(const char* role, const AnyTensor& x) {
   if (x.size() == 0) return;
   const NoGrad untracked;
-  const auto excess = reduce_all(Fold::max, maximum(-x, x - 1)).item<double>();
+  const auto excess = reduce_all(ReduceOp::max, maximum(-x, x - 1)).item<double>();
   if (excess <= 0) return;
   if (std::isnan(excess)) fail<ValueError>("binary_cross_entropy: the {} hold NaN, but must be from 0 to 1", role);
   fail<ValueError>("binary_cross_entropy: the {} range from {} to {}, but must be from 0 to 1", role,
-                   scalar_of(reduce_all(Fold::min, x)), scalar_of(reduce_all(Fold::max, x)));
+                   scalar_of(reduce_all(ReduceOp::min, x)), scalar_of(reduce_all(ReduceOp::max, x)));
 }
 
 /// `binary_cross_entropy` of each element.
@@ -277,11 +278,11 @@ AnyTensor mse_loss(const AnyTensor& input, const AnyTensor& targets, std::option
   const AnyTensor inputs = call.wide("inputs", input);
   const AnyTensor wanted = call.operand("targets", targets);
   if (reduction != Reduction::mean || inputs.size() == 0) return call.finish(square(inputs - wanted));
-  const AnyTensor loss = reduce_all(Fold::mean, square(inputs - wanted));
+  const AnyTensor loss = reduce_all(ReduceOp::mean, square(inputs - wanted));
   if (is_known_finite(loss)) return call.rounded(loss);
   // A square may overflow although the mean does not. After this factor it cannot, for any number of elements.
   constexpr double factor = 0x1p-32;
-  const AnyTensor scaled = unrecorded([&] { return reduce_all(Fold::mean, square((inputs - wanted) * factor)); });
+  const AnyTensor scaled = unrecorded([&] { return reduce_all(ReduceOp::mean, square((inputs - wanted) * factor)); });
   return call.rounded(with_own_gradient(
       loss, [&](const AnyTensor& x) { return where(is_finite(x), x, scaled / (factor * factor)); },
       [](const AnyTensor& gradient, const AnyTensor& /*x*/) { return gradient; }));

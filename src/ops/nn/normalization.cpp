@@ -37,13 +37,13 @@ struct SetMoments {
       : scaling(by), distances(by.apply(sets)) {
     if (norm.centered) {
       // A large mean is rounded by more than the distances can bear, so it serves as a first estimate only.
-      const AnyTensor estimate = reduce_keeping(Fold::mean, distances.detach(), axes);
+      const AnyTensor estimate = reduce_keeping(ReduceOp::mean, distances.detach(), axes);
       distances = distances - estimate;
-      const AnyTensor excess = reduce_keeping(Fold::mean, distances, axes);
+      const AnyTensor excess = reduce_keeping(ReduceOp::mean, distances, axes);
       distances = distances - excess;
       if (norm.across_batch) mean = by.undo(where(is_finite(estimate), estimate + excess.detach(), estimate));
     }
-    variance = reduce_keeping(Fold::mean, square(distances), axes);
+    variance = reduce_keeping(ReduceOp::mean, square(distances), axes);
     with_epsilon = variance + by.apply(by.apply(full_like("norm", variance, norm.epsilon, {})));
   }
 
@@ -62,7 +62,7 @@ SetMoments moments_in_range(const Normalization& norm, const AnyTensor& sets, co
   return {norm, sets, axes, Scaling(where(spread == 0, 0, maximum(spread, std::sqrt(norm.epsilon))))};
 }
 
-Normalized norm_twin(const Normalization& norm, std::span<const AnyTensor> operands) {
+Normalized norm_reference(const Normalization& norm, std::span<const AnyTensor> operands) {
   const AnyTensor& x = operands[0];
   const Shape by_channel = {norm.batch, norm.channels, norm.positions};
   const SetMoments moments = norm.across_batch
@@ -122,7 +122,8 @@ Normalized norm_by_kernel(const NormalizationKernels* kernels, const Normalizati
   result.output = record_jointly(
       std::move(result.output), inputs, Keeps::captures, [kernels, norm, kept, statistics](const JointBackward& step) {
         if (!recording_enabled()) return give_norm_gradients(step, kernels, norm, kept, statistics);
-        differentiate_twin(step, kept, [&](std::span<const AnyTensor> twins) { return norm_twin(norm, twins).output; });
+        differentiate_reference(
+            step, kept, [&](std::span<const AnyTensor> references) { return norm_reference(norm, references).output; });
       });
   return result;
 }
@@ -144,7 +145,7 @@ Normalized normalized(const Normalization& norm, const AnyTensor& x, const NormP
   const NormalizationKernels* kernels = fast_kernels(x.device()).normalization;
   Normalized result = kernels != nullptr && dtype == DType::f32 && x.size() > 0
                           ? norm_by_kernel(kernels, norm, std::move(operands))
-                          : norm_twin(norm, operands);
+                          : norm_reference(norm, operands);
   result.output = in_dtype(result.output, plain_dtype(x.dtype()));
   return result;
 }

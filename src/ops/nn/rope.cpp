@@ -25,7 +25,7 @@ AnyTensor rope_angles(const AnyTensor& positions, std::int64_t pairs, double bas
   return ((turns - round(turns.detach())) * turn).to(dtype);
 }
 
-AnyTensor rotation_twin(const AnyTensor& x, const AnyTensor& cosines, const AnyTensor& sines, bool neighbours) {
+AnyTensor rotation_reference(const AnyTensor& x, const AnyTensor& cosines, const AnyTensor& sines, bool neighbours) {
   const std::int64_t pairs = x.dim(-1) / 2;
   const auto member = [&](std::int64_t i) {
     if (!neighbours) return x.narrow(-1, i * pairs, pairs);
@@ -89,7 +89,7 @@ AnyTensor rope(const AnyTensor& x, const AnyTensor* positions, const RopeOptions
   const bool neighbours = options.pairing == RopePairing::interleaved;
   const AttentionKernels* kernels = fast_kernels(x.device()).attention;
   return in_dtype(kernels == nullptr || wide.dtype() != DType::f32 || is_tracked(angles)
-                      ? rotation_twin(wide, cos(angles), sin(angles), neighbours)
+                      ? rotation_reference(wide, cos(angles), sin(angles), neighbours)
                       : rotation_by_kernel(kernels, wide, cos(angles), sin(angles), neighbours),
                   plain_dtype(x.dtype()));
 }

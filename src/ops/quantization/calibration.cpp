@@ -17,7 +17,7 @@ namespace {
 
 using FloatLimits = std::numeric_limits<float>;
 
-bool holds_everywhere(const AnyTensor& condition) { return reduce_all(Fold::all, condition).item<bool>(); }
+bool holds_everywhere(const AnyTensor& condition) { return reduce_all(ReduceOp::all, condition).item<bool>(); }
 
 /// How far the codes of each group must reach below and above zero. Neither is negative.
 struct Reach {
@@ -31,8 +31,8 @@ Reach full_reach(const char* operation, const GroupedValues& x, bool symmetric) 
     return {none, none};
   }
   Reach reach;
-  reach.above = reduce_keeping(Fold::max, symmetric ? abs(x.values) : x.values, x.within);
-  reach.below = symmetric ? reach.above : -reduce_keeping(Fold::min, x.values, x.within);
+  reach.above = reduce_keeping(ReduceOp::max, symmetric ? abs(x.values) : x.values, x.within);
+  reach.below = symmetric ? reach.above : -reduce_keeping(ReduceOp::min, x.values, x.within);
   if (!holds_everywhere(maximum(reach.below, reach.above) <= FloatLimits::max())) throw_not_finite(operation, x.values);
   return {maximum(reach.below, 0), maximum(reach.above, 0)};
 }
@@ -116,7 +116,8 @@ GroupParameters checked_parameters(const char* operation, const GroupedValues& x
     return here.reshape(x.broadcasting);
   };
   const auto first_failing = [](const AnyTensor& part, const AnyTensor& passes) {
-    return scalar_of(part.flatten().narrow(0, reduce_all(Fold::argmin, passes.to(DType::u8)).item<std::int64_t>(), 1));
+    return scalar_of(
+        part.flatten().narrow(0, reduce_all(ReduceOp::argmin, passes.to(DType::u8)).item<std::int64_t>(), 1));
   };
   const AnyTensor scales = for_each_group("scale", given.scale);
   const AnyTensor zero_points = for_each_group("zero point", given.zero_point);

@@ -34,7 +34,7 @@ AnyTensor in_blocks(const char* operation, const AnyTensor& x, const Scheme& sch
       fail<ValueError>(
           "{}: the {} tensor reaches {}, which is too large for the f16 scales of {}; the int8 and int4 schemes have "
           "f32 scales",
-          operation, x.shape(), reduce_all(Fold::max, abs(x)).item<float>(), scheme);
+          operation, x.shape(), reduce_all(ReduceOp::max, abs(x)).item<float>(), scheme);
     }
     next += format.bytes_for(std::ssize(values));
   }

@@ -69,7 +69,7 @@ AnyTensor uniform_below(const Drawn& bits, std::uint64_t range) {
   // Up to this range, remainders favour no value by more than 2^-32.
   if (range <= std::uint64_t{1} << 32 || incomplete == 0 || bits.values.size() == 0) return remainders;
   const AnyTensor rejected = bits.values >= 0 - incomplete;
-  if (can_inspect(rejected) && !reduce_all(Fold::any, rejected).item<bool>()) return remainders;
+  if (can_inspect(rejected) && !reduce_all(ReduceOp::any, rejected).item<bool>()) return remainders;
 
   // The other bits come from the same place under other keys, so the generator does not advance for them.
   const auto other_bits = [&](std::uint64_t key) {
@@ -118,11 +118,11 @@ Tensor<1, Int> randperm(detail::Size count, const RandomOptions& options) {
                                        {.device = Device::cpu(), .generator = options.generator})
                               .values;
   // Fisher and Yates's shuffle, from the front, so that each random number is used before its place is needed.
-  auto* places = reinterpret_cast<std::uint64_t*>(detail::fusion::array_of(order).memory);
+  auto* indices = reinterpret_cast<std::uint64_t*>(detail::fusion::array_of(order).memory);
   for (std::uint64_t i = 0; std::cmp_less(i, order.size()); ++i) {
-    const std::uint64_t other = places[i] % (i + 1);
-    places[i] = places[other];
-    places[other] = i;
+    const std::uint64_t other = indices[i] % (i + 1);
+    indices[i] = indices[other];
+    indices[other] = i;
   }
   return detail::typed<1, Int>(detail::placed(order.to(dtype).eval(), options.device));
 }

@@ -27,13 +27,13 @@ AnyTensor fine_uniform(const Shape& shape, std::optional<Device> device, Generat
 
 /// Throws unless each row has `needed` positive weights, and no others but zeros.
 void check_class_weights(const AnyTensor& weights, std::int64_t needed) {
-  for (const Fold end : {Fold::min, Fold::max}) {
+  for (const ReduceOp end : {ReduceOp::min, ReduceOp::max}) {
     const auto extreme = reduce_all(end, weights).item<double>();
     if (extreme < 0 || !std::isfinite(extreme)) {
       fail<ValueError>("categorical: the weight {} is not a finite number of at least 0", extreme);
     }
   }
-  const auto fewest = reduce_all(Fold::min, reduce_keeping(Fold::sum, weights > 0, {-1})).item<std::int64_t>();
+  const auto fewest = reduce_all(ReduceOp::min, reduce_keeping(ReduceOp::sum, weights > 0, {-1})).item<std::int64_t>();
   if (fewest == 0) fail<ValueError>("categorical: a row of {} has no positive weight", weights.shape());
   if (fewest < needed) {
     fail<ValueError>("categorical: {} draws without replacement, but a row of {} has only {} positive weights", needed,
@@ -43,7 +43,7 @@ void check_class_weights(const AnyTensor& weights, std::int64_t needed) {
 
 /// Finds uniform points among the running totals. Each is below the last total, and falls in no class of width zero.
 AnyTensor drawn_with_replacement(const AnyTensor& weights, const Shape& shape, Generator* generator) {
-  const AnyTensor totals = cumsum(weights / reduce_keeping(Fold::max, weights, {-1}), -1);
+  const AnyTensor totals = cumsum(weights / reduce_keeping(ReduceOp::max, weights, {-1}), -1);
   const AnyTensor points = fine_uniform(shape, weights.device(), generator) * totals.narrow(-1, -1, 1);
   return searchsorted(totals, points, {.right = true});
 }
@@ -73,7 +73,7 @@ AnyTensor bernoulli(const AnyTensor& probabilities, Kind kind, const RandomOptio
   const DType dtype = checked_dtype("bernoulli", options.dtype, kind, fallback);
   const NoGrad untracked;
   if (probabilities.size() > 0) {
-    for (const Fold end : {Fold::min, Fold::max})
+    for (const ReduceOp end : {ReduceOp::min, ReduceOp::max})
       check_probability("bernoulli", reduce_all(end, probabilities).item<double>());
   }
   const AnyTensor drawn =

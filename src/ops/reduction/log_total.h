@@ -10,8 +10,8 @@ namespace kiln::detail {
 /// nothing from -1 down, and the rest; and the 1 is taken from the sum of the large parts.
 inline AnyTensor total_beyond_one(const AnyTensor& exponents, const Axes& axes) {
   const auto large_parts = [&] { return unrecorded([&] { return minimum(relu(exponents + 1), 1); }); };
-  const AnyTensor further = reduce_keeping(Fold::sum, large_parts(), axes) - 1;
-  return reduce_keeping(Fold::sum, exp(exponents) - large_parts(), axes) + further;
+  const AnyTensor further = reduce_keeping(ReduceOp::sum, large_parts(), axes) - 1;
+  return reduce_keeping(ReduceOp::sum, exp(exponents) - large_parts(), axes) + further;
 }
 
 }  // namespace kiln::detail

@@ -13,7 +13,7 @@ int half_of_exponents(DType dtype) { return dtype == DType::f64 ? 512 : 64; }
 }  // namespace
 
 AnyTensor largest_magnitude(const AnyTensor& x, const Axes& axes) {
-  return unrecorded([&] { return reduce_keeping(x.size() == 0 ? Fold::sum : Fold::max, abs(x), axes); });
+  return unrecorded([&] { return reduce_keeping(x.size() == 0 ? ReduceOp::sum : ReduceOp::max, abs(x), axes); });
 }
 
 AnyTensor relative_to_first(const AnyTensor& x, const Axes& axes) {

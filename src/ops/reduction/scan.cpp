@@ -11,19 +11,19 @@ namespace kiln::detail {
 namespace {
 
 /// `Backend::scan`, untracked and in the wide dtype.
-AnyTensor scanned(Fold fold, const AnyTensor& x, int axis, const std::byte* factors = nullptr) {
+AnyTensor scanned(ReduceOp reduction, const AnyTensor& x, int axis, const std::byte* factors = nullptr) {
   const DType dtype = wide_dtype(x.dtype());
-  AnyTensor result =
-      fusion::allocated(x.shape(), fold == Fold::sum || fold == Fold::prod ? dtype : DType::i64, x.device());
+  AnyTensor result = fusion::allocated(
+      x.shape(), reduction == ReduceOp::sum || reduction == ReduceOp::prod ? dtype : DType::i64, x.device());
   if (x.size() == 0) return result;
-  const Folding folding = folding_along(x.shape(), axis);
+  const ReductionDims dims = dims_along(x.shape(), axis);
   launch_on(x.device(), x.size())
-      .scan(fold, dtype, first_element(in_row_major(x, dtype)), factors, folding, fusion::array_of(result).memory);
+      .scan(reduction, dtype, first_element(in_row_major(x, dtype)), factors, dims, fusion::array_of(result).memory);
   return result;
 }
 
-AnyTensor running_total(Fold fold, const AnyTensor& x, int axis) {
-  const AnyTensor totals = scanned(fold, plain(x), axis);
+AnyTensor running_total(ReduceOp reduction, const AnyTensor& x, int axis) {
+  const AnyTensor totals = scanned(reduction, plain(x), axis);
   return is_half(x.dtype()) ? totals.to(x.dtype()) : totals;
 }
 
@@ -46,7 +46,7 @@ AnyTensor recurrence_from_the_end(const AnyTensor& factors, const AnyTensor& ter
 
 /// `y[i] = terms[i] + factors[i] * y[i - 1]`, in f64.
 AnyTensor recurrence(const AnyTensor& factors, const AnyTensor& terms, int axis) {
-  AnyTensor result = scanned(Fold::sum, terms, axis, first_element(in_row_major(factors, DType::f64)));
+  AnyTensor result = scanned(ReduceOp::sum, terms, axis, first_element(in_row_major(factors, DType::f64)));
   if (!is_tracked(factors) && !is_tracked(terms)) return result;
   return record_jointly(std::move(result), {&factors, &terms}, Keeps::result,
                         [axis, kept = saved(factors)](const JointBackward& step) {
@@ -66,10 +66,10 @@ AnyTensor cumprod_gradient(const AnyTensor& x, const AnyTensor& gradient, int ax
   return before * where((before == 0) & is_inf(after), 0, after);
 }
 
-AnyIndexed running_extreme(const char* operation, Fold fold, const AnyTensor& x, std::int64_t axis) {
+AnyIndexed running_extreme(const char* operation, ReduceOp reduction, const AnyTensor& x, std::int64_t axis) {
   const int along = checked_axis(operation, axis, x.shape());
   const AnyTensor values = plain(x);
-  const AnyTensor indices = scanned(fold, values, along);
+  const AnyTensor indices = scanned(reduction, values, along);
   return {gather_unchecked(values, along, indices), indices};
 }
 
@@ -77,7 +77,7 @@ AnyIndexed running_extreme(const char* operation, Fold fold, const AnyTensor& x,
 
 AnyTensor cumsum(const AnyTensor& x, std::int64_t axis) {
   const int along = checked_axis("cumsum", axis, x.shape());
-  AnyTensor result = running_total(Fold::sum, x, along);
+  AnyTensor result = running_total(ReduceOp::sum, x, along);
   if (!is_tracked(x)) return result;
   return record(std::move(result), {&x}, Keeps::captures,
                 [along](const Backward& step) { return cumsum(step.gradient.flip(along), along).flip(along); });
@@ -85,15 +85,19 @@ AnyTensor cumsum(const AnyTensor& x, std::int64_t axis) {
 
 AnyTensor cumprod(const AnyTensor& x, std::int64_t axis) {
   const int along = checked_axis("cumprod", axis, x.shape());
-  AnyTensor result = running_total(Fold::prod, x, along);
+  AnyTensor result = running_total(ReduceOp::prod, x, along);
   if (!is_tracked(x)) return result;
   return record(std::move(result), {&x}, Keeps::captures, [along, input = saved(x)](const Backward& step) {
     return cumprod_gradient(input, step.gradient, along);
   });
 }
 
-AnyIndexed cummax(const AnyTensor& x, std::int64_t axis) { return running_extreme("cummax", Fold::argmax, x, axis); }
+AnyIndexed cummax(const AnyTensor& x, std::int64_t axis) {
+  return running_extreme("cummax", ReduceOp::argmax, x, axis);
+}
 
-AnyIndexed cummin(const AnyTensor& x, std::int64_t axis) { return running_extreme("cummin", Fold::argmin, x, axis); }
+AnyIndexed cummin(const AnyTensor& x, std::int64_t axis) {
+  return running_extreme("cummin", ReduceOp::argmin, x, axis);
+}
 
 }  // namespace kiln::detail

@@ -50,7 +50,7 @@ AnyTensor near_its_mean(const AnyTensor& x, const Axes& axes) {
 
 AnyTensor deviations_from_mean(const AnyTensor& x, const Axes& axes) {
   const AnyTensor values = near_its_mean(x, axes);
-  return values - reduce_keeping(Fold::mean, values, axes);
+  return values - reduce_keeping(ReduceOp::mean, values, axes);
 }
 
 /// An untracked variance in f64, with the axes kept, of the values after `scaling`.
@@ -60,7 +60,7 @@ struct ScaledVariance {
     check_correction(operation, correction);
     const NoGrad untracked;
     const auto compute = [&] {
-      return reduce_keeping(Fold::sum, square(deviations_from_mean(scaling.apply(x), axes)), axes) / divisor;
+      return reduce_keeping(ReduceOp::sum, square(deviations_from_mean(scaling.apply(x), axes)), axes) / divisor;
     };
     if (x.dtype() != DType::f64 || can_inspect(x)) value = compute();
     if (x.dtype() != DType::f64 || needed_no_scaling(value)) return;
@@ -86,16 +86,16 @@ AnyTensor recorded_variance(AnyTensor variance, const AnyTensor& x, const Axes& 
 /// The 2-norm in f64.
 AnyTensor euclidean_norm(const AnyTensor& x, const Axes& axes) {
   const Scaling scaling = x.dtype() == DType::f64 ? Scaling(largest_magnitude(x, axes)) : Scaling();
-  return scaling.undo(sqrt(reduce_keeping(Fold::sum, square(scaling.apply(in_dtype(x, DType::f64))), axes)));
+  return scaling.undo(sqrt(reduce_keeping(ReduceOp::sum, square(scaling.apply(in_dtype(x, DType::f64))), axes)));
 }
 
 /// The p-norm in f64. Powers that could leave the range are taken of the ratio to the value whose power is largest.
 AnyTensor power_norm(const AnyTensor& x, const Axes& axes, double p) {
   const AnyTensor magnitude = abs(in_dtype(x, DType::f64));
-  if (std::abs(p) < 1) return pow(reduce_keeping(Fold::sum, pow(magnitude, p), axes), 1 / p);
-  const AnyTensor extreme = reduce_keeping(p > 0 ? Fold::max : Fold::min, magnitude, axes);
+  if (std::abs(p) < 1) return pow(reduce_keeping(ReduceOp::sum, pow(magnitude, p), axes), 1 / p);
+  const AnyTensor extreme = reduce_keeping(p > 0 ? ReduceOp::max : ReduceOp::min, magnitude, axes);
   const AnyTensor unit = where((extreme > 0) & is_finite(extreme), extreme, 1);
-  return pow(reduce_keeping(Fold::sum, pow(magnitude / unit, p), axes), 1 / p) * unit;
+  return pow(reduce_keeping(ReduceOp::sum, pow(magnitude / unit, p), axes), 1 / p) * unit;
 }
 
 /// The slope of the p-norm `length` of `x`. What the conditions discard is kept finite for a second derivative.
@@ -109,10 +109,10 @@ AnyTensor norm_slope(const AnyTensor& x, const AnyTensor& length, double p) {
 
 /// For `x` of f32 or f64, in its dtype and with the axes kept.
 AnyTensor norm_keeping(const AnyTensor& x, const Axes& axes, double p) {
-  if (p == 1 || x.size() == 0) return reduce_keeping(Fold::sum, abs(x), axes);
-  if (std::isinf(p)) return reduce_keeping(p > 0 ? Fold::max : Fold::min, abs(x), axes);
+  if (p == 1 || x.size() == 0) return reduce_keeping(ReduceOp::sum, abs(x), axes);
+  if (std::isinf(p)) return reduce_keeping(p > 0 ? ReduceOp::max : ReduceOp::min, abs(x), axes);
   AnyTensor result = unrecorded([&] {
-    if (p == 0) return reduce_keeping(Fold::sum, x != 0, axes).to(x.dtype());
+    if (p == 0) return reduce_keeping(ReduceOp::sum, x != 0, axes).to(x.dtype());
     return in_dtype(p == 2 ? euclidean_norm(x, axes) : power_norm(x, axes, p), x.dtype());
   });
   if (!is_tracked(x)) return result;
@@ -128,8 +128,8 @@ AnyTensor observation_weights(const char* name, const AnyTensor& weights, const 
     fail<ShapeError>("cov: {} {} for {}: there must be one for each observation", name, weights.shape(), x.shape());
   }
   AnyTensor wide = weights.to(DType::f64);
-  if (reduce_all(Fold::any, wide < 0).item<bool>()) {
-    fail<ValueError>("cov: {} has the negative weight {}", name, scalar_of(reduce_all(Fold::min, weights)));
+  if (reduce_all(ReduceOp::any, wide < 0).item<bool>()) {
+    fail<ValueError>("cov: {} has the negative weight {}", name, scalar_of(reduce_all(ReduceOp::min, weights)));
   }
   return wide;
 }
@@ -144,12 +144,12 @@ AnyTensor covariance_matrix(const AnyTensor& x, const AnyTensor& frequency, cons
   }
   const AnyTensor weights =
       !importance.has_value() ? frequency : (frequency.has_value() ? frequency * importance : importance);
-  const AnyTensor total = reduce_all(Fold::sum, weights);
+  const AnyTensor total = reduce_all(ReduceOp::sum, weights);
   if (total.item<double>() == 0) fail<ValueError>("cov: the {} weights add up to zero", weights.size());
   const AnyTensor shares = weights / total;
   const AnyTensor values = near_its_mean(x, {1});
-  const AnyTensor deviations = values - reduce_keeping(Fold::sum, values * shares, {1});
-  const AnyTensor lost = importance.has_value() ? reduce_all(Fold::sum, shares * importance) / total : 1 / total;
+  const AnyTensor deviations = values - reduce_keeping(ReduceOp::sum, values * shares, {1});
+  const AnyTensor lost = importance.has_value() ? reduce_all(ReduceOp::sum, shares * importance) / total : 1 / total;
   return matmul(in_dtype(deviations * shares, dtype), in_dtype(deviations, dtype).transpose()) /
          relu(1 - correction * lost);
 }
@@ -158,42 +158,43 @@ AnyTensor covariance_matrix(const AnyTensor& x, const AnyTensor& frequency, cons
 
 AnyTensor var(const AnyTensor& x, const Axes* axes, bool keep, const VarianceOptions& options) {
   const DefaultFloatingPointMode mode;
-  const Axes folded = checked_axes_or_all("var", axes, x.shape());
-  const auto [divisor, scaling, scaled] = ScaledVariance("var", x, folded, options.correction);
-  const AnyTensor variance = recorded_variance(scaling.undo(scaling.undo(scaled)), x, folded, divisor, scaling);
-  return finished_statistic(variance, x, folded, keep);
+  const Axes reduced_axes = checked_axes_or_all("var", axes, x.shape());
+  const auto [divisor, scaling, scaled] = ScaledVariance("var", x, reduced_axes, options.correction);
+  const AnyTensor variance = recorded_variance(scaling.undo(scaling.undo(scaled)), x, reduced_axes, divisor, scaling);
+  return finished_statistic(variance, x, reduced_axes, keep);
 }
 
 AnyTensor stddev(const AnyTensor& x, const Axes* axes, bool keep, const VarianceOptions& options) {
   const DefaultFloatingPointMode mode;
-  const Axes folded = checked_axes_or_all("stddev", axes, x.shape());
-  const auto [divisor, scaling, scaled] = ScaledVariance("stddev", x, folded, options.correction);
-  const AnyTensor variance = recorded_variance(scaled, scaling.apply(x), folded, divisor, {});
+  const Axes reduced_axes = checked_axes_or_all("stddev", axes, x.shape());
+  const auto [divisor, scaling, scaled] = ScaledVariance("stddev", x, reduced_axes, options.correction);
+  const AnyTensor variance = recorded_variance(scaled, scaling.apply(x), reduced_axes, divisor, {});
   const AnyTensor root =
       is_tracked(x) ? where(variance == 0, 0, sqrt(where(variance == 0, 1, variance))) : sqrt(variance);
-  return finished_statistic(scaling.undo(root), x, folded, keep);
+  return finished_statistic(scaling.undo(root), x, reduced_axes, keep);
 }
 
 AnyTensor norm(const AnyTensor& x, const Axes* axes, bool keep, const NormOptions& options) {
   const DefaultFloatingPointMode mode;
-  const Axes folded = checked_axes_or_all("norm", axes, x.shape());
+  const Axes reduced_axes = checked_axes_or_all("norm", axes, x.shape());
   if (std::isnan(options.p)) fail<ValueError>("norm: p is NaN");
-  if (options.p < 0 && sample_size(x, folded) == 0) {
-    fail<ShapeError>("norm: axes {} of {} have no elements, and p = {} needs some", folded, x.shape(), options.p);
+  if (options.p < 0 && sample_size(x, reduced_axes) == 0) {
+    fail<ShapeError>("norm: axes {} of {} have no elements, and p = {} needs some", reduced_axes, x.shape(), options.p);
   }
-  return finished_statistic(norm_keeping(widened(x), folded, options.p), x, folded, keep);
+  return finished_statistic(norm_keeping(widened(x), reduced_axes, options.p), x, reduced_axes, keep);
 }
 
 AnyTensor logsumexp(const AnyTensor& x, const Axes* axes, bool keep) {
-  const Axes folded = checked_axes_or_all("logsumexp", axes, x.shape());
+  const Axes reduced_axes = checked_axes_or_all("logsumexp", axes, x.shape());
   const AnyTensor wide = widened(x);
-  if (x.size() == 0) return finished_statistic(log(reduce_keeping(Fold::sum, wide, folded)), x, folded, keep);
-  const AnyTensor largest = unrecorded([&] { return reduce_keeping(Fold::max, wide, folded); });
+  if (x.size() == 0)
+    return finished_statistic(log(reduce_keeping(ReduceOp::sum, wide, reduced_axes)), x, reduced_axes, keep);
+  const AnyTensor largest = unrecorded([&] { return reduce_keeping(ReduceOp::max, wide, reduced_axes); });
   // An infinity is not subtracted from itself. The total is then at least 1 unless all values are -infinity.
   const double limit =
       wide.dtype() == DType::f64 ? std::numeric_limits<double>::max() : double{std::numeric_limits<float>::max()};
-  const AnyTensor excess = total_beyond_one(wide - minimum(maximum(largest, -limit), limit), folded);
-  return finished_statistic(log1p(where(excess == -1, 0, excess)) + largest, x, folded, keep);
+  const AnyTensor excess = total_beyond_one(wide - minimum(maximum(largest, -limit), limit), reduced_axes);
+  return finished_statistic(log1p(where(excess == -1, 0, excess)) + largest, x, reduced_axes, keep);
 }
 
 AnyTensor cov(const AnyTensor& x, const CovarianceOptions& options) {

@@ -133,7 +133,7 @@ AnyTensor one_hot(const AnyTensor& indices, std::optional<std::int64_t> classes,
     if (indices.size() == 0)
       fail<ValueError>("one_hot: {} has no indices to tell the number of classes", indices.shape());
     // An index too large to count from is refused below, with those that are negative.
-    const auto largest = scalar_of(reduce_all(Fold::max, indices)).as<std::int64_t>();
+    const auto largest = scalar_of(reduce_all(ReduceOp::max, indices)).as<std::int64_t>();
     classes = largest < 0 || largest == std::numeric_limits<std::int64_t>::max() ? 0 : largest + 1;
   }
   Shape shape = indices.shape();

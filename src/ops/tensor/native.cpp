@@ -57,9 +57,9 @@ AnyTensor borrowed(const char* operation, const void* data, const Shape& shape, 
     memory = Memory(first + lowest, highest - lowest + size, nullptr);
     accept_memory(device, memory.data(), memory.bytes());
   }
-  Loan loan = {.owner = until_idle(device, options.owner),
-               .read_only = read_only || options.immutable,
-               .shared = !options.immutable};
+  ExternalMemory loan = {.owner = until_idle(device, options.owner),
+                         .read_only = read_only || options.immutable,
+                         .shared = !options.immutable};
   return tensor_over(make_ref<Block>(std::move(memory), device, std::move(loan)), layout, dtype);
 }
 

@@ -75,7 +75,7 @@ Taps antialiased_taps(const AxisResizing& along, Interpolation mode, Device devi
                                ? 1 - distance
                                : where(distance < 1, cubic_near(distance, -0.5), cubic_far(distance, -0.5));
   const AnyTensor weights = where(taps <= last, filter, 0);
-  return {pixels.unsqueeze(0), (weights / reduce_keeping(Fold::sum, weights, {0})).unsqueeze(0)};
+  return {pixels.unsqueeze(0), (weights / reduce_keeping(ReduceOp::sum, weights, {0})).unsqueeze(0)};
 }
 
 AnyTensor resized_along(const AnyTensor& x, const AxisResizing& along, const Resizing& resizing) {
@@ -85,9 +85,9 @@ AnyTensor resized_along(const AnyTensor& x, const AxisResizing& along, const Res
   Shape shape = x.shape();
   shape[along.axis] = along.to;
   if (picks_one_pixel(resizing.mode)) {
-    AnyTensor places = nearest_pixels(along, resizing.mode, x.device());
-    while (places.rank() < x.rank() - along.axis) places = places.unsqueeze(-1);
-    return gather_unchecked(x, along.axis, places.expand(shape));
+    AnyTensor indices = nearest_pixels(along, resizing.mode, x.device());
+    while (indices.rank() < x.rank() - along.axis) indices = indices.unsqueeze(-1);
+    return gather_unchecked(x, along.axis, indices.expand(shape));
   }
   Taps taps =
       resizing.antialias ? antialiased_taps(along, resizing.mode, x.device()) : plain_taps(along, resizing, x.device());

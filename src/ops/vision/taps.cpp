@@ -48,7 +48,7 @@ AnyTensor tap_values(const AnyTensor& x, const Taps& taps) {
 }
 
 AnyTensor blended_block(const AnyTensor& x, const Taps& taps) {
-  return reduce_keeping(Fold::sum, weighted(tap_values(x, taps), taps), {2}).squeeze(2);
+  return reduce_keeping(ReduceOp::sum, weighted(tap_values(x, taps), taps), {2}).squeeze(2);
 }
 
 AnyTensor entries_gradient(const AnyTensor& gradient, const Taps& taps, std::int64_t entries) {
@@ -63,7 +63,7 @@ AnyTensor weights_gradient(const AnyTensor& gradient, const AnyTensor& x, const 
   const AnyTensor factors = gradient.unsqueeze(2);
   AnyTensor values = tap_values(x, taps);
   if (!is_known_finite(x)) values = finite_where((across_channels(taps.weights) == 0) | (factors == 0), values);
-  return reduce_keeping(Fold::sum, values * factors, {1, 4}).reshape(taps.places.shape());
+  return reduce_keeping(ReduceOp::sum, values * factors, {1, 4}).reshape(taps.places.shape());
 }
 
 /// Some channels of some of the batch.

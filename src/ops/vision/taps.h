@@ -9,7 +9,7 @@ namespace kiln::detail {
 /// Each member is [batch, taps, points].
 struct Taps {
   /// Which entry each tap reads: i64, and in range.
-  AnyTensor places;
+  AnyTensor indices;
   AnyTensor weights;
   /// If it has a value, the taps for which it is false read zero.
   AnyTensor inside = {};

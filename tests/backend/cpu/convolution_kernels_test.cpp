@@ -1,5 +1,5 @@
-// The convolution and pooling kernels against their twins, over random geometries. The data are small whole numbers, so
-// every sum is exact and the two must agree in every bit.
+// The convolution and pooling kernels against their references, over random geometries. The data are small whole
+// numbers, so every sum is exact and the two must agree in every bit.
 #include <gtest/gtest.h>
 
 #include <functional>
@@ -40,11 +40,12 @@ std::vector<Values> result_and_gradients(const WindowFunction& function, const W
   return all;
 }
 
-void expect_same_as_twin(const WindowFunction& function, const std::vector<Shape>& shapes, DType dtype = DType::f32) {
+void expect_same_as_reference(const WindowFunction& function, const std::vector<Shape>& shapes,
+                              DType dtype = DType::f32) {
   WindowInputs inputs;
   for (const Shape& shape : shapes) inputs.push_back(small_wholes(shape, dtype, inputs.size()));
   const std::vector<Values> expected = [&] {
-    const detail::TwinsOnly twins;
+    const detail::ReferenceOnly references;
     return result_and_gradients(function, inputs);
   }();
   on_every_target([&] {
@@ -62,7 +63,7 @@ class Choices {
   std::mt19937 engine_;
 };
 
-TEST(WindowKernels, ConvolveAnyGeometry) {
+TEST(DirectKernels, ConvolveAnyGeometry) {
   for (unsigned seed = 0; seed < 120; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Choices pick(seed);
@@ -76,17 +77,17 @@ TEST(WindowKernels, ConvolveAnyGeometry) {
     Shape weight = {groups * outputs, inputs, pick({1, 1, 1, 2}), pick({1, 2, 3}), pick({1, 1, 3, 4})};
     Shape x = {pick({1, 2, 3}), groups * inputs, pick({0, 0, 0, 2}), pick({0, 1, 4}), pick({0, 0, 2, 15, 34})};
     for (int axis = 0; axis < 3; ++axis) x[2 + axis] += (weight[2 + axis] - 1) * options.dilation[axis] + 1;
-    expect_same_as_twin([&](const WindowInputs& in) { return relu(conv3d(in[0], in[1], in[2], options)); },
-                        {x, weight, {weight[0]}}, seed % 4 == 0 ? DType::f64 : DType::f32);
+    expect_same_as_reference([&](const WindowInputs& in) { return relu(conv3d(in[0], in[1], in[2], options)); },
+                             {x, weight, {weight[0]}}, seed % 4 == 0 ? DType::f64 : DType::f32);
   }
 }
 
 // Each is cut into several boxes, blocks of depth, blocks of the weight or shares of the windows.
-TEST(WindowKernels, ConvolveWhatDoesNotFitInCache) {
+TEST(DirectKernels, ConvolveWhatDoesNotFitInCache) {
   const auto convolve = [](const Shape& x, const Shape& weight, const ConvOptions<2>& options) {
     SCOPED_TRACE(to_string(x) + " by " + to_string(weight));
-    expect_same_as_twin([&](const WindowInputs& in) { return conv2d(in[0], in[1], in[2], options); },
-                        {x, weight, {weight[0]}});
+    expect_same_as_reference([&](const WindowInputs& in) { return conv2d(in[0], in[1], in[2], options); },
+                             {x, weight, {weight[0]}});
   };
   convolve({2, 70, 5, 4}, {135, 70, 3, 3}, {.padding = 1});
   convolve({3, 5, 41, 37}, {9, 5, 3, 3}, {.padding = 1});
@@ -100,7 +101,7 @@ TEST(WindowKernels, ConvolveWhatDoesNotFitInCache) {
   convolve({90, 6, 1, 1}, {20, 6, 1, 1}, {});
 }
 
-TEST(WindowKernels, ConvolveInTranspose) {
+TEST(DirectKernels, ConvolveInTranspose) {
   for (unsigned seed = 0; seed < 30; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Choices pick(seed);
@@ -111,12 +112,12 @@ TEST(WindowKernels, ConvolveInTranspose) {
                                              .dilation = {pick({1, 2}), pick({1, 2, 3})},
                                              .groups = pick({1, 2})};
     const Shape weight = {6, pick({1, 3, 19}), pick({1, 3}), pick({1, 2, 4})};
-    expect_same_as_twin([&](const WindowInputs& in) { return conv_transpose2d(in[0], in[1], in[2], options); },
-                        {{2, 6, 5, pick({6, 19})}, weight, {weight[1] * options.groups}});
+    expect_same_as_reference([&](const WindowInputs& in) { return conv_transpose2d(in[0], in[1], in[2], options); },
+                             {{2, 6, 5, pick({6, 19})}, weight, {weight[1] * options.groups}});
   }
 }
 
-TEST(WindowKernels, PoolAnyGeometry) {
+TEST(DirectKernels, PoolAnyGeometry) {
   for (unsigned seed = 0; seed < 60; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Choices pick(seed);
@@ -126,7 +127,7 @@ TEST(WindowKernels, PoolAnyGeometry) {
                                        .dilation = {pick({1, 2}), pick({1, 1, 2})},
                                        .ceil_mode = pick({0, 1}) == 1};
     const Shape x = seed % 10 == 0 ? Shape{1, 2, 45, 101} : Shape{2, 3, pick({5, 6, 9}), pick({9, 10, 33, 40})};
-    expect_same_as_twin(
+    expect_same_as_reference(
         [&](const WindowInputs& in) {
           const auto [values, indices] = max_pool2d_with_indices(in[0], kernel, options);
           return values + indices.to<Float>() + max_pool2d(in[0], kernel, options);
@@ -135,16 +136,16 @@ TEST(WindowKernels, PoolAnyGeometry) {
   }
 }
 
-TEST(WindowKernels, ResizeAlongAndAcrossRows) {
+TEST(DirectKernels, ResizeAlongAndAcrossRows) {
   for (const Shape& shape : {Shape{1, 3, 41, 83}, Shape{2, 1, 9, 5}, Shape{1, 2, 7, 30}}) {
-    const TwinOperation resize = [](const TwinInputs& in) -> Tensor<dynamic> {
+    const TestOperation resize = [](const TestInputs& in) -> Tensor<dynamic> {
       return interpolate(in[0].as<4>(), {.size = {13, 19}, .mode = Interpolation::cubic, .antialias = true});
     };
-    expect_kernels_match_twin(resize, uniform_inputs({shape}), 1e-5);
+    expect_kernels_match_reference(resize, uniform_inputs({shape}), 1e-5);
   }
 }
 
-TEST(WindowKernels, GiveTheSameBitsOnAnyThreadCount) {
+TEST(DirectKernels, GiveTheSameBitsOnAnyThreadCount) {
   const auto input = [](const Shape& shape) { return floats(uniform(element_count(shape), shape[0]), shape); };
   const WindowInputs inputs = {input({3, 24, 40, 37}), input({72, 24, 3, 3}), input({72, 1, 3, 3})};
   const WindowFunction network = [](const WindowInputs& in) {

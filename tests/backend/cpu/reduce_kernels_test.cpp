@@ -12,7 +12,7 @@
 namespace kiln::test {
 namespace {
 
-struct Folds {
+struct Reductions {
   Values sums;
   Values largest;
   Values smallest;
@@ -21,25 +21,25 @@ struct Folds {
 };
 
 /// Over the middle axis.
-Folds fold_by_hand(const Values& values, const Shape& shape) {
-  Folds folds;
+Reductions reduce_by_hand(const Values& values, const Shape& shape) {
+  Reductions reductions;
   for (std::int64_t i = 0; i < shape[0] * shape[2]; ++i) {
     const double* first = values.data() + i / shape[2] * shape[1] * shape[2] + i % shape[2];
     Values line;
     for (std::int64_t k = 0; k < shape[1]; ++k) line.push_back(first[k * shape[2]]);
     const auto largest = std::max_element(line.begin(), line.end());
     const auto smallest = std::min_element(line.begin(), line.end());
-    folds.sums.push_back(std::accumulate(line.begin(), line.end(), 0.0));
-    folds.largest.push_back(*largest);
-    folds.smallest.push_back(*smallest);
-    folds.first_largest.push_back(static_cast<double>(largest - line.begin()));
-    folds.first_smallest.push_back(static_cast<double>(smallest - line.begin()));
+    reductions.sums.push_back(std::accumulate(line.begin(), line.end(), 0.0));
+    reductions.largest.push_back(*largest);
+    reductions.smallest.push_back(*smallest);
+    reductions.first_largest.push_back(static_cast<double>(largest - line.begin()));
+    reductions.first_smallest.push_back(static_cast<double>(smallest - line.begin()));
   }
-  return folds;
+  return reductions;
 }
 
 template <Kind K>
-void expect_folds(const Tensor<dynamic, K>& x, const Folds& expected) {
+void expect_reductions(const Tensor<dynamic, K>& x, const Reductions& expected) {
   expect_values(sum(x, 1), expected.sums);
   expect_values(sum(x * 2 - x, 1), expected.sums);
   expect_values(max(x, 1), expected.largest);
@@ -48,7 +48,7 @@ void expect_folds(const Tensor<dynamic, K>& x, const Folds& expected) {
   expect_values(argmin(x + 0, 1), expected.first_smallest);
 }
 
-TEST(FoldKernels, SumsFromRegistersEqualThoseFromMemory) {
+TEST(ReduceKernels, SumsFromRegistersEqualThoseFromMemory) {
   for (const DType dtype : {DType::f32, DType::f64}) {
     for (const Shape& shape : {Shape{40, 256}, Shape{9, 768}, Shape{7, 1000}, Shape{3, 10'001}}) {
       const auto x = floats(uniform(element_count(shape), 1), shape, dtype);
@@ -62,23 +62,23 @@ TEST(FoldKernels, SumsFromRegistersEqualThoseFromMemory) {
   }
 }
 
-TEST(FoldKernels, RowsAndColumnsOfEveryLength) {
+TEST(ReduceKernels, RowsAndColumnsOfEveryLength) {
   for (const Shape& shape :
        {Shape{700, 3, 1}, Shape{301, 16, 1}, Shape{50, 83, 1}, Shape{3, 2048, 1}, Shape{2, 40'001, 1},
         Shape{1, 5000, 2}, Shape{5, 33, 70}, Shape{2, 7, 4100}, Shape{2, 3001, 3}, Shape{300, 4, 5}, Shape{40, 17, 3},
         Shape{3, 250, 20}, Shape{2, 100, 63}, Shape{30, 3, 100}}) {
     SCOPED_TRACE(to_string(shape));
     const Values values = whole_numbers(element_count(shape), 1, -300, 300);
-    const Folds expected = fold_by_hand(values, shape);
+    const Reductions expected = reduce_by_hand(values, shape);
     on_every_target([&] {
-      expect_folds(floats(values, shape), expected);
-      expect_folds(floats(values, shape, DType::f64), expected);
-      expect_folds(ints(values, shape), expected);
+      expect_reductions(floats(values, shape), expected);
+      expect_reductions(floats(values, shape, DType::f64), expected);
+      expect_reductions(ints(values, shape), expected);
     });
   }
 }
 
-TEST(FoldKernels, NarrowIntegersKeepTheirSignsInTheirExtremes) {
+TEST(ReduceKernels, NarrowIntegersKeepTheirSignsInTheirExtremes) {
   const Shape shape = {3, 700, 5};
   for (const auto& [dtype, low, high] : {std::tuple{DType::u8, 0, 255},
                                          {DType::i8, -128, 127},
@@ -86,7 +86,7 @@ TEST(FoldKernels, NarrowIntegersKeepTheirSignsInTheirExtremes) {
                                          {DType::u16, 0, 65'535},
                                          {DType::i32, -1'000'000, 1'000'000}}) {
     const Values values = whole_numbers(element_count(shape), 2, low, high);
-    const Folds expected = fold_by_hand(values, shape);
+    const Reductions expected = reduce_by_hand(values, shape);
     on_every_target([&, its_dtype = dtype] {
       const auto x = ints(values, shape, its_dtype);
       expect_values(min(x, 1), expected.smallest);
@@ -96,7 +96,7 @@ TEST(FoldKernels, NarrowIntegersKeepTheirSignsInTheirExtremes) {
   }
 }
 
-TEST(FoldKernels, OneSpecialElementIsFoundInEveryLane) {
+TEST(ReduceKernels, OneSpecialElementIsFoundInEveryLane) {
   constexpr std::int64_t length = 150;
   const Values diagonal = sequence(length);
   on_every_target([&] {
@@ -114,7 +114,7 @@ TEST(FoldKernels, OneSpecialElementIsFoundInEveryLane) {
   });
 }
 
-TEST(FoldKernels, TheExtremeOfInfinitiesIsInfinite) {
+TEST(ReduceKernels, TheExtremeOfInfinitiesIsInfinite) {
   on_every_target([] {
     for (const DType dtype : {DType::f16, DType::f32, DType::f64}) {
       for (const std::int64_t length : {3, 14, 150}) {

@@ -24,11 +24,11 @@ SumOfProducts wide_layer(const Shape& input, std::int64_t outputs, const ConvOpt
   detail::Convolution convolution = {input[0], options.groups, input[1] / options.groups, outputs / options.groups, {}};
   for (int axis = 0; axis < 2; ++axis) {
     const std::int64_t padding = options.padding[axis];
-    convolution.windows.axes[1U + (axis > 0)] = {input[2 + axis], input[2 + axis] + 2 * padding - 2, 3, 1, 1, padding};
+    convolution.geometry.axes[1U + (axis > 0)] = {input[2 + axis], input[2 + axis] + 2 * padding - 2, 3, 1, 1, padding};
   }
   const std::vector<float> weight(static_cast<std::size_t>(convolution.weights()), 0.5F);
   EXPECT_TRUE(detail::cpu::suits_winograd(convolution, false, weight.data())) << to_string(input);
-  return {[options](const TwinInputs& in) { return conv2d(in[0], in[1], options); },
+  return {[options](const TestInputs& in) { return conv2d(in[0], in[1], options); },
           {input, {outputs, convolution.input_channels, 3, 3}},
           winograd_bound};
 }
@@ -65,7 +65,7 @@ TEST(Winograd, RunsAnEpilogueOnTheOutputsThatItSumsDirectly) {
   const SumOfProducts layer = wide_layer({2, 40, 8, 12}, 40);
   std::vector<Values> data = layer.plain_data(-1);
   data[0][100] = 1e9;
-  const TwinInputs inputs = {floats(data[0], layer.shapes[0]), floats(data[1], layer.shapes[1])};
+  const TestInputs inputs = {floats(data[0], layer.shapes[0]), floats(data[1], layer.shapes[1])};
   const Tensor<dynamic> bias = floats(data[2], layer.shapes[0]);
   expect_identical(layer.operation(inputs) + bias, layer.operation(inputs).eval() + bias);
 }

@@ -74,14 +74,14 @@ TEST(Devices, AMissingOneIsAnErrorAndNoMore) {
 TEST_F(Gpu, MixedDevicesAreRefused) {
   const auto here = drawn({4, 4});
   const auto there = here.to(gpus[0]);
-  const auto places = ints({0, 1});
+  const auto indices = ints({0, 1});
   EXPECT_ERROR(DeviceError, "add: one tensor is on cpu and another on " + to_string(gpus[0]), here + there);
   EXPECT_ERROR(DeviceError, "matmul: ", matmul(there, here));
   EXPECT_ERROR(DeviceError, "cat: ", cat({here, there}));
   EXPECT_ERROR(DeviceError, "assign: ", here.assign(there));
   EXPECT_ERROR(DeviceError, "move one", where(here > 0, there, 0));
-  EXPECT_ERROR(DeviceError, "move one", take(there, 0, places));
-  EXPECT_ERROR(DeviceError, "move one", take(here, 0, places.to(gpus[0])));
+  EXPECT_ERROR(DeviceError, "move one", take(there, 0, indices));
+  EXPECT_ERROR(DeviceError, "move one", take(here, 0, indices.to(gpus[0])));
   EXPECT_ERROR(DeviceError, "move one", layer_norm(here, there.slice(0), here.slice(0)));
   EXPECT_ERROR(DeviceError, "move one", attention(here, there, here));
   EXPECT_ERROR(DeviceError, "nms: ", nms(here.as<2>(), there.slice(0).as<1>(), 0.5));

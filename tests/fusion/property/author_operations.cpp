@@ -96,22 +96,24 @@ int Author::select(int name) {
 }
 
 int Author::reduce(int name) {
-  using enum Fold;
+  using enum ReduceOp;
   constexpr const char* names[] = {"sum", "mean", "prod", "max", "min", "any", "all", "argmax", "argmin"};
   const Array& x = program_[name];
   if (x.shape.empty()) return name;
-  const Fold fold = dice_.one_of({sum, sum, sum, x.kind() == Float ? mean : prod, max, min, any, all, argmax, argmin});
+  const ReduceOp reduction =
+      dice_.one_of({sum, sum, sum, x.kind() == Float ? mean : prod, max, min, any, all, argmax, argmin});
   const bool whole = dice_.percent(20);
   const int chosen = dice_.below(x.shape.rank());
   Axes axes;
   for (int axis = 0; axis < x.shape.rank(); ++axis) {
-    if (whole || axis == chosen || (fold != argmax && fold != argmin && dice_.percent(25))) axes.push_back(axis);
+    if (whole || axis == chosen || (reduction != argmax && reduction != argmin && dice_.percent(25)))
+      axes.push_back(axis);
   }
   const bool keep = dice_.percent(50);
   return program_.compute(
-      fmt::format("{} t{} over {}", names[static_cast<int>(fold)], name, to_string(axes)),
-      [=](Variables& v) { return detail::reduce(fold, v[name], whole ? nullptr : &axes, keep); },
-      model::reduce(fold, x, axes, keep));
+      fmt::format("{} t{} over {}", names[static_cast<int>(reduction)], name, to_string(axes)),
+      [=](Variables& v) { return detail::reduce(reduction, v[name], whole ? nullptr : &axes, keep); },
+      model::reduce(reduction, x, axes, keep));
 }
 
 int Author::multiply(int name) {

@@ -27,22 +27,22 @@ void walk(const Shape& shape, const Strides& steps, int axis, std::int64_t start
 /// A view that picks elements of `x` by their row-major number.
 Array picked(const Array& x, const Shape& shape, const Strides& steps, std::int64_t start = 0) {
   Array view = {x.dtype, shape, x.storage, {}};
-  view.places.reserve(count_of(shape));
+  view.indices.reserve(count_of(shape));
   walk(shape, steps, 0, start,
-       [&](std::int64_t number) { view.places.push_back(x.places[static_cast<std::size_t>(number)]); });
+       [&](std::int64_t number) { view.indices.push_back(x.indices[static_cast<std::size_t>(number)]); });
   return view;
 }
 
 bool has_strides(const Array& x) {
   const Strides numbers = strides_for(x.shape);
-  const std::int64_t first = x.places[0];
+  const std::int64_t first = x.indices[0];
   Strides strides;
   for (int axis = 0; axis < x.shape.rank(); ++axis) {
-    strides.push_back(x.shape[axis] == 1 ? 0 : x.places[static_cast<std::size_t>(numbers[axis])] - first);
+    strides.push_back(x.shape[axis] == 1 ? 0 : x.indices[static_cast<std::size_t>(numbers[axis])] - first);
   }
   bool regular = true;
   std::size_t next = 0;
-  walk(x.shape, strides, 0, first, [&](std::int64_t place) { regular = regular && x.places[next++] == place; });
+  walk(x.shape, strides, 0, first, [&](std::int64_t place) { regular = regular && x.indices[next++] == place; });
   return regular;
 }
 
@@ -68,41 +68,44 @@ class Sum {
   double magnitude_ = 0;
 };
 
-Estimate fold_extreme(Fold fold, DType dtype, const Cell* cells, std::size_t count) {
-  const Op better = fold == Fold::max || fold == Fold::argmax ? Op::greater : Op::lower;
+Estimate reduce_extreme(ReduceOp reduction, DType dtype, const Cell* cells, std::size_t count) {
+  const Op better = reduction == ReduceOp::max || reduction == ReduceOp::argmax ? Op::greater : Op::lower;
   const auto is_nan = [dtype](Cell cell) { return kind_of(dtype) == Float && std::isnan(cell.real); };
   std::size_t best = 0;
   for (std::size_t i = 1; i < count && !is_nan(cells[best]); ++i) {
     if (is_nan(cells[i]) || apply(better, dtype, cells[i], cells[best]).value.whole != 0) best = i;
   }
-  if (fold == Fold::argmax || fold == Fold::argmin) return {{.whole = static_cast<std::int64_t>(best)}};
+  if (reduction == ReduceOp::argmax || reduction == ReduceOp::argmin)
+    return {{.whole = static_cast<std::int64_t>(best)}};
   return {cells[best], kind_of(dtype) == Float ? 0 : exact};
 }
 
-Estimate fold_cells(Fold fold, DType dtype, const Cell* cells, std::size_t count) {
-  if (fold == Fold::any || fold == Fold::all) {
+Estimate reduce_cells(ReduceOp reduction, DType dtype, const Cell* cells, std::size_t count) {
+  if (reduction == ReduceOp::any || reduction == ReduceOp::all) {
     const auto holds = [dtype](Cell cell) { return converted(cell, dtype, DType::boolean).value.whole != 0; };
-    const bool result =
-        fold == Fold::any ? std::any_of(cells, cells + count, holds) : std::all_of(cells, cells + count, holds);
+    const bool result = reduction == ReduceOp::any ? std::any_of(cells, cells + count, holds)
+                                                   : std::all_of(cells, cells + count, holds);
     return {{.whole = result ? 1 : 0}};
   }
-  if (fold != Fold::sum && fold != Fold::mean && fold != Fold::prod) return fold_extreme(fold, dtype, cells, count);
+  if (reduction != ReduceOp::sum && reduction != ReduceOp::mean && reduction != ReduceOp::prod)
+    return reduce_extreme(reduction, dtype, cells, count);
   if (kind_of(dtype) == Float) {
     Sum sum;
     for (std::size_t i = 0; i < count; ++i) sum.add(cells[i].real);
-    return sum.estimate(dtype, 32, fold == Fold::mean ? static_cast<double>(count) : 1);
+    return sum.estimate(dtype, 32, reduction == ReduceOp::mean ? static_cast<double>(count) : 1);
   }
   Cell total = cells[0];
   for (std::size_t i = 1; i < count; ++i) {
-    total = apply(fold == Fold::sum ? Op::add : Op::multiply, DType::i64, total, cells[i]).value;
+    total = apply(reduction == ReduceOp::sum ? Op::add : Op::multiply, DType::i64, total, cells[i]).value;
   }
   return {total};
 }
 
-DType folded_dtype(Fold fold, DType dtype) {
-  if (fold == Fold::any || fold == Fold::all) return DType::boolean;
-  if (fold == Fold::argmax || fold == Fold::argmin) return DType::i64;
-  const bool widens = (fold == Fold::sum || fold == Fold::prod) && kind_of(dtype) != Float && dtype != DType::u64;
+DType reduced_dtype(ReduceOp reduction, DType dtype) {
+  if (reduction == ReduceOp::any || reduction == ReduceOp::all) return DType::boolean;
+  if (reduction == ReduceOp::argmax || reduction == ReduceOp::argmin) return DType::i64;
+  const bool widens =
+      (reduction == ReduceOp::sum || reduction == ReduceOp::prod) && kind_of(dtype) != Float && dtype != DType::u64;
   return widens ? DType::i64 : plain(dtype);
 }
 
@@ -124,28 +127,28 @@ Result tabulated(DType dtype, const Shape& shape, const Compute& compute) {
 
 Array array_of(DType dtype, const Shape& shape, Cells cells) {
   Array x = {dtype, shape, std::make_shared<Cells>(std::move(cells)), std::vector<std::uint32_t>(count_of(shape))};
-  std::iota(x.places.begin(), x.places.end(), 0U);
+  std::iota(x.indices.begin(), x.indices.end(), 0U);
   return x;
 }
 
 Cells cells_of(const Array& x) {
-  Cells cells(x.places.size());
-  for (std::size_t i = 0; i < cells.size(); ++i) cells[i] = (*x.storage)[x.places[i]];
+  Cells cells(x.indices.size());
+  for (std::size_t i = 0; i < cells.size(); ++i) cells[i] = (*x.storage)[x.indices[i]];
   return cells;
 }
 
 void write(const Array& x, const Cells& cells) {
-  for (std::size_t i = 0; i < cells.size(); ++i) (*x.storage)[x.places[i]] = cells[i];
+  for (std::size_t i = 0; i < cells.size(); ++i) (*x.storage)[x.indices[i]] = cells[i];
 }
 
 bool overlaps_itself(const Array& x) {
   std::vector<char> seen(x.storage->size());
-  return std::any_of(x.places.begin(), x.places.end(), [&](std::uint32_t place) { return seen[place]++ != 0; });
+  return std::any_of(x.indices.begin(), x.indices.end(), [&](std::uint32_t place) { return seen[place]++ != 0; });
 }
 
 bool is_contiguous(const Array& x) {
-  return std::adjacent_find(x.places.begin(), x.places.end(), [](auto a, auto b) { return b != a + 1; }) ==
-         x.places.end();
+  return std::adjacent_find(x.indices.begin(), x.indices.end(), [](auto a, auto b) { return b != a + 1; }) ==
+         x.indices.end();
 }
 
 Array permuted(const Array& x, const Axes& order) {
@@ -189,7 +192,7 @@ Array expanded(const Array& x, const Shape& shape) {
 }
 
 Array reshaped(const Array& x, const Shape& shape) {
-  Array view = {x.dtype, shape, x.storage, x.places};
+  Array view = {x.dtype, shape, x.storage, x.indices};
   return has_strides(view) ? view : array_of(x.dtype, shape, cells_of(x));
 }
 
@@ -233,19 +236,19 @@ Result where(const Array& condition, const Array& a, const Array& b) {
                    [&](std::size_t i) { return Estimate{holds[i].whole != 0 ? left[i] : right[i]}; });
 }
 
-Result reduce(Fold fold, const Array& x, const Axes& axes, bool keep) {
+Result reduce(ReduceOp reduction, const Array& x, const Axes& axes, bool keep) {
   Axes order;
   Shape shape;
   for (int axis = 0; axis < x.shape.rank(); ++axis) {
-    const bool folded = std::find(axes.begin(), axes.end(), axis) != axes.end();
-    if (!folded) order.push_back(axis);
-    if (!folded || keep) shape.push_back(folded ? 1 : x.shape[axis]);
+    const bool reduced = std::find(axes.begin(), axes.end(), axis) != axes.end();
+    if (!reduced) order.push_back(axis);
+    if (!reduced || keep) shape.push_back(reduced ? 1 : x.shape[axis]);
   }
   for (const std::int64_t axis : axes) order.push_back(axis);
   const Cells cells = cells_of(permuted(x, order));
   const std::size_t count = cells.size() / count_of(shape);
-  return tabulated(folded_dtype(fold, x.dtype), shape,
-                   [&](std::size_t i) { return fold_cells(fold, x.dtype, &cells[i * count], count); });
+  return tabulated(reduced_dtype(reduction, x.dtype), shape,
+                   [&](std::size_t i) { return reduce_cells(reduction, x.dtype, &cells[i * count], count); });
 }
 
 Result matmul(const Array& a, const Array& b) {

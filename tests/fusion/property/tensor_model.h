@@ -11,16 +11,16 @@
 namespace kiln::test::model {
 
 using Cells = std::vector<Cell>;
-using detail::Fold;
+using detail::ReduceOp;
 
 struct Array {
   DType dtype = DType::f32;
   Shape shape;
   std::shared_ptr<Cells> storage;
   /// Where each element is in `storage`, in row-major order.
-  std::vector<std::uint32_t> places;
+  std::vector<std::uint32_t> indices;
 
-  std::int64_t size() const { return static_cast<std::int64_t>(places.size()); }
+  std::int64_t size() const { return static_cast<std::int64_t>(indices.size()); }
   Kind kind() const { return kind_of(dtype); }
 };
 
@@ -58,7 +58,7 @@ Result unary(Op op, const Array& x);
 Result binary(Op op, DType dtype, const Array& a, const Array& b);
 Result where(const Array& condition, const Array& a, const Array& b);
 /// `axes` ascend.
-Result reduce(Fold fold, const Array& x, const Axes& axes, bool keep);
+Result reduce(ReduceOp reduction, const Array& x, const Axes& axes, bool keep);
 /// [..., m, k] x [k, n].
 Result matmul(const Array& a, const Array& b);
 /// As it is once it has been written to a tensor of `dtype`, of the same kind.

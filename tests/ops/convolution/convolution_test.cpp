@@ -79,7 +79,7 @@ TEST(Convolution, TakesATermWithAFactorOfZeroAsZero) {
       expect_values(backward(y, row({inf, 1, 0, 0}))[weight], {1, inf, inf});
     };
     on_every_target(check);
-    const detail::TwinsOnly twins;
+    const detail::ReferenceOnly references;
     check();
   }
 }

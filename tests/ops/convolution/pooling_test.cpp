@@ -17,7 +17,7 @@
 namespace kiln::test {
 namespace {
 
-// f32 goes to the kernel and f64 to the twin.
+// f32 goes to the kernel and f64 to the reference.
 TEST(Pooling, ChoosesTheFirstLargestOrNaNAndNeverThePadding) {
   on_every_target([] {
     for (const DType dtype : {DType::f32, DType::f64}) {

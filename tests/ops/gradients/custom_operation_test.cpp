@@ -131,7 +131,7 @@ TEST(Backward, ReleasesSavedValuesAsItGoes) {
 TEST(CheckGradients, PassesRightRulesAndLeavesItsInputsAlone) {
   const auto x = counting({2, 3}).transpose();
   const NoGrad scope;
-  check_gradients([](auto a, auto places, auto /*unused*/) { return square(gather(a, 0, places)); },
+  check_gradients([](auto a, auto indices, auto /*unused*/) { return square(gather(a, 0, indices)); },
                   std::tuple(x, ints({2, 0}, {1, 2}), ones({1})), {.order = 2});
   check_gradients([](auto a) { return a * 2; }, x, {.order = 2});
   check_gradients([](auto a) { return a; }, ones({0}));

@@ -13,10 +13,10 @@
 namespace kiln::test {
 namespace {
 
-void with_twin_and_kernels(const std::function<void()>& body) {
+void with_reference_and_kernels(const std::function<void()>& body) {
   {
-    SCOPED_TRACE("the twin");
-    const detail::TwinsOnly twins;
+    SCOPED_TRACE("the reference");
+    const detail::ReferenceOnly references;
     body();
   }
   on_every_target(body);
@@ -24,12 +24,12 @@ void with_twin_and_kernels(const std::function<void()>& body) {
 
 /// The first `rows` rows of the result, untracked and tracked, and the gradients of a loss on just those rows. If
 /// `twice`, also the gradients of a loss on those gradients.
-TwinInputs attention_outputs(const TwinInputs& inputs, const AttentionOptions& options, std::int64_t rows, bool twice) {
-  const auto attend = [&](const TwinInputs& x) { return attention(x[0], x[1], x[2], options).narrow(-2, 0, rows); };
-  TwinInputs leaves;
+TestInputs attention_outputs(const TestInputs& inputs, const AttentionOptions& options, std::int64_t rows, bool twice) {
+  const auto attend = [&](const TestInputs& x) { return attention(x[0], x[1], x[2], options).narrow(-2, 0, rows); };
+  TestInputs leaves;
   for (const auto& input : inputs) leaves.push_back(input.require_grad());
   const auto result = attend(leaves);
-  TwinInputs all = {attend(inputs), result};
+  TestInputs all = {attend(inputs), result};
   const Gradients first = backward(sum(square(result)), {.differentiable = twice});
   for (const auto& leaf : leaves) all.push_back(first[leaf]);
   if (!twice) return all;
@@ -39,17 +39,17 @@ TwinInputs attention_outputs(const TwinInputs& inputs, const AttentionOptions& o
 }
 
 /// Nothing changes if the keys and values at `hidden`, and the queries from `rows` on, are replaced by `garbage`.
-void expect_no_effect(const TwinInputs& inputs, const AttentionOptions& options, const Tensor<1, Bool>& hidden,
+void expect_no_effect(const TestInputs& inputs, const AttentionOptions& options, const Tensor<1, Bool>& hidden,
                       std::int64_t rows, const Values& garbage, bool twice = false) {
   const auto unused = arange(0, inputs[0].dim(-2)) >= rows;
-  with_twin_and_kernels([&] {
-    const TwinInputs expected = attention_outputs(inputs, options, rows, twice);
+  with_reference_and_kernels([&] {
+    const TestInputs expected = attention_outputs(inputs, options, rows, twice);
     for (const double value : garbage) {
       const auto spoiled = [&](std::size_t i) {
         return where((i == 0 ? unused : hidden).unsqueeze(1), value, inputs[i]);
       };
-      for (const TwinInputs& x : {TwinInputs{inputs[0], inputs[1], spoiled(2)}, {spoiled(0), spoiled(1), spoiled(2)}}) {
-        const TwinInputs actual = attention_outputs(x, options, rows, twice);
+      for (const TestInputs& x : {TestInputs{inputs[0], inputs[1], spoiled(2)}, {spoiled(0), spoiled(1), spoiled(2)}}) {
+        const TestInputs actual = attention_outputs(x, options, rows, twice);
         for (std::size_t i = 0; i < actual.size(); ++i) {
           SCOPED_TRACE(testing::Message() << "output " << i << " with " << value);
           expect_values(actual[i], expected[i].to_vector<double>());
@@ -62,7 +62,7 @@ void expect_no_effect(const TwinInputs& inputs, const AttentionOptions& options,
 
 TEST(AttentionMasks, PaddingHasNoEffect) {
   for (const auto& [queries, keys] : {std::pair<std::int64_t, std::int64_t>(1, 700), {35, 110}}) {
-    const TwinInputs inputs = uniform_inputs({{2, queries, 3}, {1, keys, 3}, {1, keys, 5}});
+    const TestInputs inputs = uniform_inputs({{2, queries, 3}, {1, keys, 3}, {1, keys, 5}});
     const Tensor<1, Bool> hidden = (arange(0, keys) % 7 == 3) | (arange(0, keys) > keys * 3 / 4);
     expect_no_effect(inputs, {.mask = !hidden}, hidden, queries, {not_a_number, 3e38});
     expect_no_effect(inputs, {.mask = where(hidden, -inf, 0.25)}, hidden, queries, {-inf});
@@ -72,7 +72,7 @@ TEST(AttentionMasks, PaddingHasNoEffect) {
 TEST(AttentionMasks, LaterPositionsHaveNoEffectInAnyDtype) {
   for (const DType dtype : float_dtypes) {
     for (const std::int64_t queries : {2, 20}) {
-      TwinInputs inputs = uniform_inputs({{queries, 4}, {100, 4}, {100, 4}});
+      TestInputs inputs = uniform_inputs({{queries, 4}, {100, 4}, {100, 4}});
       for (auto& input : inputs) input = input.to(dtype);
       expect_no_effect(inputs, {.causal = true}, arange(0, 100) == 99, queries - 1, {not_a_number});
     }
@@ -80,13 +80,13 @@ TEST(AttentionMasks, LaterPositionsHaveNoEffectInAnyDtype) {
 }
 
 TEST(AttentionMasks, HoldForSecondGradients) {
-  const TwinInputs inputs = uniform_inputs({{4, 3}, {6, 3}, {6, 2}});
+  const TestInputs inputs = uniform_inputs({{4, 3}, {6, 3}, {6, 2}});
   const Tensor<1, Bool> hidden = arange(0, 6) % 4 == 1;
   expect_no_effect(inputs, {.mask = arange(0, 6) != 1, .causal = true}, hidden, 3, {not_a_number, inf}, true);
 }
 
 TEST(AttentionMasks, AVisibleNanOrInfinityReachesJustThoseWhoSeeIt) {
-  with_twin_and_kernels([] {
+  with_reference_and_kernels([] {
     for (const std::int64_t queries : {2, 30}) {
       // Only the last query sees the first key, and it does not see the second.
       const auto last = (arange(0, queries) == queries - 1).unsqueeze(1);
@@ -111,7 +111,7 @@ TEST(AttentionMasks, AVisibleNanOrInfinityReachesJustThoseWhoSeeIt) {
 }
 
 TEST(AttentionMasks, AVisibleNanShowsEvenWithAWeightThatUnderflows) {
-  with_twin_and_kernels([] {
+  with_reference_and_kernels([] {
     const auto y =
         attention(zeros({1, 1}), zeros({2, 1}), floats({not_a_number, 1}, {2, 1}), {.mask = floats({-1e9, 0})});
     expect_values(y, {not_a_number});

@@ -21,15 +21,15 @@ namespace kiln::test {
 namespace {
 
 /// A fourth input is the mask.
-TwinOperation attention_with(const AttentionOptions& options) {
-  return [options](const TwinInputs& x) {
+TestOperation attention_with(const AttentionOptions& options) {
+  return [options](const TestInputs& x) {
     return attention(x[0], x[1], x[2], {x.size() > 3 ? AnyTensor(x[3]) : options.mask, options.causal, options.scale});
   };
 }
 
-TEST(Attention, KernelsMatchTheTwin) {
+TEST(Attention, KernelsMatchTheReference) {
   const auto check = [](const AttentionOptions& options, const std::vector<Shape>& shapes) {
-    expect_kernels_match_twin(attention_with(options), uniform_inputs(shapes), 5e-6);
+    expect_kernels_match_reference(attention_with(options), uniform_inputs(shapes), 5e-6);
   };
   check({}, {{2, 70, 16}, {2, 101, 16}, {2, 101, 19}});
   check({.causal = true}, {{3, 90, 5}, {1, 200, 5}, {1, 200, 3}});
@@ -44,7 +44,7 @@ TEST(Attention, KernelsMatchTheTwin) {
 }
 
 TEST(Attention, DoesNotDependOnTheNumberOfThreads) {
-  const TwinOperation causal = attention_with({.causal = true});
+  const TestOperation causal = attention_with({.causal = true});
   expect_same_on_any_threads(causal, uniform_inputs({{4, 300, 8}, {2, 300, 8}, {2, 300, 8}}));
   expect_same_on_any_threads(causal, uniform_inputs({{2, 1, 16}, {1, 3000, 16}, {1, 3000, 16}}));
 }
@@ -60,7 +60,7 @@ TEST(Attention, AQueryThatSeesNoKeyGivesZerosAndFiniteGradients) {
     const auto sees = floats({1, 0, 1}, {3, 1}).expand({3, n}) > 0;
     for (const AnyTensor& mask : {AnyTensor(sees), AnyTensor(where(sees, zeros({3, n}), -inf))}) {
       for (const bool differentiable : {false, true}) {
-        TwinInputs x = uniform_inputs({{3, 4}, {n, 4}, {n, 4}});
+        TestInputs x = uniform_inputs({{3, 4}, {n, 4}, {n, 4}});
         expect_all(attention(x[0], x[1], x[2], {.mask = mask}).slice(1), 0);
         for (auto& input : x) input = input.require_grad();
         const auto y = attention(x[0], x[1], x[2], {.mask = mask});
@@ -158,10 +158,10 @@ TEST(Rope, AnOffsetContinuesTheSequence) {
   expect_identical(rope(x, arange(0, 90), {.offset = 5}), rope(x, {.offset = 5}));
 }
 
-TEST(Rope, KernelsMatchTheTwinOnAnyNumberOfThreads) {
+TEST(Rope, KernelsMatchTheReferenceOnAnyNumberOfThreads) {
   for (const RopePairing pairing : {RopePairing::halves, RopePairing::interleaved}) {
-    const auto turn = [pairing](const TwinInputs& x) { return rope(x[0].swap_dims(0, 1), {.pairing = pairing}); };
-    expect_kernels_match_twin(turn, uniform_inputs({{5, 3, 70}}), 2e-6);
+    const auto turn = [pairing](const TestInputs& x) { return rope(x[0].swap_dims(0, 1), {.pairing = pairing}); };
+    expect_kernels_match_reference(turn, uniform_inputs({{5, 3, 70}}), 2e-6);
     expect_same_on_any_threads(turn, uniform_inputs({{201, 3, 70}}));
   }
 }

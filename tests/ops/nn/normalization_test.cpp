@@ -17,38 +17,38 @@
 namespace kiln::test {
 namespace {
 
-Tensor<dynamic> layer_norm_of(const TwinInputs& x) { return layer_norm(x[0], x[1], x[2]); }
+Tensor<dynamic> layer_norm_of(const TestInputs& x) { return layer_norm(x[0], x[1], x[2]); }
 
-Tensor<dynamic> rms_norm_of(const TwinInputs& x) { return rms_norm(x[0], x[1], {.epsilon = 1e-6}); }
+Tensor<dynamic> rms_norm_of(const TestInputs& x) { return rms_norm(x[0], x[1], {.epsilon = 1e-6}); }
 
-Tensor<dynamic> group_norm_of(const TwinInputs& x) { return group_norm(x[0], 2, x[1], x[2]); }
+Tensor<dynamic> group_norm_of(const TestInputs& x) { return group_norm(x[0], 2, x[1], x[2]); }
 
-Tensor<dynamic> batch_norm_of(const TwinInputs& x) {
+Tensor<dynamic> batch_norm_of(const TestInputs& x) {
   return batch_norm(x[0], x[1], x[2], x[1], x[2], {.training = true}).output;
 }
 
-TwinInputs with_channel_parameters(const Shape& shape, double mean = 0) {
-  TwinInputs inputs = uniform_inputs({shape, {shape[1]}, {shape[1]}});
+TestInputs with_channel_parameters(const Shape& shape, double mean = 0) {
+  TestInputs inputs = uniform_inputs({shape, {shape[1]}, {shape[1]}});
   inputs[0] = floats(uniform(element_count(shape), 7, mean - 2, mean + 2), shape);
   return inputs;
 }
 
-TEST(Norms, KernelsMatchTheTwinEvenWithALargeMean) {
+TEST(Norms, KernelsMatchTheReferenceEvenWithALargeMean) {
   constexpr double tolerance = 2e-5;  // a weight's gradient sums thousands of terms, which may cancel
   for (const double mean : {0.0, 1e6}) {
     for (const Shape& shape : {Shape{19, 6}, Shape{9, 86}, Shape{2, 2102}}) {
-      expect_kernels_match_twin(layer_norm_of, with_channel_parameters(shape, mean), tolerance);
+      expect_kernels_match_reference(layer_norm_of, with_channel_parameters(shape, mean), tolerance);
     }
     for (const Shape& shape : {Shape{70, 20}, Shape{9, 4, 7}, Shape{2, 4, 131}, Shape{1, 2, 2101}}) {
-      expect_kernels_match_twin(group_norm_of, with_channel_parameters(shape, mean), tolerance);
-      expect_kernels_match_twin(batch_norm_of, with_channel_parameters(shape, mean), tolerance);
+      expect_kernels_match_reference(group_norm_of, with_channel_parameters(shape, mean), tolerance);
+      expect_kernels_match_reference(batch_norm_of, with_channel_parameters(shape, mean), tolerance);
     }
   }
-  expect_kernels_match_twin(rms_norm_of, uniform_inputs({{9, 2, 43}, {2, 43}}), tolerance);
+  expect_kernels_match_reference(rms_norm_of, uniform_inputs({{9, 2, 43}, {2, 43}}), tolerance);
 }
 
-TEST(Norms, TheTwinTooIsAccurateWithALargeMean) {
-  const detail::TwinsOnly twins;
+TEST(Norms, TheReferenceTooIsAccurateWithALargeMean) {
+  const detail::ReferenceOnly references;
   const auto x = floats({16777214, 16777215, 16777214, 16777215});
   expect_near(layer_norm(x, {.epsilon = 0}), {-1, 1, -1, 1}, 1e-7);
 }

@@ -131,12 +131,12 @@ TEST(Softmax, TheQuietOneAddsOneToTheDenominator) {
               1e-7);
 }
 
-TEST(Softmax, KernelsMatchTheTwinOnAnyNumberOfThreads) {
-  const auto all_kinds = [](const TwinInputs& x) {
+TEST(Softmax, KernelsMatchTheReferenceOnAnyNumberOfThreads) {
+  const auto all_kinds = [](const TestInputs& x) {
     return softmax(x[0], 1) + quiet_softmax(x[0], 1) * 2 + log_softmax(x[0], 1);
   };
   for (const Shape& shape : {Shape{70, 3}, Shape{70, 21}, Shape{3, 2101}, Shape{23, 5, 3}, Shape{2, 70, 37}}) {
-    expect_kernels_match_twin(all_kinds, uniform_inputs({shape}), 5e-6);
+    expect_kernels_match_reference(all_kinds, uniform_inputs({shape}), 5e-6);
   }
   for (const Shape& shape : {Shape{1, 70'001}, Shape{4001, 10}, Shape{1, 130, 301}}) {
     expect_same_on_any_threads(all_kinds, uniform_inputs({shape}));

@@ -139,7 +139,7 @@ TEST(QuantizedViews, EightBitChannelsAreDequantizedInsideAReduction) {
 
 /// One or more of each family but the products, which have tests of their own. `x` is at least [4, 4].
 std::vector<AnyTensor> results_of_each_family(const Tensor<dynamic>& x) {
-  const auto places = ints({2, 0, -1});
+  const auto indices = ints({2, 0, -1});
   const auto row = x.slice(1);
   const auto image = x.unsqueeze(0).unsqueeze(0);
   const auto corner = x.narrow(0, 1, 3).narrow(1, 1, 3);
@@ -173,16 +173,16 @@ std::vector<AnyTensor> results_of_each_family(const Tensor<dynamic>& x) {
           sort(x, 1).values,
           topk(x, 2, 0).values,
           searchsorted(floats({-1, 0, 1}), x),
-          take(x, 0, places),
-          take(x, 1, places),
-          take(x.flatten(), 0, places),
-          embedding(places + 1, x),
+          take(x, 0, indices),
+          take(x, 1, indices),
+          take(x.flatten(), 0, indices),
+          embedding(indices + 1, x),
           gather(x, 1, ints({1, 3, 0, 2}, {2, 2})),
           gather(x, 0, argsort(x, 0)),
           gather_nd(x, ints({1, 3, 2, 0}, {2, 2})),
           gather_nd(x, ints({3, 1}, {2, 1})),
           scatter(x, 1, ints({1, 3, 0, 2}, {2, 2}), corner.narrow(0, 0, 2).narrow(1, 0, 2)),
-          index_add(x, 0, places + 1, x.narrow(0, 0, 3)),
+          index_add(x, 0, indices + 1, x.narrow(0, 0, 3)),
           slice_assign(x, {2}, row),
           mask_select(x, x > 2.5),
           nonzero(x),

@@ -16,13 +16,13 @@ namespace {
 
 /// The place in each row of its first NaN, or else of its first largest value.
 Values first_largest_places(const Values& values, std::int64_t length) {
-  Values places;
+  Values indices;
   for (const double* row = values.data(); row != values.data() + values.size(); row += length) {
     std::int64_t best = 0;
     for (std::int64_t i = 1; i < length && !std::isnan(row[best]); ++i) best = row[i] <= row[best] ? best : i;
-    places.push_back(static_cast<double>(best));
+    indices.push_back(static_cast<double>(best));
   }
-  return places;
+  return indices;
 }
 
 TEST(Locate, FindsTheFirstTieOrNanOnEveryTargetAndThreadCount) {
@@ -34,9 +34,9 @@ TEST(Locate, FindsTheFirstTieOrNanOnEveryTargetAndThreadCount) {
     values[values.size() - 2] = values.back() = not_a_number;
     const auto real = floats(values, shape);
     const Values real_places = first_largest_places(values, shape[1]);
-    const auto expect_places = [](const auto& x, const Values& places) {
-      expect_values(argmax(x, 1), places);
-      expect_values(argmax(x.transpose().contiguous().eval(), 0), places);
+    const auto expect_places = [](const auto& x, const Values& indices) {
+      expect_values(argmax(x, 1), indices);
+      expect_values(argmax(x.transpose().contiguous().eval(), 0), indices);
     };
     const auto check = [&] {
       expect_places(real, real_places);

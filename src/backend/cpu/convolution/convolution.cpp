@@ -31,16 +31,16 @@ bool are_finite_and_not_zero(const T* values, std::int64_t count) {
 /// Planes that fill a few vectors are rows of a matrix as they are. But a matrix product makes NaN of zero times an
 /// infinity, so the weight must have neither.
 bool is_matrix_product(const Convolution& convolution, const std::byte* weight) {
-  const auto& axes = convolution.windows.axes;
+  const auto& axes = convolution.geometry.axes;
   return std::all_of(axes.begin(), axes.end(), [](const WindowAxis& axis) { return axis.is_pointwise(); }) &&
-         convolution.windows.inputs() >= 96 &&
+         convolution.geometry.inputs() >= 96 &&
          (convolution.dtype == DType::f32
               ? are_finite_and_not_zero(reinterpret_cast<const float*>(weight), convolution.weights())
               : are_finite_and_not_zero(reinterpret_cast<const double*>(weight), convolution.weights()));
 }
 
 void multiply_planes(const Convolution& convolution, const std::byte* weight, bool transposed, const std::byte* planes,
-                     const Program* epilogue, std::byte* out) {
+                     const BoundProgram* epilogue, std::byte* out) {
   const auto& [batch, groups, inputs, outputs, windows, dtype] = convolution;
   Layout matrices = broadcast(row_major({groups, outputs, inputs}), {batch, groups, outputs, inputs});
   if (transposed) matrices = permuted(matrices, {0, 1, 3, 2});
@@ -73,7 +73,7 @@ struct Phase {
 using Phases = std::array<Phase, max_window_axes>;
 
 /// The positions in the kernel of the taps of `phases`.
-PoolVector<std::int64_t> taps_of(const Phases& phases, const Windows& windows) {
+PoolVector<std::int64_t> taps_of(const Phases& phases, const ConvolutionGeometry& windows) {
   PoolVector<std::int64_t> taps;
   for (std::int64_t layer = phases[0].last_tap; layer >= 0; layer -= phases[0].tap_step) {
     for (std::int64_t row = phases[1].last_tap; row >= 0; row -= phases[1].tap_step) {
@@ -87,9 +87,9 @@ PoolVector<std::int64_t> taps_of(const Phases& phases, const Windows& windows) {
 
 template <class T>
 void correlate_phase(const Convolution& convolution, const Phases& phases, const T* output, const T* weight,
-                     const Program* epilogue, T* out) {
+                     const BoundProgram* epilogue, T* out) {
   const auto& [batch, groups, inputs, outputs, windows, dtype] = convolution;
-  const Windows reversed = {{phases[0].windows, phases[1].windows, phases[2].windows}};
+  const ConvolutionGeometry reversed = {{phases[0].windows, phases[1].windows, phases[2].windows}};
   Correlation correlation = {sweep_of(reversed, batch, groups * outputs, 0), groups, outputs, inputs, windows.inputs()};
   const Sweep whole = sweep_of(windows, batch, groups * inputs, 0);
   for (int axis = 0; axis < sweep_axes; ++axis) {
@@ -101,13 +101,14 @@ void correlate_phase(const Convolution& convolution, const Phases& phases, const
 }
 
 template <class T>
-void transpose_by_phases(Convolution convolution, const T* output, const T* weight, const Program* epilogue, T* out) {
-  convolution.windows = widest_last(convolution.windows);
+void transpose_by_phases(Convolution convolution, const T* output, const T* weight, const BoundProgram* epilogue,
+                         T* out) {
+  convolution.geometry = widest_last(convolution.geometry);
   std::array<PoolVector<Phase>, max_window_axes> phases;
   bool leaves_gaps = false;
   bool is_one_phase = true;
   for (int index = 0; index < max_window_axes; ++index) {
-    const WindowAxis& axis = convolution.windows.axes[index];
+    const WindowAxis& axis = convolution.geometry.axes[index];
     is_one_phase = is_one_phase && axis.stride == 1;
     for (std::int64_t remainder = 0; remainder < std::min(axis.stride, axis.inputs); ++remainder) {
       const Phase phase(axis, remainder);
@@ -116,7 +117,7 @@ void transpose_by_phases(Convolution convolution, const T* output, const T* weig
     }
   }
   const std::int64_t size =
-      convolution.batch * convolution.groups * convolution.input_channels * convolution.windows.inputs();
+      convolution.batch * convolution.groups * convolution.input_channels * convolution.geometry.inputs();
   if (leaves_gaps) {
     parallel_ranges(size, 1 << 15,
                     [&](std::int64_t begin, std::int64_t end) { std::fill(out + begin, out + end, T{0}); });
@@ -143,8 +144,8 @@ void with_float_type(DType dtype, const std::byte* a, const std::byte* b, std::b
 
 class CpuConvolution final : public ConvolutionKernels {
  public:
-  void output(const Convolution& convolution, const std::byte* input, const std::byte* weight, const Program* epilogue,
-              std::byte* out) const override {
+  void output(const Convolution& convolution, const std::byte* input, const std::byte* weight,
+              const BoundProgram* epilogue, std::byte* out) const override {
     if (is_matrix_product(convolution, weight)) {
       return multiply_planes(convolution, weight, false, input, epilogue, out);
     }
@@ -152,13 +153,13 @@ class CpuConvolution final : public ConvolutionKernels {
       if constexpr (std::is_same_v<T, float>) {
         if (suits_winograd(convolution, false, w)) return convolve_by_winograd(convolution, false, x, w, epilogue, y);
       }
-      const std::int64_t depth = convolution.input_channels * convolution.windows.taps();
+      const std::int64_t depth = convolution.input_channels * convolution.geometry.taps();
       correlate(correlation_of(convolution), x, Weights(w, convolution.output_channels, depth), epilogue, y);
     });
   }
 
-  void input(const Convolution& convolution, const std::byte* output, const std::byte* weight, const Program* epilogue,
-             std::byte* out) const override {
+  void input(const Convolution& convolution, const std::byte* output, const std::byte* weight,
+             const BoundProgram* epilogue, std::byte* out) const override {
     if (is_matrix_product(convolution, weight)) {
       return multiply_planes(convolution, weight, true, output, epilogue, out);
     }
@@ -170,8 +171,8 @@ class CpuConvolution final : public ConvolutionKernels {
     });
   }
 
-  void weight(const Convolution& convolution, const std::byte* input, const std::byte* output, const Program* epilogue,
-              std::byte* out) const override {
+  void weight(const Convolution& convolution, const std::byte* input, const std::byte* output,
+              const BoundProgram* epilogue, std::byte* out) const override {
     with_float_type(convolution.dtype, input, output, out, [&]<class T>(const T* x, const T* y, T* w) {
       correlate_with_output(correlation_of(convolution), x, y, w);
     });
@@ -183,12 +184,12 @@ class CpuConvolution final : public ConvolutionKernels {
   bool suits_input(const Convolution& convolution) const override {
     double visits_per_product = 1;
     double phases = 1;
-    for (const WindowAxis& axis : convolution.windows.axes) {
+    for (const WindowAxis& axis : convolution.geometry.axes) {
       visits_per_product *= static_cast<double>(ceil_div(axis.inputs, axis.stride)) / static_cast<double>(axis.outputs);
       phases *= static_cast<double>(std::min({axis.stride, axis.taps, axis.inputs}));
     }
     return visits_per_product <= 3 &&
-           (phases < 16 || (convolution.input_channels > 4 && convolution.windows.outputs() > 1));
+           (phases < 16 || (convolution.input_channels > 4 && convolution.geometry.outputs() > 1));
   }
 };
 

@@ -14,7 +14,8 @@ namespace {
 template <class T>
 class Correlator {
  public:
-  Correlator(const Correlation& correlation, const T* input, const Weights<T>& weights, const Program* epilogue, T* out)
+  Correlator(const Correlation& correlation, const T* input, const Weights<T>& weights, const BoundProgram* epilogue,
+             T* out)
       : shape_(correlation),
         input_(input),
         weights_(weights),
@@ -176,7 +177,7 @@ class Correlator {
     }
   }
 
-  WindowKernels<T> kernels_ = window_kernels<T>();
+  DirectKernels<T> kernels_ = direct_kernels<T>();
   const Correlation& shape_;
   const T* input_;
   Weights<T> weights_;
@@ -195,12 +196,12 @@ Correlation correlation_of(const Convolution& convolution) {
 }
 
 template <class T>
-void correlate(const Correlation& correlation, const T* input, const Weights<T>& weights, const Program* epilogue,
+void correlate(const Correlation& correlation, const T* input, const Weights<T>& weights, const BoundProgram* epilogue,
                T* out) {
   Correlator<T>(correlation, input, weights, epilogue, out).run();
 }
 
-template void correlate(const Correlation&, const float*, const Weights<float>&, const Program*, float*);
-template void correlate(const Correlation&, const double*, const Weights<double>&, const Program*, double*);
+template void correlate(const Correlation&, const float*, const Weights<float>&, const BoundProgram*, float*);
+template void correlate(const Correlation&, const double*, const Weights<double>&, const BoundProgram*, double*);
 
 }  // namespace kiln::detail::cpu

@@ -34,7 +34,7 @@ Correlation correlation_of(const Convolution& convolution);
 
 /// An `epilogue` needs a row-major output.
 template <class T>
-void correlate(const Correlation& correlation, const T* input, const Weights<T>& weights, const Program* epilogue,
+void correlate(const Correlation& correlation, const T* input, const Weights<T>& weights, const BoundProgram* epilogue,
                T* out);
 
 /// The gradient of the weight [groups, output_channels, input_channels, taps...], given that of a row-major output.

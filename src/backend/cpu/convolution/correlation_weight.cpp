@@ -146,7 +146,7 @@ class WeightSums {
     });
   }
 
-  WindowKernels<T> kernels_ = window_kernels<T>();
+  DirectKernels<T> kernels_ = direct_kernels<T>();
   const Correlation& shape_;
   const T* input_;
   const T* output_;

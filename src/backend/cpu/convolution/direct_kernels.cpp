@@ -287,13 +287,13 @@ void weigh_taps(const T* patch, std::span<const WindowRun> runs, Offsets taps, c
 }
 
 template <class T>
-constexpr WindowKernels<T> window_kernels_of = {
+constexpr DirectKernels<T> direct_kernels_of = {
     lanes<T>,     panel_vectors* lanes<T>, copy_rectangles<T>, multiply_indirectly<T>,
     space_out<T>, weigh_windows<T>,        weigh_taps<T>};
 
-WindowKernels<float> f32_window_kernels() { return window_kernels_of<float>; }
+DirectKernels<float> f32_direct_kernels() { return direct_kernels_of<float>; }
 
-WindowKernels<double> f64_window_kernels() { return window_kernels_of<double>; }
+DirectKernels<double> f64_direct_kernels() { return direct_kernels_of<double>; }
 
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
@@ -302,17 +302,17 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kiln::detail::cpu {
 
-HWY_EXPORT(f32_window_kernels);
-HWY_EXPORT(f64_window_kernels);
+HWY_EXPORT(f32_direct_kernels);
+HWY_EXPORT(f64_direct_kernels);
 
 template <>
-WindowKernels<float> window_kernels() {
-  return HWY_DYNAMIC_DISPATCH(f32_window_kernels)();
+DirectKernels<float> direct_kernels() {
+  return HWY_DYNAMIC_DISPATCH(f32_direct_kernels)();
 }
 
 template <>
-WindowKernels<double> window_kernels() {
-  return HWY_DYNAMIC_DISPATCH(f64_window_kernels)();
+DirectKernels<double> direct_kernels() {
+  return HWY_DYNAMIC_DISPATCH(f64_direct_kernels)();
 }
 
 }  // namespace kiln::detail::cpu

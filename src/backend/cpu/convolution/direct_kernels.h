@@ -46,7 +46,7 @@ struct IndirectProduct {
 };
 
 template <class T>
-struct WindowKernels {
+struct DirectKernels {
   std::int64_t lanes;
   std::int64_t panel_width;
   void (*copy)(std::span<const Rectangle> rectangles, const T* from, T* to);
@@ -61,10 +61,10 @@ struct WindowKernels {
 };
 
 template <class T>
-WindowKernels<T> window_kernels();
+DirectKernels<T> direct_kernels();
 template <>
-WindowKernels<float> window_kernels();
+DirectKernels<float> direct_kernels();
 template <>
-WindowKernels<double> window_kernels();
+DirectKernels<double> direct_kernels();
 
 }  // namespace kiln::detail::cpu

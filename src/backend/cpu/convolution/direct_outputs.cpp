@@ -7,13 +7,13 @@
 
 namespace kiln::detail::cpu {
 
-void ChosenWindows::move_to(const Box& box, std::int64_t group) {
+void DirectOutputs::move_to(const Box& box, std::int64_t group) {
   box_ = box;
   group_ = group;
   elements_ = nullptr;
 }
 
-void ChosenWindows::compute(Offsets windows, std::int64_t channel, std::int64_t channels) {
+void DirectOutputs::compute(Offsets windows, std::int64_t channel, std::int64_t channels) {
   if (windows.empty()) return;
   if (elements_ == nullptr) {
     patch_.move_to(box_);

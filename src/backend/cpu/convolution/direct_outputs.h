@@ -8,9 +8,9 @@
 namespace kiln::detail::cpu {
 
 /// One thread's. It copies a box's part of the input only once a window of that box is asked for.
-class ChosenWindows {
+class DirectOutputs {
  public:
-  ChosenWindows(const Correlation& correlation, const float* input, const Weights<float>& weights, float* out)
+  DirectOutputs(const Correlation& correlation, const float* input, const Weights<float>& weights, float* out)
       : shape_(correlation),
         input_(input),
         weights_(weights),
@@ -24,7 +24,7 @@ class ChosenWindows {
   void compute(Offsets windows, std::int64_t channel, std::int64_t channels);
 
  private:
-  WindowKernels<float> kernels_ = window_kernels<float>();
+  DirectKernels<float> kernels_ = direct_kernels<float>();
   const Correlation& shape_;
   const float* input_;
   const Weights<float>& weights_;

@@ -14,7 +14,7 @@ namespace kiln::detail::cpu {
 
 /// The rows of a panel that stay in L1 while all the rows of the other side pass over them.
 template <class T>
-std::int64_t block_rows(const WindowKernels<T>& kernels, std::int64_t rows) {
+std::int64_t block_rows(const DirectKernels<T>& kernels, std::int64_t rows) {
   constexpr std::int64_t block_bytes = std::int64_t{20} << 10;
   return ceil_div(rows, ceil_div(rows, block_bytes / (kernels.panel_width * std::int64_t{sizeof(T)})));
 }

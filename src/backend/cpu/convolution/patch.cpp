@@ -19,11 +19,11 @@ struct Stretch {
 /// second is smaller where the stride or the dilation is large.
 class PatchAxis {
  public:
-  PatchAxis(const WindowAxis& axis, std::int64_t windows, bool adjacent_windows)
-      : axis_(axis), length_((windows - 1) * axis.stride + axis.span()) {
-    if (axis.taps * windows < length_ || (adjacent_windows && axis.stride > 1)) {
+  PatchAxis(const WindowAxis& axis, std::int64_t geometry, bool adjacent_windows)
+      : axis_(axis), length_((geometry - 1) * axis.stride + axis.span()) {
+    if (axis.taps * geometry < length_ || (adjacent_windows && axis.stride > 1)) {
       by_taps_ = true;
-      length_ = windows;
+      length_ = geometry;
     }
   }
 
@@ -64,12 +64,13 @@ void subdivide(PoolVector<std::int64_t>& offsets, std::int64_t count, std::int64
 
 }  // namespace
 
-Sweep sweep_of(const Windows& windows, std::int64_t batch, std::int64_t input_channels, std::int64_t output_channels) {
+Sweep sweep_of(const ConvolutionGeometry& geometry, std::int64_t batch, std::int64_t input_channels,
+               std::int64_t output_channels) {
   Sweep sweep;
   std::int64_t inputs = 1;
   std::int64_t outputs = 1;
   for (int axis = max_window_axes; axis > 0; --axis) {
-    sweep[axis] = {windows.axes[axis - 1], inputs, outputs};
+    sweep[axis] = {geometry.axes[axis - 1], inputs, outputs};
     inputs *= sweep[axis].inputs;
     outputs *= sweep[axis].outputs;
   }
@@ -77,12 +78,12 @@ Sweep sweep_of(const Windows& windows, std::int64_t batch, std::int64_t input_ch
   return sweep;
 }
 
-Windows widest_last(Windows windows) {
+ConvolutionGeometry widest_last(ConvolutionGeometry geometry) {
   for (int shifts = 1; shifts < max_window_axes; ++shifts) {
-    if (windows.axes.back().inputs > 1 || !windows.axes.back().is_pointwise()) break;
-    std::rotate(windows.axes.begin(), windows.axes.end() - 1, windows.axes.end());
+    if (geometry.axes.back().inputs > 1 || !geometry.axes.back().is_pointwise()) break;
+    std::rotate(geometry.axes.begin(), geometry.axes.end() - 1, geometry.axes.end());
   }
-  return windows;
+  return geometry;
 }
 
 Boxes::Boxes(const Sweep& sweep, std::int64_t max_windows, std::int64_t max_reads) {

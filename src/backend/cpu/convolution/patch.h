@@ -23,10 +23,11 @@ struct SweepAxis : WindowAxis {
 using Sweep = std::array<SweepAxis, sweep_axes>;
 
 /// For row-major arrays whose images have `input_channels` and `output_channels` planes.
-Sweep sweep_of(const Windows& windows, std::int64_t batch, std::int64_t input_channels, std::int64_t output_channels);
+Sweep sweep_of(const ConvolutionGeometry& windows, std::int64_t batch, std::int64_t input_channels,
+               std::int64_t output_channels);
 
 /// The same with the axes of size 1 first, since kernels run along the last. It changes the order of no two elements.
-Windows widest_last(Windows windows);
+ConvolutionGeometry widest_last(ConvolutionGeometry windows);
 
 /// A range of windows along each axis.
 struct Box {
@@ -77,7 +78,7 @@ class Patch {
  private:
   void lay_out();
 
-  WindowKernels<T> kernels_ = window_kernels<T>();
+  DirectKernels<T> kernels_ = direct_kernels<T>();
   const Sweep& sweep_;
   std::int64_t channels_;
   std::int64_t run_length_;

@@ -32,7 +32,7 @@ class Tiling {
     for (int axis = 2; axis < sweep_axes; ++axis) {
       box.first[axis] *= tile_outputs;
       box.count[axis] =
-          std::min(box.count[axis] * tile_outputs, shape_.windows.axes[axis - 1].outputs - box.first[axis]);
+          std::min(box.count[axis] * tile_outputs, shape_.geometry.axes[axis - 1].outputs - box.first[axis]);
     }
     return box;
   }
@@ -41,8 +41,8 @@ class Tiling {
   template <class Visit>
   void for_each_image(const Box& box, bool of_input, std::int64_t channel, std::int64_t channels,
                       const Visit& visit) const {
-    const WindowAxis& down = shape_.windows.axes[1];
-    const WindowAxis& across = shape_.windows.axes[2];
+    const WindowAxis& down = shape_.geometry.axes[1];
+    const WindowAxis& across = shape_.geometry.axes[2];
     const TileGrid grid = {channels,
                            of_input ? down.inputs : down.outputs,
                            of_input ? across.inputs : across.outputs,
@@ -59,7 +59,7 @@ class Tiling {
 
  private:
   static Sweep sweep_of_tiles(const Convolution& convolution) {
-    Windows tiles = convolution.windows;
+    ConvolutionGeometry tiles = convolution.geometry;
     for (WindowAxis& axis : std::span(tiles.axes).last(2)) {
       axis = {axis.inputs, tiles_along(axis), tile_inputs, tile_outputs};
     }

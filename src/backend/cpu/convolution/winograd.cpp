@@ -24,7 +24,7 @@ constexpr std::array<std::int64_t, filter_taps> reversed_taps = {8, 7, 6, 5, 4, 
 class TiledConvolution {
  public:
   TiledConvolution(const Convolution& convolution, bool transposed, const float* input, const float* weight,
-                   const Program* epilogue, float* out)
+                   const BoundProgram* epilogue, float* out)
       : shape_(convolution),
         transposed_(transposed),
         input_(input),
@@ -88,7 +88,7 @@ class TiledConvolution {
     Scratch<float> bounds;
     Scratch<std::uint16_t> doubts;
     Scratch<float> scratch;
-    ChosenWindows direct;
+    DirectOutputs direct;
     PoolVector<std::int64_t> doubtful_windows;
   };
 
@@ -203,7 +203,7 @@ class TiledConvolution {
 /// The convolution that a transpose is, but for the order of its weight.
 Convolution reversed(Convolution convolution) {
   std::swap(convolution.input_channels, convolution.output_channels);
-  for (WindowAxis& axis : convolution.windows.axes) {
+  for (WindowAxis& axis : convolution.geometry.axes) {
     std::swap(axis.inputs, axis.outputs);
     axis.padding = axis.span() - 1 - axis.padding;
   }
@@ -241,7 +241,7 @@ bool suits_winograd(const Convolution& convolution, bool transposed, const float
 }
 
 void convolve_by_winograd(const Convolution& convolution, bool transposed, const float* planes, const float* weight,
-                          const Program* epilogue, float* out) {
+                          const BoundProgram* epilogue, float* out) {
   const Convolution shape = transposed ? reversed(convolution) : convolution;
   TiledConvolution(shape, transposed, planes, weight, epilogue, out).run();
 }

@@ -12,6 +12,6 @@ bool suits_winograd(const Convolution& convolution, bool transposed, const float
 
 /// The output from the input or, if `transposed`, the input from the output.
 void convolve_by_winograd(const Convolution& convolution, bool transposed, const float* planes, const float* weight,
-                          const Program* epilogue, float* out);
+                          const BoundProgram* epilogue, float* out);
 
 }  // namespace kiln::detail::cpu

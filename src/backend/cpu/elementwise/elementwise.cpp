@@ -11,13 +11,13 @@
 namespace kiln::detail::cpu {
 namespace {
 
-bool gains_by_streaming(const Program& program, const Array& out) {
+bool gains_by_streaming(const BoundProgram& program, const Array& out) {
   // Where the result replaces an input, its lines have been read anyway.
   return out.layout.count() * element_size(out.dtype) >= streamed_result_bytes && out.layout.is_contiguous() &&
          std::ranges::none_of(program.inputs, [&](const Array& input) { return input.memory == out.memory; });
 }
 
-void run_in_order(const Program& program, const Array& out) {
+void run_in_order(const BoundProgram& program, const Array& out) {
   const bool streams = gains_by_streaming(program, out);
   const Plan plan(program, streams);
   const Walk destination(out);
@@ -29,7 +29,7 @@ void run_in_order(const Program& program, const Array& out) {
 
 /// A pass of its own for a transposed input costs less than a cache miss for each of its elements. It takes a few
 /// indices of the first axis at a time, so that the copies stay in L2.
-void run_by_slabs(const Program& program, const Array& out) {
+void run_by_slabs(const BoundProgram& program, const Array& out) {
   const std::int64_t count = count_of(program.shape);
   const std::int64_t rows = program.shape[0];
   const std::int64_t row_length = count / rows;
@@ -45,10 +45,10 @@ void run_by_slabs(const Program& program, const Array& out) {
 
   // All memory is taken before anything is written.
   PoolVector<Memory> copies;
-  PoolVector<Program> programs(static_cast<std::size_t>(parts), program);
+  PoolVector<BoundProgram> programs(static_cast<std::size_t>(parts), program);
   PoolVector<Plan> plans;
   plans.reserve(programs.size());
-  for (Program& own : programs) {
+  for (BoundProgram& own : programs) {
     for (Array& input : own.inputs) {
       if (!is_transposed(input)) continue;
       std::byte* copy = copies.emplace_back(allocate_host(slab_length * element_size(input.dtype))).data();
@@ -80,7 +80,7 @@ void run_by_slabs(const Program& program, const Array& out) {
 
 }  // namespace
 
-void CpuBackend::run(const Program& program, const Array& out) {
+void CpuBackend::run(const BoundProgram& program, const Array& out) {
   if (std::none_of(program.inputs.begin(), program.inputs.end(), is_transposed)) {
     run_in_order(program, out);
   } else if (program.code.size() == 1 && out.layout.is_contiguous()) {

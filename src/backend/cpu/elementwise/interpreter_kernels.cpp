@@ -204,7 +204,7 @@ HWY_NOINLINE std::int64_t interpret(const Code* program, std::byte* const* slots
       case Code::Action::tanh:
         accumulator.take_tanh();
         continue;
-      case Code::Action::condense:
+      case Code::Action::partial_sums:
         if constexpr (Vectors == wide_accumulator) store<T>(accumulator.total(), slot + at / Vectors);
         continue;
       case Code::Action::stream:
@@ -243,7 +243,7 @@ Interpreter choose_interpreter(DType dtype) {
 }
 
 template <class T>
-void condense_memory(const std::byte* from, std::int64_t count, std::byte* to) {
+void partial_sums_of_memory(const std::byte* from, std::int64_t count, std::byte* to) {
   Accumulator<T, wide_accumulator, false> accumulator = {};
   for (std::int64_t i = 0; i * wide_accumulator < count; i += lanes<T>) {
     accumulator.template combine<Second, true>(reinterpret_cast<const T*>(from) + i * wide_accumulator);
@@ -251,8 +251,8 @@ void condense_memory(const std::byte* from, std::int64_t count, std::byte* to) {
   }
 }
 
-Condenser choose_condenser(DType dtype) {
-  return {wide_accumulator, dtype == DType::f32 ? condense_memory<float> : condense_memory<double>};
+PartialSumKernel choose_partial_sum_kernel(DType dtype) {
+  return {wide_accumulator, dtype == DType::f32 ? partial_sums_of_memory<float> : partial_sums_of_memory<double>};
 }
 
 void copy_past_caches(std::byte* to, const std::byte* from, std::int64_t bytes) {
@@ -276,12 +276,12 @@ HWY_AFTER_NAMESPACE();
 namespace kiln::detail::cpu {
 
 HWY_EXPORT(choose_interpreter);
-HWY_EXPORT(choose_condenser);
+HWY_EXPORT(choose_partial_sum_kernel);
 HWY_EXPORT(choose_streaming_copy);
 
 Interpreter interpreter(DType dtype) { return HWY_DYNAMIC_DISPATCH(choose_interpreter)(dtype); }
 
-Condenser condenser(DType dtype) { return HWY_DYNAMIC_DISPATCH(choose_condenser)(dtype); }
+PartialSumKernel partial_sum_kernel(DType dtype) { return HWY_DYNAMIC_DISPATCH(choose_partial_sum_kernel)(dtype); }
 
 StreamingCopy streaming_copy() { return HWY_DYNAMIC_DISPATCH(choose_streaming_copy)(); }
 

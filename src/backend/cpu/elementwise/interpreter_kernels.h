@@ -62,7 +62,7 @@ struct Code {
     /// Past the caches, where the address allows it. `finish_streaming` must follow on the same thread.
     stream,
     /// Stores the sum of the accumulator's vectors. The count must be whole accumulators.
-    condense,
+    partial_sums,
     /// From f32.
     store_f16,
     store_bf16,
@@ -78,13 +78,13 @@ struct Code {
 using Interpreter = void (*)(const Code* code, std::byte* const* slots, std::int64_t count);
 Interpreter interpreter(DType dtype);
 
-struct Condenser {
+struct PartialSumKernel {
   /// The elements for each sum.
   std::int64_t factor;
-  /// The action `condense`, for values that are in memory.
+  /// The action `partial_sums`, for values that are in memory.
   void (*run)(const std::byte* from, std::int64_t count, std::byte* to);
 };
-Condenser condenser(DType dtype);
+PartialSumKernel partial_sum_kernel(DType dtype);
 
 /// `memcpy` that writes whole cache lines past the caches, which saves reading them first.
 using StreamingCopy = void (*)(std::byte* to, const std::byte* from, std::int64_t bytes);

@@ -24,7 +24,7 @@ std::int64_t short_period(const Walk& walk, std::int64_t count) {
 
 class Planner {
  public:
-  Planner(const Program& program, Plan& plan) : program_(program), plan_(plan), values_(program.code.size()) {
+  Planner(const BoundProgram& program, Plan& plan) : program_(program), plan_(plan), values_(program.code.size()) {
     plan_.walks.reserve(values_.size());
     plan_.bindings.reserve(values_.size());
     plan_.steps.reserve(values_.size());
@@ -268,7 +268,7 @@ class Planner {
     free_.insert(free_.end(), borrowed.begin(), borrowed.end());
   }
 
-  const Program& program_;
+  const BoundProgram& program_;
   Plan& plan_;
   PoolVector<Value> values_;
   PoolVector<Temporary> free_;
@@ -286,7 +286,7 @@ std::int64_t chunk_length_for(std::int64_t bytes_per_element) {
 
 }  // namespace
 
-Plan::Plan(const Program& program, bool streams)
+Plan::Plan(const BoundProgram& program, bool streams)
     : count(count_of(program.shape)),
       row_length(count),
       chunk_length(count),
@@ -306,11 +306,11 @@ Plan::Plan(const Program& program, bool streams)
              [](std::byte* data, std::int64_t size) noexcept { deallocate(data, static_cast<std::size_t>(size)); });
 }
 
-void Plan::prepare_to_condense() {
+void Plan::prepare_partial_sums() {
   const auto stores_result = [](const Code& each) { return each.action == Action::store && each.slot == result_slot; };
   if (std::ranges::none_of(code, stores_result)) return;
-  condensing_code = code;
-  std::ranges::find_if(condensing_code, stores_result)->action = Action::condense;
+  partial_sum_code = code;
+  std::ranges::find_if(partial_sum_code, stores_result)->action = Action::partial_sums;
 }
 
 }  // namespace kiln::detail::cpu

@@ -33,10 +33,10 @@ inline constexpr std::int64_t long_run = 256;
 struct Plan {
   /// The program must outlive the plan, and inputs that are broadcast must have their values by now. If it `streams`,
   /// results may be written past the caches, and each thread must end with `finish_streaming`.
-  explicit Plan(const Program& program, bool streams = false);
+  explicit Plan(const BoundProgram& program, bool streams = false);
 
-  /// Lets `Runner::condense` take the results straight from the registers, if they end there.
-  void prepare_to_condense();
+  /// Lets `Runner::partial_sums` take the results straight from the registers, if they end there.
+  void prepare_partial_sums();
 
   std::int64_t read_bytes() const { return max_read * result_size; }
 
@@ -69,7 +69,7 @@ struct Plan {
   PoolVector<Memory> patterns;
   PoolVector<Step> steps;
   PoolVector<Code> code;
-  PoolVector<Code> condensing_code;
+  PoolVector<Code> partial_sum_code;
   /// For the runner of the thread that made the plan, whose stack may be small. Workers have their own.
   Memory workspace;
 

@@ -57,12 +57,12 @@ const std::byte* Runner::read(std::int64_t begin, std::int64_t count) {
   return results_;
 }
 
-void Runner::condense(std::int64_t begin, std::int64_t count, std::byte* to) {
-  const Condenser kernel = condenser(plan_.dtype);
+void Runner::partial_sums(std::int64_t begin, std::int64_t count, std::byte* to) {
+  const PartialSumKernel kernel = partial_sum_kernel(plan_.dtype);
   while (count > 0) {
     std::int64_t length = within_row(begin, std::min(count, plan_.chunk_length), plan_.row_length);
-    if (!plan_.condensing_code.empty() && length % long_run == 0) {
-      run_chunk(plan_.condensing_code, begin, length, to);
+    if (!plan_.partial_sum_code.empty() && length % long_run == 0) {
+      run_chunk(plan_.partial_sum_code, begin, length, to);
     } else {
       length = std::min(count, max_read);
       kernel.run(read(begin, length), length, to);

@@ -29,9 +29,10 @@ class Runner {
   /// The same values, each written to its own index of `out`.
   void write(std::int64_t begin, std::int64_t count, const Walk& out);
 
-  /// Writes `count / Condenser::factor` partial sums of the same values, which are f32 or f64. `count` is a multiple
-  /// of `long_run`, and each such stretch has sums of its own. They do not depend on how the values are computed.
-  void condense(std::int64_t begin, std::int64_t count, std::byte* to);
+  /// Writes `count / PartialSumKernel::factor` partial sums of the same values, which are f32 or f64. `count` is a
+  /// multiple of `long_run`, and each such stretch has sums of its own. They do not depend on how the values are
+  /// computed.
+  void partial_sums(std::int64_t begin, std::int64_t count, std::byte* to);
 
  private:
   void run_chunk(const PoolVector<Code>& code, std::int64_t begin, std::int64_t count, std::byte* to);

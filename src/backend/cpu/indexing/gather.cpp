@@ -82,10 +82,10 @@ bool gather_elements(const GatherPatch patch, const std::int64_t* indices, const
 
 }  // namespace
 
-bool CpuBackend::gather(const Array& source, const Places& places, std::byte* out) {
+bool CpuBackend::gather(const Array& source, const IndexArray& places, std::byte* out) {
   if (source.dtype == DType::qfloat) return gather_values(source, places, reinterpret_cast<float*>(out));
-  std::array layouts = {places.indices.layout,
-                        Layout{places.indices.layout.shape, source.layout.strides, source.layout.offset}};
+  std::array layouts = {places.array.layout,
+                        Layout{places.array.layout.shape, source.layout.strides, source.layout.offset}};
   const Layout& index_layout = layouts[0];
   Layout& base = layouts[1];
   base.strides[places.axis] = 0;
@@ -100,7 +100,7 @@ bool CpuBackend::gather(const Array& source, const Places& places, std::byte* ou
                              .range = IndexRange(places, source.layout)};
   const std::int64_t size = element_size(source.dtype);
   const bool copies = whole.copies_rows() && whole.columns >= 8;
-  const auto* indices = reinterpret_cast<const std::int64_t*>(places.indices.memory);
+  const auto* indices = reinterpret_cast<const std::int64_t*>(places.array.memory);
 
   std::atomic<bool> in_range = true;
   visit_size(size, [&]<class T>(std::type_identity<T>) {

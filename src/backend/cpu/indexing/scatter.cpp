@@ -18,20 +18,20 @@ namespace {
 /// The lanes of a scatter, which run along its axis, as sheets of lanes that lie evenly side by side.
 class ScatterSheets {
  public:
-  ScatterSheets(const Array& values, const Places& places, const Array& out)
+  ScatterSheets(const Array& values, const IndexArray& indices, const Array& out)
       : size_(element_size(out.dtype)),
-        starts_{values.layout, places.indices.layout,
+        starts_{values.layout, indices.array.layout,
                 Layout{values.layout.shape, out.layout.strides, out.layout.offset}},
-        whole_{.length = values.layout.shape[places.axis],
+        whole_{.length = values.layout.shape[indices.axis],
                .width = 1,
                .values = values.memory,
-               .value_steps = {values.layout.strides[places.axis], 0},
-               .indices = reinterpret_cast<const std::int64_t*>(places.indices.memory),
-               .index_steps = {places.indices.layout.strides[places.axis], 0},
+               .value_steps = {values.layout.strides[indices.axis], 0},
+               .indices = reinterpret_cast<const std::int64_t*>(indices.array.memory),
+               .index_steps = {indices.array.layout.strides[indices.axis], 0},
                .out = out.memory,
-               .out_steps = {out.layout.strides[places.axis], 0},
-               .range = IndexRange(places, out.layout)} {
-    for (Layout& layout : starts_) layout.shape[places.axis] = 1;
+               .out_steps = {out.layout.strides[indices.axis], 0},
+               .range = IndexRange(indices, out.layout)} {
+    for (Layout& layout : starts_) layout.shape[indices.axis] = 1;
     coalesce_together(starts_, 1);
     // Long lanes that are adjacent in the result go one at a time.
     if (whole_.out_steps.along == 1 && whole_.length >= 16) return;
@@ -153,8 +153,8 @@ bool scatter_by_rows(CpuBackend& backend, const ScatterLoops& loops, const Scatt
 
 }  // namespace
 
-bool CpuBackend::scatter(std::optional<Op> combine, const Array& values, const Places& places, const Array& out) {
-  const ScatterSheets sheets(values, places, out);
+bool CpuBackend::scatter(std::optional<Op> combine, const Array& values, const IndexArray& indices, const Array& out) {
+  const ScatterSheets sheets(values, indices, out);
   const bool sums_floats = combine == Op::add && out.dtype == DType::f32;
   const ScatterLoops loops =
       scatter_loops(combine, out.dtype, sums_floats ? longest_chain(sheets) : sheets.form().length);

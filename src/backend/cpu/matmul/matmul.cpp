@@ -71,7 +71,7 @@ bool gains_by_copy(const Array& a, const Array& b) {
 
 }  // namespace
 
-void CpuBackend::matmul(const Array& a, const Array& b, const Program* epilogue, std::byte* out) {
+void CpuBackend::matmul(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) {
   if (gains_by_copy(a, b)) {
     const Memory copy = allocate(a.layout.count() * element_size(a.dtype));
     copy_transposed(a, copy.data());

@@ -29,7 +29,7 @@ struct Region {
 
 template <class T>
 struct Multiplication {
-  Multiplication(const Array& left, const Array& right, const Program* program, std::byte* out)
+  Multiplication(const Array& left, const Array& right, const BoundProgram* program, std::byte* out)
       : a(left),
         b(right),
         c(reinterpret_cast<T*>(out)),

@@ -7,9 +7,9 @@ namespace kiln::detail::cpu {
 
 class CpuNormalization final : public NormalizationKernels {
  public:
-  bool takes_softmax(const Folding& folding) const override;
-  void softmax(SoftmaxKind kind, const Folding& folding, const float* x, float* out) const override;
-  void softmax_backward(SoftmaxKind kind, const Folding& folding, const float* result, const float* gradient,
+  bool takes_softmax(const ReductionDims& dims) const override;
+  void softmax(SoftmaxKind kind, const ReductionDims& dims, const float* x, float* out) const override;
+  void softmax_backward(SoftmaxKind kind, const ReductionDims& dims, const float* result, const float* gradient,
                         float* out) const override;
 
   void normalize(const Normalization& norm, const NormalizationInputs& inputs, SetStatistics* statistics,

@@ -15,19 +15,19 @@ constexpr std::int64_t pooling_grain = 16384;
 
 class CpuPooling final : public PoolingKernels {
  public:
-  void largest(const Windows& windows, std::int64_t planes, const float* input, float* values,
+  void largest(const ConvolutionGeometry& geometry, std::int64_t planes, const float* input, float* values,
                std::int32_t* positions) const override {
-    const Windows planar = widest_last(windows);
+    const ConvolutionGeometry planar = widest_last(geometry);
     const MaxPooling pooling = {planar.axes[1], planar.axes[2], planes, input, values, positions};
     const LargestKernel kernel = largest_kernel();
-    parallel_ranges(planes * windows.outputs(), round_up(ceil_div(pooling_grain, windows.taps()), 16),
+    parallel_ranges(planes * geometry.outputs(), round_up(ceil_div(pooling_grain, geometry.taps()), 16),
                     [&](std::int64_t begin, std::int64_t end) { kernel(pooling, begin, end); });
   }
 
-  void put_back(const Windows& windows, std::int64_t planes, const float* values, const std::int32_t* positions,
-                float* out) const override {
-    const std::int64_t inputs = windows.inputs();
-    const std::int64_t outputs = windows.outputs();
+  void max_pool_backward(const ConvolutionGeometry& geometry, std::int64_t planes, const float* values,
+                         const std::int32_t* positions, float* out) const override {
+    const std::int64_t inputs = geometry.inputs();
+    const std::int64_t outputs = geometry.outputs();
     parallel_ranges(planes, ceil_div(pooling_grain, inputs), [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t plane = begin; plane < end; ++plane) {
         float* sums = out + plane * inputs;

@@ -121,7 +121,7 @@ HWY_INLINE void blend_vectors(const Blend& blend, std::int64_t point, const floa
   for (Vector<float>& sum : sums) sum = splat(0.0F);
   for (std::int64_t tap = point; tap < blend.taps * blend.points; tap += blend.points) {
     if (blend.weights[tap] == 0) continue;
-    const float* entry = input + blend.places[tap] * stride;
+    const float* entry = input + blend.indices[tap] * stride;
     const Vector<float> weight = splat(blend.weights[tap]);
     if (Vectors == 0) sums[0] = hn::MulAdd(weight, load_first(entry, count), sums[0]);
     KILN_UNROLLED

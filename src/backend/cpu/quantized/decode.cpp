@@ -126,15 +126,15 @@ void CpuBackend::decode(const Array& x, DType dtype, std::byte* out) {
   decode_as(x, reinterpret_cast<std::uint8_t*>(out));
 }
 
-bool gather_values(const Array& source, const Places& places, float* out) {
-  std::array layouts = {places.indices.layout,
-                        Layout{places.indices.layout.shape, source.layout.strides, source.layout.offset}};
+bool gather_values(const Array& source, const IndexArray& places, float* out) {
+  std::array layouts = {places.array.layout,
+                        Layout{places.array.layout.shape, source.layout.strides, source.layout.offset}};
   const Layout& index_layout = layouts[0];
   Layout& base = layouts[1];
   base.strides[places.axis] = 0;
   coalesce_together(layouts, 1);
   const IndexRange range(places, source.layout);
-  const auto* indices = reinterpret_cast<const std::int64_t*>(places.indices.memory);
+  const auto* indices = reinterpret_cast<const std::int64_t*>(places.array.memory);
   const LineDecoder<float> read(source);
 
   std::atomic<bool> in_range = true;

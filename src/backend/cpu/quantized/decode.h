@@ -5,6 +5,6 @@
 
 namespace kiln::detail::cpu {
 
-bool gather_values(const Array& source, const Places& places, float* out);
+bool gather_values(const Array& source, const IndexArray& indices, float* out);
 
 }  // namespace kiln::detail::cpu

@@ -148,7 +148,7 @@ class QuantizedLinear {
 class CpuQuantizedKernels final : public QuantizedKernels {
  public:
   // A panel's rows are too short for an epilogue, which therefore has a pass of its own.
-  void linear(const Array& x, const Array& weight, const Program* epilogue, std::byte* out) const override {
+  void linear(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out) const override {
     QuantizedLinear(x, weight, out).run();
     run_afterwards(epilogue, out);
   }

@@ -14,41 +14,41 @@ namespace kiln::detail::cpu {
 namespace {
 
 template <class T>
-class Locator {
+class ArgReducer {
  public:
-  Locator(bool largest, DType dtype, const Plan& plan, const Folding& folding)
+  ArgReducer(bool largest, DType dtype, const Plan& plan, const ReductionDims& dims)
       : largest_(largest),
-        folds_(fold_kernels(largest ? Fold::max : Fold::min, dtype)),
-        kernels_(locate_kernels(largest, dtype)),
+        reductions_(reduce_kernels(largest ? ReduceOp::max : ReduceOp::min, dtype)),
+        kernels_(arg_reduce_kernels(largest, dtype)),
         plan_(plan),
-        folding_(folding) {}
+        dims_(dims) {}
 
-  void locate(std::int64_t* out) const {
-    if (folding_.inner == 1 && folding_.length <= max_read) return in_short_rows(out);
-    // Where results are few, the folded axis is cut into pieces that threads can share, and their winners compete.
-    const std::int64_t results = folding_.outer * folding_.inner;
-    const std::int64_t units = folding_.outer * ceil_div(folding_.inner, max_read);
-    const std::int64_t worthwhile = folding_.length * std::min(folding_.inner, max_read) / (4 * reduction_grain);
+  void arg_reduce(std::int64_t* out) const {
+    if (dims_.inner == 1 && dims_.length <= max_read) return in_short_rows(out);
+    // Where results are few, the reduced axis is cut into pieces that threads can share, and their winners compete.
+    const std::int64_t results = dims_.outer * dims_.inner;
+    const std::int64_t units = dims_.outer * ceil_div(dims_.inner, max_read);
+    const std::int64_t worthwhile = dims_.length * std::min(dims_.inner, max_read) / (4 * reduction_grain);
     const std::int64_t pieces =
         std::clamp<std::int64_t>(worthwhile, 1, ceil_div(4 * std::int64_t{thread_count()}, units));
     const Scratch<T> bests(pieces * results);
     const Scratch<std::int64_t> later_places((pieces - 1) * results);
     const auto places_of = [&](std::int64_t piece) { return piece == 0 ? out : &later_places[(piece - 1) * results]; };
 
-    const std::int64_t bands = units / folding_.outer;
-    const std::int64_t grain = ceil_div(reduction_grain, folding_.length / pieces * std::min(folding_.inner, max_read));
+    const std::int64_t bands = units / dims_.outer;
+    const std::int64_t grain = ceil_div(reduction_grain, dims_.length / pieces * std::min(dims_.inner, max_read));
     parallel_ranges(units * pieces, grain, [&](std::int64_t begin, std::int64_t end) {
       Runner runner(plan_);
       for (std::int64_t task = begin; task < end; ++task) {
         const std::int64_t piece = task % pieces;
         const std::int64_t outer = task / pieces / bands;
         const std::int64_t column = task / pieces % bands * max_read;
-        const Stretch stretch = {.origin = outer * folding_.length * folding_.inner + column,
-                                 .begin = folding_.length / pieces * piece,
-                                 .end = piece + 1 == pieces ? folding_.length : folding_.length / pieces * (piece + 1),
-                                 .width = std::min(max_read, folding_.inner - column)};
-        const std::int64_t result = outer * folding_.inner + column;
-        if (folding_.inner == 1) {
+        const Stretch stretch = {.origin = outer * dims_.length * dims_.inner + column,
+                                 .begin = dims_.length / pieces * piece,
+                                 .end = piece + 1 == pieces ? dims_.length : dims_.length / pieces * (piece + 1),
+                                 .width = std::min(max_read, dims_.inner - column)};
+        const std::int64_t result = outer * dims_.inner + column;
+        if (dims_.inner == 1) {
           in_long_row(runner, stretch, bests[piece * results + result], places_of(piece)[result]);
         } else {
           in_columns(runner, stretch, &bests[piece * results + result], places_of(piece) + result);
@@ -65,7 +65,7 @@ class Locator {
   }
 
  private:
-  /// Places `begin` to `end` of the folded axis, for `width` adjacent results whose place 0 is at index `origin`.
+  /// Places `begin` to `end` of the reduced axis, for `width` adjacent results whose place 0 is at index `origin`.
   struct Stretch {
     std::int64_t origin;
     std::int64_t begin;
@@ -74,14 +74,14 @@ class Locator {
   };
 
   void in_short_rows(std::int64_t* out) const {
-    const std::int64_t length = folding_.length;
-    parallel_ranges(folding_.outer, ceil_div(reduction_grain, length), [&](std::int64_t begin, std::int64_t end) {
+    const std::int64_t length = dims_.length;
+    parallel_ranges(dims_.outer, ceil_div(reduction_grain, length), [&](std::int64_t begin, std::int64_t end) {
       Runner runner(plan_);
       const Scratch<T> bests(std::min(max_read / length, end - begin));
       for (std::int64_t row = begin; row < end; row += max_read / length) {
         const std::int64_t rows = std::min(max_read / length, end - row);
         const std::byte* values = runner.read(row * length, rows * length);
-        folds_.each_row(values, rows, length, bests.data());
+        reductions_.each_row(values, rows, length, bests.data());
         kernels_.find(values, rows, length, bests.data(), out + row);
       }
     });
@@ -93,7 +93,7 @@ class Locator {
       const std::int64_t count = std::min(max_read, stretch.end - start);
       const std::byte* values = runner.read(stretch.origin + start, count);
       T candidate{};
-      folds_.each_row(values, 1, count, &candidate);
+      reductions_.each_row(values, 1, count, &candidate);
       if (start > stretch.begin && !beats_earlier(largest_, candidate, best)) continue;
       best = candidate;
       kernels_.find(values, 1, count, &best, &place);
@@ -106,36 +106,36 @@ class Locator {
     const Scratch<T> own_bests(stretch.width);
     const Scratch<std::int64_t> own_places(stretch.width);
     T* bests = own_bests.data();
-    std::int64_t* places = own_places.data();
-    const std::int64_t rows_per_read = std::max<std::int64_t>(max_read / folding_.inner, 1);
+    std::int64_t* indices = own_places.data();
+    const std::int64_t rows_per_read = std::max<std::int64_t>(max_read / dims_.inner, 1);
     for (std::int64_t row = stretch.begin; row < stretch.end; row += rows_per_read) {
       const std::int64_t rows = std::min(rows_per_read, stretch.end - row);
-      const std::byte* values = runner.read(stretch.origin + row * folding_.inner, rows * stretch.width);
+      const std::byte* values = runner.read(stretch.origin + row * dims_.inner, rows * stretch.width);
       if (row == stretch.begin) {
         std::copy_n(reinterpret_cast<const T*>(values), stretch.width, bests);
-        std::fill_n(places, stretch.width, row);
+        std::fill_n(indices, stretch.width, row);
       }
-      kernels_.challenge(values, rows, stretch.width, row, bests, places);
+      kernels_.challenge(values, rows, stretch.width, row, bests, indices);
     }
     std::copy_n(bests, stretch.width, all_bests);
-    std::copy_n(places, stretch.width, all_places);
+    std::copy_n(indices, stretch.width, all_places);
   }
 
   bool largest_;
-  FoldKernels folds_;
-  LocateKernels kernels_;
+  ReduceKernels reductions_;
+  ArgReduceKernels kernels_;
   const Plan& plan_;
-  Folding folding_;
+  ReductionDims dims_;
 };
 
 }  // namespace
 
-void locate(bool largest, DType dtype, const Plan& plan, const Folding& folding, std::byte* out) {
-  const auto locate_as = [&]<class T>(std::type_identity<T>) {
-    Locator<T>(largest, dtype, plan, folding).locate(reinterpret_cast<std::int64_t*>(out));
+void arg_reduce(bool largest, DType dtype, const Plan& plan, const ReductionDims& dims, std::byte* out) {
+  const auto arg_reduce_as = [&]<class T>(std::type_identity<T>) {
+    ArgReducer<T>(largest, dtype, plan, dims).arg_reduce(reinterpret_cast<std::int64_t*>(out));
   };
-  if (dtype == DType::boolean) return locate_as(std::type_identity<std::uint8_t>{});
-  visit_wide_dtype(dtype, locate_as);
+  if (dtype == DType::boolean) return arg_reduce_as(std::type_identity<std::uint8_t>{});
+  visit_wide_dtype(dtype, arg_reduce_as);
 }
 
 }  // namespace kiln::detail::cpu

@@ -8,7 +8,7 @@
 
 namespace kiln::detail::cpu {
 
-/// Writes, as i64, where along the folded axis the plan's first NaN is, or else its first largest or smallest value.
-void locate(bool largest, DType dtype, const Plan& plan, const Folding& folding, std::byte* out);
+/// Writes, as i64, where along the reduced axis the plan's first NaN is, or else its first largest or smallest value.
+void arg_reduce(bool largest, DType dtype, const Plan& plan, const ReductionDims& dims, std::byte* out);
 
 }  // namespace kiln::detail::cpu

@@ -21,7 +21,7 @@ HWY_INLINE std::intptr_t first_match(Vector<T> values, T best) {
 }
 
 template <class T>
-void find_bests(const void* values, std::int64_t rows, std::int64_t columns, const void* bests, std::int64_t* places) {
+void find_bests(const void* values, std::int64_t rows, std::int64_t columns, const void* bests, std::int64_t* indices) {
   // A vector may run on into the next row, since the match in this one comes first.
   const T* end = static_cast<const T*>(values) + rows * columns;
   for (std::int64_t r = 0; r < rows; ++r) {
@@ -31,7 +31,7 @@ void find_bests(const void* values, std::int64_t rows, std::int64_t columns, con
       const std::intptr_t lane =
           first_match<T>(end - next >= lanes<T> ? load(next) : load_first(next, end - next, best), best);
       if (lane < 0) continue;
-      places[r] = next - row + lane;
+      indices[r] = next - row + lane;
       break;
     }
   }
@@ -39,7 +39,7 @@ void find_bests(const void* values, std::int64_t rows, std::int64_t columns, con
 
 template <class T, bool Largest>
 void challenge_bests(const void* values, std::int64_t rows, std::int64_t columns, std::int64_t first, void* bests,
-                     std::int64_t* places) {
+                     std::int64_t* indices) {
   auto* held = static_cast<T*>(bests);
   for (std::int64_t r = 0; r < rows; ++r) {
     const T* row = static_cast<const T*>(values) + r * columns;
@@ -47,31 +47,31 @@ void challenge_bests(const void* values, std::int64_t rows, std::int64_t columns
     for (std::int64_t i = 0; i < columns; ++i) {
       const T value = row[i];
       const T best = held[i];
-      const std::int64_t place = places[i];
+      const std::int64_t place = indices[i];
       const bool wins = beats_earlier(Largest, value, best);
       held[i] = wins ? value : best;
-      places[i] = place + ((first + r - place) & -std::int64_t{wins});
+      indices[i] = place + ((first + r - place) & -std::int64_t{wins});
     }
   }
 }
 
 template <class T>
-LocateKernels locate_kernels_for(bool largest) {
+ArgReduceKernels arg_reduce_kernels_for(bool largest) {
   return {find_bests<T>, largest ? challenge_bests<T, true> : challenge_bests<T, false>};
 }
 
-LocateKernels choose_locate_kernels(bool largest, DType dtype) {
+ArgReduceKernels choose_arg_reduce_kernels(bool largest, DType dtype) {
   switch (dtype) {
     case DType::f32:
-      return locate_kernels_for<float>(largest);
+      return arg_reduce_kernels_for<float>(largest);
     case DType::f64:
-      return locate_kernels_for<double>(largest);
+      return arg_reduce_kernels_for<double>(largest);
     case DType::i64:
-      return locate_kernels_for<std::int64_t>(largest);
+      return arg_reduce_kernels_for<std::int64_t>(largest);
     case DType::u64:
-      return locate_kernels_for<std::uint64_t>(largest);
+      return arg_reduce_kernels_for<std::uint64_t>(largest);
     default:
-      return locate_kernels_for<std::uint8_t>(largest);
+      return arg_reduce_kernels_for<std::uint8_t>(largest);
   }
 }
 
@@ -82,10 +82,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kiln::detail::cpu {
 
-HWY_EXPORT(choose_locate_kernels);
+HWY_EXPORT(choose_arg_reduce_kernels);
 
-LocateKernels locate_kernels(bool largest, DType dtype) {
-  return HWY_DYNAMIC_DISPATCH(choose_locate_kernels)(largest, dtype);
+ArgReduceKernels arg_reduce_kernels(bool largest, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(choose_arg_reduce_kernels)(largest, dtype);
 }
 
 }  // namespace kiln::detail::cpu

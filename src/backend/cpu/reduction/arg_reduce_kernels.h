@@ -7,16 +7,16 @@
 
 namespace kiln::detail::cpu {
 
-struct LocateKernels {
+struct ArgReduceKernels {
   /// For each row of a contiguous matrix, the first place of its entry in `bests`, which it holds. NaN matches NaN.
-  void (*find)(const void* values, std::int64_t rows, std::int64_t columns, const void* bests, std::int64_t* places);
-  /// Where a row of such a matrix beats `bests`, puts its value there, and its number from `first` on in `places`.
+  void (*find)(const void* values, std::int64_t rows, std::int64_t columns, const void* bests, std::int64_t* indices);
+  /// Where a row of such a matrix beats `bests`, puts its value there, and its number from `first` on in `indices`.
   void (*challenge)(const void* values, std::int64_t rows, std::int64_t columns, std::int64_t first, void* bests,
-                    std::int64_t* places);
+                    std::int64_t* indices);
 };
 
 /// For the dtypes that `Backend::reduce` takes.
-LocateKernels locate_kernels(bool largest, DType dtype);
+ArgReduceKernels arg_reduce_kernels(bool largest, DType dtype);
 
 /// Whether `value` replaces `best`, which came earlier. The first NaN beats everything.
 template <class T>

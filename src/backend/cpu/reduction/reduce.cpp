@@ -1,6 +1,6 @@
 // Reductions, with the program that feeds them fused in.
 //
-// A long axis is folded in groups of a fixed length, and the groups' results are folded again in the same way. That
+// A long axis is reduced in groups of a fixed length, and the groups' results are reduced again in the same way. That
 // tree keeps the rounding error logarithmic, and depends on the shape alone, never on how threads share the groups.
 #include <algorithm>
 #include <cstring>
@@ -18,22 +18,22 @@ namespace {
 constexpr std::int64_t column_group = 32;
 
 /// Whether a group is read whole: rows so short are spread over the lanes of several vectors.
-bool has_narrow_groups(const Folding& folding) {
-  return folding.inner < fold_width || (folding.length <= column_group && folding.length * folding.inner <= max_read);
+bool has_narrow_groups(const ReductionDims& dims) {
+  return dims.inner < reduction_width || (dims.length <= column_group && dims.length * dims.inner <= max_read);
 }
 
-std::int64_t group_length(const Folding& folding) {
-  return folding.inner < fold_width ? max_read / folding.inner / 16 * 16 : column_group;
+std::int64_t group_length(const ReductionDims& dims) {
+  return dims.inner < reduction_width ? max_read / dims.inner / 16 * 16 : column_group;
 }
 
 /// [outer, length, inner] to [outer, groups, inner], with as many whole groups in a read as fit.
-void fold_narrow_groups(const FoldKernels& kernels, const Plan& plan, const Folding& folding, std::byte* out) {
-  const std::int64_t length = folding.length;
-  const std::int64_t inner = folding.inner;
-  const std::int64_t group = std::min(length, group_length(folding));
+void reduce_narrow_groups(const ReduceKernels& kernels, const Plan& plan, const ReductionDims& dims, std::byte* out) {
+  const std::int64_t length = dims.length;
+  const std::int64_t inner = dims.inner;
+  const std::int64_t group = std::min(length, group_length(dims));
   const std::int64_t groups = ceil_div(length, group);
   const std::int64_t units_per_read = groups == 1 ? max_read / (length * inner) : 1;
-  parallel_ranges(folding.outer * groups, reduction_grain / (group * inner), [&](std::int64_t begin, std::int64_t end) {
+  parallel_ranges(dims.outer * groups, reduction_grain / (group * inner), [&](std::int64_t begin, std::int64_t end) {
     Runner runner(plan);
     for (std::int64_t unit = begin; unit < end; unit += units_per_read) {
       const std::int64_t outer = quotient_of(unit, groups);
@@ -52,18 +52,19 @@ void fold_narrow_groups(const FoldKernels& kernels, const Plan& plan, const Fold
 }
 
 /// Whether the groups are sums of floats that fill the interpreter's accumulator, which can then begin to add them up.
-bool has_condensed_groups(Fold fold, DType dtype, const Folding& folding) {
-  return fold == Fold::sum && kind_of(dtype) == Float && folding.inner == 1 &&
-         std::min(folding.length, max_read) % long_run == 0;
+bool can_sum_in_registers(ReduceOp reduction, DType dtype, const ReductionDims& dims) {
+  return reduction == ReduceOp::sum && kind_of(dtype) == Float && dims.inner == 1 &&
+         std::min(dims.length, max_read) % long_run == 0;
 }
 
 /// The same for those. Only the last group of a row may be shorter.
-void sum_condensed_groups(const FoldKernels& kernels, const Plan& plan, const Folding& folding, std::byte* out) {
-  const std::int64_t length = folding.length;
+void sum_groups_in_registers(const ReduceKernels& kernels, const Plan& plan, const ReductionDims& dims,
+                             std::byte* out) {
+  const std::int64_t length = dims.length;
   const std::int64_t group = std::min(length, max_read);
   const std::int64_t groups = ceil_div(length, group);
-  const std::int64_t condensed = group / condenser(plan.dtype).factor;
-  parallel_ranges(folding.outer * groups, reduction_grain / group, [&](std::int64_t unit, std::int64_t end) {
+  const std::int64_t sums_per_group = group / partial_sum_kernel(plan.dtype).factor;
+  parallel_ranges(dims.outer * groups, reduction_grain / group, [&](std::int64_t unit, std::int64_t end) {
     Runner runner(plan);
     constexpr std::int64_t most_sums = 1024;
     alignas(allocation_alignment) std::byte sums[most_sums * sizeof(double)];
@@ -71,11 +72,11 @@ void sum_condensed_groups(const FoldKernels& kernels, const Plan& plan, const Fo
       const std::int64_t outer = quotient_of(unit, groups);
       const std::int64_t start = (unit - outer * groups) * group;
       const std::int64_t adjacent = length % group == 0 ? end - unit : (length - start) / group;
-      const std::int64_t units = std::min({adjacent, end - unit, most_sums / condensed});
+      const std::int64_t units = std::min({adjacent, end - unit, most_sums / sums_per_group});
       std::byte* results = out + unit * plan.result_size;
       if (units > 0) {
-        runner.condense(outer * length + start, units * group, sums);
-        kernels.each_row(sums, units, condensed, results);
+        runner.partial_sums(outer * length + start, units * group, sums);
+        kernels.each_row(sums, units, sums_per_group, results);
       } else {
         kernels.each_row(runner.read(outer * length + start, length - start), 1, length - start, results);
       }
@@ -85,9 +86,9 @@ void sum_condensed_groups(const FoldKernels& kernels, const Plan& plan, const Fo
 }
 
 /// The same, a few rows of a group at a time.
-void fold_wide_groups(const FoldKernels& kernels, const Plan& plan, const Folding& folding, std::byte* out) {
-  const std::int64_t length = folding.length;
-  const std::int64_t inner = folding.inner;
+void reduce_wide_groups(const ReduceKernels& kernels, const Plan& plan, const ReductionDims& dims, std::byte* out) {
+  const std::int64_t length = dims.length;
+  const std::int64_t inner = dims.inner;
   const std::int64_t size = plan.result_size;
   const std::int64_t groups = ceil_div(length, column_group);
   const std::int64_t bands = ceil_div(inner, max_read);
@@ -95,7 +96,7 @@ void fold_wide_groups(const FoldKernels& kernels, const Plan& plan, const Foldin
   const bool in_place = plan.is_plain_load && plan.row_length == plan.count && bands == 1;
   const std::int64_t rows_per_read = in_place ? column_group : std::max<std::int64_t>(max_read / inner, 1);
   const std::int64_t unit_elements = std::min(length, column_group) * std::min(inner, max_read);
-  parallel_ranges(folding.outer * groups * bands, ceil_div(reduction_grain, unit_elements),
+  parallel_ranges(dims.outer * groups * bands, ceil_div(reduction_grain, unit_elements),
                   [&](std::int64_t begin, std::int64_t end) {
                     Runner runner(plan);
                     for (std::int64_t unit = begin; unit < end; ++unit) {
@@ -119,28 +120,28 @@ void fold_wide_groups(const FoldKernels& kernels, const Plan& plan, const Foldin
 
 }  // namespace
 
-void CpuBackend::reduce(Fold fold, const Program& program, const Folding& folding, std::byte* out) {
+void CpuBackend::reduce(ReduceOp reduction, const BoundProgram& program, const ReductionDims& dims, std::byte* out) {
   Plan plan(program);
   const DType dtype = program.dtype();
-  if (fold == Fold::argmax || fold == Fold::argmin) {
-    locate(fold == Fold::argmax, dtype, plan, folding, out);
+  if (reduction == ReduceOp::argmax || reduction == ReduceOp::argmin) {
+    arg_reduce(reduction == ReduceOp::argmax, dtype, plan, dims, out);
     return;
   }
-  auto fold_groups = has_narrow_groups(folding) ? fold_narrow_groups : fold_wide_groups;
-  if (has_condensed_groups(fold, dtype, folding)) {
-    plan.prepare_to_condense();
-    fold_groups = sum_condensed_groups;
+  auto reduce_groups = has_narrow_groups(dims) ? reduce_narrow_groups : reduce_wide_groups;
+  if (can_sum_in_registers(reduction, dtype, dims)) {
+    plan.prepare_partial_sums();
+    reduce_groups = sum_groups_in_registers;
   }
-  const std::int64_t groups = ceil_div(folding.length, group_length(folding));
+  const std::int64_t groups = ceil_div(dims.length, group_length(dims));
   if (groups == 1) {
-    fold_groups(fold_kernels(fold, dtype), plan, folding, out);
+    reduce_groups(reduce_kernels(reduction, dtype), plan, dims, out);
     return;
   }
-  const Shape shape = {folding.outer * groups * folding.inner};
+  const Shape shape = {dims.outer * groups * dims.inner};
   const Memory partial = allocate(shape[0] * plan.result_size);
-  fold_groups(fold_kernels(fold, dtype), plan, folding, partial.data());
-  const Program next = {shape, {{partial.data(), row_major(shape), dtype}}, {{Op::load, dtype}}};
-  reduce(fold, next, {folding.outer, groups, folding.inner}, out);
+  reduce_groups(reduce_kernels(reduction, dtype), plan, dims, partial.data());
+  const BoundProgram next = {shape, {{partial.data(), row_major(shape), dtype}}, {{Op::load, dtype}}};
+  reduce(reduction, next, {dims.outer, groups, dims.inner}, out);
 }
 
 }  // namespace kiln::detail::cpu

@@ -17,16 +17,16 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The hardware's prefetcher stops at every page. Where a fold reads a temporary, asking costs next to nothing.
+/// The hardware's prefetcher stops at every page. Where a reduction reads a temporary, asking costs next to nothing.
 template <class T>
-constexpr std::int64_t fold_ahead = 2048 / sizeof(T);
+constexpr std::int64_t prefetch_distance = 2048 / sizeof(T);
 
 template <class Operation, class D>
-HWY_INLINE auto fold_lanes(D /*tag*/, hn::Vec<D> vector) {
+HWY_INLINE auto reduce_lanes(D /*tag*/, hn::Vec<D> vector) {
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (hn::MaxLanes(D()) > 1) {
     const hn::Half<D> half;
-    return fold_lanes<Operation>(half, Operation::apply(hn::LowerHalf(half, vector), hn::UpperHalf(half, vector)));
+    return reduce_lanes<Operation>(half, Operation::apply(hn::LowerHalf(half, vector), hn::UpperHalf(half, vector)));
   } else {
     return hn::GetLane(vector);
   }
@@ -38,28 +38,28 @@ HWY_INLINE auto fold_lanes(D /*tag*/, hn::Vec<D> vector) {
 /// Four accumulators hide the latency of an addition, and keep each chain of roundings short. `length` is at least
 /// one vector; `neutral` changes no result.
 template <class Operation, class T>
-HWY_INLINE T fold_vectors(const T* row, std::int64_t length, T neutral) {
+HWY_INLINE T reduce_vectors(const T* row, std::int64_t length, T neutral) {
   constexpr std::int64_t width = lanes<T>;
   Vector<T> partial[4] = {splat(neutral), splat(neutral), splat(neutral), splat(neutral)};
   std::int64_t i = 0;
   for (; i + 4 * width <= length; i += 4 * width) {
     KILN_UNROLLED
     for (int j = 0; j < 4; ++j) {
-      if (j * width * std::int64_t{sizeof(T)} % cache_line == 0) prefetch(row, i + j * width + fold_ahead<T>);
+      if (j * width * std::int64_t{sizeof(T)} % cache_line == 0) prefetch(row, i + j * width + prefetch_distance<T>);
       partial[j] = Operation::apply(partial[j], load(row + i + j * width));
     }
   }
   for (; i + width <= length; i += width) partial[0] = Operation::apply(partial[0], load(row + i));
   if (i < length) partial[1] = Operation::apply(partial[1], load_first(row + i, length - i, neutral));
 
-  return fold_lanes<Operation>(
+  return reduce_lanes<Operation>(
       Tag<T>(), Operation::apply(Operation::apply(partial[0], partial[1]), Operation::apply(partial[2], partial[3])));
 }
 
 /// Halves a row until no lane adds up more than 32 elements, which with narrow vectors takes a few steps.
 template <class T>
 T sum_pairwise(const T* row, std::int64_t length) {
-  if (length <= 32 * 4 * lanes<T>) return fold_vectors<Add>(row, length, T{0});
+  if (length <= 32 * 4 * lanes<T>) return reduce_vectors<Add>(row, length, T{0});
   const std::int64_t half = length / (8 * lanes<T>)*(4 * lanes<T>);
   return sum_pairwise(row, half) + sum_pairwise(row + half, length - half);
 }
@@ -88,7 +88,8 @@ HWY_INLINE T extreme_of(const T* row, std::int64_t length) {
     Vector<T> values[4];
     KILN_UNROLLED
     for (int j = 0; j < 4; ++j) {
-      if (j * lanes<T> * std::int64_t{sizeof(T)} % cache_line == 0) prefetch(row, i + j * lanes<T> + fold_ahead<T>);
+      if (j * lanes<T> * std::int64_t{sizeof(T)} % cache_line == 0)
+        prefetch(row, i + j * lanes<T> + prefetch_distance<T>);
       values[j] = load(row + i + j * lanes<T>);
     }
     best = better(best, better(better(values[0], values[1]), better(values[2], values[3])));
@@ -118,8 +119,8 @@ void each_row(const void* in, std::int64_t rows, std::int64_t columns, void* out
     T result = std::is_same_v<Operation, Add> ? T{0} : (std::is_same_v<Operation, Multiply> ? T{1} : row[0]);
     if constexpr (std::is_floating_point_v<T>) {
       if (OneOf<Operation, Add, Multiply> && columns >= 16) {
-        static_cast<T*>(out)[r] =
-            std::is_same_v<Operation, Add> ? sum_pairwise(row, columns) : fold_vectors<Operation>(row, columns, result);
+        static_cast<T*>(out)[r] = std::is_same_v<Operation, Add> ? sum_pairwise(row, columns)
+                                                                 : reduce_vectors<Operation>(row, columns, result);
         continue;
       }
     }
@@ -130,11 +131,12 @@ void each_row(const void* in, std::int64_t rows, std::int64_t columns, void* out
 
 /// `Rows` adjacent rows, in order.
 template <class Operation, int Rows, class T>
-HWY_INLINE void fold_into(T* results, const T* rows, std::int64_t columns) {
+HWY_INLINE void reduce_into(T* results, const T* rows, std::int64_t columns) {
   if constexpr (std::is_floating_point_v<T>) {
     // The same place in the next rows is read soon if they are short, and else the continuation of these.
-    const std::int64_t ahead = columns <= fold_ahead<T> ? HWY_MAX(Rows * columns, fold_ahead<T>) : fold_ahead<T> / 2;
-    const auto folded = [&](std::int64_t i) HWY_ATTR {
+    const std::int64_t ahead =
+        columns <= prefetch_distance<T> ? HWY_MAX(Rows * columns, prefetch_distance<T>) : prefetch_distance<T> / 2;
+    const auto reduced = [&](std::int64_t i) HWY_ATTR {
       Vector<T> result = load(results + i);
       KILN_UNROLLED
       for (int r = 0; r < Rows; ++r) {
@@ -146,8 +148,8 @@ HWY_INLINE void fold_into(T* results, const T* rows, std::int64_t columns) {
     if (columns >= lanes<T>) {
       // The last vector overlaps the one before, so it is read first and written last.
       const std::int64_t last = columns - lanes<T>;
-      const Vector<T> tail = folded(last);
-      for (std::int64_t i = 0; i < last; i += lanes<T>) store<T>(folded(i), results + i);
+      const Vector<T> tail = reduced(last);
+      for (std::int64_t i = 0; i < last; i += lanes<T>) store<T>(reduced(i), results + i);
       return store<T>(tail, results + last);
     }
   }
@@ -160,16 +162,16 @@ HWY_INLINE void fold_into(T* results, const T* rows, std::int64_t columns) {
 template <class Operation, class T>
 void into_row(const void* in, std::int64_t rows, std::int64_t columns, void* out) {
   const T* next = static_cast<const T*>(in);
-  for (; rows >= rows_folded_together; rows -= rows_folded_together, next += rows_folded_together * columns) {
-    fold_into<Operation, rows_folded_together>(static_cast<T*>(out), next, columns);
+  for (; rows >= rows_reduced_together; rows -= rows_reduced_together, next += rows_reduced_together * columns) {
+    reduce_into<Operation, rows_reduced_together>(static_cast<T*>(out), next, columns);
   }
-  for (; rows > 0; --rows, next += columns) fold_into<Operation, 1>(static_cast<T*>(out), next, columns);
+  for (; rows > 0; --rows, next += columns) reduce_into<Operation, 1>(static_cast<T*>(out), next, columns);
 }
 
-/// Short rows are folded several abreast, as one row that fills whole vectors, whose halves are then folded.
+/// Short rows are reduced several abreast, as one row that fills whole vectors, whose halves are then reduced.
 template <class Operation, class T>
-void fold_abreast(const T* matrix, std::int64_t elements, std::int64_t columns, std::int64_t width, T* results) {
-  T partial[16 * fold_width];
+void reduce_side_by_side(const T* matrix, std::int64_t elements, std::int64_t columns, std::int64_t width, T* results) {
+  T partial[16 * reduction_width];
   std::copy_n(matrix, width, partial);
   for (std::int64_t i = width; i < elements; i += width) {
     into_row<Operation, T>(matrix + i, 1, HWY_MIN(width, elements - i), partial);
@@ -182,14 +184,14 @@ template <class Operation, class T>
 void each_column(const void* in, std::int64_t count, std::int64_t rows, std::int64_t columns, void* out) {
   const std::int64_t elements = rows * columns;
   std::int64_t width = columns;
-  while (columns < fold_width && 2 * width <= elements &&
-         (width < fold_width || (width % 16 != 0 && 8 * width <= elements)))
+  while (columns < reduction_width && 2 * width <= elements &&
+         (width < reduction_width || (width % 16 != 0 && 8 * width <= elements)))
     width *= 2;
   for (std::int64_t m = 0; m < count; ++m) {
     const T* matrix = static_cast<const T*>(in) + m * elements;
     T* results = static_cast<T*>(out) + m * columns;
     if (rows > 16 && width > columns) {
-      fold_abreast<Operation>(matrix, elements, columns, width, results);
+      reduce_side_by_side<Operation>(matrix, elements, columns, width, results);
     } else if (columns >= 16) {
       std::copy_n(matrix, columns, results);
       into_row<Operation, T>(matrix + columns, rows - 1, columns, results);
@@ -204,36 +206,36 @@ void each_column(const void* in, std::int64_t count, std::int64_t rows, std::int
 }
 
 template <class Operation, class T>
-FoldKernels kernels_of() {
+ReduceKernels kernels_of() {
   return {each_row<Operation, T>, into_row<Operation, T>, each_column<Operation, T>};
 }
 
 template <class T>
-FoldKernels extreme_kernels(Fold fold) {
-  return fold == Fold::max ? kernels_of<Maximum, T>() : kernels_of<Minimum, T>();
+ReduceKernels extreme_kernels(ReduceOp reduction) {
+  return reduction == ReduceOp::max ? kernels_of<Maximum, T>() : kernels_of<Minimum, T>();
 }
 
 template <class T, class Signless = T>
-FoldKernels kernels_for(Fold fold) {
-  if (fold == Fold::sum) return kernels_of<Add, Signless>();
-  if (fold == Fold::prod) return kernels_of<Multiply, Signless>();
-  return extreme_kernels<T>(fold);
+ReduceKernels kernels_for(ReduceOp reduction) {
+  if (reduction == ReduceOp::sum) return kernels_of<Add, Signless>();
+  if (reduction == ReduceOp::prod) return kernels_of<Multiply, Signless>();
+  return extreme_kernels<T>(reduction);
 }
 
-FoldKernels choose_fold_kernels(Fold fold, DType dtype) {
+ReduceKernels choose_reduce_kernels(ReduceOp reduction, DType dtype) {
   switch (dtype) {
     case DType::f32:
-      return kernels_for<float>(fold);
+      return kernels_for<float>(reduction);
     case DType::f64:
-      return kernels_for<double>(fold);
+      return kernels_for<double>(reduction);
     case DType::i64:
-      return kernels_for<std::int64_t, std::uint64_t>(fold);
+      return kernels_for<std::int64_t, std::uint64_t>(reduction);
     case DType::u64:
-      return kernels_for<std::uint64_t>(fold);
+      return kernels_for<std::uint64_t>(reduction);
     case DType::i32:
-      return extreme_kernels<std::int32_t>(fold);
+      return extreme_kernels<std::int32_t>(reduction);
     default:
-      return extreme_kernels<std::uint8_t>(fold);
+      return extreme_kernels<std::uint8_t>(reduction);
   }
 }
 
@@ -244,9 +246,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kiln::detail::cpu {
 
-HWY_EXPORT(choose_fold_kernels);
+HWY_EXPORT(choose_reduce_kernels);
 
-FoldKernels fold_kernels(Fold fold, DType dtype) { return HWY_DYNAMIC_DISPATCH(choose_fold_kernels)(fold, dtype); }
+ReduceKernels reduce_kernels(ReduceOp reduction, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(choose_reduce_kernels)(reduction, dtype);
+}
 
 }  // namespace kiln::detail::cpu
 #endif

@@ -1,4 +1,4 @@
-// Running folds. Each is one chain in index order, so a sum of values that are not negative never falls, and stays
+// Scans. Each is one chain in index order, so a sum of values that are not negative never falls, and stays
 // exactly level across a zero. Speed comes from running many chains at once.
 #include <algorithm>
 
@@ -72,48 +72,47 @@ constexpr std::int64_t widest_scan_band = 1024;
 
 /// `width` adjacent columns together, which vectorizes.
 template <class Chain>
-void scan_columns(const Chain chain, std::int64_t first, std::int64_t width, const Folding folding) {
-  if (width == 2) return scan_few<2>(chain, first, 1, folding.length, folding.inner);
-  if (width == 3) return scan_few<3>(chain, first, 1, folding.length, folding.inner);
+void scan_columns(const Chain chain, std::int64_t first, std::int64_t width, const ReductionDims dims) {
+  if (width == 2) return scan_few<2>(chain, first, 1, dims.length, dims.inner);
+  if (width == 3) return scan_few<3>(chain, first, 1, dims.length, dims.inner);
   typename Chain::State states[widest_scan_band];
   for (std::int64_t i = 0; i < width; ++i) states[i] = chain.start(first + i);
-  for (std::int64_t step = 1; step < folding.length; ++step) {
-    for (std::int64_t i = 0; i < width; ++i) chain.advance(states[i], first + step * folding.inner + i, step);
+  for (std::int64_t step = 1; step < dims.length; ++step) {
+    for (std::int64_t i = 0; i < width; ++i) chain.advance(states[i], first + step * dims.inner + i, step);
   }
 }
 
 template <class Chain>
-void scan_all(const Chain& chain, const Folding& folding) {
-  const std::int64_t length = folding.length;
-  if (folding.inner == 1) {
-    parallel_ranges(folding.outer, ceil_div(elementwise_grain, length), [&](std::int64_t row, std::int64_t end) {
+void scan_all(const Chain& chain, const ReductionDims& dims) {
+  const std::int64_t length = dims.length;
+  if (dims.inner == 1) {
+    parallel_ranges(dims.outer, ceil_div(elementwise_grain, length), [&](std::int64_t row, std::int64_t end) {
       for (; row + 2 <= end; row += 2) scan_few<2>(chain, row * length, length, length, 1);
       if (row < end) scan_few<1>(chain, row * length, length, length, 1);
     });
     return;
   }
   // Wide bands stream best, but every thread should have one.
-  const std::int64_t share = ceil_div(folding.inner, ceil_div(thread_count(), folding.outer));
-  const std::int64_t band = std::min({round_up(share, 64), widest_scan_band, folding.inner});
-  const std::int64_t bands = ceil_div(folding.inner, band);
+  const std::int64_t share = ceil_div(dims.inner, ceil_div(thread_count(), dims.outer));
+  const std::int64_t band = std::min({round_up(share, 64), widest_scan_band, dims.inner});
+  const std::int64_t bands = ceil_div(dims.inner, band);
   const std::int64_t grain = ceil_div(reduction_grain, length * band);
-  parallel_ranges(folding.outer * bands, grain, [&](std::int64_t begin, std::int64_t end) {
+  parallel_ranges(dims.outer * bands, grain, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t unit = begin; unit < end; ++unit) {
       const std::int64_t column = unit % bands * band;
-      scan_columns(chain, unit / bands * length * folding.inner + column, std::min(band, folding.inner - column),
-                   folding);
+      scan_columns(chain, unit / bands * length * dims.inner + column, std::min(band, dims.inner - column), dims);
     }
   });
 }
 
 }  // namespace
 
-void CpuBackend::scan(Fold fold, DType dtype, const std::byte* values, const std::byte* factors, const Folding& folding,
-                      std::byte* out) {
+void CpuBackend::scan(ReduceOp reduction, DType dtype, const std::byte* values, const std::byte* factors,
+                      const ReductionDims& dims, std::byte* out) {
   if (factors != nullptr) {
     scan_all(RunningRecurrence{reinterpret_cast<const double*>(values), reinterpret_cast<const double*>(factors),
                                reinterpret_cast<double*>(out)},
-             folding);
+             dims);
     return;
   }
   visit_wide_dtype(dtype, [&]<class T>(std::type_identity<T>) {
@@ -123,10 +122,10 @@ void CpuBackend::scan(Fold fold, DType dtype, const std::byte* values, const std
     auto* totals = reinterpret_cast<Signless*>(out);
     const auto* candidates = reinterpret_cast<const T*>(values);
     auto* steps = reinterpret_cast<std::int64_t*>(out);
-    if (fold == Fold::sum) scan_all(RunningTotal<Signless, false>{terms, totals}, folding);
-    if (fold == Fold::prod) scan_all(RunningTotal<Signless, true>{terms, totals}, folding);
-    if (fold == Fold::argmax) scan_all(RunningExtreme<T, true>{candidates, steps}, folding);
-    if (fold == Fold::argmin) scan_all(RunningExtreme<T, false>{candidates, steps}, folding);
+    if (reduction == ReduceOp::sum) scan_all(RunningTotal<Signless, false>{terms, totals}, dims);
+    if (reduction == ReduceOp::prod) scan_all(RunningTotal<Signless, true>{terms, totals}, dims);
+    if (reduction == ReduceOp::argmax) scan_all(RunningExtreme<T, true>{candidates, steps}, dims);
+    if (reduction == ReduceOp::argmin) scan_all(RunningExtreme<T, false>{candidates, steps}, dims);
   });
 }
 

@@ -1,9 +1,9 @@
 // Moving between lines of adjacent elements and vectors that run across those lines. Included once for each target.
-#if defined(KILN_ACROSS_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef KILN_ACROSS_INL_H
-#undef KILN_ACROSS_INL_H
+#if defined(KILN_INTERLEAVE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_INTERLEAVE_INL_H
+#undef KILN_INTERLEAVE_INL_H
 #else
-#define KILN_ACROSS_INL_H
+#define KILN_INTERLEAVE_INL_H
 #endif
 
 #include <cstdint>

@@ -1,10 +1,10 @@
 // Loops over a run of adjacent elements, whose body is written once for whole vectors and for the remainder, and the
 // exponential that softmaxes need. Included once for each target.
-#if defined(KILN_RUNS_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef KILN_RUNS_INL_H
-#undef KILN_RUNS_INL_H
+#if defined(KILN_LOOPS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_LOOPS_INL_H
+#undef KILN_LOOPS_INL_H
 #else
-#define KILN_RUNS_INL_H
+#define KILN_LOOPS_INL_H
 #endif
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// The exactly rounded operations, shared by block kernels, folds and the interpreter so that all agree to the bit.
+// The exactly rounded operations, shared by block kernels, reductions and the interpreter so that all agree to the bit.
 // Those that the interpreter runs take vectors of floats as well as numbers. Included once for each target.
 #if defined(KILN_OPERATIONS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_OPERATIONS_INL_H

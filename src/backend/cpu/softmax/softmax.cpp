@@ -15,13 +15,13 @@
 namespace kiln::detail::cpu {
 namespace {
 
-enum class SoftmaxMethod : std::uint8_t { rows, columns, gathered, twin };
+enum class SoftmaxMethod : std::uint8_t { rows, columns, gathered, reference };
 
-SoftmaxMethod softmax_method(const Folding& folding) {
-  if (folding.inner == 1 && folding.length >= 48) return SoftmaxMethod::rows;
-  // Only the twin's reductions divide a long column among threads.
-  if (folding.inner >= 16) return folding.length <= 16384 ? SoftmaxMethod::columns : SoftmaxMethod::twin;
-  return folding.length <= 256 ? SoftmaxMethod::gathered : SoftmaxMethod::twin;
+SoftmaxMethod softmax_method(const ReductionDims& dims) {
+  if (dims.inner == 1 && dims.length >= 48) return SoftmaxMethod::rows;
+  // Only the reference's reductions divide a long column among threads.
+  if (dims.inner >= 16) return dims.length <= 16384 ? SoftmaxMethod::columns : SoftmaxMethod::reference;
+  return dims.length <= 256 ? SoftmaxMethod::gathered : SoftmaxMethod::reference;
 }
 
 /// Calls `task(piece, offset, count)` for the pieces of one row.
@@ -73,28 +73,28 @@ void log_softmax_of_row(const SoftmaxLoops& loops, std::int64_t row, std::int64_
   });
 }
 
-void softmax_of_rows(SoftmaxKind kind, const Folding& folding, const float* x, float* out) {
+void softmax_of_rows(SoftmaxKind kind, const ReductionDims& dims, const float* x, float* out) {
   const SoftmaxLoops& loops = softmax_loops();
-  parallel_sets(folding.outer, folding.length, [&](std::int64_t begin, std::int64_t end) {
-    const Scratch<Exponentials> parts(ceil_div(folding.length, max_piece));
+  parallel_sets(dims.outer, dims.length, [&](std::int64_t begin, std::int64_t end) {
+    const Scratch<Exponentials> parts(ceil_div(dims.length, max_piece));
     for (std::int64_t row = begin; row < end; ++row) {
       if (kind == SoftmaxKind::log) {
-        log_softmax_of_row(loops, row, folding.length, x, parts.data(), out);
+        log_softmax_of_row(loops, row, dims.length, x, parts.data(), out);
       } else {
-        softmax_of_row(loops, kind == SoftmaxKind::quiet, row, folding.length, x, parts.data(), out);
+        softmax_of_row(loops, kind == SoftmaxKind::quiet, row, dims.length, x, parts.data(), out);
       }
     }
   });
 }
 
-void softmax_gradient_of_rows(SoftmaxKind kind, const Folding& folding, const float* result, const float* gradient,
+void softmax_gradient_of_rows(SoftmaxKind kind, const ReductionDims& dims, const float* result, const float* gradient,
                               float* out) {
   const SoftmaxLoops& loops = softmax_loops();
-  const std::int64_t pieces = ceil_div(folding.length, max_piece);
-  parallel_sets(folding.outer, folding.length, [&](std::int64_t begin, std::int64_t end) {
+  const std::int64_t pieces = ceil_div(dims.length, max_piece);
+  parallel_sets(dims.outer, dims.length, [&](std::int64_t begin, std::int64_t end) {
     const Scratch<float> sums(pieces);
     const auto sum_of_row = [&](std::int64_t row, SoftmaxKind of, const float* terms) {
-      for_each_piece_of_row(row, folding.length, [&](std::int64_t piece, std::int64_t at, std::int64_t count) {
+      for_each_piece_of_row(row, dims.length, [&](std::int64_t piece, std::int64_t at, std::int64_t count) {
         sums[piece] = loops.sum_gradient(of, result + at, terms + at, count);
       });
       return static_cast<float>(std::accumulate(sums.data(), sums.data() + pieces, 0.0));
@@ -103,7 +103,7 @@ void softmax_gradient_of_rows(SoftmaxKind kind, const Folding& folding, const fl
       const float total = sum_of_row(row, kind, gradient);
       // At most one piece writes this.
       float* dominant = nullptr;
-      for_each_piece_of_row(row, folding.length, [&](std::int64_t /*piece*/, std::int64_t at, std::int64_t count) {
+      for_each_piece_of_row(row, dims.length, [&](std::int64_t /*piece*/, std::int64_t at, std::int64_t count) {
         const std::int64_t found = loops.row_gradient(kind, result + at, gradient + at, count, total, out + at);
         if (found >= 0) dominant = out + at + found;
       });
@@ -115,16 +115,16 @@ void softmax_gradient_of_rows(SoftmaxKind kind, const Folding& folding, const fl
 }
 
 /// Calls `task` with blocks of columns and their offsets. Columns are independent, so the width changes no result.
-void for_each_softmax_block(const Folding& folding, FunctionRef<void(const SoftmaxColumns&, std::int64_t)> task) {
-  const std::int64_t share = round_up(ceil_div(folding.inner, ceil_div(thread_count(), folding.outer)), 16);
+void for_each_softmax_block(const ReductionDims& dims, FunctionRef<void(const SoftmaxColumns&, std::int64_t)> task) {
+  const std::int64_t share = round_up(ceil_div(dims.inner, ceil_div(thread_count(), dims.outer)), 16);
   const std::int64_t width = std::min(share, SoftmaxColumns::max_width);
-  const std::int64_t blocks = ceil_div(folding.inner, width);
-  parallel_ranges(folding.outer * blocks, ceil_div(piece_grain, width * folding.length),
+  const std::int64_t blocks = ceil_div(dims.inner, width);
+  parallel_ranges(dims.outer * blocks, ceil_div(piece_grain, width * dims.length),
                   [&](std::int64_t begin, std::int64_t end) {
                     for (std::int64_t block = begin; block < end; ++block) {
                       const std::int64_t column = block % blocks * width;
-                      task({folding.length, std::min(width, folding.inner - column), folding.inner},
-                           block / blocks * folding.length * folding.inner + column);
+                      task({dims.length, std::min(width, dims.inner - column), dims.inner},
+                           block / blocks * dims.length * dims.inner + column);
                     }
                   });
 }
@@ -134,8 +134,8 @@ class GatheredSoftmaxes {
  public:
   static constexpr std::int64_t stride = 64;
 
-  GatheredSoftmaxes(const Folding& folding, std::int64_t first, std::int64_t count)
-      : length_(folding.length), inner_(folding.inner), offset_(first * length_ * inner_), count_(count) {}
+  GatheredSoftmaxes(const ReductionDims& dims, std::int64_t first, std::int64_t count)
+      : length_(dims.length), inner_(dims.inner), offset_(first * length_ * inner_), count_(count) {}
 
   SoftmaxColumns block() const { return {length_, count_ * inner_, stride}; }
 
@@ -169,33 +169,33 @@ class GatheredSoftmaxes {
 };
 
 /// Calls `task` with each batch of matrices, and room for two blocks.
-void for_each_gathering(const Folding& folding, FunctionRef<void(const GatheredSoftmaxes&, float*, float*)> task) {
-  const std::int64_t matrices = GatheredSoftmaxes::stride / folding.inner;
-  const std::int64_t room = folding.length * GatheredSoftmaxes::stride;
-  parallel_ranges(folding.outer, matrices * ceil_div(piece_grain / 2, room), [&](std::int64_t begin, std::int64_t end) {
+void for_each_gathering(const ReductionDims& dims, FunctionRef<void(const GatheredSoftmaxes&, float*, float*)> task) {
+  const std::int64_t matrices = GatheredSoftmaxes::stride / dims.inner;
+  const std::int64_t room = dims.length * GatheredSoftmaxes::stride;
+  parallel_ranges(dims.outer, matrices * ceil_div(piece_grain / 2, room), [&](std::int64_t begin, std::int64_t end) {
     const Scratch<float> blocks(2 * room);
     for (std::int64_t first = begin; first < end; first += matrices) {
-      task({folding, first, std::min(matrices, end - first)}, blocks.data(), blocks.data() + room);
+      task({dims, first, std::min(matrices, end - first)}, blocks.data(), blocks.data() + room);
     }
   });
 }
 
 }  // namespace
 
-bool CpuNormalization::takes_softmax(const Folding& folding) const {
-  return softmax_method(folding) != SoftmaxMethod::twin;
+bool CpuNormalization::takes_softmax(const ReductionDims& dims) const {
+  return softmax_method(dims) != SoftmaxMethod::reference;
 }
 
-void CpuNormalization::softmax(SoftmaxKind kind, const Folding& folding, const float* x, float* out) const {
+void CpuNormalization::softmax(SoftmaxKind kind, const ReductionDims& dims, const float* x, float* out) const {
   const SoftmaxLoops& loops = softmax_loops();
-  const SoftmaxMethod method = softmax_method(folding);
+  const SoftmaxMethod method = softmax_method(dims);
   if (method == SoftmaxMethod::rows) {
-    softmax_of_rows(kind, folding, x, out);
+    softmax_of_rows(kind, dims, x, out);
   } else if (method == SoftmaxMethod::columns) {
     for_each_softmax_block(
-        folding, [&](const SoftmaxColumns& block, std::int64_t at) { loops.columns(kind, block, x + at, out + at); });
+        dims, [&](const SoftmaxColumns& block, std::int64_t at) { loops.columns(kind, block, x + at, out + at); });
   } else {
-    for_each_gathering(folding, [&](const GatheredSoftmaxes& some, float* columns, float* /*spare*/) {
+    for_each_gathering(dims, [&](const GatheredSoftmaxes& some, float* columns, float* /*spare*/) {
       some.gather(x, columns);
       loops.columns(kind, some.block(), columns, columns);
       some.scatter(columns, out);
@@ -203,18 +203,18 @@ void CpuNormalization::softmax(SoftmaxKind kind, const Folding& folding, const f
   }
 }
 
-void CpuNormalization::softmax_backward(SoftmaxKind kind, const Folding& folding, const float* result,
+void CpuNormalization::softmax_backward(SoftmaxKind kind, const ReductionDims& dims, const float* result,
                                         const float* gradient, float* out) const {
   const SoftmaxLoops& loops = softmax_loops();
-  const SoftmaxMethod method = softmax_method(folding);
+  const SoftmaxMethod method = softmax_method(dims);
   if (method == SoftmaxMethod::rows) {
-    softmax_gradient_of_rows(kind, folding, result, gradient, out);
+    softmax_gradient_of_rows(kind, dims, result, gradient, out);
   } else if (method == SoftmaxMethod::columns) {
-    for_each_softmax_block(folding, [&](const SoftmaxColumns& block, std::int64_t at) {
+    for_each_softmax_block(dims, [&](const SoftmaxColumns& block, std::int64_t at) {
       loops.columns_gradient(kind, block, result + at, gradient + at, out + at);
     });
   } else {
-    for_each_gathering(folding, [&](const GatheredSoftmaxes& some, float* results, float* gradients) {
+    for_each_gathering(dims, [&](const GatheredSoftmaxes& some, float* results, float* gradients) {
       some.gather(result, results);
       some.gather(gradient, gradients);
       loops.columns_gradient(kind, some.block(), results, gradients, gradients);

@@ -20,7 +20,7 @@ template <class T>
 void bisect_together(const T* sorted, std::int64_t length, const T* values, std::int64_t count, bool right,
                      std::int64_t* out) {
   SortKey<T> keys[searches_together];
-  std::int64_t places[searches_together] = {};
+  std::int64_t indices[searches_together] = {};
   for (std::int64_t i = 0; i < count; ++i) keys[i] = sort_key(values[i]);
   const auto is_before = [&](std::int64_t place, SortKey<T> key) {
     const SortKey<T> found = sort_key(sorted[place]);
@@ -28,9 +28,9 @@ void bisect_together(const T* sorted, std::int64_t length, const T* values, std:
   };
   for (; length > 1; length -= length / 2) {
     const std::int64_t half = length / 2;
-    for (std::int64_t i = 0; i < count; ++i) places[i] += half & -is_before(places[i] + half - 1, keys[i]);
+    for (std::int64_t i = 0; i < count; ++i) indices[i] += half & -is_before(indices[i] + half - 1, keys[i]);
   }
-  for (std::int64_t i = 0; i < count; ++i) out[i] = places[i] + is_before(places[i], keys[i]);
+  for (std::int64_t i = 0; i < count; ++i) out[i] = indices[i] + is_before(indices[i], keys[i]);
 }
 
 /// The elements of a mask that are counted, and then listed, as one.

@@ -171,16 +171,16 @@ void top_by_pieces(const Rows& row, bool descending, std::int64_t count, std::in
   const std::int64_t pieces = row.length / top_piece;
   const std::int64_t rest = row.length % top_piece;
   const std::int64_t finalists = pieces * count + rest;
-  const Scratch<std::int64_t> places(finalists);
-  sort_rows<Key>({row.data, row.dtype, pieces, top_piece}, descending, count, places.data());
-  for (std::int64_t i = 0; i < pieces * count; ++i) places[i] += i / count * top_piece;
-  std::iota(places.data() + pieces * count, places.data() + finalists, pieces * top_piece);
+  const Scratch<std::int64_t> indices(finalists);
+  sort_rows<Key>({row.data, row.dtype, pieces, top_piece}, descending, count, indices.data());
+  for (std::int64_t i = 0; i < pieces * count; ++i) indices[i] += i / count * top_piece;
+  std::iota(indices.data() + pieces * count, indices.data() + finalists, pieces * top_piece);
 
   constexpr std::int64_t size = sizeof(Key);
   const Scratch<std::byte> values(finalists * size);
-  for (std::int64_t i = 0; i < finalists; ++i) std::memcpy(&values[i * size], row.data + places[i] * size, size);
+  for (std::int64_t i = 0; i < finalists; ++i) std::memcpy(&values[i * size], row.data + indices[i] * size, size);
   sort_rows<Key>({values.data(), row.dtype, 1, finalists}, descending, count, out);
-  for (std::int64_t i = 0; i < count; ++i) out[i] = places[out[i]];
+  for (std::int64_t i = 0; i < count; ++i) out[i] = indices[out[i]];
 }
 
 template <class Key>

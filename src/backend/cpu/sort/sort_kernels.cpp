@@ -65,7 +65,7 @@ Key key_of_rank(Key* keys, std::int64_t count, std::int64_t rank) {
 /// rank among these, and with twice as many groups as that few others are. Dealing, unlike cutting, parts neighbours,
 /// so that this holds for sorted input too.
 template <class Key>
-std::int64_t shortlist(const void* all, std::int64_t count, std::int64_t wanted, void* spare, std::int64_t* places) {
+std::int64_t shortlist(const void* all, std::int64_t count, std::int64_t wanted, void* spare, std::int64_t* indices) {
   constexpr std::int64_t width = lanes<Key>;
   const auto* keys = static_cast<const Key*>(all);
   auto* lowest = static_cast<Key*>(spare);
@@ -84,7 +84,7 @@ std::int64_t shortlist(const void* all, std::int64_t count, std::int64_t wanted,
   std::int64_t found = 0;
   std::int64_t ties = 0;
   const auto consider = [&](std::int64_t place) {
-    places[found] = place;
+    indices[found] = place;
     ties += keys[place] == bound ? 1 : 0;
     found += keys[place] < bound || (keys[place] == bound && ties <= wanted) ? 1 : 0;
   };

@@ -21,7 +21,7 @@ struct KeyKernels {
   /// Writes, in rising order, places among which are those of the `wanted` lowest keys, and returns their number. That
   /// is seldom much more than `wanted`, which is at most an eighth of `count`. `spare` has room for `count` keys.
   std::int64_t (*shortlist)(const void* keys, std::int64_t count, std::int64_t wanted, void* spare,
-                            std::int64_t* places);
+                            std::int64_t* indices);
 };
 KeyKernels key_kernels(DType dtype);
 

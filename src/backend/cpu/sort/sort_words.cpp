@@ -44,10 +44,10 @@ void sample_sort(std::uint64_t* words, std::int64_t count, std::int64_t buckets)
 
   // Each of as many pieces as buckets counts its words by bucket, and then moves them to places of its own.
   const std::int64_t piece_length = ceil_div(count, buckets);
-  const Scratch<std::int64_t> places(buckets * most_buckets);
+  const Scratch<std::int64_t> indices(buckets * most_buckets);
   const auto for_each_word = [&](const auto& visit) {
     parallel_for(buckets, [&](std::int64_t piece) {
-      std::int64_t* own = &places[piece * most_buckets];
+      std::int64_t* own = &indices[piece * most_buckets];
       for (std::int64_t i = piece * piece_length, end = std::min(count, i + piece_length); i < end; ++i) {
         const std::uint64_t word = words[i];
         std::int64_t bucket = 0;
@@ -57,12 +57,12 @@ void sample_sort(std::uint64_t* words, std::int64_t count, std::int64_t buckets)
       }
     });
   };
-  std::fill_n(places.data(), buckets * most_buckets, 0);
+  std::fill_n(indices.data(), buckets * most_buckets, 0);
   for_each_word([](std::uint64_t /*word*/, std::int64_t /*place*/) {});
   std::int64_t starts[most_buckets + 1] = {};
   for (std::int64_t bucket = 0, next = 0; bucket < buckets; starts[++bucket] = next) {
     for (std::int64_t piece = 0; piece < buckets; ++piece)
-      next += std::exchange(places[piece * most_buckets + bucket], next);
+      next += std::exchange(indices[piece * most_buckets + bucket], next);
   }
   const Scratch<std::uint64_t> parted(count);
   for_each_word([to = parted.data()](std::uint64_t word, std::int64_t place) { to[place] = word; });

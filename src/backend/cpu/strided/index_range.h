@@ -12,8 +12,8 @@ inline constexpr std::int64_t prefetched_row = 16384;
 
 /// The indices that an axis accepts.
 struct IndexRange {
-  IndexRange(const Places& places, const Layout& selected)
-      : size(selected.shape[places.axis]), wrap(places.from_end ? size : 0) {}
+  IndexRange(const IndexArray& indices, const Layout& selected)
+      : size(selected.shape[indices.axis]), wrap(indices.from_end ? size : 0) {}
 
   /// Makes `index` count from the front, and says whether it is in range.
   bool resolve(std::int64_t& index) const {

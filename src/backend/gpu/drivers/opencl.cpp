@@ -155,7 +155,8 @@ class OpenClDriver final : public Driver {
   Kernel compile(const std::string& source, std::string& binary) override {
     const char* characters = source.c_str();
     cl_int status = CL_SUCCESS;
-    const Program program(cl_.program_from_source(context_, 1, &characters, nullptr, &status), cl_.release_program);
+    const BoundProgram program(cl_.program_from_source(context_, 1, &characters, nullptr, &status),
+                               cl_.release_program);
     check_opencl("clCreateProgramWithSource", status);
     Kernel kernel = built(program.get());
     if (kernel == nullptr) {
@@ -178,8 +179,8 @@ class OpenClDriver final : public Driver {
   Kernel load(const std::string& binary) override {
     const std::size_t size = binary.size();
     const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
-    const Program program(cl_.program_from_binary(context_, 1, &device_, &size, &bytes, nullptr, nullptr),
-                          cl_.release_program);
+    const BoundProgram program(cl_.program_from_binary(context_, 1, &device_, &size, &bytes, nullptr, nullptr),
+                               cl_.release_program);
     return program ? built(program.get()) : nullptr;
   }
 
@@ -216,7 +217,7 @@ class OpenClDriver final : public Driver {
   }
 
  private:
-  using Program = std::unique_ptr<std::remove_pointer_t<cl_program>, cl_int (*)(cl_program)>;
+  using BoundProgram = std::unique_ptr<std::remove_pointer_t<cl_program>, cl_int (*)(cl_program)>;
 
   struct Buffer {
     cl_mem handle;

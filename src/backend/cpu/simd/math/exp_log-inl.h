@@ -1,10 +1,10 @@
 // The exponential and logarithm of f32 vectors, and the parts from which the other functions are built. Included once
 // for each target. The polynomials are minimax fits of the relative error on the stated intervals.
-#if defined(KILN_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef KILN_MATH_INL_H
-#undef KILN_MATH_INL_H
+#if defined(KILN_EXP_LOG_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_EXP_LOG_INL_H
+#undef KILN_EXP_LOG_INL_H
 #else
-#define KILN_MATH_INL_H
+#define KILN_EXP_LOG_INL_H
 #endif
 
 #include <cstdint>
