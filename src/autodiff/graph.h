@@ -5,11 +5,13 @@
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
 #include "core/function_ref.h"
 #include "core/tensor/view.h"
+#include "kiln/detail/op.h"
 
 namespace kiln::detail {
 
@@ -82,6 +84,10 @@ class Node final : public GraphNode {
   const Shape& shape() const { return shape_; }
   DType dtype() const { return dtype_; }
 
+  /// The element-wise operation that gave this tensor, if one did. It is set before anyone else can reach the node.
+  std::optional<Op> op() const { return op_; }
+  void set_op(Op op) { op_ = op; }
+
   /// Null if it has been consumed.
   Ref<Record> take_record(bool keep);
 
@@ -95,6 +101,7 @@ class Node final : public GraphNode {
   DType dtype_;
   bool is_leaf_;
   bool is_consumable_;
+  std::optional<Op> op_;
   SpinFlag lock_{0};
   std::uint64_t order_;
   Ref<Record> record_;

@@ -16,13 +16,11 @@ target_sources(kiln PRIVATE
   cpu/convolution/winograd.cpp
   cpu/convolution/winograd_kernels.cpp
   cpu/elementwise/block_kernels.cpp
-  cpu/elementwise/c_library.cpp
   cpu/elementwise/cast_kernels.cpp
   cpu/elementwise/elementwise.cpp
   cpu/elementwise/interpreter_kernels.cpp
   cpu/elementwise/plan.cpp
   cpu/elementwise/runner.cpp
-  cpu/elementwise/transcendental_kernels.cpp
   cpu/indexing/gather.cpp
   cpu/indexing/scatter.cpp
   cpu/indexing/scatter_loops.cpp

@@ -5,10 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/op_info.h"
 #include "core/dtype/dtype.h"
 #include "core/memory/allocator.h"
 #include "core/shape/layout.h"
-#include "kiln/detail/op.h"
 
 namespace kiln::detail {
 
@@ -22,14 +22,6 @@ struct Array {
   /// Set if the dtype is qfloat, which no program writes, and only those that a GPU makes for itself read.
   const QuantizationParameters* quantization = nullptr;
 };
-
-constexpr int arity(Op op) {
-  if (op < Op::cast) return 0;
-  if (op < Op::add) return 1;
-  return op < Op::where ? 2 : 3;
-}
-
-constexpr bool is_comparison(Op op) { return op >= Op::equal && op <= Op::greater_equal; }
 
 /// One value of a program, defined by earlier ones.
 struct Instruction {

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <array>
 #include <atomic>
 #include <new>
 #include <string_view>
@@ -14,16 +13,6 @@
 
 namespace kiln::detail {
 namespace {
-
-// clang-format off
-constexpr std::array op_names = {
-    "load", "constant", "cast", "negate", "abs", "sign", "square", "sqrt", "exp", "log", "tanh", "expm1", "log1p",
-    "log2", "erf", "erfc", "sigmoid", "gelu", "tanh_gelu", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh",
-    "asinh", "acosh", "atanh", "relu", "floor", "ceil", "round", "trunc", "not", "add", "subtract", "multiply",
-    "divide", "remainder", "pow", "fmod", "atan2", "hypot", "maximum", "minimum", "and", "or", "xor", "shift_left",
-    "shift_right", "equal", "not_equal", "lower", "lower_equal", "greater", "greater_equal", "where"};
-// clang-format on
-static_assert(op_names.size() == static_cast<std::size_t>(Op::where) + 1, "the names must follow the order of Op");
 
 void add_item(std::string& list, std::string_view item) {
   if (!list.empty()) list += ", ";
@@ -67,7 +56,7 @@ KernelDescription& KernelDescription::output(DType dtype, const Shape& shape) {
 }
 
 KernelDescription& KernelDescription::operation(Op op, DType dtype) {
-  add_item(operations_, op_names[static_cast<std::size_t>(op)]);
+  add_item(operations_, name_of(op));
   if (op == Op::cast) operations_.append(" to ").append(to_string(dtype));
   return *this;
 }

@@ -13,26 +13,10 @@ constexpr int highest_cost = 1000;
 /// Sums of bytes count shared parts again and again, and stop growing here.
 constexpr std::int64_t more_than_any_memory = std::int64_t{1} << 56;
 
-/// Among the operations of one operand.
-bool is_transcendental(Op op) { return op >= Op::exp && op <= Op::atanh; }
-
 int own_cost(const Expression& expression) {
   if (expression.is_product) return highest_cost;
-  switch (expression.op) {
-    case Op::cast:
-      return expression.arguments[0].block ? 1 : 0;
-    case Op::divide:
-    case Op::sqrt:
-      return 4;
-    case Op::remainder:
-    case Op::fmod:
-    case Op::pow:
-    case Op::atan2:
-    case Op::hypot:
-      return expensive_cost;
-    default:
-      return is_transcendental(expression.op) ? expensive_cost : 1;
-  }
+  const bool is_constant = expression.op == Op::cast && !expression.arguments[0].block;
+  return is_constant ? 0 : static_cast<int>(info_of(expression.op).cost);
 }
 
 bool within_limits(const Weight& weight, std::int64_t elements) {

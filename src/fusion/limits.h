@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "backend/op_info.h"
+
 namespace kiln::detail {
 
 /// On the CPU, a result of at most this many elements is computed at once: deferring it would cost more than a pass
@@ -32,7 +34,7 @@ inline constexpr std::int64_t tolerated_excess_bytes = std::int64_t{4} << 20;
 inline constexpr std::int64_t small_part_divisor = 4;
 
 /// An expression that costs at least this, counted in additions, is written out rather than computed a second time.
-inline constexpr int expensive_cost = 8;
+inline constexpr int expensive_cost = static_cast<int>(OpCost::expensive);
 
 /// A cheaper one may be computed again by this many other readers.
 inline constexpr int max_recomputations = 3;

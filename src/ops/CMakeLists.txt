@@ -9,8 +9,8 @@ target_sources(kiln PRIVATE
   elementwise/activations.cpp
   elementwise/arithmetic.cpp
   elementwise/comparison.cpp
+  elementwise/derivatives.cpp
   elementwise/elementwise.cpp
-  elementwise/elementwise_table.cpp
   elementwise/integer_comparison.cpp
   elementwise/non_finite.cpp
   gradients/backward.cpp

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "backend/gpu/dialect.h"
+#include "backend/op_info.h"
 #include "core/dtype/dtype.h"
 
 namespace kiln::detail::gpu {
@@ -10,8 +11,10 @@ namespace {
 
 // In these forms {0} to {2} are the operands, {3} is their type, and {4} the unsigned type in which integers wrap.
 
-/// Null unless the form is the same for every dtype.
-const char* common_form(Op op) {
+// Each function gives an empty form for an operation that it does not have.
+
+/// The forms that are the same for every dtype.
+constexpr std::string_view common_form(Op op) {
   switch (op) {
     case Op::sign:
       return "({0} > 0) - ({0} < 0)";
@@ -36,11 +39,11 @@ const char* common_form(Op op) {
     case Op::where:
       return "{0} ? {1} : {2}";
     default:
-      return nullptr;
+      return {};
   }
 }
 
-const char* float_form(Op op) {
+constexpr std::string_view float_form(Op op) {
   // clang-format off
   switch (op) {
     case Op::negate: return "-{0}";
@@ -81,13 +84,14 @@ const char* float_form(Op op) {
     case Op::pow: return "pow({0}, {1})";
     case Op::fmod: return "fmod({0}, {1})";
     case Op::atan2: return "atan2({0}, {1})";
-    default: return "hypot({0}, {1})";
+    case Op::hypot: return "hypot({0}, {1})";
+    default: return {};
   }
   // clang-format on
 }
 
 // A divisor has been checked not to be zero. Dividing the lowest value by -1 would trap.
-const char* integer_form(Op op, DType dtype) {
+constexpr std::string_view integer_form(Op op, DType dtype) {
   const bool is_signed = !is_unsigned(dtype);
   switch (op) {
     case Op::negate:
@@ -124,10 +128,27 @@ const char* integer_form(Op op, DType dtype) {
       return "(u64){1} < 8 * sizeof({3}) ? ({4}){0} << {1} : 0";
     case Op::shift_right:
       return "(u64){1} < 8 * sizeof({3}) ? {0} >> {1} : {0} >> (8 * sizeof({3}) - 1) >> 1";
+    case Op::floor:
+    case Op::ceil:
+    case Op::round:
+    case Op::trunc:
+      return "{0}";
     default:
-      return "{0}";  // It is rounded already.
+      return {};
   }
 }
+
+constexpr std::string_view form_of(Op op, DType dtype) {
+  if (!common_form(op).empty()) return common_form(op);
+  return kind_of(dtype) == Float ? float_form(op) : integer_form(op, dtype);
+}
+
+constexpr bool lacks_body(Op op, DType dtype) { return needs_body(op, kind_of(dtype)) && form_of(op, dtype).empty(); }
+
+#define KILN_OP(op, name, ...)                                                                      \
+  static_assert(!lacks_body(Op::op, DType::f32), "the GPU has no body for " name " in float_form"); \
+  static_assert(!lacks_body(Op::op, DType::i64), "the GPU has no body for " name " in integer_form");
+#include "kiln/detail/op_table.def"
 
 // The bounds keep minus infinity from meeting a zero.
 // clang-format off
@@ -167,9 +188,8 @@ std::string truncation_text(std::string_view x, int bits) {
 }  // namespace
 
 std::string operation_text(Op op, DType dtype, std::string_view a, std::string_view b, std::string_view c) {
-  const char* form = common_form(op);
-  if (form == nullptr) form = kind_of(dtype) == Float ? float_form(op) : integer_form(op, dtype);
-  return fmt::format(fmt::runtime(form), a, b, c, type_name(dtype), element_size(dtype) == 8 ? "u64" : "u32");
+  return fmt::format(fmt::runtime(form_of(op, dtype)), a, b, c, type_name(dtype),
+                     element_size(dtype) == 8 ? "u64" : "u32");
 }
 
 std::string cast_text(DType from, DType to, std::string_view x) {

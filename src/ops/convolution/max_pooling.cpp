@@ -5,10 +5,10 @@
 #include "backend/fast_kernels.h"
 #include "backend/pooling_kernels.h"
 #include "fusion/fusion.h"
+#include "fusion/observer.h"
 #include "kiln/indexing.h"
 #include "ops/convolution/geometry.h"
 #include "ops/convolution/pooling.h"
-#include "ops/elementwise/rectified.h"
 #include "ops/indexing/selection.h"
 #include "ops/kernel_operands.h"
 #include "ops/operators.h"
@@ -83,6 +83,15 @@ bool suits_pooling_kernels(const AnyTensor& x, const ConvolutionGeometry& geomet
 
 bool is_one_window(const WindowAxis& axis) {
   return axis.outputs == 1 && axis.dilation == 1 && axis.taps - axis.padding >= axis.inputs;
+}
+
+/// The node of z, if `x` is tracked and is relu(z) as that was computed. Never within a checkpoint, whose two runs
+/// must build the same graph even if relu's record is consumed between them.
+Ref<Node> source_of_relu(const AnyTensor& x) {
+  if (!is_tracked(x) || node_of(x)->op() != Op::relu || current_observer != nullptr) return nullptr;
+  const Ref<Record> record = node_of(x)->take_record(true);
+  if (!record || !view_of(x).is_whole() || &view_of(record->result).block() != &view_of(x).block()) return nullptr;
+  return record->inputs[0];
 }
 
 AnyTensor largest_of_windows(const AnyTensor& x, const ConvolutionGeometry& geometry, int axes, AnyTensor* indices) {

@@ -5,13 +5,13 @@
 #include <array>
 
 #include "autodiff/graph.h"
+#include "backend/op_info.h"
 #include "core/same_device.h"
 #include "fusion/fusion.h"
 #include "kiln/arithmetic.h"
 #include "ops/checks.h"
-#include "ops/elementwise/elementwise_table.h"
+#include "ops/elementwise/derivatives.h"
 #include "ops/elementwise/integer_comparison.h"
-#include "ops/elementwise/rectified.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
@@ -52,18 +52,18 @@ DType operand_dtype(const char* operation, const Operand& a, const Operand& b) {
   return promoted_dtype(operation, a.tensor->dtype(), b.tensor->dtype());
 }
 
-void check_kind(const ElementwiseRow& row, DType dtype) {
-  if (kind_of(dtype) < row.lowest_kind || kind_of(dtype) > row.highest_kind) {
-    fail<TypeError>("{}: it does not take {} tensors, such as this one of {}", row.name, kind_of(dtype), dtype);
+void check_kind(Op op, DType dtype) {
+  if (!takes(op, kind_of(dtype))) {
+    fail<TypeError>("{}: it does not take {} tensors, such as this one of {}", name_of(op), kind_of(dtype), dtype);
   }
 }
 
 /// Runs a derivative with all its terms in `wide`, the dtype of the operation's arithmetic. In a narrower dtype, a
 /// formula of several steps would round after each, and overflow early. A result that was not kept is computed again.
-AnyTensor operand_gradient(const ElementwiseRow& row, DType wide, const AnyTensor& first, const AnyTensor& second,
-                           const Backward& step) {
-  const Derivative& derivative = row.derivatives[static_cast<std::size_t>(step.input)];
-  if (derivative.needs == Derivative::nothing) return derivative.rule({step.gradient, {}, {}, {}});
+AnyTensor operand_gradient(Op op, DType wide, const AnyTensor& first, const AnyTensor& second, const Backward& step) {
+  const Derivative& derivative = derivatives_of(op)[static_cast<std::size_t>(step.input)];
+  if (derivative.needs == Derivative::nothing || op == Op::relu)
+    return derivative.rule(step.gradient, {}, {}, step.result);
   const bool recomputes = (derivative.needs & Derivative::result) != 0 && !step.result.has_value();
   const auto term = [&](const AnyTensor& x, int which) {
     return x.has_value() && (recomputes || (derivative.needs & which) != 0) ? in_dtype(x, wide) : AnyTensor();
@@ -71,30 +71,31 @@ AnyTensor operand_gradient(const ElementwiseRow& row, DType wide, const AnyTenso
   const AnyTensor a = term(first, Derivative::a);
   const AnyTensor b = term(second, Derivative::b);
   AnyTensor result = step.result;
-  if (recomputes) result = b.has_value() ? binary(row.op, a, b) : unary(row.op, a);
-  return derivative.rule({in_dtype(step.gradient, wide), a, b, result});
+  if (recomputes) result = b.has_value() ? binary(op, a, b) : unary(op, a);
+  return derivative.rule(in_dtype(step.gradient, wide), a, b, result);
 }
 
-AnyTensor recorded(const ElementwiseRow& row, AnyTensor result, const Operand& a, const Operand& b) {
+AnyTensor recorded(Op op, AnyTensor result, const Operand& a, const Operand& b) {
   if ((!is_tracked(a.tensor) && !is_tracked(b.tensor)) || result.kind() != Float) return result;
-  if (row.op == Op::relu)
-    return attach_record(std::move(result), {&a.tensor, 1}, make_ref<ReluRecord>(), Keeps::result);
-  int needs =
-      (is_tracked(a.tensor) ? row.derivatives[0].needs : 0) | (is_tracked(b.tensor) ? row.derivatives[1].needs : 0);
-  // A result in f16 or bf16 has lost digits, and may have overflowed where its gradient does not.
-  if (is_half(result.dtype()) && (needs & Derivative::result) != 0)
-    needs = Derivative::a | (arity(row.op) == 2 ? Derivative::b : 0);
+  const auto& [of_a, of_b] = derivatives_of(op);
+  int needs = (is_tracked(a.tensor) ? of_a.needs : 0) | (is_tracked(b.tensor) ? of_b.needs : 0);
+  // A result in f16 or bf16 has lost digits, and may have overflowed where its gradient does not. That of relu is
+  // exact.
+  if (is_half(result.dtype()) && (needs & Derivative::result) != 0 && op != Op::relu)
+    needs = Derivative::a | (arity(op) == 2 ? Derivative::b : 0);
   const DType wide = arithmetic_dtype(result.dtype());
   const auto keep = [&](const Operand& operand, int which) -> AnyTensor {
     if ((needs & which) == 0) return {};
     if (operand.tensor != nullptr) return saved(*operand.tensor);
     return fusion::converted(operand, {}, wide, result.device());
   };
-  auto rule = [&row, wide, first = keep(a, Derivative::a), second = keep(b, Derivative::b)](const Backward& step) {
-    return operand_gradient(row, wide, first, second, step);
+  auto rule = [op, wide, first = keep(a, Derivative::a), second = keep(b, Derivative::b)](const Backward& step) {
+    return operand_gradient(op, wide, first, second, step);
   };
   const Keeps keeps = (needs & Derivative::result) != 0 ? Keeps::result : Keeps::captures;
-  return record(std::move(result), {a.tensor, b.tensor}, keeps, std::move(rule), Takes::unrounded);
+  AnyTensor tracked = record(std::move(result), {a.tensor, b.tensor}, keeps, std::move(rule), Takes::unrounded);
+  node_of(tracked)->set_op(op);
+  return tracked;
 }
 
 AnyTensor compare_with_number(Op op, const AnyTensor& x, const Scalar& number) {
@@ -112,17 +113,17 @@ AnyTensor compare_with_number(Op op, const AnyTensor& x, const Scalar& number) {
 }
 
 /// Sums, products and bits are right modulo the dtype's range whatever the scalar. Other results would just be wrong.
-Scalar integer_operand(const ElementwiseRow& row, DType dtype, const Scalar& number, bool is_second) {
+Scalar integer_operand(Op op, DType dtype, const Scalar& number, bool is_second) {
   const int side = compare_to_range(number, dtype);
-  if (row.op == Op::pow && is_second && number.as<double>() < 0) {
+  if (op == Op::pow && is_second && number.as<double>() < 0) {
     fail<ValueError>("pow: a tensor of {} has no negative powers, such as {}; convert it with to<Float>()", dtype,
                      number);
   }
-  if ((row.op == Op::shift_left || row.op == Op::shift_right) && is_second && side != 0) return highest_value(dtype);
-  if (row.op == Op::maximum && side < 0) return lowest_value(dtype);
-  if (row.op == Op::minimum && side > 0) return highest_value(dtype);
+  if ((op == Op::shift_left || op == Op::shift_right) && is_second && side != 0) return highest_value(dtype);
+  if (op == Op::maximum && side < 0) return lowest_value(dtype);
+  if (op == Op::minimum && side > 0) return highest_value(dtype);
   constexpr std::array modular = {Op::add, Op::subtract, Op::multiply, Op::bit_and, Op::bit_or, Op::bit_xor};
-  if (std::find(modular.begin(), modular.end(), row.op) == modular.end()) check_holds(row.name, dtype, number);
+  if (std::find(modular.begin(), modular.end(), op) == modular.end()) check_holds(name_of(op), dtype, number);
   return number;
 }
 
@@ -158,38 +159,36 @@ DType checked_operands(const char* operation, std::initializer_list<Operand> ope
 AnyTensor unary(Op op, const AnyTensor& x) {
   const DType dtype = x.dtype();
   if (dtype == DType::qfloat) return unary(op, plain(x));
-  const ElementwiseRow& row = row_of(op);
-  check_kind(row, dtype);
+  check_kind(op, dtype);
   const Operand operand = x;
-  return recorded(row, fusion::elementwise({op, arithmetic_dtype(dtype), dtype, x.shape(), x.device()}, {&operand, 1}),
+  return recorded(op, fusion::elementwise({op, arithmetic_dtype(dtype), dtype, x.shape(), x.device()}, {&operand, 1}),
                   operand, 0);
 }
 
 AnyTensor binary(Op op, const Operand& a, const Operand& b) {
   if (is_quantized(a) || is_quantized(b)) return binary(op, PlainOperand(a).get(), PlainOperand(b).get());
-  const ElementwiseRow& row = row_of(op);
-  const DType dtype = operand_dtype(row.name, a, b);
-  check_kind(row, dtype);
+  const DType dtype = operand_dtype(name_of(op), a, b);
+  check_kind(op, dtype);
   const AnyTensor& first = *(a.tensor != nullptr ? a : b).tensor;
   Shape shape = first.shape();
-  broadcast_with(row.name, shape, b);
+  broadcast_with(name_of(op), shape, b);
 
   std::array<Operand, 2> operands = {a, b};
   if (a.tensor == nullptr || b.tensor == nullptr) {
     Scalar& number = operands[a.tensor == nullptr ? 0 : 1].scalar;
     if (is_comparison(op)) return compare_with_number(a.tensor == nullptr ? mirrored(op) : op, first, number);
-    check_kind_holds(row.name, dtype, number);
-    if (kind_of(dtype) == Int) number = integer_operand(row, dtype, number, a.tensor != nullptr);
+    check_kind_holds(name_of(op), dtype, number);
+    if (kind_of(dtype) == Int) number = integer_operand(op, dtype, number, a.tensor != nullptr);
     if (op == Op::pow && a.tensor != nullptr) {
       if (AnyTensor power = simple_power(first, number.as<double>()); power.has_value()) return power;
     }
   }
   if (kind_of(dtype) == Int && (op == Op::divide || op == Op::remainder || op == Op::fmod) && count_of(shape) > 0)
-    check_divisor(row.name, b);
+    check_divisor(name_of(op), b);
 
   const DType result_dtype = is_comparison(op) ? DType::boolean : dtype;
-  return recorded(
-      row, fusion::elementwise({op, arithmetic_dtype(dtype), result_dtype, shape, first.device()}, operands), a, b);
+  return recorded(op, fusion::elementwise({op, arithmetic_dtype(dtype), result_dtype, shape, first.device()}, operands),
+                  a, b);
 }
 
 AnyTensor where(const AnyTensor& condition, const Operand& a, const Operand& b) {

@@ -3,11 +3,11 @@
 
 #include "autodiff/graph.h"
 #include "backend/backend.h"
+#include "backend/op_info.h"
 #include "core/same_device.h"
 #include "fusion/fusion.h"
 #include "kiln/tensor.h"
 #include "ops/checks.h"
-#include "ops/elementwise/elementwise_table.h"
 #include "ops/operators.h"
 
 namespace kiln {
@@ -59,7 +59,7 @@ void fill(const AnyTensor& x, const Scalar& value) {
 }
 
 void update(Op op, const AnyTensor& x, const Operand& value) {
-  const char* operation = row_of(op).name;
+  const char* operation = name_of(op);
   const char* alternative = "the plain operator, as in x = x - y for x -= y";
   check_writable(operation, x, alternative);
   if (value.tensor != nullptr) check_written_value(operation, x, *value.tensor, alternative);

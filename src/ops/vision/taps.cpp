@@ -37,14 +37,14 @@ AnyTensor weighted(const AnyTensor& values, const Taps& taps) {
 
 /// As `gather` takes them for a tensor of `shape`.
 AnyTensor tap_indices(const Taps& taps, const Shape& shape) {
-  const std::int64_t count = taps.places.dim(1) * taps.places.dim(2);
-  return taps.places.reshape({shape[0], 1, count, 1}).expand({shape[0], shape[1], count, shape[3]});
+  const std::int64_t count = taps.indices.dim(1) * taps.indices.dim(2);
+  return taps.indices.reshape({shape[0], 1, count, 1}).expand({shape[0], shape[1], count, shape[3]});
 }
 
 /// [batch, channels, taps, points, inner].
 AnyTensor tap_values(const AnyTensor& x, const Taps& taps) {
   const AnyTensor values = gather_unchecked(x, 2, tap_indices(taps, x.shape()));
-  return zero_outside(values.reshape({x.dim(0), x.dim(1), taps.places.dim(1), taps.places.dim(2), x.dim(3)}), taps);
+  return zero_outside(values.reshape({x.dim(0), x.dim(1), taps.indices.dim(1), taps.indices.dim(2), x.dim(3)}), taps);
 }
 
 AnyTensor blended_block(const AnyTensor& x, const Taps& taps) {
@@ -63,14 +63,14 @@ AnyTensor weights_gradient(const AnyTensor& gradient, const AnyTensor& x, const 
   const AnyTensor factors = gradient.unsqueeze(2);
   AnyTensor values = tap_values(x, taps);
   if (!is_known_finite(x)) values = finite_where((across_channels(taps.weights) == 0) | (factors == 0), values);
-  return reduce_keeping(ReduceOp::sum, values * factors, {1, 4}).reshape(taps.places.shape());
+  return reduce_keeping(ReduceOp::sum, values * factors, {1, 4}).reshape(taps.indices.shape());
 }
 
 /// Some channels of some of the batch.
 struct TapBlock {
   AnyTensor in_batch(const AnyTensor& x) const { return x.has_value() ? x.narrow(0, sample, samples) : x; }
   AnyTensor of(const AnyTensor& x) const { return in_batch(x).narrow(1, channel, channels); }
-  Taps of(const Taps& taps) const { return {in_batch(taps.places), in_batch(taps.weights), in_batch(taps.inside)}; }
+  Taps of(const Taps& taps) const { return {in_batch(taps.indices), in_batch(taps.weights), in_batch(taps.inside)}; }
 
   std::int64_t sample;
   std::int64_t samples;
@@ -80,7 +80,7 @@ struct TapBlock {
 
 /// The blocks that cover a tensor of `shape`. There is one if they would be recorded.
 PoolVector<TapBlock> tap_blocks(const Shape& shape, const Taps& taps) {
-  const std::int64_t per_channel = taps.places.dim(1) * taps.places.dim(2) * shape[3];
+  const std::int64_t per_channel = taps.indices.dim(1) * taps.indices.dim(2) * shape[3];
   if (recording_enabled() || per_channel * shape[0] * shape[1] == 0) return {{0, shape[0], 0, shape[1]}};
   const std::int64_t channels = std::max<std::int64_t>(tap_block_elements / per_channel, 1);
   const std::int64_t samples = std::max<std::int64_t>(channels / shape[1], 1);
@@ -123,17 +123,17 @@ AnyTensor weights_gradient_by_blocks(const AnyTensor& gradient, const AnyTensor&
 /// The kernel needs vectors along the inner axis, or else across channels that are short and mostly read. It adds the
 /// taps in one chain of roundings, which must stay short.
 bool suits_blend_kernel(const AnyTensor& x, const Taps& taps) {
-  if (taps.places.dim(1) > 64) return false;
-  if (x.dtype() != DType::f32 || x.dim(0) != 1 || taps.inside.has_value() || x.size() == 0 || taps.places.size() == 0) {
+  if (taps.indices.dim(1) > 64) return false;
+  if (x.dtype() != DType::f32 || x.dim(0) != 1 || taps.inside.has_value() || x.size() == 0 || taps.indices.size() == 0) {
     return false;
   }
   return x.dim(3) > 1 ||
-         (x.dim(1) >= 4 && x.dim(2) <= 8 * taps.places.size() && x.dim(2) + taps.places.dim(2) <= 1 << 15);
+         (x.dim(1) >= 4 && x.dim(2) <= 8 * taps.indices.size() && x.dim(2) + taps.indices.dim(2) <= 1 << 15);
 }
 
 AnyTensor blended_by_kernel(const PoolingKernels* kernels, const AnyTensor& x, const Taps& taps) {
   const AnyTensor input = in_row_major(x);
-  const AnyTensor places = in_row_major(taps.places);
+  const AnyTensor places = in_row_major(taps.indices);
   const AnyTensor weights = in_row_major(taps.weights);
   AnyTensor result = fusion::allocated({1, x.dim(1), places.dim(2), x.dim(3)}, DType::f32, x.device());
   launch_over("resize", {&input, &places, &weights}, kernels)
@@ -154,16 +154,16 @@ TensorList tap_weights(const AnyTensor& fraction, Interpolation mode) {
 
 AnyTensor blend_taps(const AnyTensor& x, const Taps& taps) {
   AnyTensor result = unrecorded([&] {
-    taps.places.eval();
+    taps.indices.eval();
     taps.weights.eval();
     if (taps.inside.has_value()) taps.inside.eval();
     const PoolingKernels* kernels = fast_kernels(x.device()).pooling;
     if (kernels != nullptr && suits_blend_kernel(x, taps)) return blended_by_kernel(kernels, x, taps);
-    return by_tap_blocks(x, taps, taps.places.dim(2), &blended_block);
+    return by_tap_blocks(x, taps, taps.indices.dim(2), &blended_block);
   });
   if (!is_tracked(x) && !is_tracked(taps.weights)) return result;
   auto rule = [input = is_tracked(taps.weights) ? saved(x) : AnyTensor(), entries = x.dim(2),
-               kept = Taps{taps.places, saved(taps.weights), taps.inside}](const Backward& step) {
+               kept = Taps{taps.indices, saved(taps.weights), taps.inside}](const Backward& step) {
     if (step.input == 1) return weights_gradient_by_blocks(step.gradient, input, kept);
     return by_tap_blocks(step.gradient, kept, entries, [&](const AnyTensor& gradient, const Taps& some) {
       return entries_gradient(gradient, some, entries);
@@ -200,17 +200,17 @@ Taps taps_at(const AnyTensor& positions, std::int64_t size, const GridSampleOpti
   const NoGrad untracked;
   if (options.padding == GridPadding::reflection) entries = mirrored_positions(entries, size, options.align_corners);
   const AnyTensor places = entries.to(DType::i64);
-  taps.places = minimum(maximum(places, 0), size - 1);
-  if (options.padding == GridPadding::zeros) taps.inside = taps.places == places;
+  taps.indices = minimum(maximum(places, 0), size - 1);
+  if (options.padding == GridPadding::zeros) taps.inside = taps.indices == places;
   return taps;
 }
 
 Taps paired_taps(const Taps& rows, const Taps& columns, std::int64_t width) {
-  const Shape shape = {rows.places.dim(0), rows.places.dim(1) * columns.places.dim(1), rows.places.dim(2)};
+  const Shape shape = {rows.indices.dim(0), rows.indices.dim(1) * columns.indices.dim(1), rows.indices.dim(2)};
   const auto paired = [&](Op op, const AnyTensor& row, const AnyTensor& column) {
     return binary(op, row.unsqueeze(2), column.unsqueeze(1)).reshape(shape);
   };
-  return {paired(Op::add, rows.places * width, columns.places), paired(Op::multiply, rows.weights, columns.weights),
+  return {paired(Op::add, rows.indices * width, columns.indices), paired(Op::multiply, rows.weights, columns.weights),
           rows.inside.has_value() ? paired(Op::bit_and, rows.inside, columns.inside) : AnyTensor()};
 }
 

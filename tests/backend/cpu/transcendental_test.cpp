@@ -224,7 +224,7 @@ TEST(Transcendental, AnglesNextToAMultipleOfAQuarterTurn) {
     x.push_back(static_cast<float>(count * std::numbers::pi / 2));
   }
   for (const Approximated& function : functions_of_one) {
-    if (function.op >= Op::sin && function.op <= Op::tan) expect_within_bound(function, x, x);
+    if (function.op == Op::sin || function.op == Op::cos || function.op == Op::tan) expect_within_bound(function, x, x);
   }
 }
 

@@ -234,8 +234,6 @@ Estimate apply(Op op, DType dtype, Cell a, Cell b) {
   return apply_whole(op, static_cast<std::uint64_t>(a.whole), static_cast<std::uint64_t>(b.whole));
 }
 
-bool is_comparison(Op op) { return op >= Op::equal && op <= Op::greater_equal; }
-
 bool identical(Cell a, Cell b, DType dtype) {
   if (kind_of(dtype) != Float) return a.whole == b.whole;
   return a.real == b.real ? std::signbit(a.real) == std::signbit(b.real) : std::isnan(a.real) && std::isnan(b.real);

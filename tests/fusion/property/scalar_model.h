@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "backend/op_info.h"
 #include "kiln/detail/op.h"
 #include "kiln/dtype.h"
 
@@ -41,7 +42,6 @@ Estimate converted(Cell value, DType from, DType to);
 
 Estimate apply(Op op, DType dtype, Cell x);
 Estimate apply(Op op, DType dtype, Cell a, Cell b);
-bool is_comparison(Op op);
 
 /// The same bits, or both NaN.
 bool identical(Cell a, Cell b, DType dtype);

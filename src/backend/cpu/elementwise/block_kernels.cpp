@@ -1,258 +1,160 @@
-// Block kernels: one element-wise operation over contiguous elements. The compiler vectorizes the plain loops.
+// The CPU's body of each element-wise operation: a loop over a block of contiguous elements.
+#include "backend/cpu/elementwise/block_kernels.h"
+
 #include <cmath>
+#include <concepts>
 #include <cstdint>
 #include <type_traits>
 
-#include "backend/cpu/elementwise/block_kernels.h"
-#include "backend/cpu/elementwise/transcendental_kernels.h"
 #include "backend/cpu/simd/highway_config.h"
+#include "backend/op_info.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/elementwise/block_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/operations-inl.h"
+#include "backend/cpu/elementwise/approximate_loops-inl.h"
+#include "backend/cpu/elementwise/exact_loops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-// Operations that only block kernels run. A Bool element is a byte that holds 0 or 1.
-#define KILN_UNARY(Name, expression)     \
-  struct Name {                          \
-    template <class T>                   \
-    static HWY_INLINE T apply(T x) {     \
-      return static_cast<T>(expression); \
-    }                                    \
-  }
-#define KILN_BINARY(Name, Result, expression)  \
-  struct Name {                                \
-    template <class T>                         \
-    static HWY_INLINE Result apply(T a, T b) { \
-      return static_cast<Result>(expression);  \
-    }                                          \
-  }
-
-KILN_UNARY(Identity, x);
-KILN_UNARY(Sign, (x > 0 ? 1 : 0) - (T{0} > x ? 1 : 0));
-KILN_UNARY(Floor, std::floor(x));
-KILN_UNARY(Ceil, std::ceil(x));
-KILN_UNARY(Round, std::nearbyint(x));
-KILN_UNARY(Trunc, std::trunc(x));
-KILN_UNARY(BitNot, ~x);
-KILN_UNARY(LogicalNot, x ^ 1);
-KILN_BINARY(BitAnd, T, (a & b));
-KILN_BINARY(BitOr, T, a | b);
-KILN_BINARY(BitXor, T, a ^ b);
-KILN_BINARY(Equal, std::uint8_t, a == b);
-KILN_BINARY(NotEqual, std::uint8_t, a != b);
-KILN_BINARY(Lower, std::uint8_t, a < b);
-KILN_BINARY(LowerEqual, std::uint8_t, a <= b);
-
-#undef KILN_UNARY
-#undef KILN_BINARY
-
-/// The remainder with the sign of the dividend. An integer divisor has been checked not to be zero.
-struct TruncatedRemainder {
-  template <class T>
-  static HWY_INLINE T apply(T a, T b) {
-    if constexpr (std::is_floating_point_v<T>) {
-      return std::fmod(a, b);
-    } else {
-      if (std::is_signed_v<T> && b == static_cast<T>(-1)) return 0;  // the lowest value would trap
-      return static_cast<T>(a % b);
-    }
-  }
-};
-
-/// It wraps around. A negative power is a fraction that truncates to zero, unless the base is 1 or -1.
-struct IntegerPower {
-  template <class T>
-  static HWY_INLINE T apply(T base, T exponent) {
-    if (T{0} > exponent && base != 1 && base != static_cast<T>(-1)) return 0;
-    T result = 1;
-    for (auto bits = static_cast<std::make_unsigned_t<T>>(exponent); bits != 0; bits /= 2) {
-      if (bits % 2 != 0) result = Multiply::apply(result, base);
-      base = Square::apply(base);
-    }
-    return result;
-  }
-};
-
-/// Whether a shift by `count` keeps any bit. A negative count keeps none.
-template <class T>
-HWY_INLINE bool keeps_bits(T count) {
-  return static_cast<std::make_unsigned_t<T>>(count) < 8 * sizeof(T);
-}
-
-struct ShiftLeft {
-  template <class T>
-  static HWY_INLINE T apply(T a, T count) {
-    return keeps_bits(count) ? static_cast<T>(wrapping(a) << count) : T{0};
-  }
-};
-
-struct ShiftRight {
-  template <class T>
-  static HWY_INLINE T apply(T a, T count) {
-    return static_cast<T>(keeps_bits(count) ? a >> count : a >> (8 * sizeof(T) - 1) >> 1);
-  }
-};
-
-template <class Operation, class T>
-void unary(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::int64_t count) {
-  KILN_INDEPENDENT
-  for (std::int64_t i = 0; i < count; ++i) static_cast<T*>(out)[i] = Operation::apply(static_cast<const T*>(a)[i]);
-}
-
-template <class Operation, class T>
-void binary(void* out, const void* a, const void* b, const void* /*c*/, std::int64_t count) {
-  auto* results = static_cast<decltype(Operation::apply(T{}, T{}))*>(out);
-  KILN_INDEPENDENT
-  for (std::int64_t i = 0; i < count; ++i) {
-    results[i] = Operation::apply(static_cast<const T*>(a)[i], static_cast<const T*>(b)[i]);
-  }
-}
+/// The body of `Operation` on elements of type `T`. It has no general definition, so an operation that is missing from
+/// the list below does not compile.
+template <Op Operation, class T>
+struct Body;
 
 template <BlockKernel Kernel>
-[[gnu::noinline]] void swapped(void* out, const void* a, const void* b, const void* c, std::int64_t count) {
-  Kernel(out, b, a, c, count);
-}
+struct Loop {
+  static constexpr BlockKernel kernel = Kernel;
+};
 
+/// One loop for f32, and another for f64.
+template <class T, BlockKernel F32, BlockKernel F64>
+using ByWidth = std::conditional_t<std::is_same_v<T, float>, Loop<F32>, Loop<F64>>;
+
+/// Stands in for `T` where signed and unsigned integers give the same bits, which halves the number of those loops.
 template <class T>
-void where(void* out, const void* condition, const void* a, const void* b, std::int64_t count) {
-  KILN_INDEPENDENT
-  for (std::int64_t i = 0; i < count; ++i) {
-    const T if_true = static_cast<const T*>(a)[i];
-    const T if_false = static_cast<const T*>(b)[i];
-    static_cast<T*>(out)[i] = static_cast<const std::uint8_t*>(condition)[i] != 0 ? if_true : if_false;
-  }
-}
+using Signless = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>, std::type_identity<T>>::type;
 
-template <class T>
-BlockKernel float_kernel(Op op, DType dtype) {
-  switch (op) {
-    case Op::sqrt:
-      return unary<Sqrt, T>;
-    case Op::floor:
-      return unary<Floor, T>;
-    case Op::ceil:
-      return unary<Ceil, T>;
-    case Op::round:
-      return unary<Round, T>;
-    case Op::trunc:
-      return unary<Trunc, T>;
-    default:
-      return transcendental_kernel(op, dtype);
-  }
-}
+/// An integer is rounded already.
+template <class Function, class T>
+using Rounding = Loop<unary<std::conditional_t<std::is_integral_v<T>, Identity, Function>, Signless<T>>>;
 
-template <class T, class Signless>
-BlockKernel integer_kernel(Op op, DType dtype) {
-  switch (op) {
-    case Op::pow:
-      return binary<IntegerPower, T>;
-    case Op::shift_left:
-      return binary<ShiftLeft, Signless>;
-    case Op::shift_right:
-      return binary<ShiftRight, T>;
-    case Op::floor:
-    case Op::ceil:
-    case Op::round:
-    case Op::trunc:
-      return unary<Identity, Signless>;
-    case Op::bit_not:
-      return dtype == DType::boolean ? unary<LogicalNot, std::uint8_t> : unary<BitNot, Signless>;
-    case Op::bit_and:
-      return binary<BitAnd, Signless>;
-    case Op::bit_or:
-      return binary<BitOr, Signless>;
-    case Op::bit_xor:
-      return binary<BitXor, Signless>;
-    default:
-      return nullptr;
-  }
-}
+// clang-format off
+template <class T> struct Body<Op::where, T> : Loop<where<Signless<T>>> {};
 
-/// `Signless` stands in for `T` where signed and unsigned integers give the same bits, which halves those kernels.
-template <class T, class Signless = T>
-BlockKernel kernel_for(Op op, DType dtype) {
-  switch (op) {
-    case Op::negate:
-      return unary<Negate, Signless>;
-    case Op::abs:
-      return std::is_unsigned_v<T> ? unary<Identity, Signless> : unary<Abs, T>;
-    case Op::sign:
-      return unary<Sign, T>;
-    case Op::square:
-      return unary<Square, Signless>;
-    case Op::relu:
-      return unary<Relu, T>;
-    case Op::add:
-      return binary<Add, Signless>;
-    case Op::subtract:
-      return binary<Subtract, Signless>;
-    case Op::multiply:
-      return binary<Multiply, Signless>;
-    case Op::divide:
-      return binary<Divide, T>;
-    case Op::remainder:
-      return binary<Remainder, T>;
-    case Op::fmod:
-      return binary<TruncatedRemainder, T>;
-    case Op::maximum:
-      return binary<Maximum, T>;
-    case Op::minimum:
-      return binary<Minimum, T>;
-    case Op::equal:
-      return binary<Equal, Signless>;
-    case Op::not_equal:
-      return binary<NotEqual, Signless>;
-    case Op::lower:
-      return binary<Lower, T>;
-    case Op::lower_equal:
-      return binary<LowerEqual, T>;
-    case Op::greater:
-      return swapped<binary<Lower, T>>;
-    case Op::greater_equal:
-      return swapped<binary<LowerEqual, T>>;
-    case Op::where:
-      return where<Signless>;
-    default:
-      break;
-  }
-  if constexpr (std::is_floating_point_v<T>) {
-    return float_kernel<T>(op, dtype);
+template <class T> struct Body<Op::negate, T> : Loop<unary<Negate, Signless<T>>> {};
+template <class T> struct Body<Op::abs, T> : Loop<unary<std::conditional_t<std::is_unsigned_v<T>, Identity, Abs>, T>> {};
+template <class T> struct Body<Op::sign, T> : Loop<unary<Sign, T>> {};
+template <class T> struct Body<Op::square, T> : Loop<unary<Square, Signless<T>>> {};
+template <class T> struct Body<Op::sqrt, T> : Loop<unary<Sqrt, T>> {};
+template <class T> struct Body<Op::relu, T> : Loop<unary<Relu, T>> {};
+template <class T> struct Body<Op::floor, T> : Rounding<Floor, T> {};
+template <class T> struct Body<Op::ceil, T> : Rounding<Ceil, T> {};
+template <class T> struct Body<Op::round, T> : Rounding<Round, T> {};
+template <class T> struct Body<Op::trunc, T> : Rounding<Trunc, T> {};
+
+template <class T> struct Body<Op::exp, T> : ByWidth<T, of_each<Exp>, of_each<DoubleExp, double>> {};
+template <class T> struct Body<Op::expm1, T> : ByWidth<T, of_each<Expm1>, c_library<::expm1>> {};
+template <class T> struct Body<Op::log, T> : ByWidth<T, of_each<Log>, of_each<DoubleLog, double>> {};
+template <class T> struct Body<Op::log1p, T> : ByWidth<T, of_each<Log1p>, c_library<::log1p>> {};
+template <class T> struct Body<Op::log2, T> : ByWidth<T, of_each<Log2>, c_library<::log2>> {};
+template <class T> struct Body<Op::erf, T> : ByWidth<T, of_each<Erf>, of_each<DoubleErf, double>> {};
+template <class T> struct Body<Op::erfc, T> : ByWidth<T, of_each<Erfc>, of_each<DoubleErfc, double>> {};
+template <class T> struct Body<Op::sigmoid, T> : ByWidth<T, of_each<Sigmoid>, of_each<DoubleSigmoid, double>> {};
+template <class T> struct Body<Op::gelu, T> : ByWidth<T, of_each<Gelu>, of_each<DoubleGelu, double>> {};
+template <class T> struct Body<Op::tanh_gelu, T> : ByWidth<T, of_each<TanhGelu>, of_each<DoubleTanhGelu, double>> {};
+
+template <class T> struct Body<Op::sin, T> : ByWidth<T, of_each<Sin>, of_each<DoubleSinusoid<false>, double>> {};
+template <class T> struct Body<Op::cos, T> : ByWidth<T, of_each<Cos>, of_each<DoubleSinusoid<true>, double>> {};
+template <class T> struct Body<Op::tan, T> : ByWidth<T, of_each<Tan>, c_library<::tan>> {};
+template <class T> struct Body<Op::asin, T> : ByWidth<T, of_each<Asin>, c_library<::asin>> {};
+template <class T> struct Body<Op::acos, T> : ByWidth<T, of_each<Acos>, c_library<::acos>> {};
+template <class T> struct Body<Op::atan, T> : ByWidth<T, of_each<Atan>, c_library<::atan>> {};
+template <class T> struct Body<Op::atan2, T> : ByWidth<T, of_pairs<Atan2>, c_library_of_pairs<::atan2>> {};
+template <class T> struct Body<Op::sinh, T> : ByWidth<T, of_each<Sinh>, c_library<::sinh>> {};
+template <class T> struct Body<Op::cosh, T> : ByWidth<T, of_each<Cosh>, c_library<::cosh>> {};
+template <class T> struct Body<Op::tanh, T> : ByWidth<T, of_each<Tanh>, of_each<DoubleTanh, double>> {};
+template <class T> struct Body<Op::asinh, T> : ByWidth<T, of_each<Asinh>, c_library<::asinh>> {};
+template <class T> struct Body<Op::acosh, T> : ByWidth<T, of_each<Acosh>, c_library<::acosh>> {};
+template <class T> struct Body<Op::atanh, T> : ByWidth<T, of_each<Atanh>, c_library<::atanh>> {};
+
+template <class T> struct Body<Op::add, T> : Loop<binary<Add, Signless<T>>> {};
+template <class T> struct Body<Op::subtract, T> : Loop<binary<Subtract, Signless<T>>> {};
+template <class T> struct Body<Op::multiply, T> : Loop<binary<Multiply, Signless<T>>> {};
+template <class T> struct Body<Op::divide, T> : Loop<binary<Divide, T>> {};
+template <class T> struct Body<Op::remainder, T> : Loop<binary<Remainder, T>> {};
+template <class T> struct Body<Op::fmod, T> : Loop<binary<TruncatedRemainder, T>> {};
+template <std::integral T> struct Body<Op::pow, T> : Loop<binary<IntegerPower, T>> {};
+template <std::floating_point T> struct Body<Op::pow, T> : ByWidth<T, of_pairs<Pow>, c_library_of_pairs<::pow>> {};
+template <class T> struct Body<Op::hypot, T> : ByWidth<T, of_pairs<Hypot>, c_library_of_pairs<::hypot>> {};
+template <class T> struct Body<Op::maximum, T> : Loop<binary<Maximum, T>> {};
+template <class T> struct Body<Op::minimum, T> : Loop<binary<Minimum, T>> {};
+
+template <class T> struct Body<Op::bit_not, T> : Loop<unary<BitNot, Signless<T>>> {};
+template <class T> struct Body<Op::bit_and, T> : Loop<binary<BitAnd, Signless<T>>> {};
+template <class T> struct Body<Op::bit_or, T> : Loop<binary<BitOr, Signless<T>>> {};
+template <class T> struct Body<Op::bit_xor, T> : Loop<binary<BitXor, Signless<T>>> {};
+template <class T> struct Body<Op::shift_left, T> : Loop<binary<ShiftLeft, Signless<T>>> {};
+template <class T> struct Body<Op::shift_right, T> : Loop<binary<ShiftRight, T>> {};
+
+template <class T> struct Body<Op::equal, T> : Loop<binary<Equal, Signless<T>>> {};
+template <class T> struct Body<Op::not_equal, T> : Loop<binary<NotEqual, Signless<T>>> {};
+template <class T> struct Body<Op::lower, T> : Loop<binary<Lower, T>> {};
+template <class T> struct Body<Op::lower_equal, T> : Loop<binary<LowerEqual, T>> {};
+template <class T> struct Body<Op::greater, T> : Loop<swapped<binary<Lower, T>>> {};
+template <class T> struct Body<Op::greater_equal, T> : Loop<swapped<binary<LowerEqual, T>>> {};
+// clang-format on
+
+template <Op Operation, class T>
+BlockKernel body_if_needed() {
+  if constexpr (needs_body(Operation, std::is_floating_point_v<T> ? Float : Int)) {
+    return Body<Operation, T>::kernel;
   } else {
-    return integer_kernel<T, Signless>(op, dtype);
+    return nullptr;
   }
+}
+
+template <class T>
+BlockKernel kernel_for(Op op) {
+  switch (op) {
+#define KILN_OP(name, ...) \
+  case Op::name:           \
+    return body_if_needed<Op::name, T>();
+#include "kiln/detail/op_table.def"
+  }
+  return nullptr;
 }
 
 BlockKernel choose_block_kernel(Op op, DType dtype) {
   switch (dtype) {
     case DType::f32:
-      return kernel_for<float>(op, dtype);
+      return kernel_for<float>(op);
     case DType::f64:
-      return kernel_for<double>(op, dtype);
+      return kernel_for<double>(op);
     case DType::f16:
     case DType::bf16:
       return op == Op::where ? where<std::uint16_t> : nullptr;
     case DType::i64:
-      return kernel_for<std::int64_t, std::uint64_t>(op, dtype);
+      return kernel_for<std::int64_t>(op);
     case DType::i32:
-      return kernel_for<std::int32_t, std::uint32_t>(op, dtype);
+      return kernel_for<std::int32_t>(op);
     case DType::i16:
-      return kernel_for<std::int16_t, std::uint16_t>(op, dtype);
+      return kernel_for<std::int16_t>(op);
     case DType::i8:
-      return kernel_for<std::int8_t, std::uint8_t>(op, dtype);
+      return kernel_for<std::int8_t>(op);
     case DType::u64:
-      return kernel_for<std::uint64_t>(op, dtype);
+      return kernel_for<std::uint64_t>(op);
     case DType::u32:
-      return kernel_for<std::uint32_t>(op, dtype);
+      return kernel_for<std::uint32_t>(op);
     case DType::u16:
-      return kernel_for<std::uint16_t>(op, dtype);
+      return kernel_for<std::uint16_t>(op);
+    case DType::boolean:
+      return op == Op::bit_not ? unary<LogicalNot, std::uint8_t> : kernel_for<std::uint8_t>(op);
     default:
-      return kernel_for<std::uint8_t>(op, dtype);
+      return kernel_for<std::uint8_t>(op);
   }
 }
 

@@ -1,13 +1,12 @@
-// Block kernels that approximate a function with vectors.
-#include "backend/cpu/elementwise/transcendental_kernels.h"
+// The loops of the functions that are approximated. docs/accuracy.md has their bounds. Included once for each target.
+#if defined(KILN_APPROXIMATE_LOOPS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_APPROXIMATE_LOOPS_INL_H
+#undef KILN_APPROXIMATE_LOOPS_INL_H
+#else
+#define KILN_APPROXIMATE_LOOPS_INL_H
+#endif
 
 #include <cstdint>
-
-#include "backend/cpu/simd/highway_config.h"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backend/cpu/elementwise/transcendental_kernels.cpp"
-#include <hwy/foreach_target.h>
 
 #include "backend/cpu/simd/math/double_math-inl.h"
 #include "backend/cpu/simd/math/double_special-inl.h"
@@ -19,7 +18,6 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
-namespace {
 
 /// One vector's steps form a chain too long for the processor to overlap fully with the next one's. Where there are
 /// registers enough, the functions that networks spend their time in take several at once, for the compiler to
@@ -90,106 +88,20 @@ void of_pairs(void* out, const void* a, const void* b, const void* /*c*/, std::i
                             static_cast<const float*>(b));
 }
 
-BlockKernel f32_approximation(Op op) {
-  switch (op) {
-    case Op::exp:
-      return of_each<Exp>;
-    case Op::log:
-      return of_each<Log>;
-    case Op::tanh:
-      return of_each<Tanh>;
-    case Op::expm1:
-      return of_each<Expm1>;
-    case Op::log1p:
-      return of_each<Log1p>;
-    case Op::log2:
-      return of_each<Log2>;
-    case Op::erf:
-      return of_each<Erf>;
-    case Op::erfc:
-      return of_each<Erfc>;
-    case Op::sigmoid:
-      return of_each<Sigmoid>;
-    case Op::gelu:
-      return of_each<Gelu>;
-    case Op::tanh_gelu:
-      return of_each<TanhGelu>;
-    case Op::sin:
-      return of_each<Sin>;
-    case Op::cos:
-      return of_each<Cos>;
-    case Op::tan:
-      return of_each<Tan>;
-    case Op::asin:
-      return of_each<Asin>;
-    case Op::acos:
-      return of_each<Acos>;
-    case Op::atan:
-      return of_each<Atan>;
-    case Op::sinh:
-      return of_each<Sinh>;
-    case Op::cosh:
-      return of_each<Cosh>;
-    case Op::asinh:
-      return of_each<Asinh>;
-    case Op::acosh:
-      return of_each<Acosh>;
-    case Op::atanh:
-      return of_each<Atanh>;
-    case Op::pow:
-      return of_pairs<Pow>;
-    case Op::atan2:
-      return of_pairs<Atan2>;
-    case Op::hypot:
-      return of_pairs<Hypot>;
-    default:
-      return nullptr;
+/// For the f64 functions that have no vector form: one call of the C library for each element.
+template <double (*Function)(double)>
+void c_library(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) static_cast<double*>(out)[i] = Function(static_cast<const double*>(a)[i]);
+}
+
+template <double (*Function)(double, double)>
+void c_library_of_pairs(void* out, const void* a, const void* b, const void* /*c*/, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    static_cast<double*>(out)[i] = Function(static_cast<const double*>(a)[i], static_cast<const double*>(b)[i]);
   }
 }
 
-BlockKernel f64_approximation(Op op) {
-  switch (op) {
-    case Op::exp:
-      return of_each<DoubleExp, double>;
-    case Op::log:
-      return of_each<DoubleLog, double>;
-    case Op::tanh:
-      return of_each<DoubleTanh, double>;
-    case Op::sigmoid:
-      return of_each<DoubleSigmoid, double>;
-    case Op::tanh_gelu:
-      return of_each<DoubleTanhGelu, double>;
-    case Op::gelu:
-      return of_each<DoubleGelu, double>;
-    case Op::erf:
-      return of_each<DoubleErf, double>;
-    case Op::erfc:
-      return of_each<DoubleErfc, double>;
-    case Op::sin:
-      return of_each<DoubleSinusoid<false>, double>;
-    case Op::cos:
-      return of_each<DoubleSinusoid<true>, double>;
-    default:
-      return c_library_kernel(op);
-  }
-}
-
-BlockKernel choose_transcendental_kernel(Op op, DType dtype) {
-  return dtype == DType::f32 ? f32_approximation(op) : f64_approximation(op);
-}
-
-}  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace kiln::detail::cpu {
-
-HWY_EXPORT(choose_transcendental_kernel);
-
-BlockKernel transcendental_kernel(Op op, DType dtype) {
-  return HWY_DYNAMIC_DISPATCH(choose_transcendental_kernel)(op, dtype);
-}
-
-}  // namespace kiln::detail::cpu
 #endif
