@@ -207,6 +207,11 @@ template <int Rank, Kind K>
   return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::log2, detail::untyped(x)));
 }
 
+template <int Rank, Kind K>
+[[nodiscard]] auto log10(const Tensor<Rank, K>& x) {
+  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::log10, detail::untyped(x)));
+}
+
 /// The error function.
 template <int Rank, Kind K>
 [[nodiscard]] auto erf(const Tensor<Rank, K>& x) {

@@ -26,6 +26,7 @@ const Table arithmetic_lines("Arithmetic", {
   {"rsqrt", {values(n, 3).positive()}, FLOAT(rsqrt(a)), ATEN(at::rsqrt(a))},
   {"expm1", {values(n, 3)}, FLOAT(expm1(a)), ATEN(at::expm1(a))},
   {"log1p", {values(n, 3).within(-0.9, 4)}, FLOAT(log1p(a)), ATEN(at::log1p(a))},
+  {"log10", {values(n, 3).positive()}, FLOAT(log10(a)), ATEN(at::log10(a))},
   {"log2", {values(n, 3).positive()}, FLOAT(log2(a)), ATEN(at::log2(a))},
   {"erf", {values(n, 3)}, FLOAT(erf(a)), ATEN(at::erf(a))},
   {"erfc", {values(n, 3)}, FLOAT(erfc(a)), ATEN(at::erfc(a))},

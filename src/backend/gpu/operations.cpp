@@ -56,6 +56,7 @@ constexpr std::string_view float_form(Op op) {
     case Op::expm1: return "expm1({0})";
     case Op::log1p: return "log1p({0})";
     case Op::log2: return "log2({0})";
+    case Op::log10: return "log10({0})";
     case Op::erf: return "erf({0})";
     case Op::erfc: return "erfc({0})";
     case Op::sigmoid: return "sigmoid_{3}({0})";

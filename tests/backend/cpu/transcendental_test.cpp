@@ -47,7 +47,7 @@ constexpr Approximated functions_of_one[] = {
     KILN_OF_ONE(tan, 4.5, 1),    KILN_OF_ONE(asin, 2.5, 1),  KILN_OF_ONE(acos, 1.5, 1),
     KILN_OF_ONE(atan, 1.5, 1),   KILN_OF_ONE(sinh, 2, 2),    KILN_OF_ONE(cosh, 2, 2),
     KILN_OF_ONE(tanh, 3, 3),     KILN_OF_ONE(asinh, 2, 2),   KILN_OF_ONE(acosh, 2.5, 3),
-    KILN_OF_ONE(atanh, 2, 2),
+    KILN_OF_ONE(atanh, 2, 2),    KILN_OF_ONE(log10, 2, 2),
     approximated("sigmoid", Op::sigmoid, 3, 3, [](auto x, auto) { return 1 / (1 + std::exp(-x)); }),
 };
 constexpr Approximated functions_of_two[] = {KILN_OF_TWO(pow, 1, 1), KILN_OF_TWO(atan2, 2, 1), KILN_OF_TWO(hypot, 1.5, 1)};

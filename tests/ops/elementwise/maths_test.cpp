@@ -24,6 +24,8 @@ TEST(Maths, SimpleValuesAreExact) {
       const auto zero = of({0});
       expect_exact_on_cpu(exp(zero) * cos(zero) * cosh(zero) * erfc(zero), {1}, 16);
       expect_exact_on_cpu(log2(of({0x1p-140, 0.5, 1, 1024})), {-140, -1, 0, 10}, 3);
+      expect_exact_on_cpu(log10(of({1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10})),
+                          {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, 3);
       expect_exact_on_cpu(pow(of({3, 10, -2, 81, 7}), of({4, 7, 5, 0.25, 1})), {81, 1e7, -32, 3, 7}, 16);
       expect_exact_on_cpu(hypot(of({3, 0x3p100, 0x3p-140}), of({4, 0x4p100, 0x4p-140})), {5, 0x5p100, 0x5p-140}, 4);
       expect_exact_on_cpu(erf(of({-inf, 6})), {-1, 1}, 16);

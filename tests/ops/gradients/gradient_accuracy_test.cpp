@@ -65,6 +65,7 @@ std::vector<SlopeCase> unary_slopes() {
       KILN_SLOPE(expm1(x), std::exp(x)),
       KILN_SLOPE(log(x), only_if(x > 0, 1 / x)),
       KILN_SLOPE(log1p(x), only_if(x > -1, 1 / (1 + x))),
+      KILN_SLOPE(log10(x), only_if(x > 0, 1 / x / std::numbers::ln10_v<Exact>)),
       KILN_SLOPE(log2(x), only_if(x > 0, 1 / x / std::numbers::ln2_v<Exact>)),
       KILN_SLOPE(erf(x), gaussian(x)),
       KILN_SLOPE(erfc(x), -gaussian(x)),

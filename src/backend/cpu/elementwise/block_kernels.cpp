@@ -61,6 +61,7 @@ template <class T> struct Body<Op::expm1, T> : ByWidth<T, of_each<Expm1>, c_libr
 template <class T> struct Body<Op::log, T> : ByWidth<T, of_each<Log>, of_each<DoubleLog, double>> {};
 template <class T> struct Body<Op::log1p, T> : ByWidth<T, of_each<Log1p>, c_library<::log1p>> {};
 template <class T> struct Body<Op::log2, T> : ByWidth<T, of_each<Log2>, c_library<::log2>> {};
+template <class T> struct Body<Op::log10, T> : ByWidth<T, of_each<Log10>, c_library<::log10>> {};
 template <class T> struct Body<Op::erf, T> : ByWidth<T, of_each<Erf>, of_each<DoubleErf, double>> {};
 template <class T> struct Body<Op::erfc, T> : ByWidth<T, of_each<Erfc>, of_each<DoubleErfc, double>> {};
 template <class T> struct Body<Op::sigmoid, T> : ByWidth<T, of_each<Sigmoid>, of_each<DoubleSigmoid, double>> {};

@@ -100,6 +100,17 @@ struct Log2 {
   }
 };
 
+/// log10(2) and log10(e) each come in two parts, so that the logarithm of a power of ten is exact.
+struct Log10 {
+  static HWY_INLINE Floats apply(Floats x) {
+    const Floats log10_of_e = splat(0.434294492F);
+    const auto [e, f] = normalized(x);
+    const Floats tail = hn::MulAdd(logarithm_tail(f), f * log10_of_e, splat(-1.010305e-08F));
+    const Floats rest = hn::MulAdd(f, log10_of_e, hn::MulAdd(f, tail, e * splat(4.60503898e-06F)));
+    return with_logarithm_limits(hn::MulAdd(e, splat(0.301025390625F), rest), x);
+  }
+};
+
 struct Log1p {
   static HWY_INLINE Floats apply(Floats x) {
     const Floats sum = x + splat(1.0F);
