@@ -1,5 +1,6 @@
 #include "autodiff/backward.h"
 
+#include "core/context.h"
 #include "core/fail.h"
 #include "fusion/fusion.h"
 #include "platform/floating_point_mode.h"
@@ -26,7 +27,7 @@ std::shared_ptr<GradientTable> shared_table(GradientTable table) {
 GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions& options,
                         const GradientArithmetic& arithmetic, std::uint64_t boundary) {
   const DefaultFloatingPointMode mode;
-  const RecordingScope scope(options.differentiable);
+  const ContextScope scope(current_context.records_gradients, options.differentiable);
   GradientTable waiting;
   GradientTable leaves;
   const auto entry_for = [&](Node& node) -> GradientTable::Entry& {

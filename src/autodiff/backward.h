@@ -7,18 +7,6 @@
 
 namespace kiln::detail {
 
-/// Turns this thread's recording on or off for a scope.
-class RecordingScope {
- public:
-  explicit RecordingScope(bool enabled) : was_enabled_(set_recording(enabled)) {}
-  ~RecordingScope() { set_recording(was_enabled_); }
-  RecordingScope(const RecordingScope&) = delete;
-  RecordingScope& operator=(const RecordingScope&) = delete;
-
- private:
-  bool was_enabled_;
-};
-
 /// The operations that the pass itself needs, which the layer above supplies.
 struct GradientArithmetic {
   /// In the dtype of arithmetic, as are the sums of `conform` and `add_part`.

@@ -6,21 +6,16 @@
 
 namespace kiln {
 
-NoGrad::NoGrad() : was_recording_(detail::set_recording(false)) {}
+NoGrad::NoGrad() : was_recording_(std::exchange(detail::current_context.records_gradients, false)) {}
 
-NoGrad::~NoGrad() { detail::set_recording(was_recording_); }
+NoGrad::~NoGrad() { detail::current_context.records_gradients = was_recording_; }
 
 namespace detail {
 namespace {
 
-constinit thread_local bool recording = true;
 constinit std::atomic<std::uint64_t> nodes_made{0};
 
 }  // namespace
-
-bool recording_enabled() { return recording; }
-
-bool set_recording(bool enabled) { return std::exchange(recording, enabled); }
 
 Node::Node(const AnyTensor& value, Ref<Record> record, Keeps keeps)
     : shape_(value.shape()),

@@ -9,6 +9,7 @@
 #include <span>
 #include <utility>
 
+#include "core/context.h"
 #include "core/function_ref.h"
 #include "core/tensor/view.h"
 #include "kiln/detail/op.h"
@@ -112,9 +113,7 @@ class Node final : public GraphNode {
 inline Node* node_of(const AnyTensor& x) { return static_cast<Node*>(view_of(x).node.get()); }
 
 /// False inside a `NoGrad` scope.
-bool recording_enabled();
-/// Returns the setting from before.
-bool set_recording(bool enabled);
+inline bool recording_enabled() { return current_context.records_gradients; }
 
 /// Whether an operation must record the gradient of `x`, which is null for a number.
 inline bool is_tracked(const AnyTensor* x) { return x != nullptr && node_of(*x) != nullptr && recording_enabled(); }

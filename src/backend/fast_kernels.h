@@ -24,13 +24,4 @@ struct FastKernels {
 
 FastKernels fast_kernels(Device device);
 
-/// While one lives, this thread finds no fast kernels. Tests get their oracle that way.
-class ReferenceOnly {
- public:
-  ReferenceOnly();
-  ~ReferenceOnly();
-  ReferenceOnly(const ReferenceOnly&) = delete;
-  ReferenceOnly& operator=(const ReferenceOnly&) = delete;
-};
-
 }  // namespace kiln::detail

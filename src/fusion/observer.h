@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "core/context.h"
 #include "core/tensor/view.h"
 #include "kiln/any_tensor.h"
 #include "kiln/generator.h"
@@ -26,24 +27,9 @@ class Observer {
   ~Observer() = default;
 };
 
-/// That of this thread, or null.
-inline constinit thread_local Observer* current_observer = nullptr;
-
-/// Sets it for a scope. The engine hides its own copies with null, since they depend on who else holds a block.
-class ObserverScope {
- public:
-  explicit ObserverScope(Observer* observer) : previous_(std::exchange(current_observer, observer)) {}
-  ~ObserverScope() { current_observer = previous_; }
-  ObserverScope(const ObserverScope&) = delete;
-  ObserverScope& operator=(const ObserverScope&) = delete;
-
- private:
-  Observer* previous_;
-};
-
 inline AnyTensor noted_as_new(AnyTensor x) {
-  if (current_observer != nullptr) [[unlikely]] {
-    current_observer->made(x);
+  if (current_context.observer != nullptr) [[unlikely]] {
+    current_context.observer->made(x);
   }
   return x;
 }
@@ -59,8 +45,8 @@ inline AnyTensor row_major_over(Ref<Block> block, const Shape& shape, DType dtyp
 
 /// Whatever takes a tensor's block calls this.
 inline void note_read(const AnyTensor& x) {
-  if (current_observer != nullptr) [[unlikely]] {
-    current_observer->read(x);
+  if (current_context.observer != nullptr) [[unlikely]] {
+    current_context.observer->read(x);
   }
 }
 

@@ -1,6 +1,6 @@
 #include "support/reference.h"
 
-#include "backend/fast_kernels.h"
+#include "core/context.h"
 #include "kiln/arithmetic.h"
 #include "kiln/autodiff.h"
 #include "kiln/reduction.h"

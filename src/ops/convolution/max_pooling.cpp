@@ -4,8 +4,8 @@
 #include "autodiff/graph.h"
 #include "backend/fast_kernels.h"
 #include "backend/pooling_kernels.h"
+#include "core/context.h"
 #include "fusion/fusion.h"
-#include "fusion/observer.h"
 #include "kiln/indexing.h"
 #include "ops/convolution/geometry.h"
 #include "ops/convolution/pooling.h"
@@ -88,7 +88,7 @@ bool is_one_window(const WindowAxis& axis) {
 /// The node of z, if `x` is tracked and is relu(z) as that was computed. Never within a checkpoint, whose two runs
 /// must build the same graph even if relu's record is consumed between them.
 Ref<Node> source_of_relu(const AnyTensor& x) {
-  if (!is_tracked(x) || node_of(x)->op() != Op::relu || current_observer != nullptr) return nullptr;
+  if (!is_tracked(x) || node_of(x)->op() != Op::relu || current_context.observer != nullptr) return nullptr;
   const Ref<Record> record = node_of(x)->take_record(true);
   if (!record || !view_of(x).is_whole() || &view_of(record->result).block() != &view_of(x).block()) return nullptr;
   return record->inputs[0];

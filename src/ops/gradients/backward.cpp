@@ -1,6 +1,7 @@
 // Starts the backward pass, and lends it the operations that it needs.
 #include "autodiff/backward.h"
 
+#include "core/context.h"
 #include "core/fail.h"
 #include "core/same_device.h"
 #include "ops/gradients/backward.h"
@@ -35,7 +36,7 @@ Gradients start_backward(const AnyTensor& root, const AnyTensor& seed, const Bac
         "scope");
   }
   GradientTable table = propagate(*node_of(root), seed, options, gradient_arithmetic);
-  const RecordingScope scope(options.differentiable);
+  const ContextScope scope(current_context.records_gradients, options.differentiable);
   for (auto& [order, entry] : table.entries) {
     const bool rounds = entry.gradient.dtype() != entry.node->dtype();
     entry.gradient = entry.gradient.to(entry.node->dtype());
@@ -74,7 +75,7 @@ Gradients backward(const AnyTensor& result, const AnyTensor& gradient, const Bac
     fail<ShapeError>("backward: the result {} and its gradient {} differ in shape", result.shape(), gradient.shape());
   }
   check_same_device("backward", result.device(), gradient.device());
-  const RecordingScope scope(options.differentiable);
+  const ContextScope scope(current_context.records_gradients, options.differentiable);
   return start_backward(result, gradient.to(plain_dtype(result.dtype())), options);
 }
 

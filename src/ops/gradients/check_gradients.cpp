@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "autodiff/backward.h"
+#include "core/context.h"
 #include "core/fail.h"
 #include "core/shape/indices_at.h"
 #include "kiln/random.h"
@@ -112,7 +112,7 @@ void check_gradients(const TensorFunction& function, const TensorList& inputs, c
   if (std::none_of(inputs.begin(), inputs.end(), is_float_input)) {
     fail<TypeError>("check_gradients: no input is a Float tensor, so there is no gradient to check");
   }
-  const RecordingScope scope(true);
+  const ContextScope scope(current_context.records_gradients, true);
   TensorList leaves;
   for (const AnyTensor& input : inputs)
     leaves.push_back(is_float_input(input) ? input.to(DType::f64).require_grad() : input);

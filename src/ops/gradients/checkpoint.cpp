@@ -4,11 +4,10 @@
 
 #include <algorithm>
 
-#include "autodiff/backward.h"
+#include "autodiff/graph.h"
 #include "core/memory/pool_containers.h"
 #include "fusion/fusion.h"
 #include "ops/gradients/replay.h"
-#include "ops/matmul/quantized_matmul.h"
 
 namespace kiln::detail {
 namespace {
@@ -48,8 +47,6 @@ struct Recomputation final : Record {
   AnyTensor run() const { return function(saved_inputs(arguments)); }
 
   void differentiate(const JointBackward& step) const override {
-    const RecordingScope scope(true);
-    const RoundingScope rounding(rounded_activations);
     const std::uint64_t boundary = next_order();
     AnyTensor again;
     replay_run(log, [&] { again = run(); });
@@ -67,7 +64,6 @@ struct Recomputation final : Record {
   RunLog log;
   /// Of the first run's result.
   DType dtype = DType::f32;
-  bool rounded_activations = rounds_activations();
 };
 
 }  // namespace

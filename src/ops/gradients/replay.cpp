@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "autodiff/backward.h"
+#include "core/context.h"
 #include "core/fail.h"
 #include "core/memory/pool_containers.h"
 #include "fusion/fusion.h"
@@ -29,7 +29,7 @@ class RunObserver : public Observer {
     auto& seen = seen_[{reinterpret_cast<std::uintptr_t>(view.storage.get()), view.layout.offset}];
     auto known = std::ranges::find(seen, view.layout, &SeenView::layout);
     if (known == seen.end()) known = seen.insert(known, {view.layout, views_++});
-    const ObserverScope unobserved(nullptr);
+    const ContextScope unobserved(current_context.observer, nullptr);
     read_from_outside(x, known->number);
   }
 
@@ -47,7 +47,7 @@ class RunObserver : public Observer {
     std::size_t number;
   };
 
-  Observer* enclosing_ = current_observer;
+  Observer* enclosing_ = current_context.observer;
   /// Only compared: a storage that is older than the run cannot have the address of one that the run made.
   PoolSet<const Storage*> own_;
   /// By storage and offset.
@@ -60,7 +60,7 @@ class FirstRun final : public RunObserver {
   explicit FirstRun(RunLog& log) : log_(log) {}
 
   Generator::State draw(Generator& generator, std::uint64_t blocks) override {
-    const ObserverScope outside(enclosing());
+    const ContextScope outside(current_context.observer, enclosing());
     log_.draws.push_back({generator.advance(blocks), blocks});
     return log_.draws.back().state;
   }
@@ -83,7 +83,7 @@ bool matches_snapshot(const AnyTensor& x, const AnyTensor& snapshot) {
       now.quantization.get() == then.quantization.get()) {
     return true;
   }
-  const RecordingScope untracked(false);
+  const NoGrad untracked;
   return reduce_all(ReduceOp::all, (x == snapshot) | ((x != x) & (snapshot != snapshot))).item<bool>();
 }
 
@@ -122,15 +122,18 @@ class SecondRun final : public RunObserver {
 
 RunLog log_run(FunctionRef<void()> run) {
   RunLog log;
+  log.context = current_context;
+  log.context.observer = nullptr;
   FirstRun observer(log);
-  const ObserverScope scope(&observer);
+  const ContextScope scope(current_context.observer, &observer);
   run();
   return log;
 }
 
 void replay_run(const RunLog& log, FunctionRef<void()> run) {
   SecondRun observer(log);
-  const ObserverScope scope(&observer);
+  const ContextScope modes(current_context, log.context);
+  const ContextScope scope(current_context.observer, &observer);
   run();
   observer.finish();
 }

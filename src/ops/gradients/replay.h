@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "core/context.h"
 #include "core/function_ref.h"
 #include "kiln/any_tensor.h"
 #include "kiln/generator.h"
@@ -16,7 +17,9 @@ struct RunLog {
     std::uint64_t blocks;
   };
 
-  /// Snapshots of the views that it read and had not made.
+  /// The modes under which the run began. The observer is left out, since each run has its own.
+  Context context;
+  /// Snapshots of the views that the run read and had not made.
   TensorList views;
   /// For each read, which of those it was.
   PoolVector<std::size_t> reads;
@@ -26,8 +29,8 @@ struct RunLog {
 /// Calls `run`, and logs what its operations on this thread take.
 RunLog log_run(FunctionRef<void()> run);
 
-/// Calls `run` with the logged random numbers, so that no generator advances. Throws `GradientError` as soon as it
-/// departs from the log.
+/// Calls `run` under the logged modes and with the logged random numbers, so no generator advances. Throws
+/// `GradientError` as soon as it departs from the log.
 void replay_run(const RunLog& log, FunctionRef<void()> run);
 
 /// The error for a second run that differs from the first as `how` says.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "autodiff/graph.h"
+#include "core/context.h"
 #include "fusion/fusion.h"
 #include "ops/checks.h"
 #include "ops/matmul/quantized_matmul.h"
@@ -81,7 +82,7 @@ AnyTensor batched_product(const AnyTensor& a, const AnyTensor& b, const Shape& b
   return record(std::move(result), {&a, &b}, Keeps::captures,
                 [left = is_tracked(b) ? saved(a) : AnyTensor(), right = is_tracked(a) ? saved(b) : AnyTensor(),
                  left_by_columns = is_column_major(a), right_by_columns = is_column_major(b)](const Backward& step) {
-                  const RoundingScope exact(false);
+                  const ContextScope exact(current_context.rounds_activations, false);
                   return step.input == 0 ? matmul_as(left_by_columns, step.gradient, right.transpose())
                                          : matmul_as(right_by_columns, left.transpose(), step.gradient);
                 });
@@ -110,7 +111,8 @@ AnyTensor wide_product(const AnyTensor& a, const AnyTensor& b, DType dtype) {
   if (a.dtype() == dtype || b.dtype() == dtype) return product_of_any_ranks(a, b);
   // What has been quantized once is not rounded again.
   const bool both_quantized = a.dtype() == DType::qfloat && b.dtype() == DType::qfloat;
-  const RoundingScope rounding(rounds_activations() && !both_quantized);
+  const ContextScope rounding(current_context.rounds_activations,
+                              current_context.rounds_activations && !both_quantized);
   const bool keeps_a =
       both_quantized || (is_half(a.dtype()) && is_half(b.dtype())) ? a.size() > b.size() : a.dtype() == DType::qfloat;
   return keeps_a ? product_of_any_ranks(a, b.to(dtype)) : product_of_any_ranks(a.to(dtype), b);

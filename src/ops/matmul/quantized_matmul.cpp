@@ -4,6 +4,7 @@
 
 #include "backend/fast_kernels.h"
 #include "backend/quantized_kernels.h"
+#include "core/context.h"
 #include "fusion/fusion.h"
 #include "fusion/product.h"
 #include "kiln/products.h"
@@ -11,8 +12,6 @@
 namespace kiln {
 namespace detail {
 namespace {
-
-constinit thread_local bool activations_are_rounded = true;
 
 class RoundedProduct final : public ProductKernel {
  public:
@@ -37,14 +36,8 @@ AnyTensor try_rounded_linear(const AnyTensor& x, const AnyTensor& weight) {
 
 }  // namespace
 
-bool rounds_activations() { return activations_are_rounded; }
-
-RoundingScope::RoundingScope(bool rounds) : previous_(std::exchange(activations_are_rounded, rounds)) {}
-
-RoundingScope::~RoundingScope() { activations_are_rounded = previous_; }
-
 AnyTensor try_rounded_product(const AnyTensor& a, const AnyTensor& b) {
-  if (!activations_are_rounded || a.size() == 0 || b.size() == 0) return {};
+  if (!current_context.rounds_activations || a.size() == 0 || b.size() == 0) return {};
   if (b.dtype() == DType::qfloat) return try_rounded_linear(a, untracked_transpose(b));
   if (a.dtype() != DType::qfloat) return {};
   const AnyTensor transposed = try_rounded_linear(untracked_transpose(b), a);
@@ -53,8 +46,9 @@ AnyTensor try_rounded_product(const AnyTensor& a, const AnyTensor& b) {
 
 }  // namespace detail
 
-FloatActivations::FloatActivations() : were_rounded_(std::exchange(detail::activations_are_rounded, false)) {}
+FloatActivations::FloatActivations()
+    : were_rounded_(std::exchange(detail::current_context.rounds_activations, false)) {}
 
-FloatActivations::~FloatActivations() { detail::activations_are_rounded = were_rounded_; }
+FloatActivations::~FloatActivations() { detail::current_context.rounds_activations = were_rounded_; }
 
 }  // namespace kiln

@@ -5,21 +5,6 @@
 
 namespace kiln::detail {
 
-/// False inside a `FloatActivations` scope.
-bool rounds_activations();
-
-/// Sets that for a scope.
-class RoundingScope {
- public:
-  explicit RoundingScope(bool rounds);
-  ~RoundingScope();
-  RoundingScope(const RoundingScope&) = delete;
-  RoundingScope& operator=(const RoundingScope&) = delete;
-
- private:
-  bool previous_;
-};
-
 /// The unrecorded product of two matrices, of which one is f32. It has no value unless the other is quantized in a way
 /// that the integer kernels take, and rounding is allowed.
 AnyTensor try_rounded_product(const AnyTensor& a, const AnyTensor& b);
