@@ -99,7 +99,7 @@ AnyTensor elementwise(const Signature& signature, std::span<const Operand> opera
     Contents contents = contents_of(view);
     // Copying an operand that is much smaller than the result is cheaper than giving up fusion.
     if (!contents.may_keep && count > tiny_elements && view.layout.distinct_count() <= count / small_part_divisor) {
-      const ObserverScope unobserved(nullptr);
+      const ContextScope unobserved(current_context.observer, nullptr);
       const AnyTensor part = snapshot(*operand.tensor);
       argument =
           Argument::of(view_of(part), view_of(part).storage->block(), broadcast(view_of(part).layout, signature.shape));

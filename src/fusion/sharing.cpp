@@ -22,7 +22,7 @@ AnyTensor copy_now(const AnyTensor& x) {
   const View& view = view_of(x);
   const AnyTensor result = allocated(x.shape(), view.dtype, x.device());
   if (x.size() > 0) {
-    const ObserverScope unobserved(nullptr);
+    const ContextScope unobserved(current_context.observer, nullptr);
     store(x, array_of(result));
   }
   counters().bytes_copied += view_of(result).block().bytes();
@@ -31,7 +31,7 @@ AnyTensor copy_now(const AnyTensor& x) {
 
 /// The bytes of `block`, which are elements of `dtype`, in a new one.
 Ref<Block> copy_of_block(const Ref<Block>& block, DType dtype) {
-  const ObserverScope unobserved(nullptr);
+  const ContextScope unobserved(current_context.observer, nullptr);
   return view_of(copy_now(row_major_over(block, {block->bytes() / element_size(dtype)}, dtype))).storage->block();
 }
 
@@ -93,7 +93,7 @@ AnyTensor copy(const AnyTensor& x) {
     }
   }
   const AnyTensor gathered = [&] {
-    const ObserverScope unobserved(nullptr);
+    const ContextScope unobserved(current_context.observer, nullptr);
     return converted(x, x.shape(), view.dtype, x.device());
   }();
   return like(view, view_of(gathered).storage->block(), layout);
@@ -140,7 +140,7 @@ void write(const AnyTensor& x, const Operand& value) {
   if (value.tensor != nullptr) check_same_device("write", x.device(), value.tensor->device());
   if (x.size() == 0) return;
   if (value.tensor != nullptr) note_read(*value.tensor);
-  const ObserverScope unobserved(nullptr);
+  const ContextScope unobserved(current_context.observer, nullptr);
   const View& view = view_of(x);
   Storage& storage = *view.storage;
 

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "backend/fast_kernels.h"
+#include "core/context.h"
 #include "kiln/autodiff.h"
 #include "support/data.h"
 #include "support/engine.h"

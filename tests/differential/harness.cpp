@@ -12,7 +12,7 @@
 #include <cstdlib>
 
 #include "backend/cpu/simd/targets.h"
-#include "backend/fast_kernels.h"
+#include "core/context.h"
 #include "differential/verdict.h"
 #include "support/data.h"
 #include "support/engine.h"

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "backend/fast_kernels.h"
+#include "core/context.h"
 #include "kiln/arithmetic.h"
 #include "kiln/comparison.h"
 #include "kiln/reduction.h"
@@ -74,7 +74,7 @@ TEST(Harness, CatchesWrongSpecials) {
 }
 
 TEST(Harness, CatchesAWrongReference) {
-  const auto has_kernels = [] { return detail::fast_kernels(Device::cpu()).convolution != nullptr; };
+  const auto has_kernels = [] { return !detail::current_context.reference_only; };
   ASSERT_TRUE(has_kernels());
   expect_caught({"reference", {values(n)}, FLOAT(spoiled_if(!decltype(has_kernels)()(), a)), ATEN(a.clone())},
                 {"references only"});

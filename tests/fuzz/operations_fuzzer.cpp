@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/fast_kernels.h"
+#include "core/context.h"
 #include "operations/calls.h"
 #include "require.h"
 

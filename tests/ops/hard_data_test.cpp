@@ -9,7 +9,7 @@
 #include <limits>
 #include <vector>
 
-#include "backend/fast_kernels.h"
+#include "core/context.h"
 #include "kiln/kiln.h"
 #include "support/data.h"
 #include "support/engine.h"

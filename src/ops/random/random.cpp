@@ -14,7 +14,7 @@
 namespace kiln {
 
 Generator::State Generator::advance(std::uint64_t blocks) {
-  if (detail::current_observer != nullptr) return detail::current_observer->draw(*this, blocks);
+  if (detail::current_context.observer != nullptr) return detail::current_context.observer->draw(*this, blocks);
   return {state_.seed, std::atomic_ref(state_.offset).fetch_add(blocks, std::memory_order_relaxed)};
 }
 

@@ -30,7 +30,7 @@ std::int64_t locate_element(const AnyTensor& x, std::initializer_list<Size> indi
 }
 
 Scalar read_element(const AnyTensor& x, std::int64_t position) {
-  if (current_observer != nullptr) note_read(with_layout(x, {{}, {}, position}));
+  if (current_context.observer != nullptr) note_read(with_layout(x, {{}, {}, position}));
   const View& view = view_of(x);
   if (view.quantization) return scalar_of(plain(with_layout(x, {{}, {}, position})));
   const std::int64_t size = view.stored_size();

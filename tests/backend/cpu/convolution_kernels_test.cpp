@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/fast_kernels.h"
+#include "core/context.h"
 #include "kiln/activations.h"
 #include "kiln/arithmetic.h"
 #include "kiln/autodiff.h"

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "backend/fast_kernels.h"
+#include "core/context.h"
 #include "kiln/kiln.h"
 #include "support/data.h"
 #include "support/engine.h"

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "backend/fast_kernels.h"
+#include "core/context.h"
 #include "kiln/activations.h"
 #include "kiln/arithmetic.h"
 #include "kiln/autodiff.h"
