@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "backend/convolution_kernels.h"
+#include "backend/convolution.h"
 #include "backend/gpu/dialect.h"
 #include "backend/gpu/launch.h"
 

@@ -1,6 +1,6 @@
 // The softmaxes and the norms. A team takes a row or a set, and finds it in cache on each pass after the first.
+#include "backend/normalization.h"
 #include "backend/gpu/launch.h"
-#include "backend/normalization_kernels.h"
 
 namespace kiln::detail::gpu {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "backend/convolution_kernels.h"
+#include "backend/convolution.h"
 #include "kiln/any_tensor.h"
 
 namespace kiln::detail {

@@ -3,7 +3,7 @@
 
 #include "autodiff/graph.h"
 #include "backend/fast_kernels.h"
-#include "backend/pooling_kernels.h"
+#include "backend/pooling.h"
 #include "core/context.h"
 #include "fusion/fusion.h"
 #include "kiln/indexing.h"

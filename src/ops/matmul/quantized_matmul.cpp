@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "backend/fast_kernels.h"
-#include "backend/quantized_kernels.h"
+#include "backend/quantized.h"
 #include "core/context.h"
 #include "fusion/fusion.h"
 #include "fusion/product.h"

@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "backend/attention_kernels.h"
+#include "backend/attention.h"
 #include "backend/fast_kernels.h"
 #include "ops/checks.h"
 #include "ops/gradients/backward.h"

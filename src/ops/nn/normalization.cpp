@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "backend/fast_kernels.h"
-#include "backend/normalization_kernels.h"
+#include "backend/normalization.h"
 #include "core/fail.h"
 #include "kiln/autodiff.h"
 #include "ops/elementwise/non_finite.h"

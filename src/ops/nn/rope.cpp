@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "autodiff/graph.h"
-#include "backend/attention_kernels.h"
+#include "backend/attention.h"
 #include "backend/fast_kernels.h"
 #include "core/fail.h"
 #include "kiln/joining.h"

@@ -4,7 +4,7 @@
 
 #include "autodiff/graph.h"
 #include "backend/fast_kernels.h"
-#include "backend/normalization_kernels.h"
+#include "backend/normalization.h"
 #include "core/shape/axes.h"
 #include "ops/elementwise/non_finite.h"
 #include "ops/kernel_operands.h"

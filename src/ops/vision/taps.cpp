@@ -4,7 +4,7 @@
 
 #include "autodiff/graph.h"
 #include "backend/fast_kernels.h"
-#include "backend/pooling_kernels.h"
+#include "backend/pooling.h"
 #include "fusion/fusion.h"
 #include "kiln/autodiff.h"
 #include "kiln/joining.h"
@@ -124,7 +124,8 @@ AnyTensor weights_gradient_by_blocks(const AnyTensor& gradient, const AnyTensor&
 /// taps in one chain of roundings, which must stay short.
 bool suits_blend_kernel(const AnyTensor& x, const Taps& taps) {
   if (taps.indices.dim(1) > 64) return false;
-  if (x.dtype() != DType::f32 || x.dim(0) != 1 || taps.inside.has_value() || x.size() == 0 || taps.indices.size() == 0) {
+  if (x.dtype() != DType::f32 || x.dim(0) != 1 || taps.inside.has_value() || x.size() == 0 ||
+      taps.indices.size() == 0) {
     return false;
   }
   return x.dim(3) > 1 ||

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "backend/attention_kernels.h"
+#include "backend/attention.h"
 #include "backend/cpu/attention/attention_kernels.h"
 #include "backend/cpu/elementwise/block_kernels.h"
 #include "backend/cpu/matmul/tile_kernels.h"

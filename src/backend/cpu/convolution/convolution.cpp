@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "backend/backend.h"
-#include "backend/convolution_kernels.h"
+#include "backend/convolution.h"
 #include "backend/cpu/convolution/correlation.h"
 #include "backend/cpu/convolution/winograd.h"
 #include "backend/cpu/elementwise/epilogue.h"

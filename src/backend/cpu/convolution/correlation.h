@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "backend/convolution_kernels.h"
+#include "backend/convolution.h"
 #include "backend/cpu/convolution/patch.h"
 #include "backend/cpu/convolution/weights.h"
 #include "backend/program.h"

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "backend/convolution_kernels.h"
+#include "backend/convolution.h"
 #include "backend/cpu/convolution/patch.h"
 #include "backend/cpu/convolution/winograd_kernels.h"
 #include "backend/rounding.h"

@@ -2,7 +2,7 @@
 // method's rounding errors could show in it.
 #pragma once
 
-#include "backend/convolution_kernels.h"
+#include "backend/convolution.h"
 
 namespace kiln::detail::cpu {
 

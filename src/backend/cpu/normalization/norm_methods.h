@@ -6,7 +6,7 @@
 
 #include "backend/cpu/normalization/norm_loops.h"
 #include "backend/cpu/parallel/scratch.h"
-#include "backend/normalization_kernels.h"
+#include "backend/normalization.h"
 
 namespace kiln::detail::cpu {
 

@@ -1,7 +1,7 @@
 // The CPU's softmaxes, which are in softmax.cpp, and norms, which are in normalization.cpp.
 #pragma once
 
-#include "backend/normalization_kernels.h"
+#include "backend/normalization.h"
 
 namespace kiln::detail::cpu {
 

@@ -6,7 +6,7 @@
 #include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/pooling/pooling_kernels.h"
-#include "backend/pooling_kernels.h"
+#include "backend/pooling.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "backend/pooling_kernels.h"
+#include "backend/pooling.h"
 
 namespace kiln::detail::cpu {
 

@@ -16,7 +16,7 @@
 
 #include "backend/cpu/quantized/quantized_kernels.h"
 #include "backend/cpu/simd/vector-inl.h"
-#include "backend/quantized_kernels.h"
+#include "backend/quantized.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {

@@ -11,7 +11,7 @@
 #include "backend/cpu/quantized/outliers-inl.h"
 #include "backend/cpu/quantized/quantized_kernels.h"
 #include "backend/cpu/simd/byte_products-inl.h"
-#include "backend/quantized_kernels.h"
+#include "backend/quantized.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {

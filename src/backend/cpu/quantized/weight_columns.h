@@ -6,7 +6,7 @@
 #include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/quantized/quantized_kernels.h"
 #include "backend/cpu/quantized/unpack_kernels.h"
-#include "backend/quantized_kernels.h"
+#include "backend/quantized.h"
 
 namespace kiln::detail::cpu {
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "backend/normalization_kernels.h"
+#include "backend/normalization.h"
 
 namespace kiln::detail::cpu {
 

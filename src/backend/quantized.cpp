@@ -1,4 +1,4 @@
-#include "backend/quantized_kernels.h"
+#include "backend/quantized.h"
 
 namespace kiln::detail {
 
