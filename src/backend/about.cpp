@@ -1,3 +1,4 @@
+// The library's version, and the instruction set that its kernels use.
 #include "kiln/about.h"
 
 #include "backend/cpu/simd/targets.h"

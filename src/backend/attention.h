@@ -1,50 +1,71 @@
-// A back end's own kernels for attention and rotary position embeddings.
+// Attention and rotary position embeddings, as they are described to a back end.
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 
 #include "backend/program.h"
 
 namespace kiln::detail {
 
-/// The arrays have any strides and the same leading axes, but that the last of those, the heads, may be shorter by a
-/// whole factor in `keys` and `values`. Each is of `dtype`; or, if that is f32 and its last stride is 1, f16 or bf16.
-struct Attention {
-  Array queries;
-  Array keys;
-  Array values;
-  /// [..., heads, queries, keys]. It may also be boolean.
-  std::optional<Array> mask;
-  /// Of the arithmetic and all results: f32 or f64.
+inline Shape matrices_of(Shape leading, std::int64_t rows, std::int64_t columns) {
+  leading.push_back(rows);
+  leading.push_back(columns);
+  return leading;
+}
+
+/// The operands of attention are, in this order, the queries, the keys, the values and an optional mask.
+struct AttentionSettings {
+  /// The shape to which the operand with this number is broadcast from its own `shape`.
+  Shape broadcast_shape(std::size_t operand, const Shape& shape) const {
+    return operand == 3 ? scores() : matrices_of(operand == 0 ? heads : key_heads, shape[-2], shape[-1]);
+  }
+  Shape scores() const { return matrices_of(heads, queries, keys); }
+
+  /// The batch axes and the heads of the queries and of the result.
+  Shape heads;
+  /// The same for the keys and values. Their number of heads divides that of the queries.
+  Shape key_heads;
+  std::int64_t queries;
+  std::int64_t keys;
+  /// The dtype of the arithmetic and of all results, which is f32 or f64.
   DType dtype;
   double scale;
   bool causal;
 };
 
-/// Row-major, each in the shape of its array. Null where one is not wanted.
+/// The four operands, with any strides. Each has the dtype of the settings, but beside f32 an operand whose last stride
+/// is 1 may be f16 or bf16. The mask may also be boolean, and has no memory if it is absent.
+using AttentionArrays = std::array<Array, 4>;
+
+/// The operands after broadcasting, with the settings that their shapes do not tell.
+struct Attention {
+  Array queries;
+  Array keys;
+  Array values;
+  /// It is [..., heads, queries, keys].
+  std::optional<Array> mask;
+  DType dtype;
+  double scale;
+  bool causal;
+};
+
+/// Each gradient is row-major, in the shape of its broadcast operand. One that is not wanted is null.
 struct AttentionGradients {
   std::byte* queries = nullptr;
   std::byte* keys = nullptr;
   std::byte* values = nullptr;
-  /// Row-major too, and summed over the queries or the keys where its size is 1.
+  /// This one is summed over the queries or the keys where its size is 1.
   std::optional<Array> mask = {};
 };
 
-/// The terms are those of `Backend`. The kernels need memory in proportion to their arguments and results.
-class AttentionKernels {
- public:
-  /// `statistics`, unless null, receives two numbers for each query, which the backward pass needs.
-  virtual void attend(const Attention& attention, std::byte* statistics, std::byte* out) const = 0;
-  virtual void attend_backward(const Attention& attention, const Array& result, const std::byte* statistics,
-                               const Array& gradient, const AttentionGradients& out) const = 0;
-
-  /// Turns each pair of elements in the rows of `x` by its angle. A pair is two neighbours, or else one element from
-  /// each half. The arrays are f32 with a last stride of 1; the last two have one layout, and a row for each of `x`.
-  virtual void rotate(const Array& x, const Array& cosines, const Array& sines, bool neighbours, float* out) const = 0;
-
- protected:
-  ~AttentionKernels() = default;
+/// Rotates each pair of elements in a row by an angle of its own.
+struct Rope {
+  /// Whether a pair is two neighbours. If not, it is one element from each half of the row.
+  bool interleaved;
+  DType dtype;
 };
 
 }  // namespace kiln::detail

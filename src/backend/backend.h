@@ -1,4 +1,8 @@
-// The primitives that a device provides. All else is composed of them.
+// The interface of a device, and the one way in which an operation reaches a kernel:
+//
+//   if (has_kernel(device, problem)) launch_on(device).softmax(problem, ...); else run the reference implementation
+//
+// Every device has the primitives, so a call of one needs only `launch_on`.
 #pragma once
 
 #include <cstddef>
@@ -6,8 +10,16 @@
 #include <optional>
 #include <span>
 
+#include "backend/attention.h"
+#include "backend/convolution.h"
 #include "backend/distribution.h"
+#include "backend/normalization.h"
+#include "backend/pooling.h"
 #include "backend/program.h"
+#include "backend/quantized.h"
+#include "backend/reduction_dims.h"
+#include "backend/softmax.h"
+#include "core/context.h"
 #include "core/tensor/block.h"
 #include "kiln/device.h"
 #include "kiln/generator.h"
@@ -21,13 +33,6 @@ struct Dense {
   bool repeats = false;
 };
 
-/// A program's row-major index space seen as [outer, length, inner], of which the middle axis is reduced.
-struct ReductionDims {
-  std::int64_t outer = 1;
-  std::int64_t length = 1;
-  std::int64_t inner = 1;
-};
-
 /// A row-major matrix of f32, f64, i64 or u64.
 struct Rows {
   const std::byte* data;
@@ -36,39 +41,47 @@ struct Rows {
   std::int64_t length;
 };
 
-/// Elements of an array: for each index of `indices`, the one at that index with its place along `axis` replaced.
+/// Selects elements as `torch.gather` does: each position of `array` stands for the element at the same position, but
+/// with its coordinate along `axis` replaced by the index that is stored there.
 struct IndexArray {
-  /// Of i64.
+  /// The indices, which are i64.
   Array array;
   int axis;
   /// Negative indices count from the end, rather than being out of range.
   bool from_end;
 };
 
+/// The address of the element whose coordinates are all zero. It is null for an absent operand, which is `Array{}`.
+template <class T = std::byte>
+T* first_element(const Array& array) {
+  return reinterpret_cast<T*>(array.memory + array.layout.offset * element_size(array.dtype));
+}
+
 inline constexpr std::int64_t max_apply = 2048;
 
-/// Callers have checked all arguments, no primitive is given an empty result, and a plain pointer is to row-major
-/// elements. No result depends on the number of threads, or on how an input was computed.
+/// Callers have checked all arguments, no kernel is given an empty result, and a plain pointer is to row-major
+/// elements. No result depends on the number of threads, or on how an input was computed. Each kernel that is added
+/// here also needs its event in traced_backend.cpp.
 class Backend {
  public:
+  // Memory.
+
   virtual Memory allocate(std::int64_t bytes) = 0;
 
-  /// Primitives may return before they have run, but run in order. These three wait as far as they need to. For a
-  /// bad index that a gather or scatter could not yet report, `download` throws `IndexError` if the bytes depend on it,
-  /// and `synchronize` does if the calling thread gave it.
+  /// Kernels may return before they have run, but run in order. These three wait as far as they need to. For a bad
+  /// index that a gather or scatter could not yet report, `download` throws `IndexError` if the bytes depend on it, and
+  /// `synchronize` does if the calling thread gave it.
   virtual void upload(const std::byte* host, std::int64_t bytes, std::byte* to) = 0;
   virtual void download(const std::byte* from, std::int64_t bytes, std::byte* host) = 0;
   virtual void synchronize() = 0;
   /// `synchronize` for a destructor: a bad index, or a failure of the device, is left for a later call to report.
   virtual void wait() noexcept = 0;
 
+  // The primitives. Every device has these kernels, and the reference implementations are composed of them.
+
   /// Writes the program's values to `out`, which may be one of its inputs but must not overlap any other. It throws
   /// before it has written anything, or not at all.
   virtual void run(const BoundProgram& program, const Array& out) = 0;
-
-  /// `run` for a single operation, not a cast, on up to `max_apply` elements of `dtype`, without the cost of a program.
-  /// A back end need not have it: where a launch costs more than a program, even tiny operations are fused.
-  virtual void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out);
 
   /// Reduces the program's values to [outer, inner] of their dtype, or of i64 for argmax and argmin. The length is not
   /// zero. The other reductions are sum, prod, max and min. All take f32, f64, i64 or u64; argmax and argmin also
@@ -80,36 +93,106 @@ class Backend {
   /// null, then runs in place: it finds the product in an input that is `out`, and no side output replaces an input.
   virtual void matmul(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) = 0;
 
-  /// The elements of a quantized array: their values if `dtype` is f32, and their codes if it is i8.
+  /// Writes the elements of a quantized array: their values if `dtype` is f32, and their codes if it is i8.
   virtual void decode(const Array& x, DType dtype, std::byte* out) = 0;
 
-  /// The scan of [outer, length, inner] along its middle axis, for f32, f64, i64 or u64. `reduction` is sum or prod,
-  /// which accumulate f32 in f64, or argmax or argmin, which give as i64 the place of the latest extreme or NaN.
-  /// `factors` is null but for a sum of f64, which then is `out[i] = factors[i] * out[i - 1] + values[i]`.
+  /// Scans [outer, length, inner] along its middle axis, for f32, f64, i64 or u64. `reduction` is sum or prod, which
+  /// accumulate f32 in f64, or argmax or argmin, which give as i64 the index of the latest extreme or NaN. `factors` is
+  /// null but for a sum of f64, which then is `out[i] = factors[i] * out[i - 1] + values[i]`.
   virtual void scan(ReduceOp reduction, DType dtype, const std::byte* values, const std::byte* factors,
                     const ReductionDims& dims, std::byte* out) = 0;
 
-  /// The i64 places of the first `count` elements of each row in sorted order. Equal elements, among them 0.0 and -0.0,
-  /// keep their order in either direction, and NaN is the largest.
+  /// Writes the i64 indices of the first `count` elements of each row in sorted order. Equal elements, among them 0.0
+  /// and -0.0, keep their order in either direction, and NaN is the largest.
   virtual void sort(const Rows& rows, bool descending, std::int64_t count, std::byte* out) = 0;
 
-  /// For each of `values`, as i64, how many elements of the same row of `sorted` are lower, or if `right` not higher.
+  /// For each of `values`, counts as i64 the elements in the same row of `sorted` that are lower, or if `right` those
+  /// that are not higher.
   virtual void search(const Rows& sorted, const Rows& values, bool right, std::byte* out) = 0;
 
-  /// The i64 indices of each true element in row-major order, as [count, rank]. The rank is not zero.
+  /// Returns the i64 indices of each true element in row-major order, as [count, rank]. The rank is not zero.
   virtual Memory nonzero(const std::byte* mask, const Shape& shape) = 0;
 
-  /// The elements of `source` at `places`. False, with `out` unfinished, if an index is found to be out of range.
-  [[nodiscard]] virtual bool gather(const Array& source, const IndexArray& places, std::byte* out) = 0;
+  /// Writes the elements of `source` that `indices` select. It returns false, and leaves `out` unfinished, if it finds
+  /// an index that is out of range.
+  [[nodiscard]] virtual bool gather(const Array& source, const IndexArray& indices, std::byte* out) = 0;
 
   /// The reverse of `gather`, with the same check. Each of `values` replaces its element of `out`, in row-major order,
   /// or is combined with it by add, maximum or minimum. Long sums, and all of 16-bit floats, accumulate wider.
-  [[nodiscard]] virtual bool scatter(std::optional<Op> combine, const Array& values, const IndexArray& places,
+  [[nodiscard]] virtual bool scatter(std::optional<Op> combine, const Array& values, const IndexArray& indices,
                                      const Array& out) = 0;
 
-  /// `count` values from the stream at `state`, each made of as many bits as it has: f32 or f64, or u64 for `bits`.
+  /// Draws `count` values from the stream at `state`. They are f32 or f64, or u64 for `bits`, and each takes as many
+  /// bits from the stream as its dtype has.
   virtual void random(Distribution distribution, const Generator::State& state, DType dtype, std::int64_t count,
                       std::byte* out) = 0;
+
+  // The optional kernels. Each is called only for a problem that the device `supports`, and the operation runs its
+  // reference implementation for any other. Arrays are row-major unless a comment says otherwise.
+
+  virtual bool supports(const Softmax& /*problem*/) const { return false; }
+  virtual void softmax(const Softmax& problem, const Array& x, float* out);
+  virtual void softmax_backward(const Softmax& problem, const Array& result, const Array& gradient, float* out);
+
+  virtual bool supports(const Normalization& /*problem*/) const { return false; }
+  /// `weight` and `bias` may be absent. It also writes the statistics of each set, unless that pointer is null.
+  virtual void normalization(const Normalization& problem, const Array& x, const Array& weight, const Array& bias,
+                             SetStatistics* statistics, float* out);
+  virtual void normalization_backward(const Normalization& problem, const Array& x, const Array& weight,
+                                      const SetStatistics* statistics, const Array& gradient,
+                                      const NormalizationGradients& out);
+
+  /// Asks for the kernel that computes `wanted` from the other two parts. In all three, a term with a factor of zero,
+  /// such as padding or a masked weight, is zero even if its other factor is infinite or NaN. An `epilogue` is as for
+  /// `matmul`.
+  virtual bool supports(const Convolution& /*problem*/, Convolution::Part /*wanted*/) const { return false; }
+  virtual void convolution(const Convolution& problem, const Array& input, const Array& weight,
+                           const BoundProgram* epilogue, const Array& out);
+  /// This is also the transposed convolution.
+  virtual void convolution_backward_input(const Convolution& problem, const Array& gradient, const Array& weight,
+                                          const BoundProgram* epilogue, const Array& out);
+  virtual void convolution_backward_weight(const Convolution& problem, const Array& input, const Array& gradient,
+                                           const BoundProgram* epilogue, const Array& out);
+
+  virtual bool supports(const MaxPool& /*problem*/) const { return false; }
+  /// Writes the first largest element or NaN of each window and, unless `indices` is null, its row-major index in its
+  /// plane.
+  virtual void max_pool(const MaxPool& problem, const Array& x, float* out, std::int32_t* indices);
+  /// Writes planes of zeros, with each element of `gradient` added at its index.
+  virtual void max_pool_backward(const MaxPool& problem, const Array& gradient, const Array& indices, float* out);
+
+  virtual bool supports(const Blend& /*problem*/) const { return false; }
+  virtual void resize(const Blend& problem, const Array& x, float* out);
+
+  virtual bool supports(const AttentionSettings& /*problem*/) const { return false; }
+  /// `statistics`, unless null, receives two numbers for each query, which the backward pass needs. Neither kernel
+  /// needs memory for all the scores.
+  virtual void attention(const AttentionSettings& problem, const AttentionArrays& operands, std::byte* statistics,
+                         std::byte* out);
+  /// `gradient` has any strides.
+  virtual void attention_backward(const AttentionSettings& problem, const AttentionArrays& operands,
+                                  const Array& result, const std::byte* statistics, const Array& gradient,
+                                  const AttentionGradients& out);
+
+  virtual bool supports(const Rope& /*problem*/) const { return false; }
+  /// `x` needs only contiguous rows. The two tables have one layout, which broadcasts to an entry for each pair of `x`.
+  virtual void rope(const Rope& problem, const Array& x, const Array& cosines, const Array& sines, float* out);
+
+  virtual bool supports(const QuantizedMatmul& /*problem*/) const { return false; }
+  /// Multiplies `x`, which is [rows, depth] and needs only contiguous rows, by the transpose of `weight`. Each group of
+  /// `x` is first rounded to int8, except for its outliers, which are multiplied in f32. An `epilogue` is as for
+  /// `matmul`.
+  virtual void quantized_matmul(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out);
+
+  // The kernels that are launched only on the CPU.
+
+  /// `run` for a single operation, not a cast, on up to `max_apply` elements of `dtype`, without the cost of a program.
+  /// On a GPU a launch costs more than a program does, so even tiny operations are fused there.
+  virtual void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out);
+
+  /// Quantizes `values`, which fill whole blocks of `format`, and leaves `out` unfinished unless the status is `done`.
+  /// The bytes of GGUF's blocks are fixed to the last bit, so the CPU makes them for every device.
+  virtual EncodeStatus encode(const SchemeFormat& format, std::span<const float> values, std::byte* out);
 
  protected:
   Backend() = default;
@@ -121,8 +204,14 @@ class Backend {
 /// Throws `DeviceError` if the device is not present.
 Backend& backend_for(Device device);
 
-/// The same, for one call of a primitive, which this counts and traces. The last argument lives until the end of the
-/// caller's expression, so the call must be in that.
+/// Chooses between an optional kernel and the reference implementation. `problem` is the arguments of `supports`.
+template <class... Problem>
+bool has_kernel(Device device, const Problem&... problem) {
+  return !current_context.reference_only && backend_for(device).supports(problem...);
+}
+
+/// Returns the back end for one call of a kernel, which is counted, traced, and run in the default floating-point mode.
+/// The mode lasts until the end of the caller's expression, so the call must be part of that expression.
 Backend& launch_on(Device device, std::int64_t elements = 0, const DefaultFloatingPointMode& mode = {});
 
 }  // namespace kiln::detail

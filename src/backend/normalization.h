@@ -1,25 +1,14 @@
-// A back end's own kernels for the softmaxes and the norms.
+// A layer, RMS, group or batch norm, as it is described to a back end.
 #pragma once
 
 #include <cstdint>
 
-#include "backend/backend.h"
+#include "kiln/dtype.h"
 
 namespace kiln::detail {
 
-/// With `e = exp(x)`: `e / sum(e)`, its logarithm, and `e / (1 + sum(e))`.
-enum class SoftmaxKind : std::uint8_t { plain, log, quiet };
-
-/// A result above this dominates its row: its probability is over 3/4, so no other element's is. The usual formula for
-/// its gradient needs 1 less that probability, whose digits have been rounded away. But the gradients of a row add up
-/// to zero, so it can be had from the others. Those of a quiet softmax do not, and no result of that reaches the bound.
-constexpr float dominance_bound(SoftmaxKind kind) {
-  if (kind == SoftmaxKind::quiet) return 2;
-  return kind == SoftmaxKind::log ? -0.2876821F : 0.75F;
-}
-
-/// A norm of [batch, channels, positions], with a weight and a bias for each channel. The elements fall into sets, each
-/// of which has one mean and one variance. A layer norm has one group and one position.
+/// A norm of [batch, channels, positions], with a weight and a bias for each channel. The elements that share one mean
+/// and one variance are called a set. A layer norm has one group and one position.
 struct Normalization {
   std::int64_t sets() const { return across_batch ? groups : batch * groups; }
   std::int64_t set_size() const { return across_batch ? batch * positions : channels / groups * positions; }
@@ -27,13 +16,14 @@ struct Normalization {
   std::int64_t batch = 1;
   std::int64_t channels = 1;
   std::int64_t positions = 1;
-  /// A set is one group of adjacent channels in one sample.
+  /// A set is one group of adjacent channels in one sample, unless `across_batch`.
   std::int64_t groups = 1;
-  /// Or in all samples. Each channel is then a group.
+  /// True for a batch norm, in which a set is one channel of all samples. Each channel is then a group.
   bool across_batch = false;
-  /// If not, the mean counts as zero.
+  /// False for an RMS norm, which takes the mean to be zero.
   bool centered = true;
   double epsilon = 0;
+  DType dtype = DType::f32;
 };
 
 struct SetStatistics {
@@ -48,32 +38,11 @@ struct NormalizationInputs {
   const float* bias;
 };
 
-/// Null where one is not wanted.
+/// A gradient that is not wanted is null.
 struct NormalizationGradients {
   float* x;
   float* weight;
   float* bias;
-};
-
-/// The terms are those of `Backend`.
-class NormalizationKernels {
- public:
-  /// Whether the two softmax kernels take this shape. The reference does the others.
-  virtual bool takes_softmax(const ReductionDims& dims) const = 0;
-  virtual void softmax(SoftmaxKind kind, const ReductionDims& dims, const float* x, float* out) const = 0;
-  virtual void softmax_backward(SoftmaxKind kind, const ReductionDims& dims, const float* result, const float* gradient,
-                                float* out) const = 0;
-
-  /// Also writes the statistics of each set, unless that pointer is null.
-  virtual void normalize(const Normalization& norm, const NormalizationInputs& inputs, SetStatistics* statistics,
-                         float* out) const = 0;
-  /// It does not read the bias.
-  virtual void normalize_backward(const Normalization& norm, const NormalizationInputs& inputs,
-                                  const SetStatistics* statistics, const float* gradient,
-                                  const NormalizationGradients& out) const = 0;
-
- protected:
-  ~NormalizationKernels() = default;
 };
 
 }  // namespace kiln::detail

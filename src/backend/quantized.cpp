@@ -1,3 +1,4 @@
+// Finds the spans of a quantized weight that the integer kernels can multiply under one scale.
 #include "backend/quantized.h"
 
 namespace kiln::detail {

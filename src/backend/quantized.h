@@ -1,4 +1,4 @@
-// Products with quantized weights in integer arithmetic.
+// Products with quantized weights in integer arithmetic, and quantizing, as they are described to a back end.
 #pragma once
 
 #include <cstddef>
@@ -9,25 +9,20 @@
 
 namespace kiln::detail {
 
-/// The activations that share a scale when they are rounded.
+/// A product of f32 activations with the transpose of a quantized weight, which is [columns, depth].
+struct QuantizedMatmul {
+  const Layout& weight;
+  const QuantizationParameters& quantization;
+};
+
+/// The number of activations that share a scale when they are rounded.
 inline constexpr std::int64_t activation_group = 32;
 
-/// The most consecutive weights, 32 or 16, that share a scale wherever they start at a multiple of that in a row of
-/// `weight`, which is [columns, depth] and not empty. It is 0 if there are fewer, or the rows are not whole blocks.
+/// The largest span, 32 or 16, such that each row of `weight` divides into spans that have one scale each. It is 0 if
+/// neither does, or if the rows are not whole blocks. `weight` is [columns, depth] and not empty.
 std::int64_t integer_span(const Layout& weight, const QuantizationParameters& parameters);
 
-class QuantizedKernels {
- public:
-  /// `x`, f32 of [rows, depth] with contiguous rows, times the transpose of `weight`, which has an `integer_span`.
-  /// Each group of `x` is first rounded to int8, except for its outliers, which are multiplied in f32. An `epilogue` is
-  /// as for `Backend::matmul`.
-  virtual void linear(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out) const = 0;
-
- protected:
-  QuantizedKernels() = default;
-  QuantizedKernels(const QuantizedKernels&) = default;
-  QuantizedKernels& operator=(const QuantizedKernels&) = default;
-  ~QuantizedKernels() = default;
-};
+/// The outcome of `Backend::encode`. If several apply, it is the last of them.
+enum class EncodeStatus : std::uint8_t { done, beyond_f16, not_finite };
 
 }  // namespace kiln::detail

@@ -1,3 +1,4 @@
+// Writes the text of the events of a trace.
 #include "backend/trace.h"
 
 #include <fmt/format.h>
@@ -19,14 +20,13 @@ void add_item(std::string& list, std::string_view item) {
   list += item;
 }
 
-/// Small numbers in the order in which threads first run a kernel.
+/// Numbers the threads from 1, in the order in which they first run a kernel.
 int trace_thread_number() {
   constinit static std::atomic<int> threads{0};
   thread_local const int number = ++threads;
   return number;
 }
 
-/// To the nanosecond.
 std::string in_microseconds(std::chrono::nanoseconds time) {
   return fmt::format("{}.{:03}", time.count() / 1000, time.count() % 1000);
 }
@@ -44,6 +44,7 @@ KernelDescription& KernelDescription::input(DType dtype, const Shape& shape) {
 }
 
 KernelDescription& KernelDescription::input(const Array& array) {
+  if (array.memory == nullptr) return *this;
   const std::string type = array.quantization != nullptr ? array.quantization->format.name : to_string(array.dtype);
   add_item(inputs_, type + to_string(array.layout.shape));
   if (!array.layout.is_contiguous()) inputs_.append(" strides ").append(to_string(array.layout.strides));
@@ -70,14 +71,6 @@ KernelDescription& KernelDescription::fused(const BoundProgram& program, const s
   }
   for (const SideOutput& side : program.side_outputs) output(program.code[side.instruction].dtype, program.shape);
   return *this;
-}
-
-KernelDescription describe_product(const char* name, const Array& a, const Array& b, const Shape& shape,
-                                   const BoundProgram* epilogue, const std::byte* out) {
-  KernelDescription kernel(name);
-  kernel.input(a).input(b).output(arithmetic_dtype(a.dtype), shape);
-  if (epilogue != nullptr) kernel.fused(*epilogue, out);
-  return kernel;
 }
 
 TraceEvent::TraceEvent(const KernelDescription& kernel)

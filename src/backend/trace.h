@@ -18,11 +18,11 @@ class KernelDescription {
   explicit KernelDescription(std::string name) : name_(std::move(name)) {}
 
   KernelDescription& input(DType dtype, const Shape& shape);
-  /// With its format if it is quantized, and its strides unless it is row-major.
+  /// Shows the format of a quantized array, and strides that are not row-major. An absent operand is left out.
   KernelDescription& input(const Array& array);
   KernelDescription& output(DType dtype, const Shape& shape);
   KernelDescription& operation(Op op, DType dtype);
-  /// The operations of a program, its side outputs, and its inputs but for the one that is at `product`.
+  /// Adds the operations of a program, its side outputs, and all of its inputs except the one at `product`.
   KernelDescription& fused(const BoundProgram& program, const std::byte* product = nullptr);
 
  private:
@@ -34,14 +34,10 @@ class KernelDescription {
   std::string operations_;
 };
 
-/// `a` times `b` in any sense, and its epilogue unless that is null.
-KernelDescription describe_product(const char* name, const Array& a, const Array& b, const Shape& shape,
-                                   const BoundProgram* epilogue, const std::byte* out);
-
-/// Times a kernel from its construction to its destruction. Only if `is_tracing()`.
+/// Times a kernel from its construction to its destruction. It may be made only if `is_tracing()`.
 class TraceEvent {
  public:
-  /// Throws `FileError` if the trace cannot be written, so the kernel has not begun then.
+  /// Throws `FileError`, before the kernel begins, if the trace cannot be written.
   explicit TraceEvent(const KernelDescription& kernel);
   ~TraceEvent();
   TraceEvent(const TraceEvent&) = delete;
@@ -52,7 +48,7 @@ class TraceEvent {
   std::chrono::steady_clock::time_point start_;
 };
 
-/// The back end of `device`, with an event around each primitive.
+/// The back end of `device`, with an event around each kernel. Only `launch_on` uses it.
 Backend& traced_backend(Device device);
 
 }  // namespace kiln::detail

@@ -1,4 +1,5 @@
-// An event around each primitive. Its arguments have been evaluated by then, so events do not nest.
+// Wraps a back end to write a trace event around each of its kernels. A kernel's arguments have been evaluated before
+// it is called, so events do not nest.
 #include <array>
 #include <map>
 #include <mutex>
@@ -18,6 +19,16 @@ DType reduced_dtype(ReduceOp reduction, DType dtype) {
   return reduction == ReduceOp::argmax || reduction == ReduceOp::argmin ? DType::i64 : dtype;
 }
 
+/// `epilogue` may be null.
+KernelDescription describe_product(const char* name, const Array& a, const Array& b, const Shape& shape,
+                                   const BoundProgram* epilogue, const std::byte* out) {
+  KernelDescription kernel(name);
+  kernel.input(a).input(b).output(arithmetic_dtype(a.dtype), shape);
+  if (epilogue != nullptr) kernel.fused(*epilogue, out);
+  return kernel;
+}
+
+/// It does not forward `supports`, since `has_kernel` asks the back end itself.
 class TracedBackend final : public Backend {
  public:
   explicit TracedBackend(Backend& inner) : inner_(inner) {}
@@ -113,6 +124,98 @@ class TracedBackend final : public Backend {
               std::byte* out) override {
     const TraceEvent event(KernelDescription("random").output(dtype, {count}));
     inner_.random(distribution, state, dtype, count, out);
+  }
+
+  void softmax(const Softmax& problem, const Array& x, float* out) override {
+    const TraceEvent event(KernelDescription("softmax").input(x));
+    inner_.softmax(problem, x, out);
+  }
+
+  void softmax_backward(const Softmax& problem, const Array& result, const Array& gradient, float* out) override {
+    const TraceEvent event(KernelDescription("softmax gradient").input(result).input(gradient));
+    inner_.softmax_backward(problem, result, gradient, out);
+  }
+
+  void normalization(const Normalization& problem, const Array& x, const Array& weight, const Array& bias,
+                     SetStatistics* statistics, float* out) override {
+    const TraceEvent event(KernelDescription("norm").input(x).input(weight).input(bias));
+    inner_.normalization(problem, x, weight, bias, statistics, out);
+  }
+
+  void normalization_backward(const Normalization& problem, const Array& x, const Array& weight,
+                              const SetStatistics* statistics, const Array& gradient,
+                              const NormalizationGradients& out) override {
+    const TraceEvent event(KernelDescription("norm gradient").input(x).input(weight).input(gradient));
+    inner_.normalization_backward(problem, x, weight, statistics, gradient, out);
+  }
+
+  void convolution(const Convolution& problem, const Array& input, const Array& weight, const BoundProgram* epilogue,
+                   const Array& out) override {
+    const TraceEvent event(describe_product("convolution", input, weight, out.layout.shape, epilogue, out.memory));
+    inner_.convolution(problem, input, weight, epilogue, out);
+  }
+
+  void convolution_backward_input(const Convolution& problem, const Array& gradient, const Array& weight,
+                                  const BoundProgram* epilogue, const Array& out) override {
+    const TraceEvent event(
+        describe_product("transposed convolution", gradient, weight, out.layout.shape, epilogue, out.memory));
+    inner_.convolution_backward_input(problem, gradient, weight, epilogue, out);
+  }
+
+  void convolution_backward_weight(const Convolution& problem, const Array& input, const Array& gradient,
+                                   const BoundProgram* epilogue, const Array& out) override {
+    const TraceEvent event(
+        describe_product("convolution weight gradient", input, gradient, out.layout.shape, epilogue, out.memory));
+    inner_.convolution_backward_weight(problem, input, gradient, epilogue, out);
+  }
+
+  void max_pool(const MaxPool& problem, const Array& x, float* out, std::int32_t* indices) override {
+    const TraceEvent event(KernelDescription("max pool").input(x));
+    inner_.max_pool(problem, x, out, indices);
+  }
+
+  void max_pool_backward(const MaxPool& problem, const Array& gradient, const Array& indices, float* out) override {
+    const TraceEvent event(KernelDescription("max pool gradient").input(gradient).input(indices));
+    inner_.max_pool_backward(problem, gradient, indices, out);
+  }
+
+  void resize(const Blend& problem, const Array& x, float* out) override {
+    const Shape table = {1, problem.taps, problem.points};
+    const TraceEvent event(KernelDescription("resize").input(x).input(DType::i64, table).input(DType::f32, table));
+    inner_.resize(problem, x, out);
+  }
+
+  void attention(const AttentionSettings& problem, const AttentionArrays& operands, std::byte* statistics,
+                 std::byte* out) override {
+    KernelDescription kernel("attention");
+    for (const Array& operand : operands) kernel.input(operand);
+    const TraceEvent event(kernel);
+    inner_.attention(problem, operands, statistics, out);
+  }
+
+  void attention_backward(const AttentionSettings& problem, const AttentionArrays& operands, const Array& result,
+                          const std::byte* statistics, const Array& gradient, const AttentionGradients& out) override {
+    KernelDescription kernel("attention gradient");
+    kernel.input(gradient);
+    for (const Array& operand : operands) kernel.input(operand);
+    const TraceEvent event(kernel);
+    inner_.attention_backward(problem, operands, result, statistics, gradient, out);
+  }
+
+  void rope(const Rope& problem, const Array& x, const Array& cosines, const Array& sines, float* out) override {
+    const TraceEvent event(KernelDescription("rope").input(x).input(cosines).input(sines));
+    inner_.rope(problem, x, cosines, sines, out);
+  }
+
+  void quantized_matmul(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out) override {
+    const Shape shape = {x.layout.shape[0], weight.layout.shape[0]};
+    const TraceEvent event(describe_product("matmul", x, weight, shape, epilogue, out));
+    inner_.quantized_matmul(x, weight, epilogue, out);
+  }
+
+  EncodeStatus encode(const SchemeFormat& format, std::span<const float> values, std::byte* out) override {
+    const TraceEvent event(KernelDescription("encode").input(DType::f32, {std::ssize(values)}));
+    return inner_.encode(format, values, out);
   }
 
  private:

@@ -1,23 +1,22 @@
-// Deferring a product other than matmul, so that what follows it runs as its epilogue.
+// Defers a convolution or a quantized product, so that the element-wise work after it runs as its epilogue.
 #pragma once
 
-#include "backend/program.h"
+#include "backend/backend.h"
 #include "core/tensor/view.h"
 
 namespace kiln::detail {
 
-/// A call of a back end that takes two operands and an epilogue, as `Backend::matmul` does.
+/// A call of a kernel that takes two operands and an epilogue, as `Backend::matmul` does.
 class ProductKernel : public RefCounted {
  public:
-  /// For the trace.
-  virtual const char* name() const { return "matmul"; }
-  virtual void run(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) const = 0;
+  virtual void run(Backend& backend, const Array& a, const Array& b, const BoundProgram* epilogue,
+                   const Array& out) const = 0;
 };
 
 namespace fusion {
 
-/// What `kernel` makes of `a` and `b`, which are not empty. It is f64 if they are, and else f32. A null kernel is
-/// matmul.
+/// The result of `kernel` for `a` and `b`, which are not empty. It is f64 if they are, and otherwise f32. A null kernel
+/// stands for `Backend::matmul`.
 AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const AnyTensor& b, const Shape& shape);
 
 }  // namespace fusion

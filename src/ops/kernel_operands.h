@@ -1,12 +1,10 @@
-// Handing tensors to the primitives and fast kernels that take row-major elements.
+// Hands the memory of tensors to kernels.
 #pragma once
 
 #include <cstddef>
 #include <initializer_list>
-#include <optional>
 
 #include "backend/backend.h"
-#include "backend/trace.h"
 #include "core/same_device.h"
 #include "fusion/fusion.h"
 
@@ -18,7 +16,8 @@ constexpr DType wide_dtype(DType dtype) {
   return dtype == DType::u64 ? dtype : DType::i64;
 }
 
-/// `x` for a kernel of this call: steady if it is contiguous or has no value, and else an untracked copy.
+/// `x` with row-major elements that a kernel can read during this call. It is an untracked copy unless `x` is
+/// contiguous or has no value.
 inline AnyTensor in_row_major(const AnyTensor& x) {
   return !x.has_value() || x.is_contiguous() ? fusion::steady(x) : fusion::copy(x);
 }
@@ -29,15 +28,13 @@ inline AnyTensor in_row_major(const AnyTensor& x, DType dtype) {
                                                  : fusion::converted(x, x.shape(), dtype, x.device());
 }
 
-/// The first of the evaluated elements of `x`, for use while `x` lives. Null if it has no value.
+/// Evaluates `x`, and returns the address of its first element for use while `x` lives. It is null if `x` has no value.
 template <class T = std::byte>
 T* first_element(const AnyTensor& x) {
-  if (!x.has_value()) return nullptr;
-  const Array array = fusion::array_of(x);
-  return reinterpret_cast<T*>(array.memory + array.layout.offset * element_size(array.dtype));
+  return x.has_value() ? first_element<T>(fusion::array_of(x)) : nullptr;
 }
 
-/// Row-major elements of `shape`, reduced along `axis`.
+/// The dims for a kernel that works along `axis` of a row-major array of `shape`.
 inline ReductionDims dims_along(const Shape& shape, int axis) {
   ReductionDims dims = {.length = shape[axis]};
   for (int other = 0; other < shape.rank(); ++other) {
@@ -46,42 +43,35 @@ inline ReductionDims dims_along(const Shape& shape, int axis) {
   return dims;
 }
 
-/// Evaluates the inputs, so that their kernels are no part of this one's event. Those without a value are left out.
-inline KernelDescription describe_fast_kernel(const char* name, std::initializer_list<const AnyTensor*> inputs) {
-  KernelDescription kernel(name);
-  for (const AnyTensor* x : inputs) {
-    if (!x->has_value()) continue;
-    const View& view = view_of(*x);
-    kernel.input({fusion::contents_for_call(view)->data(), view.layout, view.dtype, view.quantization.get()});
-  }
-  return kernel;
-}
-
-/// A family of fast kernels, for one call in the expression that makes this.
-template <class Kernels>
-class Launch {
+/// A tensor that a kernel is about to read. It is evaluated, and its memory stays valid while this object lives, even
+/// if another thread writes to another part of its storage. A tensor without a value gives an absent operand.
+class KernelInput {
  public:
-  Launch(const char* name, std::initializer_list<const AnyTensor*> inputs, const Kernels* kernels) : kernels_(kernels) {
-    const AnyTensor& first = **inputs.begin();
-    for (const AnyTensor* input : inputs) {
-      if (input->has_value()) check_same_device(name, first.device(), input->device());
-    }
-    launch_on(first.device(), first.size(), mode_);
-    if (is_tracing()) event_.emplace(describe_fast_kernel(name, inputs));
+  explicit KernelInput(const AnyTensor& x)
+      : tensor_(fusion::steady(x)), array_(x.has_value() ? fusion::array_of(tensor_) : Array{}) {}
+
+  /// Copies `x` first unless it is row-major.
+  static KernelInput contiguous(const AnyTensor& x) {
+    return KernelInput(!x.has_value() || x.is_contiguous() ? x : fusion::copy(x));
   }
 
-  const Kernels* operator->() const { return kernels_; }
+  const AnyTensor& tensor() const { return tensor_; }
+  const Array& array() const { return array_; }
 
  private:
-  const Kernels* kernels_;
-  DefaultFloatingPointMode mode_;
-  std::optional<TraceEvent> event_;
+  AnyTensor tensor_;
+  Array array_;
 };
 
-/// `kernels`, for one call that reads `inputs`. This counts it, with the elements of the first, and traces it.
-template <class Kernels>
-Launch<Kernels> launch_over(const char* name, std::initializer_list<const AnyTensor*> inputs, const Kernels* kernels) {
-  return {name, inputs, kernels};
+/// `launch_on` the device of `inputs`, counting the elements of the first. Throws `DeviceError` if their devices
+/// differ.
+inline Backend& launch_on(const char* operation, std::initializer_list<const KernelInput*> inputs,
+                          const DefaultFloatingPointMode& mode = {}) {
+  const AnyTensor& first = (*inputs.begin())->tensor();
+  for (const KernelInput* input : inputs) {
+    if (input->tensor().has_value()) check_same_device(operation, first.device(), input->tensor().device());
+  }
+  return launch_on(first.device(), first.size(), mode);
 }
 
 }  // namespace kiln::detail

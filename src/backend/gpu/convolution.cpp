@@ -1,18 +1,18 @@
-// Convolution and its transposes as matrix products with the windows written out, a few images at a time. For each
-// image and group the windows are a matrix [input channels * taps, outputs].
+// Convolution and its gradients as matrix products, a few images at a time. For each image and group, im2col writes
+// the input out as a matrix of columns, which is [input channels * taps, outputs].
 #include <algorithm>
 #include <limits>
+#include <vector>
 
-#include "backend/convolution.h"
 #include "backend/gpu/dialect.h"
 #include "backend/gpu/launch.h"
 
 namespace kiln::detail::gpu {
 namespace {
 
-constexpr std::int64_t most_window_bytes = std::int64_t{256} << 20;
+constexpr std::int64_t most_column_bytes = std::int64_t{256} << 20;
 
-constexpr std::string_view unfold_kernel = R"(
+constexpr std::string_view im2col_kernel = R"(
   if (THREAD_ID >= count) return;
   INDEX output = (INDEX)(THREAD_ID % all_outputs), tap = (INDEX)(THREAD_ID / all_outputs % all_taps);
   i64 position = THREAD_ID / all_outputs / all_taps * all_inputs, stride = 1;
@@ -25,26 +25,27 @@ constexpr std::string_view unfold_kernel = R"(
     position += input * stride;
     stride *= inputs[a];
   }
-  geometry[THREAD_ID] = is_inside ? planes[position] : 0;
+  columns[THREAD_ID] = is_inside ? planes[position] : 0;
 )";
 
-// Each input gathers from the windows that reach it.
-constexpr std::string_view fold_kernel = R"(
+// Each input element sums its copies in the columns, so no two threads write to one element.
+constexpr std::string_view col2im_kernel = R"(
   if (THREAD_ID >= count) return;
   const i64 within = THREAD_ID % all_inputs;
   const i64 index[3] = {within / inputs[2] / inputs[1], within / inputs[2] % inputs[1], within % inputs[2]};
-  const GLOBAL T* channel = geometry + THREAD_ID / all_inputs * all_taps * all_outputs;
+  const GLOBAL T* channel = columns + THREAD_ID / all_inputs * all_taps * all_outputs;
   wide total = 0;
-#define EACH_WINDOW(a, tap, output) \
+#define EACH_OUTPUT(a, tap, output) \
   for (i64 tap = 0, output, reach = index[a] + paddings[a]; tap < taps[a] && reach >= 0; ++tap, reach -= dilations[a]) \
     if (output = strides[a] == 1 ? reach : reach / strides[a], output * strides[a] == reach && output < outputs[a])
-  EACH_WINDOW(0, t0, o0) EACH_WINDOW(1, t1, o1) EACH_WINDOW(2, t2, o2) {
+  EACH_OUTPUT(0, t0, o0) EACH_OUTPUT(1, t1, o1) EACH_OUTPUT(2, t2, o2) {
     total += channel[((t0 * taps[1] + t1) * taps[2] + t2) * all_outputs + (o0 * outputs[1] + o1) * outputs[2] + o2];
   }
   planes[THREAD_ID] = (T)total;
 )";
 
 // A matrix product makes NaN of zero times an infinity or a NaN, so padding and masked weights would let those through.
+// This kernel sums each NaN result again, without the terms that have a factor of zero.
 constexpr std::string_view repair_kernel = R"(
   if (THREAD_ID >= count || out[THREAD_ID] == out[THREAD_ID]) return;
   const i64 column = THREAD_ID % columns, row = THREAD_ID / columns % rows, matrix = THREAD_ID / columns / rows;
@@ -58,7 +59,7 @@ constexpr std::string_view repair_kernel = R"(
   out[THREAD_ID] = (T)total;
 )";
 
-/// The products of [images, groups] matrices, in which a term with a factor of zero is zero.
+/// Multiplies [images, groups] pairs of matrices. A term with a factor of zero is zero, whatever the other factor.
 void multiply(GpuBackend& backend, const Array& a, const Array& b, std::byte* out) {
   backend.matmul(a, b, nullptr, out);
   const Shape& shape = a.layout.shape;
@@ -71,7 +72,7 @@ void multiply(GpuBackend& backend, const Array& a, const Array& b, std::byte* ou
   launch.integer("columns", b.layout.shape[3]).integer("count", count).run(count, repair_kernel);
 }
 
-/// Some images of a convolution.
+/// The images of a batch that are processed together.
 class Images {
  public:
   Images(GpuBackend& backend, const Convolution& convolution, std::int64_t first, std::int64_t count)
@@ -80,13 +81,13 @@ class Images {
   static std::int64_t at_once(const Convolution& shape, const Driver& driver) {
     const std::int64_t each = shape.groups * shape.input_channels * shape.geometry.taps() *
                               std::max(shape.geometry.outputs(), shape.output_channels) * element_size(shape.dtype);
-    return std::max<std::int64_t>(std::min(most_window_bytes, driver.largest_allocation()) / each, 1);
+    return std::max<std::int64_t>(std::min(most_column_bytes, driver.largest_allocation()) / each, 1);
   }
 
   std::int64_t count() const { return count_; }
   std::int64_t depth() const { return shape_.input_channels * shape_.geometry.taps(); }
 
-  /// [images, groups, rows, columns] of a whole batch, or of just these images.
+  /// These two give [images, groups, rows, columns], within the memory of the whole batch or in memory of its own.
   Array part_of(const std::byte* batch, std::int64_t rows, std::int64_t columns) const {
     return matrices(batch + first_ * shape_.groups * rows * columns * element_size(shape_.dtype), rows, columns);
   }
@@ -101,22 +102,22 @@ class Images {
     array.layout.strides[0] = 0;
     return array;
   }
-  Array windows(const Memory& memory) const { return matrices(memory.data(), depth(), shape_.geometry.outputs()); }
+  Array as_columns(const Memory& memory) const { return matrices(memory.data(), depth(), shape_.geometry.outputs()); }
 
   Memory allocate(std::int64_t rows, std::int64_t columns) const {
     return backend_.allocate(count_ * shape_.groups * rows * columns * element_size(shape_.dtype));
   }
 
-  Memory unfolded(const std::byte* input) const {
+  Memory im2col(const std::byte* input) const {
     Memory memory = allocate(depth(), shape_.geometry.outputs());
-    launch(input, memory, windows(memory).layout.count(), unfold_kernel);
-    backend_.index_checks().propagate({Extent(planes(input))}, Extent(windows(memory)));
+    launch(input, memory, as_columns(memory).layout.count(), im2col_kernel);
+    backend_.index_checks().propagate({Extent(planes(input))}, Extent(as_columns(memory)));
     return memory;
   }
 
-  void fold(const Memory& memory, std::byte* input) const {
-    launch(input, memory, planes(input).layout.count(), fold_kernel);
-    backend_.index_checks().propagate({Extent(windows(memory))}, Extent(planes(input)));
+  void col2im(const Memory& memory, std::byte* input) const {
+    launch(input, memory, planes(input).layout.count(), col2im_kernel);
+    backend_.index_checks().propagate({Extent(as_columns(memory))}, Extent(planes(input)));
   }
 
  private:
@@ -137,7 +138,7 @@ class Images {
     launch.integer("all_inputs", geometry.inputs())
         .integer("all_outputs", geometry.outputs())
         .integer("all_taps", geometry.taps());
-    launch.define("T", type_name(shape_.dtype)).pointer("T", "geometry", memory.data());
+    launch.define("T", type_name(shape_.dtype)).pointer("T", "columns", memory.data());
     const bool is_short = std::max(geometry.outputs(), geometry.taps()) <= std::numeric_limits<std::uint32_t>::max();
     launch.define("INDEX", is_short ? "u32" : "u64").pointer("T", "planes", planes(input).memory);
     launch.integer("count", threads).run(threads, body);
@@ -154,68 +155,58 @@ Array with_matrices_transposed(Array x) {
   return x;
 }
 
-class GpuConvolution final : public ConvolutionKernels {
- public:
-  explicit GpuConvolution(GpuBackend& backend) : backend_(backend) {}
-
-  void output(const Convolution& convolution, const std::byte* input, const std::byte* weight,
-              const BoundProgram* epilogue, std::byte* out) const override {
-    for (const Images& images : parts_of(convolution)) {
-      multiply(backend_, images.weight(weight), images.windows(images.unfolded(input)), images.outputs(out).memory);
-    }
-    backend_.finish(epilogue, out);
+std::vector<Images> split_batch(GpuBackend& backend, const Convolution& convolution) {
+  std::vector<Images> parts;
+  const std::int64_t most = Images::at_once(convolution, backend.driver());
+  for (std::int64_t first = 0; first < convolution.batch; first += most) {
+    parts.emplace_back(backend, convolution, first, std::min(most, convolution.batch - first));
   }
-
-  void input(const Convolution& convolution, const std::byte* output, const std::byte* weight,
-             const BoundProgram* epilogue, std::byte* out) const override {
-    for (const Images& images : parts_of(convolution)) {
-      const Memory shares = images.allocate(images.depth(), convolution.geometry.outputs());
-      multiply(backend_, with_matrices_transposed(images.weight(weight)), images.outputs(output), shares.data());
-      images.fold(shares, out);
-    }
-    backend_.finish(epilogue, out);
-  }
-
-  void weight(const Convolution& convolution, const std::byte* input, const std::byte* output,
-              const BoundProgram* epilogue, std::byte* out) const override {
-    const DType dtype = convolution.dtype;
-    const std::vector<Images> parts = parts_of(convolution);
-    const std::int64_t size = convolution.groups * convolution.output_channels * parts[0].depth();
-    const auto add_up = [&](std::byte* terms, std::int64_t count, std::byte* to) {
-      const Layout layout = row_major({count, size});
-      backend_.reduce(ReduceOp::sum, {layout.shape, {{terms, layout, dtype}}, {{Op::load, dtype}}}, {1, count, size},
-                      to);
-    };
-    const Memory sums = backend_.allocate(std::ssize(parts) * size * element_size(dtype));
-    std::byte* next = parts.size() == 1 ? out : sums.data();
-    for (const Images& images : parts) {
-      const Memory terms = images.allocate(convolution.output_channels, images.depth());
-      multiply(backend_, images.outputs(output), with_matrices_transposed(images.windows(images.unfolded(input))),
-               terms.data());
-      add_up(terms.data(), images.count(), next);
-      next += size * element_size(dtype);
-    }
-    if (parts.size() > 1) add_up(sums.data(), std::ssize(parts), out);
-    backend_.finish(epilogue, out);
-  }
-
-  bool suits_input(const Convolution& /*convolution*/) const override { return true; }
-
- private:
-  std::vector<Images> parts_of(const Convolution& convolution) const {
-    std::vector<Images> parts;
-    const std::int64_t most = Images::at_once(convolution, backend_.driver());
-    for (std::int64_t first = 0; first < convolution.batch; first += most) {
-      parts.emplace_back(backend_, convolution, first, std::min(most, convolution.batch - first));
-    }
-    return parts;
-  }
-
-  GpuBackend& backend_;
-};
+  return parts;
+}
 
 }  // namespace
 
-const ConvolutionKernels* new_convolution_kernels(GpuBackend& backend) { return new GpuConvolution(backend); }
+void GpuBackend::convolution(const Convolution& problem, const Array& input, const Array& weight,
+                             const BoundProgram* epilogue, const Array& out) {
+  for (const Images& images : split_batch(*this, problem)) {
+    const Memory columns = images.im2col(first_element(input));
+    multiply(*this, images.weight(first_element(weight)), images.as_columns(columns),
+             images.outputs(first_element(out)).memory);
+  }
+  finish(epilogue, first_element(out));
+}
+
+void GpuBackend::convolution_backward_input(const Convolution& problem, const Array& gradient, const Array& weight,
+                                            const BoundProgram* epilogue, const Array& out) {
+  for (const Images& images : split_batch(*this, problem)) {
+    const Memory columns = images.allocate(images.depth(), problem.geometry.outputs());
+    multiply(*this, with_matrices_transposed(images.weight(first_element(weight))),
+             images.outputs(first_element(gradient)), columns.data());
+    images.col2im(columns, first_element(out));
+  }
+  finish(epilogue, first_element(out));
+}
+
+void GpuBackend::convolution_backward_weight(const Convolution& problem, const Array& input, const Array& gradient,
+                                             const BoundProgram* epilogue, const Array& out) {
+  const DType dtype = problem.dtype;
+  const std::vector<Images> parts = split_batch(*this, problem);
+  const std::int64_t size = problem.groups * problem.output_channels * parts[0].depth();
+  const auto add_up = [&](std::byte* terms, std::int64_t count, std::byte* to) {
+    const Layout layout = row_major({count, size});
+    reduce(ReduceOp::sum, {layout.shape, {{terms, layout, dtype}}, {{Op::load, dtype}}}, {1, count, size}, to);
+  };
+  const Memory sums = allocate(std::ssize(parts) * size * element_size(dtype));
+  std::byte* next = parts.size() == 1 ? first_element(out) : sums.data();
+  for (const Images& images : parts) {
+    const Memory terms = images.allocate(problem.output_channels, images.depth());
+    multiply(*this, images.outputs(first_element(gradient)),
+             with_matrices_transposed(images.as_columns(images.im2col(first_element(input)))), terms.data());
+    add_up(terms.data(), images.count(), next);
+    next += size * element_size(dtype);
+  }
+  if (parts.size() > 1) add_up(sums.data(), std::ssize(parts), first_element(out));
+  finish(epilogue, first_element(out));
+}
 
 }  // namespace kiln::detail::gpu

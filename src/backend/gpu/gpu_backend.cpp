@@ -1,4 +1,4 @@
-// Transfers, and the errors that they report for the kernels before them.
+// A GPU's transfers and waits, which also report the bad indices that earlier kernels have met.
 #include "backend/gpu/gpu_backend.h"
 
 #include <cstdlib>
@@ -22,10 +22,7 @@ GpuBackend::GpuBackend(std::unique_ptr<Driver> driver, Device device)
       device_(device),
       index_checks_(*driver_, device),
       pool_(*driver_, device, index_checks_, pools_memory()),
-      kernels_(*driver_, kernel_cache_folder()),
-      // The norms keep their statistics in f64.
-      fast_kernels_{.convolution = new_convolution_kernels(*this),
-                    .normalization = driver_->has_f64() ? new_normalization_kernels(*this) : nullptr} {}
+      kernels_(*driver_, kernel_cache_folder()) {}
 
 void GpuBackend::upload(const std::byte* host, std::int64_t bytes, std::byte* to) {
   driver_->upload(host, bytes, to);

@@ -1,4 +1,4 @@
-// The back end of CUDA and OpenCL devices. Each primitive is the text of a kernel, and the code that launches it.
+// The back end of CUDA and OpenCL devices. Each method holds the source of a kernel, and the code that launches it.
 #pragma once
 
 #include <atomic>
@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "backend/fast_kernels.h"
 #include "backend/gpu/driver.h"
 #include "backend/gpu/index_checks.h"
 #include "backend/gpu/kernel_cache.h"
@@ -27,7 +26,6 @@ class GpuBackend final : public Backend {
   IndexChecks& index_checks() { return index_checks_; }
   KernelCache& kernels() { return kernels_; }
   MemoryPool& pool() { return pool_; }
-  const FastKernels& fast_kernels() const { return fast_kernels_; }
 
   Memory allocate(std::int64_t bytes) override { return pool_.allocate(bytes); }
   void upload(const std::byte* host, std::int64_t bytes, std::byte* to) override;
@@ -49,6 +47,26 @@ class GpuBackend final : public Backend {
   void random(Distribution distribution, const Generator::State& state, DType dtype, std::int64_t count,
               std::byte* out) override;
 
+  using Backend::supports;
+  bool supports(const Softmax& problem) const override;
+  void softmax(const Softmax& problem, const Array& x, float* out) override;
+  void softmax_backward(const Softmax& problem, const Array& result, const Array& gradient, float* out) override;
+
+  bool supports(const Normalization& problem) const override;
+  void normalization(const Normalization& problem, const Array& x, const Array& weight, const Array& bias,
+                     SetStatistics* statistics, float* out) override;
+  void normalization_backward(const Normalization& problem, const Array& x, const Array& weight,
+                              const SetStatistics* statistics, const Array& gradient,
+                              const NormalizationGradients& out) override;
+
+  bool supports(const Convolution& /*problem*/, Convolution::Part /*wanted*/) const override { return true; }
+  void convolution(const Convolution& problem, const Array& input, const Array& weight, const BoundProgram* epilogue,
+                   const Array& out) override;
+  void convolution_backward_input(const Convolution& problem, const Array& gradient, const Array& weight,
+                                  const BoundProgram* epilogue, const Array& out) override;
+  void convolution_backward_weight(const Convolution& problem, const Array& input, const Array& gradient,
+                                   const BoundProgram* epilogue, const Array& out) override;
+
   /// Runs a product's epilogue in place, unless it is null.
   void finish(const BoundProgram* epilogue, std::byte* out);
 
@@ -61,11 +79,6 @@ class GpuBackend final : public Backend {
   IndexChecks index_checks_;
   MemoryPool pool_;
   KernelCache kernels_;
-  FastKernels fast_kernels_;
 };
-
-/// Each lasts as long as `backend`.
-const ConvolutionKernels* new_convolution_kernels(GpuBackend& backend);
-const NormalizationKernels* new_normalization_kernels(GpuBackend& backend);
 
 }  // namespace kiln::detail::gpu

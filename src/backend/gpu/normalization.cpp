@@ -1,60 +1,8 @@
-// The softmaxes and the norms. A team takes a row or a set, and finds it in cache on each pass after the first.
-#include "backend/normalization.h"
+// The GPU's norms. A team of threads takes one set of elements, and finds it in cache on each pass after the first.
 #include "backend/gpu/launch.h"
 
 namespace kiln::detail::gpu {
 namespace {
-
-constexpr std::string_view softmax_row = R"(\
-  SHARED f32 memory[GROUP_SIZE]; \
-  JOIN_TEAM; \
-  const i64 first = (task / inner * axis_length + member) * inner + task % inner; \
-  const i64 end = task < tasks ? (task / inner + 1) * axis_length * inner : 0
-#define EACH_OF_ROW for (i64 i = first; i < end; i += team * inner))";
-
-// The largest element adds exactly 1 to the total. The logarithm leaves that out, so that small terms are kept.
-constexpr std::string_view softmax_terms = R"(
-typedef struct { f32 ones, rest; } Terms;
-FUNCTION Terms added(Terms a, Terms b) { const Terms sum = {a.ones + b.ones, a.rest + b.rest}; return sum; })";
-
-constexpr std::string_view softmax_kernel = R"(
-  FIND_ROW;
-  f32 largest = is_quiet ? 0 : f32_of_bits(0xFF800000u);
-  EACH_OF_ROW largest = LARGER(largest, x[i]);
-  TEAM_REDUCE(memory, largest, LARGER);
-#if IS_LOG
-  SHARED Terms all_terms[GROUP_SIZE];
-  Terms terms = {0, 0};
-  EACH_OF_ROW {
-    const f32 exponent = x[i] - largest, term = exp(exponent);
-    terms.ones += exponent == 0 ? 1 : 0;
-    terms.rest += exponent == 0 ? 0 : term;
-  }
-  TEAM_REDUCE(all_terms, terms, added);
-  const f32 logarithm = log1p(terms.rest + (terms.ones - 1));
-  EACH_OF_ROW out[i] = (x[i] - largest) - logarithm;
-#else
-  f32 total = 0;
-  EACH_OF_ROW total += exp(x[i] - largest);
-  TEAM_REDUCE(memory, total, PLUS);
-  const f32 scale = 1 / (is_quiet ? total + exp(-largest) : total);
-  EACH_OF_ROW out[i] = exp(x[i] - largest) * scale;
-#endif
-)";
-
-// The gradient of a result above `bound` is the negated sum of the others, as `dominance_bound` explains.
-constexpr std::string_view softmax_gradient_kernel = R"(
-  FIND_ROW;
-  f32 total = 0, others = 0;
-  EACH_OF_ROW total += IS_LOG ? gradient[i] : gradient[i] * x[i];
-  TEAM_REDUCE(memory, total, PLUS);
-  EACH_OF_ROW if (!(x[i] > bound)) {
-    out[i] = IS_LOG ? gradient[i] - exp(x[i]) * total : x[i] * (gradient[i] - total);
-    others += out[i];
-  }
-  TEAM_REDUCE(memory, others, PLUS);
-  EACH_OF_ROW if (x[i] > bound) out[i] = 0 - others;
-)";
 
 // The distances from the mean are scaled in f32, which most cards do far faster, unless they or the scale could leave
 // its range. The mean is then subtracted as two floats, since one would be rounded by more than the distances can bear.
@@ -113,7 +61,7 @@ constexpr std::string_view norm_gradient_kernel = R"(
   EACH_OF_SET(out[i] = scaled(scale, gradient[i] * WEIGHT - mean_level - normalized(scale, x[i]) * mean_slope))
 )";
 
-// A team for each channel.
+// Each team sums the gradients of the weight and the bias of one channel.
 constexpr std::string_view parameter_gradient_kernel = R"(
   SHARED f64 memory[GROUP_SIZE];
   JOIN_TEAM;
@@ -138,104 +86,72 @@ void declare_optional(Launch& launch, const char* type, const char* name, const 
   launch.pointer(type, name, address).integer(fmt::format("has_{}", name), address != nullptr ? 1 : 0);
 }
 
-Extent rows_at(const float* first, const ReductionDims& dims) {
-  return {first, dims.outer * dims.length * dims.inner, DType::f32};
-}
-Extent elements_at(const float* first, const Normalization& norm) {
+Extent elements_at(const void* first, const Normalization& norm) {
   return {first, norm.sets() * norm.set_size(), DType::f32};
 }
-Extent channels_at(const float* first, const Normalization& norm) { return {first, norm.channels, DType::f32}; }
+Extent channels_at(const void* first, const Normalization& norm) { return {first, norm.channels, DType::f32}; }
 
-class GpuNormalization final : public NormalizationKernels {
- public:
-  explicit GpuNormalization(GpuBackend& backend) : backend_(backend) {}
-
-  // Longer rows are better spread over the device by the reference's reductions, whose chains of roundings also stay
-  // short.
-  bool takes_softmax(const ReductionDims& dims) const override { return dims.length <= 256 * team_for(dims).size; }
-
-  void softmax(SoftmaxKind kind, const ReductionDims& dims, const float* x, float* out) const override {
-    Launch launch(backend_);
-    run_rows(launch.header("{}", softmax_terms), kind, dims, x, out, softmax_kernel);
-    backend_.index_checks().propagate({rows_at(x, dims)}, rows_at(out, dims));
-  }
-
-  void softmax_backward(SoftmaxKind kind, const ReductionDims& dims, const float* result, const float* gradient,
-                        float* out) const override {
-    Launch launch(backend_);
-    launch.element(DType::f32, "bound", to_bits(dominance_bound(kind), DType::f32));
-    run_rows(launch.pointer("f32", "gradient", gradient), kind, dims, result, out, softmax_gradient_kernel);
-    backend_.index_checks().propagate({rows_at(result, dims), rows_at(gradient, dims)}, rows_at(out, dims));
-  }
-
-  void normalize(const Normalization& norm, const NormalizationInputs& inputs, SetStatistics* statistics,
-                 float* out) const override {
-    Launch launch = over_sets(norm, inputs, statistics);
-    declare_optional(launch, "f32", "bias", inputs.bias);
-    launch.pointer("f32", "out", out).run(norm.sets(), Team::to_reduce(norm.set_size(), 1, 8), norm_kernel);
-    const Extent x = elements_at(inputs.x, norm);
-    IndexChecks& checks = backend_.index_checks();
-    checks.propagate({x}, {statistics, 2 * norm.sets(), DType::f64});
-    checks.propagate({x, channels_at(inputs.weight, norm), channels_at(inputs.bias, norm)}, elements_at(out, norm));
-  }
-
-  void normalize_backward(const Normalization& norm, const NormalizationInputs& inputs, const SetStatistics* statistics,
-                          const float* gradient, const NormalizationGradients& out) const override {
-    const Extent x = elements_at(inputs.x, norm);
-    const Extent incoming = elements_at(gradient, norm);
-    IndexChecks& checks = backend_.index_checks();
-    if (out.x != nullptr) {
-      over_sets(norm, inputs, statistics)
-          .pointer("f32", "gradient", gradient)
-          .pointer("f32", "out", out.x)
-          .run(norm.sets(), Team::to_reduce(norm.set_size(), 1, 8), norm_gradient_kernel);
-      checks.propagate({x, incoming, channels_at(inputs.weight, norm)}, elements_at(out.x, norm));
-    }
-    if (out.weight == nullptr && out.bias == nullptr) return;
-    Launch launch = over_sets(norm, inputs, statistics);
-    declare_optional(launch, "f32", "weight_out", out.weight);
-    declare_optional(launch, "f32", "bias_out", out.bias);
-    launch.pointer("f32", "gradient", gradient)
-        .integer("batch", norm.batch)
-        .integer("across_batch", norm.across_batch ? 1 : 0);
-    // Eight channels abreast still fill a sector of memory, and leave the teams larger.
-    const std::int64_t abreast = norm.positions == 1 ? std::min<std::int64_t>(norm.channels, 8) : 1;
-    launch.run(norm.channels, Team::to_reduce(norm.batch * norm.positions, abreast, 8), parameter_gradient_kernel);
-    checks.propagate({x, incoming}, channels_at(out.weight, norm));
-    checks.propagate({incoming}, channels_at(out.bias, norm));
-  }
-
- private:
-  static Team team_for(const ReductionDims& dims) { return Team::to_reduce(dims.length, dims.inner, 8); }
-
-  static void run_rows(Launch& launch, SoftmaxKind kind, const ReductionDims& dims, const float* x, float* out,
-                       std::string_view body) {
-    launch.define("FIND_ROW", softmax_row).pointer("f32", "x", x).pointer("f32", "out", out);
-    launch.define("IS_LOG", kind == SoftmaxKind::log ? 1 : 0).integer("is_quiet", kind == SoftmaxKind::quiet ? 1 : 0);
-    launch.integer("axis_length", dims.length).integer("inner", dims.inner);
-    launch.run(dims.outer * dims.inner, team_for(dims), body);
-  }
-
-  Launch over_sets(const Normalization& norm, const NormalizationInputs& inputs,
-                   const SetStatistics* statistics) const {
-    Launch launch(backend_);
-    const std::int64_t runs = norm.across_batch ? norm.batch : 1;
-    launch.header("{}", norm_scale).define("FIND_SET", norm_set).pointer("f32", "x", inputs.x);
-    declare_optional(launch, "f32", "weight", inputs.weight);
-    declare_optional(launch, "f64", "statistics", statistics);
-    launch.integer("runs", runs).integer("run", norm.set_size() / runs).integer("groups", norm.groups);
-    launch.integer("channels", norm.channels)
-        .integer("positions", norm.positions)
-        .integer("centered", norm.centered ? 1 : 0);
-    launch.element(DType::f64, "epsilon", to_bits(norm.epsilon, DType::f64));
-    return launch;
-  }
-
-  GpuBackend& backend_;
-};
+/// A launch with the arguments that all three kernels take.
+Launch over_sets(GpuBackend& backend, const Normalization& norm, const Array& x, const Array& weight,
+                 const SetStatistics* statistics) {
+  Launch launch(backend);
+  const std::int64_t runs = norm.across_batch ? norm.batch : 1;
+  launch.header("{}", norm_scale).define("FIND_SET", norm_set).pointer("f32", "x", first_element(x));
+  declare_optional(launch, "f32", "weight", first_element(weight));
+  declare_optional(launch, "f64", "statistics", statistics);
+  launch.integer("runs", runs).integer("run", norm.set_size() / runs).integer("groups", norm.groups);
+  launch.integer("channels", norm.channels)
+      .integer("positions", norm.positions)
+      .integer("centered", norm.centered ? 1 : 0);
+  launch.element(DType::f64, "epsilon", to_bits(norm.epsilon, DType::f64));
+  return launch;
+}
 
 }  // namespace
 
-const NormalizationKernels* new_normalization_kernels(GpuBackend& backend) { return new GpuNormalization(backend); }
+// The kernels keep their statistics in f64.
+bool GpuBackend::supports(const Normalization& problem) const {
+  return problem.dtype == DType::f32 && driver_->has_f64();
+}
+
+void GpuBackend::normalization(const Normalization& problem, const Array& x, const Array& weight, const Array& bias,
+                               SetStatistics* statistics, float* out) {
+  Launch launch = over_sets(*this, problem, x, weight, statistics);
+  declare_optional(launch, "f32", "bias", first_element(bias));
+  launch.pointer("f32", "out", out).run(problem.sets(), Team::to_reduce(problem.set_size(), 1, 8), norm_kernel);
+  const Extent input = elements_at(first_element(x), problem);
+  index_checks_.propagate({input}, {statistics, 2 * problem.sets(), DType::f64});
+  index_checks_.propagate(
+      {input, channels_at(first_element(weight), problem), channels_at(first_element(bias), problem)},
+      elements_at(out, problem));
+}
+
+void GpuBackend::normalization_backward(const Normalization& problem, const Array& x, const Array& weight,
+                                        const SetStatistics* statistics, const Array& gradient,
+                                        const NormalizationGradients& out) {
+  const Extent input = elements_at(first_element(x), problem);
+  const Extent incoming = elements_at(first_element(gradient), problem);
+  if (out.x != nullptr) {
+    over_sets(*this, problem, x, weight, statistics)
+        .pointer("f32", "gradient", first_element(gradient))
+        .pointer("f32", "out", out.x)
+        .run(problem.sets(), Team::to_reduce(problem.set_size(), 1, 8), norm_gradient_kernel);
+    index_checks_.propagate({input, incoming, channels_at(first_element(weight), problem)},
+                            elements_at(out.x, problem));
+  }
+  if (out.weight == nullptr && out.bias == nullptr) return;
+  Launch launch = over_sets(*this, problem, x, weight, statistics);
+  declare_optional(launch, "f32", "weight_out", out.weight);
+  declare_optional(launch, "f32", "bias_out", out.bias);
+  launch.pointer("f32", "gradient", first_element(gradient))
+      .integer("batch", problem.batch)
+      .integer("across_batch", problem.across_batch ? 1 : 0);
+  // Reading eight adjacent channels together still fills a sector of memory, and leaves the teams larger.
+  const std::int64_t adjacent = problem.positions == 1 ? std::min<std::int64_t>(problem.channels, 8) : 1;
+  launch.run(problem.channels, Team::to_reduce(problem.batch * problem.positions, adjacent, 8),
+             parameter_gradient_kernel);
+  index_checks_.propagate({input, incoming}, channels_at(out.weight, problem));
+  index_checks_.propagate({incoming}, channels_at(out.bias, problem));
+}
 
 }  // namespace kiln::detail::gpu

@@ -8,6 +8,7 @@
 #include "fusion/fusion.h"
 #include "kiln/creation.h"
 #include "kiln/indexing.h"
+#include "ops/convolution/general_convolution.h"
 #include "ops/convolution/geometry.h"
 #include "ops/convolution/pooling.h"
 #include "ops/operators.h"
@@ -23,7 +24,7 @@ AnyTensor window_sums(const AnyTensor& x, ConvolutionGeometry geometry, int axes
     axis.padding -= idle;
     axis.taps = std::min(axis.taps - idle, axis.inputs + axis.padding);
   }
-  const Shape shape = with_window_counts(x.shape(), geometry, axes);
+  const Shape shape = pooled_shape(x.shape(), geometry, axes);
   const bool are_tiles = std::all_of(geometry.axes.begin(), geometry.axes.end(), [](const WindowAxis& axis) {
     return axis.padding == 0 && axis.inputs >= axis.outputs * axis.taps &&
            (axis.stride == axis.taps || axis.outputs == 1);
@@ -41,10 +42,10 @@ AnyTensor window_sums(const AnyTensor& x, ConvolutionGeometry geometry, int axes
     }
     return reduce_keeping(ReduceOp::sum, planes.reshape(tiles), {2, 4, 6}).reshape(shape);
   }
-  const ConvolutionForm form = {
+  const GeneralConvolution general = {
       .convolution = {.batch = x.size() / geometry.inputs(), .geometry = geometry, .dtype = x.dtype()},
       .shapes = {x.shape(), Shape{geometry.taps()}, shape}};
-  return form.solve(ConvolutionForm::output, {x, fusion::converted(1, {geometry.taps()}, x.dtype(), x.device()), {}});
+  return general.compute(Convolution::output, {x, fusion::converted(1, {geometry.taps()}, x.dtype(), x.device()), {}});
 }
 
 /// The number of each window's elements that are inside the input, or inside its padding.

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "ops/checks.h"
+#include "ops/convolution/general_convolution.h"
 #include "ops/convolution/geometry.h"
 #include "ops/operators.h"
 
@@ -115,21 +116,21 @@ AnyTensor convolution(const AnyTensor& x, const AnyTensor& weight, const AnyTens
   }
   checked_count(name, shape);
 
-  using Part = ConvolutionForm::Part;
+  using Part = Convolution::Part;
   const Part given = settings.transposed ? Part::output : Part::input;
   const Part wanted = settings.transposed ? Part::input : Part::output;
-  ConvolutionForm form = {.convolution = {.batch = x.rank() == axes + 2 ? x.dim(0) : 1,
-                                          .groups = settings.groups,
-                                          .input_channels = weight.dim(1),
-                                          .output_channels = weight.dim(0) / settings.groups,
-                                          .geometry = geometry,
-                                          .dtype = arithmetic_dtype(dtype)},
-                          .shapes = {shape, weight.shape(), shape}};
-  form.shapes[given] = x.shape();
+  GeneralConvolution general = {.convolution = {.batch = x.rank() == axes + 2 ? x.dim(0) : 1,
+                                                .groups = settings.groups,
+                                                .input_channels = weight.dim(1),
+                                                .output_channels = weight.dim(0) / settings.groups,
+                                                .geometry = geometry,
+                                                .dtype = arithmetic_dtype(dtype)},
+                                .shapes = {shape, weight.shape(), shape}};
+  general.shapes[given] = x.shape();
   std::array<AnyTensor, 3> parts;
-  parts[given] = in_dtype(x, form.convolution.dtype);
-  parts[Part::weight] = in_dtype(weight, form.convolution.dtype);
-  const AnyTensor sums = form.solve(wanted, parts);
+  parts[given] = in_dtype(x, general.convolution.dtype);
+  parts[Part::weight] = in_dtype(weight, general.convolution.dtype);
+  const AnyTensor sums = general.compute(wanted, parts);
   return in_dtype(bias != nullptr ? sums + bias->reshape(per_channel) : sums, dtype);
 }
 

@@ -1,15 +1,15 @@
-// The three directions of a convolution: by the back end's kernels, or as matrix products with the windows written out.
+// Runs a convolution or one of its gradients by the device's kernel, or else as matrix products after im2col.
+#include "ops/convolution/general_convolution.h"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "autodiff/graph.h"
-#include "backend/fast_kernels.h"
 #include "fusion/fusion.h"
 #include "fusion/product.h"
 #include "kiln/autodiff.h"
 #include "kiln/products.h"
-#include "ops/convolution/geometry.h"
 #include "ops/indexing/selection.h"
 #include "ops/kernel_operands.h"
 #include "ops/operators.h"
@@ -17,7 +17,7 @@
 namespace kiln::detail {
 namespace {
 
-using Part = ConvolutionForm::Part;
+using Part = Convolution::Part;
 
 /// The two parts that `wanted` is computed from, in the order in which the kernels take them.
 std::array<Part, 2> given_parts(Part wanted) {
@@ -25,34 +25,27 @@ std::array<Part, 2> given_parts(Part wanted) {
   return {wanted == Part::input ? Part::output : Part::input, Part::weight};
 }
 
-class ConvolutionCall final : public ProductKernel {
+class ConvolutionKernel final : public ProductKernel {
  public:
-  ConvolutionCall(const ConvolutionKernels& kernels, const Convolution& convolution, Part wanted)
-      : kernels_(kernels), convolution_(convolution), wanted_(wanted) {}
+  ConvolutionKernel(const Convolution& problem, Part wanted) : problem_(problem), wanted_(wanted) {}
 
-  const char* name() const override {
-    if (wanted_ == Part::output) return "convolution";
-    return wanted_ == Part::input ? "transposed convolution" : "convolution weight gradient";
-  }
-
-  void run(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) const override {
-    const auto first = [](const Array& x) { return x.memory + x.layout.offset * element_size(x.dtype); };
+  void run(Backend& backend, const Array& a, const Array& b, const BoundProgram* epilogue,
+           const Array& out) const override {
     if (wanted_ == Part::output) {
-      kernels_.output(convolution_, first(a), first(b), epilogue, out);
+      backend.convolution(problem_, a, b, epilogue, out);
     } else if (wanted_ == Part::input) {
-      kernels_.input(convolution_, first(a), first(b), epilogue, out);
+      backend.convolution_backward_input(problem_, a, b, epilogue, out);
     } else {
-      kernels_.weight(convolution_, first(a), first(b), epilogue, out);
+      backend.convolution_backward_weight(problem_, a, b, epilogue, out);
     }
   }
 
  private:
-  const ConvolutionKernels& kernels_;
-  Convolution convolution_;
+  Convolution problem_;
   Part wanted_;
 };
 
-/// The input within its padding, and its windows as a view of that.
+/// The shape of the padded input, and two views of it: the input itself, and its im2col columns.
 struct PaddedInput {
   explicit PaddedInput(const Convolution& convolution)
       : shape{convolution.batch, convolution.groups * convolution.input_channels} {
@@ -65,44 +58,44 @@ struct PaddedInput {
     checked_count("convolution", shape);
     const Layout whole = row_major(shape);
     inside = {unpadded, whole.strides};
-    windows = permuted(whole, {0, 1});
+    columns = permuted(whole, {0, 1});
     for (int i = 0; i < max_window_axes; ++i) {
       inside.offset += axes[i].padding * whole.strides[2 + i];
-      windows.add_axis(axes[i].taps, axes[i].dilation * whole.strides[2 + i]);
+      columns.add_axis(axes[i].taps, axes[i].dilation * whole.strides[2 + i]);
     }
-    for (int i = 0; i < max_window_axes; ++i) windows.add_axis(axes[i].outputs, axes[i].stride * whole.strides[2 + i]);
+    for (int i = 0; i < max_window_axes; ++i) columns.add_axis(axes[i].outputs, axes[i].stride * whole.strides[2 + i]);
   }
 
   Shape shape;
   Layout inside;
   /// [batch, channels, taps..., outputs...]
-  Layout windows;
+  Layout columns;
 };
 
 /// `a` and `b` are the `given_parts`.
 AnyTensor by_matrix_products(const Convolution& convolution, Part wanted, const AnyTensor& a, const AnyTensor& b) {
   const PaddedInput padded(convolution);
   const std::int64_t groups = convolution.groups;
-  // For each group, one matrix with a row for each window of each image.
+  // For each group, one matrix with a row for each output position of each image.
   const Shape by_image = {convolution.batch, groups, -1, convolution.geometry.outputs()};
   const Shape by_group = {groups, convolution.batch, convolution.geometry.outputs(), -1};
   const auto as_rows = [&](const AnyTensor& x) { return x.reshape(by_image).permute({1, 0, 3, 2}).flatten(1, 2); };
   const auto from_rows = [&](const AnyTensor& rows) { return rows.reshape(by_group).permute({1, 0, 3, 2}); };
-  const auto windows = [&] {
+  const auto im2col = [&] {
     const AnyTensor input = spread(a.reshape(padded.inside.shape), padded.shape, padded.inside);
-    return as_rows(with_layout(input, padded.windows));
+    return as_rows(with_layout(input, padded.columns));
   };
-  if (wanted == Part::weight) return matmul(as_rows(b).transpose(), windows());
+  if (wanted == Part::weight) return matmul(as_rows(b).transpose(), im2col());
 
   const AnyTensor weight = b.reshape({groups, convolution.output_channels, -1});
-  if (wanted == Part::output) return from_rows(matmul(windows(), weight.transpose())).clone();
-  const AnyTensor shares = from_rows(matmul(as_rows(a), weight)).reshape(padded.windows.shape);
-  return with_layout(spread(shares, padded.shape, padded.windows), padded.inside).clone();
+  if (wanted == Part::output) return from_rows(matmul(im2col(), weight.transpose())).clone();
+  const AnyTensor shares = from_rows(matmul(as_rows(a), weight)).reshape(padded.columns.shape);
+  return with_layout(spread(shares, padded.shape, padded.columns), padded.inside).clone();
 }
 
-/// The reference. Matrix products make NaN of zero times an infinity, so if there is a NaN the finite terms are summed
-/// on their own, and the others are counted.
-AnyTensor composed_convolution(const Convolution& convolution, Part wanted, const AnyTensor& a, const AnyTensor& b) {
+/// Matrix products make NaN of zero times an infinity, which a convolution must not. So if the result has a NaN, the
+/// finite terms are summed on their own, and the signs of the others are counted.
+AnyTensor convolution_reference(const Convolution& convolution, Part wanted, const AnyTensor& a, const AnyTensor& b) {
   const NoGrad untracked;
   const auto sums = [&](const AnyTensor& x, const AnyTensor& y) {
     return by_matrix_products(convolution, wanted, x, y);
@@ -121,26 +114,25 @@ AnyTensor composed_convolution(const Convolution& convolution, Part wanted, cons
   return where(count == 0, sums(finite(a), finite(b)), others);
 }
 
-AnyTensor untracked_part(const ConvolutionForm& form, Part wanted, const std::array<AnyTensor, 3>& parts) {
+AnyTensor untracked_part(const GeneralConvolution& general, Part wanted, const std::array<AnyTensor, 3>& parts) {
   const auto [first, second] = given_parts(wanted);
-  const Shape& shape = form.shapes[wanted];
+  const Shape& shape = general.shapes[wanted];
   const Device device = parts[first].device();
   check_same_device("convolution", device, parts[second].device());
   if (parts[first].size() == 0 || parts[second].size() == 0 || count_of(shape) == 0) {
-    return fusion::converted(0, shape, form.convolution.dtype, device);
+    return fusion::converted(0, shape, general.convolution.dtype, device);
   }
-  const ConvolutionKernels* kernels = fast_kernels(device).convolution;
   const AnyTensor factor = in_row_major(parts[second]);
-  if (kernels == nullptr || (wanted == Part::input && !kernels->suits_input(form.convolution))) {
-    return composed_convolution(form.convolution, wanted, parts[first], factor).reshape(shape);
+  if (!has_kernel(device, general.convolution, wanted)) {
+    return convolution_reference(general.convolution, wanted, parts[first], factor).reshape(shape);
   }
-  return fusion::product(make_ref<ConvolutionCall>(*kernels, form.convolution, wanted), in_row_major(parts[first]),
-                         factor, shape);
+  return fusion::product(make_ref<ConvolutionKernel>(general.convolution, wanted), in_row_major(parts[first]), factor,
+                         shape);
 }
 
 }  // namespace
 
-AnyTensor ConvolutionForm::solve(Part wanted, const std::array<AnyTensor, 3>& parts) const {
+AnyTensor GeneralConvolution::compute(Part wanted, const std::array<AnyTensor, 3>& parts) const {
   AnyTensor result = untracked_part(*this, wanted, parts);
   const std::array<Part, 2> given = given_parts(wanted);
   if (!is_tracked(parts[given[0]]) && !is_tracked(parts[given[1]])) return result;
@@ -150,10 +142,10 @@ AnyTensor ConvolutionForm::solve(Part wanted, const std::array<AnyTensor, 3>& pa
     if (is_tracked(parts[given[1 - i]])) kept[given[i]] = saved(parts[given[i]]);
   }
   return record(std::move(result), {&parts[given[0]], &parts[given[1]]}, Keeps::captures,
-                [form = *this, wanted, given, kept](const Backward& step) {
+                [general = *this, wanted, given, kept](const Backward& step) {
                   std::array<AnyTensor, 3> known = kept;
                   known[wanted] = step.gradient;
-                  return form.solve(given[step.input], known);
+                  return general.compute(given[step.input], known);
                 });
 }
 

@@ -41,7 +41,7 @@ ConvolutionGeometry fitted_geometry(const char* operation, const Shape& shape, c
   return geometry;
 }
 
-Shape with_window_counts(Shape shape, const ConvolutionGeometry& geometry, int axes) {
+Shape pooled_shape(Shape shape, const ConvolutionGeometry& geometry, int axes) {
   for (int back = -axes; back < 0; ++back) shape[back] = geometry.axes[max_window_axes + back].outputs;
   return shape;
 }

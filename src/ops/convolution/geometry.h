@@ -1,10 +1,9 @@
 // What convolution and pooling share: checking their settings, and the sums over windows in which both are written.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
-#include "backend/convolution.h"
+#include "backend/convolution_geometry.h"
 #include "kiln/any_tensor.h"
 
 namespace kiln::detail {
@@ -21,19 +20,6 @@ ConvolutionGeometry fitted_geometry(const char* operation, const Shape& shape, c
                                     const Shape& padding, const Shape& dilation, bool ceil_mode);
 
 /// `shape` with its last `axes` sizes replaced by the numbers of windows.
-Shape with_window_counts(Shape shape, const ConvolutionGeometry& geometry, int axes);
-
-/// The sum of input * weight * output over a convolution's connections is linear in each of the three. Its gradient by
-/// the output is the convolution, and by the others the transposes, so the three are closed under differentiation.
-struct ConvolutionForm {
-  enum Part : std::uint8_t { input, weight, output };
-
-  /// Computes `wanted` from the other two of `parts`, which have the convolution's dtype.
-  AnyTensor solve(Part wanted, const std::array<AnyTensor, 3>& parts) const;
-
-  Convolution convolution;
-  /// Any shapes with the elements that `Convolution` describes.
-  std::array<Shape, 3> shapes;
-};
+Shape pooled_shape(Shape shape, const ConvolutionGeometry& geometry, int axes);
 
 }  // namespace kiln::detail

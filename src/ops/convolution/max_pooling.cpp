@@ -1,9 +1,6 @@
 #include <algorithm>
-#include <limits>
 
 #include "autodiff/graph.h"
-#include "backend/fast_kernels.h"
-#include "backend/pooling.h"
 #include "core/context.h"
 #include "fusion/fusion.h"
 #include "kiln/indexing.h"
@@ -18,7 +15,7 @@ namespace {
 
 /// The reference. A short window repeats its last element, which changes neither its maximum nor the first place of
 /// that.
-AnyTensor largest_by_gathering(const AnyTensor& x, std::span<const WindowBounds> bounds, AnyTensor* indices) {
+AnyTensor max_pool_reference(const AnyTensor& x, std::span<const WindowBounds> bounds, AnyTensor* indices) {
   const auto axes = static_cast<int>(bounds.size());
   Shape shape = x.shape();
   AnyTensor positions = fusion::converted(0, {1, 1}, DType::i64, x.device());  // [windows, taps]
@@ -37,48 +34,36 @@ AnyTensor largest_by_gathering(const AnyTensor& x, std::span<const WindowBounds>
   return gather_unchecked(planes, 1, chosen).reshape(shape);
 }
 
-AnyTensor pooling_gradient(const PoolingKernels& kernels, const ConvolutionGeometry& geometry, const Shape& shape,
-                           const AnyTensor& positions, const AnyTensor& gradient) {
-  const std::int64_t planes = count_of(shape) / geometry.inputs();
+AnyTensor max_pool_backward(const MaxPool& problem, const Shape& shape, const AnyTensor& indices,
+                            const AnyTensor& gradient) {
+  // A gradient that will be differentiated again must be made of operations that record their own.
   if (recording_enabled()) {
-    return scatter_sum(gradient.reshape({planes, -1}), {planes, geometry.inputs()}, 1,
-                       positions.reshape({planes, -1}).to(DType::i64))
+    return scatter_sum(gradient.reshape({problem.planes, -1}), {problem.planes, problem.geometry.inputs()}, 1,
+                       indices.reshape({problem.planes, -1}).to(DType::i64))
         .reshape(shape);
   }
-  const AnyTensor values = in_row_major(gradient);
+  const auto gradients = KernelInput::contiguous(gradient);
+  const KernelInput positions(indices);
   AnyTensor result = fusion::allocated(shape, DType::f32, gradient.device());
-  launch_over("max pool gradient", {&values, &positions}, &kernels)
-      ->max_pool_backward(geometry, planes, first_element<float>(values), first_element<std::int32_t>(positions),
-                          first_element<float>(result));
+  launch_on("max pool gradient", {&gradients, &positions})
+      .max_pool_backward(problem, gradients.array(), positions.array(), first_element<float>(result));
   return result;
 }
 
-AnyTensor largest_by_kernel(const PoolingKernels& kernels, const AnyTensor& x, const ConvolutionGeometry& geometry,
-                            int axes, AnyTensor* indices) {
-  const Shape shape = with_window_counts(x.shape(), geometry, axes);
-  const AnyTensor input = in_row_major(x);
-  const bool locates = indices != nullptr || is_tracked(x);
+AnyTensor max_pool_by_kernel(const MaxPool& problem, const AnyTensor& x, int axes, AnyTensor* indices) {
+  const Shape shape = pooled_shape(x.shape(), problem.geometry, axes);
+  const auto input = KernelInput::contiguous(x);
+  const bool needs_indices = indices != nullptr || is_tracked(x);
   AnyTensor result = fusion::allocated(shape, DType::f32, x.device());
-  const AnyTensor positions = locates ? fusion::allocated(shape, DType::i32, x.device()) : AnyTensor();
-  launch_over("max pool", {&input}, &kernels)
-      ->largest(geometry, x.size() / geometry.inputs(), first_element<float>(input), first_element<float>(result),
-                first_element<std::int32_t>(positions));
+  const AnyTensor positions = needs_indices ? fusion::allocated(shape, DType::i32, x.device()) : AnyTensor();
+  launch_on("max pool", {&input})
+      .max_pool(problem, input.array(), first_element<float>(result), first_element<std::int32_t>(positions));
   if (indices != nullptr) *indices = positions.to(DType::i64);
   if (!is_tracked(x)) return result;
   return record(std::move(result), {&x}, Keeps::captures,
-                [&kernels, geometry, whole = x.shape(), positions](const Backward& step) {
-                  return pooling_gradient(kernels, geometry, whole, positions, step.gradient);
+                [problem, input_shape = x.shape(), positions](const Backward& step) {
+                  return max_pool_backward(problem, input_shape, positions, step.gradient);
                 });
-}
-
-/// The kernels visit padding too, which a kernel far larger than the input would mostly be.
-bool suits_pooling_kernels(const AnyTensor& x, const ConvolutionGeometry& geometry) {
-  double padded = 1;
-  for (const WindowAxis& axis : geometry.axes) {
-    if (axis.taps > 4 * axis.inputs) return false;
-    padded *= static_cast<double>(axis.inputs + 2 * axis.span());
-  }
-  return arithmetic_dtype(x.dtype()) == DType::f32 && x.size() > 0 && padded < std::numeric_limits<std::int32_t>::max();
 }
 
 bool is_one_window(const WindowAxis& axis) {
@@ -94,44 +79,44 @@ Ref<Node> source_of_relu(const AnyTensor& x) {
   return record->inputs[0];
 }
 
-AnyTensor largest_of_windows(const AnyTensor& x, const ConvolutionGeometry& geometry, int axes, AnyTensor* indices) {
+AnyTensor regular_max_pool(const AnyTensor& x, const ConvolutionGeometry& geometry, int axes, AnyTensor* indices) {
   // The two commute. With relu's gradient after the pool it covers fewer elements, and `x` need not be kept.
   if (Ref<Node> source = source_of_relu(x)) {
-    return relu(largest_of_windows(attached(fusion::snapshot(x), std::move(source)), geometry, axes, indices));
+    return relu(regular_max_pool(attached(fusion::snapshot(x), std::move(source)), geometry, axes, indices));
   }
   if (std::ranges::all_of(geometry.axes, is_one_window)) {
-    const Shape shape = with_window_counts(x.shape(), geometry, axes);
+    const Shape shape = pooled_shape(x.shape(), geometry, axes);
     const AnyTensor planes = x.flatten(-axes);
     const AnyTensor chosen = reduce_keeping(ReduceOp::argmax, planes, {-1});
     if (indices != nullptr) *indices = chosen.reshape(shape).clone();
     return gather_unchecked(planes, planes.rank() - 1, chosen).reshape(shape);
   }
-  const PoolingKernels* kernels = fast_kernels(x.device()).pooling;
-  if (kernels != nullptr && suits_pooling_kernels(x, geometry)) {
-    return in_dtype(largest_by_kernel(*kernels, widened(x), geometry, axes, indices), plain_dtype(x.dtype()));
+  const MaxPool problem = {geometry, x.size() / geometry.inputs(), arithmetic_dtype(x.dtype())};
+  if (x.size() > 0 && has_kernel(x.device(), problem)) {
+    return in_dtype(max_pool_by_kernel(problem, widened(x), axes, indices), plain_dtype(x.dtype()));
   }
   PoolVector<WindowBounds> bounds;
   for (const WindowAxis& axis : std::span(geometry.axes).last(axes))
     bounds.push_back(WindowBounds::of(axis, x.device()));
-  return largest_by_gathering(x, bounds, indices);
+  return max_pool_reference(x, bounds, indices);
 }
 
 }  // namespace
 
 AnyTensor max_pool(const AnyTensor& x, const PoolSettings& settings, AnyTensor* indices) {
   const int axes = settings.kernel.rank();
-  return largest_of_windows(x, pooling_geometry(axes == 1 ? "max_pool1d" : "max_pool2d", x, settings), axes, indices);
+  return regular_max_pool(x, pooling_geometry(axes == 1 ? "max_pool1d" : "max_pool2d", x, settings), axes, indices);
 }
 
 AnyTensor adaptive_max_pool(const AnyTensor& x, const Shape& sizes, AnyTensor* indices) {
   const int axes = sizes.rank();
   const std::optional<ConvolutionGeometry> geometry =
       regular_geometry(axes == 1 ? "adaptive_max_pool1d" : "adaptive_max_pool2d", x, sizes);
-  if (geometry) return largest_of_windows(x, *geometry, axes, indices);
+  if (geometry) return regular_max_pool(x, *geometry, axes, indices);
   PoolVector<WindowBounds> bounds;
   for (int back = -axes; back < 0; ++back)
     bounds.push_back(WindowBounds::adaptive(x.dim(back), sizes[back], x.device()));
-  return largest_by_gathering(x, bounds, indices);
+  return max_pool_reference(x, bounds, indices);
 }
 
 }  // namespace kiln::detail

@@ -1,15 +1,24 @@
 #include "kiln/products.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "autodiff/graph.h"
+#include "backend/backend.h"
 #include "core/context.h"
 #include "fusion/fusion.h"
+#include "fusion/product.h"
 #include "ops/checks.h"
-#include "ops/matmul/quantized_matmul.h"
 #include "ops/operators.h"
 
-namespace kiln::detail {
+namespace kiln {
+
+FloatActivations::FloatActivations()
+    : were_rounded_(std::exchange(detail::current_context.rounds_activations, false)) {}
+
+FloatActivations::~FloatActivations() { detail::current_context.rounds_activations = were_rounded_; }
+
+namespace detail {
 namespace {
 
 Shape without_last(const Shape& shape, int dropped) {
@@ -62,6 +71,30 @@ AnyTensor integer_product(const AnyTensor& a, const AnyTensor& b) {
   return in_dtype(total, a.dtype());
 }
 
+class QuantizedMatmulKernel final : public ProductKernel {
+ public:
+  void run(Backend& backend, const Array& x, const Array& weight, const BoundProgram* epilogue,
+           const Array& out) const override {
+    backend.quantized_matmul(x, weight, epilogue, out.memory);
+  }
+};
+
+AnyTensor untracked_transpose(const AnyTensor& x) { return with_layout(x, permuted(view_of(x).layout, {1, 0})); }
+
+/// The untracked product of two matrices in integer arithmetic. It has no value unless one of them is quantized in a
+/// way that the device supports, and the other, which is then f32, may be rounded.
+AnyTensor try_quantized_matmul(const AnyTensor& a, const AnyTensor& b) {
+  const bool weight_is_first = a.dtype() == DType::qfloat;
+  if (!weight_is_first && b.dtype() != DType::qfloat) return {};
+  if (!current_context.rounds_activations || a.size() == 0 || b.size() == 0) return {};
+  const AnyTensor x = weight_is_first ? untracked_transpose(b) : a;
+  const AnyTensor weight = weight_is_first ? a : untracked_transpose(b);
+  if (!has_kernel(x.device(), QuantizedMatmul{view_of(weight).layout, *view_of(weight).quantization})) return {};
+  const AnyTensor product = fusion::product(
+      make_ref<QuantizedMatmulKernel>(), x.strides()[1] == 1 ? x : fusion::copy(x), weight, {x.dim(0), weight.dim(0)});
+  return weight_is_first ? fusion::copy(untracked_transpose(product)) : product;
+}
+
 /// For operands of one integer dtype, or of those that `Backend::matmul` takes, with at least two axes each and batch
 /// axes that broadcast to `batch`.
 AnyTensor batched_product(const AnyTensor& a, const AnyTensor& b, const Shape& batch) {
@@ -76,7 +109,7 @@ AnyTensor batched_product(const AnyTensor& a, const AnyTensor& b, const Shape& b
                     a.dtype());
   }
   if (a.kind() == Int) return integer_product(in_batch(with_ready_rows(a)), in_batch(with_ready_rows(b.transpose())));
-  AnyTensor result = batch.empty() ? try_rounded_product(a, b) : AnyTensor();
+  AnyTensor result = batch.empty() ? try_quantized_matmul(a, b) : AnyTensor();
   if (!result.has_value()) result = fusion::product(in_batch(a), in_batch(b));
   if (!is_tracked(a) && !is_tracked(b)) return result;
   return record(std::move(result), {&a, &b}, Keeps::captures,
@@ -153,4 +186,5 @@ AnyTensor linear(const AnyTensor& x, const AnyTensor& weight, const AnyTensor* b
   return in_dtype(bias != nullptr ? product + *bias : product, dtype);
 }
 
-}  // namespace kiln::detail
+}  // namespace detail
+}  // namespace kiln

@@ -3,8 +3,6 @@
 #include <array>
 #include <cmath>
 
-#include "backend/attention.h"
-#include "backend/fast_kernels.h"
 #include "ops/checks.h"
 #include "ops/gradients/backward.h"
 #include "ops/kernel_operands.h"
@@ -24,16 +22,18 @@ Shape leading_axes_of(const AnyTensor& x) {
   return leading;
 }
 
-Attention attention_over(const AttentionSettings& settings, const AttentionOperands& operands) {
-  const auto array = [&](std::size_t i) {
-    Array result = fusion::array_of(operands[i]);
-    result.layout = broadcast(result.layout, settings.whole(i, operands[i]));
-    return result;
-  };
-  return {
-      array(0),       array(1),       array(2),       operands[3].has_value() ? std::optional(array(3)) : std::nullopt,
-      settings.dtype, settings.scale, settings.causal};
-}
+/// The operands while a kernel reads them.
+struct AttentionInputs {
+  explicit AttentionInputs(const AttentionOperands& operands)
+      : queries(operands[0]), keys(operands[1]), values(operands[2]), mask(operands[3]) {}
+
+  AttentionArrays arrays() const { return {queries.array(), keys.array(), values.array(), mask.array()}; }
+
+  KernelInput queries;
+  KernelInput keys;
+  KernelInput values;
+  KernelInput mask;
+};
 
 /// `x` in a form that the kernels read. They widen a cache of halves tile by tile, where converting would copy it.
 AnyTensor readable_by_attention(const AnyTensor& x, DType dtype) {
@@ -42,9 +42,8 @@ AnyTensor readable_by_attention(const AnyTensor& x, DType dtype) {
   return is_half(x.dtype()) && dtype == DType::f32 && has_rows ? x : in_dtype(x, dtype);
 }
 
-void give_attention_gradients(const JointBackward& step, const AttentionKernels* kernels,
-                              const AttentionSettings& settings, const AttentionOperands& operands,
-                              const AnyTensor& statistics) {
+void attention_backward_by_kernel(const JointBackward& step, const AttentionSettings& settings,
+                                  const AttentionOperands& operands, const AnyTensor& statistics) {
   AttentionOperands out;
   for (std::size_t i = 0; i < out.size(); ++i) {
     if (!step.wants(i)) continue;
@@ -55,45 +54,44 @@ void give_attention_gradients(const JointBackward& step, const AttentionKernels*
   }
   AttentionGradients to = {first_element(out[0]), first_element(out[1]), first_element(out[2])};
   if (out[3].has_value()) to.mask = fusion::array_of(out[3]);
-  launch_over("attention gradient", {&step.gradient, operands.data(), &operands[1], &operands[2], &operands[3]},
-              kernels)
-      ->attend_backward(attention_over(settings, operands), fusion::array_of(step.result), first_element(statistics),
-                        fusion::array_of(fusion::steady(step.gradient)), to);
+  const AttentionInputs in(operands);
+  const KernelInput result(step.result);
+  const KernelInput gradient(step.gradient);
+  launch_on("attention gradient", {&gradient, &in.queries, &in.keys, &in.values, &in.mask})
+      .attention_backward(settings, in.arrays(), result.array(), first_element(statistics), gradient.array(), to);
   for (std::size_t i = 0; i < out.size(); ++i) {
     if (step.wants(i)) step.give(i, out[i]);
   }
 }
 
-AnyTensor attention_by_kernel(const AttentionKernels* kernels, const AttentionSettings& settings, const Shape& shape,
-                              AttentionOperands operands) {
+AnyTensor attention_by_kernel(const AttentionSettings& settings, const Shape& shape, AttentionOperands operands) {
   std::array<const AnyTensor*, 4> inputs = {};
   bool tracked = false;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    operands[i] = fusion::steady(readable_by_attention(operands[i], settings.dtype));
+    operands[i] = readable_by_attention(operands[i], settings.dtype);
     if (operands[i].has_value()) inputs[i] = &operands[i];
     tracked = tracked || is_tracked(inputs[i]);
   }
+  const AttentionInputs in(operands);
   const Device device = operands[0].device();
   AnyTensor result = fusion::allocated(shape, settings.dtype, device);
   const AnyTensor statistics =
       tracked ? fusion::allocated(matrices_of(settings.heads, settings.queries, 2), settings.dtype, device)
               : AnyTensor();
-  launch_over("attention", {operands.data(), &operands[1], &operands[2], &operands[3]}, kernels)
-      ->attend(attention_over(settings, operands), first_element(statistics), first_element(result));
+  launch_on("attention", {&in.queries, &in.keys, &in.values, &in.mask})
+      .attention(settings, in.arrays(), first_element(statistics), first_element(result));
   if (!tracked) return result;
 
   AttentionOperands kept;
   for (std::size_t i = 0; i < kept.size(); ++i) {
     if (operands[i].has_value()) kept[i] = saved(operands[i]);
   }
-  return record_jointly(std::move(result), inputs, Keeps::result,
-                        [kernels, settings, kept, statistics](const JointBackward& step) {
-                          if (!recording_enabled())
-                            return give_attention_gradients(step, kernels, settings, kept, statistics);
-                          differentiate_reference(step, kept, [&](std::span<const AnyTensor> references) {
-                            return attention_reference(settings, references);
-                          });
-                        });
+  return record_jointly(
+      std::move(result), inputs, Keeps::result, [settings, kept, statistics](const JointBackward& step) {
+        if (!recording_enabled()) return attention_backward_by_kernel(step, settings, kept, statistics);
+        differentiate_reference(
+            step, kept, [&](std::span<const AnyTensor> aliases) { return attention_reference(settings, aliases); });
+      });
 }
 
 /// The leading axes of the result, and those of the keys and values.
@@ -143,18 +141,18 @@ AnyTensor attention(const AnyTensor& queries, const AnyTensor& keys, const AnyTe
   const AttentionOperands operands = {queries, keys, values, options.mask};
   const Shape shape = matrices_of(heads, settings.queries, values.dim(-1));
   bool empty = checked_count("attention", shape) == 0;
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    empty = checked_count("attention", settings.whole(i, operands[i])) == 0 || empty;
+  for (std::size_t i = 0; i < 3; ++i) {
+    empty = checked_count("attention", settings.broadcast_shape(i, operands[i].shape())) == 0 || empty;
   }
+  empty = checked_count("attention", settings.scores()) == 0 || empty;
   if (const AnyTensor& mask = options.mask; mask.has_value()) {
     if (mask.kind() == Int) fail<TypeError>("attention: the mask is of {}: it must be Bool or Float", mask.dtype());
     if (broadcast_shapes(mask.shape(), settings.scores()) != settings.scores()) {
       fail<ShapeError>("attention: the mask {} does not broadcast to the scores {}", mask.shape(), settings.scores());
     }
   }
-  const AttentionKernels* kernels = fast_kernels(queries.device()).attention;
-  return in_dtype(kernels == nullptr || empty ? attention_reference(settings, operands)
-                                              : attention_by_kernel(kernels, settings, shape, operands),
+  return in_dtype(!empty && has_kernel(queries.device(), settings) ? attention_by_kernel(settings, shape, operands)
+                                                                   : attention_reference(settings, operands),
                   dtype);
 }
 

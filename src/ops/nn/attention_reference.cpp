@@ -80,7 +80,7 @@ AnyTensor attention_reference(const AttentionSettings& settings, std::span<const
     return visible.has_value() ? where(visible, x, otherwise) : x;
   };
 
-  const AnyTensor queries = (wide(0) * settings.scale).expand(settings.whole(0, operands[0]));
+  const AnyTensor queries = (wide(0) * settings.scale).expand(settings.broadcast_shape(0, operands[0].shape()));
   AnyTensor scores = products_of_rows(grouped(queries), wide(1)).reshape(settings.scores());
   if (operands[3].has_value() && operands[3].kind() == Float) scores = scores + wide(3);
   scores = if_visible(scores, hidden_score);

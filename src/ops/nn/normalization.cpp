@@ -4,8 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "backend/fast_kernels.h"
-#include "backend/normalization.h"
 #include "core/fail.h"
 #include "kiln/autodiff.h"
 #include "ops/elementwise/non_finite.h"
@@ -74,41 +72,43 @@ Normalized norm_reference(const Normalization& norm, std::span<const AnyTensor> 
   return {y.reshape(x.shape()), moments.mean, moments.variance, moments.scaling};
 }
 
-void give_norm_gradients(const JointBackward& step, const NormalizationKernels* kernels, const Normalization& norm,
-                         const NormOperands& operands, const AnyTensor& statistics) {
-  const AnyTensor x = in_row_major(operands[0]);
-  const AnyTensor weight = in_row_major(operands[1]);
-  const AnyTensor gradient = in_row_major(step.gradient);
+void norm_backward_by_kernel(const JointBackward& step, const Normalization& norm, const NormOperands& operands,
+                             const AnyTensor& statistics) {
+  const auto x = KernelInput::contiguous(operands[0]);
+  const auto weight = KernelInput::contiguous(operands[1]);
+  const auto gradient = KernelInput::contiguous(step.gradient);
   NormOperands out;
   for (std::size_t i = 0; i < out.size(); ++i) {
-    if (step.wants(i)) out[i] = fusion::allocated(operands[i].shape(), DType::f32, x.device());
+    if (step.wants(i)) out[i] = fusion::allocated(operands[i].shape(), DType::f32, step.gradient.device());
   }
-  launch_over("norm gradient", {&x, &weight, &gradient}, kernels)
-      ->normalize_backward(norm, {first_element<float>(x), first_element<float>(weight), nullptr},
-                           first_element<SetStatistics>(statistics), first_element<float>(gradient),
-                           {first_element<float>(out[0]), first_element<float>(out[1]), first_element<float>(out[2])});
+  launch_on("norm gradient", {&x, &weight, &gradient})
+      .normalization_backward(
+          norm, x.array(), weight.array(), first_element<SetStatistics>(statistics), gradient.array(),
+          {first_element<float>(out[0]), first_element<float>(out[1]), first_element<float>(out[2])});
   for (std::size_t i = 0; i < out.size(); ++i) {
     if (step.wants(i)) step.give(i, out[i]);
   }
 }
 
-Normalized norm_by_kernel(const NormalizationKernels* kernels, const Normalization& norm, NormOperands operands) {
+Normalized norm_by_kernel(const Normalization& norm, NormOperands operands) {
   std::array<const AnyTensor*, 3> inputs = {};
   bool tracked = false;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!operands[i].has_value()) continue;
-    operands[i] = operands[i].is_contiguous() ? fusion::steady(operands[i]) : operands[i].clone();
+    if (!operands[i].is_contiguous()) operands[i] = operands[i].clone();
     inputs[i] = &operands[i];
     tracked = tracked || is_tracked(operands[i]);
   }
-  const AnyTensor& x = operands[0];
-  const NormalizationInputs elements = {first_element<float>(x), first_element<float>(operands[1]),
-                                        first_element<float>(operands[2])};
+  const KernelInput x(operands[0]);
+  const KernelInput weight(operands[1]);
+  const KernelInput bias(operands[2]);
+  const Device device = operands[0].device();
   const AnyTensor statistics =
-      tracked || norm.across_batch ? fusion::allocated({norm.sets(), 2}, DType::f64, x.device()) : AnyTensor();
-  Normalized result = {fusion::allocated(x.shape(), DType::f32, x.device())};
-  launch_over("norm", {&x, &operands[1], &operands[2]}, kernels)
-      ->normalize(norm, elements, first_element<SetStatistics>(statistics), first_element<float>(result.output));
+      tracked || norm.across_batch ? fusion::allocated({norm.sets(), 2}, DType::f64, device) : AnyTensor();
+  Normalized result = {fusion::allocated(operands[0].shape(), DType::f32, device)};
+  launch_on("norm", {&x, &weight, &bias})
+      .normalization(norm, x.array(), weight.array(), bias.array(), first_element<SetStatistics>(statistics),
+                     first_element<float>(result.output));
   if (norm.across_batch) {
     result.mean = statistics.slice(Range{}, 0);
     result.variance = statistics.slice(Range{}, 1);
@@ -120,10 +120,10 @@ Normalized norm_by_kernel(const NormalizationKernels* kernels, const Normalizati
     if (operands[i].has_value()) kept[i] = saved(operands[i]);
   }
   result.output = record_jointly(
-      std::move(result.output), inputs, Keeps::captures, [kernels, norm, kept, statistics](const JointBackward& step) {
-        if (!recording_enabled()) return give_norm_gradients(step, kernels, norm, kept, statistics);
+      std::move(result.output), inputs, Keeps::captures, [norm, kept, statistics](const JointBackward& step) {
+        if (!recording_enabled()) return norm_backward_by_kernel(step, norm, kept, statistics);
         differentiate_reference(
-            step, kept, [&](std::span<const AnyTensor> references) { return norm_reference(norm, references).output; });
+            step, kept, [&](std::span<const AnyTensor> aliases) { return norm_reference(norm, aliases).output; });
       });
   return result;
 }
@@ -136,16 +136,14 @@ DType norm_arithmetic(std::initializer_list<const AnyTensor*> tensors) {
   return DType::f32;
 }
 
-Normalized normalized(const Normalization& norm, const AnyTensor& x, const NormParameters& parameters) {
-  const DType dtype = norm_arithmetic({&x, &parameters.weight, &parameters.bias});
+Normalized normalized(Normalization norm, const AnyTensor& x, const NormParameters& parameters) {
+  norm.dtype = norm_arithmetic({&x, &parameters.weight, &parameters.bias});
   NormOperands operands = {x, parameters.weight, parameters.bias};
   for (AnyTensor& operand : operands) {
-    if (operand.has_value()) operand = in_dtype(operand, dtype);
+    if (operand.has_value()) operand = in_dtype(operand, norm.dtype);
   }
-  const NormalizationKernels* kernels = fast_kernels(x.device()).normalization;
-  Normalized result = kernels != nullptr && dtype == DType::f32 && x.size() > 0
-                          ? norm_by_kernel(kernels, norm, std::move(operands))
-                          : norm_reference(norm, operands);
+  Normalized result = x.size() > 0 && has_kernel(x.device(), norm) ? norm_by_kernel(norm, std::move(operands))
+                                                                   : norm_reference(norm, operands);
   result.output = in_dtype(result.output, plain_dtype(x.dtype()));
   return result;
 }

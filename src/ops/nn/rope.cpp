@@ -4,8 +4,6 @@
 #include <numbers>
 
 #include "autodiff/graph.h"
-#include "backend/attention.h"
-#include "backend/fast_kernels.h"
 #include "core/fail.h"
 #include "kiln/joining.h"
 #include "ops/kernel_operands.h"
@@ -25,35 +23,29 @@ AnyTensor rope_angles(const AnyTensor& positions, std::int64_t pairs, double bas
   return ((turns - round(turns.detach())) * turn).to(dtype);
 }
 
-AnyTensor rotation_reference(const AnyTensor& x, const AnyTensor& cosines, const AnyTensor& sines, bool neighbours) {
+AnyTensor rope_reference(const AnyTensor& x, const AnyTensor& cosines, const AnyTensor& sines, bool interleaved) {
   const std::int64_t pairs = x.dim(-1) / 2;
   const auto member = [&](std::int64_t i) {
-    if (!neighbours) return x.narrow(-1, i * pairs, pairs);
+    if (!interleaved) return x.narrow(-1, i * pairs, pairs);
     return x.swap_dims(0, -1).slice(Range{.start = i, .step = 2}).swap_dims(0, -1);
   };
   const AnyTensor a = member(0);
   const AnyTensor b = member(1);
   const AnyTensor halves = cat({a * cosines - b * sines, b * cosines + a * sines}, -1);
-  return neighbours ? halves.reshape({-1, 2, pairs}).transpose().reshape(x.shape()) : halves;
+  return interleaved ? halves.reshape({-1, 2, pairs}).transpose().reshape(x.shape()) : halves;
 }
 
 /// The tables are untracked, row-major and of one shape. The gradient of a rotation is the opposite rotation.
-AnyTensor rotation_by_kernel(const AttentionKernels* kernels, const AnyTensor& x, const AnyTensor& cosines,
-                             const AnyTensor& sines, bool neighbours) {
-  const AnyTensor rows = x.strides().back() == 1 ? fusion::steady(x) : fusion::copy(x);
-  Shape table_shape = x.shape();
-  table_shape.back() /= 2;
-  const auto table = [&](const AnyTensor& values) {
-    Array array = fusion::array_of(values);
-    array.layout = broadcast(array.layout, table_shape);
-    return array;
-  };
+AnyTensor rope_by_kernel(const Rope& problem, const AnyTensor& x, const AnyTensor& cosines, const AnyTensor& sines) {
+  const KernelInput rows(x.strides().back() == 1 ? x : fusion::copy(x));
+  const KernelInput cosine_table(cosines);
+  const KernelInput sine_table(sines);
   AnyTensor result = fusion::allocated(x.shape(), DType::f32, x.device());
-  launch_over("rope", {&rows, &cosines, &sines}, kernels)
-      ->rotate(fusion::array_of(rows), table(cosines), table(sines), neighbours, first_element<float>(result));
+  launch_on("rope", {&rows, &cosine_table, &sine_table})
+      .rope(problem, rows.array(), cosine_table.array(), sine_table.array(), first_element<float>(result));
   if (!is_tracked(x)) return result;
-  return record(std::move(result), {&x}, Keeps::captures, [kernels, cosines, sines, neighbours](const Backward& step) {
-    return rotation_by_kernel(kernels, step.gradient, cosines, -sines, neighbours);
+  return record(std::move(result), {&x}, Keeps::captures, [problem, cosines, sines](const Backward& step) {
+    return rope_by_kernel(problem, step.gradient, cosines, -sines);
   });
 }
 
@@ -82,15 +74,14 @@ AnyTensor rope(const AnyTensor& x, const AnyTensor* positions, const RopeOptions
   if (x.size() == 0) return plain(x).clone();
 
   const AnyTensor wide = widened(x);
-  const AnyTensor places = positions != nullptr ? in_dtype(*positions, DType::f64)
-                                                : arange(0, x.dim(-2), 1, Float, {DType::f64, x.device()});
-  const AnyTensor angles = rope_angles(places + options.offset, x.dim(-1) / 2, options.base, wide.dtype());
+  const AnyTensor wide_positions = positions != nullptr ? in_dtype(*positions, DType::f64)
+                                                        : arange(0, x.dim(-2), 1, Float, {DType::f64, x.device()});
+  const AnyTensor angles = rope_angles(wide_positions + options.offset, x.dim(-1) / 2, options.base, wide.dtype());
   fusion::keep(angles);
-  const bool neighbours = options.pairing == RopePairing::interleaved;
-  const AttentionKernels* kernels = fast_kernels(x.device()).attention;
-  return in_dtype(kernels == nullptr || wide.dtype() != DType::f32 || is_tracked(angles)
-                      ? rotation_reference(wide, cos(angles), sin(angles), neighbours)
-                      : rotation_by_kernel(kernels, wide, cos(angles), sin(angles), neighbours),
+  const Rope problem = {options.pairing == RopePairing::interleaved, wide.dtype()};
+  return in_dtype(!is_tracked(angles) && has_kernel(x.device(), problem)
+                      ? rope_by_kernel(problem, wide, cos(angles), sin(angles))
+                      : rope_reference(wide, cos(angles), sin(angles), problem.interleaved),
                   plain_dtype(x.dtype()));
 }
 

@@ -1,10 +1,9 @@
+// The softmaxes: their reference implementations, the calls of their kernels, and their gradient rule.
 #include "kiln/softmax.h"
 
 #include <limits>
 
 #include "autodiff/graph.h"
-#include "backend/fast_kernels.h"
-#include "backend/normalization.h"
 #include "core/shape/axes.h"
 #include "ops/elementwise/non_finite.h"
 #include "ops/kernel_operands.h"
@@ -26,7 +25,7 @@ AnyTensor softmax_reference(SoftmaxKind kind, const AnyTensor& x, int axis) {
   return powers / (kind == SoftmaxKind::quiet ? total + exp(-shift) : total);
 }
 
-AnyTensor softmax_gradient_reference(SoftmaxKind kind, const AnyTensor& result, const AnyTensor& gradient, int axis) {
+AnyTensor softmax_backward_reference(SoftmaxKind kind, const AnyTensor& result, const AnyTensor& gradient, int axis) {
   AnyTensor usual = kind == SoftmaxKind::log
                         ? gradient - exp(result) * reduce_keeping(ReduceOp::sum, gradient, {axis})
                         : result * (gradient - reduce_keeping(ReduceOp::sum, gradient * result, {axis}));
@@ -36,51 +35,47 @@ AnyTensor softmax_gradient_reference(SoftmaxKind kind, const AnyTensor& result, 
   return where(dominates, 0 - reduce_keeping(ReduceOp::sum, where(dominates, 0, usual), {axis}), usual);
 }
 
-/// `result` with zeros for each row of NaN whose gradient is all zeros. Such a row, as a mask leaves it, has no part
-/// in the loss, and so must pass zeros on.
+/// Replaces with zeros each row of `result` that is NaN and whose gradient is all zeros. A fully masked row is like
+/// that. It has no part in the loss, so the gradient of its input must be zero and not NaN.
 AnyTensor without_unused_nan(const AnyTensor& result, const AnyTensor& gradient, int axis) {
-  // A row is NaN throughout or not at all, so one element speaks for it.
+  // A row is NaN throughout or not at all, so it is enough to test its first element.
   const AnyTensor first = unrecorded([&] { return result.narrow(axis, 0, 1); });
   if (is_known_within(first, 0, std::numeric_limits<double>::infinity())) return result;
   return where(reduce_keeping(ReduceOp::all, gradient == 0, {axis}) & (result != result), 0, result);
 }
 
-AnyTensor softmax_by_kernel(const NormalizationKernels* kernels, SoftmaxKind kind, const AnyTensor& x, int axis) {
-  const AnyTensor input = in_row_major(x);
-  const float* elements = first_element<float>(input);
+AnyTensor softmax_by_kernel(const Softmax& problem, const AnyTensor& x) {
+  const auto input = KernelInput::contiguous(x);
   AnyTensor result = fusion::allocated(x.shape(), DType::f32, x.device());
-  launch_over("softmax", {&input}, kernels)
-      ->softmax(kind, dims_along(x.shape(), axis), elements, first_element<float>(result));
+  launch_on("softmax", {&input}).softmax(problem, input.array(), first_element<float>(result));
   return result;
 }
 
-AnyTensor softmax_gradient_by_kernel(const NormalizationKernels* kernels, SoftmaxKind kind, const AnyTensor& result,
-                                     const AnyTensor& gradient, int axis) {
-  const AnyTensor rows = in_row_major(gradient);
-  AnyTensor out = fusion::allocated(rows.shape(), DType::f32, rows.device());
-  launch_over("softmax gradient", {&result, &rows}, kernels)
-      ->softmax_backward(kind, dims_along(rows.shape(), axis), first_element<float>(result), first_element<float>(rows),
-                         first_element<float>(out));
+AnyTensor softmax_backward_by_kernel(const Softmax& problem, const AnyTensor& result, const AnyTensor& gradient) {
+  const auto results = KernelInput::contiguous(result);
+  const auto gradients = KernelInput::contiguous(gradient);
+  AnyTensor out = fusion::allocated(result.shape(), DType::f32, result.device());
+  launch_on("softmax gradient", {&results, &gradients})
+      .softmax_backward(problem, results.array(), gradients.array(), first_element<float>(out));
   return out;
 }
 
-/// For `x` in the dtype of arithmetic.
-AnyTensor wide_softmax(SoftmaxKind kind, const AnyTensor& x, int axis) {
-  if (x.size() == 0) return x.clone();
-  const NormalizationKernels* kernels = x.dtype() == DType::f32 ? fast_kernels(x.device()).normalization : nullptr;
-  if (kernels != nullptr && !kernels->takes_softmax(dims_along(x.shape(), axis))) kernels = nullptr;
-  AnyTensor result = kernels != nullptr ? softmax_by_kernel(kernels, kind, x, axis) : softmax_reference(kind, x, axis);
-  if (!is_tracked(x)) return result;
-  return record(std::move(result), {&x}, Keeps::result, [kind, axis, kernels](const Backward& step) {
-    const AnyTensor kept = without_unused_nan(step.result, step.gradient, axis);
-    return kernels == nullptr || recording_enabled()
-               ? softmax_gradient_reference(kind, kept, step.gradient, axis)
-               : softmax_gradient_by_kernel(kernels, kind, kept, step.gradient, axis);
-  });
-}
-
-AnyTensor softmax_of_kind(const char* operation, SoftmaxKind kind, const AnyTensor& x, std::int64_t axis) {
-  return in_dtype(wide_softmax(kind, widened(x), checked_axis(operation, axis, x.shape())), plain_dtype(x.dtype()));
+AnyTensor softmax_of_kind(const char* operation, SoftmaxKind kind, const AnyTensor& input, std::int64_t given_axis) {
+  const int axis = checked_axis(operation, given_axis, input.shape());
+  if (input.size() == 0) return plain(input).clone();
+  const AnyTensor x = widened(input);
+  const Softmax problem = {kind, dims_along(x.shape(), axis), x.dtype()};
+  const bool by_kernel = has_kernel(x.device(), problem);
+  AnyTensor result = by_kernel ? softmax_by_kernel(problem, x) : softmax_reference(kind, x, axis);
+  if (is_tracked(x)) {
+    result = record(std::move(result), {&x}, Keeps::result, [problem, axis, by_kernel](const Backward& step) {
+      const AnyTensor kept = without_unused_nan(step.result, step.gradient, axis);
+      // A gradient that will be differentiated again must be made of operations that record their own.
+      return by_kernel && !recording_enabled() ? softmax_backward_by_kernel(problem, kept, step.gradient)
+                                               : softmax_backward_reference(problem.kind, kept, step.gradient, axis);
+    });
+  }
+  return in_dtype(result, plain_dtype(input.dtype()));
 }
 
 }  // namespace

@@ -94,7 +94,7 @@ AnyTensor resized_along(const AnyTensor& x, const AxisResizing& along, const Res
   taps.weights = in_dtype(taps.weights, x.dtype());
   std::int64_t inner = 1;
   for (int axis = along.axis + 1; axis < x.rank(); ++axis) inner *= x.dim(axis);
-  return blend_taps(x.reshape({1, -1, along.from, inner}), taps).reshape(shape);
+  return resample(x.reshape({1, -1, along.from, inner}), taps).reshape(shape);
 }
 
 void check_resizing(const AnyTensor& x, const Resizing& resizing) {

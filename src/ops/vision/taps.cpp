@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "autodiff/graph.h"
-#include "backend/fast_kernels.h"
-#include "backend/pooling.h"
 #include "fusion/fusion.h"
 #include "kiln/autodiff.h"
 #include "kiln/joining.h"
@@ -47,7 +45,7 @@ AnyTensor tap_values(const AnyTensor& x, const Taps& taps) {
   return zero_outside(values.reshape({x.dim(0), x.dim(1), taps.indices.dim(1), taps.indices.dim(2), x.dim(3)}), taps);
 }
 
-AnyTensor blended_block(const AnyTensor& x, const Taps& taps) {
+AnyTensor resample_reference(const AnyTensor& x, const Taps& taps) {
   return reduce_keeping(ReduceOp::sum, weighted(tap_values(x, taps), taps), {2}).squeeze(2);
 }
 
@@ -120,27 +118,14 @@ AnyTensor weights_gradient_by_blocks(const AnyTensor& gradient, const AnyTensor&
   return cat(sums, 0);
 }
 
-/// The kernel needs vectors along the inner axis, or else across channels that are short and mostly read. It adds the
-/// taps in one chain of roundings, which must stay short.
-bool suits_blend_kernel(const AnyTensor& x, const Taps& taps) {
-  if (taps.indices.dim(1) > 64) return false;
-  if (x.dtype() != DType::f32 || x.dim(0) != 1 || taps.inside.has_value() || x.size() == 0 ||
-      taps.indices.size() == 0) {
-    return false;
-  }
-  return x.dim(3) > 1 ||
-         (x.dim(1) >= 4 && x.dim(2) <= 8 * taps.indices.size() && x.dim(2) + taps.indices.dim(2) <= 1 << 15);
-}
-
-AnyTensor blended_by_kernel(const PoolingKernels* kernels, const AnyTensor& x, const Taps& taps) {
-  const AnyTensor input = in_row_major(x);
-  const AnyTensor places = in_row_major(taps.indices);
-  const AnyTensor weights = in_row_major(taps.weights);
-  AnyTensor result = fusion::allocated({1, x.dim(1), places.dim(2), x.dim(3)}, DType::f32, x.device());
-  launch_over("resize", {&input, &places, &weights}, kernels)
-      ->blend({x.dim(1), x.dim(2), x.dim(3), places.dim(2), places.dim(1), first_element<std::int64_t>(places),
-               first_element<float>(weights)},
-              first_element<float>(input), first_element<float>(result));
+AnyTensor resize_by_kernel(Blend problem, const AnyTensor& x, const Taps& taps) {
+  const auto input = KernelInput::contiguous(x);
+  const auto indices = KernelInput::contiguous(taps.indices);
+  const auto weights = KernelInput::contiguous(taps.weights);
+  problem.indices = first_element<std::int64_t>(indices.array());
+  problem.weights = first_element<float>(weights.array());
+  AnyTensor result = fusion::allocated({1, problem.outer, problem.points, problem.inner}, DType::f32, x.device());
+  launch_on("resize", {&input, &indices, &weights}).resize(problem, input.array(), first_element<float>(result));
   return result;
 }
 
@@ -153,14 +138,16 @@ TensorList tap_weights(const AnyTensor& fraction, Interpolation mode) {
 
 }  // namespace
 
-AnyTensor blend_taps(const AnyTensor& x, const Taps& taps) {
+AnyTensor resample(const AnyTensor& x, const Taps& taps) {
   AnyTensor result = unrecorded([&] {
     taps.indices.eval();
     taps.weights.eval();
     if (taps.inside.has_value()) taps.inside.eval();
-    const PoolingKernels* kernels = fast_kernels(x.device()).pooling;
-    if (kernels != nullptr && suits_blend_kernel(x, taps)) return blended_by_kernel(kernels, x, taps);
-    return by_tap_blocks(x, taps, taps.indices.dim(2), &blended_block);
+    // It is a resize if all of `x` shares one set of taps, none of which reads padding.
+    const bool is_resize = x.dim(0) == 1 && !taps.inside.has_value() && x.size() > 0 && taps.indices.size() > 0;
+    const Blend problem = {x.dim(1), x.dim(2), x.dim(3), taps.indices.dim(2), taps.indices.dim(1), x.dtype()};
+    if (is_resize && has_kernel(x.device(), problem)) return resize_by_kernel(problem, x, taps);
+    return by_tap_blocks(x, taps, taps.indices.dim(2), &resample_reference);
   });
   if (!is_tracked(x) && !is_tracked(taps.weights)) return result;
   auto rule = [input = is_tracked(taps.weights) ? saved(x) : AnyTensor(), entries = x.dim(2),
@@ -200,9 +187,9 @@ Taps taps_at(const AnyTensor& positions, std::int64_t size, const GridSampleOpti
   }
   const NoGrad untracked;
   if (options.padding == GridPadding::reflection) entries = mirrored_positions(entries, size, options.align_corners);
-  const AnyTensor places = entries.to(DType::i64);
-  taps.indices = minimum(maximum(places, 0), size - 1);
-  if (options.padding == GridPadding::zeros) taps.inside = taps.indices == places;
+  const AnyTensor unclamped = entries.to(DType::i64);
+  taps.indices = minimum(maximum(unclamped, 0), size - 1);
+  if (options.padding == GridPadding::zeros) taps.inside = taps.indices == unclamped;
   return taps;
 }
 

@@ -17,7 +17,7 @@ struct Taps {
 
 /// From `x` [batch, channels, entries, inner] to [batch, channels, points, inner], with gradients for `x` and the
 /// weights. Both are f32, or both f64. A tap with a weight of zero adds nothing, whatever its entry holds.
-AnyTensor blend_taps(const AnyTensor& x, const Taps& taps);
+AnyTensor resample(const AnyTensor& x, const Taps& taps);
 
 /// Keys's cubic with the parameter `a`, for distances from 0 to 1 and from 1 to 2.
 AnyTensor cubic_near(const AnyTensor& distance, double a);

@@ -138,7 +138,7 @@ AnyTensor grid_sample(const AnyTensor& x, const AnyTensor& grid, const GridSampl
   const Taps rows = grid_taps(points.slice(Range{}, Range{}, 1), x.dim(2), options);
   const Taps columns = grid_taps(points.slice(Range{}, Range{}, 0), x.dim(3), options);
   const AnyTensor pixels = in_dtype(x, points.dtype()).flatten(2).unsqueeze(3);
-  return in_dtype(blend_taps(pixels, paired_taps(rows, columns, x.dim(3))).reshape(shape), dtype);
+  return in_dtype(resample(pixels, paired_taps(rows, columns, x.dim(3))).reshape(shape), dtype);
 }
 
 AnyTensor deform_conv2d(const AnyTensor& x, const AnyTensor& offset, const AnyTensor& weight, const AnyTensor* bias,
@@ -161,7 +161,7 @@ AnyTensor deform_conv2d(const AnyTensor& x, const AnyTensor& offset, const AnyTe
   if (mask.has_value()) rows.weights = rows.weights * wide(mask).reshape({images, 1, rows.weights.dim(2)});
   const Taps taps = paired_taps(rows, deformed_taps(offsets, x.dim(3), options, 1), x.dim(3));
   const AnyTensor samples =
-      blend_taps(wide(x).reshape({images, x.dim(1) / options.offset_groups, x.dim(2) * x.dim(3), 1}), taps);
+      resample(wide(x).reshape({images, x.dim(1) / options.offset_groups, x.dim(2) * x.dim(3), 1}), taps);
 
   const std::int64_t depth = weight.dim(1) * weight.dim(2) * weight.dim(3);
   const AnyTensor biases = bias != nullptr ? wide(*bias) : AnyTensor();

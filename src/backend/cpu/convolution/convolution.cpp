@@ -5,12 +5,10 @@
 #include <numeric>
 #include <type_traits>
 
-#include "backend/backend.h"
-#include "backend/convolution.h"
 #include "backend/cpu/convolution/correlation.h"
 #include "backend/cpu/convolution/winograd.h"
+#include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/elementwise/epilogue.h"
-#include "backend/cpu/fast_kernels.h"
 #include "backend/cpu/parallel/thread_pool.h"
 
 namespace kiln::detail::cpu {
@@ -28,8 +26,8 @@ bool are_finite_and_not_zero(const T* values, std::int64_t count) {
   return all;
 }
 
-/// Planes that fill a few vectors are rows of a matrix as they are. But a matrix product makes NaN of zero times an
-/// infinity, so the weight must have neither.
+/// A 1x1 convolution is a matrix product whose rows are the planes, which pays if they fill a few vectors. But a matrix
+/// product makes NaN of zero times an infinity, so the weight must be finite and hold no zero.
 bool is_matrix_product(const Convolution& convolution, const std::byte* weight) {
   const auto& axes = convolution.geometry.axes;
   return std::all_of(axes.begin(), axes.end(), [](const WindowAxis& axis) { return axis.is_pointwise(); }) &&
@@ -41,44 +39,45 @@ bool is_matrix_product(const Convolution& convolution, const std::byte* weight) 
 
 void multiply_planes(const Convolution& convolution, const std::byte* weight, bool transposed, const std::byte* planes,
                      const BoundProgram* epilogue, std::byte* out) {
-  const auto& [batch, groups, inputs, outputs, windows, dtype] = convolution;
+  const auto& [batch, groups, inputs, outputs, geometry, dtype] = convolution;
   Layout matrices = broadcast(row_major({groups, outputs, inputs}), {batch, groups, outputs, inputs});
   if (transposed) matrices = permuted(matrices, {0, 1, 3, 2});
-  const Layout rows = row_major({batch, groups, matrices.shape.back(), windows.inputs()});
+  const Layout rows = row_major({batch, groups, matrices.shape.back(), geometry.inputs()});
   backend_for(Device::cpu())
       .matmul({const_cast<std::byte*>(weight), matrices, dtype}, {const_cast<std::byte*>(planes), rows, dtype},
               epilogue, out);
 }
 
-/// Along one axis, the inputs whose index leaves the same remainder by the stride are reached by the same taps. For
-/// them the transpose is a correlation of the output with those taps in reverse, with stride 1.
+/// A phase is the inputs along one axis whose indices leave the same remainder when divided by the stride. The same
+/// taps reach them all, so for them the transposed convolution is a correlation of the output with those taps in
+/// reverse, with stride 1.
 struct Phase {
   Phase(const WindowAxis& axis, std::int64_t remainder)
       : first_input(remainder), tap_step(axis.stride / std::gcd(axis.stride, axis.dilation)), last_tap(axis.taps - 1) {
     while (last_tap >= 0 && (remainder - axis.source(0, last_tap)) % axis.stride != 0) --last_tap;
-    windows = {.inputs = axis.outputs,
-               .outputs = ceil_div(axis.inputs - remainder, axis.stride),
-               .taps = ceil_div(last_tap + 1, tap_step),
-               .stride = 1,
-               .dilation = axis.dilation * tap_step / axis.stride,
-               .padding = (axis.source(0, last_tap) - remainder) / axis.stride};
+    correlation = {.inputs = axis.outputs,
+                   .outputs = ceil_div(axis.inputs - remainder, axis.stride),
+                   .taps = ceil_div(last_tap + 1, tap_step),
+                   .stride = 1,
+                   .dilation = axis.dilation * tap_step / axis.stride,
+                   .padding = (axis.source(0, last_tap) - remainder) / axis.stride};
   }
 
   std::int64_t first_input;
   std::int64_t tap_step;
   std::int64_t last_tap;
-  WindowAxis windows;
+  WindowAxis correlation;
 };
 
 using Phases = std::array<Phase, max_window_axes>;
 
 /// The positions in the kernel of the taps of `phases`.
-PoolVector<std::int64_t> taps_of(const Phases& phases, const ConvolutionGeometry& windows) {
+PoolVector<std::int64_t> taps_of(const Phases& phases, const ConvolutionGeometry& geometry) {
   PoolVector<std::int64_t> taps;
   for (std::int64_t layer = phases[0].last_tap; layer >= 0; layer -= phases[0].tap_step) {
     for (std::int64_t row = phases[1].last_tap; row >= 0; row -= phases[1].tap_step) {
       for (std::int64_t column = phases[2].last_tap; column >= 0; column -= phases[2].tap_step) {
-        taps.push_back((layer * windows.axes[1].taps + row) * windows.axes[2].taps + column);
+        taps.push_back((layer * geometry.axes[1].taps + row) * geometry.axes[2].taps + column);
       }
     }
   }
@@ -88,16 +87,17 @@ PoolVector<std::int64_t> taps_of(const Phases& phases, const ConvolutionGeometry
 template <class T>
 void correlate_phase(const Convolution& convolution, const Phases& phases, const T* output, const T* weight,
                      const BoundProgram* epilogue, T* out) {
-  const auto& [batch, groups, inputs, outputs, windows, dtype] = convolution;
-  const ConvolutionGeometry reversed = {{phases[0].windows, phases[1].windows, phases[2].windows}};
-  Correlation correlation = {sweep_of(reversed, batch, groups * outputs, 0), groups, outputs, inputs, windows.inputs()};
-  const Sweep whole = sweep_of(windows, batch, groups * inputs, 0);
+  const auto& [batch, groups, inputs, outputs, geometry, dtype] = convolution;
+  const ConvolutionGeometry reversed = {{phases[0].correlation, phases[1].correlation, phases[2].correlation}};
+  Correlation correlation = {sweep_of(reversed, batch, groups * outputs, 0), groups, outputs, inputs,
+                             geometry.inputs()};
+  const Sweep whole = sweep_of(geometry, batch, groups * inputs, 0);
   for (int axis = 0; axis < sweep_axes; ++axis) {
     correlation.sweep[axis].output_stride = whole[axis].stride * whole[axis].input_stride;
     if (axis > 0) out += phases[axis - 1].first_input * whole[axis].input_stride;
   }
-  const PoolVector<std::int64_t> taps = taps_of(phases, windows);
-  correlate(correlation, output, Weights(weight, outputs, inputs, windows.taps(), taps), epilogue, out);
+  const PoolVector<std::int64_t> taps = taps_of(phases, geometry);
+  correlate(correlation, output, Weights(weight, outputs, inputs, geometry.taps(), taps), epilogue, out);
 }
 
 template <class T>
@@ -134,70 +134,63 @@ void transpose_by_phases(Convolution convolution, const T* output, const T* weig
 
 /// Calls `task` with the three arrays as pointers to their element type.
 template <class Task>
-void with_float_type(DType dtype, const std::byte* a, const std::byte* b, std::byte* out, const Task& task) {
-  if (dtype == DType::f32) {
-    task(reinterpret_cast<const float*>(a), reinterpret_cast<const float*>(b), reinterpret_cast<float*>(out));
+void with_float_type(const Array& a, const Array& b, const Array& out, const Task& task) {
+  if (out.dtype == DType::f32) {
+    task(first_element<const float>(a), first_element<const float>(b), first_element<float>(out));
   } else {
-    task(reinterpret_cast<const double*>(a), reinterpret_cast<const double*>(b), reinterpret_cast<double*>(out));
+    task(first_element<const double>(a), first_element<const double>(b), first_element<double>(out));
   }
 }
 
-class CpuConvolution final : public ConvolutionKernels {
- public:
-  void output(const Convolution& convolution, const std::byte* input, const std::byte* weight,
-              const BoundProgram* epilogue, std::byte* out) const override {
-    if (is_matrix_product(convolution, weight)) {
-      return multiply_planes(convolution, weight, false, input, epilogue, out);
-    }
-    with_float_type(convolution.dtype, input, weight, out, [&]<class T>(const T* x, const T* w, T* y) {
-      if constexpr (std::is_same_v<T, float>) {
-        if (suits_winograd(convolution, false, w)) return convolve_by_winograd(convolution, false, x, w, epilogue, y);
-      }
-      const std::int64_t depth = convolution.input_channels * convolution.geometry.taps();
-      correlate(correlation_of(convolution), x, Weights(w, convolution.output_channels, depth), epilogue, y);
-    });
-  }
-
-  void input(const Convolution& convolution, const std::byte* output, const std::byte* weight,
-             const BoundProgram* epilogue, std::byte* out) const override {
-    if (is_matrix_product(convolution, weight)) {
-      return multiply_planes(convolution, weight, true, output, epilogue, out);
-    }
-    with_float_type(convolution.dtype, output, weight, out, [&]<class T>(const T* y, const T* w, T* x) {
-      if constexpr (std::is_same_v<T, float>) {
-        if (suits_winograd(convolution, true, w)) return convolve_by_winograd(convolution, true, y, w, epilogue, x);
-      }
-      transpose_by_phases(convolution, y, w, epilogue, x);
-    });
-  }
-
-  void weight(const Convolution& convolution, const std::byte* input, const std::byte* output,
-              const BoundProgram* epilogue, std::byte* out) const override {
-    with_float_type(convolution.dtype, input, output, out, [&]<class T>(const T* x, const T* y, T* w) {
-      correlate_with_output(correlation_of(convolution), x, y, w);
-    });
-    run_afterwards(epilogue, out);
-  }
-
-  // The phases visit every tap for every input, which for a kernel that covers most of an axis is mostly padding. Many
-  // phases of few channels each make a pass over the result for little work.
-  bool suits_input(const Convolution& convolution) const override {
-    double visits_per_product = 1;
-    double phases = 1;
-    for (const WindowAxis& axis : convolution.geometry.axes) {
-      visits_per_product *= static_cast<double>(ceil_div(axis.inputs, axis.stride)) / static_cast<double>(axis.outputs);
-      phases *= static_cast<double>(std::min({axis.stride, axis.taps, axis.inputs}));
-    }
-    return visits_per_product <= 3 &&
-           (phases < 16 || (convolution.input_channels > 4 && convolution.geometry.outputs() > 1));
-  }
-};
-
 }  // namespace
 
-const ConvolutionKernels* convolution_kernels() {
-  static constexpr CpuConvolution kernels;
-  return &kernels;
+// The input's gradient is left to the reference where the phases are slower. They visit every tap for every input,
+// which is mostly padding if the kernel covers most of an axis. And many phases of few channels each make a pass over
+// the result for little work.
+bool CpuBackend::supports(const Convolution& problem, Convolution::Part wanted) const {
+  if (wanted != Convolution::input) return true;
+  double visits_per_product = 1;
+  double phases = 1;
+  for (const WindowAxis& axis : problem.geometry.axes) {
+    visits_per_product *= static_cast<double>(ceil_div(axis.inputs, axis.stride)) / static_cast<double>(axis.outputs);
+    phases *= static_cast<double>(std::min({axis.stride, axis.taps, axis.inputs}));
+  }
+  return visits_per_product <= 3 && (phases < 16 || (problem.input_channels > 4 && problem.geometry.outputs() > 1));
+}
+
+void CpuBackend::convolution(const Convolution& problem, const Array& input, const Array& weight,
+                             const BoundProgram* epilogue, const Array& out) {
+  if (is_matrix_product(problem, first_element(weight))) {
+    return multiply_planes(problem, first_element(weight), false, first_element(input), epilogue, first_element(out));
+  }
+  with_float_type(input, weight, out, [&]<class T>(const T* x, const T* w, T* y) {
+    if constexpr (std::is_same_v<T, float>) {
+      if (suits_winograd(problem, false, w)) return convolve_by_winograd(problem, false, x, w, epilogue, y);
+    }
+    const std::int64_t depth = problem.input_channels * problem.geometry.taps();
+    correlate(correlation_of(problem), x, Weights(w, problem.output_channels, depth), epilogue, y);
+  });
+}
+
+void CpuBackend::convolution_backward_input(const Convolution& problem, const Array& gradient, const Array& weight,
+                                            const BoundProgram* epilogue, const Array& out) {
+  if (is_matrix_product(problem, first_element(weight))) {
+    return multiply_planes(problem, first_element(weight), true, first_element(gradient), epilogue, first_element(out));
+  }
+  with_float_type(gradient, weight, out, [&]<class T>(const T* y, const T* w, T* x) {
+    if constexpr (std::is_same_v<T, float>) {
+      if (suits_winograd(problem, true, w)) return convolve_by_winograd(problem, true, y, w, epilogue, x);
+    }
+    transpose_by_phases(problem, y, w, epilogue, x);
+  });
+}
+
+void CpuBackend::convolution_backward_weight(const Convolution& problem, const Array& input, const Array& gradient,
+                                             const BoundProgram* epilogue, const Array& out) {
+  with_float_type(input, gradient, out, [&]<class T>(const T* x, const T* y, T* w) {
+    correlate_with_output(correlation_of(problem), x, y, w);
+  });
+  run_afterwards(epilogue, first_element(out));
 }
 
 }  // namespace kiln::detail::cpu

@@ -1,17 +1,15 @@
-// Chooses the method of a norm.
-#include "backend/cpu/normalization/normalization.h"
-
+// The entry points of the CPU's norms, which choose between its two methods.
 #include <algorithm>
 #include <numeric>
 
-#include "backend/cpu/fast_kernels.h"
+#include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/normalization/norm_methods.h"
 #include "backend/cpu/parallel/pieces.h"
 
 namespace kiln::detail::cpu {
 namespace {
 
-/// Columns cost a few scalar operations each, which a small batch does not repay.
+/// Each column costs a few scalar operations, which is too much if the batch is small.
 bool normalizes_by_columns(const Normalization& norm) {
   return norm.across_batch && norm.positions < min_channel_run && norm.positions / 4 < norm.batch;
 }
@@ -37,21 +35,20 @@ Scratch<double> sum_by_channel(const float* terms, std::int64_t blocks, std::int
   return totals;
 }
 
-void CpuNormalization::normalize(const Normalization& norm, const NormalizationInputs& inputs,
-                                 SetStatistics* statistics, float* out) const {
-  (normalizes_by_columns(norm) ? normalize_columns : normalize_sets)(norm, inputs, statistics, out);
+bool CpuBackend::supports(const Normalization& problem) const { return problem.dtype == DType::f32; }
+
+void CpuBackend::normalization(const Normalization& problem, const Array& x, const Array& weight, const Array& bias,
+                               SetStatistics* statistics, float* out) {
+  const auto method = normalizes_by_columns(problem) ? normalize_columns : normalize_sets;
+  method(problem, {first_element<float>(x), first_element<float>(weight), first_element<float>(bias)}, statistics, out);
 }
 
-void CpuNormalization::normalize_backward(const Normalization& norm, const NormalizationInputs& inputs,
-                                          const SetStatistics* statistics, const float* gradient,
-                                          const NormalizationGradients& out) const {
-  const auto method = normalizes_by_columns(norm) ? normalize_columns_backward : normalize_sets_backward;
-  method(norm, inputs, statistics, gradient, out);
-}
-
-const NormalizationKernels* normalization_kernels() {
-  static constexpr CpuNormalization kernels;
-  return &kernels;
+void CpuBackend::normalization_backward(const Normalization& problem, const Array& x, const Array& weight,
+                                        const SetStatistics* statistics, const Array& gradient,
+                                        const NormalizationGradients& out) {
+  const auto method = normalizes_by_columns(problem) ? normalize_columns_backward : normalize_sets_backward;
+  method(problem, {first_element<float>(x), first_element<float>(weight), nullptr}, statistics,
+         first_element<float>(gradient), out);
 }
 
 }  // namespace kiln::detail::cpu

@@ -1,21 +1,20 @@
-// The writers of the layouts that core/block_formats.h reads.
+// Quantizes values into GGUF's blocks, whose layouts are in core/quantization/block_formats.h.
 #include <algorithm>
 #include <atomic>
 #include <bit>
 #include <cmath>
 #include <cstring>
 
-#include "backend/block_encoding.h"
+#include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "core/quantization/block_formats.h"
-#include "platform/floating_point_mode.h"
 
-namespace kiln::detail {
+namespace kiln::detail::cpu {
 namespace {
 
 using namespace block_formats;
 
-/// False if `value` is beyond f16.
+/// Returns false if `value` is too large for f16.
 bool write_half(float value, std::uint8_t* to) {
   const std::uint16_t bits = f16_bits_from(value);
   std::memcpy(to, &bits, sizeof bits);
@@ -28,7 +27,7 @@ float half_at_least(float value) {
   return from_f16_bits(static_cast<std::uint16_t>(from_f16_bits(bits) < value ? bits + 1 : bits));
 }
 
-/// Compared as integers, which vectorizes, and puts NaN above infinity.
+/// The magnitudes are compared as integers, which vectorizes and puts NaN above infinity.
 template <int Count>
 float largest_magnitude(const float* values) {
   std::int32_t largest = 0;
@@ -180,7 +179,7 @@ bool write_block(Q6_K /*format*/, const float* values, float /*magnitude*/, std:
 }
 
 template <class Format>
-Encoding write_blocks(std::span<const float> values, std::uint8_t* out) {
+EncodeStatus write_blocks(std::span<const float> values, std::uint8_t* out) {
   std::atomic<bool> fits = true;
   std::atomic<bool> finite = true;
   const auto write_range = [&](std::int64_t begin, std::int64_t end) {
@@ -194,20 +193,19 @@ Encoding write_blocks(std::span<const float> values, std::uint8_t* out) {
       }
     }
   };
-  cpu::parallel_ranges(std::ssize(values) / Format::values, 4096 / Format::values, write_range);
-  if (!finite) return Encoding::not_finite;
-  return fits ? Encoding::done : Encoding::beyond_f16;
+  parallel_ranges(std::ssize(values) / Format::values, 4096 / Format::values, write_range);
+  if (!finite) return EncodeStatus::not_finite;
+  return fits ? EncodeStatus::done : EncodeStatus::beyond_f16;
 }
 
 }  // namespace
 
-Encoding encode_blocks(const SchemeFormat& format, std::span<const float> values, std::byte* out) {
-  const DefaultFloatingPointMode mode;
-  Encoding result = Encoding::done;
+EncodeStatus CpuBackend::encode(const SchemeFormat& format, std::span<const float> values, std::byte* out) {
+  EncodeStatus result = EncodeStatus::done;
   block_formats::for_each([&]<class Format>(Format, const char* /*name*/, std::uint32_t gguf_type) {
     if (format.gguf_type == gguf_type) result = write_blocks<Format>(values, reinterpret_cast<std::uint8_t*>(out));
   });
   return result;
 }
 
-}  // namespace kiln::detail
+}  // namespace kiln::detail::cpu

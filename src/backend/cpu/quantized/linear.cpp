@@ -1,10 +1,10 @@
-// Dividing a product with quantized weights among threads and kernels. Each element is summed by one thread in one
-// order, so how they divide it changes no bit.
+// Divides a product with quantized weights among threads and inner loops. One thread sums each element, always in the
+// same order, so the division changes no bit of the result.
 #include <algorithm>
 
+#include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/elementwise/block_kernels.h"
 #include "backend/cpu/elementwise/epilogue.h"
-#include "backend/cpu/fast_kernels.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/quantized/weight_columns.h"
 #include "kiln/detail/pool.h"
@@ -15,7 +15,7 @@ namespace {
 /// With more rows than this, turning the weights into panels pays.
 constexpr std::int64_t most_single_rows = 3;
 
-/// Weights that are worth a thread when one row meets them.
+/// This many weights are worth a thread, even if they multiply only one row.
 constexpr std::int64_t weight_grain = std::int64_t{1} << 16;
 
 /// A band of columns has this many weights: its scales stay in L1, and further rows find it in L2.
@@ -23,7 +23,7 @@ constexpr std::int64_t band_weights = std::int64_t{1} << 16;
 
 constexpr std::int64_t block_rows = most_panel_rows;
 
-/// The blocks of rows that share the cost of making a panel, which is then a few hundredths of the whole.
+/// This many blocks of rows share one panel, so that making it takes only a few hundredths of the time.
 constexpr std::int64_t blocks_per_panel = 4;
 
 class QuantizedLinear {
@@ -46,7 +46,7 @@ class QuantizedLinear {
   }
 
  private:
-  /// Splits the groups of `rows` rows from `first` on, and returns how many outliers they have.
+  /// Separates the outliers in each group of `rows` rows from `first` on, and returns their number.
   std::int64_t find_outliers(std::int64_t first, std::int64_t rows, GroupSplit* splits) const {
     std::int64_t count = 0;
     for (std::int64_t row = 0; row < rows; ++row) {
@@ -145,20 +145,16 @@ class QuantizedLinear {
   float* out_;
 };
 
-class CpuQuantizedKernels final : public QuantizedKernels {
- public:
-  // A panel's rows are too short for an epilogue, which therefore has a pass of its own.
-  void linear(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out) const override {
-    QuantizedLinear(x, weight, out).run();
-    run_afterwards(epilogue, out);
-  }
-};
-
 }  // namespace
 
-const QuantizedKernels* quantized_kernels() {
-  static constexpr CpuQuantizedKernels kernels;
-  return &kernels;
+bool CpuBackend::supports(const QuantizedMatmul& problem) const {
+  return integer_span(problem.weight, problem.quantization) != 0;
+}
+
+// A panel's rows are too short for an epilogue, which therefore has a pass of its own.
+void CpuBackend::quantized_matmul(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out) {
+  QuantizedLinear(x, weight, out).run();
+  run_afterwards(epilogue, out);
 }
 
 }  // namespace kiln::detail::cpu

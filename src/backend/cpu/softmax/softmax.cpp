@@ -7,8 +7,8 @@
 #include <limits>
 #include <numeric>
 
+#include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/elementwise/block_kernels.h"
-#include "backend/cpu/normalization/normalization.h"
 #include "backend/cpu/parallel/pieces.h"
 #include "backend/cpu/parallel/scratch.h"
 
@@ -182,43 +182,46 @@ void for_each_gathering(const ReductionDims& dims, FunctionRef<void(const Gather
 
 }  // namespace
 
-bool CpuNormalization::takes_softmax(const ReductionDims& dims) const {
-  return softmax_method(dims) != SoftmaxMethod::reference;
+bool CpuBackend::supports(const Softmax& problem) const {
+  return problem.dtype == DType::f32 && softmax_method(problem.dims) != SoftmaxMethod::reference;
 }
 
-void CpuNormalization::softmax(SoftmaxKind kind, const ReductionDims& dims, const float* x, float* out) const {
+void CpuBackend::softmax(const Softmax& problem, const Array& x, float* out) {
   const SoftmaxLoops& loops = softmax_loops();
-  const SoftmaxMethod method = softmax_method(dims);
+  const auto* scores = first_element<float>(x);
+  const SoftmaxMethod method = softmax_method(problem.dims);
   if (method == SoftmaxMethod::rows) {
-    softmax_of_rows(kind, dims, x, out);
+    softmax_of_rows(problem.kind, problem.dims, scores, out);
   } else if (method == SoftmaxMethod::columns) {
-    for_each_softmax_block(
-        dims, [&](const SoftmaxColumns& block, std::int64_t at) { loops.columns(kind, block, x + at, out + at); });
+    for_each_softmax_block(problem.dims, [&](const SoftmaxColumns& block, std::int64_t at) {
+      loops.columns(problem.kind, block, scores + at, out + at);
+    });
   } else {
-    for_each_gathering(dims, [&](const GatheredSoftmaxes& some, float* columns, float* /*spare*/) {
-      some.gather(x, columns);
-      loops.columns(kind, some.block(), columns, columns);
-      some.scatter(columns, out);
+    for_each_gathering(problem.dims, [&](const GatheredSoftmaxes& batch, float* columns, float* /*spare*/) {
+      batch.gather(scores, columns);
+      loops.columns(problem.kind, batch.block(), columns, columns);
+      batch.scatter(columns, out);
     });
   }
 }
 
-void CpuNormalization::softmax_backward(SoftmaxKind kind, const ReductionDims& dims, const float* result,
-                                        const float* gradient, float* out) const {
+void CpuBackend::softmax_backward(const Softmax& problem, const Array& result, const Array& gradient, float* out) {
   const SoftmaxLoops& loops = softmax_loops();
-  const SoftmaxMethod method = softmax_method(dims);
+  const auto* results = first_element<float>(result);
+  const auto* gradients = first_element<float>(gradient);
+  const SoftmaxMethod method = softmax_method(problem.dims);
   if (method == SoftmaxMethod::rows) {
-    softmax_gradient_of_rows(kind, dims, result, gradient, out);
+    softmax_gradient_of_rows(problem.kind, problem.dims, results, gradients, out);
   } else if (method == SoftmaxMethod::columns) {
-    for_each_softmax_block(dims, [&](const SoftmaxColumns& block, std::int64_t at) {
-      loops.columns_gradient(kind, block, result + at, gradient + at, out + at);
+    for_each_softmax_block(problem.dims, [&](const SoftmaxColumns& block, std::int64_t at) {
+      loops.columns_gradient(problem.kind, block, results + at, gradients + at, out + at);
     });
   } else {
-    for_each_gathering(dims, [&](const GatheredSoftmaxes& some, float* results, float* gradients) {
-      some.gather(result, results);
-      some.gather(gradient, gradients);
-      loops.columns_gradient(kind, some.block(), results, gradients, gradients);
-      some.scatter(gradients, out);
+    for_each_gathering(problem.dims, [&](const GatheredSoftmaxes& batch, float* result_columns, float* columns) {
+      batch.gather(results, result_columns);
+      batch.gather(gradients, columns);
+      loops.columns_gradient(problem.kind, batch.block(), result_columns, columns, columns);
+      batch.scatter(columns, out);
     });
   }
 }

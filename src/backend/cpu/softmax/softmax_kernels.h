@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "backend/normalization.h"
+#include "backend/softmax.h"
 
 namespace kiln::detail::cpu {
 
