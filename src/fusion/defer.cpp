@@ -127,7 +127,7 @@ AnyTensor product(const AnyTensor& a, const AnyTensor& b) {
 }
 
 AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const AnyTensor& b, const Shape& shape) {
-  check_same_device(kernel ? kernel->name() : "matmul", a.device(), b.device());
+  check_same_device("matmul", a.device(), b.device());
   note_read(a);
   note_read(b);
   const DType dtype = arithmetic_dtype(a.dtype());

@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "backend/backend.h"
-#include "backend/trace.h"
 #include "fusion/lowering.h"
 
 namespace kiln::detail {
@@ -15,14 +14,10 @@ Memory allocate_for(const Expression& expression) {
 void multiply(const Expression& product, const BoundProgram* epilogue, std::byte* out) {
   const Array a = product.arguments[0].array();
   const Array b = product.arguments[1].array();
-  const DefaultFloatingPointMode mode;
-  Backend& backend = launch_on(product.device, 0, mode);
   if (product.kernel) {
-    std::optional<TraceEvent> event;
-    if (is_tracing()) event.emplace(describe_product(product.kernel->name(), a, b, product.shape, epilogue, out));
-    product.kernel->run(a, b, epilogue, out);
+    product.kernel->run(launch_on(product.device), a, b, epilogue, {out, row_major(product.shape), product.dtype});
   } else {
-    backend.matmul(a, b, epilogue, out);
+    launch_on(product.device).matmul(a, b, epilogue, out);
   }
 }
 

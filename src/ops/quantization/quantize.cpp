@@ -1,6 +1,6 @@
 // Making quantized tensors, and pretending to.
 #include "autodiff/graph.h"
-#include "backend/block_encoding.h"
+#include "backend/backend.h"
 #include "core/fail.h"
 #include "core/quantization/grouping.h"
 #include "fusion/fusion.h"
@@ -28,9 +28,9 @@ AnyTensor in_blocks(const char* operation, const AnyTensor& x, const Scheme& sch
   ElementStream stream(x, DType::f32);
   for (auto bytes = stream.next(); !bytes.empty(); bytes = stream.next()) {
     const std::span values(reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float));
-    const Encoding outcome = encode_blocks(format, values, next);
-    if (outcome == Encoding::not_finite) throw_not_finite(operation, x);
-    if (outcome == Encoding::beyond_f16) {
+    const EncodeStatus outcome = launch_on(Device::cpu(), std::ssize(values)).encode(format, values, next);
+    if (outcome == EncodeStatus::not_finite) throw_not_finite(operation, x);
+    if (outcome == EncodeStatus::beyond_f16) {
       fail<ValueError>(
           "{}: the {} tensor reaches {}, which is too large for the f16 scales of {}; the int8 and int4 schemes have "
           "f32 scales",
