@@ -1,4 +1,4 @@
-// The environment is read once, so each case runs in a process of its own.
+// Tests of `KILN_TRACE` and `KILN_INSTRUCTION_SET`. Each variable is read once, so each case runs in its own process.
 #include <gtest/gtest.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -91,6 +91,48 @@ TEST_F(Environment, ATraceHasOneEventForEachKernel) {
     found.push_back(summary(event));
     EXPECT_GE(event["ts"].get<double>(), end);
     end = event["ts"].get<double>() + event["dur"].get<double>();
+  }
+  EXPECT_EQ(found, expected);
+}
+
+TEST_F(Environment, EachOptionalKernelIsTracedWithItsInputs) {
+  run_with("KILN_TRACE", file, [] {
+    const auto x = ones({1, 2, 8, 64}).require_grad();
+    const auto weight = ones({3, 2, 1, 1}).require_grad();
+    const auto scale = ones({64}).require_grad();
+    static_cast<void>(backward(sum(softmax(x, -1))));
+    static_cast<void>(backward(sum(layer_norm(x, scale))));
+    static_cast<void>(backward(sum(conv2d(x, weight))));
+    static_cast<void>(backward(sum(max_pool2d(x, 2))));
+    static_cast<void>(backward(attention(x, x, x, {.mask = zeros({8, 8})}), ones({1, 2, 8, 64})));
+    rope(x).eval();
+    interpolate(x, {.size = {4, 64}, .mode = Interpolation::bilinear}).eval();
+    linear(ones({2, 64}), quantize(ones({5, 64}), Scheme::q8_0())).eval();
+  });
+  const std::string x = "f32[1, 2, 8, 64]";
+  const std::string y = "f32[1, 3, 8, 64]";
+  const std::string operands = x + ", " + x + ", " + x + ", f32[8, 8]";
+  const std::vector<std::string> expected = {
+      "softmax | " + x + " |  | ",
+      "softmax gradient | " + x + ", " + x + " |  | ",
+      "norm | " + x + ", f32[64] |  | ",
+      "norm gradient | " + x + ", f32[64], " + x + " |  | ",
+      "convolution | " + x + ", f32[3, 2, 1, 1] | " + y + " | ",
+      "transposed convolution | " + y + ", f32[3, 2, 1, 1] | " + x + " | ",
+      "convolution weight gradient | " + x + ", " + y + " | f32[3, 2, 1, 1] | ",
+      "max pool | " + x + " |  | ",
+      "max pool gradient | f32[1, 2, 4, 32], i32[1, 2, 4, 32] |  | ",
+      "attention | " + operands + " |  | ",
+      "attention gradient | " + x + ", " + operands + " |  | ",
+      "rope | " + x + ", f32[8, 32], f32[8, 32] |  | ",
+      "resize | " + x + ", i64[1, 2, 4], f32[1, 2, 4] |  | ",
+      "encode | f32[320] |  | ",
+      "matmul | f32[2, 64], q8_0[5, 64] | f32[2, 5] | ",
+  };
+  const std::set<std::string> others = {"elementwise", "copy", "fill", "sum", "min", "max"};
+  std::vector<std::string> found;
+  for (const nlohmann::json& event : events_in(file)) {
+    if (!others.contains(event["name"].get<std::string>())) found.push_back(summary(event));
   }
   EXPECT_EQ(found, expected);
 }
