@@ -1,3 +1,4 @@
+// The backward pass, which visits nodes from the latest to the earliest, and the lookup of its results.
 #include "autodiff/backward.h"
 
 #include "core/context.h"

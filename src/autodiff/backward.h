@@ -1,4 +1,4 @@
-// The backward pass.
+// The backward pass, and the table of gradients that it returns.
 #pragma once
 
 #include "autodiff/graph.h"
@@ -7,24 +7,24 @@
 
 namespace kiln::detail {
 
-/// The operations that the pass itself needs, which the layer above supplies.
+/// The tensor operations that the pass itself needs. They belong to src/ops, the layer above, which passes them in.
 struct GradientArithmetic {
-  /// In the dtype of arithmetic, as are the sums of `conform` and `add_part`.
+  /// The sum is in the dtype of arithmetic, as are those of `conform` and `add_part`.
   AnyTensor (*add)(const AnyTensor& a, const AnyTensor& b);
   /// Undoes broadcasting and promotion, but does not round to f16 or bf16.
   AnyTensor (*conform)(const AnyTensor& gradient, const Shape& shape, DType dtype);
   AnyTensor (*in_dtype)(const AnyTensor& x, DType dtype);
-  /// `total` with `values` added in place at its row-major positions `part`. It starts as zeros of `shape` if it has no
-  /// value.
+  /// Adds `values` in place to the row-major positions `part` of `total`. If `total` has no value, it starts as zeros
+  /// of `shape`.
   AnyTensor (*add_part)(const AnyTensor& total, const Shape& shape, const AnyTensor& values, const Layout& part);
 };
 
-/// Gradients by node, the latest node first.
+/// The gradients, keyed by their nodes' `order`, the latest node first.
 struct GradientTable {
   struct Entry {
     Ref<Node> node;
     AnyTensor gradient;
-    /// During the pass, the sum of the gradients that came as parts. No one else can reach its storage.
+    /// During the pass, this is the sum of the gradients from `give_part`. No one else can reach its storage.
     AnyTensor parts;
     /// For an f16 or bf16 leaf after arithmetic on `Gradients`, the f32 values that `gradient` was rounded from.
     AnyTensor unrounded;
@@ -35,17 +35,18 @@ struct GradientTable {
   PoolMap<std::uint64_t, Entry, std::greater<>> entries;
 };
 
-/// The door to the table of a `Gradients`, which its copies share until one of them changes.
+/// Gives access to the table of a `Gradients`, which its copies share until one of them changes.
 struct GradientAccess {
   static const GradientTable& table(const Gradients& gradients);
-  /// The table, to be changed. If copies share it, `gradients` first gets its own, with independent tensors.
+  /// Returns the table for writing. If copies share it, `gradients` first gets its own, with independent tensors.
   static GradientTable& own_table(Gradients& gradients);
   /// Takes the `gradient` of each entry as exact, and drops what it was rounded from.
   static Gradients adopt(GradientTable table);
 };
 
-/// The gradients of the leaves behind `root`, whose own gradient is `seed`. A node whose order is below `boundary`
-/// counts as a leaf. They may share storage, and those of f16 and bf16 leaves may be in f32.
+/// Runs the backward pass from `root`, whose gradient is `seed`, and returns the gradients of the leaves. A node whose
+/// order is below `boundary` counts as a leaf. The gradients may share storage, and those of f16 and bf16 leaves may be
+/// in f32.
 GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions& options,
                         const GradientArithmetic& arithmetic, std::uint64_t boundary = 0);
 

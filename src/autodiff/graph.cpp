@@ -1,5 +1,7 @@
+// Makes and destroys the nodes of the recorded graph.
 #include "autodiff/graph.h"
 
+#include <utility>
 #include "fusion/fusion.h"
 #include "kiln/autodiff.h"
 #include "platform/spin_lock.h"

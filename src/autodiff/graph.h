@@ -1,4 +1,4 @@
-// The recorded graph. It knows no particular operation: each brings its rule.
+// The graph that operations record for the backward pass. It knows no particular operation: each brings its own rule.
 #pragma once
 
 #include <atomic>
@@ -16,17 +16,17 @@
 
 namespace kiln::detail {
 
-/// What a rule is asked: the gradient of one input, given that of the result.
+/// The argument of a gradient rule, which computes the gradient of input number `input` from that of the result.
 struct Backward {
   const AnyTensor& gradient;
-  /// Has a value only if the operation kept it.
+  /// It has a value only if the operation was recorded with `Keeps::result`.
   const AnyTensor& result;
   int input;
 };
 
 class Node;
 
-/// The same for a rule that computes the gradients of all inputs together, because they share work.
+/// The argument of a rule that computes the gradients of all inputs together, because they share work.
 struct JointBackward {
   bool wants(std::size_t input) const { return static_cast<bool>(inputs[input]); }
 
@@ -39,37 +39,38 @@ struct JointBackward {
   /// The same for a gradient that is zero but for `values` at the row-major positions `part`, which do not overlap. It
   /// costs only as much as the part.
   FunctionRef<void(std::size_t input, const AnyTensor& values, const Layout& part)> give_part;
-  /// Answers for all inputs: `stand_in` is the result computed again from them, and the pass goes on through its graph.
+  /// Replaces the calls of `give` for all inputs. `stand_in` is the result, computed again from those inputs, and the
+  /// backward pass continues through its graph.
   FunctionRef<void(Node& stand_in)> defer_to;
 };
 
 /// The dtype in which a rule takes the gradient of an f16 or bf16 result. The backward pass sums such gradients in f32.
 enum class Takes : std::uint8_t {
-  /// That of the result.
+  /// The rule gets the dtype of the result.
   rounded,
-  /// Either that or f32, so that a sum which runs through a chain of such operations is not rounded at each of them.
+  /// It gets that dtype or f32, so that a sum which runs through a chain of such operations is not rounded at each.
   unrounded,
 };
 
-/// The part of a node that `backward` consumes.
+/// A node's rule, inputs and saved values. `backward` releases them, unless it is told to keep the graph.
 class Record : public RefCounted {
  public:
   virtual void differentiate(const JointBackward& step) const = 0;
 
-  /// Null for an input that is not tracked.
+  /// An input that is not tracked is null.
   PoolVector<Ref<Node>> inputs;
-  /// Untracked, or it would keep its own node alive.
+  /// The saved result is untracked, or it would keep its own node alive.
   AnyTensor result;
   Takes takes = Takes::rounded;
 };
 
 /// What an operation needs kept for its rule.
 enum class Keeps : std::uint8_t {
-  /// What the rule itself has captured.
+  /// The rule needs the values that it has captured.
   captures,
-  /// That, and the result.
+  /// It needs those, and the result.
   result,
-  /// No values. Such a node is never consumed, so that a view of a leaf can serve many steps.
+  /// It needs no values. Such a node is never consumed, so that a view of a leaf can serve many steps.
   nothing,
 };
 
@@ -80,7 +81,7 @@ class Node final : public GraphNode {
   Node(const AnyTensor& value, Ref<Record> record, Keeps keeps);
 
   bool is_leaf() const { return is_leaf_; }
-  /// Higher than that of every node that this one was computed from.
+  /// The sequence number, which is higher than that of every node that this one was computed from.
   std::uint64_t order() const { return order_; }
   const Shape& shape() const { return shape_; }
   DType dtype() const { return dtype_; }
@@ -89,7 +90,7 @@ class Node final : public GraphNode {
   std::optional<Op> op() const { return op_; }
   void set_op(Op op) { op_ = op; }
 
-  /// Null if it has been consumed.
+  /// Returns null if the record has been consumed. This call consumes it, unless `keep`.
   Ref<Record> take_record(bool keep);
 
   /// A handle to `leaf`, whose node this is. All optimizers share it, so that they count as one holder of the leaf.
@@ -119,7 +120,7 @@ inline bool recording_enabled() { return current_context.records_gradients; }
 inline bool is_tracked(const AnyTensor* x) { return x != nullptr && node_of(*x) != nullptr && recording_enabled(); }
 inline bool is_tracked(const AnyTensor& x) { return is_tracked(&x); }
 
-/// `x` as it is now, for a rule to capture. It stays tracked, so that the rule can be differentiated.
+/// A snapshot of `x` for a rule to capture. It stays tracked, so that the rule can be differentiated.
 AnyTensor saved(const AnyTensor& x);
 
 /// Ties a tensor that no one else can reach yet to `node`.

@@ -6,17 +6,17 @@
 
 namespace kiln::detail {
 
-/// Windows that slide along one axis. They may reach beyond the input at either end.
+/// How a kernel or a pooling window slides along one axis. It may reach beyond the input at either end.
 struct WindowAxis {
-  /// Where in the input a tap of a window lies.
-  std::int64_t source(std::int64_t window, std::int64_t tap) const {
-    return window * stride + tap * dilation - padding;
+  /// The index in the input that `tap` reads for `output`. A tap is one position in the kernel.
+  std::int64_t source(std::int64_t output, std::int64_t tap) const {
+    return output * stride + tap * dilation - padding;
   }
 
-  /// The distance from a window's first tap to its last, both included.
+  /// The number of inputs from the first tap to the last, both included.
   std::int64_t span() const { return (taps - 1) * dilation + 1; }
 
-  /// Whether each window is just the input element with its index.
+  /// Whether each output reads only the input with the same index.
   bool is_pointwise() const { return taps == 1 && padding == 0 && inputs == outputs && (stride == 1 || outputs == 1); }
 
   std::int64_t inputs = 1;
@@ -29,7 +29,7 @@ struct WindowAxis {
 
 inline constexpr int max_window_axes = 3;
 
-/// Depth, height and width. Operations on fewer axes leave the first ones at their defaults.
+/// The axes are depth, height and width. Operations on fewer axes leave the first ones at their defaults.
 struct ConvolutionGeometry {
   std::int64_t inputs() const { return axes[0].inputs * axes[1].inputs * axes[2].inputs; }
   std::int64_t outputs() const { return axes[0].outputs * axes[1].outputs * axes[2].outputs; }

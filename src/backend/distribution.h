@@ -7,7 +7,7 @@ namespace kiln::detail {
 
 enum class Distribution : std::uint8_t { bits, uniform, normal };
 
-/// What one step of a generator yields.
+/// One step of a generator yields this many bytes.
 inline constexpr std::int64_t random_block_bytes = 16;
 
 }  // namespace kiln::detail

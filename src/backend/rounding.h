@@ -1,4 +1,4 @@
-// Counting in whole parts, for numbers that are not negative.
+// Division and rounding upwards, for integers that are not negative.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Watching what one thread's operations take from outside, so that they can be run again and be known to be the same.
+// Lets `checkpoint` watch which tensors and random numbers a function uses, so that it can check and repeat the run.
 #pragma once
 
 #include <cstdint>
@@ -11,13 +11,14 @@
 
 namespace kiln::detail {
 
+/// The thread's observer, if it has one, is `current_context.observer`.
 class Observer {
  public:
-  /// `x` has a new storage.
+  /// Called when `x` has been made with a new storage.
   virtual void made(const AnyTensor& x) = 0;
-  /// An operation is about to use the elements of `x`.
+  /// Called before an operation uses the elements of `x`.
   virtual void read(const AnyTensor& x) = 0;
-  /// Stands in for `generator.advance(blocks)`.
+  /// Called instead of `generator.advance(blocks)`.
   virtual Generator::State draw(Generator& generator, std::uint64_t blocks) = 0;
 
  protected:
@@ -34,7 +35,7 @@ inline AnyTensor noted_as_new(AnyTensor x) {
   return x;
 }
 
-/// A tensor with a storage of its own. Every storage is made by one of these two, so that the observer knows it.
+/// These two make a tensor with a storage of its own. They make every storage, so the observer knows of all.
 inline AnyTensor tensor_over(Ref<Block> block, const Layout& layout, DType dtype) {
   return noted_as_new(Access::adopt(new View(make_ref<Storage>(std::move(block)), layout, dtype)));
 }
@@ -43,7 +44,7 @@ inline AnyTensor row_major_over(Ref<Block> block, const Shape& shape, DType dtyp
   return noted_as_new(Access::adopt(new View(make_ref<Storage>(std::move(block)), shape, dtype)));
 }
 
-/// Whatever takes a tensor's block calls this.
+/// Every function that takes a tensor's block must call this.
 inline void note_read(const AnyTensor& x) {
   if (current_context.observer != nullptr) [[unlikely]] {
     current_context.observer->read(x);

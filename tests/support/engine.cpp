@@ -1,3 +1,4 @@
+// Runs a test on each instruction set, or on several threads.
 #include "support/engine.h"
 
 #include <gtest/gtest.h>

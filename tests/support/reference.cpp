@@ -1,3 +1,4 @@
+// Runs an operation and its backward pass under different settings, and compares the results.
 #include "support/reference.h"
 
 #include "core/context.h"

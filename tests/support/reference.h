@@ -1,4 +1,4 @@
-// Comparing an operation's fast kernels with its reference.
+// Compares an operation's kernels with its reference implementation.
 #pragma once
 
 #include <functional>
@@ -15,11 +15,11 @@ using TestOperation = std::function<Tensor<dynamic>(const TestInputs&)>;
 /// Uniform f32 tensors of these shapes, no two alike.
 TestInputs uniform_inputs(const std::vector<Shape>& shapes, double low = -2, double high = 2);
 
-/// On every target, the result and the gradient of each input are within `tolerance` of the reference's in f64.
+/// Expects, on every target, the result and each input's gradient to be within `tolerance` of the reference's in f64.
 void expect_kernels_match_reference(const TestOperation& operation, const TestInputs& inputs, double tolerance,
                                     Where where = Where::current());
 
-/// The result and the gradients have the same bits on one thread and on several.
+/// Expects the result and the gradients to have the same bits on one thread and on several.
 void expect_same_on_any_threads(const TestOperation& operation, const TestInputs& inputs,
                                 Where where = Where::current());
 

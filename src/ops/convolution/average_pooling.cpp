@@ -1,3 +1,4 @@
+// Average pooling, as a depthwise convolution or a reduction. Adaptive pooling with uneven windows gathers them.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -29,7 +30,7 @@ AnyTensor window_sums(const AnyTensor& x, ConvolutionGeometry geometry, int axes
     return axis.padding == 0 && axis.inputs >= axis.outputs * axis.taps &&
            (axis.stride == axis.taps || axis.outputs == 1);
   });
-  // A convolution's vectors run across windows, so wide tiles, which are few, go faster as a reduction.
+  // A convolution's vectors run across its outputs. Wide tiles give few outputs, so they go faster as a reduction.
   if (are_tiles && (geometry.outputs() == 1 || geometry.axes.back().taps >= 8)) {
     AnyTensor planes = x.reshape(
         {x.size() / geometry.inputs(), geometry.axes[0].inputs, geometry.axes[1].inputs, geometry.axes[2].inputs});
@@ -61,15 +62,15 @@ AnyTensor window_sizes(const ConvolutionGeometry& geometry, int axes, bool with_
 
 AnyTensor adaptive_means(const AnyTensor& x, int axis, std::int64_t outputs) {
   const WindowBounds bounds = WindowBounds::adaptive(x.dim(axis), outputs, x.device());
-  const auto in_place = [&](AnyTensor table) {
+  const auto along_axis = [&](AnyTensor table) {
     for (int later = axis + 1; later < 0; ++later) table = table.unsqueeze(-1);
     return table;
   };
   const AnyTensor coordinates = bounds.coordinates();
-  const AnyTensor geometry = take(x, axis, minimum(coordinates, bounds.last));
+  const AnyTensor elements = take(x, axis, minimum(coordinates, bounds.last));
   const AnyTensor sums =
-      reduce_keeping(ReduceOp::sum, where(in_place(coordinates <= bounds.last), geometry, 0), {axis});
-  return (sums / in_place(bounds.last - bounds.first + 1).to(x.dtype())).squeeze(axis);
+      reduce_keeping(ReduceOp::sum, where(along_axis(coordinates <= bounds.last), elements, 0), {axis});
+  return (sums / along_axis(bounds.last - bounds.first + 1).to(x.dtype())).squeeze(axis);
 }
 
 /// `means(x)`, which divides sums of at most `terms` elements. Where such a sum overflows, it is taken again of

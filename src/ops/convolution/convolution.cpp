@@ -1,3 +1,4 @@
+// The public convolutions and transposed convolutions: their checks, and the shapes of their results.
 #include "kiln/convolution.h"
 
 #include <algorithm>
@@ -39,7 +40,7 @@ ConvolutionGeometry convolution_geometry(const char* name, const Shape& input, c
   return geometry;
 }
 
-/// Those of the convolution whose output has the shape of `x`.
+/// The geometry of the convolution whose output has the shape `x`. A transposed convolution computes its input.
 ConvolutionGeometry transposed_geometry(const char* name, const Shape& x, const Shape& kernel,
                                         const ConvSettings& settings) {
   check_window_setting(name, "kernel", kernel, 1);
@@ -65,7 +66,7 @@ ConvolutionGeometry transposed_geometry(const char* name, const Shape& x, const 
   return geometry;
 }
 
-/// The number of the result's channels.
+/// Checks the channels and groups, and returns the number of the result's channels.
 std::int64_t checked_channels(const char* name, const AnyTensor& x, const AnyTensor& weight,
                               const ConvSettings& settings) {
   const int axes = settings.stride.rank();

@@ -1,3 +1,4 @@
+// Checks the kernel size, stride, padding and dilation, and computes the output sizes from them.
 #include "ops/convolution/geometry.h"
 
 #include "core/fail.h"

@@ -1,4 +1,4 @@
-// What convolution and pooling share: checking their settings, and the sums over windows in which both are written.
+// The checks of settings and the output sizes that convolution and pooling share.
 #pragma once
 
 #include <cstdint>
@@ -14,12 +14,13 @@ void check_window_setting(const char* operation, const char* name, const Shape& 
 /// Throws `ShapeError` unless `x` is [batch, channels, sizes...] or [channels, sizes...] with `axes` sizes.
 void check_has_channels(const char* operation, const AnyTensor& x, int axes);
 
-/// The windows over the last axes of `shape` that fit between its padding, or with `ceil_mode` that start before the
-/// padding at its end. Throws `ShapeError` if there is none, and as `check_window_setting`.
+/// The geometry for the last axes of `shape`. It has an output wherever the kernel fits in the padded input, and with
+/// `ceil_mode` also where it only starts before the padding at the end. Throws `ShapeError` if there is no output, and
+/// otherwise as `check_window_setting` does.
 ConvolutionGeometry fitted_geometry(const char* operation, const Shape& shape, const Shape& kernel, const Shape& stride,
                                     const Shape& padding, const Shape& dilation, bool ceil_mode);
 
-/// `shape` with its last `axes` sizes replaced by the numbers of windows.
+/// `shape` with its last `axes` sizes replaced by the output sizes of `geometry`.
 Shape pooled_shape(Shape shape, const ConvolutionGeometry& geometry, int axes);
 
 }  // namespace kiln::detail

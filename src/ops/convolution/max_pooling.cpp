@@ -1,3 +1,4 @@
+// Max pooling: its reference implementation, the calls of its kernels, and its gradient rule.
 #include <algorithm>
 
 #include "autodiff/graph.h"
@@ -13,8 +14,8 @@
 namespace kiln::detail {
 namespace {
 
-/// The reference. A short window repeats its last element, which changes neither its maximum nor the first place of
-/// that.
+/// Gathers the elements of every window. A short window repeats its last element, which changes neither its maximum nor
+/// the first index of that maximum.
 AnyTensor max_pool_reference(const AnyTensor& x, std::span<const WindowBounds> bounds, AnyTensor* indices) {
   const auto axes = static_cast<int>(bounds.size());
   Shape shape = x.shape();
@@ -70,8 +71,8 @@ bool is_one_window(const WindowAxis& axis) {
   return axis.outputs == 1 && axis.dilation == 1 && axis.taps - axis.padding >= axis.inputs;
 }
 
-/// The node of z, if `x` is tracked and is relu(z) as that was computed. Never within a checkpoint, whose two runs
-/// must build the same graph even if relu's record is consumed between them.
+/// If `x` is tracked and is the unchanged result of relu(z), returns the node of z. It returns null within a
+/// checkpoint, whose two runs must build the same graph even if relu's record is consumed between them.
 Ref<Node> source_of_relu(const AnyTensor& x) {
   if (!is_tracked(x) || node_of(x)->op() != Op::relu || current_context.observer != nullptr) return nullptr;
   const Ref<Record> record = node_of(x)->take_record(true);
@@ -80,7 +81,7 @@ Ref<Node> source_of_relu(const AnyTensor& x) {
 }
 
 AnyTensor regular_max_pool(const AnyTensor& x, const ConvolutionGeometry& geometry, int axes, AnyTensor* indices) {
-  // The two commute. With relu's gradient after the pool it covers fewer elements, and `x` need not be kept.
+  // Max pooling and relu commute. If relu comes second, its gradient has fewer elements, and `x` need not be saved.
   if (Ref<Node> source = source_of_relu(x)) {
     return relu(regular_max_pool(attached(fusion::snapshot(x), std::move(source)), geometry, axes, indices));
   }

@@ -1,3 +1,4 @@
+// Checks the settings of pooling, and finds the bounds of its windows.
 #include "ops/convolution/pooling.h"
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// The windows of max and average pooling.
+// What max and average pooling share: their checks, and the bounds of their windows.
 #pragma once
 
 #include <optional>
@@ -11,16 +11,16 @@ namespace kiln::detail {
 /// Throws unless `settings` fit `x`, and every window has an element.
 ConvolutionGeometry pooling_geometry(const char* operation, const AnyTensor& x, const PoolSettings& settings);
 
-/// Throws unless `x` can be pooled to `sizes`. Gives the windows if they are of one size and evenly spaced.
+/// Throws unless `x` can be pooled to `sizes`. Returns the geometry if the windows are of one size and evenly spaced.
 std::optional<ConvolutionGeometry> regular_geometry(const char* operation, const AnyTensor& x, const Shape& sizes);
 
-/// The elements of each window along one axis: Int columns [windows, 1] of the first and the last, both inside the
-/// input, and the distance between them.
+/// The bounds of each pooling window along one axis. `first` and `last` are Int tensors of [windows, 1], with indices
+/// inside the input, and `step` is the distance between the taps.
 struct WindowBounds {
   static WindowBounds of(const WindowAxis& axis, Device device);
   static WindowBounds adaptive(std::int64_t inputs, std::int64_t outputs, Device device);
 
-  /// [windows, taps], where the taps of a short window go on beyond `last`.
+  /// The index of each tap, as [windows, taps]. The taps of a short window go on beyond `last`.
   AnyTensor coordinates() const;
 
   AnyTensor first;

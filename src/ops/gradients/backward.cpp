@@ -1,4 +1,4 @@
-// Starts the backward pass, and lends it the operations that it needs.
+// The public `backward`, which starts the pass and gives it the tensor operations that it needs.
 #include "autodiff/backward.h"
 
 #include "core/context.h"
@@ -50,7 +50,7 @@ Gradients start_backward(const AnyTensor& root, const AnyTensor& seed, const Bac
 
 void differentiate_reference(const JointBackward& step, std::span<const AnyTensor> inputs,
                              FunctionRef<AnyTensor(std::span<const AnyTensor>)> reference) {
-  // Each input gets a node of its own, so that one tensor in two places has two gradients.
+  // Each input gets a node of its own, so that a tensor that is passed twice gets two gradients.
   PoolVector<AnyTensor> aliases;
   for (const AnyTensor& input : inputs) aliases.push_back(input.has_value() ? input.expand(input.shape()) : input);
   const std::uint64_t boundary = next_order();

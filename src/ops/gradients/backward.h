@@ -1,4 +1,4 @@
-// Differentiating a fast kernel twice.
+// Second gradients of the operations that have kernels of their own.
 #pragma once
 
 #include <span>
@@ -7,8 +7,8 @@
 
 namespace kiln::detail {
 
-/// Answers `step` by running the operation's composed `reference` on the saved `inputs` and differentiating that. A
-/// rule that calls a fast kernel does this instead when `recording_enabled()`. An absent input has no value.
+/// Gives the gradients for `step` by running the operation's `reference` on the saved `inputs` and differentiating
+/// that. A rule calls this in place of its kernel when `recording_enabled()`. An absent input has no value.
 void differentiate_reference(const JointBackward& step, std::span<const AnyTensor> inputs,
                              FunctionRef<AnyTensor(std::span<const AnyTensor>)> reference);
 

@@ -1,5 +1,5 @@
-// The result is weighted by fixed random numbers, so one backward pass tests the whole Jacobian: a wrong entry would
-// have to be cancelled by another to stay unseen.
+// Compares gradients with finite differences. The result is weighted by fixed random numbers, so one backward pass
+// tests the whole Jacobian: a wrong entry would have to be cancelled by another to stay unseen.
 #include "kiln/check_gradients.h"
 
 #include <algorithm>
@@ -17,7 +17,7 @@ namespace {
 
 bool is_float_input(const AnyTensor& x) { return x.kind() == Float; }
 
-/// Of either sign and never small, so that every element of the result counts.
+/// The weights have either sign and are never small, so that every element of the result counts.
 AnyTensor probe_weights(const AnyTensor& result, Generator& generator) {
   const AnyTensor centred =
       detail::rand(result.shape(), {.dtype = DType::f64, .device = result.device(), .generator = &generator}) * 2 - 1;
@@ -51,7 +51,7 @@ double estimated_slope(const TensorFunction& function, const TensorList& leaves,
 }
 
 struct Discrepancy {
-  /// In tolerances.
+  /// The error as a multiple of the tolerance.
   double excess = 0;
   std::size_t input = 0;
   std::int64_t position = 0;

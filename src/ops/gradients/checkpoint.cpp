@@ -1,5 +1,6 @@
-// The function runs with recording on, since only its graph tells which tracked tensors it has captured. One node over
-// those then replaces that graph, until the backward pass reaches the node and has the graph built again.
+// Gradient checkpointing. The function runs with recording on, since only its graph tells which tracked tensors it has
+// captured. That graph is then replaced by one node whose inputs are those tensors. When the backward pass reaches the
+// node, the function runs again and rebuilds the graph.
 #include "kiln/checkpoint.h"
 
 #include <algorithm>
@@ -18,7 +19,7 @@ TensorList saved_inputs(const TensorList& inputs) {
   return copies;
 }
 
-/// The nodes older than `boundary` at which the graph of `result` leaves the newer ones, oldest first.
+/// The nodes older than `boundary` that the newer part of the graph of `result` reads directly, oldest first.
 PoolVector<Ref<Node>> sources_of(const AnyTensor& result, std::uint64_t boundary) {
   PoolVector<Ref<Node>> sources;
   PoolSet<std::uint64_t> seen;
@@ -62,7 +63,7 @@ struct Recomputation final : Record {
   TensorFunction function;
   TensorList arguments;
   RunLog log;
-  /// Of the first run's result.
+  /// The dtype of the first run's result.
   DType dtype = DType::f32;
 };
 

@@ -1,4 +1,5 @@
-// User code gets and gives copies, which cost nothing until a write, so that no write of its own reaches the graph.
+// Operations with a gradient rule of the user's. The user's functions get and return copies, which cost nothing until
+// they are written to, so that their writes cannot reach the graph.
 #include "kiln/custom_operation.h"
 
 #include <algorithm>

@@ -18,7 +18,7 @@ namespace {
 
 using GradientEntry = GradientTable::Entry;
 
-/// The gradient in the dtype of arithmetic, with what rounding took from it.
+/// The gradient in the dtype of arithmetic, as it was before it was rounded to f16 or bf16.
 AnyTensor unrounded_value(const GradientEntry& entry) {
   if (!entry.unrounded.has_value()) return widened(entry.gradient);
   if (&view_of(entry.gradient).block() == entry.rounded.get()) return entry.unrounded;
@@ -76,7 +76,7 @@ GradientTable entries_to_clip(const GradientTable& table, const std::optional<st
   return chosen;
 }
 
-/// In f64, where the squares of exploding f32 gradients do not overflow.
+/// The norm is computed in f64, where the squares of exploding f32 gradients do not overflow.
 AnyTensor joint_norm(const GradientTable& table, double p) {
   const NoGrad measuring;
   const Device device = table.entries.empty() ? default_device() : table.entries.begin()->second.gradient.device();

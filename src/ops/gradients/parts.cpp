@@ -1,3 +1,4 @@
+// Adds the gradient of a slice in place to its part of the whole tensor's gradient.
 #include "ops/gradients/parts.h"
 
 #include "autodiff/graph.h"
@@ -34,8 +35,8 @@ AnyTensor add_part(const AnyTensor& total, const Shape& shape, const AnyTensor& 
   const bool is_first = !total.has_value();
   AnyTensor result =
       is_first ? fusion::converted(0, shape, arithmetic_dtype(values.dtype()), values.device()) : untracked_view(total);
-  const AnyTensor place = with_layout(result, part);
-  fusion::write(place, is_first ? values : place + untracked_view(values));
+  const AnyTensor target = with_layout(result, part);
+  fusion::write(target, is_first ? values : target + untracked_view(values));
 
   const AnyTensor* earlier = is_first ? nullptr : &total;
   if (!is_tracked(earlier) && !is_tracked(values)) return result;

@@ -9,7 +9,7 @@ namespace kiln::detail {
 /// Tracks `view`, whose elements are those of the tracked `x` at the row-major positions `part`.
 AnyTensor record_part(AnyTensor view, const AnyTensor& x, const Layout& part);
 
-/// `GradientArithmetic::add_part`.
+/// Implements `GradientArithmetic::add_part`.
 AnyTensor add_part(const AnyTensor& total, const Shape& shape, const AnyTensor& values, const Layout& part);
 
 }  // namespace kiln::detail

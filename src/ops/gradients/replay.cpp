@@ -1,3 +1,4 @@
+// The observers of a checkpoint's two runs: the first writes the log, and the second compares itself with it.
 #include "ops/gradients/replay.h"
 
 #include <algorithm>
@@ -13,8 +14,8 @@
 namespace kiln::detail {
 namespace {
 
-/// Numbers the views from outside in the order of their first reads. Runs nest, and the enclosing one sees all that
-/// this one does.
+/// Numbers the views that the run reads but did not make, in the order of their first reads. Checkpoints can nest, so
+/// it passes everything on to the observer of the enclosing run.
 class RunObserver : public Observer {
  public:
   void made(const AnyTensor& x) final {
@@ -48,9 +49,9 @@ class RunObserver : public Observer {
   };
 
   Observer* enclosing_ = current_context.observer;
-  /// Only compared: a storage that is older than the run cannot have the address of one that the run made.
+  /// The storages that the run has made. Their addresses are only compared: an older storage cannot have one of them.
   PoolSet<const Storage*> own_;
-  /// By storage and offset.
+  /// The views that have been read, keyed by storage and offset.
   PoolMap<std::pair<std::uintptr_t, std::int64_t>, PoolVector<SeenView>> seen_;
   std::size_t views_ = 0;
 };

@@ -1,4 +1,4 @@
-// Running a user's function twice, and knowing that the second run is the same as the first.
+// Runs the function of a checkpoint twice, and checks that the second run does the same as the first.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace kiln::detail {
 
-/// What a run took from outside, in order.
+/// The modes of a run, and what it read and drew, in order.
 struct RunLog {
   struct Draw {
     Generator::State state;
@@ -21,19 +21,19 @@ struct RunLog {
   Context context;
   /// Snapshots of the views that the run read and had not made.
   TensorList views;
-  /// For each read, which of those it was.
+  /// For each read, the index of its view in `views`.
   PoolVector<std::size_t> reads;
   PoolVector<Draw> draws;
 };
 
-/// Calls `run`, and logs what its operations on this thread take.
+/// Calls `run`, and logs what its operations on this thread read and draw.
 RunLog log_run(FunctionRef<void()> run);
 
 /// Calls `run` under the logged modes and with the logged random numbers, so no generator advances. Throws
 /// `GradientError` as soon as it departs from the log.
 void replay_run(const RunLog& log, FunctionRef<void()> run);
 
-/// The error for a second run that differs from the first as `how` says.
+/// Throws the error for a second run that differs from the first as `how` says.
 [[noreturn]] void throw_other_run(const char* how);
 
 }  // namespace kiln::detail

@@ -1,3 +1,4 @@
+// `matmul` and `linear`: their checks, the choice of a kernel for each dtype, and their gradient rule.
 #include "kiln/products.h"
 
 #include <algorithm>
@@ -48,8 +49,9 @@ bool suits_rows(const AnyTensor& a, const AnyTensor& b) {
   return b.dim(-1) >= 16 && (b.strides().back() == 1 || a.dim(-2) >= 8);
 }
 
-/// [..., m, k] x the transpose of [..., n, k], with equal batch axes, as multiplications that fuse into their sum.
-/// Those wrap in the operands' dtype and the sum in 64 bits, which comes to the same once it is narrowed.
+/// Computes [..., m, k] times the transpose of [..., n, k], with equal batch axes, as multiplications that fuse into
+/// their sum. The multiplications wrap around in the operands' dtype and the sum in 64 bits, which gives the same
+/// result once it is narrowed.
 AnyTensor integer_product(const AnyTensor& a, const AnyTensor& b) {
   const Shape shape = followed_by(without_last(a.shape(), 1), {b.dim(-2)});
   if (a.size() == 0 || b.size() == 0) return fusion::converted(0, shape, a.dtype(), a.device());
@@ -95,8 +97,8 @@ AnyTensor try_quantized_matmul(const AnyTensor& a, const AnyTensor& b) {
   return weight_is_first ? fusion::copy(untracked_transpose(product)) : product;
 }
 
-/// For operands of one integer dtype, or of those that `Backend::matmul` takes, with at least two axes each and batch
-/// axes that broadcast to `batch`.
+/// The product of operands that have one integer dtype, or dtypes that `Backend::matmul` takes. Each has at least two
+/// axes, and their batch axes broadcast to `batch`.
 AnyTensor batched_product(const AnyTensor& a, const AnyTensor& b, const Shape& batch) {
   const auto in_batch = [&](const AnyTensor& x) {
     if (batch.empty()) return x;
@@ -121,7 +123,7 @@ AnyTensor batched_product(const AnyTensor& a, const AnyTensor& b, const Shape& b
                 });
 }
 
-/// The same for any ranks.
+/// `batched_product` for operands of any rank from 1.
 AnyTensor product_of_any_ranks(const AnyTensor& a, const AnyTensor& b) {
   if (b.rank() == 1) return product_of_any_ranks(a, b.unsqueeze(1)).squeeze(-1);
   if (b.rank() == 2 && a.rank() != 2) {

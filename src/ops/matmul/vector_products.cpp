@@ -31,7 +31,7 @@ struct Factors {
     b = prepared(second);
   }
 
-  /// That of the result.
+  /// The dtype of the result.
   DType dtype;
   Shape shape;
   AnyTensor a;

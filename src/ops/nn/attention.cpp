@@ -1,3 +1,4 @@
+// Scaled dot-product attention: its checks, the calls of its kernels, and its gradient rule.
 #include "kiln/attention.h"
 
 #include <array>
@@ -35,7 +36,8 @@ struct AttentionInputs {
   KernelInput mask;
 };
 
-/// `x` in a form that the kernels read. They widen a cache of halves tile by tile, where converting would copy it.
+/// Converts `x` to a dtype that the kernels read. They widen f16 and bf16 one tile at a time, so a key-value cache in
+/// those is not copied.
 AnyTensor readable_by_attention(const AnyTensor& x, DType dtype) {
   if (!x.has_value() || x.kind() == Bool) return x;
   const bool has_rows = x.rank() > 0 && x.dim(-1) > 1 && x.strides().back() == 1;
@@ -94,7 +96,7 @@ AnyTensor attention_by_kernel(const AttentionSettings& settings, const Shape& sh
       });
 }
 
-/// The leading axes of the result, and those of the keys and values.
+/// Checks the shapes, and returns the leading axes of the result and those of the keys and values.
 std::pair<Shape, Shape> attention_heads(const AnyTensor& queries, const AnyTensor& keys, const AnyTensor& values) {
   const auto refuse = [&](const char* rule) {
     fail<ShapeError>("attention: queries {}, keys {} and values {}: {}", queries.shape(), keys.shape(), values.shape(),

@@ -1,5 +1,6 @@
-// A hidden position has a weight of zero, but zero times an infinity or a NaN is NaN. So the two products of attention,
-// and those of its gradients, multiply only finite numbers by such weights, and account for the others separately.
+// The reference implementation of attention. A masked position has a weight of zero, but zero times an infinity or a
+// NaN is NaN. So the two products of attention, and those of its gradients, multiply only finite numbers by such
+// weights, and account for the others separately.
 #include "ops/nn/attention_reference.h"
 
 #include <limits>
@@ -13,10 +14,10 @@
 namespace kiln::detail {
 namespace {
 
-constexpr double hidden_score = -std::numeric_limits<double>::infinity();
+constexpr double masked_score = -std::numeric_limits<double>::infinity();
 
 /// The dot product of each row of `a` with each row of `b`. Its gradients take their infinities and NaN as zeros: a
-/// product that holds one is either hidden, and has a gradient of zero, or has made its own gradient NaN already.
+/// product that holds one is either masked, and has a gradient of zero, or has made its own gradient NaN already.
 AnyTensor products_of_rows(const AnyTensor& a, const AnyTensor& b) {
   AnyTensor result = unrecorded([&] { return matmul(a, b.transpose()); });
   if (!is_tracked(a) && !is_tracked(b)) return result;
@@ -35,7 +36,7 @@ AnyTensor non_finite_sums(const AnyTensor& visible, const AnyTensor& x) {
     const AnyTensor found = matmul(counts, ((x == infinity) | (x != x)).to(x.dtype()));
     return where(found > 0, infinity, found);
   };
-  return sums_of(hidden_score) + sums_of(-hidden_score);
+  return sums_of(masked_score) + sums_of(-masked_score);
 }
 
 /// `matmul(weights, x)` over the terms that are `visible`, which are all if that has no value. No weight is negative,
@@ -58,7 +59,7 @@ AnyTensor weighted_sums(const AnyTensor& weights, const AnyTensor& visible, cons
 /// Whether each query sees each key, in a shape that broadcasts to the scores. It has no value if all do.
 AnyTensor visible_keys(const AttentionSettings& settings, const AnyTensor& mask, Device device) {
   AnyTensor shown;
-  if (mask.has_value()) shown = mask.kind() == Bool ? mask.clone() : in_dtype(mask, settings.dtype) != hidden_score;
+  if (mask.has_value()) shown = mask.kind() == Bool ? mask.clone() : in_dtype(mask, settings.dtype) != masked_score;
   if (!settings.causal) return shown;
   const auto positions = [&](std::int64_t count) { return arange(-count, 0, 1, Int, {.device = device}); };
   const AnyTensor earlier = positions(settings.keys) <= positions(settings.queries).unsqueeze(1);
@@ -83,8 +84,8 @@ AnyTensor attention_reference(const AttentionSettings& settings, std::span<const
   const AnyTensor queries = (wide(0) * settings.scale).expand(settings.broadcast_shape(0, operands[0].shape()));
   AnyTensor scores = products_of_rows(grouped(queries), wide(1)).reshape(settings.scores());
   if (operands[3].has_value() && operands[3].kind() == Float) scores = scores + wide(3);
-  scores = if_visible(scores, hidden_score);
-  const AnyTensor sees_nothing = reduce_keeping(ReduceOp::all, scores == hidden_score, {-1});
+  scores = if_visible(scores, masked_score);
+  const AnyTensor sees_nothing = reduce_keeping(ReduceOp::all, scores == masked_score, {-1});
   const AnyTensor weights = if_visible(where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores), -1)), 0);
   const AnyTensor terms = visible.has_value() ? grouped(visible.expand(settings.scores())) : visible;
   return weighted_sums(grouped(weights), terms, wide(2))

@@ -1,3 +1,4 @@
+// The loss functions, which are composed of ordinary operations.
 #include "kiln/losses.h"
 
 #include <cmath>
@@ -29,7 +30,7 @@ class LossCall {
     }
   }
 
-  /// `x`, which broadcasts to the input, in the dtype of arithmetic.
+  /// Checks that `x` broadcasts to the input, and converts it to the dtype of arithmetic.
   AnyTensor operand(const char* role, const AnyTensor& x) const {
     if (broadcast_shapes(shape_, x.shape()) != shape_) {
       fail<ShapeError>("{}: {} {} for input {}: they must broadcast to the input's shape", operation_, role, x.shape(),
@@ -52,7 +53,7 @@ class LossCall {
   /// `x` in the dtype of the result.
   AnyTensor rounded(const AnyTensor& x) const { return in_dtype(x, dtype_); }
 
-  /// A mean divides by the sum of `shares` if they have a value, else by the number of losses.
+  /// Reduces the losses. A mean divides by the sum of `shares` if they have a value, and otherwise by their number.
   AnyTensor finish(const AnyTensor& losses, const AnyTensor& shares = {}) const {
     if (!reduction_) return rounded(losses);
     if (reduction_ == Reduction::sum) return rounded(reduce_all(ReduceOp::sum, losses));
@@ -98,7 +99,7 @@ void check_cross_entropy(const AnyTensor& logits, int class_axis, const AnyTenso
 }
 
 struct TargetClasses {
-  /// Each is a class, as i64.
+  /// The class of each target, as i64.
   AnyTensor indices;
   /// False for an ignored target. It has no value if none can be.
   AnyTensor counted = {};

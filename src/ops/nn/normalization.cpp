@@ -1,3 +1,4 @@
+// Layer, RMS, group and batch norm. They share one reference implementation and one pair of kernels.
 #include "kiln/normalization.h"
 
 #include <array>
@@ -19,11 +20,11 @@ namespace {
 /// The input, the weight and the bias.
 using NormOperands = std::array<AnyTensor, 3>;
 
-/// Only a batch norm is sure to have the statistics, with an element for each set.
+/// The result of a norm. Only a batch norm is sure to have the mean and the variance, with an element for each set.
 struct Normalized {
   AnyTensor output;
   AnyTensor mean = {};
-  /// That of the input after `scaling`.
+  /// The variance of the input after `scaling`.
   AnyTensor variance = {};
   Scaling scaling = {};
 };
@@ -128,7 +129,7 @@ Normalized norm_by_kernel(const Normalization& norm, NormOperands operands) {
   return result;
 }
 
-/// f64 if any of the tensors that have a value is, else f32.
+/// The dtype of arithmetic is f64 if any of the tensors is f64, and otherwise f32.
 DType norm_arithmetic(std::initializer_list<const AnyTensor*> tensors) {
   for (const AnyTensor* x : tensors) {
     if (x->has_value() && x->dtype() == DType::f64) return DType::f64;

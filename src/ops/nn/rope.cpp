@@ -1,3 +1,4 @@
+// Rotary position embeddings: the angles, the reference implementation, and the call of the kernel.
 #include "kiln/rope.h"
 
 #include <cmath>
@@ -12,13 +13,13 @@
 namespace kiln::detail {
 namespace {
 
-/// [positions..., pairs] in `dtype`, from f64 positions.
+/// The angle of each pair at each of the f64 `positions`, as [positions..., pairs] in `dtype`.
 AnyTensor rope_angles(const AnyTensor& positions, std::int64_t pairs, double base, DType dtype) {
   constexpr double turn = 2 * std::numbers::pi;
   const AnyTensor indices = arange(0, pairs, 1, Float, {DType::f64, positions.device()});
   const AnyTensor frequencies = pow(base, indices / static_cast<double>(-pairs));
   if (dtype == DType::f64) return positions.unsqueeze(-1) * frequencies;
-  // Whole turns would take up the few digits of an f32.
+  // Whole turns are removed in f64, since they would use up the few digits of an f32.
   const AnyTensor turns = positions.unsqueeze(-1) * (frequencies / turn);
   return ((turns - round(turns.detach())) * turn).to(dtype);
 }

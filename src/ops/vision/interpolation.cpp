@@ -1,4 +1,4 @@
-// Resizing, one axis at a time, so that the work is the sum and not the product of the axes' taps.
+// `interpolate` resizes one axis at a time, so that its work grows with the sum and not the product of the axes' taps.
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -34,7 +34,7 @@ bool picks_one_pixel(Interpolation mode) {
 
 AnyTensor pixel_numbers(std::int64_t count, Device device) { return arange(0, count, 1, Int, {.device = device}); }
 
-/// Positions are whole numbers of ticks. An old pixel is this many wide.
+/// To stay exact, positions are integers in a unit called a tick. An old pixel is this many ticks wide.
 std::int64_t ticks_per_pixel(const AxisResizing& along) { return 2 * along.step.new_pixels; }
 
 /// The first corners of the new pixels, in ticks from that of the first old one.

@@ -18,14 +18,14 @@ namespace {
 struct Rectangle {
   double area() const { return (right - left) * (bottom - top); }
 
-  /// Zero if they do not overlap.
+  /// The area of the intersection, which is zero if they do not overlap.
   double shared_area(const Rectangle& other) const {
     const double width = std::min(right, other.right) - std::max(left, other.left);
     const double height = std::min(bottom, other.bottom) - std::max(top, other.top);
     return width > 0 && height > 0 ? width * height : 0;
   }
 
-  /// Any other has no overlap ratio above zero with anything.
+  /// A rectangle that is empty or not finite has no overlap ratio above zero with any other.
   bool is_proper() const { return left < right && top < bottom && std::isfinite(area()); }
 
   double left;

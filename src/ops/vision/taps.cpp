@@ -1,3 +1,4 @@
+// Resampling by weighted taps, with its gradients, and the taps of linear and cubic interpolation.
 #include "ops/vision/taps.h"
 
 #include <algorithm>
@@ -14,7 +15,7 @@
 namespace kiln::detail {
 namespace {
 
-/// All that the taps read is several times the size of the result, so it is gathered this many elements at a time:
+/// The values that the taps read are several times as many as the results, so they are gathered this many at a time:
 /// few enough to stay in cache, and enough to share among threads.
 constexpr std::int64_t tap_block_elements = std::int64_t{1} << 18;
 
@@ -25,21 +26,21 @@ AnyTensor zero_outside(const AnyTensor& values, const Taps& taps) {
   return taps.inside.has_value() ? where(across_channels(taps.inside), values, 0) : values;
 }
 
-/// `values` times the weights, where a weight of zero hides even an infinity or NaN. It keeps its slope for other
-/// values.
+/// Multiplies `values` by the weights. A weight of zero gives zero even for an infinity or a NaN, but keeps its
+/// gradient for finite values.
 AnyTensor weighted(const AnyTensor& values, const Taps& taps) {
   const AnyTensor weights = across_channels(taps.weights);
   const AnyTensor counts = is_tracked(weights) ? (weights != 0) | is_finite(values) : weights != 0;
   return where(counts, values, 0) * weights;
 }
 
-/// As `gather` takes them for a tensor of `shape`.
+/// The indices of the taps, as `gather` takes them for a tensor of `shape`.
 AnyTensor tap_indices(const Taps& taps, const Shape& shape) {
   const std::int64_t count = taps.indices.dim(1) * taps.indices.dim(2);
   return taps.indices.reshape({shape[0], 1, count, 1}).expand({shape[0], shape[1], count, shape[3]});
 }
 
-/// [batch, channels, taps, points, inner].
+/// The entry that each tap reads, as [batch, channels, taps, points, inner].
 AnyTensor tap_values(const AnyTensor& x, const Taps& taps) {
   const AnyTensor values = gather_unchecked(x, 2, tap_indices(taps, x.shape()));
   return zero_outside(values.reshape({x.dim(0), x.dim(1), taps.indices.dim(1), taps.indices.dim(2), x.dim(3)}), taps);
@@ -64,7 +65,7 @@ AnyTensor weights_gradient(const AnyTensor& gradient, const AnyTensor& x, const 
   return reduce_keeping(ReduceOp::sum, values * factors, {1, 4}).reshape(taps.indices.shape());
 }
 
-/// Some channels of some of the batch.
+/// A range of channels in a range of samples.
 struct TapBlock {
   AnyTensor in_batch(const AnyTensor& x) const { return x.has_value() ? x.narrow(0, sample, samples) : x; }
   AnyTensor of(const AnyTensor& x) const { return in_batch(x).narrow(1, channel, channels); }
@@ -76,7 +77,7 @@ struct TapBlock {
   std::int64_t channels;
 };
 
-/// The blocks that cover a tensor of `shape`. There is one if they would be recorded.
+/// The blocks that cover a tensor of `shape`. There is only one while gradients are recorded.
 PoolVector<TapBlock> tap_blocks(const Shape& shape, const Taps& taps) {
   const std::int64_t per_channel = taps.indices.dim(1) * taps.indices.dim(2) * shape[3];
   if (recording_enabled() || per_channel * shape[0] * shape[1] == 0) return {{0, shape[0], 0, shape[1]}};
@@ -160,7 +161,7 @@ AnyTensor resample(const AnyTensor& x, const Taps& taps) {
   return record(std::move(result), {&x, &taps.weights}, Keeps::captures, std::move(rule));
 }
 
-// In factors, so that the weights at whole distances are exactly 1 and 0.
+// The polynomials are factored, so that the weights at whole distances are exactly 1 and 0.
 AnyTensor cubic_near(const AnyTensor& distance, double a) {
   return (distance - 1) * (((a + 2) * distance - 1) * distance - 1);
 }

@@ -1,4 +1,5 @@
-// Reading between the entries of a tensor: each point is a weighted sum of a few entries, its taps.
+// Resampling, on which `interpolate`, `grid_sample` and `deform_conv2d` are built. Each output point is a weighted sum
+// of a few input entries, which are called its taps.
 #pragma once
 
 #include "kiln/any_tensor.h"
@@ -15,8 +16,8 @@ struct Taps {
   AnyTensor inside = {};
 };
 
-/// From `x` [batch, channels, entries, inner] to [batch, channels, points, inner], with gradients for `x` and the
-/// weights. Both are f32, or both f64. A tap with a weight of zero adds nothing, whatever its entry holds.
+/// Resamples `x` from [batch, channels, entries, inner] to [batch, channels, points, inner], with gradients for `x` and
+/// the weights. Both are f32, or both f64. A tap with a weight of zero adds nothing, whatever its entry holds.
 AnyTensor resample(const AnyTensor& x, const Taps& taps);
 
 /// Keys's cubic with the parameter `a`, for distances from 0 to 1 and from 1 to 2.
@@ -24,13 +25,13 @@ AnyTensor cubic_near(const AnyTensor& distance, double a);
 AnyTensor cubic_far(const AnyTensor& distance, double a);
 
 /// The taps for `positions` [batch, points] along an axis of `size` entries, where entry i lies at position i.
-/// `GridPadding::border` repeats the end entries. The places are in range whatever the positions are.
+/// `GridPadding::border` repeats the end entries. The indices are in range whatever the positions are.
 Taps taps_at(const AnyTensor& positions, std::int64_t size, const GridSampleOptions& options);
 
 /// The taps into flattened images of `width` columns that pair each of `rows` with each of `columns`.
 Taps paired_taps(const Taps& rows, const Taps& columns, std::int64_t width);
 
-/// `positions` folded into an axis of `size` entries by mirrors at its end entries, or else half an entry beyond.
+/// Reflects `positions` into an axis of `size` entries. The mirrors are at the end entries, or half an entry beyond.
 AnyTensor mirrored_positions(const AnyTensor& positions, std::int64_t size, bool at_end_entries);
 
 /// `x` limited to a range, with no slope at its ends. NaN stays.

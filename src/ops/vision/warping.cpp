@@ -58,7 +58,7 @@ void check_deform_options(const DeformConv2dOptions& options) {
   }
 }
 
-/// The number of places for the kernel along spatial `axis`.
+/// The size of the output along spatial `axis`.
 std::int64_t deformed_size(const AnyTensor& x, const AnyTensor& weight, const DeformConv2dOptions& options, int axis) {
   std::int64_t padded = 0;
   std::int64_t reach = 0;

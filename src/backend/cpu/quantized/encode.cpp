@@ -42,8 +42,8 @@ void join_nibbles(const std::uint8_t* levels, std::uint8_t* __restrict bytes) {
   for (int i = 0; i < Count; ++i) bytes[i] = static_cast<std::uint8_t>((levels[i] & 15) | (levels[i + Count] << 4));
 }
 
-// The blocks of 32 take the steps of the gguf package, whose codes come from the scale before it is rounded to f16.
-// Where the reciprocal of a tiny scale overflows, the package's bytes for the codes are all zero.
+// The blocks of 32 values are computed as Python's gguf package does it: the codes come from the scale before that is
+// rounded to f16. Where the reciprocal of a tiny scale overflows, the package's bytes for the codes are all zero.
 
 bool write_block(Q8_0 /*format*/, const float* values, float magnitude, std::uint8_t* __restrict block) {
   const float scale = magnitude / 127;
@@ -92,12 +92,12 @@ bool write_block(Format /*format*/, const float* values, float magnitude, std::u
 // In the blocks of 256, each span gets the smallest scale and offset that the block can store and that still cover its
 // values. No value is clipped, so each comes back within half of its span's scale.
 
-/// The fewest times `unit` that reach `value`, but no more than `most`.
+/// The smallest multiplier of `unit` that reaches `value`, but no more than `most`.
 int multiple_reaching(float value, float unit, int most) {
   return unit == 0 ? 0 : std::min(static_cast<int>(std::ceil(value / unit)), most);
 }
 
-/// The nearest levels for the scales and offsets that `block` already has.
+/// Rounds each value to its nearest level under the scales and offsets that `block` already has.
 template <class Format>
 void nearest_levels(const float* values, const std::uint8_t* block, std::uint8_t* __restrict levels) {
   constexpr int top = (1 << Format::bits) - 1;

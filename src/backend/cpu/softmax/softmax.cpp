@@ -1,5 +1,6 @@
-// The softmaxes. Vectors run along a long last axis, and else across neighbouring softmaxes, which needs no sums over
-// lanes. Where too few of those are adjacent, they are first gathered into columns.
+// The CPU's softmaxes. This file chooses a method and divides the work among threads, and softmax_kernels.cpp has the
+// vector loops. Vectors run along the softmax's axis if that is the last one and long. Otherwise each lane computes a
+// softmax of its own, down a column. If too few columns are adjacent in memory, they are first gathered into a block.
 #include "backend/cpu/softmax/softmax_kernels.h"
 
 #include <algorithm>
@@ -24,7 +25,7 @@ SoftmaxMethod softmax_method(const ReductionDims& dims) {
   return dims.length <= 256 ? SoftmaxMethod::gathered : SoftmaxMethod::reference;
 }
 
-/// Calls `task(piece, offset, count)` for the pieces of one row.
+/// Cuts a row into pieces that stay in L1, and calls `task(piece, offset, count)` for each.
 template <class Task>
 void for_each_piece_of_row(std::int64_t row, std::int64_t length, const Task& task) {
   parallel_pieces(ceil_div(length, max_piece), length, [&](std::int64_t piece) {
@@ -32,14 +33,14 @@ void for_each_piece_of_row(std::int64_t row, std::int64_t length, const Task& ta
   });
 }
 
-/// e^(bound - largest), which scales the exponentials of a piece to the largest element of its row.
+/// The factor that rescales exponentials taken against `bound` to exponentials against `largest`.
 double scale_of_piece(double bound, double largest) { return bound == largest ? 1 : std::exp(bound - largest); }
 
 const Exponentials& largest_piece(const Exponentials* parts, std::int64_t count) {
   return *std::ranges::max_element(parts, parts + count, {}, &Exponentials::largest);
 }
 
-// Each piece is exponentiated against its own largest element, and scaled to that of the row afterwards.
+// Each piece subtracts its own maximum before it is exponentiated, and is then rescaled to the row's maximum.
 void softmax_of_row(const SoftmaxLoops& loops, bool is_quiet, std::int64_t row, std::int64_t length, const float* x,
                     Exponentials* parts, float* out) {
   const std::int64_t pieces = ceil_div(length, max_piece);
@@ -55,7 +56,7 @@ void softmax_of_row(const SoftmaxLoops& loops, bool is_quiet, std::int64_t row, 
   });
 }
 
-// The total is found without the 1 of the largest element, beside which small terms would be rounded away.
+// The largest element adds exactly 1 to the total. That 1 is left to log1p, or small terms would be rounded away.
 void log_softmax_of_row(const SoftmaxLoops& loops, std::int64_t row, std::int64_t length, const float* x,
                         Exponentials* parts, float* out) {
   const std::int64_t pieces = ceil_div(length, max_piece);
@@ -101,7 +102,7 @@ void softmax_gradient_of_rows(SoftmaxKind kind, const ReductionDims& dims, const
     };
     for (std::int64_t row = begin; row < end; ++row) {
       const float total = sum_of_row(row, kind, gradient);
-      // At most one piece writes this.
+      // A row has at most one result above `dominance_bound`, so no two threads write this.
       float* dominant = nullptr;
       for_each_piece_of_row(row, dims.length, [&](std::int64_t /*piece*/, std::int64_t at, std::int64_t count) {
         const std::int64_t found = loops.row_gradient(kind, result + at, gradient + at, count, total, out + at);
@@ -114,7 +115,7 @@ void softmax_gradient_of_rows(SoftmaxKind kind, const ReductionDims& dims, const
   });
 }
 
-/// Calls `task` with blocks of columns and their offsets. Columns are independent, so the width changes no result.
+/// Calls `task` with each block of columns and its offset. Columns are independent, so the width changes no result.
 void for_each_softmax_block(const ReductionDims& dims, FunctionRef<void(const SoftmaxColumns&, std::int64_t)> task) {
   const std::int64_t share = round_up(ceil_div(dims.inner, ceil_div(thread_count(), dims.outer)), 16);
   const std::int64_t width = std::min(share, SoftmaxColumns::max_width);
@@ -129,7 +130,7 @@ void for_each_softmax_block(const ReductionDims& dims, FunctionRef<void(const So
                   });
 }
 
-/// Some matrices of [length, inner], which it copies to and from one block of columns.
+/// A batch of [length, inner] matrices, which it copies side by side into one block of columns, and back.
 class GatheredSoftmaxes {
  public:
   static constexpr std::int64_t stride = 64;
@@ -141,12 +142,12 @@ class GatheredSoftmaxes {
 
   void gather(const float* from, float* columns) const {
     if (inner_ == 1) return transpose_(from + offset_, length_, columns, stride, count_, length_);
-    for_each_element([&](std::int64_t at, std::int64_t place) { columns[place] = from[at]; });
+    for_each_element([&](std::int64_t at, std::int64_t in_block) { columns[in_block] = from[at]; });
   }
 
   void scatter(const float* columns, float* to) const {
     if (inner_ == 1) return transpose_(columns, stride, to + offset_, length_, length_, count_);
-    for_each_element([&](std::int64_t at, std::int64_t place) { to[at] = columns[place]; });
+    for_each_element([&](std::int64_t at, std::int64_t in_block) { to[at] = columns[in_block]; });
   }
 
  private:
@@ -168,8 +169,9 @@ class GatheredSoftmaxes {
   std::int64_t count_;
 };
 
-/// Calls `task` with each batch of matrices, and room for two blocks.
-void for_each_gathering(const ReductionDims& dims, FunctionRef<void(const GatheredSoftmaxes&, float*, float*)> task) {
+/// Calls `task` with each batch of matrices, and with scratch memory for two blocks.
+void for_each_gathered_batch(const ReductionDims& dims,
+                             FunctionRef<void(const GatheredSoftmaxes&, float*, float*)> task) {
   const std::int64_t matrices = GatheredSoftmaxes::stride / dims.inner;
   const std::int64_t room = dims.length * GatheredSoftmaxes::stride;
   parallel_ranges(dims.outer, matrices * ceil_div(piece_grain / 2, room), [&](std::int64_t begin, std::int64_t end) {
@@ -197,7 +199,7 @@ void CpuBackend::softmax(const Softmax& problem, const Array& x, float* out) {
       loops.columns(problem.kind, block, scores + at, out + at);
     });
   } else {
-    for_each_gathering(problem.dims, [&](const GatheredSoftmaxes& batch, float* columns, float* /*spare*/) {
+    for_each_gathered_batch(problem.dims, [&](const GatheredSoftmaxes& batch, float* columns, float* /*spare*/) {
       batch.gather(scores, columns);
       loops.columns(problem.kind, batch.block(), columns, columns);
       batch.scatter(columns, out);
@@ -217,7 +219,7 @@ void CpuBackend::softmax_backward(const Softmax& problem, const Array& result, c
       loops.columns_gradient(problem.kind, block, results + at, gradients + at, out + at);
     });
   } else {
-    for_each_gathering(problem.dims, [&](const GatheredSoftmaxes& batch, float* result_columns, float* columns) {
+    for_each_gathered_batch(problem.dims, [&](const GatheredSoftmaxes& batch, float* result_columns, float* columns) {
       batch.gather(results, result_columns);
       batch.gather(gradients, columns);
       loops.columns_gradient(problem.kind, batch.block(), result_columns, columns, columns);

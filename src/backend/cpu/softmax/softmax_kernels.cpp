@@ -1,4 +1,4 @@
-// The inner loops of the softmaxes. A maximum may miss a NaN, which then reaches the whole row by way of the sum.
+// The vector loops of the softmaxes. A maximum may miss a NaN, but the sum then spreads that NaN to the whole row.
 #include "backend/cpu/softmax/softmax_kernels.h"
 
 #include <cstdint>
@@ -22,21 +22,21 @@ HWY_INLINE Floats softmax_power(Floats exponent) { return exp_of_negative(expone
 
 HWY_FLATTEN Exponentials exponentiate_run(const float* x, std::int64_t count, float least, float* out) {
   const float largest = largest_of(x, count, least);
-  const std::int64_t lead = lead_for(count);
+  const std::int64_t ahead = lead_for(count);
   Chains<float> total;
   for_each_in_chains<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
     const Floats power = softmax_power(part.read(x + i, -std::numeric_limits<float>::infinity()) - splat(largest));
     total.of[chain] = total.of[chain] + power;
-    prefetch_to_l2(x, i + lead);
+    prefetch_to_l2(x, i + ahead);
     part.write(power, out + i);
-    prefetch_to_l2(out, i + lead);
+    prefetch_to_l2(out, i + ahead);
   });
   return {largest, total.sum()};
 }
 
 HWY_FLATTEN Exponentials total_of_run_beyond_one(const float* x, std::int64_t count, float least) {
   const float largest = largest_of(x, count, least);
-  const std::int64_t lead = lead_for(count);
+  const std::int64_t ahead = lead_for(count);
   Chains<float> total;
   std::int64_t ones = 0;
   for_each_in_chains<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
@@ -44,7 +44,7 @@ HWY_FLATTEN Exponentials total_of_run_beyond_one(const float* x, std::int64_t co
     const auto is_one = exponent == splat(0.0F);
     ones += static_cast<std::int64_t>(hn::CountTrue(Tag<float>(), is_one));
     total.of[chain] = total.of[chain] + hn::IfThenZeroElse(is_one, softmax_power(exponent));
-    prefetch_to_l2(x, i + lead);
+    prefetch_to_l2(x, i + ahead);
   });
   return {largest, total.sum() + static_cast<float>(ones - 1)};
 }
@@ -55,10 +55,10 @@ HWY_FLATTEN void scale_exponentials(float* x, std::int64_t count, float factor) 
 }
 
 HWY_FLATTEN void subtract_log_total(const float* x, std::int64_t count, float largest, float log_total, float* out) {
-  const std::int64_t lead = lead_for(count);
+  const std::int64_t ahead = lead_for(count);
   for_each_vector<float>(count, [&](std::int64_t i, auto part) HWY_ATTR {
     part.write(part.read(x + i) - splat(largest) - splat(log_total), out + i);
-    prefetch_to_l2(out, i + lead);
+    prefetch_to_l2(out, i + ahead);
   });
 }
 
@@ -76,22 +76,22 @@ HWY_FLATTEN float sum_softmax_gradient(SoftmaxKind kind, const float* result, co
   return total.sum();
 }
 
-/// It pads a vector of results, and dominates no row.
-constexpr float minor_result = -1;
+/// This value pads the last vector of results, since it is below every `dominance_bound`.
+constexpr float result_padding = -1;
 
 HWY_FLATTEN std::int64_t softmax_row_gradient(SoftmaxKind kind, const float* result, const float* gradient,
                                               std::int64_t count, float sum, float* out) {
-  const std::int64_t lead = lead_for(count);
+  const std::int64_t ahead = lead_for(count);
   const Floats bound = splat(dominance_bound(kind));
   std::int64_t dominant = -1;
   for_each_vector<float>(count, [&](std::int64_t i, auto part) HWY_ATTR {
-    const Floats results = part.read(result + i, minor_result);
+    const Floats results = part.read(result + i, result_padding);
     part.write(softmax_gradient(kind, results, part.read(gradient + i), splat(sum)), out + i);
     const auto dominates = results > bound;
     if (HWY_UNLIKELY(!hn::AllFalse(Tag<float>(), dominates))) dominant = i + hn::FindFirstTrue(Tag<float>(), dominates);
-    prefetch_to_l2(result, i + lead);
-    prefetch_to_l2(gradient, i + lead);
-    prefetch_to_l2(out, i + lead);
+    prefetch_to_l2(result, i + ahead);
+    prefetch_to_l2(gradient, i + ahead);
+    prefetch_to_l2(out, i + ahead);
   });
   return dominant;
 }
@@ -135,11 +135,11 @@ constexpr std::int64_t softmax_rows_ahead = 4;
 
 HWY_FLATTEN void softmax_of_columns(SoftmaxKind kind, const SoftmaxColumns& columns, const float* x, float* out) {
   const SoftmaxColumns block = columns;
-  const std::int64_t lead = softmax_rows_ahead * block.stride;
+  const std::int64_t ahead = softmax_rows_ahead * block.stride;
   PerColumn largest(block, kind == SoftmaxKind::quiet ? 0 : std::numeric_limits<float>::lowest());
   for_each_in_rows(block, 0, block.length, [&](std::int64_t at, std::int64_t i, auto part) HWY_ATTR {
     largest.set(i, hn::Max(largest.at(i), part.read(x + at)));
-    prefetch_to_l2(x, at + lead);
+    prefetch_to_l2(x, at + ahead);
   });
 
   // For a logarithm, the terms that are 1 are counted apart, since the small ones would be rounded away beside them.
@@ -148,14 +148,14 @@ HWY_FLATTEN void softmax_of_columns(SoftmaxKind kind, const SoftmaxColumns& colu
   add_up_columns(block, totals, [&](std::int64_t at, std::int64_t i, auto part) HWY_ATTR {
     const Floats exponent = part.read(x + at) - largest.at(i);
     const Floats power = softmax_power(exponent);
-    prefetch_to_l2(x, at + lead);
+    prefetch_to_l2(x, at + ahead);
     if (kind == SoftmaxKind::log) {
       const auto is_one = exponent == splat(0.0F);
       further_ones.set(i, further_ones.at(i) + hn::IfThenElseZero(is_one, splat(1.0F)));
       return hn::IfThenZeroElse(is_one, power);
     }
     part.write(power, out + at);
-    prefetch_to_l2(out, at + lead);
+    prefetch_to_l2(out, at + ahead);
     return power;
   });
   for (std::int64_t i = 0; i < block.width; i += lanes<float>) {
@@ -165,10 +165,10 @@ HWY_FLATTEN void softmax_of_columns(SoftmaxKind kind, const SoftmaxColumns& colu
   }
 
   for_each_in_rows(block, 0, block.length, [&](std::int64_t at, std::int64_t i, auto part) HWY_ATTR {
-    prefetch_to_l2(out, at + lead);
+    prefetch_to_l2(out, at + ahead);
     if (kind == SoftmaxKind::log) {
       part.write(part.read(x + at) - largest.at(i) - totals.at(i), out + at);
-      prefetch_to_l2(x, at + lead);
+      prefetch_to_l2(x, at + ahead);
     } else {
       part.write(part.read(out + at) * totals.at(i), out + at);
     }
@@ -190,23 +190,23 @@ HWY_INLINE void balance_columns(const SoftmaxColumns& block, const float* result
 HWY_FLATTEN void softmax_columns_gradient(SoftmaxKind kind, const SoftmaxColumns& columns, const float* result,
                                           const float* gradient, float* out) {
   const SoftmaxColumns block = columns;
-  const std::int64_t lead = softmax_rows_ahead * block.stride;
+  const std::int64_t ahead = softmax_rows_ahead * block.stride;
   PerColumn sums(block, 0);
   add_up_columns(block, sums, [&](std::int64_t at, std::int64_t /*column*/, auto part) HWY_ATTR {
-    prefetch_to_l2(gradient, at + lead);
+    prefetch_to_l2(gradient, at + ahead);
     if (kind == SoftmaxKind::log) return part.read(gradient + at);
-    prefetch_to_l2(result, at + lead);
+    prefetch_to_l2(result, at + ahead);
     return part.read(gradient + at) * part.read(result + at);
   });
   const Floats bound = splat(dominance_bound(kind));
-  auto dominates = splat(minor_result) > bound;
+  auto dominates = splat(result_padding) > bound;
   for_each_in_rows(block, 0, block.length, [&](std::int64_t at, std::int64_t i, auto part) HWY_ATTR {
-    const Floats results = part.read(result + at, minor_result);
+    const Floats results = part.read(result + at, result_padding);
     part.write(softmax_gradient(kind, results, part.read(gradient + at), sums.at(i)), out + at);
     dominates = hn::Or(dominates, results > bound);
-    prefetch_to_l2(result, at + lead);
-    prefetch_to_l2(gradient, at + lead);
-    prefetch_to_l2(out, at + lead);
+    prefetch_to_l2(result, at + ahead);
+    prefetch_to_l2(gradient, at + ahead);
+    prefetch_to_l2(out, at + ahead);
   });
   if (!hn::AllFalse(Tag<float>(), dominates)) balance_columns(block, result, bound, out);
 }

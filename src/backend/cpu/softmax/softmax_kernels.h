@@ -1,4 +1,4 @@
-// The inner loops of the softmaxes.
+// The vector loops of the softmaxes, which are compiled once for each instruction set.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace kiln::detail::cpu {
 
-/// A bound on some elements, and the sum of `exp(x - largest)` over them.
+/// The maximum of some elements, and the sum of `exp(x - largest)` over them.
 struct Exponentials {
   float largest;
   float total;
@@ -22,18 +22,18 @@ struct SoftmaxColumns {
   std::int64_t stride;
 };
 
-/// An output may be `x` or `gradient`.
+/// An output may be the same memory as `x` or `gradient`.
 struct SoftmaxLoops {
-  /// The bound is at least `least`, which is finite. Writes the exponentials to `out`.
+  /// Finds the maximum of `x` and `least`, which is finite, and writes `exp(x - largest)` to `out`.
   Exponentials (*exponentiate)(const float* x, std::int64_t count, float least, float* out);
-  /// The same bound, and a total that is less by 1 and keeps the digits of the terms that are small beside 1.
+  /// Finds the same maximum, and the total minus 1, which keeps the digits of terms that are small beside 1.
   Exponentials (*total_beyond_one)(const float* x, std::int64_t count, float least);
   void (*scale)(float* x, std::int64_t count, float factor);
-  /// `x - largest - log_total`.
+  /// Writes `x - largest - log_total`.
   void (*subtract)(const float* x, std::int64_t count, float largest, float log_total, float* out);
-  /// The sum that the gradient of a row needs. For `log`, it is the plain sum of `gradient`.
+  /// Returns the sum of `gradient * result`, or for `log` the sum of `gradient`.
   float (*sum_gradient)(SoftmaxKind kind, const float* result, const float* gradient, std::int64_t count);
-  /// That gradient by the usual formula. It returns the index of a result above `dominance_bound`, or else -1.
+  /// Writes the input's gradient, given that `sum`. It returns the index of a result above `dominance_bound`, or -1.
   std::int64_t (*row_gradient)(SoftmaxKind kind, const float* result, const float* gradient, std::int64_t count,
                                float sum, float* out);
 
