@@ -25,8 +25,8 @@ ConvolutionGeometry convolution_geometry(const char* name, const Shape& input, c
   if (!settings.same) {
     return fitted_geometry(name, input, kernel, settings.stride, settings.padding, settings.dilation, false);
   }
-  check_window_setting(name, "kernel", kernel, 1);
-  check_window_setting(name, "dilation", settings.dilation, 1);
+  check_spatial_setting(name, "kernel", kernel, 1);
+  check_spatial_setting(name, "dilation", settings.dilation, 1);
   ConvolutionGeometry geometry;
   for (int back = -kernel.rank(); back < 0; ++back) {
     if (settings.stride[back] != 1 || settings.padding[back] != 0) {
@@ -43,10 +43,10 @@ ConvolutionGeometry convolution_geometry(const char* name, const Shape& input, c
 /// The geometry of the convolution whose output has the shape `x`. A transposed convolution computes its input.
 ConvolutionGeometry transposed_geometry(const char* name, const Shape& x, const Shape& kernel,
                                         const ConvSettings& settings) {
-  check_window_setting(name, "kernel", kernel, 1);
-  check_window_setting(name, "stride", settings.stride, 1);
-  check_window_setting(name, "padding", settings.padding, 0);
-  check_window_setting(name, "dilation", settings.dilation, 1);
+  check_spatial_setting(name, "kernel", kernel, 1);
+  check_spatial_setting(name, "stride", settings.stride, 1);
+  check_spatial_setting(name, "padding", settings.padding, 0);
+  check_spatial_setting(name, "dilation", settings.dilation, 1);
   ConvolutionGeometry geometry;
   for (int back = -kernel.rank(); back < 0; ++back) {
     WindowAxis& axis = geometry.axes[max_window_axes + back];

@@ -5,7 +5,7 @@
 
 namespace kiln::detail {
 
-void check_window_setting(const char* operation, const char* name, const Shape& values, std::int64_t lowest) {
+void check_spatial_setting(const char* operation, const char* name, const Shape& values, std::int64_t lowest) {
   constexpr std::int64_t highest = std::int64_t{1} << 30;
   for (const std::int64_t value : values) {
     if (value < lowest || value > highest) {
@@ -23,10 +23,10 @@ void check_has_channels(const char* operation, const AnyTensor& x, int axes) {
 
 ConvolutionGeometry fitted_geometry(const char* operation, const Shape& shape, const Shape& kernel, const Shape& stride,
                                     const Shape& padding, const Shape& dilation, bool ceil_mode) {
-  check_window_setting(operation, "kernel", kernel, 1);
-  check_window_setting(operation, "stride", stride, 1);
-  check_window_setting(operation, "padding", padding, 0);
-  check_window_setting(operation, "dilation", dilation, 1);
+  check_spatial_setting(operation, "kernel", kernel, 1);
+  check_spatial_setting(operation, "stride", stride, 1);
+  check_spatial_setting(operation, "padding", padding, 0);
+  check_spatial_setting(operation, "dilation", dilation, 1);
   ConvolutionGeometry geometry;
   for (int back = -kernel.rank(); back < 0; ++back) {
     WindowAxis& axis = geometry.axes[max_window_axes + back];

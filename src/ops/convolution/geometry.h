@@ -9,14 +9,14 @@
 namespace kiln::detail {
 
 /// Throws `ValueError` unless each of `values` is at least `lowest`, and small enough that no product of two overflows.
-void check_window_setting(const char* operation, const char* name, const Shape& values, std::int64_t lowest);
+void check_spatial_setting(const char* operation, const char* name, const Shape& values, std::int64_t lowest);
 
 /// Throws `ShapeError` unless `x` is [batch, channels, sizes...] or [channels, sizes...] with `axes` sizes.
 void check_has_channels(const char* operation, const AnyTensor& x, int axes);
 
 /// The geometry for the last axes of `shape`. It has an output wherever the kernel fits in the padded input, and with
 /// `ceil_mode` also where it only starts before the padding at the end. Throws `ShapeError` if there is no output, and
-/// otherwise as `check_window_setting` does.
+/// otherwise as `check_spatial_setting` does.
 ConvolutionGeometry fitted_geometry(const char* operation, const Shape& shape, const Shape& kernel, const Shape& stride,
                                     const Shape& padding, const Shape& dilation, bool ceil_mode);
 

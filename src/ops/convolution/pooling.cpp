@@ -56,7 +56,7 @@ ConvolutionGeometry pooling_geometry(const char* operation, const AnyTensor& x, 
 
 std::optional<ConvolutionGeometry> regular_geometry(const char* operation, const AnyTensor& x, const Shape& sizes) {
   check_poolable(operation, x, sizes.rank());
-  check_window_setting(operation, "size", sizes, 1);
+  check_spatial_setting(operation, "size", sizes, 1);
   ConvolutionGeometry geometry;
   bool is_regular = true;
   for (int back = -sizes.rank(); back < 0; ++back) {
