@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/elementwise/block_kernels.h"
 #include "backend/cpu/elementwise/epilogue.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/quantized/weight_columns.h"
+#include "backend/cpu/strided/transpose_kernels.h"
 #include "kiln/detail/pool.h"
 
 namespace kiln::detail::cpu {

@@ -9,9 +9,9 @@
 #include <numeric>
 
 #include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/elementwise/block_kernels.h"
 #include "backend/cpu/parallel/pieces.h"
 #include "backend/cpu/parallel/scratch.h"
+#include "backend/cpu/strided/transpose_kernels.h"
 
 namespace kiln::detail::cpu {
 namespace {
