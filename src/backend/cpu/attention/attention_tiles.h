@@ -14,6 +14,7 @@
 #include "backend/cpu/elementwise/block_kernels.h"
 #include "backend/cpu/matmul/tile_kernels.h"
 #include "backend/cpu/parallel/scratch.h"
+#include "backend/cpu/strided/transpose_kernels.h"
 
 namespace kiln::detail::cpu {
 

@@ -4,6 +4,7 @@
 #include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/parallel/share_sums.h"
 #include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/strided/transpose_kernels.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "backend/cpu/convolution/direct_kernels.h"
-#include "backend/cpu/elementwise/block_kernels.h"
+#include "backend/cpu/strided/transpose_kernels.h"
 #include "backend/rounding.h"
 #include "core/memory/allocator.h"
 

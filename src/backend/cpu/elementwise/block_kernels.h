@@ -17,13 +17,4 @@ using BlockKernel = void (*)(void* out, const void* a, const void* b, const void
 BlockKernel block_kernel(Op op, DType dtype);
 BlockKernel cast_kernel(DType from, DType to);
 
-/// Copies `count` elements of a coalesced layout, from its row-major index `begin` on, to contiguous memory.
-using ReadKernel = void (*)(const void* memory, const Layout& layout, std::int64_t begin, std::int64_t count, void* to);
-ReadKernel read_kernel(std::int64_t element_size);
-
-/// `to[c * to_stride + r] = from[r * from_stride + c]` for elements of one size.
-using TransposeKernel = void (*)(const void* from, std::int64_t from_stride, void* to, std::int64_t to_stride,
-                                 std::int64_t rows, std::int64_t columns);
-TransposeKernel transpose_kernel(std::int64_t element_size);
-
 }  // namespace kiln::detail::cpu

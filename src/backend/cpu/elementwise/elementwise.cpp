@@ -6,6 +6,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/elementwise/runner.h"
 #include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/strided/copy_kernels.h"
 #include "backend/cpu/strided/transposed_copy.h"
 
 namespace kiln::detail::cpu {

@@ -3,7 +3,6 @@
 #include "backend/cpu/elementwise/interpreter_kernels.h"
 
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
 #include "backend/cpu/simd/highway_config.h"
@@ -11,8 +10,6 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/elementwise/interpreter_kernels.cpp"
 #include <hwy/foreach_target.h>
-
-#include <hwy/cache_control.h>
 
 #include "backend/cpu/simd/conversion-inl.h"
 #include "backend/cpu/simd/math/exponential-inl.h"
@@ -255,19 +252,6 @@ PartialSumKernel choose_partial_sum_kernel(DType dtype) {
   return {wide_accumulator, dtype == DType::f32 ? partial_sums_of_memory<float> : partial_sums_of_memory<double>};
 }
 
-void copy_past_caches(std::byte* to, const std::byte* from, std::int64_t bytes) {
-  const auto to_next_line = static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(to) % cache_line);
-  const std::int64_t head = HWY_MIN(to_next_line, bytes);
-  const std::int64_t tail = bytes - (bytes - head) % cache_line;
-  if (head > 0) std::memcpy(to, from, static_cast<std::size_t>(head));
-  for (std::int64_t i = head; i < tail; i += std::int64_t{sizeof(Vector<float>)}) {
-    hn::Stream(load(reinterpret_cast<const float*>(from + i)), Tag<float>(), reinterpret_cast<float*>(to + i));
-  }
-  if (tail < bytes) std::memcpy(to + tail, from + tail, static_cast<std::size_t>(bytes - tail));
-}
-
-StreamingCopy choose_streaming_copy() { return copy_past_caches; }
-
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -277,15 +261,10 @@ namespace kiln::detail::cpu {
 
 HWY_EXPORT(choose_interpreter);
 HWY_EXPORT(choose_partial_sum_kernel);
-HWY_EXPORT(choose_streaming_copy);
 
 Interpreter interpreter(DType dtype) { return HWY_DYNAMIC_DISPATCH(choose_interpreter)(dtype); }
 
 PartialSumKernel partial_sum_kernel(DType dtype) { return HWY_DYNAMIC_DISPATCH(choose_partial_sum_kernel)(dtype); }
-
-StreamingCopy streaming_copy() { return HWY_DYNAMIC_DISPATCH(choose_streaming_copy)(); }
-
-void finish_streaming() { hwy::FlushStream(); }
 
 }  // namespace kiln::detail::cpu
 #endif

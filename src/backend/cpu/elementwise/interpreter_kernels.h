@@ -86,14 +86,4 @@ struct PartialSumKernel {
 };
 PartialSumKernel partial_sum_kernel(DType dtype);
 
-/// `memcpy` that writes whole cache lines past the caches, which saves reading them first.
-using StreamingCopy = void (*)(std::byte* to, const std::byte* from, std::int64_t bytes);
-StreamingCopy streaming_copy();
-
-/// Orders this thread's streamed writes before its later ones, so that other threads will see them.
-void finish_streaming();
-
-/// A result this large would leave the caches before it is read.
-inline constexpr std::int64_t streamed_result_bytes = std::int64_t{16} << 20;
-
 }  // namespace kiln::detail::cpu

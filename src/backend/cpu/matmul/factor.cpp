@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <type_traits>
 
-#include "backend/cpu/elementwise/block_kernels.h"
 #include "backend/cpu/quantized/unpack_kernels.h"
+#include "backend/cpu/strided/transpose_kernels.h"
 #include "backend/cpu/strided/walk.h"
 
 namespace kiln::detail::cpu {

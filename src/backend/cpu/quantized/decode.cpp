@@ -7,11 +7,11 @@
 #include <cstdlib>
 
 #include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/elementwise/block_kernels.h"
 #include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/quantized/unpack_kernels.h"
 #include "backend/cpu/strided/index_range.h"
+#include "backend/cpu/strided/transpose_kernels.h"
 #include "backend/cpu/strided/walk.h"
 #include "core/quantization/scheme.h"
 

@@ -1,7 +1,8 @@
 // Transposition of a matrix that fits in cache.
+#include "backend/cpu/strided/transpose_kernels.h"
+
 #include <cstdint>
 
-#include "backend/cpu/elementwise/block_kernels.h"
 #include "backend/cpu/simd/highway_config.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "backend/cpu/elementwise/block_kernels.h"
-#include "backend/cpu/elementwise/interpreter_kernels.h"
 #include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/strided/copy_kernels.h"
+#include "backend/cpu/strided/transpose_kernels.h"
 #include "backend/cpu/strided/walk.h"
 
 namespace kiln::detail::cpu {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/cpu/elementwise/block_kernels.h"
+#include "backend/cpu/strided/copy_kernels.h"
 #include "backend/cpu/strided/runs.h"
 
 namespace kiln::detail::cpu {

@@ -1,14 +1,19 @@
 // Copying the elements of any layout to contiguous memory. The compiler vectorizes the loops.
+#include "backend/cpu/strided/copy_kernels.h"
+
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
-#include "backend/cpu/elementwise/block_kernels.h"
 #include "backend/cpu/simd/highway_config.h"
 #include "backend/cpu/strided/runs.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backend/cpu/strided/read_kernels.cpp"
+#define HWY_TARGET_INCLUDE "backend/cpu/strided/copy_kernels.cpp"
 #include <hwy/foreach_target.h>
+
+#include <hwy/cache_control.h>
 
 #include "backend/cpu/simd/vector-inl.h"
 
@@ -80,6 +85,19 @@ ReadKernel choose_read_kernel(std::int64_t element_size) {
   return kernel;
 }
 
+void copy_past_caches(std::byte* to, const std::byte* from, std::int64_t bytes) {
+  const auto to_next_line = static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(to) % cache_line);
+  const std::int64_t head = HWY_MIN(to_next_line, bytes);
+  const std::int64_t tail = bytes - (bytes - head) % cache_line;
+  if (head > 0) std::memcpy(to, from, static_cast<std::size_t>(head));
+  for (std::int64_t i = head; i < tail; i += std::int64_t{sizeof(Vector<float>)}) {
+    hn::Stream(load(reinterpret_cast<const float*>(from + i)), Tag<float>(), reinterpret_cast<float*>(to + i));
+  }
+  if (tail < bytes) std::memcpy(to + tail, from + tail, static_cast<std::size_t>(bytes - tail));
+}
+
+StreamingCopy choose_streaming_copy() { return copy_past_caches; }
+
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -88,8 +106,13 @@ HWY_AFTER_NAMESPACE();
 namespace kiln::detail::cpu {
 
 HWY_EXPORT(choose_read_kernel);
+HWY_EXPORT(choose_streaming_copy);
 
 ReadKernel read_kernel(std::int64_t element_size) { return HWY_DYNAMIC_DISPATCH(choose_read_kernel)(element_size); }
+
+StreamingCopy streaming_copy() { return HWY_DYNAMIC_DISPATCH(choose_streaming_copy)(); }
+
+void finish_streaming() { hwy::FlushStream(); }
 
 }  // namespace kiln::detail::cpu
 #endif
