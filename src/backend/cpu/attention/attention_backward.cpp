@@ -1,10 +1,13 @@
-// The gradients of attention. Each tile of probabilities is computed again from the statistics of the forward pass.
+// The backward pass of attention. Each tile of probabilities is recomputed from the softmax statistics that the forward
+// pass saved.
 //
-// A task owns the gradients of one head of keys and values. Where there are few heads, several tasks share the panels
-// of one, and all but the first add to copies that are summed in order. How many share depends on the shape alone.
+// A task owns the gradients of one key-value head. If there are few heads, the query panels of a head are split among
+// several tasks. All but the first of those add to private copies, which are then summed in order. The number of splits
+// depends only on the shape.
 //
-// A pair of a query and a key adds nothing to any gradient if the key is hidden, or if the gradient of the query's
-// result is all zeros. With finite numbers the arithmetic sees to that. Tiles with others take a slower path.
+// A pair of a query and a key must add nothing to any gradient if the key is masked, or if the gradient of the query's
+// output is all zeros. With finite numbers that follows from the arithmetic. Tiles with an infinity or a NaN take a
+// slower path that enforces it.
 #include <algorithm>
 #include <cmath>
 
@@ -49,7 +52,7 @@ class AttentionBackward {
         const std::int64_t share = task % shares_;
         T* to_keys = to_keys_.cleared(key_head, share);
         T* to_values = to_values_.cleared(key_head, share);
-        // Taking turns evens out the work of causal attention.
+        // Interleaving the panels among the splits balances the work of causal attention.
         for (std::int64_t index = share; index < tiles_.panels; index += shares_) {
           differentiate(tiles_.panel(key_head, index), work, memory, to_keys, to_values);
         }
@@ -63,7 +66,7 @@ class AttentionBackward {
   using Workspace = typename AttentionTiles<T>::Workspace;
   static constexpr std::int64_t width = panel_queries<T>;
 
-  /// The gradient of the keys or of the values, which may not be wanted, and its copies.
+  /// The gradient of the keys or of the values, with a private copy for each split. `out` is null if it is not needed.
   class SharedGradient {
    public:
     SharedGradient(std::byte* out, std::int64_t heads, std::int64_t head_size, std::int64_t shares)
@@ -95,7 +98,8 @@ class AttentionBackward {
           query_gradients(std::max(tiles.keys.columns, tiles.values.columns) * width),
           score_gradients(tile_keys * width) {}
 
-    /// The scaled queries and the gradients of their results, each of which is on the right of two products.
+    /// The scaled queries and the gradients of their outputs. Both are kept in two layouts, because each is the right
+    /// operand of two products.
     Scratch<T> query_rows;
     Scratch<T> query_columns;
     Scratch<T> gradient_rows;
@@ -104,7 +108,7 @@ class AttentionBackward {
     Scratch<T> score_gradients;
   };
 
-  /// The arguments of `differentiate_scores`, which are zero for the lanes that have no query.
+  /// The per-query arguments of `softmax_backward`. They are zero in the lanes that have no query.
   struct PerQuery {
     T largest[width] = {};
     T inverse_total[width] = {};
@@ -121,13 +125,14 @@ class AttentionBackward {
     tiles_.read_panel(tiles_.queries, panel, memory.query_rows.data());
     tiles_.loops.scale(memory.query_rows.data(), panel.count * tiles_.in_vectors(key_size_), tiles_.scale);
     tiles_.to_columns(panel, memory.query_rows.data(), key_size_, memory.query_columns.data());
-    // The rows only meet the gradients of their scores, which are zero or NaN already for a query that is not finite.
+    // Infinities and NaNs in the query rows become zeros. These rows are only multiplied by the gradients of their
+    // scores, which for such a query are zero or NaN already.
     T* rows = memory.query_rows.data();
     if (const std::int64_t count = panel.count * tiles_.in_vectors(key_size_);
         !tiles_.are_finite({rows, 0}, 1, count)) {
       std::transform(rows, rows + count, rows, [](T x) { return std::isfinite(x) ? x : T{0}; });
     }
-    // The results pass through memory that is not yet in use.
+    // The forward outputs are only needed for `delta`, so they go through buffers that are not in use yet.
     tiles_.read_panel(result_, panel, memory.gradient_rows.data());
     tiles_.to_columns(panel, memory.gradient_rows.data(), value_size_, memory.query_gradients.data());
     tiles_.read_panel(gradient_, panel, memory.gradient_rows.data());
@@ -144,7 +149,7 @@ class AttentionBackward {
     return each;
   }
 
-  /// Gives zeros to the probabilities, and to the gradients of the scores, of the pairs that must add nothing.
+  /// Zeroes the probability and the score's gradient of each pair that must add nothing.
   void clear_unused_pairs(const AttentionTile& tile, const Workspace& work, const PanelMemory& memory) const {
     for (std::int64_t query = 0; query < tile.panel.count; ++query) {
       const T* gradient = &memory.gradient_rows[query * tiles_.in_vectors(value_size_)];
@@ -157,7 +162,8 @@ class AttentionBackward {
     }
   }
 
-  /// Adds the gradients of the panel's results, weighted by the probabilities, to those of the tile's values.
+  /// dV += Pᵀ dO: adds the gradients of the panel's outputs, weighted by the probabilities, to those of the tile's
+  /// values.
   void add_to_values(const AttentionTile& tile, bool is_finite, const Workspace& work, const PanelMemory& memory,
                      T* to) const {
     const std::int64_t queries = tile.panel.count;
@@ -173,8 +179,8 @@ class AttentionBackward {
                        [&](std::int64_t query, std::int64_t i) { return tiles_.sees(tile, query, i, work); });
   }
 
-  /// Adds the tile's `keys`, weighted by the gradients of the scores, to those of the queries. Each such weight of a
-  /// key that is not finite is zero or NaN already.
+  /// dQ += dS K: adds the tile's `keys`, weighted by the gradients of the scores, to the gradients of the queries.
+  /// Infinities and NaNs in the keys can be left out, because the weights of such a key are zero or NaN already.
   void add_to_queries(const AttentionTile& tile, const StridedMatrix<T>& keys, const Workspace& work,
                       const PanelMemory& memory) const {
     const auto add = [&](const StridedMatrix<T>& rows) {

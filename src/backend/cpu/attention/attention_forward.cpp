@@ -1,11 +1,11 @@
-// Attention with an online softmax: each query keeps its weighted sum of values scaled to the largest score so far, so
-// only one tile of scores exists at a time.
+// The forward pass of attention, with an online softmax. Each query keeps a running maximum of its scores, and a
+// weighted sum of values that is rescaled whenever the maximum grows. Only one tile of scores exists at a time.
 //
-// Where there are too few queries to go round, as in decoding, the keys are split as well, and the results of the
-// splits are merged. The splits depend on the shape alone.
+// If there are too few queries to occupy the threads, as in decoding, the keys are split as well, and the results of
+// the splits are merged. The splits depend only on the shape.
 //
-// A sum of huge values may overflow before it is divided by the total of its weights. A task with a sum that is not
-// finite therefore runs a second time, in which the weights of that query are scaled down.
+// A weighted sum of huge values can overflow before it is divided by the sum of the weights. A task that finds a sum
+// that is not finite therefore runs a second time, with the weights of that query scaled down.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -29,7 +29,7 @@ class AttentionForward {
         key_size_(tiles_.keys.columns),
         value_size_(tiles_.values.columns),
         rows_(tiles_.query_count * tiles_.group),
-        // The backward pass needs the very same scores again, and has only panels.
+        // The backward pass must recompute the same scores bit for bit, and it only has the kernels for panels.
         by_rows_(statistics == nullptr && rows_ <= tiles_.products.lanes / 2) {}
 
   void run() const {
@@ -84,10 +84,10 @@ class AttentionForward {
   using Workspace = typename AttentionTiles<T>::Workspace;
   static constexpr std::int64_t width = panel_queries<T>;
   static constexpr std::int64_t min_split = 6 * tile_keys;
-  /// The most panels that share one reading of the keys. How many do changes no result.
+  /// The most panels that a task computes during one pass over the keys. The number does not affect the result.
   static constexpr std::int64_t max_bundle = 4;
 
-  /// Row-major, with a row for each query. `statistics` may be null.
+  /// The row-major outputs, with one row for each query. `statistics` may be null.
   struct Results {
     void note(std::int64_t row, T largest, T total) const {
       if (statistics == nullptr) return;
@@ -108,11 +108,11 @@ class AttentionForward {
     Results to;
   };
 
-  /// The progress of one panel.
+  /// The state of the online softmax for one panel.
   struct State {
     T* largest;
     T* total;
-    /// The factor of each query's weights in a second run. The first run leaves it here.
+    /// The factor by which a second run scales each query's weights. The first run sets it.
     T* shrinkage;
     T* queries;
     T* sums;
@@ -122,7 +122,7 @@ class AttentionForward {
     return (3 + tiles_.in_vectors(key_size_) + tiles_.in_vectors(value_size_)) * width;
   }
 
-  /// A softmax that has seen no key, and `sums` zeros.
+  /// Lays out a state in `memory`, with a softmax that has seen no key and with `sums` zeros as its sums.
   State started(T* memory, std::int64_t sums) const {
     const State state = {memory, memory + width, memory + 2 * width, memory + 3 * width,
                          memory + (3 + tiles_.in_vectors(key_size_)) * width};
@@ -137,10 +137,10 @@ class AttentionForward {
     tiles_.loops.scale(rows, panel.count * tiles_.in_vectors(key_size_), tiles_.scale);
   }
 
-  /// A query that has seen no key gives zeros.
+  /// The normalizing factor. It is 0 for a query whose keys are all masked, so that its output is zeros.
   static T inverse(T total) { return total == 0 ? 0 : 1 / total; }
 
-  /// Sets `state.shrinkage` from `sums`, which has a row for each of the panel's queries.
+  /// Sets `state.downscale` for the second run, from `sums`, which has a row for each query of the panel.
   void plan_shrinkage(const State& state, const QueryPanel& panel, const StridedMatrix<T>& sums) const {
     const T factor = 1 / static_cast<T>(std::bit_ceil(static_cast<std::uint64_t>(tiles_.key_count)));
     std::fill_n(state.shrinkage, width, T{1});
@@ -152,7 +152,7 @@ class AttentionForward {
     }
   }
 
-  /// Plans to prefetch the tile of keys and values at `key`, and if that begins `task`, its queries.
+  /// Schedules the prefetch of the tile of keys and values at `key`. For the first tile of `task`, it adds the queries.
   void look_ahead(const Task& task, std::int64_t key, Lookahead& lookahead) const {
     const auto rows_of = [&](int index, const HeadArray& array, std::int64_t row, std::int64_t count) {
       if (array.column_stride != 1) return;
@@ -167,7 +167,7 @@ class AttentionForward {
     rows_of(2, tiles_.queries, query, std::min(task.panels * width, rows_ - query));
   }
 
-  /// Scales a panel's `sums` by `factors`, and adds the tile's `values` times the weights in `work.scores`.
+  /// Rescales a panel's `sums` by `factors`, and adds the tile's `values`, weighted by `work.scores`.
   void add_values(const AttentionTile& tile, const StridedMatrix<T>& values, const T* factors, const Workspace& work,
                   T* sums) const {
     const StridedMatrix<T> weights = {work.scores.data(), width};
@@ -182,7 +182,8 @@ class AttentionForward {
                        [&](std::int64_t i, std::int64_t query) { return tiles_.sees(tile, query, i, work); });
   }
 
-  /// It returns false, and has written no result, if it must run again with `shrinks`.
+  /// Runs one task. If a sum is not finite, it writes no result and returns false, and must run again with
+  /// `downscales`.
   bool attend_panels(const Task& task, const Task& next, const Workspace& work, T* memory, bool shrinks) const {
     QueryPanel panels[max_bundle];
     State states[max_bundle];
@@ -238,7 +239,8 @@ class AttentionForward {
     return true;
   }
 
-  /// `job` times `job.lines` keys, or `job.depth` values, from `key` on. Halves too are read where they lie.
+  /// Runs a GEMV with the keys if `by_keys`, and else with the values, starting at `key`. Their number is `job.outputs`
+  /// for keys and `job.depth` for values. It reads f16 and bf16 in place too, where the target can.
   void multiply_rows(VectorProducts<T> job, bool by_keys, std::int64_t key_head, std::int64_t key, T* buffer) const {
     const HeadArray& array = by_keys ? tiles_.keys : tiles_.values;
     VectorKernels<T> kernels = vector_kernels<T>(array.dtype);
@@ -256,13 +258,13 @@ class AttentionForward {
     (by_keys ? kernels.along_lines : kernels.across_lines)(job);
   }
 
-  /// Writes to `out` the sum of the tile's values for each query, whose weights are a row of `work.scores`.
+  /// Writes to `out`, for each query, the sum of the tile's values weighted by that query's row of `work.scores`.
   void weigh_values(const AttentionTile& tile, const Workspace& work, T* out, std::int64_t stride) const {
     const QueryPanel& panel = tile.panel;
     VectorProducts<T> job = {work.scores.data(), tile_keys,  panel.count, nullptr, 0,
                              value_size_,        tile.count, out,         stride};
     multiply_rows(job, false, panel.key_head, tile.key, work.values.data());
-    // Looking at the sums first spares the values a second reading.
+    // Checking the sums instead of the values avoids reading the values a second time.
     if (!tiles_.hides_some(tile) || tiles_.are_finite({out, stride}, panel.count, value_size_)) return;
     const auto values = tiles_.read_keys(tiles_.values, panel.key_head, tile.key, tile.count, true, work.values.data());
     const FiniteRows<T> finite(tiles_, values, tile.count, value_size_);
@@ -274,7 +276,8 @@ class AttentionForward {
                        [&](std::int64_t i, std::int64_t query) { return tiles_.sees(tile, query, i, work); });
   }
 
-  /// `attend_panels` for queries that would leave most lanes empty. Each has a row of scores, which are dot products.
+  /// The counterpart of `attend_panels` for so few queries that a panel would leave most lanes empty. Each query has a
+  /// row of scores, which GEMV computes.
   bool attend_rows(const Task& task, const Workspace& work, T* memory, bool shrinks) const {
     const QueryPanel panel = tiles_.panel(task.key_head, 0);
     const State state = started(memory, panel.count * value_size_);
@@ -323,7 +326,8 @@ class AttentionForward {
     return true;
   }
 
-  /// Weighs the result of each split, which `part` gives, by its share of the query's total.
+  /// Merges the outputs of the splits for one query. Each is weighted by its share of the softmax's denominator.
+  /// `part(split)` gives the results of a split.
   template <class Part>
   void merge(std::int64_t row, std::int64_t splits, const Part& part) const {
     T largest = std::numeric_limits<T>::lowest();
@@ -349,7 +353,7 @@ class AttentionForward {
   Results result_;
   std::int64_t key_size_;
   std::int64_t value_size_;
-  /// Queries for each head of keys.
+  /// The number of queries for each key-value head.
   std::int64_t rows_;
   bool by_rows_;
 };

@@ -1,4 +1,4 @@
-// The inner loops of attention, apart from its matrix products, and of rotary position embeddings.
+// The online softmax and its gradient, masking, and rotary position embeddings.
 #include "backend/cpu/attention/attention_kernels.h"
 
 #include <cstdint>
@@ -20,9 +20,10 @@ namespace {
 template <class T>
 constexpr T hidden_score = -std::numeric_limits<T>::infinity();
 
-/// Replaces exponents that are at most 0, or NaN, by their powers of e. Those become zero well before they are
-/// subnormal, which would cost a hundred cycles in each product they enter. That cutoff also lets one constant stand
-/// for ln 2. Each step is taken for all vectors in turn: one after another, their long chains would fill the scheduler.
+/// Replaces each `x`, which is at most 0 or is NaN, by `exp(x)`. Results are flushed to zero well before they become
+/// subnormal, since a subnormal weight would cost a hundred cycles in each product. That cutoff also makes a single
+/// constant for ln 2 accurate enough. The steps of the vectors are interleaved, because their long dependency chains
+/// would otherwise fill the processor's scheduler.
 template <int Count>
 HWY_INLINE void to_weights(Floats (&x)[Count]) {
   const Floats shifter = splat(integer_shifter<float> + 127);
@@ -130,7 +131,7 @@ HWY_FLATTEN T absorb_row(T* scores, std::int64_t keys, T* largest, T* total) {
   return factor;
 }
 
-/// Notices an infinity or a NaN among vectors. Only those give a NaN when subtracted from themselves, and the bits of a
+/// Detects an infinity or a NaN in a sequence of vectors. `x - x` is NaN for exactly those values, and the bits of a
 /// NaN survive any `Or`.
 template <class T>
 struct FiniteCheck {

@@ -1,3 +1,4 @@
+// Reads panels of queries, tiles of keys and masks, and computes the scores of a tile.
 #include "backend/cpu/attention/attention_tiles.h"
 
 #include <algorithm>
@@ -47,7 +48,7 @@ std::int64_t AttentionTiles<T>::in_vectors(std::int64_t count) const {
 
 template <class T>
 std::int64_t AttentionTiles<T>::grain_for(std::int64_t rows, std::int64_t count) const {
-  // Even one query must load every key, and a head has costs of its own.
+  // Even a single query must load every key, and each head has a fixed overhead.
   constexpr double multiply_adds = 1 << 18;
   const double each = static_cast<double>(std::max<std::int64_t>(rows, 8)) * static_cast<double>(count + 16) *
                       static_cast<double>(keys.columns + values.columns);
@@ -128,7 +129,8 @@ void AttentionTiles<T>::write_panel(const QueryPanel& panel, const T* columns, s
   }
 }
 
-// Rows that lie far apart tend to share a few sets of L1, where a product would keep evicting them.
+// Rows with gaps between them are copied if they are read more than once. They tend to map to a few sets of L1, where a
+// product would keep evicting them.
 template <class T>
 StridedMatrix<T> AttentionTiles<T>::read_keys(const HeadArray& array, std::int64_t key_head, std::int64_t key,
                                               std::int64_t count, bool read_once, T* buffer) const {
@@ -196,7 +198,7 @@ AttentionTile AttentionTiles<T>::score(const QueryPanel& panel, const T* query_c
     transpose_(work.bias_rows.data(), tile_keys, work.bias.data(), width, panel.count, count);
     loops.add_bias({scores, count, panel.columns}, work.bias.data());
   }
-  // The queries that a key comes too late for are the first ones.
+  // The causal mask. Queries are ordered by position, so those that must not see a key come first.
   std::int64_t hidden = 0;
   for (std::int64_t i = std::max(end_key(panel, 0) - key, std::int64_t{0}); i < count; ++i) {
     while (hidden < panel.count && end_key(panel, hidden) <= key + i) ++hidden;

@@ -1,8 +1,13 @@
-// What the two passes of attention share: how the scores are cut into tiles, and how one tile is computed.
+// Scaled dot-product attention in the manner of FlashAttention: the matrix of scores is computed one tile at a time and
+// is never stored. This file has what the two passes share: the division into tiles, and the scores of one tile.
 //
-// A tile is transposed: it has a row for each key, and a column for each query of a panel. A softmax then needs no sums
-// over lanes, and keys and values are the left operands of their products, which are read where they lie. The heads
-// that share keys count as one head with more queries, so a group reads its keys once.
+// A *panel* is a block of queries, and a *tile* is a panel against a block of keys. Tiles are stored transposed, with a
+// row for each key and a column for each query. The softmax then needs no sums across lanes, and the keys and values
+// are the left operands of their products, which GEMM reads in place. In grouped-query attention, the heads that share
+// keys count as one head with more queries, so the keys are read once for the group.
+//
+// attention_forward.cpp and attention_backward.cpp are the two passes. Their vector loops are in attention_kernels.cpp,
+// and their matrix products use the kernels of matmul/.
 #pragma once
 
 #include <cstddef>
@@ -18,21 +23,21 @@
 
 namespace kiln::detail::cpu {
 
-/// Whole strips and whole vectors, and few enough that a tile stays in L1.
+/// The number of keys in a tile. It is a multiple of GEMM's `tile_rows` and of any vector, and a tile fits in L1.
 inline constexpr std::int64_t tile_keys = 96;
 
-/// The tasks that a problem is cut into if its shape allows, whatever the number of threads.
+/// A problem is divided into at least this many tasks if its shape allows, whatever the number of threads.
 inline constexpr std::int64_t min_attention_tasks = 32;
 
-/// Some queries of the heads that share one head of keys. They are ordered by position, and then by head.
+/// A block of queries of the heads that share one key-value head. They are ordered by position, and then by head.
 struct QueryPanel {
   std::int64_t key_head;
   std::int64_t count;
-  /// `count` in whole vectors.
+  /// `count`, rounded up to whole vectors.
   std::int64_t columns;
-  /// No query sees a key from here on.
+  /// All keys from this one on are masked for every query of the panel.
   std::int64_t end_key;
-  /// For each query, its head within the group, and its position.
+  /// For each query, its head within the group and its position in the sequence.
   std::int64_t members[panel_queries<float>];
   std::int64_t positions[panel_queries<float>];
 };
@@ -46,7 +51,7 @@ struct StridedMatrix {
   std::int64_t column_stride = 1;
 };
 
-/// An array of [..., heads, rows, columns], whose leading axes count as one.
+/// An array [..., heads, rows, columns], whose leading axes are flattened into one index of heads.
 struct HeadArray {
   HeadArray() = default;
   explicit HeadArray(const Array& array);
@@ -60,10 +65,10 @@ struct HeadArray {
   std::int64_t columns = 0;
 };
 
-/// What a mask leaves of a tile.
+/// How many of a tile's scores the mask leaves visible.
 enum class TileVisibility : std::uint8_t { none, some, all };
 
-/// `count` keys from `key` on, against the queries of a panel.
+/// The scores of a panel of queries against `count` keys, starting at `key`.
 struct AttentionTile {
   const QueryPanel& panel;
   std::int64_t key;
@@ -76,73 +81,75 @@ class AttentionTiles {
  public:
   static constexpr std::int64_t width = panel_queries<T>;
 
-  /// One thread's memory for a tile.
+  /// One thread's buffers for a tile.
   struct Workspace {
     explicit Workspace(const AttentionTiles& tiles);
 
     Scratch<T> scores;
-    /// The mask, with a row for each query, and transposed.
+    /// The tile's additive mask: `bias_rows` has a row for each query, and `bias` is its transpose.
     Scratch<T> bias_rows;
     Scratch<T> bias;
     Scratch<T> keys;
     Scratch<T> values;
-    /// The products advance it.
+    /// The GEMM kernels advance it.
     mutable Lookahead lookahead;
   };
 
   explicit AttentionTiles(const Attention& attention);
 
   std::int64_t in_vectors(std::int64_t count) const;
-  /// How many units of work make a grain, if each has `rows` queries and `count` keys.
+  /// The grain size for `parallel_ranges`, if each task has `rows` queries and `count` keys.
   std::int64_t grain_for(std::int64_t rows, std::int64_t count) const;
 
   QueryPanel panel(std::int64_t key_head, std::int64_t index) const;
-  /// The index of a panel's query among the rows of a result.
+  /// The row of the output that belongs to a query of a panel.
   std::int64_t result_row(const QueryPanel& panel, std::int64_t query) const {
     return (panel.key_head * group + panel.members[query]) * query_count + panel.positions[query];
   }
-  /// The first key that causality hides from a query. It may lie outside the keys.
+  /// The first key that the causal mask hides from a query. It may lie outside the range of the keys.
   std::int64_t end_key(const QueryPanel& panel, std::int64_t query) const {
     return causal ? panel.positions[query] + 1 + key_count - query_count : key_count;
   }
 
-  /// Copies the panel's rows of `array` to rows of whole vectors, padded with zeros.
+  /// Copies the panel's rows of `array` to rows that are padded with zeros to whole vectors.
   void read_panel(const HeadArray& array, const QueryPanel& panel, T* to) const;
-  /// Transposes such rows of `size` elements into `QueryColumns`, padded with zeros.
+  /// Transposes such rows, of `size` elements each, into the layout of `QueryColumns`, padded with zeros.
   void to_columns(const QueryPanel& panel, const T* rows, std::int64_t size, T* columns) const;
-  /// Writes `QueryColumns` to their rows of a row-major result, by way of `rows`.
+  /// Transposes `QueryColumns` back into the panel's rows of a row-major output. It uses `rows` as a buffer.
   void write_panel(const QueryPanel& panel, const T* columns, std::int64_t size, T* rows, T* out) const;
 
-  /// `count` rows of keys or values from `key` on, with adjacent elements: in place if they are of `T` and have no
-  /// gaps or `read_once`, else in `buffer` and padded to whole vectors.
+  /// Returns `count` contiguous rows of keys or values, starting at `key` and padded to whole vectors. They are read in
+  /// place if they are of type `T`, need no padding, and either have no gaps between them or are `read_once`. Otherwise
+  /// they are copied to `buffer`.
   StridedMatrix<T> read_keys(const HeadArray& array, std::int64_t key_head, std::int64_t key, std::int64_t count,
                              bool read_once, T* buffer) const;
 
-  /// If the mask leaves some of the tile, its rows are now in `work.bias_rows`, `tile_keys` apart.
+  /// Reads the mask of a tile. If the visibility is `some`, it leaves the mask in `work.bias_rows`, with row stride
+  /// `tile_keys`.
   AttentionTile read_mask(const QueryPanel& panel, std::int64_t key, std::int64_t count, const Workspace& work) const;
 
-  /// Whether the mask or causality may hide a key of the tile from one of its queries.
+  /// Whether the mask or causality may hide any key of the tile from any of its queries.
   bool hides_some(const AttentionTile& tile) const {
     return tile.visibility != TileVisibility::all || end_key(tile.panel, 0) < tile.key + tile.count;
   }
-  /// Whether a query sees key `i` of the tile whose mask was read last.
+  /// Whether a query may attend to key `i` of the tile. That must be the tile whose mask was read last.
   bool sees(const AttentionTile& tile, std::int64_t query, std::int64_t i, const Workspace& work) const {
     return tile.key + i < end_key(tile.panel, query) &&
            (tile.visibility == TileVisibility::all ||
             work.bias_rows[query * tile_keys + i] != -std::numeric_limits<T>::infinity());
   }
 
-  /// Reads the mask, and unless that hides the whole tile, computes `work.scores` from scaled `query_columns`.
+  /// Reads the mask and, unless it hides the whole tile, computes `work.scores` from the scaled `query_columns`.
   AttentionTile score(const QueryPanel& panel, const T* query_columns, const StridedMatrix<T>& key_rows,
                       std::int64_t key, std::int64_t count, const Workspace& work) const;
 
-  /// For rows of `size` adjacent elements.
+  /// Whether `count` rows of `size` contiguous elements hold no infinity and no NaN.
   bool are_finite(const StridedMatrix<T>& rows, std::int64_t count, std::int64_t size) const {
     return loops.are_finite(rows.first, rows.row_stride, count, size);
   }
 
-  /// `c = a b`, or `c += a b`, where `factors` may first scale the columns of `c`. The rows of `b` have adjacent
-  /// elements, and are readable up to a whole vector.
+  /// Computes `c = a b`, or `c += a b` if `accumulate`, in which case `factors` may first scale the columns of `c`. The
+  /// rows of `b` must be contiguous, and readable up to a whole vector.
   void multiply(const StridedMatrix<T>& a, const StridedMatrix<T>& b, T* c, std::int64_t c_stride, std::int64_t rows,
                 std::int64_t columns, std::int64_t depth, bool accumulate, const Workspace& work,
                 const T* factors = nullptr) const;
@@ -152,16 +159,16 @@ class AttentionTiles {
   HeadArray queries;
   HeadArray keys;
   HeadArray values;
-  /// Its memory is null if there is none.
+  /// `mask.memory` is null if there is no mask.
   HeadArray mask;
   T scale;
   bool causal;
   std::int64_t query_count;
   std::int64_t key_count;
   std::int64_t key_heads;
-  /// Query heads for each head of keys.
+  /// The number of query heads for each key-value head.
   std::int64_t group;
-  /// For each head of keys.
+  /// The number of panels for each key-value head.
   std::int64_t panels;
 
  private:

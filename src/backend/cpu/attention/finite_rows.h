@@ -1,5 +1,5 @@
-// Keeping the infinities and NaN at hidden positions out of attention's products, where a weight of zero would turn
-// them into NaN.
+// Keeps infinities and NaNs at masked positions out of attention's products, where a weight of zero would turn them
+// into NaN.
 #pragma once
 
 #include <algorithm>
@@ -10,12 +10,12 @@
 
 namespace kiln::detail::cpu {
 
-/// A copy of some rows, with zeros for their infinities and NaN. A product with it has the same bits as if any finite
-/// numbers had been hidden there.
+/// A copy of some rows in which infinities and NaNs are replaced by zeros. A product with the copy has the same bits as
+/// if the masked positions had held any finite numbers.
 template <class T>
 class FiniteRows {
  public:
-  /// `count` rows of `size` adjacent elements, which must outlive this.
+  /// Copies `count` rows of `size` contiguous elements. The rows must outlive this object.
   FiniteRows(const AttentionTiles<T>& tiles, const StridedMatrix<T>& rows, std::int64_t count, std::int64_t size)
       : tiles_(tiles),
         rows_(rows),
@@ -28,11 +28,12 @@ class FiniteRows {
                    [](T x) { return std::isfinite(x) ? x : T{0}; });
   }
 
-  /// Its rows are padded to whole vectors.
+  /// The copy, whose rows are padded to whole vectors.
   StridedMatrix<T> matrix() const { return {copy_.data(), stride_}; }
 
-  /// Completes `count` weighted sums of the copy, where element `i` of sum `s` is at `s * sum_stride + i * stride`. It
-  /// adds each element that was left out, times `weights` at (row, s), if `is_visible(row, s)`.
+  /// Adds back the visible terms that the copy left out of `count` weighted sums of its rows. Element `i` of sum `s` is
+  /// at `s * sum_stride + i * stride`. Each element that was zeroed is multiplied by `weights` at (row, s) and added,
+  /// if `is_visible(row, s)`.
   template <class IsVisible>
   void add_visible(const StridedMatrix<T>& weights, std::int64_t count, T* sums, std::int64_t sum_stride,
                    std::int64_t stride, const IsVisible& is_visible) const {

@@ -1,3 +1,4 @@
+// Divides a direct convolution among threads, and runs the kernels on each region of the output.
 #include "backend/cpu/convolution/correlation.h"
 
 #include <optional>
@@ -11,7 +12,8 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// Each output is summed in one order however the work is cut, so that may depend on the number of threads.
+/// Each output is summed in the same order however the work is divided, so the division may depend on the number of
+/// threads.
 template <class T>
 class Correlator {
  public:
@@ -27,7 +29,8 @@ class Correlator {
   }
 
   void run() const {
-    // A task is one box and some channels: several groups, one, or a share of one if threads would else be idle.
+    // A task is one region and a range of output channels. The range covers several groups, or one, or part of one if
+    // threads would otherwise be idle.
     const std::int64_t group_size = shape_.output_channels;
     const std::int64_t shares = ceil_div(threads() > 1 ? 2 * threads() : 1, boxes_.size() * shape_.groups);
     const std::int64_t task_channels =
@@ -65,8 +68,8 @@ class Correlator {
     return static_cast<std::int64_t>(std::clamp<double>(work / worth_a_thread, 1, thread_count()));
   }
 
-  // Along rows, a patch should stay in L1. Across channels it stays in L2, and a box has enough windows to pay for
-  // packing the weights anew.
+  // If vectors run along rows, a patch should fit in L1. If they run across channels, it should fit in L2, and a region
+  // needs enough positions to pay for packing the filters again.
   Boxes cut_into_boxes() const {
     const std::int64_t element_bytes = shape_.input_channels * std::int64_t{sizeof(T)};
     if (shape_.runs_along_rows()) {
@@ -119,7 +122,7 @@ class Correlator {
         const auto part = part_at(channel, done);
         const auto next = done + block < depth_ ? part_at(channel, done + block) : part_at(channel + channels, 0);
         weights_.pack(part, width, scratch);
-        // Beside the products come the next block of weights, and a part of the lines that the results will go to.
+        // While it multiplies, the kernel prefetches the next block of filters and some of the output's cache lines.
         upcoming.clear();
         if (next.channels > 0) weights_.list(next, upcoming);
         const std::int64_t from = channels * done / depth_;
@@ -141,7 +144,7 @@ class Correlator {
     const std::int64_t plane = shape_.output_plane;
     const std::int64_t step = shape_.sweep.back().output_stride;
     const TransposeKernel transpose = transpose_kernel(sizeof(T));
-    // A few channels at a time, or the lines being written would crowd each other out of L1.
+    // Writes a few channels at a time. With more, the cache lines being written would evict each other from L1.
     constexpr std::int64_t band = 16;
     constexpr std::int64_t piece = 64;
     alignas(allocation_alignment) T adjacent[band * piece];

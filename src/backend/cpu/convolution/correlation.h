@@ -1,7 +1,16 @@
-// Weighted sums of windows: the computation behind a convolution's output, and behind each phase of its transpose.
+// Direct convolution, which is the CPU's general method. It computes a convolution's output, the gradient of its
+// weight, and each phase of its transpose.
 //
-// With many output channels the vectors run across them, and the windows' elements are broadcast from a patch: a matrix
-// product whose left side is never written out. With few, as in a depthwise convolution, they run along the rows.
+// An *output position* is one pixel of one output image, and a *tap* is one position of the filter. A task takes a
+// region of output positions, and copies the input that they read into a zero-padded *patch* in cache (patch.h). Then:
+//
+// - With many output channels, SIMD vectors run across the channels. This is an indirect GEMM: the product of the
+//   im2col matrix with the filters, in which tables of offsets into the patch stand in for that matrix.
+// - With few, as in a depthwise convolution, vectors run along the rows of the image.
+//
+// direct.cpp drives the output and direct_weight_gradient.cpp the weight's gradient, both with the loops of
+// direct_kernels.cpp. filter_matrix.h and panel.h pack the filters. convolution.cpp chooses between this method, a
+// plain matmul for 1x1 filters, and Winograd's method (winograd.h).
 #pragma once
 
 #include <cstdint>
@@ -13,8 +22,10 @@
 
 namespace kiln::detail::cpu {
 
+/// The shape of a direct convolution, with the strides of its input and output.
 struct Correlation {
-  /// Above this, vectors across the output channels waste less than loading a vector for each multiplication does.
+  /// Whether vectors run along the rows. With more channels than this, it is better to leave some lanes of a vector of
+  /// channels empty than to load a vector of input for every multiplication.
   bool runs_along_rows() const { return output_channels <= 4; }
   std::int64_t taps() const { return sweep[1].taps * sweep[2].taps * sweep[3].taps; }
   std::int64_t windows() const { return sweep[0].outputs * sweep[1].outputs * sweep[2].outputs * sweep[3].outputs; }
@@ -22,22 +33,23 @@ struct Correlation {
 
   Sweep sweep;
   std::int64_t groups;
-  /// Of one group.
+  /// The numbers of channels in one group.
   std::int64_t input_channels;
   std::int64_t output_channels;
-  /// The distance between the output's channels.
+  /// The stride between the output's channels.
   std::int64_t output_plane;
 };
 
-/// The one that gives the output of `convolution`.
+/// The problem that computes the output of `convolution`.
 Correlation correlation_of(const Convolution& convolution);
 
-/// An `epilogue` needs a row-major output.
+/// Computes the output. If there is an `epilogue`, the output must be row-major.
 template <class T>
 void correlate(const Correlation& correlation, const T* input, const Weights<T>& weights, const BoundProgram* epilogue,
                T* out);
 
-/// The gradient of the weight [groups, output_channels, input_channels, taps...], given that of a row-major output.
+/// Computes the gradient of the weight, [groups, output_channels, input_channels, taps...], from the input and the
+/// row-major gradient of the output.
 template <class T>
 void correlate_with_output(const Correlation& correlation, const T* input, const T* output, T* out);
 

@@ -1,4 +1,5 @@
-// The gradient of a correlation's weight: the same products with the roles of windows and taps exchanged.
+// The gradient of a convolution's weight. It takes the same kernels as the output does, with the roles of output
+// positions and filter taps exchanged.
 #include "backend/cpu/convolution/correlation.h"
 #include "backend/cpu/convolution/panel.h"
 #include "backend/cpu/parallel/scratch.h"
@@ -9,8 +10,8 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// The weight is cut into blocks that stay in L2. Where those are too few for many threads, the windows are cut into
-/// shares too, whose sums are added up at the end. Nothing here depends on the number of threads.
+/// The weight is divided into blocks that fit in L2. If that gives too few tasks, the output positions are split too,
+/// and the sums of the splits are added at the end. The division does not depend on the number of threads.
 template <class T>
 class WeightSums {
  public:
@@ -43,7 +44,7 @@ class WeightSums {
     const auto grain = static_cast<std::int64_t>((1 << 17) / task_work) + 1;
     parallel_ranges(shares * blocks, grain, [&](std::int64_t begin, std::int64_t end) {
       Patch<T> patch(shape_.sweep, block_inputs_, shape_.runs_along_rows() ? kernels_.lanes : 1);
-      // Tasks of one share go through the boxes together where they are small, so that the patch keeps its tables.
+      // Along rows, the blocks of one split visit each region together, so that the patch can reuse its offset tables.
       for (std::int64_t task = begin; task < end;) {
         const std::int64_t share = task / blocks;
         const std::int64_t count = shape_.runs_along_rows() ? std::min(end, (share + 1) * blocks) - task : 1;
@@ -66,12 +67,12 @@ class WeightSums {
     std::int64_t end;
   };
 
-  /// Some channels of one group, counted across all groups.
+  /// A range of input and output channels of one group. Channels are numbered across all groups.
   struct WeightBlock {
     std::int64_t input;
     std::int64_t inputs;
     Span outputs;
-    /// Where its part of each output channel's weight starts, and its length.
+    /// The block's start and length within the filter of each output channel.
     std::int64_t tap;
     std::int64_t taps;
   };

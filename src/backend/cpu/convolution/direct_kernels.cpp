@@ -1,3 +1,4 @@
+// The indirect GEMM micro-kernel, the loops along rows, and the copies that fill a patch.
 #include "backend/cpu/convolution/direct_kernels.h"
 
 #include <algorithm>
@@ -14,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// As for matmul: with six rows, three quarters of the registers hold sums.
+/// As in matmul's micro-kernel, a tile of six rows keeps its sums in three quarters of the registers.
 constexpr int panel_vectors = vector_registers / 8;
 
 template <class T>
@@ -98,7 +99,7 @@ HWY_INLINE Vector<T> add_term(Vector<T> a, Vector<T> b, Vector<T> sum) {
   }
 }
 
-/// It is also true if a lane has infinities of both signs.
+/// Whether any of the vectors holds a NaN. It is also true if one lane holds infinities of both signs.
 template <class T, std::size_t Count>
 HWY_INLINE bool has_nan(const Vector<T> (&vectors)[Count]) {
   Vector<T> total = vectors[0];
@@ -125,7 +126,7 @@ HWY_NOINLINE void multiply_skipping_zeros(const IndirectProduct<T>& product, std
   }
 }
 
-/// The rows from `row` on: whole tiles, and then the rest with smaller ones.
+/// The micro-kernel. It computes the rows from `row` on in tiles of `Rows`, and then the rest with smaller tiles.
 template <class T, int Vectors, int Rows>
 HWY_NOINLINE void multiply_tiles(const IndirectProduct<T>& product, std::int64_t row) {
   constexpr std::int64_t width = Vectors * lanes<T>;
@@ -200,11 +201,11 @@ void multiply_indirectly(const IndirectProduct<T>& product) {
   if constexpr (Vectors > 1) {
     if (product.width < Vectors * lanes<T>) return multiply_indirectly<T, Vectors - 1>(product);
   }
-  // A narrow panel takes as many rows as there are general registers for.
+  // A narrow panel takes more rows, as many as there are general-purpose registers for their pointers.
   multiply_tiles<T, Vectors, (Vectors == panel_vectors ? 6 : 8)>(product, 0);
 }
 
-/// Runs that share the loads of each tap's offset and weight. Past the end the last run is simply repeated.
+/// This many runs share the loads of each tap's offset and weight. An incomplete group repeats its last run.
 constexpr std::size_t runs_at_once = 4;
 
 template <bool SkipsZeros, class T>
@@ -212,7 +213,7 @@ HWY_INLINE void sum_windows(const T* const (&windows)[runs_at_once], Offsets tap
                             Vector<T> (&sums)[runs_at_once]) {
   KILN_UNROLLED
   for (Vector<T>& sum : sums) sum = splat(T{0});
-  // Sums restart now and then, to keep chains of roundings short.
+  // The sums restart every 128 taps, which limits their rounding error.
   for (std::size_t tap = 0; tap < taps.size();) {
     Vector<T> parts[runs_at_once];
     KILN_UNROLLED
@@ -252,10 +253,10 @@ void weigh_windows(const T* patch, std::span<const WindowRun> runs, Offsets taps
   }
 }
 
-/// Five waste least on 3x3, 5x5 and 7x7.
+/// Groups of five taps waste the fewest on filters of 3x3, 5x5 and 7x7.
 constexpr std::size_t taps_at_once = 5;
 
-/// Beyond a run the outputs load as zeros, so what the patch has there adds nothing.
+/// The lanes past the end of a run load zeros as outputs, so whatever the patch holds there adds nothing.
 template <bool SkipsZeros, class T>
 HWY_INLINE void sum_taps(const T* const (&elements)[taps_at_once], std::span<const WindowRun> runs, const T* outputs,
                          Vector<T> (&totals)[taps_at_once]) {

@@ -1,8 +1,9 @@
-// The inner loops of direct convolution. They find a window's elements by adding two offsets into a patch of the
-// input, one for the window and one for the tap, and so know nothing of axes, strides or padding.
+// The inner loops of direct convolution. They find an input element by adding two offsets into a patch, one for the
+// output position and one for the filter tap. They therefore know nothing of axes, strides or padding.
 //
-// A term with a factor of zero is zero, even if its other factor is infinite or NaN. Sums that come out as NaN are
-// therefore taken again without such terms, in the same order, so that what a zero hides cannot change a bit.
+// A term with a factor of zero counts as zero, even if its other factor is infinite or NaN. A sum that comes out as NaN
+// is therefore computed again without such terms, in the same order, so that a value that meets only zeros cannot
+// affect any bit of the result.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,7 @@ namespace kiln::detail::cpu {
 
 using Offsets = std::span<const std::int64_t>;
 
-/// Rows of evenly spaced elements, to be copied to rows of adjacent ones.
+/// A copy from rows of evenly spaced input elements to contiguous rows of a patch. `from` and `to` are offsets.
 struct Rectangle {
   std::int64_t from;
   std::int64_t to;
@@ -23,14 +24,16 @@ struct Rectangle {
   std::int64_t to_row_stride;
 };
 
-/// Up to a vector of windows whose elements are adjacent in the patch, which is readable for the whole vector.
+/// Up to one vector of consecutive output positions whose inputs are contiguous in the patch. The patch must be
+/// readable for a whole vector.
 struct WindowRun {
   std::int64_t in_patch;
   std::int64_t in_output;
   std::int64_t count;
 };
 
-/// `c[r][i]` becomes, or grows by, the sum over d of `a[rows[r] + depth[d]] * b[d][i]`.
+/// An indirect GEMM: `c[r][i]` is set to the sum over `d` of `a[rows[r] + depth[d]] * b[d][i]`, or grows by that sum if
+/// `accumulate`.
 template <class T>
 struct IndirectProduct {
   const T* a;
@@ -38,10 +41,11 @@ struct IndirectProduct {
   Offsets depth;
   const T* b;
   T* c;
-  /// Of the rows of `b` and `c`: whole vectors, and at most a panel.
+  /// The length of the rows of `b` and `c`. It is a whole number of vectors, and at most a panel.
   std::int64_t width;
   bool accumulate;
-  /// Lines to be brought into L2 meanwhile, one in each step of a tile, as memory delivers them.
+  /// Cache lines to prefetch into L2. The kernel requests one for each index of depth, which is about the rate at which
+  /// memory delivers them.
   std::span<const T* const> upcoming = {};
 };
 
@@ -51,12 +55,14 @@ struct DirectKernels {
   std::int64_t panel_width;
   void (*copy)(std::span<const Rectangle> rectangles, const T* from, T* to);
   void (*multiply)(const IndirectProduct<T>& product);
-  /// Writes `count` elements to places that are `stride` apart. It may write back what lies between them.
+  /// Copies `count` contiguous elements to elements that are `stride` apart. It may read and rewrite those in between.
   void (*space_out)(const T* from, std::int64_t count, T* to, std::int64_t stride);
-  /// For each window, the sum of its taps times `weights`. The outputs of a run are `out_stride` apart.
+  /// Computes one output channel with vectors along the rows: for each position, the sum over the taps of the input
+  /// times `weights`. The outputs of a run are `out_stride` apart.
   void (*weigh_windows)(const T* patch, std::span<const WindowRun> runs, Offsets taps, const T* weights, T* out,
                         std::int64_t out_stride);
-  /// For each tap, adds to `sums` that tap of all windows times their `outputs`.
+  /// The matching gradient of the weights: for each tap, adds to `sums` the sum over the positions of the input times
+  /// `outputs`.
   void (*weigh_taps)(const T* patch, std::span<const WindowRun> runs, Offsets taps, const T* outputs, T* sums);
 };
 

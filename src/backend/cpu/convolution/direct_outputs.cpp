@@ -1,3 +1,4 @@
+// Recomputes chosen outputs with the indirect GEMM of direct convolution.
 #include "backend/cpu/convolution/direct_outputs.h"
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// The direct sums of single windows of a correlation, for the outputs that Winograd's method cannot be trusted with.
+// Direct convolution of single output positions, for those whose Winograd result fails the accuracy check.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace kiln::detail::cpu {
 
-/// One thread's. It copies a box's part of the input only once a window of that box is asked for.
+/// Each thread has one. It fills its patch for a region only when the first position of that region is requested.
 class DirectOutputs {
  public:
   DirectOutputs(const Correlation& correlation, const float* input, const Weights<float>& weights, float* out)
@@ -19,8 +19,8 @@ class DirectOutputs {
 
   void move_to(const Box& box, std::int64_t group);
 
-  /// Writes up to a vector of the group's output `channels` from `channel` on, for the `windows` with these row-major
-  /// positions in the box.
+  /// Recomputes `channels` of the group's output channels, at most one vector, starting at `channel`. `positions` are
+  /// row-major indices within the region.
   void compute(Offsets windows, std::int64_t channel, std::int64_t channels);
 
  private:
@@ -32,7 +32,7 @@ class DirectOutputs {
   Patch<float> patch_;
   Box box_ = {};
   std::int64_t group_ = 0;
-  /// Null until the patch holds the box.
+  /// The patch's data, or null if the patch has not been filled for this region yet.
   const float* elements_ = nullptr;
   PoolVector<std::int64_t> in_patch_;
 };

@@ -1,4 +1,5 @@
-// What both directions of a correlation do with a panel: a matrix whose rows run across a few vectors of channels.
+// Helpers for the packed operand of the indirect GEMM. A *panel* is a matrix [depth, channels] that is a few vectors
+// wide.
 #pragma once
 
 #include <algorithm>
@@ -12,14 +13,15 @@
 
 namespace kiln::detail::cpu {
 
-/// The rows of a panel that stay in L1 while all the rows of the other side pass over them.
+/// Divides a panel of `rows` rows evenly into blocks that fit in L1, and returns the number of rows in a block.
 template <class T>
 std::int64_t block_rows(const DirectKernels<T>& kernels, std::int64_t rows) {
   constexpr std::int64_t block_bytes = std::int64_t{20} << 10;
   return ceil_div(rows, ceil_div(rows, block_bytes / (kernels.panel_width * std::int64_t{sizeof(T)})));
 }
 
-/// Calls `visit(index, offset, count)` for each stretch of single `windows` that are `step` apart in the output.
+/// Calls `visit(index, offset, count)` for each sequence of `positions` that are evenly spaced, `step` apart, in the
+/// output. Each of those runs must hold a single position.
 template <class Visit>
 void for_even_outputs(std::span<const WindowRun> windows, std::int64_t step, const Visit& visit) {
   for (std::size_t first = 0, end = 1; first < windows.size(); first = end++) {
@@ -28,7 +30,7 @@ void for_even_outputs(std::span<const WindowRun> windows, std::int64_t step, con
   }
 }
 
-/// Adds an element of each cache line of `count` stretches that are `stride` apart.
+/// Appends to `lines` one address for each cache line of `count` rows, which are `length` long and `stride` apart.
 template <class T>
 void list_lines(const T* from, std::int64_t count, std::int64_t stride, std::int64_t length,
                 PoolVector<const T*>& lines) {
@@ -41,7 +43,8 @@ void list_lines(const T* from, std::int64_t count, std::int64_t stride, std::int
   }
 }
 
-/// Fills the panel [rows, width] from `channels` lines of adjacent elements, `stride` apart, and then zeros.
+/// Packs the transpose of a matrix [channels, rows] with row stride `stride` into a panel [rows, width], padded with
+/// zeros.
 template <class T>
 void fill_panel(const T* from, std::int64_t stride, std::int64_t channels, std::int64_t rows, std::int64_t width,
                 T* panel) {

@@ -1,3 +1,4 @@
+// The layout of a patch, its offset tables, and the division of the output into regions.
 #include "backend/cpu/convolution/patch.h"
 
 #include <algorithm>
@@ -7,7 +8,7 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// Evenly spaced elements of the input along one axis, and where the first goes in the patch.
+/// Evenly spaced elements along one axis of the input, and the index in the patch to which the first is copied.
 struct Stretch {
   std::int64_t from;
   std::int64_t step;
@@ -15,8 +16,8 @@ struct Stretch {
   std::int64_t count;
 };
 
-/// How a patch holds one axis: as a piece of the input, or tap by tap, with each tap of all the windows together. The
-/// second is smaller where the stride or the dilation is large.
+/// The layout of one axis of a patch. It is either a slice of the input, or unfolded as in im2col, with the elements of
+/// each tap together. The unfolded form is smaller if the stride or the dilation is large.
 class PatchAxis {
  public:
   PatchAxis(const WindowAxis& axis, std::int64_t geometry, bool adjacent_windows)
@@ -31,7 +32,7 @@ class PatchAxis {
   std::int64_t window_step() const { return by_taps_ ? 1 : axis_.stride; }
   std::int64_t tap_step() const { return by_taps_ ? length_ : axis_.dilation; }
 
-  /// What is not padding, for the windows from `first` on.
+  /// The parts of this axis that come from the input and are not padding, for the positions that start at `first`.
   PoolVector<Stretch> stretches(std::int64_t first) const {
     PoolVector<Stretch> result;
     const std::int64_t step = by_taps_ ? axis_.stride : 1;
@@ -52,7 +53,7 @@ class PatchAxis {
   bool by_taps_ = false;
 };
 
-/// Replaces each of `offsets` by `count` of them, `step` apart.
+/// Replaces each of `offsets` by `count` offsets that start there and are `step` apart.
 void subdivide(PoolVector<std::int64_t>& offsets, std::int64_t count, std::int64_t step) {
   auto next = static_cast<std::int64_t>(offsets.size());
   offsets.resize(offsets.size() * static_cast<std::size_t>(count));
@@ -133,7 +134,7 @@ void Patch<T>::lay_out() {
   };
   std::array<std::int64_t, sweep_axes> pitch = {0, 0, 0, 1};
   for (int axis = last; axis > 0; --axis) pitch[axis - 1] = pitch[axis] * held(axis).size();
-  // An odd number of cache lines spreads the channels over the cache's sets.
+  // A pitch of an odd number of cache lines spreads the channels over the sets of the cache.
   constexpr std::int64_t line = allocation_alignment / sizeof(T);
   channel_pitch_ = (ceil_div(pitch[0] * box_.count[0], line) | 1) * line;
   const std::int64_t size = channels_ * channel_pitch_ + run_length_;

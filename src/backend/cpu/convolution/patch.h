@@ -1,4 +1,5 @@
-// Cutting sliding windows into boxes, and copying the part of the input that a box reads into cache, with its padding.
+// Divides the output of a convolution into regions, and copies the input that one region reads into a zero-padded
+// patch. A patch replaces im2col: it is about the size of that input, and offset tables say what each output reads.
 #pragma once
 
 #include <array>
@@ -11,7 +12,8 @@
 
 namespace kiln::detail::cpu {
 
-/// The batch counts as one more axis, with one tap, so that a box can hold several small images.
+/// The spatial axes, after one for the batch. The batch is treated as an axis with one tap, so that a region can hold
+/// several small images.
 inline constexpr int sweep_axes = max_window_axes + 1;
 
 struct SweepAxis : WindowAxis {
@@ -19,17 +21,18 @@ struct SweepAxis : WindowAxis {
   std::int64_t output_stride = 0;
 };
 
-/// All the windows over one channel.
+/// The geometry and the strides of one channel, over the whole batch.
 using Sweep = std::array<SweepAxis, sweep_axes>;
 
-/// For row-major arrays whose images have `input_channels` and `output_channels` planes.
+/// The axes for row-major arrays whose images have `input_channels` and `output_channels` channels.
 Sweep sweep_of(const ConvolutionGeometry& windows, std::int64_t batch, std::int64_t input_channels,
                std::int64_t output_channels);
 
-/// The same with the axes of size 1 first, since kernels run along the last. It changes the order of no two elements.
+/// Moves trailing axes of size 1 to the front, because the kernels vectorize along the last axis. The order of the
+/// elements does not change.
 ConvolutionGeometry widest_last(ConvolutionGeometry windows);
 
-/// A range of windows along each axis.
+/// A range of output positions along each axis.
 struct Box {
   std::int64_t size() const { return count[0] * count[1] * count[2] * count[3]; }
 
@@ -37,16 +40,17 @@ struct Box {
   std::array<std::int64_t, sweep_axes> count;
 };
 
-/// Boxes that cover a sweep. In each image, a box's windows follow each other in row-major order.
+/// Divides the output into regions. Within one image, the positions of a region are consecutive in row-major order.
 class Boxes {
  public:
-  /// Each has at most `max_windows` windows, and reads at most about `max_reads` elements unless one window does.
+  /// Each region has at most `max_positions` positions. It reads at most about `max_reads` elements of a channel,
+  /// unless a single position reads more.
   Boxes(const Sweep& sweep, std::int64_t max_windows, std::int64_t max_reads);
 
   std::int64_t size() const { return parts_[0] * parts_[1] * parts_[2] * parts_[3]; }
   std::int64_t largest() const { return extents_[0] * extents_[1] * extents_[2] * extents_[3]; }
 
-  /// Neighbours differ in the batch alone where possible, so that a patch can keep its tables.
+  /// Consecutive regions differ only in their images where possible, so that a patch can reuse its offset tables.
   Box operator[](std::int64_t index) const;
 
  private:
@@ -55,23 +59,26 @@ class Boxes {
   std::array<std::int64_t, sweep_axes> parts_ = {};
 };
 
-/// One thread's copy of what a box reads of some channels, and the offsets of its windows and taps.
+/// One thread's zero-padded copy of the input that a region reads, for some channels, with the offsets of the output
+/// positions and the filter taps in that copy.
 template <class T>
 class Patch {
  public:
-  /// With a `run_length` above 1 the windows of a row are adjacent in the patch, whatever their stride.
+  /// If `run_length` is above 1, consecutive positions of a row read consecutive elements of the patch, whatever the
+  /// stride of the convolution.
   Patch(const Sweep& sweep, std::int64_t channels, std::int64_t run_length);
 
   void move_to(const Box& box);
 
-  /// Copies the box's part of `channels` planes, given the first element of the first in the batch's first image.
+  /// Copies the region's input for `channels` channels, and returns the patch's data. `input` points to the first of
+  /// those channels in image 0 of the batch.
   const T* load(const T* input, std::int64_t channels);
 
-  /// For each channel, each tap.
+  /// The offset of each tap of each channel, as [channels, taps].
   Offsets taps() const { return taps_; }
-  /// The box's windows in row-major order. Their places in the output count from `output_offset`.
+  /// The region's positions in row-major order, as runs. Their offsets in the output are relative to `output_offset()`.
   std::span<const WindowRun> runs() const { return runs_; }
-  /// The `in_patch` of each run.
+  /// The `in_patch` offset of each run.
   Offsets windows() const { return windows_; }
   std::int64_t output_offset() const { return box_.first[0] * sweep_[0].output_stride; }
 

@@ -1,4 +1,4 @@
-// Cutting the planes of a convolution into the tiles of Winograd's method.
+// Divides the images of a convolution into the 4x4 output tiles of Winograd's method.
 #pragma once
 
 #include <algorithm>
@@ -14,7 +14,7 @@ namespace kiln::detail::cpu {
 
 inline std::int64_t tiles_along(const WindowAxis& axis) { return ceil_div(axis.outputs, tile_outputs); }
 
-/// The tiles of a convolution, in boxes.
+/// The tiles of a convolution, grouped into regions. These regions count tiles, not output positions.
 class Tiling {
  public:
   Tiling(const Convolution& convolution, std::int64_t most_tiles)
@@ -22,12 +22,12 @@ class Tiling {
 
   const Boxes& boxes() const { return boxes_; }
 
-  /// Room for one vector of channels of any box, where the vectors of a triple and then the tiles are adjacent. An odd
-  /// number of tiles spreads the triples over the cache's sets.
+  /// The number of floats that the transformed tiles of any region need, for one vector of channels. The layout is
+  /// [triples, tiles, 3, lanes]. Padding to an odd number of tiles spreads the triples over the sets of the cache.
   std::int64_t values_size() const { return tile_points * (boxes_.largest() | 1) * lanes_; }
   PointValues values_in(float* memory) const { return {memory, 3 * lanes_, values_size() / tile_triples, lanes_}; }
 
-  /// The windows that the tiles of `box` cover.
+  /// The output positions that the tiles of `region` cover.
   Box windows_of(Box box) const {
     for (int axis = 2; axis < sweep_axes; ++axis) {
       box.first[axis] *= tile_outputs;
@@ -37,7 +37,8 @@ class Tiling {
     return box;
   }
 
-  /// Calls `visit(offset, grid, first_tile)` for each image of `box`, for `channels` planes from `channel` on.
+  /// Calls `visit(offset, grid, first_tile)` for each image of `region`. The grid covers `channels` channels, starting
+  /// at `channel`, of the input if `of_input` and else of the output.
   template <class Visit>
   void for_each_image(const Box& box, bool of_input, std::int64_t channel, std::int64_t channels,
                       const Visit& visit) const {

@@ -1,3 +1,4 @@
+// Packs panels of filters for direct convolution.
 #include "backend/cpu/convolution/weights.h"
 
 #include "backend/cpu/convolution/panel.h"

@@ -1,4 +1,5 @@
-// A correlation's view of a convolution's weight, from which it packs each panel just before use.
+// A convolution's weight, viewed as the matrix that direct convolution multiplies by. There is no packed copy of the
+// whole weight: each panel is packed just before it is used.
 #pragma once
 
 #include <cstdint>
@@ -8,15 +9,15 @@
 
 namespace kiln::detail::cpu {
 
-/// A matrix [channels, depth] for each group, where the depth runs over input channels and their taps.
+/// For each group, a matrix [channels, depth] with one filter in each row. The depth runs over input channels and taps.
 template <class T>
 class Weights {
  public:
-  /// Those of a convolution, row-major.
+  /// Views the row-major weight of a convolution.
   Weights(const T* elements, std::int64_t channels, std::int64_t depth)
       : elements_(elements), channels_(channels), channel_stride_(depth), group_stride_(channels * depth) {}
 
-  /// Those of its transpose: the given `taps` of [groups, inputs, channels, all_taps].
+  /// Views a weight [groups, inputs, channels, all_taps] for a transposed convolution that uses only the given `taps`.
   Weights(const T* elements, std::int64_t inputs, std::int64_t channels, std::int64_t all_taps, Offsets taps)
       : elements_(elements),
         channels_(channels),
@@ -24,7 +25,7 @@ class Weights {
         group_stride_(inputs * channels * all_taps),
         taps_(taps) {}
 
-  /// A part of one group's matrix. Channels are counted across all groups.
+  /// A block of one group's matrix. Channels are numbered across all groups.
   struct Part {
     std::int64_t channel;
     std::int64_t channels;
@@ -32,13 +33,13 @@ class Weights {
     std::int64_t depth;
   };
 
-  /// The whole row of `channel`, in `buffer` unless it is contiguous.
+  /// Returns the whole filter of `channel`: in place if it is contiguous, and else copied to `buffer`.
   const T* row(std::int64_t channel, std::int64_t depth, T* buffer) const;
 
-  /// Writes the transpose of `part` as [depth, width], with zeros after its channels.
+  /// Packs the transpose of `part` into a panel [depth, width], padded with zeros.
   void pack(const Part& part, std::int64_t width, T* panel) const;
 
-  /// Adds the cache lines of `part`.
+  /// Appends an address in each cache line of `part` to `lines`, for prefetching.
   void list(const Part& part, PoolVector<const T*>& lines) const;
 
  private:
@@ -51,7 +52,7 @@ class Weights {
   std::int64_t channels_;
   std::int64_t channel_stride_;
   std::int64_t group_stride_;
-  /// Empty unless it is a transpose.
+  /// The selected taps of a transposed convolution. It is empty for a plain one.
   Offsets taps_;
 };
 

@@ -1,3 +1,4 @@
+// Decides when Winograd's method pays, and divides it among threads.
 #include "backend/cpu/convolution/winograd.h"
 
 #include <algorithm>
@@ -19,8 +20,9 @@ namespace {
 
 constexpr std::array<std::int64_t, filter_taps> reversed_taps = {8, 7, 6, 5, 4, 3, 2, 1, 0};
 
-/// A box's tiles are evaluated into L2, and each vector of output channels then passes over them. Its filters are
-/// evaluated anew for each box, straight from the weight. No sum depends on how the work is cut.
+/// The input tiles of a region are transformed into a buffer in L2. Each vector of output channels then makes one pass
+/// over that buffer. The filters are transformed again for each region, directly from the weight. No sum depends on how
+/// the work is divided.
 class TiledConvolution {
  public:
   TiledConvolution(const Convolution& convolution, bool transposed, const float* input, const float* weight,
@@ -33,13 +35,14 @@ class TiledConvolution {
         correlation_(correlation_of(convolution)),
         weights_(transposed ? Weights(weight, shape_.input_channels, shape_.output_channels, filter_taps, reversed_taps)
                             : Weights(weight, shape_.output_channels, shape_.input_channels * filter_taps)),
-        // Enough tiles to pay for evaluating the filters, even where their values then fill L2.
+        // A region needs enough tiles to pay for transforming the filters, even if those tiles then fill L2.
         tiling_(convolution, std::clamp<std::int64_t>(8192 / convolution.input_channels, 8, 64)) {
     if (epilogue != nullptr) epilogue_.emplace(*epilogue);
   }
 
   void run() const {
-    // Threads that share the channels of a box each evaluate its tiles, so they do that only if boxes are few.
+    // Threads that split the channels of one region each transform its tiles, so they only do so if there are few
+    // regions.
     const std::int64_t lanes = kernels_.lanes;
     const std::int64_t boxes = tiling_.boxes().size();
     const std::int64_t units = shape_.groups * boxes;
@@ -65,7 +68,7 @@ class TiledConvolution {
   }
 
  private:
-  /// One thread's memory for a box.
+  /// One thread's buffers for a region.
   struct Workspace {
     Workspace(const TiledConvolution& method, std::int64_t tiles)
         : energy_stride(round_up(method.shape_.input_channels, method.kernels_.lanes)),
@@ -81,9 +84,9 @@ class TiledConvolution {
     std::int64_t energy_stride;
     Scratch<float> inputs;
     Scratch<float> energies;
-    /// For each block of input channels, each tile.
+    /// The peaks, as [blocks of input channels, tiles].
     Scratch<TilePeaks> peaks;
-    /// These three are of one vector of output channels.
+    /// These three hold the results for one vector of output channels.
     Scratch<float> sums;
     Scratch<float> bounds;
     Scratch<std::uint16_t> doubts;
@@ -118,7 +121,7 @@ class TiledConvolution {
     const std::int64_t channels = shape_.output_channels;
     const std::int64_t lanes = kernels_.lanes;
     const float* weight = weight_ + group * depth * channels * filter_taps;
-    // The weights of the next vector are adjacent, unless they are transposed.
+    // The filters of the next vector of channels are prefetched only if they are contiguous: not in a transpose.
     const std::int64_t upcoming = !transposed_ && channel + 2 * lanes <= channels ? channel + lanes : 0;
     for (std::int64_t done = 0; done < depth; done += block_depth) {
       kernels_.apply_filters(
@@ -157,7 +160,7 @@ class TiledConvolution {
                            [&](std::int64_t offset, const TileGrid& grid, std::int64_t) { finish(offset, grid); });
   }
 
-  /// Lists the outputs that `doubts` marks, by their row-major positions among the windows of `box`.
+  /// Lists the outputs that `rejected` marks, as row-major indices among the output positions of `region`.
   void list_windows(const Box& box, const std::uint16_t* doubts, PoolVector<std::int64_t>& windows) const {
     const auto [images, layers, height, width] = tiling_.windows_of(box).count;
     windows.clear();
@@ -200,7 +203,7 @@ class TiledConvolution {
   std::optional<Plan> epilogue_;
 };
 
-/// The convolution that a transpose is, but for the order of its weight.
+/// The plain convolution that equals the transpose of `convolution`, if its weight is flipped and transposed.
 Convolution reversed(Convolution convolution) {
   std::swap(convolution.input_channels, convolution.output_channels);
   for (WindowAxis& axis : convolution.geometry.axes) {
@@ -210,7 +213,7 @@ Convolution reversed(Convolution convolution) {
   return convolution;
 }
 
-/// Whether tiles take at most 85% of the direct method's time.
+/// Whether the method applies, and is estimated to take at most 85% of the direct method's time.
 bool gains_from_tiles(const Convolution& convolution) {
   const auto& [batch, groups, inputs, outputs, windows, dtype] = convolution;
   const auto is_plain = [](const WindowAxis& axis) { return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1; };
@@ -218,7 +221,7 @@ bool gains_from_tiles(const Convolution& convolution) {
       !is_plain(windows.axes[2]) || std::min(inputs, outputs) < 16) {
     return false;
   }
-  // In multiply-adds of the direct method, as measured.
+  // These measured costs are in units of one multiply-add of the direct method.
   constexpr double per_product = 1.85;
   constexpr double per_tile_and_channel = 900;
   const auto filters = static_cast<double>(inputs * outputs);
@@ -233,7 +236,8 @@ bool gains_from_tiles(const Convolution& convolution) {
 bool suits_winograd(const Convolution& convolution, bool transposed, const float* weight) {
   if (!gains_from_tiles(transposed ? reversed(convolution) : convolution)) return false;
   const std::span weights(weight, convolution.weights());
-  // A mask mostly shows among the first weights. The guard finds any later zero, at a higher cost.
+  // A masked weight usually has a zero among its first elements. The accuracy check finds any later zero, at a higher
+  // cost.
   const auto first = weights.first(std::min<std::size_t>(weights.size(), 1 << 16));
   int zeros = 0;
   for (const float value : first) zeros |= value == 0 ? 1 : 0;

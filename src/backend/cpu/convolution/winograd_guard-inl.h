@@ -1,13 +1,16 @@
-// Finding the outputs that Winograd's method would get wrong. Included once for each target.
+// The accuracy check of Winograd's method, which finds the outputs that must be recomputed. Included once for each
+// target.
 //
-// The rounding error of a direct sum is relative to S, the sum of |x||w| over the output's window. That of Winograd's
-// method is relative to the whole tile and the whole filters. So an output is trusted only if a lower bound on its S
-// reaches an estimate of the size of its tile:
+// The rounding error of a direct sum is proportional to S, the sum of |x||w| over the terms of that one output. The
+// error of Winograd's method is proportional to the size of the whole tile and the whole filters. An output is
+// therefore accepted only if a lower bound on its S reaches an estimate of that size:
 //
-// - The estimate is the root of the sum, over the input channels, of the tile's energy (a sum of squares) times the
-//   filter's. Where the channels all push one way their errors add up faster, and the tile's largest output shows that.
-// - One lower bound is the output's own magnitude. The other is a part of S itself: at each pixel, the term of the
-//   largest channel of each block, called its peak. That is a large part of S just where S has few terms.
+// - The estimate is the square root of the sum, over the input channels, of the tile's *energy* (its sum of squares)
+//   times the filter's. If the terms of all channels have the same sign, their errors add up faster than that. The
+//   tile's largest output reveals this case, so it counts too.
+// - One lower bound is the output's own magnitude. The other is a part of S itself: for each pixel and each block of
+//   channels, the term of the channel with the largest input, which is called the *peak*. The peaks are a large part of
+//   S exactly when few terms dominate S.
 #if defined(KILN_WINOGRAD_GUARD_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_WINOGRAD_GUARD_INL_H
 #undef KILN_WINOGRAD_GUARD_INL_H
@@ -26,28 +29,29 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-/// Energies are raised by a floor and scaled, so that neither they nor their products underflow. Data so small that the
-/// floor dominates, or so large that a product overflows, are then not trusted.
+/// A floor is added to each energy and the sum is scaled, so that neither energies nor their products underflow. As a
+/// result, outputs are rejected if the data is so small that the floor dominates, or so large that a product overflows.
 inline constexpr float energy_floor = 0x1p-100F;
 inline constexpr float energy_scale = 0x1p37F;
 
-/// The transforms amplify rounding errors most for the inputs in the middle of a tile and the outputs at its edge.
-/// Along one axis, these are the variance that an input adds, from the edge to the middle and with a mean of 1, and the
-/// size of the error that each output gets.
+/// The transforms amplify rounding errors most for the inputs in the middle of a tile and for the outputs at its edge.
+/// Along one axis, `input_gains` is the variance that an input adds, from the edge to the middle and normalized to a
+/// mean of 1. `output_gains` is the relative size of the error in each output.
 inline constexpr float input_gains[] = {0.175F, 0.545F, 2.28F};
 inline constexpr float output_gains[] = {1, 0.75F, 0.75F, 1};
 
-/// How far the estimate, and how far the tile's largest output, may exceed the sum over the peaks.
+/// The factors by which the estimate, and the tile's largest output, may exceed the sum over the peaks.
 inline constexpr float estimate_margin = 3;
 inline constexpr float largest_output_margin = 12;
-/// An output's own magnitude counts this much. It is often all of S, while the peaks are mostly a small part.
+/// The weight of an output's own magnitude as a bound. It is small because that magnitude is often all of S, while the
+/// margins allow for peaks that are only a small part of S.
 inline constexpr float own_share = 0.2F;
 
 HWY_INLINE Vector<float> scaled_energy(Vector<float> squares) {
   return hn::MulAdd(squares, splat(energy_scale), splat(energy_floor * energy_scale));
 }
 
-/// The energy of the tile that starts at `offset` in `rows`. It is zero only if all its elements are.
+/// The energy of the tile that starts at `offset` in `rows`. It is zero only if all of the tile's elements are zero.
 HWY_INLINE Vector<float> tile_energy(float* const (&rows)[tile_inputs], std::int64_t offset) {
   Vector<float> total = splat(0.0F);
   Vector<float> bits = splat(0.0F);
@@ -55,7 +59,7 @@ HWY_INLINE Vector<float> tile_energy(float* const (&rows)[tile_inputs], std::int
   for (int row = 0; row < tile_inputs / 2; ++row) {
     KILN_UNROLLED
     for (int column = 0; column < tile_inputs / 2; ++column) {
-      // Four inputs have the same distances to the edges.
+      // The four inputs that have the same distances to the edges share a gain.
       Vector<float> squares = splat(0.0F);
       KILN_UNROLLED
       for (int i = 0; i < 4; ++i) {
@@ -70,7 +74,8 @@ HWY_INLINE Vector<float> tile_energy(float* const (&rows)[tile_inputs], std::int
   return hn::IfThenZeroElse(bits == splat(0.0F), scaled_energy(total));
 }
 
-/// Magnitudes compare as integers, so the channel rides along in the lowest bits.
+/// Finds the peak of each pixel of a vector. Magnitudes are compared as integers, with the channel's index in their
+/// lowest bits, so that one maximum gives both.
 template <bool Short>
 HWY_INLINE Vector<float> peak_keys(const float* pixels, const TileGrid& grid, std::int64_t count) {
   constexpr auto magnitude_bits = static_cast<std::int32_t>(0x7FFFFFFF & -block_depth);
@@ -94,7 +99,7 @@ static HWY_NOINLINE void find_peaks(const float* planes, const TileGrid& grid, T
     const float* from = planes + (grid.top + row) * grid.width + grid.left + begin;
     float* to = scratch + row * length + begin;
     if (count < lanes<float>) {
-      // Later rows make a whole vector readable.
+      // A whole vector can be loaded if enough rows follow this one in memory.
       const bool is_readable = (grid.height - grid.top - row - 1) * grid.width >= lanes<float>;
       store_first<float>(is_readable ? peak_keys<false>(from, grid, count) : peak_keys<true>(from, grid, count), to,
                          count);
@@ -119,8 +124,8 @@ static HWY_NOINLINE void find_peaks(const float* planes, const TileGrid& grid, T
   }
 }
 
-/// Replaces `depth` filters by their magnitudes, and writes their energies. That of a filter with a tap of zero is
-/// infinite, since Winograd's method would let the inputs behind that tap into the last bits.
+/// Replaces `depth` filters by their magnitudes, and writes their energies. A filter with a zero tap gets infinite
+/// energy, because Winograd's method would let the inputs under that tap affect the last bits of the result.
 HWY_INLINE void measure_filters(float* filters, std::int64_t depth, float* energies) {
   const Vector<float> infinity = splat(std::numeric_limits<float>::infinity());
   for (std::int64_t i = 0; i < depth; ++i) {
@@ -137,7 +142,7 @@ HWY_INLINE void measure_filters(float* filters, std::int64_t depth, float* energ
   }
 }
 
-/// Adds the terms of the peaks to two rows of a tile's outputs, from `top` on.
+/// Adds the terms of the peaks to the bounds of two rows of a tile's outputs, starting at row `top`.
 HWY_INLINE void add_peaks(const TilePeaks& peaks, std::int64_t top, const float* filters, bool accumulate, float* to) {
   Vector<float> sums[2 * tile_outputs];
   KILN_UNROLLED
@@ -162,8 +167,8 @@ HWY_INLINE void add_peaks(const TilePeaks& peaks, std::int64_t top, const float*
   for (int i = 0; i < 2 * tile_outputs; ++i) store<float>(sums[i], to + i * lanes<float>);
 }
 
-/// Adds a block of channels to the bounds of its tiles. It overwrites `filters`, which has a vector for each tap of
-/// each channel and then room for one more for each channel.
+/// Adds the contribution of a block of input channels to the bounds of its tiles. It overwrites `filters`, which holds
+/// a vector for each tap of each channel, followed by room for one more vector for each channel.
 static HWY_NOINLINE void add_to_bounds(const FilterBlock& block, float* filters) {
   float* energies = filters + block.depth * filter_taps * lanes<float>;
   measure_filters(filters, block.depth, energies);
@@ -187,10 +192,11 @@ static HWY_NOINLINE void add_to_bounds(const FilterBlock& block, float* filters)
   }
 }
 
-/// A bit for each of a tile's `outputs`, in row-major order, that is not to be trusted in some channel.
+/// Returns a mask with one bit for each of a tile's `outputs`, in row-major order. A bit is set if that output fails
+/// the check in any channel.
 HWY_INLINE std::uint16_t doubtful_outputs(const float* outputs, std::int64_t row_stride, const float* bounds) {
   const Vector<float> energy = load(bounds + tile_pixels * lanes<float>);
-  // If this holds, the outputs and the bounds are finite too.
+  // If the energy is finite, the outputs and the bounds are finite too.
   if (!hn::AllTrue(Tag<float>(), energy < splat(std::numeric_limits<float>::infinity()))) return 0xFFFF;
 
   const auto magnitude = [&](std::int64_t i) HWY_ATTR {
@@ -207,7 +213,7 @@ HWY_INLINE std::uint16_t doubtful_outputs(const float* outputs, std::int64_t row
     largest = hn::Max(largest, magnitude(i));
     least = hn::Min(least, bound(i));
   }
-  // With the 6, the estimate on random data is the standard deviation of an output.
+  // Dividing by 6 makes the estimate equal to the standard deviation of an output, for random data.
   const Vector<float> needed = hn::Max(hn::Sqrt(energy) * splat(1 / (6 * energy_scale * estimate_margin)),
                                        largest * splat(1 / largest_output_margin));
   if (hn::AllTrue(Tag<float>(), least >= needed)) return 0;

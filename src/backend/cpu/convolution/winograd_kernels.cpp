@@ -1,3 +1,4 @@
+// Winograd's input, filter and output transforms, and the products between them.
 #include "backend/cpu/convolution/winograd_kernels.h"
 
 #include <algorithm>
@@ -18,7 +19,8 @@ namespace {
 using Channels = Vector<float>;
 constexpr std::int64_t channel_lanes = lanes<float>;
 
-/// The point c. The growth of rounding errors is least near it, and its powers are exact.
+/// The interpolation point c and its powers. Rounding errors grow least near this value, and its powers are exact in
+/// f32.
 constexpr float c1 = 0.6875F;
 constexpr float c2 = c1 * c1;
 constexpr float c3 = c2 * c1;
@@ -26,7 +28,7 @@ constexpr float c3 = c2 * c1;
 HWY_INLINE Channels plus_times(Channels sum, float factor, Channels x) { return hn::MulAdd(splat(factor), x, sum); }
 HWY_INLINE Channels minus_times(Channels sum, float factor, Channels x) { return hn::NegMulAdd(splat(factor), x, sum); }
 
-/// Along one axis: the elements are weighed by the coefficients of each point's Lagrange polynomial.
+/// The input transform along one axis. It weights the elements by the coefficients of each point's Lagrange polynomial.
 HWY_INLINE void evaluate_line(const Channels (&line)[tile_inputs], Channels (&values)[tile_inputs]) {
   constexpr double scale = 1 / (2.0 * c2 * (1.0 - c2 * c2));
   KILN_UNROLLED
@@ -43,7 +45,7 @@ HWY_INLINE void evaluate_line(const Channels (&line)[tile_inputs], Channels (&va
   }
 }
 
-/// The transpose of evaluating a polynomial with four coefficients.
+/// The output transform along one axis. It is the transpose of evaluating a polynomial with four coefficients.
 HWY_INLINE void interpolate_line(const Channels (&values)[tile_inputs], Channels (&line)[tile_outputs]) {
   const Channels even[] = {values[1] + values[2], values[4] + values[5]};
   const Channels odd[] = {values[1] - values[2], values[4] - values[5]};
@@ -95,7 +97,7 @@ HWY_INLINE void interpolate_tile(const PointValues from, float* to, std::int64_t
   }
 }
 
-/// The rows of one row of tiles pass through a ring, so that they stay in L1.
+/// The input rows for one row of tiles go through a ring buffer, so that they stay in L1.
 void evaluate_inputs(const float* planes, const TileGrid& grid, const PointValues& to, float* energies,
                      std::int64_t energy_stride, float* scratch) {
   const std::int64_t length = (grid.columns - 1) * tile_outputs + tile_inputs;
@@ -144,13 +146,13 @@ void interpolate_outputs(const PointValues& from, const float* bounds, const Til
   }
 }
 
-/// One triple of points of a few tiles.
+/// The arguments of the products at one triple of points, for a few tiles.
 struct TripleProduct {
-  /// Three vectors for each input channel: its filters, evaluated along the vertical axis only.
+  /// Three vectors for each input channel: its filters, transformed along the vertical axis only.
   const float* filters;
   bool reversed;
   const float* inputs;
-  /// Those of the next product.
+  /// The inputs of the next call, for prefetching.
   const float* next_inputs;
   float* sums;
   const float* upcoming;
@@ -159,8 +161,9 @@ struct TripleProduct {
 
 constexpr int triple_tiles = vector_registers == 32 ? 8 : 3;
 
-/// Finishing the filters in registers costs three operations beside three for each tile. In return their 36 values
-/// never pass through a cache, which for a small image would take longer than the products.
+/// The micro-kernel. It finishes the filter transform in registers, which adds three operations to the three for each
+/// tile. In return, the 36 transformed values of a filter never pass through a cache, which for a small image would
+/// take longer than the products do.
 template <int Tiles>
 HWY_NOINLINE void multiply_triples(const FilterBlock& block, const TripleProduct& product) {
   Channels sums[3 * Tiles];
@@ -206,7 +209,7 @@ HWY_INLINE void multiply_triples_of(std::int64_t tiles, const FilterBlock& block
   multiply_triples<Tiles>(block, product);
 }
 
-/// Evaluates `depth` filters at one point of the vertical axis.
+/// Transforms `depth` filters along the vertical axis, for one interpolation point.
 HWY_INLINE void evaluate_filters(const float* filters, std::int64_t depth, std::int64_t point, float* to) {
   const std::int64_t to_last = (point < 3 ? 3 : -3) * channel_lanes;
   const float x = point % 3 == 1 ? c1 : -c1;

@@ -1,8 +1,9 @@
-// The inner loops of Winograd's F(4x4, 3x3), in f32, with vectors across channels.
+// The inner loops of Winograd's F(4x4, 3x3), in f32, with vectors that run across channels.
 //
-// Tiles and filters are evaluated at 6 x 6 points, where a convolution is 36 products instead of 144. Along each axis
-// the points are two triples: 0 and ±c, and their reciprocals. The second triple is the first with the elements
-// reversed, so that one piece of code serves both.
+// The transforms evaluate tiles and filters at 6x6 interpolation points, where a tile's convolution takes 36
+// multiplications instead of 144. Along each axis the points form two *triples*: 0 and ±c, and their reciprocals.
+// Evaluating at the second triple is the same as evaluating the reversed elements at the first, so they share their
+// code.
 #pragma once
 
 #include <cstdint>
@@ -16,27 +17,28 @@ inline constexpr std::int64_t tile_points = tile_inputs * tile_inputs;
 inline constexpr std::int64_t tile_triples = tile_points / 3;
 inline constexpr std::int64_t tile_pixels = tile_outputs * tile_outputs;
 
-/// The input channels whose filters stay in L1 together. It is a power of two.
+/// The number of input channels whose filters stay in L1 together. It must be a power of two.
 inline constexpr std::int64_t block_depth = 32;
 
-/// A tile's bounds, from which winograd_guard-inl.h judges its outputs: one for each output, and one for the tile.
+/// The number of vectors that the accuracy check keeps for a tile: a lower bound for each output, and the tile's
+/// energy.
 inline constexpr std::int64_t bound_vectors = tile_pixels + 1;
 
-/// Tiles that lie side by side in some row-major planes, and may reach beyond them.
+/// A rectangle of tiles in some channels of one row-major image. The tiles may reach beyond the image.
 struct TileGrid {
   std::int64_t channels;
-  /// Of a plane.
+  /// The size of the image.
   std::int64_t height;
   std::int64_t width;
-  /// The first element of the first tile.
+  /// The coordinates of the first element of the first tile.
   std::int64_t top;
   std::int64_t left;
-  /// In tiles.
+  /// The size of the rectangle, in tiles.
   std::int64_t rows;
   std::int64_t columns;
 };
 
-/// A vector for each point of some tiles.
+/// Tiles in the Winograd domain, with one vector of channels for each point of each tile.
 struct PointValues {
   float* at(std::int64_t tile, std::int64_t point) const {
     return first + tile * tile_stride + point / 3 * triple_stride + point % 3 * point_stride;
@@ -49,55 +51,58 @@ struct PointValues {
   std::int64_t point_stride;
 };
 
-/// At each pixel of a tile, the largest magnitude in a block of input channels, and the offset of that channel's
-/// filter.
+/// For each pixel of an input tile, the largest magnitude within a block of input channels, and the offset of the
+/// filter of the channel that has it.
 struct TilePeaks {
   float magnitudes[tile_points];
   std::int32_t filters[tile_points];
 };
 
-/// The filters from `depth` input channels to up to a vector of output channels, applied to some tiles.
+/// The arguments for applying a block of filters to some tiles. The block has `depth` input channels and at most one
+/// vector of output channels.
 struct FilterBlock {
   const float* weights;
   std::int64_t channels;
   std::int64_t depth;
-  /// The weights are [depth, channels, taps] and turned by half a circle, rather than [channels, depth, taps].
+  /// Whether the weights are [depth, channels, taps] and rotated by 180 degrees, instead of [channels, depth, taps].
   bool transposed;
-  /// Of their first axis.
+  /// The stride of the first axis of the weights.
   std::int64_t stride;
-  /// As many weights as these, to be brought into L2 meanwhile.
+  /// The kernel prefetches into L2 as many weights from here as the block has.
   const float* upcoming;
   std::int64_t tiles;
-  /// Both have the vectors of a triple, and then the tiles, adjacent.
+  /// Both are laid out as [triples, tiles, 3, lanes].
   PointValues inputs;
   PointValues sums;
-  /// From one vector of input channels to the next.
+  /// The stride of `inputs` from one vector of input channels to the next.
   std::int64_t input_stride;
-  /// Of each tile: the energies of its input channels, `energy_stride` after the last tile's, and its peaks and bounds.
+  /// The data of the accuracy check, for each tile. `energies` is [tiles, input channels], with row stride
+  /// `energy_stride`.
   const float* energies;
   std::int64_t energy_stride;
   const TilePeaks* peaks;
   float* bounds;
-  /// Whether the sums and the bounds grow, rather than start here.
+  /// Whether to add to the sums and the bounds instead of overwriting them.
   bool accumulate;
 };
 
-/// Each takes `scratch` for `scratch_vectors`. Spare lanes repeat the last channel.
+/// Each kernel needs `scratch` with room for `scratch_vectors` vectors. Lanes past the last channel repeat that
+/// channel.
 struct WinogradKernels {
   static constexpr std::int64_t scratch_vectors(std::int64_t tiles) {
     return tile_inputs * (tile_outputs * tiles + 2) + (filter_taps + 3) * block_depth;
   }
 
   std::int64_t lanes;
-  /// Evaluates the tiles of up to a vector of channels, and writes a vector of energies for each, `energy_stride` after
-  /// the last. What is outside the planes is zero.
+  /// Transforms the input tiles of at most one vector of channels, and writes a vector of energies for each tile,
+  /// `energy_stride` apart. Elements outside the image count as zero.
   void (*evaluate_inputs)(const float* planes, const TileGrid& grid, const PointValues& to, float* energies,
                           std::int64_t energy_stride, float* scratch);
-  /// For up to a block of channels.
+  /// Finds the peaks of each tile, among at most `block_depth` channels.
   void (*find_peaks)(const float* planes, const TileGrid& grid, TilePeaks* peaks, float* scratch);
   void (*apply_filters)(const FilterBlock& block, float* scratch);
-  /// Turns sums of products into the outputs of up to a vector of channels. Each tile's entry of `doubts` gets a bit
-  /// for each of its outputs, in row-major order, that must be summed directly instead.
+  /// Transforms the sums back into the outputs of at most one vector of channels. Each tile's entry of `rejected` gets
+  /// a bit for each of its outputs, in row-major order, which is set if that output must be recomputed directly.
   void (*interpolate_outputs)(const PointValues& from, const float* bounds, const TileGrid& grid, float* planes,
                               std::uint16_t* doubts, float* scratch);
 };

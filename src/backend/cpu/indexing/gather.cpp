@@ -1,4 +1,6 @@
-// Gather, which checks each index as it uses it.
+// Gather: `out[..., i, ...] = source[..., indices[..., i, ...], ...]`. Selecting whole rows, as an embedding lookup
+// does, is the case in which the indices are broadcast, and is done by copying rows. Each index is checked as it is
+// used. A quantized source goes to quantized/decode.cpp.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -15,9 +17,9 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// Adjacent results that form a matrix, through which the indices and the source both step evenly.
+/// A contiguous matrix of outputs, over which the indices and the source both have constant strides.
 struct GatherPatch {
-  /// The result has one index for each row, and that selects adjacent elements.
+  /// Whether each row of the output has a single index, which selects contiguous elements.
   bool copies_rows() const { return index_step == 0 && source_step == 1; }
 
   std::int64_t rows;
@@ -26,12 +28,13 @@ struct GatherPatch {
   std::int64_t index_step;
   std::int64_t source_row_step;
   std::int64_t source_step;
-  /// What one more of an index adds to the position in the source.
+  /// The source's stride along the indexed axis.
   std::int64_t axis_stride;
   IndexRange range;
 };
 
-/// Rows that are chosen at random miss every cache, so each line that is copied asks for one of a row to come.
+/// Copies one row and prefetches a later one, a cache line of each at a time. Rows that are chosen at random would
+/// otherwise miss every cache.
 void copy_and_prefetch(const void* from, const void* coming, std::int64_t bytes, void* to) {
   constexpr std::int64_t line = 64;
   std::int64_t done = 0;

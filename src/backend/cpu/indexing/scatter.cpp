@@ -1,4 +1,11 @@
-// Scatter. One thread handles all the values of any element, in order, so there are no atomics and no races.
+// Scatter, which assigns or combines values at given indices along one axis. One thread handles all of the values that
+// go to an element, in order, so there are no atomics and the result is deterministic. There are two methods:
+//
+// - By columns: threads divide the other axes, and each goes through the scattered axis in order.
+// - By rows, if whole rows share an index, as in the gradient of an embedding: the indices are sorted, and threads
+//   divide the destination rows.
+//
+// The inner loops of both are in scatter_loops.cpp.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -15,7 +22,7 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// The lanes of a scatter, which run along its axis, as sheets of lanes that lie evenly side by side.
+/// Views the operands as a batch of matrices. A *column* of such a matrix runs along the scattered axis.
 class ScatterSheets {
  public:
   ScatterSheets(const Array& values, const IndexArray& indices, const Array& out)
@@ -33,7 +40,7 @@ class ScatterSheets {
                .range = IndexRange(indices, out.layout)} {
     for (Layout& layout : starts_) layout.shape[indices.axis] = 1;
     coalesce_together(starts_, 1);
-    // Long lanes that are adjacent in the result go one at a time.
+    // Long columns that are contiguous in the output are processed one at a time.
     if (whole_.out_steps.along == 1 && whole_.length >= 16) return;
     whole_.width = starts_[0].shape.back();
     whole_.value_steps.across = starts_[0].strides.back();
@@ -44,15 +51,15 @@ class ScatterSheets {
 
   std::int64_t count() const { return starts_[0].count(); }
   std::int64_t element_bytes() const { return size_; }
-  /// The sizes and steps of every sheet.
+  /// The sizes and strides that all of the matrices share.
   const ScatterPatch& form() const { return whole_; }
 
-  /// All lanes have the same indices, so that whole rows move.
+  /// Whether all columns have the same indices, so that whole rows are scattered.
   bool moves_rows() const {
     return whole_.index_steps.across == 0 && whole_.out_steps.across == 1 && starts_[1].distinct_count() == 1;
   }
 
-  /// Up to `width` lanes of a sheet from `lane` on.
+  /// At most `width` columns of one matrix, starting at `column`.
   ScatterPatch patch(std::int64_t sheet, std::int64_t lane, std::int64_t width) const {
     ScatterPatch part = whole_;
     part.width = std::min(width, whole_.width - lane);
@@ -64,13 +71,14 @@ class ScatterSheets {
 
  private:
   std::int64_t size_;
-  /// Where each sheet starts in the values, the indices and the result.
+  /// Where each matrix starts in the values, the indices and the output.
   std::array<Layout, 3> starts_;
   ScatterPatch whole_;
 };
 
-/// A bound on how many values of a lane have the same index. For one lane into a vector whose totals in f64 would not
-/// stay in cache, it is worth counting the indices by their low bits.
+/// An upper bound on the number of values in a column that have the same index. That is normally the column's length.
+/// But for a single column whose f64 totals would not fit in cache, it pays to count the indices by their low bits,
+/// since a low bound makes those totals unnecessary.
 std::int64_t longest_chain(const ScatterSheets& sheets) {
   constexpr std::int64_t fits_in_cache = 1 << 16;
   const ScatterPatch lane = sheets.patch(0, 0, 1);
@@ -88,10 +96,10 @@ std::int64_t longest_chain(const ScatterSheets& sheets) {
   return short_chain;
 }
 
-/// Threads share out the lanes.
+/// Divides the columns among the threads.
 bool scatter_by_lanes(const ScatterLoops& loops, const ScatterSheets& sheets) {
   const ScatterPatch& form = sheets.form();
-  // The part of the result that a band of lanes reaches should stay in L2.
+  // The part of the output that a band of columns writes should fit in L2.
   const std::int64_t fitting = 65536 / std::max<std::int64_t>(form.range.size, 1) / 16 * 16;
   const std::int64_t band = std::min(form.width, std::clamp<std::int64_t>(fitting, 16, 256));
   const std::int64_t bands = ceil_div(form.width, band);
@@ -107,7 +115,8 @@ bool scatter_by_lanes(const ScatterLoops& loops, const ScatterSheets& sheets) {
   return in_range;
 }
 
-/// Rows are grouped by where they go, and threads share out the groups. Only rows that are reached are touched.
+/// Groups the rows by their destination, and divides the groups among the threads. It touches only the rows of the
+/// output that receive a value.
 bool scatter_by_rows(CpuBackend& backend, const ScatterLoops& loops, const ScatterSheets& sheets) {
   const ScatterPatch first = sheets.patch(0, 0, 1);
   const std::int64_t length = first.length;
@@ -126,7 +135,7 @@ bool scatter_by_rows(CpuBackend& backend, const ScatterLoops& loops, const Scatt
   const std::int64_t size = sheets.element_bytes();
   const std::int64_t band = std::min(sheets.form().width, widest_scatter_group);
   const std::int64_t bands = ceil_div(sheets.form().width, band);
-  // A range takes the groups that begin in it.
+  // Each range processes the groups that begin inside it.
   parallel_ranges(
       sheets.count() * bands * length, ceil_div(reduction_grain, band), [&](std::int64_t begin, std::int64_t end) {
         for (std::int64_t unit = begin / length; unit * length < end; ++unit) {

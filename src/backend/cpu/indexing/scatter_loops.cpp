@@ -1,3 +1,4 @@
+// The scalar loops that assign, add, or take the maximum or minimum of scattered values.
 #include "backend/cpu/indexing/scatter_loops.h"
 
 #include <type_traits>
@@ -32,7 +33,7 @@ struct ScatterExtreme {
   }
 };
 
-// How floats that are combined in f64 are stored.
+// Conversions for the floating-point types that are combined in f64.
 
 struct StoredF32 {
   using Element = float;
@@ -47,7 +48,8 @@ struct StoredHalf {
   static std::uint16_t narrow(double value) { return ToBits(static_cast<float>(value)); }
 };
 
-/// Calls `visit(index, lane, value)` for each value in order, up to an index that is out of range.
+/// Calls `visit(index, column, value)` for each value in order. It stops and returns false at an index that is out of
+/// range.
 template <class T, class Visit>
 bool for_each_scattered(const ScatterPatch patch, const Visit visit) {
   const auto* values = reinterpret_cast<const T*>(patch.values);
@@ -94,7 +96,8 @@ bool scatter_patch_widely(const ScatterPatch& patch, double* totals) {
   auto* out = reinterpret_cast<T*>(patch.out);
   const std::int64_t width = patch.width;
   const ScatterSteps steps = patch.out_steps;
-  // Visits at least the elements that the indices reach, by the shorter way.
+  // Visits at least the output elements that the indices select: through the indices or over the whole range, whichever
+  // is shorter.
   const auto for_each_reached = [&](const auto& visit) {
     const auto pair = [=](std::int64_t index, std::int64_t lane, T /*value*/) {
       visit(totals[index * width + lane], out[index * steps.along + lane * steps.across]);
@@ -118,7 +121,7 @@ bool scatter_patch_widely(const ScatterPatch& patch, double* totals) {
          for_each_reached([](const double& total, T& element) { element = Stored::narrow(total); });
 }
 
-/// Calls `visit(column, value)` for each member in order.
+/// Calls `visit(column, value)` for each element of each row of the group, in order.
 template <class T, class Visit>
 void for_each_member(const ScatterGroup group, const Visit visit) {
   const auto row = [&](std::int64_t member) {

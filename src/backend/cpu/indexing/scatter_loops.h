@@ -1,4 +1,4 @@
-// The inner loops of scatter, for each dtype and way of combining.
+// The inner loops of scatter, for each dtype and each way of combining values.
 #pragma once
 
 #include <cstddef>
@@ -9,13 +9,14 @@
 
 namespace kiln::detail::cpu {
 
-/// Steps, in elements, along the scattered axis and across it.
+/// The strides, in elements, along the scattered axis and across it.
 struct ScatterSteps {
   std::int64_t along;
   std::int64_t across;
 };
 
-/// `width` lanes of `length` values. Those of one lane may meet; those of different lanes never do.
+/// `width` columns of `length` values each. Values of one column may go to the same element, but values of different
+/// columns never do.
 struct ScatterPatch {
   std::int64_t length;
   std::int64_t width;
@@ -28,31 +29,32 @@ struct ScatterPatch {
   IndexRange range;
 };
 
-/// The rows `members` of `values`, all of which go to one row.
+/// Rows of `values` that all go to the same row of the output. `members` holds their indices.
 struct ScatterGroup {
   const std::int64_t* members;
   std::int64_t count;
   std::int64_t width;
   const std::byte* values;
   ScatterSteps value_steps;
-  /// Adjacent elements.
+  /// The row of the output, which is contiguous.
   std::byte* out;
 };
 
-/// Values with the same index add up in one chain, so one that is longer than this is summed in f64.
+/// Values with the same index are added one after another. If there may be more of them than this, f32 values are
+/// summed in f64, to limit the rounding error.
 inline constexpr std::int64_t short_chain = 256;
 
 inline constexpr std::int64_t widest_scatter_group = 1024;
 
 struct ScatterLoops {
-  /// False if an index is out of range.
+  /// Scatters a tile. It returns false if an index is out of range.
   bool (*patch)(const ScatterPatch& patch, double* totals);
   void (*group)(const ScatterGroup& group);
-  /// `patch` needs `totals`, with room for `range.size * width` of them.
+  /// Whether `tile` needs `totals`, with room for `range.size * width` elements.
   bool needs_totals;
 };
 
-/// For lanes in which up to `length` values have the same index.
+/// The loops for columns in which at most `length` values have the same index.
 ScatterLoops scatter_loops(std::optional<Op> combine, DType dtype, std::int64_t length);
 
 }  // namespace kiln::detail::cpu

@@ -1,3 +1,4 @@
+// The cost model and the cache arithmetic behind `blocking_for`.
 #include "backend/cpu/matmul/blocking.h"
 
 #include <unistd.h>
@@ -11,14 +12,15 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// Each block of depth is a pass over C, but a deeper one leaves L2 fewer columns, and its sums more roundings.
+/// The limit on the depth of a block. Each block takes one pass over C, which favours deep blocks. But a deeper block
+/// leaves room in L2 for fewer columns, and its sums collect more rounding error.
 constexpr std::int64_t max_depth_bytes = 1536;
 
-/// Fetching the next block of B meanwhile takes smaller blocks. If A must be packed again for each, that only pays up
-/// to this many rows.
+/// Prefetching the next block of B needs smaller blocks. If A must be packed again for each block, that only pays for
+/// an A of up to this many rows.
 constexpr std::int64_t most_rows_to_prefetch_for = 512;
 
-/// A transposed region waits in L2 until it is complete.
+/// The limit on a region of a swapped product, which stays in L2 until it is complete and is then transposed into C.
 constexpr std::int64_t max_staged_bytes = std::int64_t{256} << 10;
 
 std::int64_t level2_bytes() {
@@ -30,7 +32,8 @@ std::int64_t level2_bytes() {
   return std::clamp<std::int64_t>(reported, std::int64_t{256} << 10, std::int64_t{2} << 20);
 }
 
-/// The time for one step of depth, in multiply-adds of a vector, with `b` as the operand that is packed.
+/// Estimates the time for one index of depth, in vector multiply-adds, if `b` is the operand that is packed into
+/// panels.
 template <class T>
 double cost_of_step(const Factor<T>& a, const Factor<T>& b, std::int64_t rows, std::int64_t columns, std::int64_t lanes,
                     double packings) {
@@ -40,7 +43,7 @@ double cost_of_step(const Factor<T>& a, const Factor<T>& b, std::int64_t rows, s
   const auto vectors = static_cast<double>((columns + lanes - 1) >> std::countr_zero(static_cast<unsigned>(lanes)));
   const double for_a = a.has_plain_rows() ? 0 : (a.column_stride == 1 ? copy : transposition);
   const double for_b = b.column_stride == 1 ? copy : transposition + (b.is_plain() ? 0 : copy);
-  // A tile that is one vector wide waits for its loads, and A is packed again for every few panels.
+  // A tile that is one vector wide is limited by its loads. A is packed again after every few panels.
   return height * std::max(vectors, 1.5) + height / static_cast<double>(lanes) * for_a * std::max(vectors / 16, 1.0) +
          vectors * for_b * packings;
 }
@@ -56,14 +59,15 @@ bool gains_by_exchange(const Multiplication<T>& product, std::int64_t lanes) {
          cost_of_step(a, b, product.rows, product.columns, lanes, 1);
 }
 
-// Threads divide columns first, because then no two pack the same part of B.
+// Divides each matrix into at least `parts` regions. Columns are divided first, so that no two threads pack the same
+// part of B.
 void divide(Blocking& blocking, std::int64_t parts, std::int64_t size) {
   const std::int64_t strips = ceil_div(blocking.rows, tile_rows);
   const std::int64_t panels = ceil_div(blocking.columns, blocking.panel_width);
   const std::int64_t panel_bytes = blocking.block_depth * blocking.panel_width * size;
   const std::int64_t block_bytes = level2_bytes() * (blocking.prefetches_blocks ? 5 : 10) / 16;
   const std::int64_t fewest = ceil_div(panels, std::max<std::int64_t>(block_bytes / panel_bytes, 1));
-  // A few panels may not divide evenly. Then each thread takes all of them, and some of the rows.
+  // If there are too few panels to divide evenly, each thread takes all of the panels and some of the rows.
   const std::int64_t widest_share = ceil_div(panels, parts) * blocking.panel_width;
   const bool uneven = widest_share * parts * 8 > blocking.columns * 9;
   const bool by_rows = (uneven || blocking.exchanged) && blocking.rows >= parts * packed_rows;
@@ -108,7 +112,7 @@ Blocking blocking_for(const Multiplication<T>& product, std::int64_t lanes, std:
       .rows = exchanged ? product.columns : product.rows,
       .columns = exchanged ? product.rows : product.columns,
       .panel_width = panel_width,
-      // Blocks that end with a cache line also spare most quantized blocks a cut.
+      // A depth that is a multiple of a cache line also avoids splitting most quantized blocks.
       .block_depth = blocks == 1 ? depth : round_up(ceil_div(depth, blocks), 128 / size),
       .threads = static_cast<std::int64_t>(grains < 4 ? 1 : std::min<double>(grains / 2, thread_count()))};
   blocking.prefetches_blocks =

@@ -1,4 +1,4 @@
-// How a product is cut up for the caches and the threads.
+// Chooses how GEMM divides a product into blocks for the caches and into regions for the threads.
 #pragma once
 
 #include <cstdint>
@@ -7,28 +7,29 @@
 
 namespace kiln::detail::cpu {
 
-/// Rows of A that are packed or prefetched at once: whole strips, and whole cache lines.
+/// The number of rows of A that are packed or prefetched at once. It is a multiple of `tile_rows` and of a cache line.
 inline constexpr std::int64_t packed_rows = 48;
 
-/// Only `block_depth` has a bearing on the result, and it follows from the depth alone.
+/// The block sizes of one product. Only `block_depth` affects the rounding of the result, and it is a function of the
+/// depth alone.
 struct Blocking {
-  /// Of the result, or of its transpose if `exchanged`.
+  /// The region of C that task `index` computes. If `swapped`, it is a region of the transpose of C.
   Region region(std::int64_t index) const;
 
-  /// The transposed product is computed, because the left operand is the cheaper to pack.
+  /// Whether GEMM computes Cᵀ = BᵀAᵀ instead, because A is the cheaper operand to pack.
   bool exchanged;
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t panel_width;
   std::int64_t block_depth;
   std::int64_t threads;
-  /// The regions of each matrix.
+  /// Each matrix of C is divided into a grid of this many regions.
   std::int64_t row_parts = 1;
   std::int64_t column_parts = 1;
-  /// No region is larger.
+  /// The size of the largest region.
   std::int64_t most_rows = rows;
   std::int64_t most_columns = columns;
-  /// L2 has room for the next block of B beside the packed one.
+  /// Whether blocks of B are small enough for L2 to hold the next one beside the packed one.
   bool prefetches_blocks = true;
 };
 

@@ -1,5 +1,7 @@
-// A few vectors times a matrix. The matrix is read too few times to pay for packing, so it streams past the vectors in
-// the order in which it lies.
+// GEMV: the product of up to four vectors with a matrix, for a result with few rows or few columns.
+//
+// The matrix is read too few times for packing to pay, so it is read once, in memory order. If its depth axis is
+// contiguous, each output is a dot product. If its other axis is, scaled rows are added to the outputs (axpy).
 #include <algorithm>
 
 #include "backend/cpu/matmul/gemv_kernels.h"
@@ -12,10 +14,11 @@ namespace {
 
 constexpr std::int64_t most_vectors = 4;
 
-/// A shorter run of the matrix does not pay for the sums over lanes, or for loading and storing the sums.
+/// The contiguous axis of the matrix must be this long. A shorter one does not pay for the sum across lanes of a dot
+/// product, or for the loads and stores of axpy.
 constexpr std::int64_t shortest_run = 32;
 
-/// The operands are seen as [count, depth] and [lines, depth].
+/// Treats the smaller operand as vectors of shape [count, depth], and the other as a matrix of shape [outputs, depth].
 template <class T>
 class ByVectors {
  public:
@@ -25,7 +28,7 @@ class ByVectors {
         count_(std::min(product.rows, product.columns)),
         lines_(std::max(product.rows, product.columns)),
         along_(matrix(0).column_stride == 1 && product.depth >= shortest_run),
-        // Sums restart this often, to keep chains of roundings short.
+        // The sums restart after each block, and the blocks are added in f64. That limits the rounding error.
         block_depth_(std::min<std::int64_t>(product.depth, along_ ? 4096 : 256)) {}
 
   bool suits() const {
@@ -62,7 +65,7 @@ class ByVectors {
           widened(direct != nullptr ? 0 : rows_side_by_side * (method.along_ ? method.block_depth_ : band)) {}
 
     std::int64_t band;
-    /// Null if the matrix has to be widened first.
+    /// The kernel that reads the matrix in its own dtype, or null if the matrix has to be widened first.
     Kernel direct;
     Scratch<T> sums;
     Scratch<double> totals;
@@ -78,7 +81,8 @@ class ByVectors {
     return along_ ? kernels.along_lines : kernels.across_lines;
   }
 
-  /// Adjacent lines are read in runs as long as the threads allow, while their sums take half of L1.
+  /// The number of outputs that one task computes. For axpy it is as large as the number of threads allows, as long as
+  /// the sums fit in half of L1.
   std::int64_t band_lines() const {
     constexpr std::int64_t unit = 64;
     if (along_) return unit;

@@ -1,3 +1,4 @@
+// Copies parts of matmul operands, widening and transposing them as needed.
 #include "backend/cpu/matmul/factor.h"
 
 #include <algorithm>
@@ -11,7 +12,8 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// What is widened at once on the way to another layout: a square of the transposition high, and in L1.
+/// An operand that needs both widening and transposing goes through a buffer in L1, with enough rows for the transpose
+/// kernel's largest square.
 constexpr std::int64_t staged_rows = 16;
 template <class T>
 constexpr std::int64_t staged_length = 1024 / sizeof(T);
@@ -27,7 +29,7 @@ void copy_factor_row(const Factor<T>& row, std::int64_t count, T* to) {
   } else if (stride == 1) {
     row.widen(*row.array, row.first, count, to);
   } else {
-    // Widening is by runs, so the elements in between are widened too.
+    // `widen` only reads contiguous elements, so the elements between the wanted ones are widened too.
     T run[staged_length<T>];
     const std::int64_t most = stride == 0 ? count : (staged_length<T> - 1) / std::abs(stride) + 1;
     for (std::int64_t done = 0; done < count; done += most) {
@@ -67,7 +69,7 @@ Factors<T>::Factors(const Array& array) {
   const Layout& layout = array.layout;
   const int row_axis = layout.rank() - 2;
   for (int axis = 0; axis < row_axis; ++axis) starts_.add_axis(layout.shape[axis], layout.strides[axis]);
-  // An axis of size 1 counts as contiguous, so that its arbitrary stride cannot choose the method.
+  // An axis of size 1 is given stride 1, so that its arbitrary stride cannot affect the choice of method.
   first_ = {&array, nullptr, layout.offset, layout.shape[row_axis] == 1 ? 1 : layout.strides[row_axis],
             layout.shape.back() == 1 ? 1 : layout.strides.back()};
   if constexpr (std::is_same_v<T, float>) {

@@ -1,4 +1,4 @@
-// An operand of a matrix product, of any layout and of any dtype that widens to `T`.
+// The operands of a matrix product, which may have any strides and any dtype that widens to `T`.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,8 @@
 
 namespace kiln::detail::cpu {
 
-/// One matrix, from some corner on. It counts positions and not bytes, since a quantized element has no address.
+/// A view of one matrix. It holds the position of its first element instead of a pointer, because a quantized element
+/// has no address.
 template <class T>
 struct Factor {
   Factor from(std::int64_t row, std::int64_t column) const {
@@ -15,12 +16,12 @@ struct Factor {
   }
   Factor transposed() const { return {array, widen, first, column_stride, row_stride}; }
 
-  /// Whether its elements are of `T`, and so `data()` points to the first.
+  /// Whether the elements are stored as `T`, so that they need no widening and `data()` is valid.
   bool is_plain() const { return widen == nullptr; }
   const T* data() const { return reinterpret_cast<const T*>(array->memory) + first; }
   bool has_plain_rows() const { return is_plain() && column_stride == 1; }
 
-  /// Copies the corner to rows of `T` that are `to_stride` apart.
+  /// Copies the top left `rows` by `columns` elements, widened to `T`, to rows that are `to_stride` apart.
   void copy(std::int64_t rows, std::int64_t columns, T* to, std::int64_t to_stride) const;
 
   const Array* array;
@@ -30,7 +31,7 @@ struct Factor {
   std::int64_t column_stride;
 };
 
-/// The matrices of an array whose leading axes are the batch.
+/// A batch of matrices: an array whose last two axes are the rows and columns.
 template <class T>
 class Factors {
  public:
@@ -38,7 +39,7 @@ class Factors {
 
   std::int64_t size() const { return starts_.count(); }
   Factor<T> operator[](std::int64_t i) const;
-  /// For what they all share.
+  /// The first matrix, whose dtype and strides are those of all the others.
   const Factor<T>& first() const { return first_; }
 
  private:

@@ -1,3 +1,4 @@
+// The dot and axpy forms of GEMV, for matrices of f32, f64, f16 and bf16.
 #include "backend/cpu/matmul/gemv_kernels.h"
 
 #include <cstring>
@@ -15,10 +16,11 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// With four rows of the matrix, their sums fill half of the registers.
+/// The accumulators of this many vectors, for four rows of the matrix, fill half of the registers.
 constexpr int vectors_at_once = vector_registers / 8;
 
-/// How far ahead to prefetch, in elements: further along a row, or from near its end into a later group of rows.
+/// How many elements ahead to prefetch. The address lies further along the same row or, near the end of the row, in a
+/// later group of rows.
 template <class Stored>
 class Lead {
  public:
@@ -129,7 +131,7 @@ HWY_INLINE void add_some_rows(const VectorProducts<T>& job, const Stored* matrix
   if (line < lines) add(line, [&](const Stored* from) HWY_ATTR { return load_first_stored<T>(from, lines - line); });
 }
 
-/// `Rows` rows in memory from `row` on, times all the vectors, `Count` at a time.
+/// Multiplies `Rows` contiguous rows of the matrix, starting at `row`, by all of the vectors, `Count` at a time.
 template <class T, class Stored, bool Along, int Rows, int Count = vectors_at_once>
 HWY_FLATTEN void multiply_stored_rows(VectorProducts<T> job, std::int64_t row) {
   const Stored* matrix = static_cast<const Stored*>(job.matrix) + row * job.matrix_stride;

@@ -1,4 +1,4 @@
-// The inner loops that multiply a few vectors by a matrix, which they read once and where it lies.
+// The GEMV kernels, which multiply a few vectors by a matrix that they read once and in place.
 #pragma once
 
 #include <cstdint>
@@ -7,14 +7,15 @@
 
 namespace kiln::detail::cpu {
 
-/// For each vector `v` and each of the matrix's `lines`, their dot product is added to `sums[v * sum_stride + line]`.
+/// For each of `count` vectors `v` and each output `i`, a kernel adds the dot product of that vector with the matrix's
+/// `depth` entries for that output to `sums[v * sum_stride + i]`.
 template <class T>
 struct VectorProducts {
   const T* vectors;
   std::int64_t vector_stride;
   std::int64_t count;
   const void* matrix;
-  /// In elements, along the axis of the matrix that is not contiguous.
+  /// The stride, in elements, of the matrix's axis that is not contiguous.
   std::int64_t matrix_stride;
   std::int64_t lines;
   std::int64_t depth;
@@ -22,21 +23,22 @@ struct VectorProducts {
   std::int64_t sum_stride;
 };
 
-/// The rows in memory that the kernels read side by side.
+/// The kernels read this many contiguous rows of the matrix together.
 inline constexpr int rows_side_by_side = 4;
 
-/// No sum depends on how many vectors or lines come with it, or on the matrix's dtype.
+/// The rounding of a sum does not depend on the number of vectors or outputs in the call, or on the matrix's dtype.
 template <class T>
 struct VectorKernels {
   using Kernel = void (*)(const VectorProducts<T>& products);
 
-  /// For a matrix whose lines are contiguous.
+  /// Takes a matrix stored as [outputs, depth], and computes dot products.
   Kernel along_lines;
-  /// For one in which the lines are adjacent. Each sum goes on term by term, and is padded to whole vectors.
+  /// Takes a matrix stored as [depth, outputs], and adds its scaled rows to the sums in order. Each row of `sums` must
+  /// be padded to whole SIMD vectors.
   Kernel across_lines;
 };
 
-/// For a matrix of `dtype`. They are null if this target cannot load it into vectors of `T`.
+/// The kernels for a matrix of `dtype`. They are null if this target cannot load that dtype directly as `T`.
 template <class T>
 VectorKernels<T> vector_kernels(DType dtype);
 template <>

@@ -1,8 +1,11 @@
-// The product of two matrices, by tiles.
+// GEMM: the general product of floating-point matrices, blocked for the caches.
 //
-// A block of B is packed into panels and stays in L2, while strips of six rows of A pass over it and prefetch what
-// comes next. A strip's results get their epilogue as soon as they are complete. Each element of C is summed over the
-// same blocks of depth in the same order wherever it falls, and whichever operand is packed.
+// Each task computes a region of C. For each block of depth, it packs a block of B into column panels that stay in L2.
+// It then runs the micro-kernel on strips of six rows of A, which prefetches the next blocks as it goes. The epilogue
+// runs on each strip of C as soon as the strip is complete.
+//
+// Every element of C is summed over the same blocks of depth in the same order, whichever region it is in and whichever
+// operand is packed.
 #include <algorithm>
 #include <cstdlib>
 
@@ -15,14 +18,14 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// An operand that spans no more than this stays in L1 as it lies.
+/// An operand that covers at most this many bytes stays in L1 without being packed.
 constexpr std::int64_t resident_bytes = std::int64_t{32} << 10;
 
-/// Which matrices of the lookahead are the next rows of A and the next block of B.
+/// The prefetcher's slots for the next rows of A and the next block of B.
 constexpr int next_of_a = 0;
 constexpr int next_of_b = 1;
 
-/// Plans to prefetch a corner of `factor`, if it has runs with addresses.
+/// Schedules the prefetch of the top left corner of `operand`, unless it is quantized or has no contiguous axis.
 template <class T>
 void look_ahead(Lookahead& lookahead, int index, const Factor<T>& factor, std::int64_t rows, std::int64_t columns) {
   if (factor.array->dtype == DType::qfloat || (factor.row_stride != 1 && factor.column_stride != 1)) return;
@@ -48,8 +51,8 @@ class InBlocks {
       product_.with_epilogue([&](Runner* runner) {
         Block block = first_block(begin);
         for (std::int64_t index = begin; index < end; ++index) {
-          // Threads mostly take their regions in order, so the next is worth prefetching even if it is in another
-          // range.
+          // Threads mostly take regions in order, so the next region is worth prefetching even if it belongs to another
+          // call of this function.
           const bool is_last = index + 1 == regions || (index + 1 == end && (end * blocking_.threads) % regions == 0);
           const Block following = is_last ? Block{} : first_block(index + 1);
           multiply_region(block, following, work, runner);
@@ -65,11 +68,12 @@ class InBlocks {
   struct Workspace {
     T* packed_b;
     T* packed_a;
-    /// The transpose of a region of the result.
+    /// If the operands are swapped, the transpose of a region of C is computed here.
     T* staged;
   };
 
-  /// One block of depth of a region, with the operands from its corner on. It has no depth if there is none.
+  /// One block of depth of a region, with `a` and `b` starting at that block. A depth of 0 means that there is no
+  /// block.
   struct Block {
     Region region;
     Factor<T> a;
@@ -101,7 +105,7 @@ class InBlocks {
     }
     multiply_block(block, following, work, blocking_.exchanged ? nullptr : runner);
     if (!blocking_.exchanged) return;
-    // A square of the transposition at a time, so that the epilogue finds its rows in cache.
+    // Transposes the region into C sixteen rows at a time, so that the epilogue finds them in cache.
     const Region whole = block.region.transposed();
     for (std::int64_t row = 0; row < whole.rows; row += 16) {
       const Region part = {whole.matrix, whole.row + row, std::min<std::int64_t>(16, whole.rows - row), whole.column,
@@ -159,7 +163,8 @@ class InBlocks {
     return factor.has_plain_rows() && rows * std::abs(factor.row_stride) * std::int64_t{sizeof(T)} <= resident_bytes;
   }
 
-  /// Rows that are contiguous are read where they are. Others would each pull in a cache line for every element.
+  /// Points `args` at rows of A, and packs them first unless they are contiguous or `resident` in L1. Read in place,
+  /// strided rows would fetch a cache line for every element.
   static void prepare_a(const Factor<T>& a, std::int64_t rows, bool resident, T* packed, Tiles<T>& tiles) {
     const bool in_place = resident || a.has_plain_rows();
     tiles.a = in_place ? a.data() : packed;
@@ -168,8 +173,8 @@ class InBlocks {
     if (!in_place) a.copy(rows, tiles.depth, packed, tiles.a_row_stride);
   }
 
-  /// Points `tiles` at the block of B, and tells whether that is in place: it has whole vectors, and is small or is
-  /// read only once.
+  /// Points `args` at the block of B, and returns true if it is read in place instead of packed. That needs a width of
+  /// whole vectors, and a block that is small or is read only once.
   bool prepare_b(const Block& block, T* packed, Tiles<T>& tiles) const {
     const Factor<T>& b = block.b;
     const std::int64_t width = kernels_.panel_width;

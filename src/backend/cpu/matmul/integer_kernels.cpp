@@ -1,3 +1,4 @@
+// The inner loop of integer GEMM, in plain loops that the compiler vectorizes for each target.
 #include "backend/cpu/matmul/integer_kernels.h"
 
 #include "backend/cpu/simd/highway_config.h"
@@ -12,7 +13,6 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The compiler vectorizes it.
 template <int Rows, class T>
 HWY_INLINE void add_integer_rows(const T* factors, std::int64_t factor_stride, const T* b, std::int64_t b_stride,
                                  std::int64_t columns, T* sums) {

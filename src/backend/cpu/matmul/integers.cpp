@@ -1,4 +1,4 @@
-// Products of integer matrices. They are exact in any order, so they need none of the floats' care.
+// GEMM for integers. Their sums are exact in any order, so the blocking may be simple and need not be fixed.
 #include <algorithm>
 #include <cstring>
 

@@ -1,4 +1,4 @@
-// Prefetching, from inside a product, what the next one will read.
+// Software prefetching of the operands that a GEMM kernel will read next, spread over the current call.
 #pragma once
 
 #include <cstdint>
@@ -7,14 +7,14 @@
 
 namespace kiln::detail::cpu {
 
-/// A few matrices in memory, which are requested a little at a time so that fetching overlaps with arithmetic. All at
-/// once, the requests would wait for each other as loads do.
+/// Holds a few matrices to prefetch, and requests a few cache lines at each `advance`, so that fetching overlaps with
+/// arithmetic. If they were all requested at once, the prefetches would stall just as loads do.
 class Lookahead {
  public:
   static constexpr int rows_at_once = 6;
   static constexpr int capacity = 3;
 
-  /// Replaces what is left of matrix `index`. Lower indices come first.
+  /// Schedules a matrix in slot `index`, replacing what is left of the previous one. Lower slots are fetched first.
   void set(int index, const void* first, std::int64_t row_stride_bytes, std::int64_t rows, std::int64_t row_bytes) {
     const auto address = reinterpret_cast<std::uintptr_t>(first);
     const std::uintptr_t skipped = address % allocation_alignment;
@@ -23,7 +23,7 @@ class Lookahead {
     current_ = index < current_ ? index : current_;
   }
 
-  /// Asks L2 for one line in each of the next `rows_at_once` rows, which need not all exist.
+  /// Prefetches into L2 one cache line of each of the next `rows_at_once` rows. The addresses need not be valid.
   [[gnu::always_inline]] void advance() {
     if (current_ == capacity) return;
     Matrix& matrix = matrices_[current_];

@@ -1,4 +1,13 @@
-// Choosing a method for a matrix product.
+// The CPU's matrix product, C = A B. The axis that is summed over is called the depth. This file chooses a method:
+//
+// - A batch of tiny matrices takes scalar loops, here.
+// - A result with up to four rows or columns takes GEMV: gemv.cpp, with its vector code in gemv_kernels.cpp.
+// - Other floating-point products take a packed, cache-blocked GEMM: gemm.cpp, with its block sizes in blocking.cpp and
+//   its micro-kernel in gemm_kernels.cpp.
+// - Integers take integer_gemm.cpp.
+//
+// Operands of f16, bf16 or a quantized type are widened to f32 as they are read or packed (operand.h). The epilogue is
+// a fused element-wise program, such as a bias and an activation, that runs on the results while they are in cache.
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/elementwise/epilogue.h"
 #include "backend/cpu/matmul/multiplication.h"
@@ -8,10 +17,10 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// Matrices with this few multiply-adds cost more to pack than to multiply.
+/// A product of at most this many multiply-adds costs more to pack than to compute with scalars.
 constexpr std::int64_t most_for_scalars = 128;
 
-/// The elements of a matrix that small, and their strides: in place, or widened into `buffer`.
+/// The elements of such a matrix, read in place or else widened into `buffer`.
 template <class T>
 struct TinyMatrix {
   TinyMatrix(const Factor<T>& factor, std::int64_t rows, std::int64_t columns, T* buffer)
@@ -62,7 +71,8 @@ void multiply_matrices(const Multiplication<T>& product) {
   }
 }
 
-/// A transposed left operand is packed again for every few hundred columns. If those are many, one copy is cheaper.
+/// Whether to make a row-major copy of a transposed A first. GEMM would pack it again for every few hundred columns of
+/// B, so with many columns one copy is cheaper.
 bool gains_by_copy(const Array& a, const Array& b) {
   constexpr std::int64_t most_elements = std::int64_t{16} << 20;
   return (a.dtype == DType::f32 || a.dtype == DType::f64) && b.layout.shape.back() >= 768 && a.layout.shape[-2] > 512 &&

@@ -1,7 +1,7 @@
-// One call of `Backend::matmul`, and the methods that can carry it out.
+// The arguments of one call of `Backend::matmul`, and the methods that can compute it.
 //
-// Which method runs, and the order in which it sums, depend on shapes and strides alone: not on the threads, nor on
-// whether an operand had to be widened.
+// The choice of method and the order of summation depend only on shapes and strides. They do not depend on the number
+// of threads, or on whether an operand has to be widened.
 #pragma once
 
 #include <cstdint>
@@ -13,10 +13,10 @@
 
 namespace kiln::detail::cpu {
 
-/// Multiply-adds that are worth a thread.
+/// The number of multiply-adds that justifies another thread.
 inline constexpr std::int64_t product_grain = std::int64_t{1} << 17;
 
-/// Rows and columns of one matrix of the result.
+/// A rectangle within one matrix of the result.
 struct Region {
   Region transposed() const { return {matrix, column, columns, row, rows}; }
 
@@ -41,14 +41,14 @@ struct Multiplication {
 
   T* corner_of(const Region& region) const { return c + (region.matrix * rows + region.row) * columns + region.column; }
 
-  /// Calls `task` with this thread's runner of the epilogue, or null if there is none.
+  /// Calls `task` with a runner of the epilogue for this thread, or with null if there is no epilogue.
   void with_epilogue(FunctionRef<void(Runner*)> task) const {
     if (!epilogue) return task(nullptr);
     Runner runner(*epilogue);
     task(&runner);
   }
 
-  /// Runs the epilogue on sums that are complete.
+  /// Runs the epilogue in place on a region whose sums are complete.
   void finish(const Region& region, Runner* runner) const {
     if (runner == nullptr) return;
     const std::int64_t rows_at_once = region.columns == columns ? region.rows : 1;
@@ -72,7 +72,7 @@ void multiply_in_blocks(const Multiplication<T>& product);
 
 void multiply_integers(const Array& a, const Array& b, std::byte* out);
 
-/// For a result with few rows or few columns. False, with nothing done, if blocks suit it better.
+/// Computes a result with few rows or few columns. It does nothing and returns false if GEMM suits the problem better.
 template <class T>
 bool multiply_by_vectors(const Multiplication<T>& product);
 

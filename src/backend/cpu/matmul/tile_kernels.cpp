@@ -1,3 +1,4 @@
+// The GEMM micro-kernel: a tile of C stays in registers, and gains one outer product for each index of depth.
 #include "backend/cpu/matmul/tile_kernels.h"
 
 #include "backend/cpu/simd/highway_config.h"
@@ -12,14 +13,14 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Six rows of four vectors fill 24 of 32 registers, and of two 12 of 16. That leaves room for one row of B and one
-/// element of A, and keeps both FMA units busy with fewer than one load for each.
+/// Six rows of four vectors fill 24 of 32 registers, and six rows of two fill 12 of 16. That leaves room for one row of
+/// B and one element of A, and keeps both FMA units busy with fewer than one load for each FMA.
 constexpr int panel_vectors = vector_registers / 8;
 
 template <class T>
 constexpr std::int64_t panel_width = panel_vectors * lanes<T>;
 
-/// B streams from L2 faster than the hardware's own prefetcher brings it, which costs a twentieth on Skylake.
+/// How far ahead B is prefetched. The hardware's prefetcher cannot keep up with it from L2, which costs 5% on Skylake.
 constexpr std::int64_t prefetch_bytes = 1024;
 
 template <class T>
@@ -67,8 +68,8 @@ HWY_INLINE void add_to_tile(Vector<T> (&sums)[Rows][Vectors], const T* a, std::i
   }
 }
 
-/// The panel at `column`, of which the last vector has `last_lanes` columns, times `count` groups of `Rows` rows from
-/// `row` on. If B `Streams`, the operands are those of `multiply_strip`.
+/// Computes `count` tiles of `Rows` rows each, starting at `row`, from the panel of B at `column`. The last vector of
+/// the panel has `last_lanes` columns. If `Streams`, the operands must be as `multiply_strip` requires.
 template <class T, int Rows, int Vectors, bool Streams>
 HWY_NOINLINE void multiply_tiles(const Tiles<T>& tiles, const T* panel, std::int64_t column, std::int64_t last_lanes,
                                  std::int64_t row, std::int64_t count) {
@@ -89,7 +90,7 @@ HWY_NOINLINE void multiply_tiles(const Tiles<T>& tiles, const T* panel, std::int
     if constexpr (Rows == tile_rows) {
       constexpr std::int64_t period = cache_line / std::int64_t{sizeof(T)};
       for (int r = 0; k >= period; k -= period, ++r) {
-        // All of C at once would take the buffers that B arrives in.
+        // C is prefetched one row at a time. All rows at once would occupy the fill buffers that B needs.
         if (Streams && r < Rows) {
           KILN_UNROLLED
           for (int v = 0; v < Vectors; ++v) {
@@ -108,7 +109,7 @@ HWY_NOINLINE void multiply_tiles(const Tiles<T>& tiles, const T* panel, std::int
     }
 
     const T* factors = Streams || tiles.factors == nullptr ? nullptr : tiles.factors + column;
-    // Where there are masks, they cost nothing.
+    // With AVX-512 a masked store is as fast as a plain one, so one version is enough.
     if (HWY_TARGET != HWY_AVX3 && last_lanes == lanes<T>) {
       write_tile(sums, c, tiles.c_row_stride, tiles.accumulate, factors, AllLanes<T>());
     } else {
@@ -117,7 +118,7 @@ HWY_NOINLINE void multiply_tiles(const Tiles<T>& tiles, const T* panel, std::int
   }
 }
 
-/// Finds the tile of `rows` rows and `vectors` vectors.
+/// Selects the micro-kernel for a tile of `rows` rows and `vectors` vectors.
 template <class T, bool Streams, int Rows = tile_rows, int Vectors = panel_vectors>
 HWY_INLINE auto tile_for(std::int64_t rows, std::int64_t vectors) {
   if constexpr (Rows > 1) {

@@ -1,4 +1,4 @@
-// The inner loops of matrix multiplication.
+// The GEMM micro-kernel and the packing of B. Attention uses them too.
 #pragma once
 
 #include <cstdint>
@@ -7,10 +7,11 @@
 
 namespace kiln::detail::cpu {
 
+/// The micro-kernel accumulates a tile of C in registers. A tile has this many rows, and is one panel wide.
 inline constexpr int tile_rows = 6;
 
-/// A product of operands in cache. The columns of B come in panels of `TileKernels::panel_width`, within which they are
-/// adjacent; the last panel is readable up to a whole vector.
+/// A product C = A B whose operands are in cache. B comes in panels of `GemmKernels::panel_width` contiguous columns,
+/// and its last panel must be readable up to a whole vector.
 template <class T>
 struct Tiles {
   const T* a;
@@ -24,11 +25,12 @@ struct Tiles {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
-  /// Adds to C instead of overwriting it.
+  /// Whether to add to C instead of overwriting it.
   bool accumulate;
-  /// Unless null, each column of C is first multiplied by one of these. They are readable up to a whole vector.
+  /// If it is not null, column `j` of C is multiplied by `c_scales[j]` before the product is added. It must be readable
+  /// up to a whole vector.
   const T* factors;
-  /// It advances once for each cache line of a tile's rows of A.
+  /// The kernel advances it once for each cache line that a tile reads along its rows of A.
   Lookahead* lookahead;
 };
 
@@ -36,11 +38,11 @@ template <class T>
 struct TileKernels {
   std::int64_t lanes;
   std::int64_t panel_width;
-  /// For a panel of B that stays in L1 while all rows of A pass.
+  /// Multiplies any number of rows of A. Each panel of B stays in L1 while all of those rows pass over it.
   void (*multiply)(const Tiles<T>& tiles);
-  /// For at most `tile_rows` contiguous rows of A, past which packed panels stream from L2.
+  /// Multiplies at most `tile_rows` contiguous rows of A, which stay in L1 while packed panels of B stream from L2.
   void (*multiply_strip)(const Tiles<T>& tiles);
-  /// Copies [depth, columns] with adjacent columns into panels of [depth, panel_width], padded with zeros.
+  /// Packs a matrix [depth, columns] with contiguous rows into panels [depth, panel_width], padded with zeros.
   void (*pack_panels)(const T* from, std::int64_t depth_stride, std::int64_t depth, std::int64_t columns, T* to);
 };
 

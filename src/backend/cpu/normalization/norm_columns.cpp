@@ -1,5 +1,5 @@
-// A batch norm of few positions, with vectors that run across the channels. Those loops work in f32, so a
-// channel that is out of their range is afterwards done again as a set of its own.
+// Batch norm for inputs with few positions for each channel, with vectors that run across the channels. These loops
+// work only in f32, so a channel whose values are out of their range is afterwards computed again by `normalize_sets`.
 #include <algorithm>
 #include <cmath>
 
@@ -10,7 +10,7 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// The input as [batch, channels * positions], with coefficients for each column.
+/// Views the input as a matrix [batch, channels * positions], and holds the coefficients of each column.
 class ChannelColumns {
  public:
   struct Sums {
@@ -34,7 +34,8 @@ class ChannelColumns {
     }
   }
 
-  /// `NormalizationLoops::sum_columns` for each channel, with the centers and scales that have been set.
+  /// Runs `NormalizationLoops::sum_columns` with the centers and scales that have been set, and adds up its results by
+  /// channel.
   Sums sums(const float* gradient) const {
     const Scratch<float> plain(bands_ * width_);
     const Scratch<float> products(bands_ * width_);
@@ -59,7 +60,7 @@ class ChannelColumns {
     return {first, first + width_, first + 2 * width_, first + 3 * width_};
   }
 
-  /// Calls `task(block, band, column, offset)` for blocks whose coefficients stay in L1.
+  /// Calls `task(block, band, column, offset)` in parallel for blocks of the matrix whose coefficients fit in L1.
   void for_each_block(FunctionRef<void(const NormColumns&, std::int64_t, std::int64_t, std::int64_t)> task) const {
     const std::int64_t width = std::min<std::int64_t>(width_, 1024);
     const std::int64_t across = ceil_div(width_, width);
@@ -88,7 +89,7 @@ T* entry_at(T* entries, std::int64_t channel) {
   return entries != nullptr ? entries + channel : nullptr;
 }
 
-/// One channel as a norm of its own, whose elements are adjacent.
+/// A contiguous copy of one channel, described as a norm with a single set.
 struct LoneChannel {
   LoneChannel(const Normalization& of, const NormalizationInputs& all, std::int64_t index)
       : whole(of),
@@ -120,7 +121,7 @@ struct LoneChannel {
   NormalizationInputs inputs;
 };
 
-/// Calls `task` with each of `channels`, and room for its results.
+/// Calls `task` for each of `channels`, with a copy of that channel and a buffer for its results.
 void for_each_alone(const Normalization& norm, const NormalizationInputs& inputs,
                     const PoolVector<std::int64_t>& channels,
                     FunctionRef<void(const LoneChannel&, const Scratch<float>&)> task) {
@@ -179,7 +180,7 @@ void normalize_columns_backward(const Normalization& norm, const NormalizationIn
     if (out.bias != nullptr) out.bias[channel] = static_cast<float>(plain);
     const double weight = entry_or(inputs.weight, channel, 1);
     const double share = weight / static_cast<double>(norm.set_size());
-    // A sum that has overflowed shows in the correction.
+    // If a sum has overflowed, the correction is not finite, and the channel is computed again.
     const WideRescaling correction = standard.correction(plain * share, projected * share);
     columns.set(channel, correction.rounded(), standard.scale * weight);
     if (!factor_fits_f32(standard.scale) || !factor_fits_f32(standard.scale * weight) || !correction.fits_f32()) {

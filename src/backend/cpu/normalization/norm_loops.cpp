@@ -1,3 +1,4 @@
+// The scalar f64 loops of the norms, for values that are out of range for the f32 vector loops.
 #include "backend/cpu/normalization/norm_loops.h"
 
 #include <numeric>

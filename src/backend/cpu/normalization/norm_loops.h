@@ -1,5 +1,6 @@
-// The inner loops of the norms for values of any size. They are the vector loops, in f32, unless a sum or a coefficient
-// would overflow or underflow there. Such a rare run is done in f64, whose range holds the square of any f32.
+// The inner loops of the norms, made safe for values of any magnitude. They call the f32 vector loops unless a sum or a
+// coefficient would overflow or underflow in f32. In that rare case they use scalar loops in f64, whose range holds the
+// square of any f32.
 #pragma once
 
 #include <cmath>
@@ -14,18 +15,19 @@ inline double entry_or(const float* entries, std::int64_t i, double absent) {
   return entries != nullptr ? entries[i] : absent;
 }
 
-/// Whether rounding `factor` to f32 keeps its digits.
+/// Whether `factor` can be rounded to f32 without overflow or underflow.
 inline bool factor_fits_f32(double factor) { return factor == 0 || std::isnormal(static_cast<float>(factor)); }
 
-/// Whether the f32 sum of `count` squares has not overflowed, and has lost nothing that shows beside `epsilon`.
+/// Whether the f32 sum of `count` squares has not overflowed, and has lost nothing to underflow that matters beside
+/// `epsilon`.
 inline bool squares_fit_f32(double squares, double count, double epsilon) {
   return std::isfinite(squares) && squares >= (0x1p-100 - epsilon) * count;
 }
 
-/// A `Rescaling` before it is rounded.
+/// A `Rescaling` whose scale and shift are still in f64.
 struct WideRescaling {
   bool fits_f32() const {
-    // No distance from a center up to this bound overflows.
+    // With a center up to this bound, `x - center` cannot overflow.
     return std::abs(center) <= 0x1p100F && factor_fits_f32(scale) &&
            std::abs(shift) <= std::numeric_limits<float>::max();
   }
@@ -38,8 +40,9 @@ struct WideRescaling {
   double shift;
 };
 
-/// Each function is that of `NormalizationLoops`. Sums go to `out`: merging the results of two calls would pass them
-/// through the stack, which costs a short row a third of its time.
+/// Each function does what the one of the same name in `NormalizationLoops` does. Sums are written to `out` instead of
+/// being returned. Merging the return values of two branches would pass them through the stack, which costs a short row
+/// a third of its time.
 class NormLoops {
  public:
   void moments(const float* x, std::int64_t count, bool centered, double epsilon, RunMoments& out) const {

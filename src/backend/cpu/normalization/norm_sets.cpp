@@ -1,4 +1,4 @@
-// A norm, one set at a time: its sums first, and then its results while the input is still in cache.
+// Normalizes one set at a time: computes its statistics, and then its results while the input is still in cache.
 #include <algorithm>
 
 #include "backend/cpu/normalization/norm_methods.h"
@@ -7,15 +7,17 @@
 namespace kiln::detail::cpu {
 namespace {
 
+/// Contiguous elements of one set, few enough to be summed in f32.
 struct NormPiece {
   std::int64_t offset;
   std::int64_t count;
-  /// The index of its weight, or of the first if each element has its own.
+  /// The index of the piece's weight and bias, or of the first ones if each element has its own.
   std::int64_t parameter;
 };
 
-/// Where the elements of each set lie. A set consists of runs, which are cut into pieces. A run is one channel of one
-/// sample; or, if those are short, the whole set, and the weights are then repeated so that each element has its own.
+/// Describes where the elements of each set lie. A set consists of contiguous *runs*, which are divided into pieces. A
+/// run is normally one channel of one sample. If channels are short, a run is the whole set, and the weights are
+/// repeated so that each element has its own.
 struct NormRuns {
   explicit NormRuns(const Normalization& of)
       : norm(of),
@@ -26,10 +28,10 @@ struct NormRuns {
         pieces_per_run(ceil_div(length, max_piece)),
         pieces(count * pieces_per_run) {}
 
-  // The tests spare short rows the divisions.
+  // The tests for 1 here and in `piece` avoid divisions, which would slow down short rows.
   std::int64_t group_of(std::int64_t set) const { return norm.groups == 1 ? 0 : set % norm.groups; }
 
-  /// The place of a run among all in memory.
+  /// The index of one of a set's runs among all of the runs in memory.
   std::int64_t place_of(std::int64_t set, std::int64_t run) const {
     return norm.across_batch ? run * norm.channels + set : set * count + run;
   }
@@ -54,7 +56,7 @@ struct NormRuns {
   std::int64_t pieces;
 };
 
-/// A weight or a bias as the pieces read it.
+/// A weight or a bias, with either one value for each element or one for each channel.
 class NormParameter {
  public:
   NormParameter(const NormRuns& runs, const float* values, double absent)
@@ -69,7 +71,8 @@ class NormParameter {
     by_element_ = repeated_.data();
   }
 
-  /// One of these two is neutral.
+  /// A piece applies both of these, and one of them has no effect: `elements` is null, or `common` is the neutral
+  /// value.
   const float* elements(std::int64_t parameter) const { return by_element_ ? by_element_ + parameter : nullptr; }
   double common(std::int64_t parameter) const { return entry_or(by_channel_, parameter, absent_); }
 
@@ -89,7 +92,7 @@ SetStatistics combined_statistics(const CountedMoments* parts, std::int64_t coun
   if (count == 1) return {parts->moments.mean, parts->moments.squares * share};
   double mean = 0;
   for (std::int64_t i = 0; i < count; ++i) mean += parts[i].moments.mean * parts[i].count;
-  // A quotient gives equal values their exact mean, which a product with `share` might not.
+  // Dividing gives a set of equal values its exact mean, which multiplying by `inverse_size` might not.
   mean /= size;
   double squares = 0;
   for (std::int64_t i = 0; i < count; ++i) {
@@ -99,8 +102,8 @@ SetStatistics combined_statistics(const CountedMoments* parts, std::int64_t coun
   return {mean, squares * share};
 }
 
-/// The terms of the parameters' gradients go to one row for each block of samples. The blocks depend on the shape
-/// alone, and the rows are summed in order at the end.
+/// The backward pass. The terms of the gradients of the weight and the bias are summed into one row for each block of
+/// samples. The blocks depend only on the shape, and the rows are summed in order at the end.
 class NormSetsBackward {
  public:
   NormSetsBackward(const Normalization& norm, const NormalizationInputs& inputs, const SetStatistics* statistics,
@@ -164,7 +167,8 @@ class NormSetsBackward {
     }
   }
 
-  /// Gives the set's correction, and notes the terms of the runs that are whole channels.
+  /// Adds up the sums of a set's pieces, and returns the correction for its input gradient. If runs are whole channels,
+  /// it also records their terms of the gradients of the weight and the bias.
   WideRescaling combine(std::int64_t set, std::int64_t group, const Standardization& standard,
                         const GradientSums* sums) const {
     double plain = 0;

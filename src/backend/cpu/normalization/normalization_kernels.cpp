@@ -1,4 +1,4 @@
-// The inner loops of the norms.
+// The f32 vector loops of the norms: along a run of elements, and across the columns of a batch norm.
 #include "backend/cpu/normalization/normalization_kernels.h"
 
 #include <algorithm>
@@ -21,7 +21,8 @@ HWY_INLINE Floats rescaled(Floats x, const Rescaling& by) {
   return hn::MulAdd(x - splat(by.center), splat(by.scale), splat(by.shift));
 }
 
-/// The first pass estimates the mean. The second, in L1, sums the distances from that estimate, which corrects it.
+/// The corrected two-pass algorithm. The first pass estimates the mean. The second, which reads from L1, sums the
+/// deviations from that estimate and their squares, and the sum of the deviations corrects both results.
 HWY_FLATTEN RunMoments moments_of_run(const float* x, std::int64_t count, bool centered) {
   const double share = 1 / static_cast<double>(count);
   float center = 0;
@@ -42,7 +43,7 @@ HWY_FLATTEN RunMoments moments_of_run(const float* x, std::int64_t count, bool c
     prefetch_to_l2(x, i + lead);
   });
   const double excess = centered && std::isfinite(center) ? static_cast<double>(distances.sum()) : 0;
-  // Equal values must have a variance of exactly zero, and not the rounding error of `share`.
+  // Equal values must have a variance of exactly zero, and not the rounding error of `inverse_size`.
   const double total = squares.sum();
   const double about_mean = total - excess * excess * share;
   if (about_mean < total * 0x1p-40) [[unlikely]] {

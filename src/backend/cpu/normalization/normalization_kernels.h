@@ -1,37 +1,38 @@
-// The inner loops of the norms.
+// The f32 vector loops of the norms.
 #pragma once
 
 #include <cstdint>
 
 namespace kiln::detail::cpu {
 
-/// The mean of some elements, and the sum of their squared distances from it.
+/// The mean of some elements, and the sum of their squared deviations from it.
 struct RunMoments {
   double mean;
   double squares;
 };
 
-/// `(x - center) * scale + shift`. Subtracting first loses nothing when the elements lie close to a large mean.
+/// The map `(x - center) * scale + shift`. Subtracting first keeps the accuracy of elements that lie close to a large
+/// mean.
 struct Rescaling {
   float center;
   float scale;
   float shift;
 };
 
-/// The sums of a gradient, and of its product with the standardized input.
+/// `plain` is the sum of a gradient, and `projected` is the sum of its products with the standardized input.
 struct GradientSums {
   double plain;
   double projected;
 };
 
-/// Adjacent columns of a matrix.
+/// A block of adjacent columns of a matrix whose row stride is `stride`.
 struct NormColumns {
   std::int64_t rows;
   std::int64_t width;
   std::int64_t stride;
 };
 
-/// A `Rescaling` for each column, and the factor of a gradient that is added to it.
+/// A `Rescaling` for each column, and the factor by which a gradient is multiplied before it is added to the result.
 struct ColumnRescaling {
   const float* center;
   const float* scale;
@@ -39,26 +40,26 @@ struct ColumnRescaling {
   const float* gradient_scale;
 };
 
-/// `weight` and `bias` have an entry for each element, or are null.
+/// In these loops, `weight` and `bias` have one entry for each element, or are null.
 struct NormalizationLoops {
-  /// Unless `centered`, the mean counts as zero.
+  /// Computes the moments of `x`. Unless `centered`, the mean is taken as zero, as in an RMS norm.
   RunMoments (*moments)(const float* x, std::int64_t count, bool centered);
-  /// `rescaling(x) * weight + bias`.
+  /// Writes `rescaling(x) * weight + bias`.
   void (*rescale)(const float* x, std::int64_t count, const Rescaling& rescaling, const float* weight,
                   const float* bias, float* out);
-  /// Of `gradient * weight`. Unless they are null, it adds each element's terms, without the weight, to `weight_sums`
-  /// and `bias_sums`.
+  /// Returns the `GradientSums` of `gradient * weight`. Unless `weight_sums` and `bias_sums` are null, it also adds
+  /// each element's terms of the gradients of the weight and the bias to them.
   GradientSums (*sum_gradient)(const float* x, const float* gradient, std::int64_t count, const Rescaling& standardize,
                                const float* weight, float* weight_sums, float* bias_sums);
-  /// `gradient * weight * scale + correction(x)`.
+  /// Writes `gradient * weight * scale + correction(x)`.
   void (*input_gradient)(const float* x, const float* gradient, std::int64_t count, float scale, const float* weight,
                          const Rescaling& correction, float* out);
 
-  /// For each column, the sums of `gradient` and of `gradient * (x - center) * scale`. A null gradient means
-  /// `x - center`, and no scale.
+  /// For each column, writes the sum of `gradient` to `plain`, and the sum of `gradient * (x - center) * scale` to
+  /// `products`. If `gradient` is null, it writes the sums of `x - center` and of its square.
   void (*sum_columns)(NormColumns block, const float* x, const float* gradient, ColumnRescaling rescaling, float* plain,
                       float* products);
-  /// `gradient` may be null.
+  /// Writes `rescaling(x)` for each column, plus `gradient * gradient_scale` unless `gradient` is null.
   void (*rescale_columns)(NormColumns block, const float* x, const float* gradient, ColumnRescaling rescaling,
                           float* out);
 };

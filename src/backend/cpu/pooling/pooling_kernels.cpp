@@ -1,3 +1,4 @@
+// The vector loops of max pooling and of interpolation.
 #include "backend/cpu/pooling/pooling_kernels.h"
 
 #include <limits>
@@ -16,10 +17,10 @@ namespace {
 
 using Columns = Vector<std::int32_t>;
 
-/// What a vector of windows reads.
+/// The part of the input that one vector of pooling windows reads.
 struct WindowRows {
   const float* plane;
-  /// The positions in the plane of the first and last of its rows that exist.
+  /// The offsets in the plane of the windows' first and last rows that are not padding.
   std::int64_t top;
   std::int64_t bottom;
   /// The column of the first window's last tap.
@@ -31,9 +32,9 @@ struct Winners {
   Columns positions;
 };
 
-/// Straight from the input: lanes that fall outside the row load its neighbours in memory, and are masked. Taps are
-/// visited backwards and win ties, so that even a window of -inf gets a position. A `Stride` of 0 is any, and reads
-/// only what is inside the row.
+/// Finds the maximum of each of a vector of windows. Lanes that fall outside the row load neighbouring memory, and are
+/// masked out. Taps are visited backwards and win ties, so the first maximum is chosen, and even a window of -inf gets
+/// an index. A `Stride` of 0 means any stride: that version gathers, and reads nothing outside the row.
 template <int Stride, bool Locates>
 HWY_INLINE Winners winners_of(const WindowAxis& across, std::int64_t row_step, Columns offsets,
                               const WindowRows& rows) {
@@ -85,7 +86,7 @@ HWY_NOINLINE void largest_with_stride(const MaxPooling job, std::int64_t begin, 
                             plane + rows.bottom + rows.right + Stride * lanes<float> <= job.planes * plane_size;
       const Winners best = readable ? winners_of<Stride, Locates>(across, row_step, offsets, rows)
                                     : winners_of<0, Locates>(across, row_step, offsets, rows);
-      // Spare lanes land on results that are still to be written.
+      // Lanes past the end of the row land on outputs that are written later.
       if (end - index >= lanes<float>) {
         store<float>(best.values, job.values + index);
         if (Locates) store<std::int32_t>(best.positions, job.positions + index);
@@ -112,7 +113,7 @@ void largest_of_windows(const MaxPooling& pooling, std::int64_t begin, std::int6
   (pooling.positions != nullptr ? largest_with_any_stride<true> : largest_with_any_stride<false>)(pooling, begin, end);
 }
 
-/// Whole vectors, or with a `Vectors` of 0 the first `count` lanes of one.
+/// Interpolates `Vectors` whole vectors or, if `Vectors` is 0, the first `count` lanes of one.
 template <int Vectors>
 HWY_INLINE void blend_vectors(const Blend& blend, std::int64_t point, const float* input, std::int64_t stride,
                               std::int64_t count, float* out) {
@@ -141,7 +142,7 @@ void blend_point(const Blend& blend, std::int64_t point, const float* input, flo
   if (i < inner) blend_vectors<0>(blend, point, input + i, inner, inner - i, out + i);
 }
 
-/// Vectors run across the rows, since along them each tap would be a gather.
+/// Transposes the rows so that vectors run across them. Along a row, each tap would need a gather.
 void blend_rows(const Blend& blend, std::int64_t rows, const float* input, float* out, float* scratch) {
   float* points = scratch + blend.entries * lanes<float>;
   vectors_from_lines(input, {rows, blend.entries, blend.entries}, scratch, lanes<float>);

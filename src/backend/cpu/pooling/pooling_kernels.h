@@ -1,4 +1,8 @@
-// The inner loops of max pooling and resizing.
+// The inner loops of 2D max pooling and of interpolation (resizing), which pooling.cpp divides among threads.
+//
+// Max pooling reads the input in place, with vectors along the output rows. Interpolation works on one axis at a time:
+// each output point is a weighted sum of a few input entries. Average pooling is not here, because it runs as a
+// depthwise convolution.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +11,7 @@
 
 namespace kiln::detail::cpu {
 
-/// The arguments of `PoolingKernels::largest`.
+/// The arguments of max pooling. `positions` receives the index of each maximum within its plane, unless it is null.
 struct MaxPooling {
   WindowAxis down;
   WindowAxis across;
@@ -17,15 +21,16 @@ struct MaxPooling {
   std::int32_t* positions;
 };
 
-/// Writes the results from index `begin` up to `end`.
+/// Computes the outputs whose row-major indices are in [begin, end).
 using LargestKernel = void (*)(const MaxPooling& pooling, std::int64_t begin, std::int64_t end);
 LargestKernel largest_kernel();
 
 struct BlendKernels {
   std::int64_t lanes;
-  /// Writes the `inner` results of one point, from one [entries, inner].
+  /// Computes the `inner` outputs of one point, from an input [entries, inner].
   void (*point)(const Blend& blend, std::int64_t point, const float* input, float* out);
-  /// For an `inner` of 1: all points of up to a vector of rows. `scratch` has a vector for each entry and point.
+  /// For `inner` equal to 1: computes all points of at most one vector of rows. `scratch` needs a vector for each entry
+  /// and for each point.
   void (*rows)(const Blend& blend, std::int64_t rows, const float* input, float* out, float* scratch);
 };
 

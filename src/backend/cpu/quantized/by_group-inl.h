@@ -1,5 +1,7 @@
-// Vectors in which each 128 bits belong to another group of weights. The functions of a group that these take must be
-// constant once inlined, so that only the instructions for their values remain.
+// Loads and shuffles for the GEMV readers, in whose vectors each 128 bits belong to a different group of weights.
+//
+// Several of these helpers take a function of the group's index. It must become a constant when it is inlined, so that
+// only the instructions for its actual values remain.
 #if defined(KILN_BY_GROUP_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_BY_GROUP_INL_H
 #undef KILN_BY_GROUP_INL_H
@@ -16,7 +18,7 @@ namespace kiln::detail::cpu::HWY_NAMESPACE {
 
 inline constexpr int step_groups = lanes<float> / 4;
 
-/// Added to an index for `TableLookupBytesOr0`, it zeroes the other three bytes of the lane.
+/// Adding this to an index for `TableLookupBytesOr0` zeroes the three upper bytes of the lane.
 inline constexpr auto zero_but_lowest = static_cast<std::int32_t>(0x8080'8000U);
 
 template <class Value>
@@ -32,13 +34,14 @@ HWY_INLINE Quads by_group(const Value& value) {
   return by_lane([&](int lane) { return value(lane / 4); });
 }
 
-/// Right, with bits of the next byte coming in.
+/// Shifts the lanes of each group right by `amount(group)`. Bits move across the bytes of a lane, so callers mask the
+/// result.
 template <class Amount>
 HWY_INLINE Quads shift_by_group(Quads quads, const Amount& amount) {
   return step_groups == 1 ? hn::ShiftRightSame(quads, amount(0)) : quads >> by_group(amount);
 }
 
-/// Sixteen bytes for each group.
+/// Loads sixteen bytes for each group, from `bytes + offset(group)`.
 template <class Offset>
 HWY_INLINE Quads load_by_group(const std::uint8_t* bytes, const Offset& offset) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
@@ -60,7 +63,8 @@ HWY_INLINE Quads load_by_group(const std::uint8_t* bytes, const Offset& offset) 
 #endif
 }
 
-/// Both halves of 32 bytes for each group, which are `stride` apart.
+/// Loads 32 bytes for each group, with the groups `stride` apart. The first sixteen go to `halves[0]`, and the others
+/// to `halves[1]`.
 HWY_INLINE void load_halves(const std::uint8_t* bytes, int stride, Quads* halves) {
 #if HWY_TARGET == HWY_AVX3
   const auto two = [&](int group) HWY_ATTR {
@@ -78,7 +82,7 @@ HWY_INLINE void load_halves(const std::uint8_t* bytes, int stride, Quads* halves
 #endif
 }
 
-/// An f16 in every lane.
+/// Broadcasts one f16 to every lane, as f32.
 HWY_INLINE Vector<float> splat_half(const std::uint8_t* bytes) {
 #if HWY_TARGET == HWY_AVX3
   return Vector<float>{_mm512_maskz_cvtph_ps(0xFFFF, _mm256_set1_epi16(block_formats::stored_at<std::int16_t>(bytes)))};
@@ -91,7 +95,7 @@ HWY_INLINE Vector<float> splat_half(const std::uint8_t* bytes) {
 #endif
 }
 
-/// The f16 at `Offset` in the block of each group.
+/// Broadcasts the f16 at `Offset` in each group's block to the lanes of that group.
 template <int BlockBytes, int Offset>
 HWY_INLINE Vector<float> half_of_each_block(const std::uint8_t* blocks) {
 #if HWY_TARGET == HWY_AVX3

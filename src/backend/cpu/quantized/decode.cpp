@@ -1,4 +1,4 @@
-// The values or codes of a quantized array of any layout, or of chosen elements of it.
+// Decodes a quantized array of any layout, or selected elements of it, to f32 values or to integer codes.
 #include "backend/cpu/quantized/decode.h"
 
 #include <algorithm>
@@ -20,7 +20,7 @@ namespace {
 
 constexpr std::int64_t decode_grain = 16384;
 
-/// Reads evenly spaced elements: their values if `T` is float, and their codes if it is a byte.
+/// Decodes evenly spaced elements: to their values if `T` is float, and to their codes if it is a byte.
 template <class T>
 class LineDecoder {
  public:
@@ -33,7 +33,7 @@ class LineDecoder {
       std::fill_n(out + 1, count - 1, T{*out});
       return;
     }
-    // Decoding what lies between near elements costs less than a call for each.
+    // For a small stride, decoding the elements in between as well costs less than one call for each element.
     constexpr std::int64_t stretch = 1024;
     const std::int64_t most = std::abs(stride) <= 64 ? stretch / std::abs(stride) : 1;
     T all[stretch];
@@ -61,7 +61,8 @@ class LineDecoder {
   UnpackKernels kernels_;
 };
 
-/// Calls `task(first, count)` for each stretch of a row, among the `total` elements of rows of `length`.
+/// Divides `total` elements among threads, and calls `task(first, count)` for ranges that each lie within one row of
+/// `length` elements.
 template <class Task>
 void parallel_lines(std::int64_t total, std::int64_t length, const Task& task) {
   parallel_ranges(total, decode_grain, [&](std::int64_t first, std::int64_t end) {
@@ -72,10 +73,10 @@ void parallel_lines(std::int64_t total, std::int64_t length, const Task& task) {
   });
 }
 
-/// For a layout whose elements lie closest along `near`, which is not its last axis.
+/// Decodes and transposes tile by tile, for a layout whose smallest stride is along `near`, which is not its last axis.
 template <class T>
 void decode_tiles(const LineDecoder<T>& read, const Layout& source, int near, T* out) {
-  // A line of a tile is the largest block, and the whole tile fits in L1.
+  // A tile's height is that of the largest quantized block, and the whole tile fits in L1.
   constexpr std::int64_t height = 256;
   constexpr std::int64_t width = 32;
   const TransposeKernel transpose = transpose_kernel(sizeof(T));

@@ -1,10 +1,11 @@
-// The part of `Backend::gather` that reads a quantized source.
+// The part of `Backend::gather` that reads a quantized source, as an embedding lookup does.
 #pragma once
 
 #include "backend/backend.h"
 
 namespace kiln::detail::cpu {
 
+/// Dequantizes only the selected elements. It returns false if an index is out of range.
 bool gather_values(const Array& source, const IndexArray& indices, float* out);
 
 }  // namespace kiln::detail::cpu

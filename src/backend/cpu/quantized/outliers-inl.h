@@ -1,9 +1,9 @@
-// Chooses the activations that are not rounded to int8.
+// Chooses the activations that are not quantized to int8.
 //
-// The largest magnitude in a group sets the step to which all the others are rounded. An *outlier* would make that step
-// too coarse for them, so it is taken out of the group and multiplied in f32. The choice looks at nothing but the
-// activations, so the others keep their accuracy even where the outlier's weight is zero. Where the large values are
-// the majority, the small ones are the outliers.
+// The largest magnitude in a group sets the quantization step for the whole group. An *outlier* is a value that would
+// make that step too coarse for the others, so it is taken out of the group and multiplied in f32. The choice depends
+// only on the activations, so the other values keep their accuracy even where the outlier's weight is zero. If the
+// large values are the majority, the small ones are the outliers.
 #if defined(KILN_OUTLIERS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_OUTLIERS_INL_H
 #undef KILN_OUTLIERS_INL_H
@@ -21,7 +21,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-/// Group `index` of a row. If it reaches beyond `depth`, it is a copy in `padded` that zeros continue.
+/// Returns group `index` of a row. If the group reaches beyond `depth`, it is copied to `padded` and filled up with
+/// zeros.
 HWY_INLINE const float* whole_group(const float* row, std::int64_t depth, std::int64_t index, float* padded) {
   const std::int64_t first = index * activation_group;
   if (first + activation_group <= depth) return row + first;
@@ -30,7 +31,7 @@ HWY_INLINE const float* whole_group(const float* row, std::int64_t depth, std::i
   return padded;
 }
 
-/// The magnitudes of a group. They are compared as their bits, which puts NaN above infinity.
+/// The magnitudes of one group. They are compared as integers, which puts NaN above infinity.
 class Magnitudes {
  public:
   explicit HWY_INLINE Magnitudes(const float* x) {
@@ -44,7 +45,7 @@ class Magnitudes {
     return largest_of([](auto bits) HWY_ATTR { return bits; });
   }
 
-  /// Zero if there is none.
+  /// The largest magnitude below `limit`, or zero if there is none.
   HWY_INLINE float largest_below(float limit) const {
     return largest_of([&](auto bits) HWY_ATTR { return hn::IfThenElseZero(bits < bits_of(limit), bits); });
   }
@@ -56,7 +57,7 @@ class Magnitudes {
     return static_cast<int>(count);
   }
 
-  /// One bit for each.
+  /// A mask with a bit for each magnitude above `limit`.
   HWY_INLINE std::uint32_t those_above(float limit) const {
     std::uint32_t found = 0;
     KILN_UNROLLED
@@ -84,24 +85,27 @@ class Magnitudes {
   Vector<std::int32_t> bits_[vectors];
 };
 
-/// Outside this range, the product of a group's scale with one of GGUF's could underflow or overflow.
+/// Only a group whose largest magnitude is in this range is quantized. Outside it, the product of the group's scale
+/// with a GGUF block's scale could underflow or overflow.
 inline constexpr float least_roundable = 0x1p-90F;
 inline constexpr float most_roundable = 0x1p90F;
 
-/// The largest magnitude of a group must be less than this many times the median of those that are not zero. That makes
-/// about one value in 200 of a normal distribution an outlier. A lower ratio gains little accuracy, and makes many
-/// more.
+/// The largest magnitude of a group must be less than this multiple of the median of its nonzero magnitudes. That makes
+/// about one in 200 normally distributed values an outlier. A lower ratio gains little accuracy, and makes many more
+/// outliers.
 inline constexpr float most_over_median = 5;
 
-/// The same for the lower quartile, which tells when the outliers are the majority.
+/// The same limit relative to the lower quartile, which catches the case in which large values are the majority.
 inline constexpr float most_over_quartile = 64;
 
-/// A group has a gap if no magnitude lies between its largest over one of the two ratios above, and its largest over
-/// the matching one of these. About one group in 1,000 of a normal distribution has values below a gap.
+/// A group has a *gap* if no magnitude lies between `largest / max_over_median` and `largest / narrow_gap_top`, or
+/// between `largest / max_over_quartile` and `largest / wide_gap_top`. About one in 1,000 normally distributed groups
+/// has values below a gap.
 inline constexpr float narrow_gap_top = 2.5;
 inline constexpr float wide_gap_top = 8;
 
-/// Takes the largest values out of a group until the rest can be rounded, and then any that lie below a gap.
+/// Takes the largest values out of a group until the rest can be quantized, and then takes out any that lie below a
+/// gap.
 HWY_INLINE GroupSplit split_group(const float* x) {
   const Magnitudes magnitudes(x);
   const int nonzero = magnitudes.count_above(0);

@@ -1,8 +1,8 @@
-// Many rows of activations times a panel of quantized weights.
+// Quantized GEMM: many rows of activations times one panel of unpacked weights.
 //
-// Each lane is a column, so no sum crosses lanes. A span's integers must be scaled before the next span's are added,
-// which leaves nothing to accumulate in registers. Those hold the span's levels instead, while all rows pass by, and
-// the sums stay in L1: their load and store use ports that are otherwise idle.
+// Each lane is an output column, so no sum crosses lanes. The integer sum of a span must be scaled before the next span
+// is added, so there is nothing to accumulate in registers. The registers hold the span's levels instead, while all of
+// the rows pass by. The f32 sums stay in L1, and their loads and stores use execution ports that are otherwise idle.
 #if defined(KILN_QUANTIZED_PANEL_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_QUANTIZED_PANEL_INL_H
 #undef KILN_QUANTIZED_PANEL_INL_H
@@ -21,20 +21,20 @@ namespace kiln::detail::cpu::HWY_NAMESPACE {
 
 template <class Arithmetic>
 struct PanelKernels {
-  /// A span's levels take half of the registers.
+  /// The width of a panel in vectors, chosen so that the levels of one span take half of the registers.
   static constexpr int vectors = vector_registers / 16;
   static constexpr std::int64_t width = vectors * lanes<float>;
   static constexpr int quads = Arithmetic::span / 4;
 
-  /// They are laid out [group, row].
+  /// One quantized group of one row. The groups of a block of rows are laid out as [groups, rows].
   struct Group {
     std::int8_t codes[activation_group];
     float scale;
     float sums[Arithmetic::spans];
   };
 
-  /// The outliers are listed by group, so that they read a panel from its start to its end. Within a group the rows
-  /// take turns, since two outliers of one row would wait for each other's sums.
+  /// Lists the outliers in order of their group, so that they read a panel from its start to its end. Within a group
+  /// the rows alternate, because two consecutive outliers of one row would wait for each other's sums.
   static void list_outliers(const SplitRows& x, std::int64_t groups, PanelOutlier* outliers) {
     for (std::int64_t index = 0; index < groups; ++index) {
       std::uint32_t left[most_panel_rows];
@@ -113,8 +113,8 @@ struct PanelKernels {
             total);
       }
     };
-    // A row is scaled after the next one has been multiplied. By then its products are ready, so the scaling does not
-    // fill the processor's queues with instructions that wait.
+    // The loop is software-pipelined: a row is scaled after the next one has been multiplied. Its products are ready by
+    // then, so the scaling does not fill the processor's queues with waiting instructions.
     multiply_row(*group);
     for (const Group* last = group + rows - 1; group != last; ++group, sums += width) {
       Quads finished[vectors];
@@ -132,7 +132,7 @@ struct PanelKernels {
       KILN_UNROLLED
       for (int v = 0; v < vectors; ++v) {
         const std::int64_t column = v * lanes<float>;
-        // Loading from the wanted level puts it in the lowest byte of each lane.
+        // Loading from the address of the wanted level puts that level in the lowest byte of each lane.
         const Quads levels = hn::And(load_quads(panel.levels + outlier.level + 4 * column), splat<std::int32_t>(255));
         const Vector<float> weights =
             Arithmetic::decoded(levels, load(panel.scales + numbers + column), load(panel.shifts + numbers + column));

@@ -1,4 +1,4 @@
-// Chooses the integer kernels for a format.
+// Instantiates the int8 GEMV and GEMM kernels for each format, and selects them at run time.
 #include "backend/cpu/quantized/quantized_kernels.h"
 
 #include "backend/cpu/simd/highway_config.h"
@@ -15,10 +15,11 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// `Format` is one of GGUF's, or else void.
+/// `Format` is one of GGUF's block formats, or void for a plain integer format.
 template <bool Instruction, int Bits, int Span, bool HasOffsets, class Format = void>
 QuantizedProductKernels kernels_with() {
-  // Only sums in 16 bits gain from fewer than seven bits, so the other kinds can share their code.
+  // Only kernels that sum in 16 bits gain from knowing that levels are narrow. The others share one instantiation for
+  // all widths below 8 bits.
   constexpr int bits = Multiplier<Bits, Instruction>::in_pairs || Bits == 8 ? Bits : 6;
   using Arithmetic = SpanArithmetic<bits, Span, !std::is_void_v<Format>, HasOffsets, Instruction>;
   using Panel = PanelKernels<Arithmetic>;

@@ -1,4 +1,17 @@
-// The inner loops of products with quantized weights. A *column* of the result has a row of the weight to itself.
+// Products of f32 activations [rows, depth] with a quantized weight [columns, depth], in int8 arithmetic. Each row of
+// the weight gives one column of the result, so this folder calls it a *column*.
+//
+// The activations are quantized to int8 in *groups* of 32, each with its own scale. Their few outliers stay in f32
+// (outliers-inl.h). A weight is an unsigned *level*, which is its integer code plus the format's bias. A *span* is a
+// block or sub-block of 16 or 32 weights that share one scale. The products within a span are summed exactly in
+// integers (int8_dot-inl.h), and that sum is scaled and added in f32 (span_arithmetic-inl.h).
+//
+// linear.cpp divides a product among threads, and chooses one of two kernels:
+//
+// - GEMV, for up to three rows (gemv-inl.h), reads the stored weights straight into vectors (gemv_readers-inl.h).
+// - GEMM, for more rows (gemm-inl.h), multiplies by panels of weights that weight_columns.h has unpacked.
+//
+// encode.cpp quantizes to GGUF's block formats. decode.cpp and unpack_kernels.cpp dequantize.
 #pragma once
 
 #include <cstddef>
@@ -9,46 +22,47 @@
 
 namespace kiln::detail::cpu {
 
-/// Weights in the one form that all formats unpack to: a byte for each level, and two numbers for each span.
+/// Weights in the common form that every format unpacks to: one byte for each level, and a scale and a shift for each
+/// span.
 struct UnpackedWeights {
   std::uint8_t* levels;
   float* scales;
-  /// The offset if the format has them, and else the level that stands for zero.
+  /// A shift is the span's offset if the format has offsets, and else its zero point: the level that stands for zero.
   float* shifts;
 };
 
-/// Columns as they are stored.
+/// Columns of the weight in their stored format.
 struct PackedColumns {
   const std::byte* bytes;
   std::int64_t stride;
-  /// The bytes of one.
+  /// The number of bytes in one column.
   std::int64_t length;
-  /// If the format does not hold them: the numbers of `UnpackedWeights`, `spans` for each column, and 16 more that are
-  /// finite.
+  /// For a format that stores no scales in its blocks: the scales and shifts as in `UnpackedWeights`, `spans` of each
+  /// for a column. Both arrays must be followed by 16 finite values.
   const float* scales;
   const float* shifts;
   std::int64_t spans;
 };
 
-/// Memory that will be needed next, to be prefetched at this pace.
+/// Memory that will be needed next, and how many bytes of it to prefetch while one group is multiplied.
 struct Upcoming {
   const std::byte* bytes;
   std::int64_t for_each_group;
 };
 
-/// Which activations of a group are rounded to int8, and which are outliers that stay in f32.
+/// Says which activations of a group are quantized to int8, and which are outliers that stay in f32.
 struct GroupSplit {
-  /// The magnitudes above `lower_bound` and up to `largest` are rounded.
+  /// The values whose magnitudes are in (`lower_bound`, `largest`] are quantized.
   float lower_bound;
   float largest;
-  /// A bit for each other activation that is not zero.
+  /// A mask with a bit for each of the other activations that is not zero.
   std::uint32_t outliers;
 };
 
-/// The kernels for panels take at most this many rows at once. Their sums take a quarter of L1.
+/// The most rows that one call of the GEMM kernel takes. Their sums fill a quarter of L1.
 inline constexpr std::int64_t most_panel_rows = 64;
 
-/// Rows of activations, with the splits of their groups as [rows, groups].
+/// Rows of activations, with the `GroupSplit` of each group as [rows, groups].
 struct SplitRows {
   const float* values;
   std::int64_t row_stride;
@@ -57,34 +71,36 @@ struct SplitRows {
   const GroupSplit* splits;
 };
 
-/// An outlier, with the places in a panel of its first level and of its row's first sum.
+/// An outlier for the GEMM kernel. `level` is the offset in a panel of the weight that it meets in the first column,
+/// and `sum` is the offset of the first sum of its row.
 struct PanelOutlier {
   std::int64_t level;
   std::int32_t sum;
   float value;
 };
 
-/// Activations are rounded into layouts that only the kernels know.
+/// The kernels for one format. They quantize the activations into layouts that only they know, so callers only get
+/// sizes.
 struct QuantizedProductKernels {
-  /// Splits each group of a row, and returns the number of outliers.
+  /// Writes the `GroupSplit` of each group of a row, and returns the number of outliers.
   std::int64_t (*find_outliers)(const float* row, std::int64_t depth, GroupSplit* splits) = nullptr;
 
-  /// A single row is rounded to whole steps of this many groups.
+  /// For GEMV, a row is quantized into *steps* of this many groups and `step_bytes` bytes each.
   std::int64_t step_groups = 0;
   std::int64_t step_bytes = 0;
-  /// The steps point into `outliers`, which must have this many bytes for each outlier.
+  /// The steps point into the buffer `outliers`, which needs this many bytes for each outlier.
   std::int64_t outlier_bytes = 0;
   void (*round_row)(const float* row, std::int64_t depth, const GroupSplit* splits, std::byte* steps,
                     std::byte* outliers) = nullptr;
-  /// Null for some formats and targets.
+  /// The GEMV kernel, for one quantized row. It is null for formats and targets that have none.
   void (*dot)(const std::byte* steps, const PackedColumns& weights, std::int64_t columns, float* out) = nullptr;
 
   std::int64_t panel_width = 0;
-  /// For each group of each row.
+  /// For GEMM, the quantized rows take this many bytes for each group of each row.
   std::int64_t group_bytes = 0;
   void (*round_rows)(const SplitRows& x, std::byte* rounded, PanelOutlier* outliers) = nullptr;
-  /// In `panel`, the columns alternate: by four levels, and by one number. Three bytes beyond its levels must be
-  /// readable. `sums` becomes [rows, panel_width].
+  /// The GEMM kernel. The columns of `panel` are interleaved: four levels at a time, and one scale or shift at a time.
+  /// Three bytes past the end of its levels must be readable. It overwrites `sums`, which is [rows, panel_width].
   void (*multiply_panel)(const std::byte* rounded, std::span<const PanelOutlier> outliers, std::int64_t rows,
                          const UnpackedWeights& panel, std::int64_t groups, const Upcoming& upcoming,
                          float* sums) = nullptr;

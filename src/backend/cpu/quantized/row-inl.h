@@ -1,4 +1,5 @@
-// One row of activations times quantized weights, which is bound by reading the weights.
+// Quantized GEMV: one row of activations times the weights in their stored format. Its speed is limited by the memory
+// bandwidth for the weights.
 #if defined(KILN_QUANTIZED_ROW_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_QUANTIZED_ROW_INL_H
 #undef KILN_QUANTIZED_ROW_INL_H
@@ -16,34 +17,36 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-/// Two distant columns at a time, each prefetched this many bytes ahead, read faster than a plain loop over memory
-/// does.
+/// The kernel reads two distant columns at a time, and prefetches each this many bytes ahead. That is faster than one
+/// sequential pass over memory.
 inline constexpr int streams = 2;
 inline constexpr std::int64_t prefetch_distance = 2048;
 
 template <class Arithmetic>
 struct RowKernels {
   static constexpr int spans = Arithmetic::spans;
-  /// Of the prepared levels. A signed one is picked into the top byte of its lane, and shifted down from there.
+  /// Whether the prepared levels are signed. A signed level is shuffled into the top byte of its lane, and then shifted
+  /// down, which extends its sign.
   static constexpr bool is_signed = Arithmetic::lowering != 0;
 
-  /// Up to four outliers of each span of a step, in the four lanes of their group. A spare lane has the value 0.
+  /// Up to four outliers for each span of a step, in the four lanes of their group. An unused lane has the value 0.
   struct Outliers {
-    /// For each half of the levels, the index of the byte that a lane takes from it, if any.
+    /// The shuffle indices that select each lane's weight, if it has one, from each half of the levels.
     std::int32_t picks[2][lanes<float>];
     float values[spans][lanes<float>];
   };
 
+  /// The quantized activations for one step, in the layout of `StepWeights`.
   struct alignas(sizeof(Quads)) Step {
     std::int8_t codes[2][sizeof(Quads)];
-    /// These are for each lane.
+    /// The scale of each lane's group, and the sum of each lane's codes as `code_sum_term` gives it.
     float scales[lanes<float>];
     float sums[spans][lanes<float>];
     Outliers* outliers;
     Outliers* outliers_end;
   };
 
-  /// Makes `lane` multiply `value` by the weight at `place` in its group.
+  /// Sets up `lane` to multiply `value` by the weight at `position` in its group.
   static void pick(Outliers& outliers, int lane, int place, float value) {
     const int half = place / 16;
     if constexpr (spans == 1) outliers.picks[1 - half][lane] = zero_but_lowest + 0x80;
@@ -51,7 +54,7 @@ struct RowKernels {
     outliers.values[half % spans][lane] = value;
   }
 
-  /// Enters the outliers of one `group` of a step, whose activations are `x`.
+  /// Records in `step` the outliers of one of its groups, whose activations are `x`.
   static void place_outliers(const float* x, std::uint32_t outliers, int group, Step& step) {
     int counts[spans] = {};
     for (; outliers != 0; outliers &= outliers - 1) {
@@ -123,7 +126,7 @@ struct RowKernels {
     return total;
   }
 
-  /// The streams take each step together, so that they share its test for outliers.
+  /// Adds one unit of each stream. The streams take each step together, so that they share its test for outliers.
   template <class Reader, int First = 0, int Streams>
   static HWY_INLINE void add_units(const Step* step, Unit (&units)[Streams], Vector<float> (&totals)[Streams]) {
     StepWeights weights[Streams] = {};
@@ -142,7 +145,7 @@ struct RowKernels {
     }
   }
 
-  /// `Streams` columns that are `apart` from each other.
+  /// Computes `Streams` outputs, whose columns start at `column` and are `apart` from each other.
   template <class Reader, int Streams>
   static HWY_INLINE void dot_columns(const Step* steps, const PackedColumns& weights, std::int64_t column,
                                      std::int64_t apart, float* out) {
@@ -172,7 +175,8 @@ struct RowKernels {
         }
       }
     }
-    // Beyond the end the activations are zero, and the scales finite.
+    // A last, partial unit is read from a padded copy. Past the end the activations are zero and the scales are finite,
+    // so the padding adds nothing.
     if (Reader::unit_groups < 8 && left > 0) {
       std::uint8_t padded[Streams][Reader::unit_bytes] = {};
       KILN_UNROLLED

@@ -1,4 +1,5 @@
-// What the kernels for one row and for many share: rounding activations, and turning a span's integer sum into a float.
+// The arithmetic that quantized GEMV and GEMM share: quantizing a group of activations, and scaling the integer sum of
+// a span to f32.
 #if defined(KILN_QUANTIZED_SPAN_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_QUANTIZED_SPAN_INL_H
 #undef KILN_QUANTIZED_SPAN_INL_H
@@ -16,8 +17,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-/// Rounds group `index` of a row and returns its scale. The outliers get the code 0. Every operation is IEEE's, so all
-/// targets give the same codes.
+/// Quantizes group `index` of a row to int8 codes, and returns its scale. Outliers get the code 0. It uses only IEEE
+/// operations, so all targets give the same codes.
 HWY_INLINE float round_group(const float* row, std::int64_t depth, std::int64_t index, const GroupSplit& split,
                              std::int32_t* __restrict codes) {
   if (split.largest == 0) {
@@ -32,7 +33,7 @@ HWY_INLINE float round_group(const float* row, std::int64_t depth, std::int64_t 
     const Vector<float> sizes = hn::Abs(values);
     const auto is_rounded = hn::And(sizes > splat(split.lower_bound), sizes <= splat(split.largest));
     const Vector<float> steps = hn::IfThenElseZero(is_rounded, values) / splat(scale);
-    // Adding 1.5 * 2^23 leaves the nearest integer, or the even one of two, in the low bits.
+    // Adding 1.5 * 2^23 rounds to the nearest integer, with ties to even, and leaves that integer in the low bits.
     const Vector<float> magic = splat(0x1.8p23F);
     const Vector<float> shifted = hn::Min(hn::Max(steps, splat(-127.0F)), splat(127.0F)) + magic;
     store<std::int32_t>(hn::BitCast(Tag<std::int32_t>(), shifted) - hn::BitCast(Tag<std::int32_t>(), magic), codes + i);
@@ -40,7 +41,7 @@ HWY_INLINE float round_group(const float* row, std::int64_t depth, std::int64_t 
   return scale;
 }
 
-/// The arithmetic for one kind of weight. `HasBlocks` means one of GGUF's formats.
+/// The arithmetic for one kind of weight. `HasBlocks` is true for GGUF's block formats.
 template <int Bits, int Span, bool HasBlocks, bool HasOffsets, bool Instruction>
 struct SpanArithmetic : Multiplier<Bits, Instruction> {
   using Multiplier<Bits, Instruction>::lowering;
@@ -48,7 +49,7 @@ struct SpanArithmetic : Multiplier<Bits, Instruction> {
   static constexpr int span = Span;
   static constexpr int spans = activation_group / Span;
 
-  /// What `add_scaled` needs of the sum of the codes that met the levels.
+  /// Converts the sum of the activation codes of a span into the form that `add_scaled` takes as `code_sums`.
   static HWY_INLINE float weighed(int code_sum, float scale) {
     return HasOffsets ? static_cast<float>(code_sum) * scale : static_cast<float>(code_sum);
   }
@@ -58,27 +59,28 @@ struct SpanArithmetic : Multiplier<Bits, Instruction> {
     return lowering == 0 ? shift : shift - splat<float>(lowering);
   }
 
-  /// `total` plus the value of the integer `products`. They are below 2^24, so taking out the zero level is exact.
+  /// Returns `total` plus the real value of the integer `products`. They are below 2^24, so correcting them for the
+  /// zero point in f32 is exact.
   static HWY_INLINE Vector<float> add_scaled(Vector<float> total, Quads products, Vector<float> activation_scale,
                                              Vector<float> scale, Vector<float> shift, Vector<float> code_sums) {
     const Vector<float> raw = hn::ConvertTo(Tag<float>(), products);
     if constexpr (HasOffsets) return total + hn::MulAdd(raw, scale * activation_scale, shift * code_sums);
-    // Lowering has already taken the zero level out of Q8_0.
+    // For Q8_0, making the levels signed has already subtracted the zero point.
     const Vector<float> sum = HasBlocks && lowering != 0 ? raw : hn::NegMulAdd(shift, code_sums, raw);
-    // Multiplying the two scales first is quicker, but only a scale that comes from an f16 cannot underflow there.
+    // Multiplying the two scales first is faster, but could underflow unless the weight's scale comes from an f16.
     if constexpr (HasBlocks) return hn::MulAdd(sum, scale * activation_scale, total);
     return hn::MulAdd(sum * activation_scale, scale, total);
   }
 
-  /// The weights of `levels`, one in each lane, exactly as `dequantize` gives them. `levels` and `shift` may both be
-  /// prepared, or neither.
+  /// Dequantizes `levels`, one in each lane, exactly as `dequantize` does. Either both `levels` and `shift` are
+  /// prepared, or neither is.
   static HWY_INLINE Vector<float> decoded(Quads levels, Vector<float> scale, Vector<float> shift) {
     const Vector<float> level = hn::ConvertTo(Tag<float>(), levels);
     return HasOffsets ? level * scale + shift : (level - shift) * scale;
   }
 };
 
-/// Asks for `lines` cache lines, into L2, since a request for L1 would occupy one of its few fill buffers for longer.
+/// Prefetches `lines` cache lines into L2. A prefetch into L1 would occupy one of its few fill buffers for longer.
 HWY_INLINE void prefetch_lines(const std::byte* base, std::int64_t offset, std::int64_t lines) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset);
   for (std::int64_t i = 0; i < lines; ++i) {

@@ -1,9 +1,11 @@
-// Reading packed weights straight into vectors, for a product with one row.
+// For each quantized format, a reader that loads the stored weights straight into vectors for GEMV.
 //
-// A *step* gives each 128 bits of a vector one group: its first sixteen levels in one vector, and the others in a
-// second. The products of the two can then be added as integers, and four bits of each byte make either vector. A
-// reader takes a *unit*, which is the fewest whole steps that are whole blocks. A format needs no reader: without one,
-// it takes the slower way of many rows.
+// A *step* is as many groups as a vector has 128-bit parts. It is held in two vectors: the first sixteen levels of each
+// group in one, and the other sixteen in the second. The products of the two can then be added as integers, and for a
+// 4-bit format the two vectors are the two nibbles of the same bytes. A reader takes one *unit* at a time, which is the
+// smallest number of whole steps that is also a number of whole blocks.
+//
+// A format does not have to have a reader. Without one, it uses the GEMM kernel even for a single row, which is slower.
 #if defined(KILN_QUANTIZED_STEPS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_QUANTIZED_STEPS_INL_H
 #undef KILN_QUANTIZED_STEPS_INL_H
@@ -17,20 +19,21 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
+/// The levels, scales and shifts of one step.
 struct StepWeights {
   Quads levels[2];
-  /// One for each half if a span is half of a group. Else the second is not used.
+  /// If a span is half of a group, each half has its own entry. Otherwise the second entry is not used.
   Vector<float> scales[2];
   Vector<float> shifts[2];
 };
 
-/// Where a unit is. Only the integer formats have numbers outside their bytes.
+/// The addresses of one unit. Only the plain integer formats use `scales` and `shifts`, since blocks hold their own.
 struct Unit {
   const std::uint8_t* bytes;
   const float* scales;
   const float* shifts;
-  /// What all the steps of a block of 256 share: the factors of their scales and offsets. A reader that needs them has
-  /// `read_factors`.
+  /// The super-block scales of a block of 256, by which the scales and offsets of its spans are multiplied. A reader
+  /// that needs them has a function `read_factors`.
   Vector<float> factors[2];
 };
 
@@ -42,6 +45,7 @@ HWY_INLINE void split_nibbles(Quads both, Quads* halves) {
 template <class Format>
 struct StepReader {};
 
+/// The reader for plain int8 and int4 weights.
 template <int Bits, int Span>
 struct IntegerReader {
   static constexpr bool has_numbers = true;
@@ -71,6 +75,7 @@ struct IntegerReader {
   }
 };
 
+/// The reader for the formats with blocks of 32 weights.
 template <class Format>
   requires(std::is_base_of_v<block_formats::SmallBlock<Format::bits, Format::bytes, Format::has_offsets>, Format>)
 struct StepReader<Format> {
@@ -108,7 +113,7 @@ struct StepReader<Format> {
   }
 };
 
-/// Q4_K and Q5_K.
+/// The reader for Q4_K and Q5_K.
 template <class Format>
   requires(std::is_base_of_v<block_formats::LargeBlock<Format::bits, Format::bytes>, Format>)
 struct StepReader<Format> {
@@ -158,7 +163,7 @@ struct StepReader<block_formats::Q6_K> {
   static constexpr int unit_groups = 8;
   static constexpr int unit_bytes = block_formats::Q6_K::bytes;
 
-  /// `read` finds the multiples 24 bits too high.
+  /// The factor 2^-24 makes up for `read`, which leaves each span's integer scale in the top byte of its lane.
   static HWY_INLINE void read_factors(Unit& unit) { unit.factors[0] = splat_half(unit.bytes + 208) * splat(0x1p-24F); }
 
   template <int First>
@@ -174,7 +179,7 @@ struct StepReader<block_formats::Q6_K> {
           shift_by_group(load_by_group(unit.bytes, [&](int) { return 128 + First / 4 * 32 + 16 * half; }),
                          [](int group) { return (First + group) % 4 * 2; });
       some.levels[half] = hn::Or(hn::And(low, each_byte(15)), hn::And(hn::ShiftLeft<4>(high), each_byte(48)));
-      // In the top byte of its lane, a multiple has its sign.
+      // Putting a span's int8 scale in the top byte of its lane keeps its sign without a shift.
       const Quads on_top = hn::TableLookupBytesOr0(
           multiples, by_group([&](int group) { return ((2 * (First + group) + half) << 24) + 0x80'8080; }));
       some.scales[half] = hn::ConvertTo(Tag<float>(), on_top) * unit.factors[0];

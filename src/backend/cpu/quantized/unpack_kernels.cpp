@@ -1,3 +1,4 @@
+// Unpacks and dequantizes contiguous elements of each quantized format, and widens f16 and bf16.
 #include "backend/cpu/quantized/unpack_kernels.h"
 
 #include <algorithm>
@@ -17,15 +18,15 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The levels that are unpacked at once, before they are read again.
+/// The number of levels that are unpacked into a buffer before they are scaled.
 constexpr std::int64_t piece = 1024;
 
-/// Memory is idle while a piece is scaled, unless the bytes this far ahead are asked for.
+/// The input is prefetched this many bytes ahead. Otherwise memory would be idle while a chunk is scaled.
 constexpr std::int64_t unpack_distance = 2048;
 
 const std::uint8_t* bytes_of(const Array& array) { return reinterpret_cast<const std::uint8_t*>(array.memory); }
 
-/// `scale * (level - zero)`, in which the difference is exact.
+/// Computes `scale * (level - zero)`, plus `offset` if `HasOffset`. The subtraction is exact.
 template <bool HasOffset>
 HWY_INLINE void scale_levels(const std::uint8_t* levels, std::int64_t count, int zero, float scale, float offset,
                              float* out) {
@@ -46,7 +47,8 @@ template <class Format>
 struct Blocks {
   static constexpr std::int64_t spans = Format::values / Format::span;
 
-  /// Gives `Whole` runs of at most a piece of whole blocks. Blocks that are cut go through a buffer.
+  /// Calls `Whole` on whole blocks, at most one chunk at a time. A block that is only partly wanted goes through a
+  /// buffer.
   template <class T, void (*Whole)(const std::uint8_t*, std::int64_t, T*)>
   static void read(const Array& array, std::int64_t first, std::int64_t count, T* out) {
     while (count > 0) {
@@ -133,7 +135,7 @@ void widen_integers(const Array& array, std::int64_t first, std::int64_t count, 
       prefetch(bytes_of(array), unpack_distance + parameters.format.bytes_for(first + done + i));
     }
     for (std::int64_t i = 0; i < length;) {
-      // With a scale for each index of the last axis, the parameters run along with the codes.
+      // If each index of the last axis has its own scale, the scales advance together with the codes.
       const bool runs_along = parameters.run == 1;
       const std::int64_t part = std::min(length - i, runs_along ? parameters.count - index : left_of_run);
       const int bias = parameters.format.bias;

@@ -1,3 +1,4 @@
+// Finds and unpacks the levels, scales and zero points of a weight's columns.
 #include "backend/cpu/quantized/weight_columns.h"
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// Unpacking the weights of some columns of a product.
+// Prepares the columns of a quantized weight for the GEMV and GEMM kernels.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@ namespace kiln::detail::cpu {
 
 class SpanNumbers;
 
-/// A weight of [columns, depth] that has an `integer_span`.
+/// A view of a weight [columns, depth] whose `integer_span` is not 0.
 class WeightColumns {
  public:
   explicit WeightColumns(const Array& weight);
@@ -20,20 +20,22 @@ class WeightColumns {
   const SchemeFormat& format() const { return parameters_.format; }
   std::int64_t span() const { return span_; }
   std::int64_t count() const { return weight_.layout.shape[0]; }
-  /// Of a column, whose last group may be cut short.
+  /// The number of groups in a column. The last one may be incomplete.
   std::int64_t groups() const { return groups_; }
   std::int64_t spans() const { return groups_ * activation_group / span_; }
 
-  /// Whether no column starts in the middle of a byte.
+  /// Whether every column starts at a byte boundary, which a 4-bit column need not.
   bool starts_at_bytes() const;
 
-  /// Those columns as they are, with their scales in `numbers` if the format does not hold them.
+  /// Returns `columns` columns from `first` on in their stored format. If the format has no blocks, their scales and
+  /// shifts are written to `numbers`.
   PackedColumns packed(std::int64_t first, std::int64_t columns, const SpanNumbers& numbers) const;
 
-  /// The columns from `first` on, if they exist and are adjacent, to be prefetched during one pass over the groups.
+  /// Returns the memory of `columns` columns from `first` on, to be prefetched during one pass over the groups. It is
+  /// empty unless the columns exist and are contiguous.
   Upcoming upcoming(std::int64_t first, std::int64_t columns) const;
 
-  /// Writes them one after another, each padded to whole groups.
+  /// Unpacks `columns` columns from `first` on, one after another, and pads each to whole groups.
   void unpack(std::int64_t first, std::int64_t columns, const UnpackedWeights& to) const;
 
  private:
@@ -50,8 +52,8 @@ class WeightColumns {
   std::int64_t groups_;
 };
 
-/// Memory for the scales and shifts of some columns. Those start as zero and as the format's bias, which is the only
-/// shift that most formats have.
+/// A buffer for the scales and shifts of some columns. The scales start as zero. The shifts start as the format's bias,
+/// which most formats never change.
 class SpanNumbers {
  public:
   SpanNumbers(const WeightColumns& weight, std::int64_t columns);
@@ -65,7 +67,8 @@ class SpanNumbers {
   Scratch<float> shifts_;
 };
 
-/// The same with their levels, and the three bytes beyond those that `multiply_panel` reads.
+/// A buffer for the levels, scales and shifts of some columns. It includes the three extra bytes that `multiply_panel`
+/// reads.
 class UnpackedColumns {
  public:
   UnpackedColumns(const WeightColumns& weight, std::int64_t columns)

@@ -1,5 +1,6 @@
-// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), and the distributions drawn from it. The seed is the key, and
-// a block's offset in the stream is the lower half of its counter.
+// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), and the distributions drawn from it. A *block* is the four
+// 32-bit words of one counter. The seed is the key, and a block's offset in the stream is the lower half of its
+// counter.
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -60,8 +61,9 @@ void to_uniform_floats(Batch& batch) {
   }
 }
 
-/// Box and Muller's method on each pair of words. The first gives the radius. Of the second, 30 bits give an angle
-/// within 45 degrees of the x axis, and the top two mirror it into one of the four quarters of the circle.
+/// Applies the Box-Muller transform to each pair of words. The first word gives the radius. The low 30 bits of the
+/// second give an angle within 45 degrees of the x axis, and its top two bits mirror that angle into one of the four
+/// quarters of the circle.
 void to_normal_floats(Batch& batch) {
   const Tag<std::int32_t> integers;
   const Tag<float> floats;
@@ -84,7 +86,7 @@ void to_normal_floats(Batch& batch) {
   }
 }
 
-/// Turns the two halves of each block into two doubles.
+/// Converts each block of 128 bits into two doubles.
 void to_doubles(Distribution distribution, Batch& batch) {
   for (std::int64_t i = 0; i < batch_blocks; ++i) {
     double values[2];

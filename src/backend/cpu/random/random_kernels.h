@@ -1,4 +1,4 @@
-// The inner loop of random numbers.
+// The vectorized random number generator.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,7 @@
 
 namespace kiln::detail::cpu {
 
-/// `Backend::random` on one thread.
+/// Does the work of `Backend::random` on one thread.
 void fill_random(Distribution distribution, const Generator::State& state, DType dtype, std::int64_t count,
                  std::byte* out);
 

@@ -1,4 +1,4 @@
-// Exact sums of products of bytes, for which Highway 1.0 has no operation. Included once for each target.
+// Exact dot products of 8-bit integers, for which Highway 1.0 has no operation. Included once for each target.
 #if defined(KILN_BYTE_PRODUCTS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_BYTE_PRODUCTS_INL_H
 #undef KILN_BYTE_PRODUCTS_INL_H
@@ -17,7 +17,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-/// Four bytes in each lane, or the sum of their four products.
+/// A vector whose 32-bit lanes each hold four bytes, or the sum of four products of bytes.
 using Quads = Vector<std::int32_t>;
 
 inline constexpr bool is_x86_vector = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4;
@@ -35,8 +35,8 @@ HWY_INLINE Quads load_quads(const void* bytes) {
 #endif
 }
 
-// The instruction that does it all is VNNI's on x86 and `sdot` on Arm. It is written as assembly, so that it needs no
-// Highway target of its own, for which every other kernel would be compiled too.
+// The dot-product instruction is `vpdpbusd` (VNNI) on x86 and `sdot` on Arm. It is written as inline assembly so that
+// it needs no Highway target of its own, for which every other kernel would have to be compiled too.
 
 inline constexpr bool may_have_dot_instruction = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || is_arm_vector;
 
@@ -57,7 +57,8 @@ inline bool has_dot_instruction() {
 #endif
 }
 
-/// `sums` plus the products of signed `activations` with `levels`, which Arm takes as signed and others as unsigned.
+/// Returns `sums` plus the dot product of the four bytes in each lane. `activations` are signed. `levels` are signed on
+/// Arm, and unsigned elsewhere.
 template <bool Instruction>
 HWY_INLINE Quads add_quads(Quads sums, Quads levels, Quads activations) {
   if constexpr (Instruction) {
@@ -97,13 +98,13 @@ HWY_INLINE Quads add_quads(Quads sums, Quads levels, Quads activations) {
 #define KILN_X86(name) _mm_##name
 #endif
 
-/// `pairs`, which are 16 bits wide, plus the sums of neighbouring products.
+/// Returns the 16-bit sums `pairs` plus the sum of each two adjacent products.
 HWY_INLINE Quads add_pairs(Quads pairs, Quads levels, Quads activations) {
   return Quads{KILN_X86(add_epi16)(pairs.raw, KILN_X86(maddubs_epi16)(levels.raw, activations.raw))};
 }
 
-/// The sums of neighbouring products of signed bytes. The instruction needs one side unsigned, so the activations take
-/// over the signs of the levels.
+/// Returns the 16-bit sum of each two adjacent products of signed bytes. The instruction needs one unsigned operand, so
+/// the signs of the levels are moved to the activations.
 HWY_INLINE Quads signed_pairs(Quads levels, Quads activations) {
 #if HWY_TARGET == HWY_AVX3
   const __m512i with_signs =
@@ -123,33 +124,34 @@ HWY_INLINE void settle(Quads& sum) { asm("" : "+v"(sum.raw)); }
 
 #undef KILN_X86
 #else
-// Only named, in code that is discarded.
+// On other targets these are only named in discarded `if constexpr` branches, so they need no definitions.
 Quads add_pairs(Quads pairs, Quads levels, Quads activations);
 Quads signed_pairs(Quads levels, Quads activations);
 Quads quads_of_pairs(Quads pairs);
 void settle(Quads& sum);
 #endif
 
-/// Writes a vector of activations as bytes.
+/// Narrows a vector of activation codes to bytes, and stores them.
 HWY_INLINE void store_bytes(Quads activations, std::int8_t* to) {
   const hn::Rebind<std::int8_t, Tag<std::int32_t>> bytes;
   hn::StoreU(hn::DemoteTo(bytes, activations), bytes, to);
 }
 
-/// The quickest exact way to multiply levels of `Bits` bits by activations from -127 to 127.
+/// The fastest exact way on this target to multiply levels of `Bits` bits by activations from -127 to 127. `HasDot`
+/// says whether the processor has the dot-product instruction.
 ///
-/// Without VNNI, x86 adds pairs of products in 16 bits, and saturates. Eight vectors of 4-bit levels cannot reach that
-/// limit, but a single one of 8-bit levels can, unless they are made signed.
+/// Without VNNI, x86 adds pairs of products in 16 bits, with saturation. The sum of eight vectors of 4-bit levels
+/// cannot saturate. A single vector of 8-bit levels can, unless those levels are made signed.
 template <int Bits, bool Instruction>
 struct Multiplier {
   static constexpr bool in_pairs = is_x86_vector && !Instruction;
-  /// What `prepared` subtracts from each level, which makes it a signed byte.
+  /// The amount that `prepared` subtracts from each level to make it a signed byte, or 0 if levels stay unsigned.
   static constexpr int lowering = (is_arm_vector || in_pairs) && Bits == 8 ? 128 : 0;
 
   static HWY_INLINE Quads prepared(Quads levels) { return lowering == 0 ? levels : hn::Xor(levels, each_byte(128)); }
 
-  /// `sums[v]` becomes the sum over `i` below `Count`, at most 8, of the products of the prepared `levels(v, i)` and
-  /// `activations(i)`.
+  /// Sets `sums[v]` to the sum, over `i` below `Count`, of the dot products of the prepared `levels(v, i)` with
+  /// `activations(i)`. `Count` is at most 8.
   template <int Count, int Vectors, class Levels, class Activations>
   static HWY_INLINE void sum(const Levels& levels, const Activations& activations, Quads (&sums)[Vectors]) {
     constexpr int at_once = in_pairs ? HWY_MIN(Count, HWY_MAX(1, 128 >> Bits)) : Count;

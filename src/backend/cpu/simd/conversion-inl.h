@@ -15,9 +15,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-// Each format says how one vector of `Wide` is kept as elements of `Stored`.
+// Each format converts between one vector of `Wide` and elements of `Stored` in memory.
 
-/// Without F16C, Highway 1.0 converts neither infinities nor NaN, and does not round.
+/// Targets without F16C convert lane by lane, because Highway 1.0's emulation neither rounds nor handles infinities and
+/// NaN.
 struct F16Format {
   using Stored = std::uint16_t;
   using Wide = float;
@@ -54,7 +55,7 @@ struct BF16Format {
   static HWY_INLINE Vector<float> widen(const Stored* from) {
     return hn::BitCast(Tag<float>(), hn::ShiftLeft<16>(hn::PromoteTo(Tag<std::uint32_t>(), hn::LoadU(Halves(), from))));
   }
-  /// As `bf16_bits_from`.
+  /// Rounds as `bf16_bits_from` does.
   static HWY_INLINE void narrow(Vector<float> x, Stored* to) {
     const Tag<std::uint32_t> words;
     const auto bits = hn::BitCast(words, x);
@@ -83,7 +84,7 @@ struct F32Format {
   }
 };
 
-/// For fewer elements than a vector has. The other lanes are zero.
+/// Widens `count` elements, which are fewer than a vector has. The other lanes are zero.
 template <class Format>
 HWY_INLINE auto widen_first(const typename Format::Stored* from, std::int64_t count) {
   typename Format::Stored padded[lanes<typename Format::Wide>] = {};

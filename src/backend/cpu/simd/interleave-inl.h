@@ -1,4 +1,5 @@
-// Moving between lines of adjacent elements and vectors that run across those lines. Included once for each target.
+// Transposes between contiguous lines in memory, such as the rows of several channels, and vectors that have one lane
+// for each line. Included once for each target.
 #if defined(KILN_INTERLEAVE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_INTERLEAVE_INL_H
 #undef KILN_INTERLEAVE_INL_H
@@ -13,7 +14,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-/// Parting even from odd elements rotates the bits of every element's index by one.
+/// Transposes a square of vectors. Each round separates even from odd elements, which rotates the bits of every
+/// element's index by one.
 HWY_INLINE void transpose_vectors([[maybe_unused]] Vector<float> (&rows)[lanes<float>]) {
 #if HWY_TARGET != HWY_SCALAR
   constexpr int size = lanes<float>;
@@ -31,7 +33,7 @@ HWY_INLINE void transpose_vectors([[maybe_unused]] Vector<float> (&rows)[lanes<f
 #endif
 }
 
-/// Up to a vector of lines, `stride` apart.
+/// `count` lines of `length` contiguous elements, `stride` apart. `count` is at most the number of lanes.
 struct Lines {
   std::int64_t count;
   std::int64_t stride;
@@ -53,7 +55,7 @@ HWY_INLINE void square_from_lines(const float* from, const Lines& lines, float* 
   }
 }
 
-/// Writes a vector, `step` after the last, for each element of a line. Spare lanes repeat the last line.
+/// Writes one vector for each position along the lines, `step` apart. Lanes past the last line repeat that line.
 static HWY_NOINLINE void vectors_from_lines(const float* from, const Lines lines, float* to, std::int64_t step) {
   if (lines.length < lanes<float>) return square_from_lines<true>(from, lines, to, step);
   for (std::int64_t next = 0; next < lines.length; next += lanes<float>) {
@@ -81,7 +83,7 @@ HWY_INLINE void square_to_lines(const float* from, const Lines& lines, float* to
   }
 }
 
-/// The reverse, from adjacent vectors.
+/// The inverse of `vectors_from_lines`, for vectors that are contiguous.
 static HWY_NOINLINE void lines_from_vectors(const float* from, const Lines lines, float* to) {
   if (lines.length < lanes<float>) return square_to_lines<true>(from, lines, to);
   for (std::int64_t next = 0; next < lines.length; next += lanes<float>) {

@@ -1,5 +1,5 @@
-// Loops over a run of adjacent elements, whose body is written once for whole vectors and for the remainder, and the
-// exponential that softmaxes need. Included once for each target.
+// Loops over contiguous elements whose body is written once, for whole vectors and for the tail. It also has the fast
+// exponential that softmax and attention share. Included once for each target.
 #if defined(KILN_LOOPS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_LOOPS_INL_H
 #undef KILN_LOOPS_INL_H
@@ -16,6 +16,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
+/// A loop's body loads and stores through one of these two types: `AllLanes` for a whole vector, and `FirstLanes` for
+/// the tail.
 template <class T>
 struct AllLanes {
   HWY_INLINE Vector<T> read(const T* from, T /*padding*/ = 0) const { return load(from); }
@@ -30,7 +32,7 @@ struct FirstLanes {
   std::int64_t count;
 };
 
-/// Calls `body(index, lanes)` for each vector among `count` elements, where `lanes` is one of the two types above.
+/// Calls `body(index, part)` for each vector of `count` elements. `part` is an `AllLanes` or a `FirstLanes`.
 template <class T, class Body>
 HWY_INLINE void for_each_vector(std::int64_t count, const Body& body) {
   std::int64_t i = 0;
@@ -38,7 +40,7 @@ HWY_INLINE void for_each_vector(std::int64_t count, const Body& body) {
   if (i < count) body(i, FirstLanes<T>{count - i});
 }
 
-/// Four accumulators, which hide the latency of an addition and keep each chain of roundings short.
+/// Four independent accumulators. They hide the latency of an addition, and reduce the rounding error of a long sum.
 template <class T>
 struct Chains {
   HWY_INLINE explicit Chains(T start = 0) : of{splat(start), splat(start), splat(start), splat(start)} {}
@@ -49,7 +51,7 @@ struct Chains {
   Vector<T> of[4];
 };
 
-/// `for_each_vector` with a third argument for `body`: the chain that this vector adds to.
+/// Like `for_each_vector`, with a third argument for `body`: the index of the accumulator that this vector goes to.
 template <class T, class Body>
 HWY_INLINE void for_each_in_chains(std::int64_t count, const Body& body) {
   std::int64_t i = 0;
@@ -61,8 +63,8 @@ HWY_INLINE void for_each_in_chains(std::int64_t count, const Body& body) {
   if (i < count) body(i, FirstLanes<T>{count - i}, 1);
 }
 
-/// Asks L2 for the line of `base[offset]`, which need not exist. A kernel of several passes would otherwise leave
-/// memory idle during all but the first.
+/// Prefetches `base[offset]` into L2. The address need not be valid. Without this, a kernel that makes several passes
+/// over a row would leave memory idle during all but the first.
 template <class T>
 HWY_INLINE void prefetch_to_l2(const T* base, std::int64_t offset) {
   const std::uintptr_t address =
@@ -70,10 +72,10 @@ HWY_INLINE void prefetch_to_l2(const T* base, std::int64_t offset) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// How far ahead of a run of `count` elements to prefetch: the next run, or further if that is too near to help.
+/// How many elements ahead to prefetch, for rows of `count` elements: one row, or more if that is too near to help.
 HWY_INLINE std::int64_t lead_for(std::int64_t count) { return HWY_MAX(count, std::int64_t{1024}); }
 
-/// The largest of `least` and the elements. If one of them is NaN, the result is any of them.
+/// The maximum of `least` and `count` elements. If an element is NaN, the result may be any of them.
 template <class T>
 HWY_INLINE T largest_of(const T* x, std::int64_t count, T least) {
   Chains<T> largest(least);
@@ -83,12 +85,13 @@ HWY_INLINE T largest_of(const T* x, std::int64_t count, T least) {
   return extreme_lane<true, T>(largest.lane_maxima());
 }
 
-/// e^x for x <= 0 or NaN, in fewer instructions than `Exp`; and zero below `cutoff`, which is at least -104.
+/// e^x for x <= 0 or NaN, in fewer instructions than `Exp` takes. It is zero below `cutoff`, which must be at least
+/// -104.
 HWY_INLINE Floats exp_of_negative(Floats x, float cutoff) {
   const auto vanishes = x < splat(cutoff);
   x = hn::IfThenZeroElse(vanishes, x);
-  // The low bits become the exponent field of 2^(n + 64), which is normal even where 2^n is not. The polynomial takes
-  // that factor out again.
+  // The low bits become the exponent field of 2^(n + 64), which is normal even where 2^n is not. The polynomial's
+  // coefficients cancel the extra factor of 2^64.
   const Floats shifter = splat(integer_shifter<float> + 127 + 64);
   constexpr float unit = 0x1p-64F;
   const Floats shifted = hn::MulAdd(x, splat(log2_of_e), shifter);
@@ -99,7 +102,7 @@ HWY_INLINE Floats exp_of_negative(Floats x, float cutoff) {
   return hn::IfThenZeroElse(vanishes, fraction * from_bits(hn::ShiftLeft<23>(bits_of(shifted))));
 }
 
-/// The same by the Taylor series, for a `cutoff` of at least -708.
+/// The f64 version, by the Taylor series. `cutoff` must be at least -708.
 HWY_INLINE Vector<double> exp_of_negative(Vector<double> x, double cutoff) {
   const auto vanishes = x < splat(cutoff);
   x = hn::IfThenZeroElse(vanishes, x);

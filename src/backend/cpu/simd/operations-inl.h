@@ -1,5 +1,6 @@
-// The exactly rounded operations, shared by block kernels, reductions and the interpreter so that all agree to the bit.
-// Those that the interpreter runs take vectors of floats as well as numbers. Included once for each target.
+// The exactly rounded arithmetic operations. The element-wise kernels, the interpreter and the reductions all use
+// these, so that they agree bit for bit. Those that the interpreter runs take vectors of floats as well as scalars.
+// Included once for each target.
 #if defined(KILN_OPERATIONS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_OPERATIONS_INL_H
 #undef KILN_OPERATIONS_INL_H
@@ -16,7 +17,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-/// An integer as an unsigned type that is not promoted, so that arithmetic on it wraps around. Else `value` itself.
+/// Converts an integer to an unsigned type that C++ does not promote, so that arithmetic on it wraps around. Other
+/// values are returned unchanged.
 template <class T>
 HWY_INLINE auto wrapping(T value) {
   if constexpr (std::is_integral_v<T>) {
@@ -78,7 +80,7 @@ struct Abs {
   }
 };
 
-/// Integers round down. Their divisor has been checked not to be zero.
+/// Integer division rounds toward negative infinity. The caller has checked that an integer divisor is not zero.
 struct Divide {
   template <class T>
   static HWY_INLINE T apply(T a, T b) {
@@ -127,7 +129,7 @@ struct Relu {
   template <class T>
   static HWY_INLINE T apply(T x) {
     if constexpr (std::is_class_v<T>) {
-      // x86 gives the second operand for NaN and for -0.
+      // x86's maximum returns its second operand for NaN and for -0, which is what relu needs.
       if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4) return hn::Max(hn::Zero(hn::DFromV<T>()), x);
       return hn::IfThenZeroElse(x < hn::Zero(hn::DFromV<T>()), x);
     } else {
@@ -136,7 +138,7 @@ struct Relu {
   }
 };
 
-/// The larger or smaller operand: the second on a tie, and NaN if either is.
+/// The larger or the smaller operand. It is the second on a tie, and NaN if either is NaN.
 template <bool Larger>
 struct Extreme {
   template <class T>

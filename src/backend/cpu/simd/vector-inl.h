@@ -1,4 +1,8 @@
-// Vector helpers that Highway 1.0 lacks. Included once for each target.
+// The basic vector types and helpers of every CPU kernel, on top of Highway. Included once for each target.
+//
+// A *target* is an instruction set, such as AVX2. Highway compiles each `*_kernels.cpp` file once for each target of
+// highway_config.h, and selects one at run time. The `*-inl.h` headers hold vector code for those files. This folder
+// has the code that several families of kernels share, and math/ has the transcendental functions.
 #if defined(KILN_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_VECTOR_INL_H
 #undef KILN_VECTOR_INL_H
@@ -46,11 +50,11 @@ HWY_INLINE void store(Vector<T> vector, T* to) {
   hn::StoreU(vector, Tag<T>(), to);
 }
 
-/// The largest or the smallest lane.
+/// The maximum of the lanes if `Largest`, and else their minimum.
 template <bool Largest, class T>
 HWY_INLINE T extreme_lane(Vector<T> vector) {
 #if HWY_TARGET == HWY_EMU128
-  // Highway 1.0 starts from the extreme finite value here, and so never gives an infinity.
+  // Highway 1.0's emulation starts from the extreme finite value, and so never returns an infinity.
   T values[lanes<T>];
   store<T>(vector, values);
   return Largest ? std::ranges::max(values) : std::ranges::min(values);
@@ -61,7 +65,7 @@ HWY_INLINE T extreme_lane(Vector<T> vector) {
 
 inline constexpr std::int64_t cache_line = 64;
 
-/// Asks for the line of `base[offset]`, which need not exist.
+/// Prefetches `base[offset]` into L1. The address need not be valid.
 template <class T>
 HWY_INLINE void prefetch(const T* base, std::int64_t offset) {
   const std::uintptr_t address =
@@ -69,7 +73,7 @@ HWY_INLINE void prefetch(const T* base, std::int64_t offset) {
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// The first `count` lanes from memory, and `padding` in the others. It touches nothing beyond those lanes.
+/// Loads the first `count` lanes, and fills the others with `padding`. It reads no memory beyond those lanes.
 template <class T>
 HWY_INLINE Vector<T> load_first(const T* from, std::int64_t count, T padding = 0) {
 #if HWY_TARGET == HWY_AVX3

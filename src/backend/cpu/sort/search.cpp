@@ -1,4 +1,4 @@
-// Finding things: places in sorted rows, and the true elements of a mask.
+// Binary search in sorted rows, for `searchsorted`.
 #include <algorithm>
 #include <cstring>
 #include <numeric>
@@ -13,7 +13,7 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// Searches that take the same steps, without branches, so that their cache misses overlap.
+/// This many searches run in lockstep and without branches, so that their cache misses overlap.
 constexpr std::int64_t searches_together = 16;
 
 template <class T>
@@ -33,10 +33,10 @@ void bisect_together(const T* sorted, std::int64_t length, const T* values, std:
   for (std::int64_t i = 0; i < count; ++i) out[i] = indices[i] + is_before(indices[i], keys[i]);
 }
 
-/// The elements of a mask that are counted, and then listed, as one.
+/// The number of elements of the mask in a chunk. An offset within a chunk fits in 16 bits.
 constexpr std::int64_t mask_piece = 4096;
 
-/// Writes the offsets of the true ones among `count` elements, and returns how many there are.
+/// Writes the offsets of the true elements among `count`, and returns how many there are.
 std::int64_t list_true(const std::uint8_t* mask, std::int64_t count, std::uint16_t* offsets) {
   constexpr std::int64_t word = sizeof(std::uint64_t);
   std::int64_t found = 0;
@@ -55,7 +55,8 @@ std::int64_t list_true(const std::uint8_t* mask, std::int64_t count, std::uint16
   return found;
 }
 
-/// Writes the indices of the row-major positions `first + offsets[i]`, which rise. It divides only on entering a row.
+/// Writes the coordinates of the elements whose row-major indices are `first + offsets[i]`. The offsets increase, so it
+/// divides only when it enters a new row.
 void write_indices(std::int64_t first, const std::uint16_t* offsets, std::int64_t count, const Shape& shape,
                    std::int64_t* out) {
   const int last = shape.rank() - 1;

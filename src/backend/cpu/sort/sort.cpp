@@ -1,7 +1,9 @@
-// Stable sorting and top-k.
+// Stable argsort and top-k of rows.
 //
-// An element becomes a 64-bit word: its key above its place. The words are distinct, so an unstable vectorized sort of
-// them is stable, and its result does not depend on how it is shared among threads.
+// Each element is packed into a 64-bit *word*, with its sort key (sort_key.h) in the high bits and its index in the low
+// bits. The words are distinct, so even an unstable sort of them (sort_words.cpp) gives the stable order, and the
+// result does not depend on the number of threads. Key bits that do not fit in a word break ties in a further pass.
+// Top-k first selects a few candidates (sort_kernels.cpp), and sorts only those.
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -19,11 +21,12 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// Highway 1.0 seeds every sort by a system call. So rows that are too long for `sort_few` but shorter than this are
-/// sorted several at a time, with their number above their keys.
+/// Highway 1.0 makes a system call to seed every sort. Rows that are too long for `rank_sort` but shorter than this are
+/// therefore sorted several at a time, with the row's number in the highest bits of each word.
 constexpr std::int64_t sort_batch = 1024;
 
-/// Top-k of a longer row is that of the winners of its pieces, which fit in cache and can go to different threads.
+/// Top-k of a very long row first takes the top k of each chunk of this size. Chunks fit in cache, and can go to
+/// different threads.
 constexpr std::int64_t top_piece = 1 << 15;
 
 int bits_for(std::int64_t count) { return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count - 1))); }
@@ -32,7 +35,7 @@ constexpr std::uint64_t low_bits(std::uint64_t word, int count) {
   return count == 0 ? 0 : word << (64 - count) >> (64 - count);
 }
 
-/// Orders the places of rows of keys.
+/// Computes the stable argsort of rows of keys.
 template <class Key>
 class KeyOrder {
  public:
@@ -48,7 +51,7 @@ class KeyOrder {
     }
   }
 
-  /// Leaves each row's places, in order, in `words`.
+  /// Writes the sorted indices of each row to `words`.
   void write(std::uint64_t* words) const {
     const int room = 63 - place_bits_ - bits_for(rows_);
     const int left_out = std::max(key_bits_ - room, 0);
@@ -83,7 +86,8 @@ class KeyOrder {
     parallel_ranges(length_, reduction_grain, task);
   }
 
-  /// Sorts each run of words that agree above their places by the lowest `bits` of their keys, which did not fit.
+  /// Sorts each run of words that differ only in their index by the lowest `bits` bits of their keys, which did not fit
+  /// in the words.
   void break_ties(const Key* keys, std::uint64_t* words, std::int64_t count, int bits) const {
     const int left_out = std::max(bits - (64 - place_bits_), 0);
     for (std::int64_t first = 0, end = 1; first < count; first = end++) {
@@ -107,7 +111,7 @@ class KeyOrder {
   int key_bits_ = 8 * sizeof(Key);
 };
 
-/// Sorts rows of one length on one thread, or if `threaded` each on all.
+/// Sorts rows of one length, and keeps the first `count` indices of each. If `threaded`, all threads work on each row.
 template <class Key>
 class RowSorter {
  public:
@@ -165,7 +169,7 @@ class RowSorter {
 template <class Key>
 void sort_rows(const Rows& rows, bool descending, std::int64_t count, std::int64_t* out);
 
-/// For one long row. Equal winners stay in the order of their places, within a piece and from piece to piece.
+/// Top-k of one long row. Equal candidates stay in the order of their indices, both within a chunk and across chunks.
 template <class Key>
 void top_by_pieces(const Rows& row, bool descending, std::int64_t count, std::int64_t* out) {
   const std::int64_t pieces = row.length / top_piece;

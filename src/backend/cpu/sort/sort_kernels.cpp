@@ -1,3 +1,4 @@
+// The vector loops that make sort keys, sort short rows, and select the candidates for top-k.
 #include "backend/cpu/sort/sort_kernels.h"
 
 #include <algorithm>
@@ -17,7 +18,7 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// How many of `keys`, which fill whole vectors, are below `bound`.
+/// Counts the `keys` that are below `bound`. The keys must be padded to whole vectors.
 template <class Key>
 HWY_INLINE std::int64_t count_below(const Key* keys, std::int64_t count, Key bound) {
   std::size_t below = 0;
@@ -46,7 +47,7 @@ void encode_keys(const void* values, std::int64_t count, bool descending, void* 
   }
 }
 
-/// The key that sorting would put at index `rank`. The keys fill whole vectors, and may be reordered.
+/// Returns the key that sorting would put at index `rank`. The keys must fill whole vectors, and may be reordered.
 template <class Key>
 Key key_of_rank(Key* keys, std::int64_t count, std::int64_t rank) {
   if (count > few_words) {
@@ -61,9 +62,9 @@ Key key_of_rank(Key* keys, std::int64_t count, std::int64_t rank) {
   return best;
 }
 
-/// Deals the keys into groups, and takes the lowest of each. At least `wanted` keys are no higher than the one of that
-/// rank among these, and with twice as many groups as that few others are. Dealing, unlike cutting, parts neighbours,
-/// so that this holds for sorted input too.
+/// Deals the keys round-robin into about `2 * wanted` groups, and takes the minimum of each. The `wanted`-th lowest of
+/// those minima is a bound: at least `wanted` keys are at or below it, and usually few others are. Dealing puts
+/// neighbours into different groups, so that this also holds for sorted input.
 template <class Key>
 std::int64_t shortlist(const void* all, std::int64_t count, std::int64_t wanted, void* spare, std::int64_t* indices) {
   constexpr std::int64_t width = lanes<Key>;
@@ -80,7 +81,7 @@ std::int64_t shortlist(const void* all, std::int64_t count, std::int64_t wanted,
     bound = key_of_rank(lowest, groups, wanted - 1);
   }
 
-  // Of keys that equal the bound only the first few can be needed.
+  // Among the keys that equal the bound, only the first `wanted` can be needed.
   std::int64_t found = 0;
   std::int64_t ties = 0;
   const auto consider = [&](std::int64_t place) {

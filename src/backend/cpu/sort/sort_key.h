@@ -1,4 +1,4 @@
-// The order in which elements are sorted, as that of integers.
+// Maps values to signed integer keys that sort in the same order.
 #pragma once
 
 #include <bit>
@@ -11,7 +11,7 @@ namespace kiln::detail::cpu {
 template <class T>
 using SortKey = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
 
-/// Both zeros have one key, and every NaN has the highest. It does not branch, so loops over it vectorize.
+/// Both zeros get the same key, and every NaN gets the highest. It has no branches, so loops over it vectorize.
 template <class T>
 [[gnu::always_inline]] inline SortKey<T> sort_key(T value) {
   using Limits = std::numeric_limits<SortKey<T>>;

@@ -1,3 +1,4 @@
+// Chooses among a rank sort for few words, Highway's vectorized quicksort, and a parallel sample sort.
 #include "backend/cpu/sort/sort_words.h"
 
 #include <hwy/contrib/sort/vqsort.h>
@@ -15,34 +16,36 @@ namespace kiln::detail::cpu {
 namespace {
 
 void vectorized_quicksort(std::uint64_t* words, std::int64_t count) {
-  // This header came with `VQSort`, in Highway 1.0.5.
+  // This header first appeared together with `VQSort`, in Highway 1.0.5.
 #if __has_include(<hwy/contrib/sort/order.h>)
   hwy::VQSort(words, static_cast<std::size_t>(count), hwy::SortAscending());
 #elif HWY_ARCH_X86
   hwy::Sorter()(words, static_cast<std::size_t>(count), hwy::SortAscending());
 #else
-  // Elsewhere a `Sorter` allocates a buffer, and crashes if there is no memory for it.
+  // On other architectures a `Sorter` allocates a buffer, and crashes if that allocation fails.
   std::sort(words, words + count);
 #endif
 }
 
-/// A bucket of fewer words does not repay moving them into it.
+/// A bucket of fewer words than this does not pay for moving them into it.
 constexpr std::int64_t smallest_bucket = 1 << 15;
 constexpr std::int64_t most_buckets = 64;
 
-/// Parts the words into `buckets`, a power of two, by splitters from a sample, and sorts each bucket on its own.
+/// Partitions the words into `buckets` buckets, a power of two, by splitters drawn from a sample. It then sorts the
+/// buckets in parallel.
 void sample_sort(std::uint64_t* words, std::int64_t count, std::int64_t buckets) {
   constexpr std::int64_t oversampling = 128;
   const std::int64_t samples = buckets * oversampling;
   const std::int64_t spacing = count / samples;
   const Scratch<std::uint64_t> sample(samples);
-  // Uneven steps keep the sample from falling in with a period of the data.
+  // Uneven spacing keeps the sample from following a period of the data.
   for (std::int64_t i = 0; i < samples; ++i) sample[i] = words[i * spacing + i * i % spacing];
   vectorized_quicksort(sample.data(), samples);
   std::uint64_t splitters[most_buckets];
   for (std::int64_t i = 0; i < buckets; ++i) splitters[i] = sample[i * oversampling];
 
-  // Each of as many pieces as buckets counts its words by bucket, and then moves them to places of its own.
+  // The input is divided into as many chunks as there are buckets. Each chunk counts its words by bucket, and then
+  // moves them to the ranges that those counts reserve for it.
   const std::int64_t piece_length = ceil_div(count, buckets);
   const Scratch<std::int64_t> indices(buckets * most_buckets);
   const auto for_each_word = [&](const auto& visit) {

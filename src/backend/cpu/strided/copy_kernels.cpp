@@ -1,4 +1,4 @@
-// Copying the elements of any layout to contiguous memory. The compiler vectorizes the loops.
+// Copies between strided and contiguous memory, mostly in plain loops that the compiler vectorizes for each target.
 #include "backend/cpu/strided/copy_kernels.h"
 
 #include <algorithm>
@@ -21,7 +21,8 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// A store of `Bytes` that runs on into the next run costs less than a loop that stops in time.
+/// Copies a layout whose last axis is broadcast. It stores `Bytes` at a time and may overshoot into the next run, which
+/// overwrites the excess. That is cheaper than an exact tail loop.
 template <std::size_t Bytes, class T>
 HWY_INLINE void repeat_each(const T* elements, const Layout& layout, std::int64_t begin, std::int64_t count, T* next) {
   using Part = hn::CappedTag<T, Bytes / sizeof(T)>;
@@ -39,7 +40,7 @@ HWY_INLINE void repeat_each(const T* elements, const Layout& layout, std::int64_
   });
 }
 
-/// `stride` may be a constant.
+/// `Stride` is an integer, or a `std::integral_constant` that lets the compiler specialize the loop.
 template <class T, class Stride>
 HWY_INLINE void copy_stepped(const T* __restrict from, Stride stride, std::int64_t length, T* __restrict to) {
   constexpr std::int64_t block = cache_line / sizeof(T);

@@ -1,4 +1,4 @@
-// What the scalar loops of scans, sorting and indexing share.
+// Helpers for scalar loops over elements: dispatch on the element type, a NaN test, and prefetching.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +9,7 @@
 
 namespace kiln::detail::cpu {
 
-/// Calls `visitor` with the `std::type_identity` of the C++ type of f32, f64, i64 or u64.
+/// Calls `visitor` with the `std::type_identity` of the C++ type for `dtype`, which is f32, f64, i64 or u64.
 template <class Visitor>
 void visit_wide_dtype(DType dtype, const Visitor& visitor) {
   if (dtype == DType::f32) return visitor(std::type_identity<float>{});
@@ -18,13 +18,14 @@ void visit_wide_dtype(DType dtype, const Visitor& visitor) {
   return visitor(std::type_identity<std::uint64_t>{});
 }
 
-/// False for every integer.
+/// `std::isnan` for any element type. It is false for every integer.
 template <class T>
 constexpr bool is_nan_element(T value) {
   return value != value;  // NOLINT(misc-redundant-expression)
 }
 
-/// Runs that are chosen at random miss every cache, and the hardware's prefetcher needs many lines to catch on.
+/// Prefetches the first `most` bytes of a row that is chosen by an index. Such a row misses every cache, and the
+/// hardware's prefetcher needs many lines to detect it.
 inline void prefetch_start(const void* run, std::int64_t bytes, std::int64_t most = 1024) {
   for (std::int64_t offset = 0; offset < bytes && offset < most; offset += 64) {
     __builtin_prefetch(static_cast<const std::byte*>(run) + offset);

@@ -1,4 +1,4 @@
-// What gather and scatter share.
+// The bounds check of the indices of gather and scatter.
 #pragma once
 
 #include <cstdint>
@@ -7,15 +7,16 @@
 
 namespace kiln::detail::cpu {
 
-/// Accesses at random within a row would fetch its lines one at a time, so up to this many bytes are asked for first.
+/// Random accesses within a row would fetch its cache lines one at a time, so up to this many bytes of the row are
+/// prefetched first.
 inline constexpr std::int64_t prefetched_row = 16384;
 
-/// The indices that an axis accepts.
+/// The range of valid indices for the indexed axis.
 struct IndexRange {
   IndexRange(const IndexArray& indices, const Layout& selected)
       : size(selected.shape[indices.axis]), wrap(indices.from_end ? size : 0) {}
 
-  /// Makes `index` count from the front, and says whether it is in range.
+  /// Wraps a negative `index` around if that is allowed, and returns whether the index is in range.
   bool resolve(std::int64_t& index) const {
     if (static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(size)) [[likely]]
       return true;

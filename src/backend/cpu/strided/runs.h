@@ -1,4 +1,4 @@
-// Visiting a part of a layout run by run.
+// Iterates over part of a strided layout. A *run* is a sequence of consecutive elements along the last axis.
 #pragma once
 
 #include <algorithm>
@@ -8,10 +8,10 @@
 
 namespace kiln::detail::cpu {
 
-/// Below this many elements a loop beats a call of `memcpy`.
+/// For a run shorter than this, a loop is faster than a call of `memcpy`.
 inline constexpr std::int64_t short_run = 16;
 
-/// Calls `visit(position, length)` for each stretch of the last axis among `count` elements from `begin`.
+/// Calls `visit(position, length)` for each run among the `count` elements that start at the row-major index `begin`.
 template <class Visit>
 [[gnu::always_inline]] inline void for_each_run(const Layout& layout, std::int64_t begin, std::int64_t count,
                                                 Visit visit) {
@@ -32,7 +32,7 @@ template <class Visit>
   visit(position, first);
   count -= first;
   position += row_stride - indices[last] * layout.strides[last];
-  // The loop over the next axis keeps its state in registers, which is what short runs spend their time on.
+  // The loop over the second last axis keeps its state in registers, because it dominates the time if runs are short.
   for (std::int64_t row = indices[last - 1] + 1;; row = 0) {
     for (; row < rows && count >= whole; ++row, count -= whole, position += row_stride) visit(position, whole);
     if (count == 0) return;

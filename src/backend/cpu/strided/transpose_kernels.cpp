@@ -1,4 +1,4 @@
-// Transposition of a matrix that fits in cache.
+// Transposes a matrix that fits in cache, by square blocks in registers where it can.
 #include "backend/cpu/strided/transpose_kernels.h"
 
 #include <cstdint>
@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// `to[c * to_stride + r] = from[r * from_stride + c]`.
+/// The arguments of a `TransposeKernel`, with their element type.
 template <class T>
 struct Transposition {
   const T* from;
@@ -26,7 +26,7 @@ struct Transposition {
   std::int64_t columns;
 };
 
-/// The longer side is the inner loop.
+/// The scalar fallback. Its inner loop runs along the longer side.
 template <class T>
 void transpose_elements(const Transposition<T> job) {
   if (job.rows >= job.columns) {
@@ -40,7 +40,8 @@ void transpose_elements(const Transposition<T> job) {
   }
 }
 
-/// Between the planes of an image and its pixels, if it has that many channels. Compilers vectorize these loops.
+/// Converts between planar and interleaved images (CHW and HWC) of `Channels` channels, or returns false if the matrix
+/// is not one. The compiler vectorizes these loops.
 template <int Channels, class T>
 bool transpose_channels(const Transposition<T> job) {
   if (job.rows == Channels && job.to_stride == Channels) {
@@ -58,8 +59,8 @@ bool transpose_channels(const Transposition<T> job) {
   return true;
 }
 
-/// One vector by one vector. Parting even from odd elements rotates the bits of every element's index by one, so
-/// log2(lanes) rounds exchange the row bits with the column bits.
+/// Transposes a square of one vector a side in registers. Separating even from odd elements rotates the bits of every
+/// element's index by one, so log2(lanes) rounds exchange the row bits with the column bits.
 template <class D, class T>
 HWY_INLINE void transpose_square(D tag, const T* from, std::int64_t from_stride, T* to, std::int64_t to_stride) {
   constexpr int size = hn::MaxLanes(D());
@@ -83,7 +84,8 @@ HWY_INLINE void transpose_square(D tag, const T* from, std::int64_t from_stride,
   for (int i = 0; i < size; ++i) hn::StoreU(rows[i], tag, to + i * to_stride);
 }
 
-/// By squares of up to `Lanes` a side, if one fits. The last in each direction overlaps the one before.
+/// Transposes by squares of up to `Lanes` elements a side, or returns false if the matrix is smaller than a square. The
+/// last square in each direction overlaps the one before it.
 template <std::size_t Lanes, class T>
 bool transpose_squares(const Transposition<T> job) {
   using D = hn::CappedTag<T, Lanes>;

@@ -1,3 +1,4 @@
+// The tiling and threading of `copy_transposed`. Each tile is one call of the transpose kernel.
 #include "backend/cpu/strided/transposed_copy.h"
 
 #include <algorithm>
@@ -12,7 +13,7 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// The axis, not the last, along which elements are adjacent; or -1.
+/// The axis other than the last that has stride 1, or -1 if there is none.
 int adjacent_axis(const Layout& layout) {
   for (int axis = 0; axis < layout.rank() - 1; ++axis) {
     if (layout.strides[axis] == 1) return axis;
@@ -21,24 +22,25 @@ int adjacent_axis(const Layout& layout) {
 }
 
 struct TransposedTile {
-  /// Elements that are adjacent in the source, and in the result.
+  /// The height runs along the source's contiguous axis, and the width along the result's.
   std::int64_t height;
   std::int64_t width;
 };
 
-/// Both sides of a tile stay in L1 and use whole cache lines. Where its rows are pages apart on both sides, longer
-/// ones gain more from the prefetcher than that. A tile that is cut short one way grows the other way.
+/// Chooses a tile whose source and result both fit in L1 and use whole cache lines. If the rows are pages apart on both
+/// sides, a larger tile is faster, because it helps the hardware's prefetcher. If the matrix cuts the tile short in one
+/// direction, the tile grows in the other.
 TransposedTile cached_tile(std::int64_t rows, std::int64_t columns, std::int64_t size) {
   const std::int64_t side = std::min(rows, columns) >= 1024 ? 128 : (size < 4 ? 64 : 32);
   return {std::min(rows, std::max(side / columns, std::int64_t{1}) * side),
           std::min(columns, std::max(side / rows, std::int64_t{1}) * side)};
 }
 
-// Beyond the caches, a tile is read a page or so of each row at a time, turned into a buffer in L2, and streamed out
-// from there in stretches of this many bytes.
+// For an array larger than the caches, a tile reads about a page of each row, and is transposed into a buffer in L2.
+// Each row of the buffer is then written out with non-temporal stores, this many bytes at a time.
 constexpr std::int64_t streamed_tile_write = 512;
 constexpr std::int64_t streamed_tile_height = 1024;
-/// One line more, so that the buffer's rows fall into different sets of the cache.
+/// The buffer's rows are padded by one cache line, so that they fall into different sets of the cache.
 constexpr std::int64_t streamed_tile_stride = streamed_tile_write + 64;
 
 }  // namespace
@@ -103,7 +105,7 @@ void copy_transposed(const Array& array, std::byte* to, bool may_stream) {
                     [&](std::int64_t begin, std::int64_t end) { copy_tiles(begin, end, nullptr); });
     return;
   }
-  // The buffers come first, so that nothing can fail once the writing has begun.
+  // The buffers are allocated first, so that nothing can fail once writing has begun.
   const std::int64_t parts = std::min(thread_count(), 32);
   const Scratch<std::byte> buffers(parts * whole.height * streamed_tile_stride);
   parallel_for(parts, [&](std::int64_t part) {

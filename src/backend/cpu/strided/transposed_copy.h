@@ -1,4 +1,4 @@
-// Copying an array whose adjacent elements lie along another axis than its last.
+// Copies a permuted array, whose contiguous axis is not its last, to row-major order.
 #pragma once
 
 #include <cstddef>
@@ -7,11 +7,12 @@
 
 namespace kiln::detail::cpu {
 
-/// Whether reading `array` in row-major order would use one element of each cache line before moving to the next, while
-/// another order would not.
+/// Whether `array` gains from a tiled copy: reading it in row-major order would use only one element of each cache line
+/// at a time, but another order would not.
 bool is_transposed(const Array& array);
 
-/// Copies such an array to row-major memory, tile by tile. Unless it `may_stream`, this takes no memory.
+/// Copies such an array to row-major memory, tile by tile. If `may_stream`, a large result is written with non-temporal
+/// stores, which needs a buffer. Otherwise this function allocates nothing.
 void copy_transposed(const Array& array, std::byte* to, bool may_stream = true);
 
 }  // namespace kiln::detail::cpu

@@ -1,3 +1,4 @@
+// Copies between a `StridedView` and contiguous memory.
 #include "backend/cpu/strided/walk.h"
 
 #include <algorithm>

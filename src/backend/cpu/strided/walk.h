@@ -1,4 +1,7 @@
-// Reading and writing an array of any layout by row-major index.
+// Reads and writes arrays of any strides as if they were flat.
+//
+// An *index* counts elements in row-major order, and a *position* is an element's offset in memory. The other files of
+// this folder are the vectorized copies and transposes behind this class, and small helpers that kernels share.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +21,7 @@ void visit_size(std::int64_t size, const Visitor& visitor) {
   return visitor(std::type_identity<std::uint8_t>{});
 }
 
-/// For numbers that are not negative. Older x86 cores divide 32 bits three times as fast as 64.
+/// `a / b` for numbers that are not negative. Older x86 cores divide 32-bit numbers three times as fast as 64-bit ones.
 inline std::int64_t quotient_of(std::int64_t a, std::int64_t b) {
   return (a | b) >> 32 == 0 ? static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b) : a / b;
 }
@@ -35,12 +38,12 @@ inline std::int64_t position_of(const Layout& layout, std::int64_t index) {
   return layout.rank() > 0 ? position + index * layout.strides[0] : position;
 }
 
-/// An array with as few axes as its strides allow, so that its runs are as long as can be.
+/// An array whose axes are coalesced, so that its runs along the last axis are as long as possible.
 class Walk {
  public:
   explicit Walk(const Array& array)
       : memory_(array.memory), layout_(coalesced(array.layout)), size_(element_size(array.dtype)) {}
-  /// One element, `count` times.
+  /// A view that repeats one element of `size` bytes `count` times.
   Walk(std::byte* element, std::int64_t size, std::int64_t count) : memory_(element), size_(size) {
     layout_.add_axis(count, 0);
   }
@@ -52,7 +55,7 @@ class Walk {
 
   std::byte* address(std::int64_t index) const { return memory_ + position_of(layout_, index) * size_; }
 
-  /// Copies `count` elements, from index `begin` on, to or from contiguous memory.
+  /// These two copy `count` elements, starting at the index `begin`, to or from contiguous memory.
   void read(std::int64_t begin, std::int64_t count, std::byte* to) const;
   void write(std::int64_t begin, std::int64_t count, const std::byte* from) const;
 

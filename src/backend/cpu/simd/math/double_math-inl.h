@@ -1,4 +1,4 @@
-// The commonest transcendental functions of f64 vectors, valid for every input. Included once for each target.
+// exp, log, sigmoid and tanh of f64 vectors, valid for every input. Included once for each target.
 #if defined(KILN_DOUBLE_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_DOUBLE_MATH_INL_H
 #undef KILN_DOUBLE_MATH_INL_H
@@ -14,29 +14,31 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-// AVX2 neither shifts signed 64-bit integers nor converts them, so exponents are held as doubles and unsigned bits.
+// AVX2 can neither shift signed 64-bit integers right nor convert them, so exponents are held as doubles or as unsigned
+// bits.
 using Words = Vector<std::uint64_t>;
 
 HWY_INLINE Words words_of(Doubles x) { return hn::BitCast(Tag<std::uint64_t>(), x); }
 
 HWY_INLINE Doubles from_words(Words bits) { return hn::BitCast(Tag<double>(), bits); }
 
-/// 2^n from `n + integer_shifter`, for n from -1022 to 1023.
+/// Returns 2^n, given `n + integer_shifter`, for n from -1022 to 1023.
 HWY_INLINE Doubles two_to_shifted(Doubles shifted) {
   return from_words(hn::ShiftLeft<52>(words_of(shifted)) + words_of(splat(1.0)));
 }
 
-// ln 2 in two parts, as for floats.
+// ln 2 in two parts, like `ln2_high` and `ln2_low` for f32.
 inline constexpr double double_ln2_high = 0x1.62e42fefa2p-1;
 inline constexpr double double_ln2_low = 0x1.9ef35793c7673p-41;
 
-/// e^x as 2^n * (1 + fraction), for |x| below 750, or NaN.
+/// Splits e^x into 2^n * (1 + fraction), for |x| below 750 or NaN.
 struct DoubleExponential {
   explicit HWY_INLINE DoubleExponential(Doubles x)
       : shifted(hn::MulAdd(x, splat(1.4426950408889634), splat(integer_shifter<double>))),
         n(shifted - splat(integer_shifter<double>)) {
     const Doubles r = hn::NegMulAdd(n, splat(double_ln2_low), hn::NegMulAdd(n, splat(double_ln2_high), x));
-    // (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2, its even and odd terms apart to halve the chain of dependent steps
+    // (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2. Evaluating the even and odd terms separately halves the dependency
+    // chain.
     const Doubles even = polynomial(r * r, 0.5, 0.04166666666666667, 0.001388888888888375, 2.480158732554432e-05,
                                     2.755727364745108e-07, 2.0914685161420727e-09);
     const Doubles odd = polynomial(r * r, 0.1666666666666667, 0.008333333333326136, 0.00019841269874815834,
@@ -59,7 +61,7 @@ struct DoubleExp {
   static HWY_INLINE Doubles apply(Doubles x) {
     const auto vanishes = x < splat(-746.0);
     const DoubleExponential parts(hn::IfThenZeroElse(vanishes, at_most(x, 710.0)));
-    // Two factors reach the exponents that one double cannot hold.
+    // 2^n is applied as two factors, because n may lie outside the range of a double's exponent.
     const Doubles shifter = splat(integer_shifter<double>);
     const Doubles half = hn::MulAdd(parts.n, splat(0.5), shifter);
     const Doubles other_half = parts.shifted - (half - shifter);
@@ -76,7 +78,7 @@ struct DoubleSigmoid {
 };
 
 struct DoubleTanh {
-  /// As `Tanh`.
+  /// Uses the same formula as `Tanh`.
   static HWY_INLINE Doubles apply(Doubles x) {
     const Doubles magnitude = at_most(hn::Abs(x), 20.0);
     const DoubleExponential parts(magnitude + magnitude);
@@ -97,7 +99,8 @@ struct DoubleLog {
   }
 
  private:
-  /// `x` is normal, and `bias` is 2^52 more than what its stored exponent exceeds the true one by.
+  /// The logarithm of a normal `x`. `bias` is 2^52 plus the amount by which the stored exponent of `x` exceeds the true
+  /// one.
   static HWY_INLINE Doubles of_scaled(Doubles x, Doubles bias) {
     const Words bits = words_of(x);
     // x = 2^e * (1 + f), with 1 + f from sqrt(1/2) to sqrt(2)
@@ -105,8 +108,8 @@ struct DoubleLog {
     const Words biased = hn::ShiftRight<52>(bits + (one - words_of(splat(0.7071067811865476))));
     const Doubles f = from_words(bits + one - hn::ShiftLeft<52>(biased)) - splat(1.0);
     const Doubles e = from_words(hn::Or(biased, words_of(splat(0x1p52)))) - bias;
-    // log(1 + f) = 2 atanh(s) = 2 s + s tail, and 2 s = f - f^2 / 2 + s f^2 / 2 leaves the rounding of s to small
-    // terms.
+    // log(1 + f) = 2 atanh(s) = 2 s + s tail. Writing 2 s as f - f^2 / 2 + s f^2 / 2 confines the rounding error of s
+    // to small terms.
     const Doubles s = f / (f + splat(2.0));
     const Doubles tail = polynomial(s * s, 0.666666666666667, 0.3999999999989945, 0.28571428626001427,
                                     0.22222211130560726, 0.18182889433757515, 0.15331711346672997, 0.14616576421644387);

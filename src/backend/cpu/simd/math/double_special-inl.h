@@ -14,7 +14,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-/// Replaces the results that are marked by NaN.
+/// Recomputes with the C library each result that has been marked with NaN.
 [[gnu::cold]] HWY_NOINLINE inline void redo_hard_angles(double* results, const double* angles, bool is_cosine) {
   for (std::int64_t i = 0; i < lanes<double>; ++i) {
     if (std::isnan(results[i])) results[i] = is_cosine ? std::cos(angles[i]) : std::sin(angles[i]);
@@ -24,7 +24,7 @@ namespace kiln::detail::cpu::HWY_NAMESPACE {
 template <bool IsCosine>
 struct DoubleSinusoid {
   static HWY_INLINE Doubles apply(Doubles x) {
-    // |x| = n pi / 2 + r + low. The first two parts of pi / 2 have exact products with n.
+    // Range reduction: |x| = n pi / 2 + r + low. The first two parts of pi / 2 have exact products with n.
     const Doubles shifted = hn::MulAdd(hn::Abs(x), splat(2 * std::numbers::inv_pi), splat(integer_shifter<double>));
     const Doubles n = shifted - splat(integer_shifter<double>);
     const Doubles rough = hn::NegMulAdd(n, splat(0x1.921fb544p+0), hn::Abs(x));
@@ -76,7 +76,7 @@ HWY_INLINE Doubles double_error_tail(Doubles x) {
       polynomial(t * t, -0.13962111684056253, 0.06809705425469356, 0.09373283499831789, 0.037167515537983954,
                  0.005031969973698179, -0.00019925667239225933, -2.439928758861139e-05, 5.70988261845246e-06,
                  -8.256003068577494e-07, 1.1014538107239169e-07, -1.4098981967735139e-08, 1.2495096223529886e-09);
-  // The square of the head is exact. The rest of a^2 is below 2^-15, and three terms give its exponential.
+  // `head` has an exact square. The rest of a^2 is below 2^-15, so three terms of the series give its exponential.
   const Doubles head = from_words(hn::ShiftLeft<27>(hn::ShiftRight<27>(words_of(a))));
   const Doubles rest = (head - a) * (head + a);
   const Doubles excess = hn::MulAdd(odd, t, even);
@@ -86,7 +86,7 @@ HWY_INLINE Doubles double_error_tail(Doubles x) {
          hn::MulAdd(a, splat(2.0), splat(1.0));
 }
 
-/// For |x| up to 1.
+/// erf(x) for |x| up to 1.
 HWY_INLINE Doubles small_double_erf(Doubles x) {
   const Doubles tail = polynomial(
       x * x, 0.1283791670955126, -0.3761263890318375, 0.11283791670954879, -0.026866170645076792, 0.0052239776248180145,
@@ -111,7 +111,7 @@ struct DoubleErfc {
 };
 
 struct DoubleGelu {
-  /// As the one of f32, but the bound keeps an infinity from meeting a zero.
+  /// Uses the same formula as `Gelu`. Clamping |x| avoids the product of an infinity and a zero.
   static HWY_INLINE Doubles apply(Doubles x) {
     const Doubles a = at_most(hn::Abs(x), 40.0);
     const Doubles tail = double_error_tail(a * splat(std::numbers::sqrt2 / 2));

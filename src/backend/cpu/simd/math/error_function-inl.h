@@ -17,7 +17,8 @@ struct Erf {
     // erf(x) / x - 1 for |x| <= 1
     const Floats tail = polynomial(x * x, 0.12837917F, -0.37612626F, 0.11283579F, -0.026853347F, 0.005187162F,
                                    -0.0007997853F, 7.806903e-05F);
-    // log2(erfc(|x|)) from 1 to 4, where erf rounds to 1. Both fits here count only the error that reaches erf.
+    // log2(erfc(|x|)) for |x| from 1 to 4, beyond which erf rounds to 1. This fit and the next minimize the error in
+    // erf itself.
     const Floats power = polynomial(at_most(hn::Abs(x), 4.0F) - one, -2.6684167F, -3.807215F, -1.216503F, -0.059225854F,
                                     0.013057148F, -0.0016708013F);
     const Floats shifted = power + splat(integer_shifter<float>);
@@ -29,7 +30,8 @@ struct Erf {
   }
 };
 
-/// e^(-x^2) for |x| below 12. Rounding the square would cost up to a hundred ULP, so it is never formed alone.
+/// e^(-x^2) for |x| below 12. Rounding x^2 would cost up to a hundred ULP, so the reduced argument is computed without
+/// rounding it.
 HWY_INLINE Exponential split_gaussian(Floats x) {
   const Floats shifter = splat(integer_shifter<float>);
   const Floats shifted = hn::NegMulAdd(x * x, splat(log2_of_e), shifter);
@@ -45,7 +47,7 @@ HWY_INLINE Exponential split_gaussian(Floats x) {
 
 struct Erfc {
   static HWY_INLINE Floats apply(Floats x) {
-    // As in `Exp`, lanes that underflow to zero compute something harmless.
+    // As in `Exp`, lanes whose result underflows to zero are computed for an input of 0 instead.
     const auto vanishes = hn::Abs(x) > splat(10.06F);
     const Floats a = hn::IfThenZeroElse(vanishes, hn::Abs(x));
     const Exponential gaussian = split_gaussian(a);

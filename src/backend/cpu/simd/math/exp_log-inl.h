@@ -1,5 +1,8 @@
-// The exponential and logarithm of f32 vectors, and the parts from which the other functions are built. Included once
-// for each target. The polynomials are minimax fits of the relative error on the stated intervals.
+// The exponential and the logarithm of f32 vectors, and the building blocks of the other functions in this folder.
+// Included once for each target.
+//
+// Each function is a struct with a static `apply`. It reduces its argument to a short interval, and evaluates a
+// polynomial there. The polynomials are minimax fits of the relative error on the stated intervals.
 #if defined(KILN_EXP_LOG_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_EXP_LOG_INL_H
 #undef KILN_EXP_LOG_INL_H
@@ -23,7 +26,7 @@ HWY_INLINE Integers bits_of(Floats x) { return hn::BitCast(Tag<std::int32_t>(), 
 
 HWY_INLINE Floats from_bits(Integers bits) { return hn::BitCast(Tag<float>(), bits); }
 
-/// `constant + x * (higher[0] + x * (higher[1] + ...))`.
+/// Evaluates `constant + x * (higher[0] + x * (higher[1] + ...))`, by Horner's rule.
 template <class T, class... Higher>
 HWY_INLINE Vector<T> polynomial([[maybe_unused]] Vector<T> x, T constant, Higher... higher) {
   if constexpr (sizeof...(higher) == 0) {
@@ -33,8 +36,8 @@ HWY_INLINE Vector<T> polynomial([[maybe_unused]] Vector<T> x, T constant, Higher
   }
 }
 
-/// Takes one step for several vectors, and keeps the compiler from putting each one's steps together again: a whole
-/// chain of them would fill the processor's queues with operations that wait.
+/// Computes one step for each of several vectors, and keeps the compiler from regrouping the steps by vector. A long
+/// dependency chain would fill the processor's queues with waiting operations.
 template <int Count, class Step>
 HWY_INLINE void in_turn(Floats (&results)[Count], const Step& step) {
   KILN_UNROLLED
@@ -46,7 +49,7 @@ HWY_INLINE void in_turn(Floats (&results)[Count], const Step& step) {
   }
 }
 
-/// `minimum(x, bound)` that keeps NaN on every target. x86 gives the second operand if either is NaN.
+/// `minimum(x, bound)` that propagates NaN on every target. x86 returns the second operand if either is NaN.
 template <class T>
 HWY_INLINE Vector<T> at_most(Vector<T> x, T bound) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
@@ -56,7 +59,7 @@ HWY_INLINE Vector<T> at_most(Vector<T> x, T bound) {
 #endif
 }
 
-/// `maximum(x, bound)`, likewise.
+/// `maximum(x, bound)` that propagates NaN on every target.
 template <class T>
 HWY_INLINE Vector<T> at_least(Vector<T> x, T bound) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
@@ -69,11 +72,12 @@ HWY_INLINE Vector<T> at_least(Vector<T> x, T bound) {
 /// `x`, negated where `other` has its sign bit set.
 HWY_INLINE Floats times_sign_of(Floats x, Floats other) { return hn::Xor(x, hn::And(other, splat(-0.0F))); }
 
-/// Adding it to a far smaller number rounds that to an integer, which is left in the low bits of the sum.
+/// Adding this constant to a far smaller number rounds that number to an integer, which is left in the low bits of the
+/// sum.
 template <class T>
 inline constexpr T integer_shifter = sizeof(T) == 4 ? T{0x1.8p23} : T{0x1.8p52};
 
-/// `Function::apply` of the operands as doubles, rounded back.
+/// Applies `Function` to the operands in f64, and rounds the result to f32.
 template <class Function, class... Operands>
 HWY_INLINE Floats in_doubles(Operands... operands) {
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
@@ -91,7 +95,7 @@ HWY_INLINE Floats in_doubles(Operands... operands) {
 #endif
 }
 
-// ln 2 in two parts, of which the first is so short that its product with any exponent is exact.
+// ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
 inline constexpr float ln2_high = 0.693359375F;
 inline constexpr float ln2_low = -2.12194440e-4F;
 inline constexpr float log2_of_e = 1.44269504F;
@@ -108,7 +112,7 @@ HWY_INLINE Floats small_expm1(Floats r) {
   return hn::MulAdd(tail, r * r, r);
 }
 
-/// For |x| below 150, or NaN.
+/// Splits e^x, for |x| below 150 or NaN.
 HWY_INLINE Exponential split_exponential(Floats x) {
   const Floats shifter = splat(integer_shifter<float>);
   const Floats shifted = hn::MulAdd(x, splat(log2_of_e), shifter);
@@ -117,10 +121,10 @@ HWY_INLINE Exponential split_exponential(Floats x) {
   return {bits_of(shifted) - bits_of(shifter), small_expm1(r)};
 }
 
-/// For an exponent from -126 to 127.
+/// 2^exponent, for an exponent from -126 to 127.
 HWY_INLINE Floats power_of_two(Integers exponent) { return from_bits(hn::ShiftLeft<23>(exponent + splat(127))); }
 
-/// `x * 2^exponent`, for `x` near 1 and an exponent of up to twice that range.
+/// `x * 2^exponent`, for `x` near 1 and an exponent within twice the range of `power_of_two`.
 HWY_INLINE Floats times_power_of_two(Floats x, Integers exponent) {
 #if HWY_TARGET == HWY_AVX3
   return Floats{_mm512_scalef_ps(x.raw, hn::ConvertTo(Tag<float>(), exponent).raw)};
@@ -130,7 +134,8 @@ HWY_INLINE Floats times_power_of_two(Floats x, Integers exponent) {
 #endif
 }
 
-// A function may have a shorter `apply_ordinary`, which gives the same bits as `apply` in lanes that are `ordinary`.
+// A function may have a fast path, `apply_fast`. It gives the same bits as `apply` in the lanes for which
+// `in_fast_range` is true.
 
 struct Exp {
   static HWY_INLINE auto ordinary(Floats x) { return hn::Abs(x) < splat(87.0F); }
@@ -140,8 +145,8 @@ struct Exp {
   }
 
   static HWY_INLINE Floats apply(Floats x) {
-    // Lanes that underflow to zero compute e^0 instead: on x86 a subnormal step costs a hundred cycles, and masked
-    // attention scores would take it all the time.
+    // Lanes whose result underflows to zero compute e^0 instead. On x86 an operation with a subnormal result costs a
+    // hundred cycles, and masked attention scores would cause one all the time.
     const auto vanishes = x < splat(-104.0F);
     const Exponential parts = split_exponential(hn::IfThenZeroElse(vanishes, at_most(x, 89.0F)));
     return hn::IfThenZeroElse(vanishes, times_power_of_two(parts.fraction + splat(1.0F), parts.exponent));
@@ -154,10 +159,10 @@ struct Normalized {
   Floats fraction;
 };
 
-/// That exponent, from the bits of a normal number.
+/// The `exponent` of `Normalized`, from the bits of a normal number.
 HWY_INLINE Integers nearest_exponent(Integers bits) { return hn::ShiftRight<23>(bits - bits_of(splat(0.707106781F))); }
 
-/// For a normal number.
+/// Splits a positive number that is not subnormal.
 HWY_INLINE Normalized split_normal(Floats x) {
   const Integers exponent = nearest_exponent(bits_of(x));
   return {hn::ConvertTo(Tag<float>(), exponent), from_bits(bits_of(x) - hn::ShiftLeft<23>(exponent)) - splat(1.0F)};
@@ -169,7 +174,7 @@ HWY_INLINE Normalized normalized(Floats x) {
   return {scaled.exponent - hn::IfThenElseZero(subnormal, splat(23.0F)), scaled.fraction};
 }
 
-/// (log(1 + f) - f) / f^2 for such a fraction.
+/// (log(1 + f) - f) / f^2, for the `fraction` of a `Normalized`.
 HWY_INLINE Floats logarithm_tail(Floats f) {
   return polynomial(f, -0.5F, 0.333333313F, -0.250008196F, 0.200012267F, -0.166233569F, 0.142017573F, -0.131601825F,
                     0.127615854F, -0.0763450488F);
@@ -180,7 +185,8 @@ HWY_INLINE Floats logarithm(const Normalized& x) {
   return hn::MulAdd(e, splat(ln2_high), f + hn::MulAdd(logarithm_tail(f), f * f, e * splat(ln2_low)));
 }
 
-/// `result` where `x` is positive and finite, and elsewhere what any logarithm of `x` is.
+/// Returns `result` where `x` is positive and finite. Elsewhere it returns what every logarithm gives: -inf, inf or
+/// NaN.
 template <class V>
 HWY_INLINE V with_logarithm_limits(V result, V x) {
   using Limits = std::numeric_limits<hn::TFromV<V>>;
@@ -201,12 +207,12 @@ struct Log {
   static HWY_INLINE Floats apply(Floats x) { return with_logarithm_limits(logarithm(normalized(x)), x); }
 };
 
-/// For |x| <= 0.89, a little over pi / 4.
+/// sin(x) for |x| <= 0.89, which is a little over pi / 4.
 HWY_INLINE Floats small_sine(Floats x) {
   return hn::MulAdd(polynomial(x * x, -0.1666664F, 0.008331364F, -0.0001941931F), x * x * x, x);
 }
 
-/// For |x| <= 0.89.
+/// cos(x) for |x| <= 0.89.
 HWY_INLINE Floats small_cosine(Floats x) {
   return polynomial(x * x, 1.0F, -0.5F, 0.041666623F, -0.0013886326F, 2.4331008e-05F);
 }

@@ -16,14 +16,14 @@ namespace kiln::detail::cpu::HWY_NAMESPACE {
 struct Expm1 {
   static HWY_INLINE Floats apply(Floats x) {
     const Exponential parts = split_exponential(at_least(at_most(x, 89.0F), -20.0F));
-    // Half of the result, since 2^128 is not a float.
+    // Computes half of the result first, because 2^128 overflows f32.
     const Floats scale = power_of_two(parts.exponent - splat(1));
     const Floats half = hn::MulAdd(parts.fraction, scale, scale - splat(0.5F));
     return hn::IfThenElse(hn::Abs(x) < splat(0x1p-25F), x, half + half);
   }
 };
 
-/// From e^-|x|, which cannot overflow.
+/// Computed from e^-|x|, which cannot overflow.
 struct Sigmoid {
   static HWY_INLINE auto ordinary(Floats x) { return Exp::ordinary(x); }
   static HWY_INLINE Floats apply_ordinary(Floats x) { return from(x, Exp::apply_ordinary(hn::Or(x, splat(-0.0F)))); }
@@ -37,8 +37,9 @@ struct Sigmoid {
 };
 
 struct Tanh {
-  /// h / (h + 1) for h = (e^2x - 1) / 2, which is computed so that it does not cancel. With x = n ln(2) / 2 + r, that
-  /// is 2^n (e^2r - 1) / 2 + (2^n - 1) / 2. One constant serves for ln 2, since a large n hides its error.
+  /// tanh(x) = h / (h + 1) with h = (e^2x - 1) / 2. With x = n ln(2) / 2 + r, h is 2^n (e^2r - 1) / 2 + (2^n - 1) / 2,
+  /// a form that does not cancel. One constant for ln 2 is enough, because its error only grows with n, where tanh is
+  /// flat.
   template <int Count>
   static HWY_INLINE void apply_in_turn(Floats (&x)[Count]) {
     const Floats shifter = splat(integer_shifter<float> + 126);
@@ -67,7 +68,7 @@ struct Tanh {
   }
 };
 
-/// e^|x| / 2, which is finite a little further than e^|x|.
+/// e^|x| / 2, which overflows a little later than e^|x| does.
 HWY_INLINE Floats half_exponential(Floats x) {
   const Exponential parts = split_exponential(at_most(hn::Abs(x), 90.0F));
   return times_power_of_two(parts.fraction + splat(1.0F), parts.exponent - splat(1));
@@ -77,7 +78,7 @@ struct Sinh {
   static HWY_INLINE Floats apply(Floats x) {
     const Floats half = half_exponential(x);
     const Floats magnitude = hn::Abs(x);
-    // The difference would cancel below 1.
+    // Below 1 the difference of exponentials would cancel, so a polynomial is used.
     const Floats tail = polynomial(x * x, 0.16666667F, 0.008333311F, 0.00019842635F, 2.783925e-06F);
     const Floats small = hn::MulAdd(tail * (x * x), magnitude, magnitude);
     return times_sign_of(hn::IfThenElse(magnitude < splat(1.0F), small, half - splat(0.25F) / half), x);
@@ -94,7 +95,7 @@ struct Cosh {
 struct Log2 {
   static HWY_INLINE Floats apply(Floats x) {
     const auto [e, f] = normalized(x);
-    // The last constant is what `log2_of_e` was rounded by.
+    // The last constant is the rounding error of `log2_of_e`.
     const Floats rest = f * hn::MulAdd(logarithm_tail(f), f * splat(log2_of_e), splat(1.925963e-08F));
     return with_logarithm_limits(e + hn::MulAdd(f, splat(log2_of_e), rest), x);
   }
@@ -115,7 +116,8 @@ struct Log1p {
   static HWY_INLINE Floats apply(Floats x) {
     const Floats sum = x + splat(1.0F);
     const Integers exponent = nearest_exponent(bits_of(sum));
-    // The sum has lost the low bits of x, so its two terms are scaled apart. 2^-128 is reached by way of 2^-126.
+    // The sum has lost the low bits of x, so x and 1 are scaled separately. The scale can be 2^-128, which is computed
+    // as 2^-126 / 4.
     const Integers shift = hn::ShiftLeft<23>(exponent);
     const Floats scaled_one_less_one = hn::MulSub(from_bits(bits_of(splat(4.0F)) - shift), splat(0.25F), splat(1.0F));
     const Floats fraction = from_bits(bits_of(x) - shift) + scaled_one_less_one;
@@ -124,7 +126,8 @@ struct Log1p {
   }
 };
 
-/// log(1 + excess), which from 2^30 on, where the square in `excess` may have overflowed, is log(2 x).
+/// Returns log(1 + excess). For x above 2^30, where the square in `excess` may have overflowed, it returns log(2 x)
+/// instead.
 HWY_INLINE Floats inverse_hyperbolic(Floats x, Floats excess) {
   const auto huge = x > splat(0x1p30F);
   return Log1p::apply(hn::IfThenElse(huge, x, excess)) + hn::IfThenElseZero(huge, splat(0.693147181F));
@@ -148,7 +151,8 @@ struct Acosh {
 };
 
 struct Atanh {
-  /// log(1 + 2x / (1 - x)) / 2, where below 1/2 the quotient's leading term, 2x, is kept out of the division.
+  /// Computes log(1 + 2x / (1 - x)) / 2. Below 1/2, the quotient's leading term 2x is kept out of the division, for
+  /// accuracy.
   static HWY_INLINE Floats apply(Floats x) {
     const Floats magnitude = hn::Abs(x);
     const Floats twice = magnitude + magnitude;

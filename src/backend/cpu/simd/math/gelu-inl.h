@@ -1,7 +1,7 @@
 // GELU of vectors, valid for every input. Included once for each target.
 //
-// Both forms are x F(x) for a distribution function with F(x) = 1 - F(-x), and so relu(x) - |x| F(-|x|), which does not
-// cancel and needs F only in its tail.
+// Both the exact form and the tanh approximation are x F(x), for a distribution function with F(x) = 1 - F(-x). That
+// equals relu(x) - |x| F(-|x|), which does not cancel and needs only the lower tail of F.
 #if defined(KILN_GELU_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_GELU_INL_H
 #undef KILN_GELU_INL_H
@@ -17,10 +17,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-/// A tail is computed this much too large, which keeps it a normal number up to the last step.
+/// The tail is computed multiplied by this factor, which keeps it a normal number until the last step.
 inline constexpr float tail_scale = 0x1p48F;
 
-/// `tail_scale * 2^(a b)`, for a product from -170 to 1, which with fused multiply-add is never rounded.
+/// `tail_scale * 2^(a b)`, for `a b` from -170 to 1. With fused multiply-add, that product is never rounded.
 HWY_INLINE Floats scaled_power_of_two(Floats a, Floats b) {
   constexpr float s = tail_scale;
   const Floats shifted = hn::MulAdd(a, b, splat(integer_shifter<float>));
@@ -30,13 +30,13 @@ HWY_INLINE Floats scaled_power_of_two(Floats a, Floats b) {
   return from_bits(bits_of(mantissa) + hn::ShiftLeft<23>(bits_of(shifted)));
 }
 
-/// |x|, or 0 beyond `reach`, where the tail has vanished.
+/// Returns |x|, or 0 if that is above `reach`, where the tail has underflowed.
 HWY_INLINE Floats magnitude_within(Floats x, float reach) {
   return hn::IfThenZeroElse(hn::Abs(x) > splat(reach), hn::Abs(x));
 }
 
 struct Gelu {
-  /// The normal tail is nearly e^(-a^2 / 2) times a rational function. The two are fitted together.
+  /// The tail of the normal distribution is nearly e^(-a^2 / 2) times a rational function. The two are fitted together.
   static HWY_INLINE Floats apply(Floats x) {
     constexpr float s = 0.5F / tail_scale;
     const Floats a = magnitude_within(x, 14.5F);

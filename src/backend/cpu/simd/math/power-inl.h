@@ -14,10 +14,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-/// (2^e (1 + f))^y. The logarithm's error is multiplied by up to 150, so it needs ten bits more than a float has.
+/// Computes (2^e (1 + f))^y in f64. The logarithm's error is multiplied by up to 150, so it needs ten more bits than
+/// f32 has.
 struct PositivePower {
   static HWY_INLINE Doubles apply(Doubles e, Doubles f, Doubles y) {
-    // log2(1 + f) / f, its even and odd terms apart to halve the chain of dependent steps
+    // log2(1 + f) / f. Evaluating the even and odd terms separately halves the dependency chain.
     const Doubles even = polynomial(f * f, 1.442695040870874, 0.4808983601795971, 0.28853739404570194,
                                     0.20617284374774159, 0.15878341142991634, 0.1449511805416401, 0.07553902128763075);
     const Doubles odd = polynomial(f * f, -0.7213475209632451, -0.36067365530331896, -0.24045433721171972,
@@ -52,7 +53,7 @@ struct Pow {
 
 struct Hypot {
   static HWY_INLINE Floats apply(Floats a, Floats b) {
-    // Exact scaling keeps the larger square from overflowing or losing bits.
+    // Scaling by a power of two, which is exact, keeps the larger square from overflowing or underflowing.
     const Floats size = hn::Abs(a) + hn::Abs(b);
     const Integers shift = hn::ShiftLeft<23>(
         hn::Min(hn::Max(hn::ShiftRight<23>(bits_of(hn::Abs(size))) - splat(127), splat(-126)), splat(126)));
@@ -60,7 +61,7 @@ struct Hypot {
     const Floats x = a * scale;
     const Floats y = b * scale;
     const Floats length = hn::Sqrt(x * x + y * y) * from_bits(bits_of(splat(1.0F)) + shift);
-    // An infinite side settles it even if the other is NaN.
+    // If either side is infinite the result is infinite, even if the other side is NaN.
     const Floats infinity = splat(std::numeric_limits<float>::infinity());
     return hn::IfThenElse(hn::Or(hn::Abs(a) == infinity, hn::Abs(b) == infinity), infinity, length);
   }

@@ -1,4 +1,4 @@
-// The circular functions of f32 vectors and their inverses, valid for every input. Included once for each target.
+// The trigonometric functions of f32 vectors and their inverses, valid for every input. Included once for each target.
 #if defined(KILN_TRIGONOMETRIC_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_TRIGONOMETRIC_INL_H
 #undef KILN_TRIGONOMETRIC_INL_H
@@ -18,20 +18,20 @@ inline constexpr float half_pi_high = 1.5707964F;
 inline constexpr float half_pi_middle = -4.371139e-08F;
 inline constexpr float half_pi_low = -1.7151245e-15F;
 
-/// x - n pi / 2 for n below 2^21, whose product with the first constant is exact.
+/// Computes x - n pi / 2 for n below 2^21, for which the product with the first constant is exact.
 struct LessQuarterTurns {
   static HWY_INLINE Doubles apply(Doubles x, Doubles n) {
     return x - n * splat(0x1.921fb544p+0) - n * splat(0x1.0b4611a626331p-34);
   }
 };
 
-/// An angle as a number of quarter turns, of which only the low bits are meaningful, and the rest.
+/// A range-reduced angle: `count * pi / 2 + rest`. Only the low bits of `count` are meaningful.
 struct QuarterTurns {
   Integers count;
   Floats rest;
 };
 
-/// Up to here the count is so nearly the best one that the rest is within 0.89.
+/// Up to this angle, `quarter_turns` is accurate enough to leave a rest of at most 0.89.
 inline constexpr float largest_reduced_angle = 0x1p20F;
 
 HWY_INLINE QuarterTurns quarter_turns(Floats x) {
@@ -58,7 +58,8 @@ HWY_INLINE Floats sine_of(const QuarterTurns& angle) {
   }
 }
 
-/// `result`, but for the lanes whose angle is too large to have been reduced, which `exact` computes one by one.
+/// Returns `result`, except in the lanes whose angle is too large for `quarter_turns`. `exact` computes those one by
+/// one.
 HWY_INLINE Floats with_huge_angles(Floats result, Floats x, double (*exact)(double)) {
   if (HWY_LIKELY(hn::AllFalse(Tag<float>(), hn::Abs(x) > splat(largest_reduced_angle)))) return result;
   float results[lanes<float>];
@@ -98,7 +99,7 @@ HWY_INLINE Floats quarter_turns_less(Floats quarters, Floats head, Floats tail) 
   return hn::MulSub(quarters, splat(half_pi_high), head) + hn::MulSub(quarters, splat(half_pi_middle), tail);
 }
 
-/// `head + tail` is asin(|x|), or if `is_steep` acos(|x|), which is 2 asin(sqrt((1 - |x|) / 2)).
+/// `head + tail` is asin(|x|). If `is_steep`, it is acos(|x|) instead, computed as 2 asin(sqrt((1 - |x|) / 2)).
 struct InverseSine {
   explicit HWY_INLINE InverseSine(Floats x) : is_steep(hn::Abs(x) > splat(0.5F)) {
     const Floats square = hn::IfThenElse(is_steep, hn::NegMulAdd(hn::Abs(x), splat(0.5F), splat(0.5F)), x * x);
@@ -151,10 +152,12 @@ struct Atan2 {
     const auto is_steep = hn::Abs(y) > hn::Abs(x);
     const Floats shorter = hn::Abs(hn::IfThenElse(is_steep, x, y));
     const Floats longer = hn::Abs(hn::IfThenElse(is_steep, y, x));
-    // Two zeros lie on the axis and two infinities on the diagonal. Neither has a quotient.
+    // Neither 0 / 0 nor inf / inf has a value. Two zeros count as lying on the axis, and two infinities on the
+    // diagonal.
     const Floats slope = shorter / hn::IfThenElse(longer == splat(0.0F), one, longer);
     const auto diagonal = hn::And(shorter == longer, longer > one);
-    // The angle is measured from the nearest axis: back from it if t is positive, else on from it.
+    // The angle is measured from the nearest axis. A positive t is subtracted from that axis's angle, and a negative
+    // one is added.
     const Floats direction = hn::IfThenElse(is_steep, x, hn::Neg(x));
     const Floats t = times_sign_of(hn::IfThenElse(diagonal, one, slope), direction);
     const Floats quarters = hn::IfThenElse(is_steep, one, one - hn::CopySignToAbs(one, x));
