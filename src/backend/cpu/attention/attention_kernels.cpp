@@ -18,7 +18,7 @@ namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 template <class T>
-constexpr T hidden_score = -std::numeric_limits<T>::infinity();
+constexpr T masked_score = -std::numeric_limits<T>::infinity();
 
 /// Replaces each `x`, which is at most 0 or is NaN, by `exp(x)`. Results are flushed to zero well before they become
 /// subnormal, since a subnormal weight would cost a hundred cycles in each product. That cutoff also makes a single
@@ -63,13 +63,13 @@ HWY_INLINE Vector<T> attention_weight(Vector<T> exponent) {
 }
 
 template <class T>
-HWY_FLATTEN void absorb_columns(QueryColumns<T> scores, T* largest, T* total, T* factors) {
+HWY_FLATTEN void online_softmax_columns(QueryColumns<T> scores, T* max_score, T* sum_exp, T* factors) {
   constexpr std::int64_t stride = panel_queries<T>;
   constexpr int together = 4;
   for (std::int64_t query = 0; query < scores.columns; query += lanes<T>) {
     T* column = scores.first + query;
-    const Vector<T> earlier = load(largest + query);
-    Chains<T> maxima(hidden_score<T>);
+    const Vector<T> earlier = load(max_score + query);
+    Chains<T> maxima(masked_score<T>);
     std::int64_t key = 0;
     for (; key + 4 <= scores.rows; key += 4) {
       KILN_UNROLLED
@@ -94,8 +94,8 @@ HWY_FLATTEN void absorb_columns(QueryColumns<T> scores, T* largest, T* total, T*
       added = added + weight;
     }
     const Vector<T> factor = attention_weight<T>(earlier - bound);
-    store<T>(bound, largest + query);
-    store<T>(hn::MulAdd(load(total + query), factor, added), total + query);
+    store<T>(bound, max_score + query);
+    store<T>(hn::MulAdd(load(sum_exp + query), factor, added), sum_exp + query);
     store<T>(factor, factors + query);
   }
 }
@@ -117,17 +117,17 @@ HWY_FLATTEN void scale_adjacent(T* x, std::int64_t count, T factor) {
 }
 
 template <class T>
-HWY_FLATTEN T absorb_row(T* scores, std::int64_t keys, T* largest, T* total) {
-  const T bound = largest_of(scores, keys, *largest);
+HWY_FLATTEN T online_softmax_row(T* scores, std::int64_t keys, T* max_score, T* sum_exp) {
+  const T bound = largest_of(scores, keys, *max_score);
   Vector<T> added = splat(T{0});
   for_each_vector<T>(keys, [&](std::int64_t i, auto part) HWY_ATTR {
-    const Vector<T> weight = attention_weight<T>(part.read(scores + i, hidden_score<T>) - splat(bound));
+    const Vector<T> weight = attention_weight<T>(part.read(scores + i, masked_score<T>) - splat(bound));
     part.write(weight, scores + i);
     added = added + weight;
   });
-  const T factor = hn::GetLane(attention_weight<T>(splat(*largest - bound)));
-  *largest = bound;
-  *total = *total * factor + hn::GetLane(hn::SumOfLanes(Tag<T>(), added));
+  const T factor = hn::GetLane(attention_weight<T>(splat(*max_score - bound)));
+  *max_score = bound;
+  *sum_exp = *sum_exp * factor + hn::GetLane(hn::SumOfLanes(Tag<T>(), added));
   return factor;
 }
 
@@ -154,13 +154,13 @@ HWY_FLATTEN bool rows_are_finite(const T* first, std::int64_t row_stride, std::i
 }
 
 template <class T>
-HWY_FLATTEN bool differentiate_scores(QueryColumns<T> scores, T* gradients, const T* largest, const T* inverse_total,
-                                      const T* expected) {
+HWY_FLATTEN bool online_softmax_backward(QueryColumns<T> scores, T* gradients, const T* max_score,
+                                         const T* inverse_sum_exp, const T* delta) {
   FiniteCheck<T> check;
   for (std::int64_t query = 0; query < scores.columns; query += lanes<T>) {
-    const Vector<T> bound = load(largest + query);
-    const Vector<T> factor = load(inverse_total + query);
-    const Vector<T> mean = load(expected + query);
+    const Vector<T> bound = load(max_score + query);
+    const Vector<T> factor = load(inverse_sum_exp + query);
+    const Vector<T> mean = load(delta + query);
     for (std::int64_t at = query; at < scores.rows * panel_queries<T>; at += panel_queries<T>) {
       const Vector<T> probability = attention_weight<T>(load(scores.first + at) - bound) * factor;
       store<T>(probability, scores.first + at);
@@ -187,7 +187,7 @@ template <class T>
 void bias_of_mask(const bool* mask, std::int64_t count, T* bias) {
   const auto* bytes = reinterpret_cast<const std::uint8_t*>(mask);
   KILN_INDEPENDENT
-  for (std::int64_t i = 0; i < count; ++i) bias[i] = bytes[i] != 0 ? T{0} : hidden_score<T>;
+  for (std::int64_t i = 0; i < count; ++i) bias[i] = bytes[i] != 0 ? T{0} : masked_score<T>;
 }
 
 template <class T>
@@ -196,7 +196,7 @@ void add_score_bias(QueryColumns<T> scores, const T* bias) {
     for (std::int64_t at = row; at < row + scores.columns; at += lanes<T>) {
       const Vector<T> term = load(bias + at);
       const Vector<T> score = load(scores.first + at);
-      store<T>(hn::IfThenElse(term == splat(hidden_score<T>), term, score + term), scores.first + at);
+      store<T>(hn::IfThenElse(term == splat(masked_score<T>), term, score + term), scores.first + at);
     }
   }
 }
@@ -210,8 +210,9 @@ void scale_query_columns(QueryColumns<T> x, const T* factors) {
 
 template <class T>
 constexpr AttentionLoops<T> attention_loops_of = {
-    absorb_columns<T>, absorb_row<T>,      differentiate_scores<T>, dot_query_columns<T>, bias_of_mask<T>,
-    add_score_bias<T>, rows_are_finite<T>, copy_padded_rows<T>,     scale_adjacent<T>,    scale_query_columns<T>};
+    online_softmax_columns<T>, online_softmax_row<T>, online_softmax_backward<T>, dot_query_columns<T>,
+    bias_of_mask<T>,           add_score_bias<T>,     rows_are_finite<T>,         copy_padded_rows<T>,
+    scale_adjacent<T>,         scale_query_columns<T>};
 
 const AttentionLoops<float>* f32_attention_loops() { return &attention_loops_of<float>; }
 

@@ -24,13 +24,13 @@ template <class T>
 struct AttentionLoops {
   /// Updates each query's online softmax with the scores of more keys, and replaces those scores by their exponentials.
   /// `factors` receives the factor that rescales each query's earlier weighted sum to the new maximum.
-  void (*absorb_columns)(QueryColumns<T> scores, T* largest, T* total, T* factors);
+  void (*online_softmax_columns)(QueryColumns<T> scores, T* max_score, T* sum_exp, T* factors);
   /// The same update for a single query whose scores are contiguous. It returns the factor.
-  T (*absorb_row)(T* scores, std::int64_t keys, T* largest, T* total);
+  T (*online_softmax_row)(T* scores, std::int64_t keys, T* max_score, T* sum_exp);
   /// Replaces `scores` by probabilities P, and their `gradients` dP by the gradients of the scores, `P * (dP - delta)`.
   /// `delta` is each query's sum of `P * dP` over all keys. It returns whether all results are finite.
-  bool (*differentiate_scores)(QueryColumns<T> scores, T* gradients, const T* largest, const T* inverse_total,
-                               const T* expected);
+  bool (*online_softmax_backward)(QueryColumns<T> scores, T* gradients, const T* max_score, const T* inverse_sum_exp,
+                                  const T* delta);
   /// Computes the dot product of each column of `a` with the same column of `b`, with the same roundings as GEMM. If a
   /// query sees only one key, `delta` therefore equals that key's dP bit for bit, and the score's gradient is exactly
   /// zero.

@@ -24,8 +24,8 @@ AttentionTiles<T>::Workspace::Workspace(const AttentionTiles& tiles)
     : scores(tile_keys * width),
       bias_rows(tiles.mask.memory != nullptr ? tile_keys * width : 0),
       bias(tiles.mask.memory != nullptr ? tile_keys * width : 0),
-      keys(std::min(tile_keys, tiles.key_count) * tiles.in_vectors(tiles.keys.columns)),
-      values(std::min(tile_keys, tiles.key_count) * tiles.in_vectors(tiles.values.columns)) {}
+      keys(std::min(tile_keys, tiles.key_count) * tiles.round_to_vectors(tiles.keys.columns)),
+      values(std::min(tile_keys, tiles.key_count) * tiles.round_to_vectors(tiles.values.columns)) {}
 
 template <class T>
 AttentionTiles<T>::AttentionTiles(const Attention& attention)
@@ -42,8 +42,8 @@ AttentionTiles<T>::AttentionTiles(const Attention& attention)
       panels(ceil_div(query_count * group, width)) {}
 
 template <class T>
-std::int64_t AttentionTiles<T>::in_vectors(std::int64_t count) const {
-  return (count + products.lanes - 1) & -products.lanes;
+std::int64_t AttentionTiles<T>::round_to_vectors(std::int64_t count) const {
+  return (count + gemm.lanes - 1) & -gemm.lanes;
 }
 
 template <class T>
@@ -60,14 +60,14 @@ QueryPanel AttentionTiles<T>::panel(std::int64_t key_head, std::int64_t index) c
   QueryPanel result;
   result.key_head = key_head;
   result.count = std::min(width, query_count * group - index * width);
-  result.columns = in_vectors(result.count);
+  result.columns = round_to_vectors(result.count);
   std::int64_t position = index * width / group;
-  std::int64_t member = index * width % group;
+  std::int64_t head = index * width % group;
   for (std::int64_t query = 0; query < result.count; ++query) {
-    result.members[query] = member;
+    result.heads[query] = head;
     result.positions[query] = position;
-    if (++member == group) {
-      member = 0;
+    if (++head == group) {
+      head = 0;
       ++position;
     }
   }
@@ -105,9 +105,9 @@ void AttentionTiles<T>::read_panel(const HeadArray& array, const QueryPanel& pan
     const T* first = reinterpret_cast<const T*>(array.memory) + start + panel.positions[0] * array.row_stride;
     return loops.copy_rows(first, array.row_stride, panel.count, array.columns, to);
   }
-  const std::int64_t stride = in_vectors(array.columns);
+  const std::int64_t stride = round_to_vectors(array.columns);
   for (std::int64_t query = 0; query < panel.count; ++query, to += stride) {
-    read_row(array, start + panel.members[query] * array.head_stride + panel.positions[query] * array.row_stride,
+    read_row(array, start + panel.heads[query] * array.head_stride + panel.positions[query] * array.row_stride,
              array.columns, to);
     std::fill(to + array.columns, to + stride, T{0});
   }
@@ -116,7 +116,7 @@ void AttentionTiles<T>::read_panel(const HeadArray& array, const QueryPanel& pan
 template <class T>
 void AttentionTiles<T>::to_columns(const QueryPanel& panel, const T* rows, std::int64_t size, T* columns) const {
   if (panel.count < panel.columns) std::fill_n(columns, size * width, T{0});
-  transpose_(rows, in_vectors(size), columns, width, panel.count, size);
+  transpose_(rows, round_to_vectors(size), columns, width, panel.count, size);
 }
 
 template <class T>
@@ -135,7 +135,7 @@ template <class T>
 StridedMatrix<T> AttentionTiles<T>::read_keys(const HeadArray& array, std::int64_t key_head, std::int64_t key,
                                               std::int64_t count, bool read_once, T* buffer) const {
   const std::int64_t start = position_of(array.heads, key_head) + key * array.row_stride;
-  const std::int64_t stride = in_vectors(array.columns);
+  const std::int64_t stride = round_to_vectors(array.columns);
   const bool in_whole_vectors = array.column_stride == 1 && array.columns == stride;
   if (in_whole_vectors && array.dtype == dtype_of<T> && (read_once || array.row_stride == stride)) {
     return {reinterpret_cast<const T*>(array.memory) + start, array.row_stride};
@@ -163,7 +163,7 @@ TileVisibility AttentionTiles<T>::visibility(const QueryPanel& panel, std::int64
   bool hides = false;
   for (std::int64_t query = 0; query < (rows_are_alike ? 1 : panel.count); ++query) {
     const std::byte* row =
-        mask.memory + start + panel.members[query] * mask.head_stride + panel.positions[query] * mask.row_stride;
+        mask.memory + start + panel.heads[query] * mask.head_stride + panel.positions[query] * mask.row_stride;
     shows = shows || std::memchr(row, 1, static_cast<std::size_t>(count)) != nullptr;
     hides = hides || std::memchr(row, 0, static_cast<std::size_t>(count)) != nullptr;
     if (shows && hides) return TileVisibility::some;
@@ -179,7 +179,7 @@ AttentionTile AttentionTiles<T>::read_mask(const QueryPanel& panel, std::int64_t
   const AttentionTile tile = {panel, key, count, visibility(panel, start, count)};
   if (tile.visibility != TileVisibility::some) return tile;
   for (std::int64_t query = 0; query < panel.count; ++query) {
-    read_row(mask, start + panel.members[query] * mask.head_stride + panel.positions[query] * mask.row_stride, count,
+    read_row(mask, start + panel.heads[query] * mask.head_stride + panel.positions[query] * mask.row_stride, count,
              &work.bias_rows[query * tile_keys]);
   }
   return tile;
@@ -211,8 +211,8 @@ template <class T>
 void AttentionTiles<T>::multiply(const StridedMatrix<T>& a, const StridedMatrix<T>& b, T* c, std::int64_t c_stride,
                                  std::int64_t rows, std::int64_t columns, std::int64_t depth, bool accumulate,
                                  const Workspace& work, const T* factors) const {
-  products.multiply({a.first, a.row_stride, a.column_stride, b.first, b.row_stride, products.panel_width, c, c_stride,
-                     rows, columns, depth, accumulate, factors, &work.lookahead});
+  gemm.multiply({a.first, a.row_stride, a.column_stride, b.first, b.row_stride, gemm.panel_width, c, c_stride, rows,
+                 columns, depth, accumulate, factors, &work.prefetcher});
 }
 
 template class AttentionTiles<float>;

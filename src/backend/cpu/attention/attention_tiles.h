@@ -38,7 +38,7 @@ struct QueryPanel {
   /// All keys from this one on are masked for every query of the panel.
   std::int64_t end_key;
   /// For each query, its head within the group and its position in the sequence.
-  std::int64_t members[panel_queries<float>];
+  std::int64_t heads[panel_queries<float>];
   std::int64_t positions[panel_queries<float>];
 };
 
@@ -92,19 +92,19 @@ class AttentionTiles {
     Scratch<T> keys;
     Scratch<T> values;
     /// The GEMM kernels advance it.
-    mutable Lookahead lookahead;
+    mutable Prefetcher prefetcher;
   };
 
   explicit AttentionTiles(const Attention& attention);
 
-  std::int64_t in_vectors(std::int64_t count) const;
+  std::int64_t round_to_vectors(std::int64_t count) const;
   /// The grain size for `parallel_ranges`, if each task has `rows` queries and `count` keys.
   std::int64_t grain_for(std::int64_t rows, std::int64_t count) const;
 
   QueryPanel panel(std::int64_t key_head, std::int64_t index) const;
   /// The row of the output that belongs to a query of a panel.
   std::int64_t result_row(const QueryPanel& panel, std::int64_t query) const {
-    return (panel.key_head * group + panel.members[query]) * query_count + panel.positions[query];
+    return (panel.key_head * group + panel.heads[query]) * query_count + panel.positions[query];
   }
   /// The first key that the causal mask hides from a query. It may lie outside the range of the keys.
   std::int64_t end_key(const QueryPanel& panel, std::int64_t query) const {
@@ -155,7 +155,7 @@ class AttentionTiles {
                 const T* factors = nullptr) const;
 
   const AttentionLoops<T>& loops = attention_loops<T>();
-  const TileKernels<T>& products = tile_kernels<T>();
+  const GemmKernels<T>& gemm = gemm_kernels<T>();
   HeadArray queries;
   HeadArray keys;
   HeadArray values;

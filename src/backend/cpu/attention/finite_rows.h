@@ -21,7 +21,7 @@ class FiniteRows {
         rows_(rows),
         count_(count),
         size_(size),
-        stride_(tiles.in_vectors(size)),
+        stride_(tiles.round_to_vectors(size)),
         copy_(count * stride_) {
     tiles.loops.copy_rows(rows.first, rows.row_stride, count, size, copy_.data());
     std::transform(copy_.data(), copy_.data() + count * stride_, copy_.data(),

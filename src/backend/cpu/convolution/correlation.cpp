@@ -15,16 +15,16 @@ namespace {
 /// Each output is summed in the same order however the work is divided, so the division may depend on the number of
 /// threads.
 template <class T>
-class Correlator {
+class DirectConvolution {
  public:
-  Correlator(const Correlation& correlation, const T* input, const Weights<T>& weights, const BoundProgram* epilogue,
-             T* out)
+  DirectConvolution(const Correlation& correlation, const T* input, const Weights<T>& weights,
+                    const BoundProgram* epilogue, T* out)
       : shape_(correlation),
         input_(input),
         weights_(weights),
         out_(out),
         depth_(correlation.input_channels * correlation.taps()),
-        boxes_(cut_into_boxes()) {
+        regions_(divide_output()) {
     if (epilogue != nullptr) epilogue_.emplace(*epilogue);
   }
 
@@ -32,29 +32,29 @@ class Correlator {
     // A task is one region and a range of output channels. The range covers several groups, or one, or part of one if
     // threads would otherwise be idle.
     const std::int64_t group_size = shape_.output_channels;
-    const std::int64_t shares = ceil_div(threads() > 1 ? 2 * threads() : 1, boxes_.size() * shape_.groups);
+    const std::int64_t splits = ceil_div(threads() > 1 ? 2 * threads() : 1, regions_.size() * shape_.groups);
     const std::int64_t task_channels =
-        shape_.runs_along_rows() ? group_size * std::min(ceil_div(8192, boxes_.largest() * group_size), shape_.groups)
-                                 : std::min(round_up(ceil_div(group_size, shares), kernels_.panel_width), group_size);
+        shape_.runs_along_rows() ? group_size * std::min(ceil_div(8192, regions_.largest() * group_size), shape_.groups)
+                                 : std::min(round_up(ceil_div(group_size, splits), kernels_.panel_width), group_size);
     const std::int64_t span = std::max(task_channels, group_size);
     const std::int64_t span_tasks = ceil_div(span, task_channels);
-    const std::int64_t box_tasks = ceil_div(shape_.groups * group_size, span) * span_tasks;
-    const std::int64_t tasks = boxes_.size() * box_tasks;
+    const std::int64_t region_tasks = ceil_div(shape_.groups * group_size, span) * span_tasks;
+    const std::int64_t tasks = regions_.size() * region_tasks;
 
     parallel_ranges(tasks, threads() > 1 ? 1 : tasks, [&](std::int64_t begin, std::int64_t end) {
       Patch<T> patch(shape_.sweep, shape_.input_channels, shape_.runs_along_rows() ? kernels_.lanes : 1);
       const Scratch<T> scratch(scratch_size());
       for (std::int64_t task = begin; task < end; ++task) {
-        const Box box = boxes_[task / box_tasks];
-        const std::int64_t span_start = task % box_tasks / span_tasks * span;
+        const OutputRegion region = regions_[task / region_tasks];
+        const std::int64_t span_start = task % region_tasks / span_tasks * span;
         const std::int64_t first = span_start + task % span_tasks * task_channels;
         const std::int64_t last = std::min({first + task_channels, span_start + span, shape_.groups * group_size});
-        patch.move_to(box);
+        patch.move_to(region);
         if (shape_.runs_along_rows()) {
           along_rows(patch, first, last, scratch.data());
-          finish(box, first, last);
+          apply_epilogue(region, first, last);
         } else {
-          across_channels(patch, box, first, last, scratch.data());
+          across_channels(patch, region, first, last, scratch.data());
         }
       }
     });
@@ -63,27 +63,27 @@ class Correlator {
  private:
   std::int64_t threads() const {
     constexpr double worth_a_thread = 1 << 17;
-    const double work = static_cast<double>(shape_.windows() * shape_.groups * shape_.output_channels) *
+    const double work = static_cast<double>(shape_.positions() * shape_.groups * shape_.output_channels) *
                         static_cast<double>(depth_ + 8);
     return static_cast<std::int64_t>(std::clamp<double>(work / worth_a_thread, 1, thread_count()));
   }
 
   // If vectors run along rows, a patch should fit in L1. If they run across channels, it should fit in L2, and a region
   // needs enough positions to pay for packing the filters again.
-  Boxes cut_into_boxes() const {
+  OutputRegions divide_output() const {
     const std::int64_t element_bytes = shape_.input_channels * std::int64_t{sizeof(T)};
     if (shape_.runs_along_rows()) {
       return {shape_.sweep, 4096, std::max<std::int64_t>((std::int64_t{16} << 10) / element_bytes, 512)};
     }
     const std::int64_t panels = shape_.groups * ceil_div(shape_.output_channels, kernels_.panel_width);
-    const std::int64_t share = ceil_div(shape_.windows(), ceil_div(threads(), panels));
-    return {shape_.sweep, std::min<std::int64_t>(share, 800),
+    const std::int64_t split = ceil_div(shape_.positions(), ceil_div(threads(), panels));
+    return {shape_.sweep, std::min<std::int64_t>(split, 800),
             std::max<std::int64_t>((std::int64_t{544} << 10) / element_bytes, 128)};
   }
 
   std::int64_t scratch_size() const {
     if (shape_.runs_along_rows()) return depth_;
-    const std::int64_t rows = block_rows(kernels_, depth_) + boxes_.largest();
+    const std::int64_t rows = block_rows(kernels_, depth_) + regions_.largest();
     return rows * kernels_.panel_width;
   }
 
@@ -96,24 +96,25 @@ class Correlator {
     for (std::int64_t channel = first; channel < last;) {
       const T* elements = load_group(patch, channel);
       for (const std::int64_t end = channel + shape_.output_channels; channel < end; ++channel) {
-        kernels_.weigh_windows(elements, patch.runs(), patch.taps(), weights_.row(channel, depth_, scratch),
+        kernels_.convolve_runs(elements, patch.runs(), patch.taps(), weights_.row(channel, depth_, scratch),
                                out_ + patch.output_offset() + channel * shape_.output_plane,
                                shape_.sweep.back().output_stride);
       }
     }
   }
 
-  void across_channels(Patch<T>& patch, const Box& box, std::int64_t first, std::int64_t last, T* scratch) const {
+  void across_channels(Patch<T>& patch, const OutputRegion& region, std::int64_t first, std::int64_t last,
+                       T* scratch) const {
     const T* elements = load_group(patch, first);
     const std::int64_t block = block_rows(kernels_, depth_);
     T* sums = scratch + block * kernels_.panel_width;
     const auto part_at = [&](std::int64_t channel, std::int64_t done) -> typename Weights<T>::Part {
       return {channel, std::min(kernels_.panel_width, last - channel), done, std::min(block, depth_ - done)};
     };
-    const std::int64_t image_windows = box.size() / box.count[0];
+    const std::int64_t image_positions = region.size() / region.count[0];
     const std::int64_t start = patch.runs()[0].in_output;
-    const std::int64_t span = patch.runs()[image_windows - 1].in_output + 1 - start;
-    PoolVector<const T*> upcoming;
+    const std::int64_t span = patch.runs()[image_positions - 1].in_output + 1 - start;
+    PoolVector<const T*> to_prefetch;
     for (std::int64_t channel = first; channel < last; channel += kernels_.panel_width) {
       const std::int64_t channels = part_at(channel, 0).channels;
       const std::int64_t width = round_up(channels, kernels_.lanes);
@@ -123,23 +124,23 @@ class Correlator {
         const auto next = done + block < depth_ ? part_at(channel, done + block) : part_at(channel + channels, 0);
         weights_.pack(part, width, scratch);
         // While it multiplies, the kernel prefetches the next block of filters and some of the output's cache lines.
-        upcoming.clear();
-        if (next.channels > 0) weights_.list(next, upcoming);
+        to_prefetch.clear();
+        if (next.channels > 0) weights_.list_cache_lines(next, to_prefetch);
         const std::int64_t from = channels * done / depth_;
         const std::int64_t to = channels * (done + part.depth) / depth_;
-        for (std::int64_t image = 0; image < box.count[0] && span <= 4 * image_windows; ++image) {
-          list_lines<T>(out + image * shape_.sweep[0].output_stride + from * shape_.output_plane + start, to - from,
-                        shape_.output_plane, span, upcoming);
+        for (std::int64_t image = 0; image < region.count[0] && span <= 4 * image_positions; ++image) {
+          append_cache_lines<T>(out + image * shape_.sweep[0].output_stride + from * shape_.output_plane + start,
+                                to - from, shape_.output_plane, span, to_prefetch);
         }
-        kernels_.multiply({elements, patch.windows(), patch.taps().subspan(done, part.depth), scratch, sums, width,
-                           done > 0, upcoming});
+        kernels_.multiply({elements, patch.positions(), patch.taps().subspan(done, part.depth), scratch, sums, width,
+                           done > 0, to_prefetch});
       }
       write_out(sums, width, channels, patch.runs(), out);
-      finish(box, channel, channel + channels);
+      apply_epilogue(region, channel, channel + channels);
     }
   }
 
-  void write_out(const T* sums, std::int64_t width, std::int64_t channels, std::span<const WindowRun> windows,
+  void write_out(const T* sums, std::int64_t width, std::int64_t channels, std::span<const OutputRun> positions,
                  T* out) const {
     const std::int64_t plane = shape_.output_plane;
     const std::int64_t step = shape_.sweep.back().output_stride;
@@ -150,7 +151,7 @@ class Correlator {
     alignas(allocation_alignment) T adjacent[band * piece];
     for (std::int64_t first = 0; first < channels; first += band) {
       const std::int64_t lines = std::min(band, channels - first);
-      for_even_outputs(windows, step, [&](std::int64_t index, std::int64_t offset, std::int64_t count) {
+      for_each_strided_range(positions, step, [&](std::int64_t index, std::int64_t offset, std::int64_t count) {
         const T* from = sums + index * width + first;
         T* to = out + first * plane + offset;
         if (step == 1) return transpose(from, width, to, plane, count, lines);
@@ -158,25 +159,25 @@ class Correlator {
           const std::int64_t length = std::min(piece, count - done);
           transpose(from + done * width, width, adjacent, piece, length, lines);
           for (std::int64_t line = 0; line < lines; ++line) {
-            kernels_.space_out(adjacent + line * piece, length, to + line * plane + done * step, step);
+            kernels_.store_strided(adjacent + line * piece, length, to + line * plane + done * step, step);
           }
         }
       });
     }
   }
 
-  void finish(const Box& box, std::int64_t first, std::int64_t last) const {
+  void apply_epilogue(const OutputRegion& region, std::int64_t first, std::int64_t last) const {
     if (!epilogue_) return;
     Runner runner(*epilogue_);
     const std::int64_t plane = shape_.output_plane;
-    const std::int64_t windows = box.size() / box.count[0];
-    const std::int64_t channels_at_once = windows == plane ? last - first : 1;
+    const std::int64_t positions = region.size() / region.count[0];
+    const std::int64_t channels_at_once = positions == plane ? last - first : 1;
     std::int64_t start = 0;
-    for (int axis = 0; axis < sweep_axes; ++axis) start += box.first[axis] * shape_.sweep[axis].output_stride;
-    for (std::int64_t image = 0; image < box.count[0]; ++image, start += shape_.sweep[0].output_stride) {
+    for (int axis = 0; axis < sweep_axes; ++axis) start += region.first[axis] * shape_.sweep[axis].output_stride;
+    for (std::int64_t image = 0; image < region.count[0]; ++image, start += shape_.sweep[0].output_stride) {
       for (std::int64_t channel = first; channel < last; channel += channels_at_once) {
         const std::int64_t index = start + channel * plane;
-        runner.evaluate(index, channels_at_once * windows, reinterpret_cast<std::byte*>(out_ + index));
+        runner.evaluate(index, channels_at_once * positions, reinterpret_cast<std::byte*>(out_ + index));
       }
     }
   }
@@ -187,22 +188,22 @@ class Correlator {
   Weights<T> weights_;
   T* out_;
   std::int64_t depth_;
-  Boxes boxes_;
+  OutputRegions regions_;
   std::optional<Plan> epilogue_;
 };
 
 }  // namespace
 
 Correlation correlation_of(const Convolution& convolution) {
-  const auto& [batch, groups, inputs, outputs, windows, dtype] = convolution;
-  return {sweep_of(widest_last(windows), batch, groups * inputs, groups * outputs), groups, inputs, outputs,
-          windows.outputs()};
+  const auto& [batch, groups, inputs, outputs, geometry, dtype] = convolution;
+  return {sweep_of(widest_last(geometry), batch, groups * inputs, groups * outputs), groups, inputs, outputs,
+          geometry.outputs()};
 }
 
 template <class T>
 void correlate(const Correlation& correlation, const T* input, const Weights<T>& weights, const BoundProgram* epilogue,
                T* out) {
-  Correlator<T>(correlation, input, weights, epilogue, out).run();
+  DirectConvolution<T>(correlation, input, weights, epilogue, out).run();
 }
 
 template void correlate(const Correlation&, const float*, const Weights<float>&, const BoundProgram*, float*);

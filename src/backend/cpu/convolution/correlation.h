@@ -28,7 +28,7 @@ struct Correlation {
   /// channels empty than to load a vector of input for every multiplication.
   bool runs_along_rows() const { return output_channels <= 4; }
   std::int64_t taps() const { return sweep[1].taps * sweep[2].taps * sweep[3].taps; }
-  std::int64_t windows() const { return sweep[0].outputs * sweep[1].outputs * sweep[2].outputs * sweep[3].outputs; }
+  std::int64_t positions() const { return sweep[0].outputs * sweep[1].outputs * sweep[2].outputs * sweep[3].outputs; }
   std::int64_t input_plane() const { return sweep[1].inputs * sweep[1].input_stride; }
 
   Sweep sweep;

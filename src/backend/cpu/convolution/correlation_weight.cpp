@@ -13,47 +13,47 @@ namespace {
 /// The weight is divided into blocks that fit in L2. If that gives too few tasks, the output positions are split too,
 /// and the sums of the splits are added at the end. The division does not depend on the number of threads.
 template <class T>
-class WeightSums {
+class DirectWeightGradient {
  public:
-  WeightSums(const Correlation& correlation, const T* input, const T* output)
+  DirectWeightGradient(const Correlation& correlation, const T* input, const T* output)
       : shape_(correlation),
         input_(input),
         output_(output),
         depth_(correlation.input_channels * correlation.taps()),
         block_inputs_(
-            even_share(correlation.input_channels, std::clamp<std::int64_t>(576 / correlation.taps(), 1, 128))),
+            even_block_size(correlation.input_channels, std::clamp<std::int64_t>(576 / correlation.taps(), 1, 128))),
         block_outputs_(std::min(correlation.output_channels, 2 * kernels_.panel_width)),
         input_blocks_(ceil_div(correlation.input_channels, block_inputs_)),
         output_blocks_(ceil_div(correlation.output_channels, block_outputs_)),
-        boxes_(
+        regions_(
             correlation.sweep, correlation.runs_along_rows() ? 4096 : 512,
             (std::int64_t{correlation.runs_along_rows() ? 16 : 256} << 10) / block_inputs_ / std::int64_t{sizeof(T)} +
                 256) {}
 
   void write_to(T* out) const {
     constexpr std::int64_t enough_tasks = 32;
-    constexpr std::int64_t worth_a_share = 1024;
+    constexpr std::int64_t min_split_positions = 1024;
     const std::int64_t blocks = shape_.groups * input_blocks_ * output_blocks_;
-    const std::int64_t shares =
-        std::min({ceil_div(enough_tasks, blocks), ceil_div(shape_.windows(), worth_a_share), boxes_.size()});
+    const std::int64_t splits =
+        std::min({ceil_div(enough_tasks, blocks), ceil_div(shape_.positions(), min_split_positions), regions_.size()});
     const std::int64_t size = shape_.groups * shape_.output_channels * depth_;
-    const ShareSums<T> totals(out, size, shares);
+    const ShareSums<T> totals(out, size, splits);
 
     const double task_work =
-        static_cast<double>(size) * static_cast<double>(shape_.windows()) / static_cast<double>(shares * blocks);
+        static_cast<double>(size) * static_cast<double>(shape_.positions()) / static_cast<double>(splits * blocks);
     const auto grain = static_cast<std::int64_t>((1 << 17) / task_work) + 1;
-    parallel_ranges(shares * blocks, grain, [&](std::int64_t begin, std::int64_t end) {
+    parallel_ranges(splits * blocks, grain, [&](std::int64_t begin, std::int64_t end) {
       Patch<T> patch(shape_.sweep, block_inputs_, shape_.runs_along_rows() ? kernels_.lanes : 1);
       // Along rows, the blocks of one split visit each region together, so that the patch can reuse its offset tables.
       for (std::int64_t task = begin; task < end;) {
-        const std::int64_t share = task / blocks;
-        const std::int64_t count = shape_.runs_along_rows() ? std::min(end, (share + 1) * blocks) - task : 1;
-        const Span boxes = {boxes_.size() * share / shares, boxes_.size() * (share + 1) / shares};
-        T* sums = totals.of(share);
+        const std::int64_t split = task / blocks;
+        const std::int64_t count = shape_.runs_along_rows() ? std::min(end, (split + 1) * blocks) - task : 1;
+        const Span regions = {regions_.size() * split / splits, regions_.size() * (split + 1) / splits};
+        T* sums = totals.of(split);
         if (shape_.runs_along_rows()) {
-          along_rows(patch, {task % blocks, task % blocks + count}, boxes, sums);
+          along_rows(patch, {task % blocks, task % blocks + count}, regions, sums);
         } else {
-          across_channels(patch, block_at(task % blocks), boxes, sums);
+          across_channels(patch, block_at(task % blocks), regions, sums);
         }
         task += count;
       }
@@ -77,7 +77,7 @@ class WeightSums {
     std::int64_t taps;
   };
 
-  static std::int64_t even_share(std::int64_t total, std::int64_t most) {
+  static std::int64_t even_block_size(std::int64_t total, std::int64_t most) {
     return ceil_div(total, ceil_div(total, most));
   }
 
@@ -97,28 +97,29 @@ class WeightSums {
     return output_ + patch.output_offset() + channel * shape_.output_plane;
   }
 
-  void along_rows(Patch<T>& patch, Span blocks, Span boxes, T* out) const {
-    for (std::int64_t box = boxes.begin; box < boxes.end; ++box) {
-      patch.move_to(boxes_[box]);
+  void along_rows(Patch<T>& patch, Span blocks, Span regions, T* out) const {
+    for (std::int64_t region = regions.begin; region < regions.end; ++region) {
+      patch.move_to(regions_[region]);
       for (std::int64_t index = blocks.begin; index < blocks.end; ++index) {
         const WeightBlock block = block_at(index);
         const T* elements = patch.load(input_ + block.input * shape_.input_plane(), block.inputs);
         for (std::int64_t channel = block.outputs.begin; channel < block.outputs.end; ++channel) {
           T* sums = out + channel * depth_ + block.tap;
-          if (box == boxes.begin) std::fill_n(sums, block.taps, T{0});
-          kernels_.weigh_taps(elements, patch.runs(), patch.taps().first(block.taps), output_of(patch, channel), sums);
+          if (region == regions.begin) std::fill_n(sums, block.taps, T{0});
+          kernels_.add_tap_gradients(elements, patch.runs(), patch.taps().first(block.taps), output_of(patch, channel),
+                                     sums);
         }
       }
     }
   }
 
-  void across_channels(Patch<T>& patch, const WeightBlock& block, Span boxes, T* out) const {
+  void across_channels(Patch<T>& patch, const WeightBlock& block, Span regions, T* out) const {
     const std::int64_t panel_width = kernels_.panel_width;
     const std::int64_t sum_rows = block.taps;
-    const Scratch<T> scratch((boxes_.largest() + 2 * sum_rows) * panel_width);
+    const Scratch<T> scratch((regions_.largest() + 2 * sum_rows) * panel_width);
     T* panel = scratch.data();
     const auto for_each_panel = [&](const auto& visit) {
-      T* sums = panel + boxes_.largest() * panel_width;
+      T* sums = panel + regions_.largest() * panel_width;
       for (std::int64_t channel = block.outputs.begin; channel < block.outputs.end; channel += panel_width) {
         const std::int64_t channels = std::min(panel_width, block.outputs.end - channel);
         visit(channel, channels, round_up(channels, kernels_.lanes), sums);
@@ -126,20 +127,20 @@ class WeightSums {
       }
     };
 
-    for (std::int64_t box = boxes.begin; box < boxes.end; ++box) {
-      patch.move_to(boxes_[box]);
+    for (std::int64_t region = regions.begin; region < regions.end; ++region) {
+      patch.move_to(regions_[region]);
       const T* elements = patch.load(input_ + block.input * shape_.input_plane(), block.inputs);
-      const auto windows = std::ssize(patch.windows());
-      const std::int64_t step = block_rows(kernels_, windows);
+      const auto positions = std::ssize(patch.positions());
+      const std::int64_t step = block_rows(kernels_, positions);
       for_each_panel([&](std::int64_t channel, std::int64_t channels, std::int64_t width, T* sums) {
-        for_even_outputs(patch.runs(), 1, [&](std::int64_t index, std::int64_t offset, std::int64_t count) {
-          fill_panel(output_of(patch, channel) + offset, shape_.output_plane, channels, count, width,
+        for_each_strided_range(patch.runs(), 1, [&](std::int64_t index, std::int64_t offset, std::int64_t count) {
+          pack_panel(output_of(patch, channel) + offset, shape_.output_plane, channels, count, width,
                      panel + index * width);
         });
-        for (std::int64_t done = 0; done < windows; done += step) {
+        for (std::int64_t done = 0; done < positions; done += step) {
           kernels_.multiply({elements, patch.taps().first(block.taps),
-                             patch.windows().subspan(done, std::min(step, windows - done)), panel + done * width, sums,
-                             width, box > boxes.begin || done > 0});
+                             patch.positions().subspan(done, std::min(step, positions - done)), panel + done * width,
+                             sums, width, region > regions.begin || done > 0});
         }
       });
     }
@@ -157,14 +158,14 @@ class WeightSums {
   std::int64_t block_outputs_;
   std::int64_t input_blocks_;
   std::int64_t output_blocks_;
-  Boxes boxes_;
+  OutputRegions regions_;
 };
 
 }  // namespace
 
 template <class T>
 void correlate_with_output(const Correlation& correlation, const T* input, const T* output, T* out) {
-  WeightSums<T>(correlation, input, output).write_to(out);
+  DirectWeightGradient<T>(correlation, input, output).write_to(out);
 }
 
 template void correlate_with_output(const Correlation&, const float*, const float*, float*);

@@ -84,7 +84,7 @@ HWY_INLINE void store_spaced(Vector<T> vector, std::int64_t count, T* to, std::i
 }
 
 template <class T>
-void space_out(const T* from, std::int64_t count, T* to, std::int64_t stride) {
+void store_strided(const T* from, std::int64_t count, T* to, std::int64_t stride) {
   for (std::int64_t i = 0; i < count; i += lanes<T>) {
     store_spaced<T>(load_up_to(from + i, count - i), HWY_MIN(lanes<T>, count - i), to + i * stride, stride);
   }
@@ -109,7 +109,7 @@ HWY_INLINE bool has_nan(const Vector<T> (&vectors)[Count]) {
 }
 
 template <class T>
-HWY_NOINLINE void multiply_skipping_zeros(const IndirectProduct<T>& product, std::int64_t first, std::int64_t rows) {
+HWY_NOINLINE void multiply_skipping_zeros(const IndirectGemmArgs<T>& product, std::int64_t first, std::int64_t rows) {
   for (std::int64_t row = first; row < first + rows; ++row) {
     const T* a = product.a + product.rows[row];
     for (std::int64_t column = 0; column < product.width; column += lanes<T>) {
@@ -128,11 +128,11 @@ HWY_NOINLINE void multiply_skipping_zeros(const IndirectProduct<T>& product, std
 
 /// The micro-kernel. It computes the rows from `row` on in tiles of `Rows`, and then the rest with smaller tiles.
 template <class T, int Vectors, int Rows>
-HWY_NOINLINE void multiply_tiles(const IndirectProduct<T>& product, std::int64_t row) {
+HWY_NOINLINE void indirect_micro_kernel(const IndirectGemmArgs<T>& product, std::int64_t row) {
   constexpr std::int64_t width = Vectors * lanes<T>;
   const auto rows = static_cast<std::int64_t>(product.rows.size());
   const auto depth = static_cast<std::int64_t>(product.depth.size());
-  const auto lines = static_cast<std::int64_t>(product.upcoming.size());
+  const auto lines = static_cast<std::int64_t>(product.to_prefetch.size());
   const std::int64_t lines_per_row = (lines + rows - 1) / rows;
   for (; row + Rows <= rows; row += Rows) {
     T* c = product.c + row * width;
@@ -163,7 +163,7 @@ HWY_NOINLINE void multiply_tiles(const IndirectProduct<T>& product, std::int64_t
     };
     const std::int64_t* offset = product.depth.data();
     const std::int64_t first_line = HWY_MIN(row * lines_per_row, lines);
-    const T* const* line = product.upcoming.data() + first_line;
+    const T* const* line = product.to_prefetch.data() + first_line;
     for (const T* const* end = line + std::min({Rows * lines_per_row, lines - first_line, depth}); line < end; ++line) {
       __builtin_prefetch(*line, 0, 2);
       step(*offset++);
@@ -192,25 +192,25 @@ HWY_NOINLINE void multiply_tiles(const IndirectProduct<T>& product, std::int64_t
     }
   }
   if constexpr (Rows > 1) {
-    if (row < rows) multiply_tiles<T, Vectors, (Rows > 4 ? 4 : Rows / 2)>(product, row);
+    if (row < rows) indirect_micro_kernel<T, Vectors, (Rows > 4 ? 4 : Rows / 2)>(product, row);
   }
 }
 
 template <class T, int Vectors = panel_vectors>
-void multiply_indirectly(const IndirectProduct<T>& product) {
+void indirect_gemm(const IndirectGemmArgs<T>& product) {
   if constexpr (Vectors > 1) {
-    if (product.width < Vectors * lanes<T>) return multiply_indirectly<T, Vectors - 1>(product);
+    if (product.width < Vectors * lanes<T>) return indirect_gemm<T, Vectors - 1>(product);
   }
   // A narrow panel takes more rows, as many as there are general-purpose registers for their pointers.
-  multiply_tiles<T, Vectors, (Vectors == panel_vectors ? 6 : 8)>(product, 0);
+  indirect_micro_kernel<T, Vectors, (Vectors == panel_vectors ? 6 : 8)>(product, 0);
 }
 
 /// This many runs share the loads of each tap's offset and weight. An incomplete group repeats its last run.
 constexpr std::size_t runs_at_once = 4;
 
 template <bool SkipsZeros, class T>
-HWY_INLINE void sum_windows(const T* const (&windows)[runs_at_once], Offsets taps, const T* weights,
-                            Vector<T> (&sums)[runs_at_once]) {
+HWY_INLINE void sum_over_taps(const T* const (&inputs)[runs_at_once], Offsets taps, const T* weights,
+                              Vector<T> (&sums)[runs_at_once]) {
   KILN_UNROLLED
   for (Vector<T>& sum : sums) sum = splat(T{0});
   // The sums restart every 128 taps, which limits their rounding error.
@@ -222,7 +222,7 @@ HWY_INLINE void sum_windows(const T* const (&windows)[runs_at_once], Offsets tap
       const Vector<T> weight = splat(weights[tap]);
       KILN_UNROLLED
       for (std::size_t r = 0; r < runs_at_once; ++r) {
-        parts[r] = add_term<SkipsZeros, T>(weight, load(windows[r] + taps[tap]), parts[r]);
+        parts[r] = add_term<SkipsZeros, T>(weight, load(inputs[r] + taps[tap]), parts[r]);
       }
     }
     KILN_UNROLLED
@@ -231,19 +231,19 @@ HWY_INLINE void sum_windows(const T* const (&windows)[runs_at_once], Offsets tap
 }
 
 template <class T>
-void weigh_windows(const T* patch, std::span<const WindowRun> runs, Offsets taps, const T* weights, T* out,
+void convolve_runs(const T* patch, std::span<const OutputRun> runs, Offsets taps, const T* weights, T* out,
                    std::int64_t out_stride) {
   for (std::size_t first = 0; first < runs.size(); first += runs_at_once) {
-    const T* windows[runs_at_once];
+    const T* inputs[runs_at_once];
     KILN_UNROLLED
     for (std::size_t r = 0; r < runs_at_once; ++r)
-      windows[r] = patch + runs[HWY_MIN(first + r, runs.size() - 1)].in_patch;
+      inputs[r] = patch + runs[HWY_MIN(first + r, runs.size() - 1)].in_patch;
     Vector<T> sums[runs_at_once];
-    sum_windows<false>(windows, taps, weights, sums);
-    if (HWY_UNLIKELY(has_nan<T>(sums))) sum_windows<true>(windows, taps, weights, sums);
+    sum_over_taps<false>(inputs, taps, weights, sums);
+    if (HWY_UNLIKELY(has_nan<T>(sums))) sum_over_taps<true>(inputs, taps, weights, sums);
     KILN_UNROLLED
     for (std::size_t r = 0; r < runs_at_once; ++r) {
-      const WindowRun run = runs[HWY_MIN(first + r, runs.size() - 1)];
+      const OutputRun run = runs[HWY_MIN(first + r, runs.size() - 1)];
       if (out_stride == 1) {
         store_up_to<T>(sums[r], out + run.in_output, run.count);
       } else if (first + r < runs.size()) {
@@ -258,11 +258,11 @@ constexpr std::size_t taps_at_once = 5;
 
 /// The lanes past the end of a run load zeros as outputs, so whatever the patch holds there adds nothing.
 template <bool SkipsZeros, class T>
-HWY_INLINE void sum_taps(const T* const (&elements)[taps_at_once], std::span<const WindowRun> runs, const T* outputs,
-                         Vector<T> (&totals)[taps_at_once]) {
+HWY_INLINE void sum_over_positions(const T* const (&elements)[taps_at_once], std::span<const OutputRun> runs,
+                                   const T* outputs, Vector<T> (&totals)[taps_at_once]) {
   KILN_UNROLLED
   for (Vector<T>& total : totals) total = splat(T{0});
-  for (const WindowRun& run : runs) {
+  for (const OutputRun& run : runs) {
     const Vector<T> output = load_up_to(outputs + run.in_output, run.count);
     KILN_UNROLLED
     for (std::size_t t = 0; t < taps_at_once; ++t) {
@@ -272,14 +272,14 @@ HWY_INLINE void sum_taps(const T* const (&elements)[taps_at_once], std::span<con
 }
 
 template <class T>
-void weigh_taps(const T* patch, std::span<const WindowRun> runs, Offsets taps, const T* outputs, T* sums) {
+void add_tap_gradients(const T* patch, std::span<const OutputRun> runs, Offsets taps, const T* outputs, T* sums) {
   for (std::size_t first = 0; first < taps.size(); first += taps_at_once) {
     const T* elements[taps_at_once];
     KILN_UNROLLED
     for (std::size_t t = 0; t < taps_at_once; ++t) elements[t] = patch + taps[HWY_MIN(first + t, taps.size() - 1)];
     Vector<T> totals[taps_at_once];
-    sum_taps<false>(elements, runs, outputs, totals);
-    if (HWY_UNLIKELY(has_nan<T>(totals))) sum_taps<true>(elements, runs, outputs, totals);
+    sum_over_positions<false>(elements, runs, outputs, totals);
+    if (HWY_UNLIKELY(has_nan<T>(totals))) sum_over_positions<true>(elements, runs, outputs, totals);
     KILN_UNROLLED
     for (std::size_t t = 0; t < taps_at_once; ++t) {
       if (first + t < taps.size()) sums[first + t] += hn::GetLane(hn::SumOfLanes(Tag<T>(), totals[t]));
@@ -289,8 +289,8 @@ void weigh_taps(const T* patch, std::span<const WindowRun> runs, Offsets taps, c
 
 template <class T>
 constexpr DirectKernels<T> direct_kernels_of = {
-    lanes<T>,     panel_vectors* lanes<T>, copy_rectangles<T>, multiply_indirectly<T>,
-    space_out<T>, weigh_windows<T>,        weigh_taps<T>};
+    lanes<T>,         panel_vectors* lanes<T>, copy_rectangles<T>,  indirect_gemm<T>,
+    store_strided<T>, convolve_runs<T>,        add_tap_gradients<T>};
 
 DirectKernels<float> f32_direct_kernels() { return direct_kernels_of<float>; }
 

@@ -26,7 +26,7 @@ struct Rectangle {
 
 /// Up to one vector of consecutive output positions whose inputs are contiguous in the patch. The patch must be
 /// readable for a whole vector.
-struct WindowRun {
+struct OutputRun {
   std::int64_t in_patch;
   std::int64_t in_output;
   std::int64_t count;
@@ -35,7 +35,7 @@ struct WindowRun {
 /// An indirect GEMM: `c[r][i]` is set to the sum over `d` of `a[rows[r] + depth[d]] * b[d][i]`, or grows by that sum if
 /// `accumulate`.
 template <class T>
-struct IndirectProduct {
+struct IndirectGemmArgs {
   const T* a;
   Offsets rows;
   Offsets depth;
@@ -46,7 +46,7 @@ struct IndirectProduct {
   bool accumulate;
   /// Cache lines to prefetch into L2. The kernel requests one for each index of depth, which is about the rate at which
   /// memory delivers them.
-  std::span<const T* const> upcoming = {};
+  std::span<const T* const> to_prefetch = {};
 };
 
 template <class T>
@@ -54,16 +54,16 @@ struct DirectKernels {
   std::int64_t lanes;
   std::int64_t panel_width;
   void (*copy)(std::span<const Rectangle> rectangles, const T* from, T* to);
-  void (*multiply)(const IndirectProduct<T>& product);
+  void (*multiply)(const IndirectGemmArgs<T>& product);
   /// Copies `count` contiguous elements to elements that are `stride` apart. It may read and rewrite those in between.
-  void (*space_out)(const T* from, std::int64_t count, T* to, std::int64_t stride);
+  void (*store_strided)(const T* from, std::int64_t count, T* to, std::int64_t stride);
   /// Computes one output channel with vectors along the rows: for each position, the sum over the taps of the input
   /// times `weights`. The outputs of a run are `out_stride` apart.
-  void (*weigh_windows)(const T* patch, std::span<const WindowRun> runs, Offsets taps, const T* weights, T* out,
+  void (*convolve_runs)(const T* patch, std::span<const OutputRun> runs, Offsets taps, const T* weights, T* out,
                         std::int64_t out_stride);
   /// The matching gradient of the weights: for each tap, adds to `sums` the sum over the positions of the input times
   /// `outputs`.
-  void (*weigh_taps)(const T* patch, std::span<const WindowRun> runs, Offsets taps, const T* outputs, T* sums);
+  void (*add_tap_gradients)(const T* patch, std::span<const OutputRun> runs, Offsets taps, const T* outputs, T* sums);
 };
 
 template <class T>

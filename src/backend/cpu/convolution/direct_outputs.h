@@ -8,20 +8,20 @@
 namespace kiln::detail::cpu {
 
 /// Each thread has one. It fills its patch for a region only when the first position of that region is requested.
-class DirectOutputs {
+class WinogradFallback {
  public:
-  DirectOutputs(const Correlation& correlation, const float* input, const Weights<float>& weights, float* out)
+  WinogradFallback(const Correlation& correlation, const float* input, const Weights<float>& weights, float* out)
       : shape_(correlation),
         input_(input),
         weights_(weights),
         out_(out),
         patch_(correlation.sweep, correlation.input_channels, 1) {}
 
-  void move_to(const Box& box, std::int64_t group);
+  void move_to(const OutputRegion& region, std::int64_t group);
 
   /// Recomputes `channels` of the group's output channels, at most one vector, starting at `channel`. `positions` are
   /// row-major indices within the region.
-  void compute(Offsets windows, std::int64_t channel, std::int64_t channels);
+  void compute(Offsets positions, std::int64_t channel, std::int64_t channels);
 
  private:
   DirectKernels<float> kernels_ = direct_kernels<float>();
@@ -30,7 +30,7 @@ class DirectOutputs {
   const Weights<float>& weights_;
   float* out_;
   Patch<float> patch_;
-  Box box_ = {};
+  OutputRegion region_ = {};
   std::int64_t group_ = 0;
   /// The patch's data, or null if the patch has not been filled for this region yet.
   const float* elements_ = nullptr;

@@ -9,7 +9,7 @@ namespace kiln::detail::cpu {
 namespace {
 
 /// Evenly spaced elements along one axis of the input, and the index in the patch to which the first is copied.
-struct Stretch {
+struct AxisSegment {
   std::int64_t from;
   std::int64_t step;
   std::int64_t to;
@@ -20,22 +20,22 @@ struct Stretch {
 /// each tap together. The unfolded form is smaller if the stride or the dilation is large.
 class PatchAxis {
  public:
-  PatchAxis(const WindowAxis& axis, std::int64_t geometry, bool adjacent_windows)
-      : axis_(axis), length_((geometry - 1) * axis.stride + axis.span()) {
-    if (axis.taps * geometry < length_ || (adjacent_windows && axis.stride > 1)) {
-      by_taps_ = true;
-      length_ = geometry;
+  PatchAxis(const WindowAxis& axis, std::int64_t positions, bool adjacent_positions)
+      : axis_(axis), length_((positions - 1) * axis.stride + axis.span()) {
+    if (axis.taps * positions < length_ || (adjacent_positions && axis.stride > 1)) {
+      unfolded_ = true;
+      length_ = positions;
     }
   }
 
   std::int64_t size() const { return pieces() * length_; }
-  std::int64_t window_step() const { return by_taps_ ? 1 : axis_.stride; }
-  std::int64_t tap_step() const { return by_taps_ ? length_ : axis_.dilation; }
+  std::int64_t position_step() const { return unfolded_ ? 1 : axis_.stride; }
+  std::int64_t tap_step() const { return unfolded_ ? length_ : axis_.dilation; }
 
   /// The parts of this axis that come from the input and are not padding, for the positions that start at `first`.
-  PoolVector<Stretch> stretches(std::int64_t first) const {
-    PoolVector<Stretch> result;
-    const std::int64_t step = by_taps_ ? axis_.stride : 1;
+  PoolVector<AxisSegment> segments(std::int64_t first) const {
+    PoolVector<AxisSegment> result;
+    const std::int64_t step = unfolded_ ? axis_.stride : 1;
     for (std::int64_t piece = 0; piece < pieces(); ++piece) {
       const std::int64_t start = axis_.source(first, piece);
       const std::int64_t begin = ceil_div(std::max<std::int64_t>(-start, 0), step);
@@ -46,11 +46,11 @@ class PatchAxis {
   }
 
  private:
-  std::int64_t pieces() const { return by_taps_ ? axis_.taps : 1; }
+  std::int64_t pieces() const { return unfolded_ ? axis_.taps : 1; }
 
   WindowAxis axis_;
   std::int64_t length_;
-  bool by_taps_ = false;
+  bool unfolded_ = false;
 };
 
 /// Replaces each of `offsets` by `count` offsets that start there and are `step` apart.
@@ -87,7 +87,7 @@ ConvolutionGeometry widest_last(ConvolutionGeometry geometry) {
   return geometry;
 }
 
-Boxes::Boxes(const Sweep& sweep, std::int64_t max_windows, std::int64_t max_reads) {
+OutputRegions::OutputRegions(const Sweep& sweep, std::int64_t max_positions, std::int64_t max_reads) {
   const auto reads = [&] {
     std::int64_t count = 1;
     for (int axis = 0; axis < sweep_axes; ++axis) count *= PatchAxis(sweep[axis], extents_[axis], false).size();
@@ -96,22 +96,22 @@ Boxes::Boxes(const Sweep& sweep, std::int64_t max_windows, std::int64_t max_read
   bool is_cut = false;
   for (int axis = sweep_axes - 1; axis >= 0; --axis) {
     std::int64_t& extent = extents_[axis];
-    windows_[axis] = sweep[axis].outputs;
-    if (!is_cut) extent = std::clamp<std::int64_t>(max_windows / largest(), 1, windows_[axis]);
+    positions_[axis] = sweep[axis].outputs;
+    if (!is_cut) extent = std::clamp<std::int64_t>(max_positions / largest(), 1, positions_[axis]);
     while (extent > 1 && reads() > max_reads) extent = extent * 3 / 4;
-    parts_[axis] = ceil_div(windows_[axis], extent);
-    extent = ceil_div(windows_[axis], parts_[axis]);
+    parts_[axis] = ceil_div(positions_[axis], extent);
+    extent = ceil_div(positions_[axis], parts_[axis]);
     is_cut = is_cut || parts_[axis] > 1;
   }
 }
 
-Box Boxes::operator[](std::int64_t index) const {
-  Box box{};
+OutputRegion OutputRegions::operator[](std::int64_t index) const {
+  OutputRegion region{};
   for (int axis = 0; axis < sweep_axes; index /= parts_[axis++]) {
-    box.first[axis] = index % parts_[axis] * extents_[axis];
-    box.count[axis] = std::min(extents_[axis], windows_[axis] - box.first[axis]);
+    region.first[axis] = index % parts_[axis] * extents_[axis];
+    region.count[axis] = std::min(extents_[axis], positions_[axis] - region.first[axis]);
   }
-  return box;
+  return region;
 }
 
 template <class T>
@@ -119,10 +119,10 @@ Patch<T>::Patch(const Sweep& sweep, std::int64_t channels, std::int64_t run_leng
     : sweep_(sweep), channels_(channels), run_length_(run_length) {}
 
 template <class T>
-void Patch<T>::move_to(const Box& box) {
-  box_.first[0] = box.first[0];
-  if (box_.first == box.first && box_.count == box.count) return;
-  box_ = box;
+void Patch<T>::move_to(const OutputRegion& region) {
+  region_.first[0] = region.first[0];
+  if (region_.first == region.first && region_.count == region.count) return;
+  region_ = region;
   lay_out();
 }
 
@@ -130,49 +130,49 @@ template <class T>
 void Patch<T>::lay_out() {
   constexpr int last = sweep_axes - 1;
   const auto held = [&](int axis) {
-    return PatchAxis(sweep_[axis], box_.count[axis], axis == last && run_length_ > 1);
+    return PatchAxis(sweep_[axis], region_.count[axis], axis == last && run_length_ > 1);
   };
   std::array<std::int64_t, sweep_axes> pitch = {0, 0, 0, 1};
   for (int axis = last; axis > 0; --axis) pitch[axis - 1] = pitch[axis] * held(axis).size();
   // A pitch of an odd number of cache lines spreads the channels over the sets of the cache.
   constexpr std::int64_t line = allocation_alignment / sizeof(T);
-  channel_pitch_ = (ceil_div(pitch[0] * box_.count[0], line) | 1) * line;
+  channel_pitch_ = (ceil_div(pitch[0] * region_.count[0], line) | 1) * line;
   const std::int64_t size = channels_ * channel_pitch_ + run_length_;
   if (elements_.bytes() < size * std::int64_t{sizeof(T)}) elements_ = allocate_host(size * std::int64_t{sizeof(T)});
   std::fill_n(reinterpret_cast<T*>(elements_.data()), size, T{0});
 
   taps_.assign(1, 0);
   subdivide(taps_, channels_, channel_pitch_);
-  windows_.assign(1, 0);
+  positions_.assign(1, 0);
   PoolVector<std::int64_t> outputs(1, 0);
-  for (int axis = 1; axis < sweep_axes; ++axis) outputs[0] += box_.first[axis] * sweep_[axis].output_stride;
+  for (int axis = 1; axis < sweep_axes; ++axis) outputs[0] += region_.first[axis] * sweep_[axis].output_stride;
   for (int axis = 0; axis < sweep_axes; ++axis) {
     const std::int64_t together = axis == last ? run_length_ : 1;
-    const std::int64_t runs = ceil_div(box_.count[axis], together);
+    const std::int64_t runs = ceil_div(region_.count[axis], together);
     subdivide(taps_, sweep_[axis].taps, held(axis).tap_step() * pitch[axis]);
-    subdivide(windows_, runs, together * held(axis).window_step() * pitch[axis]);
+    subdivide(positions_, runs, together * held(axis).position_step() * pitch[axis]);
     subdivide(outputs, runs, together * sweep_[axis].output_stride);
   }
-  runs_.resize(windows_.size());
+  runs_.resize(positions_.size());
   for (std::int64_t i = 0, left = 0; i < std::ssize(runs_); ++i, left -= run_length_) {
-    if (left <= 0) left = box_.count[last];
-    runs_[i] = {windows_[i], outputs[i], std::min(left, run_length_)};
+    if (left <= 0) left = region_.count[last];
+    runs_[i] = {positions_[i], outputs[i], std::min(left, run_length_)};
   }
 
   copies_.clear();
-  const PoolVector<Stretch> layers = held(1).stretches(box_.first[1]);
-  const PoolVector<Stretch> rows = held(2).stretches(box_.first[2]);
-  const PoolVector<Stretch> columns = held(3).stretches(box_.first[3]);
+  const PoolVector<AxisSegment> layers = held(1).segments(region_.first[1]);
+  const PoolVector<AxisSegment> rows = held(2).segments(region_.first[2]);
+  const PoolVector<AxisSegment> columns = held(3).segments(region_.first[3]);
   const auto add_plane = [&](std::int64_t from, std::int64_t to) {
-    for (const Stretch& row : rows) {
-      for (const Stretch& column : columns) {
+    for (const AxisSegment& row : rows) {
+      for (const AxisSegment& column : columns) {
         copies_.push_back({from + row.from * sweep_[2].input_stride + column.from, to + row.to * pitch[2] + column.to,
                            row.count, column.count, row.step * sweep_[2].input_stride, column.step, pitch[2]});
       }
     }
   };
-  for (std::int64_t image = 0; image < box_.count[0]; ++image) {
-    for (const Stretch& layer : layers) {
+  for (std::int64_t image = 0; image < region_.count[0]; ++image) {
+    for (const AxisSegment& layer : layers) {
       for (std::int64_t i = 0; i < layer.count; ++i) {
         add_plane(image * sweep_[0].input_stride + (layer.from + i * layer.step) * sweep_[1].input_stride,
                   image * pitch[0] + (layer.to + i) * pitch[1]);
@@ -186,7 +186,7 @@ const T* Patch<T>::load(const T* input, std::int64_t channels) {
   auto* elements = reinterpret_cast<T*>(elements_.data());
   const std::int64_t plane = sweep_[1].inputs * sweep_[1].input_stride;
   for (std::int64_t channel = 0; channel < channels; ++channel) {
-    kernels_.copy(copies_, input + box_.first[0] * sweep_[0].input_stride + channel * plane,
+    kernels_.copy(copies_, input + region_.first[0] * sweep_[0].input_stride + channel * plane,
                   elements + channel * channel_pitch_);
   }
   return elements;

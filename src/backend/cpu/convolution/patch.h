@@ -25,15 +25,15 @@ struct SweepAxis : WindowAxis {
 using Sweep = std::array<SweepAxis, sweep_axes>;
 
 /// The axes for row-major arrays whose images have `input_channels` and `output_channels` channels.
-Sweep sweep_of(const ConvolutionGeometry& windows, std::int64_t batch, std::int64_t input_channels,
+Sweep sweep_of(const ConvolutionGeometry& geometry, std::int64_t batch, std::int64_t input_channels,
                std::int64_t output_channels);
 
 /// Moves trailing axes of size 1 to the front, because the kernels vectorize along the last axis. The order of the
 /// elements does not change.
-ConvolutionGeometry widest_last(ConvolutionGeometry windows);
+ConvolutionGeometry widest_last(ConvolutionGeometry geometry);
 
 /// A range of output positions along each axis.
-struct Box {
+struct OutputRegion {
   std::int64_t size() const { return count[0] * count[1] * count[2] * count[3]; }
 
   std::array<std::int64_t, sweep_axes> first;
@@ -41,20 +41,20 @@ struct Box {
 };
 
 /// Divides the output into regions. Within one image, the positions of a region are consecutive in row-major order.
-class Boxes {
+class OutputRegions {
  public:
   /// Each region has at most `max_positions` positions. It reads at most about `max_reads` elements of a channel,
   /// unless a single position reads more.
-  Boxes(const Sweep& sweep, std::int64_t max_windows, std::int64_t max_reads);
+  OutputRegions(const Sweep& sweep, std::int64_t max_positions, std::int64_t max_reads);
 
   std::int64_t size() const { return parts_[0] * parts_[1] * parts_[2] * parts_[3]; }
   std::int64_t largest() const { return extents_[0] * extents_[1] * extents_[2] * extents_[3]; }
 
   /// Consecutive regions differ only in their images where possible, so that a patch can reuse its offset tables.
-  Box operator[](std::int64_t index) const;
+  OutputRegion operator[](std::int64_t index) const;
 
  private:
-  std::array<std::int64_t, sweep_axes> windows_ = {};
+  std::array<std::int64_t, sweep_axes> positions_ = {};
   std::array<std::int64_t, sweep_axes> extents_ = {1, 1, 1, 1};
   std::array<std::int64_t, sweep_axes> parts_ = {};
 };
@@ -68,7 +68,7 @@ class Patch {
   /// stride of the convolution.
   Patch(const Sweep& sweep, std::int64_t channels, std::int64_t run_length);
 
-  void move_to(const Box& box);
+  void move_to(const OutputRegion& region);
 
   /// Copies the region's input for `channels` channels, and returns the patch's data. `input` points to the first of
   /// those channels in image 0 of the batch.
@@ -77,10 +77,10 @@ class Patch {
   /// The offset of each tap of each channel, as [channels, taps].
   Offsets taps() const { return taps_; }
   /// The region's positions in row-major order, as runs. Their offsets in the output are relative to `output_offset()`.
-  std::span<const WindowRun> runs() const { return runs_; }
+  std::span<const OutputRun> runs() const { return runs_; }
   /// The `in_patch` offset of each run.
-  Offsets windows() const { return windows_; }
-  std::int64_t output_offset() const { return box_.first[0] * sweep_[0].output_stride; }
+  Offsets positions() const { return positions_; }
+  std::int64_t output_offset() const { return region_.first[0] * sweep_[0].output_stride; }
 
  private:
   void lay_out();
@@ -89,13 +89,13 @@ class Patch {
   const Sweep& sweep_;
   std::int64_t channels_;
   std::int64_t run_length_;
-  Box box_ = {};
+  OutputRegion region_ = {};
   std::int64_t channel_pitch_ = 0;
   Memory elements_;
   PoolVector<Rectangle> copies_;
   PoolVector<std::int64_t> taps_;
-  PoolVector<WindowRun> runs_;
-  PoolVector<std::int64_t> windows_;
+  PoolVector<OutputRun> runs_;
+  PoolVector<std::int64_t> positions_;
 };
 
 extern template class Patch<float>;

@@ -18,7 +18,7 @@ const T* Weights<T>::row(std::int64_t channel, std::int64_t depth, T* buffer) co
 template <class T>
 void Weights<T>::pack(const Part& part, std::int64_t width, T* panel) const {
   const T* from = start_of(part.channel);
-  if (taps_.empty()) return fill_panel(from + part.first, channel_stride_, part.channels, part.depth, width, panel);
+  if (taps_.empty()) return pack_panel(from + part.first, channel_stride_, part.channels, part.depth, width, panel);
   if (part.channels < width) std::fill_n(panel, part.depth * width, T{0});
   const std::int64_t stride = channel_stride_;
   const std::int64_t channels = part.channels;
@@ -39,12 +39,13 @@ void Weights<T>::pack(const Part& part, std::int64_t width, T* panel) const {
 }
 
 template <class T>
-void Weights<T>::list(const Part& part, PoolVector<const T*>& lines) const {
+void Weights<T>::list_cache_lines(const Part& part, PoolVector<const T*>& lines) const {
   const T* from = start_of(part.channel);
-  if (taps_.empty()) return list_lines(from + part.first, part.channels, channel_stride_, part.depth, lines);
+  if (taps_.empty()) return append_cache_lines(from + part.first, part.channels, channel_stride_, part.depth, lines);
   const std::int64_t first_input = part.first / std::ssize(taps_);
-  list_lines(from + first_input * input_stride(), ceil_div(part.first + part.depth, std::ssize(taps_)) - first_input,
-             input_stride(), part.channels * channel_stride_, lines);
+  append_cache_lines(from + first_input * input_stride(),
+                     ceil_div(part.first + part.depth, std::ssize(taps_)) - first_input, input_stride(),
+                     part.channels * channel_stride_, lines);
 }
 
 template class Weights<float>;

@@ -40,7 +40,7 @@ class Weights {
   void pack(const Part& part, std::int64_t width, T* panel) const;
 
   /// Appends an address in each cache line of `part` to `lines`, for prefetching.
-  void list(const Part& part, PoolVector<const T*>& lines) const;
+  void list_cache_lines(const Part& part, PoolVector<const T*>& lines) const;
 
  private:
   const T* start_of(std::int64_t channel) const {

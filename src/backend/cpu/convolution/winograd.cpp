@@ -23,10 +23,10 @@ constexpr std::array<std::int64_t, filter_taps> reversed_taps = {8, 7, 6, 5, 4, 
 /// The input tiles of a region are transformed into a buffer in L2. Each vector of output channels then makes one pass
 /// over that buffer. The filters are transformed again for each region, directly from the weight. No sum depends on how
 /// the work is divided.
-class TiledConvolution {
+class WinogradConvolution {
  public:
-  TiledConvolution(const Convolution& convolution, bool transposed, const float* input, const float* weight,
-                   const BoundProgram* epilogue, float* out)
+  WinogradConvolution(const Convolution& convolution, bool transposed, const float* input, const float* weight,
+                      const BoundProgram* epilogue, float* out)
       : shape_(convolution),
         transposed_(transposed),
         input_(input),
@@ -44,24 +44,24 @@ class TiledConvolution {
     // Threads that split the channels of one region each transform its tiles, so they only do so if there are few
     // regions.
     const std::int64_t lanes = kernels_.lanes;
-    const std::int64_t boxes = tiling_.boxes().size();
-    const std::int64_t units = shape_.groups * boxes;
+    const std::int64_t regions = tiling_.regions().size();
+    const std::int64_t units = shape_.groups * regions;
     const std::int64_t vectors = ceil_div(shape_.output_channels, lanes);
     const std::int64_t threads = thread_count();
-    const std::int64_t shares =
+    const std::int64_t splits =
         units >= 4 * threads ? 1
                              : std::min({threads / std::gcd(threads, units), ceil_div(4 * threads, units), vectors});
-    parallel_ranges(units * shares, 1, [&](std::int64_t begin, std::int64_t end) {
-      Workspace work(*this, tiling_.boxes().largest());
+    parallel_ranges(units * splits, 1, [&](std::int64_t begin, std::int64_t end) {
+      Workspace work(*this, tiling_.regions().largest());
       for (std::int64_t task = begin; task < end; ++task) {
-        const Box box = tiling_.boxes()[task / shares % boxes];
-        const std::int64_t group = task / shares / boxes;
-        const std::int64_t share = task % shares;
-        evaluate_inputs(box, group, work);
-        work.direct.move_to(tiling_.windows_of(box), group);
-        for (std::int64_t vector = vectors * share / shares; vector < vectors * (share + 1) / shares; ++vector) {
-          multiply(box, group, vector * lanes, work);
-          write_out(box, group, vector * lanes, work);
+        const OutputRegion region = tiling_.regions()[task / splits % regions];
+        const std::int64_t group = task / splits / regions;
+        const std::int64_t split = task % splits;
+        transform_inputs(region, group, work);
+        work.fallback.move_to(tiling_.positions_of(region), group);
+        for (std::int64_t vector = vectors * split / splits; vector < vectors * (split + 1) / splits; ++vector) {
+          multiply(region, group, vector * lanes, work);
+          write_out(region, group, vector * lanes, work);
         }
       }
     });
@@ -70,16 +70,16 @@ class TiledConvolution {
  private:
   /// One thread's buffers for a region.
   struct Workspace {
-    Workspace(const TiledConvolution& method, std::int64_t tiles)
+    Workspace(const WinogradConvolution& method, std::int64_t tiles)
         : energy_stride(round_up(method.shape_.input_channels, method.kernels_.lanes)),
           inputs(energy_stride / method.kernels_.lanes * method.tiling_.values_size()),
           energies(tiles * energy_stride),
           peaks(tiles * ceil_div(method.shape_.input_channels, block_depth)),
           sums(method.tiling_.values_size()),
           bounds(tiles * bound_vectors * method.kernels_.lanes),
-          doubts(tiles),
+          rejected(tiles),
           scratch(WinogradKernels::scratch_vectors(tiles) * method.kernels_.lanes),
-          direct(method.correlation_, method.input_, method.weights_, method.out_) {}
+          fallback(method.correlation_, method.input_, method.weights_, method.out_) {}
 
     std::int64_t energy_stride;
     Scratch<float> inputs;
@@ -89,40 +89,40 @@ class TiledConvolution {
     /// These three hold the results for one vector of output channels.
     Scratch<float> sums;
     Scratch<float> bounds;
-    Scratch<std::uint16_t> doubts;
+    Scratch<std::uint16_t> rejected;
     Scratch<float> scratch;
-    DirectOutputs direct;
-    PoolVector<std::int64_t> doubtful_windows;
+    WinogradFallback fallback;
+    PoolVector<std::int64_t> rejected_positions;
   };
 
-  void evaluate_inputs(const Box& box, std::int64_t group, const Workspace& work) const {
+  void transform_inputs(const OutputRegion& region, std::int64_t group, const Workspace& work) const {
     const std::int64_t depth = shape_.input_channels;
     const std::int64_t lanes = kernels_.lanes;
     for (std::int64_t done = 0; done < depth; done += lanes) {
-      const PointValues values = tiling_.values_in(&work.inputs[done / lanes * tiling_.values_size()]);
-      tiling_.for_each_image(box, true, group * depth + done, std::min(lanes, depth - done),
+      const TransformedTiles values = tiling_.values_in(&work.inputs[done / lanes * tiling_.values_size()]);
+      tiling_.for_each_image(region, true, group * depth + done, std::min(lanes, depth - done),
                              [&](std::int64_t offset, const TileGrid& grid, std::int64_t tile) {
-                               kernels_.evaluate_inputs(input_ + offset, grid, values.from(tile),
-                                                        &work.energies[tile * work.energy_stride + done],
-                                                        work.energy_stride, work.scratch.data());
+                               kernels_.transform_inputs(input_ + offset, grid, values.from(tile),
+                                                         &work.energies[tile * work.energy_stride + done],
+                                                         work.energy_stride, work.scratch.data());
                              });
     }
     for (std::int64_t done = 0; done < depth; done += block_depth) {
-      TilePeaks* peaks = &work.peaks[done / block_depth * box.size()];
-      tiling_.for_each_image(box, true, group * depth + done, std::min(block_depth, depth - done),
+      TilePeaks* peaks = &work.peaks[done / block_depth * region.size()];
+      tiling_.for_each_image(region, true, group * depth + done, std::min(block_depth, depth - done),
                              [&](std::int64_t offset, const TileGrid& grid, std::int64_t tile) {
                                kernels_.find_peaks(input_ + offset, grid, peaks + tile, work.scratch.data());
                              });
     }
   }
 
-  void multiply(const Box& box, std::int64_t group, std::int64_t channel, const Workspace& work) const {
+  void multiply(const OutputRegion& region, std::int64_t group, std::int64_t channel, const Workspace& work) const {
     const std::int64_t depth = shape_.input_channels;
     const std::int64_t channels = shape_.output_channels;
     const std::int64_t lanes = kernels_.lanes;
     const float* weight = weight_ + group * depth * channels * filter_taps;
     // The filters of the next vector of channels are prefetched only if they are contiguous: not in a transpose.
-    const std::int64_t upcoming = !transposed_ && channel + 2 * lanes <= channels ? channel + lanes : 0;
+    const std::int64_t to_prefetch = !transposed_ && channel + 2 * lanes <= channels ? channel + lanes : 0;
     for (std::int64_t done = 0; done < depth; done += block_depth) {
       kernels_.apply_filters(
           {.weights = weight + (transposed_ ? done * channels + channel : channel * depth + done) * filter_taps,
@@ -130,54 +130,56 @@ class TiledConvolution {
            .depth = std::min(block_depth, depth - done),
            .transposed = transposed_,
            .stride = (transposed_ ? channels : depth) * filter_taps,
-           .upcoming = weight + (upcoming * depth + done * lanes) * filter_taps,
-           .tiles = box.size(),
+           .to_prefetch = weight + (to_prefetch * depth + done * lanes) * filter_taps,
+           .tiles = region.size(),
            .inputs = tiling_.values_in(&work.inputs[done / lanes * tiling_.values_size()]),
            .sums = tiling_.values_in(work.sums.data()),
            .input_stride = tiling_.values_size(),
            .energies = &work.energies[done],
            .energy_stride = work.energy_stride,
-           .peaks = &work.peaks[done / block_depth * box.size()],
+           .peaks = &work.peaks[done / block_depth * region.size()],
            .bounds = work.bounds.data(),
            .accumulate = done > 0},
           work.scratch.data());
     }
   }
 
-  void write_out(const Box& box, std::int64_t group, std::int64_t channel, Workspace& work) const {
+  void write_out(const OutputRegion& region, std::int64_t group, std::int64_t channel, Workspace& work) const {
     const std::int64_t first = group * shape_.output_channels + channel;
     const std::int64_t channels = std::min(kernels_.lanes, shape_.output_channels - channel);
-    tiling_.for_each_image(box, false, first, channels,
+    tiling_.for_each_image(region, false, first, channels,
                            [&](std::int64_t offset, const TileGrid& grid, std::int64_t tile) {
-                             kernels_.interpolate_outputs(tiling_.values_in(work.sums.data()).from(tile),
-                                                          &work.bounds[tile * bound_vectors * kernels_.lanes], grid,
-                                                          out_ + offset, &work.doubts[tile], work.scratch.data());
+                             kernels_.transform_outputs(tiling_.values_in(work.sums.data()).from(tile),
+                                                        &work.bounds[tile * bound_vectors * kernels_.lanes], grid,
+                                                        out_ + offset, &work.rejected[tile], work.scratch.data());
                            });
-    list_windows(box, work.doubts.data(), work.doubtful_windows);
-    work.direct.compute(work.doubtful_windows, channel, channels);
+    list_rejected(region, work.rejected.data(), work.rejected_positions);
+    work.fallback.compute(work.rejected_positions, channel, channels);
     if (!epilogue_) return;
-    tiling_.for_each_image(box, false, first, channels,
-                           [&](std::int64_t offset, const TileGrid& grid, std::int64_t) { finish(offset, grid); });
+    tiling_.for_each_image(
+        region, false, first, channels,
+        [&](std::int64_t offset, const TileGrid& grid, std::int64_t) { apply_epilogue(offset, grid); });
   }
 
   /// Lists the outputs that `rejected` marks, as row-major indices among the output positions of `region`.
-  void list_windows(const Box& box, const std::uint16_t* doubts, PoolVector<std::int64_t>& windows) const {
-    const auto [images, layers, height, width] = tiling_.windows_of(box).count;
-    windows.clear();
+  void list_rejected(const OutputRegion& region, const std::uint16_t* rejected,
+                     PoolVector<std::int64_t>& positions) const {
+    const auto [images, layers, height, width] = tiling_.positions_of(region).count;
+    positions.clear();
     for (std::int64_t image = 0; image < images; ++image) {
       for (std::int64_t top = 0; top < height; top += tile_outputs) {
         for (std::int64_t left = 0; left < width; left += tile_outputs) {
-          for (unsigned bits = *doubts++; bits != 0; bits &= bits - 1) {
+          for (unsigned bits = *rejected++; bits != 0; bits &= bits - 1) {
             const std::int64_t row = top + std::countr_zero(bits) / tile_outputs;
             const std::int64_t column = left + std::countr_zero(bits) % tile_outputs;
-            if (row < height && column < width) windows.push_back((image * height + row) * width + column);
+            if (row < height && column < width) positions.push_back((image * height + row) * width + column);
           }
         }
       }
     }
   }
 
-  void finish(std::int64_t offset, const TileGrid& grid) const {
+  void apply_epilogue(std::int64_t offset, const TileGrid& grid) const {
     Runner runner(*epilogue_);
     const std::int64_t rows = std::min(grid.rows * tile_outputs, grid.height - grid.top);
     const std::int64_t columns = std::min(grid.columns * tile_outputs, grid.width - grid.left);
@@ -199,7 +201,7 @@ class TiledConvolution {
   float* out_;
   Correlation correlation_;
   Weights<float> weights_;
-  Tiling tiling_;
+  WinogradTiling tiling_;
   std::optional<Plan> epilogue_;
 };
 
@@ -215,10 +217,10 @@ Convolution reversed(Convolution convolution) {
 
 /// Whether the method applies, and is estimated to take at most 85% of the direct method's time.
 bool gains_from_tiles(const Convolution& convolution) {
-  const auto& [batch, groups, inputs, outputs, windows, dtype] = convolution;
+  const auto& [batch, groups, inputs, outputs, geometry, dtype] = convolution;
   const auto is_plain = [](const WindowAxis& axis) { return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1; };
-  if (windows.axes[0].inputs > 1 || !windows.axes[0].is_pointwise() || !is_plain(windows.axes[1]) ||
-      !is_plain(windows.axes[2]) || std::min(inputs, outputs) < 16) {
+  if (geometry.axes[0].inputs > 1 || !geometry.axes[0].is_pointwise() || !is_plain(geometry.axes[1]) ||
+      !is_plain(geometry.axes[2]) || std::min(inputs, outputs) < 16) {
     return false;
   }
   // These measured costs are in units of one multiply-add of the direct method.
@@ -227,8 +229,8 @@ bool gains_from_tiles(const Convolution& convolution) {
   const auto filters = static_cast<double>(inputs * outputs);
   const double per_tile =
       per_product * tile_points * filters + per_tile_and_channel * static_cast<double>(inputs + outputs);
-  return static_cast<double>(tiles_along(windows.axes[1]) * tiles_along(windows.axes[2])) * per_tile <
-         0.85 * filter_taps * filters * static_cast<double>(windows.outputs());
+  return static_cast<double>(tiles_along(geometry.axes[1]) * tiles_along(geometry.axes[2])) * per_tile <
+         0.85 * filter_taps * filters * static_cast<double>(geometry.outputs());
 }
 
 }  // namespace
@@ -247,7 +249,7 @@ bool suits_winograd(const Convolution& convolution, bool transposed, const float
 void convolve_by_winograd(const Convolution& convolution, bool transposed, const float* planes, const float* weight,
                           const BoundProgram* epilogue, float* out) {
   const Convolution shape = transposed ? reversed(convolution) : convolution;
-  TiledConvolution(shape, transposed, planes, weight, epilogue, out).run();
+  WinogradConvolution(shape, transposed, planes, weight, epilogue, out).run();
 }
 
 }  // namespace kiln::detail::cpu

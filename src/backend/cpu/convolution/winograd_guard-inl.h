@@ -194,7 +194,7 @@ static HWY_NOINLINE void add_to_bounds(const FilterBlock& block, float* filters)
 
 /// Returns a mask with one bit for each of a tile's `outputs`, in row-major order. A bit is set if that output fails
 /// the check in any channel.
-HWY_INLINE std::uint16_t doubtful_outputs(const float* outputs, std::int64_t row_stride, const float* bounds) {
+HWY_INLINE std::uint16_t rejected_outputs(const float* outputs, std::int64_t row_stride, const float* bounds) {
   const Vector<float> energy = load(bounds + tile_pixels * lanes<float>);
   // If the energy is finite, the outputs and the bounds are finite too.
   if (!hn::AllTrue(Tag<float>(), energy < splat(std::numeric_limits<float>::infinity()))) return 0xFFFF;
@@ -217,10 +217,10 @@ HWY_INLINE std::uint16_t doubtful_outputs(const float* outputs, std::int64_t row
   const Vector<float> needed = hn::Max(hn::Sqrt(energy) * splat(1 / (6 * energy_scale * estimate_margin)),
                                        largest * splat(1 / largest_output_margin));
   if (hn::AllTrue(Tag<float>(), least >= needed)) return 0;
-  unsigned doubts = 0;
+  unsigned rejected = 0;
   KILN_UNROLLED
-  for (int i = 0; i < tile_pixels; ++i) doubts |= hn::AllTrue(Tag<float>(), bound(i) >= needed) ? 0U : 1U << i;
-  return static_cast<std::uint16_t>(doubts);
+  for (int i = 0; i < tile_pixels; ++i) rejected |= hn::AllTrue(Tag<float>(), bound(i) >= needed) ? 0U : 1U << i;
+  return static_cast<std::uint16_t>(rejected);
 }
 
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE

@@ -29,7 +29,7 @@ HWY_INLINE Channels plus_times(Channels sum, float factor, Channels x) { return 
 HWY_INLINE Channels minus_times(Channels sum, float factor, Channels x) { return hn::NegMulAdd(splat(factor), x, sum); }
 
 /// The input transform along one axis. It weights the elements by the coefficients of each point's Lagrange polynomial.
-HWY_INLINE void evaluate_line(const Channels (&line)[tile_inputs], Channels (&values)[tile_inputs]) {
+HWY_INLINE void input_transform_1d(const Channels (&line)[tile_inputs], Channels (&values)[tile_inputs]) {
   constexpr double scale = 1 / (2.0 * c2 * (1.0 - c2 * c2));
   KILN_UNROLLED
   for (int triple = 0; triple < 2; ++triple) {
@@ -46,7 +46,7 @@ HWY_INLINE void evaluate_line(const Channels (&line)[tile_inputs], Channels (&va
 }
 
 /// The output transform along one axis. It is the transpose of evaluating a polynomial with four coefficients.
-HWY_INLINE void interpolate_line(const Channels (&values)[tile_inputs], Channels (&line)[tile_outputs]) {
+HWY_INLINE void output_transform_1d(const Channels (&values)[tile_inputs], Channels (&line)[tile_outputs]) {
   const Channels even[] = {values[1] + values[2], values[4] + values[5]};
   const Channels odd[] = {values[1] - values[2], values[4] - values[5]};
   line[0] = plus_times(values[0] + even[0], c3, odd[1]);
@@ -55,7 +55,8 @@ HWY_INLINE void interpolate_line(const Channels (&values)[tile_inputs], Channels
   line[3] = plus_times(values[3] + even[1], c3, odd[0]);
 }
 
-HWY_INLINE void evaluate_tile(float* const (&rows)[tile_inputs], std::int64_t offset, const PointValues to) {
+HWY_INLINE void transform_input_tile(float* const (&rows)[tile_inputs], std::int64_t offset,
+                                     const TransformedTiles to) {
   Channels halfway[tile_inputs][tile_inputs];
   Channels values[tile_inputs];
   KILN_UNROLLED
@@ -63,19 +64,19 @@ HWY_INLINE void evaluate_tile(float* const (&rows)[tile_inputs], std::int64_t of
     Channels line[tile_inputs];
     KILN_UNROLLED
     for (int row = 0; row < tile_inputs; ++row) line[row] = load(rows[row] + offset + column * channel_lanes);
-    evaluate_line(line, values);
+    input_transform_1d(line, values);
     KILN_UNROLLED
     for (int row = 0; row < tile_inputs; ++row) halfway[row][column] = values[row];
   }
   KILN_UNROLLED
   for (int row = 0; row < tile_inputs; ++row) {
-    evaluate_line(halfway[row], values);
+    input_transform_1d(halfway[row], values);
     KILN_UNROLLED
     for (int column = 0; column < tile_inputs; ++column) store<float>(values[column], to.at(0, row * 6 + column));
   }
 }
 
-HWY_INLINE void interpolate_tile(const PointValues from, float* to, std::int64_t row_stride) {
+HWY_INLINE void transform_output_tile(const TransformedTiles from, float* to, std::int64_t row_stride) {
   Channels halfway[tile_outputs][tile_inputs];
   Channels line[tile_outputs];
   KILN_UNROLLED
@@ -83,13 +84,13 @@ HWY_INLINE void interpolate_tile(const PointValues from, float* to, std::int64_t
     Channels values[tile_inputs];
     KILN_UNROLLED
     for (int row = 0; row < tile_inputs; ++row) values[row] = load(from.at(0, row * 6 + column));
-    interpolate_line(values, line);
+    output_transform_1d(values, line);
     KILN_UNROLLED
     for (int row = 0; row < tile_outputs; ++row) halfway[row][column] = line[row];
   }
   KILN_UNROLLED
   for (int row = 0; row < tile_outputs; ++row) {
-    interpolate_line(halfway[row], line);
+    output_transform_1d(halfway[row], line);
     KILN_UNROLLED
     for (int column = 0; column < tile_outputs; ++column) {
       store<float>(line[column], to + row * row_stride + column * channel_lanes);
@@ -98,8 +99,8 @@ HWY_INLINE void interpolate_tile(const PointValues from, float* to, std::int64_t
 }
 
 /// The input rows for one row of tiles go through a ring buffer, so that they stay in L1.
-void evaluate_inputs(const float* planes, const TileGrid& grid, const PointValues& to, float* energies,
-                     std::int64_t energy_stride, float* scratch) {
+void transform_inputs(const float* planes, const TileGrid& grid, const TransformedTiles& to, float* energies,
+                      std::int64_t energy_stride, float* scratch) {
   const std::int64_t length = (grid.columns - 1) * tile_outputs + tile_inputs;
   const std::int64_t begin = std::clamp<std::int64_t>(-grid.left, 0, length);
   const std::int64_t end = std::clamp(grid.width - grid.left, begin, length);
@@ -122,22 +123,22 @@ void evaluate_inputs(const float* planes, const TileGrid& grid, const PointValue
     for (int i = 0; i < tile_inputs; ++i) rows[i] = ring(tile_row * tile_outputs + i);
     for (std::int64_t column = 0; column < grid.columns; ++column) {
       const std::int64_t tile = tile_row * grid.columns + column;
-      evaluate_tile(rows, column * tile_outputs * channel_lanes, to.from(tile));
+      transform_input_tile(rows, column * tile_outputs * channel_lanes, to.from(tile));
       store<float>(tile_energy(rows, column * tile_outputs * channel_lanes), energies + tile * energy_stride);
     }
   }
 }
 
-void interpolate_outputs(const PointValues& from, const float* bounds, const TileGrid& grid, float* planes,
-                         std::uint16_t* doubts, float* scratch) {
+void transform_outputs(const TransformedTiles& from, const float* bounds, const TileGrid& grid, float* planes,
+                       std::uint16_t* rejected, float* scratch) {
   const std::int64_t pitch = grid.columns * tile_outputs * channel_lanes;
   const Lines lines = {grid.channels, grid.height * grid.width,
                        HWY_MIN(grid.columns * tile_outputs, grid.width - grid.left)};
   for (std::int64_t tile_row = 0, tile = 0; tile_row < grid.rows; ++tile_row) {
     for (std::int64_t column = 0; column < grid.columns; ++column, ++tile) {
       float* outputs = scratch + column * tile_outputs * channel_lanes;
-      interpolate_tile(from.from(tile), outputs, pitch);
-      doubts[tile] = doubtful_outputs(outputs, pitch, bounds + tile * bound_vectors * channel_lanes);
+      transform_output_tile(from.from(tile), outputs, pitch);
+      rejected[tile] = rejected_outputs(outputs, pitch, bounds + tile * bound_vectors * channel_lanes);
     }
     const std::int64_t top = grid.top + tile_row * tile_outputs;
     for (std::int64_t row = 0; row < HWY_MIN(tile_outputs, grid.height - top); ++row) {
@@ -155,8 +156,8 @@ struct TripleProduct {
   /// The inputs of the next call, for prefetching.
   const float* next_inputs;
   float* sums;
-  const float* upcoming;
-  std::int64_t upcoming_step;
+  const float* to_prefetch;
+  std::int64_t prefetch_step;
 };
 
 constexpr int triple_tiles = vector_registers == 32 ? 8 : 3;
@@ -171,7 +172,7 @@ HWY_NOINLINE void multiply_triples(const FilterBlock& block, const TripleProduct
   for (Channels& sum : sums) sum = splat(0.0F);
   const float* middle = product.filters + channel_lanes;
   const std::int64_t to_last = product.reversed ? -channel_lanes : channel_lanes;
-  const std::int64_t step = product.upcoming_step;
+  const std::int64_t step = product.prefetch_step;
   std::int64_t fetched = 0;
   const float* inputs = product.inputs;
   for (std::int64_t left = block.depth; left > 0; left -= channel_lanes) {
@@ -181,7 +182,7 @@ HWY_NOINLINE void multiply_triples(const FilterBlock& block, const TripleProduct
       KILN_UNROLLED
       for (int i = 0; i < 3 * Tiles; i += cache_line / sizeof(float)) prefetch(ahead, i);
       ahead += 3 * Tiles;
-      __builtin_prefetch(product.upcoming + fetched, 0, 2);
+      __builtin_prefetch(product.to_prefetch + fetched, 0, 2);
       fetched += step;
       const Channels first = load(middle - to_last);
       const Channels even = plus_times(first, c2, load(middle + to_last));
@@ -210,7 +211,7 @@ HWY_INLINE void multiply_triples_of(std::int64_t tiles, const FilterBlock& block
 }
 
 /// Transforms `depth` filters along the vertical axis, for one interpolation point.
-HWY_INLINE void evaluate_filters(const float* filters, std::int64_t depth, std::int64_t point, float* to) {
+HWY_INLINE void transform_filters(const float* filters, std::int64_t depth, std::int64_t point, float* to) {
   const std::int64_t to_last = (point < 3 ? 3 : -3) * channel_lanes;
   const float x = point % 3 == 1 ? c1 : -c1;
   const float* middle = filters + 3 * channel_lanes;
@@ -240,16 +241,16 @@ void apply_filters(const FilterBlock& block, float* scratch) {
   const std::int64_t fewest = block.tiles / groups;
   const std::int64_t larger_groups = block.tiles % groups;
   const std::int64_t step = filter_size / (tile_triples * groups);
-  const float* upcoming = block.upcoming;
+  const float* to_prefetch = block.to_prefetch;
   for (std::int64_t triple = 0; triple < tile_triples; ++triple) {
-    if (triple % 2 == 0) evaluate_filters(scratch, block.depth, triple / 2, halfway);
-    for (std::int64_t group = 0, tile = 0; group < groups; ++group, upcoming += step * block.depth) {
+    if (triple % 2 == 0) transform_filters(scratch, block.depth, triple / 2, halfway);
+    for (std::int64_t group = 0, tile = 0; group < groups; ++group, to_prefetch += step * block.depth) {
       const std::int64_t tiles = fewest + (group < larger_groups ? 1 : 0);
       const float* next =
           group + 1 < groups ? block.inputs.at(tile + tiles, 3 * triple) : block.inputs.at(0, (3 * triple + 3) % 36);
       multiply_triples_of(tiles, block,
                           {halfway, triple % 2 == 1, block.inputs.at(tile, 3 * triple), next,
-                           block.sums.at(tile, 3 * triple), upcoming, step});
+                           block.sums.at(tile, 3 * triple), to_prefetch, step});
       tile += tiles;
     }
   }
@@ -257,7 +258,7 @@ void apply_filters(const FilterBlock& block, float* scratch) {
 }
 
 WinogradKernels choose_winograd_kernels() {
-  return {channel_lanes, evaluate_inputs, find_peaks, apply_filters, interpolate_outputs};
+  return {channel_lanes, transform_inputs, find_peaks, apply_filters, transform_outputs};
 }
 
 }  // namespace

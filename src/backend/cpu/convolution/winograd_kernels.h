@@ -39,11 +39,11 @@ struct TileGrid {
 };
 
 /// Tiles in the Winograd domain, with one vector of channels for each point of each tile.
-struct PointValues {
+struct TransformedTiles {
   float* at(std::int64_t tile, std::int64_t point) const {
     return first + tile * tile_stride + point / 3 * triple_stride + point % 3 * point_stride;
   }
-  PointValues from(std::int64_t tile) const { return {at(tile, 0), tile_stride, triple_stride, point_stride}; }
+  TransformedTiles from(std::int64_t tile) const { return {at(tile, 0), tile_stride, triple_stride, point_stride}; }
 
   float* first;
   std::int64_t tile_stride;
@@ -69,11 +69,11 @@ struct FilterBlock {
   /// The stride of the first axis of the weights.
   std::int64_t stride;
   /// The kernel prefetches into L2 as many weights from here as the block has.
-  const float* upcoming;
+  const float* to_prefetch;
   std::int64_t tiles;
   /// Both are laid out as [triples, tiles, 3, lanes].
-  PointValues inputs;
-  PointValues sums;
+  TransformedTiles inputs;
+  TransformedTiles sums;
   /// The stride of `inputs` from one vector of input channels to the next.
   std::int64_t input_stride;
   /// The data of the accuracy check, for each tile. `energies` is [tiles, input channels], with row stride
@@ -96,15 +96,15 @@ struct WinogradKernels {
   std::int64_t lanes;
   /// Transforms the input tiles of at most one vector of channels, and writes a vector of energies for each tile,
   /// `energy_stride` apart. Elements outside the image count as zero.
-  void (*evaluate_inputs)(const float* planes, const TileGrid& grid, const PointValues& to, float* energies,
-                          std::int64_t energy_stride, float* scratch);
+  void (*transform_inputs)(const float* planes, const TileGrid& grid, const TransformedTiles& to, float* energies,
+                           std::int64_t energy_stride, float* scratch);
   /// Finds the peaks of each tile, among at most `block_depth` channels.
   void (*find_peaks)(const float* planes, const TileGrid& grid, TilePeaks* peaks, float* scratch);
   void (*apply_filters)(const FilterBlock& block, float* scratch);
   /// Transforms the sums back into the outputs of at most one vector of channels. Each tile's entry of `rejected` gets
   /// a bit for each of its outputs, in row-major order, which is set if that output must be recomputed directly.
-  void (*interpolate_outputs)(const PointValues& from, const float* bounds, const TileGrid& grid, float* planes,
-                              std::uint16_t* doubts, float* scratch);
+  void (*transform_outputs)(const TransformedTiles& from, const float* bounds, const TileGrid& grid, float* planes,
+                            std::uint16_t* rejected, float* scratch);
 };
 
 WinogradKernels winograd_kernels();

@@ -18,16 +18,16 @@ namespace kiln::detail::cpu {
 namespace {
 
 /// A contiguous matrix of outputs, over which the indices and the source both have constant strides.
-struct GatherPatch {
+struct GatherTile {
   /// Whether each row of the output has a single index, which selects contiguous elements.
-  bool copies_rows() const { return index_step == 0 && source_step == 1; }
+  bool copies_rows() const { return index_stride == 0 && source_stride == 1; }
 
   std::int64_t rows;
   std::int64_t columns;
-  std::int64_t index_row_step;
-  std::int64_t index_step;
-  std::int64_t source_row_step;
-  std::int64_t source_step;
+  std::int64_t index_row_stride;
+  std::int64_t index_stride;
+  std::int64_t source_row_stride;
+  std::int64_t source_stride;
   /// The source's stride along the indexed axis.
   std::int64_t axis_stride;
   IndexRange range;
@@ -49,16 +49,16 @@ void copy_and_prefetch(const void* from, const void* coming, std::int64_t bytes,
 }
 
 template <class T>
-bool gather_rows(const GatherPatch patch, const std::int64_t* indices, const T* source, T* out) {
-  const std::int64_t bytes = patch.columns * std::int64_t{sizeof(T)};
+bool gather_rows(const GatherTile tile, const std::int64_t* indices, const T* source, T* out) {
+  const std::int64_t bytes = tile.columns * std::int64_t{sizeof(T)};
   const std::int64_t ahead = std::clamp<std::int64_t>(2048 / bytes, 1, 8);
   const auto chosen = [&](std::int64_t row) -> const T* {
-    std::int64_t index = indices[row * patch.index_row_step];
-    return patch.range.resolve(index) ? source + row * patch.source_row_step + index * patch.axis_stride : nullptr;
+    std::int64_t index = indices[row * tile.index_row_stride];
+    return tile.range.resolve(index) ? source + row * tile.source_row_stride + index * tile.axis_stride : nullptr;
   };
-  for (std::int64_t row = 0; row < patch.rows; ++row, out += patch.columns) {
+  for (std::int64_t row = 0; row < tile.rows; ++row, out += tile.columns) {
     const T* from = chosen(row);
-    const T* coming = chosen(std::min(row + ahead, patch.rows - 1));
+    const T* coming = chosen(std::min(row + ahead, tile.rows - 1));
     if (from == nullptr || coming == nullptr) return false;
     copy_and_prefetch(from, coming, bytes, out);
   }
@@ -66,18 +66,18 @@ bool gather_rows(const GatherPatch patch, const std::int64_t* indices, const T* 
 }
 
 template <class T>
-bool gather_elements(const GatherPatch patch, const std::int64_t* indices, const T* source, T* out) {
-  const bool is_lookup = patch.index_step == 1 && patch.source_step == 0 && patch.axis_stride == 1;
-  for (std::int64_t row = 0; row < patch.rows; ++row, out += patch.columns) {
-    const std::int64_t* own = indices + row * patch.index_row_step;
-    const T* base = source + row * patch.source_row_step;
-    if (is_lookup && row + 1 < patch.rows && patch.source_row_step != 0 && patch.range.size <= 4 * patch.columns) {
-      prefetch_start(base + patch.source_row_step, patch.range.size * std::int64_t{sizeof(T)}, prefetched_row);
+bool gather_elements(const GatherTile tile, const std::int64_t* indices, const T* source, T* out) {
+  const bool is_lookup = tile.index_stride == 1 && tile.source_stride == 0 && tile.axis_stride == 1;
+  for (std::int64_t row = 0; row < tile.rows; ++row, out += tile.columns) {
+    const std::int64_t* own = indices + row * tile.index_row_stride;
+    const T* base = source + row * tile.source_row_stride;
+    if (is_lookup && row + 1 < tile.rows && tile.source_row_stride != 0 && tile.range.size <= 4 * tile.columns) {
+      prefetch_start(base + tile.source_row_stride, tile.range.size * std::int64_t{sizeof(T)}, prefetched_row);
     }
-    for (std::int64_t i = 0; i < patch.columns; ++i) {
-      std::int64_t index = own[is_lookup ? i : i * patch.index_step];
-      if (!patch.range.resolve(index)) return false;
-      out[i] = base[is_lookup ? index : i * patch.source_step + index * patch.axis_stride];
+    for (std::int64_t i = 0; i < tile.columns; ++i) {
+      std::int64_t index = own[is_lookup ? i : i * tile.index_stride];
+      if (!tile.range.resolve(index)) return false;
+      out[i] = base[is_lookup ? index : i * tile.source_stride + index * tile.axis_stride];
     }
   }
   return true;
@@ -85,39 +85,39 @@ bool gather_elements(const GatherPatch patch, const std::int64_t* indices, const
 
 }  // namespace
 
-bool CpuBackend::gather(const Array& source, const IndexArray& places, std::byte* out) {
-  if (source.dtype == DType::qfloat) return gather_values(source, places, reinterpret_cast<float*>(out));
-  std::array layouts = {places.array.layout,
-                        Layout{places.array.layout.shape, source.layout.strides, source.layout.offset}};
+bool CpuBackend::gather(const Array& source, const IndexArray& indices, std::byte* out) {
+  if (source.dtype == DType::qfloat) return gather_quantized(source, indices, reinterpret_cast<float*>(out));
+  std::array layouts = {indices.array.layout,
+                        Layout{indices.array.layout.shape, source.layout.strides, source.layout.offset}};
   const Layout& index_layout = layouts[0];
   Layout& base = layouts[1];
-  base.strides[places.axis] = 0;
+  base.strides[indices.axis] = 0;
   coalesce_together(layouts, 2);
-  const GatherPatch whole = {.rows = base.shape[-2],
-                             .columns = base.shape[-1],
-                             .index_row_step = index_layout.strides[-2],
-                             .index_step = index_layout.strides[-1],
-                             .source_row_step = base.strides[-2],
-                             .source_step = base.strides[-1],
-                             .axis_stride = source.layout.strides[places.axis],
-                             .range = IndexRange(places, source.layout)};
+  const GatherTile whole = {.rows = base.shape[-2],
+                            .columns = base.shape[-1],
+                            .index_row_stride = index_layout.strides[-2],
+                            .index_stride = index_layout.strides[-1],
+                            .source_row_stride = base.strides[-2],
+                            .source_stride = base.strides[-1],
+                            .axis_stride = source.layout.strides[indices.axis],
+                            .range = IndexRange(indices, source.layout)};
   const std::int64_t size = element_size(source.dtype);
   const bool copies = whole.copies_rows() && whole.columns >= 8;
-  const auto* indices = reinterpret_cast<const std::int64_t*>(places.array.memory);
+  const auto* index_data = reinterpret_cast<const std::int64_t*>(indices.array.memory);
 
   std::atomic<bool> in_range = true;
   visit_size(size, [&]<class T>(std::type_identity<T>) {
-    const auto gather_patch = copies ? gather_rows<T> : gather_elements<T>;
+    const auto gather_tile = copies ? gather_rows<T> : gather_elements<T>;
     parallel_ranges(base.count(), copies ? 4 * elementwise_grain / size : elementwise_grain,
                     [&](std::int64_t first, std::int64_t end) {
-                      for (GatherPatch patch = whole; first < end; first += patch.rows * patch.columns) {
-                        patch.columns = std::min(whole.columns - first % whole.columns, end - first);
+                      for (GatherTile tile = whole; first < end; first += tile.rows * tile.columns) {
+                        tile.columns = std::min(whole.columns - first % whole.columns, end - first);
                         const std::int64_t rows_left = whole.rows - first / whole.columns % whole.rows;
-                        patch.rows =
-                            patch.columns < whole.columns ? 1 : std::min(rows_left, (end - first) / whole.columns);
-                        if (!gather_patch(patch, indices + position_of(index_layout, first),
-                                          reinterpret_cast<const T*>(source.memory) + position_of(base, first),
-                                          reinterpret_cast<T*>(out) + first)) {
+                        tile.rows =
+                            tile.columns < whole.columns ? 1 : std::min(rows_left, (end - first) / whole.columns);
+                        if (!gather_tile(tile, index_data + position_of(index_layout, first),
+                                         reinterpret_cast<const T*>(source.memory) + position_of(base, first),
+                                         reinterpret_cast<T*>(out) + first)) {
                           in_range = false;
                           return;
                         }

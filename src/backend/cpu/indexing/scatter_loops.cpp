@@ -51,73 +51,73 @@ struct StoredHalf {
 /// Calls `visit(index, column, value)` for each value in order. It stops and returns false at an index that is out of
 /// range.
 template <class T, class Visit>
-bool for_each_scattered(const ScatterPatch patch, const Visit visit) {
-  const auto* values = reinterpret_cast<const T*>(patch.values);
-  const auto one = [&](std::int64_t i, std::int64_t lane) {
-    std::int64_t index = patch.indices[i * patch.index_steps.along + lane * patch.index_steps.across];
-    if (!patch.range.resolve(index)) return false;
-    visit(index, lane, values[i * patch.value_steps.along + lane * patch.value_steps.across]);
+bool for_each_scattered(const ScatterTile tile, const Visit visit) {
+  const auto* values = reinterpret_cast<const T*>(tile.values);
+  const auto one = [&](std::int64_t i, std::int64_t column) {
+    std::int64_t index = tile.indices[i * tile.index_strides.along + column * tile.index_strides.across];
+    if (!tile.range.resolve(index)) return false;
+    visit(index, column, values[i * tile.value_strides.along + column * tile.value_strides.across]);
     return true;
   };
-  if (patch.width == 1) {
-    for (std::int64_t i = 0; i < patch.length; ++i) {
+  if (tile.width == 1) {
+    for (std::int64_t i = 0; i < tile.length; ++i) {
       if (!one(i, 0)) return false;
     }
     return true;
   }
   constexpr std::int64_t ahead = 4;
-  for (std::int64_t i = 0; i < patch.length; ++i) {
-    if (i + ahead < patch.length && patch.index_steps.across == 1 && patch.value_steps.across == 1) {
-      prefetch_start(patch.indices + (i + ahead) * patch.index_steps.along, patch.width * 8);
-      prefetch_start(values + (i + ahead) * patch.value_steps.along, patch.width * std::int64_t{sizeof(T)});
+  for (std::int64_t i = 0; i < tile.length; ++i) {
+    if (i + ahead < tile.length && tile.index_strides.across == 1 && tile.value_strides.across == 1) {
+      prefetch_start(tile.indices + (i + ahead) * tile.index_strides.along, tile.width * 8);
+      prefetch_start(values + (i + ahead) * tile.value_strides.along, tile.width * std::int64_t{sizeof(T)});
     }
-    for (std::int64_t lane = 0; lane < patch.width; ++lane) {
-      if (!one(i, lane)) return false;
+    for (std::int64_t column = 0; column < tile.width; ++column) {
+      if (!one(i, column)) return false;
     }
   }
   return true;
 }
 
 template <class Combine, class T>
-bool scatter_patch(const ScatterPatch& patch, double* /*totals*/) {
-  if (patch.out_steps.along == 1 && patch.range.size <= 4 * patch.length) {
-    prefetch_start(patch.out, patch.range.size * std::int64_t{sizeof(T)}, prefetched_row);
+bool scatter_tile(const ScatterTile& tile, double* /*totals*/) {
+  if (tile.out_strides.along == 1 && tile.range.size <= 4 * tile.length) {
+    prefetch_start(tile.out, tile.range.size * std::int64_t{sizeof(T)}, prefetched_row);
   }
-  return for_each_scattered<T>(patch, [out = reinterpret_cast<T*>(patch.out), steps = patch.out_steps](
-                                          std::int64_t index, std::int64_t lane, T value) {
-    T& element = out[index * steps.along + lane * steps.across];
+  return for_each_scattered<T>(tile, [out = reinterpret_cast<T*>(tile.out), strides = tile.out_strides](
+                                         std::int64_t index, std::int64_t column, T value) {
+    T& element = out[index * strides.along + column * strides.across];
     element = Combine::apply(element, value);
   });
 }
 
 template <class Combine, class Stored>
-bool scatter_patch_widely(const ScatterPatch& patch, double* totals) {
+bool scatter_tile_in_f64(const ScatterTile& tile, double* totals) {
   using T = typename Stored::Element;
-  auto* out = reinterpret_cast<T*>(patch.out);
-  const std::int64_t width = patch.width;
-  const ScatterSteps steps = patch.out_steps;
+  auto* out = reinterpret_cast<T*>(tile.out);
+  const std::int64_t width = tile.width;
+  const ScatterStrides strides = tile.out_strides;
   // Visits at least the output elements that the indices select: through the indices or over the whole range, whichever
   // is shorter.
   const auto for_each_reached = [&](const auto& visit) {
-    const auto pair = [=](std::int64_t index, std::int64_t lane, T /*value*/) {
-      visit(totals[index * width + lane], out[index * steps.along + lane * steps.across]);
+    const auto pair = [=](std::int64_t index, std::int64_t column, T /*value*/) {
+      visit(totals[index * width + column], out[index * strides.along + column * strides.across]);
     };
-    if (patch.range.size > 2 * patch.length) return for_each_scattered<T>(patch, pair);
-    if (width == 1 && steps.along == 1) {
-      for (std::int64_t index = 0; index < patch.range.size; ++index) visit(totals[index], out[index]);
+    if (tile.range.size > 2 * tile.length) return for_each_scattered<T>(tile, pair);
+    if (width == 1 && strides.along == 1) {
+      for (std::int64_t index = 0; index < tile.range.size; ++index) visit(totals[index], out[index]);
       return true;
     }
-    for (std::int64_t index = 0; index < patch.range.size; ++index) {
-      for (std::int64_t lane = 0; lane < width; ++lane) pair(index, lane, T{});
+    for (std::int64_t index = 0; index < tile.range.size; ++index) {
+      for (std::int64_t column = 0; column < width; ++column) pair(index, column, T{});
     }
     return true;
   };
-  const auto combine = [=](std::int64_t index, std::int64_t lane, T value) {
-    double& total = totals[index * width + lane];
+  const auto combine = [=](std::int64_t index, std::int64_t column, T value) {
+    double& total = totals[index * width + column];
     total = Combine::apply(total, Stored::widen(value));
   };
   return for_each_reached([](double& total, const T& element) { total = Stored::widen(element); }) &&
-         for_each_scattered<T>(patch, combine) &&
+         for_each_scattered<T>(tile, combine) &&
          for_each_reached([](const double& total, T& element) { element = Stored::narrow(total); });
 }
 
@@ -125,15 +125,15 @@ bool scatter_patch_widely(const ScatterPatch& patch, double* totals) {
 template <class T, class Visit>
 void for_each_member(const ScatterGroup group, const Visit visit) {
   const auto row = [&](std::int64_t member) {
-    return reinterpret_cast<const T*>(group.values) + group.members[member] * group.value_steps.along;
+    return reinterpret_cast<const T*>(group.values) + group.members[member] * group.value_strides.along;
   };
   for (std::int64_t member = 0; member < group.count; ++member) {
     const T* values = row(member);
-    if (group.value_steps.across == 1) {
+    if (group.value_strides.across == 1) {
       if (member + 1 < group.count) prefetch_start(row(member + 1), group.width * std::int64_t{sizeof(T)});
       for (std::int64_t i = 0; i < group.width; ++i) visit(i, values[i]);
     } else {
-      for (std::int64_t i = 0; i < group.width; ++i) visit(i, values[i * group.value_steps.across]);
+      for (std::int64_t i = 0; i < group.width; ++i) visit(i, values[i * group.value_strides.across]);
     }
   }
 }
@@ -146,13 +146,13 @@ void scatter_group(const ScatterGroup& group) {
 }
 
 template <class Combine, class Stored>
-void scatter_group_widely(const ScatterGroup& group) {
+void scatter_group_in_f64(const ScatterGroup& group) {
   using T = typename Stored::Element;
   if constexpr (std::is_same_v<T, float>) {
-    if (group.count <= short_chain) return scatter_group<Combine, float>(group);
+    if (group.count <= max_f32_duplicates) return scatter_group<Combine, float>(group);
   }
   auto* out = reinterpret_cast<T*>(group.out);
-  double totals[widest_scatter_group];
+  double totals[max_group_width];
   for (std::int64_t i = 0; i < group.width; ++i) totals[i] = Stored::widen(out[i]);
   for_each_member<T>(group,
                      [&](std::int64_t i, T value) { totals[i] = Combine::apply(totals[i], Stored::widen(value)); });
@@ -160,11 +160,10 @@ void scatter_group_widely(const ScatterGroup& group) {
 }
 
 template <class Combine, class T>
-constexpr ScatterLoops direct_loops = {scatter_patch<Combine, T>, scatter_group<Combine, T>, false};
+constexpr ScatterLoops direct_loops = {scatter_tile<Combine, T>, scatter_group<Combine, T>, false};
 
 template <class Combine, class Stored>
-constexpr ScatterLoops wide_loops = {scatter_patch_widely<Combine, Stored>, scatter_group_widely<Combine, Stored>,
-                                     true};
+constexpr ScatterLoops wide_loops = {scatter_tile_in_f64<Combine, Stored>, scatter_group_in_f64<Combine, Stored>, true};
 
 template <class Combine>
 ScatterLoops combining_loops(DType dtype) {
@@ -190,8 +189,8 @@ ScatterLoops scatter_loops(std::optional<Op> combine, DType dtype, std::int64_t 
   if (combine == Op::maximum) return combining_loops<ScatterExtreme<true>>(dtype);
   if (combine == Op::minimum) return combining_loops<ScatterExtreme<false>>(dtype);
   if (combine == Op::add) {
-    return dtype == DType::f32 && length > short_chain ? wide_loops<ScatterAdd, StoredF32>
-                                                       : combining_loops<ScatterAdd>(dtype);
+    return dtype == DType::f32 && length > max_f32_duplicates ? wide_loops<ScatterAdd, StoredF32>
+                                                              : combining_loops<ScatterAdd>(dtype);
   }
   ScatterLoops loops = {};
   visit_size(element_size(dtype), [&]<class T>(std::type_identity<T>) { loops = direct_loops<ScatterAssign, T>; });

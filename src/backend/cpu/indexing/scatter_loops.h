@@ -10,22 +10,22 @@
 namespace kiln::detail::cpu {
 
 /// The strides, in elements, along the scattered axis and across it.
-struct ScatterSteps {
+struct ScatterStrides {
   std::int64_t along;
   std::int64_t across;
 };
 
 /// `width` columns of `length` values each. Values of one column may go to the same element, but values of different
 /// columns never do.
-struct ScatterPatch {
+struct ScatterTile {
   std::int64_t length;
   std::int64_t width;
   const std::byte* values;
-  ScatterSteps value_steps;
+  ScatterStrides value_strides;
   const std::int64_t* indices;
-  ScatterSteps index_steps;
+  ScatterStrides index_strides;
   std::byte* out;
-  ScatterSteps out_steps;
+  ScatterStrides out_strides;
   IndexRange range;
 };
 
@@ -35,20 +35,20 @@ struct ScatterGroup {
   std::int64_t count;
   std::int64_t width;
   const std::byte* values;
-  ScatterSteps value_steps;
+  ScatterStrides value_strides;
   /// The row of the output, which is contiguous.
   std::byte* out;
 };
 
 /// Values with the same index are added one after another. If there may be more of them than this, f32 values are
 /// summed in f64, to limit the rounding error.
-inline constexpr std::int64_t short_chain = 256;
+inline constexpr std::int64_t max_f32_duplicates = 256;
 
-inline constexpr std::int64_t widest_scatter_group = 1024;
+inline constexpr std::int64_t max_group_width = 1024;
 
 struct ScatterLoops {
   /// Scatters a tile. It returns false if an index is out of range.
-  bool (*patch)(const ScatterPatch& patch, double* totals);
+  bool (*tile)(const ScatterTile& tile, double* totals);
   void (*group)(const ScatterGroup& group);
   /// Whether `tile` needs `totals`, with room for `range.size * width` elements.
   bool needs_totals;

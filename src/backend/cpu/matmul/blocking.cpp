@@ -18,7 +18,7 @@ constexpr std::int64_t max_depth_bytes = 1536;
 
 /// Prefetching the next block of B needs smaller blocks. If A must be packed again for each block, that only pays for
 /// an A of up to this many rows.
-constexpr std::int64_t most_rows_to_prefetch_for = 512;
+constexpr std::int64_t max_rows_to_prefetch_for = 512;
 
 /// The limit on a region of a swapped product, which stays in L2 until it is complete and is then transposed into C.
 constexpr std::int64_t max_staged_bytes = std::int64_t{256} << 10;
@@ -35,8 +35,8 @@ std::int64_t level2_bytes() {
 /// Estimates the time for one index of depth, in vector multiply-adds, if `b` is the operand that is packed into
 /// panels.
 template <class T>
-double cost_of_step(const Factor<T>& a, const Factor<T>& b, std::int64_t rows, std::int64_t columns, std::int64_t lanes,
-                    double packings) {
+double cost_of_step(const MatmulOperand<T>& a, const MatmulOperand<T>& b, std::int64_t rows, std::int64_t columns,
+                    std::int64_t lanes, double packings) {
   constexpr double copy = 4;
   constexpr double transposition = 12;
   const auto height = static_cast<double>(rows);
@@ -49,14 +49,14 @@ double cost_of_step(const Factor<T>& a, const Factor<T>& b, std::int64_t rows, s
 }
 
 template <class T>
-bool gains_by_exchange(const Multiplication<T>& product, std::int64_t lanes) {
-  const Factor<T>& a = product.a.first();
-  const Factor<T>& b = product.b.first();
-  const double size = static_cast<double>(product.rows) * static_cast<double>(product.columns);
+bool gains_by_swap(const MatmulProblem<T>& problem, std::int64_t lanes) {
+  const MatmulOperand<T>& a = problem.a.first();
+  const MatmulOperand<T>& b = problem.b.first();
+  const double size = static_cast<double>(problem.rows) * static_cast<double>(problem.columns);
   const double packings = std::max(size * sizeof(T) / max_staged_bytes, 1.0);
-  const double for_result = 20 * size / static_cast<double>(lanes * product.depth);
-  return cost_of_step(b.transposed(), a.transposed(), product.columns, product.rows, lanes, packings) + for_result <
-         cost_of_step(a, b, product.rows, product.columns, lanes, 1);
+  const double for_result = 20 * size / static_cast<double>(lanes * problem.depth);
+  return cost_of_step(b.transposed(), a.transposed(), problem.columns, problem.rows, lanes, packings) + for_result <
+         cost_of_step(a, b, problem.rows, problem.columns, lanes, 1);
 }
 
 // Divides each matrix into at least `parts` regions. Columns are divided first, so that no two threads pack the same
@@ -70,16 +70,16 @@ void divide(Blocking& blocking, std::int64_t parts, std::int64_t size) {
   // If there are too few panels to divide evenly, each thread takes all of the panels and some of the rows.
   const std::int64_t widest_share = ceil_div(panels, parts) * blocking.panel_width;
   const bool uneven = widest_share * parts * 8 > blocking.columns * 9;
-  const bool by_rows = (uneven || blocking.exchanged) && blocking.rows >= parts * packed_rows;
+  const bool by_rows = (uneven || blocking.swapped) && blocking.rows >= parts * packed_rows;
   blocking.column_parts = by_rows ? fewest : std::min(panels, round_up(fewest, parts));
-  blocking.most_columns = ceil_div(panels, blocking.column_parts) * blocking.panel_width;
+  blocking.max_columns = ceil_div(panels, blocking.column_parts) * blocking.panel_width;
   blocking.row_parts = by_rows ? parts : ceil_div(parts, blocking.column_parts);
-  if (blocking.exchanged) {
-    const std::int64_t staged = blocking.rows * std::min(blocking.most_columns, blocking.columns) * size;
+  if (blocking.swapped) {
+    const std::int64_t staged = blocking.rows * std::min(blocking.max_columns, blocking.columns) * size;
     blocking.row_parts = round_up(ceil_div(staged, max_staged_bytes), blocking.row_parts);
   }
   blocking.row_parts = std::min(blocking.row_parts, strips);
-  blocking.most_rows = ceil_div(strips, blocking.row_parts) * tile_rows;
+  blocking.max_rows = ceil_div(strips, blocking.row_parts) * tile_rows;
 }
 
 }  // namespace
@@ -99,30 +99,30 @@ Region Blocking::region(std::int64_t index) const {
 }
 
 template <class T>
-Blocking blocking_for(const Multiplication<T>& product, std::int64_t lanes, std::int64_t panel_width) {
+Blocking blocking_for(const MatmulProblem<T>& problem, std::int64_t lanes, std::int64_t panel_width) {
   constexpr std::int64_t size = sizeof(T);
-  const std::int64_t depth = product.depth;
+  const std::int64_t depth = problem.depth;
   const std::int64_t blocks = ceil_div(depth * size, max_depth_bytes);
-  const std::int64_t matrices = product.a.size();
+  const std::int64_t matrices = problem.a.size();
   const double grains =
-      static_cast<double>(matrices * product.rows * product.columns) * static_cast<double>(depth) / product_grain;
-  const bool exchanged = gains_by_exchange(product, lanes);
+      static_cast<double>(matrices * problem.rows * problem.columns) * static_cast<double>(depth) / matmul_grain;
+  const bool swapped = gains_by_swap(problem, lanes);
   Blocking blocking = {
-      .exchanged = exchanged,
-      .rows = exchanged ? product.columns : product.rows,
-      .columns = exchanged ? product.rows : product.columns,
+      .swapped = swapped,
+      .rows = swapped ? problem.columns : problem.rows,
+      .columns = swapped ? problem.rows : problem.columns,
       .panel_width = panel_width,
       // A depth that is a multiple of a cache line also avoids splitting most quantized blocks.
       .block_depth = blocks == 1 ? depth : round_up(ceil_div(depth, blocks), 128 / size),
       .threads = static_cast<std::int64_t>(grains < 4 ? 1 : std::min<double>(grains / 2, thread_count()))};
   blocking.prefetches_blocks =
-      !exchanged && (product.rows <= most_rows_to_prefetch_for || product.a.first().has_plain_rows());
+      !swapped && (problem.rows <= max_rows_to_prefetch_for || problem.a.first().has_plain_rows());
   const bool is_small = std::max({blocking.rows, blocking.columns, depth}) <= 128;
   if (blocking.threads > matrices || !is_small) divide(blocking, ceil_div(blocking.threads, matrices), size);
   return blocking;
 }
 
-template Blocking blocking_for(const Multiplication<float>& product, std::int64_t lanes, std::int64_t panel_width);
-template Blocking blocking_for(const Multiplication<double>& product, std::int64_t lanes, std::int64_t panel_width);
+template Blocking blocking_for(const MatmulProblem<float>& problem, std::int64_t lanes, std::int64_t panel_width);
+template Blocking blocking_for(const MatmulProblem<double>& problem, std::int64_t lanes, std::int64_t panel_width);
 
 }  // namespace kiln::detail::cpu

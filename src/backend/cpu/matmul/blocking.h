@@ -17,7 +17,7 @@ struct Blocking {
   Region region(std::int64_t index) const;
 
   /// Whether GEMM computes Cᵀ = BᵀAᵀ instead, because A is the cheaper operand to pack.
-  bool exchanged;
+  bool swapped;
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t panel_width;
@@ -27,13 +27,13 @@ struct Blocking {
   std::int64_t row_parts = 1;
   std::int64_t column_parts = 1;
   /// The size of the largest region.
-  std::int64_t most_rows = rows;
-  std::int64_t most_columns = columns;
+  std::int64_t max_rows = rows;
+  std::int64_t max_columns = columns;
   /// Whether blocks of B are small enough for L2 to hold the next one beside the packed one.
   bool prefetches_blocks = true;
 };
 
 template <class T>
-Blocking blocking_for(const Multiplication<T>& product, std::int64_t lanes, std::int64_t panel_width);
+Blocking blocking_for(const MatmulProblem<T>& problem, std::int64_t lanes, std::int64_t panel_width);
 
 }  // namespace kiln::detail::cpu

@@ -19,7 +19,7 @@ template <class T>
 constexpr std::int64_t staged_length = 1024 / sizeof(T);
 
 template <class T>
-void copy_factor_row(const Factor<T>& row, std::int64_t count, T* to) {
+void copy_operand_row(const MatmulOperand<T>& row, std::int64_t count, T* to) {
   const std::int64_t stride = row.column_stride;
   if (row.has_plain_rows()) {
     std::copy_n(row.data(), count, to);
@@ -44,9 +44,9 @@ void copy_factor_row(const Factor<T>& row, std::int64_t count, T* to) {
 }  // namespace
 
 template <class T>
-void Factor<T>::copy(std::int64_t rows, std::int64_t columns, T* to, std::int64_t to_stride) const {
+void MatmulOperand<T>::copy(std::int64_t rows, std::int64_t columns, T* to, std::int64_t to_stride) const {
   if (column_stride == 1 || rows == 1 || (row_stride != 1 && std::abs(column_stride) <= std::abs(row_stride))) {
-    for (std::int64_t row = 0; row < rows; ++row) copy_factor_row(from(row, 0), columns, to + row * to_stride);
+    for (std::int64_t row = 0; row < rows; ++row) copy_operand_row(submatrix(row, 0), columns, to + row * to_stride);
     return;
   }
   const TransposeKernel transpose = transpose_kernel(sizeof(T));
@@ -57,7 +57,7 @@ void Factor<T>::copy(std::int64_t rows, std::int64_t columns, T* to, std::int64_
     for (std::int64_t row = 0; row < rows; row += staged_length<T>) {
       const std::int64_t height = std::min(staged_length<T>, rows - row);
       for (std::int64_t i = 0; i < width; ++i) {
-        copy_factor_row(from(row, column + i).transposed(), height, staged + i * staged_length<T>);
+        copy_operand_row(submatrix(row, column + i).transposed(), height, staged + i * staged_length<T>);
       }
       transpose(staged, staged_length<T>, to + row * to_stride + column, to_stride, width, height);
     }
@@ -65,7 +65,7 @@ void Factor<T>::copy(std::int64_t rows, std::int64_t columns, T* to, std::int64_
 }
 
 template <class T>
-Factors<T>::Factors(const Array& array) {
+BatchedOperand<T>::BatchedOperand(const Array& array) {
   const Layout& layout = array.layout;
   const int row_axis = layout.rank() - 2;
   for (int axis = 0; axis < row_axis; ++axis) starts_.add_axis(layout.shape[axis], layout.strides[axis]);
@@ -78,15 +78,15 @@ Factors<T>::Factors(const Array& array) {
 }
 
 template <class T>
-Factor<T> Factors<T>::operator[](std::int64_t i) const {
-  Factor<T> factor = first_;
-  factor.first += position_of(starts_, i);
-  return factor;
+MatmulOperand<T> BatchedOperand<T>::operator[](std::int64_t i) const {
+  MatmulOperand<T> operand = first_;
+  operand.first += position_of(starts_, i);
+  return operand;
 }
 
-template struct Factor<float>;
-template struct Factor<double>;
-template class Factors<float>;
-template class Factors<double>;
+template struct MatmulOperand<float>;
+template struct MatmulOperand<double>;
+template class BatchedOperand<float>;
+template class BatchedOperand<double>;
 
 }  // namespace kiln::detail::cpu

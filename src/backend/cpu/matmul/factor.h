@@ -10,11 +10,11 @@ namespace kiln::detail::cpu {
 /// A view of one matrix. It holds the position of its first element instead of a pointer, because a quantized element
 /// has no address.
 template <class T>
-struct Factor {
-  Factor from(std::int64_t row, std::int64_t column) const {
+struct MatmulOperand {
+  MatmulOperand submatrix(std::int64_t row, std::int64_t column) const {
     return {array, widen, first + row * row_stride + column * column_stride, row_stride, column_stride};
   }
-  Factor transposed() const { return {array, widen, first, column_stride, row_stride}; }
+  MatmulOperand transposed() const { return {array, widen, first, column_stride, row_stride}; }
 
   /// Whether the elements are stored as `T`, so that they need no widening and `data()` is valid.
   bool is_plain() const { return widen == nullptr; }
@@ -33,23 +33,23 @@ struct Factor {
 
 /// A batch of matrices: an array whose last two axes are the rows and columns.
 template <class T>
-class Factors {
+class BatchedOperand {
  public:
-  explicit Factors(const Array& array);
+  explicit BatchedOperand(const Array& array);
 
   std::int64_t size() const { return starts_.count(); }
-  Factor<T> operator[](std::int64_t i) const;
+  MatmulOperand<T> operator[](std::int64_t i) const;
   /// The first matrix, whose dtype and strides are those of all the others.
-  const Factor<T>& first() const { return first_; }
+  const MatmulOperand<T>& first() const { return first_; }
 
  private:
-  Factor<T> first_;
+  MatmulOperand<T> first_;
   Layout starts_;
 };
 
-extern template struct Factor<float>;
-extern template struct Factor<double>;
-extern template class Factors<float>;
-extern template class Factors<double>;
+extern template struct MatmulOperand<float>;
+extern template struct MatmulOperand<double>;
+extern template class BatchedOperand<float>;
+extern template class BatchedOperand<double>;
 
 }  // namespace kiln::detail::cpu

@@ -22,9 +22,9 @@ constexpr int vectors_at_once = vector_registers / 8;
 /// How many elements ahead to prefetch. The address lies further along the same row or, near the end of the row, in a
 /// later group of rows.
 template <class Stored>
-class Lead {
+class PrefetchDistance {
  public:
-  HWY_INLINE Lead(std::int64_t stride, std::int64_t length) : turn_(length - ahead) {
+  HWY_INLINE PrefetchDistance(std::int64_t stride, std::int64_t length) : turn_(length - ahead) {
     const std::int64_t groups = 2 * length >= ahead ? 1 : (4 * length >= ahead ? 2 : (8 * length >= ahead ? 4 : 8));
     beyond_ = groups * rows_side_by_side * stride - HWY_MAX(turn_, 0);
   }
@@ -61,117 +61,119 @@ HWY_INLINE Vector<T> load_first_stored(const Stored* from, std::int64_t count) {
   }
 }
 
-template <class T, class Stored, int Count, int Lines>
-HWY_INLINE void dot_some_lines(const VectorProducts<T>& job, const Stored* matrix, T* out) {
-  const std::int64_t stride = job.matrix_stride;
-  const Lead<Stored> lead(stride, job.depth);
-  Vector<T> sums[Count][Lines];
+template <class T, class Stored, int Count, int Outputs>
+HWY_INLINE void dot_rows(const GemvArgs<T>& args, const Stored* matrix, T* out) {
+  const std::int64_t stride = args.matrix_stride;
+  const PrefetchDistance<Stored> distance(stride, args.depth);
+  Vector<T> sums[Count][Outputs];
   KILN_UNROLLED
-  for (int i = 0; i < Count * Lines; ++i) sums[i / Lines][i % Lines] = splat(T{0});
-  const auto add = [&](const auto& read_vector, const auto& read_line) HWY_ATTR {
+  for (int i = 0; i < Count * Outputs; ++i) sums[i / Outputs][i % Outputs] = splat(T{0});
+  const auto add = [&](const auto& read_vector, const auto& read_row) HWY_ATTR {
     Vector<T> shared[Count];
     KILN_UNROLLED
-    for (int v = 0; v < Count; ++v) shared[v] = read_vector(job.vectors + v * job.vector_stride);
+    for (int v = 0; v < Count; ++v) shared[v] = read_vector(args.vectors + v * args.vector_stride);
     KILN_UNROLLED
-    for (int line = 0; line < Lines; ++line) {
-      const Vector<T> part = read_line(matrix + line * stride);
+    for (int output = 0; output < Outputs; ++output) {
+      const Vector<T> part = read_row(matrix + output * stride);
       KILN_UNROLLED
-      for (int v = 0; v < Count; ++v) sums[v][line] = hn::MulAdd(shared[v], part, sums[v][line]);
+      for (int v = 0; v < Count; ++v) sums[v][output] = hn::MulAdd(shared[v], part, sums[v][output]);
     }
   };
   std::int64_t k = 0;
-  for (; k + lanes<T> <= job.depth; k += lanes<T>) {
+  for (; k + lanes<T> <= args.depth; k += lanes<T>) {
     add([&](const T* vector) HWY_ATTR { return load(vector + k); },
-        [&](const Stored* line) HWY_ATTR {
-          prefetch(line, k + lead.at(k));
-          return load_stored<T>(line + k);
+        [&](const Stored* output) HWY_ATTR {
+          prefetch(output, k + distance.at(k));
+          return load_stored<T>(output + k);
         });
   }
-  if (k < job.depth) {
-    add([&](const T* vector) HWY_ATTR { return load_first(vector + k, job.depth - k); },
-        [&](const Stored* line) HWY_ATTR { return load_first_stored<T>(line + k, job.depth - k); });
+  if (k < args.depth) {
+    add([&](const T* vector) HWY_ATTR { return load_first(vector + k, args.depth - k); },
+        [&](const Stored* output) HWY_ATTR { return load_first_stored<T>(output + k, args.depth - k); });
   }
   KILN_UNROLLED
-  for (int i = 0; i < Count * Lines; ++i) {
-    out[i / Lines * job.sum_stride + i % Lines] += hn::GetLane(hn::SumOfLanes(Tag<T>(), sums[i / Lines][i % Lines]));
+  for (int i = 0; i < Count * Outputs; ++i) {
+    out[i / Outputs * args.sum_stride + i % Outputs] +=
+        hn::GetLane(hn::SumOfLanes(Tag<T>(), sums[i / Outputs][i % Outputs]));
   }
 }
 
 template <class T, class Stored, int Count, int Rows>
-HWY_INLINE void add_some_rows(const VectorProducts<T>& job, const Stored* matrix, const T* factors) {
-  const std::int64_t stride = job.matrix_stride;
-  const std::int64_t lines = job.lines;
-  const std::int64_t sum_stride = job.sum_stride;
-  const Lead<Stored> lead(stride, lines);
-  T* const sums = job.sums;
+HWY_INLINE void axpy_rows(const GemvArgs<T>& args, const Stored* matrix, const T* factors) {
+  const std::int64_t stride = args.matrix_stride;
+  const std::int64_t outputs = args.outputs;
+  const std::int64_t sum_stride = args.sum_stride;
+  const PrefetchDistance<Stored> distance(stride, outputs);
+  T* const sums = args.sums;
   Vector<T> weights[Count][Rows];
   KILN_UNROLLED
   for (int i = 0; i < Count * Rows; ++i) {
-    weights[i / Rows][i % Rows] = splat(factors[i / Rows * job.vector_stride + i % Rows]);
+    weights[i / Rows][i % Rows] = splat(factors[i / Rows * args.vector_stride + i % Rows]);
   }
-  const auto add = [&](std::int64_t line, const auto& read) HWY_ATTR {
+  const auto add = [&](std::int64_t output, const auto& read) HWY_ATTR {
     Vector<T> parts[Rows];
     KILN_UNROLLED
-    for (int row = 0; row < Rows; ++row) parts[row] = read(matrix + row * stride + line);
+    for (int row = 0; row < Rows; ++row) parts[row] = read(matrix + row * stride + output);
     KILN_UNROLLED
     for (int v = 0; v < Count; ++v) {
-      Vector<T> sum = load(sums + v * sum_stride + line);
+      Vector<T> sum = load(sums + v * sum_stride + output);
       KILN_UNROLLED
       for (int row = 0; row < Rows; ++row) sum = hn::MulAdd(weights[v][row], parts[row], sum);
-      store<T>(sum, sums + v * sum_stride + line);
+      store<T>(sum, sums + v * sum_stride + output);
     }
   };
-  std::int64_t line = 0;
-  for (; line + lanes<T> <= lines; line += lanes<T>) {
-    add(line, [&](const Stored* from) HWY_ATTR {
-      prefetch(from, lead.at(line));
+  std::int64_t output = 0;
+  for (; output + lanes<T> <= outputs; output += lanes<T>) {
+    add(output, [&](const Stored* from) HWY_ATTR {
+      prefetch(from, distance.at(output));
       return load_stored<T>(from);
     });
   }
-  if (line < lines) add(line, [&](const Stored* from) HWY_ATTR { return load_first_stored<T>(from, lines - line); });
+  if (output < outputs)
+    add(output, [&](const Stored* from) HWY_ATTR { return load_first_stored<T>(from, outputs - output); });
 }
 
 /// Multiplies `Rows` contiguous rows of the matrix, starting at `row`, by all of the vectors, `Count` at a time.
-template <class T, class Stored, bool Along, int Rows, int Count = vectors_at_once>
-HWY_FLATTEN void multiply_stored_rows(VectorProducts<T> job, std::int64_t row) {
-  const Stored* matrix = static_cast<const Stored*>(job.matrix) + row * job.matrix_stride;
-  for (; job.count >= Count; job.count -= Count) {
-    if constexpr (Along) {
-      dot_some_lines<T, Stored, Count, Rows>(job, matrix, job.sums + row);
+template <class T, class Stored, bool UsesDot, int Rows, int Count = vectors_at_once>
+HWY_FLATTEN void multiply_stored_rows(GemvArgs<T> args, std::int64_t row) {
+  const Stored* matrix = static_cast<const Stored*>(args.matrix) + row * args.matrix_stride;
+  for (; args.count >= Count; args.count -= Count) {
+    if constexpr (UsesDot) {
+      dot_rows<T, Stored, Count, Rows>(args, matrix, args.sums + row);
     } else {
-      add_some_rows<T, Stored, Count, Rows>(job, matrix, job.vectors + row);
+      axpy_rows<T, Stored, Count, Rows>(args, matrix, args.vectors + row);
     }
-    job.vectors += Count * job.vector_stride;
-    job.sums += Count * job.sum_stride;
+    args.vectors += Count * args.vector_stride;
+    args.sums += Count * args.sum_stride;
   }
   if constexpr (Count > 1) {
-    if (job.count > 0) multiply_stored_rows<T, Stored, Along, Rows, Count / 2>(job, row);
+    if (args.count > 0) multiply_stored_rows<T, Stored, UsesDot, Rows, Count / 2>(args, row);
   }
 }
 
-template <class T, class Stored, bool Along>
-void multiply_vectors(const VectorProducts<T>& job) {
-  const std::int64_t rows = Along ? job.lines : job.depth;
+template <class T, class Stored, bool UsesDot>
+void gemv_kernel(const GemvArgs<T>& args) {
+  const std::int64_t rows = UsesDot ? args.outputs : args.depth;
   std::int64_t row = 0;
   for (; row + rows_side_by_side <= rows; row += rows_side_by_side) {
-    multiply_stored_rows<T, Stored, Along, rows_side_by_side>(job, row);
+    multiply_stored_rows<T, Stored, UsesDot, rows_side_by_side>(args, row);
   }
-  for (; row < rows; ++row) multiply_stored_rows<T, Stored, Along, 1, 1>(job, row);
+  for (; row < rows; ++row) multiply_stored_rows<T, Stored, UsesDot, 1, 1>(args, row);
 }
 
 template <class T, class Stored>
-constexpr VectorKernels<T> vector_kernels_of = {multiply_vectors<T, Stored, true>, multiply_vectors<T, Stored, false>};
+constexpr GemvKernels<T> gemv_kernels_of = {gemv_kernel<T, Stored, true>, gemv_kernel<T, Stored, false>};
 
-VectorKernels<float> f32_vector_kernels(DType dtype) {
+GemvKernels<float> f32_gemv_kernels(DType dtype) {
   // Without an instruction for it, Highway 1.0 converts f16's infinities and NaNs to finite numbers.
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_NEON
-  if (dtype == DType::f16) return vector_kernels_of<float, hwy::float16_t>;
-  if (dtype == DType::bf16) return vector_kernels_of<float, hwy::bfloat16_t>;
+  if (dtype == DType::f16) return gemv_kernels_of<float, hwy::float16_t>;
+  if (dtype == DType::bf16) return gemv_kernels_of<float, hwy::bfloat16_t>;
 #endif
-  return dtype == DType::f32 ? vector_kernels_of<float, float> : VectorKernels<float>{};
+  return dtype == DType::f32 ? gemv_kernels_of<float, float> : GemvKernels<float>{};
 }
 
-VectorKernels<double> f64_vector_kernels() { return vector_kernels_of<double, double>; }
+GemvKernels<double> f64_gemv_kernels() { return gemv_kernels_of<double, double>; }
 
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
@@ -180,17 +182,17 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kiln::detail::cpu {
 
-HWY_EXPORT(f32_vector_kernels);
-HWY_EXPORT(f64_vector_kernels);
+HWY_EXPORT(f32_gemv_kernels);
+HWY_EXPORT(f64_gemv_kernels);
 
 template <>
-VectorKernels<float> vector_kernels(DType dtype) {
-  return HWY_DYNAMIC_DISPATCH(f32_vector_kernels)(dtype);
+GemvKernels<float> gemv_kernels(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(f32_gemv_kernels)(dtype);
 }
 
 template <>
-VectorKernels<double> vector_kernels(DType /*dtype*/) {
-  return HWY_DYNAMIC_DISPATCH(f64_vector_kernels)();
+GemvKernels<double> gemv_kernels(DType /*dtype*/) {
+  return HWY_DYNAMIC_DISPATCH(f64_gemv_kernels)();
 }
 
 }  // namespace kiln::detail::cpu

@@ -10,14 +10,14 @@ namespace kiln::detail::cpu {
 /// For each of `count` vectors `v` and each output `i`, a kernel adds the dot product of that vector with the matrix's
 /// `depth` entries for that output to `sums[v * sum_stride + i]`.
 template <class T>
-struct VectorProducts {
+struct GemvArgs {
   const T* vectors;
   std::int64_t vector_stride;
   std::int64_t count;
   const void* matrix;
   /// The stride, in elements, of the matrix's axis that is not contiguous.
   std::int64_t matrix_stride;
-  std::int64_t lines;
+  std::int64_t outputs;
   std::int64_t depth;
   T* sums;
   std::int64_t sum_stride;
@@ -28,22 +28,22 @@ inline constexpr int rows_side_by_side = 4;
 
 /// The rounding of a sum does not depend on the number of vectors or outputs in the call, or on the matrix's dtype.
 template <class T>
-struct VectorKernels {
-  using Kernel = void (*)(const VectorProducts<T>& products);
+struct GemvKernels {
+  using Kernel = void (*)(const GemvArgs<T>& args);
 
   /// Takes a matrix stored as [outputs, depth], and computes dot products.
-  Kernel along_lines;
+  Kernel dot;
   /// Takes a matrix stored as [depth, outputs], and adds its scaled rows to the sums in order. Each row of `sums` must
   /// be padded to whole SIMD vectors.
-  Kernel across_lines;
+  Kernel axpy;
 };
 
 /// The kernels for a matrix of `dtype`. They are null if this target cannot load that dtype directly as `T`.
 template <class T>
-VectorKernels<T> vector_kernels(DType dtype);
+GemvKernels<T> gemv_kernels(DType dtype);
 template <>
-VectorKernels<float> vector_kernels(DType dtype);
+GemvKernels<float> gemv_kernels(DType dtype);
 template <>
-VectorKernels<double> vector_kernels(DType dtype);
+GemvKernels<double> gemv_kernels(DType dtype);
 
 }  // namespace kiln::detail::cpu

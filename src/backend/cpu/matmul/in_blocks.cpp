@@ -27,28 +27,28 @@ constexpr int next_of_b = 1;
 
 /// Schedules the prefetch of the top left corner of `operand`, unless it is quantized or has no contiguous axis.
 template <class T>
-void look_ahead(Lookahead& lookahead, int index, const Factor<T>& factor, std::int64_t rows, std::int64_t columns) {
-  if (factor.array->dtype == DType::qfloat || (factor.row_stride != 1 && factor.column_stride != 1)) return;
-  if (factor.column_stride != 1) return look_ahead(lookahead, index, factor.transposed(), columns, rows);
-  const std::int64_t size = factor.is_plain() ? std::int64_t{sizeof(T)} : element_size(DType::f16);
-  lookahead.set(index, factor.array->memory + factor.first * size, factor.row_stride * size, rows, columns * size);
+void schedule_prefetch(Prefetcher& prefetcher, int index, const MatmulOperand<T>& operand, std::int64_t rows,
+                       std::int64_t columns) {
+  if (operand.array->dtype == DType::qfloat || (operand.row_stride != 1 && operand.column_stride != 1)) return;
+  if (operand.column_stride != 1) return schedule_prefetch(prefetcher, index, operand.transposed(), columns, rows);
+  const std::int64_t size = operand.is_plain() ? std::int64_t{sizeof(T)} : element_size(DType::f16);
+  prefetcher.set(index, operand.array->memory + operand.first * size, operand.row_stride * size, rows, columns * size);
 }
 
 template <class T>
-class InBlocks {
+class Gemm {
  public:
-  explicit InBlocks(const Multiplication<T>& product)
-      : product_(product), blocking_(blocking_for(product, kernels_.lanes, kernels_.panel_width)) {}
+  explicit Gemm(const MatmulProblem<T>& problem)
+      : problem_(problem), blocking_(blocking_for(problem, kernels_.lanes, kernels_.panel_width)) {}
 
   void run() const {
-    const std::int64_t regions = product_.a.size() * blocking_.row_parts * blocking_.column_parts;
+    const std::int64_t regions = problem_.a.size() * blocking_.row_parts * blocking_.column_parts;
     const auto run_regions = [&](std::int64_t begin, std::int64_t end) {
-      const std::int64_t columns = in_panels(blocking_.most_columns);
+      const std::int64_t columns = in_panels(blocking_.max_columns);
       const std::int64_t depth = in_lines(blocking_.block_depth);
-      const Scratch<T> memory((columns + packed_rows) * depth +
-                              (blocking_.exchanged ? blocking_.most_rows * columns : 0));
+      const Scratch<T> memory((columns + packed_rows) * depth + (blocking_.swapped ? blocking_.max_rows * columns : 0));
       const Workspace work = {memory.data(), &memory[columns * depth], &memory[(columns + packed_rows) * depth]};
-      product_.with_epilogue([&](Runner* runner) {
+      problem_.with_epilogue([&](Runner* runner) {
         Block block = first_block(begin);
         for (std::int64_t index = begin; index < end; ++index) {
           // Threads mostly take regions in order, so the next region is worth prefetching even if it belongs to another
@@ -76,8 +76,8 @@ class InBlocks {
   /// block.
   struct Block {
     Region region;
-    Factor<T> a;
-    Factor<T> b;
+    MatmulOperand<T> a;
+    MatmulOperand<T> b;
     std::int64_t start;
     std::int64_t depth;
   };
@@ -90,29 +90,29 @@ class InBlocks {
 
   Block first_block(std::int64_t index) const {
     const Region region = blocking_.region(index);
-    const Factor<T> a = product_.a[region.matrix];
-    const Factor<T> b = product_.b[region.matrix];
-    return {region, (blocking_.exchanged ? b.transposed() : a).from(region.row, 0),
-            (blocking_.exchanged ? a.transposed() : b).from(0, region.column), 0, blocking_.block_depth};
+    const MatmulOperand<T> a = problem_.a[region.matrix];
+    const MatmulOperand<T> b = problem_.b[region.matrix];
+    return {region, (blocking_.swapped ? b.transposed() : a).submatrix(region.row, 0),
+            (blocking_.swapped ? a.transposed() : b).submatrix(0, region.column), 0, blocking_.block_depth};
   }
 
   void multiply_region(Block block, const Block& following, const Workspace& work, Runner* runner) const {
-    for (std::int64_t start = block.depth; start < product_.depth; start += block.depth) {
-      const Block next = {block.region, block.a.from(0, block.depth), block.b.from(block.depth, 0), start,
-                          std::min(block.depth, product_.depth - start)};
+    for (std::int64_t start = block.depth; start < problem_.depth; start += block.depth) {
+      const Block next = {block.region, block.a.submatrix(0, block.depth), block.b.submatrix(block.depth, 0), start,
+                          std::min(block.depth, problem_.depth - start)};
       multiply_block(block, next, work, nullptr);
       block = next;
     }
-    multiply_block(block, following, work, blocking_.exchanged ? nullptr : runner);
-    if (!blocking_.exchanged) return;
+    multiply_block(block, following, work, blocking_.swapped ? nullptr : runner);
+    if (!blocking_.swapped) return;
     // Transposes the region into C sixteen rows at a time, so that the epilogue finds them in cache.
     const Region whole = block.region.transposed();
     for (std::int64_t row = 0; row < whole.rows; row += 16) {
       const Region part = {whole.matrix, whole.row + row, std::min<std::int64_t>(16, whole.rows - row), whole.column,
                            whole.columns};
-      transpose_kernel(sizeof(T))(work.staged + row, staged_stride(block), product_.corner_of(part), product_.columns,
+      transpose_kernel(sizeof(T))(work.staged + row, staged_stride(block), problem_.c_at(part), problem_.columns,
                                   part.columns, part.rows);
-      product_.finish(part, runner);
+      problem_.apply_epilogue(part, runner);
     }
   }
 
@@ -122,16 +122,16 @@ class InBlocks {
 
   void multiply_block(const Block& block, const Block& next, const Workspace& work, Runner* runner) const {
     const Region& region = block.region;
-    Lookahead lookahead;
-    Tiles<T> tiles{};
-    tiles.c = blocking_.exchanged ? work.staged : product_.corner_of(region);
-    tiles.c_row_stride = blocking_.exchanged ? staged_stride(block) : product_.columns;
-    tiles.columns = blocking_.exchanged ? staged_stride(block) : region.columns;
-    tiles.depth = block.depth;
-    tiles.accumulate = block.start > 0;
-    tiles.lookahead = &lookahead;
+    Prefetcher prefetcher;
+    GemmArgs<T> args{};
+    args.c = blocking_.swapped ? work.staged : problem_.c_at(region);
+    args.c_row_stride = blocking_.swapped ? staged_stride(block) : problem_.columns;
+    args.columns = blocking_.swapped ? staged_stride(block) : region.columns;
+    args.depth = block.depth;
+    args.accumulate = block.start > 0;
+    args.prefetcher = &prefetcher;
     const bool is_small = block.depth * region.columns * std::int64_t{sizeof(T)} <= resident_bytes;
-    const bool streams = !prepare_b(block, work.packed_b, tiles) && !is_small;
+    const bool streams = !prepare_b(block, work.packed_b, args) && !is_small;
     const bool a_is_resident = !streams && is_resident(block.a.transposed(), block.depth);
 
     const std::int64_t rows_at_once = streams ? tile_rows : packed_rows;
@@ -139,77 +139,79 @@ class InBlocks {
     for (std::int64_t done = 0; done < region.rows; done += packed_rows) {
       const std::int64_t rows = std::min(packed_rows, region.rows - done);
       const std::int64_t left = region.rows - done - rows;
-      prepare_a(block.a.from(done, 0), rows, a_is_resident, work.packed_a, tiles);
+      prepare_a(block.a.submatrix(done, 0), rows, a_is_resident, work.packed_a, args);
       if (left > 0) {
-        look_ahead(lookahead, next_of_a, block.a.from(done + rows, 0), std::min(packed_rows, left), block.depth);
+        schedule_prefetch(prefetcher, next_of_a, block.a.submatrix(done + rows, 0), std::min(packed_rows, left),
+                          block.depth);
       } else if (next.depth > 0) {
-        look_ahead(lookahead, next_of_a, next.a, std::min(packed_rows, next.region.rows), next.depth);
+        schedule_prefetch(prefetcher, next_of_a, next.a, std::min(packed_rows, next.region.rows), next.depth);
       }
       if (b_is_due && left < 2 * packed_rows) {
-        look_ahead(lookahead, next_of_b, next.b, next.depth, next.region.columns);
+        schedule_prefetch(prefetcher, next_of_b, next.b, next.depth, next.region.columns);
         b_is_due = false;
       }
       for (std::int64_t i = 0; i < rows; i += rows_at_once) {
-        tiles.rows = std::min(rows_at_once, rows - i);
-        (streams ? kernels_.multiply_strip : kernels_.multiply)(tiles);
-        product_.finish({region.matrix, region.row + done + i, tiles.rows, region.column, region.columns}, runner);
-        tiles.a += tiles.rows * tiles.a_row_stride;
-        tiles.c += tiles.rows * tiles.c_row_stride;
+        args.rows = std::min(rows_at_once, rows - i);
+        (streams ? kernels_.multiply_strip : kernels_.multiply)(args);
+        problem_.apply_epilogue({region.matrix, region.row + done + i, args.rows, region.column, region.columns},
+                                runner);
+        args.a += args.rows * args.a_row_stride;
+        args.c += args.rows * args.c_row_stride;
       }
     }
   }
 
-  static bool is_resident(const Factor<T>& factor, std::int64_t rows) {
-    return factor.has_plain_rows() && rows * std::abs(factor.row_stride) * std::int64_t{sizeof(T)} <= resident_bytes;
+  static bool is_resident(const MatmulOperand<T>& operand, std::int64_t rows) {
+    return operand.has_plain_rows() && rows * std::abs(operand.row_stride) * std::int64_t{sizeof(T)} <= resident_bytes;
   }
 
   /// Points `args` at rows of A, and packs them first unless they are contiguous or `resident` in L1. Read in place,
   /// strided rows would fetch a cache line for every element.
-  static void prepare_a(const Factor<T>& a, std::int64_t rows, bool resident, T* packed, Tiles<T>& tiles) {
+  static void prepare_a(const MatmulOperand<T>& a, std::int64_t rows, bool resident, T* packed, GemmArgs<T>& args) {
     const bool in_place = resident || a.has_plain_rows();
-    tiles.a = in_place ? a.data() : packed;
-    tiles.a_row_stride = in_place ? a.row_stride : in_lines(tiles.depth);
-    tiles.a_depth_stride = in_place ? a.column_stride : 1;
-    if (!in_place) a.copy(rows, tiles.depth, packed, tiles.a_row_stride);
+    args.a = in_place ? a.data() : packed;
+    args.a_row_stride = in_place ? a.row_stride : in_lines(args.depth);
+    args.a_depth_stride = in_place ? a.column_stride : 1;
+    if (!in_place) a.copy(rows, args.depth, packed, args.a_row_stride);
   }
 
   /// Points `args` at the block of B, and returns true if it is read in place instead of packed. That needs a width of
   /// whole vectors, and a block that is small or is read only once.
-  bool prepare_b(const Block& block, T* packed, Tiles<T>& tiles) const {
-    const Factor<T>& b = block.b;
+  bool prepare_b(const Block& block, T* packed, GemmArgs<T>& args) const {
+    const MatmulOperand<T>& b = block.b;
     const std::int64_t width = kernels_.panel_width;
     const std::int64_t columns = block.region.columns;
     const bool in_place = b.has_plain_rows() && (columns & (kernels_.lanes - 1)) == 0 &&
                           (block.region.rows <= tile_rows || (block.region.rows <= 128 && is_resident(b, block.depth)));
-    tiles.b = in_place ? b.data() : packed;
-    tiles.b_depth_stride = in_place ? b.row_stride : width;
-    tiles.b_panel_stride = in_place ? width : width * block.depth;
+    args.b = in_place ? b.data() : packed;
+    args.b_depth_stride = in_place ? b.row_stride : width;
+    args.b_panel_stride = in_place ? width : width * block.depth;
     if (in_place) return true;
     if (b.has_plain_rows()) {
       kernels_.pack_panels(b.data(), b.row_stride, block.depth, columns, packed);
       return false;
     }
-    for (std::int64_t column = 0; column < columns; column += width, packed += tiles.b_panel_stride) {
+    for (std::int64_t column = 0; column < columns; column += width, packed += args.b_panel_stride) {
       const std::int64_t part = std::min(width, columns - column);
-      if ((part & (kernels_.lanes - 1)) != 0) std::fill_n(packed, tiles.b_panel_stride, T{0});
-      b.from(0, column).copy(block.depth, part, packed, width);
+      if ((part & (kernels_.lanes - 1)) != 0) std::fill_n(packed, args.b_panel_stride, T{0});
+      b.submatrix(0, column).copy(block.depth, part, packed, width);
     }
     return false;
   }
 
-  const TileKernels<T>& kernels_ = tile_kernels<T>();
-  const Multiplication<T>& product_;
+  const GemmKernels<T>& kernels_ = gemm_kernels<T>();
+  const MatmulProblem<T>& problem_;
   Blocking blocking_;
 };
 
 }  // namespace
 
 template <class T>
-void multiply_in_blocks(const Multiplication<T>& product) {
-  InBlocks<T>(product).run();
+void gemm(const MatmulProblem<T>& problem) {
+  Gemm<T>(problem).run();
 }
 
-template void multiply_in_blocks(const Multiplication<float>& product);
-template void multiply_in_blocks(const Multiplication<double>& product);
+template void gemm(const MatmulProblem<float>& problem);
+template void gemm(const MatmulProblem<double>& problem);
 
 }  // namespace kiln::detail::cpu

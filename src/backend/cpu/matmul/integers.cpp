@@ -9,7 +9,7 @@
 
 namespace kiln::detail::cpu {
 
-void multiply_integers(const Array& a, const Array& b, std::byte* out) {
+void integer_gemm(const Array& a, const Array& b, std::byte* out) {
   const std::int64_t size = element_size(a.dtype);
   const std::int64_t rows = a.layout.shape[-2];
   const std::int64_t depth = a.layout.shape.back();
@@ -25,7 +25,7 @@ void multiply_integers(const Array& a, const Array& b, std::byte* out) {
   const std::int64_t width = 2048 / size;
   const std::int64_t down = ceil_div(rows, band);
   const std::int64_t across = ceil_div(columns, width);
-  const std::int64_t grain = ceil_div(product_grain, std::min(rows, band) * std::min(columns, width) * depth);
+  const std::int64_t grain = ceil_div(matmul_grain, std::min(rows, band) * std::min(columns, width) * depth);
   parallel_ranges(a_starts.count() * down * across, grain, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t unit = begin; unit < end; ++unit) {
       const std::int64_t matrix = unit / across / down;

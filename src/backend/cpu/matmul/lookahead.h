@@ -9,7 +9,7 @@ namespace kiln::detail::cpu {
 
 /// Holds a few matrices to prefetch, and requests a few cache lines at each `advance`, so that fetching overlaps with
 /// arithmetic. If they were all requested at once, the prefetches would stall just as loads do.
-class Lookahead {
+class Prefetcher {
  public:
   static constexpr int rows_at_once = 6;
   static constexpr int capacity = 3;

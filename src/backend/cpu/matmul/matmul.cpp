@@ -18,16 +18,16 @@ namespace kiln::detail::cpu {
 namespace {
 
 /// A product of at most this many multiply-adds costs more to pack than to compute with scalars.
-constexpr std::int64_t most_for_scalars = 128;
+constexpr std::int64_t max_for_scalars = 128;
 
 /// The elements of such a matrix, read in place or else widened into `buffer`.
 template <class T>
 struct TinyMatrix {
-  TinyMatrix(const Factor<T>& factor, std::int64_t rows, std::int64_t columns, T* buffer)
-      : first(factor.is_plain() ? factor.data() : buffer),
-        row_stride(factor.is_plain() ? factor.row_stride : columns),
-        column_stride(factor.is_plain() ? factor.column_stride : 1) {
-    if (!factor.is_plain()) factor.copy(rows, columns, buffer, columns);
+  TinyMatrix(const MatmulOperand<T>& operand, std::int64_t rows, std::int64_t columns, T* buffer)
+      : first(operand.is_plain() ? operand.data() : buffer),
+        row_stride(operand.is_plain() ? operand.row_stride : columns),
+        column_stride(operand.is_plain() ? operand.column_stride : 1) {
+    if (!operand.is_plain()) operand.copy(rows, columns, buffer, columns);
   }
 
   T at(std::int64_t row, std::int64_t column) const { return first[row * row_stride + column * column_stride]; }
@@ -38,18 +38,18 @@ struct TinyMatrix {
 };
 
 template <class T>
-void multiply_scalars(const Multiplication<T>& product) {
-  const std::int64_t rows = product.rows;
-  const std::int64_t columns = product.columns;
-  const std::int64_t depth = product.depth;
-  const std::int64_t grain = product_grain / 16 / (rows * columns * depth);
-  parallel_ranges(product.a.size(), grain, [&](std::int64_t begin, std::int64_t end) {
+void multiply_scalars(const MatmulProblem<T>& problem) {
+  const std::int64_t rows = problem.rows;
+  const std::int64_t columns = problem.columns;
+  const std::int64_t depth = problem.depth;
+  const std::int64_t grain = matmul_grain / 16 / (rows * columns * depth);
+  parallel_ranges(problem.a.size(), grain, [&](std::int64_t begin, std::int64_t end) {
     const Region all = {begin, 0, (end - begin) * rows, 0, columns};
-    T* c = product.corner_of(all);
-    T buffers[2][most_for_scalars];
+    T* c = problem.c_at(all);
+    T buffers[2][max_for_scalars];
     for (std::int64_t matrix = begin; matrix < end; ++matrix) {
-      const TinyMatrix<T> a(product.a[matrix], rows, depth, buffers[0]);
-      const TinyMatrix<T> b(product.b[matrix], depth, columns, buffers[1]);
+      const TinyMatrix<T> a(problem.a[matrix], rows, depth, buffers[0]);
+      const TinyMatrix<T> b(problem.b[matrix], depth, columns, buffers[1]);
       for (std::int64_t row = 0; row < rows; ++row) {
         for (std::int64_t column = 0; column < columns; ++column) {
           T sum = 0;
@@ -58,25 +58,25 @@ void multiply_scalars(const Multiplication<T>& product) {
         }
       }
     }
-    product.with_epilogue([&](Runner* runner) { product.finish(all, runner); });
+    problem.with_epilogue([&](Runner* runner) { problem.apply_epilogue(all, runner); });
   });
 }
 
 template <class T>
-void multiply_matrices(const Multiplication<T>& product) {
-  if (product.a.size() > 1 && product.rows * product.columns <= most_for_scalars / product.depth) {
-    multiply_scalars(product);
-  } else if (!multiply_by_vectors(product)) {
-    multiply_in_blocks(product);
+void multiply_matrices(const MatmulProblem<T>& problem) {
+  if (problem.a.size() > 1 && problem.rows * problem.columns <= max_for_scalars / problem.depth) {
+    multiply_scalars(problem);
+  } else if (!try_gemv(problem)) {
+    gemm(problem);
   }
 }
 
 /// Whether to make a row-major copy of a transposed A first. GEMM would pack it again for every few hundred columns of
 /// B, so with many columns one copy is cheaper.
 bool gains_by_copy(const Array& a, const Array& b) {
-  constexpr std::int64_t most_elements = std::int64_t{16} << 20;
+  constexpr std::int64_t max_elements = std::int64_t{16} << 20;
   return (a.dtype == DType::f32 || a.dtype == DType::f64) && b.layout.shape.back() >= 768 && a.layout.shape[-2] > 512 &&
-         a.layout.strides[-2] == 1 && a.layout.count() <= most_elements && is_transposed(a);
+         a.layout.strides[-2] == 1 && a.layout.count() <= max_elements && is_transposed(a);
 }
 
 }  // namespace
@@ -88,12 +88,12 @@ void CpuBackend::matmul(const Array& a, const Array& b, const BoundProgram* epil
     return matmul({copy.data(), row_major(a.layout.shape), a.dtype}, b, epilogue, out);
   }
   if (kind_of(a.dtype) == Int) {
-    multiply_integers(a, b, out);
+    integer_gemm(a, b, out);
     run_afterwards(epilogue, out);
   } else if (a.dtype == DType::f64) {
-    multiply_matrices(Multiplication<double>(a, b, epilogue, out));
+    multiply_matrices(MatmulProblem<double>(a, b, epilogue, out));
   } else {
-    multiply_matrices(Multiplication<float>(a, b, epilogue, out));
+    multiply_matrices(MatmulProblem<float>(a, b, epilogue, out));
   }
 }
 

@@ -14,7 +14,7 @@
 namespace kiln::detail::cpu {
 
 /// The number of multiply-adds that justifies another thread.
-inline constexpr std::int64_t product_grain = std::int64_t{1} << 17;
+inline constexpr std::int64_t matmul_grain = std::int64_t{1} << 17;
 
 /// A rectangle within one matrix of the result.
 struct Region {
@@ -28,8 +28,8 @@ struct Region {
 };
 
 template <class T>
-struct Multiplication {
-  Multiplication(const Array& left, const Array& right, const BoundProgram* program, std::byte* out)
+struct MatmulProblem {
+  MatmulProblem(const Array& left, const Array& right, const BoundProgram* program, std::byte* out)
       : a(left),
         b(right),
         c(reinterpret_cast<T*>(out)),
@@ -39,7 +39,7 @@ struct Multiplication {
     if (program != nullptr) epilogue.emplace(*program);
   }
 
-  T* corner_of(const Region& region) const { return c + (region.matrix * rows + region.row) * columns + region.column; }
+  T* c_at(const Region& region) const { return c + (region.matrix * rows + region.row) * columns + region.column; }
 
   /// Calls `task` with a runner of the epilogue for this thread, or with null if there is no epilogue.
   void with_epilogue(FunctionRef<void(Runner*)> task) const {
@@ -49,17 +49,17 @@ struct Multiplication {
   }
 
   /// Runs the epilogue in place on a region whose sums are complete.
-  void finish(const Region& region, Runner* runner) const {
+  void apply_epilogue(const Region& region, Runner* runner) const {
     if (runner == nullptr) return;
     const std::int64_t rows_at_once = region.columns == columns ? region.rows : 1;
     for (std::int64_t row = 0; row < region.rows; row += rows_at_once) {
-      T* first = corner_of(region) + row * columns;
+      T* first = c_at(region) + row * columns;
       runner->evaluate(first - c, rows_at_once * region.columns, reinterpret_cast<std::byte*>(first));
     }
   }
 
-  Factors<T> a;
-  Factors<T> b;
+  BatchedOperand<T> a;
+  BatchedOperand<T> b;
   T* c;
   std::int64_t rows;
   std::int64_t columns;
@@ -68,12 +68,12 @@ struct Multiplication {
 };
 
 template <class T>
-void multiply_in_blocks(const Multiplication<T>& product);
+void gemm(const MatmulProblem<T>& problem);
 
-void multiply_integers(const Array& a, const Array& b, std::byte* out);
+void integer_gemm(const Array& a, const Array& b, std::byte* out);
 
 /// Computes a result with few rows or few columns. It does nothing and returns false if GEMM suits the problem better.
 template <class T>
-bool multiply_by_vectors(const Multiplication<T>& product);
+bool try_gemv(const MatmulProblem<T>& problem);
 
 }  // namespace kiln::detail::cpu

@@ -30,15 +30,15 @@ constexpr bool starts_line(int vector) {
 
 template <class T, int Rows, int Vectors, class Last>
 HWY_INLINE void write_tile(Vector<T> (&sums)[Rows][Vectors], T* c, std::int64_t stride, bool accumulate,
-                           const T* factors, Last last) {
+                           const T* c_scales, Last last) {
   if (accumulate) {
     KILN_UNROLLED
     for (int v = 0; v < Vectors; ++v) {
-      const Vector<T> factor = factors != nullptr ? load(factors + v * lanes<T>) : splat(T{1});
+      const Vector<T> scale = c_scales != nullptr ? load(c_scales + v * lanes<T>) : splat(T{1});
       KILN_UNROLLED
       for (int r = 0; r < Rows; ++r) {
         const T* from = c + r * stride + v * lanes<T>;
-        sums[r][v] = hn::MulAdd(v + 1 == Vectors ? last.read(from) : load(from), factor, sums[r][v]);
+        sums[r][v] = hn::MulAdd(v + 1 == Vectors ? last.read(from) : load(from), scale, sums[r][v]);
       }
     }
   }
@@ -71,11 +71,11 @@ HWY_INLINE void add_to_tile(Vector<T> (&sums)[Rows][Vectors], const T* a, std::i
 /// Computes `count` tiles of `Rows` rows each, starting at `row`, from the panel of B at `column`. The last vector of
 /// the panel has `last_lanes` columns. If `Streams`, the operands must be as `multiply_strip` requires.
 template <class T, int Rows, int Vectors, bool Streams>
-HWY_NOINLINE void multiply_tiles(const Tiles<T>& tiles, const T* panel, std::int64_t column, std::int64_t last_lanes,
-                                 std::int64_t row, std::int64_t count) {
-  const std::int64_t a_row_stride = tiles.a_row_stride;
-  const std::int64_t a_depth_stride = Streams ? 1 : tiles.a_depth_stride;
-  const std::int64_t b_depth_stride = Streams ? panel_width<T> : tiles.b_depth_stride;
+HWY_NOINLINE void micro_kernel(const GemmArgs<T>& args, const T* panel, std::int64_t column, std::int64_t last_lanes,
+                               std::int64_t row, std::int64_t count) {
+  const std::int64_t a_row_stride = args.a_row_stride;
+  const std::int64_t a_depth_stride = Streams ? 1 : args.a_depth_stride;
+  const std::int64_t b_depth_stride = Streams ? panel_width<T> : args.b_depth_stride;
   for (; count > 0; --count, row += Rows) {
     Vector<T> sums[Rows][Vectors];
     KILN_UNROLLED
@@ -83,10 +83,10 @@ HWY_NOINLINE void multiply_tiles(const Tiles<T>& tiles, const T* panel, std::int
       KILN_UNROLLED
       for (int v = 0; v < Vectors; ++v) sums[r][v] = splat(T{0});
     }
-    const T* a = tiles.a + row * a_row_stride;
+    const T* a = args.a + row * a_row_stride;
     const T* b = panel;
-    T* c = tiles.c + row * tiles.c_row_stride + column;
-    std::int64_t k = tiles.depth;
+    T* c = args.c + row * args.c_row_stride + column;
+    std::int64_t k = args.depth;
     if constexpr (Rows == tile_rows) {
       constexpr std::int64_t period = cache_line / std::int64_t{sizeof(T)};
       for (int r = 0; k >= period; k -= period, ++r) {
@@ -94,10 +94,10 @@ HWY_NOINLINE void multiply_tiles(const Tiles<T>& tiles, const T* panel, std::int
         if (Streams && r < Rows) {
           KILN_UNROLLED
           for (int v = 0; v < Vectors; ++v) {
-            if (starts_line<T>(v)) prefetch(c, r * tiles.c_row_stride + v * lanes<T>);
+            if (starts_line<T>(v)) prefetch(c, r * args.c_row_stride + v * lanes<T>);
           }
         }
-        tiles.lookahead->advance();
+        args.prefetcher->advance();
 #pragma GCC unroll 4
         for (std::int64_t i = 0; i < period; ++i, a += a_depth_stride, b += b_depth_stride) {
           add_to_tile<T, Rows, Vectors, Streams>(sums, a, a_row_stride, b);
@@ -108,39 +108,39 @@ HWY_NOINLINE void multiply_tiles(const Tiles<T>& tiles, const T* panel, std::int
       add_to_tile<T, Rows, Vectors, Streams>(sums, a, a_row_stride, b);
     }
 
-    const T* factors = Streams || tiles.factors == nullptr ? nullptr : tiles.factors + column;
+    const T* c_scales = Streams || args.c_scales == nullptr ? nullptr : args.c_scales + column;
     // With AVX-512 a masked store is as fast as a plain one, so one version is enough.
     if (HWY_TARGET != HWY_AVX3 && last_lanes == lanes<T>) {
-      write_tile(sums, c, tiles.c_row_stride, tiles.accumulate, factors, AllLanes<T>());
+      write_tile(sums, c, args.c_row_stride, args.accumulate, c_scales, AllLanes<T>());
     } else {
-      write_tile(sums, c, tiles.c_row_stride, tiles.accumulate, factors, FirstLanes<T>{last_lanes});
+      write_tile(sums, c, args.c_row_stride, args.accumulate, c_scales, FirstLanes<T>{last_lanes});
     }
   }
 }
 
 /// Selects the micro-kernel for a tile of `rows` rows and `vectors` vectors.
 template <class T, bool Streams, int Rows = tile_rows, int Vectors = panel_vectors>
-HWY_INLINE auto tile_for(std::int64_t rows, std::int64_t vectors) {
+HWY_INLINE auto micro_kernel_for(std::int64_t rows, std::int64_t vectors) {
   if constexpr (Rows > 1) {
-    if (rows < Rows) return tile_for<T, false, Rows - 1, Vectors>(rows, vectors);
+    if (rows < Rows) return micro_kernel_for<T, false, Rows - 1, Vectors>(rows, vectors);
   }
   if constexpr (Vectors > 1) {
-    if (vectors < Vectors) return tile_for<T, Streams, Rows, Vectors - 1>(rows, vectors);
+    if (vectors < Vectors) return micro_kernel_for<T, Streams, Rows, Vectors - 1>(rows, vectors);
   }
-  return &multiply_tiles<T, Rows, Vectors, Streams>;
+  return &micro_kernel<T, Rows, Vectors, Streams>;
 }
 
 template <class T, bool Streams>
-void multiply_panels(const Tiles<T>& tiles) {
-  const std::int64_t whole = tiles.rows / tile_rows;
-  const std::int64_t rest = tiles.rows % tile_rows;
-  const T* b = tiles.b;
-  for (std::int64_t column = 0; column < tiles.columns; column += panel_width<T>, b += tiles.b_panel_stride) {
-    const std::int64_t width = HWY_MIN(panel_width<T>, tiles.columns - column);
+void multiply_panels(const GemmArgs<T>& args) {
+  const std::int64_t whole = args.rows / tile_rows;
+  const std::int64_t rest = args.rows % tile_rows;
+  const T* b = args.b;
+  for (std::int64_t column = 0; column < args.columns; column += panel_width<T>, b += args.b_panel_stride) {
+    const std::int64_t width = HWY_MIN(panel_width<T>, args.columns - column);
     const std::int64_t vectors = (width + lanes<T> - 1) / lanes<T>;
     const std::int64_t last_lanes = width - (vectors - 1) * lanes<T>;
-    if (whole > 0) tile_for<T, Streams>(tile_rows, vectors)(tiles, b, column, last_lanes, 0, whole);
-    if (rest > 0) tile_for<T, false>(rest, vectors)(tiles, b, column, last_lanes, whole * tile_rows, 1);
+    if (whole > 0) micro_kernel_for<T, Streams>(tile_rows, vectors)(args, b, column, last_lanes, 0, whole);
+    if (rest > 0) micro_kernel_for<T, false>(rest, vectors)(args, b, column, last_lanes, whole * tile_rows, 1);
   }
 }
 
@@ -161,12 +161,12 @@ void pack_panels(const T* from, std::int64_t depth_stride, std::int64_t depth, s
 }
 
 template <class T>
-constexpr TileKernels<T> tile_kernels_of = {lanes<T>, panel_width<T>, multiply_panels<T, false>,
+constexpr GemmKernels<T> gemm_kernels_of = {lanes<T>, panel_width<T>, multiply_panels<T, false>,
                                             multiply_panels<T, true>, pack_panels<T>};
 
-const TileKernels<float>* f32_tile_kernels() { return &tile_kernels_of<float>; }
+const GemmKernels<float>* f32_gemm_kernels() { return &gemm_kernels_of<float>; }
 
-const TileKernels<double>* f64_tile_kernels() { return &tile_kernels_of<double>; }
+const GemmKernels<double>* f64_gemm_kernels() { return &gemm_kernels_of<double>; }
 
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
@@ -175,17 +175,17 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kiln::detail::cpu {
 
-HWY_EXPORT(f32_tile_kernels);
-HWY_EXPORT(f64_tile_kernels);
+HWY_EXPORT(f32_gemm_kernels);
+HWY_EXPORT(f64_gemm_kernels);
 
 template <>
-const TileKernels<float>& tile_kernels() {
-  return *HWY_DYNAMIC_DISPATCH(f32_tile_kernels)();
+const GemmKernels<float>& gemm_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(f32_gemm_kernels)();
 }
 
 template <>
-const TileKernels<double>& tile_kernels() {
-  return *HWY_DYNAMIC_DISPATCH(f64_tile_kernels)();
+const GemmKernels<double>& gemm_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(f64_gemm_kernels)();
 }
 
 }  // namespace kiln::detail::cpu

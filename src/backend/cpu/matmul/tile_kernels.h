@@ -13,7 +13,7 @@ inline constexpr int tile_rows = 6;
 /// A product C = A B whose operands are in cache. B comes in panels of `GemmKernels::panel_width` contiguous columns,
 /// and its last panel must be readable up to a whole vector.
 template <class T>
-struct Tiles {
+struct GemmArgs {
   const T* a;
   std::int64_t a_row_stride;
   std::int64_t a_depth_stride;
@@ -29,28 +29,28 @@ struct Tiles {
   bool accumulate;
   /// If it is not null, column `j` of C is multiplied by `c_scales[j]` before the product is added. It must be readable
   /// up to a whole vector.
-  const T* factors;
+  const T* c_scales;
   /// The kernel advances it once for each cache line that a tile reads along its rows of A.
-  Lookahead* lookahead;
+  Prefetcher* prefetcher;
 };
 
 template <class T>
-struct TileKernels {
+struct GemmKernels {
   std::int64_t lanes;
   std::int64_t panel_width;
   /// Multiplies any number of rows of A. Each panel of B stays in L1 while all of those rows pass over it.
-  void (*multiply)(const Tiles<T>& tiles);
+  void (*multiply)(const GemmArgs<T>& args);
   /// Multiplies at most `tile_rows` contiguous rows of A, which stay in L1 while packed panels of B stream from L2.
-  void (*multiply_strip)(const Tiles<T>& tiles);
+  void (*multiply_strip)(const GemmArgs<T>& args);
   /// Packs a matrix [depth, columns] with contiguous rows into panels [depth, panel_width], padded with zeros.
   void (*pack_panels)(const T* from, std::int64_t depth_stride, std::int64_t depth, std::int64_t columns, T* to);
 };
 
 template <class T>
-const TileKernels<T>& tile_kernels();
+const GemmKernels<T>& gemm_kernels();
 template <>
-const TileKernels<float>& tile_kernels();
+const GemmKernels<float>& gemm_kernels();
 template <>
-const TileKernels<double>& tile_kernels();
+const GemmKernels<double>& gemm_kernels();
 
 }  // namespace kiln::detail::cpu

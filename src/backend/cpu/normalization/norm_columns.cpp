@@ -90,8 +90,8 @@ T* entry_at(T* entries, std::int64_t channel) {
 }
 
 /// A contiguous copy of one channel, described as a norm with a single set.
-struct LoneChannel {
-  LoneChannel(const Normalization& of, const NormalizationInputs& all, std::int64_t index)
+struct ChannelCopy {
+  ChannelCopy(const Normalization& of, const NormalizationInputs& all, std::int64_t index)
       : whole(of),
         channel(index),
         norm{.positions = of.set_size(), .across_batch = true, .epsilon = of.epsilon},
@@ -122,9 +122,9 @@ struct LoneChannel {
 };
 
 /// Calls `task` for each of `channels`, with a copy of that channel and a buffer for its results.
-void for_each_alone(const Normalization& norm, const NormalizationInputs& inputs,
-                    const PoolVector<std::int64_t>& channels,
-                    FunctionRef<void(const LoneChannel&, const Scratch<float>&)> task) {
+void for_each_channel_copy(const Normalization& norm, const NormalizationInputs& inputs,
+                           const PoolVector<std::int64_t>& channels,
+                           FunctionRef<void(const ChannelCopy&, const Scratch<float>&)> task) {
   if (channels.empty()) return;
   parallel_sets(std::ssize(channels), norm.set_size(), [&](std::int64_t begin, std::int64_t end) {
     const Scratch<float> results(norm.set_size());
@@ -143,12 +143,12 @@ void normalize_columns(const Normalization& norm, const NormalizationInputs& inp
   const auto estimate = [&](std::int64_t channel) { return static_cast<float>(totals[channel] / size); };
   for (std::int64_t channel = 0; channel < norm.channels; ++channel) columns.set(channel, {estimate(channel), 0, 0});
 
-  const ChannelColumns::Sums distances = columns.sums(nullptr);
+  const ChannelColumns::Sums deviations = columns.sums(nullptr);
   PoolVector<std::int64_t> out_of_range;
   for (std::int64_t channel = 0; channel < norm.channels; ++channel) {
-    const double excess = distances.plain[channel] / size;
+    const double excess = deviations.plain[channel] / size;
     const SetStatistics found = {estimate(channel) + excess,
-                                 std::max(distances.products[channel] / size - excess * excess, 0.0)};
+                                 std::max(deviations.products[channel] / size - excess * excess, 0.0)};
     if (statistics != nullptr) statistics[channel] = found;
     const WideRescaling rescaling = Standardization(found, norm.epsilon)
                                         .then(entry_or(inputs.weight, channel, 1), entry_or(inputs.bias, channel, 0));
@@ -157,9 +157,9 @@ void normalize_columns(const Normalization& norm, const NormalizationInputs& inp
       out_of_range.push_back(channel);
   }
   columns.rescale(nullptr, out);
-  for_each_alone(norm, inputs, out_of_range, [&](const LoneChannel& alone, const Scratch<float>& results) {
-    normalize_sets(alone.norm, alone.inputs, entry_at(statistics, alone.channel), results.data());
-    alone.scatter(results, out);
+  for_each_channel_copy(norm, inputs, out_of_range, [&](const ChannelCopy& copy, const Scratch<float>& results) {
+    normalize_sets(copy.norm, copy.inputs, entry_at(statistics, copy.channel), results.data());
+    copy.scatter(results, out);
   });
 }
 
@@ -179,20 +179,20 @@ void normalize_columns_backward(const Normalization& norm, const NormalizationIn
     if (out.weight != nullptr) out.weight[channel] = static_cast<float>(projected);
     if (out.bias != nullptr) out.bias[channel] = static_cast<float>(plain);
     const double weight = entry_or(inputs.weight, channel, 1);
-    const double share = weight / static_cast<double>(norm.set_size());
+    const double weight_over_size = weight / static_cast<double>(norm.set_size());
     // If a sum has overflowed, the correction is not finite, and the channel is computed again.
-    const WideRescaling correction = standard.correction(plain * share, projected * share);
+    const WideRescaling correction = standard.correction(plain * weight_over_size, projected * weight_over_size);
     columns.set(channel, correction.rounded(), standard.scale * weight);
     if (!factor_fits_f32(standard.scale) || !factor_fits_f32(standard.scale * weight) || !correction.fits_f32()) {
       out_of_range.push_back(channel);
     }
   }
   if (out.x != nullptr) columns.rescale(gradient, out.x);
-  for_each_alone(norm, inputs, out_of_range, [&](const LoneChannel& alone, const Scratch<float>& results) {
-    const NormalizationGradients to = {out.x != nullptr ? results.data() : nullptr, entry_at(out.weight, alone.channel),
-                                       entry_at(out.bias, alone.channel)};
-    normalize_sets_backward(alone.norm, alone.inputs, statistics + alone.channel, alone.gathered(gradient).data(), to);
-    if (out.x != nullptr) alone.scatter(results, out.x);
+  for_each_channel_copy(norm, inputs, out_of_range, [&](const ChannelCopy& copy, const Scratch<float>& results) {
+    const NormalizationGradients to = {out.x != nullptr ? results.data() : nullptr, entry_at(out.weight, copy.channel),
+                                       entry_at(out.bias, copy.channel)};
+    normalize_sets_backward(copy.norm, copy.inputs, statistics + copy.channel, copy.gathered(gradient).data(), to);
+    if (out.x != nullptr) copy.scatter(results, out.x);
   });
 }
 

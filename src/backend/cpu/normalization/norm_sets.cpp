@@ -32,7 +32,7 @@ struct NormRuns {
   std::int64_t group_of(std::int64_t set) const { return norm.groups == 1 ? 0 : set % norm.groups; }
 
   /// The index of one of a set's runs among all of the runs in memory.
-  std::int64_t place_of(std::int64_t set, std::int64_t run) const {
+  std::int64_t run_index(std::int64_t set, std::int64_t run) const {
     return norm.across_batch ? run * norm.channels + set : set * count + run;
   }
 
@@ -43,7 +43,7 @@ struct NormRuns {
   NormPiece piece(std::int64_t set, std::int64_t group, std::int64_t index) const {
     const std::int64_t run = pieces_per_run == 1 ? index : index / pieces_per_run;
     const std::int64_t start = (index - run * pieces_per_run) * max_piece;
-    return {place_of(set, run) * length + start, std::min(max_piece, length - start),
+    return {run_index(set, run) * length + start, std::min(max_piece, length - start),
             per_element ? group * size + start : channel_of(group, run)};
   }
 
@@ -88,18 +88,18 @@ struct CountedMoments {
   double count;
 };
 
-SetStatistics combined_statistics(const CountedMoments* parts, std::int64_t count, double size, double share) {
-  if (count == 1) return {parts->moments.mean, parts->moments.squares * share};
+SetStatistics combined_statistics(const CountedMoments* parts, std::int64_t count, double size, double inverse_size) {
+  if (count == 1) return {parts->moments.mean, parts->moments.squares * inverse_size};
   double mean = 0;
   for (std::int64_t i = 0; i < count; ++i) mean += parts[i].moments.mean * parts[i].count;
   // Dividing gives a set of equal values its exact mean, which multiplying by `inverse_size` might not.
   mean /= size;
   double squares = 0;
   for (std::int64_t i = 0; i < count; ++i) {
-    const double distance = parts[i].moments.mean - mean;
-    squares += parts[i].moments.squares + distance * distance * parts[i].count;
+    const double deviation = parts[i].moments.mean - mean;
+    squares += parts[i].moments.squares + deviation * deviation * parts[i].count;
   }
-  return {mean, squares * share};
+  return {mean, squares * inverse_size};
 }
 
 /// The backward pass. The terms of the gradients of the weight and the bias are summed into one row for each block of
@@ -181,15 +181,15 @@ class NormSetsBackward {
         run_projected += sums->projected;
       }
       if (sums_terms_ && !runs_.per_element) {
-        weight_terms_[runs_.place_of(set, run)] = static_cast<float>(run_projected);
-        bias_terms_[runs_.place_of(set, run)] = static_cast<float>(run_plain);
+        weight_terms_[runs_.run_index(set, run)] = static_cast<float>(run_projected);
+        bias_terms_[runs_.run_index(set, run)] = static_cast<float>(run_plain);
       }
       const double weight = weight_.common(runs_.channel_of(group, run));
       plain += run_plain * weight;
       projected += run_projected * weight;
     }
-    const double share = 1 / static_cast<double>(runs_.size);
-    return standard.correction(runs_.norm.centered ? plain * share : 0, projected * share);
+    const double inverse_size = 1 / static_cast<double>(runs_.size);
+    return standard.correction(runs_.norm.centered ? plain * inverse_size : 0, projected * inverse_size);
   }
 
   void add_up(const Scratch<float>& terms, float* to) const {
@@ -223,7 +223,7 @@ void normalize_sets(const Normalization& norm, const NormalizationInputs& inputs
   const NormParameter weight(runs, inputs.weight, 1);
   const NormParameter bias(runs, inputs.bias, 0);
   const auto size = static_cast<double>(runs.size);
-  const double share = 1 / size;
+  const double inverse_size = 1 / size;
   parallel_sets(norm.sets(), runs.size, [&](std::int64_t begin, std::int64_t end) {
     const Scratch<CountedMoments> parts(runs.pieces);
     for (std::int64_t set = begin; set < end; ++set) {
@@ -233,7 +233,7 @@ void normalize_sets(const Normalization& norm, const NormalizationInputs& inputs
         loops.moments(inputs.x + piece.offset, piece.count, norm.centered, norm.epsilon, parts[index].moments);
         parts[index].count = static_cast<double>(piece.count);
       });
-      const SetStatistics found = combined_statistics(parts.data(), runs.pieces, size, share);
+      const SetStatistics found = combined_statistics(parts.data(), runs.pieces, size, inverse_size);
       if (statistics != nullptr) statistics[set] = found;
       const Standardization standard(found, norm.epsilon);
       parallel_pieces(runs.pieces, runs.size, [&](std::int64_t index) {

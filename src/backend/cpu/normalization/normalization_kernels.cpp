@@ -24,44 +24,44 @@ HWY_INLINE Floats rescaled(Floats x, const Rescaling& by) {
 /// The corrected two-pass algorithm. The first pass estimates the mean. The second, which reads from L1, sums the
 /// deviations from that estimate and their squares, and the sum of the deviations corrects both results.
 HWY_FLATTEN RunMoments moments_of_run(const float* x, std::int64_t count, bool centered) {
-  const double share = 1 / static_cast<double>(count);
+  const double inverse_size = 1 / static_cast<double>(count);
   float center = 0;
   if (centered) {
     Chains<float> total;
     for_each_in_chains<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
-      total.of[chain] = hn::MulAdd(part.read(x + i), splat(static_cast<float>(share)), total.of[chain]);
+      total.of[chain] = hn::MulAdd(part.read(x + i), splat(static_cast<float>(inverse_size)), total.of[chain]);
     });
     center = total.sum();
   }
-  const std::int64_t lead = lead_for(count);
-  Chains<float> distances;
+  const std::int64_t ahead = lead_for(count);
+  Chains<float> deviations;
   Chains<float> squares;
   for_each_in_chains<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
-    const Floats distance = part.read(x + i, center) - splat(center);
-    distances.of[chain] = distances.of[chain] + distance;
-    squares.of[chain] = hn::MulAdd(distance, distance, squares.of[chain]);
-    prefetch_to_l2(x, i + lead);
+    const Floats deviation = part.read(x + i, center) - splat(center);
+    deviations.of[chain] = deviations.of[chain] + deviation;
+    squares.of[chain] = hn::MulAdd(deviation, deviation, squares.of[chain]);
+    prefetch_to_l2(x, i + ahead);
   });
-  const double excess = centered && std::isfinite(center) ? static_cast<double>(distances.sum()) : 0;
+  const double excess = centered && std::isfinite(center) ? static_cast<double>(deviations.sum()) : 0;
   // Equal values must have a variance of exactly zero, and not the rounding error of `inverse_size`.
   const double total = squares.sum();
-  const double about_mean = total - excess * excess * share;
+  const double about_mean = total - excess * excess * inverse_size;
   if (about_mean < total * 0x1p-40) [[unlikely]] {
     return {center + excess / static_cast<double>(count), 0};
   }
-  return {center + excess * share, about_mean};
+  return {center + excess * inverse_size, about_mean};
 }
 
 HWY_FLATTEN void rescale_run(const float* x, std::int64_t count, const Rescaling& by, const float* weight,
                              const float* bias, float* out) {
   const Rescaling rescaling = by;
-  const std::int64_t lead = lead_for(count);
+  const std::int64_t ahead = lead_for(count);
   for_each_vector<float>(count, [&](std::int64_t i, auto part) HWY_ATTR {
     Floats y = rescaled(part.read(x + i), rescaling);
     if (weight != nullptr) y = y * part.read(weight + i);
     if (bias != nullptr) y = y + part.read(bias + i);
     part.write(y, out + i);
-    prefetch_to_l2(out, i + lead);
+    prefetch_to_l2(out, i + ahead);
   });
 }
 
@@ -69,7 +69,7 @@ HWY_FLATTEN GradientSums sum_norm_gradient(const float* x, const float* gradient
                                            const Rescaling& by, const float* weight, float* weight_sums,
                                            float* bias_sums) {
   const Rescaling standardize = by;
-  const std::int64_t lead = lead_for(count);
+  const std::int64_t ahead = lead_for(count);
   Chains<float> plain;
   Chains<float> projected;
   for_each_in_chains<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
@@ -82,8 +82,8 @@ HWY_FLATTEN GradientSums sum_norm_gradient(const float* x, const float* gradient
     if (weight != nullptr) g = g * part.read(weight + i);
     plain.of[chain] = plain.of[chain] + g;
     projected.of[chain] = hn::MulAdd(g, standard, projected.of[chain]);
-    prefetch_to_l2(x, i + lead);
-    prefetch_to_l2(gradient, i + lead);
+    prefetch_to_l2(x, i + ahead);
+    prefetch_to_l2(gradient, i + ahead);
   });
   return {plain.sum(), projected.sum()};
 }
@@ -91,12 +91,12 @@ HWY_FLATTEN GradientSums sum_norm_gradient(const float* x, const float* gradient
 HWY_FLATTEN void norm_input_gradient(const float* x, const float* gradient, std::int64_t count, float scale,
                                      const float* weight, const Rescaling& by, float* out) {
   const Rescaling correction = by;
-  const std::int64_t lead = lead_for(count);
+  const std::int64_t ahead = lead_for(count);
   for_each_vector<float>(count, [&](std::int64_t i, auto part) HWY_ATTR {
     Floats g = part.read(gradient + i);
     if (weight != nullptr) g = g * part.read(weight + i);
     part.write(hn::MulAdd(g, splat(scale), rescaled(part.read(x + i), correction)), out + i);
-    prefetch_to_l2(out, i + lead);
+    prefetch_to_l2(out, i + ahead);
   });
 }
 
@@ -107,9 +107,9 @@ HWY_FLATTEN void sum_norm_columns(NormColumns block, const float* x, const float
   for (std::int64_t row = 0; row < block.rows; ++row) {
     for_each_vector<float>(block.width, [&](std::int64_t i, auto part) HWY_ATTR {
       const std::int64_t at = row * block.stride + i;
-      const Floats distance = part.read(x + at) - part.read(rescaling.center + i);
-      const Floats g = gradient != nullptr ? part.read(gradient + at) : distance;
-      const Floats factor = gradient != nullptr ? distance * part.read(rescaling.scale + i) : distance;
+      const Floats deviation = part.read(x + at) - part.read(rescaling.center + i);
+      const Floats g = gradient != nullptr ? part.read(gradient + at) : deviation;
+      const Floats factor = gradient != nullptr ? deviation * part.read(rescaling.scale + i) : deviation;
       part.write(g + part.read(plain + i), plain + i);
       part.write(hn::MulAdd(g, factor, part.read(products + i)), products + i);
     });
@@ -121,8 +121,8 @@ HWY_FLATTEN void rescale_norm_columns(NormColumns block, const float* x, const f
   for (std::int64_t row = 0; row < block.rows; ++row) {
     for_each_vector<float>(block.width, [&](std::int64_t i, auto part) HWY_ATTR {
       const std::int64_t at = row * block.stride + i;
-      const Floats distance = part.read(x + at) - part.read(rescaling.center + i);
-      Floats y = hn::MulAdd(distance, part.read(rescaling.scale + i), part.read(rescaling.shift + i));
+      const Floats deviation = part.read(x + at) - part.read(rescaling.center + i);
+      Floats y = hn::MulAdd(deviation, part.read(rescaling.scale + i), part.read(rescaling.shift + i));
       if (gradient != nullptr) y = hn::MulAdd(part.read(gradient + at), part.read(rescaling.gradient_scale + i), y);
       part.write(y, out + at);
     });

@@ -27,7 +27,7 @@ struct WindowRows {
   std::int64_t right;
 };
 
-struct Winners {
+struct WindowMaxima {
   Vector<float> values;
   Columns positions;
 };
@@ -35,10 +35,10 @@ struct Winners {
 /// Finds the maximum of each of a vector of windows. Lanes that fall outside the row load neighbouring memory, and are
 /// masked out. Taps are visited backwards and win ties, so the first maximum is chosen, and even a window of -inf gets
 /// an index. A `Stride` of 0 means any stride: that version gathers, and reads nothing outside the row.
-template <int Stride, bool Locates>
-HWY_INLINE Winners winners_of(const WindowAxis& across, std::int64_t row_step, Columns offsets,
-                              const WindowRows& rows) {
-  Winners best = {splat(-std::numeric_limits<float>::infinity()), splat(0)};
+template <int Stride, bool WithIndices>
+HWY_INLINE WindowMaxima max_of_windows(const WindowAxis& across, std::int64_t row_step, Columns offsets,
+                                       const WindowRows& rows) {
+  WindowMaxima best = {splat(-std::numeric_limits<float>::infinity()), splat(0)};
   const Vector<std::uint32_t> width = splat(static_cast<std::uint32_t>(across.inputs));
   for (std::int64_t row = rows.bottom; row >= rows.top; row -= row_step) {
     for (std::int64_t tap = across.taps, column = rows.right; tap > 0; --tap, column -= across.dilation) {
@@ -56,7 +56,7 @@ HWY_INLINE Winners winners_of(const WindowAxis& across, std::int64_t row_step, C
       }
       const auto wins = hn::And(hn::RebindMask(Tag<float>(), inside), hn::Or(value >= best.values, hn::IsNaN(value)));
       best.values = hn::IfThenElse(wins, value, best.values);
-      if (Locates) {
+      if (WithIndices) {
         best.positions = hn::IfThenElse(hn::RebindMask(Tag<std::int32_t>(), wins),
                                         columns + splat(static_cast<std::int32_t>(row)), best.positions);
       }
@@ -65,8 +65,8 @@ HWY_INLINE Winners winners_of(const WindowAxis& across, std::int64_t row_step, C
   return best;
 }
 
-template <int Stride, bool Locates>
-HWY_NOINLINE void largest_with_stride(const MaxPooling job, std::int64_t begin, std::int64_t end) {
+template <int Stride, bool WithIndices>
+HWY_NOINLINE void max_pool_with_stride(const MaxPooling job, std::int64_t begin, std::int64_t end) {
   const WindowAxis& down = job.down;
   const WindowAxis& across = job.across;
   const std::int64_t plane_size = down.inputs * across.inputs;
@@ -84,15 +84,15 @@ HWY_NOINLINE void largest_with_stride(const MaxPooling job, std::int64_t begin, 
       rows.right = across.source(column, across.taps - 1);
       const bool readable = plane + rows.top + across.source(column, 0) >= 0 &&
                             plane + rows.bottom + rows.right + Stride * lanes<float> <= job.planes * plane_size;
-      const Winners best = readable ? winners_of<Stride, Locates>(across, row_step, offsets, rows)
-                                    : winners_of<0, Locates>(across, row_step, offsets, rows);
+      const WindowMaxima best = readable ? max_of_windows<Stride, WithIndices>(across, row_step, offsets, rows)
+                                         : max_of_windows<0, WithIndices>(across, row_step, offsets, rows);
       // Lanes past the end of the row land on outputs that are written later.
       if (end - index >= lanes<float>) {
         store<float>(best.values, job.values + index);
-        if (Locates) store<std::int32_t>(best.positions, job.positions + index);
+        if (WithIndices) store<std::int32_t>(best.positions, job.positions + index);
       } else {
         store_first<float>(best.values, job.values + index, end - index);
-        if (Locates) store_first<std::int32_t>(best.positions, job.positions + index, end - index);
+        if (WithIndices) store_first<std::int32_t>(best.positions, job.positions + index, end - index);
       }
       index += HWY_MIN(lanes<float>, across.outputs - column);
     }
@@ -102,15 +102,16 @@ HWY_NOINLINE void largest_with_stride(const MaxPooling job, std::int64_t begin, 
   }
 }
 
-template <bool Locates>
-void largest_with_any_stride(const MaxPooling& job, std::int64_t begin, std::int64_t end) {
-  if (job.across.stride == 1) return largest_with_stride<1, Locates>(job, begin, end);
-  if (job.across.stride == 2) return largest_with_stride<2, Locates>(job, begin, end);
-  largest_with_stride<0, Locates>(job, begin, end);
+template <bool WithIndices>
+void max_pool_with_any_stride(const MaxPooling& job, std::int64_t begin, std::int64_t end) {
+  if (job.across.stride == 1) return max_pool_with_stride<1, WithIndices>(job, begin, end);
+  if (job.across.stride == 2) return max_pool_with_stride<2, WithIndices>(job, begin, end);
+  max_pool_with_stride<0, WithIndices>(job, begin, end);
 }
 
-void largest_of_windows(const MaxPooling& pooling, std::int64_t begin, std::int64_t end) {
-  (pooling.positions != nullptr ? largest_with_any_stride<true> : largest_with_any_stride<false>)(pooling, begin, end);
+void max_pool_range(const MaxPooling& pooling, std::int64_t begin, std::int64_t end) {
+  (pooling.positions != nullptr ? max_pool_with_any_stride<true> : max_pool_with_any_stride<false>)(pooling, begin,
+                                                                                                    end);
 }
 
 /// Interpolates `Vectors` whole vectors or, if `Vectors` is 0, the first `count` lanes of one.
@@ -152,7 +153,7 @@ void blend_rows(const Blend& blend, std::int64_t rows, const float* input, float
   lines_from_vectors(points, {rows, blend.points, blend.points}, out);
 }
 
-LargestKernel choose_largest_kernel() { return largest_of_windows; }
+LargestKernel choose_max_pool_kernel() { return max_pool_range; }
 
 BlendKernels choose_blend_kernels() { return {lanes<float>, blend_point, blend_rows}; }
 
@@ -163,10 +164,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kiln::detail::cpu {
 
-HWY_EXPORT(choose_largest_kernel);
+HWY_EXPORT(choose_max_pool_kernel);
 HWY_EXPORT(choose_blend_kernels);
 
-LargestKernel largest_kernel() { return HWY_DYNAMIC_DISPATCH(choose_largest_kernel)(); }
+LargestKernel largest_kernel() { return HWY_DYNAMIC_DISPATCH(choose_max_pool_kernel)(); }
 
 BlendKernels blend_kernels() { return HWY_DYNAMIC_DISPATCH(choose_blend_kernels)(); }
 

@@ -127,23 +127,23 @@ void CpuBackend::decode(const Array& x, DType dtype, std::byte* out) {
   decode_as(x, reinterpret_cast<std::uint8_t*>(out));
 }
 
-bool gather_values(const Array& source, const IndexArray& places, float* out) {
-  std::array layouts = {places.array.layout,
-                        Layout{places.array.layout.shape, source.layout.strides, source.layout.offset}};
+bool gather_quantized(const Array& source, const IndexArray& indices, float* out) {
+  std::array layouts = {indices.array.layout,
+                        Layout{indices.array.layout.shape, source.layout.strides, source.layout.offset}};
   const Layout& index_layout = layouts[0];
   Layout& base = layouts[1];
-  base.strides[places.axis] = 0;
+  base.strides[indices.axis] = 0;
   coalesce_together(layouts, 1);
-  const IndexRange range(places, source.layout);
-  const auto* indices = reinterpret_cast<const std::int64_t*>(places.array.memory);
+  const IndexRange range(indices, source.layout);
+  const auto* index_data = reinterpret_cast<const std::int64_t*>(indices.array.memory);
   const LineDecoder<float> read(source);
 
   std::atomic<bool> in_range = true;
   const std::int64_t with_one_index = index_layout.strides.back() == 0 ? base.shape.back() : 1;
   parallel_lines(base.count(), with_one_index, [&](std::int64_t first, std::int64_t count) {
-    std::int64_t index = indices[position_of(index_layout, first)];
+    std::int64_t index = index_data[position_of(index_layout, first)];
     if (range.resolve(index)) {
-      read(position_of(base, first) + index * source.layout.strides[places.axis], base.strides.back(), count,
+      read(position_of(base, first) + index * source.layout.strides[indices.axis], base.strides.back(), count,
            out + first);
     } else {
       in_range = false;

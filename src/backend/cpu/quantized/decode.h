@@ -6,6 +6,6 @@
 namespace kiln::detail::cpu {
 
 /// Dequantizes only the selected elements. It returns false if an index is out of range.
-bool gather_values(const Array& source, const IndexArray& indices, float* out);
+bool gather_quantized(const Array& source, const IndexArray& indices, float* out);
 
 }  // namespace kiln::detail::cpu

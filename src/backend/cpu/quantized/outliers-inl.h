@@ -58,7 +58,7 @@ class Magnitudes {
   }
 
   /// A mask with a bit for each magnitude above `limit`.
-  HWY_INLINE std::uint32_t those_above(float limit) const {
+  HWY_INLINE std::uint32_t mask_above(float limit) const {
     std::uint32_t found = 0;
     KILN_UNROLLED
     for (int v = 0; v < vectors; ++v) {
@@ -87,16 +87,16 @@ class Magnitudes {
 
 /// Only a group whose largest magnitude is in this range is quantized. Outside it, the product of the group's scale
 /// with a GGUF block's scale could underflow or overflow.
-inline constexpr float least_roundable = 0x1p-90F;
-inline constexpr float most_roundable = 0x1p90F;
+inline constexpr float min_quantizable = 0x1p-90F;
+inline constexpr float max_quantizable = 0x1p90F;
 
 /// The largest magnitude of a group must be less than this multiple of the median of its nonzero magnitudes. That makes
 /// about one in 200 normally distributed values an outlier. A lower ratio gains little accuracy, and makes many more
 /// outliers.
-inline constexpr float most_over_median = 5;
+inline constexpr float max_over_median = 5;
 
 /// The same limit relative to the lower quartile, which catches the case in which large values are the majority.
-inline constexpr float most_over_quartile = 64;
+inline constexpr float max_over_quartile = 64;
 
 /// A group has a *gap* if no magnitude lies between `largest / max_over_median` and `largest / narrow_gap_top`, or
 /// between `largest / max_over_quartile` and `largest / wide_gap_top`. About one in 1,000 normally distributed groups
@@ -111,18 +111,18 @@ HWY_INLINE GroupSplit split_group(const float* x) {
   const int nonzero = magnitudes.count_above(0);
   float largest = magnitudes.largest();
   for (int taken = 0;; taken = magnitudes.count_above(largest)) {
-    if (largest < least_roundable) return {0, 0, magnitudes.those_above(0)};
+    if (largest < min_quantizable) return {0, 0, magnitudes.mask_above(0)};
     const int kept = nonzero - taken;
     const auto kept_within = [&](float ratio)
                                  HWY_ATTR { return magnitudes.count_above(largest * (1 / ratio)) - taken; };
-    const int near = kept_within(most_over_median);
-    const int far = kept_within(most_over_quartile);
-    if (largest <= most_roundable && 2 * near > kept && 4 * far > 3 * kept) {
-      const std::uint32_t large = taken == 0 ? 0 : magnitudes.those_above(largest);
+    const int near = kept_within(max_over_median);
+    const int far = kept_within(max_over_quartile);
+    if (largest <= max_quantizable && 2 * near > kept && 4 * far > 3 * kept) {
+      const std::uint32_t large = taken == 0 ? 0 : magnitudes.mask_above(largest);
       const bool has_narrow_gap = kept_within(narrow_gap_top) == near;
       if (!has_narrow_gap && kept_within(wide_gap_top) != far) return {0, largest, large};
-      const float bound = largest * (has_narrow_gap ? 1 / most_over_median : 1 / most_over_quartile);
-      return {bound, largest, large | (magnitudes.those_above(0) & ~magnitudes.those_above(bound))};
+      const float bound = largest * (has_narrow_gap ? 1 / max_over_median : 1 / max_over_quartile);
+      return {bound, largest, large | (magnitudes.mask_above(0) & ~magnitudes.mask_above(bound))};
     }
     largest = magnitudes.largest_below(largest);
   }

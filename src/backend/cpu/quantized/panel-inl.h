@@ -20,7 +20,7 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
 template <class Arithmetic>
-struct PanelKernels {
+struct QuantizedGemm {
   /// The width of a panel in vectors, chosen so that the levels of one span take half of the registers.
   static constexpr int vectors = vector_registers / 16;
   static constexpr std::int64_t width = vectors * lanes<float>;
@@ -60,14 +60,15 @@ struct PanelKernels {
     }
   }
 
-  static void round_rows(const SplitRows& x, std::byte* rounded, PanelOutlier* outliers) {
+  static void round_rows(const SplitRows& x, std::byte* quantized, PanelOutlier* outliers) {
     const std::int64_t groups = (x.depth + activation_group - 1) / activation_group;
     list_outliers(x, groups, outliers);
     for (std::int64_t row = 0; row < x.rows; ++row) {
       for (std::int64_t index = 0; index < groups; ++index) {
-        Group& group = reinterpret_cast<Group*>(rounded)[index * x.rows + row];
+        Group& group = reinterpret_cast<Group*>(quantized)[index * x.rows + row];
         HWY_ALIGN std::int32_t codes[activation_group];
-        group.scale = round_group(x.values + row * x.row_stride, x.depth, index, x.splits[row * groups + index], codes);
+        group.scale =
+            quantize_group(x.values + row * x.row_stride, x.depth, index, x.splits[row * groups + index], codes);
         for (int s = 0; s < Arithmetic::spans; ++s) {
           Quads total = splat<std::int32_t>(0);
           for (std::int64_t i = s * Arithmetic::span; i < (s + 1) * Arithmetic::span; i += lanes<float>) {
@@ -75,7 +76,8 @@ struct PanelKernels {
             total = total + some;
             store_bytes(some, group.codes + i);
           }
-          group.sums[s] = Arithmetic::weighed(hn::GetLane(hn::SumOfLanes(Tag<std::int32_t>(), total)), group.scale);
+          group.sums[s] =
+              Arithmetic::code_sum_term(hn::GetLane(hn::SumOfLanes(Tag<std::int32_t>(), total)), group.scale);
         }
       }
     }
@@ -128,31 +130,31 @@ struct PanelKernels {
 
   static HWY_INLINE void add_outliers(std::span<const PanelOutlier> outliers, UnpackedWeights panel, float* sums) {
     for (const PanelOutlier outlier : outliers) {
-      const std::uint64_t numbers = static_cast<std::uint64_t>(outlier.level) / (Arithmetic::span * width) * width;
+      const std::uint64_t scale_offset = static_cast<std::uint64_t>(outlier.level) / (Arithmetic::span * width) * width;
       KILN_UNROLLED
       for (int v = 0; v < vectors; ++v) {
         const std::int64_t column = v * lanes<float>;
         // Loading from the address of the wanted level puts that level in the lowest byte of each lane.
         const Quads levels = hn::And(load_quads(panel.levels + outlier.level + 4 * column), splat<std::int32_t>(255));
-        const Vector<float> weights =
-            Arithmetic::decoded(levels, load(panel.scales + numbers + column), load(panel.shifts + numbers + column));
+        const Vector<float> weights = Arithmetic::decoded(levels, load(panel.scales + scale_offset + column),
+                                                          load(panel.shifts + scale_offset + column));
         float* total = sums + outlier.sum + column;
         store<float>(hn::MulAdd(weights, splat(outlier.value), load(total)), total);
       }
     }
   }
 
-  HWY_FLATTEN static void multiply(const std::byte* rounded, std::span<const PanelOutlier> outliers, std::int64_t rows,
-                                   const UnpackedWeights& panel, std::int64_t groups, const Upcoming& upcoming,
-                                   float* sums) {
+  HWY_FLATTEN static void multiply(const std::byte* quantized, std::span<const PanelOutlier> outliers,
+                                   std::int64_t rows, const UnpackedWeights& panel, std::int64_t groups,
+                                   const PrefetchRange& upcoming, float* sums) {
     std::fill_n(sums, rows * width, 0.0F);
     for (std::int64_t index = 0; index < groups; ++index) {
-      prefetch_lines(upcoming.bytes, index * upcoming.for_each_group,
-                     (upcoming.for_each_group + cache_line - 1) / cache_line);
+      prefetch_lines(upcoming.bytes, index * upcoming.bytes_per_group,
+                     (upcoming.bytes_per_group + cache_line - 1) / cache_line);
       for (int s = 0; s < Arithmetic::spans; ++s) {
         const std::int64_t at = (index * Arithmetic::spans + s) * width;
-        add_span(reinterpret_cast<const Group*>(rounded) + index * rows, rows, s, panel.levels + at * Arithmetic::span,
-                 panel.scales + at, panel.shifts + at, sums);
+        add_span(reinterpret_cast<const Group*>(quantized) + index * rows, rows, s,
+                 panel.levels + at * Arithmetic::span, panel.scales + at, panel.shifts + at, sums);
       }
     }
     add_outliers(outliers, panel, sums);

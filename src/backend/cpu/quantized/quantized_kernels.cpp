@@ -16,43 +16,43 @@ namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 /// `Format` is one of GGUF's block formats, or void for a plain integer format.
-template <bool Instruction, int Bits, int Span, bool HasOffsets, class Format = void>
+template <bool HasDot, int Bits, int Span, bool HasOffsets, class Format = void>
 QuantizedProductKernels kernels_with() {
   // Only kernels that sum in 16 bits gain from knowing that levels are narrow. The others share one instantiation for
   // all widths below 8 bits.
-  constexpr int bits = Multiplier<Bits, Instruction>::in_pairs || Bits == 8 ? Bits : 6;
-  using Arithmetic = SpanArithmetic<bits, Span, !std::is_void_v<Format>, HasOffsets, Instruction>;
-  using Panel = PanelKernels<Arithmetic>;
+  constexpr int bits = Int8Dot<Bits, HasDot>::in_pairs || Bits == 8 ? Bits : 6;
+  using Arithmetic = SpanArithmetic<bits, Span, !std::is_void_v<Format>, HasOffsets, HasDot>;
+  using Gemm = QuantizedGemm<Arithmetic>;
   QuantizedProductKernels kernels = {.find_outliers = find_outliers,
-                                     .panel_width = Panel::width,
-                                     .group_bytes = sizeof(typename Panel::Group),
-                                     .round_rows = Panel::round_rows,
-                                     .multiply_panel = Panel::multiply};
+                                     .panel_width = Gemm::width,
+                                     .group_bytes = sizeof(typename Gemm::Group),
+                                     .round_rows = Gemm::round_rows,
+                                     .multiply_panel = Gemm::multiply};
 #if HWY_TARGET != HWY_SCALAR
   using Reader = std::conditional_t<std::is_void_v<Format>, IntegerReader<Bits, Span>, StepReader<Format>>;
   if constexpr (requires { Reader::unit_groups; }) {
-    using Row = RowKernels<Arithmetic>;
+    using Gemv = QuantizedGemv<Arithmetic>;
     kernels.step_groups = step_groups;
-    kernels.step_bytes = sizeof(typename Row::Step);
-    kernels.outlier_bytes = sizeof(typename Row::Outliers);
-    kernels.round_row = Row::round_row;
-    kernels.dot = Row::template dot<Reader>;
+    kernels.step_bytes = sizeof(typename Gemv::Step);
+    kernels.outlier_bytes = sizeof(typename Gemv::Outliers);
+    kernels.round_row = Gemv::round_row;
+    kernels.dot = Gemv::template dot<Reader>;
   }
 #endif
   return kernels;
 }
 
-template <bool Instruction>
+template <bool HasDot>
 QuantizedProductKernels kernels_using(const SchemeFormat& format, std::int64_t span) {
   QuantizedProductKernels found;
   if (format.has_blocks()) {
     block_formats::for_each([&]<class F>(F, const char* /*name*/, std::uint32_t gguf_type) {
-      if (format.gguf_type == gguf_type) found = kernels_with<Instruction, F::bits, F::span, F::has_offsets, F>();
+      if (format.gguf_type == gguf_type) found = kernels_with<HasDot, F::bits, F::span, F::has_offsets, F>();
     });
   } else if (format.bits == 8) {
-    found = span == 32 ? kernels_with<Instruction, 8, 32, false>() : kernels_with<Instruction, 8, 16, false>();
+    found = span == 32 ? kernels_with<HasDot, 8, 32, false>() : kernels_with<HasDot, 8, 16, false>();
   } else {
-    found = span == 32 ? kernels_with<Instruction, 4, 32, false>() : kernels_with<Instruction, 4, 16, false>();
+    found = span == 32 ? kernels_with<HasDot, 4, 32, false>() : kernels_with<HasDot, 4, 16, false>();
   }
   return found;
 }

@@ -45,9 +45,9 @@ struct PackedColumns {
 };
 
 /// Memory that will be needed next, and how many bytes of it to prefetch while one group is multiplied.
-struct Upcoming {
+struct PrefetchRange {
   const std::byte* bytes;
-  std::int64_t for_each_group;
+  std::int64_t bytes_per_group;
 };
 
 /// Says which activations of a group are quantized to int8, and which are outliers that stay in f32.
@@ -98,11 +98,11 @@ struct QuantizedProductKernels {
   std::int64_t panel_width = 0;
   /// For GEMM, the quantized rows take this many bytes for each group of each row.
   std::int64_t group_bytes = 0;
-  void (*round_rows)(const SplitRows& x, std::byte* rounded, PanelOutlier* outliers) = nullptr;
+  void (*round_rows)(const SplitRows& x, std::byte* quantized, PanelOutlier* outliers) = nullptr;
   /// The GEMM kernel. The columns of `panel` are interleaved: four levels at a time, and one scale or shift at a time.
   /// Three bytes past the end of its levels must be readable. It overwrites `sums`, which is [rows, panel_width].
-  void (*multiply_panel)(const std::byte* rounded, std::span<const PanelOutlier> outliers, std::int64_t rows,
-                         const UnpackedWeights& panel, std::int64_t groups, const Upcoming& upcoming,
+  void (*multiply_panel)(const std::byte* quantized, std::span<const PanelOutlier> outliers, std::int64_t rows,
+                         const UnpackedWeights& panel, std::int64_t groups, const PrefetchRange& upcoming,
                          float* sums) = nullptr;
 };
 

@@ -23,11 +23,11 @@ inline constexpr int streams = 2;
 inline constexpr std::int64_t prefetch_distance = 2048;
 
 template <class Arithmetic>
-struct RowKernels {
+struct QuantizedGemv {
   static constexpr int spans = Arithmetic::spans;
   /// Whether the prepared levels are signed. A signed level is shuffled into the top byte of its lane, and then shifted
   /// down, which extends its sign.
-  static constexpr bool is_signed = Arithmetic::lowering != 0;
+  static constexpr bool is_signed = Arithmetic::sign_offset != 0;
 
   /// Up to four outliers for each span of a step, in the four lanes of their group. An unused lane has the value 0.
   struct Outliers {
@@ -47,19 +47,19 @@ struct RowKernels {
   };
 
   /// Sets up `lane` to multiply `value` by the weight at `position` in its group.
-  static void pick(Outliers& outliers, int lane, int place, float value) {
-    const int half = place / 16;
+  static void pick(Outliers& outliers, int lane, int position, float value) {
+    const int half = position / 16;
     if constexpr (spans == 1) outliers.picks[1 - half][lane] = zero_but_lowest + 0x80;
-    outliers.picks[half][lane] = is_signed ? ((place % 16) << 24) + 0x80'8080 : zero_but_lowest + place % 16;
+    outliers.picks[half][lane] = is_signed ? ((position % 16) << 24) + 0x80'8080 : zero_but_lowest + position % 16;
     outliers.values[half % spans][lane] = value;
   }
 
   /// Records in `step` the outliers of one of its groups, whose activations are `x`.
-  static void place_outliers(const float* x, std::uint32_t outliers, int group, Step& step) {
+  static void record_outliers(const float* x, std::uint32_t outliers, int group, Step& step) {
     int counts[spans] = {};
     for (; outliers != 0; outliers &= outliers - 1) {
-      const int place = std::countr_zero(outliers);
-      const int earlier = counts[place / Arithmetic::span]++;
+      const int position = std::countr_zero(outliers);
+      const int earlier = counts[position / Arithmetic::span]++;
       Outliers* some = step.outliers + earlier / 4;
       if (some == step.outliers_end) {
         ++step.outliers_end;
@@ -67,7 +67,7 @@ struct RowKernels {
           for (int s = 0; s < spans; ++s) pick(*some, lane, s * Arithmetic::span, 0);
         }
       }
-      pick(*some, 4 * group + earlier % 4, place, x[place]);
+      pick(*some, 4 * group + earlier % 4, position, x[position]);
     }
   }
 
@@ -80,9 +80,9 @@ struct RowKernels {
       for (int group = 0; group < step_groups; ++group) {
         const std::int64_t index = first + group;
         const GroupSplit split = index * activation_group < depth ? splits[index] : GroupSplit{};
-        if (split.outliers != 0) place_outliers(x + index * activation_group, split.outliers, group, step);
+        if (split.outliers != 0) record_outliers(x + index * activation_group, split.outliers, group, step);
         HWY_ALIGN std::int32_t codes[activation_group];
-        const float scale = round_group(x, depth, index, split, codes);
+        const float scale = quantize_group(x, depth, index, split, codes);
         for (int i = 0; i < activation_group; i += lanes<float>) {
           store_bytes(load(codes + i), &step.codes[i / 16][16 * group + i % 16]);
         }
@@ -90,7 +90,7 @@ struct RowKernels {
           int sums[spans] = {};
           for (int i = 0; i < 8; ++i) sums[i / 4 % spans] += codes[i / 4 * 16 + 4 * lane + i % 4];
           step.scales[4 * group + lane] = scale;
-          for (int s = 0; s < spans; ++s) step.sums[s][4 * group + lane] = Arithmetic::weighed(sums[s], scale);
+          for (int s = 0; s < spans; ++s) step.sums[s][4 * group + lane] = Arithmetic::code_sum_term(sums[s], scale);
         }
       }
       unused = step.outliers_end;
@@ -154,10 +154,10 @@ struct RowKernels {
     KILN_UNROLLED
     for (int i = 0; i < Streams; ++i) {
       const std::int64_t own = column + i * apart;
-      const std::int64_t number = Reader::has_numbers ? own * weights.spans : 0;
+      const std::int64_t scale_offset = Reader::has_separate_scales ? own * weights.spans : 0;
       units[i].bytes = reinterpret_cast<const std::uint8_t*>(weights.bytes) + own * weights.stride;
-      units[i].scales = weights.scales + number;
-      units[i].shifts = weights.shifts + number;
+      units[i].scales = weights.scales + scale_offset;
+      units[i].shifts = weights.shifts + scale_offset;
       totals[i] = splat(0.0F);
     }
     std::int64_t left = weights.length;
@@ -169,7 +169,7 @@ struct RowKernels {
         for (int line = 0; line < Reader::unit_bytes; line += cache_line)
           prefetch(unit.bytes, prefetch_distance + line);
         unit.bytes += Reader::unit_bytes;
-        if constexpr (Reader::has_numbers) {
+        if constexpr (Reader::has_separate_scales) {
           unit.scales += Reader::unit_groups * spans;
           unit.shifts += Reader::unit_groups * spans;
         }
@@ -191,9 +191,10 @@ struct RowKernels {
   }
 
   template <class Reader>
-  HWY_FLATTEN static void dot(const std::byte* rounded, const PackedColumns& given, std::int64_t columns, float* out) {
+  HWY_FLATTEN static void dot(const std::byte* quantized, const PackedColumns& given, std::int64_t columns,
+                              float* out) {
     const PackedColumns weights = given;
-    const auto* steps = reinterpret_cast<const Step*>(rounded);
+    const auto* steps = reinterpret_cast<const Step*>(quantized);
     const std::int64_t apart = columns / streams;
     for (std::int64_t column = 0; column < apart; ++column) {
       dot_columns<Reader, streams>(steps, weights, column, apart, out);

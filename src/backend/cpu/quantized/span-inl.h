@@ -19,8 +19,8 @@ namespace kiln::detail::cpu::HWY_NAMESPACE {
 
 /// Quantizes group `index` of a row to int8 codes, and returns its scale. Outliers get the code 0. It uses only IEEE
 /// operations, so all targets give the same codes.
-HWY_INLINE float round_group(const float* row, std::int64_t depth, std::int64_t index, const GroupSplit& split,
-                             std::int32_t* __restrict codes) {
+HWY_INLINE float quantize_group(const float* row, std::int64_t depth, std::int64_t index, const GroupSplit& split,
+                                std::int32_t* __restrict codes) {
   if (split.largest == 0) {
     std::fill_n(codes, activation_group, 0);
     return 0;
@@ -31,8 +31,8 @@ HWY_INLINE float round_group(const float* row, std::int64_t depth, std::int64_t 
   for (std::int64_t i = 0; i < activation_group; i += lanes<float>) {
     const Vector<float> values = load(x + i);
     const Vector<float> sizes = hn::Abs(values);
-    const auto is_rounded = hn::And(sizes > splat(split.lower_bound), sizes <= splat(split.largest));
-    const Vector<float> steps = hn::IfThenElseZero(is_rounded, values) / splat(scale);
+    const auto is_quantized = hn::And(sizes > splat(split.lower_bound), sizes <= splat(split.largest));
+    const Vector<float> steps = hn::IfThenElseZero(is_quantized, values) / splat(scale);
     // Adding 1.5 * 2^23 rounds to the nearest integer, with ties to even, and leaves that integer in the low bits.
     const Vector<float> magic = splat(0x1.8p23F);
     const Vector<float> shifted = hn::Min(hn::Max(steps, splat(-127.0F)), splat(127.0F)) + magic;
@@ -42,21 +42,21 @@ HWY_INLINE float round_group(const float* row, std::int64_t depth, std::int64_t 
 }
 
 /// The arithmetic for one kind of weight. `HasBlocks` is true for GGUF's block formats.
-template <int Bits, int Span, bool HasBlocks, bool HasOffsets, bool Instruction>
-struct SpanArithmetic : Multiplier<Bits, Instruction> {
-  using Multiplier<Bits, Instruction>::lowering;
+template <int Bits, int Span, bool HasBlocks, bool HasOffsets, bool HasDot>
+struct SpanArithmetic : Int8Dot<Bits, HasDot> {
+  using Int8Dot<Bits, HasDot>::sign_offset;
   static constexpr int bits = Bits;
   static constexpr int span = Span;
   static constexpr int spans = activation_group / Span;
 
   /// Converts the sum of the activation codes of a span into the form that `add_scaled` takes as `code_sums`.
-  static HWY_INLINE float weighed(int code_sum, float scale) {
+  static HWY_INLINE float code_sum_term(int code_sum, float scale) {
     return HasOffsets ? static_cast<float>(code_sum) * scale : static_cast<float>(code_sum);
   }
 
   static HWY_INLINE Vector<float> prepared_shift(Vector<float> shift) {
-    static_assert(lowering == 0 || !HasOffsets);
-    return lowering == 0 ? shift : shift - splat<float>(lowering);
+    static_assert(sign_offset == 0 || !HasOffsets);
+    return sign_offset == 0 ? shift : shift - splat<float>(sign_offset);
   }
 
   /// Returns `total` plus the real value of the integer `products`. They are below 2^24, so correcting them for the
@@ -66,7 +66,7 @@ struct SpanArithmetic : Multiplier<Bits, Instruction> {
     const Vector<float> raw = hn::ConvertTo(Tag<float>(), products);
     if constexpr (HasOffsets) return total + hn::MulAdd(raw, scale * activation_scale, shift * code_sums);
     // For Q8_0, making the levels signed has already subtracted the zero point.
-    const Vector<float> sum = HasBlocks && lowering != 0 ? raw : hn::NegMulAdd(shift, code_sums, raw);
+    const Vector<float> sum = HasBlocks && sign_offset != 0 ? raw : hn::NegMulAdd(shift, code_sums, raw);
     // Multiplying the two scales first is faster, but could underflow unless the weight's scale comes from an f16.
     if constexpr (HasBlocks) return hn::MulAdd(sum, scale * activation_scale, total);
     return hn::MulAdd(sum * activation_scale, scale, total);

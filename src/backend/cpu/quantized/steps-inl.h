@@ -48,7 +48,7 @@ struct StepReader {};
 /// The reader for plain int8 and int4 weights.
 template <int Bits, int Span>
 struct IntegerReader {
-  static constexpr bool has_numbers = true;
+  static constexpr bool has_separate_scales = true;
   static constexpr int unit_groups = step_groups;
   static constexpr int unit_bytes = step_groups * 4 * Bits;
 
@@ -79,7 +79,7 @@ struct IntegerReader {
 template <class Format>
   requires(std::is_base_of_v<block_formats::SmallBlock<Format::bits, Format::bytes, Format::has_offsets>, Format>)
 struct StepReader<Format> {
-  static constexpr bool has_numbers = false;
+  static constexpr bool has_separate_scales = false;
   static constexpr int unit_groups = step_groups;
   static constexpr int unit_bytes = step_groups * Format::bytes;
 
@@ -117,7 +117,7 @@ struct StepReader<Format> {
 template <class Format>
   requires(std::is_base_of_v<block_formats::LargeBlock<Format::bits, Format::bytes>, Format>)
 struct StepReader<Format> {
-  static constexpr bool has_numbers = false;
+  static constexpr bool has_separate_scales = false;
   static constexpr int unit_groups = 8;
   static constexpr int unit_bytes = Format::bytes;
 
@@ -159,7 +159,7 @@ struct StepReader<Format> {
 
 template <>
 struct StepReader<block_formats::Q6_K> {
-  static constexpr bool has_numbers = false;
+  static constexpr bool has_separate_scales = false;
   static constexpr int unit_groups = 8;
   static constexpr int unit_bytes = block_formats::Q6_K::bytes;
 

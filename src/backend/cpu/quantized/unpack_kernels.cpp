@@ -19,7 +19,7 @@ namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 /// The number of levels that are unpacked into a buffer before they are scaled.
-constexpr std::int64_t piece = 1024;
+constexpr std::int64_t chunk = 1024;
 
 /// The input is prefetched this many bytes ahead. Otherwise memory would be idle while a chunk is scaled.
 constexpr std::int64_t unpack_distance = 2048;
@@ -54,7 +54,7 @@ struct Blocks {
     while (count > 0) {
       const std::uint8_t* block = bytes_of(array) + first / Format::values * Format::bytes;
       const std::int64_t skipped = first % Format::values;
-      std::int64_t done = std::min(count, piece) / Format::values * Format::values;
+      std::int64_t done = std::min(count, chunk) / Format::values * Format::values;
       if (skipped == 0 && done > 0) {
         Whole(block, done / Format::values, out);
       } else {
@@ -82,9 +82,9 @@ struct Blocks {
   }
 
   static void whole_values(const std::uint8_t* blocks, std::int64_t count, float* out) {
-    HWY_ALIGN std::uint8_t levels[piece];
-    float scales[piece / Format::span];
-    float offsets[piece / Format::span];
+    HWY_ALIGN std::uint8_t levels[chunk];
+    float scales[chunk / Format::span];
+    float offsets[chunk / Format::span];
     whole_levels(blocks, count, levels);
     whole_scales(blocks, count, scales, offsets);
     for (std::int64_t s = 0; s < count * spans; ++s) {
@@ -127,9 +127,9 @@ void widen_integers(const Array& array, std::int64_t first, std::int64_t count, 
       parameters.zero_points ? reinterpret_cast<const std::int8_t*>(parameters.zero_points->data()) : nullptr;
   std::int64_t index = first / parameters.run % parameters.count;
   std::int64_t left_of_run = parameters.run - first % parameters.run;
-  HWY_ALIGN std::uint8_t levels[piece];
-  for (std::int64_t done = 0; done < count; done += piece) {
-    const std::int64_t length = std::min(piece, count - done);
+  HWY_ALIGN std::uint8_t levels[chunk];
+  for (std::int64_t done = 0; done < count; done += chunk) {
+    const std::int64_t length = std::min(chunk, count - done);
     ReadLevels(array, first + done, length, levels);
     for (std::int64_t i = 0; i < length; i += cache_line) {
       prefetch(bytes_of(array), unpack_distance + parameters.format.bytes_for(first + done + i));

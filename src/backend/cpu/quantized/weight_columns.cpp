@@ -32,7 +32,7 @@ PackedColumns WeightColumns::packed(std::int64_t first, std::int64_t columns, co
           .spans = spans()};
 }
 
-Upcoming WeightColumns::upcoming(std::int64_t first, std::int64_t columns) const {
+PrefetchRange WeightColumns::upcoming(std::int64_t first, std::int64_t columns) const {
   const std::int64_t depth = weight_.layout.shape[1];
   if (first >= count() || weight_.layout.strides[0] != depth) return {weight_.memory, 0};
   return {weight_.memory + format().bytes_for(position_of(first)),

@@ -33,7 +33,7 @@ class WeightColumns {
 
   /// Returns the memory of `columns` columns from `first` on, to be prefetched during one pass over the groups. It is
   /// empty unless the columns exist and are contiguous.
-  Upcoming upcoming(std::int64_t first, std::int64_t columns) const;
+  PrefetchRange upcoming(std::int64_t first, std::int64_t columns) const;
 
   /// Unpacks `columns` columns from `first` on, one after another, and pads each to whole groups.
   void unpack(std::int64_t first, std::int64_t columns, const UnpackedWeights& to) const;

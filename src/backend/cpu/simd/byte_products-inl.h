@@ -59,9 +59,9 @@ inline bool has_dot_instruction() {
 
 /// Returns `sums` plus the dot product of the four bytes in each lane. `activations` are signed. `levels` are signed on
 /// Arm, and unsigned elsewhere.
-template <bool Instruction>
+template <bool HasDot>
 HWY_INLINE Quads add_quads(Quads sums, Quads levels, Quads activations) {
-  if constexpr (Instruction) {
+  if constexpr (HasDot) {
 #if HWY_TARGET == HWY_AVX3
     asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(levels.raw), "v"(activations.raw));
 #elif HWY_TARGET == HWY_AVX2
@@ -120,7 +120,7 @@ HWY_INLINE Quads quads_of_pairs(Quads pairs) {
 }
 
 /// Keeps GCC from rearranging a chain of sums into a tree, which needs more registers than there are.
-HWY_INLINE void settle(Quads& sum) { asm("" : "+v"(sum.raw)); }
+HWY_INLINE void prevent_reassociation(Quads& sum) { asm("" : "+v"(sum.raw)); }
 
 #undef KILN_X86
 #else
@@ -128,7 +128,7 @@ HWY_INLINE void settle(Quads& sum) { asm("" : "+v"(sum.raw)); }
 Quads add_pairs(Quads pairs, Quads levels, Quads activations);
 Quads signed_pairs(Quads levels, Quads activations);
 Quads quads_of_pairs(Quads pairs);
-void settle(Quads& sum);
+void prevent_reassociation(Quads& sum);
 #endif
 
 /// Narrows a vector of activation codes to bytes, and stores them.
@@ -142,13 +142,13 @@ HWY_INLINE void store_bytes(Quads activations, std::int8_t* to) {
 ///
 /// Without VNNI, x86 adds pairs of products in 16 bits, with saturation. The sum of eight vectors of 4-bit levels
 /// cannot saturate. A single vector of 8-bit levels can, unless those levels are made signed.
-template <int Bits, bool Instruction>
-struct Multiplier {
-  static constexpr bool in_pairs = is_x86_vector && !Instruction;
+template <int Bits, bool HasDot>
+struct Int8Dot {
+  static constexpr bool in_pairs = is_x86_vector && !HasDot;
   /// The amount that `prepared` subtracts from each level to make it a signed byte, or 0 if levels stay unsigned.
-  static constexpr int lowering = (is_arm_vector || in_pairs) && Bits == 8 ? 128 : 0;
+  static constexpr int sign_offset = (is_arm_vector || in_pairs) && Bits == 8 ? 128 : 0;
 
-  static HWY_INLINE Quads prepared(Quads levels) { return lowering == 0 ? levels : hn::Xor(levels, each_byte(128)); }
+  static HWY_INLINE Quads prepared(Quads levels) { return sign_offset == 0 ? levels : hn::Xor(levels, each_byte(128)); }
 
   /// Sets `sums[v]` to the sum, over `i` below `Count`, of the dot products of the prepared `levels(v, i)` with
   /// `activations(i)`. `Count` is at most 8.
@@ -166,12 +166,12 @@ struct Multiplier {
         KILN_UNROLLED
         for (int v = 0; v < Vectors; ++v) {
           if constexpr (!in_pairs) {
-            sums[v] = add_quads<Instruction>(sums[v], levels(v, index), shared);
+            sums[v] = add_quads<HasDot>(sums[v], levels(v, index), shared);
           } else if constexpr (Bits == 8) {
             pairs[v] = signed_pairs(levels(v, index), shared);
           } else {
             pairs[v] = add_pairs(pairs[v], levels(v, index), shared);
-            settle(pairs[v]);
+            prevent_reassociation(pairs[v]);
           }
         }
       }
@@ -179,7 +179,7 @@ struct Multiplier {
         KILN_UNROLLED
         for (int v = 0; v < Vectors; ++v) {
           sums[v] = sums[v] + quads_of_pairs(pairs[v]);
-          settle(sums[v]);
+          prevent_reassociation(sums[v]);
         }
       }
     }

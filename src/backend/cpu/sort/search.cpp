@@ -22,8 +22,8 @@ void bisect_together(const T* sorted, std::int64_t length, const T* values, std:
   SortKey<T> keys[searches_together];
   std::int64_t indices[searches_together] = {};
   for (std::int64_t i = 0; i < count; ++i) keys[i] = sort_key(values[i]);
-  const auto is_before = [&](std::int64_t place, SortKey<T> key) {
-    const SortKey<T> found = sort_key(sorted[place]);
+  const auto is_before = [&](std::int64_t index, SortKey<T> key) {
+    const SortKey<T> found = sort_key(sorted[index]);
     return std::int64_t{right ? found <= key : found < key};
   };
   for (; length > 1; length -= length / 2) {
@@ -34,7 +34,7 @@ void bisect_together(const T* sorted, std::int64_t length, const T* values, std:
 }
 
 /// The number of elements of the mask in a chunk. An offset within a chunk fits in 16 bits.
-constexpr std::int64_t mask_piece = 4096;
+constexpr std::int64_t mask_chunk = 4096;
 
 /// Writes the offsets of the true elements among `count`, and returns how many there are.
 std::int64_t list_true(const std::uint8_t* mask, std::int64_t count, std::uint16_t* offsets) {
@@ -96,30 +96,30 @@ void CpuBackend::search(const Rows& sorted, const Rows& values, bool right, std:
 Memory CpuBackend::nonzero(const std::byte* mask, const Shape& shape) {
   const auto* elements = reinterpret_cast<const std::uint8_t*>(mask);
   const std::int64_t size = count_of(shape);
-  const std::int64_t pieces = ceil_div(size, mask_piece);
-  const auto for_each_piece = [&](const auto& visit) {
-    parallel_ranges(pieces, 2 * reduction_grain / mask_piece, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t piece = begin; piece < end; ++piece) {
-        visit(piece, elements + piece * mask_piece, std::min(mask_piece, size - piece * mask_piece));
+  const std::int64_t chunks = ceil_div(size, mask_chunk);
+  const auto for_each_chunk = [&](const auto& visit) {
+    parallel_ranges(chunks, 2 * reduction_grain / mask_chunk, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t chunk = begin; chunk < end; ++chunk) {
+        visit(chunk, elements + chunk * mask_chunk, std::min(mask_chunk, size - chunk * mask_chunk));
       }
     });
   };
 
-  const Scratch<std::int64_t> before(pieces + 1);
+  const Scratch<std::int64_t> before(chunks + 1);
   before[0] = 0;
-  for_each_piece([&](std::int64_t piece, const std::uint8_t* part, std::int64_t count) {
+  for_each_chunk([&](std::int64_t chunk, const std::uint8_t* part, std::int64_t count) {
     std::uint16_t found = 0;  // narrow, for the vectorizer
     for (std::int64_t i = 0; i < count; ++i) found = static_cast<std::uint16_t>(found + (part[i] != 0 ? 1 : 0));
-    before[piece + 1] = found;
+    before[chunk + 1] = found;
   });
-  std::partial_sum(before.data(), before.data() + pieces + 1, before.data());
+  std::partial_sum(before.data(), before.data() + chunks + 1, before.data());
 
-  Memory result = allocate(before[pieces] * shape.rank() * std::int64_t{sizeof(std::int64_t)});
-  for_each_piece([&](std::int64_t piece, const std::uint8_t* part, std::int64_t count) {
-    if (before[piece + 1] == before[piece]) return;
-    std::uint16_t offsets[mask_piece];
-    write_indices(piece * mask_piece, offsets, list_true(part, count, offsets), shape,
-                  reinterpret_cast<std::int64_t*>(result.data()) + before[piece] * shape.rank());
+  Memory result = allocate(before[chunks] * shape.rank() * std::int64_t{sizeof(std::int64_t)});
+  for_each_chunk([&](std::int64_t chunk, const std::uint8_t* part, std::int64_t count) {
+    if (before[chunk + 1] == before[chunk]) return;
+    std::uint16_t offsets[mask_chunk];
+    write_indices(chunk * mask_chunk, offsets, list_true(part, count, offsets), shape,
+                  reinterpret_cast<std::int64_t*>(result.data()) + before[chunk] * shape.rank());
   });
   return result;
 }

@@ -27,7 +27,7 @@ constexpr std::int64_t sort_batch = 1024;
 
 /// Top-k of a very long row first takes the top k of each chunk of this size. Chunks fit in cache, and can go to
 /// different threads.
-constexpr std::int64_t top_piece = 1 << 15;
+constexpr std::int64_t top_k_chunk = 1 << 15;
 
 int bits_for(std::int64_t count) { return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count - 1))); }
 
@@ -37,10 +37,10 @@ constexpr std::uint64_t low_bits(std::uint64_t word, int count) {
 
 /// Computes the stable argsort of rows of keys.
 template <class Key>
-class KeyOrder {
+class ArgSort {
  public:
-  KeyOrder(const Key* keys, std::int64_t rows, std::int64_t length, bool threaded)
-      : keys_(keys), rows_(rows), length_(length), threaded_(threaded), place_bits_(bits_for(length)) {
+  ArgSort(const Key* keys, std::int64_t rows, std::int64_t length, bool threaded)
+      : keys_(keys), rows_(rows), length_(length), threaded_(threaded), index_bits_(bits_for(length)) {
     if constexpr (sizeof(Key) == 8) {
       Key highest = lowest_ = keys[0];
       for (std::int64_t i = 0; i < rows * length; ++i) {
@@ -53,14 +53,14 @@ class KeyOrder {
 
   /// Writes the sorted indices of each row to `words`.
   void write(std::uint64_t* words) const {
-    const int room = 63 - place_bits_ - bits_for(rows_);
+    const int room = 63 - index_bits_ - bits_for(rows_);
     const int left_out = std::max(key_bits_ - room, 0);
     for (std::int64_t row = 0; row < rows_; ++row) {
-      const std::uint64_t number = static_cast<std::uint64_t>(row) << (room + place_bits_);
+      const std::uint64_t number = static_cast<std::uint64_t>(row) << (room + index_bits_);
       for_ranges([*this, left_out, number, from = keys_ + row * length_, to = words + row * length_](std::int64_t begin,
                                                                                                      std::int64_t end) {
         for (std::int64_t i = begin; i < end; ++i) {
-          to[i] = number | above_lowest(from[i]) >> left_out << place_bits_ | static_cast<std::uint64_t>(i);
+          to[i] = number | above_lowest(from[i]) >> left_out << index_bits_ | static_cast<std::uint64_t>(i);
         }
       });
     }
@@ -68,7 +68,7 @@ class KeyOrder {
     for (std::int64_t row = 0; row < rows_; ++row) {
       std::uint64_t* own = words + row * length_;
       if (left_out > 0) break_ties(keys_ + row * length_, own, length_, left_out);
-      for_ranges([own, mask = low_bits(~std::uint64_t{0}, place_bits_)](std::int64_t begin, std::int64_t end) {
+      for_ranges([own, mask = low_bits(~std::uint64_t{0}, index_bits_)](std::int64_t begin, std::int64_t end) {
         for (std::int64_t i = begin; i < end; ++i) own[i] &= mask;
       });
     }
@@ -89,13 +89,13 @@ class KeyOrder {
   /// Sorts each run of words that differ only in their index by the lowest `bits` bits of their keys, which did not fit
   /// in the words.
   void break_ties(const Key* keys, std::uint64_t* words, std::int64_t count, int bits) const {
-    const int left_out = std::max(bits - (64 - place_bits_), 0);
+    const int left_out = std::max(bits - (64 - index_bits_), 0);
     for (std::int64_t first = 0, end = 1; first < count; first = end++) {
-      while (end < count && (words[end] ^ words[first]) >> place_bits_ == 0) ++end;
+      while (end < count && (words[end] ^ words[first]) >> index_bits_ == 0) ++end;
       if (end - first == 1) continue;
       for (std::int64_t i = first; i < end; ++i) {
-        const std::uint64_t place = low_bits(words[i], place_bits_);
-        words[i] = low_bits(above_lowest(keys[place]), bits) >> left_out << place_bits_ | place;
+        const std::uint64_t index = low_bits(words[i], index_bits_);
+        words[i] = low_bits(above_lowest(keys[index]), bits) >> left_out << index_bits_ | index;
       }
       sort_words(words + first, end - first, threaded_);
       if (left_out > 0) break_ties(keys, words + first, end - first, left_out);
@@ -106,7 +106,7 @@ class KeyOrder {
   std::int64_t rows_;
   std::int64_t length_;
   bool threaded_;
-  int place_bits_;
+  int index_bits_;
   Key lowest_ = std::numeric_limits<Key>::min();
   int key_bits_ = 8 * sizeof(Key);
 };
@@ -121,19 +121,19 @@ class RowSorter {
         count_(count),
         descending_(descending),
         threaded_(threaded),
-        shortlists_(count <= length / 8),
-        batch_(shortlists_ || length <= few_words ? 1 : std::max<std::int64_t>(sort_batch / length, 1)),
+        selects_candidates_(count <= length / 8),
+        batch_(selects_candidates_ || length <= rank_sort_limit ? 1 : std::max<std::int64_t>(sort_batch / length, 1)),
         keys_(batch_ * length),
         words_(count < length ? batch_ * length : 0),
-        places_(shortlists_ ? length : 0) {}
+        indices_(selects_candidates_ ? length : 0) {}
 
   void sort(const std::byte* values, std::int64_t rows, std::int64_t* out) const {
     for (std::int64_t row = 0; row < rows; row += batch_) {
       const std::int64_t together = std::min(batch_, rows - row);
       kernels_.encode(values + row * length_ * std::int64_t{sizeof(Key)}, together * length_, descending_,
                       keys_.data());
-      if (shortlists_) {
-        sort_shortlist(out + row * count_);
+      if (selects_candidates_) {
+        sort_candidates(out + row * count_);
       } else {
         sort_whole(together, reinterpret_cast<std::uint64_t*>(out + row * count_));
       }
@@ -142,16 +142,17 @@ class RowSorter {
 
  private:
   void sort_whole(std::int64_t rows, std::uint64_t* out) const {
-    KeyOrder(keys_.data(), rows, length_, threaded_).write(count_ == length_ ? out : words_.data());
+    ArgSort(keys_.data(), rows, length_, threaded_).write(count_ == length_ ? out : words_.data());
     if (count_ == length_) return;
     for (std::int64_t row = 0; row < rows; ++row) std::copy_n(&words_[row * length_], count_, out + row * count_);
   }
 
-  void sort_shortlist(std::int64_t* out) const {
-    const std::int64_t found = kernels_.shortlist(keys_.data(), length_, count_, words_.data(), places_.data());
-    for (std::int64_t i = 0; i < found; ++i) keys_[i] = keys_[places_[i]];
-    KeyOrder(keys_.data(), 1, found, threaded_).write(words_.data());
-    for (std::int64_t i = 0; i < count_; ++i) out[i] = places_.data()[words_[i]];
+  void sort_candidates(std::int64_t* out) const {
+    const std::int64_t found =
+        kernels_.select_candidates(keys_.data(), length_, count_, words_.data(), indices_.data());
+    for (std::int64_t i = 0; i < found; ++i) keys_[i] = keys_[indices_[i]];
+    ArgSort(keys_.data(), 1, found, threaded_).write(words_.data());
+    for (std::int64_t i = 0; i < count_; ++i) out[i] = indices_.data()[words_[i]];
   }
 
   KeyKernels kernels_;
@@ -159,11 +160,11 @@ class RowSorter {
   std::int64_t count_;
   bool descending_;
   bool threaded_;
-  bool shortlists_;
+  bool selects_candidates_;
   std::int64_t batch_;
   Scratch<Key> keys_;
   Scratch<std::uint64_t> words_;
-  Scratch<std::int64_t> places_;
+  Scratch<std::int64_t> indices_;
 };
 
 template <class Key>
@@ -171,31 +172,31 @@ void sort_rows(const Rows& rows, bool descending, std::int64_t count, std::int64
 
 /// Top-k of one long row. Equal candidates stay in the order of their indices, both within a chunk and across chunks.
 template <class Key>
-void top_by_pieces(const Rows& row, bool descending, std::int64_t count, std::int64_t* out) {
-  const std::int64_t pieces = row.length / top_piece;
-  const std::int64_t rest = row.length % top_piece;
-  const std::int64_t finalists = pieces * count + rest;
-  const Scratch<std::int64_t> indices(finalists);
-  sort_rows<Key>({row.data, row.dtype, pieces, top_piece}, descending, count, indices.data());
-  for (std::int64_t i = 0; i < pieces * count; ++i) indices[i] += i / count * top_piece;
-  std::iota(indices.data() + pieces * count, indices.data() + finalists, pieces * top_piece);
+void top_k_by_chunks(const Rows& row, bool descending, std::int64_t count, std::int64_t* out) {
+  const std::int64_t chunks = row.length / top_k_chunk;
+  const std::int64_t rest = row.length % top_k_chunk;
+  const std::int64_t candidates = chunks * count + rest;
+  const Scratch<std::int64_t> indices(candidates);
+  sort_rows<Key>({row.data, row.dtype, chunks, top_k_chunk}, descending, count, indices.data());
+  for (std::int64_t i = 0; i < chunks * count; ++i) indices[i] += i / count * top_k_chunk;
+  std::iota(indices.data() + chunks * count, indices.data() + candidates, chunks * top_k_chunk);
 
   constexpr std::int64_t size = sizeof(Key);
-  const Scratch<std::byte> values(finalists * size);
-  for (std::int64_t i = 0; i < finalists; ++i) std::memcpy(&values[i * size], row.data + indices[i] * size, size);
-  sort_rows<Key>({values.data(), row.dtype, 1, finalists}, descending, count, out);
+  const Scratch<std::byte> values(candidates * size);
+  for (std::int64_t i = 0; i < candidates; ++i) std::memcpy(&values[i * size], row.data + indices[i] * size, size);
+  sort_rows<Key>({values.data(), row.dtype, 1, candidates}, descending, count, out);
   for (std::int64_t i = 0; i < count; ++i) out[i] = indices[out[i]];
 }
 
 template <class Key>
 void sort_rows(const Rows& rows, bool descending, std::int64_t count, std::int64_t* out) {
   const std::int64_t row_bytes = rows.length * std::int64_t{sizeof(Key)};
-  if (rows.length >= 8 * top_piece && count <= top_piece / 32) {
+  if (rows.length >= 8 * top_k_chunk && count <= top_k_chunk / 32) {
     for (std::int64_t row = 0; row < rows.count; ++row) {
-      top_by_pieces<Key>({rows.data + row * row_bytes, rows.dtype, 1, rows.length}, descending, count,
-                         out + row * count);
+      top_k_by_chunks<Key>({rows.data + row * row_bytes, rows.dtype, 1, rows.length}, descending, count,
+                           out + row * count);
     }
-  } else if (rows.length >= 2 * top_piece && 2 * rows.count <= thread_count()) {
+  } else if (rows.length >= 2 * top_k_chunk && 2 * rows.count <= thread_count()) {
     RowSorter<Key>(rows.dtype, rows.length, descending, count, true).sort(rows.data, rows.count, out);
   } else {
     parallel_ranges(rows.count, ceil_div(2 * sort_batch, rows.length), [&](std::int64_t begin, std::int64_t end) {

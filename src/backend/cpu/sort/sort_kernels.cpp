@@ -28,9 +28,9 @@ HWY_INLINE std::int64_t count_below(const Key* keys, std::int64_t count, Key bou
   return static_cast<std::int64_t>(below);
 }
 
-void sort_few(std::uint64_t* words, std::int64_t count) {
+void rank_sort(std::uint64_t* words, std::int64_t count) {
   using Key = std::int64_t;
-  Key keys[few_words + lanes<Key>];
+  Key keys[rank_sort_limit + lanes<Key>];
   store<Key>(splat(std::numeric_limits<Key>::max()), keys + count);
   for (std::int64_t i = 0; i < count; ++i) keys[i] = sort_key(words[i]);
   for (std::int64_t i = 0; i < count; ++i) {
@@ -50,7 +50,7 @@ void encode_keys(const void* values, std::int64_t count, bool descending, void* 
 /// Returns the key that sorting would put at index `rank`. The keys must fill whole vectors, and may be reordered.
 template <class Key>
 Key key_of_rank(Key* keys, std::int64_t count, std::int64_t rank) {
-  if (count > few_words) {
+  if (count > rank_sort_limit) {
     std::nth_element(keys, keys + rank, keys + count);
     return keys[rank];
   }
@@ -66,7 +66,8 @@ Key key_of_rank(Key* keys, std::int64_t count, std::int64_t rank) {
 /// those minima is a bound: at least `wanted` keys are at or below it, and usually few others are. Dealing puts
 /// neighbours into different groups, so that this also holds for sorted input.
 template <class Key>
-std::int64_t shortlist(const void* all, std::int64_t count, std::int64_t wanted, void* spare, std::int64_t* indices) {
+std::int64_t select_candidates(const void* all, std::int64_t count, std::int64_t wanted, void* spare,
+                               std::int64_t* indices) {
   constexpr std::int64_t width = lanes<Key>;
   const auto* keys = static_cast<const Key*>(all);
   auto* lowest = static_cast<Key*>(spare);
@@ -84,10 +85,10 @@ std::int64_t shortlist(const void* all, std::int64_t count, std::int64_t wanted,
   // Among the keys that equal the bound, only the first `wanted` can be needed.
   std::int64_t found = 0;
   std::int64_t ties = 0;
-  const auto consider = [&](std::int64_t place) {
-    indices[found] = place;
-    ties += keys[place] == bound ? 1 : 0;
-    found += keys[place] < bound || (keys[place] == bound && ties <= wanted) ? 1 : 0;
+  const auto consider = [&](std::int64_t index) {
+    indices[found] = index;
+    ties += keys[index] == bound ? 1 : 0;
+    found += keys[index] < bound || (keys[index] == bound && ties <= wanted) ? 1 : 0;
   };
   constexpr std::int64_t block = 64;
   std::int64_t start = 0;
@@ -106,12 +107,13 @@ std::int64_t shortlist(const void* all, std::int64_t count, std::int64_t wanted,
   return found;
 }
 
-SortFewKernel choose_sort_few_kernel() { return sort_few; }
+RankSortKernel choose_rank_sort_kernel() { return rank_sort; }
 
 KeyKernels choose_key_kernels(DType dtype) {
-  if (dtype == DType::f32) return {encode_keys<float>, shortlist<std::int32_t>};
-  if (dtype == DType::f64) return {encode_keys<double>, shortlist<std::int64_t>};
-  return {dtype == DType::i64 ? encode_keys<std::int64_t> : encode_keys<std::uint64_t>, shortlist<std::int64_t>};
+  if (dtype == DType::f32) return {encode_keys<float>, select_candidates<std::int32_t>};
+  if (dtype == DType::f64) return {encode_keys<double>, select_candidates<std::int64_t>};
+  return {dtype == DType::i64 ? encode_keys<std::int64_t> : encode_keys<std::uint64_t>,
+          select_candidates<std::int64_t>};
 }
 
 }  // namespace
@@ -121,10 +123,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kiln::detail::cpu {
 
-HWY_EXPORT(choose_sort_few_kernel);
+HWY_EXPORT(choose_rank_sort_kernel);
 HWY_EXPORT(choose_key_kernels);
 
-SortFewKernel sort_few_kernel() { return HWY_DYNAMIC_DISPATCH(choose_sort_few_kernel)(); }
+RankSortKernel rank_sort_kernel() { return HWY_DYNAMIC_DISPATCH(choose_rank_sort_kernel)(); }
 
 KeyKernels key_kernels(DType dtype) { return HWY_DYNAMIC_DISPATCH(choose_key_kernels)(dtype); }
 

@@ -8,11 +8,11 @@
 namespace kiln::detail::cpu {
 
 /// The most words that `rank_sort` takes. Its time is quadratic, but it never mispredicts a branch.
-inline constexpr std::int64_t few_words = 64;
+inline constexpr std::int64_t rank_sort_limit = 64;
 
 /// Sorts distinct words, by counting for each one how many are smaller.
-using SortFewKernel = void (*)(std::uint64_t* words, std::int64_t count);
-SortFewKernel sort_few_kernel();
+using RankSortKernel = void (*)(std::uint64_t* words, std::int64_t count);
+RankSortKernel rank_sort_kernel();
 
 /// The kernels for one dtype (f32, f64, i64 or u64) and its `SortKey`.
 struct KeyKernels {
@@ -21,8 +21,8 @@ struct KeyKernels {
   /// Writes, in increasing order, a set of indices that includes those of the `wanted` lowest keys, and returns its
   /// size. That is seldom much more than `wanted`, which must be at most an eighth of `count`. `spare` needs room for
   /// `count` keys.
-  std::int64_t (*shortlist)(const void* keys, std::int64_t count, std::int64_t wanted, void* spare,
-                            std::int64_t* indices);
+  std::int64_t (*select_candidates)(const void* keys, std::int64_t count, std::int64_t wanted, void* spare,
+                                    std::int64_t* indices);
 };
 KeyKernels key_kernels(DType dtype);
 

@@ -28,8 +28,8 @@ void vectorized_quicksort(std::uint64_t* words, std::int64_t count) {
 }
 
 /// A bucket of fewer words than this does not pay for moving them into it.
-constexpr std::int64_t smallest_bucket = 1 << 15;
-constexpr std::int64_t most_buckets = 64;
+constexpr std::int64_t min_bucket_size = 1 << 15;
+constexpr std::int64_t max_buckets = 64;
 
 /// Partitions the words into `buckets` buckets, a power of two, by splitters drawn from a sample. It then sorts the
 /// buckets in parallel.
@@ -41,17 +41,17 @@ void sample_sort(std::uint64_t* words, std::int64_t count, std::int64_t buckets)
   // Uneven spacing keeps the sample from following a period of the data.
   for (std::int64_t i = 0; i < samples; ++i) sample[i] = words[i * spacing + i * i % spacing];
   vectorized_quicksort(sample.data(), samples);
-  std::uint64_t splitters[most_buckets];
+  std::uint64_t splitters[max_buckets];
   for (std::int64_t i = 0; i < buckets; ++i) splitters[i] = sample[i * oversampling];
 
   // The input is divided into as many chunks as there are buckets. Each chunk counts its words by bucket, and then
   // moves them to the ranges that those counts reserve for it.
-  const std::int64_t piece_length = ceil_div(count, buckets);
-  const Scratch<std::int64_t> indices(buckets * most_buckets);
+  const std::int64_t chunk_length = ceil_div(count, buckets);
+  const Scratch<std::int64_t> offsets(buckets * max_buckets);
   const auto for_each_word = [&](const auto& visit) {
-    parallel_for(buckets, [&](std::int64_t piece) {
-      std::int64_t* own = &indices[piece * most_buckets];
-      for (std::int64_t i = piece * piece_length, end = std::min(count, i + piece_length); i < end; ++i) {
+    parallel_for(buckets, [&](std::int64_t chunk) {
+      std::int64_t* own = &offsets[chunk * max_buckets];
+      for (std::int64_t i = chunk * chunk_length, end = std::min(count, i + chunk_length); i < end; ++i) {
         const std::uint64_t word = words[i];
         std::int64_t bucket = 0;
         for (std::int64_t step = buckets / 2; step > 0; step /= 2)
@@ -60,20 +60,20 @@ void sample_sort(std::uint64_t* words, std::int64_t count, std::int64_t buckets)
       }
     });
   };
-  std::fill_n(indices.data(), buckets * most_buckets, 0);
-  for_each_word([](std::uint64_t /*word*/, std::int64_t /*place*/) {});
-  std::int64_t starts[most_buckets + 1] = {};
+  std::fill_n(offsets.data(), buckets * max_buckets, 0);
+  for_each_word([](std::uint64_t /*word*/, std::int64_t /*position*/) {});
+  std::int64_t starts[max_buckets + 1] = {};
   for (std::int64_t bucket = 0, next = 0; bucket < buckets; starts[++bucket] = next) {
-    for (std::int64_t piece = 0; piece < buckets; ++piece)
-      next += std::exchange(indices[piece * most_buckets + bucket], next);
+    for (std::int64_t chunk = 0; chunk < buckets; ++chunk)
+      next += std::exchange(offsets[chunk * max_buckets + bucket], next);
   }
-  const Scratch<std::uint64_t> parted(count);
-  for_each_word([to = parted.data()](std::uint64_t word, std::int64_t place) { to[place] = word; });
+  const Scratch<std::uint64_t> partitioned(count);
+  for_each_word([to = partitioned.data()](std::uint64_t word, std::int64_t position) { to[position] = word; });
 
   parallel_for(buckets, [&](std::int64_t bucket) {
     const std::int64_t size = starts[bucket + 1] - starts[bucket];
-    vectorized_quicksort(parted.data() + starts[bucket], size);
-    std::copy_n(parted.data() + starts[bucket], size, words + starts[bucket]);
+    vectorized_quicksort(partitioned.data() + starts[bucket], size);
+    std::copy_n(partitioned.data() + starts[bucket], size, words + starts[bucket]);
   });
 }
 
@@ -82,9 +82,9 @@ void sample_sort(std::uint64_t* words, std::int64_t count, std::int64_t buckets)
 void sort_words(std::uint64_t* words, std::int64_t count, bool threaded) {
   if (std::is_sorted(words, words + count)) return;
   const std::int64_t buckets =
-      threaded ? std::min({count / smallest_bucket, std::int64_t{thread_count()}, most_buckets}) : 1;
-  if (count <= few_words) {
-    sort_few_kernel()(words, count);
+      threaded ? std::min({count / min_bucket_size, std::int64_t{thread_count()}, max_buckets}) : 1;
+  if (count <= rank_sort_limit) {
+    rank_sort_kernel()(words, count);
   } else if (buckets < 2) {
     vectorized_quicksort(words, count);
   } else {

@@ -86,7 +86,7 @@ ReadKernel choose_read_kernel(std::int64_t element_size) {
   return kernel;
 }
 
-void copy_past_caches(std::byte* to, const std::byte* from, std::int64_t bytes) {
+void copy_non_temporal(std::byte* to, const std::byte* from, std::int64_t bytes) {
   const auto to_next_line = static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(to) % cache_line);
   const std::int64_t head = HWY_MIN(to_next_line, bytes);
   const std::int64_t tail = bytes - (bytes - head) % cache_line;
@@ -97,7 +97,7 @@ void copy_past_caches(std::byte* to, const std::byte* from, std::int64_t bytes) 
   if (tail < bytes) std::memcpy(to + tail, from + tail, static_cast<std::size_t>(bytes - tail));
 }
 
-StreamingCopy choose_streaming_copy() { return copy_past_caches; }
+StreamingCopy choose_streaming_copy() { return copy_non_temporal; }
 
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
