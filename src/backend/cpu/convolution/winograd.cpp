@@ -9,8 +9,8 @@
 #include <optional>
 #include <span>
 
-#include "backend/cpu/convolution/direct_outputs.h"
 #include "backend/cpu/convolution/tiling.h"
+#include "backend/cpu/convolution/winograd_fallback.h"
 #include "backend/cpu/elementwise/runner.h"
 #include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/parallel/thread_pool.h"

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "backend/cpu/matmul/tile_kernels.h"
+#include "backend/cpu/matmul/gemm_kernels.h"
 #include "backend/cpu/parallel/thread_pool.h"
 
 namespace kiln::detail::cpu {

@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "backend/cpu/elementwise/runner.h"
-#include "backend/cpu/matmul/factor.h"
+#include "backend/cpu/matmul/operand.h"
 #include "core/function_ref.h"
 
 namespace kiln::detail::cpu {

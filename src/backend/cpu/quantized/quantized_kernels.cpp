@@ -7,9 +7,9 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/quantized/quantized_kernels.cpp"
 #include <hwy/foreach_target.h>
 
+#include "backend/cpu/quantized/gemm-inl.h"
+#include "backend/cpu/quantized/gemv-inl.h"
 #include "backend/cpu/quantized/outliers-inl.h"
-#include "backend/cpu/quantized/panel-inl.h"
-#include "backend/cpu/quantized/row-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {

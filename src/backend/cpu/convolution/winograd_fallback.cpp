@@ -1,5 +1,5 @@
 // Recomputes chosen outputs with the indirect GEMM of direct convolution.
-#include "backend/cpu/convolution/direct_outputs.h"
+#include "backend/cpu/convolution/winograd_fallback.h"
 
 #include <algorithm>
 

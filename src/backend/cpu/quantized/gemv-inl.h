@@ -1,17 +1,17 @@
 // Quantized GEMV: one row of activations times the weights in their stored format. Its speed is limited by the memory
 // bandwidth for the weights.
-#if defined(KILN_QUANTIZED_ROW_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef KILN_QUANTIZED_ROW_INL_H
-#undef KILN_QUANTIZED_ROW_INL_H
+#if defined(KILN_QUANTIZED_GEMV_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_QUANTIZED_GEMV_INL_H
+#undef KILN_QUANTIZED_GEMV_INL_H
 #else
-#define KILN_QUANTIZED_ROW_INL_H
+#define KILN_QUANTIZED_GEMV_INL_H
 #endif
 
 #include <bit>
 #include <cstring>
 
+#include "backend/cpu/quantized/gemv_readers-inl.h"
 #include "backend/cpu/quantized/span-inl.h"
-#include "backend/cpu/quantized/steps-inl.h"
 
 #if HWY_TARGET != HWY_SCALAR
 HWY_BEFORE_NAMESPACE();

@@ -2,11 +2,11 @@
 //
 // Several of these helpers take a function of the group's index. It must become a constant when it is inlined, so that
 // only the instructions for its actual values remain.
-#if defined(KILN_BY_GROUP_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef KILN_BY_GROUP_INL_H
-#undef KILN_BY_GROUP_INL_H
+#if defined(KILN_GROUP_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_GROUP_LANES_INL_H
+#undef KILN_GROUP_LANES_INL_H
 #else
-#define KILN_BY_GROUP_INL_H
+#define KILN_GROUP_LANES_INL_H
 #endif
 
 #include "backend/cpu/simd/byte_products-inl.h"

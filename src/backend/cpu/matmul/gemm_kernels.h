@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "backend/cpu/matmul/lookahead.h"
+#include "backend/cpu/matmul/prefetcher.h"
 
 namespace kiln::detail::cpu {
 

@@ -1,5 +1,5 @@
 // Copies parts of matmul operands, widening and transposing them as needed.
-#include "backend/cpu/matmul/factor.h"
+#include "backend/cpu/matmul/operand.h"
 
 #include <algorithm>
 #include <cstdlib>

@@ -6,14 +6,14 @@
 // smallest number of whole steps that is also a number of whole blocks.
 //
 // A format does not have to have a reader. Without one, it uses the GEMM kernel even for a single row, which is slower.
-#if defined(KILN_QUANTIZED_STEPS_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef KILN_QUANTIZED_STEPS_INL_H
-#undef KILN_QUANTIZED_STEPS_INL_H
+#if defined(KILN_QUANTIZED_GEMV_READERS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_QUANTIZED_GEMV_READERS_INL_H
+#undef KILN_QUANTIZED_GEMV_READERS_INL_H
 #else
-#define KILN_QUANTIZED_STEPS_INL_H
+#define KILN_QUANTIZED_GEMV_READERS_INL_H
 #endif
 
-#include "backend/cpu/quantized/by_group-inl.h"
+#include "backend/cpu/quantized/group_lanes-inl.h"
 
 #if HWY_TARGET != HWY_SCALAR
 HWY_BEFORE_NAMESPACE();

@@ -1,10 +1,10 @@
 // The GEMM micro-kernel: a tile of C stays in registers, and gains one outer product for each index of depth.
-#include "backend/cpu/matmul/tile_kernels.h"
+#include "backend/cpu/matmul/gemm_kernels.h"
 
 #include "backend/cpu/simd/highway_config.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backend/cpu/matmul/tile_kernels.cpp"
+#define HWY_TARGET_INCLUDE "backend/cpu/matmul/gemm_kernels.cpp"
 #include <hwy/foreach_target.h>
 
 #include "backend/cpu/simd/loops-inl.h"

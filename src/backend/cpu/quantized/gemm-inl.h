@@ -3,11 +3,11 @@
 // Each lane is an output column, so no sum crosses lanes. The integer sum of a span must be scaled before the next span
 // is added, so there is nothing to accumulate in registers. The registers hold the span's levels instead, while all of
 // the rows pass by. The f32 sums stay in L1, and their loads and stores use execution ports that are otherwise idle.
-#if defined(KILN_QUANTIZED_PANEL_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef KILN_QUANTIZED_PANEL_INL_H
-#undef KILN_QUANTIZED_PANEL_INL_H
+#if defined(KILN_QUANTIZED_GEMM_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_QUANTIZED_GEMM_INL_H
+#undef KILN_QUANTIZED_GEMM_INL_H
 #else
-#define KILN_QUANTIZED_PANEL_INL_H
+#define KILN_QUANTIZED_GEMM_INL_H
 #endif
 
 #include <bit>

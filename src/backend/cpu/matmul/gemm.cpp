@@ -10,7 +10,7 @@
 #include <cstdlib>
 
 #include "backend/cpu/matmul/blocking.h"
-#include "backend/cpu/matmul/tile_kernels.h"
+#include "backend/cpu/matmul/gemm_kernels.h"
 #include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/strided/transpose_kernels.h"
