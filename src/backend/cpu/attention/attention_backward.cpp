@@ -162,7 +162,7 @@ class AttentionBackward {
     }
   }
 
-  /// dV += Pᵀ dO: adds the gradients of the panel's outputs, weighted by the probabilities, to those of the tile's
+  /// dV += P^T dO: adds the gradients of the panel's outputs, weighted by the probabilities, to those of the tile's
   /// values.
   void add_to_values(const AttentionTile& tile, bool is_finite, const Workspace& work, const PanelMemory& memory,
                      T* to) const {

@@ -76,6 +76,7 @@ struct AttentionTile {
   TileVisibility visibility;
 };
 
+/// The operands of one attention call, and the steps on panels and tiles that both passes take.
 template <class T>
 class AttentionTiles {
  public:

@@ -16,6 +16,7 @@ namespace kiln::detail::cpu {
 /// several small images.
 inline constexpr int sweep_axes = max_window_axes + 1;
 
+/// The geometry of one axis, with the strides of the input and the output along it.
 struct SweepAxis : WindowAxis {
   std::int64_t input_stride = 0;
   std::int64_t output_stride = 0;

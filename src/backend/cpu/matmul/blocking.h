@@ -16,7 +16,7 @@ struct Blocking {
   /// The region of C that task `index` computes. If `swapped`, it is a region of the transpose of C.
   Region region(std::int64_t index) const;
 
-  /// Whether GEMM computes Cᵀ = BᵀAᵀ instead, because A is the cheaper operand to pack.
+  /// Whether GEMM computes C^T = B^T A^T instead, because A is the cheaper operand to pack.
   bool swapped;
   std::int64_t rows;
   std::int64_t columns;

@@ -34,6 +34,7 @@ struct GemmArgs {
   Prefetcher* prefetcher;
 };
 
+/// The kernels of the current target, with the number of elements in a vector and in a row of a panel.
 template <class T>
 struct GemmKernels {
   std::int64_t lanes;

@@ -1,4 +1,4 @@
-// GEMM for integers. Their sums are exact in any order, so the blocking may be simple and need not be fixed.
+// GEMM for integers. Their sums are exact in any order, so a simple blocking is enough.
 #include <algorithm>
 #include <cstring>
 

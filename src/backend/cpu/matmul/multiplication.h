@@ -27,6 +27,7 @@ struct Region {
   std::int64_t columns;
 };
 
+/// A batch of products C = A B, where A is [rows, depth], B is [depth, columns], and C is row-major.
 template <class T>
 struct MatmulProblem {
   MatmulProblem(const Array& left, const Array& right, const BoundProgram* program, std::byte* out)

@@ -42,6 +42,7 @@ HWY_INLINE void split_nibbles(Quads both, Quads* halves) {
   halves[1] = hn::And(hn::ShiftRight<4>(both), each_byte(15));
 }
 
+/// A specialization has `read<First>(unit)`, which returns the step that starts at group `First` of a unit.
 template <class Format>
 struct StepReader {};
 

@@ -43,6 +43,7 @@ HWY_INLINE void scale_levels(const std::uint8_t* levels, std::int64_t count, int
   }
 }
 
+/// The `UnpackKernels` of one of GGUF's block formats.
 template <class Format>
 struct Blocks {
   static constexpr std::int64_t spans = Format::values / Format::span;
