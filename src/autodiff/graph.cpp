@@ -4,7 +4,7 @@
 #include <utility>
 #include "fusion/fusion.h"
 #include "kiln/autodiff.h"
-#include "platform/spin_lock.h"
+#include "platform/flag_lock.h"
 
 namespace kiln {
 

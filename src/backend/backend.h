@@ -20,7 +20,7 @@
 #include "backend/reduction_dims.h"
 #include "backend/softmax.h"
 #include "core/context.h"
-#include "core/tensor/block.h"
+#include "core/storage/block.h"
 #include "kiln/device.h"
 #include "kiln/generator.h"
 #include "platform/floating_point_mode.h"

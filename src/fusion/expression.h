@@ -6,7 +6,7 @@
 #include <span>
 
 #include "backend/program.h"
-#include "core/tensor/block.h"
+#include "core/storage/block.h"
 #include "core/tensor/view.h"
 #include "fusion/product.h"
 

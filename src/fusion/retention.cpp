@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/tensor/watch_list.h"
+#include "core/storage/block.h"
 #include "fusion/limits.h"
 
 namespace kiln::detail {

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "kiln/kiln.h"
-#include "platform/spin_lock.h"
+#include "platform/flag_lock.h"
 #include "support/data.h"
 #include "support/engine.h"
 #include "support/process.h"

@@ -8,7 +8,7 @@
 
 #include "backend/gpu/driver.h"
 #include "backend/gpu/index_checks.h"
-#include "core/tensor/block.h"
+#include "core/storage/block.h"
 #include "kiln/device.h"
 #include "kiln/memory.h"
 

@@ -16,8 +16,8 @@
 #include "core/counters.h"
 #include "core/memory/allocator.h"
 #include "core/memory/poison.h"
-#include "platform/control_group.h"
 #include "platform/fork.h"
+#include "platform/linux/control_group.h"
 
 namespace kiln::detail {
 namespace {

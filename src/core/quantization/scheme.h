@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/memory/ref.h"
-#include "core/tensor/block.h"
+#include "core/storage/block.h"
 #include "kiln/scheme.h"
 #include "kiln/shape.h"
 

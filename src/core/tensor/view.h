@@ -8,8 +8,8 @@
 #include "core/memory/ref.h"
 #include "core/quantization/scheme.h"
 #include "core/shape/layout.h"
-#include "core/tensor/block.h"
-#include "core/tensor/storage.h"
+#include "core/storage/block.h"
+#include "core/storage/storage.h"
 #include "kiln/any_tensor.h"
 
 namespace kiln::detail {

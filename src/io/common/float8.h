@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "core/tensor/block.h"
+#include "core/storage/block.h"
 #include "io/common/source.h"
 
 namespace kiln::detail::io {

@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "core/tensor/block.h"
+#include "core/storage/block.h"
 #include "io/common/source.h"
 #include "platform/descriptor.h"
 

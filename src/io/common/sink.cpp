@@ -12,7 +12,7 @@
 
 #include "io/common/errors.h"
 #include "ops/tensor/element_stream.h"
-#include "platform/file_access.h"
+#include "platform/linux/file_access.h"
 
 namespace kiln::detail::io {
 namespace {

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/tensor/block.h"
+#include "core/storage/block.h"
 #include "kiln/files.h"
 
 namespace kiln::detail::io {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/tensor/block.h"
+#include "core/storage/block.h"
 #include "kiln/any_tensor.h"
 
 namespace kiln::detail {

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "backend/cpu/parallel/thread_count.h"
-#include "platform/control_group.h"
+#include "platform/linux/control_group.h"
 #include "support/engine.h"
 #include "support/expect.h"
 #include "support/process.h"

@@ -8,7 +8,7 @@
 #include "backend/convolution_geometry.h"
 #include "backend/cpu/convolution/direct_kernels.h"
 #include "core/memory/allocator.h"
-#include "core/tensor/block.h"
+#include "core/storage/block.h"
 
 namespace kiln::detail::cpu {
 

@@ -12,7 +12,7 @@
 #include "backend/cpu/elementwise/interpreter_kernels.h"
 #include "backend/cpu/strided/walk.h"
 #include "backend/program.h"
-#include "core/tensor/block.h"
+#include "core/storage/block.h"
 
 namespace kiln::detail::cpu {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "core/memory/allocator.h"
-#include "core/tensor/block.h"
+#include "core/storage/block.h"
 
 namespace kiln::detail::cpu {
 

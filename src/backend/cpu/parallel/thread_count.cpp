@@ -12,7 +12,7 @@
 #include "core/fail.h"
 #include "core/memory/allocator.h"
 #include "kiln/threads.h"
-#include "platform/control_group.h"
+#include "platform/linux/control_group.h"
 
 namespace kiln {
 namespace detail::cpu {

@@ -9,8 +9,8 @@
 #include "core/dtype/dtype.h"
 #include "core/function_ref.h"
 #include "core/memory/ref.h"
-#include "core/tensor/block.h"
-#include "platform/spin_lock.h"
+#include "core/storage/block.h"
+#include "platform/flag_lock.h"
 
 namespace kiln::detail {
 

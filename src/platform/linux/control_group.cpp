@@ -1,4 +1,4 @@
-#include "platform/control_group.h"
+#include "platform/linux/control_group.h"
 
 #include <fmt/core.h>
 

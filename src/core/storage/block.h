@@ -9,7 +9,7 @@
 
 #include "core/memory/ref.h"
 #include "kiln/device.h"
-#include "platform/spin_lock.h"
+#include "platform/flag_lock.h"
 
 namespace kiln::detail {
 
@@ -143,6 +143,20 @@ class Block final : public RefCounted {
   ExternalMemory external_;
   Block* previous_watched_ = nullptr;
   Block* next_watched_ = nullptr;
+};
+
+/// It holds no references. A block is on it only while it is pending and some storage has it.
+class WatchList {
+ public:
+  static void add(Block& block);
+  static void remove(Block& block);
+
+  /// Notes memory that no tensor has any more, but that something still holds.
+  static void note_abandoned(std::int64_t bytes);
+
+  /// All its blocks, if more than `bytes` have been abandoned since it last gave them. A long list waits for more, so
+  /// that going through it costs less than it did to fill that memory.
+  static PoolVector<Ref<Block>> due_after(std::int64_t bytes);
 };
 
 }  // namespace kiln::detail

@@ -1,4 +1,4 @@
-#include "platform/file_access.h"
+#include "platform/linux/file_access.h"
 
 #include <fcntl.h>
 #include <linux/limits.h>

@@ -7,7 +7,7 @@
 #include "core/counters.h"
 #include "core/fail.h"
 #include "core/memory/block_cache.h"
-#include "core/tensor/block.h"
+#include "core/storage/block.h"
 
 namespace kiln {
 namespace detail {

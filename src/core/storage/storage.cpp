@@ -1,4 +1,4 @@
-#include "core/tensor/storage.h"
+#include "core/storage/storage.h"
 
 #include <memory>
 
