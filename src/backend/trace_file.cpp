@@ -1,18 +1,12 @@
 #include "backend/trace_file.h"
 
-#include <fcntl.h>
-#include <pthread.h>
-#include <sys/file.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <cstdlib>
 #include <filesystem>
 #include <mutex>
-#include <system_error>
-#include <tuple>
+#include <span>
 
 #include "core/fail.h"
+#include "platform/process.h"
 
 namespace kiln::detail {
 namespace {
@@ -22,31 +16,24 @@ constexpr std::size_t trace_buffer_bytes = std::size_t{64} << 10;
 /// A process that is killed loses the events of about this long.
 constexpr std::chrono::milliseconds trace_flush_interval{100};
 
-bool write_fully_at(int descriptor, std::string_view text, std::int64_t offset) {
-  while (!text.empty()) {
-    const ssize_t written = pwrite(descriptor, text.data(), text.size(), offset);
-    if (written < 0 && errno == EINTR) continue;
-    if (written <= 0) return false;
-    text.remove_prefix(static_cast<std::size_t>(written));
-    offset += written;
-  }
-  return true;
+std::error_code write_text_at(const File& file, std::uint64_t offset, std::string_view text) {
+  std::error_code error;
+  file.write_at(offset, std::as_bytes(std::span(text)), error);
+  return error;
 }
 
-[[noreturn]] void fail_to_trace(const std::string& path) {
-  fail<FileError>("KILN_TRACE: cannot write \"{}\": {}", path, std::generic_category().message(errno));
+[[noreturn]] void fail_to_trace(const std::string& path, const std::error_code& error) {
+  fail<FileError>("KILN_TRACE: cannot write \"{}\": {}", path, error.message());
 }
 
-/// -1 if another process is tracing to it. A pipe with no reader fails rather than blocks.
-int open_for_tracing(const std::string& path) {
-  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666);
-  if (descriptor < 0) fail_to_trace(path);
-  if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    close(descriptor);
-    return -1;
-  }
-  std::ignore = ftruncate(descriptor, 0);  // a device has no length
-  return descriptor;
+/// Opens the file and empties it. The result is not open if another process is tracing to that file.
+File open_for_tracing(const std::string& path) {
+  std::error_code error;
+  File file = File::open_to_write(path, error);
+  if (error) fail_to_trace(path, error);
+  if (file.try_lock() == File::Lock::held_by_another) return File();
+  file.resize(0);  // This fails for a device, which has no length.
+  return file;
 }
 
 }  // namespace
@@ -56,12 +43,12 @@ TraceFile* TraceFile::requested() {
     const char* path = std::getenv("KILN_TRACE");  // NOLINT(concurrency-mt-unsafe): Kiln never sets a variable
     if (path == nullptr || *path == '\0') return nullptr;
     auto* created = new TraceFile(path);
-    pthread_atfork(nullptr, nullptr, [] { requested()->start_anew_in_child(); });
+    call_in_forked_child([] { requested()->start_anew_in_child(); });
     std::atexit([] {
       TraceFile& trace = *requested();
       const std::lock_guard lock(trace.mutex_);
       trace.is_exiting_ = true;
-      if (trace.descriptor_ >= 0) trace.flush();
+      if (trace.file_.is_open()) trace.flush();
     });
     return created;
   }();
@@ -70,10 +57,10 @@ TraceFile* TraceFile::requested() {
 
 void TraceFile::make_room() {
   const std::lock_guard lock(mutex_);
-  if (descriptor_ < 0) open();
+  if (!file_.is_open()) open();
   const auto now = std::chrono::steady_clock::now();
   if (length_ > 0 && buffer_.size() < trace_buffer_bytes && now - flushed_ < trace_flush_interval) return;
-  if (!flush()) fail_to_trace(own_path_);
+  if (const std::error_code error = flush()) fail_to_trace(own_path_, error);
   flushed_ = now;
 }
 
@@ -87,36 +74,37 @@ void TraceFile::add(std::string_view event) {
 // Forked children, programs that they start and the ranks of one job all inherit the variable.
 void TraceFile::open() {
   own_path_ = path_;
-  if (!is_child_) descriptor_ = open_for_tracing(own_path_);
-  if (descriptor_ < 0) {
+  if (!is_child_) file_ = open_for_tracing(own_path_);
+  if (!file_.is_open()) {
     std::filesystem::path numbered = path_;
-    own_path_ = numbered.replace_extension(fmt::format(".{}{}", getpid(), numbered.extension().string()));
-    descriptor_ = open_for_tracing(own_path_);
-    if (descriptor_ < 0) fail<FileError>("KILN_TRACE: other processes are writing \"{}\" and \"{}\"", path_, own_path_);
+    own_path_ = numbered.replace_extension(fmt::format(".{}{}", process_id(), numbered.extension().string()));
+    file_ = open_for_tracing(own_path_);
+    if (!file_.is_open())
+      fail<FileError>("KILN_TRACE: other processes are writing \"{}\" and \"{}\"", path_, own_path_);
   }
   buffer_ = fmt::format(
       "[\n"
       R"({{"name":"process_name","ph":"M","pid":{},"args":{{"name":"Kiln"}}}})",
-      getpid());
+      process_id());
 }
 
-bool TraceFile::flush() {
+std::error_code TraceFile::flush() {
   constexpr std::string_view closing = "\n]\n";
-  const std::int64_t end = length_ + std::ssize(buffer_);
-  if (!write_fully_at(descriptor_, buffer_, length_) || !write_fully_at(descriptor_, closing, end)) {
+  const std::uint64_t end = length_ + buffer_.size();
+  std::error_code error = write_text_at(file_, length_, buffer_);
+  if (!error) error = write_text_at(file_, end, closing);
+  if (error) {
     // Part of the events may have fitted. Leave the file as it was.
-    const int cause = errno;
-    if (length_ > 0 && ftruncate(descriptor_, length_) == 0) write_fully_at(descriptor_, closing, length_);
-    errno = cause;
-    return false;
+    if (length_ > 0 && file_.resize(length_)) write_text_at(file_, length_, closing);
+    return error;
   }
   length_ = end;
   buffer_.clear();
-  return true;
+  return {};
 }
 
 void TraceFile::start_anew_in_child() {
-  if (descriptor_ >= 0) close(std::exchange(descriptor_, -1));
+  file_ = File();
   length_ = 0;
   buffer_.clear();
   is_child_ = true;

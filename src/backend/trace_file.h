@@ -5,16 +5,18 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
+#include "platform/file.h"
 #include "platform/fork.h"
 
 namespace kiln::detail {
 
-/// Events wait in a small buffer. Any thread may call it, during exit too.
+/// Events wait in a small buffer. Any thread may add them, during exit too.
 class TraceFile {
  public:
-  /// That of `KILN_TRACE`, or null. It is never destroyed.
+  /// The file that `KILN_TRACE` names, or null. It is never destroyed.
   static TraceFile* requested();
 
   /// Opens the file, and writes the buffer if it is full or old. Throws `FileError`, and then keeps the events.
@@ -25,16 +27,16 @@ class TraceFile {
   explicit TraceFile(std::string path) : path_(std::move(path)) {}
 
   void open();
-  /// False, with `errno` set, if the system refuses.
-  bool flush();
+  /// Writes the buffer, and returns the cause if the system refuses.
+  std::error_code flush();
   void start_anew_in_child();
 
   ForkSafeMutex mutex_;
   const std::string path_;
   std::string own_path_;
-  int descriptor_ = -1;
-  /// Of what the file holds before its closing bracket.
-  std::int64_t length_ = 0;
+  File file_;
+  /// The bytes that the file holds before its closing bracket.
+  std::uint64_t length_ = 0;
   std::string buffer_;
   std::chrono::steady_clock::time_point flushed_;
   bool is_child_ = false;

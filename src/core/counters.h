@@ -3,8 +3,6 @@
 
 #include <cstdint>
 
-#include "kiln/memory.h"
-
 namespace kiln::detail {
 
 /// Work started by one thread since it began.
@@ -22,13 +20,10 @@ struct Counters {
 /// The calling thread's counters.
 Counters& counters();
 
-/// Counts one for the calling thread, and for `memory_stats`.
+/// Counts a request that the caches could not serve, for the calling thread and for the process.
 void count_system_allocation();
 
-/// The bytes of elements that exist now, in all threads, without borrowed and cached memory.
-std::int64_t live_bytes();
-
-MemoryStats host_memory_stats();
-void reset_host_peak();
+/// The total of `Counters::system_allocations` over all threads.
+std::int64_t all_system_allocations();
 
 }  // namespace kiln::detail

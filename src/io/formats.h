@@ -36,11 +36,6 @@ ShardIndex read_shard_index(const Source& source);
 /// What `load` returns for `contents`.
 TensorFile opened(const std::string& path, Contents contents);
 
-using LazyTensors = std::vector<LazyTensor>;
-
-/// The bytes of its elements. Those of a quantized tensor are its packed codes, without any parameters beside them.
-std::int64_t bytes_to_save(const LazyTensor& tensor);
-
 // Writers are given tensors under at most `max_tensors` distinct names, which may be any bytes. They make each once and
 // in order, and it is then as it was described. Only the first two get quantized ones, which line up with their
 // schemes.

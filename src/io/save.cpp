@@ -114,11 +114,6 @@ void save_as(FileFormat format, const std::string& path, const LazyTensors& tens
 
 }  // namespace
 
-std::int64_t bytes_to_save(const LazyTensor& tensor) {
-  if (!tensor.scheme) return bytes_for(tensor.shape, tensor.dtype);
-  return SchemeFormat::of(*tensor.scheme).bytes_for(count_of(tensor.shape));
-}
-
 }  // namespace detail::io
 
 void save(const std::string& path, const NamedTensors& tensors, const SaveOptions& options) {

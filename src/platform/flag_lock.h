@@ -1,7 +1,5 @@
-// A one-byte lock for sections of a few instructions.
+// Locks that are a single atomic flag, so that every storage and block can have its own.
 #pragma once
-
-#include <sched.h>
 
 #include <atomic>
 #include <cstdint>
@@ -10,28 +8,43 @@
 
 namespace kiln::detail {
 
-/// 0, or the `process_generation` of its holder.
+/// A flag is 0 while it is free, and otherwise holds the `process_generation` of its holder.
 using SpinFlag = std::atomic<std::uint8_t>;
+using SleepFlag = std::atomic<int>;
 
-/// Holds a flag from construction to destruction. A child of `fork` takes over one that its parent held, so what the
-/// flag guards must be usable after each instruction.
-class SpinLock {
+/// Spins while `flag` is `held`, and yields the core if that takes long.
+void spin_while_held(const SpinFlag& flag, std::uint8_t held);
+
+/// Holds a flag from construction to destruction. A child of `fork` takes over a flag that its parent held, so the data
+/// that the flag guards must be usable after each instruction.
+template <class Flag, bool Sleeps>
+class FlagLock {
  public:
-  explicit SpinLock(SpinFlag& flag) : flag_(flag) {
-    constexpr int spins_before_yielding = 200;
+  explicit FlagLock(Flag& flag) : flag_(flag) {
     const std::uint8_t held = process_generation.load(std::memory_order_relaxed);
     while (flag_.exchange(held, std::memory_order_acquire) == held) {
-      for (int spins = 0; flag_.load(std::memory_order_relaxed) == held; ++spins) {
-        if (spins >= spins_before_yielding) sched_yield();
+      if constexpr (Sleeps) {
+        flag_.wait(held, std::memory_order_relaxed);
+      } else {
+        spin_while_held(flag_, held);
       }
     }
   }
-  ~SpinLock() { flag_.store(0, std::memory_order_release); }
-  SpinLock(const SpinLock&) = delete;
-  SpinLock& operator=(const SpinLock&) = delete;
+  ~FlagLock() {
+    flag_.store(0, Sleeps ? std::memory_order_seq_cst : std::memory_order_release);
+    if constexpr (Sleeps) flag_.notify_all();
+  }
+  FlagLock(const FlagLock&) = delete;
+  FlagLock& operator=(const FlagLock&) = delete;
 
  private:
-  SpinFlag& flag_;
+  Flag& flag_;
 };
+
+/// Guards a section of a few instructions.
+using SpinLock = FlagLock<SpinFlag, false>;
+
+/// Guards a long section. Threads that wait for it sleep.
+using SleepLock = FlagLock<SleepFlag, true>;
 
 }  // namespace kiln::detail

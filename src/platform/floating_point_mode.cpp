@@ -35,9 +35,9 @@ void DefaultFloatingPointMode::set_control_register(std::uint64_t control) {
 
 #endif
 
-void DefaultFloatingPointMode::call(FunctionRef<void()> body) {
+void DefaultFloatingPointMode::call(void (*function)(const void*), const void* argument) {
   const DefaultFloatingPointMode mode;
-  body();
+  function(argument);
 }
 
 }  // namespace kiln::detail

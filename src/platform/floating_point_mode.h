@@ -4,11 +4,9 @@
 
 #include <cstdint>
 
-#include "core/function_ref.h"
-
 namespace kiln::detail {
 
-/// Gives this thread the default mode for a scope, and then its own again.
+/// Gives this thread the default mode for a scope, and then restores the mode that it had.
 class DefaultFloatingPointMode {
  public:
   DefaultFloatingPointMode() : own_(control_register()) {
@@ -20,14 +18,15 @@ class DefaultFloatingPointMode {
   DefaultFloatingPointMode(const DefaultFloatingPointMode&) = delete;
   DefaultFloatingPointMode& operator=(const DefaultFloatingPointMode&) = delete;
 
-  /// For arithmetic that is inline, which the compiler could otherwise move out of the scope.
+  /// Runs `body` in the default mode. Use it for inline arithmetic, which the compiler could move out of a scope.
   template <class Body>
   static auto apply(const Body& body) {
     if (is_default(control_register())) [[likely]] {
       return body();
     }
     decltype(body()) result;
-    call([&] { result = body(); });
+    const auto store_result = [&] { result = body(); };
+    call([](const void* function) { (*static_cast<decltype(store_result)*>(function))(); }, &store_result);
     return result;
   }
 
@@ -44,7 +43,7 @@ class DefaultFloatingPointMode {
 
   static void set_control_register(std::uint64_t control);
   static bool is_default(std::uint64_t control) { return (control & ~exception_flags) == default_control; }
-  static void call(FunctionRef<void()> body);
+  static void call(void (*function)(const void*), const void* argument);
   bool changed_it() const { return !is_default(own_); }
 
   std::uint64_t own_;

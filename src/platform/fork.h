@@ -7,11 +7,15 @@
 
 namespace kiln::detail {
 
-/// Differs from the parent's and is never 0. Whatever is marked with another one was left by a thread that is gone.
+/// A number that changes in each child of `fork`, and is never 0. Whatever is marked with another generation was left
+/// by a thread of an ancestor, which does not exist in this process.
 extern constinit std::atomic<std::uint8_t> process_generation;
 
-/// While one lives, `fork` on another thread waits. It is for work that a child could neither finish nor start again,
-/// such as a pass that overwrites its input. They may nest.
+/// Has every later child of `fork` call `callback` before `fork` returns there.
+void call_in_forked_child(void (*callback)());
+
+/// Makes `fork` on other threads wait until the end of a scope. It protects work that a child could neither finish nor
+/// start again, such as a pass that overwrites its input. Delays may nest.
 class ForkDelay {
  public:
   explicit ForkDelay(bool needed = true);

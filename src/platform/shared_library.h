@@ -1,40 +1,34 @@
-// A library that is loaded on first use, so that a program starts on a machine that lacks it.
+// Loading a library at run time, so that a program starts on a machine that lacks it.
 #pragma once
 
-#include <dlfcn.h>
-
 #include <string>
-#include <utility>
 
-#include "core/fail.h"
+namespace kiln::detail {
 
-namespace kiln::detail::gpu {
-
-/// It is never unloaded.
+/// The library is never unloaded. Kiln loads only the libraries of GPUs, so every failure throws `DeviceError`.
 class SharedLibrary {
  public:
-  /// Throws `DeviceError` if it cannot be loaded.
-  explicit SharedLibrary(std::string name)
-      : name_(std::move(name)), handle_(dlopen(name_.c_str(), RTLD_NOW | RTLD_LOCAL)) {
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the error for each thread
-    if (handle_ == nullptr) fail<DeviceError>("cannot load {}", dlerror());
-  }
+  explicit SharedLibrary(std::string name);
 
   template <class Function>
   Function* function(const char* name) const {
-    void* address = dlsym(handle_, name);
-    if (address == nullptr) fail<DeviceError>("{} is too old: it has no {}", name_, name);
-    return reinterpret_cast<Function*>(address);
+    return reinterpret_cast<Function*>(symbol(name));
   }
 
+  /// The path of the loaded library that holds `address`, or an empty one if none does.
+  static std::string path_holding(const void* address);
+
  private:
+  void* symbol(const char* name) const;
+
   std::string name_;
   void* handle_;
 };
 
-// Declares `member` as the function `name` of a `library` member. CUDA's names are macros for versioned ones.
+// Declares `member` as the function `name` of a `library` member. The name is expanded first, since CUDA's names are
+// macros for versioned ones.
 #define KILN_SPELLING(name) #name
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define KILN_IMPORT(member, name) decltype(name)* member = library.function<decltype(name)>(KILN_SPELLING(name))
 
-}  // namespace kiln::detail::gpu
+}  // namespace kiln::detail

@@ -1,22 +1,21 @@
 #include "backend/gpu/devices.h"
 
-#include <pthread.h>
-
 #include <atomic>
+#include <cstdint>
 #include <cstdlib>
 #include <mutex>
 #include <utility>
 
 #include "core/fail.h"
+#include "platform/fork.h"
 
 namespace kiln::detail::gpu {
 namespace {
 
-/// Positive while a driver is being started, and for good once one has found a device.
+/// This count is positive while a driver is being started, and for good once one has found a device.
 constinit std::atomic<std::int64_t> driver_uses = 0;
-constinit std::atomic<bool> has_inherited_driver = false;
-[[maybe_unused]] const int fork_handler =
-    pthread_atfork(nullptr, nullptr, [] { has_inherited_driver = driver_uses > 0; });
+/// The `process_generation` of the process that started the drivers.
+constinit std::atomic<std::uint8_t> driver_generation = 0;
 
 struct OpenDevices {
   std::mutex mutex;
@@ -42,6 +41,7 @@ Platform find_platform(DeviceType type) try {
 
 template <DeviceType Type>
 const Platform& platform() {
+  driver_generation = process_generation.load();
   ++driver_uses;
   static const auto* const found = new Platform(find_platform(Type));
   if (found->count == 0) --driver_uses;
@@ -56,7 +56,7 @@ void wait_for_devices() noexcept try {
 
 }  // namespace
 
-bool is_forked_child() noexcept { return has_inherited_driver; }
+bool is_forked_child() noexcept { return driver_uses > 0 && driver_generation != process_generation; }
 
 std::vector<Device> present_devices() {
   if (is_forked_child()) return {};

@@ -1,21 +1,18 @@
 // Small requests are served here, from free lists of the calling thread; large ones by the process's block cache.
 #include "core/memory/allocator.h"
 
-#include <fmt/core.h>
-#include <pthread.h>
-
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <bit>
 #include <cstdint>
 #include <cstdlib>
+#include <new>
 #include <utility>
 
 #include "core/counters.h"
 #include "core/memory/block_cache.h"
 #include "core/memory/poison.h"
-#include "kiln/error.h"
+#include "platform/threads.h"
 
 namespace kiln::detail {
 namespace {
@@ -46,44 +43,26 @@ struct FreeList {
   std::size_t room = 0;
 };
 
-// Trivially destructible, so that it can still be used by tensors that are destroyed after the thread's other state.
+// The lists have no destructor, so tensors that are destroyed after the thread's other state can still use them.
 constinit thread_local std::array<FreeList, size_classes> free_lists;
 
-/// Gives a thread's lists room, and empties them when the thread ends. Before and after, freed memory goes straight to
-/// the system. A thread-local destructor would do that too, but glibc ends the process if it has no memory to note one.
-class FreeListKeeper {
- public:
-  FreeListKeeper() : has_key_(pthread_key_create(&key_, close_lists) == 0) {}
-  // The library may be about to be unloaded.
-  ~FreeListKeeper() {
-    if (has_key_.exchange(false)) pthread_key_delete(key_);
+void close_free_lists(void* /*hook*/) {
+  for (FreeList& list : free_lists) {
+    while (list.head != nullptr) std::free(list.pop());
+    list.room = 0;
   }
-  FreeListKeeper(const FreeListKeeper&) = delete;
-  FreeListKeeper& operator=(const FreeListKeeper&) = delete;
+}
 
-  void open_lists() const {
-    if (!has_key_ || pthread_setspecific(key_, this) != 0) return;
-    for (std::size_t i = 0; i < size_classes; ++i) free_lists[i].room = bytes_kept_per_class / class_bytes(i);
-  }
-
- private:
-  static void close_lists(void* /*keeper*/) {
-    for (FreeList& list : free_lists) {
-      while (list.head != nullptr) std::free(list.pop());
-      list.room = 0;
-    }
-  }
-
-  pthread_key_t key_ = {};
-  std::atomic<bool> has_key_;
-};
+/// Gives this thread's lists room until the thread ends. Without room, freed memory goes straight to the system.
+void open_free_lists() {
+  static const ThreadExitHook hook(close_free_lists);
+  if (!hook.add_this_thread()) return;
+  for (std::size_t i = 0; i < size_classes; ++i) free_lists[i].room = bytes_kept_per_class / class_bytes(i);
+}
 
 [[gnu::noinline]] void* allocate_small(std::size_t size_class) {
   constinit thread_local bool has_begun = false;
-  if (!std::exchange(has_begun, true)) {
-    static const FreeListKeeper keeper;
-    keeper.open_lists();
-  }
+  if (!std::exchange(has_begun, true)) open_free_lists();
   count_system_allocation();
   const std::size_t bytes = class_bytes(size_class);
   void* memory = bytes > largest_unaligned ? std::aligned_alloc(allocation_alignment, bytes) : std::malloc(bytes);
@@ -92,30 +71,7 @@ class FreeListKeeper {
   return memory;
 }
 
-/// Holds its message in place. The runtime keeps a reserve for exceptions themselves.
-class NoMemory final : public MemoryError {
- public:
-  explicit NoMemory(std::size_t bytes) : MemoryError("") {
-    const char* format = bytes == 0 ? "allocate: no memory" : "allocate: no memory for {} bytes";
-    fmt::format_to_n(message_.data(), message_.size() - 1, fmt::runtime(format), bytes);
-  }
-
-  const char* what() const noexcept override { return message_.data(); }
-
- private:
-  std::array<char, 64> message_ = {};
-};
-
 }  // namespace
-
-void throw_no_memory(std::size_t bytes) {
-  try {
-    // A plain one keeps its message when it is copied.
-    throw MemoryError(NoMemory(bytes).what());
-  } catch (const std::bad_alloc&) {
-    throw NoMemory(bytes);
-  }
-}
 
 void* allocate(std::size_t bytes) {
   if (bytes > largest_small) return allocate_large(bytes);

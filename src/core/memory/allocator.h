@@ -4,11 +4,12 @@
 #include <cstddef>
 
 #include "kiln/detail/pool.h"  // IWYU pragma: export
+#include "platform/system_memory.h"
 
 namespace kiln::detail {
 
-/// A cache line, and the widest vector.
-inline constexpr std::size_t allocation_alignment = 64;
+/// A cache line is also as large as the widest vector.
+inline constexpr std::size_t allocation_alignment = cache_line_bytes;
 
 /// Up to this size memory is aligned only as `malloc` aligns it. A large graph is millions of such objects, and
 /// `aligned_alloc` would take most of the time to build it and nearly double its size.

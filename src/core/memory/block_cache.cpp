@@ -1,70 +1,40 @@
 #include "core/memory/block_cache.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
-#include <cstdlib>
 #include <mutex>
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
 #include "core/counters.h"
-#include "core/memory/allocator.h"
 #include "core/memory/poison.h"
+#include "kiln/detail/pool.h"
 #include "platform/fork.h"
-#include "platform/linux/control_group.h"
+#include "platform/system_memory.h"
 
 namespace kiln::detail {
 namespace {
 
-constexpr std::size_t huge_page = std::size_t{2} << 20;
 constexpr std::size_t largest_request = std::size_t{1} << 56;
 
-/// Eight sizes to each doubling: a request wastes at most an eighth, and nearby sizes share blocks.
+/// There are eight sizes between two powers of two, so a request wastes at most an eighth, and nearby sizes share
+/// blocks.
 std::size_t rounded_up(std::size_t bytes) {
   const std::size_t step = std::bit_floor(bytes) / 8;
   return (bytes + step - 1) / step * step;
 }
 
-/// Null if the system refuses.
-void* system_allocate(std::size_t bytes) {
-  if (bytes < huge_page) return std::aligned_alloc(allocation_alignment, bytes);
-  // Only aligned ranges get huge pages, so map one more and trim both ends.
-  void* mapped = mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) return nullptr;
-  const std::size_t lead = (huge_page - reinterpret_cast<std::uintptr_t>(mapped) % huge_page) % huge_page;
-  std::byte* memory = static_cast<std::byte*>(mapped) + lead;
-  if (lead > 0) munmap(mapped, lead);
-  munmap(memory + bytes, huge_page - lead);
-#ifdef MADV_HUGEPAGE
-  madvise(memory, bytes, MADV_HUGEPAGE);
-#endif
-  return memory;
-}
-
-void system_free(void* memory, std::size_t bytes) {
+void release_to_system(void* memory, std::size_t bytes) {
   unpoison(memory, bytes);
-  if (bytes < huge_page) {
-    std::free(memory);
-  } else {
-    munmap(memory, bytes);
-  }
+  system_free(memory, bytes);
 }
 
-/// Addresses do not run out where a control group's memory does, so only this limit keeps the cache from filling one.
-std::size_t default_cache_limit() {
-  const std::int64_t machine = std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  return static_cast<std::size_t>(std::min(machine, ControlGroups().memory_bytes()) / 8);
-}
+/// Allocations do not fail when a container reaches its limit, so only this limit keeps the cache from filling one.
+std::size_t default_cache_limit() { return static_cast<std::size_t>(usable_memory_bytes() / 8); }
 
 class BlockCache {
  public:
-  /// Never destroyed, for static tensors may outlive it.
+  /// The cache is never destroyed, since static tensors may outlive it.
   static BlockCache& instance() {
     static BlockCache* const cache = or_memory_error([] { return new BlockCache; });
     return *cache;
@@ -84,7 +54,7 @@ class BlockCache {
     const std::lock_guard lock(mutex_);
     in_use_ -= bytes;
     if (bytes > limit_) {
-      system_free(memory, bytes);
+      release_to_system(memory, bytes);
       return;
     }
     while (cached_ + bytes > limit_ || count_ == entries_.size()) evict_oldest();
@@ -119,7 +89,7 @@ class BlockCache {
     std::size_t bytes;
   };
 
-  /// The most recently freed block of this size, which is the likeliest to be in a CPU cache.
+  /// Takes the most recently freed block of this size, which is the likeliest to be in a CPU cache.
   void* take_cached(std::size_t bytes) {
     for (std::size_t i = count_; i-- > 0;) {
       if (entries_[i].bytes == bytes) return remove(i).memory;
@@ -147,7 +117,7 @@ class BlockCache {
 
   void evict_oldest() {
     const Entry entry = remove(0);
-    system_free(entry.memory, entry.bytes);
+    release_to_system(entry.memory, entry.bytes);
   }
 
   ForkSafeMutex mutex_;
@@ -182,9 +152,7 @@ void set_cache_limit(std::size_t bytes) { BlockCache::instance().set_limit(bytes
 
 void empty_cache() {
   BlockCache::instance().empty();
-#ifdef __GLIBC__
-  malloc_trim(0);  // blocks under a huge page came from `malloc`, which would keep them too
-#endif
+  trim_heap();  // The smaller blocks came from the heap, which would keep them too.
 }
 
 }  // namespace kiln::detail

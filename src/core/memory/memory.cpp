@@ -1,13 +1,12 @@
-// The account of host memory.
-#include "kiln/memory.h"
+#include "core/memory/memory.h"
 
 #include <algorithm>
 #include <atomic>
 
 #include "core/counters.h"
 #include "core/fail.h"
+#include "core/memory/allocator.h"
 #include "core/memory/block_cache.h"
-#include "core/storage/block.h"
 
 namespace kiln {
 namespace detail {
@@ -15,7 +14,6 @@ namespace {
 
 constinit std::atomic<std::int64_t> live_host_bytes{0};
 constinit std::atomic<std::int64_t> peak_host_bytes{0};
-constinit std::atomic<std::int64_t> all_system_allocations{0};
 
 void release_host(std::byte* data, std::int64_t bytes) noexcept {
   live_host_bytes.fetch_sub(bytes, std::memory_order_relaxed);
@@ -25,11 +23,6 @@ void release_host(std::byte* data, std::int64_t bytes) noexcept {
 }  // namespace
 
 std::int64_t live_bytes() { return live_host_bytes.load(std::memory_order_relaxed); }
-
-void count_system_allocation() {
-  ++counters().system_allocations;
-  all_system_allocations.fetch_add(1, std::memory_order_relaxed);
-}
 
 Memory allocate_host(std::int64_t bytes) {
   auto* data = static_cast<std::byte*>(allocate(static_cast<std::size_t>(bytes)));
@@ -45,7 +38,7 @@ MemoryStats host_memory_stats() {
   return {.live_bytes = live,
           .peak_bytes = std::max(live, peak_host_bytes.load()),
           .cached_bytes = static_cast<std::int64_t>(cached_bytes()),
-          .system_allocations = all_system_allocations.load()};
+          .system_allocations = all_system_allocations()};
 }
 
 void reset_host_peak() { peak_host_bytes = live_bytes(); }

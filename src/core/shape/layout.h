@@ -33,15 +33,18 @@ struct Layout {
     strides.push_back(stride);
   }
 
-  /// Row-major without gaps. The strides of axes of size 1 do not matter, nor any stride of an empty layout.
-  bool is_contiguous() const {
+  /// The number of elements if they are row-major without gaps, and else -1. Axes of size 1 may have any stride.
+  std::int64_t contiguous_count() const {
     std::int64_t expected = 1;
     for (int axis = rank() - 1; axis >= 0; --axis) {
-      if (shape[axis] != 1 && strides[axis] != expected) return count() == 0;
+      if (shape[axis] != 1 && strides[axis] != expected) return -1;
       expected *= shape[axis];
     }
-    return true;
+    return expected;
   }
+
+  /// An empty layout is contiguous whatever its strides.
+  bool is_contiguous() const { return contiguous_count() >= 0 || count() == 0; }
 
   /// The number of elements without those that broadcasting repeats.
   std::int64_t distinct_count() const;

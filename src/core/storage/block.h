@@ -7,44 +7,12 @@
 #include <memory>
 #include <utility>
 
+#include "core/memory/memory.h"
 #include "core/memory/ref.h"
 #include "kiln/device.h"
 #include "platform/flag_lock.h"
 
 namespace kiln::detail {
-
-/// Bytes on some device, owned if there is a way to release them.
-class Memory {
- public:
-  using Release = void (*)(std::byte* data, std::int64_t bytes) noexcept;
-
-  Memory() = default;
-  Memory(std::byte* data, std::int64_t bytes, Release release) : data_(data), bytes_(bytes), release_(release) {}
-  Memory(Memory&& other) noexcept : Memory(other.data_, other.bytes_, std::exchange(other.release_, nullptr)) {}
-  Memory& operator=(Memory other) noexcept {
-    std::swap(data_, other.data_);
-    std::swap(bytes_, other.bytes_);
-    std::swap(release_, other.release_);
-    return *this;
-  }
-  ~Memory() {
-    if (release_ != nullptr) release_(data_, bytes_);
-  }
-
-  std::byte* data() const { return data_; }
-  std::int64_t bytes() const { return bytes_; }
-  bool owned() const { return release_ != nullptr; }
-
- private:
-  friend struct DebuggerAccess;
-
-  std::byte* data_ = nullptr;
-  std::int64_t bytes_ = 0;
-  Release release_ = nullptr;
-};
-
-/// Uninitialized host memory from the caching allocator, counted in `live_bytes`.
-Memory allocate_host(std::int64_t bytes);
 
 /// What a pending block will hold.
 class Work : public RefCounted {

@@ -13,24 +13,6 @@ Ref<Block> alias_of(const Ref<Block>& block) {
   return make_ref<Block>(Memory(block->data(), block->bytes(), nullptr), block->device(), std::move(external));
 }
 
-/// A lock whose waiters sleep.
-class Turn {
- public:
-  explicit Turn(std::atomic<int>& taken) : taken_(taken) {
-    const int held = process_generation.load(std::memory_order_relaxed);
-    while (taken_.exchange(held, std::memory_order_acquire) == held) taken_.wait(held, std::memory_order_relaxed);
-  }
-  ~Turn() {
-    taken_.store(0);
-    taken_.notify_all();
-  }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
-
- private:
-  std::atomic<int>& taken_;
-};
-
 }  // namespace
 
 Storage::Storage(Ref<Block> first)
@@ -65,7 +47,7 @@ bool Storage::try_pin() {
 
 Block& Storage::pin(FunctionRef<Ref<Block>(const Ref<Block>&)> copy) {
   if (const SpinLock lock(lock_); try_pin()) return *block_;
-  const Turn turn(is_copying_);
+  const SleepLock copying(copy_lock_);
   // Holding the old block keeps other threads from writing to it until it has been exchanged.
   Ref<Block> old;
   {

@@ -76,8 +76,8 @@ class Storage final : public RefCounted {
   std::atomic<bool> shared_;
   /// Writable buffers, and writes that are under way.
   std::atomic<int> pins_{0};
-  /// Held by the one thread that is copying the block.
-  std::atomic<int> is_copying_{0};
+  /// The one thread that is copying the block holds this flag.
+  SleepFlag copy_lock_{0};
   Device device_;
   std::int64_t bytes_;
   Ref<Block> block_;

@@ -30,14 +30,7 @@ struct View final : RefCounted {
   std::int64_t stored_size() const { return element_size(dtype); }
 
   /// Whether it has all the elements of its storage in order, so that no other thread may write while it is in use.
-  bool is_whole() const {
-    std::int64_t count = 1;
-    for (int axis = layout.rank() - 1; axis >= 0; --axis) {
-      if (layout.shape[axis] != 1 && layout.strides[axis] != count) return false;
-      count *= layout.shape[axis];
-    }
-    return count * stored_size() == storage->bytes();
-  }
+  bool is_whole() const { return layout.contiguous_count() * stored_size() == storage->bytes(); }
 
   Ref<Storage> storage;
   Layout layout;

@@ -1,5 +1,6 @@
 #include "io/common/entry.h"
 
+#include "core/storage/block.h"
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
 #include "io/common/errors.h"

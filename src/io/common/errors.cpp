@@ -1,7 +1,5 @@
 #include "io/common/errors.h"
 
-#include <system_error>
-
 namespace kiln::detail::io {
 namespace {
 
@@ -72,7 +70,5 @@ std::string in_quotes(std::string_view text) {
   }
   return result + (text.empty() ? "\"" : "\"...");
 }
-
-std::string system_message(int code) { return std::generic_category().message(code); }
 
 }  // namespace kiln::detail::io

@@ -16,9 +16,6 @@ std::string escaped(std::string_view text);
 /// `text` escaped, in double quotes, and cut short if it is long. Every name in a message goes through this.
 std::string in_quotes(std::string_view text);
 
-/// What the system says of an `errno`.
-std::string system_message(int code);
-
 template <class... Args>
 using Cause = fmt::format_string<decltype(printable(std::declval<const Args&>()))...>;
 

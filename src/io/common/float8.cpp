@@ -1,5 +1,8 @@
 #include "io/common/float8.h"
 
+#include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 

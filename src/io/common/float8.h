@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-#include "core/storage/block.h"
-#include "io/common/source.h"
+#include "core/memory/memory.h"
+#include "io/common/medium.h"
 
 namespace kiln::detail::io {
 

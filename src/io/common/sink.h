@@ -1,60 +1,49 @@
-// Writing a file so that it replaces the old one whole or not at all.
+// The file that a format's writer fills, and the tensors that it is given.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "io/common/source.h"
+#include "io/common/medium.h"
 #include "kiln/any_tensor.h"
-#include "platform/descriptor.h"
+#include "kiln/files.h"
+#include "platform/atomic_file.h"
 
 namespace kiln::detail::io {
 
-/// A temporary file in the target's folder, which `commit` puts in the target's place. Without that it is removed. A
-/// symbolic link is followed, and an existing file's access is kept. Nothing is buffered, and every failure throws
-/// `FileError`.
+/// A writer is given at most `max_tensors` tensors under distinct names, which may be any bytes. It makes each tensor
+/// once and in order, and the tensor is then as it was described. Quantized tensors line up with their schemes.
+using LazyTensors = std::vector<LazyTensor>;
+
+/// The bytes of a tensor's elements. For a quantized tensor they are its packed codes, without separate parameters.
+std::int64_t bytes_to_save(const LazyTensor& tensor);
+
+/// An `AtomicFile` that also takes tensors, and whose every `FileError` names the path.
 class Sink {
  public:
-  /// A file without a name vanishes with its process, however that ends. It is `named` where the file system has no
-  /// such files, and one that a killed process left is then removed by the next save to the same target.
-  enum class Temporary : std::uint8_t { unnamed, named };
+  explicit Sink(std::string path);
 
-  explicit Sink(std::string path, Temporary preferred = Temporary::unnamed);
-  ~Sink();
-  Sink(const Sink&) = delete;
-  Sink& operator=(const Sink&) = delete;
-
-  /// As the caller gave it, for messages.
+  /// The path as the caller gave it, for messages.
   const std::string& path() const { return path_; }
 
   void write(Bytes bytes);
   void write(std::string_view text) { write(bytes_of(text)); }
-  /// The pieces of an `ElementStream`.
+  /// Writes the elements in row-major order, a piece at a time.
   void write_elements(const AnyTensor& x);
   void write_zeros(std::uint64_t count);
 
   std::uint64_t position() const;
-  /// As `lseek`.
+  /// Takes the arguments of `std::fseek`.
   void seek(std::int64_t offset, int whence);
 
-  /// Flushes the file to the disk and renames it. `save` calls this, not a format's writer.
+  /// Replaces the file at the path. `save` calls this, not a format's writer.
   void commit();
 
  private:
-  bool open_unnamed(mode_t mode);
-  void open_named(mode_t mode);
-  /// Gives the unnamed file a name, unless that is taken.
-  bool link_as(const std::string& name) const;
-  void move_into_place();
-  void remove_temporary();
-  [[noreturn]] void fail_to(const char* action) const;
-
   std::string path_;
-  std::string target_;
-  /// Empty while the file has no name, and once it is renamed.
-  std::string temporary_;
-  Descriptor file_;
+  AtomicFile file_;
 };
 
 }  // namespace kiln::detail::io

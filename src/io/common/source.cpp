@@ -24,7 +24,7 @@ Source Source::open(const std::string& path, const LoadOptions& options) {
     if (!*options.map) return source.in_memory();
     if (std::optional<Memory> pages = file->mapping()) source.memory_ = std::make_shared<Memory>(std::move(*pages));
   }
-  file->spare_descriptor();
+  file->finish_opening();
   return source;
 }
 

@@ -12,25 +12,13 @@
 #include <string_view>
 #include <vector>
 
-#include "core/storage/block.h"
+#include "core/memory/memory.h"
+#include "io/common/medium.h"
 #include "kiln/files.h"
 
 namespace kiln::detail::io {
 
 static_assert(std::endian::native == std::endian::little, "kiln: files are written from little-endian memory");
-
-using Bytes = std::span<const std::byte>;
-
-inline std::string_view as_text(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
-inline Bytes bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
-
-/// Bytes that are read when they are asked for: a file, or a member of an archive.
-class Medium {
- public:
-  virtual ~Medium() = default;
-  /// Any number of threads may call it, for ranges within the medium. Throws `FileError`.
-  virtual void read(std::uint64_t offset, std::span<std::byte> destination) const = 0;
-};
 
 /// A range of a medium or of memory, or of both if it is a mapped file, with the path that messages give for it. Copies
 /// are cheap, and keep the bytes available. Every failure throws `FileError`.

@@ -15,7 +15,7 @@ struct ControlGroups {
   /// The tightest limit on memory, hard or throttling.
   std::int64_t memory_bytes() const;
 
-  /// It lists the groups, whose folders are under `root`.
+  /// This file lists the process's groups, whose folders are under `root`.
   std::string membership_file = "/proc/self/cgroup";
   std::string root = "/sys/fs/cgroup";
 };

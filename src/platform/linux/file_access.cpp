@@ -1,9 +1,11 @@
 #include "platform/linux/file_access.h"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <linux/limits.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
+#include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -11,11 +13,13 @@
 #include <cerrno>
 #include <cstring>
 #include <optional>
+#include <string_view>
 #include <vector>
 
-#include "io/common/errors.h"
+#include "kiln/error.h"
+#include "platform/linux/descriptor.h"
 
-namespace kiln::detail::io {
+namespace kiln::detail {
 namespace {
 
 constexpr const char* acl_attribute = "system.posix_acl_access";
@@ -25,16 +29,15 @@ using AccessList = std::vector<posix_acl_xattr_entry>;
 
 bool is_absent_or_forbidden(int code) { return code == ENODATA || code == ENOTSUP || code == EPERM || code == EACCES; }
 
-[[noreturn]] void fail_to_keep(const std::string& path, std::string_view attribute) {
-  const int code = errno;
-  fail_save(path, "cannot keep its attribute {}: {}", in_quotes(attribute), system_message(code));
+[[noreturn]] void fail_to_keep(const char* attribute) {
+  throw FileError(fmt::format("cannot keep its attribute \"{}\": {}", attribute, last_system_error().message()));
 }
 
 std::optional<std::string> attribute_of(const std::string& path, const char* name) {
   std::string value(XATTR_SIZE_MAX, '\0');
   const ssize_t size = ::getxattr(path.c_str(), name, value.data(), value.size());
   if (size >= 0) return value.substr(0, static_cast<std::size_t>(size));
-  if (!is_absent_or_forbidden(errno)) fail_to_keep(path, name);
+  if (!is_absent_or_forbidden(errno)) fail_to_keep(name);
   return std::nullopt;
 }
 
@@ -50,7 +53,7 @@ void copy_attributes(int descriptor, const std::string& path, bool of_system) {
     const std::optional<std::string> value = attribute_of(path, name);
     if (value && ::fsetxattr(descriptor, name, value->data(), value->size(), 0) != 0 &&
         !is_absent_or_forbidden(errno)) {
-      fail_to_keep(path, name);
+      fail_to_keep(name);
     }
   }
 }
@@ -95,17 +98,17 @@ void narrow_for_another_owner(AccessList& list, const std::string& path) {
   list.front().e_perm = static_cast<std::uint16_t>(own(R_OK) | own(W_OK) | own(X_OK));
 }
 
-void set_access_list(int descriptor, const std::string& path, const AccessList& list) {
+void set_access_list(int descriptor, const AccessList& list) {
   if (list.size() > 3) {
     const posix_acl_xattr_header header = {POSIX_ACL_XATTR_VERSION};
     std::string acl(reinterpret_cast<const char*>(&header), sizeof(header));
     acl.append(reinterpret_cast<const char*>(list.data()), list.size() * sizeof(posix_acl_xattr_entry));
-    if (::fsetxattr(descriptor, acl_attribute, acl.data(), acl.size(), 0) != 0) fail_to_keep(path, acl_attribute);
+    if (::fsetxattr(descriptor, acl_attribute, acl.data(), acl.size(), 0) != 0) fail_to_keep(acl_attribute);
     return;
   }
   // The folder's default ACL may have given the new file entries that the old one lacks.
   if (::fremovexattr(descriptor, acl_attribute) != 0 && ::fgetxattr(descriptor, acl_attribute, nullptr, 0) > 0) {
-    fail_save(path, "cannot remove the ACL that its folder gives to new files");
+    throw FileError("cannot remove the ACL that its folder gives to new files");
   }
   // This fails on file systems that have no permissions.
   ::fchmod(descriptor, static_cast<mode_t>(common_rights(list, ACL_USER_OBJ) << 6 |
@@ -114,21 +117,22 @@ void set_access_list(int descriptor, const std::string& path, const AccessList& 
 
 }  // namespace
 
-void inherit_access(int descriptor, const std::string& path, const struct stat& old) {
+void inherit_access(const File& file, const std::string& path, const FileOwnership& old) {
+  const int descriptor = descriptor_of(file);
   // Setting attributes takes the right to write, which the umask may have withheld.
   ::fchmod(descriptor, S_IRUSR | S_IWUSR);
   copy_attributes(descriptor, path, /*of_system=*/false);
 
   struct stat fresh = {};
   ::fstat(descriptor, &fresh);
-  const bool same_group = fresh.st_gid == old.st_gid || ::fchown(descriptor, static_cast<uid_t>(-1), old.st_gid) == 0;
-  const bool same_owner = fresh.st_uid == old.st_uid || ::fchown(descriptor, old.st_uid, static_cast<gid_t>(-1)) == 0;
-  AccessList list = access_list_of(path, old.st_mode);
+  const bool same_group = fresh.st_gid == old.group || ::fchown(descriptor, static_cast<uid_t>(-1), old.group) == 0;
+  const bool same_owner = fresh.st_uid == old.user || ::fchown(descriptor, old.user, static_cast<gid_t>(-1)) == 0;
+  AccessList list = access_list_of(path, old.mode);
   if (!same_group) narrow_for_another_group(list);
   if (!same_owner) narrow_for_another_owner(list, path);
-  set_access_list(descriptor, path, list);
+  set_access_list(descriptor, list);
   // Such an ACL may give rights to "the owner" and "the group", and Kiln cannot narrow it.
   if (same_group && same_owner) copy_attributes(descriptor, path, /*of_system=*/true);
 }
 
-}  // namespace kiln::detail::io
+}  // namespace kiln::detail

@@ -11,7 +11,7 @@ constinit std::atomic<std::uint8_t> process_generation{1};
 
 namespace {
 
-/// Held from the start of a `fork` to its end.
+/// This mutex is held from the start of a `fork` to its end.
 constinit std::mutex fork_mutex;
 constinit std::atomic<bool> is_forking{false};
 constinit std::atomic<int> delaying_threads{0};
@@ -54,6 +54,8 @@ namespace {
     pthread_atfork(ForkHandlers::before, ForkHandlers::in_parent, ForkHandlers::in_child);
 
 }  // namespace
+
+void call_in_forked_child(void (*callback)()) { pthread_atfork(nullptr, nullptr, callback); }
 
 ForkDelay::ForkDelay(bool needed) : needed_(needed) {
   if (!needed || delays_of_thread++ > 0) return;

@@ -1,18 +1,15 @@
-// How many threads the process should use.
-#include <sched.h>
+#include "backend/cpu/parallel/thread_count.h"
 
 #include <algorithm>
 #include <atomic>
 #include <charconv>
 #include <cstdlib>
 #include <string>
-#include <thread>
 
-#include "backend/cpu/parallel/thread_count.h"
 #include "core/fail.h"
 #include "core/memory/allocator.h"
 #include "kiln/threads.h"
-#include "platform/linux/control_group.h"
+#include "platform/processor.h"
 
 namespace kiln {
 namespace detail::cpu {
@@ -28,20 +25,11 @@ const char* threads_variable() {
   return variable != nullptr ? variable : "";
 }
 
-int allowed_cpus() {
-#ifdef __linux__
-  cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof(cpus), &cpus) == 0) return CPU_COUNT(&cpus);
-#endif
-  return static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
-}
-
 }  // namespace
 
 int default_thread_count() {
   const std::string text = threads_variable();
-  if (text.empty())
-    return static_cast<int>(std::min<std::int64_t>({allowed_cpus(), ControlGroups().cpus(), max_threads}));
+  if (text.empty()) return std::min(usable_cpu_count(), max_threads);
   int count = 0;
   const char* end = text.data() + text.size();
   if (std::from_chars(text.data(), end, count).ptr != end || count < 1 || count > max_threads) {

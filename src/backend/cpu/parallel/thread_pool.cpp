@@ -1,12 +1,10 @@
 #include "backend/cpu/parallel/thread_pool.h"
 
 #include <hwy/cache_control.h>
-#include <pthread.h>
 
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
 #include <deque>
 #include <exception>
 #include <memory>
@@ -16,6 +14,8 @@
 
 #include "core/memory/allocator.h"
 #include "platform/floating_point_mode.h"
+#include "platform/fork.h"
+#include "platform/threads.h"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -42,14 +42,6 @@ struct alignas(allocation_alignment) Workspace {
 };
 
 constinit thread_local Workspace* own_workspace = nullptr;
-
-/// A thread of the program that holds back Ctrl-C, as `save` does for a moment, must not have it end a worker instead.
-void leave_signals_to_the_program() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int each : {SIGHUP, SIGINT, SIGQUIT, SIGTERM}) sigaddset(&signals, each);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-}
 
 /// The caller waits only for workers that have entered its job, never for one to wake, so a worker that has no core
 /// costs nothing.
@@ -143,8 +135,9 @@ class Pool {
   }
 
   [[noreturn]] void serve(int index) {
-    const DefaultFloatingPointMode mode;  // A thread starts with that of its maker.
-    leave_signals_to_the_program();
+    const DefaultFloatingPointMode mode;  // A new thread inherits the mode of the thread that made it.
+    // While a thread of the program blocks Ctrl-C, as `save` does for a moment, the signal must not go to a worker.
+    block_termination_signals();
     std::uint64_t last_job = 0;
     const auto has_news = [&] { return gate_.load() >> gate_job_shift != last_job; };
     while (true) {
@@ -195,7 +188,7 @@ Pool& pool() {
   alignas(Pool) static std::byte memory[sizeof(Pool)];
   static Pool* instance = [] {
     Pool* first = or_memory_error([] { return new (memory) Pool; });
-    pthread_atfork(nullptr, nullptr, [] { instance = new (memory) Pool; });
+    call_in_forked_child([] { instance = new (memory) Pool; });
     return first;
   }();
   return *instance;

@@ -3,10 +3,12 @@
 #include "backend/cpu/simd/highway_config.h"
 
 #include <hwy/targets.h>
-#include <strings.h>
 
+#include <algorithm>
+#include <cctype>
 #include <cstdint>
 #include <cstdlib>
+#include <string_view>
 
 #include "core/fail.h"
 
@@ -25,12 +27,17 @@ std::int64_t runnable_targets() {
 
 constexpr std::int64_t best_of(std::int64_t targets) { return targets & -targets; }
 
+bool equal_ignoring_case(std::string_view a, std::string_view b) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return std::ranges::equal(a, b, {}, lower, lower);
+}
+
 /// The runnable targets that are no better than the one named.
 std::int64_t targets_up_to(const char* name) {
   std::string known;
   for (std::int64_t rest = HWY_TARGETS; rest != 0; rest -= best_of(rest)) {
     const char* candidate = hwy::TargetName(best_of(rest));
-    if (strcasecmp(name, candidate) == 0 && (rest & runnable_targets()) != 0) return rest & runnable_targets();
+    if (equal_ignoring_case(name, candidate) && (rest & runnable_targets()) != 0) return rest & runnable_targets();
     known.append(known.empty() ? "" : ", ").append(candidate);
   }
   fail<ValueError>("KILN_INSTRUCTION_SET: \"{}\" is not one of this build's: {}", name, known);

@@ -7,6 +7,7 @@
 
 #include "backend/gpu/drivers/toolkit.h"
 #include "core/dtype/dtype.h"
+#include "core/fail.h"
 
 namespace kiln::detail::gpu {
 namespace {

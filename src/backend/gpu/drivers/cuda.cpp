@@ -8,6 +8,7 @@
 #include "backend/gpu/driver.h"
 #include "backend/gpu/drivers/cublas.h"
 #include "backend/gpu/drivers/nvrtc.h"
+#include "core/fail.h"
 #include "core/memory/allocator.h"
 #include "platform/shared_library.h"
 

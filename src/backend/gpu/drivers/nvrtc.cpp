@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backend/gpu/drivers/toolkit.h"
+#include "core/fail.h"
 
 namespace kiln::detail::gpu {
 namespace {
@@ -29,15 +30,16 @@ struct Nvrtc {
   KILN_IMPORT(ptx_size, nvrtcGetPTXSize);
   KILN_IMPORT(ptx, nvrtcGetPTX);
 
-  // NVRTC opens its other half by bare name, and so would miss it in a folder that the loader does not search.
+  // NVRTC opens its library of builtins by bare name, and so would miss it in a folder that the loader does not search.
   Nvrtc() {
     int major = 0;
     int minor = 0;
     version(&major, &minor);
-    Dl_info found = {};
-    if (dladdr(reinterpret_cast<void*>(version), &found) == 0) return;
-    const std::string builtins = fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
-    dlopen(std::filesystem::path(found.dli_fname).replace_filename(builtins).c_str(), RTLD_NOW | RTLD_LOCAL);
+    std::filesystem::path path = SharedLibrary::path_holding(reinterpret_cast<void*>(version));
+    try {
+      const SharedLibrary builtins(path.replace_filename(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)));
+    } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): NVRTC may still find it, or else reports that
+    }
   }
 };
 

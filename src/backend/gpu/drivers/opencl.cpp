@@ -12,6 +12,7 @@
 
 #include "backend/gpu/driver.h"
 #include "core/dtype/dtype.h"
+#include "core/fail.h"
 #include "platform/shared_library.h"
 
 namespace kiln::detail::gpu {
@@ -155,7 +156,7 @@ class OpenClDriver final : public Driver {
   Kernel compile(const std::string& source, std::string& binary) override {
     const char* characters = source.c_str();
     cl_int status = CL_SUCCESS;
-    const BoundProgram program(cl_.program_from_source(context_, 1, &characters, nullptr, &status),
+    const OwnedProgram program(cl_.program_from_source(context_, 1, &characters, nullptr, &status),
                                cl_.release_program);
     check_opencl("clCreateProgramWithSource", status);
     Kernel kernel = built(program.get());
@@ -179,7 +180,7 @@ class OpenClDriver final : public Driver {
   Kernel load(const std::string& binary) override {
     const std::size_t size = binary.size();
     const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
-    const BoundProgram program(cl_.program_from_binary(context_, 1, &device_, &size, &bytes, nullptr, nullptr),
+    const OwnedProgram program(cl_.program_from_binary(context_, 1, &device_, &size, &bytes, nullptr, nullptr),
                                cl_.release_program);
     return program ? built(program.get()) : nullptr;
   }
@@ -203,9 +204,9 @@ class OpenClDriver final : public Driver {
     const auto size = [](std::int64_t value) { return static_cast<std::size_t>(value); };
     const auto order = [](const Gemm::Operand& x) { return x.transposed ? CLBlastTransposeYes : CLBlastTransposeNo; };
     const std::size_t element = size(element_size(gemm.dtype));
-    const Place a = find(gemm.a.first);
-    const Place b = find(gemm.b.first);
-    const Place c = find(gemm.out);
+    const BufferOffset a = find(gemm.a.first);
+    const BufferOffset b = find(gemm.b.first);
+    const BufferOffset c = find(gemm.out);
     const auto call = [&](auto* function) {
       return function(CLBlastLayoutRowMajor, order(gemm.a), order(gemm.b), size(gemm.rows), size(gemm.columns),
                       size(gemm.depth), 1, a.handle, a.offset / element, size(gemm.a.line_stride), b.handle,
@@ -217,14 +218,14 @@ class OpenClDriver final : public Driver {
   }
 
  private:
-  using BoundProgram = std::unique_ptr<std::remove_pointer_t<cl_program>, cl_int (*)(cl_program)>;
+  using OwnedProgram = std::unique_ptr<std::remove_pointer_t<cl_program>, cl_int (*)(cl_program)>;
 
   struct Buffer {
     cl_mem handle;
     std::int64_t bytes;
   };
 
-  struct Place {
+  struct BufferOffset {
     cl_mem handle;
     std::size_t offset;
   };
@@ -244,7 +245,7 @@ class OpenClDriver final : public Driver {
     return characters.data();
   }
 
-  Place find(const std::byte* address) {
+  BufferOffset find(const std::byte* address) {
     if (address == nullptr) return {};
     const auto number = reinterpret_cast<std::uintptr_t>(address);
     const std::lock_guard lock(mutex_);

@@ -6,6 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "core/fail.h"
+#include "platform/process.h"
+
 namespace kiln::detail::gpu {
 namespace {
 
@@ -20,11 +23,11 @@ int newest_major_version() try {
   return CUDA_VERSION / 1000;
 }
 
-/// Each ends in a slash, but for the empty one, which stands for those that the loader searches.
+/// Each folder ends in a slash, except the empty one, which stands for the folders that the loader searches.
 std::vector<std::string> library_folders() {
   std::vector<std::string> folders = {""};
   for (const char* variable : {"CUDA_PATH", "CUDA_HOME"}) {
-    const char* toolkit = secure_getenv(variable);
+    const char* toolkit = trusted_environment_variable(variable);
     if (toolkit != nullptr && *toolkit != '\0') folders.push_back(std::string(toolkit) + "/lib64/");
   }
   folders.insert(folders.end(), {KILN_CUDA_LIBRARY_DIR "/", "/usr/local/cuda/lib64/"});
