@@ -2,7 +2,6 @@
 #include "backend/trace.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <new>
@@ -10,7 +9,9 @@
 
 #include "backend/trace_file.h"
 #include "core/counters.h"
+#include "core/memory/memory.h"
 #include "core/quantization/scheme.h"
+#include "platform/process.h"
 
 namespace kiln::detail {
 namespace {
@@ -85,7 +86,7 @@ TraceEvent::~TraceEvent() {
   try {
     TraceFile::requested()->add(fmt::format(
         R"({{{},"live_bytes":{}}},"cat":"kiln","ph":"X","ts":{},"dur":{},"pid":{},"tid":{}}})", fields_, live_bytes(),
-        in_microseconds(start_.time_since_epoch()), in_microseconds(duration), getpid(), trace_thread_number()));
+        in_microseconds(start_.time_since_epoch()), in_microseconds(duration), process_id(), trace_thread_number()));
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the kernel has run, and must not seem to fail
   }
 }

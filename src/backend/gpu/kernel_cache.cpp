@@ -4,7 +4,6 @@
 #include "backend/gpu/kernel_cache.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <cstdlib>
 #include <fstream>
@@ -13,6 +12,7 @@
 
 #include "backend/gpu/dialect.h"
 #include "core/fail.h"
+#include "platform/process.h"
 
 namespace kiln::detail::gpu {
 namespace {
@@ -34,7 +34,7 @@ void write_entry(const std::filesystem::path& path, const std::string& key, cons
   std::error_code ignored;
   std::filesystem::create_directories(path.parent_path(), ignored);
   const std::filesystem::path draft =
-      fmt::format("{}.{}.{}", path.string(), getpid(), std::hash<std::thread::id>()(std::this_thread::get_id()));
+      fmt::format("{}.{}.{}", path.string(), process_id(), std::hash<std::thread::id>()(std::this_thread::get_id()));
   if (std::ofstream(draft, std::ios::binary) << key << digest_of(binary) << binary << std::flush) {
     std::filesystem::rename(draft, path, ignored);
   }
