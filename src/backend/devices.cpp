@@ -4,8 +4,8 @@
 #include <atomic>
 
 #include "backend/backend.h"
-#include "core/counters.h"
 #include "core/memory/block_cache.h"
+#include "core/memory/memory.h"
 #include "kiln/memory.h"
 
 namespace kiln {

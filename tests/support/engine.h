@@ -6,6 +6,7 @@
 
 #include "core/counters.h"
 #include "kiln/device.h"
+#include "kiln/memory.h"
 
 namespace kiln::test {
 
