@@ -1,13 +1,12 @@
 // The cost model and the cache arithmetic behind `blocking_for`.
 #include "backend/cpu/matmul/blocking.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
 
 #include "backend/cpu/matmul/gemm_kernels.h"
 #include "backend/cpu/parallel/thread_pool.h"
+#include "platform/processor.h"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -24,11 +23,7 @@ constexpr std::int64_t max_rows_to_prefetch_for = 512;
 constexpr std::int64_t max_staged_bytes = std::int64_t{256} << 10;
 
 std::int64_t level2_bytes() {
-#ifdef _SC_LEVEL2_CACHE_SIZE
-  static const std::int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
-#else
-  constexpr std::int64_t reported = 0;
-#endif
+  static const std::int64_t reported = level2_cache_bytes();
   return std::clamp<std::int64_t>(reported, std::int64_t{256} << 10, std::int64_t{2} << 20);
 }
 

@@ -7,12 +7,7 @@
 #endif
 
 #include "backend/cpu/simd/vector-inl.h"
-
-#if HWY_ARCH_X86
-#include <cpuid.h>
-#elif HWY_ARCH_ARM_A64 && defined(__linux__)
-#include <sys/auxv.h>
-#endif
+#include "platform/processor.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
@@ -42,18 +37,11 @@ inline constexpr bool may_have_dot_instruction = HWY_TARGET == HWY_AVX3 || HWY_T
 
 inline bool has_dot_instruction() {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-  unsigned a = 0;
-  unsigned b = 0;
-  unsigned c = 0;
-  unsigned d = 0;
-  __get_cpuid_count(7, HWY_TARGET == HWY_AVX3 ? 0 : 1, &a, &b, &c, &d);
-  return (HWY_TARGET == HWY_AVX3 ? c & bit_AVX512VNNI : a & bit_AVXVNNI) != 0;
+  return has_cpu_feature(HWY_TARGET == HWY_AVX3 ? CpuFeature::avx512_vnni : CpuFeature::avx_vnni);
 #elif defined(__ARM_FEATURE_DOTPROD)
   return true;
-#elif HWY_ARCH_ARM_A64 && defined(__linux__)
-  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #else
-  return false;
+  return has_cpu_feature(CpuFeature::arm_dot_product);
 #endif
 }
 
