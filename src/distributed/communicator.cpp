@@ -1,24 +1,23 @@
 // Starting MPI, and sharing out a machine's cores.
-#include <sched.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
+#include <cstdint>
 
 #include "backend/cpu/parallel/thread_count.h"
 #include "core/fail.h"
 #include "distributed/agreement.h"
 #include "kiln/threads.h"
+#include "platform/process.h"
+#include "platform/processor.h"
 
 namespace kiln {
 namespace detail {
 namespace {
 
 /// The process that first used MPI through Kiln. Its children inherit MPI's state, but not its threads or its rank.
-constinit std::atomic<pid_t> rank_process = 0;
+constinit std::atomic<std::int64_t> rank_process = 0;
 
-bool is_child_of_rank() { return rank_process != 0 && rank_process != getpid(); }
+bool is_child_of_rank() { return rank_process != 0 && rank_process != process_id(); }
 
 bool mpi_is_running() {
   if (is_child_of_rank()) return false;
@@ -30,18 +29,18 @@ bool mpi_is_running() {
 }
 
 // After a failure the other ranks may be waiting for this one. Leaving without a word makes the launcher end them.
-void end_mpi(int status, void* /*argument*/) {
+void end_mpi(int status) {
   if (status == 0 && mpi_is_running()) MPI_Finalize();
 }
 
 void start_mpi() {
-  rank_process = getpid();
+  rank_process = process_id();
   int started = 0;
   MPI_Initialized(&started);
   if (started != 0) return;
   int provided = 0;
   check_mpi("Communicator::world", MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
-  on_exit(end_mpi, nullptr);
+  call_at_exit(end_mpi);
 }
 
 /// This one included. A launcher that has bound each rank to cores of its own leaves nothing to share.
@@ -51,16 +50,12 @@ int ranks_on_these_cores(const Communicator& group) {
   check_mpi(operation, MPI_Comm_split_type(native_handle(group), MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine));
   int count = 0;
   MPI_Comm_size(machine, &count);
-  cpu_set_t own = {};
-  sched_getaffinity(0, sizeof own, &own);
-  std::vector<cpu_set_t> all(static_cast<std::size_t>(count));
+  const CpuSet own = cpu_affinity();
+  std::vector<CpuSet> all(static_cast<std::size_t>(count));
   const int code = MPI_Allgather(&own, sizeof own, MPI_BYTE, all.data(), sizeof own, MPI_BYTE, machine);
   MPI_Comm_free(&machine);
   check_mpi(operation, code);
-  const auto overlaps = [&](cpu_set_t other) {
-    CPU_AND(&other, &other, &own);
-    return CPU_COUNT(&other) > 0;
-  };
+  const auto overlaps = [&](const CpuSet& other) { return (other & own).any(); };
   return std::max(static_cast<int>(std::ranges::count_if(all, overlaps)), 1);
 }
 
@@ -78,7 +73,7 @@ Communicator::Communicator(MPI_Comm communicator) {
   if (!detail::mpi_is_running())
     detail::fail<ValueError>("Communicator: MPI is not running; call Communicator::world()");
   if (communicator == MPI_COMM_NULL) detail::fail<ValueError>("Communicator: it is MPI_COMM_NULL");
-  detail::rank_process = getpid();
+  detail::rank_process = detail::process_id();
   const std::shared_ptr<MPI_Comm> copy(new MPI_Comm(MPI_COMM_NULL), [](MPI_Comm* handle) {
     if (*handle != MPI_COMM_NULL && detail::mpi_is_running()) MPI_Comm_free(handle);
     delete handle;
