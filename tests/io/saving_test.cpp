@@ -5,7 +5,7 @@
 
 #include <csignal>
 
-#include "io/common/sink.h"
+#include "io/common/medium.h"
 #include "io/scratch_files.h"
 #include "kiln/arithmetic.h"
 #include "kiln/buffer.h"
@@ -13,6 +13,7 @@
 #include "kiln/files.h"
 #include "kiln/quantization.h"
 #include "ops/tensor/element_stream.h"
+#include "platform/atomic_file.h"
 #include "support/data.h"
 #include "support/engine.h"
 
@@ -23,9 +24,7 @@ class Saving : public ScratchFiles {
  protected:
   static constexpr std::array names = {"a.safetensors", "a.gguf", "a.npy", "a.npz"};
 
-  bool has_unnamed_files() const {
-    return detail::io::Descriptor(::open(folder.c_str(), O_TMPFILE | O_WRONLY, 0600)).is_open();
-  }
+  bool has_unnamed_files() const { return detail::File(::open(folder.c_str(), O_TMPFILE | O_WRONLY, 0600)).is_open(); }
 
   /// The status of a child process that saves more than it may write. It exits with 0 on a `FileError`.
   static int status_past_size_limit(const std::string& file, void (*on_limit)(int)) {
@@ -108,22 +107,22 @@ TEST_F(Saving, AFailedWriteOrAKillLeavesOnlyTheOldFile) {
 }
 
 TEST_F(Saving, WithoutUnnamedFilesTheNextSaveRemovesWhatAKillLeft) {
-  using detail::io::Sink;
+  using detail::AtomicFile;
   const std::string file = file_of("old");
   const pid_t child = ::fork();
   if (child == 0) {
-    const Sink killed(file, Sink::Temporary::named);
+    const AtomicFile killed(file, AtomicFile::Temporary::named);
     std::raise(SIGKILL);
   }
   ::waitpid(child, nullptr, 0);
   EXPECT_EQ(file_count(), 2);
   {
     // Saves that are still running leave each other alone.
-    Sink first(file, Sink::Temporary::named);
-    Sink second(file, Sink::Temporary::named);
-    const Sink abandoned(file, Sink::Temporary::named);
-    first.write("first");
-    second.write("second");
+    AtomicFile first(file, AtomicFile::Temporary::named);
+    AtomicFile second(file, AtomicFile::Temporary::named);
+    const AtomicFile abandoned(file, AtomicFile::Temporary::named);
+    first.write(detail::io::bytes_of("first"));
+    second.write(detail::io::bytes_of("second"));
     second.commit();
     EXPECT_EQ(bytes_in(file), "second");
     first.commit();

@@ -14,11 +14,11 @@ namespace {
 /// CLBlast has one kernel for small products and another for large ones. On a card the second begins at a size of about
 /// 128, but on the CPU much later. The functions are declared here, since the tests need no headers of OpenCL.
 void tune_clblast_as_for_a_card() {
-  const detail::gpu::SharedLibrary opencl("libOpenCL.so.1");
+  const detail::SharedLibrary opencl("libOpenCL.so.1");
   const auto get_platforms = opencl.function<int(unsigned, void**, unsigned*)>("clGetPlatformIDs");
   const auto get_devices = opencl.function<int(void*, std::uint64_t, unsigned, void**, unsigned*)>("clGetDeviceIDs");
   const auto set_parameters =
-      detail::gpu::SharedLibrary("libclblast.so.1")
+      detail::SharedLibrary("libclblast.so.1")
           .function<int(void*, const char*, int, std::size_t, const char**, const std::size_t*)>(
               "CLBlastOverrideParameters");
   constexpr unsigned most = 16;
