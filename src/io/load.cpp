@@ -1,11 +1,22 @@
 // From a path to its contents: one file, the index of a sharded model, or a model's folder.
+#include "io/load.h"
+
+#include <algorithm>
 #include <filesystem>
+#include <memory>
 #include <set>
 
 #include "io/common/errors.h"
 #include "io/common/limits.h"
-#include "io/formats.h"
+#include "io/gguf/gguf.h"
+#include "io/numpy/npy.h"
+#include "io/numpy/npz.h"
+#include "io/pytorch/checkpoint.h"
 #include "io/recognize.h"
+#include "io/safetensors/safetensors.h"
+#include "io/shard_index.h"
+#include "io/tensor_file.h"
+#include "io/zip/archive.h"
 
 namespace kiln {
 namespace detail::io {
@@ -73,6 +84,11 @@ Contents read_sharded(const Source& source, const LoadOptions& options) {
 
 }  // namespace
 
+Contents read_zip(const Source& source) {
+  const auto archive = std::make_shared<const ZipReader>(source);
+  return holds_checkpoint(*archive) ? read_zip_checkpoint(archive) : read_npz(archive);
+}
+
 Contents read_any(const Source& source) {
   switch (recognize(source)) {
     case Container::safetensors:
@@ -84,7 +100,7 @@ Contents read_any(const Source& source) {
     case Container::zip:
       return read_zip(source);
     case Container::legacy_checkpoint:
-      return read_checkpoint(source);
+      return read_legacy_checkpoint(source);
     case Container::json:
       break;
   }

@@ -5,9 +5,12 @@
 #include "core/tensor/view.h"
 #include "io/common/errors.h"
 #include "io/common/limits.h"
-#include "io/formats.h"
+#include "io/common/sink.h"
 #include "io/gguf/gguf.h"
+#include "io/numpy/npy.h"
+#include "io/numpy/npz.h"
 #include "io/safetensors/quantized.h"
+#include "io/safetensors/safetensors.h"
 #include "ops/quantization/packing.h"
 
 namespace kiln {

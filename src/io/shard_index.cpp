@@ -1,10 +1,10 @@
-// The JSON file that says which shard of a model holds each tensor.
+#include "io/shard_index.h"
+
 #include <filesystem>
 
 #include "io/common/errors.h"
 #include "io/common/json.h"
 #include "io/common/limits.h"
-#include "io/formats.h"
 
 namespace kiln::detail::io {
 namespace {

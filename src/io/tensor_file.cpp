@@ -1,9 +1,9 @@
-// Finding a tensor of an open file by its name.
+#include "io/tensor_file.h"
+
 #include <numeric>
 
 #include "io/common/errors.h"
 #include "io/common/limits.h"
-#include "io/formats.h"
 
 namespace kiln {
 namespace detail {

@@ -1,4 +1,4 @@
-// What GGUF's reader and writer share.
+// GGUF's reader and writer, and the constants of the format that they share.
 #pragma once
 
 #include <bit>
@@ -6,10 +6,17 @@
 #include <optional>
 #include <string_view>
 
+#include "io/common/entry.h"
+#include "io/common/sink.h"
+#include "io/common/source.h"
 #include "kiln/dtype.h"
 #include "kiln/metadata.h"
 
 namespace kiln::detail::io {
+
+Contents read_gguf(const Source& source);
+
+void write_gguf(Sink& sink, const LazyTensors& tensors, const Metadata& metadata);
 
 inline constexpr std::string_view gguf_magic = "GGUF";
 inline constexpr const char* gguf_alignment_key = "general.alignment";

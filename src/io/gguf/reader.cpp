@@ -3,7 +3,6 @@
 #include "io/common/errors.h"
 #include "io/common/limits.h"
 #include "io/common/metadata.h"
-#include "io/formats.h"
 #include "io/gguf/gguf.h"
 #include "ops/quantization/packing.h"
 

@@ -7,7 +7,6 @@
 
 #include "core/dtype/dtype.h"
 #include "io/common/errors.h"
-#include "io/formats.h"
 
 namespace kiln::detail::io {
 namespace {

@@ -1,4 +1,4 @@
-// NumPy's description of an array, as .npy files, members of an .npz and pickled arrays all give it.
+// The .npy file, and NumPy's description of an array, which members of an .npz and pickled arrays give too.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +8,19 @@
 #include <vector>
 
 #include "io/common/entry.h"
+#include "io/common/sink.h"
+#include "io/common/source.h"
 
 namespace kiln::detail::io {
+
+/// The name of the tensor of an .npy, which is NumPy's name for an array that was given none.
+inline constexpr const char* npy_tensor_name = "arr_0";
+
+/// The result has one entry, named `npy_tensor_name`.
+Contents read_npy(const Source& source);
+
+/// The tensor must not be quantized.
+void write_npy(Sink& sink, const LazyTensor& tensor);
 
 inline constexpr std::string_view npy_magic = "\x93NUMPY";
 

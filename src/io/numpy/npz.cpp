@@ -1,8 +1,7 @@
-// The .npz file, a zip archive of .npy members, and telling it from a checkpoint.
+#include "io/numpy/npz.h"
+
 #include "io/common/errors.h"
-#include "io/formats.h"
 #include "io/numpy/npy.h"
-#include "io/pytorch/checkpoint.h"
 #include "io/zip/archive.h"
 
 namespace kiln::detail::io {
@@ -90,10 +89,7 @@ void check_npz_name(const std::string& path, const std::string& name) {
 
 }  // namespace
 
-Contents read_zip(const Source& source) {
-  const auto archive = std::make_shared<const ZipReader>(source);
-  return holds_checkpoint(*archive) ? checkpoint_contents(archive) : NpzReader(archive).run();
-}
+Contents read_npz(const std::shared_ptr<const ZipReader>& archive) { return NpzReader(archive).run(); }
 
 void write_npz(Sink& sink, const LazyTensors& tensors, bool compress) {
   std::vector<NewZipMember> members;

@@ -1,10 +1,16 @@
-// The two containers of torch.save: a zip archive, and before PyTorch 1.6 a series of pickles followed by the storages.
 #include "io/pytorch/checkpoint.h"
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
 
 #include "io/common/errors.h"
 #include "io/common/limits.h"
-#include "io/formats.h"
-#include "platform/fork.h"
+#include "io/pytorch/checkpoint_names.h"
+#include "io/pytorch/checkpoint_tensors.h"
+#include "io/pytorch/pickle.h"
+#include "io/pytorch/storage.h"
 
 namespace kiln::detail::io {
 namespace {
@@ -75,9 +81,11 @@ class CheckpointRecords {
   std::map<std::string_view, const ZipMember*> records_;
 };
 
-/// After the magic number, the version and a description of the system come the object, the keys of its storages, and
-/// for each of those a count of elements and the elements. They are little-endian whatever the system.
-Contents legacy_checkpoint_contents(const Source& source) {
+}  // namespace
+
+// After the magic number, the version and a description of the system come the object, the keys of its storages, and
+// for each of those a count of elements and the elements. They are little-endian whatever the system.
+Contents read_legacy_checkpoint(const Source& source) {
   ByteReader reader(source);
   for (int part = 0; part < 3; ++part) const pickle::Pickle preamble(reader);
   const pickle::Pickle saved(reader);
@@ -105,32 +113,6 @@ Contents legacy_checkpoint_contents(const Source& source) {
   return flattened(source, saved, storages);
 }
 
-}  // namespace
-
-void TorchStorage::read_from(Source data, bool compressed) {
-  data_ = std::move(data);
-  compressed_ = compressed;
-}
-
-void TorchStorage::add_tensor() {
-  if (failure_) throw FileError(*failure_);
-  ++tensors_;
-}
-
-Source TorchStorage::bytes(std::uint64_t wanted, std::uint64_t reach) {
-  if (tensors_ == 1 || data_->memory() != nullptr) return *data_;
-  constexpr std::uint64_t page = 4096;
-  const bool wasteful = compressed_ || reach / 2 > std::max(wanted, page);
-  if (!wasteful && reach <= size_ / 2) return *data_;
-  // Tied weights share one copy. The columns of a matrix would each read all of it, so that copy stays with the file.
-  const ForkDelay delay;
-  const std::scoped_lock lock(mutex_);
-  std::shared_ptr<const Memory> memory = shared_.lock();
-  if (memory == nullptr) shared_ = memory = std::make_shared<const Memory>(data_->copied());
-  if (wasteful) kept_ = memory;
-  return data_->with_memory(std::move(memory));
-}
-
 bool is_legacy_checkpoint(const Source& source) {
   // The pickle of a magic number, which from protocol 4 on is within a frame.
   constexpr std::string_view magic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
@@ -140,7 +122,7 @@ bool is_legacy_checkpoint(const Source& source) {
 
 bool holds_checkpoint(const ZipReader& archive) { return checkpoint_folder(archive).has_value(); }
 
-Contents checkpoint_contents(const std::shared_ptr<const ZipReader>& archive) {
+Contents read_zip_checkpoint(const std::shared_ptr<const ZipReader>& archive) {
   const Source& source = archive->source();
   const CheckpointRecords records(archive);
   if (records.find("constants.pkl") != nullptr) {
@@ -161,11 +143,6 @@ Contents checkpoint_contents(const std::shared_ptr<const ZipReader>& archive) {
     }
   }
   return flattened(source, saved, storages);
-}
-
-Contents read_checkpoint(const Source& source) {
-  if (is_legacy_checkpoint(source)) return legacy_checkpoint_contents(source);
-  return checkpoint_contents(std::make_shared<const ZipReader>(source));
 }
 
 }  // namespace kiln::detail::io

@@ -1,10 +1,11 @@
-// From a checkpoint's nested containers and objects to tensors and metadata under dotted names.
+#include "io/pytorch/checkpoint_names.h"
+
 #include <set>
 
 #include "io/common/errors.h"
 #include "io/common/limits.h"
-#include "io/formats.h"
-#include "io/pytorch/checkpoint.h"
+#include "io/numpy/npy.h"
+#include "io/pytorch/checkpoint_tensors.h"
 #include "io/pytorch/python_objects.h"
 #include "io/pytorch/python_values.h"
 

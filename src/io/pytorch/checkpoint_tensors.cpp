@@ -1,9 +1,9 @@
-// What the calls that rebuild PyTorch's tensors mean.
+#include "io/pytorch/checkpoint_tensors.h"
+
 #include <utility>
 
 #include "io/common/errors.h"
 #include "io/common/limits.h"
-#include "io/pytorch/checkpoint.h"
 #include "io/pytorch/python_values.h"
 #include "kiln/arithmetic.h"
 

@@ -1,11 +1,11 @@
-// safetensors: the length of a JSON header, the header, and row-major tensors that tile the rest of the file.
+#include "io/safetensors/safetensors.h"
+
 #include <cstdio>
 
 #include "core/dtype/dtype.h"
 #include "io/common/errors.h"
 #include "io/common/json.h"
 #include "io/common/limits.h"
-#include "io/formats.h"
 #include "io/safetensors/quantized.h"
 
 namespace kiln::detail::io {

@@ -10,7 +10,7 @@
 
 #include "io/common/sink.h"
 #include "io/common/source.h"
-#include "kiln/any_tensor.h"
+#include "kiln/files.h"
 
 struct zip;
 

@@ -6,7 +6,6 @@
 #include <exception>
 
 #include "io/common/errors.h"
-#include "io/formats.h"
 #include "io/zip/archive.h"
 #include "io/zip/callback.h"
 #include "ops/tensor/element_stream.h"
