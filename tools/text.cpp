@@ -1,12 +1,10 @@
 #include "text.h"
 
 #include <fmt/format.h>
+#include <utf8proc.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
-#include <clocale>
-#include <cwchar>
 #include <numeric>
 #include <utility>
 
@@ -14,35 +12,25 @@ namespace kiln::command {
 namespace {
 
 struct Character {
-  char32_t code;
+  std::int32_t code;
   std::size_t length;
-  /// If not, `code` is one stray byte.
+  /// If the text is not valid here, `code` is one stray byte.
   bool valid = true;
 };
 
 Character first_character(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return {lead, 1};
-  const Character stray{lead, 1, false};
-  const std::size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-  if (lead < 0xC0 || lead > 0xF4 || text.size() < length) return stray;
-
-  char32_t code = lead & (0x7FU >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    if ((next & 0xC0) != 0x80) return stray;
-    code = code << 6 | static_cast<char32_t>(next & 0x3F);
-  }
-  constexpr std::array<char32_t, 3> least = {0x80, 0x800, 0x10000};
-  if (code < least[length - 2] || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) return stray;
-  return {code, length};
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  utf8proc_int32_t code = 0;
+  const utf8proc_ssize_t length = utf8proc_iterate(bytes, std::ssize(text), &code);
+  return length > 0 ? Character{code, static_cast<std::size_t>(length)} : Character{bytes[0], 1, false};
 }
 
-/// C1 controls, the soft hyphen, bidirectional marks and overrides, line separators, zero-width characters and tags.
-bool is_hidden(char32_t code) {
-  constexpr std::pair<char32_t, char32_t> ranges[] = {{0x80, 0x9F},     {0xAD, 0xAD},     {0x61C, 0x61C},
-                                                      {0x200B, 0x200F}, {0x2028, 0x202E}, {0x2060, 0x206F},
-                                                      {0xFEFF, 0xFEFF}, {0xFFF9, 0xFFFB}, {0xE0000, 0xE007F}};
-  return std::ranges::any_of(ranges, [&](const auto& range) { return range.first <= code && code <= range.second; });
+/// Whether a terminal would act on the character or might show nothing for it. That is so for controls, for formatting
+/// such as bidirectional overrides and zero-width characters, for line separators, and for unassigned codes.
+bool is_hidden(std::int32_t code) {
+  const utf8proc_category_t category = utf8proc_category(code);
+  return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_ZL ||
+         category == UTF8PROC_CATEGORY_ZP || category == UTF8PROC_CATEGORY_CN;
 }
 
 std::string with_escapes(std::string_view text, std::string_view backslash) {
@@ -54,9 +42,9 @@ std::string with_escapes(std::string_view text, std::string_view backslash) {
     } else if (code == '\n' || code == '\r' || code == '\t') {
       result += code == '\n' ? "\\n" : code == '\r' ? "\\r" : "\\t";
     } else if (!valid || code < 0x20 || code == 0x7F) {
-      result += fmt::format("\\x{:02x}", std::uint32_t{code});
+      result += fmt::format("\\x{:02x}", code);
     } else if (is_hidden(code)) {
-      result += fmt::format("\\u{{{:x}}}", std::uint32_t{code});
+      result += fmt::format("\\u{{{:x}}}", code);
     } else {
       result += text.substr(0, length);
     }
@@ -65,25 +53,17 @@ std::string with_escapes(std::string_view text, std::string_view backslash) {
   return result;
 }
 
-/// Output is UTF-8 whatever the user's locale, so it is measured as that.
-std::size_t columns_of(char32_t code) {
-  if (code < 0x80) return 1;
-  static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  const locale_t previous = uselocale(utf8);
-  const int width = wcwidth(static_cast<wchar_t>(code));
-  uselocale(previous);
-  return width < 0 ? 1 : static_cast<std::size_t>(width);
-}
+std::size_t columns_of(std::int32_t code) { return static_cast<std::size_t>(utf8proc_charwidth(code)); }
 
 /// Levenshtein's distance, blind to the case of ASCII letters.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
-  const auto folded = [](char c) { return std::tolower(static_cast<unsigned char>(c)); };
+  const auto lower = [](char c) { return std::tolower(static_cast<unsigned char>(c)); };
   std::vector<std::size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), std::size_t{0});
   for (const char c : a) {
     std::size_t diagonal = row[0]++;
     for (std::size_t j = 0; j < b.size(); ++j) {
-      const std::size_t replaced = diagonal + (folded(c) == folded(b[j]) ? 0 : 1);
+      const std::size_t replaced = diagonal + (lower(c) == lower(b[j]) ? 0 : 1);
       diagonal = std::exchange(row[j + 1], std::min({replaced, row[j] + 1, row[j + 1] + 1}));
     }
   }

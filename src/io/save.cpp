@@ -6,6 +6,7 @@
 #include "io/common/errors.h"
 #include "io/common/limits.h"
 #include "io/common/sink.h"
+#include "io/common/utf8.h"
 #include "io/gguf/gguf.h"
 #include "io/numpy/npy.h"
 #include "io/numpy/npz.h"

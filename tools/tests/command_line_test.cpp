@@ -69,6 +69,9 @@ TEST(CommandText, SizesAndWidths) {
   EXPECT_EQ(byte_text(1023), "1023 B");
   EXPECT_EQ(byte_text((1 << 20) - 1), "1.0 MiB");
   EXPECT_EQ(byte_text(largest_u64), "16.0 EiB");
+  // A soft hyphen, a line separator, a byte-order mark, a tag, and two codes that are unassigned but invisible.
+  EXPECT_EQ(escaped("\u00ad\u2028\ufeff\U000e0041\u2065\U000e0000"),
+            R"(\u{ad}\u{2028}\u{feff}\u{e0041}\u{2065}\u{e0000})");
   EXPECT_EQ(display_width("e\xcc\x81重"), 3U);
   EXPECT_EQ(shortened("重重重重", 6), "重...");
 }

@@ -1,30 +1,9 @@
 #include "io/common/errors.h"
 
+#include "io/common/utf8.h"
+
 namespace kiln::detail::io {
 namespace {
-
-struct Utf8Character {
-  char32_t code = 0;
-  /// Zero if the bytes are not UTF-8.
-  std::size_t length = 0;
-};
-
-Utf8Character first_character(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return {lead, 1};
-  if (lead < 0xC0 || lead > 0xF4) return {};
-  const std::size_t length = 2U + (lead >= 0xE0 ? 1U : 0U) + (lead >= 0xF0 ? 1U : 0U);
-  if (text.size() < length) return {};
-  char32_t code = lead & (0x7FU >> length);
-  for (std::size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<unsigned char>(text[i]);
-    if ((next & 0xC0U) != 0x80) return {};
-    code = code << 6U | (next & 0x3FU);
-  }
-  constexpr char32_t least_of_length[] = {0, 0, 0x80, 0x800, 0x10000};
-  if (code < least_of_length[length] || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) return {};
-  return {code, length};
-}
 
 /// The controls above ASCII, and the characters that break a line or reverse its direction.
 bool upsets_terminal(char32_t code) {
@@ -45,15 +24,6 @@ void move_escaped(std::string_view& text, std::string& result) {
 }
 
 }  // namespace
-
-bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    const std::size_t length = first_character(text).length;
-    if (length == 0) return false;
-    text.remove_prefix(length);
-  }
-  return true;
-}
 
 std::string escaped(std::string_view text) {
   std::string result;

@@ -8,8 +8,6 @@
 
 namespace kiln::detail::io {
 
-bool is_utf8(std::string_view text);
-
 /// `text` with control characters and invalid UTF-8 as escapes.
 std::string escaped(std::string_view text);
 

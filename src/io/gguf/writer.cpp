@@ -2,6 +2,7 @@
 #include "io/common/errors.h"
 #include "io/common/limits.h"
 #include "io/common/metadata.h"
+#include "io/common/utf8.h"
 #include "io/gguf/gguf.h"
 #include "ops/quantization/packing.h"
 

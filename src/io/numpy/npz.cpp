@@ -1,6 +1,7 @@
 #include "io/numpy/npz.h"
 
 #include "io/common/errors.h"
+#include "io/common/utf8.h"
 #include "io/numpy/npy.h"
 #include "io/zip/archive.h"
 

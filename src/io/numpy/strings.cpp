@@ -1,18 +1,11 @@
 // NumPy's arrays of strings, which become metadata.
 #include <cstring>
 
+#include "io/common/utf8.h"
 #include "io/numpy/npy.h"
 
 namespace kiln::detail::io {
 namespace {
-
-void append_utf8(std::string& text, std::uint32_t code) {
-  if (code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) code = 0xFFFD;
-  const int following = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  constexpr std::uint32_t leads[] = {0, 0xC0, 0xE0, 0xF0};
-  text += static_cast<char>(leads[following] | code >> (6 * following));
-  for (int i = following - 1; i >= 0; --i) text += static_cast<char>(0x80U | (code >> (6 * i) & 0x3FU));
-}
 
 class NumpyStrings {
  public:

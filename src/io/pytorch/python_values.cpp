@@ -6,6 +6,7 @@
 
 #include "core/dtype/dtype.h"
 #include "io/common/limits.h"
+#include "io/common/utf8.h"
 
 namespace kiln::detail::io {
 namespace {
@@ -56,13 +57,11 @@ MetadataValue wide_integer_value(std::string_view bytes) {
 /// Protocol 2 has no bytes, so it holds them as text with one character for each.
 std::optional<std::string> latin1_bytes(std::string_view utf8) {
   std::string bytes;
-  for (std::size_t i = 0; i < utf8.size(); ++i) {
-    int code = static_cast<std::uint8_t>(utf8[i]);
-    if (code >= 0x80) {
-      if ((code & 0xfe) != 0xc2 || ++i == utf8.size()) return std::nullopt;
-      code = (code & 3) << 6 | (utf8[i] & 0x3f);
-    }
+  while (!utf8.empty()) {
+    const auto [code, length] = first_character(utf8);
+    if (length == 0 || code > 0xFF) return std::nullopt;
     bytes += static_cast<char>(code);
+    utf8.remove_prefix(length);
   }
   return bytes;
 }

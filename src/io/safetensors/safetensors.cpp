@@ -6,6 +6,7 @@
 #include "io/common/errors.h"
 #include "io/common/json.h"
 #include "io/common/limits.h"
+#include "io/common/utf8.h"
 #include "io/safetensors/quantized.h"
 
 namespace kiln::detail::io {
