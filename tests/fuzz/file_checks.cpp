@@ -5,6 +5,8 @@
 
 #include "core/tensor/view.h"
 #include "io/common/errors.h"
+#include "io/common/utf8.h"
+#include "io/tensor_file.h"
 #include "kiln/error.h"
 #include "require.h"
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "io/formats.h"
+#include "io/common/entry.h"
 
 namespace kiln::fuzz {
 

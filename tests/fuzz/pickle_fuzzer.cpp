@@ -4,6 +4,8 @@
 
 #include "file_checks.h"
 #include "io/pytorch/checkpoint.h"
+#include "io/pytorch/checkpoint_names.h"
+#include "io/pytorch/checkpoint_tensors.h"
 
 namespace kiln::detail::io {
 namespace {
@@ -16,7 +18,7 @@ class MadeUpBytes final : public Medium {
 };
 
 Contents read_pickle(const Source& source) {
-  if (is_legacy_checkpoint(source)) return read_checkpoint(source);
+  if (is_legacy_checkpoint(source)) return read_legacy_checkpoint(source);
   ByteReader reader(source);
   const pickle::Pickle saved(reader);
   TorchStorages storages = declared_storages(saved);

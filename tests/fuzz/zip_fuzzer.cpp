@@ -1,4 +1,5 @@
 #include "file_checks.h"
+#include "io/load.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {

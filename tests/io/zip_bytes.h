@@ -8,7 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "io/formats.h"
+#include "io/load.h"
+#include "io/tensor_file.h"
 #include "io/zip/archive.h"
 #include "kiln/error.h"
 

@@ -4,6 +4,8 @@
 #include <sys/resource.h>
 #include <csignal>
 
+#include "io/numpy/npy.h"
+#include "io/numpy/npz.h"
 #include "io/pattern.h"
 #include "io/zip_bytes.h"
 #include "support/data.h"

@@ -251,7 +251,7 @@ TEST(PyTorchFile, ChangedBytesGiveTensorsOrAFileError) {
     const std::size_t position = random() % bytes.size();
     bytes[position] = static_cast<char>(random());
     try {
-      static_cast<void>(opened_with(detail::io::read_checkpoint, bytes).tensors());
+      static_cast<void>(opened_with(detail::io::read_any, bytes).tensors());
     } catch (const FileError&) {
       ++refused;
     }
