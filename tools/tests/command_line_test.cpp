@@ -59,6 +59,9 @@ TEST_F(Command, TheRealProgram) {
 TEST(CommandText, EscapesWhatATerminalWouldObey) {
   EXPECT_EQ(escaped(std::string("a\0\n\x7f\\", 5)), R"(a\x00\n\x7f\\)");
   EXPECT_EQ(escaped("\xc2\x9b \xe2\x80\x8f \xe2\x81\xa9 é 重 🔥"), R"(\u{9b} \u{200f} \u{2069} é 重 🔥)");
+  // A soft hyphen, a line separator, a byte-order mark, a tag, and two codes that are unassigned but invisible.
+  EXPECT_EQ(escaped("\u00ad\u2028\ufeff\U000e0041\u2065\U000e0000"),
+            R"(\u{ad}\u{2028}\u{feff}\u{e0041}\u{2065}\u{e0000})");
   // Stray, overlong, a surrogate, past U+10FFFF, and cut off.
   EXPECT_EQ(escaped("\x9b \xc0\x9b \xed\xa0\x80 \xf4\x90\x80\x80 \xe2\x80"),
             R"(\x9b \xc0\x9b \xed\xa0\x80 \xf4\x90\x80\x80 \xe2\x80)");
@@ -69,9 +72,6 @@ TEST(CommandText, SizesAndWidths) {
   EXPECT_EQ(byte_text(1023), "1023 B");
   EXPECT_EQ(byte_text((1 << 20) - 1), "1.0 MiB");
   EXPECT_EQ(byte_text(largest_u64), "16.0 EiB");
-  // A soft hyphen, a line separator, a byte-order mark, a tag, and two codes that are unassigned but invisible.
-  EXPECT_EQ(escaped("\u00ad\u2028\ufeff\U000e0041\u2065\U000e0000"),
-            R"(\u{ad}\u{2028}\u{feff}\u{e0041}\u{2065}\u{e0000})");
   EXPECT_EQ(display_width("e\xcc\x81重"), 3U);
   EXPECT_EQ(shortened("重重重重", 6), "重...");
 }
