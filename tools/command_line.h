@@ -1,3 +1,4 @@
+// Parsing the command line, and running the subcommand that it names.
 #pragma once
 
 #include <string>

@@ -14,7 +14,7 @@ namespace kiln::command {
 
 inline constexpr int exit_failure = 1;
 inline constexpr int exit_usage = 2;
-/// Those of `diff`, as of diff(1).
+/// `diff` has the exit statuses of diff(1).
 inline constexpr int exit_different = 1;
 inline constexpr int exit_trouble = 2;
 

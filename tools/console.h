@@ -26,7 +26,7 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress() { clear(); }
 
-  /// Work on the next tensor begins.
+  /// Shows that work on the next tensor begins.
   void start(std::string_view name);
   /// Shows a line of printable text instead.
   void draw(std::string_view line);

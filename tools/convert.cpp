@@ -1,3 +1,4 @@
+// `kiln convert` writes a file's tensors in another format, dtype or quantization scheme.
 #include <fmt/format.h>
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// `kiln diff` compares the tensors of two files.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 

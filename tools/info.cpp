@@ -1,3 +1,4 @@
+// `kiln info` prints the version, and what Kiln finds on this machine.
 #include <fmt/format.h>
 
 #include "commands.h"

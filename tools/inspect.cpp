@@ -1,3 +1,4 @@
+// `kiln inspect` collects the descriptions of a file's tensors, and on request their statistics.
 #include <algorithm>
 
 #include "commands.h"

@@ -1,3 +1,4 @@
+// The output of `kiln inspect --json`.
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 

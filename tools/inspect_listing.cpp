@@ -1,3 +1,4 @@
+// The tables that `kiln inspect` prints.
 #include <fmt/format.h>
 
 #include <algorithm>

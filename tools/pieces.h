@@ -1,3 +1,4 @@
+// Reading a tensor's elements in bounded memory.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +10,7 @@
 namespace kiln::command {
 
 /// Reads a tensor of any size and layout in row-major order, a cache-sized piece at a time. Tensors of one shape are
-/// cut at the same places.
+/// cut at the same positions.
 template <class T>
 class Pieces {
  public:

@@ -1,3 +1,4 @@
+// `kiln show` prints one tensor of a file.
 #include <fmt/format.h>
 
 #include <ostream>

@@ -1,3 +1,4 @@
+// Writing text in aligned columns.
 #pragma once
 
 #include <iosfwd>

@@ -11,14 +11,14 @@ namespace kiln::command {
 
 bool is_utf8(std::string_view text);
 
-/// `text` with an escape for each byte that is not UTF-8, and for each character that controls a terminal, reorders
-/// text or is invisible.
+/// Returns `text` with an escape for each byte that is not UTF-8, and for each character that controls a terminal,
+/// reorders text or is invisible.
 std::string printable(std::string_view text);
 
 /// As `printable`, with backslashes doubled, so that different names never look the same.
 std::string escaped(std::string_view name);
 
-/// `text` with its ASCII capitals made small.
+/// Makes the ASCII capitals of `text` small.
 std::string lower_case(std::string text);
 
 /// The columns that printable text takes.
@@ -27,13 +27,13 @@ std::size_t display_width(std::string_view text);
 /// Printable text, cut to `width` columns with "..." if it is wider.
 std::string shortened(std::string_view text, std::size_t width);
 
-/// "1,234,567".
+/// Returns text such as "1,234,567".
 std::string grouped(std::uint64_t count);
 
-/// "1 tensor", "1,200 tensors".
+/// Returns text such as "1 tensor" or "1,200 tensors".
 std::string counted(std::uint64_t count, std::string_view noun);
 
-/// "12 B", "1.5 KiB".
+/// Returns text such as "12 B" or "1.5 KiB".
 std::string byte_text(std::uint64_t bytes);
 
 /// The name that someone who typed `wanted` most likely meant, or null if none is near.

@@ -5,7 +5,7 @@
 
 namespace kiln::detail {
 
-/// Work started by one thread since it began.
+/// The work that one thread has started since it began.
 struct Counters {
   /// Calls of a back end's primitives.
   std::int64_t kernels = 0;

@@ -1,3 +1,4 @@
+// Parsing and printing devices, and the error for operands on different ones.
 #include "kiln/device.h"
 
 #include <charconv>

@@ -17,7 +17,7 @@ using kiln::to_string;
 
 std::string to_string(const Scalar& value);
 
-/// What {fmt} is given for `value`: itself if it is a number or text, else its `to_string`.
+/// Prepares a value for {fmt}. Numbers and text stay as they are, and anything else goes through `to_string`.
 template <class T>
 decltype(auto) printable(const T& value) {
   if constexpr (std::is_arithmetic_v<T> || std::is_convertible_v<const T&, fmt::string_view>) {

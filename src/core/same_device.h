@@ -1,4 +1,4 @@
-// No operation moves a tensor to another device unasked.
+// The check that operands are on one device, since no operation moves a tensor to another by itself.
 #pragma once
 
 #include "kiln/device.h"

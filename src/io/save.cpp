@@ -32,7 +32,7 @@ FileFormat format_to_save(const std::string& path) {
   fail_save(path, "the extension must be .safetensors, .gguf, .npz or .npy");
 }
 
-/// `x`, as a tensor whose making is done.
+/// Describes `x` as a `LazyTensor` whose `make` only returns it.
 LazyTensor described_to_save(const std::string& path, const std::string& name, const AnyTensor& x) {
   if (!x.has_value()) fail_save(path, "tensor {} has no value", in_quotes(name));
   LazyTensor described = {name, x.shape(), x.dtype(), {}, [x] { return x; }};
@@ -49,7 +49,7 @@ LazyTensor described_to_save(const std::string& path, const std::string& name, c
   return described;
 }
 
-/// Its shape and type as text, in which the axis of any channels counts from the front.
+/// Returns the shape and type as text, in which the axis of any channels counts from the front.
 std::string form_to_save(const LazyTensor& x) {
   if (!x.scheme) return fmt::format("{} of {}", to_string(x.shape), to_string(x.dtype));
   const std::int64_t axis = x.scheme->channel_axis().value_or(0);
@@ -57,7 +57,8 @@ std::string form_to_save(const LazyTensor& x) {
                      to_string(axis < 0 ? x.scheme->per_channel(axis + x.shape.rank()) : *x.scheme));
 }
 
-/// The caller's tensor, whose `make` now throws unless its result is as described. It refers to both arguments.
+/// Wraps the caller's tensor so that `make` throws unless its result is as described. The result refers to both
+/// arguments.
 LazyTensor checked_when_made(const std::string& path, const LazyTensor& x) {
   if (!x.make) fail_save(path, "tensor {} has no function to make it", in_quotes(x.name));
   if (x.scheme.has_value() != (x.dtype == DType::qfloat)) {

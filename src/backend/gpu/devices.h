@@ -1,4 +1,4 @@
-// Finding and opening the GPUs. Nothing is loaded before one of these is called.
+// Finding and opening the GPUs. No driver is loaded before one of these functions is called.
 #pragma once
 
 #include <vector>
@@ -8,7 +8,7 @@
 
 namespace kiln::detail::gpu {
 
-/// Those of CUDA, and then those of OpenCL.
+/// The CUDA devices, followed by the OpenCL ones.
 std::vector<Device> present_devices();
 
 /// Throws `DeviceError`, with the reason, if the device is not present.

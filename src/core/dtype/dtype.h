@@ -72,7 +72,7 @@ Scalar highest_value(DType dtype);
 /// Negative, zero or positive as the integer `value` is below, within or above the range of an integer dtype.
 int compare_to_range(const Scalar& value, DType dtype);
 
-/// One element of any dtype, in its first bytes.
+/// Room for one element of any dtype, which takes the first bytes.
 struct Bits {
   alignas(8) std::byte bytes[8] = {};
 };

@@ -9,7 +9,7 @@
 
 namespace kiln::detail {
 
-/// The decimals of the smallest f64. Every later one is zero, in any float.
+/// The smallest f64 has this many decimals, and no float has more.
 inline constexpr int max_precision = 1074;
 
 /// Appends `value`, an element of a tensor of `dtype`. A float has `precision` decimals (at most `max_precision`), or

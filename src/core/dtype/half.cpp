@@ -1,3 +1,4 @@
+// The conversions of the public 16-bit float types.
 #include "kiln/half.h"
 
 #include "core/dtype/half_bits.h"

@@ -12,9 +12,9 @@ inline constexpr std::uint32_t f16_rebias = (127U - 15U) << 23;
 inline std::uint16_t f16_bits_from(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
   const std::uint32_t magnitude = bits & 0x7FFF'FFFF;
-  // Adding just under half of the last kept place, plus that place's bit, rounds ties to even.
+  // Adding just under half of the last kept bit's weight, and then that bit itself, rounds ties to even.
   const std::uint32_t normal = (magnitude - f16_rebias + 0xFFF + ((magnitude >> 13) & 1)) >> 13;
-  // The last place of 0.5F is 2^-24, the spacing of subnormal halves, so the addition does the rounding.
+  // The ULP of 0.5F is 2^-24, the spacing of subnormal halves, so the addition does the rounding.
   const std::uint32_t subnormal =
       std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - std::bit_cast<std::uint32_t>(0.5F);
   const std::uint32_t special = magnitude > f32_infinity_bits ? 0x7E00 : 0x7C00;

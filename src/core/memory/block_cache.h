@@ -1,5 +1,5 @@
-// The process's cache of large allocations. A fresh one costs a page fault for every page, which takes several times
-// as long as an addition over it.
+// The process's cache of large allocations. Fresh memory costs a page fault for every page, which takes several times
+// as long as adding two tensors of that size.
 #pragma once
 
 #include <cstddef>

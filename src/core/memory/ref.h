@@ -22,7 +22,7 @@ class RefCounted {
   static void* operator new(std::size_t bytes) { return allocate(bytes); }
   static void operator delete(void* memory, std::size_t bytes) { deallocate(memory, bytes); }
 
-  /// Whether the caller's reference is the only one, in which case no other thread can get one.
+  /// Whether the caller's reference is the only one. If so, no other thread can get another.
   bool unique() const { return references() == 1; }
   int references() const { return references_.load(std::memory_order_acquire); }
 

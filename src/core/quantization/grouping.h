@@ -13,23 +13,24 @@ namespace kiln::detail {
 /// if the blocks do not divide the last axis, and `IndexError` if the axis of the channels is missing.
 Shape shape_of_groups(const char* operation, const Scheme& scheme, const Shape& shape);
 
-/// Parameters for a shape that the scheme divides, as yet without scales and zero points.
+/// Makes the parameters for a shape that the scheme divides into groups. The caller adds scales and zero points.
 Ref<QuantizationParameters> parameters_for(const Scheme& scheme, const Shape& shape);
 
-/// For each element of `view`, which is not empty, the number of its group, if strides can give that.
+/// Returns a layout that maps each element of `view` to the index of its group, if strides can express that. The view
+/// must not be empty.
 std::optional<Layout> group_of_each(const QuantizationParameters& parameters, const Layout& view);
 
-/// A view as a quantized tensor in its own right.
+/// Describes a view as a quantized tensor in its own right.
 struct Alignment {
   Scheme scheme;
-  /// The numbers of its groups, in the shape that `shape_of_groups` gives.
+  /// The indices of its groups, in the shape that `shape_of_groups` gives.
   Layout groups;
 };
 
-/// There is none if the view cuts through blocks, or has no one axis along which the channels run.
+/// Returns nothing if the view cuts through blocks, or has no single axis along which the channels run.
 std::optional<Alignment> alignment_of(const QuantizationParameters& parameters, const Layout& view);
 
-/// The bytes of the codes and parameters of an aligned view. Any other counts as its share of the whole.
+/// The bytes of the codes and parameters of an aligned view. Any other view counts as its fraction of the whole tensor.
 std::int64_t quantized_bytes(const QuantizationParameters& parameters, const Layout& view);
 
 }  // namespace kiln::detail

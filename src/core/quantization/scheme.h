@@ -17,12 +17,12 @@ struct SchemeFormat {
   static std::span<const SchemeFormat> all();
   static const SchemeFormat& of(const Scheme& scheme);
 
-  /// Its scheme, neither per channel nor per block.
+  /// The per-tensor scheme of this format.
   Scheme scheme() const;
   /// Whether it is one of GGUF's, whose blocks hold their own scales. The others store two's complement codes in the
   /// order of their positions, with the first of two 4-bit ones in the low half of a byte.
   bool has_blocks() const { return block_values > 0; }
-  /// For `count` positions, which are whole blocks.
+  /// The bytes that `count` values take. The values must be whole blocks.
   std::int64_t bytes_for(std::int64_t count) const {
     if (has_blocks()) return count / block_values * block_bytes;
     return bits == 4 ? count / 2 + count % 2 : count;
@@ -33,7 +33,7 @@ struct SchemeFormat {
   int bias;
   int lowest_code;
   int highest_code;
-  /// The zero point is 0.
+  /// Whether the zero point is always 0.
   bool symmetric;
 
   // The rest is for formats with blocks. The last two are the functions of a struct in block_formats.h.
@@ -42,7 +42,7 @@ struct SchemeFormat {
   int block_bytes = 0;
   /// The number of values that share a scale.
   int span = 0;
-  /// A span also has an offset, which is added to its values.
+  /// Whether a span also has an offset, which is added to its values.
   bool has_offsets = false;
   void (*read_levels)(const std::uint8_t* block, std::uint8_t* levels) = nullptr;
   void (*read_scales)(const std::uint8_t* block, float* scales, float* offsets) = nullptr;
@@ -62,9 +62,9 @@ struct QuantizationParameters final : RefCounted {
   // `i` is `p / run % count`.
   std::int64_t run = 1;
   std::int64_t count = 1;
-  /// Ready, aligned, and just `count` of f32.
+  /// Exactly `count` values of f32, which are computed and aligned.
   Ref<Block> scales;
-  /// Likewise of i8, or null if the format is symmetric.
+  /// As many values of i8, or null if the format is symmetric.
   Ref<Block> zero_points;
 };
 

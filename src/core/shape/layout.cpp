@@ -9,7 +9,7 @@
 namespace kiln::detail {
 namespace {
 
-/// Lists every position. For the rare layouts whose axes interleave, which no simple rule decides.
+/// Finds an overlap by listing every position. Only the rare layouts whose axes interleave need this.
 bool repeats_a_position(const Layout& layout) {
   PoolVector<std::int64_t> positions = {0};
   for (int axis = 0; axis < layout.rank(); ++axis) {

@@ -74,20 +74,21 @@ inline Axes all_axes(int rank) {
 /// The shape that both broadcast to, if there is one.
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 
-/// `layout` repeated to fill `shape`, to which it must broadcast.
+/// Repeats `layout` to fill `shape`, to which it must broadcast.
 Layout broadcast(const Layout& layout, const Shape& shape);
 
 /// Axis `i` of the result is axis `order[i]` of `layout`; axes that `order` leaves out stay at index 0.
 Layout permuted(const Layout& layout, const Axes& order);
 
-/// The same positions in the same order with the fewest axes, but at least one.
+/// Merges adjacent axes where their strides allow. The result has the same positions in the same order, and at least
+/// one axis.
 Layout coalesced(const Layout& layout);
 
-/// Gives layouts of one shape the fewest axes that serve them all, but at least `least`.
+/// Merges the adjacent axes that can be merged in all of `layouts`, which have one shape. At least `least` axes remain.
 void coalesce_together(std::span<Layout> layouts, int least);
 
-/// Where `outer` views a row-major copy of what `inner` views, the layout that views the same elements without that
-/// copy. There is none if an axis of `outer` runs across a gap in `inner`.
+/// Suppose that `outer` views a row-major copy of the elements of `inner`. This returns the layout that views the same
+/// elements without the copy. There is none if an axis of `outer` runs across a gap in `inner`.
 std::optional<Layout> composed(const Layout& outer, const Layout& inner);
 
 }  // namespace kiln::detail

@@ -1,3 +1,4 @@
+// The public functions on shapes, and the errors that kiln/shape.h throws.
 #include "kiln/shape.h"
 
 #include <ostream>

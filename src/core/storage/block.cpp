@@ -50,7 +50,7 @@ void Block::complete(Memory memory) {
   publish(State::ready);
 }
 
-// Under the lock, so that no thread takes a new reference to work that is running.
+// This takes the lock, so that no thread takes a new reference to work that is running.
 bool Block::claim() {
   const SpinLock lock(work_lock_);
   const State state = state_.load(std::memory_order_acquire);
@@ -62,7 +62,7 @@ bool Block::claim() {
   return true;
 }
 
-void Block::leave_to_others() {
+void Block::leave_storage_slow() {
   if (storages_.fetch_sub(1, std::memory_order_acq_rel) > 1) return;
   WatchList::remove(*this);
   if (ready() && !shared()) WatchList::note_abandoned(bytes_);

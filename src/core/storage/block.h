@@ -14,7 +14,7 @@
 
 namespace kiln::detail {
 
-/// What a pending block will hold.
+/// The deferred computation of a pending block.
 class Work : public RefCounted {
  public:
   /// Computes the block's bytes. If it throws, it can be called again.
@@ -24,9 +24,9 @@ class Work : public RefCounted {
 /// The terms on which a block uses memory that belongs to someone else.
 struct ExternalMemory {
   std::shared_ptr<const void> owner;
-  /// Kiln may not write to it.
+  /// Whether Kiln is forbidden to write to it.
   bool read_only = false;
-  /// Its owner may change it at any time.
+  /// Whether its owner may change it at any time.
   bool shared = false;
 };
 
@@ -49,7 +49,7 @@ class Block final : public RefCounted {
   bool shared() const { return external_.shared; }
   bool ready() const { return state_.load(std::memory_order_acquire) == State::ready; }
 
-  /// The bytes, computed now if they are pending.
+  /// Returns the bytes, and computes them first if they are pending.
   std::byte* data() {
     if (!ready()) evaluate();
     return memory_.data();
@@ -58,19 +58,19 @@ class Block final : public RefCounted {
   /// The pending work, or null if it has run or is running.
   Ref<const Work> pending_work();
 
-  /// Takes on computing a pending block, unless it is ready or another caller has. `complete` or `abandon` must follow,
-  /// and on the CPU all of that must be within a `ForkDelay`.
+  /// Makes the caller responsible for computing the block. Returns false if the block is ready or already claimed.
+  /// `complete` or `abandon` must follow, and on the CPU both calls must be within one `ForkDelay`.
   bool claim();
   void complete(Memory memory);
   void abandon() { publish(State::pending); }
 
-  /// Notes more readers, past or future, of a pending block.
+  /// Counts more readers of a pending block, which may have read it already or be about to.
   void add_use(int count = 1) {
     if (!ready()) uses_.fetch_add(count, std::memory_order_relaxed);
   }
   std::int64_t uses() const { return uses_.load(std::memory_order_relaxed); }
 
-  /// How many of its holders are storages. Each keeps its reference until it has left.
+  /// How many of its holders are storages. A storage keeps its reference until `leave_storage` has returned.
   int storages() const { return storages_.load(std::memory_order_relaxed); }
   void enter_storage() {
     if (unique()) {
@@ -80,7 +80,7 @@ class Block final : public RefCounted {
     }
   }
   void leave_storage() {
-    if (is_watched_.load(std::memory_order_acquire) || !unique()) leave_to_others();
+    if (is_watched_.load(std::memory_order_acquire) || !unique()) leave_storage_slow();
   }
 
   /// Whether the last holder of this ready block may take its memory for something else.
@@ -95,11 +95,11 @@ class Block final : public RefCounted {
 
   void evaluate();
   void publish(State state);
-  void leave_to_others();
+  void leave_storage_slow();
 
   std::atomic<State> state_;
   SpinFlag work_lock_{0};
-  /// The `process_generation` in which it was claimed.
+  /// The `process_generation` in which the block was claimed.
   std::uint8_t claimed_in_ = 0;
   std::atomic<bool> is_watched_{false};
   std::atomic<int> storages_{0};
@@ -113,17 +113,18 @@ class Block final : public RefCounted {
   Block* next_watched_ = nullptr;
 };
 
-/// It holds no references. A block is on it only while it is pending and some storage has it.
+/// The pending results that could come to keep far more memory alive than their own elements would take. The list holds
+/// no references: a block is on it only while it is pending and some storage has it.
 class WatchList {
  public:
   static void add(Block& block);
   static void remove(Block& block);
 
-  /// Notes memory that no tensor has any more, but that something still holds.
+  /// Counts memory that no tensor has any more, but that something else, such as pending work, still holds.
   static void note_abandoned(std::int64_t bytes);
 
-  /// All its blocks, if more than `bytes` have been abandoned since it last gave them. A long list waits for more, so
-  /// that going through it costs less than it did to fill that memory.
+  /// Returns all the blocks if more than `bytes` have been abandoned since it last did, and otherwise none. A long list
+  /// waits for more bytes, so that reviewing it costs less than filling that memory did.
   static PoolVector<Ref<Block>> due_after(std::int64_t bytes);
 };
 

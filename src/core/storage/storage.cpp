@@ -29,7 +29,7 @@ Contents Storage::read(bool wants_to_keep) {
   return {alias_, false};
 }
 
-// While it is pinned, the other holders are all readers of other parts.
+// While the storage is pinned, the block's other holders are all readers of other parts.
 bool Storage::can_write_in_place() const {
   return !block_->read_only() && (pinned() || block_->references() == (alias_ ? 2 : 1));
 }

@@ -1,4 +1,4 @@
-// The identity that a tensor shares with its copies and views.
+// The storage that a tensor shares with its views and with copies of its handle. It copies its block on write.
 #pragma once
 
 #include <atomic>
@@ -17,7 +17,8 @@ namespace kiln::detail {
 /// A reader's reference to the bytes of a storage.
 struct Contents {
   Ref<Block> block;
-  /// Whether the bytes stay as they are while the block is held. If not, it must be dropped before the call returns.
+  /// Whether the bytes stay as they are while the block is held. If not, the block must be dropped before the call
+  /// returns.
   bool may_keep = false;
 };
 
@@ -32,16 +33,17 @@ class Storage final : public RefCounted {
   Device device() const { return device_; }
   std::int64_t bytes() const { return bytes_; }
 
-  /// For a caller that no other thread may write beside: it reads everything, or has the only handle.
+  /// Only for a caller that no other thread can race with, because it reads every element or has the only handle.
   const Ref<Block>& block() const { return block_; }
 
   /// Whether its bytes can change in place now. Nothing may then keep its block beyond one call.
   bool pinned() const { return pins_.load(std::memory_order_acquire) > 0 || shared_.load(std::memory_order_relaxed); }
 
-  /// For a reader of a part. If it may not keep the contents, they do not make a write copy the block either.
+  /// Gives the contents to a reader of a part. Contents that the reader may not keep do not make a write copy the
+  /// block.
   Contents read(bool wants_to_keep);
 
-  /// The element that begins at a byte, if it is ready and on the CPU.
+  /// Returns the element at a byte offset, if the block is ready and on the CPU.
   std::optional<Scalar> load(std::int64_t offset, DType dtype) {
     if (device_ != Device::cpu()) return std::nullopt;
     const SpinLock lock(lock_);
@@ -56,16 +58,16 @@ class Storage final : public RefCounted {
   Block& pin(FunctionRef<Ref<Block>(const Ref<Block>&)> copy);
   void unpin() { pins_.fetch_sub(1, std::memory_order_release); }
 
-  /// A write of everything, with a block of the same size and device.
+  /// Overwrites every element by taking another block, of the same size and on the same device.
   void replace(Ref<Block> next);
 
-  /// Whether some view of it is tracked.
+  /// Whether autodiff tracks some view of this storage.
   bool tracked = false;
 
  private:
   friend struct DebuggerAccess;
 
-  /// Both need the lock.
+  /// The caller of these two must hold the lock.
   bool can_write_in_place() const;
   bool try_pin();
 
@@ -74,18 +76,19 @@ class Storage final : public RefCounted {
 
   SpinFlag lock_{0};
   std::atomic<bool> shared_;
-  /// Writable buffers, and writes that are under way.
+  /// The number of writable buffers and of writes that are under way.
   std::atomic<int> pins_{0};
   /// The one thread that is copying the block holds this flag.
   SleepFlag copy_lock_{0};
   Device device_;
   std::int64_t bytes_;
   Ref<Block> block_;
-  /// A second block over the same memory, for readers that do not keep it. However many they are, it is one holder.
+  /// A second block over the same memory, for readers that do not keep it. However many such readers there are, they
+  /// count as one holder of `block_`.
   Ref<Block> alias_;
 };
 
-/// Keeps a storage alive, and its bytes where they are and free to be written.
+/// Keeps a storage alive, and keeps its bytes writable and at one address.
 class Pin {
  public:
   Pin(Ref<Storage> storage, FunctionRef<Ref<Block>(const Ref<Block>&)> copy)
@@ -96,7 +99,7 @@ class Pin {
     if (storage_) storage_->unpin();
   }
 
-  /// The bytes, computed now if they are pending.
+  /// Returns the bytes, and computes them first if they are pending.
   std::byte* data() const { return block_->data(); }
 
  private:

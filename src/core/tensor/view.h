@@ -17,19 +17,20 @@ namespace kiln::detail {
 /// The base of autodiff's nodes, of which core knows nothing more.
 class GraphNode : public RefCounted {};
 
-/// It does not change once a second handle can reach it.
+/// A view does not change once a second handle can reach it.
 struct View final : RefCounted {
   View(Ref<Storage> viewed, const Layout& its_layout, DType its_dtype)
       : storage(std::move(viewed)), layout(its_layout), dtype(its_dtype) {}
-  /// Row-major. Building the layout in place saves a tenth of a tiny operation.
+  /// Makes a row-major view. Building the layout in place saves a tenth of a tiny operation.
   View(Ref<Storage> viewed, const Shape& shape, DType its_dtype)
       : storage(std::move(viewed)), layout(row_major(shape)), dtype(its_dtype) {}
 
-  /// On the terms of `Storage::block`.
+  /// The conditions of `Storage::block` apply.
   Block& block() const { return *storage->block(); }
   std::int64_t stored_size() const { return element_size(dtype); }
 
-  /// Whether it has all the elements of its storage in order, so that no other thread may write while it is in use.
+  /// Whether the view has all the elements of its storage in order. No other thread may write while such a view is in
+  /// use.
   bool is_whole() const { return layout.contiguous_count() * stored_size() == storage->bytes(); }
 
   Ref<Storage> storage;
@@ -37,9 +38,9 @@ struct View final : RefCounted {
   DType dtype;
   /// Remembers that the layout does not overlap itself, which can take long to find out.
   mutable std::atomic<bool> has_distinct_elements{false};
-  /// Set if the dtype is qfloat.
+  /// This is set if the dtype is qfloat.
   Ref<const QuantizationParameters> quantization;
-  /// Set if it is tracked.
+  /// This is set if autodiff tracks the tensor.
   Ref<GraphNode> node;
 };
 

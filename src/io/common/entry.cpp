@@ -29,8 +29,9 @@ bool can_be_viewed(const Source& data, DType dtype, const Encoding& encoding) {
 
 Ref<Block> stored_block(const Source& data, DType dtype, const Encoding& encoding) {
   if (can_be_viewed(data, dtype, encoding)) {
-    data.read(0, {});  // It throws if the file was changed.
-    // Constness is kept by the loan. A mapping is shared with whoever writes the file, so no result may hold it.
+    data.read(0, {});  // This throws if the file was changed.
+    // The block is read-only, which makes the cast safe. Whoever writes the file changes a mapping, so no result may
+    // hold one.
     return make_ref<Block>(Memory(const_cast<std::byte*>(data.bytes().data()), std::ssize(data.bytes()), nullptr),
                            Device::cpu(),
                            ExternalMemory{.owner = data.memory(), .read_only = true, .shared = data.is_mapped()});

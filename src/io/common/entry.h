@@ -27,7 +27,7 @@ struct Entry {
 
 struct Contents {
   FileFormat format;
-  /// In the order of the file. `opened` refuses a name that occurs twice, and too many.
+  /// The entries are in the order of the file. A reader need not check their number, or that their names differ.
   std::vector<Entry> entries = {};
   Metadata metadata = {};
   /// The names of stored tensors that have no entry, since they are parts of others.
@@ -37,14 +37,14 @@ struct Contents {
 /// How the elements of a file differ from those of the tensor that is made of them.
 struct Encoding {
   std::endian order = std::endian::little;
-  /// If it is present, the tensor is f32.
+  /// If the file holds 8-bit floats, this is their type, and the tensor is f32.
   std::optional<Float8> float8 = {};
 
   std::int64_t stored_size(DType dtype) const { return float8 ? 1 : element_size(dtype); }
 };
 
-/// `item_size` times the product of `sizes`. Throws `FileError` if a size is negative or those that are not zero
-/// overflow.
+/// Returns `item_size` times the product of `sizes`. Throws `FileError` if a size is negative or those that are not
+/// zero overflow.
 std::int64_t checked_bytes(const Source& source, std::string_view name, std::span<const std::int64_t> sizes,
                            std::int64_t item_size);
 

@@ -5,12 +5,12 @@
 namespace kiln::detail::io {
 namespace {
 
-/// The controls above ASCII, and the characters that break a line or reverse its direction.
+/// Whether the character is a control above ASCII, or breaks a line or reverses its direction.
 bool upsets_terminal(char32_t code) {
   return (code >= 0x80 && code < 0xA0) || (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
 }
 
-/// Moves the first character of `text`, or the first byte if that is none, to `result`.
+/// Moves the first character of `text` to `result`, or the first byte if `text` does not start with valid UTF-8.
 void move_escaped(std::string_view& text, std::string& result) {
   const auto [code, length] = first_character(text);
   if (length == 0 || code < 0x20 || code == 0x7F) {

@@ -8,10 +8,11 @@
 
 namespace kiln::detail::io {
 
-/// `text` with control characters and invalid UTF-8 as escapes.
+/// Replaces control characters and invalid UTF-8 by escapes.
 std::string escaped(std::string_view text);
 
-/// `text` escaped, in double quotes, and cut short if it is long. Every name in a message goes through this.
+/// Escapes `text`, puts it in double quotes, and cuts it short if it is long. Every name in a message goes through
+/// this.
 std::string in_quotes(std::string_view text);
 
 template <class... Args>

@@ -9,11 +9,11 @@
 
 namespace kiln::detail::io {
 
-/// Under PyTorch's names: the bits of the exponent and of the mantissa, then "fn" if there are no infinities, "uz" if
-/// there is no negative zero, and "u" if there is no sign.
+/// The names are PyTorch's. They give the bits of the exponent and of the mantissa, then "fn" if there are no
+/// infinities, "uz" if there is no negative zero, and "u" if there is no sign.
 enum class Float8 : std::uint8_t { e4m3fn, e4m3fnuz, e5m2, e5m2fnuz, e8m0fnu };
 
-/// One f32 for each byte of `codes`.
+/// Returns one f32 for each byte of `codes`.
 Memory widened_float8(Bytes codes, Float8 type);
 
 }  // namespace kiln::detail::io

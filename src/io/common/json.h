@@ -26,7 +26,7 @@ struct JsonValue {
 /// Visits the values of `text` in order. Throws `FileError`, which calls it `what`, for bad syntax and deep nesting.
 void walk_json(const Source& text, std::string_view what, FunctionRef<void(const JsonValue&)> visit);
 
-/// `text` as a JSON string. What is not UTF-8 becomes U+FFFD.
+/// Returns `text` as a JSON string. What is not UTF-8 becomes U+FFFD.
 std::string json_string(std::string_view text);
 
 }  // namespace kiln::detail::io

@@ -5,7 +5,7 @@
 
 namespace kiln::detail::io {
 
-/// A safetensors header, an index of shards, or a checkpoint's pickle. This is safetensors' own limit.
+/// The size of a safetensors header, an index of shards, or a checkpoint's pickle. This is safetensors' own limit.
 inline constexpr std::uint64_t max_header_bytes = 100'000'000;
 
 /// The header of an .npy. NumPy by default reads no more than 10,000.
@@ -14,13 +14,13 @@ inline constexpr std::uint64_t max_npy_header_bytes = 1 << 20;
 /// All that precedes the data of a GGUF file. The largest vocabularies take about 15 MB.
 inline constexpr std::uint64_t max_gguf_header_bytes = 1 << 28;
 
-/// In one file or sharded model, and the members of a zip archive.
+/// The tensors in one file or sharded model, and the members of a zip archive.
 inline constexpr std::uint64_t max_tensors = 1'000'000;
 
 /// Keys of metadata, and arrays within its arrays.
 inline constexpr std::uint64_t max_metadata_entries = 1'000'000;
 
-/// In all the arrays of a GGUF file. The largest vocabularies have under a million, with their merges.
+/// The strings in all the arrays of a GGUF file. The largest vocabularies have under a million, with their merges.
 inline constexpr std::uint64_t max_metadata_strings = 10'000'000;
 
 /// The axes of a tensor that is only described, since it has more than `max_rank`. NumPy allows as many.

@@ -9,7 +9,7 @@
 
 namespace kiln::detail {
 
-/// That of numbers and bools. Strings and arrays have none.
+/// Returns the dtype of a number or a bool. Strings and arrays have none.
 std::optional<DType> dtype_for(MetadataType type);
 
 struct MetadataAccess {

@@ -24,33 +24,33 @@ static_assert(std::endian::native == std::endian::little, "kiln: files are writt
 /// are cheap, and keep the bytes available. Every failure throws `FileError`.
 class Source {
  public:
-  /// The whole of a regular file.
+  /// Opens the whole of a regular file.
   static Source open(const std::string& path, const LoadOptions& options);
-  /// A copy of `bytes`, as if they were a file.
+  /// Copies `bytes`, and treats them as a file.
   static Source copy_of(Bytes bytes, const std::string& path = "memory");
-  /// Other bytes under the same path.
+  /// These two give a source of other bytes under the same path.
   Source with_memory(std::shared_ptr<const Memory> memory) const;
   Source with_medium(std::shared_ptr<const Medium> medium, std::uint64_t size) const;
 
   const std::string& path() const { return *path_; }
   std::uint64_t size() const { return size_; }
 
-  /// Says that the file is cut off in `what`, unless the range is all there.
+  /// Returns a range of the bytes. If some of it is missing, the error says that the file is cut off in `what`.
   Source part(std::uint64_t offset, std::uint64_t count, std::string_view what) const;
 
   // These never touch a mapping, so a file that has shrunk is an error and not a signal.
   void read(std::uint64_t offset, std::span<std::byte> destination) const;
-  /// At most the first `most` bytes.
+  /// Reads at most the first `most` bytes.
   std::string start(std::uint64_t most) const;
-  /// All the bytes, in new memory from `allocate_host`.
+  /// Copies all the bytes to new memory from `allocate_host`.
   Memory copied() const;
-  /// The same bytes in memory that never changes. They are read now, unless they are there already.
+  /// Returns a source of the same bytes in memory that never changes. They are read now, unless they are there already.
   Source in_memory() const;
 
-  /// Null if the bytes have to be read.
+  /// The memory is null if the bytes have to be read.
   const std::shared_ptr<const Memory>& memory() const { return memory_; }
   bool is_mapped() const { return memory_ != nullptr && medium_ != nullptr; }
-  /// Only for a source that has memory.
+  /// The source must have memory.
   Bytes bytes() const { return {memory_->data() + offset_, size_}; }
 
  private:

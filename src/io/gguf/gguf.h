@@ -21,19 +21,19 @@ void write_gguf(Sink& sink, const LazyTensors& tensors, const Metadata& metadata
 inline constexpr std::string_view gguf_magic = "GGUF";
 inline constexpr const char* gguf_alignment_key = "general.alignment";
 inline constexpr std::uint32_t gguf_default_alignment = 32;
-/// A huge page. It bounds the padding that metadata from another file can ask for.
+/// This is the size of a huge page. It bounds the padding that metadata from another file can ask for.
 inline constexpr std::uint32_t largest_gguf_alignment = 2 << 20;
 inline constexpr const char* gguf_quantization_key = "general.quantization_version";
 inline constexpr std::uint32_t gguf_quantization_version = 2;
 
 inline constexpr std::size_t longest_gguf_key = 65'535;
 
-/// For a key that is UTF-8.
+/// The key must already be known to be UTF-8.
 constexpr bool is_writable_gguf_key(std::string_view key) {
   return !key.empty() && key.size() <= longest_gguf_key && key.find('\0') == std::string_view::npos;
 }
 
-/// Both the specification and ggml accept it.
+/// Whether both the specification and ggml accept this alignment.
 inline bool is_writable_gguf_alignment(const MetadataValue& value) {
   const std::uint32_t alignment = value.type() == MetadataType::u32 ? value.as<std::uint32_t>() : 0;
   return alignment >= 8 && alignment <= largest_gguf_alignment && std::has_single_bit(alignment);

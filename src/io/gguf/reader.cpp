@@ -12,7 +12,7 @@ namespace {
 /// A tensor as the header describes it.
 struct GgufRecord {
   std::string name;
-  /// Outermost first, which is the reverse of the file's order.
+  /// The sizes come outermost first, which is the reverse of the file's order.
   std::vector<std::int64_t> shape = {};
   std::uint32_t type = 0;
   std::uint64_t offset = 0;
@@ -177,7 +177,7 @@ std::optional<std::string> doubt_about_blocks(const GgufHeader& header) {
                      gguf_quantization_version);
 }
 
-/// Null unless Kiln has a scheme for the blocks of this type.
+/// Returns null unless Kiln has a scheme for the blocks of this type.
 const SchemeFormat* gguf_block_format(std::uint32_t type) {
   const auto formats = SchemeFormat::all();
   const auto format = std::ranges::find(formats, type, &SchemeFormat::gguf_type);

@@ -28,7 +28,7 @@ inline constexpr std::string_view npy_magic = "\x93NUMPY";
 inline constexpr std::uint64_t npy_preamble_bytes = 12;
 
 struct NpyHeader {
-  /// Such as "<f4", or "structured".
+  /// NumPy's code for the dtype, such as "<f4", or else "structured".
   std::string descr = {};
   bool fortran_order = false;
   std::vector<std::int64_t> sizes = {};
@@ -39,22 +39,24 @@ struct NpyHeader {
 /// Where the elements start, from the first `npy_preamble_bytes` of `source`. Messages call the array `name`.
 std::uint64_t npy_data_offset(const Source& source, std::string_view name);
 
-/// From the first `npy_data_offset` bytes of `source`.
+/// Parses the first `npy_data_offset` bytes of `source`.
 NpyHeader parse_npy_header(const Source& source, std::string_view name);
 
 /// All that precedes the elements of `tensor` in an .npy. Throws `FileError` for a dtype that NumPy lacks.
 std::string npy_header_of(const std::string& path, const LazyTensor& tensor);
 
-/// Absent if Kiln has no such dtype.
+/// Returns nothing if Kiln has no such dtype.
 std::optional<DType> numpy_dtype(std::string_view descr);
 
 /// The bytes of each element, if they are strings.
 std::optional<std::size_t> numpy_string_width(std::string_view descr);
 
-/// About the memory that an array of strings takes as metadata. Absent for any other array, and on overflow.
+/// Estimates the memory that an array of strings takes as metadata. Returns nothing for any other array, or on
+/// overflow.
 std::optional<std::uint64_t> numpy_strings_cost(const NpyHeader& header);
 
-/// A string, or arrays of them, for an array whose cost the caller has bounded. Absent if `elements` are too few.
+/// Converts an array of strings, whose cost the caller has bounded, to metadata. Returns nothing if `elements` is too
+/// short.
 std::optional<MetadataValue> numpy_strings(const NpyHeader& header, std::string_view elements);
 
 /// The entry of an array whose elements are at the start of `data`.

@@ -284,7 +284,7 @@ class CheckpointFlattener {
   /// The least such number at which each instance has been looked into.
   std::map<const pickle::Object*, int> least_depth_;
   std::set<const pickle::Object*> modules_;
-  /// Each with whether only its values were listed.
+  /// For each of these, the flag says whether only its values were listed.
   std::set<std::pair<const pickle::Object*, bool>> listed_;
   bool within_module_ = false;
   /// Whether tensors and instances are being passed over.

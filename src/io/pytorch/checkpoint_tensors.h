@@ -15,7 +15,7 @@ TorchStorages declared_storages(const pickle::Pickle& pickle);
 /// Whether the object is a tensor, a parameter or a storage.
 bool is_torch_tensor(const pickle::Object& object);
 
-/// The entry of such an object. Throws `FileError` if it is damaged.
+/// Makes the entry of an object that `is_torch_tensor` accepts. Throws `FileError` if it is damaged.
 Entry torch_entry(const Source& source, const TorchStorages& storages, const std::string& name,
                   const pickle::Object& object);
 

@@ -19,7 +19,7 @@ class TorchStorage {
  public:
   explicit TorchStorage(std::uint64_t size) : size_(size) {}
 
-  /// As the pickle states it.
+  /// The size in bytes, as the pickle states it.
   std::uint64_t size() const { return size_; }
 
   // These three are called only while the file is being opened.
@@ -31,8 +31,8 @@ class TorchStorage {
 
   bool readable() const { return data_.has_value(); }
 
-  /// The whole storage, for a tensor of `wanted` bytes that are spread over `reach`. It is left for the tensor to read
-  /// its own part, unless several tensors would read much the same bytes.
+  /// Returns the whole storage, for a tensor of `wanted` bytes that are spread over `reach` bytes. The tensor reads its
+  /// own part later, unless several tensors would read much the same bytes: those share one copy.
   Source bytes(std::uint64_t wanted, std::uint64_t reach);
 
  private:

@@ -73,7 +73,7 @@ QuantizedRecords quantized_records(const Source& text) {
   return records;
 }
 
-/// Unlike codes, not all values of these mean something.
+/// Every code is valid, but not every scale or zero point is.
 void check_stored_parameters(const Source& source, const std::string& name, const QuantizedParts& parts) {
   const auto all_within = [](const AnyTensor& x, const Operand& lowest, const Operand& highest) {
     return !x.has_value() || reduce_all(ReduceOp::all, (x >= lowest) & (x <= highest)).item<bool>();
@@ -146,7 +146,7 @@ class PlainEntries {
     }
   }
 
-  /// One that is not needed makes a tensor without a value.
+  /// Finds the entry of the scales or zero points. If the scheme needs none, the entry makes a tensor without a value.
   Entry companion(const std::optional<std::string>& name, bool needed, const char* role, DType dtype,
                   const Shape& shape) const {
     if (name.has_value() != needed) fail<ValueError>("its scheme {} {}", needed ? "needs" : "takes no", role);

@@ -20,7 +20,7 @@ struct ZipMember {
   std::uint64_t index;
   /// In UTF-8.
   std::string name;
-  /// Once inflated.
+  /// The size once it is inflated.
   std::uint64_t size;
   std::uint64_t compressed_size;
   std::uint32_t checksum;
@@ -36,7 +36,7 @@ class ZipReader {
   ~ZipReader();
 
   const Source& source() const { return source_; }
-  /// In the order of the directory, without the folders.
+  /// The members are in the order of the directory, and folders are left out.
   const std::vector<ZipMember>& members() const { return members_; }
 
   /// Fills `destination` from `offset` on. To `verify` the checksum it reads through the rest of the member too.

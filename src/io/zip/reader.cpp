@@ -1,3 +1,4 @@
+// Reading a zip archive, which libzip pulls from a `Source`.
 #include <zip.h>
 
 #include <atomic>

@@ -1,7 +1,7 @@
 // Threading for kernels that first sum over a set of elements, such as a row, and then rewrite that set.
 //
-// A set is cut into pieces that depend only on its shape, and their sums are combined in order. Threads share either
-// the sets or the pieces, and so change no bit.
+// A set is cut into pieces that depend only on its shape, and their sums are combined in order. Threads divide either
+// the sets or the pieces among them, so the result does not depend on their number.
 #pragma once
 
 #include <cstdint>
@@ -13,11 +13,11 @@ namespace kiln::detail::cpu {
 /// A piece stays in L1 between passes, and is short enough to be summed in f32.
 inline constexpr std::int64_t max_piece = 2048;
 
-/// Elements that are worth a thread.
+/// The fewest elements that are worth a thread.
 inline constexpr std::int64_t piece_grain = 8 * max_piece;
 
 /// Covers `count` sets of `size` elements with calls of `task(begin, end)`. A few large sets are left to the calling
-/// thread, so that `parallel_pieces` can share each of them.
+/// thread, so that `parallel_pieces` can divide each of them among the threads.
 template <class Task>
 void parallel_sets(std::int64_t count, std::int64_t size, const Task& task) {
   const bool few_and_large = size >= 4 * piece_grain && count < std::int64_t{4} * thread_count();

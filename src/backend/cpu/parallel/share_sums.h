@@ -8,7 +8,7 @@
 
 namespace kiln::detail::cpu {
 
-/// `size` sums, of which each of `shares` writes its own part.
+/// Each of `shares` tasks writes its own `size` partial sums to `of(share)`, and `add_up` then adds them into `out`.
 template <class T>
 class ShareSums {
  public:

@@ -3,10 +3,10 @@
 
 namespace kiln::detail::cpu {
 
-/// `KILN_THREADS`, or else what the process's affinity and quota allow.
+/// Returns `KILN_THREADS`, or else what the process's affinity and quota allow.
 int default_thread_count();
 
-/// Unless a count has been set or `KILN_THREADS` gives one, takes an equal share of the cores.
+/// Unless a count has been set or `KILN_THREADS` gives one, divides the cores equally among `processes`.
 void share_default_threads(int processes);
 
 }  // namespace kiln::detail::cpu

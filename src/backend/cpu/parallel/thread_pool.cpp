@@ -20,7 +20,8 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// Long enough to bridge the serial work between two kernels, since waking a sleeper takes tens of microseconds.
+/// Spinning lasts long enough to bridge the serial work between two kernels, since waking a sleeper takes tens of
+/// microseconds.
 constexpr std::chrono::microseconds spin_time{200};
 
 /// Spins until `done()`, or for `spin_time`. After the first moments it offers its core to other threads.
@@ -78,7 +79,7 @@ class Pool {
   static constexpr std::uint64_t gate_inside = gate_open - 1;
   static constexpr int gate_job_shift = 17;
 
-  /// The number of threads that there are now: fewer than `threads` if the system refuses more.
+  /// Starts workers as needed, and returns how many threads the job gets. That is fewer if the system refuses more.
   int grow_to(int threads) noexcept {
     try {
       while (threads_ < threads) {
@@ -182,8 +183,8 @@ class Pool {
   std::condition_variable job_emptied_;
 };
 
-/// Made on first use and never destroyed, so that kernels can run during exit. A forked child has none of the
-/// workers, so it starts a new pool over the old.
+/// The pool is made on first use and never destroyed, so that kernels can run during exit. A forked child has none of
+/// the workers, so it starts a new pool over the old.
 Pool& pool() {
   alignas(Pool) static std::byte memory[sizeof(Pool)];
   static Pool* instance = [] {

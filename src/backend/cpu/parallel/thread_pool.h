@@ -19,7 +19,7 @@ void parallel_for(std::int64_t count, FunctionRef<void(std::int64_t)> task);
 
 inline constexpr std::int64_t worker_workspace_bytes = std::int64_t{80} << 10;
 
-/// Aligned memory that belongs to this thread if it is one of the pool's, and else null.
+/// Returns aligned memory that belongs to this thread if it is a worker of the pool, and otherwise null.
 std::byte* worker_workspace();
 
 /// Covers [0, count) with calls of `task(begin, end)`, where each range but the last is a multiple of `grain` long.

@@ -19,7 +19,7 @@ namespace {
 /// lacks and no kernel uses, and would print a warning.
 constexpr bool runs_every_target = HWY_ARCH_ARM_A64 != 0;
 
-/// One bit for each target; a lower bit is a better one. Read once, before `use_target` hides all but one.
+/// Each target is a bit, and a lower bit is a better target. They are read once, before `use_target` hides all but one.
 std::int64_t runnable_targets() {
   static const std::int64_t targets = runs_every_target ? HWY_TARGETS : hwy::SupportedTargets() & HWY_TARGETS;
   return targets;

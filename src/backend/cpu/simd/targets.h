@@ -12,10 +12,11 @@ std::vector<std::string> available_targets();
 /// Applies the cap of `KILN_INSTRUCTION_SET`, once, before the first kernel. Throws `ValueError` if it names no target.
 void choose_target();
 
-/// The one in use: by default the best that the cap allows.
+/// The target in use, which by default is the best that the cap allows.
 std::string current_target();
 
-/// Switches all later kernels to one of `available_targets()`. No kernel may be running. For tests and benchmarks.
+/// Switches all later kernels to one of `available_targets()`. No kernel may be running. It is for tests and
+/// benchmarks.
 void use_target(const std::string& name);
 
 }  // namespace kiln::detail::cpu

@@ -9,7 +9,7 @@
 
 namespace kiln::detail::gpu {
 
-/// For the context that is current at each call, on its default stream. It lasts as long as the process.
+/// Each product runs on the default stream of the context that is current at the call. The handle is never destroyed.
 class CublasProducts {
  public:
   static constexpr std::size_t workspace_bytes = std::size_t{32} << 20;

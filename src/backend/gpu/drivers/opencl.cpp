@@ -61,7 +61,7 @@ void check_opencl(const char* call, cl_int status) {
   if (status != CL_SUCCESS) fail<DeviceError>("OpenCL: {} failed with error {}", call, status);
 }
 
-/// Of all platforms: the GPUs, and then the others.
+/// Lists the devices of all platforms, with the GPUs first.
 std::vector<cl_device_id> opencl_devices() {
   cl_uint count = 0;
   if (opencl().platforms(0, nullptr, &count) != CL_SUCCESS || count == 0) return {};
@@ -256,7 +256,7 @@ class OpenClDriver final : public Driver {
     return {entry->second.handle, number - entry->first};
   }
 
-  /// Null if it does not build.
+  /// Returns null if the program does not build.
   Kernel built(cl_program program) const {
     const bool rounds =
         (info<cl_device_fp_config>(CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
@@ -269,7 +269,7 @@ class OpenClDriver final : public Driver {
   cl_device_id device_;
   cl_context context_ = nullptr;
   cl_command_queue queue_ = nullptr;
-  /// A kernel holds its arguments.
+  /// Arguments are stored in the kernel object, so only one thread may launch at a time.
   std::mutex launch_mutex_;
   std::mutex mutex_;
   std::map<std::uintptr_t, Buffer> buffers_;

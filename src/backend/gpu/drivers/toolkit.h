@@ -7,7 +7,7 @@
 
 namespace kiln::detail::gpu {
 
-/// The newest major version of a library such as "nvrtc" that NVIDIA's driver can run, from 12 on. Throws
+/// Loads the newest major version of a library such as "nvrtc" that NVIDIA's driver can run, from 12 on. Throws
 /// `DeviceError` if there is none.
 SharedLibrary toolkit_library(std::string_view name);
 
