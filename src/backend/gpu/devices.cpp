@@ -1,21 +1,14 @@
 #include "backend/gpu/devices.h"
 
-#include <atomic>
-#include <cstdint>
 #include <cstdlib>
 #include <mutex>
 #include <utility>
 
+#include "backend/gpu/driver_use.h"
 #include "core/fail.h"
-#include "platform/fork.h"
 
 namespace kiln::detail::gpu {
 namespace {
-
-/// This count is positive while a driver is being started, and for good once one has found a device.
-constinit std::atomic<std::int64_t> driver_uses = 0;
-/// The `process_generation` of the process that started the drivers.
-constinit std::atomic<std::uint8_t> driver_generation = 0;
 
 struct OpenDevices {
   std::mutex mutex;
@@ -41,10 +34,9 @@ Platform find_platform(DeviceType type) try {
 
 template <DeviceType Type>
 const Platform& platform() {
-  driver_generation = process_generation.load();
-  ++driver_uses;
+  add_driver_use();
   static const auto* const found = new Platform(find_platform(Type));
-  if (found->count == 0) --driver_uses;
+  if (found->count == 0) remove_driver_use();
   return *found;
 }
 
@@ -55,8 +47,6 @@ void wait_for_devices() noexcept try {
 }
 
 }  // namespace
-
-bool is_forked_child() noexcept { return driver_uses > 0 && driver_generation != process_generation; }
 
 std::vector<Device> present_devices() {
   if (is_forked_child()) return {};
@@ -94,7 +84,7 @@ GpuBackend& backend_of(Device device) {
 }
 
 std::vector<GpuBackend*> open_backends() {
-  if (driver_uses == 0 || is_forked_child()) return {};
+  if (!is_driver_in_use() || is_forked_child()) return {};
   const std::lock_guard lock(open_devices().mutex);
   std::vector<GpuBackend*> all;
   all.reserve(open_devices().backends.size());

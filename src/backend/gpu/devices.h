@@ -14,10 +14,6 @@ std::vector<Device> present_devices();
 /// Throws `DeviceError`, with the reason, if the device is not present.
 GpuBackend& backend_of(Device device);
 
-/// Whether this process is a child of `fork` whose parent had started a driver. The driver's threads do not exist here,
-/// and its locks may be held for ever, so no device is present and nothing may call a back end.
-bool is_forked_child() noexcept;
-
 /// The back ends that `backend_of` has given so far.
 std::vector<GpuBackend*> open_backends();
 
