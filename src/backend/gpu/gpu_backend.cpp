@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "backend/gpu/devices.h"
+#include "backend/gpu/driver_use.h"
 #include "core/fail.h"
 
 namespace kiln::detail::gpu {

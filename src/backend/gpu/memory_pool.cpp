@@ -6,7 +6,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "backend/gpu/devices.h"
+#include "backend/gpu/driver_use.h"
 #include "backend/rounding.h"
 #include "core/fail.h"
 
