@@ -48,7 +48,7 @@ TraceFile* TraceFile::requested() {
       TraceFile& trace = *requested();
       const std::lock_guard lock(trace.mutex_);
       trace.is_exiting_ = true;
-      if (trace.file_.is_open()) trace.flush();
+      if (trace.file_.is_open()) static_cast<void>(trace.flush());
     });
     return created;
   }();
@@ -68,7 +68,7 @@ void TraceFile::add(std::string_view event) {
   const std::lock_guard lock(mutex_);
   buffer_.reserve(buffer_.size() + event.size() + 2);
   buffer_.append(",\n").append(event);
-  if (is_exiting_) flush();
+  if (is_exiting_) static_cast<void>(flush());
 }
 
 // Forked children, programs that they start and the ranks of one job all inherit the variable.
@@ -79,8 +79,9 @@ void TraceFile::open() {
     std::filesystem::path numbered = path_;
     own_path_ = numbered.replace_extension(fmt::format(".{}{}", process_id(), numbered.extension().string()));
     file_ = open_for_tracing(own_path_);
-    if (!file_.is_open())
+    if (!file_.is_open()) {
       fail<FileError>("KILN_TRACE: other processes are writing \"{}\" and \"{}\"", path_, own_path_);
+    }
   }
   buffer_ = fmt::format(
       "[\n"
@@ -95,7 +96,7 @@ std::error_code TraceFile::flush() {
   if (!error) error = write_text_at(file_, end, closing);
   if (error) {
     // Part of the events may have fitted. Leave the file as it was.
-    if (length_ > 0 && file_.resize(length_)) write_text_at(file_, length_, closing);
+    if (length_ > 0 && file_.resize(length_)) static_cast<void>(write_text_at(file_, length_, closing));
     return error;
   }
   length_ = end;
