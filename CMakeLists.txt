@@ -22,16 +22,17 @@ find_package(hwy REQUIRED CONFIG)
 find_package(fmt REQUIRED CONFIG)
 find_package(nlohmann_json REQUIRED CONFIG)
 find_package(Threads REQUIRED)
-# Debian's CMake package for libzip fails unless libzip's command-line tools are installed too.
+# Debian has no CMake package for utf8proc, and its one for libzip fails unless libzip's command-line tools are installed.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(kiln_libzip REQUIRED IMPORTED_TARGET libzip)
+pkg_check_modules(kiln_utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
 add_library(kiln)
 add_library(kiln::kiln ALIAS kiln)
 target_compile_features(kiln PUBLIC cxx_std_20)
 target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_link_libraries(kiln PRIVATE
-  hwy::hwy hwy::hwy_contrib fmt::fmt PkgConfig::kiln_libzip Threads::Threads
+  hwy::hwy hwy::hwy_contrib fmt::fmt PkgConfig::kiln_libzip PkgConfig::kiln_utf8proc Threads::Threads
   $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>  # It is only headers, so users of an installed Kiln do not need it.
 )
 set_target_properties(kiln PROPERTIES

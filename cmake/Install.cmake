@@ -26,7 +26,7 @@ install(
 
 # Whoever links a static Kiln needs its dependencies too, and should not have to know to pass --static.
 if(library_type STREQUAL "STATIC_LIBRARY")
-  set(pc_requires "libhwy-contrib libhwy fmt libzip")
+  set(pc_requires "libhwy-contrib libhwy fmt libzip libutf8proc")
 endif()
 file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/kiln.pc.in kiln.pc @ONLY)

@@ -20,7 +20,7 @@ if(BUILD_SHARED_LIBS)
   set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
   set(CPACK_DEBIAN_MPI_PACKAGE_SHLIBDEPS OFF)  # dpkg-shlibdeps cannot find libkiln before it is installed.
 else()
-  set(CPACK_DEBIAN_KILN_PACKAGE_DEPENDS "libfmt-dev, libhwy-dev, libzip-dev, pkg-config")
+  set(CPACK_DEBIAN_KILN_PACKAGE_DEPENDS "libfmt-dev, libhwy-dev, libutf8proc-dev, libzip-dev, pkg-config")
 endif()
 
 include(CPack)

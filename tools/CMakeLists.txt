@@ -19,7 +19,10 @@ add_library(kiln_commands STATIC
   text.cpp
 )
 target_include_directories(kiln_commands PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(kiln_commands PUBLIC kiln::kiln PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(kiln_commands
+  PUBLIC kiln::kiln
+  PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json PkgConfig::kiln_utf8proc
+)
 # It runs once, and optimizing it takes longer than compiling all the rest.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 kiln_unity_build(kiln_commands 16 all)
