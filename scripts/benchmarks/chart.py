@@ -1,7 +1,6 @@
-"""An SVG bar chart of every ratio that has a goal. A group whose goal is a mean appears as that mean."""
+"""An SVG bar chart of Kiln's ratios to its peers. A group that has a mean appears as that mean."""
 
 import math
-import re
 from html import escape
 
 from record import Json, groups_of, thread_counts, threads_label
@@ -11,15 +10,14 @@ BAR, GAP = 9, 8
 COLOURS = ["#1f5f9f", "#6fb0e0", "#2f8f6f", "#8fcfaf"]
 
 
-def bars_of(record: Json) -> list[tuple[str, float, dict[int, float]]]:
-    """The label, the goal, and the ratio at each thread count."""
+def bars_of(record: Json) -> list[tuple[str, dict[int, float]]]:
+    """The label, and the ratio at each thread count."""
     bars = []
     for rows in groups_of(record).values():
         for row in [row for row in rows if row.is_mean] or rows:
             for libraries, by_threads in row.comparisons().items():
-                if goal := re.match(r"[\d.]+(?=x)", next(iter(by_threads.values()))["goal"]):
-                    ratios = {threads: comparison["ratio"] for threads, comparison in by_threads.items()}
-                    bars.append((f"{row.name} ({libraries})", float(goal[0]), ratios))
+                ratios = {threads: comparison["ratio"] for threads, comparison in by_threads.items()}
+                bars.append((f"{row.name} ({libraries})", ratios))
     return bars
 
 
@@ -34,7 +32,7 @@ def box(x: float, y: float, width: float, height: float, colour: str) -> str:
 def chart(record: Json) -> str:
     bars, counts = bars_of(record), thread_counts(record)
     colours = {count: COLOURS[index % len(COLOURS)] for index, count in enumerate(counts)}
-    powers = [math.log2(value) for _, goal, ratios in bars for value in (goal, *ratios.values())]
+    powers = [math.log2(value) for _, ratios in bars for value in ratios.values()]
     low, high = math.floor(min([-1, *powers])), math.ceil(max([1, *powers]))
     pitch = BAR * len(counts) + GAP
     bottom = TOP + pitch * len(bars)
@@ -51,20 +49,18 @@ def chart(record: Json) -> str:
             box(LEFT + 90 * index, 38, 14, BAR, colours[count]),
             text(LEFT + 90 * index + 19, 47, threads_label(count)),
         ]
-    parts += [box(LEFT + 90 * len(counts), 35, 2, 15, "#d04000"), text(LEFT + 90 * len(counts) + 8, 47, "goal")]
     for power in range(low, high + 1):
         x = position(2**power)
         parts.append(box(x - 0.5, TOP - 6, 1, bottom - TOP + 6, "#444" if power == 0 else "#ddd"))
         parts.append(text(x, bottom + 16, f"{2**power:g}x", "middle"))
 
-    for index, (label, goal, ratios) in enumerate(bars):
+    for index, (label, ratios) in enumerate(bars):
         top = TOP + pitch * index
         parts.append(text(LEFT - 10, top + BAR * len(ratios) / 2 + 4, label, "end"))
         for line, (count, ratio) in enumerate(ratios.items()):
             start, end = sorted((position(1), position(ratio)))
             parts.append(box(start, top + BAR * line, end - start, BAR - 1, colours[count]))
-            parts.append(text(max(end, position(goal)) + 5, top + BAR * line + 7.5, f"{ratio:.2f}", size=9))
-        parts.append(box(position(goal) - 1, top - 2, 2, BAR * len(ratios) + 3, "#d04000"))
+            parts.append(text(end + 5, top + BAR * line + 7.5, f"{ratio:.2f}", size=9))
 
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 28}" font-family="sans-serif">'
     return "\n".join([opening, *parts, "</svg>\n"])

@@ -28,15 +28,6 @@ def figure(result: Json) -> str:
     return f"{value * scale:.{2 if value * scale < 10 else 1 if value * scale < 100 else 0}f} {unit}{spread}"
 
 
-def verdict(by_threads: dict[int, Json]) -> str:
-    goal = next(iter(by_threads.values()))["goal"]
-    missed = [threads for threads, comparison in by_threads.items() if not comparison["met"]]
-    if not missed:
-        return goal and f"{goal}: met"
-    where = "" if len(missed) == len(by_threads) else " on " + " and ".join(map(threads_label, missed))
-    return f"{goal}: **missed{where}**"
-
-
 def table(rows: list[Row], counts: list[int]) -> str:
     peers = list(dict.fromkeys(libraries for row in rows for libraries in row.comparisons()))
 
@@ -53,7 +44,6 @@ def table(rows: list[Row], counts: list[int]) -> str:
             found[f"Ratio to {peer}"] = " / ".join(
                 f"{each['ratio']:.2f}" for each in comparisons.get(peer, {}).values()
             )
-        found["Goal"] = "; ".join(filter(None, (verdict(comparisons[peer]) for peer in peers if peer in comparisons)))
         return found
 
     body = [cells(row) for row in rows]
@@ -91,7 +81,7 @@ def introduction(record: Json) -> str:
 
 
 def results(record: Json) -> str:
-    parts = [introduction(record), "![The ratios that have a goal](performance.svg)"]
+    parts = [introduction(record), "![Kiln's ratios to its peers](performance.svg)"]
     for group, rows in groups_of(record).items():
         parts += [f"### {group.capitalize() or 'Single workloads'}", table(rows, thread_counts(record))]
     return "\n\n".join(parts) + "\n"
