@@ -73,9 +73,9 @@ int main(int argc, char** argv) try {
 
   // The vectors are of length 1, so their dot products are cosines.
   const auto [cosines, order] = topk(matmul(vectors, wanted), std::min<std::int64_t>(top, std::ssize(lines)));
-  for (std::int64_t place = 0; place < order.size(); ++place) {
-    const Line& line = lines[static_cast<std::int64_t>(order(place))];
-    fmt::print("{:7.4f}\t{}\t{}\n", static_cast<double>(cosines(place)), line.number, line.content);
+  for (std::int64_t i = 0; i < order.size(); ++i) {
+    const Line& line = lines[static_cast<std::int64_t>(order(i))];
+    fmt::print("{:7.4f}\t{}\t{}\n", static_cast<double>(cosines(i)), line.number, line.content);
   }
   return 0;
 } catch (const std::exception& error) {

@@ -67,9 +67,9 @@ int main(int argc, char** argv) try {
     fmt::print(stderr, "note: {} has no labels.json, so the classes have no names; see docs/examples.md\n", folder);
   }
   const auto [shares, classes] = topk(softmax(logits.squeeze(0), 0), std::min<std::int64_t>(top, logits.size()));
-  for (std::int64_t place = 0; place < classes.size(); ++place) {
-    const std::int64_t number = classes(place);
-    fmt::print("{:6.2f}%\t{}\t{}\n", 100 * static_cast<double>(shares(place)), number,
+  for (std::int64_t i = 0; i < classes.size(); ++i) {
+    const std::int64_t number = classes(i);
+    fmt::print("{:6.2f}%\t{}\t{}\n", 100 * static_cast<double>(shares(i)), number,
                labels ? labels->text(fmt::format("id2label/{}", number)) : "");
   }
   return 0;
