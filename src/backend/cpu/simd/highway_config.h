@@ -4,11 +4,10 @@
 // Each target costs build time and library size, so only those that the kernels gain from are compiled. SVE is left out
 // because its vectors have no compile-time size, and so cannot form the arrays that the interpreter and matmul keep in
 // registers.
-#ifdef KILN_FEW_TARGETS
-#define HWY_DISABLED_TARGETS (~(HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
-#else
-#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+#ifndef KILN_X86_TARGETS  // The build option KILN_FEW_TARGETS narrows them.
+#define KILN_X86_TARGETS (HWY_AVX3 | HWY_AVX2 | HWY_SSE4)
 #endif
+#define HWY_DISABLED_TARGETS (~(KILN_X86_TARGETS | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
 
 // Put this before a loop whose output either is one of its inputs or overlaps none of them. The compiler then
 // vectorizes the loop without a run-time check for aliasing.
