@@ -55,6 +55,7 @@ install_packages() {
     command -v sudo >/dev/null || fail "packages are missing; as root, run: apt-get install ${missing[*]}"
     apt=(sudo "${apt[@]}")
   fi
+  apt=(flock --close "$root" "${apt[@]}")  # .ci/run runs two scripts at once.
   note "Installing ${missing[*]}"
   "${apt[@]}" update >&2 || note "Some package lists could not be updated; trying with those at hand."
   "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >&2 || fail "could not install ${missing[*]}"
