@@ -16,13 +16,9 @@ if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   endif()
 endif()
 
-if(KILN_UNITY_BUILD AND NOT KILN_UNITY_BUILD MATCHES "^(tests|all)$")
-  message(FATAL_ERROR "KILN_UNITY_BUILD is '${KILN_UNITY_BUILD}', but can only be tests, all or empty")
-endif()
-
-# Compiles the sources of `target` in batches of `size`, if KILN_UNITY_BUILD is one of the remaining arguments.
+# Compiles the sources of `target` in batches of `size`, unless KILN_UNITY_BUILD is off.
 function(kiln_unity_build target size)
-  if(KILN_UNITY_BUILD IN_LIST ARGN)
+  if(KILN_UNITY_BUILD)
     set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${size})
     # In a batch each source is a header to the next, which these warnings would hold against it.
     target_compile_options(${target} PRIVATE -Wno-shadow $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

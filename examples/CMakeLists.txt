@@ -13,6 +13,14 @@ find_package(ZLIB REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(kiln_codecs REQUIRED IMPORTED_TARGET libexif libjpeg libpng)
 
+# add_example(NAME LIBRARY...)
+function(add_example name)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE ${ARGN} CLI11::CLI11 fmt::fmt)
+  # The work is in the libraries, and CLI11 takes twice as long to compile with optimization.
+  target_compile_options(${name} PRIVATE -O0)
+endfunction()
+
 add_library(kiln_datasets STATIC datasets/fashion_mnist.cpp datasets/idx.cpp)
 target_include_directories(kiln_datasets PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(kiln_datasets PUBLIC kiln::kiln PRIVATE fmt::fmt ZLIB::ZLIB)
@@ -20,14 +28,10 @@ target_link_libraries(kiln_datasets PUBLIC kiln::kiln PRIVATE fmt::fmt ZLIB::ZLI
 add_library(kiln_training STATIC training.cpp)
 target_link_libraries(kiln_training PUBLIC kiln_datasets PRIVATE fmt::fmt)
 
-foreach(example IN ITEMS fashion_cnn fashion_mlp)
-  add_executable(${example} ${example}.cpp)
-  target_link_libraries(${example} PRIVATE kiln_training CLI11::CLI11 fmt::fmt)
-endforeach()
-
+add_example(fashion_cnn kiln_training)
+add_example(fashion_mlp kiln_training)
 if(TARGET kiln::mpi)
-  add_executable(fashion_distributed fashion_distributed.cpp)
-  target_link_libraries(fashion_distributed PRIVATE kiln::mpi kiln_training CLI11::CLI11 fmt::fmt)
+  add_example(fashion_distributed kiln::mpi kiln_training)
 endif()
 
 add_library(kiln_models STATIC models/config.cpp models/gpt2.cpp models/layers.cpp models/minilm.cpp models/resnet.cpp)
@@ -40,15 +44,9 @@ target_link_libraries(kiln_text PUBLIC kiln_models ICU::i18n ICU::uc PRIVATE fmt
 add_library(kiln_images STATIC images/image.cpp)
 target_link_libraries(kiln_images PUBLIC kiln_models PkgConfig::kiln_codecs PRIVATE fmt::fmt)
 
-foreach(example IN ITEMS gpt2 minilm resnet)
-  add_executable(${example} ${example}.cpp)
-  target_link_libraries(${example} PRIVATE CLI11::CLI11 fmt::fmt)
-  # The work is in the libraries, and CLI11 takes several times as long to compile with optimization.
-  target_compile_options(${example} PRIVATE -O0)
-endforeach()
-target_link_libraries(gpt2 PRIVATE kiln_text)
-target_link_libraries(minilm PRIVATE kiln_text)
-target_link_libraries(resnet PRIVATE kiln_images)
+add_example(gpt2 kiln_text)
+add_example(minilm kiln_text)
+add_example(resnet kiln_images)
 
 if(KILN_BUILD_TESTS)
   find_package(GTest REQUIRED CONFIG)
@@ -61,7 +59,7 @@ if(KILN_BUILD_TESTS)
   target_include_directories(models_test PRIVATE ${kiln_SOURCE_DIR}/src)  # For the counters of bytes copied.
   target_link_libraries(models_test PRIVATE kiln_images kiln_text GTest::gmock_main)
   target_compile_options(models_test PRIVATE -O0)
-  kiln_unity_build(models_test 8 tests all)
+  kiln_unity_build(models_test 8)
   gtest_discover_tests(models_test DISCOVERY_MODE PRE_TEST)
 
   add_executable(tokenize EXCLUDE_FROM_ALL tests/tokenize.cpp)

@@ -120,7 +120,7 @@ get_property(with_cuda GLOBAL PROPERTY KILN_WITH_CUDA)
 if(with_cuda)
   set_source_files_properties(support/main.cpp PROPERTIES COMPILE_DEFINITIONS KILN_WITH_CUDA SKIP_PRECOMPILE_HEADERS ON)
 endif()
-kiln_unity_build(kiln_tests 8 tests all)
+kiln_unity_build(kiln_tests 8)
 
 gtest_discover_tests(kiln_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 

@@ -25,7 +25,7 @@ target_link_libraries(kiln_commands
 )
 # It runs once, and optimizing it takes longer than compiling all the rest.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
-kiln_unity_build(kiln_commands 16 all)
+kiln_unity_build(kiln_commands 16)
 
 add_executable(kiln_command main.cpp)
 target_link_libraries(kiln_command PRIVATE kiln_commands)
@@ -60,6 +60,6 @@ if(KILN_BUILD_TESTS)
   )
   target_compile_options(kiln_command_tests PRIVATE -O0)
   add_dependencies(kiln_command_tests kiln_command)
-  kiln_unity_build(kiln_command_tests 8 tests all)
+  kiln_unity_build(kiln_command_tests 8)
   gtest_discover_tests(kiln_command_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endif()

@@ -54,7 +54,7 @@ target_compile_options(kiln_differential_tests PRIVATE
   -idirafter${KILN_LIBTORCH}/include/torch/csrc/api/include
 )
 target_precompile_headers(kiln_differential_tests PRIVATE <gtest/gtest.h> <ATen/ATen.h> <torch/csrc/autograd/autograd.h>)
-kiln_unity_build(kiln_differential_tests 12 tests all)
+kiln_unity_build(kiln_differential_tests 12)
 # Its subject is which DLPack header comes first.
 set_source_files_properties(dlpack_system_header_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

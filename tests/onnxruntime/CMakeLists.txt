@@ -19,7 +19,7 @@ target_sources(kiln_onnxruntime_tests PRIVATE ${support})
 target_include_directories(kiln_onnxruntime_tests PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(kiln_onnxruntime_tests SYSTEM PRIVATE ${headers})
 target_compile_options(kiln_onnxruntime_tests PRIVATE -O0 -ffp-contract=off)
-kiln_unity_build(kiln_onnxruntime_tests 12 tests all)
+kiln_unity_build(kiln_onnxruntime_tests 12)
 
 # conda-forge's build comes with a libstdc++ that may be newer than the compiler's.
 file(GLOB runtime ${KILN_ONNXRUNTIME}/lib/libstdc++.so.6)
