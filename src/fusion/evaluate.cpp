@@ -42,7 +42,7 @@ void Lowering::launch(FunctionRef<void(const BoundProgram&)> kernel, bool in_pla
                  outputs_.end());
   try {
     for (Output& output : outputs_) {
-      if (output.block != nullptr) program_.side_outputs.push_back({output.value, find_memory(output, in_place)});
+      if (output.block != nullptr) program_.add_side_output(output.value, find_memory(output, in_place));
     }
     kernel(program_);
   } catch (...) {

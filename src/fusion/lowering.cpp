@@ -1,7 +1,6 @@
 #include "fusion/lowering.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "fusion/limits.h"
 
@@ -55,55 +54,38 @@ void evaluate_operand(Block& block) {
 
 }  // namespace
 
-Lowering::Lowering(const Argument& source, DType dtype) : graph_({&source, 1}) {
-  program_.shape = source.layout.shape;
+Lowering::Lowering(const Argument& source, DType dtype) : graph_({&source, 1}), program_(source.layout.shape) {
   convert(read(source, source.layout, std::nullopt), dtype);
 }
 
-Lowering::Lowering(const Expression& root) : graph_(root.operands()), root_(&root) {
-  program_.shape = root.shape;
-  program_.code.reserve(16);
+Lowering::Lowering(const Expression& root) : graph_(root.operands()), program_(root.shape), root_(&root) {
+  program_.code.instructions.reserve(32);
+  program_.scalars.reserve(8);
   program_.inputs.reserve(4);
   known_.reserve(8);
   outputs_.push_back({&root});
   apply(root, row_major(root.shape), root.unique() ? Owner(0) : std::nullopt);
 }
 
-Lowering::Value Lowering::emit(const Instruction& instruction) {
-  program_.code.push_back(instruction);
-  return static_cast<Value>(program_.code.size() - 1);
-}
-
-Lowering::Value Lowering::convert(Value value, DType dtype) {
+ValueId Lowering::convert(ValueId value, DType dtype) {
   const DType from = program_.code[value].dtype;
   if (from == dtype) return value;
   if (is_half(from) ? dtype != DType::f32 : is_half(dtype) && from != DType::f32) value = convert(value, DType::f32);
-  return emit({Op::cast, dtype, {value}});
+  return program_.emit({Op::cast, dtype, {value}});
 }
 
-Lowering::Value Lowering::constant(const Argument& argument) {
-  for (std::size_t i = 0; i < program_.code.size(); ++i) {
-    const Instruction& other = program_.code[i];
-    if (other.op == Op::constant && other.dtype == argument.dtype &&
-        std::memcmp(other.constant.bytes, argument.constant.bytes, sizeof(Bits)) == 0) {
-      return static_cast<Value>(i);
-    }
-  }
-  return emit({Op::constant, argument.dtype, {}, argument.constant});
+[[gnu::noinline]] ValueId Lowering::load(std::byte* memory, const Layout& layout, DType dtype) {
+  return program_.load({memory, layout, dtype}, dtype);
 }
 
-[[gnu::noinline]] Lowering::Value Lowering::load(std::byte* memory, const Layout& layout, DType dtype) {
-  program_.inputs.emplace_back(memory, layout, dtype);
-  return emit({Op::load, dtype, {static_cast<Value>(program_.inputs.size() - 1)}});
-}
-
-[[gnu::noinline]] void Lowering::remember(const Block* block, const Layout& layout, Value value) {
+[[gnu::noinline]] void Lowering::remember(const Block* block, const Layout& layout, ValueId value) {
   known_.emplace_back(block, layout, value);
 }
 
-Lowering::Value Lowering::read(const Argument& argument, const Layout& layout, Owner owner) {
+ValueId Lowering::read(const Argument& argument, const Layout& layout, Owner owner) {
   Block* block = argument.block.get();
-  if (block == nullptr) return constant(argument);
+  // Equal scalars are not merged, since the program would then depend on their values.
+  if (block == nullptr) return program_.constant(argument.constant, argument.dtype);
   ExpressionGraph::Entry& entry = graph_[block];
   bool is_in_program = false;
   for (const Known& known : known_) {
@@ -112,7 +94,7 @@ Lowering::Value Lowering::read(const Argument& argument, const Layout& layout, O
     is_in_program = entry.has_several_views = true;
   }
   if (!block->unique()) owner.reset();
-  std::optional<Value> value = fuse(entry, layout, owner);
+  std::optional<ValueId> value = fuse(entry, layout, owner);
   if (!value) {
     if (!is_in_program) entry.expression = nullptr;  // so that it can take over its own inputs' memory
     evaluate_operand(*block);
@@ -126,7 +108,7 @@ Lowering::Value Lowering::read(const Argument& argument, const Layout& layout, O
   return *value;
 }
 
-std::optional<Lowering::Value> Lowering::fuse(const ExpressionGraph::Entry& entry, const Layout& layout, Owner owner) {
+std::optional<ValueId> Lowering::fuse(const ExpressionGraph::Entry& entry, const Layout& layout, Owner owner) {
   if (!entry.expression || entry.block->ready() || fused_ == max_fused) return std::nullopt;
   const Expression& expression = *entry.expression;
   const int cost = expression.weight.cost;
@@ -145,7 +127,7 @@ std::optional<Lowering::Value> Lowering::fuse(const ExpressionGraph::Entry& entr
   return load(nullptr, layout, expression.dtype);
 }
 
-std::optional<Lowering::Value> Lowering::fuse_and_write(const ExpressionGraph::Entry& entry, const Layout& layout) {
+std::optional<ValueId> Lowering::fuse_and_write(const ExpressionGraph::Entry& entry, const Layout& layout) {
   const Expression& expression = *entry.expression;
   const bool has_no_instruction = expression.op == Op::cast && expression.arguments[0].dtype == expression.dtype;
   if (expression.is_product || has_no_instruction || !covers_in_order(*entry.block, layout, expression.dtype)) {
@@ -153,7 +135,7 @@ std::optional<Lowering::Value> Lowering::fuse_and_write(const ExpressionGraph::E
   }
   const std::size_t index = outputs_.size();
   outputs_.push_back({&expression, entry.block});
-  const std::optional<Value> value = apply(expression, layout, index);
+  const std::optional<ValueId> value = apply(expression, layout, index);
   if (value) {
     outputs_[index].value = *value;
   } else {
@@ -162,7 +144,7 @@ std::optional<Lowering::Value> Lowering::fuse_and_write(const ExpressionGraph::E
   return value;
 }
 
-std::optional<Lowering::Value> Lowering::apply(const Expression& expression, const Layout& layout, Owner owner) {
+std::optional<ValueId> Lowering::apply(const Expression& expression, const Layout& layout, Owner owner) {
   const std::span<const Argument> arguments = expression.operands();
   const bool as_it_is = layout.shape == expression.shape && layout.is_contiguous();
   PoolVector<Layout> viewed;
@@ -171,10 +153,10 @@ std::optional<Lowering::Value> Lowering::apply(const Expression& expression, con
 
   Instruction instruction{expression.op, is_comparison(expression.op) ? DType::boolean : expression.compute};
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const Value operand = read(arguments[i], as_it_is ? arguments[i].layout : viewed[i], owner);
+    const ValueId operand = read(arguments[i], as_it_is ? arguments[i].layout : viewed[i], owner);
     instruction.operands[i] = expression.op == Op::where && i == 0 ? operand : convert(operand, expression.compute);
   }
-  return convert(expression.op == Op::cast ? instruction.operands[0] : emit(instruction), expression.dtype);
+  return convert(expression.op == Op::cast ? instruction.operands[0] : program_.emit(instruction), expression.dtype);
 }
 
 }  // namespace kiln::detail

@@ -24,12 +24,10 @@ class Lowering {
   static Memory evaluate(const Expression& root);
 
  private:
-  using Value = std::uint16_t;
-
   struct Known {
     const Block* block;
     Layout layout;
-    Value value;
+    ValueId value;
   };
 
   /// An expression whose elements go to memory.
@@ -37,7 +35,7 @@ class Lowering {
     const Expression* expression;
     /// Null for the root, whose block the caller completes.
     Block* block = nullptr;
-    Value value = 0;
+    ValueId value = 0;
     /// An input that dies with the expression, and whose memory can hold its elements.
     Block* donor = nullptr;
     Memory memory = {};
@@ -48,16 +46,14 @@ class Lowering {
 
   explicit Lowering(const Expression& root);
 
-  Value emit(const Instruction& instruction);
-  Value convert(Value value, DType dtype);
-  Value constant(const Argument& argument);
-  Value load(std::byte* memory, const Layout& layout, DType dtype);
-  void remember(const Block* block, const Layout& layout, Value value);
+  ValueId convert(ValueId value, DType dtype);
+  ValueId load(std::byte* memory, const Layout& layout, DType dtype);
+  void remember(const Block* block, const Layout& layout, ValueId value);
   /// `layout` has the program's shape.
-  Value read(const Argument& argument, const Layout& layout, Owner owner);
-  std::optional<Value> fuse(const ExpressionGraph::Entry& entry, const Layout& layout, Owner owner);
-  std::optional<Value> fuse_and_write(const ExpressionGraph::Entry& entry, const Layout& layout);
-  std::optional<Value> apply(const Expression& expression, const Layout& layout, Owner owner);
+  ValueId read(const Argument& argument, const Layout& layout, Owner owner);
+  std::optional<ValueId> fuse(const ExpressionGraph::Entry& entry, const Layout& layout, Owner owner);
+  std::optional<ValueId> fuse_and_write(const ExpressionGraph::Entry& entry, const Layout& layout);
+  std::optional<ValueId> apply(const Expression& expression, const Layout& layout, Owner owner);
 
   /// `in_place` allows outputs to overwrite their donors, which is safe only if `kernel` cannot fail halfway.
   void launch(FunctionRef<void(const BoundProgram&)> kernel, bool in_place);

@@ -1,3 +1,4 @@
+// The macros that read an element of a plain or a quantized array.
 #include "backend/gpu/array_reader.h"
 
 #include "backend/gpu/dialect.h"
@@ -6,8 +7,8 @@
 namespace kiln::detail::gpu {
 namespace {
 
-/// Those of block_formats.h, for element `i` of the block at `b`. All the bits of a level, and of the multiples of a
-/// large block's two factors, are found from the row of the format's table.
+/// The decoders of block_formats.h, for element `i` of the block at `b`. One set of functions serves all the formats:
+/// it takes the numbers in a format's row of the table, which say where the bits of the levels and the scales are.
 constexpr std::string_view block_functions = R"(#ifndef BLOCK_FUNCTIONS
 #define BLOCK_FUNCTIONS
 FUNCTION f32 half_at(const GLOBAL u8* b) { return from_f16((u16)(b[0] | b[1] << 8)); }
@@ -36,7 +37,7 @@ FUNCTION f32 block_value(const GLOBAL u8* b, int i, int bits, int values, int by
 }
 #endif)";
 
-void declare_block_reader(Launch& launch, std::string_view name, const SchemeFormat& format, DType dtype) {
+void define_block_reader(Launch& launch, std::string_view name, const SchemeFormat& format, DType dtype) {
   launch.header("{}", block_functions);
   const std::string block = fmt::format(
       "{0}_bytes + (u64)({0}_offset + (p)) / {1} * {2}, (int)((u64)({0}_offset + (p)) % {1}), {3}, {1}, {2}", name,
@@ -48,8 +49,8 @@ void declare_block_reader(Launch& launch, std::string_view name, const SchemeFor
   }
 }
 
-void declare_integer_reader(Launch& launch, std::string_view name, const QuantizationParameters& parameters,
-                            DType dtype) {
+void define_integer_reader(Launch& launch, std::string_view name, const QuantizationParameters& parameters,
+                           DType dtype) {
   const auto code = parameters.format.bits == 8
                         ? "(i8){0}_bytes[{0}_offset + (p)]"
                         : "(i8)((({0}_bytes[({0}_offset + (p)) >> 1] >> (({0}_offset + (p)) & 1) * 4 & 15) ^ 8) - 8)";
@@ -58,31 +59,35 @@ void declare_integer_reader(Launch& launch, std::string_view name, const Quantiz
     launch.header("#define {}(p) {}", name, read_code);
     return;
   }
-  const auto named = [&](const char* part) { return fmt::format("{}_{}", name, part); };
-  launch.integer(named("run"), parameters.run).integer(named("groups"), parameters.count);
-  launch.pointer("f32", named("scales"), parameters.scales->data());
   const std::string group = fmt::format("({0}_offset + (p)) / {0}_run % {0}_groups", name);
-  std::string zero = "0";
-  if (parameters.zero_points) {
-    launch.pointer("i8", named("zeros"), parameters.zero_points->data());
-    zero = fmt::format("{}_zeros[{}]", name, group);
-  }
+  const std::string zero = parameters.zero_points ? fmt::format("{}_zeros[{}]", name, group) : "0";
   launch.header("#define {0}(p) ((f32)({1} - {2}) * {0}_scales[{3}])", name, read_code, zero, group);
 }
 
 }  // namespace
 
 void declare_reader(Launch& launch, std::string_view name, const Array& array, DType dtype) {
+  const auto named = [&](const char* part) { return launch.name("{}_{}", name, part); };
   if (array.dtype != DType::qfloat) {
-    launch.pointer(type_name(dtype), fmt::format("{}_first", name), first_of(array));
-    launch.header("#define {0}(p) {0}_first[p]", name);
+    launch.pointer(type_name(dtype), named("first"), first_of(array)).header("#define {0}(p) {0}_first[p]", name);
     return;
   }
-  launch.pointer("u8", fmt::format("{}_bytes", name), array.memory);
-  launch.integer(fmt::format("{}_offset", name), array.layout.offset);
+  launch.pointer("u8", named("bytes"), array.memory).integer(named("offset"), array.layout.offset);
   const QuantizationParameters& parameters = *array.quantization;
-  if (parameters.format.has_blocks()) return declare_block_reader(launch, name, parameters.format, dtype);
-  declare_integer_reader(launch, name, parameters, dtype);
+  if (!parameters.format.has_blocks() && dtype != DType::i8) {
+    launch.integer(named("run"), parameters.run).integer(named("groups"), parameters.count);
+    launch.pointer("f32", named("scales"), parameters.scales->data());
+    if (parameters.zero_points) launch.pointer("i8", named("zeros"), parameters.zero_points->data());
+  }
+  if (!launch.needs_text()) return;
+  if (parameters.format.has_blocks()) return define_block_reader(launch, name, parameters.format, dtype);
+  define_integer_reader(launch, name, parameters, dtype);
+}
+
+void add_reader_to_key(ProgramKey& key, const Array& array) {
+  key.add(array.dtype);
+  if (array.dtype != DType::qfloat) return;
+  key.add(&array.quantization->format).add(static_cast<bool>(array.quantization->zero_points));
 }
 
 }  // namespace kiln::detail::gpu

@@ -1,14 +1,13 @@
 // A program as one launch, in which each thread takes four adjacent elements.
 #include "backend/gpu/gpu_backend.h"
-#include "backend/gpu/program_text.h"
+#include "backend/gpu/program_launch.h"
 
 namespace kiln::detail::gpu {
 
 void GpuBackend::run(const BoundProgram& program, const Array& out) {
   constexpr int width = 4;
   const std::int64_t count = count_of(program.shape);
-  Launch launch(*this);
-  declare_program(launch, program, {.width = width, .is_aligned = true}, &out);
+  Launch launch = bind_program(*this, program, {.width = width, .is_aligned = true}, &out);
   launch.integer("count", count).run(ceil_div(count, width), R"(
     const i64 at = THREAD_ID * WIDTH;
     if (at >= count) return;
@@ -19,7 +18,9 @@ void GpuBackend::run(const BoundProgram& program, const Array& out) {
 }
 
 void GpuBackend::decode(const Array& x, DType dtype, std::byte* out) {
-  run({x.layout.shape, {x}, {{Op::load, dtype}}}, {out, row_major(x.layout.shape), dtype});
+  BoundProgram program(x.layout.shape);
+  program.load(x, dtype);
+  run(program, {out, row_major(x.layout.shape), dtype});
 }
 
 void GpuBackend::finish(const BoundProgram* epilogue, std::byte* out) {

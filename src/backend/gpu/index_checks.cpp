@@ -52,7 +52,7 @@ void IndexChecks::propagate(const BoundProgram& program, const Extent& output) {
   if (ranges_.empty()) return;
   PoolVector<SharedTaint> taints;
   taints.reserve(program.code.size());
-  for (const Instruction& instruction : program.code) {
+  for (const Instruction& instruction : program.code.instructions) {
     SharedTaint taint;
     if (instruction.op == Op::load) taint = taint_of({Extent(program.inputs[instruction.operands[0]])});
     for (int k = 0; k < arity(instruction.op); ++k) {
@@ -60,8 +60,8 @@ void IndexChecks::propagate(const BoundProgram& program, const Extent& output) {
     }
     taints.push_back(std::move(taint));
   }
-  for (const SideOutput& side : program.side_outputs) {
-    write({side.memory, count_of(program.shape), program.code[side.instruction].dtype}, taints[side.instruction]);
+  for (std::size_t i = 0; i < program.side_memory.size(); ++i) {
+    write(Extent(program.side_output(i)), taints[program.code.side_outputs[i]]);
   }
   write(output, taints.back());
 }

@@ -1,3 +1,5 @@
+// Finding, loading and storing compiled kernels.
+//
 // An entry on disk is the driver's identity and the source, a checksum of the binary, and the binary. It is used only
 // if all of that matches. It appears by a rename, so processes can share the folder. One that cannot be read or written
 // only costs a compilation.
@@ -19,7 +21,7 @@ namespace {
 
 std::string digest_of(const std::string& bytes) { return fmt::format("{:016x}", std::hash<std::string>()(bytes)); }
 
-/// Empty unless the entry is whole and for `key`.
+/// Returns the entry's binary, or an empty string if the entry is damaged or is not for `key`.
 std::string read_entry(const std::filesystem::path& path, const std::string& key) {
   std::ostringstream stream;
   stream << std::ifstream(path, std::ios::binary).rdbuf();
@@ -55,6 +57,7 @@ std::filesystem::path kernel_cache_folder() {
 
 Driver::Kernel KernelCache::find(const std::string& text) {
   const std::lock_guard lock(mutex_);
+  ++text_lookups_;
   if (const auto found = kernels_.find(text); found != kernels_.end()) return found->second;
   if (!driver_.has_f64() && text.find("f64") != std::string::npos) {
     fail<DeviceError>("this operation computes in f64, which {} lacks", driver_.identity());
@@ -84,6 +87,11 @@ std::vector<std::string> KernelCache::sources() {
 std::int64_t KernelCache::compilations() {
   const std::lock_guard lock(mutex_);
   return compilations_;
+}
+
+std::int64_t KernelCache::text_lookups() {
+  const std::lock_guard lock(mutex_);
+  return text_lookups_;
 }
 
 }  // namespace kiln::detail::gpu

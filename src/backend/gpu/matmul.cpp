@@ -54,13 +54,10 @@ constexpr std::string_view product_kernel = R"(
 
 Layout batch_of(const Array& x) { return permuted(x.layout, all_axes(x.layout.rank() - 2)); }
 
-/// Adds a load of `x` as `dtype`, and returns the index of that value.
-std::uint16_t load_as(BoundProgram& program, const Array& x, DType dtype) {
-  program.code.push_back({Op::load, plain_dtype(x.dtype), {static_cast<std::uint16_t>(program.inputs.size())}});
-  program.inputs.push_back(x);
-  const auto last = [&] { return static_cast<std::uint16_t>(program.code.size() - 1); };
-  if (program.dtype() != dtype) program.code.push_back({Op::cast, dtype, {last()}});
-  return last();
+/// Appends a load of `x`, and a cast if that is needed to give `dtype`.
+ValueId load_as(BoundProgram& program, const Array& x, DType dtype) {
+  const ValueId loaded = program.load(x, plain_dtype(x.dtype));
+  return program.dtype() == dtype ? loaded : program.emit({Op::cast, dtype, {loaded}});
 }
 
 /// An operand whose matrices lie evenly apart. If it is not of `dtype`, or has to suit the library and does not, that
@@ -69,7 +66,7 @@ class EvenOperand {
  public:
   EvenOperand(GpuBackend& backend, const Array& x, DType dtype, bool for_library) : array_(x) {
     if (coalesced(batch_of(x)).rank() > 1 || (for_library && (x.dtype != dtype || !for_gemm()))) {
-      BoundProgram copy = {x.layout.shape, {}, {}};
+      BoundProgram copy(x.layout.shape);
       load_as(copy, x, dtype);
       memory_ = backend.allocate(x.layout.count() * element_size(dtype));
       array_ = {memory_.data(), row_major(x.layout.shape), dtype};
@@ -116,10 +113,10 @@ void multiply_by_reduction(GpuBackend& backend, const EvenOperand& a, const Even
     for (Array& factor : factors) factor.layout = permuted(factor.layout, {0, 1, 3, 2});
     dims = {dims.outer * dims.inner, dims.length, 1};
   }
-  BoundProgram program = {factors[0].layout.shape, {}, {}};
-  const std::uint16_t left = load_as(program, factors[0], sizes.dtype);
-  const std::uint16_t right = load_as(program, factors[1], sizes.dtype);
-  program.code.push_back({Op::multiply, sizes.dtype, {left, right}});
+  BoundProgram program(factors[0].layout.shape);
+  const ValueId left = load_as(program, factors[0], sizes.dtype);
+  const ValueId right = load_as(program, factors[1], sizes.dtype);
+  program.emit({Op::multiply, sizes.dtype, {left, right}});
   backend.reduce(ReduceOp::sum, program, dims, sizes.out);
 }
 

@@ -3,7 +3,7 @@
 #include "backend/gpu/dialect.h"
 #include "backend/gpu/gpu_backend.h"
 #include "backend/gpu/operations.h"
-#include "backend/gpu/program_text.h"
+#include "backend/gpu/program_launch.h"
 
 namespace kiln::detail::gpu {
 namespace {
@@ -61,7 +61,8 @@ void declare_reduction(Launch& launch, ReduceOp reduction, DType dtype) {
     return reduction == ReduceOp::max ? std::pair(Op::maximum, lowest_value(dtype))
                                       : std::pair(Op::minimum, highest_value(dtype));
   }();
-  launch.define("COMBINATION", operation_text(op, dtype, "a", "b")).header("{}", value_reduction);
+  if (launch.needs_text())
+    launch.define("COMBINATION", operation_text(op, dtype, "a", "b")).header("{}", value_reduction);
   launch.element(dtype, "neutral", to_bits(neutral, dtype));
 }
 
@@ -70,8 +71,9 @@ void reduce_pieces(GpuBackend& backend, ReduceOp reduction, const BoundProgram& 
                    const std::byte* earlier, std::byte* out) {
   const DType dtype = program.dtype();
   const bool locates = gives_indices(reduction);
-  const Stepping stepping = {.width = dims.inner == 1 ? 4 : 1, .is_aligned = dims.outer == 1 || dims.length % 4 == 0};
-  const Team team = Team::to_reduce(dims.length, dims.inner, std::int64_t{4} * stepping.width);
+  const ProgramKernel kernel = {
+      .reduction = reduction, .width = dims.inner == 1 ? 4 : 1, .is_aligned = dims.outer == 1 || dims.length % 4 == 0};
+  const Team team = Team::to_reduce(dims.length, dims.inner, std::int64_t{4} * kernel.width);
   constexpr std::int64_t longest_chain = 32;
   const std::int64_t piece_length = team.size * longest_chain;
   const std::int64_t pieces = ceil_div(dims.length, piece_length);
@@ -79,8 +81,7 @@ void reduce_pieces(GpuBackend& backend, ReduceOp reduction, const BoundProgram& 
   const Memory values = pieces > 1 ? backend.allocate(tasks * element_size(dtype)) : Memory();
   const Memory indices = pieces > 1 && locates ? backend.allocate(tasks * element_size(DType::i64)) : Memory();
 
-  Launch launch(backend);
-  declare_program(launch, program, stepping, nullptr);
+  Launch launch = bind_program(backend, program, kernel, nullptr);
   declare_reduction(launch, reduction, dtype);
   launch.pointer("T", "values", pieces > 1 || locates ? values.data() : out);
   if (locates) {
@@ -90,7 +91,7 @@ void reduce_pieces(GpuBackend& backend, ReduceOp reduction, const BoundProgram& 
   launch.integer("axis_length", dims.length).integer("inner", dims.inner);
   launch.integer("pieces", pieces).integer("piece_length", piece_length).run(tasks, team, reduce_kernel);
   if (pieces == 1) return;
-  const BoundProgram next = {{tasks}, {{values.data(), row_major({tasks}), dtype}}, {{Op::load, dtype}}};
+  const BoundProgram next = BoundProgram::identity({values.data(), row_major({tasks}), dtype});
   reduce_pieces(backend, reduction, next, {dims.outer, pieces, dims.inner}, indices.data(), out);
 }
 

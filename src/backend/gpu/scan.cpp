@@ -108,10 +108,9 @@ Memory GpuBackend::nonzero(const std::byte* mask, const Shape& shape) {
   const std::int64_t count = count_of(shape);
   const Layout line = row_major({count});
   const Memory ends = allocate(count * size);
-  run({line.shape,
-       {{const_cast<std::byte*>(mask), line, DType::boolean}},
-       {{Op::load, DType::boolean}, {Op::cast, DType::i64}}},
-      {ends.data(), line, DType::i64});
+  BoundProgram widen = BoundProgram::identity({const_cast<std::byte*>(mask), line, DType::boolean});
+  widen.emit({Op::cast, DType::i64, {0}});
+  run(widen, {ends.data(), line, DType::i64});
   scan(ReduceOp::sum, DType::i64, ends.data(), nullptr, {.length = count}, ends.data());
   std::int64_t found = 0;
   download(ends.data() + (count - 1) * size, size, reinterpret_cast<std::byte*>(&found));

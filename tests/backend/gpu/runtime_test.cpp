@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
@@ -155,6 +156,56 @@ TEST_F(Gpu, ThreadsShareADevice) {
   in_parallel(4, [&](int thread) {
     for (int i = 0; i < 20; ++i) EXPECT_EQ((shared + thread)(i), i + 1 + thread);
   });
+}
+
+/// Evaluates what `compute` returns, and counts the launches that wrote the text of their kernel.
+template <class Compute>
+std::int64_t texts_written(Device gpu, const Compute& compute, double expected) {
+  detail::gpu::KernelCache& kernels = detail::gpu::backend_of(gpu).kernels();
+  const std::int64_t before = kernels.text_lookups();
+  const auto result = compute().eval();
+  const std::int64_t written = kernels.text_lookups() - before;
+  expect_all(result.to(Device::cpu()), expected);
+  return written;
+}
+
+TEST_F(Gpu, ARepeatedProgramWritesNoText) {
+  for (const Device gpu : gpus) {
+    const auto texts = [&](int rows, int columns, double scale, double shift) {
+      const auto x = ones({rows, columns}).to(gpu);
+      const auto bias = ones({columns}).to(gpu);
+      const auto weight = ones({columns, 4}).to(gpu);
+      return texts_written(
+                 gpu, [&] { return x * scale + bias + shift; }, scale + 1 + shift) +
+             texts_written(
+                 gpu, [&] { return sum(x * scale - shift, 1); }, columns * (scale - shift)) +
+             texts_written(gpu, [&] { return relu(matmul(x, weight) * scale + shift); }, columns * scale + shift);
+    };
+    texts(3, 8, 2, 5);
+    EXPECT_EQ(texts(3, 8, 2, 5), 0);
+    EXPECT_EQ(texts(7, 20, 4, 1), 0);
+    EXPECT_EQ(texts(5, 12, 3, 3), 0) << "equal scalars must not change the program";
+  }
+}
+
+TEST_F(Gpu, AnotherDTypeOperationOrKindOfLayoutIsAnotherKernel) {
+  for (const Device gpu : gpus) {
+    const auto x = (ones({3, 4}) * 2).to(gpu);
+    const auto half = x.to(DType::f16).eval();
+    const auto row = ones({4}).to(gpu);
+    const auto unaligned = ones({13}).to(gpu).narrow(0, 1, 12).reshape({3, 4});
+    // No other test computes this chain.
+    const auto chain = [](const auto& y) { return trunc(ceil(-floor(-y))); };
+    for (const int written : {1, 0}) {
+      EXPECT_EQ(texts_written(gpu, [&] { return chain(x) + x; }, 4), written);
+      EXPECT_EQ(texts_written(gpu, [&] { return chain(half) + half; }, 4), written);
+      EXPECT_EQ(texts_written(gpu, [&] { return chain(x) - x; }, 0), written);
+      EXPECT_EQ(texts_written(gpu, [&] { return chain(x) * row; }, 2), written);
+      EXPECT_EQ(texts_written(gpu, [&] { return chain(x) * unaligned; }, 2), written);
+      EXPECT_EQ(texts_written(gpu, [&] { return sum(chain(x), 1); }, 8), written);
+      EXPECT_EQ(texts_written(gpu, [&] { return prod(chain(x), 1); }, 16), written);
+    }
+  }
 }
 
 TEST_F(Gpu, KernelsAreCachedOnDiskAndADamagedOneIsRebuilt) {

@@ -20,10 +20,10 @@ bool gains_by_streaming(const BoundProgram& program, const Array& out) {
 
 void run_in_order(const BoundProgram& program, const Array& out) {
   const bool streams = gains_by_streaming(program, out);
-  const Plan plan(program, streams);
+  const BoundLoop loop(program, streams);
   const Walk destination(out);
-  parallel_ranges(plan.count, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
-    Runner(plan).write(begin, end - begin, destination);
+  parallel_ranges(loop.count, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
+    Runner(loop).write(begin, end - begin, destination);
     if (streams) finish_streaming();
   });
 }
@@ -47,15 +47,15 @@ void run_by_slabs(const BoundProgram& program, const Array& out) {
   // All memory is taken before anything is written.
   PoolVector<Memory> copies;
   PoolVector<BoundProgram> programs(static_cast<std::size_t>(parts), program);
-  PoolVector<Plan> plans;
-  plans.reserve(programs.size());
+  PoolVector<BoundLoop> loops;
+  loops.reserve(programs.size());
   for (BoundProgram& own : programs) {
     for (Array& input : own.inputs) {
       if (!is_transposed(input)) continue;
       std::byte* copy = copies.emplace_back(allocate_host(slab_length * element_size(input.dtype))).data();
       input = {copy, {{slabs, slab_length}, {0, 1}}, input.dtype};
     }
-    plans.emplace_back(own, streams);
+    loops.emplace_back(own, streams);
   }
   const Walk destination(out);
   const auto run_part = [&](std::int64_t part) {
@@ -71,7 +71,7 @@ void run_by_slabs(const BoundProgram& program, const Array& out) {
         is_transposed(source) ? copy_transposed(source, copy, false) : Walk(source).read(0, height * row_length, copy);
       }
       parallel_ranges(height * row_length, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
-        Runner(plans[index]).write(slab * slab_length + begin, end - begin, destination);
+        Runner(loops[index]).write(slab * slab_length + begin, end - begin, destination);
         if (streams) finish_streaming();
       });
     }

@@ -21,7 +21,7 @@ namespace {
 
 constexpr int wide_accumulator = vector_registers / 2;
 
-/// Asks for what follows vector `index` of an operand at a distance. The hardware's prefetcher stops at every page and
+/// Prefetches 2 KiB ahead of vector `index` of an operand. The hardware's prefetcher stops at every page and
 /// is confused by one instruction that reads several operands. Requests that are spread among the loads, rather than
 /// made together, are worth a third of the bandwidth.
 template <class T, class Stored>
@@ -43,7 +43,7 @@ struct Accumulator {
     for (int i = 0; i < Vectors; ++i) vectors[i] = Operation::apply(vectors[i]);
   }
 
-  /// As many vectors at a time as the spare registers allow.
+  /// Takes as many vectors at a time as the spare registers allow.
   template <int First = 0>
   HWY_INLINE void take_tanh() {
     if constexpr (std::is_same_v<T, float> && First < Vectors) {
@@ -58,12 +58,12 @@ struct Accumulator {
     }
   }
 
-  template <class Operation, bool Far = false>
+  template <class Operation, bool Prefetch = false>
   HWY_INLINE void combine(const T* from) {
     KILN_UNROLLED
     for (int i = 0; i < Vectors; ++i) {
       vectors[i] = Operation::apply(vectors[i], operand(from, i));
-      if constexpr (Far && Vectors == wide_accumulator) prefetch_for<T>(from, i);
+      if constexpr (Prefetch && Vectors == wide_accumulator) prefetch_for<T>(from, i);
     }
   }
 
@@ -141,91 +141,91 @@ struct Reversed {
   }
 };
 
-#define KILN_BINARY_ACTION(action, Operation)                 \
-  case Code::Action::action:                                  \
+#define KILN_BINARY_OPCODE(opcode, Operation)                 \
+  case Opcode::opcode:                                        \
     accumulator.template combine<Operation>(slot + at);       \
     continue;                                                 \
-  case Code::Action::action##_scalar:                         \
+  case Opcode::opcode##_scalar:                               \
     accumulator.template combine<Operation>(*slot);           \
     continue;                                                 \
-  case Code::Action::action##_far:                            \
+  case Opcode::opcode##_prefetch:                             \
     accumulator.template combine<Operation, true>(slot + at); \
     continue;
 
-#define KILN_UNARY_ACTION(action, Operation)     \
-  case Code::Action::action:                     \
+#define KILN_UNARY_OPCODE(opcode, Operation)     \
+  case Opcode::opcode:                           \
     accumulator.template transform<Operation>(); \
     continue;
 
-#define KILN_MEMORY_ACTION(action, member) \
-  case Code::Action::action:               \
+#define KILN_MEMORY_OPCODE(opcode, member) \
+  case Opcode::opcode:                     \
     accumulator.template member(slot, at); \
     continue;
 
 /// Runs whole accumulators from `at` while they fit before `end`, and returns where it stopped. It calls nothing, for
 /// a call would spill every register.
 template <class T, int Vectors, bool Partial>
-HWY_NOINLINE std::int64_t interpret(const Code* program, std::byte* const* slots, std::int64_t at, std::int64_t end) {
+HWY_NOINLINE std::int64_t interpret(const Bytecode* start, std::byte* const* slots, std::int64_t at, std::int64_t end) {
   const std::int64_t width = Partial ? end - at : Vectors * lanes<T>;
   Accumulator<T, Vectors, Partial> accumulator = {};  // GCC would compile a constructor without the target.
   accumulator.count = width;
   KILN_UNROLLED
   for (int i = 0; i < Vectors; ++i) accumulator.vectors[i] = splat(T{0});
 
-  for (const Code* next = program;;) {
-    const Code code = *next++;
+  for (const Bytecode* next = start;;) {
+    const Bytecode code = *next++;
     T* slot = reinterpret_cast<T*>(slots[code.slot]);
-    switch (code.action) {
-      KILN_BINARY_ACTION(load, Second)
-      KILN_BINARY_ACTION(add, Add)
-      KILN_BINARY_ACTION(multiply, Multiply)
-      KILN_BINARY_ACTION(subtract, Subtract)
-      KILN_BINARY_ACTION(subtract_reversed, Reversed<Subtract>)
-      KILN_BINARY_ACTION(divide, Divide)
-      KILN_BINARY_ACTION(divide_reversed, Reversed<Divide>)
-      KILN_BINARY_ACTION(maximum, Maximum)
-      KILN_BINARY_ACTION(maximum_reversed, Reversed<Maximum>)
-      KILN_BINARY_ACTION(minimum, Minimum)
-      KILN_BINARY_ACTION(minimum_reversed, Reversed<Minimum>)
-      KILN_UNARY_ACTION(negate, Negate)
-      KILN_UNARY_ACTION(abs, Abs)
-      KILN_UNARY_ACTION(square, Square)
-      KILN_UNARY_ACTION(sqrt, Sqrt)
-      KILN_UNARY_ACTION(relu, Relu)
-      KILN_MEMORY_ACTION(load_f16, widen<F16Format>)
-      KILN_MEMORY_ACTION(load_bf16, widen<BF16Format>)
-      KILN_MEMORY_ACTION(load_u8, widen<U8Format>)
-      KILN_MEMORY_ACTION(load_f32, widen<F32Format>)
-      KILN_MEMORY_ACTION(store_f16, narrow<F16Format>)
-      KILN_MEMORY_ACTION(store_bf16, narrow<BF16Format>)
-      case Code::Action::tanh:
+    switch (code.opcode) {
+      KILN_BINARY_OPCODE(load, Second)
+      KILN_BINARY_OPCODE(add, Add)
+      KILN_BINARY_OPCODE(multiply, Multiply)
+      KILN_BINARY_OPCODE(subtract, Subtract)
+      KILN_BINARY_OPCODE(subtract_reversed, Reversed<Subtract>)
+      KILN_BINARY_OPCODE(divide, Divide)
+      KILN_BINARY_OPCODE(divide_reversed, Reversed<Divide>)
+      KILN_BINARY_OPCODE(maximum, Maximum)
+      KILN_BINARY_OPCODE(maximum_reversed, Reversed<Maximum>)
+      KILN_BINARY_OPCODE(minimum, Minimum)
+      KILN_BINARY_OPCODE(minimum_reversed, Reversed<Minimum>)
+      KILN_UNARY_OPCODE(negate, Negate)
+      KILN_UNARY_OPCODE(abs, Abs)
+      KILN_UNARY_OPCODE(square, Square)
+      KILN_UNARY_OPCODE(sqrt, Sqrt)
+      KILN_UNARY_OPCODE(relu, Relu)
+      KILN_MEMORY_OPCODE(load_f16, widen<F16Format>)
+      KILN_MEMORY_OPCODE(load_bf16, widen<BF16Format>)
+      KILN_MEMORY_OPCODE(load_u8, widen<U8Format>)
+      KILN_MEMORY_OPCODE(load_f32, widen<F32Format>)
+      KILN_MEMORY_OPCODE(store_f16, narrow<F16Format>)
+      KILN_MEMORY_OPCODE(store_bf16, narrow<BF16Format>)
+      case Opcode::tanh:
         accumulator.take_tanh();
         continue;
-      case Code::Action::partial_sums:
+      case Opcode::partial_sums:
         if constexpr (Vectors == wide_accumulator) store<T>(accumulator.total(), slot + at / Vectors);
         continue;
-      case Code::Action::stream:
+      case Opcode::stream:
         accumulator.stream(slot + at);
         continue;
-      case Code::Action::store:
+      case Opcode::store:
         accumulator.write(slot + at);
         continue;
-      case Code::Action::stop:
+      case Opcode::stop:
         at += width;
         if (at + width > end) return at;
-        next = program;
+        next = start;
         continue;
     }
     __builtin_unreachable();
   }
 }
 
-#undef KILN_BINARY_ACTION
-#undef KILN_UNARY_ACTION
-#undef KILN_MEMORY_ACTION
+#undef KILN_BINARY_OPCODE
+#undef KILN_UNARY_OPCODE
+#undef KILN_MEMORY_OPCODE
 
 template <class T>
-void interpret_all(const Code* code, std::byte* const* slots, std::int64_t count) {
+void interpret_all(const Bytecode* code, std::byte* const* slots, std::int64_t count) {
   constexpr int wide = wide_accumulator;
   constexpr int narrow = wide / 4;
   std::int64_t at = 0;

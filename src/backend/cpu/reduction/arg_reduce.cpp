@@ -16,11 +16,11 @@ namespace {
 template <class T>
 class ArgReducer {
  public:
-  ArgReducer(bool largest, DType dtype, const Plan& plan, const ReductionDims& dims)
+  ArgReducer(bool largest, DType dtype, const BoundLoop& loop, const ReductionDims& dims)
       : largest_(largest),
         reductions_(reduce_kernels(largest ? ReduceOp::max : ReduceOp::min, dtype)),
         kernels_(arg_reduce_kernels(largest, dtype)),
-        plan_(plan),
+        loop_(loop),
         dims_(dims) {}
 
   void arg_reduce(std::int64_t* out) const {
@@ -38,7 +38,7 @@ class ArgReducer {
     const std::int64_t bands = units / dims_.outer;
     const std::int64_t grain = ceil_div(reduction_grain, dims_.length / pieces * std::min(dims_.inner, max_read));
     parallel_ranges(units * pieces, grain, [&](std::int64_t begin, std::int64_t end) {
-      Runner runner(plan_);
+      Runner runner(loop_);
       for (std::int64_t task = begin; task < end; ++task) {
         const std::int64_t piece = task % pieces;
         const std::int64_t outer = task / pieces / bands;
@@ -76,7 +76,7 @@ class ArgReducer {
   void in_short_rows(std::int64_t* out) const {
     const std::int64_t length = dims_.length;
     parallel_ranges(dims_.outer, ceil_div(reduction_grain, length), [&](std::int64_t begin, std::int64_t end) {
-      Runner runner(plan_);
+      Runner runner(loop_);
       const Scratch<T> bests(std::min(max_read / length, end - begin));
       for (std::int64_t row = begin; row < end; row += max_read / length) {
         const std::int64_t rows = std::min(max_read / length, end - row);
@@ -124,15 +124,15 @@ class ArgReducer {
   bool largest_;
   ReduceKernels reductions_;
   ArgReduceKernels kernels_;
-  const Plan& plan_;
+  const BoundLoop& loop_;
   ReductionDims dims_;
 };
 
 }  // namespace
 
-void arg_reduce(bool largest, DType dtype, const Plan& plan, const ReductionDims& dims, std::byte* out) {
+void arg_reduce(bool largest, DType dtype, const BoundLoop& loop, const ReductionDims& dims, std::byte* out) {
   const auto arg_reduce_as = [&]<class T>(std::type_identity<T>) {
-    ArgReducer<T>(largest, dtype, plan, dims).arg_reduce(reinterpret_cast<std::int64_t*>(out));
+    ArgReducer<T>(largest, dtype, loop, dims).arg_reduce(reinterpret_cast<std::int64_t*>(out));
   };
   if (dtype == DType::boolean) return arg_reduce_as(std::type_identity<std::uint8_t>{});
   visit_wide_dtype(dtype, arg_reduce_as);

@@ -27,21 +27,22 @@ std::int64_t group_length(const ReductionDims& dims) {
 }
 
 /// [outer, length, inner] to [outer, groups, inner], with as many whole groups in a read as fit.
-void reduce_narrow_groups(const ReduceKernels& kernels, const Plan& plan, const ReductionDims& dims, std::byte* out) {
+void reduce_narrow_groups(const ReduceKernels& kernels, const BoundLoop& loop, const ReductionDims& dims,
+                          std::byte* out) {
   const std::int64_t length = dims.length;
   const std::int64_t inner = dims.inner;
   const std::int64_t group = std::min(length, group_length(dims));
   const std::int64_t groups = ceil_div(length, group);
   const std::int64_t units_per_read = groups == 1 ? max_read / (length * inner) : 1;
   parallel_ranges(dims.outer * groups, reduction_grain / (group * inner), [&](std::int64_t begin, std::int64_t end) {
-    Runner runner(plan);
+    Runner runner(loop);
     for (std::int64_t unit = begin; unit < end; unit += units_per_read) {
       const std::int64_t outer = quotient_of(unit, groups);
       const std::int64_t start = (unit - outer * groups) * group;
       const std::int64_t units = std::min(units_per_read, end - unit);
       const std::int64_t rows = std::min(group, length - start);
       const std::byte* values = runner.read((outer * length + start) * inner, units * rows * inner);
-      std::byte* results = out + unit * inner * plan.result_size;
+      std::byte* results = out + unit * inner * loop.result_size;
       if (inner == 1) {
         kernels.each_row(values, units, rows, results);
       } else {
@@ -58,14 +59,14 @@ bool can_sum_in_registers(ReduceOp reduction, DType dtype, const ReductionDims& 
 }
 
 /// The same for those. Only the last group of a row may be shorter.
-void sum_groups_in_registers(const ReduceKernels& kernels, const Plan& plan, const ReductionDims& dims,
+void sum_groups_in_registers(const ReduceKernels& kernels, const BoundLoop& loop, const ReductionDims& dims,
                              std::byte* out) {
   const std::int64_t length = dims.length;
   const std::int64_t group = std::min(length, max_read);
   const std::int64_t groups = ceil_div(length, group);
-  const std::int64_t sums_per_group = group / partial_sum_kernel(plan.dtype).factor;
+  const std::int64_t sums_per_group = group / partial_sum_kernel(loop.dtype).factor;
   parallel_ranges(dims.outer * groups, reduction_grain / group, [&](std::int64_t unit, std::int64_t end) {
-    Runner runner(plan);
+    Runner runner(loop);
     constexpr std::int64_t most_sums = 1024;
     alignas(allocation_alignment) std::byte sums[most_sums * sizeof(double)];
     while (unit < end) {
@@ -73,7 +74,7 @@ void sum_groups_in_registers(const ReduceKernels& kernels, const Plan& plan, con
       const std::int64_t start = (unit - outer * groups) * group;
       const std::int64_t adjacent = length % group == 0 ? end - unit : (length - start) / group;
       const std::int64_t units = std::min({adjacent, end - unit, most_sums / sums_per_group});
-      std::byte* results = out + unit * plan.result_size;
+      std::byte* results = out + unit * loop.result_size;
       if (units > 0) {
         runner.partial_sums(outer * length + start, units * group, sums);
         kernels.each_row(sums, units, sums_per_group, results);
@@ -86,19 +87,20 @@ void sum_groups_in_registers(const ReduceKernels& kernels, const Plan& plan, con
 }
 
 /// The same, a few rows of a group at a time.
-void reduce_wide_groups(const ReduceKernels& kernels, const Plan& plan, const ReductionDims& dims, std::byte* out) {
+void reduce_wide_groups(const ReduceKernels& kernels, const BoundLoop& loop, const ReductionDims& dims,
+                        std::byte* out) {
   const std::int64_t length = dims.length;
   const std::int64_t inner = dims.inner;
-  const std::int64_t size = plan.result_size;
+  const std::int64_t size = loop.result_size;
   const std::int64_t groups = ceil_div(length, column_group);
   const std::int64_t bands = ceil_div(inner, max_read);
   // What is read in place takes no room.
-  const bool in_place = plan.is_plain_load && plan.row_length == plan.count && bands == 1;
+  const bool in_place = loop.is_plain_load && loop.row_length == loop.count && bands == 1;
   const std::int64_t rows_per_read = in_place ? column_group : std::max<std::int64_t>(max_read / inner, 1);
   const std::int64_t unit_elements = std::min(length, column_group) * std::min(inner, max_read);
   parallel_ranges(dims.outer * groups * bands, ceil_div(reduction_grain, unit_elements),
                   [&](std::int64_t begin, std::int64_t end) {
-                    Runner runner(plan);
+                    Runner runner(loop);
                     for (std::int64_t unit = begin; unit < end; ++unit) {
                       const std::int64_t group = unit / bands;
                       const std::int64_t column = unit % bands * max_read;
@@ -121,26 +123,23 @@ void reduce_wide_groups(const ReduceKernels& kernels, const Plan& plan, const Re
 }  // namespace
 
 void CpuBackend::reduce(ReduceOp reduction, const BoundProgram& program, const ReductionDims& dims, std::byte* out) {
-  Plan plan(program);
+  const BoundLoop loop(program);
   const DType dtype = program.dtype();
   if (reduction == ReduceOp::argmax || reduction == ReduceOp::argmin) {
-    arg_reduce(reduction == ReduceOp::argmax, dtype, plan, dims, out);
+    arg_reduce(reduction == ReduceOp::argmax, dtype, loop, dims, out);
     return;
   }
   auto reduce_groups = has_narrow_groups(dims) ? reduce_narrow_groups : reduce_wide_groups;
-  if (can_sum_in_registers(reduction, dtype, dims)) {
-    plan.prepare_partial_sums();
-    reduce_groups = sum_groups_in_registers;
-  }
+  if (can_sum_in_registers(reduction, dtype, dims)) reduce_groups = sum_groups_in_registers;
   const std::int64_t groups = ceil_div(dims.length, group_length(dims));
   if (groups == 1) {
-    reduce_groups(reduce_kernels(reduction, dtype), plan, dims, out);
+    reduce_groups(reduce_kernels(reduction, dtype), loop, dims, out);
     return;
   }
   const Shape shape = {dims.outer * groups * dims.inner};
-  const Memory partial = allocate(shape[0] * plan.result_size);
-  reduce_groups(reduce_kernels(reduction, dtype), plan, dims, partial.data());
-  const BoundProgram next = {shape, {{partial.data(), row_major(shape), dtype}}, {{Op::load, dtype}}};
+  const Memory partial = allocate(shape[0] * loop.result_size);
+  reduce_groups(reduce_kernels(reduction, dtype), loop, dims, partial.data());
+  const BoundProgram next = BoundProgram::identity({partial.data(), row_major(shape), dtype});
   reduce(reduction, next, {dims.outer, groups, dims.inner}, out);
 }
 

@@ -1,6 +1,7 @@
-// The ways in which a plan reaches its operands and its result, on every target.
+// The ways in which a CPU loop reaches its operands and its result, on every target.
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
@@ -12,7 +13,7 @@
 namespace kiln::test {
 namespace {
 
-TEST(Plan, ShortBroadcastsRepeatWhereverAChunkBegins) {
+TEST(BoundLoop, ShortBroadcastsRepeatWhereverAChunkBegins) {
   const ThreadCount three(3);
   for (const std::int64_t width : {2, 3, 49, 130}) {
     const Shape shape = {3000 / width, 11, width};
@@ -35,7 +36,20 @@ TEST(Plan, ShortBroadcastsRepeatWhereverAChunkBegins) {
   }
 }
 
-TEST(Plan, ConversionsInRegistersRoundAsThoseInMemory) {
+TEST(BoundLoop, OnlyEqualScalarsShareATemporary) {
+  const auto x = arange(5000).eval();
+  for (const std::int64_t offset : {3, 4}) {
+    Values expected;
+    for (std::int64_t i = 0; i < 5000; ++i)
+      expected.push_back(static_cast<double>(((i * 3 + offset) * 5 - 3) * offset));
+    expect_values(((x * 3 + offset) * 5 - 3) * offset, expected);
+  }
+  const auto zero = where(x > 0, 0.0, -0.0).eval();
+  EXPECT_TRUE(std::signbit(zero.to_vector<float>()[0]));
+  EXPECT_FALSE(std::signbit(zero.to_vector<float>()[1]));
+}
+
+TEST(BoundLoop, ConversionsInRegistersRoundAsThoseInMemory) {
   constexpr std::int64_t n = 5000 + 7;
   on_every_target([] {
     for (const DType half : {DType::f16, DType::bf16}) {
@@ -53,7 +67,7 @@ TEST(Plan, ConversionsInRegistersRoundAsThoseInMemory) {
   });
 }
 
-TEST(Plan, TransposedInputsAreReadSlabBySlab) {
+TEST(BoundLoop, TransposedInputsAreReadSlabBySlab) {
   const ThreadCount three(3);
   for (const Shape& shape : {Shape{1001, 1, 333}, Shape{33, 70, 65}, Shape{1, 300, 301}, Shape{257, 40, 30}}) {
     const auto x = floats(uniform(element_count(shape), 1), shape);
@@ -63,7 +77,7 @@ TEST(Plan, TransposedInputsAreReadSlabBySlab) {
   }
 }
 
-TEST(Plan, VectorsOfFloatsTruncateAsSingleOnesDo) {
+TEST(BoundLoop, VectorsOfFloatsTruncateAsSingleOnesDo) {
   const Values special = {not_a_number, 3e9, -3e9, 2147483648.0, -2147483648.0, -1.9, 1.9, 2147483520.0};
   const Values expected = {0, 2147483647, -2147483648.0, 2147483647, -2147483648.0, -1, 1, 2147483520};
   for (const DType dtype : {DType::f32, DType::f64}) {
@@ -76,7 +90,7 @@ TEST(Plan, VectorsOfFloatsTruncateAsSingleOnesDo) {
 
 Tensor<1> float_indices(std::int64_t count) { return arange(count).to<Float>().eval(); }
 
-TEST(Plan, ResultsThatBypassTheCachesAreComplete) {
+TEST(BoundLoop, ResultsThatBypassTheCachesAreComplete) {
   constexpr std::int64_t rows = 2801;
   constexpr std::int64_t columns = 3003;
   const auto x = float_indices(rows * columns).reshape({rows, columns});
@@ -88,7 +102,7 @@ TEST(Plan, ResultsThatBypassTheCachesAreComplete) {
   });
 }
 
-TEST(Plan, BatchesOfEveryWidthAreTransposedPastTheCaches) {
+TEST(BoundLoop, BatchesOfEveryWidthAreTransposedPastTheCaches) {
   for (const auto& [dtype, batch] : {std::pair{DType::u8, 35}, {DType::i16, 18}, {DType::i64, 5}}) {
     const auto steps = [dtype = dtype](std::int64_t count, std::int64_t period) {
       return (arange(count) % period).to(dtype).eval();

@@ -1,0 +1,138 @@
+// When the CPU compiles a loop, and when it finds one in its cache.
+#include "backend/cpu/elementwise/compiled_loop.h"
+
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <set>
+
+#include "backend/cpu/elementwise/runner.h"
+#include "backend/cpu/simd/targets.h"
+#include "kiln/kiln.h"
+#include "support/engine.h"
+
+namespace kiln::test {
+namespace {
+
+using detail::cpu::loop_cache;
+using detail::cpu::LoopCache;
+
+class LoopCaching : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!on_cpu()) GTEST_SKIP() << "this run's tensors are on a GPU";
+  }
+
+  /// Evaluates `pending`, checks that its elements are all `expected`, and returns how many loops that compiled.
+  static std::int64_t compilations_for(const Tensor<dynamic>& pending, double expected) {
+    const std::int64_t before = loop_cache().insertions();
+    pending.eval();
+    const std::int64_t compiled = loop_cache().insertions() - before;
+    for (const double value : pending.to_vector<double>()) EXPECT_EQ(value, expected);
+    return compiled;
+  }
+
+  /// Runs a chain of six operations, which are the digits of `number`, and says whether its result is right.
+  static bool runs_program_number(int number) {
+    using detail::Op;
+    constexpr std::array ops = {Op::add, Op::subtract, Op::multiply, Op::maximum, Op::minimum, Op::negate, Op::abs};
+    float x = 3;
+    detail::BoundProgram program =
+        detail::BoundProgram::identity({reinterpret_cast<std::byte*>(&x), detail::row_major({1}), DType::f32});
+    float expected = x;
+    for (detail::ValueId last = 0; last < 6; ++last, number /= 7) {
+      const auto digit = static_cast<std::size_t>(number % 7);
+      program.emit({ops[digit], DType::f32, {last}});
+      const float y = expected;
+      expected = std::array{y + x, y - x, y * x, y > x ? y : x, y < x ? y : x, -y, y < 0 ? -y : y}[digit];
+    }
+    const detail::cpu::BoundLoop loop(program);
+    float actual = 0;
+    detail::cpu::Runner(loop).evaluate(0, 1, reinterpret_cast<std::byte*>(&actual));
+    return actual == expected;
+  }
+};
+
+TEST_F(LoopCaching, OtherSizesAndScalarsCompileNothing) {
+  const auto compilations = [](const Shape& shape, double scale, double shift) {
+    const auto x = ones(shape).eval();
+    return compilations_for(floor(x * scale + shift) - x, scale + shift - 1);
+  };
+  compilations({3000}, 2, 3);
+  EXPECT_EQ(compilations({3000}, 2, 3), 0);
+  EXPECT_EQ(compilations({7, 11, 53}, 4, -9), 0);
+  EXPECT_EQ(compilations({2500}, 5, 5), 0) << "equal scalars must not change the program";
+}
+
+TEST_F(LoopCaching, AnotherDTypeOperationOrKindOfStrideIsAnotherLoop) {
+  const auto x = ones({8, 300}).eval();
+  const auto wide = x.to(DType::f64).eval();
+  const auto column = ones({8, 1}).eval();
+  const auto stepped = ones({8, 300, 2}).eval().narrow(2, 0, 1).squeeze(2);
+  // No other test computes this chain.
+  const auto chain = [](const auto& y) { return trunc(ceil(-round(-floor(trunc(y))))); };
+  for (const int compiled : {1, 0}) {
+    EXPECT_EQ(compilations_for(chain(x) + x, 2), compiled);
+    EXPECT_EQ(compilations_for(chain(wide) + wide, 2), compiled);
+    EXPECT_EQ(compilations_for(chain(x) - x, 0), compiled);
+    EXPECT_EQ(compilations_for(chain(x) + column, 2), compiled);
+    EXPECT_EQ(compilations_for(chain(x) + stepped, 2), compiled);
+  }
+}
+
+TEST_F(LoopCaching, EachTargetGetsItsOwnKernels) {
+  detail::BoundProgram program = detail::BoundProgram::identity({nullptr, detail::row_major({1}), DType::f32});
+  program.emit({detail::Op::exp, DType::f32, {0}});
+  const std::array inputs = {detail::cpu::InputAccess::contiguous};
+  std::set<detail::cpu::BlockKernel> kernels;
+  on_every_target([&] {
+    const auto kernel = detail::cpu::compile_loop(program.code, inputs, false)->compiled.steps.at(0).kernel;
+    EXPECT_EQ(kernel, detail::cpu::block_kernel(detail::Op::exp, DType::f32));
+    kernels.insert(kernel);
+  });
+  EXPECT_EQ(kernels.size(), detail::cpu::available_targets().size());
+}
+
+TEST_F(LoopCaching, AHundredThousandProgramsStayWithinTheBound) {
+  constexpr int programs = 100'000;
+  const std::int64_t before = loop_cache().insertions();
+  for (int number = 0; number < programs; ++number) ASSERT_TRUE(runs_program_number(number)) << number;
+  EXPECT_GE(loop_cache().insertions() - before, programs - std::int64_t{LoopCache::capacity});
+  // A poor hash would leave some sets empty.
+  EXPECT_EQ(loop_cache().size(), LoopCache::capacity);
+  const Meter meter;
+  for (int number = 0; number < 2000; ++number) ASSERT_TRUE(runs_program_number(number)) << number;
+  EXPECT_EQ(meter.system_allocations(), 0) << "the cache must keep nothing from the free lists";
+}
+
+TEST_F(LoopCaching, AChildOfForkCompilesWhileItsParentDoes) {
+  std::atomic<bool> is_done = false;
+  in_parallel(2, [&](int thread) {
+    if (thread == 1) {
+      for (int number = 0; !is_done; number = (number + 1) % 5000) ASSERT_TRUE(runs_program_number(number));
+      return;
+    }
+    for (int i = 0; i < 4; ++i) {
+      const pid_t child = fork();
+      if (child == 0) {
+        alarm(60);
+        for (int number = 0; number < 1000; ++number) {
+          if (!runs_program_number(number)) _exit(1);
+        }
+        _exit(0);
+      }
+      int status = -1;
+      EXPECT_EQ(waitpid(child, &status, 0), child);
+      EXPECT_EQ(status, 0);
+    }
+    is_done = true;
+  });
+}
+
+}  // namespace
+}  // namespace kiln::test
