@@ -67,10 +67,10 @@ KernelDescription& KernelDescription::fused(const BoundProgram& program, const s
   for (const Array& array : program.inputs) {
     if (array.memory != product) input(array);
   }
-  for (const Instruction& instruction : program.code) {
+  for (const Instruction& instruction : program.code.instructions) {
     if (arity(instruction.op) > 0) operation(instruction.op, instruction.dtype);
   }
-  for (const SideOutput& side : program.side_outputs) output(program.code[side.instruction].dtype, program.shape);
+  for (const ValueId value : program.code.side_outputs) output(program.code[value].dtype, program.shape);
   return *this;
 }
 

@@ -194,7 +194,7 @@ void GpuBackend::convolution_backward_weight(const Convolution& problem, const A
   const std::int64_t size = problem.groups * problem.output_channels * parts[0].depth();
   const auto add_up = [&](std::byte* terms, std::int64_t count, std::byte* to) {
     const Layout layout = row_major({count, size});
-    reduce(ReduceOp::sum, {layout.shape, {{terms, layout, dtype}}, {{Op::load, dtype}}}, {1, count, size}, to);
+    reduce(ReduceOp::sum, BoundProgram::identity({terms, layout, dtype}), {1, count, size}, to);
   };
   const Memory sums = allocate(std::ssize(parts) * size * element_size(dtype));
   std::byte* next = parts.size() == 1 ? first_element(out) : sums.data();

@@ -189,7 +189,7 @@ class DirectConvolution {
   T* out_;
   std::int64_t depth_;
   OutputRegions regions_;
-  std::optional<Plan> epilogue_;
+  std::optional<BoundLoop> epilogue_;
 };
 
 }  // namespace

@@ -202,7 +202,7 @@ class WinogradConvolution {
   Correlation correlation_;
   Weights<float> weights_;
   WinogradTiling tiling_;
-  std::optional<Plan> epilogue_;
+  std::optional<BoundLoop> epilogue_;
 };
 
 /// The plain convolution that equals the transpose of `convolution`, if its weight is flipped and transposed.

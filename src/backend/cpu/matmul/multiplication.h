@@ -65,7 +65,7 @@ struct MatmulProblem {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
-  std::optional<Plan> epilogue;
+  std::optional<BoundLoop> epilogue;
 };
 
 template <class T>
