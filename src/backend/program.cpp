@@ -1,4 +1,4 @@
-// Hashing and printing programs.
+// Building, hashing and printing programs.
 #include "backend/program.h"
 
 #include <fmt/format.h>
@@ -8,6 +8,17 @@
 #include <iterator>
 
 namespace kiln::detail {
+namespace {
+
+/// Appends `item` and returns its index. The first call makes room for a typical program.
+template <class T>
+ValueId append_to(PoolVector<T>& list, const T& item, std::size_t typical_size) {
+  if (list.empty()) list.reserve(typical_size);
+  list.push_back(item);
+  return static_cast<ValueId>(list.size() - 1);
+}
+
+}  // namespace
 
 std::uint64_t Program::hash() const {
   std::uint64_t result = instructions.size();
@@ -32,6 +43,16 @@ std::string Program::to_string() const {
     fmt::format_to(out, " : {}{}\n", kiln::to_string(dtype), is_side_output ? ", side output" : "");
   }
   return text;
+}
+
+ValueId BoundProgram::emit(const Instruction& instruction) { return append_to(code.instructions, instruction, 32); }
+
+ValueId BoundProgram::load(const Array& input, DType loaded) {
+  return emit({Op::load, loaded, {append_to(inputs, input, 4)}});
+}
+
+ValueId BoundProgram::constant(const Bits& scalar, DType scalar_dtype) {
+  return emit({Op::constant, scalar_dtype, {append_to(scalars, scalar, 8)}});
 }
 
 BoundProgram BoundProgram::identity(const Array& input) {

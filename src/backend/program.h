@@ -80,19 +80,10 @@ struct BoundProgram {
   DType dtype() const { return code.dtype(); }
 
   /// These three append an instruction and return its value.
-  ValueId emit(const Instruction& instruction) {
-    code.instructions.push_back(instruction);
-    return static_cast<ValueId>(code.size() - 1);
-  }
+  ValueId emit(const Instruction& instruction);
   /// `loaded` is the dtype of `input`. For a quantized input it is f32 to load the values, or i8 to load the codes.
-  ValueId load(const Array& input, DType loaded) {
-    inputs.push_back(input);
-    return emit({Op::load, loaded, {static_cast<ValueId>(inputs.size() - 1)}});
-  }
-  ValueId constant(const Bits& scalar, DType its_dtype) {
-    scalars.push_back(scalar);
-    return emit({Op::constant, its_dtype, {static_cast<ValueId>(scalars.size() - 1)}});
-  }
+  ValueId load(const Array& input, DType loaded);
+  ValueId constant(const Bits& scalar, DType scalar_dtype);
 
   /// Also writes `value` to row-major `memory`. That may be the memory of an input which no later instruction reads.
   void add_side_output(ValueId value, std::byte* memory) {

@@ -1,11 +1,11 @@
 // The cache in which a back end keeps what it has compiled from a program.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <new>
 #include <type_traits>
 #include <utility>
@@ -75,14 +75,19 @@ class ProgramCache {
     static void operator delete(void* memory) { ::operator delete(memory); }
 
     bool matches(const ProgramKey& key) const {
-      return hash_ == key.hash() && std::ranges::equal(instructions_, key.program().instructions) &&
-             std::ranges::equal(side_outputs_, key.program().side_outputs) &&
-             std::ranges::equal(options_, key.options());
+      return hash_ == key.hash() && have_same_bytes(instructions_, key.program().instructions) &&
+             have_same_bytes(side_outputs_, key.program().side_outputs) && have_same_bytes(options_, key.options());
     }
 
     Compiled compiled;
 
    private:
+    template <class T>
+    static bool have_same_bytes(const std::vector<T>& a, const PoolVector<T>& b) {
+      static_assert(std::has_unique_object_representations_v<T>);
+      return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size() * sizeof(T)) == 0);
+    }
+
     std::uint64_t hash_;
     std::vector<Instruction> instructions_;
     std::vector<ValueId> side_outputs_;

@@ -59,9 +59,6 @@ Lowering::Lowering(const Argument& source, DType dtype) : graph_({&source, 1}), 
 }
 
 Lowering::Lowering(const Expression& root) : graph_(root.operands()), program_(root.shape), root_(&root) {
-  program_.code.instructions.reserve(32);
-  program_.scalars.reserve(8);
-  program_.inputs.reserve(4);
   known_.reserve(8);
   outputs_.push_back({&root});
   apply(root, row_major(root.shape), root.unique() ? Owner(0) : std::nullopt);

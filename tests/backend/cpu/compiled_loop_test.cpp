@@ -2,19 +2,19 @@
 #include "backend/cpu/elementwise/compiled_loop.h"
 
 #include <gtest/gtest.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <array>
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <set>
+#include <stop_token>
+#include <thread>
 
 #include "backend/cpu/elementwise/runner.h"
 #include "backend/cpu/simd/targets.h"
 #include "kiln/kiln.h"
 #include "support/engine.h"
+#include "support/process.h"
 
 namespace kiln::test {
 namespace {
@@ -110,28 +110,17 @@ TEST_F(LoopCaching, AHundredThousandProgramsStayWithinTheBound) {
   EXPECT_EQ(meter.system_allocations(), 0) << "the cache must keep nothing from the free lists";
 }
 
-TEST_F(LoopCaching, AChildOfForkCompilesWhileItsParentDoes) {
-  std::atomic<bool> is_done = false;
-  in_parallel(2, [&](int thread) {
-    if (thread == 1) {
-      for (int number = 0; !is_done; number = (number + 1) % 5000) ASSERT_TRUE(runs_program_number(number));
-      return;
-    }
-    for (int i = 0; i < 4; ++i) {
-      const pid_t child = fork();
-      if (child == 0) {
-        alarm(60);
-        for (int number = 0; number < 1000; ++number) {
-          if (!runs_program_number(number)) _exit(1);
-        }
-        _exit(0);
-      }
-      int status = -1;
-      EXPECT_EQ(waitpid(child, &status, 0), child);
-      EXPECT_EQ(status, 0);
-    }
-    is_done = true;
+TEST_F(LoopCaching, AChildOfForkUsesTheCacheWhileItsParentDoes) {
+  const auto run_programs = [](int count) {
+    bool are_right = true;
+    for (int number = 0; number < count; ++number) are_right = are_right && runs_program_number(number);
+    return are_right;
+  };
+  ASSERT_TRUE(run_programs(100));
+  const std::jthread other([&](const std::stop_token& token) {
+    while (!token.stop_requested()) EXPECT_TRUE(run_programs(100));
   });
+  for (int round = 0; round < 8; ++round) EXPECT_TRUE(succeeds_in_a_child([&] { return run_programs(200); }));
 }
 
 }  // namespace
