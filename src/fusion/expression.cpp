@@ -1,3 +1,4 @@
+// Walking the graph of pending expressions, and measuring what an expression keeps pending.
 #include "fusion/expression.h"
 
 #include <algorithm>
@@ -7,10 +8,10 @@
 namespace kiln::detail {
 namespace {
 
-/// Above it, costs make no difference, and so stop growing.
+/// Costs above this change no decision, so their sums stop here.
 constexpr int highest_cost = 1000;
 
-/// Sums of bytes count shared parts again and again, and stop growing here.
+/// Sums of bytes count a shared operand many times, so they stop here to avoid overflow.
 constexpr std::int64_t more_than_any_memory = std::int64_t{1} << 56;
 
 int own_cost(const Expression& expression) {
@@ -19,9 +20,9 @@ int own_cost(const Expression& expression) {
   return is_constant ? 0 : static_cast<int>(info_of(expression.op).cost);
 }
 
-bool within_limits(const Weight& weight, std::int64_t elements) {
-  const std::int64_t excess = weight.kept_bytes - std::min(weight.kept_bytes / 2, max_extra_kept_bytes);
-  return weight.nodes <= max_expression_nodes && excess / kept_bytes_per_element <= elements;
+bool within_limits(const Footprint& footprint, std::int64_t elements) {
+  const std::int64_t excess = footprint.kept_bytes - std::min(footprint.kept_bytes / 2, max_extra_kept_bytes);
+  return footprint.nodes <= max_expression_nodes && excess / kept_bytes_per_element <= elements;
 }
 
 }  // namespace
@@ -51,39 +52,39 @@ ExpressionGraph::Entry& ExpressionGraph::operator[](const Block* block) {
   return *std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) { return entry.block == block; });
 }
 
-bool weigh(Expression& expression) {
-  Weight& weight = expression.weight;
-  weight = {.nodes = 1, .cost = own_cost(expression), .has_product = expression.is_product};
+bool measure_footprint(Expression& expression) {
+  Footprint& footprint = expression.footprint;
+  footprint = {.nodes = 1, .cost = own_cost(expression), .has_product = expression.is_product};
   for (const Argument& argument : expression.operands()) {
     if (!argument.block) continue;
     if (const Ref<const Expression> operand = pending_expression(*argument.block)) {
-      weight.nodes += operand->weight.nodes;
-      weight.cost = std::min(weight.cost + operand->weight.cost, highest_cost);
-      weight.kept_bytes += operand->weight.kept_bytes;
-      weight.most_kept_bytes +=
-          std::clamp(argument.block->bytes(), operand->weight.most_kept_bytes, more_than_any_memory);
-      weight.has_product = weight.has_product || operand->weight.has_product;
+      footprint.nodes += operand->footprint.nodes;
+      footprint.cost = std::min(footprint.cost + operand->footprint.cost, highest_cost);
+      footprint.kept_bytes += operand->footprint.kept_bytes;
+      footprint.max_kept_bytes +=
+          std::clamp(argument.block->bytes(), operand->footprint.max_kept_bytes, more_than_any_memory);
+      footprint.has_product = footprint.has_product || operand->footprint.has_product;
     } else {
-      weight.kept_bytes += argument.block->bytes();
-      weight.most_kept_bytes += argument.block->bytes();
+      footprint.kept_bytes += argument.block->bytes();
+      footprint.max_kept_bytes += argument.block->bytes();
     }
-    weight.most_kept_bytes = std::min(weight.most_kept_bytes, more_than_any_memory);
+    footprint.max_kept_bytes = std::min(footprint.max_kept_bytes, more_than_any_memory);
   }
   const std::int64_t elements = count_of(expression.shape);
-  if (within_limits(weight, elements)) return true;
+  if (within_limits(footprint, elements)) return true;
 
-  // The quick sums count shared parts again and again, and parts that have since been evaluated.
-  weight.nodes = 1;
-  weight.kept_bytes = 0;
+  // The sums above count shared operands many times, and include some that have since been evaluated. Count exactly.
+  footprint.nodes = 1;
+  footprint.kept_bytes = 0;
   const ExpressionGraph graph(expression.operands());
   for (const ExpressionGraph::Entry& entry : graph.entries()) {
     if (entry.expression) {
-      ++weight.nodes;
+      ++footprint.nodes;
     } else {
-      weight.kept_bytes += entry.block->bytes();
+      footprint.kept_bytes += entry.block->bytes();
     }
   }
-  return within_limits(weight, elements);
+  return within_limits(footprint, elements);
 }
 
 }  // namespace kiln::detail

@@ -12,13 +12,14 @@
 
 namespace kiln::detail {
 
-/// An operand as it was at the call: a block that no one can change while it is held here, or else a constant.
+/// An operand as it was at the call. It is a view of a block, which no one can change while it is held here, or else a
+/// scalar.
 struct Argument {
   static Argument of(const View& view, Ref<Block> block, const Layout& layout) {
     return {std::move(block), layout, view.dtype, {}, view.quantization};
   }
 
-  /// Evaluates the block.
+  /// Evaluates the block, and returns the elements.
   Array array() const { return {block->data(), layout, dtype, quantization.get()}; }
 
   Ref<Block> block;
@@ -34,14 +35,16 @@ inline bool covers_in_order(const Block& block, const Layout& layout, DType dtyp
   return layout.is_contiguous() && block.bytes() == layout.count() * element_size(dtype);
 }
 
-/// What it takes to leave an expression pending. These are upper bounds: a shared part may count more than once.
-struct Weight {
+/// The size and cost of an expression together with its pending operands. These are upper bounds, since a shared
+/// operand may count more than once.
+struct Footprint {
   int nodes = 0;
-  /// Of computing one element, in additions.
+  /// The cost of computing one element, counted in additions.
   int cost = 0;
+  /// The bytes of the inputs that the expression keeps alive.
   std::int64_t kept_bytes = 0;
-  /// What it could come to keep, if any of its pending operands are evaluated.
-  std::int64_t most_kept_bytes = 0;
+  /// The most that it could come to keep alive, if some of its pending operands are evaluated.
+  std::int64_t max_kept_bytes = 0;
   bool has_product = false;
 };
 
@@ -50,33 +53,34 @@ struct Expression final : Work {
 
   std::span<const Argument> operands() const { return {arguments.data(), argument_count}; }
 
-  /// Whether it is a product of its two arguments, which are ready. If not, it applies `op` to its arguments, which all
-  /// have its shape.
+  /// A product, such as a matmul, has two arguments, which are ready. Any other expression applies `op` to its
+  /// arguments, which all have its shape.
   bool is_product = false;
   Op op = Op::cast;
-  /// The arguments, but for the condition of `where`, are converted to this, and the result from it to `dtype`.
+  /// `op` computes in this dtype. All arguments except the condition of `where` are converted to it.
   DType compute = DType::f32;
   DType dtype = DType::f32;
   Device device;
-  Weight weight;
+  Footprint footprint;
   Shape shape;
   std::size_t argument_count = 0;
   std::array<Argument, 3> arguments;
-  /// For a product that is not matmul.
+  /// Set for a product other than matmul.
   Ref<const ProductKernel> kernel;
 };
 
-/// The blocks that some arguments reach through pending work, each once.
+/// Lists once each block that some arguments reach, directly or through pending expressions.
 class ExpressionGraph {
  public:
   struct Entry {
     Block* block;
     /// Null if the block is ready. Holding it keeps the arguments alive, even if another thread runs it meanwhile.
     Ref<const Expression> expression;
-    /// The arguments that refer to the block.
+    /// The number of arguments that refer to the block.
     int references;
-    /// That of the first of them, and whether another differs.
+    /// The layout of the first of those arguments.
     const Layout* layout;
+    /// Another of them has a different layout.
     bool has_several_views = false;
   };
 
@@ -92,12 +96,12 @@ class ExpressionGraph {
   PoolVector<Entry> entries_;
 };
 
-/// Null if the block is ready, or being computed.
+/// Returns null if the block is ready, or is being computed.
 inline Ref<const Expression> pending_expression(Block& block) {
   return Ref<const Expression>::adopt(static_cast<const Expression*>(block.pending_work().leak()));
 }
 
-/// Sets `expression.weight`, and says whether it is within the limits for pending work.
-bool weigh(Expression& expression);
+/// Sets `expression.footprint`. Returns whether that is within the limits for pending work.
+[[nodiscard]] bool measure_footprint(Expression& expression);
 
 }  // namespace kiln::detail

@@ -14,19 +14,21 @@ inline constexpr std::int64_t tiny_elements = 2048;
 /// An expression with more operations than this is evaluated. It also bounds the depth of every recursion over one.
 inline constexpr int max_expression_nodes = 48;
 
-/// So is one whose inputs take more than this for each of its elements: eight f32 inputs of its own size.
+/// An expression is also evaluated if its inputs take more than this for each of its elements: eight f32 inputs of its
+/// own size.
 inline constexpr std::int64_t kept_bytes_per_element = 32;
 
-/// A small one may keep twice that, up to this much more, which lets a dense layer's product wait for its epilogue.
+/// A small expression may keep twice that, up to this much more, which lets a dense layer's product wait for its
+/// epilogue.
 inline constexpr std::int64_t max_extra_kept_bytes = std::int64_t{1} << 20;
 
-/// Of inputs that no tensor has any more, a pending result may keep this many times its own size alive.
+/// A pending result may keep this many times its own size alive, in inputs that no tensor refers to any more.
 inline constexpr std::int64_t retention_factor = 2;
 
 /// Whenever this much more memory has come to be held by pending work alone, the results are checked against that.
 inline constexpr std::int64_t bytes_between_reviews = std::int64_t{6} << 20;
 
-/// Those that keep more are evaluated, unless they exceed it by no more than this in all.
+/// Results that keep more are evaluated, unless they exceed it by no more than this in all.
 inline constexpr std::int64_t tolerated_excess_bytes = std::int64_t{4} << 20;
 
 /// A view that reads less than this fraction of a block does not hold on to it, for that would make the next write
@@ -36,7 +38,7 @@ inline constexpr std::int64_t small_part_divisor = 4;
 /// An expression that costs at least this, counted in additions, is written out rather than computed a second time.
 inline constexpr int expensive_cost = static_cast<int>(OpCost::expensive);
 
-/// A cheaper one may be computed again by this many other readers.
+/// A cheaper expression may be computed again by this many other readers.
 inline constexpr int max_recomputations = 3;
 
 }  // namespace kiln::detail

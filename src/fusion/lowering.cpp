@@ -1,3 +1,4 @@
+// The rules that decide which pending operands are fused into a program.
 #include "fusion/lowering.h"
 
 #include <algorithm>
@@ -7,7 +8,8 @@
 namespace kiln::detail {
 namespace {
 
-/// An expression read through several views is fused once for each, so the limit on expressions does not bound this.
+/// The most operations in one program. `max_expression_nodes` does not bound that, since an expression that is read
+/// through several views is fused once for each.
 constexpr int max_fused = 2 * max_expression_nodes;
 static_assert(2 * max_fused + 3 <= max_program_leaves, "each operation adds at most two leaves");
 
@@ -38,10 +40,10 @@ void evaluate_operand(Block& block) {
   --nested_evaluations;
 }
 
-// `read`, `fuse` and `apply` call each other once for each operation. What holds a layout on the stack is kept out of
-// line, so that their frames stay small.
+// `read`, `fuse` and `apply` call each other once for each operation. Functions that hold a layout on the stack are not
+// inlined, so that those three have small frames.
 
-/// The layouts through which the arguments of `expression` are read if it is read through `layout`.
+/// Finds the layouts through which the arguments of `expression` are read when it is read through `layout`.
 [[gnu::noinline]] bool compose_with_operands(const Expression& expression, const Layout& layout,
                                              PoolVector<Layout>& viewed) {
   for (const Argument& argument : expression.operands()) {
@@ -59,7 +61,7 @@ Lowering::Lowering(const Argument& source, DType dtype) : graph_({&source, 1}), 
 }
 
 Lowering::Lowering(const Expression& root) : graph_(root.operands()), program_(root.shape), root_(&root) {
-  known_.reserve(8);
+  lowered_.reserve(8);
   outputs_.push_back({&root});
   apply(root, row_major(root.shape), root.unique() ? Owner(0) : std::nullopt);
 }
@@ -76,7 +78,7 @@ ValueId Lowering::convert(ValueId value, DType dtype) {
 }
 
 [[gnu::noinline]] void Lowering::remember(const Block* block, const Layout& layout, ValueId value) {
-  known_.emplace_back(block, layout, value);
+  lowered_.emplace_back(block, layout, value);
 }
 
 ValueId Lowering::read(const Argument& argument, const Layout& layout, Owner owner) {
@@ -85,9 +87,9 @@ ValueId Lowering::read(const Argument& argument, const Layout& layout, Owner own
   if (block == nullptr) return program_.constant(argument.constant, argument.dtype);
   ExpressionGraph::Entry& entry = graph_[block];
   bool is_in_program = false;
-  for (const Known& known : known_) {
-    if (known.block != block) continue;
-    if (known.layout == layout) return known.value;
+  for (const LoweredView& lowered : lowered_) {
+    if (lowered.block != block) continue;
+    if (lowered.layout == layout) return lowered.value;
     is_in_program = entry.has_several_views = true;
   }
   if (!block->unique()) owner.reset();
@@ -108,11 +110,12 @@ ValueId Lowering::read(const Argument& argument, const Layout& layout, Owner own
 std::optional<ValueId> Lowering::fuse(const ExpressionGraph::Entry& entry, const Layout& layout, Owner owner) {
   if (!entry.expression || entry.block->ready() || fused_ == max_fused) return std::nullopt;
   const Expression& expression = *entry.expression;
-  const int cost = expression.weight.cost;
+  const int cost = expression.footprint.cost;
   const bool repeats = layout.count() > std::min(layout.distinct_count(), count_of(expression.shape));
   if ((cost > 0 && repeats) || (cost >= expensive_cost && entry.has_several_views)) return std::nullopt;
   const std::int64_t other_uses = owner ? 0 : entry.block->uses() - entry.references;
-  if (cost > 0 && other_uses > (cost >= expensive_cost ? 0 : max_recomputations)) return fuse_and_write(entry, layout);
+  if (cost > 0 && other_uses > (cost >= expensive_cost ? 0 : max_recomputations))
+    return fuse_as_side_output(entry, layout);
   if (!expression.is_product) return apply(expression, layout, owner);
 
   if (root_ == nullptr || product_ != nullptr || expression.dtype != root_->dtype ||
@@ -124,7 +127,7 @@ std::optional<ValueId> Lowering::fuse(const ExpressionGraph::Entry& entry, const
   return load(nullptr, layout, expression.dtype);
 }
 
-std::optional<ValueId> Lowering::fuse_and_write(const ExpressionGraph::Entry& entry, const Layout& layout) {
+std::optional<ValueId> Lowering::fuse_as_side_output(const ExpressionGraph::Entry& entry, const Layout& layout) {
   const Expression& expression = *entry.expression;
   const bool has_no_instruction = expression.op == Op::cast && expression.arguments[0].dtype == expression.dtype;
   if (expression.is_product || has_no_instruction || !covers_in_order(*entry.block, layout, expression.dtype)) {
@@ -143,14 +146,14 @@ std::optional<ValueId> Lowering::fuse_and_write(const ExpressionGraph::Entry& en
 
 std::optional<ValueId> Lowering::apply(const Expression& expression, const Layout& layout, Owner owner) {
   const std::span<const Argument> arguments = expression.operands();
-  const bool as_it_is = layout.shape == expression.shape && layout.is_contiguous();
+  const bool has_own_layout = layout.shape == expression.shape && layout.is_contiguous();
   PoolVector<Layout> viewed;
-  if (!as_it_is && !compose_with_operands(expression, layout, viewed)) return std::nullopt;
+  if (!has_own_layout && !compose_with_operands(expression, layout, viewed)) return std::nullopt;
   ++fused_;
 
   Instruction instruction{expression.op, is_comparison(expression.op) ? DType::boolean : expression.compute};
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const ValueId operand = read(arguments[i], as_it_is ? arguments[i].layout : viewed[i], owner);
+    const ValueId operand = read(arguments[i], has_own_layout ? arguments[i].layout : viewed[i], owner);
     instruction.operands[i] = expression.op == Op::where && i == 0 ? operand : convert(operand, expression.compute);
   }
   return convert(expression.op == Op::cast ? instruction.operands[0] : program_.emit(instruction), expression.dtype);

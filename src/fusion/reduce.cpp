@@ -29,7 +29,7 @@ Axes memory_order(const Layout& layout) {
 
 bool ends_a_product(Block& block) {
   const Ref<const Expression> expression = pending_expression(block);
-  return expression && expression->weight.has_product;
+  return expression && expression->footprint.has_product;
 }
 
 }  // namespace
@@ -38,28 +38,28 @@ AnyTensor reduced(ReduceOp reduction, const AnyTensor& x, const Axes& axes, DTyp
   note_read(x);
   const View& view = view_of(x);
   const Layout& layout = view.layout;
-  const bool locates = reduction == ReduceOp::argmax || reduction == ReduceOp::argmin;
+  const bool gives_indices = reduction == ReduceOp::argmax || reduction == ReduceOp::argmin;
   const auto is_reduced = [&](std::int64_t axis) { return std::find(axes.begin(), axes.end(), axis) != axes.end(); };
 
-  // Kept axes that are faster than every reduced one stay inside; the others go in front.
+  // The kept axes that vary faster in memory than every reduced axis become `inner`, and the others `outer`.
   const Axes by_speed = memory_order(layout);
   const std::int64_t* inner = by_speed.end();
   while (inner != by_speed.begin() && !is_reduced(inner[-1])) --inner;
   Axes order;
   ReductionDims dims;
-  const auto place = [&](std::int64_t axis, std::int64_t& extent) {
+  const auto append_axis = [&](std::int64_t axis, std::int64_t& extent) {
     order.push_back(axis);
     extent *= layout.shape[axis];
   };
   for (const std::int64_t* axis = by_speed.begin(); axis != inner; ++axis) {
-    if (!is_reduced(*axis)) place(*axis, dims.outer);
+    if (!is_reduced(*axis)) append_axis(*axis, dims.outer);
   }
-  for (const std::int64_t axis : locates ? axes : by_speed) {
-    if (is_reduced(axis)) place(axis, dims.length);
+  for (const std::int64_t axis : gives_indices ? axes : by_speed) {
+    if (is_reduced(axis)) append_axis(axis, dims.length);
   }
-  for (const std::int64_t* axis = inner; axis != by_speed.end(); ++axis) place(*axis, dims.inner);
+  for (const std::int64_t* axis = inner; axis != by_speed.end(); ++axis) append_axis(*axis, dims.inner);
 
-  const AnyTensor reduced = allocated({dims.outer * dims.inner}, locates ? DType::i64 : dtype, x.device());
+  const AnyTensor reduced = allocated({dims.outer * dims.inner}, gives_indices ? DType::i64 : dtype, x.device());
   // A product has to be written out anyway, and then what follows it is cheapest as its epilogue.
   const Argument argument = Argument::of(view, contents_for_call(view), permuted(layout, order));
   if (ends_a_product(*argument.block)) argument.block->data();

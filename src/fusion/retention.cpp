@@ -1,3 +1,4 @@
+// Evaluating the pending results that keep too much memory alive.
 #include "fusion/retention.h"
 
 #include <utility>
@@ -8,7 +9,7 @@
 namespace kiln::detail {
 namespace {
 
-/// By how much the inputs of `result` that no tensor has any more exceed what it may keep.
+/// The bytes that `result` keeps alive beyond its allowance, in inputs that no tensor refers to any more.
 std::int64_t excess_of(Block& result) {
   const Ref<const Expression> expression = pending_expression(result);
   if (!expression) return 0;
@@ -24,7 +25,7 @@ void evaluate_wasteful_results(Device device) {
   PoolVector<Ref<Block>> results = WatchList::due_after(bytes_between_reviews);
   std::int64_t total = 0;
   std::erase_if(results, [&](const Ref<Block>& result) {
-    // One that is an operand of other pending work is still on its way into a larger expression.
+    // A result that is an operand of other pending work is still on its way into a larger expression.
     if (result->references() > result->storages() + 1) return true;
     // A device that this call does not use may not even be usable, as in a child of `fork`.
     if (result->device() != Device::cpu() && result->device() != device) return true;
@@ -40,7 +41,7 @@ void evaluate_wasteful_results(Device device) {
 
 void bound_retained_memory(Block& result, const Expression& expression) {
   evaluate_wasteful_results(expression.device);
-  if (expression.weight.most_kept_bytes > retention_factor * result.bytes()) WatchList::add(result);
+  if (expression.footprint.max_kept_bytes > retention_factor * result.bytes()) WatchList::add(result);
 }
 
 }  // namespace kiln::detail

@@ -5,8 +5,8 @@
 
 namespace kiln::detail {
 
-/// For a new pending result, once it has a storage. Whether its inputs will outlive it cannot be known yet, so it is
-/// watched. Earlier results whose inputs have died since are evaluated.
+/// Must be called for each new pending result, once it has a storage. Nobody knows yet whether its inputs will outlive
+/// it, so it goes on the watch list. Earlier results that have become the only holders of large inputs are evaluated.
 void bound_retained_memory(Block& result, const Expression& expression);
 
 }  // namespace kiln::detail

@@ -1,3 +1,4 @@
+// The prelude that precedes the text of every kernel.
 #include "backend/gpu/dialect.h"
 
 #include "backend/gpu/driver.h"
@@ -52,7 +53,7 @@ FUNCTION unsigned short to_f16(float x) { unsigned short y; asm("cvt.rn.f16.f32 
 )";
 
 // A team is a power of two of a group's threads that share one task. Its members are adjacent, or else spaced so that
-// adjacent threads have adjacent tasks. TEAM_FOLD gives every member the reduction of their values, in an order that
+// adjacent threads have adjacent tasks. TEAM_REDUCE gives every member the reduction of their values, in an order that
 // the size of the team decides. All threads of the group must reach it.
 constexpr const char* common = R"(
 typedef unsigned char u8; typedef short i16; typedef unsigned short u16; typedef int i32; typedef unsigned u32;

@@ -1,4 +1,4 @@
-// A program as one launch, in which each thread takes four adjacent elements.
+// The element-wise kernel, which runs a program in one launch where each thread takes four adjacent elements.
 #include "backend/gpu/gpu_backend.h"
 #include "backend/gpu/program_launch.h"
 

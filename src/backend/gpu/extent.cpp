@@ -1,3 +1,4 @@
+// Finding the range of bytes that an array spans.
 #include "backend/gpu/extent.h"
 
 #include "backend/rounding.h"

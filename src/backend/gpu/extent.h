@@ -14,7 +14,7 @@ struct Extent {
       : begin(static_cast<const std::byte*>(first)),
         end(first == nullptr ? begin : begin + count * element_size(dtype)) {}
 
-  /// From the lowest to the highest element of an array. Of a quantized one, these are its codes.
+  /// Spans an array from its lowest element to its highest. The elements of a quantized array are its codes.
   explicit Extent(const Array& array);
 
   const std::byte* begin;

@@ -1,3 +1,4 @@
+// Tracking which ranges of a device's memory depend on indices that have not been checked.
 #include "backend/gpu/index_checks.h"
 
 #include <algorithm>

@@ -34,12 +34,14 @@ class IndexChecks {
   void run(std::int64_t axis_size, std::initializer_list<Extent> inputs, const Extent& output,
            FunctionRef<void(std::byte* flag)> launch);
 
-  /// To be called after a launch. An output may be one of the inputs.
+  /// Passes the taints of a launch's inputs on to its output. Call it after the launch. An output may be one of the
+  /// inputs.
   void propagate(std::initializer_list<Extent> inputs, const Extent& output);
-  /// The same, where each side output depends only on the inputs of its own instruction.
+  /// Does the same for a program. Each side output depends only on the inputs of its own instruction.
   void propagate(const BoundProgram& program, const Extent& output);
 
-  /// For memory that was freed, or filled from outside. This allocates only if it cuts a tainted range in two.
+  /// Removes the taint of memory that was freed, or filled from outside. This allocates only if it cuts a tainted range
+  /// in two.
   void clear(const Extent& extent);
 
   /// Throws `IndexError` if any of these bytes depend on a bad index. It waits for the device if that is not yet known.

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::int64_t longest_short_lane = 16;
 
-/// Declares `position[i]`, that of this thread in `layouts[i]`, and ends the threads that have none.
+/// Declares `position[i]`, this thread's position in `layouts[i]`, and ends the threads that have none.
 template <std::size_t Count>
 std::int64_t declare_positions(Launch& launch, std::array<Layout, Count> layouts) {
   coalesce_together(layouts, 1);
@@ -34,8 +34,8 @@ std::int64_t declare_positions(Launch& launch, std::array<Layout, Count> layouts
 }
 
 /// Declares `indices`, and `resolved(index)`, which counts from the front or is -1.
-void declare_indices(Launch& launch, const IndexArray& places, const Layout& selected, std::byte* flag) {
-  const std::int64_t size = selected.shape[places.axis];
+void declare_indices(Launch& launch, const IndexArray& indices, const Layout& selected, std::byte* flag) {
+  const std::int64_t size = selected.shape[indices.axis];
   launch.header(R"(FUNCTION i64 resolve(i64 index, i64 size, i64 wrap, GLOBAL u8* flag) {{
     if (index < 0) index += wrap;
     if (index >= 0 && index < size) return index;
@@ -43,14 +43,14 @@ void declare_indices(Launch& launch, const IndexArray& places, const Layout& sel
     return -1;
   }})");
   launch.define("resolved(index)", "resolve(index, axis_size, wrap, flag)");
-  launch.pointer("i64", "indices", first_of(places.array)).pointer("u8", "flag", flag);
-  launch.integer("axis_size", size).integer("wrap", places.from_end ? size : 0);
+  launch.pointer("i64", "indices", first_of(indices.array)).pointer("u8", "flag", flag);
+  launch.integer("axis_size", size).integer("wrap", indices.from_end ? size : 0);
 }
 
-/// The strides of `x` in the shape of the indices, but for `axis`.
-Layout across(const IndexArray& places, const Layout& x) {
-  Layout layout = {places.array.layout.shape, x.strides};
-  layout.strides[places.axis] = 0;
+/// The layout with the shape of the indices and the strides of `x`, except that the indexed axis has stride 0.
+Layout across(const IndexArray& indices, const Layout& x) {
+  Layout layout = {indices.array.layout.shape, x.strides};
+  layout.strides[indices.axis] = 0;
   return layout;
 }
 
@@ -112,49 +112,49 @@ constexpr std::string_view sorted_scatter_kernel = R"(
 )";
 
 /// Where each index goes if each distinct lane is one row.
-Layout rows_of_lanes(const IndexArray& places) {
-  const Layout& indices = places.array.layout;
-  Layout rows = {indices.shape, indices.strides};
-  std::int64_t stride = indices.shape[places.axis];
+Layout rows_of_lanes(const IndexArray& indices) {
+  const Layout& index_layout = indices.array.layout;
+  Layout rows = {index_layout.shape, index_layout.strides};
+  std::int64_t stride = index_layout.shape[indices.axis];
   for (int axis = rows.rank() - 1; axis >= 0; --axis) {
-    if (axis == places.axis || indices.strides[axis] == 0) continue;
+    if (axis == indices.axis || index_layout.strides[axis] == 0) continue;
     rows.strides[axis] = stride;
     stride *= rows.shape[axis];
   }
-  rows.strides[places.axis] = 1;
+  rows.strides[indices.axis] = 1;
   return rows;
 }
 
-void launch_gather(GpuBackend& backend, const Array& source, const IndexArray& places, std::byte* out,
+void launch_gather(GpuBackend& backend, const Array& source, const IndexArray& indices, std::byte* out,
                    std::byte* flag) {
   const DType dtype = plain_dtype(source.dtype);
   Launch launch(backend);
-  declare_indices(launch, places, source.layout, flag);
+  declare_indices(launch, indices, source.layout, flag);
   declare_reader(launch, "source", source, dtype);
-  launch.pointer(type_name(dtype), "out", out).integer("axis_stride", source.layout.strides[places.axis]);
-  launch.run(declare_positions<2>(launch, {places.array.layout, across(places, source.layout)}), gather_kernel);
+  launch.pointer(type_name(dtype), "out", out).integer("axis_stride", source.layout.strides[indices.axis]);
+  launch.run(declare_positions<2>(launch, {indices.array.layout, across(indices, source.layout)}), gather_kernel);
 }
 
-void launch_scatter(GpuBackend& backend, std::optional<Op> combine, const Array& values, const IndexArray& places,
+void launch_scatter(GpuBackend& backend, std::optional<Op> combine, const Array& values, const IndexArray& indices,
                     const Array& out, std::byte* flag) {
-  const int axis = places.axis;
-  const Layout& indices = places.array.layout;
-  const std::int64_t length = indices.shape[axis];
+  const int axis = indices.axis;
+  const Layout& index_layout = indices.array.layout;
+  const std::int64_t length = index_layout.shape[axis];
   Launch launch(backend);
   declare_combination(launch, combine, out.dtype);
   launch.pointer("T", "values", first_of(values)).pointer("T", "out", first_of(out)).integer("lane_length", length);
   launch.integer("value_stride", values.layout.strides[axis]).integer("out_stride", out.layout.strides[axis]);
 
   if (length <= longest_short_lane) {
-    std::array lanes = {across(places, indices), across(places, values.layout), across(places, out.layout)};
+    std::array lanes = {across(indices, index_layout), across(indices, values.layout), across(indices, out.layout)};
     for (Layout& lane : lanes) lane.shape[axis] = 1;
-    declare_indices(launch, places, out.layout, flag);
-    launch.define("LONGEST", longest_short_lane).integer("index_stride", indices.strides[axis]);
+    declare_indices(launch, indices, out.layout, flag);
+    launch.define("LONGEST", longest_short_lane).integer("index_stride", index_layout.strides[axis]);
     return launch.run(declare_positions(launch, lanes), short_scatter_kernel);
   }
 
-  const Layout rows = rows_of_lanes(places);
-  std::array distinct = {indices, rows};
+  const Layout rows = rows_of_lanes(indices);
+  std::array distinct = {index_layout, rows};
   for (int other = 0; other < rows.rank(); ++other) {
     if (rows.strides[other] == 0) distinct[0].shape[other] = distinct[1].shape[other] = 1;
   }
@@ -162,30 +162,30 @@ void launch_scatter(GpuBackend& backend, std::optional<Op> combine, const Array&
   const Memory targets = backend.allocate(count * element_size(DType::i64));
   const Memory order = backend.allocate(count * element_size(DType::i64));
   Launch resolution(backend);
-  declare_indices(resolution, places, out.layout, flag);
+  declare_indices(resolution, indices, out.layout, flag);
   resolution.pointer("i64", "targets", targets.data()).run(declare_positions(resolution, distinct), resolve_kernel);
   backend.sort({targets.data(), DType::i64, count / length, length}, false, length, order.data());
 
-  Layout within = {indices.shape, indices.strides};
+  Layout within = {index_layout.shape, index_layout.strides};
   for (int other = 0; other < within.rank(); ++other) within.strides[other] = other == axis ? 1 : 0;
   launch.pointer("i64", "targets", targets.data()).pointer("i64", "order", order.data());
   launch.run(declare_positions<4>(
-                 launch, {across(places, rows), within, across(places, values.layout), across(places, out.layout)}),
+                 launch, {across(indices, rows), within, across(indices, values.layout), across(indices, out.layout)}),
              sorted_scatter_kernel);
 }
 
 }  // namespace
 
-bool GpuBackend::gather(const Array& source, const IndexArray& places, std::byte* out) {
-  index_checks_.run(source.layout.shape[places.axis], {Extent(source), Extent(places.array)},
-                    {out, places.array.layout.count(), plain_dtype(source.dtype)},
-                    [&](std::byte* flag) { launch_gather(*this, source, places, out, flag); });
+bool GpuBackend::gather(const Array& source, const IndexArray& indices, std::byte* out) {
+  index_checks_.run(source.layout.shape[indices.axis], {Extent(source), Extent(indices.array)},
+                    {out, indices.array.layout.count(), plain_dtype(source.dtype)},
+                    [&](std::byte* flag) { launch_gather(*this, source, indices, out, flag); });
   return !has_met_bad_index();
 }
 
-bool GpuBackend::scatter(std::optional<Op> combine, const Array& values, const IndexArray& places, const Array& out) {
-  index_checks_.run(out.layout.shape[places.axis], {Extent(out), Extent(values), Extent(places.array)}, Extent(out),
-                    [&](std::byte* flag) { launch_scatter(*this, combine, values, places, out, flag); });
+bool GpuBackend::scatter(std::optional<Op> combine, const Array& values, const IndexArray& indices, const Array& out) {
+  index_checks_.run(out.layout.shape[indices.axis], {Extent(out), Extent(values), Extent(indices.array)}, Extent(out),
+                    [&](std::byte* flag) { launch_scatter(*this, combine, values, indices, out, flag); });
   return !has_met_bad_index();
 }
 

@@ -13,7 +13,7 @@
 namespace kiln::detail::gpu {
 namespace {
 
-/// With more, decoding the matrix once costs less than decoding it for each.
+/// With more vectors than this, decoding the matrix once costs less than decoding it for each.
 constexpr std::int64_t most_fused_vectors = 8;
 
 /// A library would give each of a few results to one thread, whose long chain of additions is slow and drifts.

@@ -1,3 +1,4 @@
+// Allocating a device's memory through a pool of freed blocks.
 #include "backend/gpu/memory_pool.h"
 
 #include <algorithm>

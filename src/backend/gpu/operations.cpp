@@ -1,3 +1,4 @@
+// The text of each element-wise operation and cast.
 #include "backend/gpu/operations.h"
 
 #include <fmt/format.h>

@@ -33,20 +33,20 @@ FUNCTION T combined(T a, T b) { return (T)(COMBINATION); }
 #define PARTIAL(value, k, at) value
 #define WRITE(partial) values[task] = partial)";
 
-// The first of equal values wins, and NaN beats any number. A negative place stands for no value.
+// The first of equal values wins, and NaN beats any number. A negative index stands for no value.
 constexpr std::string_view index_reduction = R"(
-typedef struct { T value; i64 place; } Partial;
-FUNCTION Partial partial_of(T value, i64 place) { Partial partial = {value, place}; return partial; }
+typedef struct { T value; i64 index; } Partial;
+FUNCTION Partial partial_of(T value, i64 index) { Partial partial = {value, index}; return partial; }
 FUNCTION int beats(T a, T b) { return COMBINATION || (a != a && b == b); }
 FUNCTION Partial combined(Partial a, Partial b) {
-  if (a.place < 0) return b;
-  if (b.place < 0 || beats(a.value, b.value)) return a;
-  if (beats(b.value, a.value) || b.place < a.place) return b;
+  if (a.index < 0) return b;
+  if (b.index < 0 || beats(a.value, b.value)) return a;
+  if (beats(b.value, a.value) || b.index < a.index) return b;
   return a;
 }
 #define BEGIN(partial) partial = partial_of(0, -1)
 #define PARTIAL(value, k, at) partial_of(value, has_earlier ? earlier[at] : k)
-#define WRITE(partial) indices[task] = partial.place; if (pieces > 1) values[task] = partial.value)";
+#define WRITE(partial) indices[task] = partial.index; if (pieces > 1) values[task] = partial.value)";
 
 bool gives_indices(ReduceOp reduction) { return reduction == ReduceOp::argmax || reduction == ReduceOp::argmin; }
 
@@ -66,11 +66,11 @@ void declare_reduction(Launch& launch, ReduceOp reduction, DType dtype) {
   launch.element(dtype, "neutral", to_bits(neutral, dtype));
 }
 
-/// `earlier`, unless null, has the place that each of the program's values stands for.
+/// In a later pass of argmax or argmin, `earlier` has the index at which each of the program's values was found.
 void reduce_pieces(GpuBackend& backend, ReduceOp reduction, const BoundProgram& program, const ReductionDims& dims,
                    const std::byte* earlier, std::byte* out) {
   const DType dtype = program.dtype();
-  const bool locates = gives_indices(reduction);
+  const bool has_indices = gives_indices(reduction);
   const ProgramKernel kernel = {
       .reduction = reduction, .width = dims.inner == 1 ? 4 : 1, .is_aligned = dims.outer == 1 || dims.length % 4 == 0};
   const Team team = Team::to_reduce(dims.length, dims.inner, std::int64_t{4} * kernel.width);
@@ -79,12 +79,12 @@ void reduce_pieces(GpuBackend& backend, ReduceOp reduction, const BoundProgram& 
   const std::int64_t pieces = ceil_div(dims.length, piece_length);
   const std::int64_t tasks = dims.outer * pieces * dims.inner;
   const Memory values = pieces > 1 ? backend.allocate(tasks * element_size(dtype)) : Memory();
-  const Memory indices = pieces > 1 && locates ? backend.allocate(tasks * element_size(DType::i64)) : Memory();
+  const Memory indices = pieces > 1 && has_indices ? backend.allocate(tasks * element_size(DType::i64)) : Memory();
 
   Launch launch = bind_program(backend, program, kernel, nullptr);
   declare_reduction(launch, reduction, dtype);
-  launch.pointer("T", "values", pieces > 1 || locates ? values.data() : out);
-  if (locates) {
+  launch.pointer("T", "values", pieces > 1 || has_indices ? values.data() : out);
+  if (has_indices) {
     launch.pointer("i64", "indices", pieces > 1 ? indices.data() : out);
     launch.pointer("i64", "earlier", earlier).integer("has_earlier", earlier != nullptr ? 1 : 0);
   }

@@ -1,6 +1,6 @@
 // Sorting and searching, by keys whose order as integers is that of the elements.
 //
-// The sort is a merge sort in which every element finds its own place: by counting within a short run, and then by
+// The sort is a merge sort in which every element finds its own position: by counting within a short run, and then by
 // searching the other of each two runs. That is stable, and needs no thread to wait for another.
 #include <utility>
 
@@ -25,26 +25,26 @@ void declare_key(Launch& launch, DType dtype) {
                 type_name(dtype));
 }
 
-// These two share a row's places, which stay unused from `kept` on.
+// Both kernels write only the first `kept` indices of each row.
 constexpr std::string_view first_runs_kernel = R"(
   if (THREAD_ID >= count) return;
-  const i64 place = THREAD_ID % row_length, row = THREAD_ID / row_length;
-  const i64 start = place / run * run;
+  const i64 column = THREAD_ID % row_length, row = THREAD_ID / row_length;
+  const i64 start = column / run * run;
   const i64 key = key_of(values[THREAD_ID]) ^ inversion;
   i64 to = start;
   for (i64 k = start; k < MIN(start + run, row_length); ++k) {
     const i64 other = key_of(values[row * row_length + k]) ^ inversion;
-    to += other < key || (other == key && k < place);
+    to += other < key || (other == key && k < column);
   }
   if (!is_last) keys_out[row * row_length + to] = key;
-  if (to < kept) places_out[row * kept + to] = place;
+  if (to < kept) indices_out[row * kept + to] = column;
 )";
 
 constexpr std::string_view merge_kernel = R"(
   if (THREAD_ID >= count) return;
-  const i64 place = THREAD_ID % row_length, row = THREAD_ID / row_length;
-  const i64 start = place / (2 * run) * (2 * run);
-  const int is_second = place >= start + run;
+  const i64 column = THREAD_ID % row_length, row = THREAD_ID / row_length;
+  const i64 start = column / (2 * run) * (2 * run);
+  const int is_second = column >= start + run;
   const i64 other = MIN(is_second ? start : start + run, row_length);
   const i64 key = keys[THREAD_ID];
   i64 low = other, high = MIN(other + run, row_length);
@@ -53,9 +53,9 @@ constexpr std::string_view merge_kernel = R"(
     const i64 found = keys[row * row_length + middle];
     if (found < key || (is_second && found == key)) low = middle + 1; else high = middle;
   }
-  const i64 to = place - (is_second ? run : 0) + (low - other);
+  const i64 to = column - (is_second ? run : 0) + (low - other);
   if (!is_last) keys_out[row * row_length + to] = key;
-  if (to < kept) places_out[row * kept + to] = indices[THREAD_ID];
+  if (to < kept) indices_out[row * kept + to] = indices[THREAD_ID];
 )";
 
 constexpr std::string_view search_kernel = R"(
@@ -75,14 +75,14 @@ constexpr std::string_view search_kernel = R"(
 void GpuBackend::sort(const Rows& rows, bool descending, std::int64_t count, std::byte* out) {
   const std::int64_t elements = rows.count * rows.length;
   const std::int64_t bytes = elements * element_size(DType::i64);
-  // The keys, and then the places.
+  // Each buffer holds the keys, and then the indices.
   Memory from;
   Memory to;
   for (std::int64_t run = 0; run < rows.length; run = run == 0 ? first_run_length : 2 * run) {
     const bool is_last = (run == 0 ? first_run_length : 2 * run) >= rows.length;
     if (!is_last && to.data() == nullptr) to = allocate(2 * bytes);
     Launch launch(*this);
-    launch.pointer("i64", "keys_out", to.data()).pointer("i64", "places_out", is_last ? out : to.data() + bytes);
+    launch.pointer("i64", "keys_out", to.data()).pointer("i64", "indices_out", is_last ? out : to.data() + bytes);
     launch.integer("is_last", is_last ? 1 : 0).integer("kept", is_last ? count : rows.length);
     launch.integer("count", elements)
         .integer("row_length", rows.length)

@@ -1,4 +1,4 @@
-// Element-wise programs and single operations.
+// The CPU's entry points for element-wise work: a whole program, or a single operation on a few elements.
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -28,8 +28,8 @@ void run_in_order(const BoundProgram& program, const Array& out) {
   });
 }
 
-/// A pass of its own for a transposed input costs less than a cache miss for each of its elements. It takes a few
-/// indices of the first axis at a time, so that the copies stay in L2.
+/// Copying a transposed input first costs less than a cache miss for each of its elements. This works on one slab at a
+/// time, which is a few indices of the first axis, so that the copies stay in L2.
 void run_by_slabs(const BoundProgram& program, const Array& out) {
   const std::int64_t count = count_of(program.shape);
   const std::int64_t rows = program.shape[0];
@@ -39,7 +39,7 @@ void run_by_slabs(const BoundProgram& program, const Array& out) {
   const std::int64_t slab_rows = std::min(rows, round_up(ceil_div(32768, row_length), rows_are_adjacent ? 64 : 1));
   const std::int64_t slabs = ceil_div(rows, slab_rows);
   const std::int64_t slab_length = slab_rows * row_length;
-  // Few slabs take turns, and the threads share each.
+  // If there are few slabs, they run one after another, and the threads share each of them.
   const std::int64_t parts = slabs < 2 * std::int64_t{thread_count()} ? 1 : thread_count();
 
   const bool streams = gains_by_streaming(program, out);

@@ -1,3 +1,4 @@
+// The driver of argmax and argmin, which divides the work among threads.
 #include "backend/cpu/reduction/arg_reduce.h"
 
 #include <algorithm>
@@ -32,8 +33,10 @@ class ArgReducer {
     const std::int64_t pieces =
         std::clamp<std::int64_t>(worthwhile, 1, ceil_div(4 * std::int64_t{thread_count()}, units));
     const Scratch<T> bests(pieces * results);
-    const Scratch<std::int64_t> later_places((pieces - 1) * results);
-    const auto places_of = [&](std::int64_t piece) { return piece == 0 ? out : &later_places[(piece - 1) * results]; };
+    const Scratch<std::int64_t> later_indices((pieces - 1) * results);
+    const auto indices_of = [&](std::int64_t piece) {
+      return piece == 0 ? out : &later_indices[(piece - 1) * results];
+    };
 
     const std::int64_t bands = units / dims_.outer;
     const std::int64_t grain = ceil_div(reduction_grain, dims_.length / pieces * std::min(dims_.inner, max_read));
@@ -43,15 +46,15 @@ class ArgReducer {
         const std::int64_t piece = task % pieces;
         const std::int64_t outer = task / pieces / bands;
         const std::int64_t column = task / pieces % bands * max_read;
-        const Stretch stretch = {.origin = outer * dims_.length * dims_.inner + column,
+        const Segment segment = {.origin = outer * dims_.length * dims_.inner + column,
                                  .begin = dims_.length / pieces * piece,
                                  .end = piece + 1 == pieces ? dims_.length : dims_.length / pieces * (piece + 1),
                                  .width = std::min(max_read, dims_.inner - column)};
         const std::int64_t result = outer * dims_.inner + column;
         if (dims_.inner == 1) {
-          in_long_row(runner, stretch, bests[piece * results + result], places_of(piece)[result]);
+          in_long_row(runner, segment, bests[piece * results + result], indices_of(piece)[result]);
         } else {
-          in_columns(runner, stretch, &bests[piece * results + result], places_of(piece) + result);
+          in_columns(runner, segment, &bests[piece * results + result], indices_of(piece) + result);
         }
       }
     });
@@ -59,14 +62,14 @@ class ArgReducer {
       for (std::int64_t i = 0; i < results; ++i) {
         if (!beats_earlier(largest_, bests[piece * results + i], bests[i])) continue;
         bests[i] = bests[piece * results + i];
-        out[i] = places_of(piece)[i];
+        out[i] = indices_of(piece)[i];
       }
     }
   }
 
  private:
-  /// Places `begin` to `end` of the reduced axis, for `width` adjacent results whose place 0 is at index `origin`.
-  struct Stretch {
+  /// Indices `begin` to `end` of the reduced axis, for `width` adjacent results whose first element is at `origin`.
+  struct Segment {
     std::int64_t origin;
     std::int64_t begin;
     std::int64_t end;
@@ -88,37 +91,37 @@ class ArgReducer {
   }
 
   /// Finds the best value of each read, and searches for it only where it is the best so far.
-  void in_long_row(Runner& runner, const Stretch& stretch, T& best, std::int64_t& place) const {
-    for (std::int64_t start = stretch.begin; start < stretch.end; start += max_read) {
-      const std::int64_t count = std::min(max_read, stretch.end - start);
-      const std::byte* values = runner.read(stretch.origin + start, count);
+  void in_long_row(Runner& runner, const Segment& segment, T& best, std::int64_t& index) const {
+    for (std::int64_t start = segment.begin; start < segment.end; start += max_read) {
+      const std::int64_t count = std::min(max_read, segment.end - start);
+      const std::byte* values = runner.read(segment.origin + start, count);
       T candidate{};
       reductions_.each_row(values, 1, count, &candidate);
-      if (start > stretch.begin && !beats_earlier(largest_, candidate, best)) continue;
+      if (start > segment.begin && !beats_earlier(largest_, candidate, best)) continue;
       best = candidate;
-      kernels_.find(values, 1, count, &best, &place);
-      place += start;
+      kernels_.find(values, 1, count, &best, &index);
+      index += start;
     }
   }
 
-  void in_columns(Runner& runner, const Stretch& stretch, T* all_bests, std::int64_t* all_places) const {
-    // Those of other threads may share a cache line with the results.
-    const Scratch<T> own_bests(stretch.width);
-    const Scratch<std::int64_t> own_places(stretch.width);
+  void in_columns(Runner& runner, const Segment& segment, T* all_bests, std::int64_t* all_indices) const {
+    // This works on private copies, since the results of other threads may share a cache line with these.
+    const Scratch<T> own_bests(segment.width);
+    const Scratch<std::int64_t> own_indices(segment.width);
     T* bests = own_bests.data();
-    std::int64_t* indices = own_places.data();
+    std::int64_t* indices = own_indices.data();
     const std::int64_t rows_per_read = std::max<std::int64_t>(max_read / dims_.inner, 1);
-    for (std::int64_t row = stretch.begin; row < stretch.end; row += rows_per_read) {
-      const std::int64_t rows = std::min(rows_per_read, stretch.end - row);
-      const std::byte* values = runner.read(stretch.origin + row * dims_.inner, rows * stretch.width);
-      if (row == stretch.begin) {
-        std::copy_n(reinterpret_cast<const T*>(values), stretch.width, bests);
-        std::fill_n(indices, stretch.width, row);
+    for (std::int64_t row = segment.begin; row < segment.end; row += rows_per_read) {
+      const std::int64_t rows = std::min(rows_per_read, segment.end - row);
+      const std::byte* values = runner.read(segment.origin + row * dims_.inner, rows * segment.width);
+      if (row == segment.begin) {
+        std::copy_n(reinterpret_cast<const T*>(values), segment.width, bests);
+        std::fill_n(indices, segment.width, row);
       }
-      kernels_.challenge(values, rows, stretch.width, row, bests, indices);
+      kernels_.update(values, rows, segment.width, row, bests, indices);
     }
-    std::copy_n(bests, stretch.width, all_bests);
-    std::copy_n(indices, stretch.width, all_places);
+    std::copy_n(bests, segment.width, all_bests);
+    std::copy_n(indices, segment.width, all_indices);
   }
 
   bool largest_;

@@ -1,4 +1,4 @@
-// argmax and argmin.
+// The reductions that give an index: argmax and argmin.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +8,7 @@
 
 namespace kiln::detail::cpu {
 
-/// Writes, as i64, where along the reduced axis the loop's first NaN is, or else its first largest or smallest value.
+/// Writes, as i64, the index along the reduced axis of the first NaN, or else of the first largest or smallest value.
 void arg_reduce(bool largest, DType dtype, const BoundLoop& loop, const ReductionDims& dims, std::byte* out);
 
 }  // namespace kiln::detail::cpu

@@ -1,3 +1,4 @@
+// The vector loops of argmax and argmin.
 #include "backend/cpu/reduction/arg_reduce_kernels.h"
 
 #include <cstdint>
@@ -38,8 +39,8 @@ void find_bests(const void* values, std::int64_t rows, std::int64_t columns, con
 }
 
 template <class T, bool Largest>
-void challenge_bests(const void* values, std::int64_t rows, std::int64_t columns, std::int64_t first, void* bests,
-                     std::int64_t* indices) {
+void update_bests(const void* values, std::int64_t rows, std::int64_t columns, std::int64_t first, void* bests,
+                  std::int64_t* indices) {
   auto* held = static_cast<T*>(bests);
   for (std::int64_t r = 0; r < rows; ++r) {
     const T* row = static_cast<const T*>(values) + r * columns;
@@ -47,17 +48,17 @@ void challenge_bests(const void* values, std::int64_t rows, std::int64_t columns
     for (std::int64_t i = 0; i < columns; ++i) {
       const T value = row[i];
       const T best = held[i];
-      const std::int64_t place = indices[i];
+      const std::int64_t index = indices[i];
       const bool wins = beats_earlier(Largest, value, best);
       held[i] = wins ? value : best;
-      indices[i] = place + ((first + r - place) & -std::int64_t{wins});
+      indices[i] = index + ((first + r - index) & -std::int64_t{wins});
     }
   }
 }
 
 template <class T>
 ArgReduceKernels arg_reduce_kernels_for(bool largest) {
-  return {find_bests<T>, largest ? challenge_bests<T, true> : challenge_bests<T, false>};
+  return {find_bests<T>, largest ? update_bests<T, true> : update_bests<T, false>};
 }
 
 ArgReduceKernels choose_arg_reduce_kernels(bool largest, DType dtype) {

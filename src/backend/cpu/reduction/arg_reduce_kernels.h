@@ -8,14 +8,16 @@
 namespace kiln::detail::cpu {
 
 struct ArgReduceKernels {
-  /// For each row of a contiguous matrix, the first place of its entry in `bests`, which it holds. NaN matches NaN.
+  /// For each row of a contiguous matrix, finds the first index at which it holds its entry of `bests`. NaN matches
+  /// NaN.
   void (*find)(const void* values, std::int64_t rows, std::int64_t columns, const void* bests, std::int64_t* indices);
-  /// Where a row of such a matrix beats `bests`, puts its value there, and its number from `first` on in `indices`.
-  void (*challenge)(const void* values, std::int64_t rows, std::int64_t columns, std::int64_t first, void* bests,
-                    std::int64_t* indices);
+  /// Where an element of such a matrix beats its column's entry of `bests`, replaces that entry, and writes the number
+  /// of its row to `indices`. Rows are numbered from `first`.
+  void (*update)(const void* values, std::int64_t rows, std::int64_t columns, std::int64_t first, void* bests,
+                 std::int64_t* indices);
 };
 
-/// For the dtypes that `Backend::reduce` takes.
+/// Returns the kernels for one of the dtypes that `Backend::reduce` takes.
 ArgReduceKernels arg_reduce_kernels(bool largest, DType dtype);
 
 /// Whether `value` replaces `best`, which came earlier. The first NaN beats everything.

@@ -14,7 +14,7 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// A group that lies across wide rows is one chain of roundings.
+/// The length of a group when rows are wide. Each column of such a group is one chain of roundings.
 constexpr std::int64_t column_group = 32;
 
 /// Whether a group is read whole: rows so short are spread over the lanes of several vectors.
@@ -26,7 +26,7 @@ std::int64_t group_length(const ReductionDims& dims) {
   return dims.inner < reduction_width ? max_read / dims.inner / 16 * 16 : column_group;
 }
 
-/// [outer, length, inner] to [outer, groups, inner], with as many whole groups in a read as fit.
+/// Reduces [outer, length, inner] to [outer, groups, inner], and reads as many whole groups at a time as fit.
 void reduce_narrow_groups(const ReduceKernels& kernels, const BoundLoop& loop, const ReductionDims& dims,
                           std::byte* out) {
   const std::int64_t length = dims.length;
@@ -58,7 +58,7 @@ bool can_sum_in_registers(ReduceOp reduction, DType dtype, const ReductionDims& 
          std::min(dims.length, max_read) % long_run == 0;
 }
 
-/// The same for those. Only the last group of a row may be shorter.
+/// Does the same as `reduce_narrow_groups`, for such sums. Only the last group of a row may be shorter.
 void sum_groups_in_registers(const ReduceKernels& kernels, const BoundLoop& loop, const ReductionDims& dims,
                              std::byte* out) {
   const std::int64_t length = dims.length;
@@ -86,7 +86,7 @@ void sum_groups_in_registers(const ReduceKernels& kernels, const BoundLoop& loop
   });
 }
 
-/// The same, a few rows of a group at a time.
+/// Does the same as `reduce_narrow_groups`, but reads only a few rows of a group at a time.
 void reduce_wide_groups(const ReduceKernels& kernels, const BoundLoop& loop, const ReductionDims& dims,
                         std::byte* out) {
   const std::int64_t length = dims.length;
@@ -94,7 +94,7 @@ void reduce_wide_groups(const ReduceKernels& kernels, const BoundLoop& loop, con
   const std::int64_t size = loop.result_size;
   const std::int64_t groups = ceil_div(length, column_group);
   const std::int64_t bands = ceil_div(inner, max_read);
-  // What is read in place takes no room.
+  // Rows that are read in place need no buffer, so a whole group can be read at once.
   const bool in_place = loop.is_plain_load && loop.row_length == loop.count && bands == 1;
   const std::int64_t rows_per_read = in_place ? column_group : std::max<std::int64_t>(max_read / inner, 1);
   const std::int64_t unit_elements = std::min(length, column_group) * std::min(inner, max_read);

@@ -1,3 +1,4 @@
+// The vector loops of sum, prod, max and min.
 #include "backend/cpu/reduction/reduce_kernels.h"
 
 #include <algorithm>
@@ -77,7 +78,7 @@ HWY_INLINE hn::Mask<Tag<T>> either_is_nan(Vector<T> a, Vector<T> b) {
 #endif
 }
 
-/// For a row of at least one vector. The last vector overlaps the one before, and NaN is looked for on the side.
+/// The row has at least one vector. The last vector overlaps the one before, and NaN is looked for on the side.
 template <bool Largest, class T>
 HWY_INLINE T extreme_of(const T* row, std::int64_t length) {
   const auto better = [](Vector<T> a, Vector<T> b) HWY_ATTR { return Largest ? hn::Max(a, b) : hn::Min(a, b); };
@@ -129,11 +130,11 @@ void each_row(const void* in, std::int64_t rows, std::int64_t columns, void* out
   }
 }
 
-/// `Rows` adjacent rows, in order.
+/// Reduces `Rows` adjacent rows, in order.
 template <class Operation, int Rows, class T>
 HWY_INLINE void reduce_into(T* results, const T* rows, std::int64_t columns) {
   if constexpr (std::is_floating_point_v<T>) {
-    // The same place in the next rows is read soon if they are short, and else the continuation of these.
+    // Short rows prefetch the same columns of the next rows. Long rows prefetch their own continuation.
     const std::int64_t ahead =
         columns <= prefetch_distance<T> ? HWY_MAX(Rows * columns, prefetch_distance<T>) : prefetch_distance<T> / 2;
     const auto reduced = [&](std::int64_t i) HWY_ATTR {
@@ -168,7 +169,7 @@ void into_row(const void* in, std::int64_t rows, std::int64_t columns, void* out
   for (; rows > 0; --rows, next += columns) reduce_into<Operation, 1>(static_cast<T*>(out), next, columns);
 }
 
-/// Short rows are reduced several abreast, as one row that fills whole vectors, whose halves are then reduced.
+/// Several short rows are joined into one that fills whole vectors. After the reduction, its halves are combined.
 template <class Operation, class T>
 void reduce_side_by_side(const T* matrix, std::int64_t elements, std::int64_t columns, std::int64_t width, T* results) {
   T partial[16 * reduction_width];

@@ -18,13 +18,14 @@ struct ReduceKernels {
   void (*each_column)(const void* in, std::int64_t count, std::int64_t rows, std::int64_t columns, void* out);
 };
 
-/// `into_row` is quickest with a multiple of this.
+/// `into_row` is quickest if the number of rows is a multiple of this.
 inline constexpr int rows_reduced_together = 4;
 
-/// `each_column` keeps each chain of roundings to this share of a matrix's elements, where its rows are shorter.
+/// If rows are shorter than this, `each_column` reduces several at once, so that it keeps about this many partial
+/// results and each chain of roundings stays short.
 inline constexpr std::int64_t reduction_width = 64;
 
-/// For sum, prod, max and min of the dtypes that `Backend::reduce` takes.
+/// Returns the kernels for sum, prod, max and min of the dtypes that `Backend::reduce` takes.
 ReduceKernels reduce_kernels(ReduceOp reduction, DType dtype);
 
 }  // namespace kiln::detail::cpu

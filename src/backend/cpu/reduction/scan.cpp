@@ -58,7 +58,7 @@ struct RunningExtreme {
   std::int64_t* out;
 };
 
-/// `Count` chains together, since one alone waits for each addition to finish. Their elements are `stride` apart.
+/// Runs `Count` chains together, since one alone waits for each addition to finish. Their elements are `stride` apart.
 template <int Count, class Chain>
 void scan_few(const Chain chain, std::int64_t first, std::int64_t apart, std::int64_t length, std::int64_t stride) {
   typename Chain::State states[Count];
@@ -70,7 +70,7 @@ void scan_few(const Chain chain, std::int64_t first, std::int64_t apart, std::in
 
 constexpr std::int64_t widest_scan_band = 1024;
 
-/// `width` adjacent columns together, which vectorizes.
+/// Scans `width` adjacent columns together, which vectorizes.
 template <class Chain>
 void scan_columns(const Chain chain, std::int64_t first, std::int64_t width, const ReductionDims dims) {
   if (width == 2) return scan_few<2>(chain, first, 1, dims.length, dims.inner);

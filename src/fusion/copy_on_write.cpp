@@ -1,4 +1,4 @@
-// Copies that share a block, and the writes that end the sharing.
+// Copy-on-write: copies that share a block, and the writes that end the sharing.
 #include "backend/backend.h"
 #include "core/counters.h"
 #include "core/same_device.h"
@@ -29,14 +29,14 @@ AnyTensor copy_now(const AnyTensor& x) {
   return like(view, view_of(result).storage->block(), view_of(result).layout);
 }
 
-/// The bytes of `block`, which are elements of `dtype`, in a new one.
+/// Copies the bytes of `block`, which are elements of `dtype`, to a new block.
 Ref<Block> copy_of_block(const Ref<Block>& block, DType dtype) {
   const ContextScope unobserved(current_context.observer, nullptr);
   return view_of(copy_now(row_major_over(block, {block->bytes() / element_size(dtype)}, dtype))).storage->block();
 }
 
-/// Whether a copy of the contiguous `view` may have `block` as its own. It would keep all of that alive for good, and
-/// the inputs of a pending one, whereas a pending copy is evaluated once it keeps too much.
+/// Whether a copy of the contiguous `view` should share `block`. Sharing keeps the whole block alive for good, and its
+/// inputs too if it is pending, whereas a pending copy is evaluated once it keeps too much.
 bool is_worth_sharing(const View& view, const Block& block) {
   if (view.is_whole() || view.dtype == DType::qfloat) return true;
   return block.ready() && block.bytes() <= retention_factor * view.layout.count() * view.stored_size();

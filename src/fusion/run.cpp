@@ -1,4 +1,4 @@
-// Running a lowered program: finding memory for its outputs, and completing their blocks.
+// The last stage of fusion. It runs a lowered program: it finds memory for the outputs, and completes their blocks.
 #include <algorithm>
 
 #include "backend/backend.h"
@@ -24,11 +24,12 @@ void multiply(const Expression& product, const BoundProgram* epilogue, std::byte
 }  // namespace
 
 std::byte* Lowering::find_memory(Output& output, bool in_place) {
-  // Another thread may be fusing a side output's expression, unless only its block and the survey hold it. An
+  // Another thread may be fusing a side output's expression, unless only its block and the graph hold it. An
   // expression that is fused through two views reads its inputs twice, the second time perhaps after the write.
   const bool unshared = output.block == nullptr || output.expression->references() == 2;
-  const auto is_donor = [&](const Known& known) { return known.block == output.donor; };
-  if (in_place && unshared && std::count_if(known_.begin(), known_.end(), is_donor) == 1) return output.donor->data();
+  const auto is_donor = [&](const LoweredView& lowered) { return lowered.block == output.donor; };
+  if (in_place && unshared && std::count_if(lowered_.begin(), lowered_.end(), is_donor) == 1)
+    return output.donor->data();
   output.donor = nullptr;
   output.memory = allocate_for(*output.expression);
   return output.memory.data();
@@ -36,9 +37,9 @@ std::byte* Lowering::find_memory(Output& output, bool in_place) {
 
 // Side outputs are claimed only now, when every input is ready: a thread that holds a claim must never wait for one.
 void Lowering::launch(FunctionRef<void(const BoundProgram&)> kernel, bool in_place) {
-  const auto sides = outputs_.begin() + (root_ != nullptr ? 1 : 0);
-  const ForkDelay delay(sides != outputs_.end() && sides->block->device() == Device::cpu());
-  outputs_.erase(std::remove_if(sides, outputs_.end(), [](const Output& side) { return !side.block->claim(); }),
+  const auto side_outputs = outputs_.begin() + (root_ != nullptr ? 1 : 0);
+  const ForkDelay delay(side_outputs != outputs_.end() && side_outputs->block->device() == Device::cpu());
+  outputs_.erase(std::remove_if(side_outputs, outputs_.end(), [](const Output& side) { return !side.block->claim(); }),
                  outputs_.end());
   try {
     for (Output& output : outputs_) {
@@ -62,7 +63,7 @@ Memory Lowering::evaluate(const Expression& root) {
   const Expression* product = lowering.product_;
   std::byte* out = lowering.find_memory(lowering.outputs_[0], product == nullptr);
   if (product != nullptr) lowering.program_.inputs[lowering.product_input_].memory = out;
-  // A program that only loads what is in its place already has nothing to do.
+  // A program has nothing to do if it only loads elements that are already in the output's memory.
   const bool is_done =
       lowering.program_.code.size() == 1 && (product != nullptr || lowering.outputs_[0].donor != nullptr);
   const auto kernel = [&](const BoundProgram& program) {

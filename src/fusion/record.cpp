@@ -1,4 +1,4 @@
-// Deciding, at each call, whether to compute a result now or leave it pending.
+// The first stage of fusion: recording each operation as an expression, and deciding whether to leave it pending.
 #include <array>
 
 #include "backend/backend.h"
@@ -56,11 +56,12 @@ Ref<Expression> new_expression(const Signature& signature) {
   return expression;
 }
 
-AnyTensor tensor_for(Ref<Expression> owned, bool may_wait) {
+AnyTensor defer_or_run(Ref<Expression> owned, bool may_defer) {
   Expression& expression = *owned;
   const std::int64_t bytes = bytes_for(expression.shape, expression.dtype);
-  const bool waits = may_wait && !is_tiny(count_of(expression.shape), expression.device) && weigh(expression);
-  if (!waits)
+  const bool defers =
+      may_defer && !is_tiny(count_of(expression.shape), expression.device) && measure_footprint(expression);
+  if (!defers)
     return row_major_over(make_ref<Block>(expression.run(), expression.device), expression.shape, expression.dtype);
   AnyTensor result =
       row_major_over(make_ref<Block>(std::move(owned), bytes, expression.device), expression.shape, expression.dtype);
@@ -87,7 +88,7 @@ AnyTensor elementwise(const Signature& signature, std::span<const Operand> opera
   }
 
   Ref<Expression> expression = new_expression(signature);
-  bool may_wait = true;
+  bool may_defer = true;
   for (const Operand& operand : operands) {
     Argument& argument = expression->arguments[expression->argument_count++];
     if (operand.tensor == nullptr) {
@@ -105,14 +106,14 @@ AnyTensor elementwise(const Signature& signature, std::span<const Operand> opera
           Argument::of(view_of(part), view_of(part).storage->block(), broadcast(view_of(part).layout, signature.shape));
       continue;
     }
-    may_wait = may_wait && contents.may_keep;
+    may_defer = may_defer && contents.may_keep;
     argument.block = std::move(contents.block);
     argument.dtype = view.dtype;
     argument.layout = view.layout;
     if (view.layout.shape != signature.shape) argument.layout = broadcast(view.layout, signature.shape);
     argument.block->add_use();
   }
-  return tensor_for(std::move(expression), may_wait);
+  return defer_or_run(std::move(expression), may_defer);
 }
 
 AnyTensor converted(const Operand& source, const Shape& shape, DType dtype, Device device) {
@@ -134,14 +135,14 @@ AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const Any
   Ref<Expression> expression = new_expression({Op::cast, dtype, dtype, shape, a.device()});
   expression->is_product = true;
   expression->kernel = std::move(kernel);
-  bool may_wait = true;
+  bool may_defer = true;
   for (const View* view : {&view_of(a), &view_of(b)}) {
     Contents contents = contents_of(*view);
     contents.block->data();
-    may_wait = may_wait && contents.may_keep;
+    may_defer = may_defer && contents.may_keep;
     expression->arguments[expression->argument_count++] = Argument::of(*view, std::move(contents.block), view->layout);
   }
-  return tensor_for(std::move(expression), may_wait);
+  return defer_or_run(std::move(expression), may_defer);
 }
 
 void keep(const AnyTensor& x) { contents_for_call(view_of(x))->add_use(max_recomputations + 1); }
