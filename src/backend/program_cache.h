@@ -103,7 +103,7 @@ class ProgramCache {
 
   /// Returns the entry for `key`, which is another thread's if that was quicker.
   Ref<const Entry> insert(const ProgramKey& key, Compiled compiled) {
-    const Ref<const Entry> entry = or_memory_error([&] { return make_ref<Entry>(key, std::move(compiled)); });
+    Ref<const Entry> entry = or_memory_error([&] { return make_ref<Entry>(key, std::move(compiled)); });
     insertions_.fetch_add(1, std::memory_order_relaxed);
     Ref<const Entry> dropped;  // Declared before the lock, so that it is freed after the lock is released.
     Set& set = set_of(key);

@@ -7,9 +7,11 @@
 #include <filesystem>
 #include <fstream>
 #include <string>
+#include <utility>
 
 #include "backend/gpu/devices.h"
 #include "backend/gpu/fixture.h"
+#include "fusion/fusion.h"
 #include "support/engine.h"
 
 namespace kiln::test {
@@ -204,6 +206,25 @@ TEST_F(Gpu, AnotherDTypeOperationOrKindOfLayoutIsAnotherKernel) {
       EXPECT_EQ(texts_written(gpu, [&] { return chain(x) * unaligned; }, 2), written);
       EXPECT_EQ(texts_written(gpu, [&] { return sum(chain(x), 1); }, 8), written);
       EXPECT_EQ(texts_written(gpu, [&] { return prod(chain(x), 1); }, 16), written);
+    }
+  }
+}
+
+// With so many inputs, those in one buffer share an argument, so one program can have several kernels.
+TEST_F(Gpu, AProgramOfManyInputsIsRightWhicheverOfThemShareABuffer) {
+  for (const Device gpu : gpus) {
+    const auto one = floats({1}).to(gpu).expand({2});
+    const auto hundred = floats({100}).to(gpu).expand({2});
+    const auto out = floats({0, 0}).to(gpu);
+    for (const auto& [last, expected] : {std::pair{one, 70.0}, {hundred, 169.0}}) {
+      detail::BoundProgram program = detail::BoundProgram::identity(detail::fusion::array_of(one));
+      detail::ValueId total = 0;
+      for (int i = 1; i < 70; ++i) {
+        const detail::ValueId term = program.load(detail::fusion::array_of(i < 69 ? one : last), DType::f32);
+        total = program.emit({detail::Op::add, DType::f32, {total, term}});
+      }
+      detail::gpu::backend_of(gpu).run(program, detail::fusion::array_of(out));
+      expect_all(out, expected);
     }
   }
 }
