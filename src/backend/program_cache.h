@@ -13,7 +13,7 @@
 
 #include "backend/program.h"
 #include "core/memory/ref.h"
-#include "platform/spin_lock.h"
+#include "platform/flag_lock.h"
 
 namespace kiln::detail {
 

@@ -6,7 +6,7 @@
 #include "backend/cpu/elementwise/compiled_loop.h"
 #include "backend/cpu/strided/walk.h"
 #include "backend/program.h"
-#include "core/tensor/block.h"
+#include "core/storage/block.h"
 
 namespace kiln::detail::cpu {
 
