@@ -51,101 +51,101 @@ AnyTensor glu(const AnyTensor& x, std::int64_t axis);
 /// `maximum(x, 0)`, whose gradient at zero is zero.
 template <int Rank, Kind K>
 [[nodiscard]] auto relu(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::relu, detail::untyped(x)));
+  return detail::unary<detail::Op::relu>(x);
 }
 
 /// `x` where it is positive, else `negative_slope * x`.
 template <int Rank, Kind K>
 [[nodiscard]] auto leaky_relu(const Tensor<Rank, K>& x, detail::Constant negative_slope = 0.01) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::leaky_relu(x, negative_slope.value));
+  return detail::typed<Rank, K>(detail::leaky_relu(detail::float_operand("leaky_relu", x), negative_slope.value));
 }
 
 /// `leaky_relu` with learned slopes: one for all elements, or one for each channel of [batch, channels, ...]. Throws
 /// `ShapeError` for another number of them.
 template <int Rank, Kind K, int WeightRank, Kind WeightKind>
 [[nodiscard]] auto prelu(const Tensor<Rank, K>& x, const Tensor<WeightRank, WeightKind>& weight) {
-  static_assert(WeightRank <= 1 && WeightKind == Float,
-                "kiln: prelu needs a Float weight of shape [], [1] or [channels]");
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::prelu(x, weight));
+  KILN_REQUIRE_KIND("prelu", weight, floats, "prelu needs a Float weight of shape [], [1] or [channels]");
+  KILN_REQUIRE_RANK("prelu", weight, 0, 1, "prelu needs a Float weight of shape [], [1] or [channels]");
+  return detail::typed<Rank, K, WeightKind>(detail::prelu(detail::float_operand("prelu", x), weight));
 }
 
 /// `x` where it is positive, else `alpha * (exp(x) - 1)`.
 template <int Rank, Kind K>
 [[nodiscard]] auto elu(const Tensor<Rank, K>& x, detail::Constant alpha = 1) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::elu(x, alpha.value));
+  return detail::typed<Rank, K>(detail::elu(detail::float_operand("elu", x), alpha.value));
 }
 
 /// `1.0507 * elu(x, 1.6733)`, the self-normalizing form.
 template <int Rank, Kind K>
 [[nodiscard]] auto selu(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::selu(x));
+  return detail::typed<Rank, K>(detail::selu(detail::float_operand("selu", x)));
 }
 
 /// `x` where it is positive, else `alpha * (exp(x / alpha) - 1)`. Throws `ValueError` for an `alpha` of zero.
 template <int Rank, Kind K>
 [[nodiscard]] auto celu(const Tensor<Rank, K>& x, detail::Constant alpha = 1) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::celu(x, alpha.value));
+  return detail::typed<Rank, K>(detail::celu(detail::float_operand("celu", x), alpha.value));
 }
 
 /// `x` times the standard normal distribution function of `x`.
 template <int Rank, Kind K>
 [[nodiscard]] auto gelu(const Tensor<Rank, K>& x, const GeluOptions& options = {}) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::gelu(x, options));
+  return detail::typed<Rank, K>(detail::gelu(detail::float_operand("gelu", x), options));
 }
 
 /// `x * sigmoid(x)`, also called swish.
 template <int Rank, Kind K>
 [[nodiscard]] auto silu(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::silu(x));
+  return detail::typed<Rank, K>(detail::silu(detail::float_operand("silu", x)));
 }
 
 /// `x * tanh(softplus(x))`.
 template <int Rank, Kind K>
 [[nodiscard]] auto mish(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::mish(x));
+  return detail::typed<Rank, K>(detail::mish(detail::float_operand("mish", x)));
 }
 
 /// `1 / (1 + exp(-x))`.
 template <int Rank, Kind K>
 [[nodiscard]] auto sigmoid(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::sigmoid, detail::untyped(x)));
+  return detail::unary<detail::Op::sigmoid>(x);
 }
 
 /// `log(sigmoid(x))`.
 template <int Rank, Kind K>
 [[nodiscard]] auto log_sigmoid(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::log_sigmoid(x));
+  return detail::typed<Rank, K>(detail::log_sigmoid(detail::float_operand("log_sigmoid", x)));
 }
 
 /// `clamp(x / 6 + 1 / 2, 0, 1)`.
 template <int Rank, Kind K>
 [[nodiscard]] auto hard_sigmoid(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::hard_sigmoid(x));
+  return detail::typed<Rank, K>(detail::hard_sigmoid(detail::float_operand("hard_sigmoid", x)));
 }
 
 /// `x * hard_sigmoid(x)`.
 template <int Rank, Kind K>
 [[nodiscard]] auto hard_swish(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::hard_swish(x));
+  return detail::typed<Rank, K>(detail::hard_swish(detail::float_operand("hard_swish", x)));
 }
 
 /// `log(1 + exp(beta * x)) / beta`. Throws `ValueError` for a `beta` of zero.
 template <int Rank, Kind K>
 [[nodiscard]] auto softplus(const Tensor<Rank, K>& x, const SoftplusOptions& options = {}) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::softplus(x, options));
+  return detail::typed<Rank, K>(detail::softplus(detail::float_operand("softplus", x), options));
 }
 
 /// `x / (1 + abs(x))`.
 template <int Rank, Kind K>
 [[nodiscard]] auto softsign(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::softsign(x));
+  return detail::typed<Rank, K>(detail::softsign(detail::float_operand("softsign", x)));
 }
 
 /// `a * sigmoid(b)`, where `a` and `b` are the halves of `x` along `axis`. Throws `ShapeError` if its size is odd.
 template <int Rank, Kind K>
 [[nodiscard]] auto glu(const Tensor<Rank, K>& x, detail::Size axis = -1) {
-  static_assert(Rank != 0, "kiln: glu needs a tensor with at least one axis");
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::glu(x, axis));
+  KILN_REQUIRE_RANK("glu", x, 1, max_rank, "glu needs a tensor with at least one axis");
+  return detail::typed<Rank, K>(detail::glu(detail::float_operand("glu", x), axis));
 }
 
 }  // namespace kiln

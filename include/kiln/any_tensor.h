@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -23,7 +24,12 @@ class Tensor;
 template <class T>
 class Buffer;
 
-class AnyTensor;
+/// A tensor whose rank and kind are known only at run time, for lists of mixed tensors, files, bridges and
+/// interpreters. Every operation takes it, also beside typed tensors and numbers, and then returns an `AnyTensor`. What
+/// does not compile for a typed tensor throws `TypeError` or `ShapeError` for this one.
+///
+/// It is a specialization of `Tensor`, so a function template over `Tensor<Rank, K>` takes it too.
+using AnyTensor = Tensor<dynamic, detail::dynamic_kind>;
 
 /// Part of an axis, as Python's `start:stop:step`: negative bounds count from the end, bounds past the end are
 /// clipped, and a missing bound means "all the way". `Range{}` is the whole axis, `Range{1}` all but
@@ -48,6 +54,8 @@ struct View;
 struct Access;
 
 void fill(const AnyTensor& x, const Scalar& value);
+/// `x.to(dtype)`, where `dtype` must be of `kind`. The default is the dtype of `x` if that is, else the kind's own.
+AnyTensor convert(const AnyTensor& x, Kind kind, std::optional<DType> dtype);
 
 /// One argument of `slice`.
 struct Selector {
@@ -60,23 +68,26 @@ struct Selector {
 
 }  // namespace detail
 
-/// A tensor of any rank and kind, for lists of mixed tensors, files and bridges. Every `Tensor` converts to it, and
-/// the result is the same handle: same storage, same leaf. `as` leads back, to where the mathematics is.
-///
-/// The methods are those of `Tensor`, where they are described. What is a compile error there throws here.
-class AnyTensor {
+/// The class behind `AnyTensor`. Every `Tensor` converts to it, and the result is the same handle: same storage, same
+/// leaf. `as` leads back. The methods are those of `Tensor`, where they are described.
+template <>
+class Tensor<dynamic, detail::dynamic_kind> {
  public:
-  AnyTensor() = default;
-  AnyTensor(const AnyTensor& other) noexcept;
-  AnyTensor(AnyTensor&& other) noexcept : view_(std::exchange(other.view_, nullptr)) {}
-  AnyTensor& operator=(const AnyTensor& other) & noexcept { return *this = AnyTensor(other); }
-  AnyTensor& operator=(AnyTensor&& other) & noexcept {
+  Tensor() = default;
+  Tensor(const Tensor& other) noexcept;
+  Tensor(Tensor&& other) noexcept : view_(std::exchange(other.view_, nullptr)) {}
+  Tensor& operator=(const Tensor& other) & noexcept { return *this = Tensor(other); }
+  Tensor& operator=(Tensor&& other) & noexcept {
     const AnyTensor previous(std::exchange(view_, std::exchange(other.view_, nullptr)));
     return *this;
   }
-  ~AnyTensor() {
+  ~Tensor() {
     if (view_ != nullptr) release();
   }
+
+  /// For `if (all(x > 0))`. Throws `TypeError` unless the kind is `Bool`, and `ShapeError` unless there is exactly one
+  /// element. `has_value` tells whether the handle refers to a tensor.
+  explicit operator bool() const;
 
   /// The same handle with a static type. Throws `ShapeError` for another rank and `TypeError` for another kind.
   template <int Rank, Kind K = Float>
@@ -121,6 +132,10 @@ class AnyTensor {
   /// Unlike `Tensor::to`, this takes a dtype of any kind.
   [[nodiscard]] AnyTensor to(DType target) const;
   [[nodiscard]] AnyTensor to(Device device) const;
+  template <Kind NewKind>
+  [[nodiscard]] AnyTensor to(std::optional<DType> target = {}) const {
+    return detail::convert(*this, NewKind, target);
+  }
 
   template <class T>
   T item() const {
@@ -148,7 +163,7 @@ class AnyTensor {
  private:
   friend struct detail::Access;
 
-  explicit AnyTensor(detail::View* view) : view_(view) {}
+  explicit Tensor(detail::View* view) : view_(view) {}
 
   void release() noexcept;
   void check_type(int rank, Kind kind) const;
@@ -163,7 +178,7 @@ namespace detail {
 
 using TensorList = PoolVector<AnyTensor>;
 
-/// The door between handles and the library's internals.
+/// Gives the library's internals access to the private parts of handles.
 struct Access {
   static View* view(const AnyTensor& x) { return x.view_; }
   /// Takes over one reference to `view`.
@@ -178,16 +193,29 @@ struct Access {
   }
 };
 
-/// Gives `x` a static type that the caller knows to be right.
-template <int Rank, Kind K = Float>
-Tensor<Rank, K> typed(AnyTensor&& x) {
-  return Access::typed<Rank, K>(std::move(x));
+/// The type of an operation's result: `Tensor<Rank, K>`, unless `K` or the kind of another operand is `dynamic_kind`.
+template <int Rank, Kind K, Kind... OperandKinds>
+using ResultTensor =
+    std::conditional_t<((K == dynamic_kind) || ... || (OperandKinds == dynamic_kind)), AnyTensor, Tensor<Rank, K>>;
+
+/// `x` as that type. The caller knows the rank and the kind to be right.
+template <int Rank, Kind K = Float, Kind... OperandKinds>
+ResultTensor<Rank, K, OperandKinds...> typed(AnyTensor&& x) {
+  if constexpr (std::is_same_v<ResultTensor<Rank, K, OperandKinds...>, AnyTensor>) {
+    return std::move(x);
+  } else {
+    return Access::typed<Rank, K>(std::move(x));
+  }
 }
 
-/// The handle inside `x`, without the cost of a copy.
+/// `x` as an `AnyTensor`, without the cost of a copy.
 template <int Rank, Kind K>
 const AnyTensor& untyped(const Tensor<Rank, K>& x) {
-  return Access::untyped(x);
+  if constexpr (K == dynamic_kind) {
+    return x;  // NOLINT(bugprone-return-const-ref-from-parameter): a typed tensor gives its member in the same way
+  } else {
+    return Access::untyped(x);
+  }
 }
 
 /// Throws `MemoryError` for a vector of `count` elements.
@@ -197,7 +225,7 @@ const AnyTensor& untyped(const Tensor<Rank, K>& x) {
 
 template <int Rank, Kind K>
 Tensor<Rank, K> AnyTensor::as() const {
-  check_type(Rank, K);
+  if constexpr (K != detail::dynamic_kind) check_type(Rank, K);
   return detail::typed<Rank, K>(AnyTensor(*this));
 }
 

@@ -39,55 +39,45 @@ std::optional<Operand> optional_operand([[maybe_unused]] const T& bound) {
   }
 }
 
-template <class A, class B>
-auto arithmetic(Op op, const A& a, const B& b) {
-  return typed<broadcast_rank<A, B>(), numeric_kind<common_kind<A, B>()>()>(binary(op, a, b));
-}
-
-template <class A, class B>
-auto float_arithmetic(Op op, const A& a, const B& b) {
-  return typed<broadcast_rank<A, B>(), float_kind<common_kind<A, B>()>()>(binary(op, a, b));
-}
-
 }  // namespace detail
 
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto operator+(const A& a, const B& b) {
-  return detail::arithmetic(detail::Op::add, a, b);
+  return detail::binary<detail::Op::add>(a, b);
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto operator-(const A& a, const B& b) {
-  return detail::arithmetic(detail::Op::subtract, a, b);
+  return detail::binary<detail::Op::subtract>(a, b);
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto operator*(const A& a, const B& b) {
-  return detail::arithmetic(detail::Op::multiply, a, b);
+  return detail::binary<detail::Op::multiply>(a, b);
 }
 
 /// On `Int` it rounds down, and throws `ValueError` for a divisor of zero.
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto operator/(const A& a, const B& b) {
-  return detail::arithmetic(detail::Op::divide, a, b);
+  return detail::binary<detail::Op::divide>(a, b);
 }
 
 /// The remainder with the sign of the divisor, so that `(a / b) * b + a % b == a` on `Int`.
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto operator%(const A& a, const B& b) {
-  return detail::arithmetic(detail::Op::remainder, a, b);
+  return detail::binary<detail::Op::remainder>(a, b);
 }
 
 /// The remainder with the sign of the dividend, as in C. On `Int` it throws `ValueError` for a divisor of zero.
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto fmod(const A& a, const B& b) {
-  return detail::arithmetic(detail::Op::fmod, a, b);
+  return detail::binary<detail::Op::fmod>(a, b);
 }
 
 /// `a` to the power of `b`. On `Int`, a negative number as `b` throws `ValueError`; a negative element of a tensor
@@ -95,28 +85,28 @@ template <class A, class B>
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto pow(const A& a, const B& b) {
-  return detail::arithmetic(detail::Op::pow, a, b);
+  return detail::binary<detail::Op::pow>(a, b);
 }
 
 /// `sqrt(a * a + b * b)` without overflow or underflow inside. Its gradient at the origin is zero.
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto hypot(const A& a, const B& b) {
-  return detail::float_arithmetic(detail::Op::hypot, a, b);
+  return detail::binary<detail::Op::hypot>(a, b);
 }
 
 /// The larger of each pair, or NaN if either is.
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto maximum(const A& a, const B& b) {
-  return detail::arithmetic(detail::Op::maximum, a, b);
+  return detail::binary<detail::Op::maximum>(a, b);
 }
 
 /// The smaller of each pair, or NaN if either is.
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto minimum(const A& a, const B& b) {
-  return detail::arithmetic(detail::Op::minimum, a, b);
+  return detail::binary<detail::Op::minimum>(a, b);
 }
 
 /// `minimum(maximum(x, low), high)`. A bound is a number or a tensor, or is left out with `{}` or `std::nullopt`:
@@ -128,122 +118,123 @@ template <int Rank, Kind K, detail::Bound Low = detail::NoBound, detail::Bound H
   using X = Tensor<Rank, K>;
   using L = detail::BoundOr<Low, X>;
   using H = detail::BoundOr<High, X>;
-  [[maybe_unused]] constexpr Kind checked = detail::common_kind<X, L>();
-  return detail::typed<detail::broadcast_rank<X, L, H>(), detail::numeric_kind<detail::common_kind<X, H>()>()>(
-      detail::clamp(x, detail::optional_operand(low), detail::optional_operand(high)));
+  return detail::typed<detail::broadcast_rank<X, L, H>(), detail::common_kind<X, L>(), detail::common_kind<X, H>()>(
+      detail::clamp(detail::numeric_operand("clamp", x), detail::optional_operand(low),
+                    detail::optional_operand(high)));
 }
 
 /// `start + weight * (end - start)`, exact at weights of 0 and 1. All three broadcast; `weight` may be a number.
-template <detail::TypedTensor A, detail::TypedTensor B, detail::TensorOrNumber Weight>
+template <detail::TensorHandle A, detail::TensorHandle B, detail::TensorOrNumber Weight>
 [[nodiscard]] auto lerp(const A& start, const B& end, const Weight& weight) {
-  [[maybe_unused]] constexpr Kind checked = detail::float_kind<detail::common_kind<A, B>()>();
-  return detail::typed<detail::broadcast_rank<A, B, Weight>(), detail::common_kind<A, Weight>()>(
-      detail::lerp(start, end, weight));
+  constexpr Kind kind = detail::common_kind<A, B>();
+  const AnyTensor& from = detail::float_operand("lerp", start);
+  return detail::typed<detail::broadcast_rank<A, B, Weight>(), kind, detail::common_kind<A, Weight>()>(
+      detail::lerp(from, detail::untyped(end), weight));
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto operator-(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::negate, detail::untyped(x)));
+  return detail::unary<detail::Op::negate>(x);
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto abs(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::abs, detail::untyped(x)));
+  return detail::unary<detail::Op::abs>(x);
 }
 
 /// -1, 0 or 1; 0 for NaN.
 template <int Rank, Kind K>
 [[nodiscard]] auto sign(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::sign, detail::untyped(x)));
+  return detail::unary<detail::Op::sign>(x);
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto square(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::square, detail::untyped(x)));
+  return detail::unary<detail::Op::square>(x);
 }
 
 /// `1 / x`.
 template <int Rank, Kind K>
 [[nodiscard]] auto reciprocal(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::binary(detail::Op::divide, 1, x));
+  return detail::typed<Rank, K>(detail::binary(detail::Op::divide, 1, detail::float_operand("reciprocal", x)));
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto sqrt(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::sqrt, detail::untyped(x)));
+  return detail::unary<detail::Op::sqrt>(x);
 }
 
 /// `1 / sqrt(x)`.
 template <int Rank, Kind K>
 [[nodiscard]] auto rsqrt(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::rsqrt(x));
+  return detail::typed<Rank, K>(detail::rsqrt(detail::float_operand("rsqrt", x)));
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto exp(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::exp, detail::untyped(x)));
+  return detail::unary<detail::Op::exp>(x);
 }
 
 /// `exp(x) - 1`, accurate near zero.
 template <int Rank, Kind K>
 [[nodiscard]] auto expm1(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::expm1, detail::untyped(x)));
+  return detail::unary<detail::Op::expm1>(x);
 }
 
 /// The natural logarithm.
 template <int Rank, Kind K>
 [[nodiscard]] auto log(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::log, detail::untyped(x)));
+  return detail::unary<detail::Op::log>(x);
 }
 
 /// `log(1 + x)`, accurate near zero.
 template <int Rank, Kind K>
 [[nodiscard]] auto log1p(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::log1p, detail::untyped(x)));
+  return detail::unary<detail::Op::log1p>(x);
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto log2(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::log2, detail::untyped(x)));
+  return detail::unary<detail::Op::log2>(x);
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto log10(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::log10, detail::untyped(x)));
+  return detail::unary<detail::Op::log10>(x);
 }
 
 /// The error function.
 template <int Rank, Kind K>
 [[nodiscard]] auto erf(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::erf, detail::untyped(x)));
+  return detail::unary<detail::Op::erf>(x);
 }
 
 /// `1 - erf(x)`, accurate for large `x`.
 template <int Rank, Kind K>
 [[nodiscard]] auto erfc(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::unary(detail::Op::erfc, detail::untyped(x)));
+  return detail::unary<detail::Op::erfc>(x);
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto floor(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::floor, detail::untyped(x)));
+  return detail::unary<detail::Op::floor>(x);
 }
 
 template <int Rank, Kind K>
 [[nodiscard]] auto ceil(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::ceil, detail::untyped(x)));
+  return detail::unary<detail::Op::ceil>(x);
 }
 
 /// To the nearest integer, halves to the even one.
 template <int Rank, Kind K>
 [[nodiscard]] auto round(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::round, detail::untyped(x)));
+  return detail::unary<detail::Op::round>(x);
 }
 
 /// Towards zero.
 template <int Rank, Kind K>
 [[nodiscard]] auto trunc(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::numeric_kind<K>()>(detail::unary(detail::Op::trunc, detail::untyped(x)));
+  return detail::unary<detail::Op::trunc>(x);
 }
 
 }  // namespace kiln

@@ -24,6 +24,14 @@ namespace detail {
 AnyTensor attention(const AnyTensor& queries, const AnyTensor& keys, const AnyTensor& values,
                     const AttentionOptions& options);
 
+template <int Rank, Kind K>
+auto& attention_operand(const Tensor<Rank, K>& x) {
+  KILN_REQUIRE_KIND("attention", x, floats, "attention needs Float tensors; convert with .to<Float>()");
+  KILN_REQUIRE_RANK("attention", x, 2, max_rank,
+                    "attention needs queries, keys and values of shape [..., length, size]");
+  return untyped(x);
+}
+
 }  // namespace detail
 
 /// `softmax(queries keys^T * scale + mask) values`, in memory that is linear in the lengths, for its gradients too.
@@ -43,13 +51,9 @@ AnyTensor attention(const AnyTensor& queries, const AnyTensor& keys, const AnyTe
 template <int QueryRank, Kind QueryKind, int KeyRank, Kind KeyKind, int ValueRank, Kind ValueKind>
 [[nodiscard]] auto attention(const Tensor<QueryRank, QueryKind>& queries, const Tensor<KeyRank, KeyKind>& keys,
                              const Tensor<ValueRank, ValueKind>& values, const AttentionOptions& options = {}) {
-  static_assert(QueryKind == Float && KeyKind == Float && ValueKind == Float,
-                "kiln: attention needs Float tensors; convert with .to<Float>()");
-  static_assert((QueryRank >= 2 || QueryRank == dynamic) && (KeyRank >= 2 || KeyRank == dynamic) &&
-                    (ValueRank >= 2 || ValueRank == dynamic),
-                "kiln: attention needs queries, keys and values of shape [..., length, size]");
-  return detail::typed<detail::broadcast_rank<Tensor<QueryRank>, Tensor<KeyRank>, Tensor<ValueRank>>()>(
-      detail::attention(queries, keys, values, options));
+  constexpr int rank = detail::broadcast_rank<Tensor<QueryRank>, Tensor<KeyRank>, Tensor<ValueRank>>();
+  return detail::typed<rank, QueryKind, KeyKind, ValueKind>(detail::attention(
+      detail::attention_operand(queries), detail::attention_operand(keys), detail::attention_operand(values), options));
 }
 
 }  // namespace kiln

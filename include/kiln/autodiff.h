@@ -49,11 +49,10 @@ class Gradients {
 
   /// The stored gradient, with the leaf's shape and dtype. Throws `GradientError` if the argument is not a leaf, or
   /// the loss does not depend on it.
-  [[nodiscard]] AnyTensor operator[](const AnyTensor& leaf) const;
   template <int Rank, Kind K>
   [[nodiscard]] auto operator[](const Tensor<Rank, K>& leaf) const {
-    static_assert(K == Float, "kiln: only Float tensors have gradients");
-    return detail::typed<Rank, K>((*this)[detail::untyped(leaf)]);
+    KILN_REQUIRE_KIND("gradients", leaf, floats, "only Float tensors have gradients");
+    return detail::typed<Rank, K>(gradient_of(detail::untyped(leaf)));
   }
 
   /// Whether `operator[]` has an answer.
@@ -70,6 +69,8 @@ class Gradients {
  private:
   friend struct detail::GradientAccess;
 
+  AnyTensor gradient_of(const AnyTensor& leaf) const;
+
   std::shared_ptr<detail::GradientTable> table_;
 };
 
@@ -77,7 +78,7 @@ class Gradients {
 /// if the loss is not tracked, or part of its graph has been consumed before.
 template <int Rank, Kind K>
 Gradients backward(const Tensor<Rank, K>& loss, const BackwardOptions& options = {}) {
-  static_assert(K == Float, "kiln: backward needs a Float loss");
+  KILN_REQUIRE_KIND("backward", loss, floats, "backward needs a Float loss");
   return detail::backward(loss, options);
 }
 
@@ -86,8 +87,9 @@ Gradients backward(const Tensor<Rank, K>& loss, const BackwardOptions& options =
 template <int Rank, Kind K, int GradientRank, Kind GradientKind>
 Gradients backward(const Tensor<Rank, K>& result, const Tensor<GradientRank, GradientKind>& gradient,
                    const BackwardOptions& options = {}) {
-  static_assert(K == Float && GradientKind == Float, "kiln: backward needs a Float result and a Float gradient");
-  static_assert(Rank == GradientRank || Rank == dynamic || GradientRank == dynamic,
+  KILN_REQUIRE_KIND("backward", result, floats, "backward needs a Float result and a Float gradient");
+  KILN_REQUIRE_KIND("backward", gradient, floats, "backward needs a Float result and a Float gradient");
+  static_assert(detail::ranks_agree(Rank, GradientRank),
                 "kiln: backward needs a gradient with the shape of the result");
   return detail::backward(result, gradient, options);
 }

@@ -39,7 +39,7 @@ class Buffer {
   T& operator[](std::integral auto index) const { return data()[index]; }
 
  private:
-  friend class AnyTensor;
+  friend AnyTensor;
 
   Buffer(std::shared_ptr<void> memory, std::size_t size) : memory_(std::move(memory)), size_(size) {}
 

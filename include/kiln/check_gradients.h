@@ -33,7 +33,8 @@ void check_gradients(const TensorFunction& function, const TensorList& inputs, c
 /// must return an f64 tensor (else `TypeError`) that depends on nothing random.
 template <class Function, class... Inputs>
 void check_gradients(Function function, const std::tuple<Inputs...>& inputs, const GradientCheckOptions& options = {}) {
-  static_assert(detail::ResultOf<Function, std::remove_cvref_t<Inputs>...>::kind() == Float,
+  using Result = detail::ResultOf<Function, std::remove_cvref_t<Inputs>...>;
+  static_assert(detail::may_be_in(detail::kinds::floats, detail::static_kind<Result>),
                 "kiln: check_gradients needs a function with a Float result");
   detail::check_gradients(detail::untyped_function<std::remove_cvref_t<Inputs>...>(std::move(function)),
                           std::apply([](const auto&... each) { return detail::TensorList{each...}; }, inputs), options);
@@ -42,7 +43,7 @@ void check_gradients(Function function, const std::tuple<Inputs...>& inputs, con
 /// The same for a function of one tensor.
 template <class Function, int Rank, Kind K>
 void check_gradients(Function function, const Tensor<Rank, K>& input, const GradientCheckOptions& options = {}) {
-  static_assert(K == Float, "kiln: only Float tensors have gradients; convert with .to<Float>()");
+  KILN_REQUIRE_KIND("check_gradients", input, floats, "only Float tensors have gradients; convert with .to<Float>()");
   check_gradients(std::move(function), std::tie(input), options);
 }
 

@@ -35,14 +35,6 @@ void check_equal(const AnyTensor& x, const AnyTensor& expected, const std::sourc
 void check_close(const AnyTensor& x, const AnyTensor& expected, const Tolerance& tolerance,
                  const std::source_location& caller);
 
-template <class T>
-concept TensorHandle = TypedTensor<T> || std::same_as<T, AnyTensor>;
-
-template <class T>
-inline constexpr int static_rank = dynamic;
-template <int Rank, Kind K>
-inline constexpr int static_rank<Tensor<Rank, K>> = Rank;
-
 }  // namespace detail
 
 /// What `try_unpacks_shape` returns: the sizes, or the error that `unpacks_shape` would have thrown.
@@ -189,10 +181,8 @@ class TensorChecker {
   static AnyTensor comparable(const Expected& expected) {
     static_assert(detail::ranks_agree(detail::static_rank<T>, detail::static_rank<Expected>),
                   "kiln: equals and is_close need tensors of one rank; they do not broadcast");
-    if constexpr (detail::TypedTensor<T> && detail::TypedTensor<Expected>) {
-      static_assert(T::kind() == Expected::kind(),
-                    "kiln: equals and is_close need tensors of one kind; convert one with .to<Float>() or .to<Int>()");
-    }
+    static_assert(detail::static_kind<T> == detail::static_kind<Expected> || detail::OneOf<AnyTensor, T, Expected>,
+                  "kiln: equals and is_close need tensors of one kind; convert one with .to<Float>() or .to<Int>()");
     return expected;
   }
 

@@ -76,90 +76,101 @@ struct ConvSettings {
 
 AnyTensor convolution(const AnyTensor& x, const AnyTensor& weight, const AnyTensor* bias, const ConvSettings& settings);
 
-template <int N, int Rank, Kind K, int WeightRank, Kind WeightKind, int BiasRank = 1, Kind BiasKind = Float>
-Tensor<Rank> typed_convolution(const ConvSettings& settings, const Tensor<Rank, K>& x,
-                               const Tensor<WeightRank, WeightKind>& weight,
-                               const Tensor<BiasRank, BiasKind>* bias = nullptr) {
-  static_assert(K == Float && WeightKind == Float && BiasKind == Float,
-                "kiln: a convolution needs Float tensors; convert with .to<Float>()");
-  static_assert(Rank == dynamic || Rank == N + 2 || Rank == N + 1,
-                "kiln: a convolution over N axes needs an input [batch, channels, N sizes] or [channels, N sizes]");
-  static_assert(WeightRank == dynamic || WeightRank == N + 2,
-                "kiln: a convolution over N axes needs a weight with two axes of channels and N of the kernel");
-  static_assert(BiasRank == dynamic || BiasRank == 1, "kiln: a convolution needs a bias of shape [out_channels]");
-  return typed<Rank>(convolution(x, weight, bias != nullptr ? &untyped(*bias) : nullptr, settings));
+auto& convolution_operand(const char* operation, const TensorHandle auto& x) {
+  KILN_REQUIRE_KIND(operation, x, floats, "a convolution needs Float tensors; convert with .to<Float>()");
+  return untyped(x);
+}
+
+inline const AnyTensor* convolution_bias(const char* /*operation*/) { return nullptr; }
+auto* convolution_bias(const char* operation, const TensorHandle auto& bias) {
+  KILN_REQUIRE_RANK(operation, bias, 1, 1, "a convolution needs a bias of shape [out_channels]");
+  return &convolution_operand(operation, bias);
+}
+
+/// It takes one bias or none.
+template <int N, int Rank, Kind K, class Weight, class... Bias>
+auto typed_convolution(const char* operation, const ConvSettings& settings, const Tensor<Rank, K>& x,
+                       const Weight& weight, const Bias&... bias) {
+  convolution_operand(operation, x);
+  convolution_operand(operation, weight);
+  KILN_REQUIRE_RANK(operation, x, N + 1, N + 2,
+                    "a convolution over N axes needs an input [batch, channels, N sizes] or [channels, N sizes]");
+  KILN_REQUIRE_RANK(operation, weight, N + 2, N + 2,
+                    "a convolution over N axes needs a weight with two axes of channels and N of the kernel");
+  return typed<Rank, K, static_kind<Weight>, static_kind<Bias>...>(
+      convolution(untyped(x), untyped(weight), convolution_bias(operation, bias...), settings));
 }
 
 }  // namespace detail
 
 /// Each size becomes `(size + 2 * padding - dilation * (kernel - 1) - 1) / stride + 1`.
-template <int Rank, Kind K, detail::TypedTensor Weight>
+template <int Rank, Kind K, detail::TensorHandle Weight>
 [[nodiscard]] auto conv1d(const Tensor<Rank, K>& x, const Weight& weight, const ConvOptions<1>& options = {}) {
   return detail::typed_convolution<1>(options, x, weight);
 }
-template <int Rank, Kind K, detail::TypedTensor Weight, detail::TypedTensor Bias>
+template <int Rank, Kind K, detail::TensorHandle Weight, detail::TensorHandle Bias>
 [[nodiscard]] auto conv1d(const Tensor<Rank, K>& x, const Weight& weight, const Bias& bias,
                           const ConvOptions<1>& options = {}) {
-  return detail::typed_convolution<1>(options, x, weight, &bias);
+  return detail::typed_convolution<1>(options, x, weight, bias);
 }
 
 /// As `conv1d`, over height and width.
-template <int Rank, Kind K, detail::TypedTensor Weight>
+template <int Rank, Kind K, detail::TensorHandle Weight>
 [[nodiscard]] auto conv2d(const Tensor<Rank, K>& x, const Weight& weight, const ConvOptions<2>& options = {}) {
   return detail::typed_convolution<2>(options, x, weight);
 }
-template <int Rank, Kind K, detail::TypedTensor Weight, detail::TypedTensor Bias>
+template <int Rank, Kind K, detail::TensorHandle Weight, detail::TensorHandle Bias>
 [[nodiscard]] auto conv2d(const Tensor<Rank, K>& x, const Weight& weight, const Bias& bias,
                           const ConvOptions<2>& options = {}) {
-  return detail::typed_convolution<2>(options, x, weight, &bias);
+  return detail::typed_convolution<2>(options, x, weight, bias);
 }
 
 /// As `conv1d`, over depth, height and width.
-template <int Rank, Kind K, detail::TypedTensor Weight>
+template <int Rank, Kind K, detail::TensorHandle Weight>
 [[nodiscard]] auto conv3d(const Tensor<Rank, K>& x, const Weight& weight, const ConvOptions<3>& options = {}) {
   return detail::typed_convolution<3>(options, x, weight);
 }
-template <int Rank, Kind K, detail::TypedTensor Weight, detail::TypedTensor Bias>
+template <int Rank, Kind K, detail::TensorHandle Weight, detail::TensorHandle Bias>
 [[nodiscard]] auto conv3d(const Tensor<Rank, K>& x, const Weight& weight, const Bias& bias,
                           const ConvOptions<3>& options = {}) {
-  return detail::typed_convolution<3>(options, x, weight, &bias);
+  return detail::typed_convolution<3>(options, x, weight, bias);
 }
 
 /// The transpose of `conv1d`, with a weight of [channels, out_channels / groups, kernel...]. Each size becomes
 /// `(size - 1) * stride - 2 * padding + dilation * (kernel - 1) + output_padding + 1`.
-template <int Rank, Kind K, detail::TypedTensor Weight>
+template <int Rank, Kind K, detail::TensorHandle Weight>
 [[nodiscard]] auto conv_transpose1d(const Tensor<Rank, K>& x, const Weight& weight,
                                     const ConvTransposeOptions<1>& options = {}) {
-  return detail::typed_convolution<1>(options, x, weight);
+  return detail::typed_convolution<1>("conv_transpose1d", options, x, weight);
 }
-template <int Rank, Kind K, detail::TypedTensor Weight, detail::TypedTensor Bias>
+template <int Rank, Kind K, detail::TensorHandle Weight, detail::TensorHandle Bias>
 [[nodiscard]] auto conv_transpose1d(const Tensor<Rank, K>& x, const Weight& weight, const Bias& bias,
                                     const ConvTransposeOptions<1>& options = {}) {
-  return detail::typed_convolution<1>(options, x, weight, &bias);
+  return detail::typed_convolution<1>("conv_transpose1d", options, x, weight, bias);
 }
 
 /// As `conv_transpose1d`, over height and width.
-template <int Rank, Kind K, detail::TypedTensor Weight>
+template <int Rank, Kind K, detail::TensorHandle Weight>
 [[nodiscard]] auto conv_transpose2d(const Tensor<Rank, K>& x, const Weight& weight,
                                     const ConvTransposeOptions<2>& options = {}) {
-  return detail::typed_convolution<2>(options, x, weight);
+  return detail::typed_convolution<2>("conv_transpose2d", options, x, weight);
 }
-template <int Rank, Kind K, detail::TypedTensor Weight, detail::TypedTensor Bias>
+template <int Rank, Kind K, detail::TensorHandle Weight, detail::TensorHandle Bias>
 [[nodiscard]] auto conv_transpose2d(const Tensor<Rank, K>& x, const Weight& weight, const Bias& bias,
                                     const ConvTransposeOptions<2>& options = {}) {
-  return detail::typed_convolution<2>(options, x, weight, &bias);
+  return detail::typed_convolution<2>("conv_transpose2d", options, x, weight, bias);
 }
 
 /// As `conv_transpose1d`, over depth, height and width.
-template <int Rank, Kind K, detail::TypedTensor Weight>
+template <int Rank, Kind K, detail::TensorHandle Weight>
 [[nodiscard]] auto conv_transpose3d(const Tensor<Rank, K>& x, const Weight& weight,
                                     const ConvTransposeOptions<3>& options = {}) {
-  return detail::typed_convolution<3>(options, x, weight);
+  return detail::typed_convolution<3>("conv_transpose3d", options, x, weight);
 }
-template <int Rank, Kind K, detail::TypedTensor Weight, detail::TypedTensor Bias>
+template <int Rank, Kind K, detail::TensorHandle Weight, detail::TensorHandle Bias>
 [[nodiscard]] auto conv_transpose3d(const Tensor<Rank, K>& x, const Weight& weight, const Bias& bias,
                                     const ConvTransposeOptions<3>& options = {}) {
-  return detail::typed_convolution<3>(options, x, weight, &bias);
+  return detail::typed_convolution<3>("conv_transpose3d", options, x, weight, bias);
 }
 
 }  // namespace kiln

@@ -167,8 +167,9 @@ template <Kind K = Float>
 template <Kind K = Int, int Rank, Kind IndexKind>
 [[nodiscard]] auto one_hot(const Tensor<Rank, IndexKind>& indices, std::optional<std::int64_t> classes = {},
                            const TensorOptions& options = {}) {
-  static_assert(IndexKind == Int, "kiln: indices must be an Int tensor");
-  return detail::typed<detail::changed_rank<Rank, 1>(), K>(detail::one_hot(indices, classes, K, options));
+  const AnyTensor& index = detail::index_operand("one_hot", indices);
+  detail::operand_changing_rank<1>("one_hot", indices);
+  return detail::typed<detail::changed_rank<Rank, 1>(), K, IndexKind>(detail::one_hot(index, classes, K, options));
 }
 
 /// The coordinates of a grid: `auto [row, column] = meshgrid({arange(2), arange(3)})`. Each result has an axis for
@@ -177,7 +178,7 @@ template <int Rank, Kind K, std::size_t N>
 [[nodiscard]] auto meshgrid(const Tensor<Rank, K> (&vectors)[N], const MeshgridOptions& options = {}) {
   static_assert(Rank == dynamic || Rank == 1, "kiln: meshgrid needs tensors of rank 1; use flatten()");
   detail::TensorList grids = detail::meshgrid(detail::TensorList(vectors, vectors + N), options);
-  std::array<Tensor<int{N}, K>, N> result;
+  std::array<detail::ResultTensor<int{N}, K>, N> result;
   for (std::size_t i = 0; i < N; ++i) result[i] = detail::typed<int{N}, K>(std::move(grids[i]));
   return result;
 }

@@ -18,23 +18,22 @@ AnyTensor apply_custom(const std::string& name, const TensorFunction& forward, c
                        bool rule_takes_result, const TensorList& inputs);
 
 template <class T>
-concept FloatTensor = TypedTensor<T> && OperandTraits<T>::kind == Float;
+auto& rule_gradient(const T& gradient) {
+  static_assert(TensorHandle<T>, "kiln: a gradient is a Float tensor; for an input that has none return Tensor<0>()");
+  KILN_REQUIRE_KIND("CustomOperation", gradient, floats,
+                    "a gradient is a Float tensor; for an input that has none return Tensor<0>()");
+  return untyped(gradient);
+}
 
 template <std::size_t Count, class Returned>
 TensorList gradient_list(const Returned& returned) {
-  if constexpr (TypedTensor<Returned>) {
+  if constexpr (TensorHandle<Returned>) {
     return gradient_list<Count>(std::tie(returned));
   } else {
     static_assert(
         requires { requires std::tuple_size<Returned>::value == Count; },
         "kiln: the rule must return one gradient for each input, as a std::tuple if there are several");
-    return std::apply(
-        []<class... Ts>(const Ts&... gradients) {
-          static_assert((FloatTensor<Ts> && ...),
-                        "kiln: a gradient is a Float tensor; for an input that has none return Tensor<0>()");
-          return TensorList{gradients...};
-        },
-        returned);
+    return std::apply([](const auto&... gradients) { return TensorList{rule_gradient(gradients)...}; }, returned);
   }
 }
 
@@ -60,7 +59,6 @@ class CustomOperation {
   template <class... Inputs>
   [[nodiscard]] auto operator()(const Inputs&... inputs) const {
     using Result = detail::ResultOf<Forward, Inputs...>;
-    static_assert(detail::FloatTensor<Result>, "kiln: only a Float result has a gradient rule");
     constexpr bool takes_result = !std::is_invocable_v<const Rule&, Result, Inputs...>;
     if constexpr (takes_result) {
       static_assert(std::is_invocable_v<const Rule&, Result, Result, Inputs...>,
@@ -73,8 +71,10 @@ class CustomOperation {
         return detail::gradient_list<sizeof...(Inputs)>(detail::call_typed<Result, Inputs...>(own, list));
       }
     });
-    return detail::typed_as<Result>(
+    Result result = detail::typed_as<Result>(
         detail::apply_custom(name_, detail::untyped_function<Inputs...>(forward_), rule, takes_result, {inputs...}));
+    KILN_REQUIRE_KIND(name_.c_str(), result, floats, "only a Float result has a gradient rule");
+    return result;
   }
 
  private:

@@ -48,39 +48,41 @@ class Communicator {
   int size_ = 0;
 };
 
+namespace detail {
+
+AnyTensor all_reduce(const Communicator& group, const AnyTensor& x, Reduction reduction);
+AnyTensor reduce_scatter(const Communicator& group, const AnyTensor& x, Reduction reduction);
+AnyTensor broadcast(const Communicator& group, const AnyTensor& x, int root);
+AnyTensor all_gather(const Communicator& group, const AnyTensor& x);
+
+}  // namespace detail
+
 /// The elements combined over all ranks, in the dtype of `x`. Every rank gets the same bits. Integers have no mean, and
 /// `Bool` only `max` and `min`.
-[[nodiscard]] AnyTensor all_reduce(const Communicator& group, const AnyTensor& x, Reduction reduction);
-
-/// This rank's part of that, when the first axis is cut into equal parts. Throws `ShapeError` unless it can be.
-[[nodiscard]] AnyTensor reduce_scatter(const Communicator& group, const AnyTensor& x, Reduction reduction);
-
-/// The `x` of rank `root`. That of any other gives only the shape, dtype and device.
-[[nodiscard]] AnyTensor broadcast(const Communicator& group, const AnyTensor& x, int root = 0);
-
-/// The tensors of all ranks in their order, joined along the first axis. Those of rank 0 become a vector.
-[[nodiscard]] AnyTensor all_gather(const Communicator& group, const AnyTensor& x);
-
 template <int Rank, Kind K>
 [[nodiscard]] Tensor<Rank, K> all_reduce(const Communicator& group, const Tensor<Rank, K>& x, Reduction reduction) {
-  return detail::typed<Rank, K>(all_reduce(group, AnyTensor(x), reduction));
+  return detail::typed<Rank, K>(detail::all_reduce(group, x, reduction));
 }
 
+/// This rank's part of that, when the first axis is cut into equal parts. Throws `ShapeError` unless it can be.
 template <int Rank, Kind K>
 [[nodiscard]] Tensor<Rank, K> reduce_scatter(const Communicator& group, const Tensor<Rank, K>& x, Reduction reduction) {
+  // For an `AnyTensor` the core checks this after the ranks have compared their shapes, so that all of them throw.
   static_assert(Rank != 0, "kiln: reduce_scatter needs an axis to cut");
-  return detail::typed<Rank, K>(reduce_scatter(group, AnyTensor(x), reduction));
+  return detail::typed<Rank, K>(detail::reduce_scatter(group, x, reduction));
 }
 
+/// The `x` of rank `root`. That of any other gives only the shape, dtype and device.
 template <int Rank, Kind K>
 [[nodiscard]] Tensor<Rank, K> broadcast(const Communicator& group, const Tensor<Rank, K>& x, int root = 0) {
-  return detail::typed<Rank, K>(broadcast(group, AnyTensor(x), root));
+  return detail::typed<Rank, K>(detail::broadcast(group, x, root));
 }
 
+/// The tensors of all ranks in their order, joined along the first axis. Those of rank 0 become a vector.
 template <int Rank, Kind K>
 [[nodiscard]] auto all_gather(const Communicator& group, const Tensor<Rank, K>& x) {
   constexpr int rank = Rank == 0 ? 1 : Rank;
-  return detail::typed<rank, K>(all_gather(group, AnyTensor(x)));
+  return detail::typed<rank, K>(detail::all_gather(group, x));
 }
 
 /// The optional settings of `average_gradients`.

@@ -38,6 +38,9 @@ std::ostream& operator<<(std::ostream& stream, DType dtype);
 
 namespace detail {
 
+/// The kind in the type of an `AnyTensor`, whose real kind is known only at run time. No function returns it.
+inline constexpr Kind dynamic_kind{0xFF};
+
 template <class T, class... Candidates>
 concept OneOf = (std::same_as<T, Candidates> || ...);
 

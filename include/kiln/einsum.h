@@ -17,11 +17,12 @@ namespace detail {
 AnyTensor einsum(const ParsedPattern& pattern, std::span<const AnyTensor> operands);
 AnyTensor einsum(std::string_view text, std::span<const AnyTensor> operands);
 
-template <Kind First, Kind... Others>
-constexpr Kind einsum_kind() {
-  static_assert(((First == Others) && ...),
-                "kiln: the operands are of different kinds; convert one with .to<Float>() or .to<Int>()");
-  return numeric_kind<First>();
+/// Checks that the operands are numbers of one kind, calls the untyped `einsum`, and gives its result that kind.
+template <int Rank, class Pattern, class First, class... Others>
+auto typed_einsum(const Pattern& pattern, const First& first, const Others&... others) {
+  using Result = ResultTensor<Rank, static_kind<First>, tensor_kind<First, Others>()...>;
+  const AnyTensor list[] = {numeric_operand("einsum", first), others...};
+  return typed<Rank, static_kind<Result>>(einsum(pattern, list));
 }
 
 /// How the ranks of the operands, one for each side, fit a pattern.
@@ -73,22 +74,19 @@ constexpr int einsum_rank() {
 template <detail::PatternLiteral Pattern, int... Ranks, Kind... Kinds>
 [[nodiscard]] auto einsum(const Tensor<Ranks, Kinds>&... operands) {
   constexpr int rank = detail::einsum_rank<detail::parsed_literal<Pattern, detail::PatternUse::einsum>, Ranks...>();
-  const AnyTensor list[] = {operands...};
-  return detail::typed<rank, detail::einsum_kind<Kinds...>()>(
-      detail::einsum(detail::parsed_literal<Pattern, detail::PatternUse::einsum>, list));
+  return detail::typed_einsum<rank>(detail::parsed_literal<Pattern, detail::PatternUse::einsum>, operands...);
 }
 
 /// The same for a pattern that is known only at run time. A mistake in it throws `PatternError`.
 template <int Rank, Kind K, int... Ranks, Kind... Kinds>
 [[nodiscard]] auto einsum(std::string_view pattern, const Tensor<Rank, K>& first,
                           const Tensor<Ranks, Kinds>&... others) {
-  const AnyTensor list[] = {first, others...};
-  return detail::typed<dynamic, detail::einsum_kind<K, Kinds...>()>(detail::einsum(pattern, list));
+  return detail::typed_einsum<dynamic>(pattern, first, others...);
 }
 template <int Rank, Kind K>
 [[nodiscard]] auto einsum(std::string_view pattern, const std::vector<Tensor<Rank, K>>& operands) {
-  const detail::TensorList list(operands.begin(), operands.end());
-  return detail::typed<dynamic, detail::einsum_kind<K>()>(detail::einsum(pattern, list));
+  for (const Tensor<Rank, K>& x : operands) detail::numeric_operand("einsum", x);
+  return detail::typed<dynamic, K>(detail::einsum(pattern, detail::TensorList(operands.begin(), operands.end())));
 }
 
 }  // namespace kiln

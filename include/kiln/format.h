@@ -88,8 +88,6 @@ struct TextFormatter : Base {
 #define KILN_DEFINE_FORMATTERS(library)                                                                       \
   template <int Rank, kiln::Kind K>                                                                           \
   struct library::formatter<kiln::Tensor<Rank, K>> : kiln::detail::TensorFormatter<library::format_error> {}; \
-  template <>                                                                                                 \
-  struct library::formatter<kiln::AnyTensor> : kiln::detail::TensorFormatter<library::format_error> {};       \
   template <kiln::Kind K>                                                                                     \
   struct library::formatter<kiln::detail::Element<K>>                                                         \
       : kiln::detail::ElementFormatter<library::formatter<kiln::detail::Formatted<K>>> {};                    \

@@ -9,29 +9,20 @@
 namespace kiln {
 
 /// Chosen elements, and the i64 indices along the axis at which they were found: `auto [values, indices] = ...`.
+/// For an `AnyTensor` both are an `AnyTensor`.
 template <int Rank, Kind K = Float>
 struct Indexed {
   Tensor<Rank, K> values;
-  Tensor<Rank, Int> indices;
+  detail::ResultTensor<Rank, Int, K> indices;
 };
 
 namespace detail {
 
-struct AnyIndexed {
-  AnyTensor values;
-  AnyTensor indices;
-};
+using AnyIndexed = Indexed<dynamic, dynamic_kind>;
 
 template <int Rank, Kind K>
 Indexed<Rank, K> typed(AnyIndexed&& x) {
-  return {typed<Rank, K>(std::move(x.values)), typed<Rank, Int>(std::move(x.indices))};
-}
-
-/// `Rank`, for an operation that works along an axis.
-template <int Rank>
-constexpr int rank_with_axis() {
-  static_assert(Rank != 0, "kiln: this operation works along an axis, and rank 0 has none; use unsqueeze(0)");
-  return Rank;
+  return {typed<Rank, K>(std::move(x.values)), typed<Rank, Int, K>(std::move(x.indices))};
 }
 
 }  // namespace detail

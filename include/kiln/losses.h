@@ -68,24 +68,24 @@ concept LossReduction = OneOf<T, Reduction, Unreduced>;
 inline std::optional<Reduction> chosen_reduction(Reduction reduction) { return reduction; }
 inline std::optional<Reduction> chosen_reduction(Unreduced /*none*/) { return std::nullopt; }
 
-template <class How, class Input, class Target>
-constexpr int loss_rank() {
-  constexpr int rank = OperandTraits<Input>::rank;
-  static_assert(OperandTraits<Input>::kind == Float && OperandTraits<Target>::kind == Float,
-                "kiln: this loss needs Float inputs and targets; convert with .to<Float>()");
-  static_assert(rank == dynamic || OperandTraits<Target>::rank <= rank,
+/// Checks the operands of an element-wise loss, calls `loss(input, targets, options..., reduction)`, and types the
+/// result.
+template <class Loss, class Input, class Target, class How, class... Options>
+auto typed_loss(const char* operation, Loss loss, const Input& input, const Target& targets, How reduction,
+                const Options&... options) {
+  KILN_REQUIRE_KIND(operation, input, floats, "this loss needs Float inputs and targets; convert with .to<Float>()");
+  KILN_REQUIRE_KIND(operation, targets, floats, "this loss needs Float inputs and targets; convert with .to<Float>()");
+  static_assert(static_rank<Input> == dynamic || static_rank<Target> <= static_rank<Input>,
                 "kiln: the targets of a loss have more axes than its input");
-  return std::same_as<How, Unreduced> ? rank : 0;
+  return typed<(std::same_as<How, Unreduced> ? static_rank<Input> : 0), static_kind<Input>, static_kind<Target>>(
+      loss(untyped(input), untyped(targets), options..., chosen_reduction(reduction)));
 }
 
 template <class How, class Logits, class Target>
 constexpr int cross_entropy_rank() {
-  constexpr int rank = OperandTraits<Logits>::rank;
-  constexpr int target_rank = OperandTraits<Target>::rank;
-  constexpr int class_axes = OperandTraits<Target>::kind == Float ? 1 : 0;
-  [[maybe_unused]] constexpr Kind checked = float_kind<OperandTraits<Logits>::kind>();
-  static_assert(OperandTraits<Target>::kind != Bool,
-                "kiln: cross_entropy needs its targets as Int class indices or Float probabilities");
+  constexpr int rank = static_rank<Logits>;
+  constexpr int target_rank = static_rank<Target>;
+  constexpr int class_axes = static_kind<Target> == Float ? 1 : 0;
   static_assert(rank != 0 && (rank == dynamic || target_rank == dynamic || target_rank - class_axes == rank - 1),
                 "kiln: cross_entropy needs logits [batch, classes, ...], and class indices [batch, ...] or "
                 "probabilities of the logits' shape");
@@ -100,64 +100,66 @@ constexpr int cross_entropy_rank() {
 /// are `Int` class indices of shape [batch, ...], or `Float` probabilities of the logits' shape; the unreduced loss is
 /// [batch, ...]. Throws `IndexError` for an index that is neither a class nor ignored. An ignored target, a
 /// probability of zero and a weight of zero each leave their terms out, even where the logits are infinite or NaN.
-template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How = Reduction>
+template <detail::TensorHandle Input, detail::TensorHandle Target, detail::LossReduction How = Reduction>
 [[nodiscard]] auto cross_entropy(const Input& logits, const Target& targets, const CrossEntropyOptions& options = {},
                                  How reduction = Reduction::mean) {
-  return detail::typed<detail::cross_entropy_rank<How, Input, Target>(), Float>(
-      detail::cross_entropy(logits, targets, options, detail::chosen_reduction(reduction)));
+  const AnyTensor& scores = detail::float_operand("cross_entropy", logits);
+  KILN_REQUIRE_KIND("cross_entropy", targets, numbers,
+                    "cross_entropy needs its targets as Int class indices or Float probabilities");
+  constexpr int rank = detail::cross_entropy_rank<How, Input, Target>();
+  return detail::typed<rank, detail::static_kind<Input>, detail::static_kind<Target>>(
+      detail::cross_entropy(scores, targets, options, detail::chosen_reduction(reduction)));
 }
-template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How>
+template <detail::TensorHandle Input, detail::TensorHandle Target, detail::LossReduction How>
 [[nodiscard]] auto cross_entropy(const Input& logits, const Target& targets, How reduction) {
   return cross_entropy(logits, targets, {}, reduction);
 }
 
 /// `-(t log(p) + (1 - t) log(1 - p))`, with each logarithm no lower than -100. Throws `ValueError` for a probability or
 /// a target outside [0, 1].
-template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How = Reduction>
+template <detail::TensorHandle Input, detail::TensorHandle Target, detail::LossReduction How = Reduction>
 [[nodiscard]] auto binary_cross_entropy(const Input& probabilities, const Target& targets,
                                         const BinaryCrossEntropyOptions& options = {},
                                         How reduction = Reduction::mean) {
-  return detail::typed<detail::loss_rank<How, Input, Target>(), Float>(
-      detail::binary_cross_entropy(probabilities, targets, options, detail::chosen_reduction(reduction)));
+  return detail::typed_loss("binary_cross_entropy", detail::binary_cross_entropy, probabilities, targets, reduction,
+                            options);
 }
-template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How>
+template <detail::TensorHandle Input, detail::TensorHandle Target, detail::LossReduction How>
 [[nodiscard]] auto binary_cross_entropy(const Input& probabilities, const Target& targets, How reduction) {
   return binary_cross_entropy(probabilities, targets, {}, reduction);
 }
 
 /// `binary_cross_entropy(sigmoid(logits), targets)`, accurate for logits of any size. A `weight` of zero leaves its
 /// element out, even if the logit or the target is infinite or NaN.
-template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How = Reduction>
+template <detail::TensorHandle Input, detail::TensorHandle Target, detail::LossReduction How = Reduction>
 [[nodiscard]] auto binary_cross_entropy_with_logits(const Input& logits, const Target& targets,
                                                     const BinaryCrossEntropyWithLogitsOptions& options = {},
                                                     How reduction = Reduction::mean) {
-  return detail::typed<detail::loss_rank<How, Input, Target>(), Float>(
-      detail::binary_cross_entropy_with_logits(logits, targets, options, detail::chosen_reduction(reduction)));
+  return detail::typed_loss("binary_cross_entropy_with_logits", detail::binary_cross_entropy_with_logits, logits,
+                            targets, reduction, options);
 }
-template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How>
+template <detail::TensorHandle Input, detail::TensorHandle Target, detail::LossReduction How>
 [[nodiscard]] auto binary_cross_entropy_with_logits(const Input& logits, const Target& targets, How reduction) {
   return binary_cross_entropy_with_logits(logits, targets, {}, reduction);
 }
 
 /// `square(input - targets)`.
-template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How>
+template <detail::TensorHandle Input, detail::TensorHandle Target, detail::LossReduction How>
 [[nodiscard]] auto mse_loss(const Input& input, const Target& targets, How reduction) {
-  return detail::typed<detail::loss_rank<How, Input, Target>(), Float>(
-      detail::mse_loss(input, targets, detail::chosen_reduction(reduction)));
+  return detail::typed_loss("mse_loss", detail::mse_loss, input, targets, reduction);
 }
-template <detail::TypedTensor Input, detail::TypedTensor Target>
+template <detail::TensorHandle Input, detail::TensorHandle Target>
 [[nodiscard]] auto mse_loss(const Input& input, const Target& targets) {
   return mse_loss(input, targets, Reduction::mean);
 }
 
 /// With `e = abs(input - targets)`: `e^2 / 2` up to `delta`, and `delta * (e - delta / 2)` beyond.
-template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How = Reduction>
+template <detail::TensorHandle Input, detail::TensorHandle Target, detail::LossReduction How = Reduction>
 [[nodiscard]] auto huber_loss(const Input& input, const Target& targets, const HuberLossOptions& options = {},
                               How reduction = Reduction::mean) {
-  return detail::typed<detail::loss_rank<How, Input, Target>(), Float>(
-      detail::huber_loss(input, targets, options, detail::chosen_reduction(reduction)));
+  return detail::typed_loss("huber_loss", detail::huber_loss, input, targets, reduction, options);
 }
-template <detail::TypedTensor Input, detail::TypedTensor Target, detail::LossReduction How>
+template <detail::TensorHandle Input, detail::TensorHandle Target, detail::LossReduction How>
 [[nodiscard]] auto huber_loss(const Input& input, const Target& targets, How reduction) {
   return huber_loss(input, targets, {}, reduction);
 }

@@ -79,19 +79,27 @@ AnyTensor adaptive_max_pool(const AnyTensor& x, const Shape& sizes, AnyTensor* i
 AnyTensor avg_pool(const AnyTensor& x, const PoolSettings& settings);
 AnyTensor adaptive_avg_pool(const AnyTensor& x, const Shape& sizes);
 
-template <int N, int Rank>
-constexpr int pooled_rank() {
-  static_assert(Rank == dynamic || Rank == N + 2 || Rank == N + 1,
-                "kiln: pooling over N axes needs an input [batch, channels, N sizes] or [channels, N sizes]");
-  return Rank;
+/// The untyped handle of `x`, which is pooled over `N` axes.
+template <int N, int Rank, Kind K>
+auto& pooled_operand(const char* operation, const Tensor<Rank, K>& x) {
+  KILN_REQUIRE_RANK(operation, x, N + 1, N + 2,
+                    "pooling over N axes needs an input [batch, channels, N sizes] or [channels, N sizes]");
+  return untyped(x);
+}
+
+/// The same for an average.
+template <int N, int Rank, Kind K>
+auto& averaged_operand(const char* operation, const Tensor<Rank, K>& x) {
+  pooled_operand<N>(operation, x);
+  return float_operand(operation, x);
 }
 
 template <int Rank, Kind K, class Settings>
-Indexed<Rank, K> pooled_by(AnyTensor (*pool)(const AnyTensor&, const Settings&, AnyTensor*), const AnyTensor& x,
-                           const Settings& settings) {
+Indexed<Rank, K> pool_with_indices(AnyTensor (*pool)(const AnyTensor&, const Settings&, AnyTensor*), const AnyTensor& x,
+                                   const Settings& settings) {
   AnyTensor indices;
   AnyTensor values = pool(x, settings, &indices);
-  return {typed<Rank, K>(std::move(values)), typed<Rank, Int>(std::move(indices))};
+  return {typed<Rank, K>(std::move(values)), typed<Rank, Int, K>(std::move(indices))};
 }
 
 }  // namespace detail
@@ -100,69 +108,75 @@ Indexed<Rank, K> pooled_by(AnyTensor (*pool)(const AnyTensor&, const Settings&, 
 template <int Rank, Kind K>
 [[nodiscard]] auto max_pool1d(const Tensor<Rank, K>& x, const Spatial<1>& kernel,
                               const MaxPoolOptions<1>& options = {}) {
-  return detail::typed<detail::pooled_rank<1, Rank>(), K>(detail::max_pool(x, {kernel, options}));
+  return detail::typed<Rank, K>(detail::max_pool(detail::pooled_operand<1>("max_pool1d", x), {kernel, options}));
 }
 template <int Rank, Kind K>
 [[nodiscard]] auto max_pool2d(const Tensor<Rank, K>& x, const Spatial<2>& kernel,
                               const MaxPoolOptions<2>& options = {}) {
-  return detail::typed<detail::pooled_rank<2, Rank>(), K>(detail::max_pool(x, {kernel, options}));
+  return detail::typed<Rank, K>(detail::max_pool(detail::pooled_operand<2>("max_pool2d", x), {kernel, options}));
 }
 
 /// The same, with the row-major position of each among the pooled axes.
 template <int Rank, Kind K>
 [[nodiscard]] auto max_pool1d_with_indices(const Tensor<Rank, K>& x, const Spatial<1>& kernel,
                                            const MaxPoolOptions<1>& options = {}) {
-  return detail::pooled_by<detail::pooled_rank<1, Rank>(), K>(detail::max_pool, x, {kernel, options});
+  return detail::pool_with_indices<Rank, K>(detail::max_pool, detail::pooled_operand<1>("max_pool1d_with_indices", x),
+                                            {kernel, options});
 }
 template <int Rank, Kind K>
 [[nodiscard]] auto max_pool2d_with_indices(const Tensor<Rank, K>& x, const Spatial<2>& kernel,
                                            const MaxPoolOptions<2>& options = {}) {
-  return detail::pooled_by<detail::pooled_rank<2, Rank>(), K>(detail::max_pool, x, {kernel, options});
+  return detail::pool_with_indices<Rank, K>(detail::max_pool, detail::pooled_operand<2>("max_pool2d_with_indices", x),
+                                            {kernel, options});
 }
 
 /// The mean of each window.
 template <int Rank, Kind K>
 [[nodiscard]] auto avg_pool1d(const Tensor<Rank, K>& x, const Spatial<1>& kernel,
                               const AvgPoolOptions<1>& options = {}) {
-  return detail::typed<detail::pooled_rank<1, Rank>(), detail::float_kind<K>()>(detail::avg_pool(x, {kernel, options}));
+  return detail::typed<Rank, K>(detail::avg_pool(detail::averaged_operand<1>("avg_pool1d", x), {kernel, options}));
 }
 template <int Rank, Kind K>
 [[nodiscard]] auto avg_pool2d(const Tensor<Rank, K>& x, const Spatial<2>& kernel,
                               const AvgPoolOptions<2>& options = {}) {
-  return detail::typed<detail::pooled_rank<2, Rank>(), detail::float_kind<K>()>(detail::avg_pool(x, {kernel, options}));
+  return detail::typed<Rank, K>(detail::avg_pool(detail::averaged_operand<2>("avg_pool2d", x), {kernel, options}));
 }
 
 /// Max pooling to the given `size`. Window i of n covers from `i * length / n`, rounded down, to
 /// `(i + 1) * length / n`, rounded up.
 template <int Rank, Kind K>
 [[nodiscard]] auto adaptive_max_pool1d(const Tensor<Rank, K>& x, const Spatial<1>& size) {
-  return detail::typed<detail::pooled_rank<1, Rank>(), K>(detail::adaptive_max_pool(x, size.values()));
+  return detail::typed<Rank, K>(
+      detail::adaptive_max_pool(detail::pooled_operand<1>("adaptive_max_pool1d", x), size.values()));
 }
 template <int Rank, Kind K>
 [[nodiscard]] auto adaptive_max_pool2d(const Tensor<Rank, K>& x, const Spatial<2>& size) {
-  return detail::typed<detail::pooled_rank<2, Rank>(), K>(detail::adaptive_max_pool(x, size.values()));
+  return detail::typed<Rank, K>(
+      detail::adaptive_max_pool(detail::pooled_operand<2>("adaptive_max_pool2d", x), size.values()));
 }
 
 /// The same, with positions.
 template <int Rank, Kind K>
 [[nodiscard]] auto adaptive_max_pool1d_with_indices(const Tensor<Rank, K>& x, const Spatial<1>& size) {
-  return detail::pooled_by<detail::pooled_rank<1, Rank>(), K>(detail::adaptive_max_pool, x, size.values());
+  return detail::pool_with_indices<Rank, K>(
+      detail::adaptive_max_pool, detail::pooled_operand<1>("adaptive_max_pool1d_with_indices", x), size.values());
 }
 template <int Rank, Kind K>
 [[nodiscard]] auto adaptive_max_pool2d_with_indices(const Tensor<Rank, K>& x, const Spatial<2>& size) {
-  return detail::pooled_by<detail::pooled_rank<2, Rank>(), K>(detail::adaptive_max_pool, x, size.values());
+  return detail::pool_with_indices<Rank, K>(
+      detail::adaptive_max_pool, detail::pooled_operand<2>("adaptive_max_pool2d_with_indices", x), size.values());
 }
 
 /// Average pooling over those windows. A `size` of 1 gives the mean of each channel.
 template <int Rank, Kind K>
 [[nodiscard]] auto adaptive_avg_pool1d(const Tensor<Rank, K>& x, const Spatial<1>& size) {
-  return detail::typed<detail::pooled_rank<1, Rank>(), detail::float_kind<K>()>(
-      detail::adaptive_avg_pool(x, size.values()));
+  return detail::typed<Rank, K>(
+      detail::adaptive_avg_pool(detail::averaged_operand<1>("adaptive_avg_pool1d", x), size.values()));
 }
 template <int Rank, Kind K>
 [[nodiscard]] auto adaptive_avg_pool2d(const Tensor<Rank, K>& x, const Spatial<2>& size) {
-  return detail::typed<detail::pooled_rank<2, Rank>(), detail::float_kind<K>()>(
-      detail::adaptive_avg_pool(x, size.values()));
+  return detail::typed<Rank, K>(
+      detail::adaptive_avg_pool(detail::averaged_operand<2>("adaptive_avg_pool2d", x), size.values()));
 }
 
 }  // namespace kiln

@@ -41,12 +41,11 @@ AnyTensor cross(const AnyTensor& a, const AnyTensor& b, std::int64_t axis);
 AnyTensor trace(const AnyTensor& x);
 AnyTensor cosine_similarity(const AnyTensor& a, const AnyTensor& b, std::int64_t axis, const CosineOptions& options);
 
+/// The kind of a product of two tensors, which must be of one kind.
 template <Kind A, Kind B>
 constexpr Kind product_kind() {
-  return numeric_kind<tensor_kind<Tensor<0, A>, Tensor<0, B>>()>();
+  return tensor_kind<Tensor<0, A>, Tensor<0, B>>();
 }
-
-constexpr bool may_be_vector(int rank) { return rank == 1 || rank == dynamic; }
 
 constexpr int matmul_rank(int a, int b) {
   if (a < 1 || b < 1) return dynamic;
@@ -54,11 +53,11 @@ constexpr int matmul_rank(int a, int b) {
   return a > b ? a : b;
 }
 
-template <int Rank, Kind K, int WeightRank, Kind WeightKind>
+template <Kind BiasKind, int Rank, Kind K, int WeightRank, Kind WeightKind>
 auto typed_linear(const Tensor<Rank, K>& x, const Tensor<WeightRank, WeightKind>& weight, const AnyTensor* bias) {
-  static_assert(Rank != 0, "kiln: linear needs an input with at least one axis");
-  static_assert(WeightRank == 2 || WeightRank == dynamic, "kiln: linear needs a weight of shape [out, in]");
-  return typed<Rank, product_kind<K, WeightKind>()>(linear(x, weight, bias));
+  KILN_REQUIRE_RANK("linear", x, 1, max_rank, "linear needs an input with at least one axis");
+  KILN_REQUIRE_RANK("linear", weight, 2, 2, "linear needs a weight of shape [out, in]");
+  return typed<Rank, product_kind<K, WeightKind>(), BiasKind>(linear(numeric_operand("linear", x), weight, bias));
 }
 
 }  // namespace detail
@@ -69,54 +68,57 @@ template <int RankA, Kind KindA, int RankB, Kind KindB>
 [[nodiscard]] auto matmul(const Tensor<RankA, KindA>& a, const Tensor<RankB, KindB>& b) {
   static_assert(RankA != 0 && RankB != 0, "kiln: matmul needs tensors with at least one axis; scale with *");
   constexpr Kind kind = detail::product_kind<KindA, KindB>();
-  return detail::typed<detail::matmul_rank(RankA, RankB), kind>(detail::matmul(a, b));
+  return detail::typed<detail::matmul_rank(RankA, RankB), kind>(
+      detail::matmul(detail::numeric_operand("matmul", a), b));
 }
 
 /// `matmul(x, weight.transpose())`: [..., in] and [out, in] give [..., out].
 template <int Rank, Kind K, int WeightRank, Kind WeightKind>
 [[nodiscard]] auto linear(const Tensor<Rank, K>& x, const Tensor<WeightRank, WeightKind>& weight) {
-  return detail::typed_linear(x, weight, nullptr);
+  return detail::typed_linear<K>(x, weight, nullptr);
 }
 
 /// The same plus `bias`, of shape [out], unless that has no value.
 template <int Rank, Kind K, int WeightRank, Kind WeightKind, int BiasRank, Kind BiasKind>
 [[nodiscard]] auto linear(const Tensor<Rank, K>& x, const Tensor<WeightRank, WeightKind>& weight,
                           const Tensor<BiasRank, BiasKind>& bias) {
-  static_assert(detail::may_be_vector(BiasRank) && BiasKind == K,
+  KILN_REQUIRE_RANK("linear", bias, 1, 1, "linear needs a bias of shape [out], of the input's kind");
+  static_assert(BiasKind == K || BiasKind == detail::dynamic_kind || K == detail::dynamic_kind,
                 "kiln: linear needs a bias of shape [out], of the input's kind");
-  return detail::typed_linear(x, weight, &detail::untyped(bias));
+  return detail::typed_linear<BiasKind>(x, weight, &detail::untyped(bias));
 }
 
 /// The sum of the products of two vectors of one length. Throws `ShapeError` for any other shapes.
 template <int RankA, Kind KindA, int RankB, Kind KindB>
 [[nodiscard]] auto dot(const Tensor<RankA, KindA>& a, const Tensor<RankB, KindB>& b) {
-  static_assert(detail::may_be_vector(RankA) && detail::may_be_vector(RankB),
+  static_assert(detail::ranks_agree(RankA, 1) && detail::ranks_agree(RankB, 1),
                 "kiln: dot needs two vectors; for more axes use matmul, or sum(a * b, axis)");
-  return detail::typed<0, detail::product_kind<KindA, KindB>()>(detail::dot(a, b));
+  return detail::typed<0, detail::product_kind<KindA, KindB>()>(detail::dot(detail::numeric_operand("dot", a), b));
 }
 
 /// [m] and [n] give [m, n]. Throws `ShapeError` unless both are vectors.
 template <int RankA, Kind KindA, int RankB, Kind KindB>
 [[nodiscard]] auto outer(const Tensor<RankA, KindA>& a, const Tensor<RankB, KindB>& b) {
-  static_assert(detail::may_be_vector(RankA) && detail::may_be_vector(RankB),
+  static_assert(detail::ranks_agree(RankA, 1) && detail::ranks_agree(RankB, 1),
                 "kiln: outer needs two vectors; flatten them, or use einsum");
-  return detail::typed<2, detail::product_kind<KindA, KindB>()>(detail::outer(a, b));
+  return detail::typed<2, detail::product_kind<KindA, KindB>()>(detail::outer(detail::numeric_operand("outer", a), b));
 }
 
 /// The cross products of the vectors along `axis` of the shape that `a` and `b` broadcast to. Throws `ShapeError`
 /// unless both have size 3 there.
 template <int RankA, Kind KindA, int RankB, Kind KindB>
 [[nodiscard]] auto cross(const Tensor<RankA, KindA>& a, const Tensor<RankB, KindB>& b, detail::Size axis = -1) {
-  static_assert(RankA != 0 && RankB != 0, "kiln: cross needs tensors with an axis of size 3");
+  KILN_REQUIRE_RANK("cross", a, 1, max_rank, "cross needs tensors with an axis of size 3");
+  KILN_REQUIRE_RANK("cross", b, 1, max_rank, "cross needs tensors with an axis of size 3");
   constexpr int rank = detail::broadcast_rank<Tensor<RankA, KindA>, Tensor<RankB, KindB>>();
-  return detail::typed<rank, detail::product_kind<KindA, KindB>()>(detail::cross(a, b, axis));
+  return detail::typed<rank, detail::product_kind<KindA, KindB>()>(
+      detail::cross(detail::numeric_operand("cross", a), b, axis));
 }
 
 /// The sum of a matrix's diagonal, with the dtypes of `sum`. Throws `ShapeError` for another rank.
 template <int Rank, Kind K>
 [[nodiscard]] auto trace(const Tensor<Rank, K>& x) {
-  static_assert(Rank == 2 || Rank == dynamic,
-                "kiln: trace needs a matrix; for a batch use sum(x.diagonal(0, -2, -1), -1)");
+  KILN_REQUIRE_RANK("trace", x, 2, 2, "trace needs a matrix; for a batch use sum(x.diagonal(0, -2, -1), -1)");
   return detail::typed<0, detail::total_kind<K>>(detail::trace(x));
 }
 
@@ -126,9 +128,13 @@ template <int Rank, Kind K>
 template <int RankA, Kind KindA, int RankB, Kind KindB>
 [[nodiscard]] auto cosine_similarity(const Tensor<RankA, KindA>& a, const Tensor<RankB, KindB>& b,
                                      detail::Size axis = 1, const CosineOptions& options = {}) {
-  constexpr Kind kind = detail::float_kind<detail::product_kind<KindA, KindB>()>();
+  constexpr Kind kind = detail::product_kind<KindA, KindB>();
   constexpr int rank = detail::broadcast_rank<Tensor<RankA, KindA>, Tensor<RankB, KindB>>();
-  return detail::typed<detail::changed_rank<rank, -1>(), kind>(detail::cosine_similarity(a, b, axis, options));
+  const AnyTensor& first = detail::float_operand("cosine_similarity", a);
+  if constexpr (kind == detail::dynamic_kind) {
+    if (b.rank() == 0) detail::require_rank_change("cosine_similarity", first, -1);
+  }
+  return detail::typed<detail::changed_rank<rank, -1>(), kind>(detail::cosine_similarity(first, b, axis, options));
 }
 
 }  // namespace kiln

@@ -46,7 +46,7 @@ AnyTensor codes(const AnyTensor& x);
 /// the last axis, and `ValueError` if `x` holds NaN, infinity, or a value too large for the f16 scales of a GGUF type.
 template <int Rank, Kind K>
 [[nodiscard]] auto quantize(const Tensor<Rank, K>& x, const Scheme& scheme, const CalibrationOptions& options = {}) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::quantize(x, scheme, options));
+  return detail::typed<Rank, K>(detail::quantize(detail::float_operand("quantize", x), scheme, options));
 }
 
 /// Quantizes with the given parameters, of which a single one serves all groups; values beyond their range take the
@@ -54,7 +54,7 @@ template <int Rank, Kind K>
 /// suit the scheme.
 template <int Rank, Kind K>
 [[nodiscard]] auto quantize(const Tensor<Rank, K>& x, const Quantization& parameters) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::quantize(x, parameters));
+  return detail::typed<Rank, K>(detail::quantize(detail::float_operand("quantize", x), parameters));
 }
 template <int Rank, Kind K>
 [[nodiscard]] auto quantize(const Tensor<Rank, K>& x, const Scheme& scheme, double scale, detail::Size zero_point = 0) {
@@ -65,8 +65,7 @@ template <int Rank, Kind K>
 template <int Rank, Kind K>
 [[nodiscard]] Quantization calibrate(const Tensor<Rank, K>& x, const Scheme& scheme,
                                      const CalibrationOptions& options = {}) {
-  static_assert(detail::float_kind<K>() == Float);
-  return detail::calibrate(x, scheme, options);
+  return detail::calibrate(detail::float_operand("calibrate", x), scheme, options);
 }
 
 /// The values that `quantize` would store, in the dtype of `x`. The gradient passes straight through, except to values
@@ -74,11 +73,11 @@ template <int Rank, Kind K>
 template <int Rank, Kind K>
 [[nodiscard]] auto fake_quantize(const Tensor<Rank, K>& x, const Scheme& scheme,
                                  const CalibrationOptions& options = {}) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::fake_quantize(x, scheme, options));
+  return detail::typed<Rank, K>(detail::fake_quantize(detail::float_operand("fake_quantize", x), scheme, options));
 }
 template <int Rank, Kind K>
 [[nodiscard]] auto fake_quantize(const Tensor<Rank, K>& x, const Quantization& parameters) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::fake_quantize(x, parameters));
+  return detail::typed<Rank, K>(detail::fake_quantize(detail::float_operand("fake_quantize", x), parameters));
 }
 template <int Rank, Kind K>
 [[nodiscard]] auto fake_quantize(const Tensor<Rank, K>& x, const Scheme& scheme, double scale,
@@ -89,14 +88,14 @@ template <int Rank, Kind K>
 /// The values of a quantized tensor as f32. A plain tensor is cloned.
 template <int Rank, Kind K>
 [[nodiscard]] auto dequantize(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::dequantize(x));
+  return detail::typed<Rank, K>(detail::dequantize(detail::float_operand("dequantize", x)));
 }
 
 /// The stored integers, as one i8 for each element. Throws `TypeError` unless `x` is quantized.
 template <int Rank, Kind K>
-[[nodiscard]] Tensor<Rank, Int> codes(const Tensor<Rank, K>& x) {
-  static_assert(K == Float, "kiln: codes needs a quantized tensor, whose kind is Float");
-  return detail::typed<Rank, Int>(detail::codes(x));
+[[nodiscard]] auto codes(const Tensor<Rank, K>& x) {
+  KILN_REQUIRE_KIND("codes", x, floats, "codes needs a quantized tensor, whose kind is Float");
+  return detail::typed<Rank, Int, K>(detail::codes(x));
 }
 
 /// The scheme of `x`, or of the tensor that it views if it cuts across that one's groups. Throws `TypeError` unless `x`

@@ -37,27 +37,32 @@ struct OneAxis {
 };
 
 /// Calls `function(x, axes, keep, options...)` with the axes that `which` names, or null for all, and gives its result
-/// the rank of a reduction.
+/// the rank of a reduction and the kind `Result`. Only a `Float` tensor has a `Float` result.
 template <Kind Result, class Keep, class Function, int Rank, Kind K, class Which, class... Options>
-auto over_axes(Function function, const Tensor<Rank, K>& x, const Which& which, const Options&... options) {
+auto over_axes(const char* operation, Function function, const Tensor<Rank, K>& x, const Which& which,
+               const Options&... options) {
+  if constexpr (Result == Float) float_operand(operation, x);
   static_assert(OneOf<Keep, KeepDim, DropDim>, "kiln: the argument after the axes can only be keepdim");
   constexpr bool keep = std::same_as<Keep, KeepDim> || std::same_as<Which, KeepDim>;
   if constexpr (OneOf<Which, AllAxes, KeepDim>) {
-    return typed<keep ? Rank : 0, Result>(function(untyped(x), nullptr, keep, options...));
+    return typed<keep ? Rank : 0, Result, K>(function(untyped(x), nullptr, keep, options...));
   } else if constexpr (std::same_as<Which, OneAxis>) {
-    return over_axes<Result, Keep>(function, x, std::int64_t{which.axis}, options...);
+    return over_axes<Result, Keep>(operation, function, x, std::int64_t{which.axis}, options...);
   } else if constexpr (Integer<Which>) {
     const Axes axes = {Size(which)};
     constexpr int dropped_rank = changed_rank<Rank, -1>();
-    return typed<keep ? Rank : dropped_rank, Result>(function(untyped(x), &axes, keep, options...));
+    return typed<keep ? Rank : dropped_rank, Result, K>(
+        function(operand_changing_rank<-1>(operation, x), &axes, keep, options...));
   } else {
     static_assert(!std::same_as<Which, bool>, "kiln: to keep the reduced axes pass keepdim, not true");
     static_assert(std::convertible_to<const Which&, Axes>,
                   "kiln: a reduction takes an axis or a list of axes; to compare two operands use maximum or minimum");
     const Axes axes = which;
     constexpr int count = static_length<Which>;
-    constexpr int dropped_rank = count == dynamic ? dynamic : changed_rank<Rank, count == dynamic ? 0 : -count>();
-    return typed<keep ? Rank : dropped_rank, Result>(function(untyped(x), &axes, keep, options...));
+    constexpr int change = count == dynamic ? 0 : -count;
+    constexpr int dropped_rank = count == dynamic ? dynamic : changed_rank<Rank, change>();
+    return typed<keep ? Rank : dropped_rank, Result, K>(
+        function(operand_changing_rank<change>(operation, x), &axes, keep, options...));
   }
 }
 
@@ -70,8 +75,8 @@ struct ReduceCall {
 };
 
 template <Kind Result, class Keep, int Rank, Kind K, class Which>
-auto reduction(ReduceOp reduce_op, const Tensor<Rank, K>& x, const Which& which) {
-  return over_axes<Result, Keep>(ReduceCall{reduce_op}, x, which);
+auto reduction(const char* operation, ReduceOp reduce_op, const Tensor<Rank, K>& x, const Which& which) {
+  return over_axes<Result, Keep>(operation, ReduceCall{reduce_op}, x, which);
 }
 
 }  // namespace detail
@@ -79,7 +84,7 @@ auto reduction(ReduceOp reduce_op, const Tensor<Rank, K>& x, const Which& which)
 /// The sum, accumulated as a tree along every axis. `Int` and `Bool` give i64, but u64 stays u64.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto sum(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<detail::total_kind<K>, Keep>(detail::ReduceOp::sum, x, axes);
+  return detail::reduction<detail::total_kind<K>, Keep>("sum", detail::ReduceOp::sum, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto sum(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -89,7 +94,7 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// The mean, even where the sum would overflow; NaN for no elements.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto mean(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<detail::float_kind<K>(), Keep>(detail::ReduceOp::mean, x, axes);
+  return detail::reduction<Float, Keep>("mean", detail::ReduceOp::mean, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto mean(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -99,7 +104,7 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// The product, with the dtypes of `sum`.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto prod(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<detail::total_kind<K>, Keep>(detail::ReduceOp::prod, x, axes);
+  return detail::reduction<detail::total_kind<K>, Keep>("prod", detail::ReduceOp::prod, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto prod(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -109,7 +114,7 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// The largest value, or NaN if there is one. Ties share the gradient. Throws `ShapeError` for an empty axis.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto max(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<K, Keep>(detail::ReduceOp::max, x, axes);
+  return detail::reduction<K, Keep>("max", detail::ReduceOp::max, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto max(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -119,7 +124,7 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// The smallest value, as `max`.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto min(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<K, Keep>(detail::ReduceOp::min, x, axes);
+  return detail::reduction<K, Keep>("min", detail::ReduceOp::min, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto min(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -129,7 +134,7 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// Whether some element is not zero.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto any(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<Bool, Keep>(detail::ReduceOp::any, x, axes);
+  return detail::reduction<Bool, Keep>("any", detail::ReduceOp::any, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto any(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -139,7 +144,7 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// Whether no element is zero.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto all(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<Bool, Keep>(detail::ReduceOp::all, x, axes);
+  return detail::reduction<Bool, Keep>("all", detail::ReduceOp::all, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto all(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -151,7 +156,7 @@ template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::
 [[nodiscard]] auto argmax(const Tensor<Rank, K>& x, const Which& axis = {}, Keep /*keep*/ = {}) {
   static_assert(detail::Integer<Which> || detail::OneOf<Which, detail::AllAxes, KeepDim>,
                 "kiln: argmax takes one axis");
-  return detail::reduction<Int, Keep>(detail::ReduceOp::argmax, x, axis);
+  return detail::reduction<Int, Keep>("argmax", detail::ReduceOp::argmax, x, axis);
 }
 
 /// The index of the first smallest value or NaN, as `argmax`.
@@ -159,7 +164,7 @@ template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::
 [[nodiscard]] auto argmin(const Tensor<Rank, K>& x, const Which& axis = {}, Keep /*keep*/ = {}) {
   static_assert(detail::Integer<Which> || detail::OneOf<Which, detail::AllAxes, KeepDim>,
                 "kiln: argmin takes one axis");
-  return detail::reduction<Int, Keep>(detail::ReduceOp::argmin, x, axis);
+  return detail::reduction<Int, Keep>("argmin", detail::ReduceOp::argmin, x, axis);
 }
 
 }  // namespace kiln

@@ -27,16 +27,16 @@ template <int Rank, Kind K>
 
 /// The same with a count for each entry. Throws `ShapeError` unless there are as many counts as entries, or one.
 template <int Rank, Kind K, int CountRank, Kind CountKind>
-[[nodiscard]] Tensor<Rank, K> repeat(const Tensor<Rank, K>& x, const Tensor<CountRank, CountKind>& counts,
-                                     detail::Size axis) {
-  static_assert(CountKind == Int && CountRank <= 1, "kiln: repeat needs its counts as an Int tensor of rank 1");
-  return detail::typed<Rank, K>(detail::repeat_each(x, counts, axis));
+[[nodiscard]] auto repeat(const Tensor<Rank, K>& x, const Tensor<CountRank, CountKind>& counts, detail::Size axis) {
+  KILN_REQUIRE_KIND("repeat", counts, integers, "repeat needs its counts as an Int tensor of rank 1");
+  KILN_REQUIRE_RANK("repeat", counts, 0, 1, "repeat needs its counts as an Int tensor of rank 1");
+  return detail::typed<Rank, K, CountKind>(detail::repeat_each(x, counts, axis));
 }
 
 /// With no axis, the elements of the flattened tensor.
 template <int Rank, Kind K, class Counts>
-  requires detail::Integer<Counts> || detail::TypedTensor<Counts>
-[[nodiscard]] Tensor<1, K> repeat(const Tensor<Rank, K>& x, const Counts& counts) {
+  requires detail::Integer<Counts> || detail::TensorHandle<Counts>
+[[nodiscard]] auto repeat(const Tensor<Rank, K>& x, const Counts& counts) {
   return repeat(x.flatten(), counts, 0);
 }
 

@@ -31,10 +31,10 @@ namespace detail {
 AnyTensor rope(const AnyTensor& x, const AnyTensor* positions, const RopeOptions& options);
 
 template <int Rank, Kind K>
-Tensor<Rank> typed_rope(const Tensor<Rank, K>& x, const AnyTensor* positions, const RopeOptions& options) {
-  static_assert(float_kind<K>() == K && (Rank >= 2 || Rank == dynamic),
-                "kiln: rope needs a tensor of shape [..., length, size]");
-  return typed<Rank>(rope(untyped(x), positions, options));
+auto& rope_input(const Tensor<Rank, K>& x) {
+  float_operand("rope", x);
+  KILN_REQUIRE_RANK("rope", x, 2, max_rank, "rope needs a tensor of shape [..., length, size]");
+  return untyped(x);
 }
 
 }  // namespace detail
@@ -44,7 +44,7 @@ Tensor<Rank> typed_rope(const Tensor<Rank, K>& x, const AnyTensor* positions, co
 /// an odd size, and `ValueError` for a base that is not positive and finite.
 template <int Rank, Kind K>
 [[nodiscard]] auto rope(const Tensor<Rank, K>& x, const RopeOptions& options = {}) {
-  return detail::typed_rope(x, nullptr, options);
+  return detail::typed<Rank, K>(detail::rope(detail::rope_input(x), nullptr, options));
 }
 
 /// The same at the given `Int` or `Float` positions: [length], or of the rank of [..., length] and broadcasting to it,
@@ -52,8 +52,9 @@ template <int Rank, Kind K>
 template <int Rank, Kind K, int PositionRank, Kind PositionKind>
 [[nodiscard]] auto rope(const Tensor<Rank, K>& x, const Tensor<PositionRank, PositionKind>& positions,
                         const RopeOptions& options = {}) {
-  static_assert(PositionKind != Bool, "kiln: rope needs Int or Float positions");
-  return detail::typed_rope(x, &detail::untyped(positions), options);
+  KILN_REQUIRE_KIND("rope", positions, numbers, "rope needs Int or Float positions");
+  return detail::typed<Rank, K, PositionKind>(
+      detail::rope(detail::rope_input(x), &detail::untyped(positions), options));
 }
 
 }  // namespace kiln

@@ -46,28 +46,27 @@ template <Kind K = Float, std::size_t N>
 
 /// The same with a probability for each element. A `Float` result has their dtype by default, and is not tracked.
 template <Kind K = Float, int Rank, Kind Given>
-[[nodiscard]] Tensor<Rank, K> bernoulli(const Tensor<Rank, Given>& probabilities, const RandomOptions& options = {}) {
-  [[maybe_unused]] constexpr Kind checked = detail::float_kind<Given>();
-  return detail::typed<Rank, K>(detail::bernoulli(probabilities, K, options));
+[[nodiscard]] auto bernoulli(const Tensor<Rank, Given>& probabilities, const RandomOptions& options = {}) {
+  return detail::typed<Rank, K, Given>(
+      detail::bernoulli(detail::float_operand("bernoulli", probabilities), K, options));
 }
 
 /// Draws `count` classes for each row of `weights` [..., classes], each with a probability in proportion to its weight,
 /// and gives them as [..., count] in the order drawn. This is PyTorch's `multinomial`. Throws `ValueError` for a weight
 /// that is negative or not finite, and for a row with too few positive weights to draw from.
 template <int Rank, Kind K>
-[[nodiscard]] Tensor<Rank, Int> categorical(const Tensor<Rank, K>& weights, detail::Size count,
-                                            const CategoricalOptions& options = {}) {
-  [[maybe_unused]] constexpr Kind checked = detail::float_kind<K>();
-  static_assert(Rank != 0, "kiln: categorical needs weights with an axis of classes");
-  return detail::typed<Rank, Int>(detail::categorical(weights, count, options));
+[[nodiscard]] auto categorical(const Tensor<Rank, K>& weights, detail::Size count,
+                               const CategoricalOptions& options = {}) {
+  detail::float_operand("categorical", weights);
+  KILN_REQUIRE_RANK("categorical", weights, 1, max_rank, "categorical needs weights with an axis of classes");
+  return detail::typed<Rank, Int, K>(detail::categorical(weights, count, options));
 }
 
 /// Multiplies each element by zero with the given probability, and the others by `1 / (1 - probability)`. It saves one
 /// byte an element for the gradient. Throws `ValueError` unless the probability is from 0 to 1.
 template <int Rank, Kind K>
-[[nodiscard]] Tensor<Rank> dropout(const Tensor<Rank, K>& x, double probability = 0.5,
-                                   const DropoutOptions& options = {}) {
-  return detail::typed<Rank, detail::float_kind<K>()>(detail::dropout(x, probability, options));
+[[nodiscard]] auto dropout(const Tensor<Rank, K>& x, double probability = 0.5, const DropoutOptions& options = {}) {
+  return detail::typed<Rank, K>(detail::dropout(detail::float_operand("dropout", x), probability, options));
 }
 /// To turn it off, write `dropout(x, p, {.training = false})`.
 template <int Rank, Kind K>

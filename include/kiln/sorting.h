@@ -28,28 +28,24 @@ struct TopkOptions {
 
 /// The optional settings of `searchsorted`.
 struct SearchSortedOptions {
-  /// Gives the place after the elements that equal a value, rather than before them.
+  /// Gives the index after the elements that equal a value, rather than before them.
   bool right = false;
 };
 
-/// The result of `unique`.
+/// The result of `unique`. For an `AnyTensor` all three are an `AnyTensor`.
 template <int Rank, Kind K = Float>
 struct Unique {
   /// The distinct elements, ascending.
-  Tensor<1, K> values;
+  detail::ResultTensor<1, K> values;
   /// Where each element of the input is in `values`: `take(values, 0, inverse)` is the input.
-  Tensor<Rank, Int> inverse;
+  detail::ResultTensor<Rank, Int, K> inverse;
   /// How often each of `values` occurs.
-  Tensor<1, Int> counts;
+  detail::ResultTensor<1, Int, K> counts;
 };
 
 namespace detail {
 
-struct AnyUnique {
-  AnyTensor values;
-  AnyTensor inverse;
-  AnyTensor counts;
-};
+using AnyUnique = Unique<dynamic, dynamic_kind>;
 
 AnyIndexed sort(const AnyTensor& x, std::int64_t axis, const SortOptions& options);
 AnyTensor argsort(const AnyTensor& x, std::int64_t axis, const SortOptions& options);
@@ -64,7 +60,7 @@ AnyUnique unique(const AnyTensor& x);
 /// The elements in order along `axis`, and the indices that they had.
 template <int Rank, Kind K>
 [[nodiscard]] Indexed<Rank, K> sort(const Tensor<Rank, K>& x, detail::Size axis = -1, const SortOptions& options = {}) {
-  return detail::typed<detail::rank_with_axis<Rank>(), K>(detail::sort(x, axis, options));
+  return detail::typed<Rank, K>(detail::sort(detail::operand_with_axis("sort", x), axis, options));
 }
 template <int Rank, Kind K>
 [[nodiscard]] Indexed<Rank, K> sort(const Tensor<Rank, K>& x, const SortOptions& options) {
@@ -73,12 +69,11 @@ template <int Rank, Kind K>
 
 /// The indices of `sort` alone.
 template <int Rank, Kind K>
-[[nodiscard]] Tensor<Rank, Int> argsort(const Tensor<Rank, K>& x, detail::Size axis = -1,
-                                        const SortOptions& options = {}) {
-  return detail::typed<detail::rank_with_axis<Rank>(), Int>(detail::argsort(x, axis, options));
+[[nodiscard]] auto argsort(const Tensor<Rank, K>& x, detail::Size axis = -1, const SortOptions& options = {}) {
+  return detail::typed<Rank, Int, K>(detail::argsort(detail::operand_with_axis("argsort", x), axis, options));
 }
 template <int Rank, Kind K>
-[[nodiscard]] Tensor<Rank, Int> argsort(const Tensor<Rank, K>& x, const SortOptions& options) {
+[[nodiscard]] auto argsort(const Tensor<Rank, K>& x, const SortOptions& options) {
   return argsort(x, -1, options);
 }
 
@@ -87,7 +82,7 @@ template <int Rank, Kind K>
 template <int Rank, Kind K>
 [[nodiscard]] Indexed<Rank, K> topk(const Tensor<Rank, K>& x, detail::Size k, detail::Size axis = -1,
                                     const TopkOptions& options = {}) {
-  return detail::typed<detail::rank_with_axis<Rank>(), K>(detail::topk(x, k, axis, options));
+  return detail::typed<Rank, K>(detail::topk(detail::operand_with_axis("topk", x), k, axis, options));
 }
 template <int Rank, Kind K>
 [[nodiscard]] Indexed<Rank, K> topk(const Tensor<Rank, K>& x, detail::Size k, const TopkOptions& options) {
@@ -98,7 +93,7 @@ template <int Rank, Kind K>
 /// as `sum` does. The gradient goes to the elements that `sort` puts in the middle.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto median(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::over_axes<detail::float_kind<K>(), Keep>(detail::median, x, axes);
+  return detail::over_axes<Float, Keep>("median", detail::median, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto median(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -108,23 +103,22 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// For each of `values`, the i64 index at which inserting it keeps the last axis of `sorted` ascending. A `sorted` of
 /// rank 1 serves values of any shape; otherwise the other axes of the two must agree, or it throws `ShapeError`.
 template <int SortedRank, Kind K, int Rank, Kind ValueKind>
-[[nodiscard]] Tensor<Rank, Int> searchsorted(const Tensor<SortedRank, K>& sorted, const Tensor<Rank, ValueKind>& values,
-                                             const SearchSortedOptions& options = {}) {
-  static_assert(K == ValueKind,
-                "kiln: the operands are of different kinds; convert one with .to<Float>() or .to<Int>()");
-  static_assert(
-      detail::rank_with_axis<SortedRank>() == 1 || SortedRank == dynamic || Rank == dynamic || SortedRank == Rank,
-      "kiln: searchsorted needs one sorted row, or one for each row of the values");
-  return detail::typed<Rank, Int>(detail::searchsorted(sorted, values, options));
+[[nodiscard]] auto searchsorted(const Tensor<SortedRank, K>& sorted, const Tensor<Rank, ValueKind>& values,
+                                const SearchSortedOptions& options = {}) {
+  constexpr Kind kind = detail::tensor_kind<Tensor<SortedRank, K>, Tensor<Rank, ValueKind>>();
+  const AnyTensor& rows = detail::operand_with_axis("searchsorted", sorted);
+  static_assert(SortedRank == 1 || detail::ranks_agree(SortedRank, Rank),
+                "kiln: searchsorted needs one sorted row, or one for each row of the values");
+  return detail::typed<Rank, Int, kind>(detail::searchsorted(rows, values, options));
 }
 
-/// The distinct elements of the whole tensor, with their places and counts. As in PyTorch, each NaN is distinct. The
-/// gradient of a value goes to its first occurrence.
+/// The distinct elements of the whole tensor, with the inverse indices and the counts. As in PyTorch, each NaN is
+/// distinct. The gradient of a value goes to its first occurrence.
 template <int Rank, Kind K>
 [[nodiscard]] Unique<Rank, K> unique(const Tensor<Rank, K>& x) {
   detail::AnyUnique result = detail::unique(x);
-  return {detail::typed<1, K>(std::move(result.values)), detail::typed<Rank, Int>(std::move(result.inverse)),
-          detail::typed<1, Int>(std::move(result.counts))};
+  return {detail::typed<1, K>(std::move(result.values)), detail::typed<Rank, Int, K>(std::move(result.inverse)),
+          detail::typed<1, Int, K>(std::move(result.counts))};
 }
 
 }  // namespace kiln

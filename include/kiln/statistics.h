@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "kiln/detail/named_only.h"
+#include "kiln/detail/tensor_field.h"
 #include "kiln/reduction.h"
 #include "kiln/tensor.h"
 
@@ -31,9 +32,9 @@ struct CovarianceOptions {
   /// The sums of products are divided by the number of observations less this.
   double correction = 1;
   /// How many times each observation was made. By default, once.
-  Tensor<1, Int> fweights = {};
+  detail::TensorField<1, Int> fweights = {};
   /// The importance of each observation. By default they are equal.
-  Tensor<1> aweights = {};
+  detail::TensorField<1> aweights = {};
 };
 
 namespace detail {
@@ -52,52 +53,52 @@ AnyTensor cov(const AnyTensor& x, const CovarianceOptions& options);
 /// exactly zero for equal values. If the correction leaves no values to divide by, it is infinite or NaN.
 template <int Rank, Kind K>
 [[nodiscard]] auto var(const Tensor<Rank, K>& x, const VarianceOptions& options = {}) {
-  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::var, x, detail::AllAxes{}, options);
+  return detail::over_axes<Float, detail::DropDim>("var", detail::var, x, detail::AllAxes{}, options);
 }
 template <int Rank, Kind K, class Which = detail::OneAxis>
 [[nodiscard]] auto var(const Tensor<Rank, K>& x, const Which& axes, const VarianceOptions& options = {}) {
-  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::var, x, axes, options);
+  return detail::over_axes<Float, detail::DropDim>("var", detail::var, x, axes, options);
 }
 template <int Rank, Kind K, class Which>
 [[nodiscard]] auto var(const Tensor<Rank, K>& x, const Which& axes, KeepDim /*keep*/,
                        const VarianceOptions& options = {}) {
-  return detail::over_axes<detail::float_kind<K>(), KeepDim>(detail::var, x, axes, options);
+  return detail::over_axes<Float, KeepDim>("var", detail::var, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
   requires(N > 1)
 [[nodiscard]] auto var(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], const VarianceOptions& options = {}) {
-  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::var, x, axes, options);
+  return detail::over_axes<Float, detail::DropDim>("var", detail::var, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
 [[nodiscard]] auto var(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], KeepDim /*keep*/,
                        const VarianceOptions& options = {}) {
-  return detail::over_axes<detail::float_kind<K>(), KeepDim>(detail::var, x, axes, options);
+  return detail::over_axes<Float, KeepDim>("var", detail::var, x, axes, options);
 }
 
 /// The square root of `var`. Where it is zero, so is its gradient.
 template <int Rank, Kind K>
 [[nodiscard]] auto stddev(const Tensor<Rank, K>& x, const VarianceOptions& options = {}) {
-  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::stddev, x, detail::AllAxes{}, options);
+  return detail::over_axes<Float, detail::DropDim>("stddev", detail::stddev, x, detail::AllAxes{}, options);
 }
 template <int Rank, Kind K, class Which = detail::OneAxis>
 [[nodiscard]] auto stddev(const Tensor<Rank, K>& x, const Which& axes, const VarianceOptions& options = {}) {
-  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::stddev, x, axes, options);
+  return detail::over_axes<Float, detail::DropDim>("stddev", detail::stddev, x, axes, options);
 }
 template <int Rank, Kind K, class Which>
 [[nodiscard]] auto stddev(const Tensor<Rank, K>& x, const Which& axes, KeepDim /*keep*/,
                           const VarianceOptions& options = {}) {
-  return detail::over_axes<detail::float_kind<K>(), KeepDim>(detail::stddev, x, axes, options);
+  return detail::over_axes<Float, KeepDim>("stddev", detail::stddev, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
   requires(N > 1)
 [[nodiscard]] auto stddev(const Tensor<Rank, K>& x, const detail::Size (&axes)[N],
                           const VarianceOptions& options = {}) {
-  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::stddev, x, axes, options);
+  return detail::over_axes<Float, detail::DropDim>("stddev", detail::stddev, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
 [[nodiscard]] auto stddev(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], KeepDim /*keep*/,
                           const VarianceOptions& options = {}) {
-  return detail::over_axes<detail::float_kind<K>(), KeepDim>(detail::stddev, x, axes, options);
+  return detail::over_axes<Float, KeepDim>("stddev", detail::stddev, x, axes, options);
 }
 
 /// The vector norm `sum(abs(x)^p)^(1/p)`, by default the Euclidean length; a bare number, as in `norm(x, 1)`, is an
@@ -106,36 +107,36 @@ template <int Rank, Kind K, std::size_t N>
 /// `p` and an empty axis.
 template <int Rank, Kind K>
 [[nodiscard]] auto norm(const Tensor<Rank, K>& x, const NormOptions& options = {}) {
-  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::norm, x, detail::AllAxes{}, options);
+  return detail::over_axes<Float, detail::DropDim>("norm", detail::norm, x, detail::AllAxes{}, options);
 }
 template <int Rank, Kind K, class Which = detail::OneAxis>
 [[nodiscard]] auto norm(const Tensor<Rank, K>& x, const Which& axes, const NormOptions& options = {}) {
-  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::norm, x, axes, options);
+  return detail::over_axes<Float, detail::DropDim>("norm", detail::norm, x, axes, options);
 }
 template <int Rank, Kind K, class Which>
 [[nodiscard]] auto norm(const Tensor<Rank, K>& x, const Which& axes, KeepDim /*keep*/,
                         const NormOptions& options = {}) {
-  return detail::over_axes<detail::float_kind<K>(), KeepDim>(detail::norm, x, axes, options);
+  return detail::over_axes<Float, KeepDim>("norm", detail::norm, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
   requires(N > 1)
 [[nodiscard]] auto norm(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], const NormOptions& options = {}) {
-  return detail::over_axes<detail::float_kind<K>(), detail::DropDim>(detail::norm, x, axes, options);
+  return detail::over_axes<Float, detail::DropDim>("norm", detail::norm, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
 [[nodiscard]] auto norm(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], KeepDim /*keep*/,
                         const NormOptions& options = {}) {
-  return detail::over_axes<detail::float_kind<K>(), KeepDim>(detail::norm, x, axes, options);
+  return detail::over_axes<Float, KeepDim>("norm", detail::norm, x, axes, options);
 }
 
 /// `log(sum(exp(x)))` without overflow. No values, or only -infinity, give -infinity and a gradient of zero.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto logsumexp(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::over_axes<detail::float_kind<K>(), Keep>(detail::logsumexp, x, axes);
+  return detail::over_axes<Float, Keep>("logsumexp", detail::logsumexp, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto logsumexp(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep /*keep*/ = {}) {
-  return detail::over_axes<detail::float_kind<K>(), Keep>(detail::logsumexp, x, axes);
+  return detail::over_axes<Float, Keep>("logsumexp", detail::logsumexp, x, axes);
 }
 
 /// The covariance matrix [variables, variables] of [variables, observations]; of one vector of observations, its
@@ -143,9 +144,9 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// all are zero.
 template <int Rank, Kind K>
 [[nodiscard]] auto cov(const Tensor<Rank, K>& x, const CovarianceOptions& options = {}) {
-  static_assert(Rank == dynamic || Rank == 1 || Rank == 2, "kiln: cov needs [variables, observations], or one vector");
+  KILN_REQUIRE_RANK("cov", x, 1, 2, "cov needs [variables, observations], or one vector");
   constexpr int rank = Rank == 1 ? 0 : Rank;
-  return detail::typed<rank, detail::float_kind<K>()>(detail::cov(x, options));
+  return detail::typed<rank, K>(detail::cov(detail::float_operand("cov", x), options));
 }
 
 }  // namespace kiln

@@ -12,17 +12,11 @@
 #include "kiln/any_tensor.h"
 #include "kiln/buffer.h"
 #include "kiln/detail/element.h"
+#include "kiln/detail/elementwise.h"
 #include "kiln/detail/literal.h"
-#include "kiln/detail/operand.h"
+#include "kiln/detail/rules.h"
 
 namespace kiln {
-
-namespace detail {
-
-/// `x.to(dtype)`, where `dtype` must be of `kind`. The default is the dtype of `x` if that is, else the kind's own.
-AnyTensor convert(const AnyTensor& x, Kind kind, std::optional<DType> dtype);
-
-}  // namespace detail
 
 /// A handle to an array of `Rank` axes (0 to 8, or `dynamic`) whose elements are of kind `K`.
 ///
@@ -32,6 +26,7 @@ AnyTensor convert(const AnyTensor& x, Kind kind, std::optional<DType> dtype);
 template <int Rank, Kind K>
 class Tensor {
   static_assert(Rank == dynamic || (Rank >= 0 && Rank <= max_rank), "kiln: a tensor has 0 to 8 axes, or dynamic rank");
+  static_assert(K != detail::dynamic_kind, "kiln: an AnyTensor has no static rank; use as<Rank, Kind>()");
 
   using Size = detail::Size;
 
@@ -283,29 +278,8 @@ class Tensor {
   /// Copies `value`, broadcast to this shape and converted to this dtype.
   template <int Other, Kind OtherKind>
   void assign(const Tensor<Other, OtherKind>& value) const {
-    written_kind<Tensor<Other, OtherKind>>();
-    any_.assign(value);
-  }
-
-  const Tensor& operator+=(const detail::TensorOrNumber auto& value) const { return update(detail::Op::add, value); }
-  const Tensor& operator-=(const detail::TensorOrNumber auto& value) const {
-    return update(detail::Op::subtract, value);
-  }
-  const Tensor& operator*=(const detail::TensorOrNumber auto& value) const {
-    return update(detail::Op::multiply, value);
-  }
-  const Tensor& operator/=(const detail::TensorOrNumber auto& value) const { return update(detail::Op::divide, value); }
-  const Tensor& operator%=(const detail::TensorOrNumber auto& value) const {
-    return update(detail::Op::remainder, value);
-  }
-  const Tensor& operator&=(const detail::TensorOrNumber auto& value) const {
-    return update_bits(detail::Op::bit_and, value);
-  }
-  const Tensor& operator|=(const detail::TensorOrNumber auto& value) const {
-    return update_bits(detail::Op::bit_or, value);
-  }
-  const Tensor& operator^=(const detail::TensorOrNumber auto& value) const {
-    return update_bits(detail::Op::bit_xor, value);
+    [[maybe_unused]] constexpr Kind checked = detail::written_kind<Tensor, Tensor<Other, OtherKind>>();
+    any_.assign(detail::untyped(value));
   }
 
   /// @}
@@ -345,28 +319,54 @@ class Tensor {
     return static_cast<std::int64_t>(value);
   }
 
-  template <class T>
-  static constexpr Kind written_kind() {
-    static_assert(Rank == dynamic || detail::OperandTraits<T>::rank <= Rank,
-                  "kiln: the value has more axes than the tensor that it is written to");
-    return detail::common_kind<Tensor, T>();
-  }
-
-  template <class T>
-  const Tensor& update(detail::Op op, const T& value) const {
-    detail::numeric_kind<written_kind<T>()>();
-    detail::update(op, any_, value);
-    return *this;
-  }
-
-  template <class T>
-  const Tensor& update_bits(detail::Op op, const T& value) const {
-    detail::bitwise_kind<written_kind<T>()>();
-    detail::update(op, any_, value);
-    return *this;
-  }
-
   AnyTensor any_;
 };
+
+/// \name Compound assignment
+/// `x += value` writes `x + value` into `x`, whose shape and dtype stay. These throw as `Tensor::assign` does.
+/// @{
+
+template <int Rank, Kind K>
+const Tensor<Rank, K>& operator+=(const Tensor<Rank, K>& x, const detail::TensorOrNumber auto& value) {
+  return detail::update<detail::Op::add>(x, value);
+}
+template <int Rank, Kind K>
+const Tensor<Rank, K>& operator-=(const Tensor<Rank, K>& x, const detail::TensorOrNumber auto& value) {
+  return detail::update<detail::Op::subtract>(x, value);
+}
+template <int Rank, Kind K>
+const Tensor<Rank, K>& operator*=(const Tensor<Rank, K>& x, const detail::TensorOrNumber auto& value) {
+  return detail::update<detail::Op::multiply>(x, value);
+}
+template <int Rank, Kind K>
+const Tensor<Rank, K>& operator/=(const Tensor<Rank, K>& x, const detail::TensorOrNumber auto& value) {
+  return detail::update<detail::Op::divide>(x, value);
+}
+template <int Rank, Kind K>
+const Tensor<Rank, K>& operator%=(const Tensor<Rank, K>& x, const detail::TensorOrNumber auto& value) {
+  return detail::update<detail::Op::remainder>(x, value);
+}
+template <int Rank, Kind K>
+const Tensor<Rank, K>& operator&=(const Tensor<Rank, K>& x, const detail::TensorOrNumber auto& value) {
+  return detail::update<detail::Op::bit_and>(x, value);
+}
+template <int Rank, Kind K>
+const Tensor<Rank, K>& operator|=(const Tensor<Rank, K>& x, const detail::TensorOrNumber auto& value) {
+  return detail::update<detail::Op::bit_or>(x, value);
+}
+template <int Rank, Kind K>
+const Tensor<Rank, K>& operator^=(const Tensor<Rank, K>& x, const detail::TensorOrNumber auto& value) {
+  return detail::update<detail::Op::bit_xor>(x, value);
+}
+template <int Rank, Kind K>
+const Tensor<Rank, K>& operator<<=(const Tensor<Rank, K>& x, const detail::TensorOrNumber auto& value) {
+  return detail::update<detail::Op::shift_left>(x, value);
+}
+template <int Rank, Kind K>
+const Tensor<Rank, K>& operator>>=(const Tensor<Rank, K>& x, const detail::TensorOrNumber auto& value) {
+  return detail::update<detail::Op::shift_right>(x, value);
+}
+
+/// @}
 
 }  // namespace kiln

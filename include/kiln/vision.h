@@ -8,6 +8,7 @@
 #include <span>
 
 #include "kiln/detail/named_only.h"
+#include "kiln/detail/tensor_field.h"
 #include "kiln/spatial.h"
 #include "kiln/tensor.h"
 
@@ -81,7 +82,7 @@ struct DeformConv2dOptions {
   /// The input channels fall into this many runs, each with its own offsets and mask.
   std::int64_t offset_groups = 1;
   /// A factor for each sample, [batch, offset_groups * kernel height * kernel width, out height, out width].
-  Tensor<dynamic> mask = {};
+  detail::TensorField<dynamic> mask = {};
 };
 
 namespace detail {
@@ -104,21 +105,32 @@ AnyTensor nms(const AnyTensor& boxes, const AnyTensor& scores, double iou_thresh
 template <int Rank>
 inline constexpr int resized_axes = Rank >= 3 && Rank <= 5 ? Rank - 2 : 2;
 
-template <int Rank>
-inline constexpr bool may_be_images = Rank == dynamic || Rank == 4;
+template <int Rank, Kind K>
+auto& grid_sample_operand(const Tensor<Rank, K>& x) {
+  KILN_REQUIRE_KIND("grid_sample", x, floats, "grid_sample needs Float tensors; convert with .to<Float>()");
+  KILN_REQUIRE_RANK("grid_sample", x, 4, 4,
+                    "grid_sample needs images [batch, channels, height, width] and a grid [batch, rows, columns, 2]");
+  return untyped(x);
+}
+
+template <int Rank, Kind K>
+auto& deform_operand(const Tensor<Rank, K>& x) {
+  KILN_REQUIRE_RANK("deform_conv2d", x, 4, 4, "deform_conv2d needs an input, offsets and a weight of four axes each");
+  return float_operand("deform_conv2d", x);
+}
 
 }  // namespace detail
 
-/// Resizes the one to three axes after [batch, channels]: `interpolate(x, {.size = {32, 48}, .mode = ...})`. A tensor
-/// of dynamic rank must have two of them; use `as<3>()` or `as<5>()` for others. The nearest modes take every dtype,
-/// and the others `Float` and u8, which is rounded and clamped once. Positions are exact, and a pixel with a weight
-/// of zero has no effect, even if it is infinite or NaN. Throws `ShapeError` for an empty spatial axis, and
-/// `ValueError` for options that do not go together.
-template <int Rank, Kind K>
-[[nodiscard]] Tensor<Rank, K> interpolate(const Tensor<Rank, K>& x,
-                                          const InterpolateOptions<detail::resized_axes<Rank>>& options) {
-  static_assert(Rank == dynamic || (Rank >= 3 && Rank <= 5),
-                "kiln: interpolate needs [batch, channels] and one to three more axes; use unsqueeze");
+/// Resizes the one to three axes after [batch, channels]: `interpolate(x, {.size = {32, 48}, .mode = ...})`. If the
+/// rank is not static, braces stand for two of them; pass an `InterpolateOptions<1>` or `<3>` for others. The nearest
+/// modes take every dtype, and the others `Float` and u8, which is rounded and clamped once. Positions are exact, and a
+/// pixel with a weight of zero has no effect, even if it is infinite or NaN. Throws `ShapeError` for an empty spatial
+/// axis, and `ValueError` for options that do not go together.
+template <int Rank, Kind K, int N = detail::resized_axes<Rank>>
+[[nodiscard]] Tensor<Rank, K> interpolate(const Tensor<Rank, K>& x, const InterpolateOptions<N>& options) {
+  KILN_REQUIRE_RANK("interpolate", x, 3, 5,
+                    "interpolate needs [batch, channels] and one to three more axes; use unsqueeze");
+  static_assert(Rank < 3 || Rank > 5 || Rank == N + 2, "kiln: interpolate needs options for each spatial axis");
   return detail::typed<Rank, K>(detail::interpolate(x, {options.size.values(), options.scale_factor.values(),
                                                         options.mode, options.align_corners, options.antialias}));
 }
@@ -127,33 +139,29 @@ template <int Rank, Kind K>
 /// is (x, y), each from -1 to 1 across the image. A coordinate that is NaN gives NaN, as does reflecting an infinity.
 /// Throws `ShapeError` for other shapes, or images without pixels.
 template <int Rank, Kind K, int GridRank, Kind GridKind>
-[[nodiscard]] Tensor<4> grid_sample(const Tensor<Rank, K>& x, const Tensor<GridRank, GridKind>& grid,
-                                    const GridSampleOptions& options = {}) {
-  static_assert(K == Float && GridKind == Float, "kiln: grid_sample needs Float tensors; convert with .to<Float>()");
-  static_assert(detail::may_be_images<Rank> && detail::may_be_images<GridRank>,
-                "kiln: grid_sample needs images [batch, channels, height, width] and a grid [batch, rows, columns, 2]");
-  return detail::typed<4>(detail::grid_sample(x, grid, options));
+[[nodiscard]] auto grid_sample(const Tensor<Rank, K>& x, const Tensor<GridRank, GridKind>& grid,
+                               const GridSampleOptions& options = {}) {
+  return detail::typed<4, K, GridKind>(
+      detail::grid_sample(detail::grid_sample_operand(x), detail::grid_sample_operand(grid), options));
 }
 
 /// A convolution whose every tap is moved by its own offset, and read bilinearly with zeros outside the image, as in
 /// torchvision. `weight` is [out channels, channels / groups, kernel height, kernel width]. `offset` is [batch,
 /// offset_groups * kernel height * kernel width * 2, out height, out width], in pixels, with y before x for each tap.
 /// Throws `ShapeError` for sizes that do not agree, and `ValueError` for an option out of range.
-template <int Rank, int OffsetRank, int WeightRank>
-[[nodiscard]] Tensor<4> deform_conv2d(const Tensor<Rank>& x, const Tensor<OffsetRank>& offset,
-                                      const Tensor<WeightRank>& weight, const DeformConv2dOptions& options = {}) {
-  static_assert(detail::may_be_images<Rank> && detail::may_be_images<OffsetRank> && detail::may_be_images<WeightRank>,
-                "kiln: deform_conv2d needs an input, offsets and a weight of four axes each");
-  return detail::typed<4>(detail::deform_conv2d(x, offset, weight, nullptr, options));
+template <int Rank, Kind K, detail::TensorHandle Offset, detail::TensorHandle Weight>
+[[nodiscard]] auto deform_conv2d(const Tensor<Rank, K>& x, const Offset& offset, const Weight& weight,
+                                 const DeformConv2dOptions& options = {}) {
+  return detail::typed<4, K, detail::static_kind<Offset>, detail::static_kind<Weight>>(detail::deform_conv2d(
+      detail::deform_operand(x), detail::deform_operand(offset), detail::deform_operand(weight), nullptr, options));
 }
-template <int Rank, int OffsetRank, int WeightRank, int BiasRank>
-[[nodiscard]] Tensor<4> deform_conv2d(const Tensor<Rank>& x, const Tensor<OffsetRank>& offset,
-                                      const Tensor<WeightRank>& weight, const Tensor<BiasRank>& bias,
-                                      const DeformConv2dOptions& options = {}) {
-  static_assert(detail::may_be_images<Rank> && detail::may_be_images<OffsetRank> && detail::may_be_images<WeightRank>,
-                "kiln: deform_conv2d needs an input, offsets and a weight of four axes each");
-  static_assert(BiasRank == dynamic || BiasRank == 1, "kiln: deform_conv2d needs a bias of one axis");
-  return detail::typed<4>(detail::deform_conv2d(x, offset, weight, &detail::untyped(bias), options));
+template <int Rank, Kind K, detail::TensorHandle Offset, detail::TensorHandle Weight, detail::TensorHandle Bias>
+[[nodiscard]] auto deform_conv2d(const Tensor<Rank, K>& x, const Offset& offset, const Weight& weight, const Bias& bias,
+                                 const DeformConv2dOptions& options = {}) {
+  KILN_REQUIRE_RANK("deform_conv2d", bias, 1, 1, "deform_conv2d needs a bias of one axis");
+  return detail::typed<4, K, detail::static_kind<Offset>, detail::static_kind<Weight>, detail::static_kind<Bias>>(
+      detail::deform_conv2d(detail::deform_operand(x), detail::deform_operand(offset), detail::deform_operand(weight),
+                            &detail::float_operand("deform_conv2d", bias), options));
 }
 
 /// Non-maximum suppression: the indices of the boxes that are kept, by falling score. A box is dropped if its
@@ -161,12 +169,12 @@ template <int Rank, int OffsetRank, int WeightRank, int BiasRank>
 /// (x1, y1, x2, y2). Of equal scores the first comes first, and NaN is the highest. Throws `ShapeError` unless there
 /// is a score for each box, and `ValueError` unless the threshold is from 0 to 1.
 template <int Rank, Kind K, int ScoreRank, Kind ScoreKind>
-[[nodiscard]] Tensor<1, Int> nms(const Tensor<Rank, K>& boxes, const Tensor<ScoreRank, ScoreKind>& scores,
-                                 double iou_threshold) {
-  static_assert(K == Float && ScoreKind == Float, "kiln: nms needs Float tensors; convert with .to<Float>()");
-  static_assert((Rank == dynamic || Rank == 2) && (ScoreRank == dynamic || ScoreRank == 1),
+[[nodiscard]] auto nms(const Tensor<Rank, K>& boxes, const Tensor<ScoreRank, ScoreKind>& scores, double iou_threshold) {
+  KILN_REQUIRE_KIND("nms", boxes, floats, "nms needs Float tensors; convert with .to<Float>()");
+  KILN_REQUIRE_KIND("nms", scores, floats, "nms needs Float tensors; convert with .to<Float>()");
+  static_assert(detail::ranks_agree(Rank, 2) && detail::ranks_agree(ScoreRank, 1),
                 "kiln: nms needs boxes [count, 4] and scores [count]");
-  return detail::typed<1, Int>(detail::nms(boxes, scores, iou_threshold));
+  return detail::typed<1, Int, K, ScoreKind>(detail::nms(boxes, scores, iou_threshold));
 }
 
 }  // namespace kiln

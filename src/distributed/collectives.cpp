@@ -12,8 +12,7 @@
 #include "ops/operators.h"
 #include "ops/tensor/transfer.h"
 
-namespace kiln {
-namespace detail {
+namespace kiln::detail {
 namespace {
 
 /// MPI counts in an int.
@@ -88,44 +87,41 @@ AnyTensor agreed_all_reduce(const Communicator& group, const char* operation, co
   return placed(rows.flatten().narrow(0, 0, x.size()).reshape(x.shape()), x.device());
 }
 
-}  // namespace detail
-
 AnyTensor all_reduce(const Communicator& group, const AnyTensor& x, Reduction reduction) {
-  detail::check_reduction(group, "all_reduce", x, reduction);
-  return detail::agreed_all_reduce(group, "all_reduce", x, reduction);
+  check_reduction(group, "all_reduce", x, reduction);
+  return agreed_all_reduce(group, "all_reduce", x, reduction);
 }
 
 AnyTensor reduce_scatter(const Communicator& group, const AnyTensor& x, Reduction reduction) {
-  detail::check_reduction(group, "reduce_scatter", x, reduction);
+  check_reduction(group, "reduce_scatter", x, reduction);
   if (x.rank() == 0 || x.dim(0) % group.size() != 0) {
-    detail::fail<ShapeError>("reduce_scatter: {} has no first axis that {} ranks can share evenly", x.shape(),
-                             group.size());
+    fail<ShapeError>("reduce_scatter: {} has no first axis that {} ranks can share evenly", x.shape(), group.size());
   }
   Shape shape = x.shape();
   shape[0] /= group.size();
-  const AnyTensor share = detail::reduced_share(group, "reduce_scatter", detail::on_host(x), reduction);
-  return detail::placed(share.reshape(shape), x.device());
+  const AnyTensor share = reduced_share(group, "reduce_scatter", on_host(x), reduction);
+  return placed(share.reshape(shape), x.device());
 }
 
 AnyTensor broadcast(const Communicator& group, const AnyTensor& x, int root) {
-  detail::check_agreement(group, "broadcast", root, {&x, 1});
+  check_agreement(group, "broadcast", root, {&x, 1});
   if (root < 0 || root >= group.size()) {
-    detail::fail<ValueError>("broadcast: the root {} is not one of the {} ranks", root, group.size());
+    fail<ValueError>("broadcast: the root {} is not one of the {} ranks", root, group.size());
   }
-  const AnyTensor result = detail::fusion::allocated(x.shape(), detail::plain_dtype(x.dtype()), Device::cpu());
-  auto* bytes = detail::first_element(result);
-  if (group.rank() == root && x.size() > 0) detail::read_to_host(detail::plain(x), result.dtype(), bytes);
-  detail::for_each_part("broadcast", result.byte_size(), [&](std::int64_t offset, MPI_Datatype part) {
-    return MPI_Bcast(bytes + offset, 1, part, root, detail::native_handle(group));
+  const AnyTensor result = fusion::allocated(x.shape(), plain_dtype(x.dtype()), Device::cpu());
+  auto* bytes = first_element(result);
+  if (group.rank() == root && x.size() > 0) read_to_host(plain(x), result.dtype(), bytes);
+  for_each_part("broadcast", result.byte_size(), [&](std::int64_t offset, MPI_Datatype part) {
+    return MPI_Bcast(bytes + offset, 1, part, root, native_handle(group));
   });
-  return detail::placed(result, x.device());
+  return placed(result, x.device());
 }
 
 AnyTensor all_gather(const Communicator& group, const AnyTensor& x) {
-  detail::check_agreement(group, "all_gather", 0, {&x, 1});
+  check_agreement(group, "all_gather", 0, {&x, 1});
   Shape shape = x.rank() == 0 ? Shape{1} : x.shape();
   shape[0] *= group.size();
-  return detail::placed(detail::gathered_rows(group, "all_gather", detail::on_host(x)).reshape(shape), x.device());
+  return placed(gathered_rows(group, "all_gather", on_host(x)).reshape(shape), x.device());
 }
 
-}  // namespace kiln
+}  // namespace kiln::detail

@@ -1,6 +1,32 @@
+// Argument checks that several operations share, and the run-time halves of the rules in kiln/detail/rules.h.
 #include "ops/checks.h"
 
+#include <string>
+
+#include "kiln/detail/rules.h"
+
 namespace kiln::detail {
+
+void require_kind(const char* operation, const AnyTensor& x, KindSet allowed, const char* rule) {
+  if (!x.has_value() || may_be_in(allowed, x.kind())) return;
+  if (rule != nullptr) fail<TypeError>("{}: {} of {}: {}", operation, x.shape(), x.dtype(), rule);
+  std::string names;
+  for (const Kind kind : {Float, Int, Bool}) {
+    if (may_be_in(allowed, kind)) names += (names.empty() ? "" : " or ") + to_string(kind);
+  }
+  fail<TypeError>("{}: {} of {}: the tensor is {}, but must be {}; convert it with to", operation, x.shape(), x.dtype(),
+                  x.kind(), names);
+}
+
+void require_rank(const char* operation, const AnyTensor& x, int least, int most, const char* rule) {
+  if (x.has_value() && !may_be_between(least, most, x.rank()))
+    fail<ShapeError>("{}: {}: {}", operation, x.shape(), rule);
+}
+
+void require_rank_change(const char* operation, const AnyTensor& x, int change) {
+  require_rank(operation, x, -change, max_rank - change,
+               change < 0 ? "the tensor has too few axes for this operation" : "a tensor has at most 8 axes");
+}
 
 DType checked_dtype(const char* operation, std::optional<DType> requested, Kind kind, DType fallback) {
   const DType dtype = requested.value_or(fallback);

@@ -1,6 +1,14 @@
 // An optimizer's state as named tensors.
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/dtype/dtype.h"
 #include "core/fail.h"
-#include "fusion/fusion.h"
+#include "kiln/creation.h"
 #include "kiln/optimizers.h"
 
 namespace kiln {
@@ -51,10 +59,10 @@ class StateReader {
 
 std::map<std::string, AnyTensor> Optimizer::state() const {
   std::map<std::string, AnyTensor> entries;
-  entries["learning_rate"] = detail::fusion::converted(learning_rate_, {}, DType::f64, Device::cpu());
+  entries["learning_rate"] = scalar(learning_rate_, {.dtype = DType::f64, .device = Device::cpu()});
   for (std::size_t i = 0; i < progress_.size(); ++i) {
     const auto& [steps, buffers, master] = progress_[i];
-    entries[detail::state_key(i, "step")] = detail::fusion::converted(steps, {}, DType::i64, Device::cpu());
+    entries[detail::state_key(i, "step")] = scalar(steps, {.device = Device::cpu()});
     for (std::size_t j = 0; steps > 0 && j < buffers.size(); ++j) {
       entries[detail::state_key(i, buffer_names_[j])] = buffers[j].detach();
     }

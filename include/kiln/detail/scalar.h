@@ -58,13 +58,20 @@ struct NumberTraits<T> {
 template <class T>
 concept Number = requires { NumberTraits<T>::kind; };
 
-/// `value` for use with a tensor of kind `K`, which must be able to hold it.
+/// `K`, the kind of a tensor, which must be able to hold a number of `NumberKind`.
+template <Kind K, Kind NumberKind>
+constexpr Kind kind_holding() {
+  static_assert(K != Int || NumberKind != Float,
+                "kiln: a floating scalar does not go with an Int tensor; convert the tensor with .to<Float>()");
+  static_assert(K != Bool || NumberKind == Bool,
+                "kiln: only true and false go with a Bool tensor; convert the tensor with .to<Int>() or .to<Float>()");
+  return K;
+}
+
+/// `value` for use with a tensor of kind `K`.
 template <Kind K, Number T>
 constexpr Scalar scalar_for(const T& value) {
-  static_assert(K != Int || NumberTraits<T>::kind != Float,
-                "kiln: a floating scalar does not go with an Int tensor; convert the tensor with .to<Float>()");
-  static_assert(K != Bool || NumberTraits<T>::kind == Bool,
-                "kiln: only true and false go with a Bool tensor; convert the tensor with .to<Int>() or .to<Float>()");
+  [[maybe_unused]] constexpr Kind checked = kind_holding<K, NumberTraits<T>::kind>();
   return NumberTraits<T>::scalar(value);
 }
 

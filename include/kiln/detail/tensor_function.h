@@ -34,7 +34,7 @@ using TensorFunction = ListFunction<AnyTensor>;
 /// Gives `x` the type `T`, which the caller knows to be right.
 template <class T>
 T typed_as(AnyTensor x) {
-  return typed<OperandTraits<T>::rank, OperandTraits<T>::kind>(std::move(x));
+  return typed<static_rank<T>, static_kind<T>>(std::move(x));
 }
 
 /// Calls `function` with the entries of `list` as tensors of the types `Ts`.
@@ -47,11 +47,11 @@ auto call_typed(const Function& function, const TensorList& list) {
 
 template <class Function, class... Inputs>
 constexpr auto checked_result() {
-  static_assert((TypedTensor<Inputs> && ...), "kiln: the inputs must be tensors; let the function capture all else");
+  static_assert((TensorHandle<Inputs> && ...), "kiln: the inputs must be tensors; let the function capture all else");
   static_assert(std::is_invocable_v<const Function&, Inputs...>,
                 "kiln: the function must take one tensor for each input, and must not be mutable");
   using Result = std::remove_cvref_t<std::invoke_result_t<const Function&, Inputs...>>;
-  static_assert(TypedTensor<Result>, "kiln: the function must return one tensor");
+  static_assert(TensorHandle<Result>, "kiln: the function must return one tensor");
   return std::type_identity<Result>();
 }
 

@@ -59,6 +59,8 @@ Scalar scalar_of(const AnyTensor& x) { return read_element(x, view_of(x).layout.
 
 }  // namespace detail
 
+AnyTensor::operator bool() const { return detail::bool_operand("operator bool", *this).item<bool>(); }
+
 void AnyTensor::read_item(DType target, void* destination) const {
   if (size() != 1) detail::fail<ShapeError>("item: {} has {} elements, not one", shape(), size());
   // Only a conversion from a float to an integer needs the kernels' care for values out of range.
