@@ -109,7 +109,7 @@ bool Gradients::contains(const AnyTensor& leaf) const {
 
 std::size_t Gradients::size() const { return table_ != nullptr ? table_->entries.size() : 0; }
 
-AnyTensor Gradients::operator[](const AnyTensor& leaf) const {
+AnyTensor Gradients::gradient_of(const AnyTensor& leaf) const {
   const detail::Node* node = detail::node_of(leaf);
   if (contains(leaf)) return table_->entries.at(node->order()).gradient;
   const char* reason = "the loss does not depend on it";

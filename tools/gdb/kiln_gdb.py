@@ -125,12 +125,13 @@ def view_of(value: gdb.Value) -> int | None:
     if value.type.code in (gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF):
         value = value.referenced_value()
     name = type_name(value)
-    if name != "kiln::AnyTensor" and not (name.startswith("kiln::Tensor<") and name.endswith(">")):
+    if not (name.startswith("kiln::Tensor<") and name.endswith(">")):
         return None
     # A handle is one pointer. Clang may leave its members out of the debugging information.
     if value.address is not None:
         return int(read("P", int(value.address))[0])
-    return int((value if name == "kiln::AnyTensor" else value["any_"])["view_"])
+    is_typed = any(field.name == "any_" for field in value.type.strip_typedefs().fields())
+    return int((value["any_"] if is_typed else value)["view_"])
 
 
 class Text:

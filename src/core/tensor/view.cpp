@@ -9,7 +9,7 @@ namespace kiln {
 
 using detail::view_of;
 
-AnyTensor::AnyTensor(const AnyTensor& other) noexcept : view_(other.view_) {
+AnyTensor::Tensor(const AnyTensor& other) noexcept : view_(other.view_) {
   if (view_ != nullptr) view_->retain();
 }
 
