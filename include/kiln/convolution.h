@@ -106,34 +106,34 @@ auto typed_convolution(const char* operation, const ConvSettings& settings, cons
 /// Each size becomes `(size + 2 * padding - dilation * (kernel - 1) - 1) / stride + 1`.
 template <int Rank, Kind K, detail::TensorHandle Weight>
 [[nodiscard]] auto conv1d(const Tensor<Rank, K>& x, const Weight& weight, const ConvOptions<1>& options = {}) {
-  return detail::typed_convolution<1>(options, x, weight);
+  return detail::typed_convolution<1>("conv1d", options, x, weight);
 }
 template <int Rank, Kind K, detail::TensorHandle Weight, detail::TensorHandle Bias>
 [[nodiscard]] auto conv1d(const Tensor<Rank, K>& x, const Weight& weight, const Bias& bias,
                           const ConvOptions<1>& options = {}) {
-  return detail::typed_convolution<1>(options, x, weight, bias);
+  return detail::typed_convolution<1>("conv1d", options, x, weight, bias);
 }
 
 /// As `conv1d`, over height and width.
 template <int Rank, Kind K, detail::TensorHandle Weight>
 [[nodiscard]] auto conv2d(const Tensor<Rank, K>& x, const Weight& weight, const ConvOptions<2>& options = {}) {
-  return detail::typed_convolution<2>(options, x, weight);
+  return detail::typed_convolution<2>("conv2d", options, x, weight);
 }
 template <int Rank, Kind K, detail::TensorHandle Weight, detail::TensorHandle Bias>
 [[nodiscard]] auto conv2d(const Tensor<Rank, K>& x, const Weight& weight, const Bias& bias,
                           const ConvOptions<2>& options = {}) {
-  return detail::typed_convolution<2>(options, x, weight, bias);
+  return detail::typed_convolution<2>("conv2d", options, x, weight, bias);
 }
 
 /// As `conv1d`, over depth, height and width.
 template <int Rank, Kind K, detail::TensorHandle Weight>
 [[nodiscard]] auto conv3d(const Tensor<Rank, K>& x, const Weight& weight, const ConvOptions<3>& options = {}) {
-  return detail::typed_convolution<3>(options, x, weight);
+  return detail::typed_convolution<3>("conv3d", options, x, weight);
 }
 template <int Rank, Kind K, detail::TensorHandle Weight, detail::TensorHandle Bias>
 [[nodiscard]] auto conv3d(const Tensor<Rank, K>& x, const Weight& weight, const Bias& bias,
                           const ConvOptions<3>& options = {}) {
-  return detail::typed_convolution<3>(options, x, weight, bias);
+  return detail::typed_convolution<3>("conv3d", options, x, weight, bias);
 }
 
 /// The transpose of `conv1d`, with a weight of [channels, out_channels / groups, kernel...]. Each size becomes

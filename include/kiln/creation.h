@@ -168,7 +168,6 @@ template <Kind K = Int, int Rank, Kind IndexKind>
 [[nodiscard]] auto one_hot(const Tensor<Rank, IndexKind>& indices, std::optional<std::int64_t> classes = {},
                            const TensorOptions& options = {}) {
   const AnyTensor& index = detail::index_operand("one_hot", indices);
-  detail::operand_changing_rank<1>("one_hot", indices);
   return detail::typed<detail::changed_rank<Rank, 1>(), K, IndexKind>(detail::one_hot(index, classes, K, options));
 }
 

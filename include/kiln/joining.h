@@ -53,7 +53,7 @@ struct MixedParts {
 }  // namespace detail
 
 /// The parts, in braces or any container, along `axis`: `cat({a, b}, 1)`. Their dtypes promote. Throws `ShapeError` if
-/// their other sizes differ, and `ValueError` for no parts.
+/// their other sizes differ, and `ValueError` for no parts. Braces may mix an `AnyTensor` with typed tensors.
 template <detail::TensorRange Parts>
 [[nodiscard]] auto cat(const Parts& parts, detail::Size axis = 0) {
   using Part = typename Parts::value_type;

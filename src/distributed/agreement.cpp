@@ -1,3 +1,4 @@
+// Compares the arguments of a collective operation across the ranks.
 #include "distributed/agreement.h"
 
 #include <algorithm>
@@ -37,7 +38,7 @@ Description describe(const AnyTensor& x, bool takes_leaves) {
   return description;
 }
 
-/// Those of each rank in turn.
+/// The values of all ranks, in the order of the ranks.
 template <class T>
 PoolVector<T> from_all(const Communicator& group, const char* operation, const PoolVector<T>& own) {
   PoolVector<T> all(own.size() * static_cast<std::size_t>(group.size()));

@@ -1,3 +1,5 @@
+// The collective operations.
+//
 // MPI only moves bytes, and Kiln combines them. So every dtype works as it does in a reduction, NaN included, and each
 // element is combined once, by one rank, in the order of the ranks.
 #include "distributed/collectives.h"
@@ -35,7 +37,7 @@ void for_each_part(const char* operation, std::int64_t row_bytes, const Transfer
   }
 }
 
-AnyTensor on_host(const AnyTensor& x) { return placed(plain(x), Device::cpu()); }
+AnyTensor on_host(const AnyTensor& x) { return on_device(plain(x), Device::cpu()); }
 
 /// [ranks, elements of `x`], on the host as `x` is.
 AnyTensor gathered_rows(const Communicator& group, const char* operation, const AnyTensor& x) {
@@ -84,7 +86,7 @@ AnyTensor agreed_all_reduce(const Communicator& group, const char* operation, co
     line = cat({line, fusion::converted(false, {missing}, line.dtype(), Device::cpu())}, 0);
   }
   const AnyTensor rows = gathered_rows(group, operation, reduced_share(group, operation, line, reduction));
-  return placed(rows.flatten().narrow(0, 0, x.size()).reshape(x.shape()), x.device());
+  return on_device(rows.flatten().narrow(0, 0, x.size()).reshape(x.shape()), x.device());
 }
 
 AnyTensor all_reduce(const Communicator& group, const AnyTensor& x, Reduction reduction) {
@@ -100,7 +102,7 @@ AnyTensor reduce_scatter(const Communicator& group, const AnyTensor& x, Reductio
   Shape shape = x.shape();
   shape[0] /= group.size();
   const AnyTensor share = reduced_share(group, "reduce_scatter", on_host(x), reduction);
-  return placed(share.reshape(shape), x.device());
+  return on_device(share.reshape(shape), x.device());
 }
 
 AnyTensor broadcast(const Communicator& group, const AnyTensor& x, int root) {
@@ -114,14 +116,14 @@ AnyTensor broadcast(const Communicator& group, const AnyTensor& x, int root) {
   for_each_part("broadcast", result.byte_size(), [&](std::int64_t offset, MPI_Datatype part) {
     return MPI_Bcast(bytes + offset, 1, part, root, native_handle(group));
   });
-  return placed(result, x.device());
+  return on_device(result, x.device());
 }
 
 AnyTensor all_gather(const Communicator& group, const AnyTensor& x) {
   check_agreement(group, "all_gather", 0, {&x, 1});
   Shape shape = x.rank() == 0 ? Shape{1} : x.shape();
   shape[0] *= group.size();
-  return placed(gathered_rows(group, "all_gather", on_host(x)).reshape(shape), x.device());
+  return on_device(gathered_rows(group, "all_gather", on_host(x)).reshape(shape), x.device());
 }
 
 }  // namespace kiln::detail

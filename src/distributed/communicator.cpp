@@ -43,7 +43,7 @@ void start_mpi() {
   call_at_exit(end_mpi);
 }
 
-/// This one included. A launcher that has bound each rank to cores of its own leaves nothing to share.
+/// The number of ranks that share this rank's cores, itself included. It is 1 if each has cores of its own.
 int ranks_on_these_cores(const Communicator& group) {
   const char* operation = "Communicator::world";
   MPI_Comm machine = MPI_COMM_NULL;

@@ -40,7 +40,7 @@ void average_bucket(const Communicator& group, const Gradients& gradients, std::
   TensorList parts;
   parts.reserve(leaves.size());
   for (const AnyTensor& leaf : leaves) {
-    parts.push_back(gradients.contains(leaf) ? placed(gradients[leaf], Device::cpu()).flatten()
+    parts.push_back(gradients.contains(leaf) ? on_device(gradients[leaf], Device::cpu()).flatten()
                                              : fusion::converted(0, {leaf.size()}, leaf.dtype(), Device::cpu()));
   }
   const AnyTensor means = agreed_all_reduce(group, averaging, cat(parts, 0), Reduction::mean);

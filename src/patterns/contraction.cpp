@@ -1,3 +1,4 @@
+// Multiplies two operands of an einsum, by matmul or element by element.
 #include "patterns/contraction.h"
 
 #include <algorithm>
@@ -10,8 +11,8 @@
 namespace kiln::detail {
 namespace {
 
-/// The length of the list if `label` is not in it.
-std::int64_t place_of(const Labels& labels, std::int64_t label) {
+/// The index of `label` in the list, or the length of the list if it is not there.
+std::int64_t index_of(const Labels& labels, std::int64_t label) {
   return std::find(labels.begin(), labels.end(), label) - labels.begin();
 }
 
@@ -31,7 +32,7 @@ Labels chained(std::initializer_list<Labels> lists) {
   return all;
 }
 
-/// Sorted by `key`, and else in the order of `labels`.
+/// The labels sorted by `key`. Those with equal keys keep their order.
 template <class Key>
 Labels sorted_labels(Labels labels, const Key& key) {
   for (std::int64_t* next = labels.begin(); next != labels.end(); ++next) {
@@ -42,18 +43,18 @@ Labels sorted_labels(Labels labels, const Key& key) {
 }
 
 Labels in_preferred_order(const Labels& labels, const Labels& preferred) {
-  return sorted_labels(labels, [&](std::int64_t label) { return place_of(preferred, label); });
+  return sorted_labels(labels, [&](std::int64_t label) { return index_of(preferred, label); });
 }
 
 /// The labels of `x` in `set`, slowest in memory first: the only order in which they may merge without a copy.
 Labels in_memory_order(const Labelled& x, const LabelSet& set) {
   return sorted_labels(labels_in(x.labels, set),
-                       [&](std::int64_t label) { return -std::abs(x.tensor.strides()[place_of(x.labels, label)]); });
+                       [&](std::int64_t label) { return -std::abs(x.tensor.strides()[index_of(x.labels, label)]); });
 }
 
 Shape sizes_along(const Labelled& x, const Labels& labels) {
   Shape sizes;
-  for (const std::int64_t label : labels) sizes.push_back(x.tensor.shape()[place_of(x.labels, label)]);
+  for (const std::int64_t label : labels) sizes.push_back(x.tensor.shape()[index_of(x.labels, label)]);
   return sizes;
 }
 
@@ -100,7 +101,7 @@ LabelSet label_set(const Labels& labels) {
 
 Labelled summed_to(const Labelled& x, const LabelSet& kept) {
   Axes axes;
-  for (const std::int64_t label : labels_in(x.labels, ~kept)) axes.push_back(place_of(x.labels, label));
+  for (const std::int64_t label : labels_in(x.labels, ~kept)) axes.push_back(index_of(x.labels, label));
   if (axes.empty()) return x;
   return {in_dtype(reduce(ReduceOp::sum, x.tensor, &axes, false), x.tensor.dtype()), labels_in(x.labels, kept)};
 }
@@ -109,7 +110,7 @@ AnyTensor arranged(const Labelled& x, const Labels& order) {
   Axes axes;
   Shape shape;
   for (const std::int64_t label : order) {
-    const std::int64_t axis = place_of(x.labels, label);
+    const std::int64_t axis = index_of(x.labels, label);
     if (axis < x.labels.rank()) axes.push_back(axis);
     shape.push_back(axis < x.labels.rank() ? x.tensor.shape()[axis] : 1);
   }

@@ -1,3 +1,4 @@
+// Searches for the cheapest order in which einsum can multiply its operands.
 #include "patterns/contraction_order.h"
 
 #include <bit>
@@ -10,9 +11,9 @@ namespace {
 constexpr std::size_t max_searched_operands = 8;
 
 /// What a greedy step minimizes. Each has networks on which it does badly.
-enum class Greed : std::uint8_t { multiplications, product_size, memory_growth };
+enum class GreedyMeasure : std::uint8_t { multiplications, product_size, memory_growth };
 
-/// Products on the way that have too many axes for a tensor, and then multiplications.
+/// The cost of an order: the number of intermediates with too many axes for a tensor, then that of multiplications.
 using ContractionCost = std::pair<int, double>;
 
 struct ContractionPlan {
@@ -34,8 +35,8 @@ class ContractionPlanner {
     }
   }
 
-  ContractionPlan plan(Greed greed) {
-    while (waiting_.size() > max_searched_operands) pair_greedily(greed);
+  ContractionPlan plan(GreedyMeasure measure) {
+    while (waiting_.size() > max_searched_operands) pair_greedily(measure);
     search();
     return plan_;
   }
@@ -58,7 +59,7 @@ class ContractionPlanner {
     return product;
   }
 
-  /// Those of the product of `subset`: the ones that something else still needs.
+  /// The labels of the product of `subset`, which are those that another operand or the result still needs.
   LabelSet labels_of(Subset subset) const {
     LabelSet inside;
     LabelSet outside = result_;
@@ -75,8 +76,8 @@ class ContractionPlanner {
     return labels_.size() - 1;
   }
 
-  /// Takes the best pair by `greed`, if possible one that shares a label. Ties go to the fewest multiplications.
-  void pair_greedily(Greed greed) {
+  /// Takes the best pair by `measure`, if possible one that shares a label. Ties go to the fewest multiplications.
+  void pair_greedily(GreedyMeasure measure) {
     std::tuple<bool, bool, double, double, std::size_t, std::size_t> best;
     for (std::size_t j = 1; j < waiting_.size(); ++j) {
       for (std::size_t i = 0; i < j; ++i) {
@@ -84,8 +85,8 @@ class ContractionPlanner {
         const LabelSet& b = labels_[waiting_[j]];
         const LabelSet product = labels_of(Subset{1} << i | Subset{1} << j);
         const double multiplications = volume(a | b);
-        double score = greed == Greed::multiplications ? multiplications : volume(product);
-        if (greed == Greed::memory_growth) score -= volume(a) + volume(b);
+        double score = measure == GreedyMeasure::multiplications ? multiplications : volume(product);
+        if (measure == GreedyMeasure::memory_growth) score -= volume(a) + volume(b);
         const std::tuple candidate(product.count() > max_rank, (a & b).none(), score, multiplications, i, j);
         if (j == 1 || candidate < best) best = candidate;
       }
@@ -124,9 +125,9 @@ class ContractionPlanner {
     return add_pair(left, add_pairs_of(subset ^ choice.left, best), choice.labels);
   }
 
-  /// Of the operands, and then of the products so far.
+  /// The labels of the operands, and then those of the products so far.
   PoolVector<LabelSet> labels_;
-  /// Those of them that have yet to be multiplied.
+  /// The indices in `labels_` of the tensors that have yet to be multiplied.
   PoolVector<std::size_t> waiting_;
   PoolVector<std::size_t> used_;
   const LabelSet& result_;
@@ -139,10 +140,10 @@ class ContractionPlanner {
 PoolVector<std::pair<std::size_t, std::size_t>> contraction_order(const PoolVector<LabelSet>& operands,
                                                                   const LabelSet& result, const LabelSizes& sizes) {
   if (operands.size() == 2) return {{0, 1}};
-  ContractionPlan best = ContractionPlanner(operands, result, sizes).plan(Greed::memory_growth);
+  ContractionPlan best = ContractionPlanner(operands, result, sizes).plan(GreedyMeasure::memory_growth);
   if (operands.size() <= max_searched_operands) return best.pairs;
-  for (const Greed greed : {Greed::product_size, Greed::multiplications}) {
-    ContractionPlan other = ContractionPlanner(operands, result, sizes).plan(greed);
+  for (const GreedyMeasure measure : {GreedyMeasure::product_size, GreedyMeasure::multiplications}) {
+    ContractionPlan other = ContractionPlanner(operands, result, sizes).plan(measure);
     if (other.cost < best.cost) best = std::move(other);
   }
   return best.pairs;

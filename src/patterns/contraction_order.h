@@ -13,7 +13,7 @@
 
 namespace kiln::detail {
 
-/// An axis of an einsum is labelled by the slot of its name, or by `max_pattern_words` plus its place in the ellipsis.
+/// An axis of an einsum is labelled by the slot of its name, or by `max_pattern_words` plus its index in the ellipsis.
 inline constexpr std::size_t label_count = max_pattern_words + max_rank;
 
 using LabelSet = std::bitset<label_count>;

@@ -52,7 +52,7 @@ class Differences {
   }
 
  private:
-  /// Read at once from each side. It bounds the memory of a comparison, and keeps the copies in cache.
+  /// This many elements are read at once from each side, which bounds the memory and keeps the copies in cache.
   static constexpr std::int64_t block_size = 8192;
 
   struct Difference {

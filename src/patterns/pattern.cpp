@@ -1,3 +1,4 @@
+// The public ShapePattern and ShapeMatch.
 #include "kiln/pattern.h"
 
 #include <span>

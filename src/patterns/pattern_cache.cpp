@@ -1,3 +1,4 @@
+// Parses patterns at run time, caches the results, and words the errors.
 #include "patterns/pattern_cache.h"
 
 #include <array>

@@ -1,3 +1,4 @@
+// Finds the size of each name in a pattern from a shape.
 #include "patterns/pattern_solver.h"
 
 #include <fmt/core.h>

@@ -22,9 +22,9 @@ class PatternSolver {
   /// Whether the shape matches.
   bool run(const Bindings& bindings);
 
-  /// After a success. A name that is only in the result, and is not bound, has a negative size.
+  /// The sizes, after a match. A name that is only in the result, and is not bound, has a negative size.
   const PatternSolution& solution() const { return solution_; }
-  /// After a failure: the shape, the pattern, what went wrong and the sizes known by then.
+  /// After a failed match, a message with the shape, the pattern, what went wrong and the sizes known by then.
   std::string explanation() const;
 
  private:

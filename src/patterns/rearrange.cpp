@@ -15,7 +15,7 @@ namespace {
 
 /// The axis that a word stands for, or one of those of an ellipsis.
 struct WordAxis {
-  /// Equal on both sides for the same axis.
+  /// The same axis has the same id on both sides of the arrow.
   int id;
   std::int64_t size;
 };

@@ -1,3 +1,4 @@
+// Reorders the factors of a tensor's axes, in several passes if there are more factors than a tensor has axes.
 #include "patterns/regroup.h"
 
 #include <algorithm>
@@ -20,7 +21,7 @@ AxisFactors joined(const AxisFactors& factors, const Layout& layout) {
   std::int64_t filled = 1;
   AxisFactors result;
   for (std::size_t i = 0; i < factors.size(); ++i) {
-    if (filled > 1 && factors[i].place == factors[i - 1].place + 1) {
+    if (filled > 1 && factors[i].position == factors[i - 1].position + 1) {
       result.back().size *= factors[i].size;
     } else {
       result.push_back(factors[i]);
@@ -33,19 +34,19 @@ AxisFactors joined(const AxisFactors& factors, const Layout& layout) {
   }
   AxisFactors renumbered = result;
   for (AxisFactor& factor : renumbered) {
-    factor.place = static_cast<int>(
-        std::ranges::count_if(result, [&](const AxisFactor& other) { return other.place < factor.place; }));
+    factor.position = static_cast<int>(
+        std::ranges::count_if(result, [&](const AxisFactor& other) { return other.position < factor.position; }));
   }
   return renumbered;
 }
 
-/// For factors that fit a tensor.
-AnyTensor sorted_by_place(const AnyTensor& x, const AxisFactors& factors, const Shape& shape) {
+/// Reorders the factors with one permutation. There must be no more of them than a tensor can have axes.
+AnyTensor sorted_by_position(const AnyTensor& x, const AxisFactors& factors, const Shape& shape) {
   Shape split;
   for (const AxisFactor& factor : factors) split.push_back(factor.size);
   Axes order(split);
   for (std::size_t axis = 0; axis < factors.size(); ++axis)
-    order[factors[axis].place] = static_cast<std::int64_t>(axis);
+    order[factors[axis].position] = static_cast<std::int64_t>(axis);
   return x.reshape(split).permute(order).reshape(shape);
 }
 
@@ -53,7 +54,7 @@ AnyTensor sorted_by_place(const AnyTensor& x, const AxisFactors& factors, const 
 
 AnyTensor regrouped(const AnyTensor& x, AxisFactors factors, const Shape& shape) {
   if (!fits_a_tensor(factors)) factors = joined(factors, view_of(x).layout);
-  if (fits_a_tensor(factors)) return sorted_by_place(x, factors, shape);
+  if (fits_a_tensor(factors)) return sorted_by_position(x, factors, shape);
   if (!x.is_contiguous()) return regrouped(x.clone(), std::move(factors), shape);
 
   // One pass brings three factors to the front, which with the four stretches between them is within the rank. They
@@ -62,10 +63,10 @@ AnyTensor regrouped(const AnyTensor& x, AxisFactors factors, const Shape& shape)
   AxisFactors pass = factors;
   int next = moved;
   for (AxisFactor& factor : pass) {
-    if (factor.place >= moved) factor.place = next++;
+    if (factor.position >= moved) factor.position = next++;
   }
   AxisFactors after = factors;
-  for (std::size_t i = 0; i < pass.size(); ++i) after[static_cast<std::size_t>(pass[i].place)] = factors[i];
+  for (std::size_t i = 0; i < pass.size(); ++i) after[static_cast<std::size_t>(pass[i].position)] = factors[i];
   return regrouped(regrouped(x, std::move(pass), {x.size()}), std::move(after), shape);
 }
 

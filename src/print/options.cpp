@@ -1,3 +1,4 @@
+// The default print options of the process.
 #include "print/options.h"
 
 #include <mutex>

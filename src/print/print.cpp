@@ -1,3 +1,4 @@
+// Writes a tensor as text.
 #include "kiln/print.h"
 
 #include <fmt/core.h>

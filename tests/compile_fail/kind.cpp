@@ -57,6 +57,12 @@ void kinds(const Tensor<1>& real, const Tensor<1, Int>& whole, const Tensor<1, B
 #ifdef WRONG_RESULT_KIND  // error: conversion from
   Tensor<1> x = real > 0;
 #endif
+#ifdef UNTYPED_RESULT_AS_TYPED  // error: conversion from
+  Tensor<1> x = real + AnyTensor(real);
+#endif
+#ifdef TYPED_OPERAND_BESIDE_UNTYPED  // error: indices must be an Int tensor
+  (void)take(AnyTensor(real), 0, real);
+#endif
 #ifdef FLOATING_INDEX  // error: an index is an integer
   (void)real(0.5);
 #endif

@@ -1,4 +1,4 @@
-// What every bridge needs from the library: strided memory, lent out and taken in.
+// What every bridge needs from the library: strided memory, exported and imported.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@ struct SharedMemory {
   /// In elements.
   Strides strides;
   DType dtype = DType::f32;
-  /// Keeps the memory alive, and in its place.
+  /// Keeps the memory alive, and at its address.
   std::shared_ptr<const void> owner;
   /// The CPU, or a CUDA device.
   Device device = {};
@@ -24,7 +24,7 @@ struct SharedMemory {
 /// The layouts that another library can express.
 enum class Expressible : std::uint8_t { any_strides, no_negative_strides, host_row_major };
 
-/// Lends out the memory of `x`, whose storage stays pinned until the owner is released. It throws, before it changes
+/// Exports the memory of `x`, whose storage stays pinned until the owner is released. It throws, before it changes
 /// anything, `TypeError` if `x` is quantized, `ShapeError` for a layout that is not expressible, and `GradientError`
 /// if `x` is tracked outside a `NoGrad` scope.
 SharedMemory export_memory(const char* operation, const AnyTensor& x, Expressible layouts, const ShareOptions& options);

@@ -139,7 +139,7 @@ class PatternParser {
   static constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
   static constexpr bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
 
-  /// The character `ahead` places on; the text ends in as many spaces as are asked for.
+  /// The character `ahead` positions on; the text ends in as many spaces as are asked for.
   constexpr char peek(std::size_t ahead = 0) const { return next_ + ahead < text_.size() ? text_[next_ + ahead] : ' '; }
 
   constexpr bool is_contract() const { return pattern_.use == PatternUse::contract; }

@@ -63,8 +63,8 @@ void require_rank(const char* operation, const AnyTensor& x, int least, int most
   }                                                                         \
   static_assert(detail::may_be_between(least, most, detail::static_rank<decltype(x)>), "kiln: " rule)
 
-// The functions below return a constant or have a deduced type. That makes the compiler instantiate them at once, so
-// that a broken rule is the first error that it reports.
+// The functions below give a constant or have a deduced return type. That makes the compiler instantiate them at once,
+// so that a broken rule is the first error that it reports.
 
 /// `K`, which must be in the set `Allowed`.
 template <KindSet Allowed, Kind K>

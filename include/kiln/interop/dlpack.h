@@ -168,28 +168,28 @@ struct Export {
 /// `NoGrad` scope.
 [[nodiscard]] inline DLManagedTensor* to_dlpack(const AnyTensor& x, const ShareOptions& options = {}) {
   using detail::dlpack::Export;
-  auto lent = std::make_unique<Export>("to_dlpack", x, options);
-  lent->legacy = {.dl_tensor = lent->tensor(), .manager_ctx = lent.get(), .deleter = [](DLManagedTensor* self) {
-                    delete static_cast<Export*>(self->manager_ctx);
-                  }};
-  return &lent.release()->legacy;
+  auto exported = std::make_unique<Export>("to_dlpack", x, options);
+  exported->legacy = {.dl_tensor = exported->tensor(),
+                      .manager_ctx = exported.get(),
+                      .deleter = [](DLManagedTensor* self) { delete static_cast<Export*>(self->manager_ctx); }};
+  return &exported.release()->legacy;
 }
 
 /// As `to_dlpack`, in the struct of DLPack 1.x. It is flagged read-only if `options.immutable` is set.
 [[nodiscard]] inline DLManagedTensorVersioned* to_dlpack_versioned(const AnyTensor& x,
                                                                    const ShareOptions& options = {}) {
   namespace dlpack = detail::dlpack;
-  auto lent = std::make_unique<dlpack::Export>("to_dlpack_versioned", x, options);
+  auto exported = std::make_unique<dlpack::Export>("to_dlpack_versioned", x, options);
   const auto deleter = [](DLManagedTensorVersioned* self) {
     delete static_cast<dlpack::Export*>(dlpack::prefix_of(self).context);
   };
   // 1.2 is the first version to promise strides.
   const dlpack::Versioned contents = {
-      .prefix = {.major_version = 1, .minor_version = 2, .context = lent.get(), .deleter = deleter},
+      .prefix = {.major_version = 1, .minor_version = 2, .context = exported.get(), .deleter = deleter},
       .flags = options.immutable ? dlpack::read_only_flag : 0,
-      .tensor = lent->tensor()};
-  std::memcpy(lent->versioned, &contents, sizeof(contents));
-  return reinterpret_cast<DLManagedTensorVersioned*>(lent.release()->versioned);
+      .tensor = exported->tensor()};
+  std::memcpy(exported->versioned, &contents, sizeof(contents));
+  return reinterpret_cast<DLManagedTensorVersioned*>(exported.release()->versioned);
 }
 
 /// A tensor over the memory of `managed`, which it takes over: the deleter is called exactly once, when nothing refers

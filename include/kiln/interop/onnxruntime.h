@@ -65,25 +65,27 @@ inline void check_plain_memory(const Ort::Value& value) {
   if (!value.IsTensor()) {
     throw TypeError("from_ort: the value is not a dense tensor; of a sequence or a map, pass each GetValue(index)");
   }
-  const Ort::ConstMemoryInfo place = value.GetTensorMemoryInfo();
-  if (place.GetDeviceType() != OrtMemoryInfoDeviceType_CPU) {
-    throw DeviceError("from_ort: the value is in " + place.GetAllocatorName() +
+  const Ort::ConstMemoryInfo memory_info = value.GetTensorMemoryInfo();
+  if (memory_info.GetDeviceType() != OrtMemoryInfoDeviceType_CPU) {
+    throw DeviceError("from_ort: the value is in " + memory_info.GetAllocatorName() +
                       " memory, not on the CPU; bind that output to the CPU");
   }
 }
 
-/// The allocator of one value's memory, whose `Free` ends the loan. ONNX Runtime calls that once, when the last of the
-/// values, bindings and runs that refer to the memory is gone.
+/// The allocator of one value's memory, whose `Free` releases its owner. ONNX Runtime calls that once, when the last of
+/// the values, bindings and runs that refer to the memory is gone.
 struct OrtOwner : OrtAllocator {
   explicit OrtOwner(std::shared_ptr<const void> its_owner) : OrtAllocator{}, owner(std::move(its_owner)) {
     version = ORT_API_VERSION;
     Alloc = [](OrtAllocator* /*self*/, std::size_t /*bytes*/) -> void* { return nullptr; };
     Free = [](OrtAllocator* self, void* /*data*/) { delete static_cast<OrtOwner*>(self); };
-    Info = [](const OrtAllocator* self) -> const OrtMemoryInfo* { return static_cast<const OrtOwner*>(self)->place; };
+    Info = [](const OrtAllocator* self) -> const OrtMemoryInfo* {
+      return static_cast<const OrtOwner*>(self)->memory_info;
+    };
   }
 
   std::shared_ptr<const void> owner;
-  Ort::MemoryInfo place = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+  Ort::MemoryInfo memory_info = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
 };
 
 }  // namespace detail

@@ -1,3 +1,5 @@
+// The activation functions.
+//
 // Most of these multiply x by a gate that closes as x falls. Where the gate is 0 even in f64, x is held at a bound, so
 // that an infinite x gives the limit and not inf * 0.
 #include "kiln/activations.h"

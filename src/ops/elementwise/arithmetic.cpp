@@ -28,7 +28,7 @@ AnyTensor clamped_on_one_side(Op op, const AnyTensor& x, const Operand& bound) {
                 Takes::unrounded);
 }
 
-/// It starts from the nearer end, so that both ends are exact. Half of the span cannot overflow, as the whole could.
+/// `lerp`, computed from the nearer end so that both ends are exact. It uses half of the span, which cannot overflow.
 AnyTensor interpolated_linearly(const AnyTensor& start, const AnyTensor& end, const Operand& weight) {
   const AnyTensor half = end * 0.5 - start * 0.5;
   if (weight.tensor == nullptr) {

@@ -1,3 +1,4 @@
+// The gradient rules of the element-wise operations: the longer formulas, and the table that op_table.def expands to.
 #include "ops/elementwise/derivatives.h"
 
 #include <algorithm>
@@ -13,7 +14,7 @@ namespace {
 
 using namespace std::numbers;
 
-/// For an operand of `maximum` or `minimum`. Operands that tie share the gradient.
+/// The gradient of one operand of `maximum` or `minimum`. Operands that tie share the gradient.
 AnyTensor if_chosen(const AnyTensor& g, const AnyTensor& loses, const AnyTensor& ties) {
   return where(loses, 0, where(ties, g * 0.5, g));
 }

@@ -19,7 +19,7 @@ struct Derivative {
   AnyTensor (*rule)(const AnyTensor& g, const AnyTensor& a, const AnyTensor& b, const AnyTensor& y);
 };
 
-/// Those of the first and the second operand.
+/// The gradient rules for the first and the second operand of `op`.
 const std::array<Derivative, 2>& derivatives_of(Op op);
 
 }  // namespace kiln::detail

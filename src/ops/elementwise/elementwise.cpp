@@ -45,7 +45,7 @@ void broadcast_with(const char* operation, Shape& shape, const Operand& operand)
   shape = checked_broadcast(operation, shape, operand.tensor->shape());
 }
 
-/// That of the tensors among the two.
+/// The dtype that the tensors among `a` and `b` promote to.
 DType operand_dtype(const char* operation, const Operand& a, const Operand& b) {
   if (a.tensor == nullptr || b.tensor == nullptr) return (a.tensor != nullptr ? a : b).tensor->dtype();
   check_same_device(operation, view_of(*a.tensor).storage->device(), view_of(*b.tensor).storage->device());

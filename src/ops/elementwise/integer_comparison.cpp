@@ -1,3 +1,4 @@
+// Rewrites a comparison of integers with any number into one with a bound that their dtype can hold.
 #include "ops/elementwise/integer_comparison.h"
 
 #include <cmath>

@@ -11,7 +11,7 @@ namespace kiln::detail {
 /// `x op number` for every integer `x` of one dtype: either the same answer for all, or `x op bound`.
 struct IntegerComparison {
   std::optional<bool> answer;
-  /// Within the dtype's range.
+  /// This bound is within the dtype's range.
   Scalar bound;
 };
 

@@ -1,3 +1,4 @@
+// Finds infinities and NaN in a tensor, and replaces them by zeros.
 #include "ops/elementwise/non_finite.h"
 
 #include <cmath>

@@ -1,3 +1,5 @@
+// The operations gather, take, embedding, scatter and index_add.
+//
 // Each operation here turns its indices into a `Selection`, and gathers or scatters by that.
 #include "ops/indexing/indexing.h"
 
@@ -13,7 +15,7 @@
 namespace kiln::detail {
 namespace {
 
-/// Repeats that broadcasting made stay repeats.
+/// Converts indices to i64 without writing out the axes along which they are broadcast.
 AnyTensor as_i64_indices(const AnyTensor& indices) {
   return indices.dtype() == DType::i64 ? indices : without_repeats(indices).to(DType::i64).expand(indices.shape());
 }

@@ -8,7 +8,7 @@
 
 namespace kiln::detail {
 
-/// `indices` as i64. Throws `IndexError` unless each is within `axis` of `shape`, if `from_end` counting back too.
+/// `indices` as i64. Throws `IndexError` unless each is within `axis` of `shape`. `from_end` allows negative ones.
 AnyTensor checked_indices(const char* operation, const AnyTensor& indices, const Shape& shape, int axis, bool from_end);
 
 /// Throws `TypeError` for values of another kind than `x`, and `ValueError` for an integer outside its range.
@@ -18,7 +18,7 @@ void check_storable(const char* operation, const AnyTensor& x, const Operand& va
 AnyTensor scattered_slices(const char* operation, const AnyTensor& x, const AnyTensor& indices, const Operand& values,
                            const Shape& shape);
 
-/// In place if `x` is the only way to its memory, once `indices` and `values` no longer need that.
+/// Chooses to change `x` in place if nothing else refers to its memory, once `indices` and `values` no longer do.
 Destination destination_for(const AnyTensor& x, const AnyTensor* indices, const Operand& values);
 
 /// `result`, once the tensor that it was made from has been dropped.

@@ -20,7 +20,7 @@ const Shape& first_part_shape(const char* operation, const TensorList& parts) {
   return parts[0].shape();
 }
 
-/// For parts whose sizes agree on all other axes.
+/// Joins parts along `axis`. Their sizes must agree on all other axes.
 AnyTensor concatenated(const char* operation, const TensorList& parts, int axis) {
   DType dtype = parts[0].dtype();
   Shape shape = parts[0].shape();

@@ -1,3 +1,4 @@
+// The gather and scatter that the indexing operations are built on, with their gradients.
 #include "ops/indexing/selection.h"
 
 #include "autodiff/graph.h"
@@ -20,8 +21,8 @@ AnyTensor pick(const AnyTensor& x, const Layout& part) {
                 [shape = x.shape(), part](const Backward& step) { return spread(step.gradient, shape, part); });
 }
 
-/// `indices` are those of `selection`, and steady.
-IndexArray places_of(const AnyTensor& indices, const Selection& selection) {
+/// The back end's form of `selection`. `indices` are its indices, and have been through `fusion::steady`.
+IndexArray index_array(const AnyTensor& indices, const Selection& selection) {
   return {fusion::array_of(indices), selection.axis, selection.from_end};
 }
 
@@ -55,7 +56,7 @@ void differentiate_assignment(const JointBackward& step, const Selection& select
   }
 }
 
-/// Ties share the gradient.
+/// The gradient of a scatter that takes the maximum or minimum. Ties share it.
 void differentiate_extreme(const JointBackward& step, const AnyTensor& x, const Selection& selection,
                            const AnyTensor& values) {
   const AnyTensor stayed = (x == step.result) | (x != x);
@@ -101,7 +102,7 @@ AnyTensor try_gather(const AnyTensor& x, const Selection& selection) {
   AnyTensor result = fusion::allocated(selection.indices.shape(), plain_dtype(x.dtype()), x.device());
   if (result.size() > 0 &&
       !launch_on(x.device())
-           .gather(fusion::array_of(fusion::steady(x)), places_of(fusion::steady(selection.indices), selection),
+           .gather(fusion::array_of(fusion::steady(x)), index_array(fusion::steady(selection.indices), selection),
                    fusion::array_of(result).memory)) {
     return {};
   }
@@ -124,7 +125,7 @@ AnyTensor try_scatter(std::optional<Op> combine, const AnyTensor& x, const Selec
   if (values.size() > 0 &&
       !launch_on(x.device())
            .scatter(combine, fusion::array_of(fusion::steady(values)),
-                    places_of(fusion::steady(selection.indices), selection), fusion::array_of(result))) {
+                    index_array(fusion::steady(selection.indices), selection), fusion::array_of(result))) {
     return {};
   }
   if (!is_tracked(x) && !is_tracked(values)) return result;

@@ -1,4 +1,4 @@
-// Selecting elements and putting them back, each of which is the other's gradient.
+// Gathering and scattering elements. Each is the other's gradient.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,5 @@
+// The operations sort, argsort, topk, median, searchsorted and unique.
+//
 // The back end only finds indices. Values are gathered by them, which gives every operation here its gradient.
 #include "kiln/sorting.h"
 
@@ -44,7 +46,7 @@ AnyIndexed first_in_order(const AnyTensor& x, int axis, bool descending, std::in
   return {rows_moved_back(gather_unchecked(rows, rows.rank() - 1, indices), axis), rows_moved_back(indices, axis)};
 }
 
-/// Of each row of a matrix, as a column.
+/// The median of each row of a matrix, as a column.
 AnyTensor row_medians(const AnyTensor& rows) {
   const std::int64_t length = rows.dim(1);
   if (length == 0) return reduce_keeping(ReduceOp::mean, rows, {1});

@@ -47,24 +47,24 @@ class TupleIndices {
     step = std::max<std::int64_t>(step, 1);
 
     Layout merged = {{1}, {step}, layout.offset};
-    AnyTensor places;
+    AnyTensor flat_indices;
     for (int axis = 0; axis < depth; ++axis) {
       const std::int64_t steps = layout.strides[axis] / step;
       const std::int64_t last = layout.shape[axis] - 1;
       const AnyTensor& index = along_[static_cast<std::size_t>(axis)];
       const AnyTensor term = (steps < 0 ? last - index : index) * std::abs(steps);
-      places = axis == 0 ? term : places + term;
+      flat_indices = axis == 0 ? term : flat_indices + term;
       merged.shape[0] += last * std::abs(steps);
       merged.offset += last * std::min<std::int64_t>(steps, 0) * step;
     }
-    Shape column = {places.size()};
+    Shape column = {flat_indices.size()};
     for (int axis = depth; axis < layout.rank(); ++axis) {
       merged.add_axis(layout.shape[axis], layout.strides[axis]);
       column.push_back(1);
     }
     Shape slices = merged.shape;
-    slices[0] = places.size();
-    return {merged, {places.reshape(column).expand(slices), 0}};
+    slices[0] = flat_indices.size();
+    return {merged, {flat_indices.reshape(column).expand(slices), 0}};
   }
 
   /// The same for row-major order, in which merging is a reshape.

@@ -1,3 +1,4 @@
+// Chooses the scales and zero points that cover a tensor's values, and checks those that a caller gives.
 #include "ops/quantization/calibration.h"
 
 #include <algorithm>
@@ -37,14 +38,14 @@ Reach full_reach(const char* operation, const GroupedValues& x, bool symmetric) 
   return {maximum(reach.below, 0), maximum(reach.above, 0)};
 }
 
-/// Of each row, between its two nearest elements, as `numpy.percentile` has it; or counted from the other end.
+/// The percentile of each row, interpolated as in `numpy.percentile`. `largest` says from which end it is counted.
 AnyTensor row_percentiles(const AnyTensor& rows, double percentile, bool largest) {
-  const double place = static_cast<double>(rows.dim(1) - 1) * percentile / 100;
-  const std::int64_t count = rows.dim(1) - static_cast<std::int64_t>(place);
+  const double position = static_cast<double>(rows.dim(1) - 1) * percentile / 100;
+  const std::int64_t count = rows.dim(1) - static_cast<std::int64_t>(position);
   const AnyTensor outermost = topk(rows, count, 1, {.largest = largest}).values;
   const AnyTensor inner = outermost.narrow(1, count - 1, 1).to(DType::f64);
   const AnyTensor outer = outermost.narrow(1, std::max<std::int64_t>(count - 2, 0), 1).to(DType::f64);
-  return (inner + (outer - inner) * (place - std::floor(place))).to(DType::f32);
+  return (inner + (outer - inner) * (position - std::floor(position))).to(DType::f32);
 }
 
 Reach reach_at(double percentile, const GroupedValues& x, bool symmetric, const Reach& full) {

@@ -10,7 +10,7 @@ struct GroupedValues {
   /// Throws if the scheme cannot divide `x`.
   GroupedValues(const char* operation, const AnyTensor& x, const Scheme& scheme);
 
-  /// Untracked, and converted to f32.
+  /// The values are untracked, and converted to f32.
   AnyTensor values;
   /// The axes along which a group runs.
   Axes within;
@@ -19,7 +19,7 @@ struct GroupedValues {
   Shape broadcasting;
 };
 
-/// Both are f32, in the shape that broadcasts.
+/// The scales and zero points, as f32 in a shape that broadcasts against the values.
 struct GroupParameters {
   AnyTensor scales;
   AnyTensor zero_points;

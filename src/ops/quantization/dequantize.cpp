@@ -38,7 +38,8 @@ AnyTensor stored_codes(const AnyTensor& x) {
   return tensor_over(view_of(x).storage->block(), view_of(x).layout, DType::i8);
 }
 
-/// As element-wise work, which joins whatever reads it. Codes, zero points and their differences are exact in f32.
+/// Dequantizes element-wise, so that it fuses with its reader. Codes, zero points and their differences are exact in
+/// f32.
 AnyTensor scaled_codes(const AnyTensor& x, const Operand& zero_points, const Operand& scales) {
   const AnyTensor integers = stored_codes(x);
   const std::array<Operand, 2> operands = {integers, zero_points};
@@ -50,14 +51,14 @@ struct SpanParameters {
   AnyTensor offsets;
 };
 
-/// For an aligned tensor whose format has blocks.
+/// The scales and offsets of an aligned tensor whose format has blocks.
 SpanParameters parameters_of_spans(const AnyTensor& x) {
   const SchemeFormat& format = view_of(x).quantization->format;
   Shape shape = x.shape();
   shape.back() /= format.span;
   SpanParameters result = {fusion::allocated(shape, DType::f32, Device::cpu()),
                            fusion::converted(0, shape, DType::f32, Device::cpu())};
-  const AnyTensor blocks = in_row_major(placed(parts_of(x)->packed, Device::cpu()), DType::u8);
+  const AnyTensor blocks = in_row_major(on_device(parts_of(x)->packed, Device::cpu()), DType::u8);
   const auto* next = first_element<std::uint8_t>(blocks);
   auto* scales = first_element<float>(result.scales);
   auto* offsets = reinterpret_cast<float*>(fusion::pin_for_writing(result.offsets).data());
@@ -65,7 +66,7 @@ SpanParameters parameters_of_spans(const AnyTensor& x) {
   for (std::int64_t span = 0; span < count; span += format.block_values / format.span, next += format.block_bytes) {
     format.read_scales(next, scales + span, offsets + span);
   }
-  return {placed(result.scales, x.device()), placed(result.offsets, x.device())};
+  return {on_device(result.scales, x.device()), on_device(result.offsets, x.device())};
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+// Converts between a quantized tensor and its packed codes, scales and zero points.
 #include "ops/quantization/packing.h"
 
 #include "backend/backend.h"

@@ -11,11 +11,11 @@ namespace kiln::detail {
 struct QuantizedParts {
   Scheme scheme;
   Shape shape;
-  /// Of the dtype and shape that `packed_form` gives.
+  /// The codes, with the dtype and shape that `packed_form` gives.
   AnyTensor packed;
-  /// f32, one for each group. No value for a format with blocks.
+  /// One f32 scale for each group. It has no value for a format with blocks.
   AnyTensor scales = {};
-  /// i8, likewise. No value for a symmetric format.
+  /// One i8 zero point for each group. It has no value for a symmetric format.
   AnyTensor zero_points = {};
 };
 
@@ -31,19 +31,19 @@ PackedForm packed_form(const Scheme& scheme, const Shape& shape);
 /// The codes that `integers` gives, as `packed_form` has them for a format without blocks.
 AnyTensor packed_codes(const SchemeFormat& format, const AnyTensor& integers);
 
-/// Shares the memory of the parts where it can.
+/// The quantized tensor that is made of these parts. It shares their memory where it can.
 AnyTensor assembled(const QuantizedParts& parts);
 
 /// The same over the very memory of `parts.packed`, which is whole, even if that is a mapped file.
 AnyTensor assembled_in_place(const QuantizedParts& parts);
 
-/// The reverse, mostly as views, for a quantized tensor that lines up with its scheme.
+/// The parts of a quantized tensor, mostly as views, if it lines up with its scheme.
 std::optional<QuantizedParts> parts_of(const AnyTensor& x);
 
 /// An independent row-major tensor with the values of the quantized `x`: f32 if it does not line up with its scheme.
 AnyTensor quantized_copy(const AnyTensor& x);
 
-/// `Backend::decode`.
+/// The result of `Backend::decode` for the quantized `x`, as a tensor of `dtype`.
 AnyTensor decoded(const AnyTensor& x, DType dtype);
 
 /// Whether each position is a byte that holds a code, so that programs can read the storage as i8.

@@ -1,4 +1,4 @@
-// Making quantized tensors, and pretending to.
+// The operations quantize, calibrate and fake_quantize.
 #include "autodiff/graph.h"
 #include "backend/backend.h"
 #include "core/fail.h"
@@ -38,7 +38,7 @@ AnyTensor in_blocks(const char* operation, const AnyTensor& x, const Scheme& sch
     }
     next += format.bytes_for(std::ssize(values));
   }
-  return assembled({scheme, x.shape(), placed(packed, x.device())});
+  return assembled({scheme, x.shape(), on_device(packed, x.device())});
 }
 
 /// The codes before they are clamped, as f32.

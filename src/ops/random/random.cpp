@@ -1,3 +1,4 @@
+// Random tensors: rand, randn, randint and randperm.
 #include "kiln/random.h"
 
 #include <atomic>
@@ -28,7 +29,7 @@ void seed(std::uint64_t value) { default_generator().set_state({.seed = value});
 namespace detail {
 namespace {
 
-/// Random values, and the place in the stream where they begin.
+/// Random values, and the position in the stream where they begin.
 struct Drawn {
   AnyTensor values;
   Generator::State start = {};
@@ -71,7 +72,7 @@ AnyTensor uniform_below(const Drawn& bits, std::uint64_t range) {
   const AnyTensor rejected = bits.values >= 0 - incomplete;
   if (can_inspect(rejected) && !reduce_all(ReduceOp::any, rejected).item<bool>()) return remainders;
 
-  // The other bits come from the same place under other keys, so the generator does not advance for them.
+  // The other bits come from the same position under other keys, so the generator does not advance for them.
   const auto other_bits = [&](std::uint64_t key) {
     AnyTensor words = fusion::allocated(bits.values.shape(), DType::u64, bits.values.device());
     fill_from_stream(words, Distribution::bits, {bits.start.seed ^ key, bits.start.offset});
@@ -117,14 +118,14 @@ Tensor<1, Int> randperm(detail::Size count, const RandomOptions& options) {
   const AnyTensor order = detail::draw("randperm", detail::Distribution::bits, {count}, DType::u64,
                                        {.device = Device::cpu(), .generator = options.generator})
                               .values;
-  // Fisher and Yates's shuffle, from the front, so that each random number is used before its place is needed.
+  // Fisher and Yates's shuffle, from the front, so that each random number is used before its element is overwritten.
   auto* indices = reinterpret_cast<std::uint64_t*>(detail::fusion::array_of(order).memory);
   for (std::uint64_t i = 0; std::cmp_less(i, order.size()); ++i) {
     const std::uint64_t other = indices[i] % (i + 1);
     indices[i] = indices[other];
     indices[other] = i;
   }
-  return detail::typed<1, Int>(detail::placed(order.to(dtype).eval(), options.device));
+  return detail::typed<1, Int>(detail::on_device(order.to(dtype).eval(), options.device));
 }
 
 }  // namespace kiln

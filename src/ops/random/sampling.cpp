@@ -1,3 +1,4 @@
+// Random choices: bernoulli, categorical and dropout.
 #include "kiln/sampling.h"
 
 #include <cmath>
@@ -78,7 +79,7 @@ AnyTensor bernoulli(const AnyTensor& probabilities, Kind kind, const RandomOptio
   }
   const AnyTensor drawn =
       fine_uniform(probabilities.shape(), probabilities.device(), options.generator) < probabilities;
-  return placed(in_dtype(drawn, dtype).eval(), options.device.value_or(probabilities.device()));
+  return on_device(in_dtype(drawn, dtype).eval(), options.device.value_or(probabilities.device()));
 }
 
 AnyTensor categorical(const AnyTensor& weights, std::int64_t count, const CategoricalOptions& options) {

@@ -1,3 +1,4 @@
+// The reductions sum, mean, prod, max, min, any, all, argmax and argmin, with their gradients.
 #include "kiln/reduction.h"
 
 #include <algorithm>
@@ -41,7 +42,7 @@ struct Reducing {
   std::int64_t length = 1;
 };
 
-/// One of the few dtypes that back ends reduce in.
+/// The dtype in which a back end reduces elements of `dtype`.
 DType accumulator_dtype(ReduceOp reduction, DType dtype) {
   const bool adds_up = reduction == ReduceOp::sum || reduction == ReduceOp::prod;
   if (kind_of(dtype) == Float) return arithmetic_dtype(dtype);

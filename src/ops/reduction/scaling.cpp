@@ -1,3 +1,4 @@
+// Finds the powers of two that keep squares from overflowing or underflowing.
 #include "ops/reduction/scaling.h"
 
 #include <cmath>

@@ -22,16 +22,16 @@ bool needed_no_scaling(const AnyTensor& squares);
 /// not depend on whether it was needed.
 class Scaling {
  public:
-  /// It changes nothing.
+  /// The identity: every factor is 1.
   Scaling() = default;
 
-  /// It brings each of `magnitudes`, which are untracked f32 or f64, near enough to 1 that even fourth powers are in
+  /// Brings each of `magnitudes`, which are untracked f32 or f64, near enough to 1 that even fourth powers are in
   /// range. Zero and NaN get the factor 1.
   explicit Scaling(const AnyTensor& magnitudes);
 
   AnyTensor apply(const AnyTensor& x) const;
   AnyTensor undo(const AnyTensor& x) const;
-  /// For factors of shape [n, 1], and `x` that holds the product of each scaled row with each.
+  /// Undoes the scaling of `x`, which holds the product of each pair of scaled rows. The factors are [n, 1].
   AnyTensor undo_for_pairs(const AnyTensor& x) const;
 
  private:

@@ -1,3 +1,4 @@
+// The cumulative operations cumsum, cumprod, cummax and cummin, with their gradients.
 #include "kiln/scan.h"
 
 #include "autodiff/graph.h"
@@ -27,7 +28,7 @@ AnyTensor running_total(ReduceOp reduction, const AnyTensor& x, int axis) {
   return is_half(x.dtype()) ? totals.to(x.dtype()) : totals;
 }
 
-/// `x` moved one place up its axis, after `first`.
+/// `x` moved one step up its axis, after `first`.
 AnyTensor delayed(const AnyTensor& x, int axis, double first) {
   if (x.size() == 0) return x;
   Layout later = row_major(x.shape());

@@ -107,7 +107,7 @@ AnyTensor norm_slope(const AnyTensor& x, const AnyTensor& length, double p) {
   return where(is_flat, 0, sign(x) * pow(ratio, p - 1));
 }
 
-/// For `x` of f32 or f64, in its dtype and with the axes kept.
+/// The p-norm of `x`, which is f32 or f64, in its dtype and with the reduced axes kept.
 AnyTensor norm_keeping(const AnyTensor& x, const Axes& axes, double p) {
   if (p == 1 || x.size() == 0) return reduce_keeping(ReduceOp::sum, abs(x), axes);
   if (std::isinf(p)) return reduce_keeping(p > 0 ? ReduceOp::max : ReduceOp::min, abs(x), axes);
@@ -121,7 +121,7 @@ AnyTensor norm_keeping(const AnyTensor& x, const Axes& axes, double p) {
   });
 }
 
-/// In f64, or no value if none were given.
+/// The checked weights of `cov` in f64, or no value if none were given.
 AnyTensor observation_weights(const char* name, const AnyTensor& weights, const AnyTensor& x) {
   if (!weights.has_value()) return {};
   if (weights.size() != x.dim(-1)) {
@@ -134,7 +134,7 @@ AnyTensor observation_weights(const char* name, const AnyTensor& weights, const 
   return wide;
 }
 
-/// Of [variables, observations], in the dtype of arithmetic or in f64.
+/// The covariance matrix of [variables, observations], in the dtype of arithmetic or in f64.
 AnyTensor covariance_matrix(const AnyTensor& x, const AnyTensor& frequency, const AnyTensor& importance,
                             double correction) {
   const DType dtype = arithmetic_dtype(x.dtype());

@@ -1,3 +1,4 @@
+// New tensors of constant or regular content.
 #include "kiln/creation.h"
 
 #include <algorithm>
@@ -50,8 +51,8 @@ AnyTensor float_range(const Scalar& start, const Scalar& stop, const Scalar& ste
   // Narrower floats are rounded from f64, which the device may lack.
   if (device != Device::cpu() && dtype == DType::f64)
     return (first + counted_on(device, count).to(dtype) * stride).eval();
-  return placed(tabulated(count, dtype, [&](std::int64_t i) { return first + static_cast<double>(i) * stride; }),
-                device);
+  return on_device(tabulated(count, dtype, [&](std::int64_t i) { return first + static_cast<double>(i) * stride; }),
+                   device);
 }
 
 // In unsigned arithmetic, where the distance between any two i64 fits.
@@ -76,7 +77,7 @@ AnyTensor integer_range(const Scalar& start, const Scalar& stop, const Scalar& s
   return in_dtype(counted_on(device, count) * step.as<std::int64_t>() + element(0), dtype).eval();
 }
 
-// Each half counts from its own end.
+// Each half counts from its own end, so that both ends are exact.
 AnyTensor evenly_spaced(double start, double stop, std::int64_t count, const TensorOptions& options) {
   const DefaultFloatingPointMode mode;
   const DType dtype = checked_dtype("linspace", options.dtype, Float);
@@ -139,16 +140,20 @@ AnyTensor one_hot(const AnyTensor& indices, std::optional<std::int64_t> classes,
   Shape shape = indices.shape();
   shape.push_back(*classes);
   const bool is_empty = checked_count("one_hot", shape) == 0;
-  const AnyTensor places = checked_indices("one_hot", indices, shape, indices.rank(), false);
+  const AnyTensor checked = checked_indices("one_hot", indices, shape, indices.rank(), false);
   const Device device = options.device.value_or(indices.device());
   if (is_empty) return fusion::allocated(shape, dtype, device);
-  return in_dtype(places.to(device).unsqueeze(-1) == arange(0, *classes, 1, Int, {.device = device}), dtype);
+  return in_dtype(checked.to(device).unsqueeze(-1) == arange(0, *classes, 1, Int, {.device = device}), dtype);
 }
 
 TensorList meshgrid(const TensorList& vectors, const MeshgridOptions& options) {
   Shape shape;
   for (const AnyTensor& vector : vectors) {
     if (vector.rank() != 1) fail<ShapeError>("meshgrid: tensor {} is {}, not a vector", shape.rank(), vector.shape());
+    if (vector.kind() != vectors[0].kind()) {
+      fail<TypeError>("meshgrid: {} and {} are of different kinds; convert one with to", vectors[0].dtype(),
+                      vector.dtype());
+    }
     shape.push_back(vector.size());
   }
   Axes axes = all_axes(shape.rank());

@@ -1,3 +1,4 @@
+// The table through which the GDB script reads a tensor.
 #include "kiln/detail/debugger.h"
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// Reads a tensor in row-major order, a bounded piece at a time.
 #include "ops/tensor/element_stream.h"
 
 #include "fusion/fusion.h"

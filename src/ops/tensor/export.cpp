@@ -1,4 +1,4 @@
-// Lending a tensor's memory: to the caller as a buffer, and to another library through a bridge.
+// Sharing a tensor's memory: with the caller as a buffer, and with another library through a bridge.
 #include "ops/tensor/export.h"
 
 #include <memory>
@@ -104,7 +104,7 @@ SharedMemory export_memory(const char* operation, const AnyTensor& x, Expressibl
   memory.dtype = view.dtype;
   std::byte* bytes = nullptr;
   if (Contents contents = options.immutable ? view.storage->read(true) : Contents(); contents.may_keep) {
-    // As any other holder of the block, which a write leaves behind.
+    // The snapshot holds the block, so a later write moves the tensor to another one.
     bytes = contents.block->data();
     memory.owner = share_new<Ref<Block>>(std::move(contents.block));
   } else {

@@ -42,7 +42,7 @@ AnyTensor borrowed(const char* operation, const void* data, const Shape& shape, 
     }
     layout.strides = options.strides;
   }
-  // Constness is kept by the loan.
+  // `ExternalMemory::read_only` keeps const memory from being written.
   auto* first = static_cast<std::byte*>(const_cast<void*>(data));
   Memory memory(first, 0, nullptr);
   if (count > 0) {
@@ -57,10 +57,10 @@ AnyTensor borrowed(const char* operation, const void* data, const Shape& shape, 
     memory = Memory(first + lowest, highest - lowest + size, nullptr);
     accept_memory(device, memory.data(), memory.bytes());
   }
-  ExternalMemory loan = {.owner = until_idle(device, options.owner),
-                         .read_only = read_only || options.immutable,
-                         .shared = !options.immutable};
-  return tensor_over(make_ref<Block>(std::move(memory), device, std::move(loan)), layout, dtype);
+  ExternalMemory external = {.owner = until_idle(device, options.owner),
+                             .read_only = read_only || options.immutable,
+                             .shared = !options.immutable};
+  return tensor_over(make_ref<Block>(std::move(memory), device, std::move(external)), layout, dtype);
 }
 
 }  // namespace
@@ -85,7 +85,7 @@ AnyTensor from_scalars(const PoolVector<Scalar>& values, const Shape& shape, Kin
     std::memcpy(next, to_bits(value, dtype).bytes, size);
     next += size;
   }
-  return placed(std::move(result), options.device);
+  return on_device(std::move(result), options.device);
 }
 
 AnyTensor from_memory(const void* data, std::size_t count, const Shape& shape, DType dtype) {
@@ -94,7 +94,7 @@ AnyTensor from_memory(const void* data, std::size_t count, const Shape& shape, D
   return on_default_device(std::move(result));
 }
 
-AnyTensor on_default_device(AnyTensor x) { return placed(std::move(x), {}); }
+AnyTensor on_default_device(AnyTensor x) { return on_device(std::move(x), {}); }
 
 AnyTensor borrow(const void* data, const Shape& shape, DType dtype, bool read_only, const BorrowOptions& options) {
   return borrowed("borrow", data, shape, dtype, read_only, options);

@@ -1,4 +1,4 @@
-// Elements on their way out of a tensor.
+// Reading a tensor's elements: x(i, j), item and to_vector.
 #include <cstring>
 #include <ostream>
 #include <string>

@@ -38,7 +38,7 @@ void read_to_host(const AnyTensor& x, DType dtype, std::byte* host) {
   backend_for(x.device()).download(first_element(in_row_major(x, dtype)), bytes_for(x.shape(), dtype), host);
 }
 
-AnyTensor placed(AnyTensor x, std::optional<Device> device) {
+AnyTensor on_device(AnyTensor x, std::optional<Device> device) {
   const Device target = device.value_or(default_device());
   if (x.device() == target) return x;
   return x.to(target);

@@ -12,6 +12,6 @@ namespace kiln::detail {
 void read_to_host(const AnyTensor& x, DType dtype, std::byte* host);
 
 /// `x` itself if it is on `device`, or without one on the default device. Else a copy that is.
-AnyTensor placed(AnyTensor x, std::optional<Device> device);
+AnyTensor on_device(AnyTensor x, std::optional<Device> device);
 
 }  // namespace kiln::detail

@@ -27,7 +27,7 @@ AnyTensor part_of(const AnyTensor& x, const Transform& transform) {
   return record_part(with_layout(x, layout), x, transform(row_major(x.shape())));
 }
 
-/// It has no value if the strides of `x` do not allow it.
+/// A view of `x` as `shape`, or no value if the strides of `x` do not allow one.
 AnyTensor try_view(const AnyTensor& x, const Shape& shape) {
   const Layout& own = view_of(x).layout;
   std::optional<Layout> layout = row_major(shape);

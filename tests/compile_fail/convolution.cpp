@@ -3,7 +3,7 @@
 
 using namespace kiln;
 
-void use_windows(const Tensor<4>& images, const Tensor<4>& weight) {
+void convolution_and_pooling(const Tensor<4>& images, const Tensor<4>& weight) {
   (void)max_pool2d(conv2d(images, weight, {.stride = {2, 1}, .padding = 1}), 2);
 
 #ifdef CONVOLUTION_OF_MATRIX  // error: a convolution over N axes needs an input
