@@ -12,6 +12,7 @@
 # precompiled <kiln/kiln.h>, so that a case costs a fraction of a second.
 set(files
   autodiff.cpp
+  convolution.cpp
   indexing.cpp
   kind.cpp
   maths.cpp
@@ -20,7 +21,6 @@ set(files
   rank.cpp
   rearrange.cpp
   shapes.cpp
-  windows.cpp
   writes.cpp
 )
 
