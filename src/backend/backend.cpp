@@ -1,11 +1,6 @@
-// Finds the back end of a device, and launches its kernels.
+// The optional kernels of a device that does not have them.
 #include "backend/backend.h"
 
-#include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/simd/targets.h"
-#include "backend/gpu/devices.h"
-#include "backend/trace.h"
-#include "core/counters.h"
 #include "core/fail.h"
 
 namespace kiln::detail {
@@ -15,24 +10,6 @@ namespace {
 
 }  // namespace
 
-Backend& backend_for(Device device) {
-  if (device != Device::cpu()) return gpu::backend_of(device);
-  static cpu::CpuBackend cpu_backend = [] {
-    cpu::choose_target();
-    return cpu::CpuBackend();
-  }();
-  return cpu_backend;
-}
-
-Backend& launch_on(Device device, std::int64_t elements, const DefaultFloatingPointMode& /*mode*/) {
-  static const bool traces = is_tracing();
-  Counters& done = counters();
-  ++done.kernels;
-  done.elements += elements;
-  return traces ? traced_backend(device) : backend_for(device);
-}
-
-// A device leaves out the kernels that it does not support.
 void Backend::softmax(const Softmax&, const Array&, float*) { throw_no_kernel("softmax"); }
 void Backend::softmax_backward(const Softmax&, const Array&, const Array&, float*) {
   throw_no_kernel("softmax_backward");

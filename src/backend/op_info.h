@@ -4,23 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kiln/detail/kind_set.h"
 #include "kiln/detail/op.h"
 #include "kiln/dtype.h"
 
 namespace kiln::detail {
-
-/// The dtypes that an operation takes. Its result has the dtype of its operands, unless it is a comparison.
-enum class OpTypes : std::uint8_t {
-  floats,
-  integers,
-  /// Floats and integers.
-  numbers,
-  /// Integers and booleans.
-  bits,
-  any,
-  /// It takes any dtype, and gives a boolean.
-  comparison,
-};
 
 /// Roughly the time that an operation takes, counted in additions. Fusion stores an expensive result that is read
 /// twice, and computes a cheaper one again.
@@ -28,13 +16,13 @@ enum class OpCost : std::uint8_t { cheap = 1, moderate = 4, expensive = 8 };
 
 struct OpInfo {
   const char* name;
+  KindSet types;
   std::uint8_t arity;
-  OpTypes types;
   OpCost cost;
 };
 
 inline constexpr OpInfo op_infos[] = {
-#define KILN_OP(op, name, arity, types, cost, ...) {name, arity, OpTypes::types, OpCost::cost},
+#define KILN_OP(op, name, arity, types, cost, ...) {name, kinds::types, arity, OpCost::cost},
 #include "kiln/detail/op_table.def"
 };
 
@@ -44,24 +32,9 @@ constexpr const char* name_of(Op op) { return info_of(op).name; }
 
 constexpr int arity(Op op) { return info_of(op).arity; }
 
-constexpr bool is_comparison(Op op) { return info_of(op).types == OpTypes::comparison; }
+constexpr bool is_comparison(Op op) { return info_of(op).types == kinds::comparison; }
 
-constexpr bool takes(Op op, Kind kind) {
-  switch (info_of(op).types) {
-    case OpTypes::floats:
-      return kind == Float;
-    case OpTypes::integers:
-      return kind == Int;
-    case OpTypes::numbers:
-      return kind == Float || kind == Int;
-    case OpTypes::bits:
-      return kind == Int || kind == Bool;
-    case OpTypes::any:
-    case OpTypes::comparison:
-      break;
-  }
-  return true;
-}
+constexpr bool takes(Op op, Kind kind) { return (info_of(op).types & kind_bit(kind)) != 0; }
 
 /// Whether each back end must have a body for `op` on elements of `kind`. Loads, constants and casts need none, since
 /// a back end treats them apart.

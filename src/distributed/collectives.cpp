@@ -12,7 +12,7 @@
 #include "kiln/joining.h"
 #include "ops/kernel_operands.h"
 #include "ops/operators.h"
-#include "ops/tensor/transfer.h"
+#include "ops/transfer.h"
 
 namespace kiln::detail {
 namespace {

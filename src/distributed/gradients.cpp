@@ -6,7 +6,7 @@
 #include "fusion/fusion.h"
 #include "kiln/joining.h"
 #include "ops/operators.h"
-#include "ops/tensor/transfer.h"
+#include "ops/transfer.h"
 
 namespace kiln {
 namespace detail {

@@ -12,7 +12,7 @@
 #include "kiln/creation.h"
 #include "kiln/files.h"
 #include "kiln/quantization.h"
-#include "ops/tensor/element_stream.h"
+#include "ops/element_stream.h"
 #include "platform/atomic_file.h"
 #include "support/data.h"
 #include "support/engine.h"

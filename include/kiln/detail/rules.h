@@ -9,27 +9,10 @@
 #include <concepts>
 #include <cstddef>
 
+#include "kiln/detail/kind_set.h"
 #include "kiln/detail/operand.h"
 
 namespace kiln::detail {
-
-/// A set of kinds, with one bit for each.
-using KindSet = unsigned;
-
-constexpr KindSet kind_bit(Kind kind) { return 1U << static_cast<unsigned>(kind); }
-
-/// The sets have the names that op_table.def uses.
-namespace kinds {
-
-inline constexpr KindSet floats = kind_bit(Float);
-inline constexpr KindSet integers = kind_bit(Int);
-inline constexpr KindSet booleans = kind_bit(Bool);
-inline constexpr KindSet numbers = floats | integers;
-inline constexpr KindSet bits = integers | booleans;
-inline constexpr KindSet any = numbers | booleans;
-inline constexpr KindSet comparison = any;
-
-}  // namespace kinds
 
 constexpr bool may_be_in(KindSet allowed, Kind kind) { return kind == dynamic_kind || (allowed & kind_bit(kind)) != 0; }
 

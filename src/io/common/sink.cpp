@@ -8,7 +8,7 @@
 #include "core/quantization/scheme.h"
 #include "core/tensor/view.h"
 #include "io/common/errors.h"
-#include "ops/tensor/element_stream.h"
+#include "ops/element_stream.h"
 
 namespace kiln::detail::io {
 namespace {

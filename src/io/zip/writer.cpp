@@ -8,7 +8,7 @@
 #include "io/common/errors.h"
 #include "io/zip/archive.h"
 #include "io/zip/callback.h"
-#include "ops/tensor/element_stream.h"
+#include "ops/element_stream.h"
 
 namespace kiln::detail::io {
 namespace {

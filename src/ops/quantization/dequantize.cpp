@@ -9,7 +9,7 @@
 #include "ops/kernel_operands.h"
 #include "ops/operators.h"
 #include "ops/quantization/packing.h"
-#include "ops/tensor/transfer.h"
+#include "ops/transfer.h"
 #include "platform/floating_point_mode.h"
 
 namespace kiln {

@@ -7,11 +7,11 @@
 #include "kiln/autodiff.h"
 #include "kiln/creation.h"
 #include "kiln/quantization.h"
+#include "ops/element_stream.h"
 #include "ops/operators.h"
 #include "ops/quantization/calibration.h"
 #include "ops/quantization/packing.h"
-#include "ops/tensor/element_stream.h"
-#include "ops/tensor/transfer.h"
+#include "ops/transfer.h"
 
 namespace kiln::detail {
 namespace {

@@ -10,7 +10,7 @@
 #include "ops/checks.h"
 #include "ops/elementwise/non_finite.h"
 #include "ops/operators.h"
-#include "ops/tensor/transfer.h"
+#include "ops/transfer.h"
 
 namespace kiln {
 

@@ -10,7 +10,7 @@
 #include "kiln/sorting.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
-#include "ops/tensor/transfer.h"
+#include "ops/transfer.h"
 #include "platform/floating_point_mode.h"
 
 namespace kiln::detail {

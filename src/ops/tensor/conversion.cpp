@@ -1,4 +1,4 @@
-// Independent copies: in the same dtype or another, tracked or not.
+// Independent copies: in any dtype, on any device, tracked or not.
 #include "autodiff/graph.h"
 #include "fusion/fusion.h"
 #include "kiln/quantization.h"
@@ -6,6 +6,7 @@
 #include "ops/checks.h"
 #include "ops/operators.h"
 #include "ops/quantization/packing.h"
+#include "ops/transfer.h"
 
 namespace kiln {
 namespace detail {
@@ -38,6 +39,21 @@ AnyTensor AnyTensor::to(DType target) const {
   detail::checked_dtype("to", target, kind_of(target));
   if (dtype() == DType::qfloat) return detail::in_dtype(detail::dequantize(*this), target);
   return detail::recorded_as_copy(detail::fusion::converted(*this, shape(), target, device()), *this);
+}
+
+AnyTensor AnyTensor::to(Device device) const {
+  if (device == this->device()) return clone();
+  if (dtype() == DType::qfloat) {
+    const std::optional<detail::QuantizedParts> parts = detail::parts_of(*this);
+    if (!parts) return detail::dequantize(*this).to(device);
+    return detail::assembled({parts->scheme, parts->shape, detail::transferred(device, parts->packed),
+                              detail::transferred(device, parts->scales),
+                              detail::transferred(device, parts->zero_points)});
+  }
+  AnyTensor result = detail::transferred(device, *this);
+  if (!detail::is_tracked(*this)) return result;
+  return detail::record(std::move(result), {this}, detail::Keeps::captures,
+                        [source = this->device()](const detail::Backward& step) { return step.gradient.to(source); });
 }
 
 AnyTensor AnyTensor::require_grad() const {

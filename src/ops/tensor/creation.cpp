@@ -11,7 +11,7 @@
 #include "ops/checks.h"
 #include "ops/indexing/indexing.h"
 #include "ops/operators.h"
-#include "ops/tensor/transfer.h"
+#include "ops/transfer.h"
 #include "platform/floating_point_mode.h"
 
 namespace kiln {

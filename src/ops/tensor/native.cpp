@@ -9,7 +9,7 @@
 #include "kiln/detail/exchange.h"
 #include "ops/checks.h"
 #include "ops/tensor/export.h"
-#include "ops/tensor/transfer.h"
+#include "ops/transfer.h"
 
 namespace kiln::detail {
 namespace {

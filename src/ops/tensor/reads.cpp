@@ -10,7 +10,7 @@
 #include "kiln/tensor.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
-#include "ops/tensor/transfer.h"
+#include "ops/transfer.h"
 
 namespace kiln {
 namespace detail {

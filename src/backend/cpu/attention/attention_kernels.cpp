@@ -12,6 +12,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backend/cpu/simd/loops-inl.h"
+#include "backend/cpu/simd/math/fast_exp-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {

@@ -1,5 +1,5 @@
-// Loops over contiguous elements whose body is written once, for whole vectors and for the tail. It also has the fast
-// exponential that softmax and attention share. Included once for each target.
+// Loops over contiguous elements whose body is written once, for whole vectors and for the tail.
+// Included once for each target.
 #if defined(KILN_LOOPS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_LOOPS_INL_H
 #undef KILN_LOOPS_INL_H
@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "backend/cpu/simd/math/exp_log-inl.h"
+#include "backend/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
@@ -83,43 +83,6 @@ HWY_INLINE T largest_of(const T* x, std::int64_t count, T least) {
     largest.of[chain] = hn::Max(largest.of[chain], part.read(x + i, least));
   });
   return extreme_lane<true, T>(largest.lane_maxima());
-}
-
-/// e^x for x <= 0 or NaN, in fewer instructions than `Exp` takes. It is zero below `cutoff`, which must be at least
-/// -104.
-HWY_INLINE Floats exp_of_negative(Floats x, float cutoff) {
-  const auto vanishes = x < splat(cutoff);
-  x = hn::IfThenZeroElse(vanishes, x);
-  // The low bits become the exponent field of 2^(n + 64), which is normal even where 2^n is not. The polynomial's
-  // coefficients cancel the extra factor of 2^64.
-  const Floats shifter = splat(integer_shifter<float> + 127 + 64);
-  constexpr float unit = 0x1p-64F;
-  const Floats shifted = hn::MulAdd(x, splat(log2_of_e), shifter);
-  const Floats n = shifted - shifter;
-  const Floats r = hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x));
-  const Floats fraction = polynomial(r, unit, unit, 0.49999997F * unit, 0.166665435F * unit, 0.0416672006F * unit,
-                                     0.00836658012F * unit, 0.00138825085F * unit);
-  return hn::IfThenZeroElse(vanishes, fraction * from_bits(hn::ShiftLeft<23>(bits_of(shifted))));
-}
-
-/// The f64 version, by the Taylor series. `cutoff` must be at least -708.
-HWY_INLINE Vector<double> exp_of_negative(Vector<double> x, double cutoff) {
-  const auto vanishes = x < splat(cutoff);
-  x = hn::IfThenZeroElse(vanishes, x);
-  const Vector<double> shifter = splat(integer_shifter<double> + 1023);
-  const Vector<double> shifted = hn::MulAdd(x, splat(1.4426950408889634), shifter);
-  const Vector<double> n = shifted - shifter;
-  const Vector<double> r =
-      hn::NegMulAdd(n, splat(1.9082149292705877e-10), hn::NegMulAdd(n, splat(0.6931471803691238), x));
-  double factorial = 6227020800;  // of 13
-  Vector<double> series = splat(1 / factorial);
-  KILN_UNROLLED
-  for (int power = 13; power > 0; --power) {
-    factorial /= power;
-    series = hn::MulAdd(series, r, splat(1 / factorial));
-  }
-  const auto exponent = hn::ShiftLeft<52>(hn::BitCast(Tag<std::uint64_t>(), shifted));
-  return hn::IfThenZeroElse(vanishes, series * hn::BitCast(Tag<double>(), exponent));
 }
 
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE

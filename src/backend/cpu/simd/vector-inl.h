@@ -29,6 +29,10 @@ using Tag = hn::ScalableTag<T>;
 template <class T>
 using Vector = hn::Vec<Tag<T>>;
 
+using Floats = Vector<float>;
+using Doubles = Vector<double>;
+using Integers = Vector<std::int32_t>;
+
 template <class T>
 inline constexpr auto lanes = static_cast<std::int64_t>(hn::MaxLanes(Tag<T>()));
 

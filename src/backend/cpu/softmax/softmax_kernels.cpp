@@ -12,6 +12,7 @@
 
 #include "backend/cpu/simd/loops-inl.h"
 #include "backend/cpu/simd/math/exponential-inl.h"
+#include "backend/cpu/simd/math/fast_exp-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {

@@ -4,9 +4,26 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "backend/cpu/strided/walk.h"
+#include "core/shape/layout.h"
 
 namespace kiln::detail::cpu {
+
+/// `a / b` for numbers that are not negative. Older x86 cores divide 32-bit numbers three times as fast as 64-bit ones.
+inline std::int64_t quotient_of(std::int64_t a, std::int64_t b) {
+  return (a | b) >> 32 == 0 ? static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b) : a / b;
+}
+
+/// The position in `layout` of the element with the given row-major index.
+inline std::int64_t position_of(const Layout& layout, std::int64_t index) {
+  std::int64_t position = layout.offset;
+  for (int axis = layout.rank() - 1; axis > 0; --axis) {
+    const std::int64_t size = layout.shape[axis];
+    const std::int64_t quotient = quotient_of(index, size);
+    position += (index - quotient * size) * layout.strides[axis];
+    index = quotient;
+  }
+  return layout.rank() > 0 ? position + index * layout.strides[0] : position;
+}
 
 /// For a run shorter than this, a loop is faster than a call of `memcpy`.
 inline constexpr std::int64_t short_run = 16;

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "backend/cpu/strided/runs.h"
 #include "backend/program.h"
 
 namespace kiln::detail::cpu {
@@ -19,23 +20,6 @@ void visit_size(std::int64_t size, const Visitor& visitor) {
   if (size == 8) return visitor(std::type_identity<std::uint64_t>{});
   if (size == 2) return visitor(std::type_identity<std::uint16_t>{});
   return visitor(std::type_identity<std::uint8_t>{});
-}
-
-/// `a / b` for numbers that are not negative. Older x86 cores divide 32-bit numbers three times as fast as 64-bit ones.
-inline std::int64_t quotient_of(std::int64_t a, std::int64_t b) {
-  return (a | b) >> 32 == 0 ? static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b) : a / b;
-}
-
-/// The position in `layout` of the element with the given row-major index.
-inline std::int64_t position_of(const Layout& layout, std::int64_t index) {
-  std::int64_t position = layout.offset;
-  for (int axis = layout.rank() - 1; axis > 0; --axis) {
-    const std::int64_t size = layout.shape[axis];
-    const std::int64_t quotient = quotient_of(index, size);
-    position += (index - quotient * size) * layout.strides[axis];
-    index = quotient;
-  }
-  return layout.rank() > 0 ? position + index * layout.strides[0] : position;
 }
 
 /// An array whose axes are coalesced, so that its runs along the last axis are as long as possible.

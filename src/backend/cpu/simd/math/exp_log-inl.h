@@ -18,10 +18,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-using Floats = Vector<float>;
-using Doubles = Vector<double>;
-using Integers = Vector<std::int32_t>;
-
 HWY_INLINE Integers bits_of(Floats x) { return hn::BitCast(Tag<std::int32_t>(), x); }
 
 HWY_INLINE Floats from_bits(Integers bits) { return hn::BitCast(Tag<float>(), bits); }

@@ -1,10 +1,10 @@
 // Reads a tensor in row-major order, a bounded piece at a time.
-#include "ops/tensor/element_stream.h"
+#include "ops/element_stream.h"
 
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
 #include "ops/operators.h"
-#include "ops/tensor/transfer.h"
+#include "ops/transfer.h"
 
 namespace kiln::detail {
 namespace {

@@ -8,6 +8,9 @@
 
 namespace kiln::detail {
 
+/// An untracked copy on `device` of `x`, which is elsewhere and is not quantized. It has no value if `x` has none.
+AnyTensor transferred(Device device, const AnyTensor& x);
+
 /// Writes the elements of `x`, which is neither empty nor quantized, to row-major host memory as `dtype`.
 void read_to_host(const AnyTensor& x, DType dtype, std::byte* host);
 
