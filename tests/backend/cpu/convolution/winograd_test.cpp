@@ -8,7 +8,7 @@
 #include <functional>
 #include <vector>
 
-#include "backend/hard_data.h"
+#include "backend/cpu/hard_data.h"
 #include "kiln/arithmetic.h"
 #include "kiln/convolution.h"
 #include "kiln/reduction.h"

@@ -1,6 +1,6 @@
 // The kernels of convolution, pooling, resizing, rope and matmul on hard data. A direct sum of n terms may be off by
 // n / 2 epsilons of their magnitudes, and its errors mostly grow with the root of n.
-#include "backend/hard_data.h"
+#include "backend/cpu/hard_data.h"
 
 #include <gtest/gtest.h>
 
