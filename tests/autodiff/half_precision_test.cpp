@@ -1,17 +1,12 @@
-// Training in f16 and bf16: sums of gradients and small steps must not stall where the dtype runs out of digits.
+// Gradients in f16 and bf16: their sums must not stall where the dtype runs out of digits.
 #include <gtest/gtest.h>
 
 #include <array>
-#include <cstdint>
 #include <functional>
-#include <string>
-#include <vector>
 
 #include "kiln/kiln.h"
 #include "support/data.h"
-#include "support/engine.h"
 #include "support/expect.h"
-#include "support/fixtures.h"
 
 namespace kiln::test {
 namespace {
@@ -20,9 +15,7 @@ using HalfTensor = Tensor<dynamic>;
 
 constexpr std::array half_dtypes = {DType::bf16, DType::f16};
 
-HalfTensor half_leaf(const Shape& shape, DType dtype, double value = 0) {
-  return full(shape, value, {.dtype = dtype}).require_grad();
-}
+HalfTensor half_leaf(const Shape& shape, DType dtype) { return zeros(shape, {.dtype = dtype}).require_grad(); }
 
 /// Sums of ones stall at 256 in bf16, and at 2,048 in f16.
 constexpr int many_terms = 2500;
@@ -141,75 +134,6 @@ TEST(HalfPrecisionSums, AWriteChangesOnlyTheElementsThatItReaches) {
   scaled[small].fill(0);
   optimizer.step(scaled);
   expect_all(small, -1);
-}
-
-/// A leaf of 16 bits takes the path of one in f32, rounded, if the gradients do not depend on the weights.
-template <class Method, class Options>
-void expect_rounded_f32_steps(const Options& options) {
-  for (const DType dtype : half_dtypes) {
-    for (const std::int64_t n : {std::int64_t{3}, deferred_length}) {
-      const auto narrow = floats(uniform(n, 1, 1, 4), {n}, dtype).require_grad();
-      const auto wide = narrow.to(DType::f32).require_grad();
-      const auto slopes = floats(uniform(n, 2), {n}, dtype);
-      const Gradients gradients = backward(sum(narrow * slopes) + sum(wide * slopes));
-      Method optimizer({narrow, wide}, options);
-      for (int step = 0; step < 60; ++step) {
-        optimizer.step(gradients);
-        if (step % 25 != 24) continue;
-        const NoGrad writing;
-        narrow(1) = 0;
-        wide(1) = 0;
-      }
-      expect_identical(narrow, wide.to(dtype));
-    }
-  }
-}
-
-TEST(HalfPrecisionSteps, AddUpAsInF32AndFollowWrites) {
-  expect_rounded_f32_steps<Sgd>(SgdOptions{.learning_rate = 2e-4});
-  expect_rounded_f32_steps<Sgd>(SgdOptions{.learning_rate = 2e-4, .weight_decay = 0.5});
-  expect_rounded_f32_steps<Sgd>(SgdOptions{.learning_rate = 1e-4, .momentum = 0.9, .nesterov = true});
-  expect_rounded_f32_steps<AdamW>(AdamWOptions{.learning_rate = 2e-4, .weight_decay = 0.5});
-}
-
-TEST(HalfPrecisionSteps, DoNotStall) {
-  for (const DType dtype : half_dtypes) {
-    const auto w = half_leaf({1}, dtype);
-    AdamW optimizer({w}, {.weight_decay = 0});
-    for (int step = 0; step < 1500; ++step) optimizer.step(backward(sum(w)));
-    expect_values(w, {-1.5});
-  }
-}
-
-TEST(HalfPrecisionSteps, AreOnePassInConstantMemory) {
-  const auto w = half_leaf({deferred_length}, DType::bf16, 1);
-  const Gradients gradients = backward(sum(square(w)));
-  AdamW optimizer({w});
-  optimizer.step(gradients);
-  const Meter meter;
-  optimizer.step(gradients);
-  EXPECT_EQ(meter.kernels(), 1);
-  EXPECT_EQ(meter.live_bytes(), 0);
-}
-
-// Kiln 0.1.0 wrote these files after 1,500 steps with a gradient of 1. Each step from then on has a size of 0.001.
-template <class Method, class Options>
-void expect_stalled_state_to_resume(const std::string& name, const Options& options) {
-  const std::vector<AnyTensor> leaves = {half_leaf({2}, DType::bf16, -0.5), half_leaf({2}, DType::f16, -1.5)};
-  Method optimizer(leaves, options);
-  optimizer.set_state(load(fixture_path("written_by_kiln/" + name)).tensors());
-  EXPECT_EQ(optimizer.state().at("0.step").template item<int>(), 1500);
-  EXPECT_FALSE(optimizer.state().contains("0.master_weights"));
-  const Gradients gradients = backward(sum(leaves[0].as<1>()) + sum(leaves[1].as<1>()));
-  for (int step = 0; step < 250; ++step) optimizer.step(gradients);
-  expect_all(leaves[0], -0.75);
-  expect_all(leaves[1], -1.75);
-  expect_type(optimizer.state().at("0.master_weights"), DType::f32, {2});
-}
-
-TEST(HalfPrecisionSteps, GoOnFromAStateWithoutMasterWeights) {
-  expect_stalled_state_to_resume<AdamW>("adamw_16_bits.safetensors", AdamWOptions{.weight_decay = 0});
-  expect_stalled_state_to_resume<Sgd>("sgd_16_bits.safetensors", SgdOptions{.momentum = 0.5});
 }
 
 }  // namespace

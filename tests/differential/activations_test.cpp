@@ -1,3 +1,4 @@
+// The activations against libtorch.
 #include "kiln/activations.h"
 
 #include "differential/harness.h"

@@ -1,3 +1,4 @@
+// Element-wise mathematics against libtorch.
 #include "kiln/arithmetic.h"
 
 #include "differential/harness.h"

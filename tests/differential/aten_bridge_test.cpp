@@ -1,3 +1,4 @@
+// Sharing tensors with libtorch.
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
 
@@ -161,10 +162,10 @@ TEST(AtenBridge, ImmutableMemoryFusesAndIsNeverWritten) {
   const Tensor<1> copy = ours.clone();
   const at::Tensor theirs = at::ones({deferred_length});
   const Meter whole;
-  const at::Tensor lent = to_aten(ours, {.immutable = true});
+  const at::Tensor exported = to_aten(ours, {.immutable = true});
   EXPECT_EQ(whole.bytes_copied(), 0);
   for (const auto& [x, t] :
-       {std::pair(ours, lent), std::pair(from_aten(theirs, {.immutable = true}).as<1>(), theirs)}) {
+       {std::pair(ours, exported), std::pair(from_aten(theirs, {.immutable = true}).as<1>(), theirs)}) {
     const Meter meter;
     const Tensor<1> pending = x + 1;
     EXPECT_EQ(meter.kernels(), 0);
@@ -237,12 +238,12 @@ TEST(AtenBridge, RefusesWhatKilnCannotExpress) {
 TEST(SharedMemory, FollowsWhatTheOtherLibraryCanExpress) {
   using detail::Expressible;
   const Tensor<dynamic> x = counting({2, 3});
-  const detail::SharedMemory flipped = detail::export_memory("lend", x.flip(1), Expressible::any_strides, {});
+  const detail::SharedMemory flipped = detail::export_memory("export", x.flip(1), Expressible::any_strides, {});
   expect_values(detail::import_memory("take", flipped, {}), {2, 1, 0, 5, 4, 3});
-  EXPECT_EQ(detail::export_memory("lend", x.narrow(0, 1, 1).transpose(), Expressible::host_row_major, {}).strides,
+  EXPECT_EQ(detail::export_memory("export", x.narrow(0, 1, 1).transpose(), Expressible::host_row_major, {}).strides,
             Strides({1, 1}));
-  EXPECT_ERROR(ShapeError, "lend: [3, 2] with strides [1, 3]: the other library takes only row-major memory",
-               detail::export_memory("lend", x.transpose(), Expressible::host_row_major, {}));
+  EXPECT_ERROR(ShapeError, "export: [3, 2] with strides [1, 3]: the other library takes only row-major memory",
+               detail::export_memory("export", x.transpose(), Expressible::host_row_major, {}));
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+// Attention and rope against libtorch.
 #include "kiln/attention.h"
 
 #include "differential/harness.h"

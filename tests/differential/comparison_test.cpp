@@ -1,3 +1,4 @@
+// The comparisons against libtorch.
 #include "kiln/comparison.h"
 
 #include "differential/harness.h"

@@ -1,3 +1,4 @@
+// The convolutions against libtorch.
 #include "kiln/convolution.h"
 
 #include "differential/harness.h"

@@ -77,10 +77,10 @@ TEST(DlpackBridge, EitherSideMayGoFirst) {
 
 TEST(DlpackBridge, TheReadOnlyFlagCrossesBothWays) {
   for (const bool immutable : {false, true}) {
-    DLManagedTensorVersioned* lent = to_dlpack_versioned(ones({3}), {.immutable = immutable});
-    EXPECT_EQ(lent->version.major, 1U);
-    EXPECT_EQ(lent->flags, immutable ? DLPACK_FLAG_BITMASK_READ_ONLY : 0);
-    lent->deleter(lent);
+    DLManagedTensorVersioned* exported = to_dlpack_versioned(ones({3}), {.immutable = immutable});
+    EXPECT_EQ(exported->version.major, 1U);
+    EXPECT_EQ(exported->flags, immutable ? DLPACK_FLAG_BITMASK_READ_ONLY : 0);
+    exported->deleter(exported);
   }
   const at::Tensor t = at::ones({3});
   DLManagedTensorVersioned* taken = at::toDLPackVersioned(t);

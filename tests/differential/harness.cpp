@@ -129,7 +129,7 @@ std::string description_of(const Problem& problem, std::int64_t size) {
   const Trial& trial = problem.trial;
   std::string text =
       fmt::format("{} in {}, n = {}{}{}", problem.line->name, to_string(trial.dtype), size,
-                  specials[static_cast<std::size_t>(trial.specials)], trial.reference_only ? ", references only" : "");
+                  specials[static_cast<std::size_t>(trial.specials)], trial.reference_only ? ", reference only" : "");
   for (const Sample& sample : problem.samples) {
     text += fmt::format(", {} {}", name_of(sample.arrangement), to_string(sample.shape));
   }
@@ -153,13 +153,13 @@ class LineTest : public testing::Test {
 }  // namespace
 
 Line::Line(std::string its_name, std::vector<Input> its_inputs, KilnExpressions ours, AtenExpression theirs,
-           Options its_options, std::source_location place)
+           Options its_options, std::source_location location)
     : name(std::move(its_name)),
       inputs(std::move(its_inputs)),
       kiln(ours),
       aten(theirs),
       options(std::move(its_options)),
-      where(place) {}
+      where(location) {}
 
 Table::Table(const char* suite, const std::vector<Line>& lines) {
   for (const Line& line : lines) {
@@ -191,8 +191,8 @@ std::vector<std::string> failures_of(const Line& line) {
       const std::optional<std::int64_t> size = size_of(line, trial, growth, seed);
       const std::optional<Problem> problem = size ? problem_for(line, trial, *size, generator) : std::nullopt;
       if (!size || !problem) continue;
-      std::optional<detail::ReferenceOnly> references;
-      if (trial.reference_only) references.emplace();
+      std::optional<detail::ReferenceOnly> reference_only;
+      if (trial.reference_only) reference_only.emplace();
       const auto judge = [&] {
         const std::string fault = verdict_on(*problem, generator);
         if (!fault.empty()) failures.push_back(fmt::format("{}:\n  {}", description_of(*problem, *size), fault));

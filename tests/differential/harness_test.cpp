@@ -77,7 +77,7 @@ TEST(Harness, CatchesAWrongReference) {
   const auto has_kernels = [] { return !detail::current_context.reference_only; };
   ASSERT_TRUE(has_kernels());
   expect_caught({"reference", {values(n)}, FLOAT(spoiled_if(!decltype(has_kernels)()(), a)), ATEN(a.clone())},
-                {"references only"});
+                {"reference only"});
 }
 
 TEST(Harness, CatchesSharingAndWrites) {

@@ -1,3 +1,4 @@
+// Joining, splitting and creating tensors, against libtorch.
 #include "kiln/joining.h"
 
 #include "differential/harness.h"

@@ -1,3 +1,4 @@
+// Logical and bitwise operations against libtorch.
 #include "kiln/comparison.h"
 
 #include "differential/harness.h"

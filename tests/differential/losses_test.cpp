@@ -1,3 +1,4 @@
+// The losses against libtorch.
 #include "kiln/losses.h"
 
 #include "differential/harness.h"

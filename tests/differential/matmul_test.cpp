@@ -1,3 +1,4 @@
+// Matrix products against libtorch.
 #include "differential/harness.h"
 #include "kiln/arithmetic.h"
 #include "kiln/products.h"

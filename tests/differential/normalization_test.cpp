@@ -1,3 +1,4 @@
+// The normalizations against libtorch.
 #include "kiln/normalization.h"
 
 #include "differential/harness.h"

@@ -1,3 +1,4 @@
+// The arithmetic operators against libtorch.
 #include "kiln/arithmetic.h"
 
 #include "differential/harness.h"

@@ -1,3 +1,4 @@
+// The operations that take a pattern, against libtorch.
 #include "differential/harness.h"
 #include "kiln/einsum.h"
 #include "kiln/rearrange.h"

@@ -1,3 +1,4 @@
+// Pooling against libtorch.
 #include "kiln/pooling.h"
 
 #include "differential/harness.h"

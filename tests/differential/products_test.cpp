@@ -1,3 +1,4 @@
+// The products of matrices and vectors against libtorch.
 #include "kiln/products.h"
 
 #include "differential/harness.h"

@@ -1,3 +1,4 @@
+// The reductions against libtorch.
 #include "kiln/reduction.h"
 
 #include "differential/harness.h"

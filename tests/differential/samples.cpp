@@ -1,3 +1,4 @@
+// Draws the inputs of a trial, and gives each library its copy.
 #include "differential/samples.h"
 
 #include <algorithm>
@@ -89,10 +90,10 @@ void sprinkle(at::Tensor& x, const Input& input, const Trial& trial, at::Generat
     choices = trial.specials == Specials::few_nans ? at::tensor({nan}) : at::tensor({infinity, -infinity});
   }
   const std::int64_t count = trial.specials == Specials::many ? x.numel() / 4 + 1 : 2;
-  const at::Tensor places = at::randint(x.numel(), {count}, generator, at::kLong);
+  const at::Tensor positions = at::randint(x.numel(), {count}, generator, at::kLong);
   // The last element is in the tail of a vector loop.
-  if (draw_below(2, generator) == 0) places[0] = x.numel() - 1;
-  x.put_(places, choices.take(at::randint(choices.numel(), {count}, generator, at::kLong)));
+  if (draw_below(2, generator) == 0) positions[0] = x.numel() - 1;
+  x.put_(positions, choices.take(at::randint(choices.numel(), {count}, generator, at::kLong)));
 }
 
 at::Tensor draw_elements(const Input& input, const Trial& trial, std::int64_t size, at::Generator& generator) {

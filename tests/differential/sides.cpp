@@ -1,3 +1,4 @@
+// Calls the two expressions of a line, Kiln's and libtorch's, with the inputs of a trial.
 #include "differential/sides.h"
 
 #include <torch/csrc/autograd/autograd.h>
@@ -10,7 +11,7 @@
 namespace kiln::differential {
 namespace {
 
-/// Calls `expression` with each input under the name that its role and place give it.
+/// Calls `expression` with each input under the name that its role and position give it.
 template <class Values, class Indices, class Mask, class Result>
 std::vector<Result> call_by_role(Expression<Values, Indices, Mask, Result> expression, const Problem& problem,
                                  const std::vector<Result>& inputs) {
@@ -27,10 +28,10 @@ std::vector<Result> call_by_role(Expression<Values, Indices, Mask, Result> expre
   std::array<std::size_t, 3> taken = {};
   for (std::size_t k = 0; k < inputs.size(); ++k) {
     const Input::Role role = problem.samples[k].input->role;
-    const std::size_t place = taken.at(static_cast<std::size_t>(role))++;
-    if (role == Input::Role::values) assign(v.at(place), inputs[k]);
-    if (role == Input::Role::indices) assign(i.at(place), inputs[k]);
-    if (role == Input::Role::mask) assign(m.at(place), inputs[k]);
+    const std::size_t position = taken.at(static_cast<std::size_t>(role))++;
+    if (role == Input::Role::values) assign(v.at(position), inputs[k]);
+    if (role == Input::Role::indices) assign(i.at(position), inputs[k]);
+    if (role == Input::Role::mask) assign(m.at(position), inputs[k]);
   }
   return expression(v[0], v[1], v[2], v[3], v[4], i[0], i[1], m[0]);
 }

@@ -1,3 +1,4 @@
+// The softmaxes against libtorch.
 #include "kiln/softmax.h"
 
 #include "differential/harness.h"

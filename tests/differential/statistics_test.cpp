@@ -1,3 +1,4 @@
+// The statistics against libtorch.
 #include "kiln/statistics.h"
 
 #include <limits>

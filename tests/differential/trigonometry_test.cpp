@@ -1,3 +1,4 @@
+// Trigonometric and hyperbolic functions against libtorch.
 #include "kiln/trigonometry.h"
 
 #include "differential/harness.h"

@@ -1,3 +1,4 @@
+// Runs one trial in both libraries, and compares the results and the gradients.
 #include "differential/verdict.h"
 
 #include <fmt/core.h>
@@ -65,22 +66,22 @@ class Judge {
 
   /// The call with nothing tracked.
   std::string check_call() {
-    std::vector<at::Tensor> lent;
+    std::vector<at::Tensor> borrowed;
     std::vector<AnyTensor> copies;
     std::vector<AnyTensor> inputs;
     for (const Sample& sample : problem_.samples) {
       if (sample.arrangement == Arrangement::borrowed) {
-        lent.push_back(sample.stored.to(detail::aten_dtype(sample.dtype), /*non_blocking=*/false, /*copy=*/true));
+        borrowed.push_back(sample.stored.to(detail::aten_dtype(sample.dtype), /*non_blocking=*/false, /*copy=*/true));
       }
-      copies.push_back(lent.empty() ? kiln_copy(sample.stored, sample.dtype) : from_aten(lent.back()));
+      copies.push_back(borrowed.empty() ? kiln_copy(sample.stored, sample.dtype) : from_aten(borrowed.back()));
       inputs.push_back(sample.viewed(copies.back()));
     }
     const std::vector<AnyTensor> results = call_kiln(problem_, inputs);
     if (std::string fault = check_independence(results, inputs); !fault.empty()) return fault;
 
     // Results must not notice what happens to borrowed memory after the call.
-    const bool overwritten = !lent.empty() && !options_.view;
-    for (std::size_t k = 0; overwritten && k < lent.size(); ++k) lent[k].zero_();
+    const bool overwritten = !borrowed.empty() && !options_.view;
+    for (std::size_t k = 0; overwritten && k < borrowed.size(); ++k) borrowed[k].zero_();
     if (std::string fault = check_answers(0, results); !fault.empty()) return fault;
 
     for (std::size_t k = 0; !overwritten && k < copies.size(); ++k) {

@@ -1,3 +1,4 @@
+// The vision operations against libtorch.
 #include "kiln/vision.h"
 
 #include "differential/harness.h"

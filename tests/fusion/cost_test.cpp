@@ -239,10 +239,10 @@ TEST(CopyOnWrite, ValuesSavedFromOneRowDoNotMakeAWriteCopyTheCache) {
 
 TEST(CopyOnWrite, ASmallCloneOfReadOnlyDataHoldsOnlyItself) {
   const std::vector<float> data(100'000, 3);
-  const auto lent = borrow(data.data(), {100, 1000}, {.immutable = true});
-  const auto q = quantize(lent, Scheme::int8_symmetric());
+  const auto external = borrow(data.data(), {100, 1000}, {.immutable = true});
+  const auto q = quantize(external, Scheme::int8_symmetric());
   const Meter meter;
-  const auto row = lent.slice(7).clone();
+  const auto row = external.slice(7).clone();
   const auto row_codes = codes(q.slice(7));
   row(0) = 1;
   row_codes(0) = 1;
@@ -277,9 +277,9 @@ TEST(CopyOnWrite, ATensorThatIsGivenUpChangesForNobodyElse) {
     expect_all(other, 1);
   }
 
-  std::vector<float> lent = {1, 2};
-  expect_values(index_add(borrow(lent.data(), {2}), 0, rows, 1), {2, 3});
-  EXPECT_EQ(lent, (std::vector<float>{1, 2}));
+  std::vector<float> external = {1, 2};
+  expect_values(index_add(borrow(external.data(), {2}), 0, rows, 1), {2, 3});
+  EXPECT_EQ(external, (std::vector<float>{1, 2}));
 
   // NOLINTBEGIN(bugprone-use-after-move): only a call that succeeds takes the tensor
   auto x = floats({1, 2});

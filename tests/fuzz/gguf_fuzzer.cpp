@@ -1,3 +1,4 @@
+// Fuzzes the reader of GGUF files.
 #include "file_checks.h"
 #include "io/gguf/gguf.h"
 

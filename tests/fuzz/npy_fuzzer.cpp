@@ -1,3 +1,4 @@
+// Fuzzes the reader of .npy files.
 #include "file_checks.h"
 #include "io/numpy/npy.h"
 

@@ -1,5 +1,6 @@
 // An input is a program of public operations. It runs twice, deferred and one step at a time, and the two runs must
-// agree in every bit and every error. In the second, most steps are also compared with their references.
+// agree in every bit and every error. In the second, most steps are also compared with their reference
+// implementations.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -57,8 +58,8 @@ bool is_narrow(const AnyTensor& x) { return x.dtype() == DType::f16 || x.dtype()
 /// Only a gross difference counts, and only for moderate arguments: the tests of each operation bound its rounding.
 void check_reference(const Outcome& outcome, const Outcome& reference, const std::vector<AnyTensor>& arguments) {
   if (lists_steps && outcome.text != reference.text)
-    fmt::print(stderr, "  but its reference gives {}\n", reference.text);
-  require(outcome.text == reference.text, "a reference has another type or error");
+    fmt::print(stderr, "  but the reference gives {}\n", reference.text);
+  require(outcome.text == reference.text, "the reference gives another type or error");
   if (!outcome.tensor.has_value()) return;
   double scale = 1;
   for (const AnyTensor& x : arguments) scale = std::max(scale, largest_magnitude(x));
@@ -67,7 +68,7 @@ void check_reference(const Outcome& outcome, const Outcome& reference, const std
   const double tolerance = reference.tensor.kind() == Float ? share * (scale + largest_magnitude(reference.tensor)) : 0;
   const auto is_near = [&](double a, double b) { return std::abs(a - b) <= tolerance; };
   require(std::ranges::equal(outcome.tensor.to_vector<double>(), reference.tensor.to_vector<double>(), is_near),
-          "a reference has other values");
+          "the reference gives other values");
 }
 
 /// All that a run has shown.
@@ -83,7 +84,8 @@ struct Transcript {
 };
 
 Transcript run_program(Tape tape, bool step_by_step) {
-  const FloatActivations as_the_references_have_them;
+  // The reference implementations never round activations.
+  const FloatActivations float_activations;
   Transcript transcript;
   Variables variables;
   for (int step = 0; step < most_steps && !tape.rest().empty(); ++step) {
@@ -100,7 +102,7 @@ Transcript run_program(Tape tape, bool step_by_step) {
     transcript.texts.push_back(outcome.text);
     if (outcome.is_large) break;
     if (step_by_step && call.oracle == Oracle::reference) {
-      const detail::ReferenceOnly references;
+      const detail::ReferenceOnly reference_only;
       Arguments plain(tape, copy, true);
       check_reference(outcome, attempt(call, plain), arguments.used());
     }

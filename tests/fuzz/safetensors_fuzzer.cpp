@@ -1,3 +1,4 @@
+// Fuzzes the reader of safetensors files.
 #include "file_checks.h"
 #include "io/safetensors/safetensors.h"
 

@@ -1,3 +1,4 @@
+// Fuzzes the readers of the formats that are zip archives.
 #include "file_checks.h"
 #include "io/load.h"
 

@@ -1,3 +1,4 @@
+// What loading does in every format: mapping, sharded models, errors, and the saved states of optimizers.
 #include <sys/stat.h>
 
 #include "io/scratch_files.h"

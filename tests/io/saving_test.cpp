@@ -1,3 +1,4 @@
+// What saving does in every format: streaming, and replacing a file without losing it.
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>

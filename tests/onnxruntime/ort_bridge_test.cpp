@@ -1,3 +1,4 @@
+// Sharing tensors with ONNX Runtime.
 #include <gtest/gtest.h>
 
 #include <thread>
@@ -159,8 +160,8 @@ TEST(OrtBridge, EitherSideMayGoFirst) {
 
 TEST(OrtBridge, ImmutableMemoryFusesAndIsNeverWritten) {
   const Tensor<1> x = ones({deferred_length}).eval();
-  const Ort::Value lent = to_ort(x, {.immutable = true});
-  Ort::Value output = run_once(negation(), lent);
+  const Ort::Value exported = to_ort(x, {.immutable = true});
+  Ort::Value output = run_once(negation(), exported);
   const auto* memory = output.GetTensorData<float>();
   const Tensor<1> y = from_ort(std::move(output), {.immutable = true}).as<1>();
   const Meter meter;
@@ -168,7 +169,7 @@ TEST(OrtBridge, ImmutableMemoryFusesAndIsNeverWritten) {
   EXPECT_EQ(meter.kernels(), 0);
   x(0) = 5;
   y(0) = 5;
-  EXPECT_EQ(lent.GetTensorData<float>()[0], 1);
+  EXPECT_EQ(exported.GetTensorData<float>()[0], 1);
   EXPECT_EQ(memory[0], -1);
   expect_all(pending, 2);
 }

@@ -86,19 +86,19 @@ TEST(FloatingPointMode, ChangesNoResultOfOtherKernels) {
   });
 }
 
-constexpr TensorOptions in_f64 = {.dtype = DType::f64};
+constexpr TensorOptions f64_options = {.dtype = DType::f64};
 
 TEST(FloatingPointMode, ChangesNoShape) {
-  expect_the_same_in_every_mode([] { return arange(0.0, 2.1, 0.3, in_f64); });
+  expect_the_same_in_every_mode([] { return arange(0.0, 2.1, 0.3, f64_options); });
   expect_the_same_in_every_mode([] { return interpolate(counting({1, 1, 10, 10}).as<4>(), {.scale_factor = 0.7}); });
 }
 
 TEST(FloatingPointMode, ChangesNoNumberThatAnOperationDerivesFromItsSettings) {
   using Doubles = Tensor<dynamic>;
   const Doubles values = floats(uniform(std::int64_t{7} * 12, 1), {7, 12}, DType::f64);
-  const Doubles channels = ones({12}, in_f64);
+  const Doubles channels = ones({12}, f64_options);
   const std::vector<std::function<Doubles(const Doubles&)>> operations = {
-      [](const Doubles& x) { return x * linspace(0, 1, 12, in_f64); },
+      [](const Doubles& x) { return x * linspace(0, 1, 12, f64_options); },
       [](const Doubles& x) { return celu(x, 0.3) + softplus(x, {.beta = 0.3}); },
       [](const Doubles& x) { return lerp(x, square(x), -0.9); },
       [](const Doubles& x) { return norm(x, 1, {.p = 3}); },

@@ -54,7 +54,7 @@ struct SumOfProducts {
       for (double& value : absolute.emplace_back(values)) value = std::isfinite(value) ? std::abs(value) : 0;
     }
     const auto reference = [&](const TestOperation& function, const std::vector<Values>& inputs) {
-      const detail::ReferenceOnly references;
+      const detail::ReferenceOnly reference_only;
       return run(function, inputs, DType::f64);
     };
     const std::vector<Values> expected = reference(operation, data);

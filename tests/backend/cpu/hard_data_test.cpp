@@ -63,10 +63,10 @@ TEST(KernelsOnHardData, MaxPooling) {
       return max_pool2d(in[0], 3, {.stride = stride, .padding = 1});
     };
     // A value is copied. Its gradient adds up those of some of the windows that hold it.
-    const TestOperation windows = [&](const TestInputs& in) {
+    const TestOperation window_sums = [&](const TestInputs& in) {
       return avg_pool2d(in[0], 3, {.stride = stride, .padding = 1, .divisor = 1});
     };
-    SumOfProducts{pool, {{2, 7, 37}}, 4, windows}.expect_accurate_on_hard_data();
+    SumOfProducts{pool, {{2, 7, 37}}, 4, window_sums}.expect_accurate_on_hard_data();
   }
 }
 

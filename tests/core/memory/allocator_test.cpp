@@ -1,3 +1,4 @@
+// The allocator and its cache of freed blocks.
 #include "core/memory/allocator.h"
 
 #include <gtest/gtest.h>

@@ -1,3 +1,4 @@
+// The statistics of memory use, and the limit of the cache.
 #include "kiln/memory.h"
 
 #include <gtest/gtest.h>

@@ -128,8 +128,8 @@ TEST(SharedBetweenThreads, EachMayComputeWithItsHalfAndWriteIt) {
 }
 
 TEST(SharedBetweenThreads, EachMayTakeABufferOfItsRowOrWriteToBorrowedMemory) {
-  std::vector<float> lent(static_cast<std::size_t>(threads * deferred_length));
-  const Tensor<2> borrowed = borrow(lent.data(), {threads, deferred_length});
+  std::vector<float> external(static_cast<std::size_t>(threads * deferred_length));
+  const Tensor<2> borrowed = borrow(external.data(), {threads, deferred_length});
   for (const Tensor<2>& x : {zeros({threads, deferred_length}), borrowed}) {
     in_parallel(threads, [&](int index) {
       for (int step = 0; step < 50; ++step) {
@@ -140,7 +140,7 @@ TEST(SharedBetweenThreads, EachMayTakeABufferOfItsRowOrWriteToBorrowedMemory) {
     });
     expect_all(x, 100);
   }
-  EXPECT_EQ(lent, std::vector<float>(lent.size(), 100));
+  EXPECT_EQ(external, std::vector<float>(external.size(), 100));
 }
 
 TEST(SharedBetweenThreads, ATensorMayOutliveTheThreadThatMadeIt) {

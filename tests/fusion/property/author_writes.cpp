@@ -1,4 +1,4 @@
-// The steps that write: through tensors, through buffers, and to memory that the program lent.
+// The steps that write: through tensors, through buffers, and to external memory that a tensor borrows.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -12,7 +12,7 @@
 namespace kiln::test::model {
 namespace {
 
-std::int64_t locate(const AnyTensor& x, const Indices& i) {
+std::int64_t element_offset(const AnyTensor& x, const Indices& i) {
   static_assert(most_axes == 5);
   switch (i.rank()) {
     case 0:
@@ -71,7 +71,7 @@ void Author::write_element(int name) {
   Result expected = model::cast(x, x.dtype);
   expected.elements[static_cast<std::size_t>(flat_index(strides_for(x.shape), index))] = {cells_of(value.array)[0]};
   const auto action = [name, index, content = value.number](Variables& v) {
-    detail::write_element(v[name], locate(v[name], index), content);
+    detail::write_element(v[name], element_offset(v[name], index), content);
   };
   write_all(name, fmt::format("t{}{} = {}", name, to_string(index), value.text), action, expected);
 }
@@ -100,14 +100,15 @@ int Author::borrow(const Shape& shape) {
   const bool immutable = dice_.percent(25);
   const bool shared = !read_only && !immutable;
   memory_.emplace(pointer, Memory{shared ? x : array_of(x.dtype, shape, cells_of(x)), shared});
-  const auto lend = [=, cells = cells_of(x)](Variables& v) {
+  const auto borrow_memory = [=, cells = cells_of(x)](Variables& v) {
     const auto owner = std::make_shared<std::vector<float>>();
     for (const Cell cell : cells) owner->push_back(static_cast<float>(cell.real));
     v.pointers[pointer] = {owner, owner->data()};
     return detail::borrow(owner->data(), shape, DType::f32, read_only, {.owner = owner, .immutable = immutable});
   };
   return program_.define(
-      fmt::format("borrow p{}{}{}", pointer, read_only ? ", const" : "", immutable ? ", immutable" : ""), lend, x);
+      fmt::format("borrow p{}{}{}", pointer, read_only ? ", const" : "", immutable ? ", immutable" : ""), borrow_memory,
+      x);
 }
 
 void Author::open_buffer(int name) {

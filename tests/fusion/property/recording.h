@@ -16,7 +16,7 @@ namespace kiln::test::model {
 /// The variables of a running program.
 struct Variables {
   std::map<int, AnyTensor> tensors;
-  /// Memory that the program reaches behind the engine's back: open buffers and what it lent.
+  /// Memory that the program reaches behind the engine's back: open buffers, and the memory that its tensors borrow.
   std::map<int, std::shared_ptr<float>> pointers;
 
   const AnyTensor& operator[](int name) const { return tensors.at(name); }

@@ -42,7 +42,7 @@ bool has_strides(const Array& x) {
   }
   bool regular = true;
   std::size_t next = 0;
-  walk(x.shape, strides, 0, first, [&](std::int64_t place) { regular = regular && x.indices[next++] == place; });
+  walk(x.shape, strides, 0, first, [&](std::int64_t index) { regular = regular && x.indices[next++] == index; });
   return regular;
 }
 
@@ -143,7 +143,7 @@ void write(const Array& x, const Cells& cells) {
 
 bool overlaps_itself(const Array& x) {
   std::vector<char> seen(x.storage->size());
-  return std::any_of(x.indices.begin(), x.indices.end(), [&](std::uint32_t place) { return seen[place]++ != 0; });
+  return std::any_of(x.indices.begin(), x.indices.end(), [&](std::uint32_t index) { return seen[index]++ != 0; });
 }
 
 bool is_contiguous(const Array& x) {

@@ -9,7 +9,7 @@ namespace kiln::fuzz {
 
 /// What a call may be compared with, beside its own deferred evaluation.
 enum class Oracle : std::uint8_t {
-  /// Its reference, on row-major copies of the arguments.
+  /// Its reference implementation, on row-major copies of the arguments.
   reference,
   /// Nothing, for it writes, depends on a layout, or can magnify a rounding error.
   none,

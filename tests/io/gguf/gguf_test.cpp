@@ -1,3 +1,4 @@
+// Reading and writing GGUF files and their metadata.
 #include <algorithm>
 
 #include "io/scratch_files.h"

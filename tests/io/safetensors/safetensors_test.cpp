@@ -1,3 +1,4 @@
+// Reading and writing safetensors files.
 #include "io/scratch_files.h"
 #include "kiln/files.h"
 #include "support/data.h"

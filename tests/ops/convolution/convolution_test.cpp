@@ -1,3 +1,4 @@
+// What libtorch cannot show of the convolutions: costs, infinities, long sums and errors.
 #include "kiln/convolution.h"
 
 #include <gtest/gtest.h>
@@ -79,12 +80,12 @@ TEST(Convolution, TakesATermWithAFactorOfZeroAsZero) {
       expect_values(backward(y, row({inf, 1, 0, 0}))[weight], {1, inf, inf});
     };
     on_every_target(check);
-    const detail::ReferenceOnly references;
+    const detail::ReferenceOnly reference_only;
     check();
   }
 }
 
-TEST(Convolution, SumsAWeightsGradientOverMillionsOfWindows) {
+TEST(Convolution, SumsAWeightsGradientOverMillionsOfOutputs) {
   for (const int channels : {1, 5}) {
     const Tensor<3> weight = ones({channels, 1, 1}).require_grad();
     const Tensor<3> y = conv1d(full({4, 1, 1'000'000}, 0.1), weight, {.padding = 1});

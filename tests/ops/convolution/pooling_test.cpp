@@ -1,3 +1,4 @@
+// What libtorch cannot show of pooling: ties, extreme sizes, costs and errors.
 #include "kiln/pooling.h"
 
 #include <gtest/gtest.h>
@@ -17,7 +18,7 @@
 namespace kiln::test {
 namespace {
 
-// f32 goes to the kernel and f64 to the reference.
+// f32 takes the fast kernel, and f64 the reference implementation.
 TEST(Pooling, ChoosesTheFirstLargestOrNaNAndNeverThePadding) {
   on_every_target([] {
     for (const DType dtype : {DType::f32, DType::f64}) {

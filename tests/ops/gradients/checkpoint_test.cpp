@@ -1,3 +1,4 @@
+// Activation checkpointing: the gradients that it gives, the memory that it saves, and the state that it replays.
 #include "kiln/checkpoint.h"
 
 #include <gtest/gtest.h>

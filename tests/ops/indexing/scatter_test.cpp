@@ -25,13 +25,13 @@ Values scattered_one_by_one(const Tensor<dynamic>& x, int axis, const Tensor<dyn
                             const Tensor<dynamic>& values, ScatterMode mode) {
   Values result = x.to_vector<double>();
   const Values offered = values.to_vector<double>();
-  const auto places = indices.to_vector<std::int64_t>();
+  const auto positions = indices.to_vector<std::int64_t>();
   const Strides strides = strides_for(x.shape());
   Indices at(indices.shape());
   std::fill(at.begin(), at.end(), 0);
-  for (std::size_t i = 0; i < places.size(); ++i, advance(at, indices.shape())) {
+  for (std::size_t i = 0; i < positions.size(); ++i, advance(at, indices.shape())) {
     double& element =
-        result[static_cast<std::size_t>(flat_index(strides, at) + (places[i] - at[axis]) * strides[axis])];
+        result[static_cast<std::size_t>(flat_index(strides, at) + (positions[i] - at[axis]) * strides[axis])];
     const std::array outcomes = {offered[i], element + offered[i], std::max(element, offered[i]),
                                  std::min(element, offered[i])};
     element = outcomes[static_cast<std::size_t>(mode)];
@@ -39,7 +39,8 @@ Values scattered_one_by_one(const Tensor<dynamic>& x, int axis, const Tensor<dyn
   return result;
 }
 
-// The shapes reach lanes that go alone and in bands, rows that go in groups, and short and long chains of each.
+// The shapes reach each way of dividing the work: by single lines along the axis, by bands of such lines, and by groups
+// of whole rows. Each has cases with few and with many values for one index.
 TEST(Scatter, MatchesALoopOnEveryPathAndThreadCount) {
   struct Case {
     Shape shape;
@@ -98,11 +99,11 @@ TEST(Scatter, ALongSumDoesNotStall) {
 
 TEST(Scatter, FindsALongSumAmongShortOnes) {
   constexpr std::int64_t size = 70'000;
-  Values places = sequence(4096, 0, 17);
-  const auto added = [&](double start) { return index_add(full({size}, start), 0, ints(places), 1); };
+  Values positions = sequence(4096, 0, 17);
+  const auto added = [&](double start) { return index_add(full({size}, start), 0, ints(positions), 1); };
   EXPECT_EQ(sum(added(0)).item<double>(), 4096);
   EXPECT_EQ(added(0)(17 * 4095), 1);
-  std::fill_n(places.begin(), 400, size - 1);
+  std::fill_n(positions.begin(), 400, size - 1);
   EXPECT_EQ(added(0x1p24)(size - 1), 0x1p24 + 400);
 }
 

@@ -25,13 +25,13 @@ namespace {
 Values stable_order(const Values& values, std::int64_t length, bool descending) {
   Values order;
   for (const double* row = values.data(); row != values.data() + values.size(); row += length) {
-    std::vector<int> places(static_cast<std::size_t>(length));
-    std::iota(places.begin(), places.end(), 0);
-    std::stable_sort(places.data(), places.data() + length, [&](int a, int b) {
+    std::vector<int> indices(static_cast<std::size_t>(length));
+    std::iota(indices.begin(), indices.end(), 0);
+    std::stable_sort(indices.data(), indices.data() + length, [&](int a, int b) {
       if (descending) std::swap(a, b);
       return row[a] < row[b] || (std::isnan(row[b]) && !std::isnan(row[a]));
     });
-    order.insert(order.end(), places.begin(), places.end());
+    order.insert(order.end(), indices.begin(), indices.end());
   }
   return order;
 }

@@ -16,7 +16,7 @@ namespace {
 void with_reference_and_kernels(const std::function<void()>& body) {
   {
     SCOPED_TRACE("the reference");
-    const detail::ReferenceOnly references;
+    const detail::ReferenceOnly reference_only;
     body();
   }
   on_every_target(body);

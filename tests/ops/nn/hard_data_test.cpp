@@ -99,7 +99,7 @@ void expect_near_reference_in_f64(const TestOperation& operation, const TestInpu
   };
   {
     SCOPED_TRACE("the reference");
-    const detail::ReferenceOnly references;
+    const detail::ReferenceOnly reference_only;
     TestInputs wide_inputs;
     for (const DynamicTensor& input : inputs) wide_inputs.push_back(in_f64(input));
     expected = outputs_of_both_passes(operation, wide_inputs, in_f64(gradient));

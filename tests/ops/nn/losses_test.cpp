@@ -4,6 +4,8 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <cstddef>
+#include <cstdint>
 #include <utility>
 
 #include "kiln/arithmetic.h"
@@ -27,6 +29,40 @@ TEST(LossRanks, AnUnreducedLossHasAStaticRank) {
   static_assert(std::same_as<decltype(cross_entropy(floats({}), ints({}), unreduced)), Tensor<dynamic>>);
   static_assert(std::same_as<decltype(mse_loss(x, zeros({4}), unreduced)), Tensor<3>>);
   expect_values(huber_loss(x + 1, x, {}), {0.5});
+}
+
+TEST(CrossEntropy, IsTheMeanNegativeLogProbabilityOfTheTargets) {
+  constexpr std::int64_t classes = 10;
+  for (const std::int64_t batch : {2, 602}) {
+    const Values values = uniform(batch * classes, 1, -5, 5);
+    const Values targets = whole_numbers(batch, 2, 0, classes - 1);
+    double expected = 0;
+    for (std::size_t row = 0; row < targets.size(); ++row) {
+      const double* scores = &values[row * classes];
+      double total = 0;
+      for (std::int64_t i = 0; i < classes; ++i) total += std::exp(scores[i]);
+      expected += (std::log(total) - scores[static_cast<std::size_t>(targets[row])]) / static_cast<double>(batch);
+    }
+    const auto logits = floats(values, {batch, classes});
+    expect_near(cross_entropy(logits, ints(targets, {batch}, DType::u8)), {expected}, 1e-6);
+    const auto by_position = logits.view({2, batch / 2, classes}).transpose();
+    expect_near(cross_entropy(by_position, ints(targets, {2, -1})), {expected}, 1e-6);
+  }
+}
+
+TEST(CrossEntropy, ExtremeAndMaskedLogitsGiveFiniteGradients) {
+  const auto logits = floats({1000, 0, -inf}, {1, 3}).require_grad();
+  const auto loss = cross_entropy(logits, ints({1}));
+  expect_values(loss, {1000});
+  expect_values(backward(loss)[logits], {1, -1, 0});
+}
+
+TEST(CrossEntropy, BadTargetsThrow) {
+  const auto logits = zeros({2, 3});
+  EXPECT_ERROR(IndexError, "cross_entropy", cross_entropy(logits, ints({0, 3})));
+  EXPECT_ERROR(IndexError, "-1", cross_entropy(logits, ints({-1, 0})));
+  EXPECT_ERROR(ShapeError, "cross_entropy", cross_entropy(logits, ints({0})));
+  expect_values(cross_entropy(zeros({0, 3}), zeros<Int>({0})), {not_a_number});
 }
 
 TEST(LossExtremes, SaturatedProbabilitiesHaveFiniteLossesAndSlopes) {

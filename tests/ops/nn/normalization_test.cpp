@@ -48,7 +48,7 @@ TEST(Norms, KernelsMatchTheReferenceEvenWithALargeMean) {
 }
 
 TEST(Norms, TheReferenceTooIsAccurateWithALargeMean) {
-  const detail::ReferenceOnly references;
+  const detail::ReferenceOnly reference_only;
   const auto x = floats({16777214, 16777215, 16777214, 16777215});
   expect_near(layer_norm(x, {.epsilon = 0}), {-1, 1, -1, 1}, 1e-7);
 }

@@ -1,4 +1,4 @@
-// The softmaxes and cross_entropy.
+// The softmaxes: accuracy, extreme inputs, costs and errors.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -156,38 +156,6 @@ TEST(Softmax, EmptyTensorsPassAndBadAxesThrow) {
   EXPECT_ERROR(IndexError, "softmax", softmax(zeros({3}), 1));
   EXPECT_ERROR(IndexError, "softmin", softmin(zeros({3}), -2));
   EXPECT_ERROR(IndexError, "quiet_softmax", quiet_softmax(zeros({3}), 1));
-}
-
-TEST(CrossEntropy, IsTheMeanNegativeLogProbabilityOfTheTargets) {
-  constexpr std::int64_t classes = 10;
-  for (const std::int64_t batch : {2, 602}) {
-    const Values values = uniform(batch * classes, 1, -5, 5);
-    const Values targets = whole_numbers(batch, 2, 0, classes - 1);
-    const Values logs = reference_log_softmax(values, classes);
-    double expected = 0;
-    for (std::size_t row = 0; row < targets.size(); ++row) {
-      expected -= logs[row * classes + static_cast<std::size_t>(targets[row])] / static_cast<double>(batch);
-    }
-    const auto logits = floats(values, {batch, classes});
-    expect_near(cross_entropy(logits, ints(targets, {batch}, DType::u8)), {expected}, 1e-6);
-    const auto by_position = logits.view({2, batch / 2, classes}).transpose();
-    expect_near(cross_entropy(by_position, ints(targets, {2, -1})), {expected}, 1e-6);
-  }
-}
-
-TEST(CrossEntropy, ExtremeAndMaskedLogitsGiveFiniteGradients) {
-  const auto logits = floats({1000, 0, -inf}, {1, 3}).require_grad();
-  const auto loss = cross_entropy(logits, ints({1}));
-  expect_values(loss, {1000});
-  expect_values(backward(loss)[logits], {1, -1, 0});
-}
-
-TEST(CrossEntropy, BadTargetsThrow) {
-  const auto logits = zeros({2, 3});
-  EXPECT_ERROR(IndexError, "cross_entropy", cross_entropy(logits, ints({0, 3})));
-  EXPECT_ERROR(IndexError, "-1", cross_entropy(logits, ints({-1, 0})));
-  EXPECT_ERROR(ShapeError, "cross_entropy", cross_entropy(logits, ints({0})));
-  expect_values(cross_entropy(zeros({0, 3}), zeros<Int>({0})), {not_a_number});
 }
 
 }  // namespace

@@ -1,19 +1,14 @@
-// The convolution and pooling kernels against their references, over random geometries. The data are small whole
-// numbers, so every sum is exact and the two must agree in every bit.
+// The direct convolution kernels against their reference implementation, over random geometries.
 #include <gtest/gtest.h>
 
-#include <functional>
-#include <random>
+#include <cstdint>
 #include <string>
-#include <vector>
 
 #include "core/context.h"
+#include "backend/cpu/exact_data.h"
 #include "kiln/activations.h"
-#include "kiln/arithmetic.h"
-#include "kiln/autodiff.h"
 #include "kiln/convolution.h"
 #include "kiln/pooling.h"
-#include "kiln/reduction.h"
 #include "kiln/vision.h"
 #include "support/data.h"
 #include "support/engine.h"
@@ -21,47 +16,6 @@
 
 namespace kiln::test {
 namespace {
-
-using WindowInputs = std::vector<Tensor<dynamic>>;
-using WindowFunction = std::function<Tensor<dynamic>(const WindowInputs&)>;
-
-Tensor<dynamic> small_wholes(const Shape& shape, DType dtype, std::uint64_t seed) {
-  return floats(whole_numbers(element_count(shape), seed, -3, 3), shape, dtype);
-}
-
-/// The result, and then the gradient of each input.
-std::vector<Values> result_and_gradients(const WindowFunction& function, const WindowInputs& inputs) {
-  WindowInputs leaves;
-  for (const Tensor<dynamic>& input : inputs) leaves.push_back(input.require_grad());
-  const Tensor<dynamic> result = function(leaves);
-  const Gradients gradients = backward(sum(result * small_wholes(result.shape(), result.dtype(), 9)));
-  std::vector<Values> all = {function(inputs).to_vector<double>(), result.to_vector<double>()};
-  for (const Tensor<dynamic>& leaf : leaves) all.push_back(gradients[leaf].to_vector<double>());
-  return all;
-}
-
-void expect_same_as_reference(const WindowFunction& function, const std::vector<Shape>& shapes,
-                              DType dtype = DType::f32) {
-  WindowInputs inputs;
-  for (const Shape& shape : shapes) inputs.push_back(small_wholes(shape, dtype, inputs.size()));
-  const std::vector<Values> expected = [&] {
-    const detail::ReferenceOnly references;
-    return result_and_gradients(function, inputs);
-  }();
-  on_every_target([&] {
-    const std::vector<Values> found = result_and_gradients(function, inputs);
-    for (std::size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(found[i] == expected[i]) << "array " << i;
-  });
-}
-
-class Choices {
- public:
-  explicit Choices(unsigned seed) : engine_(seed) {}
-  int operator()(std::initializer_list<int> options) { return options.begin()[engine_() % options.size()]; }
-
- private:
-  std::mt19937 engine_;
-};
 
 TEST(DirectKernels, ConvolveAnyGeometry) {
   for (unsigned seed = 0; seed < 120; ++seed) {
@@ -77,16 +31,16 @@ TEST(DirectKernels, ConvolveAnyGeometry) {
     Shape weight = {groups * outputs, inputs, pick({1, 1, 1, 2}), pick({1, 2, 3}), pick({1, 1, 3, 4})};
     Shape x = {pick({1, 2, 3}), groups * inputs, pick({0, 0, 0, 2}), pick({0, 1, 4}), pick({0, 0, 2, 15, 34})};
     for (int axis = 0; axis < 3; ++axis) x[2 + axis] += (weight[2 + axis] - 1) * options.dilation[axis] + 1;
-    expect_same_as_reference([&](const WindowInputs& in) { return relu(conv3d(in[0], in[1], in[2], options)); },
+    expect_same_as_reference([&](const TestInputs& in) { return relu(conv3d(in[0], in[1], in[2], options)); },
                              {x, weight, {weight[0]}}, seed % 4 == 0 ? DType::f64 : DType::f32);
   }
 }
 
-// Each is cut into several boxes, blocks of depth, blocks of the weight or shares of the windows.
+// Each of these is split into several blocks: of the image, of the input channels, of the weight or of the outputs.
 TEST(DirectKernels, ConvolveWhatDoesNotFitInCache) {
   const auto convolve = [](const Shape& x, const Shape& weight, const ConvOptions<2>& options) {
     SCOPED_TRACE(to_string(x) + " by " + to_string(weight));
-    expect_same_as_reference([&](const WindowInputs& in) { return conv2d(in[0], in[1], in[2], options); },
+    expect_same_as_reference([&](const TestInputs& in) { return conv2d(in[0], in[1], in[2], options); },
                              {x, weight, {weight[0]}});
   };
   convolve({2, 70, 5, 4}, {135, 70, 3, 3}, {.padding = 1});
@@ -112,27 +66,8 @@ TEST(DirectKernels, ConvolveInTranspose) {
                                              .dilation = {pick({1, 2}), pick({1, 2, 3})},
                                              .groups = pick({1, 2})};
     const Shape weight = {6, pick({1, 3, 19}), pick({1, 3}), pick({1, 2, 4})};
-    expect_same_as_reference([&](const WindowInputs& in) { return conv_transpose2d(in[0], in[1], in[2], options); },
+    expect_same_as_reference([&](const TestInputs& in) { return conv_transpose2d(in[0], in[1], in[2], options); },
                              {{2, 6, 5, pick({6, 19})}, weight, {weight[1] * options.groups}});
-  }
-}
-
-TEST(DirectKernels, PoolAnyGeometry) {
-  for (unsigned seed = 0; seed < 60; ++seed) {
-    SCOPED_TRACE("seed " + std::to_string(seed));
-    Choices pick(seed);
-    const Spatial<2> kernel = {pick({1, 2, 3}), pick({1, 2, 3, 5})};
-    const MaxPoolOptions<2> options = {.stride = {pick({0, 1, 2}), pick({0, 1, 2, 3})},
-                                       .padding = {pick({0, 1}) * (kernel[0] / 2), pick({0, 1}) * (kernel[1] / 2)},
-                                       .dilation = {pick({1, 2}), pick({1, 1, 2})},
-                                       .ceil_mode = pick({0, 1}) == 1};
-    const Shape x = seed % 10 == 0 ? Shape{1, 2, 45, 101} : Shape{2, 3, pick({5, 6, 9}), pick({9, 10, 33, 40})};
-    expect_same_as_reference(
-        [&](const WindowInputs& in) {
-          const auto [values, indices] = max_pool2d_with_indices(in[0], kernel, options);
-          return values + indices.to<Float>() + max_pool2d(in[0], kernel, options);
-        },
-        {x});
   }
 }
 
@@ -147,8 +82,8 @@ TEST(DirectKernels, ResizeAlongAndAcrossRows) {
 
 TEST(DirectKernels, GiveTheSameBitsOnAnyThreadCount) {
   const auto input = [](const Shape& shape) { return floats(uniform(element_count(shape), shape[0]), shape); };
-  const WindowInputs inputs = {input({3, 24, 40, 37}), input({72, 24, 3, 3}), input({72, 1, 3, 3})};
-  const WindowFunction network = [](const WindowInputs& in) {
+  const TestInputs inputs = {input({3, 24, 40, 37}), input({72, 24, 3, 3}), input({72, 1, 3, 3})};
+  const TestOperation network = [](const TestInputs& in) {
     const Tensor<dynamic> features = conv2d(in[0], in[1], {.padding = 1});
     return max_pool2d(conv2d(features, in[2], {.stride = 2, .groups = 72}), 3, {.stride = 2});
   };

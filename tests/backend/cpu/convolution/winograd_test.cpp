@@ -1,4 +1,4 @@
-// Wide 3x3 convolutions in f32, which go by Winograd's method unless it would show.
+// Wide 3x3 convolutions in f32, which use Winograd's method except where its rounding errors would be large.
 #include "backend/cpu/convolution/winograd.h"
 
 #include <gtest/gtest.h>
@@ -47,7 +47,7 @@ TEST(Winograd, CutsAnyLayerIntoBoxes) {
     SCOPED_TRACE(to_string(input));
     SumOfProducts layer = wide_layer(input, outputs, options);
     std::vector<Values> data = layer.plain_data(-1);
-    // Some windows of every box are summed directly.
+    // Some outputs of every block are summed directly.
     for (std::size_t i = 0; i < data[0].size(); i += 4999) data[0][i] *= 1e6;
     for (std::size_t i = 0; i < data[2].size(); i += 4999) data[2][i] *= 1e6;
     layer.expect_accurate(data);
@@ -56,7 +56,7 @@ TEST(Winograd, CutsAnyLayerIntoBoxes) {
   check({9, 45, 13, 10}, 51, {});                               // boxes of several images
   check({1, 40, 66, 34}, 40, {.padding = {0, 2}});              // of rows
   check({1, 40, 4, 270}, 40, {.padding = 1});                   // of columns
-  check({2, 96, 4, 12}, 82, {.padding = {7, 3}, .groups = 2});  // windows that are all padding
+  check({2, 96, 4, 12}, 82, {.padding = {7, 3}, .groups = 2});  // some outputs see only padding
 }
 
 TEST(Winograd, StaysWithinItsBoundOnHardData) { wide_layer({1, 40, 8, 12}, 40).expect_accurate_on_hard_data(); }
@@ -88,7 +88,7 @@ TEST(Winograd, GivesZerosWhereAllTermsAreZero) {
   }
 }
 
-TEST(Winograd, KeepsAnOutlierToItsWindows) {
+TEST(Winograd, KeepsAnOutlierToTheOutputsThatSeeIt) {
   const SumOfProducts layer = wide_layer({1, 64, 8, 8}, 40);
   for (const double outlier : {1e3, 1e4, 1e9, 0x1p120}) {
     for (const bool in_all_channels : {false, true}) {

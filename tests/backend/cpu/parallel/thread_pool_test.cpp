@@ -1,3 +1,4 @@
+// The thread pool: how it divides work, what it does with errors and forks, and how many threads it starts.
 #include "backend/cpu/parallel/thread_pool.h"
 
 #include <gtest/gtest.h>

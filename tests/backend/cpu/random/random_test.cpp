@@ -1,3 +1,4 @@
+// The random number generator: its stream, its state, and the distributions that are drawn from it.
 #include <gtest/gtest.h>
 
 #include <algorithm>

@@ -104,28 +104,28 @@ template <class T>
 std::vector<T> landmarks() {
   using Limits = std::numeric_limits<T>;
   std::vector<T> points = {Limits::quiet_NaN()};
-  for (const double place : {0.0,
-                             0x1p-25,
-                             0.5,
-                             1.0,
-                             2.0,
-                             3.0,
-                             4.0,
-                             10.0,
-                             10.06,
-                             20.0,
-                             88.722839,
-                             89.415986,
-                             103.972077,
-                             104.0,
-                             709.782712893384,
-                             745.1332191019412,
-                             0x1p20,
-                             0x1p24,
-                             0x1p30,
-                             double{Limits::min()},
-                             double{Limits::max()}}) {
-    const auto x = static_cast<T>(place);
+  for (const double boundary : {0.0,
+                                0x1p-25,
+                                0.5,
+                                1.0,
+                                2.0,
+                                3.0,
+                                4.0,
+                                10.0,
+                                10.06,
+                                20.0,
+                                88.722839,
+                                89.415986,
+                                103.972077,
+                                104.0,
+                                709.782712893384,
+                                745.1332191019412,
+                                0x1p20,
+                                0x1p24,
+                                0x1p30,
+                                double{Limits::min()},
+                                double{Limits::max()}}) {
+    const auto x = static_cast<T>(boundary);
     for (const T near : {std::nextafter(x, T{0}), x, std::nextafter(x, Limits::infinity())}) {
       points.insert(points.end(), {near, -near});
     }
