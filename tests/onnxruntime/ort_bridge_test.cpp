@@ -39,8 +39,9 @@ TEST(OrtBridge, RunsAModelBetweenKilnsOperations) {
                                        onnx::node("sum", "Add", {"product", "b"}) + onnx::node("y", "Relu", {"sum"}));
   const Tensor<2> pixels = floats(whole_numbers(300 * 48, 1, 0, 255), {300, 48}).as<2>();
   const Tensor<2> x = (pixels - 128) / 64;
-  const Tensor<2> w = floats(uniform(10 * 48, 2), {10, 48}).as<2>().transpose();
-  const Tensor<1> b = floats(uniform(10, 3)).as<1>();
+  // With multiples of 1/64, every sum is exact in any order.
+  const Tensor<2> w = (floats(whole_numbers(10 * 48, 2, -64, 64), {10, 48}).as<2>() / 64).transpose();
+  const Tensor<1> b = floats(whole_numbers(10, 3, -64, 64)).as<1>() / 64;
 
   const char* input_names[] = {"x", "w", "b"};
   const char* output_names[] = {"y", "product"};
@@ -49,8 +50,8 @@ TEST(OrtBridge, RunsAModelBetweenKilnsOperations) {
 
   const Tensor<2> y = from_ort(std::move(outputs[0]), {.immutable = true}).as<2>();
   expect_type(y, DType::f32, {300, 10});
-  expect_near(softmax(y, 1), softmax(relu(matmul(x, w) + b), 1).to_vector<double>(), 1e-5);
-  expect_near(from_ort(std::move(outputs[1])), matmul(x, w).to_vector<double>(), 1e-5);
+  expect_values(softmax(y, 1), softmax(relu(matmul(x, w) + b), 1).to_vector<double>());
+  expect_values(from_ort(std::move(outputs[1])), matmul(x, w).to_vector<double>());
 }
 
 TEST(OrtBridge, KeepsEveryDtype) {

@@ -42,6 +42,8 @@ void expect_follows(const Options& options, const ScalarStep& scalar_step) {
       Values weights = uniform(n, 1);
       Values first(weights.size());
       Values second(weights.size());
+      Values bounds(weights.size());
+      const double epsilon = dtype == DType::f32 ? f32_epsilon : f64_epsilon;
       const auto w = floats(weights, {n}, dtype).require_grad();
       const auto other = scalar(1.0).require_grad();
       Method optimizer({other, w}, options);
@@ -49,10 +51,14 @@ void expect_follows(const Options& options, const ScalarStep& scalar_step) {
         const Values gradient = uniform(n, static_cast<std::uint64_t>(step) + 1);
         optimizer.step(backward(sum(w * floats(gradient, {n}, dtype))));
         if (step % 2 == 0) optimizer.step(backward(other * 2));
-        for (std::size_t i = 0; i < weights.size(); ++i)
+        for (std::size_t i = 0; i < weights.size(); ++i) {
+          // A step rounds the weight up to three times. Its update takes about eight roundings, of terms that are up to
+          // a few times the learning rate and may cancel.
+          bounds[i] += epsilon * (1.5 * std::abs(weights[i]) + 8 * options.learning_rate);
           scalar_step(step, gradient[i], weights[i], first[i], second[i]);
+        }
       }
-      expect_near(w, weights, dtype == DType::f32 ? 1e-6 : 1e-14);
+      expect_within(w, weights, bounds);
     }
   }
 }

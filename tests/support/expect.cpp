@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <iomanip>
 
@@ -12,6 +13,7 @@ namespace {
 
 #define FAIL_AT(where) ADD_FAILURE_AT((where).file_name(), static_cast<int>((where).line()))
 
+/// `matches` takes the element that was found, the expected one, and their index.
 template <class T, class Matches>
 void compare(const std::vector<T>& found, const std::vector<T>& expected, const Where& where, Matches matches) {
   if (found.size() != expected.size()) {
@@ -24,7 +26,7 @@ void compare(const std::vector<T>& found, const std::vector<T>& expected, const 
   const T* a = found.data();
   const T* b = expected.data();
   for (std::size_t i = 0, count = found.size(); i < count; ++i) {
-    if (matches(a[i], b[i]) || wrong++ >= most_shown) continue;
+    if (matches(a[i], b[i], i) || wrong++ >= most_shown) continue;
     shown << std::setprecision(17) << "\n  element " << i << " is " << a[i] << ", expected " << b[i];
   }
   if (wrong > 0) FAIL_AT(where) << wrong << " of " << found.size() << " elements differ:" << shown;
@@ -39,7 +41,7 @@ void expect_shape(const AnyTensor& x, const Shape& shape, const Where& where) {
 }  // namespace
 
 void expect_values(const AnyTensor& x, const Values& expected, Where where) {
-  compare(x.to_vector<double>(), expected, where, same_value);
+  compare(x.to_vector<double>(), expected, where, [](double a, double b, std::size_t) { return same_value(a, b); });
 }
 
 void expect_tensor(const AnyTensor& x, const Shape& shape, const Values& expected, Where where) {
@@ -52,8 +54,18 @@ void expect_all(const AnyTensor& x, double expected, Where where) {
 }
 
 void expect_near(const AnyTensor& x, const Values& expected, double tolerance, Where where) {
-  compare(x.to_vector<double>(), expected, where, [tolerance](double a, double b) {
-    return same_value(a, b) || (std::isfinite(b) && std::abs(a - b) <= tolerance * std::max(1.0, std::abs(b)));
+  Values bounds = expected;
+  for (double& bound : bounds) bound = tolerance * std::abs(bound);
+  expect_within(x, expected, bounds, where);
+}
+
+void expect_within(const AnyTensor& x, const Values& expected, const Values& bounds, Where where) {
+  if (bounds.size() != expected.size()) {
+    FAIL_AT(where) << "there are " << bounds.size() << " bounds for " << expected.size() << " expected elements";
+    return;
+  }
+  compare(x.to_vector<double>(), expected, where, [&](double a, double b, std::size_t i) {
+    return same_value(a, b) || (std::isfinite(b) && std::abs(a - b) <= bounds[i]);
   });
 }
 
@@ -65,11 +77,12 @@ void expect_type(const AnyTensor& x, DType dtype, const Shape& shape, Where wher
 void expect_identical(const AnyTensor& x, const AnyTensor& expected, Where where) {
   expect_type(x, expected.dtype(), expected.shape(), where);
   if (expected.kind() == Float) {
-    compare(x.to_vector<double>(), expected.to_vector<double>(), where,
-            [](double a, double b) { return a == b ? std::signbit(a) == std::signbit(b) : same_value(a, b); });
+    compare(x.to_vector<double>(), expected.to_vector<double>(), where, [](double a, double b, std::size_t) {
+      return a == b ? std::signbit(a) == std::signbit(b) : same_value(a, b);
+    });
   } else {
     compare(x.to_vector<std::int64_t>(), expected.to_vector<std::int64_t>(), where,
-            [](std::int64_t a, std::int64_t b) { return a == b; });
+            [](std::int64_t a, std::int64_t b, std::size_t) { return a == b; });
   }
 }
 

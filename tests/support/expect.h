@@ -24,8 +24,16 @@ void expect_tensor(const AnyTensor& x, const Shape& shape, const Values& expecte
 /// There are elements, and each is exactly `expected`.
 void expect_all(const AnyTensor& x, double expected, Where where = Where::current());
 
-/// Each element is within `tolerance * max(1, abs(expected))`. Infinities and NaN must match.
+/// The spacing of the numbers from 1 to 2. An error of one ULP is at most this share of a normal number.
+inline constexpr double f32_epsilon = 0x1p-23;
+inline constexpr double f64_epsilon = 0x1p-52;
+
+/// Each element is within `tolerance * abs(expected)`, so an expected zero, infinity or NaN must be exact.
 void expect_near(const AnyTensor& x, const Values& expected, double tolerance, Where where = Where::current());
+
+/// Each element is within its own absolute bound. This is for errors that do not scale with the result, such as that of
+/// a sum whose terms cancel. Derive the bounds from the method.
+void expect_within(const AnyTensor& x, const Values& expected, const Values& bounds, Where where = Where::current());
 
 void expect_type(const AnyTensor& x, DType dtype, const Shape& shape, Where where = Where::current());
 

@@ -70,24 +70,36 @@ TEST(KernelsOnHardData, MaxPooling) {
   }
 }
 
+/// Resizes images of `shape` to `height` by `width`.
+SumOfProducts resizing(const Shape& shape, std::int64_t height, std::int64_t width, Interpolation mode,
+                       bool antialias) {
+  const auto resize = [=](const Tensor<dynamic>& x, std::int64_t rows, std::int64_t columns) -> Tensor<dynamic> {
+    return interpolate(x, {.size = {rows, columns}, .mode = mode, .antialias = antialias});
+  };
+  // Each axis has a matrix of weights. At its ends, a cubic's weights of both signs meet in one pixel.
+  const auto matrix = [&](std::int64_t from, std::int64_t to) {
+    const Tensor<dynamic> pixels = eye(from, {.dtype = DType::f64}).reshape({1, 1, from, from});
+    return abs(resize(pixels, from, to));
+  };
+  return {[=](const TestInputs& in) { return resize(in[0], height, width); },
+          {shape},
+          8,
+          [down = matrix(shape[2], height), across = matrix(shape[3], width)](const TestInputs& in) {
+            return matmul(down.transpose(), matmul(in[0], across));
+          }};
+}
+
 TEST(KernelsOnHardData, Resizing) {
   for (const Interpolation mode : {Interpolation::linear, Interpolation::cubic}) {
-    for (const bool antialias : {false, true}) {
-      const auto resize = [&](const Tensor<dynamic>& x, std::int64_t height, std::int64_t width) -> Tensor<dynamic> {
-        return interpolate(x, {.size = {height, width}, .mode = mode, .antialias = antialias});
-      };
-      // Each axis has a matrix of weights. At its ends, a cubic's weights of both signs meet in one pixel.
-      const auto matrix = [&](std::int64_t from, std::int64_t to) {
-        const Tensor<dynamic> pixels = eye(from, {.dtype = DType::f64}).reshape({1, 1, from, from});
-        return abs(resize(pixels, from, to));
-      };
-      const SumOfProducts resizing = {
-          [&](const TestInputs& in) { return resize(in[0], 15, 7); },
-          {{1, 2, 5, 21}},
-          8,
-          [&](const TestInputs& in) { return matmul(matrix(5, 15).transpose(), matmul(in[0], matrix(21, 7))); }};
-      resizing.expect_accurate_on_hard_data();
-    }
+    for (const bool antialias : {false, true})
+      resizing({1, 2, 5, 21}, 15, 7, mode, antialias).expect_accurate_on_hard_data();
+  }
+}
+
+TEST(KernelsOnHardData, ResizingAlongAndAcrossRows) {
+  for (const Shape& shape : {Shape{1, 3, 41, 83}, Shape{2, 1, 9, 5}, Shape{1, 2, 7, 30}}) {
+    const SumOfProducts cubic = resizing(shape, 13, 19, Interpolation::cubic, true);
+    cubic.expect_accurate(cubic.plain_data(-1));
   }
 }
 

@@ -25,16 +25,19 @@ class Gpu : public testing::Test {
     ASSERT_EQ(default_device(), Device::cpu());
   }
 
-  /// `compute` is given the function that puts an operand on the device.
-  void expect_as_on_cpu(const std::function<AnyTensor(const Moved&)>& compute, double tolerance = 0) const {
+  /// `compute` is given the function that puts an operand on the device. Each element may differ by `tolerance` times
+  /// its own magnitude, or times its entry in `terms`, if the error scales with those.
+  void expect_as_on_cpu(const std::function<AnyTensor(const Moved&)>& compute, double tolerance = 0,
+                        const Tensor<dynamic>& terms = {}, Where where = Where::current()) const {
     const AnyTensor expected = compute([](const Tensor<dynamic>& x) { return x; });
+    const Tensor<dynamic> values = expected.to(DType::f64).as<dynamic>();
+    const Values bounds =
+        (abs(terms.has_value() ? terms.expand(values.shape()) : values) * tolerance).to_vector<double>();
     for (const Device gpu : gpus) {
       const AnyTensor actual = compute([&](const Tensor<dynamic>& x) { return x.to(gpu); });
       EXPECT_EQ(actual.device(), gpu);
-      EXPECT_EQ(actual.dtype(), expected.dtype());
-      EXPECT_NO_THROW(assert_tensor(actual.to(Device::cpu()).to(DType::f64).as<dynamic>())
-                          .is_close(expected.to(DType::f64).as<dynamic>(),
-                                    {.absolute = tolerance, .relative = tolerance, .equal_nan = true}));
+      expect_type(actual, expected.dtype(), expected.shape(), where);
+      expect_within(actual.to(Device::cpu()), values.to_vector<double>(), bounds, where);
     }
   }
 

@@ -2,11 +2,13 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstddef>
 
 #include "backend/gpu/devices.h"
 #include "backend/gpu/fixture.h"
 #include "platform/shared_library.h"
 #include "support/engine.h"
+#include "support/term_magnitudes.h"
 
 namespace kiln::test {
 namespace {
@@ -46,7 +48,10 @@ TEST_F(Gpu, ProgramsReadAndWriteAnyLayout) {
     x.narrow(1, 1, 5).assign(half.narrow(2, 0, 5).permute({1, 0, 2}));
     return x;
   });
-  expect_as_on_cpu([](const Moved& on) { return gelu(on(drawn({1001}) * 4)) + tanh(exp(on(drawn({1001})))); }, 1e-6);
+  // At -4 the CPU's `gelu` is within 30 ULP. A GPU rounds the same argument, and its `erfc` is within 16.
+  expect_as_on_cpu([](const Moved& on) { return gelu(on(drawn({1001}) * 4)); }, 64 * f32_epsilon);
+  // The bounds of both functions on both devices add up to 12.5 ULP.
+  expect_as_on_cpu([](const Moved& on) { return tanh(exp(on(drawn({1001})))); }, 12.5 * f32_epsilon);
   expect_as_on_cpu([](const Moved& on) {
     const auto x = on(drawn_whole({999}, -300, 300)).to<Int>(DType::i16);
     return where(x > 3, x / 7, x % -5) * x + pow(x, 3);
@@ -141,15 +146,17 @@ TEST_F(Gpu, NormsAndTheirGradientsHoldAtAnyMagnitude) {
       [](const auto& x, const auto& w) {
         return batch_norm(x, w.detach(), w.detach(), w, w, {.training = true, .epsilon = 0}).output;
       }};
+  // The axes of each norm, with the input viewed as [batch, groups, channels of a group, length].
+  const std::vector<NormLayout> layouts = {{{1, 2}, true, 0}, {{1, 2}, false, 0}, {{2, 3}, true, 0}, {{0, 3}, true, 0}};
   for (const Device gpu : gpus) {
     expect_values(layer_norm(floats({-1e20, 1e20}).to(gpu)), {-1, 1});
     for (const double size : {1e18, 3e38}) expect_values(layer_norm((signs * size).to(gpu)), signs.to_vector<double>());
-    for (const Norm& norm : norms) {
+    for (std::size_t i = 0; i < norms.size(); ++i) {
       // The upstream gradient is scaled too, so that the gradients stay normal numbers.
       const auto results = [&](Device device, double size, double upstream) {
         const auto x = (plain * size).to(device).require_grad();
         const auto weight = drawn({4}).to(device).as<1>().require_grad();
-        const auto y = norm(x, weight);
+        const auto y = norms[i](x, weight);
         const Gradients gradients = backward(y, (drawn({2, 4, 3}, 2) * upstream).to(device));
         const auto on_host = [](const Tensor<dynamic>& t) {
           return t.detach().to(Device::cpu()).to(DType::f64).flatten();
@@ -157,8 +164,14 @@ TEST_F(Gpu, NormsAndTheirGradientsHoldAtAnyMagnitude) {
         return cat({on_host(y), on_host(gradients[x]) * (size / upstream), on_host(gradients[weight]) / upstream});
       };
       const Values expected = results(Device::cpu(), 1, 1).to_vector<double>();
+      // The weight is also the bias, so it gets both gradients.
+      const auto parameter = drawn({1, 2, 2, 1});
+      const TestInputs terms =
+          norm_terms({plain.view({2, 2, 2, 3}), parameter, parameter}, drawn({2, 4, 3}, 2), layouts[i]);
+      const auto bounds =
+          cat({terms[0].flatten(), terms[1].flatten(), (terms[2] + terms[3]).flatten()}) * 4 * f32_epsilon;
       for (const double size : {0x1p-124, 0x1p-70, 0x1p70, 0x1p127}) {
-        expect_near(results(gpu, size, size > 1 ? 0x1p30 : 0x1p-30), expected, 2e-6);
+        expect_within(results(gpu, size, size > 1 ? 0x1p30 : 0x1p-30), expected, bounds.to_vector<double>());
       }
     }
   }
@@ -174,7 +187,7 @@ TEST_F(Gpu, SoftmaxesKeepTheDigitsOfANearCertainty) {
     EXPECT_NEAR(backward(softmax(x, 0), floats({1, 0, 0}).to(gpu))[x](0) / rest, 1, 1e-6);
     const double half = -std::log(2);
     expect_near(log_softmax(floats({5, 5, -inf, inf, 0, 0}, {2, 3}).to(gpu), 1),
-                {half, half, -inf, not_a_number, not_a_number, not_a_number}, 2e-7);
+                {half, half, -inf, not_a_number, not_a_number, not_a_number}, 2 * f32_epsilon);
   }
 }
 
@@ -186,7 +199,9 @@ TEST_F(Gpu, EveryQuantizedFormatIsDecodedWhereItIsRead) {
     expect_as_on_cpu([&](const Moved& on) { return dequantize(on(weight)); });
   }
   const auto weight = quantize(drawn({90, 64}), Scheme::q4_0());
-  expect_as_on_cpu([&](const Moved& on) { return linear(on(drawn({2, 64})), on(weight)); }, 1e-5);
+  const auto x = drawn({2, 64});
+  expect_as_on_cpu([&](const Moved& on) { return linear(on(x), on(weight)); }, 4 * f32_epsilon,
+                   linear(abs(x), abs(weight)));
   expect_as_on_cpu([&](const Moved& on) { return embedding(on(floats({3, 89})).to<Int>(), on(weight)); });
 }
 
@@ -218,23 +233,27 @@ TEST_F(Gpu, RandomNumbersAreThoseOfTheCpu) {
     };
     expect_as_on_cpu(
         [&](const Moved& on) { return draw(on, [](const auto& options) { return rand({1001}, options); }); });
+    // Each device multiplies the root of a logarithm by a sine or cosine, of the same arguments.
     expect_as_on_cpu(
-        [&](const Moved& on) { return draw(on, [](const auto& options) { return randn({1001}, options); }); }, 1e-6);
+        [&](const Moved& on) { return draw(on, [](const auto& options) { return randn({1001}, options); }); },
+        12 * (dtype == DType::f32 ? f32_epsilon : f64_epsilon));
   }
 }
 
 TEST_F(Gpu, ANetworksGradientsComeBackToTheLeafsDevice) {
   for (const std::size_t wanted : {0, 1, 2}) {
-    expect_as_on_cpu(
-        [&](const Moved& on) {
-          const std::vector leaves = {drawn({3, 4, 9, 8}).require_grad(), drawn({6, 2, 3, 3}).require_grad(),
-                                      drawn({4}).require_grad()};
-          const auto maps = conv2d(on(leaves[0]), on(leaves[1]), {.stride = {2, 1}, .padding = 1, .groups = 2});
-          const auto rows = layer_norm(max_pool2d(maps, 2), on(leaves[2]), on(drawn({4}))).reshape({3, -1});
-          const auto loss = cross_entropy(rows, on(floats({1, 0, 40})).to<Int>()) + sum(square(softmax(rows, 0)));
-          return on(backward(loss)[leaves[wanted]]);
-        },
-        1e-4);
+    const auto gradient = [&](const Moved& on) {
+      const std::vector leaves = {drawn({3, 4, 9, 8}).require_grad(), drawn({6, 2, 3, 3}).require_grad(),
+                                  drawn({4}).require_grad()};
+      const auto maps = conv2d(on(leaves[0]), on(leaves[1]), {.stride = {2, 1}, .padding = 1, .groups = 2});
+      const auto rows = layer_norm(max_pool2d(maps, 2), on(leaves[2]), on(drawn({4}))).reshape({3, -1});
+      const auto loss = cross_entropy(rows, on(floats({1, 0, 40})).to<Int>()) + sum(square(softmax(rows, 0)));
+      return on(backward(loss)[leaves[wanted]]);
+    };
+    // The elements of a gradient are sums of like terms, so the largest shows the scale of those. Each of the four
+    // layers that sum adds its error. An element that no term reaches must be zero.
+    const Tensor<dynamic> on_host = gradient([](const Tensor<dynamic>& x) { return x; });
+    expect_as_on_cpu(gradient, 4 * summation_tolerance, where(on_host == 0, 0, max(abs(on_host))));
   }
 }
 

@@ -32,6 +32,16 @@ T objective(Function f, int order, const T& a, const T& b) {
   return total;
 }
 
+/// The sum of the magnitudes of the terms of `objective`. Those that cancel inside a gradient are of the loss's size.
+double objective_terms(Function f, int order, const T& a, const T& b) {
+  const T y = f(a, b);
+  const auto of_loss = scalar_loss(abs(y)).item<double>();
+  if (order == 0) return of_loss;
+  const Gradients gradients = backward(scalar_loss(y));
+  return of_loss + sum(abs(gradients[a])).item<double>() +
+         (gradients.contains(b) ? sum(abs(gradients[b])).item<double>() : 0);
+}
+
 /// Compares first and second derivatives with central differences. Small inputs are checked element by element, and
 /// large ones along a few random directions. Inputs lie in [0.5, 2).
 void check(Function f, const Shape& a_shape = {2, 3}, const Shape& b_shape = {2, 3}, Where where = Where::current()) {
@@ -40,11 +50,15 @@ void check(Function f, const Shape& a_shape = {2, 3}, const Shape& b_shape = {2,
   for (const int order : {0, 1}) {
     const T leaves[] = {inputs[0].require_grad(), inputs[1].require_grad()};
     const Gradients gradients = backward(objective(f, order, leaves[0], leaves[1]));
+    const double terms = objective_terms(f, order, leaves[0], leaves[1]);
     for (const int which : {0, 1}) {
       SCOPED_TRACE(testing::Message() << "derivative " << order + 1 << " by input " << which);
       const T& input = inputs[which];
       const T gradient = gradients.contains(leaves[which]) ? gradients[leaves[which]] : zeros_like(input);
       expect_type(gradient, DType::f64, input.shape(), where);
+      // A difference quotient divides by the step the rounding errors of the objective and of the moved input. The
+      // error of the formula itself, from the square of the step, is smaller.
+      const double bound = f64_epsilon * (8 * terms + sum(abs(gradient * input)).item<double>()) / step;
       const bool small = input.size() <= 32;
       Values numeric;
       Values analytic;
@@ -58,7 +72,7 @@ void check(Function f, const Shape& a_shape = {2, 3}, const Shape& b_shape = {2,
         numeric.push_back((at(step) - at(-step)) / (2 * step));
         analytic.push_back(sum(gradient * direction).item<double>());
       }
-      expect_near(to_tensor(analytic), numeric, 1e-6, where);
+      expect_within(to_tensor(analytic), numeric, Values(numeric.size(), bound), where);
     }
   }
 }

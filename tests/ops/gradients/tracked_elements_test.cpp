@@ -20,7 +20,8 @@ void expect_refused_if_tracked(Compute compute, Result expected, Where where = W
   SCOPED_TRACE(where.line());
   const Tensor<1> plain = {2, 0.5};
   static_assert(std::is_same_v<decltype(compute(plain)), Result>);
-  EXPECT_NEAR(static_cast<double>(compute(plain)), static_cast<double>(expected), 1e-7);
+  EXPECT_NEAR(static_cast<double>(compute(plain)), static_cast<double>(expected),
+              std::abs(static_cast<double>(expected)) * f32_epsilon / 2);
   const Tensor<1> tracked = plain.require_grad();
   EXPECT_ERROR(GradientError, "x.slice(1)", compute(tracked));
   const NoGrad scope;

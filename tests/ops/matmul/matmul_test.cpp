@@ -173,15 +173,16 @@ TEST(VectorProducts, ParallelVectorsHaveACosineOfOneAndNoMore) {
   }
   // The cosine is rounded to 1, but it has a slope.
   const auto a = floats({1, 0x1p-14}).require_grad();
-  expect_near(backward(cosine_similarity(a, floats({1, 0}), 0))[a].slice(1) * 0x1p14, {-1}, 1e-6);
+  expect_near(backward(cosine_similarity(a, floats({1, 0}), 0))[a].slice(1), {-0x1p-14}, 1e-6);
 }
 
 TEST(VectorProducts, CosinesAndTheirGradientsHoldForVectorsOfAnySize) {
   for (const auto& [dtype, size] : {std::pair(DType::f32, 0x1p120), {DType::f32, 0x1p-120}, {DType::f64, 0x1p1020}}) {
     const auto a = floats({3 * size, 4 * size}, {2}, dtype).require_grad();
     const auto cosine = cosine_similarity(a, floats({0, 1 / size}, {2}, dtype), 0, {.epsilon = 0});
-    expect_near(cosine, {0.8}, 1e-7);
-    expect_near(backward(cosine)[a] * size, {-0.096, 0.072}, 1e-7);
+    // A cosine is a quotient by two rounded norms. Its second slope is 0.2 - 0.128, which magnifies their errors.
+    expect_near(cosine, {0.8}, 2 * f32_epsilon);
+    expect_near(backward(cosine)[a] * size, {-0.096, 0.072}, 8 * f32_epsilon);
   }
   // Its norm is beyond f32.
   expect_values(cosine_similarity(full({4}, 3e38), full({4}, 3e38), 0), {1});

@@ -14,6 +14,7 @@
 #include "support/data.h"
 #include "support/engine.h"
 #include "support/reference.h"
+#include "support/term_magnitudes.h"
 
 namespace kiln::test {
 namespace {
@@ -27,7 +28,12 @@ TestOperation attention_with(const AttentionOptions& options) {
 
 TEST(Attention, KernelsMatchTheReference) {
   const auto check = [](const AttentionOptions& options, const std::vector<Shape>& shapes) {
-    expect_kernels_match_reference(attention_with(options), uniform_inputs(shapes), 5e-6);
+    const TestInputs inputs = uniform_inputs(shapes);
+    const TestOperation attend = attention_with(options);
+    const auto gradient = uniform_gradient(attend(inputs).shape());
+    // A probability also inherits the absolute error of its score, which has up to 16 terms of up to 1.
+    expect_kernels_match_reference(attend, inputs, gradient, attention_terms(inputs, gradient, options),
+                                   2 * summation_tolerance);
   };
   check({}, {{2, 70, 16}, {2, 101, 16}, {2, 101, 19}});
   check({.causal = true}, {{3, 90, 5}, {1, 200, 5}, {1, 200, 3}});

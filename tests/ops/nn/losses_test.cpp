@@ -19,6 +19,10 @@
 namespace kiln::test {
 namespace {
 
+/// The error for two equal logits. Their loss is log(2), from `log1p`, which is within 2 ULP. Their probabilities come
+/// from `exp` of that, which a GPU may miss by 3 ULP.
+constexpr double equal_logits_tolerance = 4 * f32_epsilon;
+
 TEST(LossRanks, AnUnreducedLossHasAStaticRank) {
   const Tensor<3> x = zeros({2, 3, 4});
   const Tensor<2, Int> classes = zeros<Int>({2, 4});
@@ -80,7 +84,7 @@ TEST(LossExtremes, LogitsOfAnySize) {
     expect_values(backward(sum(losses))[x], repeated({0, -1, 0, 0, 1}, n));
   }
   const auto tiny = binary_cross_entropy_with_logits(floats({-40, 40}), floats({0, 1}), unreduced);
-  expect_near(tiny / std::exp(-40), {1, 1}, 1e-6);
+  expect_near(tiny, {std::exp(-40), std::exp(-40)}, 1e-6);
   expect_values(binary_cross_entropy_with_logits(floats({not_a_number}), floats({1})), {not_a_number});
 }
 
@@ -92,7 +96,7 @@ TEST(LossExtremes, HalvesAreRoundedOnlyAtTheEnd) {
 TEST(LossExtremes, IgnoredTargetsCountForNothing) {
   const auto logits = floats({-inf, 0, 0, 0}, {2, 2}).require_grad();
   const auto loss = cross_entropy(logits, ints({255, 1}, {2}, DType::u8), {.ignore_index = 255});
-  expect_near(loss, {std::log(2)}, 1e-6);
+  expect_near(loss, {std::log(2)}, equal_logits_tolerance);
   expect_values(backward(loss)[logits], {0, 0, 0.5, -0.5});
 
   const auto of_nothing = cross_entropy(logits, ints({-100, -100}));
@@ -104,35 +108,36 @@ TEST(LossExtremes, AnIgnoredRowMayHoldAnything) {
   for (const double garbage : {-inf, inf, not_a_number}) {
     const auto logits = floats({0, 0, garbage, garbage}, {2, 2}).require_grad();
     const auto targets = ints({0, -100});
-    expect_near(backward(cross_entropy(logits, targets))[logits], {-0.5, 0.5, 0, 0}, 1e-7);
+    expect_near(backward(cross_entropy(logits, targets))[logits], {-0.5, 0.5, 0, 0}, equal_logits_tolerance);
 
     const auto weight = ones({2}).require_grad();
     const auto loss = cross_entropy(logits, targets, {.weight = weight, .label_smoothing = 0.5}, Reduction::sum);
-    expect_near(loss, {std::log(2)}, 1e-7);
+    expect_near(loss, {std::log(2)}, equal_logits_tolerance);
     const Gradients gradients = backward(loss, {.differentiable = true});
-    expect_near(gradients[logits], {-0.25, 0.25, 0, 0}, 1e-7);
-    expect_near(gradients[weight], {0.75 * std::log(2), 0.25 * std::log(2)}, 1e-7);
-    expect_near(backward(gradients[logits].slice(0, 0))[logits], {0.25, -0.25, 0, 0}, 1e-7);
+    // Subtracting a target from a probability of 0.5 leaves 0.25, which doubles the relative error.
+    expect_near(gradients[logits], {-0.25, 0.25, 0, 0}, 2 * equal_logits_tolerance);
+    expect_near(gradients[weight], {0.75 * std::log(2), 0.25 * std::log(2)}, equal_logits_tolerance);
+    expect_near(backward(gradients[logits].slice(0, 0))[logits], {0.25, -0.25, 0, 0}, 2 * equal_logits_tolerance);
   }
 }
 
 TEST(LossExtremes, AFactorOfZeroLeavesItsTermOut) {
   const auto logits = floats({0, 0, -inf, not_a_number, 0, -inf}, {2, 3}).require_grad();
   const auto check = [&](const auto& loss, double share) {
-    expect_near(loss, {share * std::log(2)}, 1e-7);
-    expect_near(backward(loss)[logits], {-0.5 * share, 0.5 * share, 0, 0, 0, 0}, 1e-7);
+    expect_near(loss, {share * std::log(2)}, equal_logits_tolerance);
+    expect_near(backward(loss)[logits], {-0.5 * share, 0.5 * share, 0, 0, 0, 0}, equal_logits_tolerance);
   };
   const auto weight = floats({1, 1, 0});
   check(cross_entropy(logits, floats({1, 0, 0, 0, 0, 0}, {2, 3})), 0.5);
   check(cross_entropy(logits, floats({0.5, 0, 0.5, 0, 0, 1}, {2, 3}), {.weight = weight}), 0.25);
   check(cross_entropy(logits, ints({0, 2}), {.weight = weight}), 1);
   expect_near(cross_entropy(logits.narrow(0, 0, 1), ints({0}), {.weight = weight, .label_smoothing = 0.75}),
-              {0.75 * std::log(2)}, 1e-7);
+              {0.75 * std::log(2)}, equal_logits_tolerance);
 
   const auto x = floats({0, inf, not_a_number, 0}).require_grad();
   const auto loss =
       binary_cross_entropy_with_logits(x, floats({1, 0, 0, not_a_number}), {.weight = floats({4, 0, 0, 0})});
-  expect_near(loss, {std::log(2)}, 1e-7);
+  expect_near(loss, {std::log(2)}, equal_logits_tolerance);
   expect_values(backward(loss)[x], {-0.5, 0, 0, 0});
 }
 
@@ -188,7 +193,7 @@ TEST(Losses, AnIgnoredTargetDoesNotSpoilTheGradientOfTheWeights) {
   const Tensor<dynamic> weight = floats({1, 1}).require_grad();
   const Tensor<0> loss =
       cross_entropy(floats({-inf, 0, 0, 0}, {2, 2}), ints({-100, 1}), {.weight = weight}, Reduction::sum);
-  expect_near(backward(loss)[weight], {0, 0.69314718}, 1e-6);
+  expect_near(backward(loss)[weight], {0, std::log(2)}, equal_logits_tolerance);
 }
 
 }  // namespace

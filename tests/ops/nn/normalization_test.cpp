@@ -10,9 +10,12 @@
 #include "kiln/creation.h"
 #include "kiln/error.h"
 #include "kiln/joining.h"
+#include "kiln/reduction.h"
+#include "kiln/statistics.h"
 #include "support/data.h"
 #include "support/engine.h"
 #include "support/reference.h"
+#include "support/term_magnitudes.h"
 
 namespace kiln::test {
 namespace {
@@ -33,18 +36,31 @@ TestInputs with_channel_parameters(const Shape& shape, double mean = 0) {
   return inputs;
 }
 
+/// `inputs[0]` is viewed as `shape`, and its parameters as `parameter_shape`, so that `layout` can name their axes.
+void expect_norm_matches_reference(const TestOperation& norm, const TestInputs& inputs, const Shape& shape,
+                                   const Shape& parameter_shape, const NormLayout& layout,
+                                   Where where = Where::current()) {
+  TestInputs views;
+  for (const auto& input : inputs) views.push_back(input.view(views.empty() ? shape : parameter_shape));
+  const auto gradient = uniform_gradient(inputs[0].shape());
+  expect_kernels_match_reference(norm, inputs, gradient, norm_terms(views, gradient, layout), summation_tolerance,
+                                 where);
+}
+
 TEST(Norms, KernelsMatchTheReferenceEvenWithALargeMean) {
-  constexpr double tolerance = 2e-5;  // a weight's gradient sums thousands of terms, which may cancel
   for (const double mean : {0.0, 1e6}) {
     for (const Shape& shape : {Shape{19, 6}, Shape{9, 86}, Shape{2, 2102}}) {
-      expect_kernels_match_reference(layer_norm_of, with_channel_parameters(shape, mean), tolerance);
+      expect_norm_matches_reference(layer_norm_of, with_channel_parameters(shape, mean), shape, {1, -1}, {.axes = {1}});
     }
     for (const Shape& shape : {Shape{70, 20}, Shape{9, 4, 7}, Shape{2, 4, 131}, Shape{1, 2, 2101}}) {
-      expect_kernels_match_reference(group_norm_of, with_channel_parameters(shape, mean), tolerance);
-      expect_kernels_match_reference(batch_norm_of, with_channel_parameters(shape, mean), tolerance);
+      const TestInputs inputs = with_channel_parameters(shape, mean);
+      const Shape in_groups = {shape[0], 2, shape[1] / 2, -1};
+      expect_norm_matches_reference(group_norm_of, inputs, in_groups, {1, 2, -1, 1}, {.axes = {2, 3}});
+      expect_norm_matches_reference(batch_norm_of, inputs, in_groups, {1, 2, -1, 1}, {.axes = {0, 3}});
     }
   }
-  expect_kernels_match_reference(rms_norm_of, uniform_inputs({{9, 2, 43}, {2, 43}}), tolerance);
+  expect_norm_matches_reference(rms_norm_of, uniform_inputs({{9, 2, 43}, {2, 43}}), {9, -1}, {1, -1},
+                                {.axes = {1}, .centered = false, .epsilon = 1e-6});
 }
 
 TEST(Norms, TheReferenceTooIsAccurateWithALargeMean) {
@@ -78,15 +94,22 @@ TEST(Norms, HoldForValuesOfAnySize) {
 }
 
 TEST(Norms, GradientsOfBothOrdersScaleWithTheInput) {
-  const auto gradients = [](DType dtype, double size) {
-    const auto x = (floats({1, -2, 4, 0.5}, {4}, dtype) * size).require_grad();
-    const auto weights = floats({1, 2, -1, 3}, {4}, dtype) * size;
+  const auto input = floats({1, -2, 4, 0.5}, {4}, DType::f64);
+  const auto upstream = floats({1, 2, -1, 3}, {4}, DType::f64);
+  const auto gradients = [&](DType dtype, double size) {
+    const auto x = (input * size).to(dtype).require_grad();
+    const auto weights = (upstream * size).to(dtype);
     const auto first = backward(layer_norm(x, {.epsilon = 0}), weights, {.differentiable = true})[x];
     return cat({first, backward(first, weights)[x]}, 0);
   };
   const Values expected = gradients(DType::f64, 1).to_vector<double>();
-  for (const double size : {0x1p80, 0x1p-80}) expect_near(gradients(DType::f32, size), expected, 1e-6);
-  for (const double size : {0x1p700, 0x1p-700}) expect_near(gradients(DType::f64, size), expected, 1e-14);
+  // Differentiating again multiplies each term by an upstream gradient over the standard deviation.
+  const auto first_terms = norm_terms({input, ones({4})}, upstream, {.axes = {0}, .epsilon = 0})[1];
+  const auto terms = cat({first_terms, first_terms * (mean(abs(upstream)) / stddev(input)).item<double>()}, 0);
+  const auto bounds = [&](double epsilon) { return (terms * 4 * epsilon).to_vector<double>(); };
+  for (const double size : {0x1p80, 0x1p-80}) expect_within(gradients(DType::f32, size), expected, bounds(f32_epsilon));
+  for (const double size : {0x1p700, 0x1p-700})
+    expect_within(gradients(DType::f64, size), expected, bounds(f64_epsilon));
 }
 
 TEST(BatchNorm, RunningStatisticsHoldHugeValues) {

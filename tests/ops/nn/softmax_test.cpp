@@ -15,34 +15,40 @@
 #include "support/engine.h"
 #include "support/expect.h"
 #include "support/reference.h"
+#include "support/term_magnitudes.h"
 
 namespace kiln::test {
 namespace {
 
-/// Of rows of `width` values, in double.
-Values reference_log_softmax(Values values, std::int64_t width) {
+/// The log-softmax of rows of `width` values, in double.
+Values log_softmax_by_hand(Values values, std::int64_t width) {
   for (auto row = values.begin(); row != values.end(); row += width) {
-    const double largest = *std::max_element(row, row + width);
-    double total = 0;
-    for (auto value = row; value != row + width; ++value) total += std::exp(*value - largest);
-    for (auto value = row; value != row + width; ++value) *value = *value - largest - std::log(total);
+    const auto position = std::max_element(row, row + width);
+    const double largest = *position;
+    double others = 0;
+    for (auto value = row; value != row + width; ++value) others += value == position ? 0 : std::exp(*value - largest);
+    for (auto value = row; value != row + width; ++value) *value = *value - largest - std::log1p(others);
   }
   return values;
 }
 
 TEST(Softmax, MatchesItsDefinitionAlongAnyAxis) {
   for (const Shape& shape : {Shape{2, 1}, Shape{3, 10}, Shape{701, 10}, Shape{3, 4099}}) {
-    const Values values = uniform(element_count(shape), 1, -6, 6);
-    const Values logs = reference_log_softmax(values, shape[1]);
-    Values scaled = logs;
-    for (double& value : scaled) value = std::exp(value) * static_cast<double>(shape[1]);
+    // Probabilities go down to 1e-16. These values lie on a grid, so their differences are exact.
+    const Values values = uniform(element_count(shape), 1, -16, 16);
+    const Values logs = log_softmax_by_hand(values, shape[1]);
+    Values probabilities = logs;
+    for (double& value : probabilities) value = std::exp(value);
     on_every_target([&] {
       for (const DType dtype : {DType::f32, DType::f64}) {
-        const double tolerance = dtype == DType::f32 ? 2e-6 : 1e-13;
+        // In f64 the expected values have the larger error, from a plain sum and from `exp` of a rounded logarithm.
+        const double tolerance = dtype == DType::f32 ? summation_tolerance : 128 * f64_epsilon;
         const auto x = floats(values, shape, dtype);
+        const auto columns = x.transpose().contiguous();
         expect_near(log_softmax(x, -1), logs, tolerance);
-        expect_near(softmax(x, 1) * shape[1], scaled, tolerance);
-        expect_near(log_softmax(x.transpose().contiguous(), 0).transpose(), logs, tolerance);
+        expect_near(softmax(x, 1), probabilities, tolerance);
+        expect_near(log_softmax(columns, 0).transpose(), logs, tolerance);
+        expect_near(softmax(columns, 0).transpose(), probabilities, tolerance);
       }
     });
   }
@@ -59,7 +65,8 @@ TEST(Softmax, NeitherOverflowsNorUnderflows) {
     expect_identical(softmax(x, 0), floats({1, 0, 0}, {3}, dtype));
     expect_values(log_softmax(x, 0), {0, -1024, -inf});
   }
-  expect_near(log_softmax(full({2}, 3e38), 0), {-std::log(2.0), -std::log(2.0)}, on_cpu() ? 1e-7 : 2e-7);
+  // Only `log1p` rounds here.
+  expect_near(log_softmax(full({2}, 3e38), 0), {-std::log(2.0), -std::log(2.0)}, 2 * f32_epsilon);
 }
 
 TEST(Softmax, NanAndFullyMaskedRowsGiveNanAsInPyTorch) {
@@ -80,7 +87,7 @@ TEST(Softmax, KeepsSubnormalProbabilities) {
 TEST(Softmax, AConfidentPredictionKeepsTheDigitsOfItsLossAndGradient) {
   const double small = std::exp(-18) / (1 + 2 * std::exp(-18));
   on_every_target([&] {
-    expect_near(log_softmax(floats({0, -18, -18}), 0).slice(0) / -3.0459959e-8, {1}, 4e-7);
+    expect_near(log_softmax(floats({0, -18, -18}), 0).slice(0), {-3.0459959e-8}, 4e-7);
     for (const DType dtype : {DType::f32, DType::f64}) {
       for (const std::int64_t classes : {3, 5000}) {
         const double tolerance = dtype == DType::f32 ? 2e-6 : 1e-14;
@@ -89,12 +96,12 @@ TEST(Softmax, AConfidentPredictionKeepsTheDigitsOfItsLossAndGradient) {
         values.back() = 0;
         const auto logits = floats(values, {1, classes}, dtype).require_grad();
         const auto loss = cross_entropy(logits, full<Int>({1}, classes - 1));
-        expect_near(loss / std::log1p(2 * std::exp(-18)), {1}, tolerance);
+        expect_near(loss, {std::log1p(2 * std::exp(-18))}, tolerance);
         Values expected = repeated({0}, classes);
-        expected[0] = expected[1] = 1;
-        expected.back() = -2;
-        expect_near(backward(loss)[logits] / small, expected, tolerance);
-        expect_near(backward(-log(softmax(logits, 1).slice(0, -1)))[logits] / small, expected, tolerance);
+        expected[0] = expected[1] = small;
+        expected.back() = -2 * small;
+        expect_near(backward(loss)[logits], expected, tolerance);
+        expect_near(backward(-log(softmax(logits, 1).slice(0, -1)))[logits], expected, tolerance);
       }
     }
   });
@@ -106,8 +113,9 @@ TEST(Softmax, ANanRowThatTheLossDoesNotUseHasAGradientOfZero) {
     const auto seed = floats({1, 0, 0, 0, 0, 0, 1, 0}, {4, 2});
     expect_values(backward(softmax(x, 1), seed, {.differentiable = differentiable})[x],
                   {0.25, -0.25, 0, 0, 0, 0, not_a_number, not_a_number});
+    // The probabilities are `exp` of a `log1p`.
     expect_near(backward(log_softmax(x, 1), seed, {.differentiable = differentiable})[x],
-                {0.5, -0.5, 0, 0, 0, 0, not_a_number, not_a_number}, 1e-7);
+                {0.5, -0.5, 0, 0, 0, 0, not_a_number, not_a_number}, 4 * f32_epsilon);
   }
 }
 
@@ -128,16 +136,26 @@ TEST(Softmax, ALongRowMayBeMaskedInParts) {
 
 TEST(Softmax, TheQuietOneAddsOneToTheDenominator) {
   expect_near(quiet_softmax(floats({0, 0, 1000, 1000, -1000, -1000}, {3, 2}), 1), {1.0 / 3, 1.0 / 3, 0.5, 0.5, 0, 0},
-              1e-7);
+              3 * f32_epsilon);
 }
 
-TEST(Softmax, KernelsMatchTheReferenceOnAnyNumberOfThreads) {
+TEST(Softmax, KernelsMatchTheReference) {
+  for (const Shape& shape : {Shape{70, 3}, Shape{70, 21}, Shape{3, 2101}, Shape{23, 5, 3}, Shape{2, 70, 37}}) {
+    const TestInputs x = uniform_inputs({shape});
+    const auto gradient = uniform_gradient(shape);
+    expect_kernels_match_reference([](const TestInputs& in) { return softmax(in[0], 1); }, x, gradient,
+                                   softmax_terms(x[0], gradient, 1), summation_tolerance);
+    expect_kernels_match_reference([](const TestInputs& in) { return quiet_softmax(in[0], 1); }, x, gradient,
+                                   quiet_softmax_terms(x[0], gradient, 1), summation_tolerance);
+    expect_kernels_match_reference([](const TestInputs& in) { return log_softmax(in[0], 1); }, x, gradient,
+                                   log_softmax_terms(x[0], gradient, 1), summation_tolerance);
+  }
+}
+
+TEST(Softmax, DoesNotDependOnTheNumberOfThreads) {
   const auto all_kinds = [](const TestInputs& x) {
     return softmax(x[0], 1) + quiet_softmax(x[0], 1) * 2 + log_softmax(x[0], 1);
   };
-  for (const Shape& shape : {Shape{70, 3}, Shape{70, 21}, Shape{3, 2101}, Shape{23, 5, 3}, Shape{2, 70, 37}}) {
-    expect_kernels_match_reference(all_kinds, uniform_inputs({shape}), 5e-6);
-  }
   for (const Shape& shape : {Shape{1, 70'001}, Shape{4001, 10}, Shape{1, 130, 301}}) {
     expect_same_on_any_threads(all_kinds, uniform_inputs({shape}));
   }

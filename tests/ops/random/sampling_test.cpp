@@ -24,8 +24,8 @@ constexpr std::int64_t sampling_trials = 40'000;
 /// The share of `events` that are true is within four standard errors of `probability`, and so exact for 0 and 1.
 void expect_frequency(const Tensor<dynamic, Bool>& events, double probability, Where where = Where::current()) {
   const auto count = static_cast<double>(events.size());
-  expect_near(mean(events.to<Float>(DType::f64)), {probability}, 4 * std::sqrt(probability * (1 - probability) / count),
-              where);
+  expect_within(mean(events.to<Float>(DType::f64)), {probability},
+                {4 * std::sqrt(probability * (1 - probability) / count)}, where);
 }
 
 TEST(Sampling, BernoulliFollowsItsProbability) {

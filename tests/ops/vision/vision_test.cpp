@@ -76,12 +76,18 @@ TEST(DeformConv2d, AgreesWithAScalarModel) {
   const DeformOperands operands = deform_operands();
   const Tensor<4> result = deformed(operands);
   expect_type(result, DType::f64, {2, 4, 3, 3});
+  // The result is linear in all but the offsets.
+  const DeformOperands magnitudes = {abs(operands[0]), operands[1], abs(operands[2]), abs(operands[3]),
+                                     abs(operands[4])};
   Values expected;
+  Values bounds;
   Indices at = {0, 0, 0, 0};
   do {
     expected.push_back(deformed_element(operands, at));
+    // Each side rounds a term about six times, and adds 19 of them.
+    bounds.push_back(32 * f64_epsilon * deformed_element(magnitudes, at));
   } while (advance(at, result.shape()));
-  expect_near(result, expected, 1e-13);
+  expect_within(result, expected, bounds);
 }
 
 TEST(DeformConv2d, GradientsAgreeWithFiniteDifferences) {
@@ -101,7 +107,10 @@ TEST(DeformConv2d, GradientsAgreeWithFiniteDifferences) {
         operands[i] = (leaves[i] + step * direction).require_grad();
         return function(operands).template item<double>();
       };
-      expect_near(sum(gradients[leaves[i]] * direction), {(moved(1e-6) - moved(-1e-6)) / 2e-6}, 1e-6);
+      // Both functions are sums of squares, and a difference quotient divides their rounding errors by the step.
+      const double above = moved(1e-6);
+      expect_within(sum(gradients[leaves[i]] * direction), {(above - moved(-1e-6)) / 2e-6},
+                    {8 * f64_epsilon * above / 1e-6});
     }
   };
   check(loss);

@@ -9,7 +9,6 @@
 #include "kiln/activations.h"
 #include "kiln/convolution.h"
 #include "kiln/pooling.h"
-#include "kiln/vision.h"
 #include "support/data.h"
 #include "support/engine.h"
 #include "support/reference.h"
@@ -68,15 +67,6 @@ TEST(DirectKernels, ConvolveInTranspose) {
     const Shape weight = {6, pick({1, 3, 19}), pick({1, 3}), pick({1, 2, 4})};
     expect_same_as_reference([&](const TestInputs& in) { return conv_transpose2d(in[0], in[1], in[2], options); },
                              {{2, 6, 5, pick({6, 19})}, weight, {weight[1] * options.groups}});
-  }
-}
-
-TEST(DirectKernels, ResizeAlongAndAcrossRows) {
-  for (const Shape& shape : {Shape{1, 3, 41, 83}, Shape{2, 1, 9, 5}, Shape{1, 2, 7, 30}}) {
-    const TestOperation resize = [](const TestInputs& in) -> Tensor<dynamic> {
-      return interpolate(in[0].as<4>(), {.size = {13, 19}, .mode = Interpolation::cubic, .antialias = true});
-    };
-    expect_kernels_match_reference(resize, uniform_inputs({shape}), 1e-5);
   }
 }
 

@@ -16,9 +16,10 @@ namespace {
 
 constexpr std::int64_t draws = 200'000;
 
-/// Five standard deviations of the share of `draws` that have an event of this probability.
+/// The share of `events` that are true is within five standard errors of `probability`.
 void expect_share(const Tensor<1, Bool>& events, double probability, Where where = Where::current()) {
-  expect_near(mean(events.to<Float>()), {probability}, 5 * std::sqrt(probability * (1 - probability) / draws), where);
+  expect_within(mean(events.to<Float>()), {probability}, {5 * std::sqrt(probability * (1 - probability) / draws)},
+                where);
 }
 
 TEST(Random, PhiloxGivesItsPublishedFirstBlock) {
@@ -45,8 +46,8 @@ TEST(Random, TheStreamIsTheSameOnAnyThreadCountAndTarget) {
     const auto shared = draw();
     for (std::size_t i = 0; i < 4; ++i) expect_identical(shared[i], alone[i]);
     for (std::size_t i = 0; i < 3; ++i) expect_identical(shared[i], expected[i]);
-    // Its logarithm, sine and cosine round differently without FMA.
-    expect_near(shared[3], expected[3].to_vector<double>(), 1e-6);
+    // The normal values are products of a logarithm's root and a sine or cosine, which round differently without FMA.
+    expect_near(shared[3], expected[3].to_vector<double>(), 8 * f32_epsilon);
   });
 }
 
