@@ -10,7 +10,7 @@
 #include <random>
 #include <vector>
 
-#include "backend/fast_kernels.h"
+#include "core/context.h"
 #include "kiln/arithmetic.h"
 #include "kiln/autodiff.h"
 #include "kiln/reduction.h"
