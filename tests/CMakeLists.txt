@@ -5,27 +5,31 @@ include(GoogleTest)
 add_executable(kiln_tests
   autodiff/graph_test.cpp
   autodiff/half_precision_test.cpp
-  backend/cpu/convolution_kernels_test.cpp
-  backend/cpu/elementwise_kernels_test.cpp
-  backend/cpu/matmul_kernels_test.cpp
-  backend/cpu/plan_test.cpp
-  backend/cpu/random_test.cpp
-  backend/cpu/reduce_kernels_test.cpp
-  backend/cpu/thread_pool_test.cpp
-  backend/cpu/transcendental_test.cpp
-  backend/cpu/transpose_test.cpp
-  backend/cpu/winograd_test.cpp
+  backend/cpu/convolution/direct_kernels_test.cpp
+  backend/cpu/convolution/winograd_test.cpp
+  backend/cpu/elementwise/bound_loop_test.cpp
+  backend/cpu/elementwise/compiled_loop_test.cpp
+  backend/cpu/elementwise/elementwise_kernels_test.cpp
+  backend/cpu/hard_data_test.cpp
+  backend/cpu/matmul/matmul_kernels_test.cpp
+  backend/cpu/parallel/thread_pool_test.cpp
+  backend/cpu/pooling/pooling_kernels_test.cpp
+  backend/cpu/random/random_test.cpp
+  backend/cpu/reduction/reduce_kernels_test.cpp
+  backend/cpu/simd/transcendental_test.cpp
+  backend/cpu/strided/transpose_test.cpp
   backend/gpu/bad_index_test.cpp
   backend/gpu/gpu_test.cpp
   backend/gpu/runtime_test.cpp
-  backend/hard_data_test.cpp
+  backend/program_test.cpp
   backend/trace_test.cpp
-  core/allocator_test.cpp
-  core/handles_test.cpp
-  core/memory_test.cpp
-  core/spellings_test.cpp
-  core/storage_test.cpp
-  core/threads_test.cpp
+  core/context_test.cpp
+  core/memory/allocator_test.cpp
+  core/memory/memory_stats_test.cpp
+  core/tensor/handles_test.cpp
+  core/tensor/spellings_test.cpp
+  core/tensor/storage_test.cpp
+  core/tensor/threads_test.cpp
   fusion/call_time_test.cpp
   fusion/cost_test.cpp
   fusion/property/author.cpp
@@ -39,8 +43,8 @@ add_executable(kiln_tests
   fusion/property/tensor_model.cpp
   fusion/property_test.cpp
   fusion/retention_test.cpp
+  interop/dlpack_test.cpp
   io/changed_files_test.cpp
-  io/file_access_test.cpp
   io/fixtures_test.cpp
   io/gguf/gguf_test.cpp
   io/loading_test.cpp
@@ -49,6 +53,9 @@ add_executable(kiln_tests
   io/quantized_files_test.cpp
   io/safetensors/safetensors_test.cpp
   io/saving_test.cpp
+  io/utf8_test.cpp
+  ops/any_tensor_errors_test.cpp
+  ops/any_tensor_test.cpp
   ops/convolution/convolution_test.cpp
   ops/convolution/pooling_test.cpp
   ops/elementwise/activations_test.cpp
@@ -60,7 +67,6 @@ add_executable(kiln_tests
   ops/gradients/gradient_rules_test.cpp
   ops/gradients/gradients_test.cpp
   ops/gradients/tracked_elements_test.cpp
-  ops/hard_data_test.cpp
   ops/indexing/indexing_test.cpp
   ops/indexing/joining_test.cpp
   ops/indexing/scatter_test.cpp
@@ -69,8 +75,10 @@ add_executable(kiln_tests
   ops/matmul/quantized_matmul_test.cpp
   ops/nn/attention_masks_test.cpp
   ops/nn/attention_test.cpp
+  ops/nn/hard_data_test.cpp
   ops/nn/losses_test.cpp
   ops/nn/normalization_test.cpp
+  ops/nn/rope_test.cpp
   ops/nn/softmax_test.cpp
   ops/quantization/quantization_test.cpp
   ops/quantization/quantized_views_test.cpp
@@ -81,15 +89,17 @@ add_executable(kiln_tests
   ops/reduction/scan_test.cpp
   ops/reduction/statistics_test.cpp
   ops/tensor/creation_test.cpp
-  ops/tensor/dlpack_test.cpp
   ops/tensor/native_arrays_test.cpp
   ops/tensor/views_test.cpp
   ops/vision/vision_test.cpp
+  optim/half_precision_test.cpp
   optim/optimizers_test.cpp
   patterns/contracts_test.cpp
   patterns/einsum_test.cpp
   patterns/pattern_test.cpp
   patterns/rearrange_test.cpp
+  platform/file_access_test.cpp
+  platform/file_test.cpp
   platform/floating_point_mode_test.cpp
   platform/fork_test.cpp
   print/layout_test.cpp
@@ -100,6 +110,7 @@ add_executable(kiln_tests
   support/expect.cpp
   support/main.cpp
   support/reference.cpp
+  support/term_magnitudes.cpp
 )
 target_include_directories(kiln_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(kiln_tests PRIVATE

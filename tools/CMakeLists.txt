@@ -12,6 +12,7 @@ add_library(kiln_commands STATIC
   inspect_json.cpp
   inspect_listing.cpp
   mismatch.cpp
+  platform/terminal.cpp
   quantizer.cpp
   show.cpp
   summary.cpp

@@ -7,32 +7,34 @@ target_sources(kiln PRIVATE
   cpu/attention/attention_kernels.cpp
   cpu/attention/attention_tiles.cpp
   cpu/convolution/convolution.cpp
-  cpu/convolution/correlation.cpp
-  cpu/convolution/correlation_weight.cpp
+  cpu/convolution/direct.cpp
   cpu/convolution/direct_kernels.cpp
-  cpu/convolution/direct_outputs.cpp
+  cpu/convolution/direct_weight_gradient.cpp
+  cpu/convolution/filter_matrix.cpp
   cpu/convolution/patch.cpp
-  cpu/convolution/weights.cpp
   cpu/convolution/winograd.cpp
+  cpu/convolution/winograd_fallback.cpp
   cpu/convolution/winograd_kernels.cpp
   cpu/elementwise/block_kernels.cpp
+  cpu/elementwise/bound_loop.cpp
   cpu/elementwise/cast_kernels.cpp
+  cpu/elementwise/compiled_loop.cpp
   cpu/elementwise/elementwise.cpp
   cpu/elementwise/interpreter_kernels.cpp
-  cpu/elementwise/plan.cpp
   cpu/elementwise/runner.cpp
   cpu/indexing/gather.cpp
+  cpu/indexing/nonzero.cpp
   cpu/indexing/scatter.cpp
   cpu/indexing/scatter_loops.cpp
   cpu/matmul/blocking.cpp
-  cpu/matmul/by_vectors.cpp
-  cpu/matmul/factor.cpp
+  cpu/matmul/gemm.cpp
+  cpu/matmul/gemm_kernels.cpp
+  cpu/matmul/gemv.cpp
   cpu/matmul/gemv_kernels.cpp
-  cpu/matmul/in_blocks.cpp
+  cpu/matmul/integer_gemm.cpp
   cpu/matmul/integer_kernels.cpp
-  cpu/matmul/integers.cpp
   cpu/matmul/matmul.cpp
-  cpu/matmul/tile_kernels.cpp
+  cpu/matmul/operand.cpp
   cpu/normalization/norm_columns.cpp
   cpu/normalization/norm_loops.cpp
   cpu/normalization/norm_sets.cpp
@@ -62,13 +64,14 @@ target_sources(kiln PRIVATE
   cpu/sort/sort.cpp
   cpu/sort/sort_kernels.cpp
   cpu/sort/sort_words.cpp
-  cpu/strided/read_kernels.cpp
+  cpu/strided/copy_kernels.cpp
+  cpu/strided/strided_view.cpp
   cpu/strided/transpose_kernels.cpp
   cpu/strided/transposed_copy.cpp
-  cpu/strided/walk.cpp
   devices.cpp
-  fast_kernels.cpp
-  quantized_kernels.cpp
+  dispatch.cpp
+  program.cpp
+  quantized.cpp
   trace.cpp
   trace_file.cpp
   traced_backend.cpp

@@ -36,7 +36,7 @@ void Backend::max_pool(const MaxPool&, const Array&, float*, std::int32_t*) { th
 void Backend::max_pool_backward(const MaxPool&, const Array&, const Array&, float*) {
   throw_no_kernel("max_pool_backward");
 }
-void Backend::resize(const Blend&, const Array&, float*) { throw_no_kernel("resize"); }
+void Backend::resize(const Resize&, const Array&, float*) { throw_no_kernel("resize"); }
 void Backend::attention(const AttentionSettings&, const AttentionArrays&, std::byte*, std::byte*) {
   throw_no_kernel("attention");
 }

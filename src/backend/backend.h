@@ -161,8 +161,8 @@ class Backend {
   /// Writes planes of zeros, with each element of `gradient` added at its index.
   virtual void max_pool_backward(const MaxPool& problem, const Array& gradient, const Array& indices, float* out);
 
-  virtual bool supports(const Blend& /*problem*/) const { return false; }
-  virtual void resize(const Blend& problem, const Array& x, float* out);
+  virtual bool supports(const Resize& /*problem*/) const { return false; }
+  virtual void resize(const Resize& problem, const Array& x, float* out);
 
   virtual bool supports(const AttentionSettings& /*problem*/) const { return false; }
   /// `statistics`, unless null, receives two numbers for each query, which the backward pass needs. Neither kernel

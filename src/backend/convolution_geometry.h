@@ -7,7 +7,7 @@
 namespace kiln::detail {
 
 /// How a kernel or a pooling window slides along one axis. It may reach beyond the input at either end.
-struct WindowAxis {
+struct ConvolutionAxis {
   /// The index in the input that `tap` reads for `output`. A tap is one position in the kernel.
   std::int64_t source(std::int64_t output, std::int64_t tap) const {
     return output * stride + tap * dilation - padding;
@@ -27,7 +27,7 @@ struct WindowAxis {
   std::int64_t padding = 0;
 };
 
-inline constexpr int max_window_axes = 3;
+inline constexpr int max_spatial_axes = 3;
 
 /// The axes are depth, height and width. Operations on fewer axes leave the first ones at their defaults.
 struct ConvolutionGeometry {
@@ -35,7 +35,7 @@ struct ConvolutionGeometry {
   std::int64_t outputs() const { return axes[0].outputs * axes[1].outputs * axes[2].outputs; }
   std::int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
 
-  std::array<WindowAxis, max_window_axes> axes;
+  std::array<ConvolutionAxis, max_spatial_axes> axes;
 };
 
 }  // namespace kiln::detail

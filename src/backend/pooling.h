@@ -18,7 +18,7 @@ struct MaxPool {
 
 /// Resizes one axis, from [outer, entries, inner] to [outer, points, inner]. Each point is a weighted sum of `taps`
 /// entries. An entry with a weight of zero is not read.
-struct Blend {
+struct Resize {
   std::int64_t outer;
   std::int64_t entries;
   std::int64_t inner;

@@ -179,7 +179,7 @@ class TracedBackend final : public Backend {
     inner_.max_pool_backward(problem, gradient, indices, out);
   }
 
-  void resize(const Blend& problem, const Array& x, float* out) override {
+  void resize(const Resize& problem, const Array& x, float* out) override {
     const Shape table = {1, problem.taps, problem.points};
     const TraceEvent event(KernelDescription("resize").input(x).input(DType::i64, table).input(DType::f32, table));
     inner_.resize(problem, x, out);

@@ -6,14 +6,14 @@ target_sources(kiln PRIVATE
   dtype/half.cpp
   memory/allocator.cpp
   memory/block_cache.cpp
+  memory/memory.cpp
+  memory/memory_error.cpp
   quantization/grouping.cpp
   quantization/scheme.cpp
   shape/axes.cpp
   shape/layout.cpp
   shape/shape.cpp
-  tensor/block.cpp
-  tensor/memory.cpp
-  tensor/storage.cpp
+  storage/block.cpp
+  storage/storage.cpp
   tensor/view.cpp
-  tensor/watch_list.cpp
 )

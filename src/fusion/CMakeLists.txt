@@ -1,9 +1,9 @@
 target_sources(kiln PRIVATE
-  defer.cpp
-  evaluate.cpp
+  copy_on_write.cpp
   expression.cpp
   lowering.cpp
+  record.cpp
   reduce.cpp
   retention.cpp
-  sharing.cpp
+  run.cpp
 )

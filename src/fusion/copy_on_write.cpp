@@ -68,7 +68,7 @@ Ref<Block> contents_for_call(const View& view) {
   return view.is_whole() ? view.storage->block() : view.storage->read(false).block;
 }
 
-AnyTensor steady(const AnyTensor& x) {
+AnyTensor stable_view(const AnyTensor& x) {
   if (!x.has_value()) return x;
   const View& view = view_of(x);
   if (view.dtype == DType::qfloat || view.is_whole()) return x;

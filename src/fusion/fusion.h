@@ -49,10 +49,10 @@ void keep(const AnyTensor& x);
 /// Returns a view of `x` whose memory stays in place while a kernel reads it. Other threads may write the rest of its
 /// storage and move that to a new block meanwhile, so a view of a part is given a storage of its own, over the same
 /// memory.
-AnyTensor steady(const AnyTensor& x);
+AnyTensor stable_view(const AnyTensor& x);
 
 /// Evaluates `x`, and returns an array that is valid while `x` lives. `x` must be the caller's own tensor, or come from
-/// `steady`.
+/// `stable_view`.
 Array array_of(const AnyTensor& x);
 
 /// An independent row-major tensor with the elements and quantization of `x`.

@@ -7,6 +7,7 @@ target_sources(kiln PRIVATE
   common/metadata.cpp
   common/sink.cpp
   common/source.cpp
+  common/utf8.cpp
   gguf/reader.cpp
   gguf/writer.cpp
   load.cpp
@@ -20,11 +21,12 @@ target_sources(kiln PRIVATE
   pytorch/pickle.cpp
   pytorch/python_objects.cpp
   pytorch/python_values.cpp
+  pytorch/storage.cpp
   recognize.cpp
   safetensors/quantized.cpp
   safetensors/safetensors.cpp
-  safetensors/shard_index.cpp
   save.cpp
+  shard_index.cpp
   tensor_file.cpp
   zip/reader.cpp
   zip/writer.cpp

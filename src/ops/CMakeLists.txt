@@ -2,10 +2,11 @@ target_sources(kiln PRIVATE
   checks.cpp
   convolution/average_pooling.cpp
   convolution/convolution.cpp
-  convolution/convolution_form.cpp
+  convolution/general_convolution.cpp
   convolution/geometry.cpp
   convolution/max_pooling.cpp
   convolution/pooling.cpp
+  element_stream.cpp
   elementwise/activations.cpp
   elementwise/arithmetic.cpp
   elementwise/comparison.cpp
@@ -30,7 +31,6 @@ target_sources(kiln PRIVATE
   indexing/triangles.cpp
   indexing/tuple_indexing.cpp
   matmul/matmul.cpp
-  matmul/quantized_matmul.cpp
   matmul/vector_products.cpp
   nn/attention.cpp
   nn/attention_reference.cpp
@@ -51,13 +51,12 @@ target_sources(kiln PRIVATE
   tensor/conversion.cpp
   tensor/creation.cpp
   tensor/debugger.cpp
-  tensor/element_stream.cpp
   tensor/export.cpp
   tensor/native.cpp
   tensor/reads.cpp
-  tensor/transfer.cpp
   tensor/views.cpp
   tensor/writes.cpp
+  transfer.cpp
   vision/interpolation.cpp
   vision/nms.cpp
   vision/taps.cpp

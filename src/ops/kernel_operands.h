@@ -19,12 +19,12 @@ constexpr DType wide_dtype(DType dtype) {
 /// `x` with row-major elements that a kernel can read during this call. It is an untracked copy unless `x` is
 /// contiguous or has no value.
 inline AnyTensor in_row_major(const AnyTensor& x) {
-  return !x.has_value() || x.is_contiguous() ? fusion::steady(x) : fusion::copy(x);
+  return !x.has_value() || x.is_contiguous() ? fusion::stable_view(x) : fusion::copy(x);
 }
 
 /// The same in `dtype`, for a tensor that has a value and is not quantized.
 inline AnyTensor in_row_major(const AnyTensor& x, DType dtype) {
-  return x.dtype() == dtype && x.is_contiguous() ? fusion::steady(x)
+  return x.dtype() == dtype && x.is_contiguous() ? fusion::stable_view(x)
                                                  : fusion::converted(x, x.shape(), dtype, x.device());
 }
 
@@ -48,7 +48,7 @@ inline ReductionDims dims_along(const Shape& shape, int axis) {
 class KernelInput {
  public:
   explicit KernelInput(const AnyTensor& x)
-      : tensor_(fusion::steady(x)), array_(x.has_value() ? fusion::array_of(tensor_) : Array{}) {}
+      : tensor_(fusion::stable_view(x)), array_(x.has_value() ? fusion::array_of(tensor_) : Array{}) {}
 
   /// Copies `x` first unless it is row-major.
   static KernelInput contiguous(const AnyTensor& x) {

@@ -1,4 +1,5 @@
 target_sources(kiln PRIVATE
+  clipping.cpp
   optimizer_state.cpp
   optimizers.cpp
 )

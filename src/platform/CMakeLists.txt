@@ -1,6 +1,14 @@
 target_sources(kiln PRIVATE
-  control_group.cpp
-  file_access.cpp
+  flag_lock.cpp
   floating_point_mode.cpp
-  fork.cpp
+  linux/atomic_file.cpp
+  linux/control_group.cpp
+  linux/file.cpp
+  linux/file_access.cpp
+  linux/fork.cpp
+  linux/process.cpp
+  linux/processor.cpp
+  linux/shared_library.cpp
+  linux/system_memory.cpp
+  linux/threads.cpp
 )

@@ -15,7 +15,7 @@
 namespace kiln::detail {
 
 /// The position in its storage of the element of `x` at `indices`, each of which is checked.
-std::int64_t locate_element(const AnyTensor& x, std::initializer_list<Size> indices);
+std::int64_t element_offset(const AnyTensor& x, std::initializer_list<Size> indices);
 Scalar read_element(const AnyTensor& x, std::int64_t position);
 void write_element(const AnyTensor& x, std::int64_t position, const Scalar& value);
 void update_element(const AnyTensor& x, std::int64_t position, Op op, const Scalar& value);
@@ -31,7 +31,7 @@ class Element : public element_math::Overloads {
 
   Element(AnyTensor x, std::initializer_list<Size> indices)
       : tensor_(std::move(x)),
-        position_(locate_element(tensor_, indices)),
+        position_(element_offset(tensor_, indices)),
         indices_(indices),
         value_(read_element(tensor_, position_)) {}
   /// Makes `c ? x(i) : 0` ambiguous, which would otherwise truncate the element to `int`.

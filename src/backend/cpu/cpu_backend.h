@@ -52,8 +52,8 @@ class CpuBackend final : public Backend {
   void max_pool(const MaxPool& problem, const Array& x, float* out, std::int32_t* indices) override;
   void max_pool_backward(const MaxPool& problem, const Array& gradient, const Array& indices, float* out) override;
 
-  bool supports(const Blend& problem) const override;
-  void resize(const Blend& problem, const Array& x, float* out) override;
+  bool supports(const Resize& problem) const override;
+  void resize(const Resize& problem, const Array& x, float* out) override;
 
   bool supports(const AttentionSettings& /*problem*/) const override { return true; }
   void attention(const AttentionSettings& problem, const AttentionArrays& operands, std::byte* statistics,

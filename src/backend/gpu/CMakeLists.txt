@@ -3,6 +3,7 @@ target_sources(kiln PRIVATE
   convolution.cpp
   devices.cpp
   dialect.cpp
+  driver_use.cpp
   elementwise.cpp
   extent.cpp
   gpu_backend.cpp
@@ -14,10 +15,12 @@ target_sources(kiln PRIVATE
   memory_pool.cpp
   normalization.cpp
   operations.cpp
+  program_launch.cpp
   program_text.cpp
   random.cpp
   reduce.cpp
   scan.cpp
+  softmax.cpp
   sort.cpp
 )
 

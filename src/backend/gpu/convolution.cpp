@@ -126,15 +126,15 @@ class Images {
   void launch(const std::byte* input, const Memory& memory, std::int64_t threads, std::string_view body) const {
     const ConvolutionGeometry& geometry = shape_.geometry;
     Launch launch(backend_);
-    const auto per_axis = [&](const char* name, std::int64_t WindowAxis::* field) {
+    const auto per_axis = [&](const char* name, std::int64_t ConvolutionAxis::* field) {
       launch.integers(name, std::array{geometry.axes[0].*field, geometry.axes[1].*field, geometry.axes[2].*field});
     };
-    per_axis("inputs", &WindowAxis::inputs);
-    per_axis("outputs", &WindowAxis::outputs);
-    per_axis("taps", &WindowAxis::taps);
-    per_axis("strides", &WindowAxis::stride);
-    per_axis("dilations", &WindowAxis::dilation);
-    per_axis("paddings", &WindowAxis::padding);
+    per_axis("inputs", &ConvolutionAxis::inputs);
+    per_axis("outputs", &ConvolutionAxis::outputs);
+    per_axis("taps", &ConvolutionAxis::taps);
+    per_axis("strides", &ConvolutionAxis::stride);
+    per_axis("dilations", &ConvolutionAxis::dilation);
+    per_axis("paddings", &ConvolutionAxis::padding);
     launch.integer("all_inputs", geometry.inputs())
         .integer("all_outputs", geometry.outputs())
         .integer("all_taps", geometry.taps());
@@ -173,7 +173,7 @@ void GpuBackend::convolution(const Convolution& problem, const Array& input, con
     multiply(*this, images.weight(first_element(weight)), images.as_columns(columns),
              images.outputs(first_element(out)).memory);
   }
-  finish(epilogue, first_element(out));
+  run_epilogue(epilogue, first_element(out));
 }
 
 void GpuBackend::convolution_backward_input(const Convolution& problem, const Array& gradient, const Array& weight,
@@ -184,7 +184,7 @@ void GpuBackend::convolution_backward_input(const Convolution& problem, const Ar
              images.outputs(first_element(gradient)), columns.data());
     images.col2im(columns, first_element(out));
   }
-  finish(epilogue, first_element(out));
+  run_epilogue(epilogue, first_element(out));
 }
 
 void GpuBackend::convolution_backward_weight(const Convolution& problem, const Array& input, const Array& gradient,
@@ -206,7 +206,7 @@ void GpuBackend::convolution_backward_weight(const Convolution& problem, const A
     next += size * element_size(dtype);
   }
   if (parts.size() > 1) add_up(sums.data(), std::ssize(parts), first_element(out));
-  finish(epilogue, first_element(out));
+  run_epilogue(epilogue, first_element(out));
 }
 
 }  // namespace kiln::detail::gpu

@@ -42,7 +42,7 @@ struct Gemm {
 class Driver {
  public:
   /// A kernel's argument for a buffer, and the bytes from there to an address.
-  struct Location {
+  struct BufferOffset {
     std::uint64_t buffer;
     std::int64_t offset;
   };
@@ -67,7 +67,7 @@ class Driver {
   virtual std::byte* allocate(std::int64_t bytes) = 0;
   /// Work that is waiting may still use it.
   virtual void release(std::byte* address) noexcept = 0;
-  virtual Location locate(const std::byte* address) = 0;
+  virtual BufferOffset buffer_of(const std::byte* address) = 0;
 
   /// The host's memory is done with when these return.
   virtual void upload(const std::byte* host, std::int64_t bytes, std::byte* to) = 0;

@@ -23,7 +23,7 @@ void GpuBackend::decode(const Array& x, DType dtype, std::byte* out) {
   run(program, {out, row_major(x.layout.shape), dtype});
 }
 
-void GpuBackend::finish(const BoundProgram* epilogue, std::byte* out) {
+void GpuBackend::run_epilogue(const BoundProgram* epilogue, std::byte* out) {
   if (epilogue != nullptr) run(*epilogue, {out, row_major(epilogue->shape), epilogue->dtype()});
 }
 

@@ -68,7 +68,7 @@ class GpuBackend final : public Backend {
                                    const BoundProgram* epilogue, const Array& out) override;
 
   /// Runs a product's epilogue in place, unless it is null.
-  void finish(const BoundProgram* epilogue, std::byte* out);
+  void run_epilogue(const BoundProgram* epilogue, std::byte* out);
 
  private:
   /// Whether the gather or scatter that was just launched is known by now to have met a bad index.

@@ -37,7 +37,7 @@ std::size_t Launch::add_word(std::int64_t value) {
 }
 
 Launch& Launch::pointer(std::string_view type, std::string_view identifier, const void* address) {
-  const auto [buffer, offset] = backend_.driver().locate(static_cast<const std::byte*>(address));
+  const auto [buffer, offset] = backend_.driver().buffer_of(static_cast<const std::byte*>(address));
   // Pointers into one buffer share an argument only once arguments grow scarce. The text then depends on which buffers
   // are the same, which no key says, so the kernel is not cached by its key.
   const bool shares = buffers_.size() >= most_arguments / 2;
@@ -90,7 +90,7 @@ void Launch::run(std::int64_t threads, std::string_view body) {
   const Memory spilled = spills ? backend_.allocate(spilled_bytes) : Memory();
   if (spills) {
     backend_.upload(reinterpret_cast<const std::byte*>(words_.data()), spilled_bytes, spilled.data());
-    buffers_.push_back(backend_.driver().locate(spilled.data()).buffer);
+    buffers_.push_back(backend_.driver().buffer_of(spilled.data()).buffer);
   }
 
   if (needs_text()) {

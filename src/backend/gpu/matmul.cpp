@@ -142,7 +142,7 @@ bool suits_library(Driver& driver, const Gemm& gemm, std::initializer_list<Exten
   if (gemm.batch > 1 && !driver.multiplies_batches() && work < least_work_for_a_call) return false;
   // A small view may still lie far into its buffer, or be spread over it.
   return std::ranges::all_of(operands, [&](const Extent& x) {
-    return (driver.locate(x.begin).offset + (x.end - x.begin)) / element_size(gemm.dtype) <= most_library_elements;
+    return (driver.buffer_of(x.begin).offset + (x.end - x.begin)) / element_size(gemm.dtype) <= most_library_elements;
   });
 }
 
@@ -189,7 +189,7 @@ void GpuBackend::matmul(const Array& a, const Array& b, const BoundProgram* epil
     }
     index_checks_.propagate({left.extent(), right.extent()}, product);
   }
-  finish(epilogue, out);
+  run_epilogue(epilogue, out);
 }
 
 }  // namespace kiln::detail::gpu

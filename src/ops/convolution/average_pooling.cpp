@@ -20,13 +20,13 @@ namespace {
 /// The sum of each window of `x`, which is f32 or f64.
 AnyTensor window_sums(const AnyTensor& x, ConvolutionGeometry geometry, int axes) {
   // Taps that are padding in every window add nothing.
-  for (WindowAxis& axis : geometry.axes) {
+  for (ConvolutionAxis& axis : geometry.axes) {
     const std::int64_t idle = std::max<std::int64_t>(-axis.source(axis.outputs - 1, 0), 0);
     axis.padding -= idle;
     axis.taps = std::min(axis.taps - idle, axis.inputs + axis.padding);
   }
   const Shape shape = pooled_shape(x.shape(), geometry, axes);
-  const bool are_tiles = std::all_of(geometry.axes.begin(), geometry.axes.end(), [](const WindowAxis& axis) {
+  const bool are_tiles = std::all_of(geometry.axes.begin(), geometry.axes.end(), [](const ConvolutionAxis& axis) {
     return axis.padding == 0 && axis.inputs >= axis.outputs * axis.taps &&
            (axis.stride == axis.taps || axis.outputs == 1);
   });
@@ -35,8 +35,8 @@ AnyTensor window_sums(const AnyTensor& x, ConvolutionGeometry geometry, int axes
     AnyTensor planes = x.reshape(
         {x.size() / geometry.inputs(), geometry.axes[0].inputs, geometry.axes[1].inputs, geometry.axes[2].inputs});
     Shape tiles = {planes.dim(0)};
-    for (int i = 0; i < max_window_axes; ++i) {
-      const WindowAxis& axis = geometry.axes[i];
+    for (int i = 0; i < max_spatial_axes; ++i) {
+      const ConvolutionAxis& axis = geometry.axes[i];
       if (axis.inputs > axis.outputs * axis.taps) planes = planes.narrow(1 + i, 0, axis.outputs * axis.taps);
       tiles.push_back(axis.outputs);
       tiles.push_back(axis.taps);
@@ -52,7 +52,7 @@ AnyTensor window_sums(const AnyTensor& x, ConvolutionGeometry geometry, int axes
 /// The number of each window's elements that are inside the input, or inside its padding.
 AnyTensor window_sizes(const ConvolutionGeometry& geometry, int axes, bool with_padding, Device device) {
   AnyTensor sizes = fusion::converted(1, {}, DType::i64, device);
-  for (const WindowAxis& axis : std::span(geometry.axes).last(axes)) {
+  for (const ConvolutionAxis& axis : std::span(geometry.axes).last(axes)) {
     const std::int64_t margin = with_padding ? axis.padding : 0;
     const AnyTensor start = arange(0, axis.outputs, 1, Int, {.device = device}) * axis.stride - axis.padding;
     sizes = sizes.unsqueeze(-1) * (minimum(start + axis.taps, axis.inputs + margin) - maximum(start, -margin));

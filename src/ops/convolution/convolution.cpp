@@ -15,7 +15,7 @@ namespace {
 const char* convolution_name(const ConvSettings& settings) {
   constexpr std::array names = {"conv1d",           "conv2d",           "conv3d",
                                 "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"};
-  return names[settings.stride.size() - 1 + (settings.transposed ? max_window_axes : 0)];
+  return names[settings.stride.size() - 1 + (settings.transposed ? max_spatial_axes : 0)];
 }
 
 Shape kernel_of(const AnyTensor& weight) { return std::span(weight.shape().begin() + 2, weight.shape().end()); }
@@ -33,7 +33,7 @@ ConvolutionGeometry convolution_geometry(const char* name, const Shape& input, c
       fail<ValueError>("{}: stride {} and padding {}: with `same` they must be 1 and 0", name, settings.stride,
                        settings.padding);
     }
-    WindowAxis& axis = geometry.axes[max_window_axes + back];
+    ConvolutionAxis& axis = geometry.axes[max_spatial_axes + back];
     axis = {input[back], input[back], kernel[back], 1, settings.dilation[back]};
     axis.padding = (axis.span() - 1) / 2;
   }
@@ -49,7 +49,7 @@ ConvolutionGeometry transposed_geometry(const char* name, const Shape& x, const 
   check_spatial_setting(name, "dilation", settings.dilation, 1);
   ConvolutionGeometry geometry;
   for (int back = -kernel.rank(); back < 0; ++back) {
-    WindowAxis& axis = geometry.axes[max_window_axes + back];
+    ConvolutionAxis& axis = geometry.axes[max_spatial_axes + back];
     axis = {0, x[back], kernel[back], settings.stride[back], settings.dilation[back], settings.padding[back]};
     const std::int64_t extra = settings.output_padding[back];
     if (extra < 0 || extra >= std::max(axis.stride, axis.dilation)) {
@@ -111,7 +111,7 @@ AnyTensor convolution(const AnyTensor& x, const AnyTensor& weight, const AnyTens
   Shape per_channel = {channels};
   shape[-axes - 1] = channels;
   for (int back = -axes; back < 0; ++back) {
-    const WindowAxis& axis = geometry.axes[max_window_axes + back];
+    const ConvolutionAxis& axis = geometry.axes[max_spatial_axes + back];
     shape[back] = settings.transposed ? axis.inputs : axis.outputs;
     per_channel.push_back(1);
   }

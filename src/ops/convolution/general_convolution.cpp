@@ -51,7 +51,7 @@ struct PaddedInput {
       : shape{convolution.batch, convolution.groups * convolution.input_channels} {
     const auto& axes = convolution.geometry.axes;
     Shape unpadded = shape;
-    for (const WindowAxis& axis : axes) {
+    for (const ConvolutionAxis& axis : axes) {
       shape.push_back(axis.padding + std::max(axis.inputs, axis.source(axis.outputs - 1, axis.taps - 1) + 1));
       unpadded.push_back(axis.inputs);
     }
@@ -59,11 +59,11 @@ struct PaddedInput {
     const Layout whole = row_major(shape);
     inside = {unpadded, whole.strides};
     columns = permuted(whole, {0, 1});
-    for (int i = 0; i < max_window_axes; ++i) {
+    for (int i = 0; i < max_spatial_axes; ++i) {
       inside.offset += axes[i].padding * whole.strides[2 + i];
       columns.add_axis(axes[i].taps, axes[i].dilation * whole.strides[2 + i]);
     }
-    for (int i = 0; i < max_window_axes; ++i) columns.add_axis(axes[i].outputs, axes[i].stride * whole.strides[2 + i]);
+    for (int i = 0; i < max_spatial_axes; ++i) columns.add_axis(axes[i].outputs, axes[i].stride * whole.strides[2 + i]);
   }
 
   Shape shape;

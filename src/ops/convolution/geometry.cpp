@@ -29,7 +29,7 @@ ConvolutionGeometry fitted_geometry(const char* operation, const Shape& shape, c
   check_spatial_setting(operation, "dilation", dilation, 1);
   ConvolutionGeometry geometry;
   for (int back = -kernel.rank(); back < 0; ++back) {
-    WindowAxis& axis = geometry.axes[max_window_axes + back];
+    ConvolutionAxis& axis = geometry.axes[max_spatial_axes + back];
     axis = {shape[back], 0, kernel[back], stride[back], dilation[back], padding[back]};
     const std::int64_t room = axis.inputs - axis.span() + 2 * axis.padding + (ceil_mode ? axis.stride - 1 : 0);
     if (room < 0) {
@@ -43,7 +43,7 @@ ConvolutionGeometry fitted_geometry(const char* operation, const Shape& shape, c
 }
 
 Shape pooled_shape(Shape shape, const ConvolutionGeometry& geometry, int axes) {
-  for (int back = -axes; back < 0; ++back) shape[back] = geometry.axes[max_window_axes + back].outputs;
+  for (int back = -axes; back < 0; ++back) shape[back] = geometry.axes[max_spatial_axes + back].outputs;
   return shape;
 }
 

@@ -67,7 +67,7 @@ AnyTensor max_pool_by_kernel(const MaxPool& problem, const AnyTensor& x, int axe
                 });
 }
 
-bool is_one_window(const WindowAxis& axis) {
+bool is_one_window(const ConvolutionAxis& axis) {
   return axis.outputs == 1 && axis.dilation == 1 && axis.taps - axis.padding >= axis.inputs;
 }
 
@@ -97,7 +97,7 @@ AnyTensor regular_max_pool(const AnyTensor& x, const ConvolutionGeometry& geomet
     return in_dtype(max_pool_by_kernel(problem, widened(x), axes, indices), plain_dtype(x.dtype()));
   }
   PoolVector<WindowBounds> bounds;
-  for (const WindowAxis& axis : std::span(geometry.axes).last(axes))
+  for (const ConvolutionAxis& axis : std::span(geometry.axes).last(axes))
     bounds.push_back(WindowBounds::of(axis, x.device()));
   return max_pool_reference(x, bounds, indices);
 }

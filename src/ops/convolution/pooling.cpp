@@ -19,7 +19,7 @@ void check_poolable(const char* operation, const AnyTensor& x, int axes) {
 }
 
 /// A window can step over an input that is shorter than the dilation.
-bool misses_input(const WindowAxis& axis) {
+bool misses_input(const ConvolutionAxis& axis) {
   for (std::int64_t window = 0; axis.dilation > axis.inputs && window < axis.outputs; ++window) {
     const std::int64_t start = axis.source(window, 0);
     if (start < 0 && (start % axis.dilation + axis.dilation) % axis.dilation >= axis.inputs) return true;
@@ -42,7 +42,7 @@ ConvolutionGeometry pooling_geometry(const char* operation, const AnyTensor& x, 
   }
   const ConvolutionGeometry geometry =
       fitted_geometry(operation, x.shape(), kernel, stride, settings.padding, settings.dilation, settings.ceil_mode);
-  for (const WindowAxis& axis : geometry.axes) {
+  for (const ConvolutionAxis& axis : geometry.axes) {
     if (axis.padding > axis.taps / 2) {
       fail<ValueError>("{}: padding {} is more than half of the kernel {}", operation, settings.padding, kernel);
     }
@@ -62,13 +62,13 @@ std::optional<ConvolutionGeometry> regular_geometry(const char* operation, const
   for (int back = -sizes.rank(); back < 0; ++back) {
     checked_count(operation, {x.dim(back), sizes[back] + 1});
     const std::int64_t taps = x.dim(back) / sizes[back];
-    geometry.axes[max_window_axes + back] = {x.dim(back), sizes[back], taps, taps};
+    geometry.axes[max_spatial_axes + back] = {x.dim(back), sizes[back], taps, taps};
     is_regular = is_regular && x.dim(back) % sizes[back] == 0;
   }
   return is_regular ? std::optional(geometry) : std::nullopt;
 }
 
-WindowBounds WindowBounds::of(const WindowAxis& axis, Device device) {
+WindowBounds WindowBounds::of(const ConvolutionAxis& axis, Device device) {
   const AnyTensor start = index_column(axis.outputs, device) * axis.stride - axis.padding;
   const AnyTensor first = maximum(start, start % axis.dilation);
   const AnyTensor end = minimum(start + (axis.span() - 1), axis.inputs - 1);

@@ -17,7 +17,7 @@ std::optional<ConvolutionGeometry> regular_geometry(const char* operation, const
 /// The bounds of each pooling window along one axis. `first` and `last` are Int tensors of [windows, 1], with indices
 /// inside the input, and `step` is the distance between the taps.
 struct WindowBounds {
-  static WindowBounds of(const WindowAxis& axis, Device device);
+  static WindowBounds of(const ConvolutionAxis& axis, Device device);
   static WindowBounds adaptive(std::int64_t inputs, std::int64_t outputs, Device device);
 
   /// The index of each tap, as [windows, taps]. The taps of a short window go on beyond `last`.

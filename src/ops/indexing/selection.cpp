@@ -21,7 +21,7 @@ AnyTensor pick(const AnyTensor& x, const Layout& part) {
                 [shape = x.shape(), part](const Backward& step) { return spread(step.gradient, shape, part); });
 }
 
-/// The back end's form of `selection`. `indices` are its indices, and have been through `fusion::steady`.
+/// The back end's form of `selection`. `indices` are its indices, and have been through `fusion::stable_view`.
 IndexArray index_array(const AnyTensor& indices, const Selection& selection) {
   return {fusion::array_of(indices), selection.axis, selection.from_end};
 }
@@ -102,8 +102,8 @@ AnyTensor try_gather(const AnyTensor& x, const Selection& selection) {
   AnyTensor result = fusion::allocated(selection.indices.shape(), plain_dtype(x.dtype()), x.device());
   if (result.size() > 0 &&
       !launch_on(x.device())
-           .gather(fusion::array_of(fusion::steady(x)), index_array(fusion::steady(selection.indices), selection),
-                   fusion::array_of(result).memory)) {
+           .gather(fusion::array_of(fusion::stable_view(x)),
+                   index_array(fusion::stable_view(selection.indices), selection), fusion::array_of(result).memory)) {
     return {};
   }
   if (!is_tracked(x)) return result;
@@ -124,8 +124,8 @@ AnyTensor try_scatter(std::optional<Op> combine, const AnyTensor& x, const Selec
   if (!in_place && x.size() > 0) fusion::store(x, fusion::array_of(result));
   if (values.size() > 0 &&
       !launch_on(x.device())
-           .scatter(combine, fusion::array_of(fusion::steady(values)),
-                    index_array(fusion::steady(selection.indices), selection), fusion::array_of(result))) {
+           .scatter(combine, fusion::array_of(fusion::stable_view(values)),
+                    index_array(fusion::stable_view(selection.indices), selection), fusion::array_of(result))) {
     return {};
   }
   if (!is_tracked(x) && !is_tracked(values)) return result;

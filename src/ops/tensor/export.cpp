@@ -40,7 +40,7 @@ Strides expressible_strides(const char* operation, const AnyTensor& x, Expressib
 
 void check_readable(const AnyTensor& x) {
   if (x.device() == Device::cpu()) return;
-  gpu::backend_of(x.device()).index_checks().check(gpu::Extent(fusion::array_of(fusion::steady(x))));
+  gpu::backend_of(x.device()).index_checks().check(gpu::Extent(fusion::array_of(fusion::stable_view(x))));
 }
 
 std::shared_ptr<const void> until_idle(Device device, std::shared_ptr<const void> owner) {

@@ -15,7 +15,7 @@
 namespace kiln {
 namespace detail {
 
-std::int64_t locate_element(const AnyTensor& x, std::initializer_list<Size> indices) {
+std::int64_t element_offset(const AnyTensor& x, std::initializer_list<Size> indices) {
   const Layout& layout = view_of(x).layout;
   if (indices.size() != layout.shape.size()) {
     fail<ShapeError>("element: {} indices for {}, which has {} axes", indices.size(), layout.shape, layout.rank());

@@ -119,7 +119,7 @@ AnyTensor weights_gradient_by_blocks(const AnyTensor& gradient, const AnyTensor&
   return cat(sums, 0);
 }
 
-AnyTensor resize_by_kernel(Blend problem, const AnyTensor& x, const Taps& taps) {
+AnyTensor resize_by_kernel(Resize problem, const AnyTensor& x, const Taps& taps) {
   const auto input = KernelInput::contiguous(x);
   const auto indices = KernelInput::contiguous(taps.indices);
   const auto weights = KernelInput::contiguous(taps.weights);
@@ -146,7 +146,7 @@ AnyTensor resample(const AnyTensor& x, const Taps& taps) {
     if (taps.inside.has_value()) taps.inside.eval();
     // It is a resize if all of `x` shares one set of taps, none of which reads padding.
     const bool is_resize = x.dim(0) == 1 && !taps.inside.has_value() && x.size() > 0 && taps.indices.size() > 0;
-    const Blend problem = {x.dim(1), x.dim(2), x.dim(3), taps.indices.dim(2), taps.indices.dim(1), x.dtype()};
+    const Resize problem = {x.dim(1), x.dim(2), x.dim(3), taps.indices.dim(2), taps.indices.dim(1), x.dtype()};
     if (is_resize && has_kernel(x.device(), problem)) return resize_by_kernel(problem, x, taps);
     return by_tap_blocks(x, taps, taps.indices.dim(2), &resample_reference);
   });

@@ -39,7 +39,7 @@ class RecordingDriver final : public detail::gpu::Driver {
   std::string identity() const override { return real_.identity(); }
   bool has_f64() const override { return real_.has_f64(); }
   bool multiplies_batches() const override { return real_.multiplies_batches(); }
-  Location locate(const std::byte* address) override { return real_.locate(address); }
+  BufferOffset buffer_of(const std::byte* address) override { return real_.buffer_of(address); }
   void upload(const std::byte* host, std::int64_t bytes, std::byte* to) override { real_.upload(host, bytes, to); }
   void download(const std::byte* from, std::int64_t bytes, std::byte* host) override {
     real_.download(from, bytes, host);

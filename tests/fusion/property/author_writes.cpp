@@ -16,17 +16,17 @@ std::int64_t element_offset(const AnyTensor& x, const Indices& i) {
   static_assert(most_axes == 5);
   switch (i.rank()) {
     case 0:
-      return detail::locate_element(x, {});
+      return detail::element_offset(x, {});
     case 1:
-      return detail::locate_element(x, {i[0]});
+      return detail::element_offset(x, {i[0]});
     case 2:
-      return detail::locate_element(x, {i[0], i[1]});
+      return detail::element_offset(x, {i[0], i[1]});
     case 3:
-      return detail::locate_element(x, {i[0], i[1], i[2]});
+      return detail::element_offset(x, {i[0], i[1], i[2]});
     case 4:
-      return detail::locate_element(x, {i[0], i[1], i[2], i[3]});
+      return detail::element_offset(x, {i[0], i[1], i[2], i[3]});
     default:
-      return detail::locate_element(x, {i[0], i[1], i[2], i[3], i[4]});
+      return detail::element_offset(x, {i[0], i[1], i[2], i[3], i[4]});
   }
 }
 

@@ -1,11 +1,12 @@
 // The entry points of the CPU's attention, and rotary position embeddings.
+// attention_tiles.h opens with an overview of the methods and of this folder.
 #include <algorithm>
 #include <optional>
 
 #include "backend/cpu/attention/attention_tiles.h"
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/parallel/thread_pool.h"
-#include "backend/cpu/strided/walk.h"
+#include "backend/cpu/strided/strided_view.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -13,9 +13,9 @@
 
 #include "backend/cpu/attention/attention_tiles.h"
 #include "backend/cpu/attention/finite_rows.h"
-#include "backend/cpu/parallel/share_sums.h"
+#include "backend/cpu/parallel/split_sums.h"
 #include "backend/cpu/parallel/thread_pool.h"
-#include "backend/cpu/strided/walk.h"
+#include "backend/cpu/strided/strided_view.h"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -86,7 +86,7 @@ class AttentionBackward {
    private:
     bool is_wanted_;
     std::int64_t head_size_;
-    ShareSums<T> sums_;
+    SplitSums<T> sums_;
   };
 
   struct PanelMemory {

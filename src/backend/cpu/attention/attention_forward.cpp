@@ -15,7 +15,7 @@
 #include "backend/cpu/attention/finite_rows.h"
 #include "backend/cpu/matmul/gemv_kernels.h"
 #include "backend/cpu/parallel/thread_pool.h"
-#include "backend/cpu/strided/walk.h"
+#include "backend/cpu/strided/strided_view.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -70,7 +70,7 @@ HWY_FLATTEN void online_softmax_columns(QueryColumns<T> scores, T* max_score, T*
   for (std::int64_t query = 0; query < scores.columns; query += lanes<T>) {
     T* column = scores.first + query;
     const Vector<T> earlier = load(max_score + query);
-    Chains<T> maxima(masked_score<T>);
+    Accumulators<T> maxima(masked_score<T>);
     std::int64_t key = 0;
     for (; key + 4 <= scores.rows; key += 4) {
       KILN_UNROLLED

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <limits>
 
-#include "backend/cpu/strided/walk.h"
+#include "backend/cpu/strided/strided_view.h"
 #include "backend/rounding.h"
 
 namespace kiln::detail::cpu {

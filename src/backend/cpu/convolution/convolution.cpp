@@ -1,11 +1,12 @@
 // Convolution and its transposes, as correlations or, for a 1x1 kernel, as matrix products.
+// direct.h opens with an overview of the methods and of this folder.
 #include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <numeric>
 #include <type_traits>
 
-#include "backend/cpu/convolution/correlation.h"
+#include "backend/cpu/convolution/direct.h"
 #include "backend/cpu/convolution/winograd.h"
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/elementwise/epilogue.h"
@@ -30,7 +31,7 @@ bool are_finite_and_not_zero(const T* values, std::int64_t count) {
 /// product makes NaN of zero times an infinity, so the weight must be finite and hold no zero.
 bool is_matrix_product(const Convolution& convolution, const std::byte* weight) {
   const auto& axes = convolution.geometry.axes;
-  return std::all_of(axes.begin(), axes.end(), [](const WindowAxis& axis) { return axis.is_pointwise(); }) &&
+  return std::all_of(axes.begin(), axes.end(), [](const ConvolutionAxis& axis) { return axis.is_pointwise(); }) &&
          convolution.geometry.inputs() >= 96 &&
          (convolution.dtype == DType::f32
               ? are_finite_and_not_zero(reinterpret_cast<const float*>(weight), convolution.weights())
@@ -52,10 +53,10 @@ void multiply_planes(const Convolution& convolution, const std::byte* weight, bo
 /// taps reach them all, so for them the transposed convolution is a correlation of the output with those taps in
 /// reverse, with stride 1.
 struct Phase {
-  Phase(const WindowAxis& axis, std::int64_t remainder)
+  Phase(const ConvolutionAxis& axis, std::int64_t remainder)
       : first_input(remainder), tap_step(axis.stride / std::gcd(axis.stride, axis.dilation)), last_tap(axis.taps - 1) {
     while (last_tap >= 0 && (remainder - axis.source(0, last_tap)) % axis.stride != 0) --last_tap;
-    correlation = {.inputs = axis.outputs,
+    direct_axis = {.inputs = axis.outputs,
                    .outputs = ceil_div(axis.inputs - remainder, axis.stride),
                    .taps = ceil_div(last_tap + 1, tap_step),
                    .stride = 1,
@@ -66,10 +67,10 @@ struct Phase {
   std::int64_t first_input;
   std::int64_t tap_step;
   std::int64_t last_tap;
-  WindowAxis correlation;
+  ConvolutionAxis direct_axis;
 };
 
-using Phases = std::array<Phase, max_window_axes>;
+using Phases = std::array<Phase, max_spatial_axes>;
 
 /// The positions in the kernel of the taps of `phases`.
 PoolVector<std::int64_t> taps_of(const Phases& phases, const ConvolutionGeometry& geometry) {
@@ -85,30 +86,30 @@ PoolVector<std::int64_t> taps_of(const Phases& phases, const ConvolutionGeometry
 }
 
 template <class T>
-void correlate_phase(const Convolution& convolution, const Phases& phases, const T* output, const T* weight,
-                     const BoundProgram* epilogue, T* out) {
+void convolve_phase(const Convolution& convolution, const Phases& phases, const T* output, const T* weight,
+                    const BoundProgram* epilogue, T* out) {
   const auto& [batch, groups, inputs, outputs, geometry, dtype] = convolution;
-  const ConvolutionGeometry reversed = {{phases[0].correlation, phases[1].correlation, phases[2].correlation}};
-  Correlation correlation = {sweep_of(reversed, batch, groups * outputs, 0), groups, outputs, inputs,
-                             geometry.inputs()};
-  const Sweep whole = sweep_of(geometry, batch, groups * inputs, 0);
-  for (int axis = 0; axis < sweep_axes; ++axis) {
-    correlation.sweep[axis].output_stride = whole[axis].stride * whole[axis].input_stride;
+  const ConvolutionGeometry reversed = {{phases[0].direct_axis, phases[1].direct_axis, phases[2].direct_axis}};
+  DirectProblem problem = {batched_axes_of(reversed, batch, groups * outputs, 0), groups, outputs, inputs,
+                           geometry.inputs()};
+  const BatchedAxes whole = batched_axes_of(geometry, batch, groups * inputs, 0);
+  for (int axis = 0; axis < batched_rank; ++axis) {
+    problem.axes[axis].output_stride = whole[axis].stride * whole[axis].input_stride;
     if (axis > 0) out += phases[axis - 1].first_input * whole[axis].input_stride;
   }
   const PoolVector<std::int64_t> taps = taps_of(phases, geometry);
-  correlate(correlation, output, Weights(weight, outputs, inputs, geometry.taps(), taps), epilogue, out);
+  direct_convolution(problem, output, FilterMatrix(weight, outputs, inputs, geometry.taps(), taps), epilogue, out);
 }
 
 template <class T>
 void transpose_by_phases(Convolution convolution, const T* output, const T* weight, const BoundProgram* epilogue,
                          T* out) {
-  convolution.geometry = widest_last(convolution.geometry);
-  std::array<PoolVector<Phase>, max_window_axes> phases;
+  convolution.geometry = unit_axes_first(convolution.geometry);
+  std::array<PoolVector<Phase>, max_spatial_axes> phases;
   bool leaves_gaps = false;
   bool is_one_phase = true;
-  for (int index = 0; index < max_window_axes; ++index) {
-    const WindowAxis& axis = convolution.geometry.axes[index];
+  for (int index = 0; index < max_spatial_axes; ++index) {
+    const ConvolutionAxis& axis = convolution.geometry.axes[index];
     is_one_phase = is_one_phase && axis.stride == 1;
     for (std::int64_t remainder = 0; remainder < std::min(axis.stride, axis.inputs); ++remainder) {
       const Phase phase(axis, remainder);
@@ -125,11 +126,11 @@ void transpose_by_phases(Convolution convolution, const T* output, const T* weig
   for (const Phase& layer : phases[0]) {
     for (const Phase& row : phases[1]) {
       for (const Phase& column : phases[2]) {
-        correlate_phase(convolution, {layer, row, column}, output, weight, is_one_phase ? epilogue : nullptr, out);
+        convolve_phase(convolution, {layer, row, column}, output, weight, is_one_phase ? epilogue : nullptr, out);
       }
     }
   }
-  if (!is_one_phase) run_afterwards(epilogue, reinterpret_cast<std::byte*>(out));
+  if (!is_one_phase) run_epilogue(epilogue, reinterpret_cast<std::byte*>(out));
 }
 
 /// Calls `task` with the three arrays as pointers to their element type.
@@ -151,7 +152,7 @@ bool CpuBackend::supports(const Convolution& problem, Convolution::Part wanted) 
   if (wanted != Convolution::input) return true;
   double visits_per_product = 1;
   double phases = 1;
-  for (const WindowAxis& axis : problem.geometry.axes) {
+  for (const ConvolutionAxis& axis : problem.geometry.axes) {
     visits_per_product *= static_cast<double>(ceil_div(axis.inputs, axis.stride)) / static_cast<double>(axis.outputs);
     phases *= static_cast<double>(std::min({axis.stride, axis.taps, axis.inputs}));
   }
@@ -168,7 +169,7 @@ void CpuBackend::convolution(const Convolution& problem, const Array& input, con
       if (suits_winograd(problem, false, w)) return convolve_by_winograd(problem, false, x, w, epilogue, y);
     }
     const std::int64_t depth = problem.input_channels * problem.geometry.taps();
-    correlate(correlation_of(problem), x, Weights(w, problem.output_channels, depth), epilogue, y);
+    direct_convolution(direct_problem_of(problem), x, FilterMatrix(w, problem.output_channels, depth), epilogue, y);
   });
 }
 
@@ -188,9 +189,9 @@ void CpuBackend::convolution_backward_input(const Convolution& problem, const Ar
 void CpuBackend::convolution_backward_weight(const Convolution& problem, const Array& input, const Array& gradient,
                                              const BoundProgram* epilogue, const Array& out) {
   with_float_type(input, gradient, out, [&]<class T>(const T* x, const T* y, T* w) {
-    correlate_with_output(correlation_of(problem), x, y, w);
+    direct_weight_gradient(direct_problem_of(problem), x, y, w);
   });
-  run_afterwards(epilogue, first_element(out));
+  run_epilogue(epilogue, first_element(out));
 }
 
 }  // namespace kiln::detail::cpu

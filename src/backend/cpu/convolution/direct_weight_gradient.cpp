@@ -1,9 +1,9 @@
 // The gradient of a convolution's weight. It takes the same kernels as the output does, with the roles of output
 // positions and filter taps exchanged.
-#include "backend/cpu/convolution/correlation.h"
+#include "backend/cpu/convolution/direct.h"
 #include "backend/cpu/convolution/panel.h"
 #include "backend/cpu/parallel/scratch.h"
-#include "backend/cpu/parallel/share_sums.h"
+#include "backend/cpu/parallel/split_sums.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/strided/transpose_kernels.h"
 
@@ -15,20 +15,18 @@ namespace {
 template <class T>
 class DirectWeightGradient {
  public:
-  DirectWeightGradient(const Correlation& correlation, const T* input, const T* output)
-      : shape_(correlation),
+  DirectWeightGradient(const DirectProblem& problem, const T* input, const T* output)
+      : shape_(problem),
         input_(input),
         output_(output),
-        depth_(correlation.input_channels * correlation.taps()),
-        block_inputs_(
-            even_block_size(correlation.input_channels, std::clamp<std::int64_t>(576 / correlation.taps(), 1, 128))),
-        block_outputs_(std::min(correlation.output_channels, 2 * kernels_.panel_width)),
-        input_blocks_(ceil_div(correlation.input_channels, block_inputs_)),
-        output_blocks_(ceil_div(correlation.output_channels, block_outputs_)),
-        regions_(
-            correlation.sweep, correlation.runs_along_rows() ? 4096 : 512,
-            (std::int64_t{correlation.runs_along_rows() ? 16 : 256} << 10) / block_inputs_ / std::int64_t{sizeof(T)} +
-                256) {}
+        depth_(problem.input_channels * problem.taps()),
+        block_inputs_(even_block_size(problem.input_channels, std::clamp<std::int64_t>(576 / problem.taps(), 1, 128))),
+        block_outputs_(std::min(problem.output_channels, 2 * kernels_.panel_width)),
+        input_blocks_(ceil_div(problem.input_channels, block_inputs_)),
+        output_blocks_(ceil_div(problem.output_channels, block_outputs_)),
+        regions_(problem.axes, problem.runs_along_rows() ? 4096 : 512,
+                 (std::int64_t{problem.runs_along_rows() ? 16 : 256} << 10) / block_inputs_ / std::int64_t{sizeof(T)} +
+                     256) {}
 
   void write_to(T* out) const {
     constexpr std::int64_t enough_tasks = 32;
@@ -37,13 +35,13 @@ class DirectWeightGradient {
     const std::int64_t splits =
         std::min({ceil_div(enough_tasks, blocks), ceil_div(shape_.positions(), min_split_positions), regions_.size()});
     const std::int64_t size = shape_.groups * shape_.output_channels * depth_;
-    const ShareSums<T> totals(out, size, splits);
+    const SplitSums<T> totals(out, size, splits);
 
     const double task_work =
         static_cast<double>(size) * static_cast<double>(shape_.positions()) / static_cast<double>(splits * blocks);
     const auto grain = static_cast<std::int64_t>((1 << 17) / task_work) + 1;
     parallel_ranges(splits * blocks, grain, [&](std::int64_t begin, std::int64_t end) {
-      Patch<T> patch(shape_.sweep, block_inputs_, shape_.runs_along_rows() ? kernels_.lanes : 1);
+      Patch<T> patch(shape_.axes, block_inputs_, shape_.runs_along_rows() ? kernels_.lanes : 1);
       // Along rows, the blocks of one split visit each region together, so that the patch can reuse its offset tables.
       for (std::int64_t task = begin; task < end;) {
         const std::int64_t split = task / blocks;
@@ -150,7 +148,7 @@ class DirectWeightGradient {
   }
 
   DirectKernels<T> kernels_ = direct_kernels<T>();
-  const Correlation& shape_;
+  const DirectProblem& shape_;
   const T* input_;
   const T* output_;
   std::int64_t depth_;
@@ -164,11 +162,11 @@ class DirectWeightGradient {
 }  // namespace
 
 template <class T>
-void correlate_with_output(const Correlation& correlation, const T* input, const T* output, T* out) {
-  DirectWeightGradient<T>(correlation, input, output).write_to(out);
+void direct_weight_gradient(const DirectProblem& problem, const T* input, const T* output, T* out) {
+  DirectWeightGradient<T>(problem, input, output).write_to(out);
 }
 
-template void correlate_with_output(const Correlation&, const float*, const float*, float*);
-template void correlate_with_output(const Correlation&, const double*, const double*, double*);
+template void direct_weight_gradient(const DirectProblem&, const float*, const float*, float*);
+template void direct_weight_gradient(const DirectProblem&, const double*, const double*, double*);
 
 }  // namespace kiln::detail::cpu

@@ -20,7 +20,7 @@ struct AxisSegment {
 /// each tap together. The unfolded form is smaller if the stride or the dilation is large.
 class PatchAxis {
  public:
-  PatchAxis(const WindowAxis& axis, std::int64_t positions, bool adjacent_positions)
+  PatchAxis(const ConvolutionAxis& axis, std::int64_t positions, bool adjacent_positions)
       : axis_(axis), length_((positions - 1) * axis.stride + axis.span()) {
     if (axis.taps * positions < length_ || (adjacent_positions && axis.stride > 1)) {
       unfolded_ = true;
@@ -48,7 +48,7 @@ class PatchAxis {
  private:
   std::int64_t pieces() const { return unfolded_ ? axis_.taps : 1; }
 
-  WindowAxis axis_;
+  ConvolutionAxis axis_;
   std::int64_t length_;
   bool unfolded_ = false;
 };
@@ -65,38 +65,38 @@ void subdivide(PoolVector<std::int64_t>& offsets, std::int64_t count, std::int64
 
 }  // namespace
 
-Sweep sweep_of(const ConvolutionGeometry& geometry, std::int64_t batch, std::int64_t input_channels,
-               std::int64_t output_channels) {
-  Sweep sweep;
+BatchedAxes batched_axes_of(const ConvolutionGeometry& geometry, std::int64_t batch, std::int64_t input_channels,
+                            std::int64_t output_channels) {
+  BatchedAxes axes;
   std::int64_t inputs = 1;
   std::int64_t outputs = 1;
-  for (int axis = max_window_axes; axis > 0; --axis) {
-    sweep[axis] = {geometry.axes[axis - 1], inputs, outputs};
-    inputs *= sweep[axis].inputs;
-    outputs *= sweep[axis].outputs;
+  for (int axis = max_spatial_axes; axis > 0; --axis) {
+    axes[axis] = {geometry.axes[axis - 1], inputs, outputs};
+    inputs *= axes[axis].inputs;
+    outputs *= axes[axis].outputs;
   }
-  sweep[0] = {{.inputs = batch, .outputs = batch}, inputs * input_channels, outputs * output_channels};
-  return sweep;
+  axes[0] = {{.inputs = batch, .outputs = batch}, inputs * input_channels, outputs * output_channels};
+  return axes;
 }
 
-ConvolutionGeometry widest_last(ConvolutionGeometry geometry) {
-  for (int shifts = 1; shifts < max_window_axes; ++shifts) {
+ConvolutionGeometry unit_axes_first(ConvolutionGeometry geometry) {
+  for (int shifts = 1; shifts < max_spatial_axes; ++shifts) {
     if (geometry.axes.back().inputs > 1 || !geometry.axes.back().is_pointwise()) break;
     std::rotate(geometry.axes.begin(), geometry.axes.end() - 1, geometry.axes.end());
   }
   return geometry;
 }
 
-OutputRegions::OutputRegions(const Sweep& sweep, std::int64_t max_positions, std::int64_t max_reads) {
+OutputRegions::OutputRegions(const BatchedAxes& axes, std::int64_t max_positions, std::int64_t max_reads) {
   const auto reads = [&] {
     std::int64_t count = 1;
-    for (int axis = 0; axis < sweep_axes; ++axis) count *= PatchAxis(sweep[axis], extents_[axis], false).size();
+    for (int axis = 0; axis < batched_rank; ++axis) count *= PatchAxis(axes[axis], extents_[axis], false).size();
     return count;
   };
   bool is_cut = false;
-  for (int axis = sweep_axes - 1; axis >= 0; --axis) {
+  for (int axis = batched_rank - 1; axis >= 0; --axis) {
     std::int64_t& extent = extents_[axis];
-    positions_[axis] = sweep[axis].outputs;
+    positions_[axis] = axes[axis].outputs;
     if (!is_cut) extent = std::clamp<std::int64_t>(max_positions / largest(), 1, positions_[axis]);
     while (extent > 1 && reads() > max_reads) extent = extent * 3 / 4;
     parts_[axis] = ceil_div(positions_[axis], extent);
@@ -107,7 +107,7 @@ OutputRegions::OutputRegions(const Sweep& sweep, std::int64_t max_positions, std
 
 OutputRegion OutputRegions::operator[](std::int64_t index) const {
   OutputRegion region{};
-  for (int axis = 0; axis < sweep_axes; index /= parts_[axis++]) {
+  for (int axis = 0; axis < batched_rank; index /= parts_[axis++]) {
     region.first[axis] = index % parts_[axis] * extents_[axis];
     region.count[axis] = std::min(extents_[axis], positions_[axis] - region.first[axis]);
   }
@@ -115,8 +115,8 @@ OutputRegion OutputRegions::operator[](std::int64_t index) const {
 }
 
 template <class T>
-Patch<T>::Patch(const Sweep& sweep, std::int64_t channels, std::int64_t run_length)
-    : sweep_(sweep), channels_(channels), run_length_(run_length) {}
+Patch<T>::Patch(const BatchedAxes& axes, std::int64_t channels, std::int64_t run_length)
+    : axes_(axes), channels_(channels), run_length_(run_length) {}
 
 template <class T>
 void Patch<T>::move_to(const OutputRegion& region) {
@@ -128,11 +128,11 @@ void Patch<T>::move_to(const OutputRegion& region) {
 
 template <class T>
 void Patch<T>::lay_out() {
-  constexpr int last = sweep_axes - 1;
+  constexpr int last = batched_rank - 1;
   const auto held = [&](int axis) {
-    return PatchAxis(sweep_[axis], region_.count[axis], axis == last && run_length_ > 1);
+    return PatchAxis(axes_[axis], region_.count[axis], axis == last && run_length_ > 1);
   };
-  std::array<std::int64_t, sweep_axes> pitch = {0, 0, 0, 1};
+  std::array<std::int64_t, batched_rank> pitch = {0, 0, 0, 1};
   for (int axis = last; axis > 0; --axis) pitch[axis - 1] = pitch[axis] * held(axis).size();
   // A pitch of an odd number of cache lines spreads the channels over the sets of the cache.
   constexpr std::int64_t line = allocation_alignment / sizeof(T);
@@ -145,13 +145,13 @@ void Patch<T>::lay_out() {
   subdivide(taps_, channels_, channel_pitch_);
   positions_.assign(1, 0);
   PoolVector<std::int64_t> outputs(1, 0);
-  for (int axis = 1; axis < sweep_axes; ++axis) outputs[0] += region_.first[axis] * sweep_[axis].output_stride;
-  for (int axis = 0; axis < sweep_axes; ++axis) {
+  for (int axis = 1; axis < batched_rank; ++axis) outputs[0] += region_.first[axis] * axes_[axis].output_stride;
+  for (int axis = 0; axis < batched_rank; ++axis) {
     const std::int64_t together = axis == last ? run_length_ : 1;
     const std::int64_t runs = ceil_div(region_.count[axis], together);
-    subdivide(taps_, sweep_[axis].taps, held(axis).tap_step() * pitch[axis]);
+    subdivide(taps_, axes_[axis].taps, held(axis).tap_step() * pitch[axis]);
     subdivide(positions_, runs, together * held(axis).position_step() * pitch[axis]);
-    subdivide(outputs, runs, together * sweep_[axis].output_stride);
+    subdivide(outputs, runs, together * axes_[axis].output_stride);
   }
   runs_.resize(positions_.size());
   for (std::int64_t i = 0, left = 0; i < std::ssize(runs_); ++i, left -= run_length_) {
@@ -166,15 +166,15 @@ void Patch<T>::lay_out() {
   const auto add_plane = [&](std::int64_t from, std::int64_t to) {
     for (const AxisSegment& row : rows) {
       for (const AxisSegment& column : columns) {
-        copies_.push_back({from + row.from * sweep_[2].input_stride + column.from, to + row.to * pitch[2] + column.to,
-                           row.count, column.count, row.step * sweep_[2].input_stride, column.step, pitch[2]});
+        copies_.push_back({from + row.from * axes_[2].input_stride + column.from, to + row.to * pitch[2] + column.to,
+                           row.count, column.count, row.step * axes_[2].input_stride, column.step, pitch[2]});
       }
     }
   };
   for (std::int64_t image = 0; image < region_.count[0]; ++image) {
     for (const AxisSegment& layer : layers) {
       for (std::int64_t i = 0; i < layer.count; ++i) {
-        add_plane(image * sweep_[0].input_stride + (layer.from + i * layer.step) * sweep_[1].input_stride,
+        add_plane(image * axes_[0].input_stride + (layer.from + i * layer.step) * axes_[1].input_stride,
                   image * pitch[0] + (layer.to + i) * pitch[1]);
       }
     }
@@ -184,9 +184,9 @@ void Patch<T>::lay_out() {
 template <class T>
 const T* Patch<T>::load(const T* input, std::int64_t channels) {
   auto* elements = reinterpret_cast<T*>(elements_.data());
-  const std::int64_t plane = sweep_[1].inputs * sweep_[1].input_stride;
+  const std::int64_t plane = axes_[1].inputs * axes_[1].input_stride;
   for (std::int64_t channel = 0; channel < channels; ++channel) {
-    kernels_.copy(copies_, input + region_.first[0] * sweep_[0].input_stride + channel * plane,
+    kernels_.copy(copies_, input + region_.first[0] * axes_[0].input_stride + channel * plane,
                   elements + channel * channel_pitch_);
   }
   return elements;

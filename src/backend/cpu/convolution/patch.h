@@ -14,31 +14,31 @@ namespace kiln::detail::cpu {
 
 /// The spatial axes, after one for the batch. The batch is treated as an axis with one tap, so that a region can hold
 /// several small images.
-inline constexpr int sweep_axes = max_window_axes + 1;
+inline constexpr int batched_rank = max_spatial_axes + 1;
 
 /// The geometry of one axis, with the strides of the input and the output along it.
-struct SweepAxis : WindowAxis {
+struct BatchedAxis : ConvolutionAxis {
   std::int64_t input_stride = 0;
   std::int64_t output_stride = 0;
 };
 
 /// The geometry and the strides of one channel, over the whole batch.
-using Sweep = std::array<SweepAxis, sweep_axes>;
+using BatchedAxes = std::array<BatchedAxis, batched_rank>;
 
 /// The axes for row-major arrays whose images have `input_channels` and `output_channels` channels.
-Sweep sweep_of(const ConvolutionGeometry& geometry, std::int64_t batch, std::int64_t input_channels,
-               std::int64_t output_channels);
+BatchedAxes batched_axes_of(const ConvolutionGeometry& geometry, std::int64_t batch, std::int64_t input_channels,
+                            std::int64_t output_channels);
 
 /// Moves trailing axes of size 1 to the front, because the kernels vectorize along the last axis. The order of the
 /// elements does not change.
-ConvolutionGeometry widest_last(ConvolutionGeometry geometry);
+ConvolutionGeometry unit_axes_first(ConvolutionGeometry geometry);
 
 /// A range of output positions along each axis.
 struct OutputRegion {
   std::int64_t size() const { return count[0] * count[1] * count[2] * count[3]; }
 
-  std::array<std::int64_t, sweep_axes> first;
-  std::array<std::int64_t, sweep_axes> count;
+  std::array<std::int64_t, batched_rank> first;
+  std::array<std::int64_t, batched_rank> count;
 };
 
 /// Divides the output into regions. Within one image, the positions of a region are consecutive in row-major order.
@@ -46,7 +46,7 @@ class OutputRegions {
  public:
   /// Each region has at most `max_positions` positions. It reads at most about `max_reads` elements of a channel,
   /// unless a single position reads more.
-  OutputRegions(const Sweep& sweep, std::int64_t max_positions, std::int64_t max_reads);
+  OutputRegions(const BatchedAxes& axes, std::int64_t max_positions, std::int64_t max_reads);
 
   std::int64_t size() const { return parts_[0] * parts_[1] * parts_[2] * parts_[3]; }
   std::int64_t largest() const { return extents_[0] * extents_[1] * extents_[2] * extents_[3]; }
@@ -55,9 +55,9 @@ class OutputRegions {
   OutputRegion operator[](std::int64_t index) const;
 
  private:
-  std::array<std::int64_t, sweep_axes> positions_ = {};
-  std::array<std::int64_t, sweep_axes> extents_ = {1, 1, 1, 1};
-  std::array<std::int64_t, sweep_axes> parts_ = {};
+  std::array<std::int64_t, batched_rank> positions_ = {};
+  std::array<std::int64_t, batched_rank> extents_ = {1, 1, 1, 1};
+  std::array<std::int64_t, batched_rank> parts_ = {};
 };
 
 /// One thread's zero-padded copy of the input that a region reads, for some channels, with the offsets of the output
@@ -67,7 +67,7 @@ class Patch {
  public:
   /// If `run_length` is above 1, consecutive positions of a row read consecutive elements of the patch, whatever the
   /// stride of the convolution.
-  Patch(const Sweep& sweep, std::int64_t channels, std::int64_t run_length);
+  Patch(const BatchedAxes& axes, std::int64_t channels, std::int64_t run_length);
 
   void move_to(const OutputRegion& region);
 
@@ -81,13 +81,13 @@ class Patch {
   std::span<const OutputRun> runs() const { return runs_; }
   /// The `in_patch` offset of each run.
   Offsets positions() const { return positions_; }
-  std::int64_t output_offset() const { return region_.first[0] * sweep_[0].output_stride; }
+  std::int64_t output_offset() const { return region_.first[0] * axes_[0].output_stride; }
 
  private:
   void lay_out();
 
   DirectKernels<T> kernels_ = direct_kernels<T>();
-  const Sweep& sweep_;
+  const BatchedAxes& axes_;
   std::int64_t channels_;
   std::int64_t run_length_;
   OutputRegion region_ = {};

@@ -9,8 +9,8 @@
 #include <optional>
 #include <span>
 
-#include "backend/cpu/convolution/tiling.h"
 #include "backend/cpu/convolution/winograd_fallback.h"
+#include "backend/cpu/convolution/winograd_tiling.h"
 #include "backend/cpu/elementwise/runner.h"
 #include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/parallel/thread_pool.h"
@@ -32,9 +32,10 @@ class WinogradConvolution {
         input_(input),
         weight_(weight),
         out_(out),
-        correlation_(correlation_of(convolution)),
-        weights_(transposed ? Weights(weight, shape_.input_channels, shape_.output_channels, filter_taps, reversed_taps)
-                            : Weights(weight, shape_.output_channels, shape_.input_channels * filter_taps)),
+        problem_(direct_problem_of(convolution)),
+        weights_(transposed
+                     ? FilterMatrix(weight, shape_.input_channels, shape_.output_channels, filter_taps, reversed_taps)
+                     : FilterMatrix(weight, shape_.output_channels, shape_.input_channels * filter_taps)),
         // A region needs enough tiles to pay for transforming the filters, even if those tiles then fill L2.
         tiling_(convolution, std::clamp<std::int64_t>(8192 / convolution.input_channels, 8, 64)) {
     if (epilogue != nullptr) epilogue_.emplace(*epilogue);
@@ -79,7 +80,7 @@ class WinogradConvolution {
           bounds(tiles * bound_vectors * method.kernels_.lanes),
           rejected(tiles),
           scratch(WinogradKernels::scratch_vectors(tiles) * method.kernels_.lanes),
-          fallback(method.correlation_, method.input_, method.weights_, method.out_) {}
+          fallback(method.problem_, method.input_, method.weights_, method.out_) {}
 
     std::int64_t energy_stride;
     Scratch<float> inputs;
@@ -199,8 +200,8 @@ class WinogradConvolution {
   const float* input_;
   const float* weight_;
   float* out_;
-  Correlation correlation_;
-  Weights<float> weights_;
+  DirectProblem problem_;
+  FilterMatrix<float> weights_;
   WinogradTiling tiling_;
   std::optional<BoundLoop> epilogue_;
 };
@@ -208,7 +209,7 @@ class WinogradConvolution {
 /// The plain convolution that equals the transpose of `convolution`, if its weight is flipped and transposed.
 Convolution reversed(Convolution convolution) {
   std::swap(convolution.input_channels, convolution.output_channels);
-  for (WindowAxis& axis : convolution.geometry.axes) {
+  for (ConvolutionAxis& axis : convolution.geometry.axes) {
     std::swap(axis.inputs, axis.outputs);
     axis.padding = axis.span() - 1 - axis.padding;
   }
@@ -218,7 +219,9 @@ Convolution reversed(Convolution convolution) {
 /// Whether the method applies, and is estimated to take at most 85% of the direct method's time.
 bool gains_from_tiles(const Convolution& convolution) {
   const auto& [batch, groups, inputs, outputs, geometry, dtype] = convolution;
-  const auto is_plain = [](const WindowAxis& axis) { return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1; };
+  const auto is_plain = [](const ConvolutionAxis& axis) {
+    return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
+  };
   if (geometry.axes[0].inputs > 1 || !geometry.axes[0].is_pointwise() || !is_plain(geometry.axes[1]) ||
       !is_plain(geometry.axes[2]) || std::min(inputs, outputs) < 16) {
     return false;

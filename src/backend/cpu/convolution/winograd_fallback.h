@@ -3,19 +3,15 @@
 
 #include <cstdint>
 
-#include "backend/cpu/convolution/correlation.h"
+#include "backend/cpu/convolution/direct.h"
 
 namespace kiln::detail::cpu {
 
 /// Each thread has one. It fills its patch for a region only when the first position of that region is requested.
 class WinogradFallback {
  public:
-  WinogradFallback(const Correlation& correlation, const float* input, const Weights<float>& weights, float* out)
-      : shape_(correlation),
-        input_(input),
-        weights_(weights),
-        out_(out),
-        patch_(correlation.sweep, correlation.input_channels, 1) {}
+  WinogradFallback(const DirectProblem& problem, const float* input, const FilterMatrix<float>& weights, float* out)
+      : shape_(problem), input_(input), weights_(weights), out_(out), patch_(problem.axes, problem.input_channels, 1) {}
 
   void move_to(const OutputRegion& region, std::int64_t group);
 
@@ -25,9 +21,9 @@ class WinogradFallback {
 
  private:
   DirectKernels<float> kernels_ = direct_kernels<float>();
-  const Correlation& shape_;
+  const DirectProblem& shape_;
   const float* input_;
-  const Weights<float>& weights_;
+  const FilterMatrix<float>& weights_;
   float* out_;
   Patch<float> patch_;
   OutputRegion region_ = {};

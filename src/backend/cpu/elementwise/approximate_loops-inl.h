@@ -34,14 +34,15 @@ template <class Function, int Group, class T, class... Operands>
 HWY_INLINE void approximate_group(T* out, const Operands*... operands) {
   Vector<T> results[Group];
   bool is_done = false;
-  if constexpr (requires { &Function::ordinary; }) {
-    auto ordinary = Function::ordinary(load(operands)...);
+  if constexpr (requires { &Function::in_fast_range; }) {
+    auto in_fast_range = Function::in_fast_range(load(operands)...);
     KILN_UNROLLED
-    for (int k = 1; k < Group; ++k) ordinary = hn::And(ordinary, Function::ordinary(load(operands + k * lanes<T>)...));
-    is_done = hn::AllTrue(Tag<T>(), ordinary);
+    for (int k = 1; k < Group; ++k)
+      in_fast_range = hn::And(in_fast_range, Function::in_fast_range(load(operands + k * lanes<T>)...));
+    is_done = hn::AllTrue(Tag<T>(), in_fast_range);
     if (HWY_LIKELY(is_done)) {
       KILN_UNROLLED
-      for (int k = 0; k < Group; ++k) results[k] = Function::apply_ordinary(load(operands + k * lanes<T>)...);
+      for (int k = 0; k < Group; ++k) results[k] = Function::apply_fast(load(operands + k * lanes<T>)...);
     }
   }
   if (!is_done) {

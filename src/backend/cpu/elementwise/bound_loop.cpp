@@ -19,7 +19,7 @@ constexpr std::int64_t longest_chunk = 1024;
 constexpr std::int64_t max_temporary_bytes = std::int64_t{64} << 10;
 
 /// Returns the period of `input` if it is short and repeats so often that tiling it pays, and else 0.
-std::int64_t short_period(const Walk& input, std::int64_t count) {
+std::int64_t short_period(const StridedView& input, std::int64_t count) {
   if (input.is_one_run() || input.layout().strides[0] != 0) return 0;
   const std::int64_t period = count / input.layout().shape[0];
   return period <= 4 * longest_chunk && count >= 2 * (period + longest_chunk) ? period : 0;
@@ -27,7 +27,7 @@ std::int64_t short_period(const Walk& input, std::int64_t count) {
 
 /// A bias that is added to short rows would be gathered again for each chunk. Instead it is tiled once, far enough for
 /// a chunk that begins anywhere in its period.
-void tile_input(BoundLoop& loop, Walk& input, std::int64_t period, DType dtype) {
+void tile_input(BoundLoop& loop, StridedView& input, std::int64_t period, DType dtype) {
   const std::int64_t size = element_size(dtype);
   const std::int64_t bytes = (period + longest_chunk) * size;
   std::byte* tiled = loop.tiles.emplace_back(allocate_host(bytes)).data();
@@ -35,13 +35,13 @@ void tile_input(BoundLoop& loop, Walk& input, std::int64_t period, DType dtype) 
   for (std::int64_t done = period * size; done < bytes; done *= 2) {
     std::copy_n(tiled, std::min(done, bytes - done), tiled + done);
   }
-  input = Walk(Array{tiled, {{loop.count / period, period}, {0, 1}}, dtype});
+  input = StridedView(Array{tiled, {{loop.count / period, period}, {0, 1}}, dtype});
   loop.chunk_length = longest_chunk;
 }
 
 /// Adds `array` to the loop's operands, and chooses how to read it. If it `is_result`, the program only copies it.
 InputAccess bind_input(BoundLoop& loop, const Array& array, bool is_result) {
-  Walk& input = loop.operands.emplace_back(array);
+  StridedView& input = loop.operands.emplace_back(array);
   const std::int64_t stride = input.run_stride();
   const bool has_long_runs = input.is_one_run() || input.run_length() >= long_run;
   // Runs that end within an accumulator of the interpreter are worth tiling too.

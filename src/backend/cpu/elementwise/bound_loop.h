@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "backend/cpu/elementwise/compiled_loop.h"
-#include "backend/cpu/strided/walk.h"
+#include "backend/cpu/strided/strided_view.h"
 #include "backend/program.h"
 #include "core/storage/block.h"
 
@@ -29,7 +29,7 @@ struct BoundLoop {
 
   Ref<const LoopCache::Entry> entry;
   /// The inputs, constants and side outputs, as `CompiledLoop` numbers them.
-  PoolVector<Walk> operands;
+  PoolVector<StridedView> operands;
   /// For each of `CompiledLoop::broadcasts`, the index of the first one with the same bits. They share a temporary.
   PoolVector<std::uint16_t> first_equal_broadcast;
   /// The tiled copies of short inputs that are broadcast.

@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/elementwise/cast_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/conversion-inl.h"
+#include "backend/cpu/elementwise/conversion-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {

@@ -7,6 +7,7 @@
 #include "backend/cpu/elementwise/runner.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/strided/copy_kernels.h"
+#include "backend/cpu/strided/elements.h"
 #include "backend/cpu/strided/transposed_copy.h"
 
 namespace kiln::detail::cpu {
@@ -21,7 +22,7 @@ bool gains_by_streaming(const BoundProgram& program, const Array& out) {
 void run_in_order(const BoundProgram& program, const Array& out) {
   const bool streams = gains_by_streaming(program, out);
   const BoundLoop loop(program, streams);
-  const Walk destination(out);
+  const StridedView destination(out);
   parallel_ranges(loop.count, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
     Runner(loop).write(begin, end - begin, destination);
     if (streams) finish_streaming();
@@ -57,7 +58,7 @@ void run_by_slabs(const BoundProgram& program, const Array& out) {
     }
     loops.emplace_back(own, streams);
   }
-  const Walk destination(out);
+  const StridedView destination(out);
   const auto run_part = [&](std::int64_t part) {
     const auto index = static_cast<std::size_t>(part);
     for (std::int64_t slab = slabs * part / parts; slab < slabs * (part + 1) / parts; ++slab) {
@@ -68,7 +69,8 @@ void run_by_slabs(const BoundProgram& program, const Array& out) {
         if (copy == source.memory) continue;
         source.layout.offset += slab * slab_rows * source.layout.strides[0];
         source.layout.shape[0] = height;
-        is_transposed(source) ? copy_transposed(source, copy, false) : Walk(source).read(0, height * row_length, copy);
+        is_transposed(source) ? copy_transposed(source, copy, false)
+                              : StridedView(source).read(0, height * row_length, copy);
       }
       parallel_ranges(height * row_length, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
         Runner(loops[index]).write(slab * slab_length + begin, end - begin, destination);

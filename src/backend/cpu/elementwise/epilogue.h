@@ -8,7 +8,7 @@
 namespace kiln::detail::cpu {
 
 /// Runs `epilogue` in place as a pass of its own, unless it is null.
-inline void run_afterwards(const BoundProgram* epilogue, std::byte* out) {
+inline void run_epilogue(const BoundProgram* epilogue, std::byte* out) {
   if (epilogue == nullptr) return;
   backend_for(Device::cpu()).run(*epilogue, {out, row_major(epilogue->shape), epilogue->dtype()});
 }

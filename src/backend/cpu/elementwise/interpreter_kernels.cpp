@@ -11,7 +11,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/elementwise/interpreter_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/conversion-inl.h"
+#include "backend/cpu/elementwise/conversion-inl.h"
 #include "backend/cpu/simd/math/exponential-inl.h"
 #include "backend/cpu/simd/operations-inl.h"
 
@@ -51,7 +51,7 @@ struct Accumulator {
       Floats some[together];
       KILN_UNROLLED
       for (int i = 0; i < together; ++i) some[i] = vectors[First + i];
-      Tanh::apply_in_turn(some);
+      Tanh::apply_interleaved(some);
       KILN_UNROLLED
       for (int i = 0; i < together; ++i) vectors[First + i] = some[i];
       take_tanh<First + together>();

@@ -81,7 +81,7 @@ void Runner::partial_sums(std::int64_t begin, std::int64_t count, std::byte* to)
   }
 }
 
-void Runner::write(std::int64_t begin, std::int64_t count, const Walk& out) {
+void Runner::write(std::int64_t begin, std::int64_t count, const StridedView& out) {
   const bool in_place = out.run_stride() == 1 && (out.is_one_run() || out.run_length() >= long_run);
   while (count > 0) {
     const std::int64_t length = in_place ? within_row(begin, count, out.run_length()) : std::min(count, max_read);

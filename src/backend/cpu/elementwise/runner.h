@@ -8,10 +8,6 @@
 
 namespace kiln::detail::cpu {
 
-/// A simple program over this many elements is worth a thread.
-inline constexpr std::int64_t elementwise_grain = 8192;
-inline constexpr std::int64_t reduction_grain = 2 * elementwise_grain;
-
 /// A runner never allocates, so a kernel that has begun to write cannot fail. A thread may have only one at a time.
 class Runner {
  public:
@@ -27,7 +23,7 @@ class Runner {
   const std::byte* read(std::int64_t begin, std::int64_t count);
 
   /// Writes each of the same values to its own index of `out`.
-  void write(std::int64_t begin, std::int64_t count, const Walk& out);
+  void write(std::int64_t begin, std::int64_t count, const StridedView& out);
 
   /// Writes `count / PartialSumKernel::factor` partial sums of the same values, which are f32 or f64. `count` is a
   /// multiple of `long_run`, and each run of that length has sums of its own. The sums do not depend on how the values

@@ -7,12 +7,11 @@
 #include <cstring>
 
 #include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/elementwise/runner.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/quantized/decode.h"
 #include "backend/cpu/strided/elements.h"
 #include "backend/cpu/strided/index_range.h"
-#include "backend/cpu/strided/walk.h"
+#include "backend/cpu/strided/strided_view.h"
 
 namespace kiln::detail::cpu {
 namespace {

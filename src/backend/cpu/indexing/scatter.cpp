@@ -12,12 +12,11 @@
 #include <bit>
 
 #include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/elementwise/runner.h"
 #include "backend/cpu/indexing/scatter_loops.h"
 #include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/strided/elements.h"
-#include "backend/cpu/strided/walk.h"
+#include "backend/cpu/strided/strided_view.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "backend/cpu/strided/elements.h"
-#include "backend/cpu/strided/walk.h"
+#include "backend/cpu/strided/strided_view.h"
 #include "core/dtype/half_bits.h"
 
 namespace kiln::detail::cpu {

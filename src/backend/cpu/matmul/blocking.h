@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "backend/cpu/matmul/multiplication.h"
+#include "backend/cpu/matmul/matmul.h"
 
 namespace kiln::detail::cpu {
 

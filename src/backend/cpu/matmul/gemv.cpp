@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "backend/cpu/matmul/gemv_kernels.h"
-#include "backend/cpu/matmul/multiplication.h"
+#include "backend/cpu/matmul/matmul.h"
 #include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/parallel/thread_pool.h"
 

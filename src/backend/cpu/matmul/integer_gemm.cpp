@@ -3,9 +3,9 @@
 #include <cstring>
 
 #include "backend/cpu/matmul/integer_kernels.h"
-#include "backend/cpu/matmul/multiplication.h"
+#include "backend/cpu/matmul/matmul.h"
 #include "backend/cpu/parallel/thread_pool.h"
-#include "backend/cpu/strided/walk.h"
+#include "backend/cpu/strided/strided_view.h"
 
 namespace kiln::detail::cpu {
 

@@ -8,9 +8,9 @@
 //
 // Operands of f16, bf16 or a quantized type are widened to f32 as they are read or packed (operand.h). The epilogue is
 // a fused element-wise program, such as a bias and an activation, that runs on the results while they are in cache.
+#include "backend/cpu/matmul/matmul.h"
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/elementwise/epilogue.h"
-#include "backend/cpu/matmul/multiplication.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/strided/transposed_copy.h"
 
@@ -89,7 +89,7 @@ void CpuBackend::matmul(const Array& a, const Array& b, const BoundProgram* epil
   }
   if (kind_of(a.dtype) == Int) {
     integer_gemm(a, b, out);
-    run_afterwards(epilogue, out);
+    run_epilogue(epilogue, out);
   } else if (a.dtype == DType::f64) {
     multiply_matrices(MatmulProblem<double>(a, b, epilogue, out));
   } else {

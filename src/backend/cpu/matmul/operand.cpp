@@ -6,8 +6,8 @@
 #include <type_traits>
 
 #include "backend/cpu/quantized/unpack_kernels.h"
+#include "backend/cpu/strided/strided_view.h"
 #include "backend/cpu/strided/transpose_kernels.h"
-#include "backend/cpu/strided/walk.h"
 
 namespace kiln::detail::cpu {
 namespace {

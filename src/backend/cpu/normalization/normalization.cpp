@@ -1,4 +1,5 @@
 // The entry points of the CPU's norms, which choose between its two methods.
+// norm_methods.h opens with an overview of the methods and of this folder.
 #include <algorithm>
 #include <numeric>
 

@@ -27,16 +27,16 @@ HWY_FLATTEN RunMoments moments_of_run(const float* x, std::int64_t count, bool c
   const double inverse_size = 1 / static_cast<double>(count);
   float center = 0;
   if (centered) {
-    Chains<float> total;
-    for_each_in_chains<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
+    Accumulators<float> total;
+    for_each_vector_unrolled<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
       total.of[chain] = hn::MulAdd(part.read(x + i), splat(static_cast<float>(inverse_size)), total.of[chain]);
     });
     center = total.sum();
   }
-  const std::int64_t ahead = lead_for(count);
-  Chains<float> deviations;
-  Chains<float> squares;
-  for_each_in_chains<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
+  const std::int64_t ahead = prefetch_distance_for(count);
+  Accumulators<float> deviations;
+  Accumulators<float> squares;
+  for_each_vector_unrolled<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
     const Floats deviation = part.read(x + i, center) - splat(center);
     deviations.of[chain] = deviations.of[chain] + deviation;
     squares.of[chain] = hn::MulAdd(deviation, deviation, squares.of[chain]);
@@ -55,7 +55,7 @@ HWY_FLATTEN RunMoments moments_of_run(const float* x, std::int64_t count, bool c
 HWY_FLATTEN void rescale_run(const float* x, std::int64_t count, const Rescaling& by, const float* weight,
                              const float* bias, float* out) {
   const Rescaling rescaling = by;
-  const std::int64_t ahead = lead_for(count);
+  const std::int64_t ahead = prefetch_distance_for(count);
   for_each_vector<float>(count, [&](std::int64_t i, auto part) HWY_ATTR {
     Floats y = rescaled(part.read(x + i), rescaling);
     if (weight != nullptr) y = y * part.read(weight + i);
@@ -69,10 +69,10 @@ HWY_FLATTEN GradientSums sum_norm_gradient(const float* x, const float* gradient
                                            const Rescaling& by, const float* weight, float* weight_sums,
                                            float* bias_sums) {
   const Rescaling standardize = by;
-  const std::int64_t ahead = lead_for(count);
-  Chains<float> plain;
-  Chains<float> projected;
-  for_each_in_chains<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
+  const std::int64_t ahead = prefetch_distance_for(count);
+  Accumulators<float> plain;
+  Accumulators<float> projected;
+  for_each_vector_unrolled<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
     const Floats standard = rescaled(part.read(x + i, standardize.center), standardize);
     Floats g = part.read(gradient + i);
     if (weight_sums != nullptr) {
@@ -91,7 +91,7 @@ HWY_FLATTEN GradientSums sum_norm_gradient(const float* x, const float* gradient
 HWY_FLATTEN void norm_input_gradient(const float* x, const float* gradient, std::int64_t count, float scale,
                                      const float* weight, const Rescaling& by, float* out) {
   const Rescaling correction = by;
-  const std::int64_t ahead = lead_for(count);
+  const std::int64_t ahead = prefetch_distance_for(count);
   for_each_vector<float>(count, [&](std::int64_t i, auto part) HWY_ATTR {
     Floats g = part.read(gradient + i);
     if (weight != nullptr) g = g * part.read(weight + i);

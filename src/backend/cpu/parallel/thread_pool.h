@@ -22,6 +22,10 @@ inline constexpr std::int64_t worker_workspace_bytes = std::int64_t{80} << 10;
 /// Returns aligned memory that belongs to this thread if it is a worker of the pool, and otherwise null.
 std::byte* worker_workspace();
 
+/// A simple program over this many elements is worth a thread.
+inline constexpr std::int64_t elementwise_grain = 8192;
+inline constexpr std::int64_t reduction_grain = 2 * elementwise_grain;
+
 /// Covers [0, count) with calls of `task(begin, end)`, where each range but the last is a multiple of `grain` long.
 /// A grain should be worth waking a thread for: a few microseconds.
 template <class Task>

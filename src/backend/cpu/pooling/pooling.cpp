@@ -1,4 +1,5 @@
 // Divides max pooling, its gradient and resizing among threads.
+// pooling_kernels.h opens with an overview of the methods and of this folder.
 #include <algorithm>
 #include <limits>
 
@@ -18,7 +19,7 @@ constexpr std::int64_t pooling_grain = 16384;
 // The kernel visits padding too, which is most of a window that is far larger than the input. Its indices are i32.
 bool CpuBackend::supports(const MaxPool& problem) const {
   double padded = 1;
-  for (const WindowAxis& axis : problem.geometry.axes) {
+  for (const ConvolutionAxis& axis : problem.geometry.axes) {
     if (axis.taps > 4 * axis.inputs) return false;
     padded *= static_cast<double>(axis.inputs + 2 * axis.span());
   }
@@ -27,9 +28,9 @@ bool CpuBackend::supports(const MaxPool& problem) const {
 
 void CpuBackend::max_pool(const MaxPool& problem, const Array& x, float* out, std::int32_t* indices) {
   const ConvolutionGeometry& geometry = problem.geometry;
-  const ConvolutionGeometry planar = widest_last(geometry);
+  const ConvolutionGeometry planar = unit_axes_first(geometry);
   const MaxPooling pooling = {planar.axes[1], planar.axes[2], problem.planes, first_element<float>(x), out, indices};
-  const LargestKernel kernel = largest_kernel();
+  const MaxPoolKernel kernel = max_pool_kernel();
   parallel_ranges(problem.planes * geometry.outputs(), round_up(ceil_div(pooling_grain, geometry.taps()), 16),
                   [&](std::int64_t begin, std::int64_t end) { kernel(pooling, begin, end); });
 }
@@ -50,15 +51,15 @@ void CpuBackend::max_pool_backward(const MaxPool& problem, const Array& gradient
 
 // The kernel adds the taps one after another, so their number bounds its error. Its vectors run along the inner axis,
 // or else across rows, which must then be short and mostly read.
-bool CpuBackend::supports(const Blend& problem) const {
+bool CpuBackend::supports(const Resize& problem) const {
   if (problem.dtype != DType::f32 || problem.taps > 64) return false;
   return problem.inner > 1 || (problem.outer >= 4 && problem.entries <= 8 * problem.taps * problem.points &&
                                problem.entries + problem.points <= 1 << 15);
 }
 
-void CpuBackend::resize(const Blend& problem, const Array& x, float* out) {
+void CpuBackend::resize(const Resize& problem, const Array& x, float* out) {
   const auto* input = first_element<float>(x);
-  const BlendKernels kernels = blend_kernels();
+  const ResizeKernels kernels = resize_kernels();
   if (problem.inner > 1) {
     parallel_ranges(problem.outer * problem.points, ceil_div(pooling_grain, problem.taps * problem.inner),
                     [&](std::int64_t begin, std::int64_t end) {

@@ -36,7 +36,7 @@ struct WindowMaxima {
 /// masked out. Taps are visited backwards and win ties, so the first maximum is chosen, and even a window of -inf gets
 /// an index. A `Stride` of 0 means any stride: that version gathers, and reads nothing outside the row.
 template <int Stride, bool WithIndices>
-HWY_INLINE WindowMaxima max_of_windows(const WindowAxis& across, std::int64_t row_step, Columns offsets,
+HWY_INLINE WindowMaxima max_of_windows(const ConvolutionAxis& across, std::int64_t row_step, Columns offsets,
                                        const WindowRows& rows) {
   WindowMaxima best = {splat(-std::numeric_limits<float>::infinity()), splat(0)};
   const Vector<std::uint32_t> width = splat(static_cast<std::uint32_t>(across.inputs));
@@ -67,8 +67,8 @@ HWY_INLINE WindowMaxima max_of_windows(const WindowAxis& across, std::int64_t ro
 
 template <int Stride, bool WithIndices>
 HWY_NOINLINE void max_pool_with_stride(const MaxPooling job, std::int64_t begin, std::int64_t end) {
-  const WindowAxis& down = job.down;
-  const WindowAxis& across = job.across;
+  const ConvolutionAxis& down = job.down;
+  const ConvolutionAxis& across = job.across;
   const std::int64_t plane_size = down.inputs * across.inputs;
   const std::int64_t row_step = down.dilation * across.inputs;
   const Columns offsets = hn::Iota(Tag<std::int32_t>(), 0) * splat(static_cast<std::int32_t>(across.stride));
@@ -116,15 +116,15 @@ void max_pool_range(const MaxPooling& pooling, std::int64_t begin, std::int64_t 
 
 /// Interpolates `Vectors` whole vectors or, if `Vectors` is 0, the first `count` lanes of one.
 template <int Vectors>
-HWY_INLINE void blend_vectors(const Blend& blend, std::int64_t point, const float* input, std::int64_t stride,
-                              std::int64_t count, float* out) {
+HWY_INLINE void resize_vectors(const Resize& problem, std::int64_t point, const float* input, std::int64_t stride,
+                               std::int64_t count, float* out) {
   Vector<float> sums[HWY_MAX(Vectors, 1)];
   KILN_UNROLLED
   for (Vector<float>& sum : sums) sum = splat(0.0F);
-  for (std::int64_t tap = point; tap < blend.taps * blend.points; tap += blend.points) {
-    if (blend.weights[tap] == 0) continue;
-    const float* entry = input + blend.indices[tap] * stride;
-    const Vector<float> weight = splat(blend.weights[tap]);
+  for (std::int64_t tap = point; tap < problem.taps * problem.points; tap += problem.points) {
+    if (problem.weights[tap] == 0) continue;
+    const float* entry = input + problem.indices[tap] * stride;
+    const Vector<float> weight = splat(problem.weights[tap]);
     if (Vectors == 0) sums[0] = hn::MulAdd(weight, load_first(entry, count), sums[0]);
     KILN_UNROLLED
     for (int v = 0; v < Vectors; ++v) sums[v] = hn::MulAdd(weight, load(entry + v * lanes<float>), sums[v]);
@@ -134,28 +134,28 @@ HWY_INLINE void blend_vectors(const Blend& blend, std::int64_t point, const floa
   for (int v = 0; v < Vectors; ++v) store<float>(sums[v], out + v * lanes<float>);
 }
 
-void blend_point(const Blend& blend, std::int64_t point, const float* input, float* out) {
-  const std::int64_t inner = blend.inner;
+void resize_point(const Resize& problem, std::int64_t point, const float* input, float* out) {
+  const std::int64_t inner = problem.inner;
   std::int64_t i = 0;
   for (; i + 4 * lanes<float> <= inner; i += 4 * lanes<float>)
-    blend_vectors<4>(blend, point, input + i, inner, 0, out + i);
-  for (; i + lanes<float> <= inner; i += lanes<float>) blend_vectors<1>(blend, point, input + i, inner, 0, out + i);
-  if (i < inner) blend_vectors<0>(blend, point, input + i, inner, inner - i, out + i);
+    resize_vectors<4>(problem, point, input + i, inner, 0, out + i);
+  for (; i + lanes<float> <= inner; i += lanes<float>) resize_vectors<1>(problem, point, input + i, inner, 0, out + i);
+  if (i < inner) resize_vectors<0>(problem, point, input + i, inner, inner - i, out + i);
 }
 
 /// Transposes the rows so that vectors run across them. Along a row, each tap would need a gather.
-void blend_rows(const Blend& blend, std::int64_t rows, const float* input, float* out, float* scratch) {
-  float* points = scratch + blend.entries * lanes<float>;
-  vectors_from_lines(input, {rows, blend.entries, blend.entries}, scratch, lanes<float>);
-  for (std::int64_t point = 0; point < blend.points; ++point) {
-    blend_vectors<1>(blend, point, scratch, lanes<float>, 0, points + point * lanes<float>);
+void resize_rows(const Resize& problem, std::int64_t rows, const float* input, float* out, float* scratch) {
+  float* points = scratch + problem.entries * lanes<float>;
+  vectors_from_lines(input, {rows, problem.entries, problem.entries}, scratch, lanes<float>);
+  for (std::int64_t point = 0; point < problem.points; ++point) {
+    resize_vectors<1>(problem, point, scratch, lanes<float>, 0, points + point * lanes<float>);
   }
-  lines_from_vectors(points, {rows, blend.points, blend.points}, out);
+  lines_from_vectors(points, {rows, problem.points, problem.points}, out);
 }
 
-LargestKernel choose_max_pool_kernel() { return max_pool_range; }
+MaxPoolKernel choose_max_pool_kernel() { return max_pool_range; }
 
-BlendKernels choose_blend_kernels() { return {lanes<float>, blend_point, blend_rows}; }
+ResizeKernels choose_resize_kernels() { return {lanes<float>, resize_point, resize_rows}; }
 
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
@@ -165,11 +165,11 @@ HWY_AFTER_NAMESPACE();
 namespace kiln::detail::cpu {
 
 HWY_EXPORT(choose_max_pool_kernel);
-HWY_EXPORT(choose_blend_kernels);
+HWY_EXPORT(choose_resize_kernels);
 
-LargestKernel largest_kernel() { return HWY_DYNAMIC_DISPATCH(choose_max_pool_kernel)(); }
+MaxPoolKernel max_pool_kernel() { return HWY_DYNAMIC_DISPATCH(choose_max_pool_kernel)(); }
 
-BlendKernels blend_kernels() { return HWY_DYNAMIC_DISPATCH(choose_blend_kernels)(); }
+ResizeKernels resize_kernels() { return HWY_DYNAMIC_DISPATCH(choose_resize_kernels)(); }
 
 }  // namespace kiln::detail::cpu
 #endif

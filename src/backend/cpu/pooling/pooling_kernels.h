@@ -13,8 +13,8 @@ namespace kiln::detail::cpu {
 
 /// The arguments of max pooling. `positions` receives the index of each maximum within its plane, unless it is null.
 struct MaxPooling {
-  WindowAxis down;
-  WindowAxis across;
+  ConvolutionAxis down;
+  ConvolutionAxis across;
   std::int64_t planes;
   const float* input;
   float* values;
@@ -22,18 +22,18 @@ struct MaxPooling {
 };
 
 /// Computes the outputs whose row-major indices are in [begin, end).
-using LargestKernel = void (*)(const MaxPooling& pooling, std::int64_t begin, std::int64_t end);
-LargestKernel largest_kernel();
+using MaxPoolKernel = void (*)(const MaxPooling& pooling, std::int64_t begin, std::int64_t end);
+MaxPoolKernel max_pool_kernel();
 
-struct BlendKernels {
+struct ResizeKernels {
   std::int64_t lanes;
   /// Computes the `inner` outputs of one point, from an input [entries, inner].
-  void (*point)(const Blend& blend, std::int64_t point, const float* input, float* out);
+  void (*point)(const Resize& problem, std::int64_t point, const float* input, float* out);
   /// For `inner` equal to 1: computes all points of at most one vector of rows. `scratch` needs a vector for each entry
   /// and for each point.
-  void (*rows)(const Blend& blend, std::int64_t rows, const float* input, float* out, float* scratch);
+  void (*rows)(const Resize& problem, std::int64_t rows, const float* input, float* out, float* scratch);
 };
 
-BlendKernels blend_kernels();
+ResizeKernels resize_kernels();
 
 }  // namespace kiln::detail::cpu

@@ -11,8 +11,8 @@
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/quantized/unpack_kernels.h"
 #include "backend/cpu/strided/index_range.h"
+#include "backend/cpu/strided/strided_view.h"
 #include "backend/cpu/strided/transpose_kernels.h"
-#include "backend/cpu/strided/walk.h"
 #include "core/quantization/scheme.h"
 
 namespace kiln::detail::cpu {

@@ -14,7 +14,7 @@
 #include <span>
 #include <utility>
 
-#include "backend/cpu/quantized/span-inl.h"
+#include "backend/cpu/quantized/span_arithmetic-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
@@ -37,8 +37,8 @@ struct QuantizedGemm {
   /// the rows alternate, because two consecutive outliers of one row would wait for each other's sums.
   static void list_outliers(const SplitRows& x, std::int64_t groups, PanelOutlier* outliers) {
     for (std::int64_t index = 0; index < groups; ++index) {
-      std::uint32_t left[most_panel_rows];
-      std::int32_t waiting[most_panel_rows];
+      std::uint32_t left[max_panel_rows];
+      std::int32_t waiting[max_panel_rows];
       int count = 0;
       for (std::int32_t row = 0; row < x.rows; ++row) {
         left[row] = x.splits[row * groups + index].outliers;
@@ -60,7 +60,7 @@ struct QuantizedGemm {
     }
   }
 
-  static void round_rows(const SplitRows& x, std::byte* quantized, PanelOutlier* outliers) {
+  static void quantize_rows(const SplitRows& x, std::byte* quantized, PanelOutlier* outliers) {
     const std::int64_t groups = (x.depth + activation_group - 1) / activation_group;
     list_outliers(x, groups, outliers);
     for (std::int64_t row = 0; row < x.rows; ++row) {
@@ -146,11 +146,11 @@ struct QuantizedGemm {
 
   HWY_FLATTEN static void multiply(const std::byte* quantized, std::span<const PanelOutlier> outliers,
                                    std::int64_t rows, const UnpackedWeights& panel, std::int64_t groups,
-                                   const PrefetchRange& upcoming, float* sums) {
+                                   const PrefetchRange& prefetch_range, float* sums) {
     std::fill_n(sums, rows * width, 0.0F);
     for (std::int64_t index = 0; index < groups; ++index) {
-      prefetch_lines(upcoming.bytes, index * upcoming.bytes_per_group,
-                     (upcoming.bytes_per_group + cache_line - 1) / cache_line);
+      prefetch_lines(prefetch_range.bytes, index * prefetch_range.bytes_per_group,
+                     (prefetch_range.bytes_per_group + cache_line - 1) / cache_line);
       for (int s = 0; s < Arithmetic::spans; ++s) {
         const std::int64_t at = (index * Arithmetic::spans + s) * width;
         add_span(reinterpret_cast<const Group*>(quantized) + index * rows, rows, s,

@@ -11,7 +11,7 @@
 #include <cstring>
 
 #include "backend/cpu/quantized/gemv_readers-inl.h"
-#include "backend/cpu/quantized/span-inl.h"
+#include "backend/cpu/quantized/span_arithmetic-inl.h"
 
 #if HWY_TARGET != HWY_SCALAR
 HWY_BEFORE_NAMESPACE();
@@ -71,8 +71,8 @@ struct QuantizedGemv {
     }
   }
 
-  static void round_row(const float* x, std::int64_t depth, const GroupSplit* splits, std::byte* steps,
-                        std::byte* outliers) {
+  static void quantize_row(const float* x, std::int64_t depth, const GroupSplit* splits, std::byte* steps,
+                           std::byte* outliers) {
     auto* unused = reinterpret_cast<Outliers*>(outliers);
     for (std::int64_t first = 0; first * activation_group < depth; first += step_groups) {
       Step& step = reinterpret_cast<Step*>(steps)[first / step_groups];
@@ -191,8 +191,8 @@ struct QuantizedGemv {
   }
 
   template <class Reader>
-  HWY_FLATTEN static void dot(const std::byte* quantized, const PackedColumns& given, std::int64_t columns,
-                              float* out) {
+  HWY_FLATTEN static void gemv(const std::byte* quantized, const PackedColumns& given, std::int64_t columns,
+                               float* out) {
     const PackedColumns weights = given;
     const auto* steps = reinterpret_cast<const Step*>(quantized);
     const std::int64_t apart = columns / streams;

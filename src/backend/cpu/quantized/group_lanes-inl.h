@@ -9,7 +9,7 @@
 #define KILN_GROUP_LANES_INL_H
 #endif
 
-#include "backend/cpu/simd/byte_products-inl.h"
+#include "backend/cpu/quantized/int8_dot-inl.h"
 #include "core/quantization/block_formats.h"
 
 #if HWY_TARGET != HWY_SCALAR

@@ -1,5 +1,6 @@
 // Divides a product with quantized weights among threads and inner loops. One thread sums each element, always in the
 // same order, so the division changes no bit of the result.
+// quantized_kernels.h opens with an overview of the methods and of this folder.
 #include <algorithm>
 
 #include "backend/cpu/cpu_backend.h"
@@ -21,7 +22,7 @@ constexpr std::int64_t weight_grain = std::int64_t{1} << 16;
 /// A band of columns has this many weights: its scales stay in L1, and further rows find it in L2.
 constexpr std::int64_t band_weights = std::int64_t{1} << 16;
 
-constexpr std::int64_t block_rows = most_panel_rows;
+constexpr std::int64_t block_rows = max_panel_rows;
 
 /// This many blocks of rows share one panel, so that making it takes only a few hundredths of the time.
 constexpr std::int64_t blocks_per_panel = 4;
@@ -38,10 +39,10 @@ class QuantizedLinear {
         out_(reinterpret_cast<float*>(out)) {}
 
   void run() const {
-    if (rows_ <= most_single_rows && kernels_.dot != nullptr && weight_.starts_at_bytes()) {
-      run_by_rows();
+    if (rows_ <= most_single_rows && kernels_.gemv != nullptr && weight_.starts_at_bytes()) {
+      run_gemv();
     } else {
-      run_by_panels();
+      run_gemm();
     }
   }
 
@@ -55,26 +56,26 @@ class QuantizedLinear {
     return count;
   }
 
-  void run_by_rows() const {
+  void run_gemv() const {
     const std::int64_t row_bytes = ceil_div(weight_.groups(), kernels_.step_groups) * kernels_.step_bytes;
     const Scratch<std::byte> steps(rows_ * row_bytes);
     const Scratch<GroupSplit> splits(weight_.groups());
     PoolVector<Scratch<std::byte>> outliers;
     for (std::int64_t row = 0; row < rows_; ++row) {
       outliers.emplace_back(find_outliers(row, 1, splits.data()) * kernels_.outlier_bytes);
-      kernels_.round_row(x_ + row * row_stride_, depth_, splits.data(), steps.data() + row * row_bytes,
-                         outliers.back().data());
+      kernels_.quantize_row(x_ + row * row_stride_, depth_, splits.data(), steps.data() + row * row_bytes,
+                            outliers.back().data());
     }
     const std::int64_t grain = round_up(ceil_div(weight_grain, depth_), 16);
     parallel_ranges(weight_.count(), grain, [&](std::int64_t begin, std::int64_t end) {
       const bool has_blocks = weight_.format().has_blocks();
       const std::int64_t band = has_blocks && rows_ == 1 ? end - begin : 2 * ceil_div(band_weights / 2, depth_);
-      const SpanNumbers numbers(weight_, has_blocks ? 0 : band);
+      const SpanScales span_scales(weight_, has_blocks ? 0 : band);
       for (std::int64_t first = begin; first < end; first += band) {
         const std::int64_t columns = std::min(band, end - first);
-        const PackedColumns packed = weight_.packed(first, columns, numbers);
+        const PackedColumns packed = weight_.packed(first, columns, span_scales);
         for (std::int64_t row = 0; row < rows_; ++row) {
-          kernels_.dot(steps.data() + row * row_bytes, packed, columns, out_ + row * weight_.count() + first);
+          kernels_.gemv(steps.data() + row * row_bytes, packed, columns, out_ + row * weight_.count() + first);
         }
       }
     });
@@ -82,7 +83,7 @@ class QuantizedLinear {
 
   std::int64_t rows_of(std::int64_t block) const { return std::min(block_rows, rows_ - block * block_rows); }
 
-  void run_by_panels() const {
+  void run_gemm() const {
     const std::int64_t blocks = ceil_div(rows_, block_rows);
     const std::int64_t block_bytes = std::min(block_rows, rows_) * weight_.groups() * kernels_.group_bytes;
     const Scratch<std::byte> rounded(blocks * block_bytes);
@@ -93,8 +94,8 @@ class QuantizedLinear {
         const std::int64_t first = block * block_rows;
         PoolVector<PanelOutlier>& own = outliers[static_cast<std::size_t>(block)];
         own.resize(static_cast<std::size_t>(find_outliers(first, rows_of(block), splits.data())));
-        kernels_.round_rows({x_ + first * row_stride_, row_stride_, rows_of(block), depth_, splits.data()},
-                            rounded.data() + block * block_bytes, own.data());
+        kernels_.quantize_rows({x_ + first * row_stride_, row_stride_, rows_of(block), depth_, splits.data()},
+                               rounded.data() + block * block_bytes, own.data());
       }
     });
 
@@ -116,7 +117,7 @@ class QuantizedLinear {
         for (std::int64_t block = first_block; block <= last_block; ++block) {
           kernels_.multiply_panel(rounded.data() + block * block_bytes, outliers[static_cast<std::size_t>(block)],
                                   rows_of(block), panel.get(), weight_.groups(),
-                                  weight_.upcoming(first + width, block == last_block ? width : 0), sums.data());
+                                  weight_.prefetch_range(first + width, block == last_block ? width : 0), sums.data());
           for (std::int64_t row = 0; row < rows_of(block); ++row) {
             std::copy_n(&sums[row * width], count, out_ + (block * block_rows + row) * weight_.count() + first);
           }
@@ -154,7 +155,7 @@ bool CpuBackend::supports(const QuantizedMatmul& problem) const {
 // A panel's rows are too short for an epilogue, which therefore has a pass of its own.
 void CpuBackend::quantized_matmul(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out) {
   QuantizedLinear(x, weight, out).run();
-  run_afterwards(epilogue, out);
+  run_epilogue(epilogue, out);
 }
 
 }  // namespace kiln::detail::cpu

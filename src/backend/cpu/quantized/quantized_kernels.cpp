@@ -26,7 +26,7 @@ QuantizedProductKernels kernels_with() {
   QuantizedProductKernels kernels = {.find_outliers = find_outliers,
                                      .panel_width = Gemm::width,
                                      .group_bytes = sizeof(typename Gemm::Group),
-                                     .round_rows = Gemm::round_rows,
+                                     .quantize_rows = Gemm::quantize_rows,
                                      .multiply_panel = Gemm::multiply};
 #if HWY_TARGET != HWY_SCALAR
   using Reader = std::conditional_t<std::is_void_v<Format>, IntegerReader<Bits, Span>, StepReader<Format>>;
@@ -35,8 +35,8 @@ QuantizedProductKernels kernels_with() {
     kernels.step_groups = step_groups;
     kernels.step_bytes = sizeof(typename Gemv::Step);
     kernels.outlier_bytes = sizeof(typename Gemv::Outliers);
-    kernels.round_row = Gemv::round_row;
-    kernels.dot = Gemv::template dot<Reader>;
+    kernels.quantize_row = Gemv::quantize_row;
+    kernels.gemv = Gemv::template gemv<Reader>;
   }
 #endif
   return kernels;

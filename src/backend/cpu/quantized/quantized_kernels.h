@@ -60,7 +60,7 @@ struct GroupSplit {
 };
 
 /// The most rows that one call of the GEMM kernel takes. Their sums fill a quarter of L1.
-inline constexpr std::int64_t most_panel_rows = 64;
+inline constexpr std::int64_t max_panel_rows = 64;
 
 /// Rows of activations, with the `GroupSplit` of each group as [rows, groups].
 struct SplitRows {
@@ -90,19 +90,19 @@ struct QuantizedProductKernels {
   std::int64_t step_bytes = 0;
   /// The steps point into the buffer `outliers`, which needs this many bytes for each outlier.
   std::int64_t outlier_bytes = 0;
-  void (*round_row)(const float* row, std::int64_t depth, const GroupSplit* splits, std::byte* steps,
-                    std::byte* outliers) = nullptr;
+  void (*quantize_row)(const float* row, std::int64_t depth, const GroupSplit* splits, std::byte* steps,
+                       std::byte* outliers) = nullptr;
   /// The GEMV kernel, for one quantized row. It is null for formats and targets that have none.
-  void (*dot)(const std::byte* steps, const PackedColumns& weights, std::int64_t columns, float* out) = nullptr;
+  void (*gemv)(const std::byte* steps, const PackedColumns& weights, std::int64_t columns, float* out) = nullptr;
 
   std::int64_t panel_width = 0;
   /// For GEMM, the quantized rows take this many bytes for each group of each row.
   std::int64_t group_bytes = 0;
-  void (*round_rows)(const SplitRows& x, std::byte* quantized, PanelOutlier* outliers) = nullptr;
+  void (*quantize_rows)(const SplitRows& x, std::byte* quantized, PanelOutlier* outliers) = nullptr;
   /// The GEMM kernel. The columns of `panel` are interleaved: four levels at a time, and one scale or shift at a time.
   /// Three bytes past the end of its levels must be readable. It overwrites `sums`, which is [rows, panel_width].
   void (*multiply_panel)(const std::byte* quantized, std::span<const PanelOutlier> outliers, std::int64_t rows,
-                         const UnpackedWeights& panel, std::int64_t groups, const PrefetchRange& upcoming,
+                         const UnpackedWeights& panel, std::int64_t groups, const PrefetchRange& prefetch_range,
                          float* sums) = nullptr;
 };
 

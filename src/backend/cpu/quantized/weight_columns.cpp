@@ -18,21 +18,22 @@ bool WeightColumns::starts_at_bytes() const {
   return format().bits == 8 || (position_of(0) % 2 == 0 && (count() == 1 || position_of(1) % 2 == 0));
 }
 
-PackedColumns WeightColumns::packed(std::int64_t first, std::int64_t columns, const SpanNumbers& numbers) const {
+PackedColumns WeightColumns::packed(std::int64_t first, std::int64_t columns, const SpanScales& span_scales) const {
   const std::int64_t depth = weight_.layout.shape[1];
   const bool has_blocks = format().has_blocks();
   for (std::int64_t i = 0; i < columns && !has_blocks; ++i) {
-    unpack_parameters(position_of(first + i), depth, numbers.scales() + i * spans(), numbers.shifts() + i * spans());
+    unpack_parameters(position_of(first + i), depth, span_scales.scales() + i * spans(),
+                      span_scales.shifts() + i * spans());
   }
   return {.bytes = weight_.memory + format().bytes_for(position_of(first)),
           .stride = format().bytes_for(weight_.layout.strides[0]),
           .length = format().bytes_for(depth),
-          .scales = numbers.scales(),
-          .shifts = numbers.shifts(),
+          .scales = span_scales.scales(),
+          .shifts = span_scales.shifts(),
           .spans = spans()};
 }
 
-PrefetchRange WeightColumns::upcoming(std::int64_t first, std::int64_t columns) const {
+PrefetchRange WeightColumns::prefetch_range(std::int64_t first, std::int64_t columns) const {
   const std::int64_t depth = weight_.layout.shape[1];
   if (first >= count() || weight_.layout.strides[0] != depth) return {weight_.memory, 0};
   return {weight_.memory + format().bytes_for(position_of(first)),
@@ -86,7 +87,7 @@ void WeightColumns::unpack_parameters(std::int64_t position, std::int64_t length
   }
 }
 
-SpanNumbers::SpanNumbers(const WeightColumns& weight, std::int64_t columns)
+SpanScales::SpanScales(const WeightColumns& weight, std::int64_t columns)
     : count_(columns == 0 ? 0 : columns * weight.spans() + 16), scales_(count_), shifts_(count_) {
   std::fill_n(scales_.data(), count_, 0.0F);
   std::fill_n(shifts_.data(), count_, static_cast<float>(weight.format().bias));

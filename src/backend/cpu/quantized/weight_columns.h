@@ -10,7 +10,7 @@
 
 namespace kiln::detail::cpu {
 
-class SpanNumbers;
+class SpanScales;
 
 /// A view of a weight [columns, depth] whose `integer_span` is not 0.
 class WeightColumns {
@@ -28,12 +28,12 @@ class WeightColumns {
   bool starts_at_bytes() const;
 
   /// Returns `columns` columns from `first` on in their stored format. If the format has no blocks, their scales and
-  /// shifts are written to `numbers`.
-  PackedColumns packed(std::int64_t first, std::int64_t columns, const SpanNumbers& numbers) const;
+  /// shifts are written to `span_scales`.
+  PackedColumns packed(std::int64_t first, std::int64_t columns, const SpanScales& span_scales) const;
 
   /// Returns the memory of `columns` columns from `first` on, to be prefetched during one pass over the groups. It is
   /// empty unless the columns exist and are contiguous.
-  PrefetchRange upcoming(std::int64_t first, std::int64_t columns) const;
+  PrefetchRange prefetch_range(std::int64_t first, std::int64_t columns) const;
 
   /// Unpacks `columns` columns from `first` on, one after another, and pads each to whole groups.
   void unpack(std::int64_t first, std::int64_t columns, const UnpackedWeights& to) const;
@@ -54,9 +54,9 @@ class WeightColumns {
 
 /// A buffer for the scales and shifts of some columns. The scales start as zero. The shifts start as the format's bias,
 /// which most formats never change.
-class SpanNumbers {
+class SpanScales {
  public:
-  SpanNumbers(const WeightColumns& weight, std::int64_t columns);
+  SpanScales(const WeightColumns& weight, std::int64_t columns);
 
   float* scales() const { return scales_.data(); }
   float* shifts() const { return shifts_.data(); }
@@ -72,13 +72,13 @@ class SpanNumbers {
 class UnpackedColumns {
  public:
   UnpackedColumns(const WeightColumns& weight, std::int64_t columns)
-      : levels_(columns * weight.groups() * activation_group + 3), numbers_(weight, columns) {}
+      : levels_(columns * weight.groups() * activation_group + 3), span_scales_(weight, columns) {}
 
-  UnpackedWeights get() const { return {levels_.data(), numbers_.scales(), numbers_.shifts()}; }
+  UnpackedWeights get() const { return {levels_.data(), span_scales_.scales(), span_scales_.shifts()}; }
 
  private:
   Scratch<std::uint8_t> levels_;
-  SpanNumbers numbers_;
+  SpanScales span_scales_;
 };
 
 }  // namespace kiln::detail::cpu

@@ -42,8 +42,8 @@ HWY_INLINE void for_each_vector(std::int64_t count, const Body& body) {
 
 /// Four independent accumulators. They hide the latency of an addition, and reduce the rounding error of a long sum.
 template <class T>
-struct Chains {
-  HWY_INLINE explicit Chains(T start = 0) : of{splat(start), splat(start), splat(start), splat(start)} {}
+struct Accumulators {
+  HWY_INLINE explicit Accumulators(T start = 0) : of{splat(start), splat(start), splat(start), splat(start)} {}
 
   HWY_INLINE T sum() const { return hn::GetLane(hn::SumOfLanes(Tag<T>(), (of[0] + of[1]) + (of[2] + of[3]))); }
   HWY_INLINE Vector<T> lane_maxima() const { return hn::Max(hn::Max(of[0], of[1]), hn::Max(of[2], of[3])); }
@@ -53,7 +53,7 @@ struct Chains {
 
 /// Like `for_each_vector`, with a third argument for `body`: the index of the accumulator that this vector goes to.
 template <class T, class Body>
-HWY_INLINE void for_each_in_chains(std::int64_t count, const Body& body) {
+HWY_INLINE void for_each_vector_unrolled(std::int64_t count, const Body& body) {
   std::int64_t i = 0;
   for (; i + 4 * lanes<T> <= count; i += 4 * lanes<T>) {
     KILN_UNROLLED
@@ -73,13 +73,13 @@ HWY_INLINE void prefetch_to_l2(const T* base, std::int64_t offset) {
 }
 
 /// How many elements ahead to prefetch, for rows of `count` elements: one row, or more if that is too near to help.
-HWY_INLINE std::int64_t lead_for(std::int64_t count) { return HWY_MAX(count, std::int64_t{1024}); }
+HWY_INLINE std::int64_t prefetch_distance_for(std::int64_t count) { return HWY_MAX(count, std::int64_t{1024}); }
 
 /// The maximum of `least` and `count` elements. If an element is NaN, the result may be any of them.
 template <class T>
 HWY_INLINE T largest_of(const T* x, std::int64_t count, T least) {
-  Chains<T> largest(least);
-  for_each_in_chains<T>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
+  Accumulators<T> largest(least);
+  for_each_vector_unrolled<T>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
     largest.of[chain] = hn::Max(largest.of[chain], part.read(x + i, least));
   });
   return extreme_lane<true, T>(largest.lane_maxima());

@@ -23,9 +23,9 @@ HWY_INLINE Floats softmax_power(Floats exponent) { return exp_of_negative(expone
 
 HWY_FLATTEN Exponentials exponentiate_run(const float* x, std::int64_t count, float least, float* out) {
   const float largest = largest_of(x, count, least);
-  const std::int64_t ahead = lead_for(count);
-  Chains<float> total;
-  for_each_in_chains<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
+  const std::int64_t ahead = prefetch_distance_for(count);
+  Accumulators<float> total;
+  for_each_vector_unrolled<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
     const Floats power = softmax_power(part.read(x + i, -std::numeric_limits<float>::infinity()) - splat(largest));
     total.of[chain] = total.of[chain] + power;
     prefetch_to_l2(x, i + ahead);
@@ -37,10 +37,10 @@ HWY_FLATTEN Exponentials exponentiate_run(const float* x, std::int64_t count, fl
 
 HWY_FLATTEN Exponentials total_of_run_beyond_one(const float* x, std::int64_t count, float least) {
   const float largest = largest_of(x, count, least);
-  const std::int64_t ahead = lead_for(count);
-  Chains<float> total;
+  const std::int64_t ahead = prefetch_distance_for(count);
+  Accumulators<float> total;
   std::int64_t ones = 0;
-  for_each_in_chains<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
+  for_each_vector_unrolled<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
     const Floats exponent = part.read(x + i, -std::numeric_limits<float>::infinity()) - splat(largest);
     const auto is_one = exponent == splat(0.0F);
     ones += static_cast<std::int64_t>(hn::CountTrue(Tag<float>(), is_one));
@@ -56,7 +56,7 @@ HWY_FLATTEN void scale_exponentials(float* x, std::int64_t count, float factor) 
 }
 
 HWY_FLATTEN void subtract_log_total(const float* x, std::int64_t count, float largest, float log_total, float* out) {
-  const std::int64_t ahead = lead_for(count);
+  const std::int64_t ahead = prefetch_distance_for(count);
   for_each_vector<float>(count, [&](std::int64_t i, auto part) HWY_ATTR {
     part.write(part.read(x + i) - splat(largest) - splat(log_total), out + i);
     prefetch_to_l2(out, i + ahead);
@@ -69,8 +69,8 @@ HWY_INLINE Floats softmax_gradient(SoftmaxKind kind, Floats result, Floats gradi
 
 HWY_FLATTEN float sum_softmax_gradient(SoftmaxKind kind, const float* result, const float* gradient,
                                        std::int64_t count) {
-  Chains<float> total;
-  for_each_in_chains<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
+  Accumulators<float> total;
+  for_each_vector_unrolled<float>(count, [&](std::int64_t i, auto part, int chain) HWY_ATTR {
     const Floats factor = kind == SoftmaxKind::log ? splat(1.0F) : part.read(result + i);
     total.of[chain] = hn::MulAdd(part.read(gradient + i), factor, total.of[chain]);
   });
@@ -82,7 +82,7 @@ constexpr float result_padding = -1;
 
 HWY_FLATTEN std::int64_t softmax_row_gradient(SoftmaxKind kind, const float* result, const float* gradient,
                                               std::int64_t count, float sum, float* out) {
-  const std::int64_t ahead = lead_for(count);
+  const std::int64_t ahead = prefetch_distance_for(count);
   const Floats bound = splat(dominance_bound(kind));
   std::int64_t dominant = -1;
   for_each_vector<float>(count, [&](std::int64_t i, auto part) HWY_ATTR {

@@ -16,6 +16,7 @@
 #include <hwy/cache_control.h>
 
 #include "backend/cpu/simd/vector-inl.h"
+#include "backend/cpu/strided/elements.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {

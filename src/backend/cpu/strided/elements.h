@@ -9,6 +9,15 @@
 
 namespace kiln::detail::cpu {
 
+/// Calls `visitor` with the `std::type_identity` of an unsigned integer of `size` bytes.
+template <class Visitor>
+void visit_size(std::int64_t size, const Visitor& visitor) {
+  if (size == 4) return visitor(std::type_identity<std::uint32_t>{});
+  if (size == 8) return visitor(std::type_identity<std::uint64_t>{});
+  if (size == 2) return visitor(std::type_identity<std::uint16_t>{});
+  return visitor(std::type_identity<std::uint8_t>{});
+}
+
 /// Calls `visitor` with the `std::type_identity` of the C++ type for `dtype`, which is f32, f64, i64 or u64.
 template <class Visitor>
 void visit_wide_dtype(DType dtype, const Visitor& visitor) {

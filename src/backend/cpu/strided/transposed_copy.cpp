@@ -7,8 +7,8 @@
 #include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/strided/copy_kernels.h"
+#include "backend/cpu/strided/strided_view.h"
 #include "backend/cpu/strided/transpose_kernels.h"
-#include "backend/cpu/strided/walk.h"
 
 namespace kiln::detail::cpu {
 namespace {

@@ -101,7 +101,7 @@ class CudaDriver final : public Driver {
     cuda().release(device_pointer(address));
   }
 
-  Location locate(const std::byte* address) override { return {device_pointer(address), 0}; }
+  BufferOffset buffer_of(const std::byte* address) override { return {device_pointer(address), 0}; }
 
   void upload(const std::byte* host, std::int64_t bytes, std::byte* to) override {
     const ContextScope scope(context_);

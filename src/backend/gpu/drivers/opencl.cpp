@@ -134,7 +134,7 @@ class OpenClDriver final : public Driver {
     cl_.release_buffer(buffer.handle);
   }
 
-  Location locate(const std::byte* address) override {
+  BufferOffset buffer_of(const std::byte* address) override {
     auto [handle, offset] = find(address);
     return {reinterpret_cast<std::uintptr_t>(handle), static_cast<std::int64_t>(offset)};
   }

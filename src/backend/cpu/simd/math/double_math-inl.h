@@ -52,8 +52,8 @@ struct DoubleExponential {
 };
 
 struct DoubleExp {
-  static HWY_INLINE auto ordinary(Doubles x) { return hn::Abs(x) < splat(707.0); }
-  static HWY_INLINE Doubles apply_ordinary(Doubles x) {
+  static HWY_INLINE auto in_fast_range(Doubles x) { return hn::Abs(x) < splat(707.0); }
+  static HWY_INLINE Doubles apply_fast(Doubles x) {
     const DoubleExponential parts(x);
     return from_words(words_of(parts.fraction + splat(1.0)) + hn::ShiftLeft<52>(words_of(parts.shifted)));
   }
@@ -89,8 +89,8 @@ struct DoubleTanh {
 };
 
 struct DoubleLog {
-  static HWY_INLINE auto ordinary(Doubles x) { return is_positive_and_normal(x); }
-  static HWY_INLINE Doubles apply_ordinary(Doubles x) { return of_scaled(x, splat(0x1p52 + 1023)); }
+  static HWY_INLINE auto in_fast_range(Doubles x) { return is_positive_and_normal(x); }
+  static HWY_INLINE Doubles apply_fast(Doubles x) { return of_scaled(x, splat(0x1p52 + 1023)); }
 
   static HWY_INLINE Doubles apply(Doubles x) {
     const auto subnormal = x < splat(std::numeric_limits<double>::min());

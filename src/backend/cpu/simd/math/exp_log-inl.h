@@ -35,7 +35,7 @@ HWY_INLINE Vector<T> polynomial([[maybe_unused]] Vector<T> x, T constant, Higher
 /// Computes one step for each of several vectors, and keeps the compiler from regrouping the steps by vector. A long
 /// dependency chain would fill the processor's queues with waiting operations.
 template <int Count, class Step>
-HWY_INLINE void in_turn(Floats (&results)[Count], const Step& step) {
+HWY_INLINE void interleaved(Floats (&results)[Count], const Step& step) {
   KILN_UNROLLED
   for (int i = 0; i < Count; ++i) {
     results[i] = step(i);
@@ -134,8 +134,8 @@ HWY_INLINE Floats times_power_of_two(Floats x, Integers exponent) {
 // `in_fast_range` is true.
 
 struct Exp {
-  static HWY_INLINE auto ordinary(Floats x) { return hn::Abs(x) < splat(87.0F); }
-  static HWY_INLINE Floats apply_ordinary(Floats x) {
+  static HWY_INLINE auto in_fast_range(Floats x) { return hn::Abs(x) < splat(87.0F); }
+  static HWY_INLINE Floats apply_fast(Floats x) {
     const Exponential parts = split_exponential(x);
     return from_bits(bits_of(parts.fraction + splat(1.0F)) + hn::ShiftLeft<23>(parts.exponent));
   }
@@ -198,8 +198,8 @@ HWY_INLINE auto is_positive_and_normal(V x) {
 }
 
 struct Log {
-  static HWY_INLINE auto ordinary(Floats x) { return is_positive_and_normal(x); }
-  static HWY_INLINE Floats apply_ordinary(Floats x) { return logarithm(split_normal(x)); }
+  static HWY_INLINE auto in_fast_range(Floats x) { return is_positive_and_normal(x); }
+  static HWY_INLINE Floats apply_fast(Floats x) { return logarithm(split_normal(x)); }
   static HWY_INLINE Floats apply(Floats x) { return with_logarithm_limits(logarithm(normalized(x)), x); }
 };
 

@@ -25,8 +25,8 @@ struct Expm1 {
 
 /// Computed from e^-|x|, which cannot overflow.
 struct Sigmoid {
-  static HWY_INLINE auto ordinary(Floats x) { return Exp::ordinary(x); }
-  static HWY_INLINE Floats apply_ordinary(Floats x) { return from(x, Exp::apply_ordinary(hn::Or(x, splat(-0.0F)))); }
+  static HWY_INLINE auto in_fast_range(Floats x) { return Exp::in_fast_range(x); }
+  static HWY_INLINE Floats apply_fast(Floats x) { return from(x, Exp::apply_fast(hn::Or(x, splat(-0.0F)))); }
   static HWY_INLINE Floats apply(Floats x) { return from(x, Exp::apply(hn::Or(x, splat(-0.0F)))); }
 
  private:
@@ -41,29 +41,29 @@ struct Tanh {
   /// a form that does not cancel. One constant for ln 2 is enough, because its error only grows with n, where tanh is
   /// flat.
   template <int Count>
-  static HWY_INLINE void apply_in_turn(Floats (&x)[Count]) {
+  static HWY_INLINE void apply_interleaved(Floats (&x)[Count]) {
     const Floats shifter = splat(integer_shifter<float> + 126);
     Floats r[Count];
     Floats shifted[Count];
     Floats h[Count];
-    in_turn(r, [&](int i) HWY_ATTR { return at_most(hn::Abs(x[i]), 10.0F); });
-    in_turn(shifted, [&](int i) HWY_ATTR { return hn::MulAdd(r[i], splat(2 * log2_of_e), shifter); });
-    in_turn(r, [&](int i) HWY_ATTR { return hn::NegMulAdd(shifted[i] - shifter, splat(0.693147181F / 2), r[i]); });
-    in_turn(h, [&](int i) HWY_ATTR { return polynomial(r[i], 16 * 0.00836658012F, 32 * 0.00138825085F); });
-    in_turn(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i], splat(8 * 0.0416672006F)); });
-    in_turn(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i], splat(4 * 0.166665435F)); });
-    in_turn(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i], splat(2 * 0.49999997F)); });
-    in_turn(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i] * r[i], r[i]); });
-    in_turn(h, [&](int i) HWY_ATTR {
+    interleaved(r, [&](int i) HWY_ATTR { return at_most(hn::Abs(x[i]), 10.0F); });
+    interleaved(shifted, [&](int i) HWY_ATTR { return hn::MulAdd(r[i], splat(2 * log2_of_e), shifter); });
+    interleaved(r, [&](int i) HWY_ATTR { return hn::NegMulAdd(shifted[i] - shifter, splat(0.693147181F / 2), r[i]); });
+    interleaved(h, [&](int i) HWY_ATTR { return polynomial(r[i], 16 * 0.00836658012F, 32 * 0.00138825085F); });
+    interleaved(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i], splat(8 * 0.0416672006F)); });
+    interleaved(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i], splat(4 * 0.166665435F)); });
+    interleaved(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i], splat(2 * 0.49999997F)); });
+    interleaved(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i] * r[i], r[i]); });
+    interleaved(h, [&](int i) HWY_ATTR {
       const Floats half_scale = from_bits(hn::ShiftLeft<23>(bits_of(shifted[i])));
       return hn::MulAdd(h[i], half_scale + half_scale, half_scale - splat(0.5F));
     });
-    in_turn(x, [&](int i) HWY_ATTR { return hn::CopySignToAbs(h[i] / (h[i] + splat(1.0F)), x[i]); });
+    interleaved(x, [&](int i) HWY_ATTR { return hn::CopySignToAbs(h[i] / (h[i] + splat(1.0F)), x[i]); });
   }
 
   static HWY_INLINE Floats apply(Floats x) {
     Floats one[] = {x};
-    apply_in_turn(one);
+    apply_interleaved(one);
     return one[0];
   }
 };

@@ -1,17 +1,17 @@
 // The arithmetic that quantized GEMV and GEMM share: quantizing a group of activations, and scaling the integer sum of
 // a span to f32.
-#if defined(KILN_QUANTIZED_SPAN_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef KILN_QUANTIZED_SPAN_INL_H
-#undef KILN_QUANTIZED_SPAN_INL_H
+#if defined(KILN_SPAN_ARITHMETIC_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_SPAN_ARITHMETIC_INL_H
+#undef KILN_SPAN_ARITHMETIC_INL_H
 #else
-#define KILN_QUANTIZED_SPAN_INL_H
+#define KILN_SPAN_ARITHMETIC_INL_H
 #endif
 
 #include <algorithm>
 
+#include "backend/cpu/quantized/int8_dot-inl.h"
 #include "backend/cpu/quantized/outliers-inl.h"
 #include "backend/cpu/quantized/quantized_kernels.h"
-#include "backend/cpu/simd/byte_products-inl.h"
 #include "backend/quantized.h"
 
 HWY_BEFORE_NAMESPACE();

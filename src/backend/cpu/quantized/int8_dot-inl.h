@@ -1,9 +1,9 @@
 // Exact dot products of 8-bit integers, for which Highway 1.0 has no operation. Included once for each target.
-#if defined(KILN_BYTE_PRODUCTS_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef KILN_BYTE_PRODUCTS_INL_H
-#undef KILN_BYTE_PRODUCTS_INL_H
+#if defined(KILN_INT8_DOT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_INT8_DOT_INL_H
+#undef KILN_INT8_DOT_INL_H
 #else
-#define KILN_BYTE_PRODUCTS_INL_H
+#define KILN_INT8_DOT_INL_H
 #endif
 
 #include "backend/cpu/simd/vector-inl.h"

@@ -11,14 +11,14 @@ namespace kiln::detail::cpu {
 
 /// For each group, a matrix [channels, depth] with one filter in each row. The depth runs over input channels and taps.
 template <class T>
-class Weights {
+class FilterMatrix {
  public:
   /// Views the row-major weight of a convolution.
-  Weights(const T* elements, std::int64_t channels, std::int64_t depth)
+  FilterMatrix(const T* elements, std::int64_t channels, std::int64_t depth)
       : elements_(elements), channels_(channels), channel_stride_(depth), group_stride_(channels * depth) {}
 
   /// Views a weight [groups, inputs, channels, all_taps] for a transposed convolution that uses only the given `taps`.
-  Weights(const T* elements, std::int64_t inputs, std::int64_t channels, std::int64_t all_taps, Offsets taps)
+  FilterMatrix(const T* elements, std::int64_t inputs, std::int64_t channels, std::int64_t all_taps, Offsets taps)
       : elements_(elements),
         channels_(channels),
         channel_stride_(all_taps),
@@ -56,7 +56,7 @@ class Weights {
   Offsets taps_;
 };
 
-extern template class Weights<float>;
-extern template class Weights<double>;
+extern template class FilterMatrix<float>;
+extern template class FilterMatrix<double>;
 
 }  // namespace kiln::detail::cpu

@@ -1,5 +1,5 @@
 // Divides a direct convolution among threads, and runs the kernels on each region of the output.
-#include "backend/cpu/convolution/correlation.h"
+#include "backend/cpu/convolution/direct.h"
 
 #include <optional>
 
@@ -17,13 +17,13 @@ namespace {
 template <class T>
 class DirectConvolution {
  public:
-  DirectConvolution(const Correlation& correlation, const T* input, const Weights<T>& weights,
+  DirectConvolution(const DirectProblem& problem, const T* input, const FilterMatrix<T>& weights,
                     const BoundProgram* epilogue, T* out)
-      : shape_(correlation),
+      : shape_(problem),
         input_(input),
         weights_(weights),
         out_(out),
-        depth_(correlation.input_channels * correlation.taps()),
+        depth_(problem.input_channels * problem.taps()),
         regions_(divide_output()) {
     if (epilogue != nullptr) epilogue_.emplace(*epilogue);
   }
@@ -42,7 +42,7 @@ class DirectConvolution {
     const std::int64_t tasks = regions_.size() * region_tasks;
 
     parallel_ranges(tasks, threads() > 1 ? 1 : tasks, [&](std::int64_t begin, std::int64_t end) {
-      Patch<T> patch(shape_.sweep, shape_.input_channels, shape_.runs_along_rows() ? kernels_.lanes : 1);
+      Patch<T> patch(shape_.axes, shape_.input_channels, shape_.runs_along_rows() ? kernels_.lanes : 1);
       const Scratch<T> scratch(scratch_size());
       for (std::int64_t task = begin; task < end; ++task) {
         const OutputRegion region = regions_[task / region_tasks];
@@ -73,11 +73,11 @@ class DirectConvolution {
   OutputRegions divide_output() const {
     const std::int64_t element_bytes = shape_.input_channels * std::int64_t{sizeof(T)};
     if (shape_.runs_along_rows()) {
-      return {shape_.sweep, 4096, std::max<std::int64_t>((std::int64_t{16} << 10) / element_bytes, 512)};
+      return {shape_.axes, 4096, std::max<std::int64_t>((std::int64_t{16} << 10) / element_bytes, 512)};
     }
     const std::int64_t panels = shape_.groups * ceil_div(shape_.output_channels, kernels_.panel_width);
     const std::int64_t split = ceil_div(shape_.positions(), ceil_div(threads(), panels));
-    return {shape_.sweep, std::min<std::int64_t>(split, 800),
+    return {shape_.axes, std::min<std::int64_t>(split, 800),
             std::max<std::int64_t>((std::int64_t{544} << 10) / element_bytes, 128)};
   }
 
@@ -98,7 +98,7 @@ class DirectConvolution {
       for (const std::int64_t end = channel + shape_.output_channels; channel < end; ++channel) {
         kernels_.convolve_runs(elements, patch.runs(), patch.taps(), weights_.row(channel, depth_, scratch),
                                out_ + patch.output_offset() + channel * shape_.output_plane,
-                               shape_.sweep.back().output_stride);
+                               shape_.axes.back().output_stride);
       }
     }
   }
@@ -108,7 +108,7 @@ class DirectConvolution {
     const T* elements = load_group(patch, first);
     const std::int64_t block = block_rows(kernels_, depth_);
     T* sums = scratch + block * kernels_.panel_width;
-    const auto part_at = [&](std::int64_t channel, std::int64_t done) -> typename Weights<T>::Part {
+    const auto part_at = [&](std::int64_t channel, std::int64_t done) -> typename FilterMatrix<T>::Part {
       return {channel, std::min(kernels_.panel_width, last - channel), done, std::min(block, depth_ - done)};
     };
     const std::int64_t image_positions = region.size() / region.count[0];
@@ -129,7 +129,7 @@ class DirectConvolution {
         const std::int64_t from = channels * done / depth_;
         const std::int64_t to = channels * (done + part.depth) / depth_;
         for (std::int64_t image = 0; image < region.count[0] && span <= 4 * image_positions; ++image) {
-          append_cache_lines<T>(out + image * shape_.sweep[0].output_stride + from * shape_.output_plane + start,
+          append_cache_lines<T>(out + image * shape_.axes[0].output_stride + from * shape_.output_plane + start,
                                 to - from, shape_.output_plane, span, to_prefetch);
         }
         kernels_.multiply({elements, patch.positions(), patch.taps().subspan(done, part.depth), scratch, sums, width,
@@ -143,7 +143,7 @@ class DirectConvolution {
   void write_out(const T* sums, std::int64_t width, std::int64_t channels, std::span<const OutputRun> positions,
                  T* out) const {
     const std::int64_t plane = shape_.output_plane;
-    const std::int64_t step = shape_.sweep.back().output_stride;
+    const std::int64_t step = shape_.axes.back().output_stride;
     const TransposeKernel transpose = transpose_kernel(sizeof(T));
     // Writes a few channels at a time. With more, the cache lines being written would evict each other from L1.
     constexpr std::int64_t band = 16;
@@ -173,8 +173,8 @@ class DirectConvolution {
     const std::int64_t positions = region.size() / region.count[0];
     const std::int64_t channels_at_once = positions == plane ? last - first : 1;
     std::int64_t start = 0;
-    for (int axis = 0; axis < sweep_axes; ++axis) start += region.first[axis] * shape_.sweep[axis].output_stride;
-    for (std::int64_t image = 0; image < region.count[0]; ++image, start += shape_.sweep[0].output_stride) {
+    for (int axis = 0; axis < batched_rank; ++axis) start += region.first[axis] * shape_.axes[axis].output_stride;
+    for (std::int64_t image = 0; image < region.count[0]; ++image, start += shape_.axes[0].output_stride) {
       for (std::int64_t channel = first; channel < last; channel += channels_at_once) {
         const std::int64_t index = start + channel * plane;
         runner.evaluate(index, channels_at_once * positions, reinterpret_cast<std::byte*>(out_ + index));
@@ -183,9 +183,9 @@ class DirectConvolution {
   }
 
   DirectKernels<T> kernels_ = direct_kernels<T>();
-  const Correlation& shape_;
+  const DirectProblem& shape_;
   const T* input_;
-  Weights<T> weights_;
+  FilterMatrix<T> weights_;
   T* out_;
   std::int64_t depth_;
   OutputRegions regions_;
@@ -194,19 +194,21 @@ class DirectConvolution {
 
 }  // namespace
 
-Correlation correlation_of(const Convolution& convolution) {
+DirectProblem direct_problem_of(const Convolution& convolution) {
   const auto& [batch, groups, inputs, outputs, geometry, dtype] = convolution;
-  return {sweep_of(widest_last(geometry), batch, groups * inputs, groups * outputs), groups, inputs, outputs,
+  return {batched_axes_of(unit_axes_first(geometry), batch, groups * inputs, groups * outputs), groups, inputs, outputs,
           geometry.outputs()};
 }
 
 template <class T>
-void correlate(const Correlation& correlation, const T* input, const Weights<T>& weights, const BoundProgram* epilogue,
-               T* out) {
-  DirectConvolution<T>(correlation, input, weights, epilogue, out).run();
+void direct_convolution(const DirectProblem& problem, const T* input, const FilterMatrix<T>& weights,
+                        const BoundProgram* epilogue, T* out) {
+  DirectConvolution<T>(problem, input, weights, epilogue, out).run();
 }
 
-template void correlate(const Correlation&, const float*, const Weights<float>&, const BoundProgram*, float*);
-template void correlate(const Correlation&, const double*, const Weights<double>&, const BoundProgram*, double*);
+template void direct_convolution(const DirectProblem&, const float*, const FilterMatrix<float>&, const BoundProgram*,
+                                 float*);
+template void direct_convolution(const DirectProblem&, const double*, const FilterMatrix<double>&, const BoundProgram*,
+                                 double*);
 
 }  // namespace kiln::detail::cpu

@@ -6,29 +6,19 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 #include "backend/cpu/strided/runs.h"
 #include "backend/program.h"
 
 namespace kiln::detail::cpu {
 
-/// Calls `visitor` with the `std::type_identity` of an unsigned integer of `size` bytes.
-template <class Visitor>
-void visit_size(std::int64_t size, const Visitor& visitor) {
-  if (size == 4) return visitor(std::type_identity<std::uint32_t>{});
-  if (size == 8) return visitor(std::type_identity<std::uint64_t>{});
-  if (size == 2) return visitor(std::type_identity<std::uint16_t>{});
-  return visitor(std::type_identity<std::uint8_t>{});
-}
-
 /// An array whose axes are coalesced, so that its runs along the last axis are as long as possible.
-class Walk {
+class StridedView {
  public:
-  explicit Walk(const Array& array)
+  explicit StridedView(const Array& array)
       : memory_(array.memory), layout_(coalesced(array.layout)), size_(element_size(array.dtype)) {}
   /// A view that repeats one element of `size` bytes `count` times.
-  Walk(std::byte* element, std::int64_t size, std::int64_t count) : memory_(element), size_(size) {
+  StridedView(std::byte* element, std::int64_t size, std::int64_t count) : memory_(element), size_(size) {
     layout_.add_axis(count, 0);
   }
 

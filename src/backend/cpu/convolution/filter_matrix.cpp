@@ -1,12 +1,12 @@
 // Packs panels of filters for direct convolution.
-#include "backend/cpu/convolution/weights.h"
+#include "backend/cpu/convolution/filter_matrix.h"
 
 #include "backend/cpu/convolution/panel.h"
 
 namespace kiln::detail::cpu {
 
 template <class T>
-const T* Weights<T>::row(std::int64_t channel, std::int64_t depth, T* buffer) const {
+const T* FilterMatrix<T>::row(std::int64_t channel, std::int64_t depth, T* buffer) const {
   const T* from = start_of(channel);
   if (taps_.empty()) return from;
   for (T* to = buffer; to < buffer + depth; from += input_stride()) {
@@ -16,7 +16,7 @@ const T* Weights<T>::row(std::int64_t channel, std::int64_t depth, T* buffer) co
 }
 
 template <class T>
-void Weights<T>::pack(const Part& part, std::int64_t width, T* panel) const {
+void FilterMatrix<T>::pack(const Part& part, std::int64_t width, T* panel) const {
   const T* from = start_of(part.channel);
   if (taps_.empty()) return pack_panel(from + part.first, channel_stride_, part.channels, part.depth, width, panel);
   if (part.channels < width) std::fill_n(panel, part.depth * width, T{0});
@@ -39,7 +39,7 @@ void Weights<T>::pack(const Part& part, std::int64_t width, T* panel) const {
 }
 
 template <class T>
-void Weights<T>::list_cache_lines(const Part& part, PoolVector<const T*>& lines) const {
+void FilterMatrix<T>::list_cache_lines(const Part& part, PoolVector<const T*>& lines) const {
   const T* from = start_of(part.channel);
   if (taps_.empty()) return append_cache_lines(from + part.first, part.channels, channel_stride_, part.depth, lines);
   const std::int64_t first_input = part.first / std::ssize(taps_);
@@ -48,7 +48,7 @@ void Weights<T>::list_cache_lines(const Part& part, PoolVector<const T*>& lines)
                      part.channels * channel_stride_, lines);
 }
 
-template class Weights<float>;
-template class Weights<double>;
+template class FilterMatrix<float>;
+template class FilterMatrix<double>;
 
 }  // namespace kiln::detail::cpu

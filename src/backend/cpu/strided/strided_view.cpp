@@ -1,18 +1,19 @@
 // Copies between a `StridedView` and contiguous memory.
-#include "backend/cpu/strided/walk.h"
+#include "backend/cpu/strided/strided_view.h"
 
 #include <algorithm>
 
 #include "backend/cpu/strided/copy_kernels.h"
+#include "backend/cpu/strided/elements.h"
 #include "backend/cpu/strided/runs.h"
 
 namespace kiln::detail::cpu {
 
-void Walk::read(std::int64_t begin, std::int64_t count, std::byte* to) const {
+void StridedView::read(std::int64_t begin, std::int64_t count, std::byte* to) const {
   read_kernel(size_)(memory_, layout_, begin, count, to);
 }
 
-void Walk::write(std::int64_t begin, std::int64_t count, const std::byte* from) const {
+void StridedView::write(std::int64_t begin, std::int64_t count, const std::byte* from) const {
   visit_size(size_, [&]<class T>(std::type_identity<T>) {
     auto* elements = reinterpret_cast<T*>(memory_);
     const auto* next = reinterpret_cast<const T*>(from);

@@ -8,20 +8,20 @@
 
 namespace kiln::detail::cpu {
 
-/// Each of `shares` tasks writes its own `size` partial sums to `of(share)`, and `add_up` then adds them into `out`.
+/// Each of `splits` tasks writes its own `size` partial sums to `of(split)`, and `add_up` then adds them into `out`.
 template <class T>
-class ShareSums {
+class SplitSums {
  public:
-  ShareSums(T* out, std::int64_t size, std::int64_t shares)
-      : out_(out), size_(size), shares_(shares), others_((shares - 1) * size) {}
+  SplitSums(T* out, std::int64_t size, std::int64_t splits)
+      : out_(out), size_(size), splits_(splits), others_((splits - 1) * size) {}
 
-  T* of(std::int64_t share) const { return share == 0 ? out_ : others_.data() + (share - 1) * size_; }
+  T* of(std::int64_t split) const { return split == 0 ? out_ : others_.data() + (split - 1) * size_; }
 
   void add_up() const {
-    if (shares_ == 1) return;
+    if (splits_ == 1) return;
     parallel_ranges(size_, 4096, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t share = 1; share < shares_; ++share) {
-        const T* other = of(share);
+      for (std::int64_t split = 1; split < splits_; ++split) {
+        const T* other = of(split);
         for (std::int64_t i = begin; i < end; ++i) out_[i] += other[i];
       }
     });
@@ -30,7 +30,7 @@ class ShareSums {
  private:
   T* out_;
   std::int64_t size_;
-  std::int64_t shares_;
+  std::int64_t splits_;
   Scratch<T> others_;
 };
 

@@ -16,22 +16,22 @@
 #include <cstdint>
 
 #include "backend/convolution.h"
+#include "backend/cpu/convolution/filter_matrix.h"
 #include "backend/cpu/convolution/patch.h"
-#include "backend/cpu/convolution/weights.h"
 #include "backend/program.h"
 
 namespace kiln::detail::cpu {
 
 /// The shape of a direct convolution, with the strides of its input and output.
-struct Correlation {
+struct DirectProblem {
   /// Whether vectors run along the rows. With more channels than this, it is better to leave some lanes of a vector of
   /// channels empty than to load a vector of input for every multiplication.
   bool runs_along_rows() const { return output_channels <= 4; }
-  std::int64_t taps() const { return sweep[1].taps * sweep[2].taps * sweep[3].taps; }
-  std::int64_t positions() const { return sweep[0].outputs * sweep[1].outputs * sweep[2].outputs * sweep[3].outputs; }
-  std::int64_t input_plane() const { return sweep[1].inputs * sweep[1].input_stride; }
+  std::int64_t taps() const { return axes[1].taps * axes[2].taps * axes[3].taps; }
+  std::int64_t positions() const { return axes[0].outputs * axes[1].outputs * axes[2].outputs * axes[3].outputs; }
+  std::int64_t input_plane() const { return axes[1].inputs * axes[1].input_stride; }
 
-  Sweep sweep;
+  BatchedAxes axes;
   std::int64_t groups;
   /// The numbers of channels in one group.
   std::int64_t input_channels;
@@ -41,16 +41,16 @@ struct Correlation {
 };
 
 /// The problem that computes the output of `convolution`.
-Correlation correlation_of(const Convolution& convolution);
+DirectProblem direct_problem_of(const Convolution& convolution);
 
 /// Computes the output. If there is an `epilogue`, the output must be row-major.
 template <class T>
-void correlate(const Correlation& correlation, const T* input, const Weights<T>& weights, const BoundProgram* epilogue,
-               T* out);
+void direct_convolution(const DirectProblem& problem, const T* input, const FilterMatrix<T>& weights,
+                        const BoundProgram* epilogue, T* out);
 
 /// Computes the gradient of the weight, [groups, output_channels, input_channels, taps...], from the input and the
 /// row-major gradient of the output.
 template <class T>
-void correlate_with_output(const Correlation& correlation, const T* input, const T* output, T* out);
+void direct_weight_gradient(const DirectProblem& problem, const T* input, const T* output, T* out);
 
 }  // namespace kiln::detail::cpu

@@ -12,7 +12,7 @@
 
 namespace kiln::detail::cpu {
 
-inline std::int64_t tiles_along(const WindowAxis& axis) { return ceil_div(axis.outputs, tile_outputs); }
+inline std::int64_t tiles_along(const ConvolutionAxis& axis) { return ceil_div(axis.outputs, tile_outputs); }
 
 /// The tiles of a convolution, grouped into regions. These regions count tiles, not output positions.
 class WinogradTiling {
@@ -29,7 +29,7 @@ class WinogradTiling {
 
   /// The output positions that the tiles of `region` cover.
   OutputRegion positions_of(OutputRegion region) const {
-    for (int axis = 2; axis < sweep_axes; ++axis) {
+    for (int axis = 2; axis < batched_rank; ++axis) {
       region.first[axis] *= tile_outputs;
       region.count[axis] =
           std::min(region.count[axis] * tile_outputs, shape_.geometry.axes[axis - 1].outputs - region.first[axis]);
@@ -42,8 +42,8 @@ class WinogradTiling {
   template <class Visit>
   void for_each_image(const OutputRegion& region, bool of_input, std::int64_t channel, std::int64_t channels,
                       const Visit& visit) const {
-    const WindowAxis& down = shape_.geometry.axes[1];
-    const WindowAxis& across = shape_.geometry.axes[2];
+    const ConvolutionAxis& down = shape_.geometry.axes[1];
+    const ConvolutionAxis& across = shape_.geometry.axes[2];
     const TileGrid grid = {channels,
                            of_input ? down.inputs : down.outputs,
                            of_input ? across.inputs : across.outputs,
@@ -59,12 +59,12 @@ class WinogradTiling {
   }
 
  private:
-  static Sweep axes_of_tiles(const Convolution& convolution) {
+  static BatchedAxes axes_of_tiles(const Convolution& convolution) {
     ConvolutionGeometry tiles = convolution.geometry;
-    for (WindowAxis& axis : std::span(tiles.axes).last(2)) {
+    for (ConvolutionAxis& axis : std::span(tiles.axes).last(2)) {
       axis = {axis.inputs, tiles_along(axis), tile_inputs, tile_outputs};
     }
-    return sweep_of(tiles, convolution.batch, 1, 1);
+    return batched_axes_of(tiles, convolution.batch, 1, 1);
   }
 
   std::int64_t lanes_ = winograd_kernels().lanes;
