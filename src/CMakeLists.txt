@@ -44,6 +44,10 @@ if(only_target)
     COMPILE_DEFINITIONS KILN_X86_TARGETS=${only_target})
 endif()
 
+# The interpreter's jumps are predicted best if each opcode starts a cache line, wherever the linker puts the function.
+set_property(SOURCE backend/cpu/elementwise/interpreter_kernels.cpp TARGET_DIRECTORY kiln APPEND PROPERTY
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-falign-labels=64>)
+
 # Most sources take less time to compile than their headers do, so each folder becomes one translation unit. The kernels
 # stay apart because they include themselves. So does any source that has flags of its own, such as a GPU driver.
 if(KILN_UNITY_BUILD)

@@ -64,6 +64,9 @@ inline constexpr std::int64_t max_apply = 2048;
 /// here also needs its event in traced_backend.cpp.
 class Backend {
  public:
+  /// Whether the device computes in f64. Some OpenCL devices do not.
+  virtual bool has_f64() const = 0;
+
   // Memory.
 
   virtual Memory allocate(std::int64_t bytes) = 0;

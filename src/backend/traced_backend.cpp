@@ -33,6 +33,8 @@ class TracedBackend final : public Backend {
  public:
   explicit TracedBackend(Backend& inner) : inner_(inner) {}
 
+  bool has_f64() const override { return inner_.has_f64(); }
+
   Memory allocate(std::int64_t bytes) override { return inner_.allocate(bytes); }
 
   void upload(const std::byte* host, std::int64_t bytes, std::byte* to) override { inner_.upload(host, bytes, to); }

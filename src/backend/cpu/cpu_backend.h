@@ -9,6 +9,8 @@ namespace kiln::detail::cpu {
 
 class CpuBackend final : public Backend {
  public:
+  bool has_f64() const override { return true; }
+
   Memory allocate(std::int64_t bytes) override { return allocate_host(bytes); }
   void upload(const std::byte* host, std::int64_t bytes, std::byte* to) override { std::copy_n(host, bytes, to); }
   void download(const std::byte* from, std::int64_t bytes, std::byte* host) override { std::copy_n(from, bytes, host); }

@@ -27,6 +27,8 @@ class GpuBackend final : public Backend {
   KernelCache& kernels() { return kernels_; }
   MemoryPool& pool() { return pool_; }
 
+  bool has_f64() const override { return driver_->has_f64(); }
+
   Memory allocate(std::int64_t bytes) override { return pool_.allocate(bytes); }
   void upload(const std::byte* host, std::int64_t bytes, std::byte* to) override;
   void download(const std::byte* from, std::int64_t bytes, std::byte* host) override;

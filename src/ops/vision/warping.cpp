@@ -1,7 +1,7 @@
 // Reading images at points that tensors give: `grid_sample` and the deformable convolution.
 #include <algorithm>
 
-#include "backend/gpu/devices.h"
+#include "backend/backend.h"
 #include "kiln/convolution.h"
 #include "kiln/vision.h"
 #include "ops/checks.h"
@@ -18,8 +18,7 @@ void check_has_pixels(const char* operation, const AnyTensor& x) {
 
 /// In f32, a position far along an axis would lose its fraction, and could land on the wrong pixel.
 AnyTensor with_room_for_positions(const AnyTensor& x) {
-  const bool has_f64 = x.device() == Device::cpu() || gpu::backend_of(x.device()).driver().has_f64();
-  return has_f64 ? in_dtype(x, DType::f64) : x;
+  return backend_for(x.device()).has_f64() ? in_dtype(x, DType::f64) : x;
 }
 
 Taps with_weights_in(DType dtype, Taps taps) {

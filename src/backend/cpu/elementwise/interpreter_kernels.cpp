@@ -141,88 +141,88 @@ struct Reversed {
   }
 };
 
-#define KILN_BINARY_OPCODE(opcode, Operation)                 \
-  case Opcode::opcode:                                        \
-    accumulator.template combine<Operation>(slot + at);       \
-    continue;                                                 \
-  case Opcode::opcode##_scalar:                               \
-    accumulator.template combine<Operation>(*slot);           \
-    continue;                                                 \
-  case Opcode::opcode##_prefetch:                             \
-    accumulator.template combine<Operation, true>(slot + at); \
-    continue;
+// This is threaded code: each opcode ends with a jump of its own to the next one. With the single jump of a `switch`, a
+// Zen 3 took up to four times as long, depending on the address that the linker gave the function.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wpedantic"
 
-#define KILN_UNARY_OPCODE(opcode, Operation)     \
-  case Opcode::opcode:                           \
-    accumulator.template transform<Operation>(); \
-    continue;
+// clang-format off
+#define KILN_LABEL_ADDRESS(opcode) &&on_##opcode,
 
-#define KILN_MEMORY_OPCODE(opcode, member) \
-  case Opcode::opcode:                     \
-    accumulator.template member(slot, at); \
-    continue;
+#define KILN_OPCODE(opcode, ...) \
+  on_##opcode: __VA_ARGS__;      \
+  KILN_NEXT_OPCODE
+
+#define KILN_NEXT_OPCODE                          \
+  slot = reinterpret_cast<T*>(slots[next->slot]); \
+  goto* labels[static_cast<int>(next++->opcode)];
+
+#define KILN_BINARY_OPCODE(opcode, Operation)                                \
+  KILN_OPCODE(opcode, accumulator.template combine<Operation>(slot + at))    \
+  KILN_OPCODE(opcode##_scalar, accumulator.template combine<Operation>(*slot)) \
+  KILN_OPCODE(opcode##_prefetch, accumulator.template combine<Operation, true>(slot + at))
+
+#define KILN_UNARY_OPCODE(opcode, Operation) KILN_OPCODE(opcode, accumulator.template transform<Operation>())
+
+#define KILN_MEMORY_OPCODE(opcode, member) KILN_OPCODE(opcode, accumulator.template member(slot, at))
+// clang-format on
 
 /// Runs whole accumulators from `at` while they fit before `end`, and returns where it stopped. It calls nothing, for
 /// a call would spill every register.
 template <class T, int Vectors, bool Partial>
 HWY_NOINLINE std::int64_t interpret(const Bytecode* start, std::byte* const* slots, std::int64_t at, std::int64_t end) {
+  static const void* const labels[] = {KILN_OPCODES(KILN_LABEL_ADDRESS)};
   const std::int64_t width = Partial ? end - at : Vectors * lanes<T>;
   Accumulator<T, Vectors, Partial> accumulator = {};  // GCC would compile a constructor without the target.
   accumulator.count = width;
   KILN_UNROLLED
   for (int i = 0; i < Vectors; ++i) accumulator.vectors[i] = splat(T{0});
+  const Bytecode* next = start;
+  T* slot = nullptr;
 
-  for (const Bytecode* next = start;;) {
-    const Bytecode code = *next++;
-    T* slot = reinterpret_cast<T*>(slots[code.slot]);
-    switch (code.opcode) {
-      KILN_BINARY_OPCODE(load, Second)
-      KILN_BINARY_OPCODE(add, Add)
-      KILN_BINARY_OPCODE(multiply, Multiply)
-      KILN_BINARY_OPCODE(subtract, Subtract)
-      KILN_BINARY_OPCODE(subtract_reversed, Reversed<Subtract>)
-      KILN_BINARY_OPCODE(divide, Divide)
-      KILN_BINARY_OPCODE(divide_reversed, Reversed<Divide>)
-      KILN_BINARY_OPCODE(maximum, Maximum)
-      KILN_BINARY_OPCODE(maximum_reversed, Reversed<Maximum>)
-      KILN_BINARY_OPCODE(minimum, Minimum)
-      KILN_BINARY_OPCODE(minimum_reversed, Reversed<Minimum>)
-      KILN_UNARY_OPCODE(negate, Negate)
-      KILN_UNARY_OPCODE(abs, Abs)
-      KILN_UNARY_OPCODE(square, Square)
-      KILN_UNARY_OPCODE(sqrt, Sqrt)
-      KILN_UNARY_OPCODE(relu, Relu)
-      KILN_MEMORY_OPCODE(load_f16, widen<F16Format>)
-      KILN_MEMORY_OPCODE(load_bf16, widen<BF16Format>)
-      KILN_MEMORY_OPCODE(load_u8, widen<U8Format>)
-      KILN_MEMORY_OPCODE(load_f32, widen<F32Format>)
-      KILN_MEMORY_OPCODE(store_f16, narrow<F16Format>)
-      KILN_MEMORY_OPCODE(store_bf16, narrow<BF16Format>)
-      case Opcode::tanh:
-        accumulator.take_tanh();
-        continue;
-      case Opcode::partial_sums:
-        if constexpr (Vectors == wide_accumulator) store<T>(accumulator.total(), slot + at / Vectors);
-        continue;
-      case Opcode::stream:
-        accumulator.stream(slot + at);
-        continue;
-      case Opcode::store:
-        accumulator.write(slot + at);
-        continue;
-      case Opcode::stop:
-        at += width;
-        if (at + width > end) return at;
-        next = start;
-        continue;
-    }
-    __builtin_unreachable();
-  }
+  KILN_NEXT_OPCODE
+  KILN_BINARY_OPCODE(load, Second)
+  KILN_BINARY_OPCODE(add, Add)
+  KILN_BINARY_OPCODE(multiply, Multiply)
+  KILN_BINARY_OPCODE(subtract, Subtract)
+  KILN_BINARY_OPCODE(subtract_reversed, Reversed<Subtract>)
+  KILN_BINARY_OPCODE(divide, Divide)
+  KILN_BINARY_OPCODE(divide_reversed, Reversed<Divide>)
+  KILN_BINARY_OPCODE(maximum, Maximum)
+  KILN_BINARY_OPCODE(maximum_reversed, Reversed<Maximum>)
+  KILN_BINARY_OPCODE(minimum, Minimum)
+  KILN_BINARY_OPCODE(minimum_reversed, Reversed<Minimum>)
+  KILN_UNARY_OPCODE(negate, Negate)
+  KILN_UNARY_OPCODE(abs, Abs)
+  KILN_UNARY_OPCODE(square, Square)
+  KILN_UNARY_OPCODE(sqrt, Sqrt)
+  KILN_UNARY_OPCODE(relu, Relu)
+  KILN_MEMORY_OPCODE(load_f16, widen<F16Format>)
+  KILN_MEMORY_OPCODE(load_bf16, widen<BF16Format>)
+  KILN_MEMORY_OPCODE(load_u8, widen<U8Format>)
+  KILN_MEMORY_OPCODE(load_f32, widen<F32Format>)
+  KILN_MEMORY_OPCODE(store_f16, narrow<F16Format>)
+  KILN_MEMORY_OPCODE(store_bf16, narrow<BF16Format>)
+  KILN_OPCODE(tanh, accumulator.take_tanh())
+  KILN_OPCODE(stream, accumulator.stream(slot + at))
+  KILN_OPCODE(store, accumulator.write(slot + at))
+on_partial_sums:
+  if constexpr (Vectors == wide_accumulator) store<T>(accumulator.total(), slot + at / Vectors);
+  KILN_NEXT_OPCODE
+on_stop:
+  at += width;
+  if (at + width > end) return at;
+  next = start;
+  KILN_NEXT_OPCODE
 }
 
+#undef KILN_LABEL_ADDRESS
+#undef KILN_OPCODE
+#undef KILN_NEXT_OPCODE
 #undef KILN_BINARY_OPCODE
 #undef KILN_UNARY_OPCODE
 #undef KILN_MEMORY_OPCODE
+#pragma GCC diagnostic pop
 
 template <class T>
 void interpret_all(const Bytecode* code, std::byte* const* slots, std::int64_t count) {

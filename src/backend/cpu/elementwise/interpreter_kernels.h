@@ -8,66 +8,31 @@
 
 namespace kiln::detail::cpu {
 
-/// An operation of the register interpreter, whose only state is an accumulator of many vectors.
+/// Calls `X` with the name of each operation of the register interpreter, whose only state is an accumulator of many
+/// vectors.
 ///
-/// Each binary opcode is followed by two variants: one whose operand is a scalar, and one that also prefetches its
-/// operand. A reversed opcode takes the accumulator as its second operand.
-enum class Opcode : std::uint8_t {
-  load,
-  load_scalar,
-  load_prefetch,
-  add,
-  add_scalar,
-  add_prefetch,
-  multiply,
-  multiply_scalar,
-  multiply_prefetch,
-  subtract,
-  subtract_scalar,
-  subtract_prefetch,
-  subtract_reversed,
-  subtract_reversed_scalar,
-  subtract_reversed_prefetch,
-  divide,
-  divide_scalar,
-  divide_prefetch,
-  divide_reversed,
-  divide_reversed_scalar,
-  divide_reversed_prefetch,
-  maximum,
-  maximum_scalar,
-  maximum_prefetch,
-  maximum_reversed,
-  maximum_reversed_scalar,
-  maximum_reversed_prefetch,
-  minimum,
-  minimum_scalar,
-  minimum_prefetch,
-  minimum_reversed,
-  minimum_reversed_scalar,
-  minimum_reversed_prefetch,
-  negate,
-  abs,
-  square,
-  sqrt,
-  relu,
-  /// Only for f32.
-  tanh,
-  /// These loads widen: the first three to f32, and the last to f64.
-  load_f16,
-  load_bf16,
-  load_u8,
-  load_f32,
-  store,
-  /// Stores past the caches, where the address allows it. `finish_streaming` must follow on the same thread.
-  stream,
-  /// Stores the sum of the accumulator's vectors. The count must be whole accumulators.
-  partial_sums,
-  /// These stores narrow from f32.
-  store_f16,
-  store_bf16,
-  stop,
-};
+/// - Each binary opcode is followed by two variants: one whose operand is a scalar, and one that also prefetches its
+///   operand. A reversed opcode takes the accumulator as its second operand.
+/// - `tanh` is only for f32.
+/// - The loads with a dtype widen it: `load_f32` to f64, and the others to f32. The stores with one narrow from f32.
+/// - `stream` stores past the caches, where the address allows it. `finish_streaming` must follow on the same thread.
+/// - `partial_sums` stores the sum of the accumulator's vectors. The count must be whole accumulators.
+// clang-format off
+#define KILN_WITH_VARIANTS(X, name) X(name) X(name##_scalar) X(name##_prefetch)
+#define KILN_OPCODES(X)                                                                   \
+  KILN_WITH_VARIANTS(X, load) KILN_WITH_VARIANTS(X, add) KILN_WITH_VARIANTS(X, multiply)  \
+  KILN_WITH_VARIANTS(X, subtract) KILN_WITH_VARIANTS(X, subtract_reversed)                \
+  KILN_WITH_VARIANTS(X, divide) KILN_WITH_VARIANTS(X, divide_reversed)                    \
+  KILN_WITH_VARIANTS(X, maximum) KILN_WITH_VARIANTS(X, maximum_reversed)                  \
+  KILN_WITH_VARIANTS(X, minimum) KILN_WITH_VARIANTS(X, minimum_reversed)                  \
+  X(negate) X(abs) X(square) X(sqrt) X(relu) X(tanh)                                      \
+  X(load_f16) X(load_bf16) X(load_u8) X(load_f32)                                         \
+  X(store) X(stream) X(partial_sums) X(store_f16) X(store_bf16) X(stop)
+// clang-format on
+
+#define KILN_ENUMERATOR(name) name,
+enum class Opcode : std::uint8_t { KILN_OPCODES(KILN_ENUMERATOR) };
+#undef KILN_ENUMERATOR
 
 /// One instruction of the register interpreter.
 struct Bytecode {
