@@ -86,7 +86,11 @@ std::string difference(const AnyTensor& actual, const Expectation& expected) {
     const Precision passed = precision_of(expected.precision);
     const double relative = expected.tolerance * std::max(own.relative, passed.relative);
     const double absolute = expected.tolerance * std::max(own.absolute, passed.absolute);
-    allowed = theirs.abs().nan_to_num_(0, 0).mul_(relative).add_(relative * typical_magnitude(theirs) + absolute);
+    // 16-bit floats are computed in f32, so their neighbours' magnitudes reach them only through its roundings.
+    const double of_typical = expected.sums_rounded_terms
+                                  ? relative
+                                  : std::min(relative, expected.tolerance * precision_of(DType::f32).relative);
+    allowed = theirs.abs().nan_to_num_(0, 0).mul_(relative).add_(of_typical * typical_magnitude(theirs) + absolute);
     wrong &= ~(error <= allowed);
     if (all_right()) return {};
     if (expected.conditioning) allowed += relative * expected.conditioning();

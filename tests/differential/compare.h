@@ -21,6 +21,8 @@ struct Expectation {
   /// For each element, the error that one rounding of everything causes, in units of that rounding. It is costly, and
   /// asked for only if the size of the values alone does not excuse a difference.
   std::function<at::Tensor()> conditioning = {};
+  /// The elements are sums of terms that were each rounded to `precision`, as the gradient of a broadcast view is.
+  bool sums_rounded_terms = false;
 };
 
 /// What is wrong with `actual`, or nothing.

@@ -170,6 +170,7 @@ class Judge {
                                                : actual,
         .precision = kind_of(trial().dtype) == Float ? trial().dtype : DType::f64,
         .tolerance = order == 0 && (options_.exact || options_.view) ? 0 : roundings[order] * options_.tolerance.scale,
+        .sums_rounded_terms = order > 0 && trial().arrangement == Arrangement::broadcast,
     };
     if (kind_of(trial().dtype) == Float) {
       expected.conditioning = [this, order, k] { return conditioning()[order][k]; };
