@@ -25,12 +25,28 @@ Character first_character(std::string_view text) {
   return length > 0 ? Character{code, static_cast<std::size_t>(length)} : Character{bytes[0], 1, false};
 }
 
+/// Whether the character is one of the few, such as the Arabic number sign, that count as formatting but are drawn.
+bool is_visible_format(const utf8proc_property_t& character) {
+  return character.category == UTF8PROC_CATEGORY_CF && character.boundclass == UTF8PROC_BOUNDCLASS_PREPEND;
+}
+
 /// Whether a terminal would act on the character or might show nothing for it. That is so for controls, for formatting
-/// such as bidirectional overrides and zero-width characters, for line separators, and for unassigned codes.
+/// such as bidirectional overrides and zero-width characters, and for line separators.
 bool is_hidden(std::int32_t code) {
-  const utf8proc_category_t category = utf8proc_category(code);
-  return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_ZL ||
-         category == UTF8PROC_CATEGORY_ZP || category == UTF8PROC_CATEGORY_CN;
+  const utf8proc_property_t& character = *utf8proc_get_property(code);
+  switch (character.category) {
+    case UTF8PROC_CATEGORY_CC:
+    case UTF8PROC_CATEGORY_ZL:
+    case UTF8PROC_CATEGORY_ZP:
+      return true;
+    case UTF8PROC_CATEGORY_CF:
+      return !is_visible_format(character);
+    case UTF8PROC_CATEGORY_CN:
+      // These codes are reserved for invisible characters. Any other may be an emoji or a letter newer than utf8proc.
+      return code == 0x2065 || (code >= 0xE0000 && code <= 0xE0FFF);
+    default:
+      return false;
+  }
 }
 
 std::string with_escapes(std::string_view text, std::string_view backslash) {
@@ -53,7 +69,14 @@ std::string with_escapes(std::string_view text, std::string_view backslash) {
   return result;
 }
 
-std::size_t columns_of(std::int32_t code) { return static_cast<std::size_t>(utf8proc_charwidth(code)); }
+/// Terminals follow `wcwidth`, which differs from utf8proc for the spacing vowel signs of Indic scripts, and for the
+/// vowel and the final consonant of a decomposed Korean syllable.
+std::size_t columns_of(std::int32_t code) {
+  const utf8proc_property_t& character = *utf8proc_get_property(code);
+  if (character.category == UTF8PROC_CATEGORY_MC || is_visible_format(character)) return 1;
+  if (character.boundclass == UTF8PROC_BOUNDCLASS_V || character.boundclass == UTF8PROC_BOUNDCLASS_T) return 0;
+  return static_cast<std::size_t>(utf8proc_charwidth(code));
+}
 
 /// Levenshtein's distance, blind to the case of ASCII letters.
 std::size_t edit_distance(std::string_view a, std::string_view b) {

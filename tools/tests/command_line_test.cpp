@@ -67,12 +67,19 @@ TEST(CommandText, EscapesWhatATerminalWouldObey) {
             R"(\x9b \xc0\x9b \xed\xa0\x80 \xf4\x90\x80\x80 \xe2\x80)");
 }
 
+TEST(CommandText, LeavesVisibleCharactersAsTheyAre) {
+  // An emoji and an ideograph newer than Unicode 15.0, the Arabic end of a verse, and a heart with its emoji selector.
+  for (const char* text : {"\U0001fae9", "\U0002ebf0", "\u06dd", "\u2764\ufe0f"}) EXPECT_EQ(escaped(text), text);
+}
+
 TEST(CommandText, SizesAndWidths) {
   EXPECT_EQ(grouped(1002003), "1,002,003");
   EXPECT_EQ(byte_text(1023), "1023 B");
   EXPECT_EQ(byte_text((1 << 20) - 1), "1.0 MiB");
   EXPECT_EQ(byte_text(largest_u64), "16.0 EiB");
   EXPECT_EQ(display_width("e\xcc\x81重"), 3U);
+  EXPECT_EQ(display_width("\u092d\u093e\u0930"), 3U);  // Hindi, with a spacing vowel sign
+  EXPECT_EQ(display_width("\u1112\u1161\u11ab"), 2U);  // one Korean syllable, decomposed
   EXPECT_EQ(shortened("重重重重", 6), "重...");
 }
 
