@@ -82,6 +82,17 @@ class CheckLayers(unittest.TestCase):
             "src/platform/file.h:1: layer: kiln/shape.h belongs to core",
         )
 
+    def test_public_headers_include_only_the_layers_below_them(self) -> None:
+        self.check(
+            {
+                "include/kiln/files.h": including("kiln/softmax.h"),
+                "include/kiln/kiln.h": including("kiln/files.h", "kiln/shape.h"),
+                "include/kiln/shape.h": including("kiln/softmax.h"),
+                "include/kiln/softmax.h": "",
+            },
+            "include/kiln/shape.h:1: layer: kiln/softmax.h belongs to ops, which is not below core",
+        )
+
     def test_system_headers_and_libraries_stay_in_their_folders(self) -> None:
         self.check(
             {
