@@ -21,9 +21,9 @@
 // constants with `a.options()`; a result in f64 stands for the dtype under test.
 //
 // Each line becomes the test Example.add. It compares shapes, dtypes, values, gradients and gradients of gradients over
-// dtypes, layouts and sizes, with NaN and infinities, with fast kernels and with reference implementations. It checks
-// that results are independent and row-major, and that inputs are unchanged. Where libtorch refuses n = 0 or 1, Kiln
-// may too. trials.cpp has the selection, and compare.cpp the tolerances.
+// dtypes, layouts and sizes, with NaN and infinities, with optional kernels and with reference implementations. It
+// checks that results are independent and row-major, and that inputs are unchanged. Where libtorch refuses n = 0 or 1,
+// Kiln may too. trials.cpp has the selection, and compare.cpp the tolerances.
 #pragma once
 
 #include <ATen/ATen.h>

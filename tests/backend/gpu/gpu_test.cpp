@@ -1,4 +1,4 @@
-// Each primitive and fast kernel of a GPU, against the CPU.
+// Each primitive and optional kernel of a GPU, against the CPU.
 #include <algorithm>
 #include <array>
 #include <cmath>

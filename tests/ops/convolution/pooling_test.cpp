@@ -18,7 +18,7 @@
 namespace kiln::test {
 namespace {
 
-// f32 takes the fast kernel, and f64 the reference implementation.
+// f32 takes the optional kernel, and f64 the reference implementation.
 TEST(Pooling, ChoosesTheFirstLargestOrNaNAndNeverThePadding) {
   on_every_target([] {
     for (const DType dtype : {DType::f32, DType::f64}) {

@@ -1,4 +1,4 @@
-// The fast kernels of the softmaxes, the norms and attention against their references in f64, on outliers, huge and
+// The optional kernels of the softmaxes, the norms and attention against their references in f64, on outliers, huge and
 // tiny magnitudes, large means and exact zeros. Each output has a bound of its own, from the terms that it is made of.
 #include <gtest/gtest.h>
 
