@@ -3,14 +3,14 @@
 
 #include <cstddef>
 
-#include "backend/backend.h"
+#include "backend/cpu/cpu_backend.h"
 
 namespace kiln::detail::cpu {
 
 /// Runs `epilogue` in place as a pass of its own, unless it is null.
 inline void run_epilogue(const BoundProgram* epilogue, std::byte* out) {
   if (epilogue == nullptr) return;
-  backend_for(Device::cpu()).run(*epilogue, {out, row_major(epilogue->shape), epilogue->dtype()});
+  CpuBackend().run(*epilogue, {out, row_major(epilogue->shape), epilogue->dtype()});
 }
 
 }  // namespace kiln::detail::cpu
