@@ -85,20 +85,20 @@ struct TextFormatter : Base {
 }  // namespace kiln::detail
 
 // The lists of sizes are specialized one by one, so that they win over either library's formatter for ranges.
-#define KILN_DEFINE_FORMATTERS(library)                                                                       \
-  template <int Rank, kiln::Kind K>                                                                           \
-  struct library::formatter<kiln::Tensor<Rank, K>> : kiln::detail::TensorFormatter<library::format_error> {}; \
-  template <kiln::Kind K>                                                                                     \
-  struct library::formatter<kiln::detail::Element<K>>                                                         \
-      : kiln::detail::ElementFormatter<library::formatter<kiln::detail::Formatted<K>>> {};                    \
-  KILN_DEFINE_TEXT_FORMATTER(library, kiln::Shape)                                                            \
-  KILN_DEFINE_TEXT_FORMATTER(library, kiln::Strides)                                                          \
-  KILN_DEFINE_TEXT_FORMATTER(library, kiln::Axes)                                                             \
-  KILN_DEFINE_TEXT_FORMATTER(library, kiln::Indices)                                                          \
-  KILN_DEFINE_TEXT_FORMATTER(library, kiln::Kind)                                                             \
-  KILN_DEFINE_TEXT_FORMATTER(library, kiln::DType)                                                            \
-  KILN_DEFINE_TEXT_FORMATTER(library, kiln::Device)                                                           \
-  KILN_DEFINE_TEXT_FORMATTER(library, kiln::Scheme)                                                           \
+#define KILN_DEFINE_FORMATTERS(library)                                                    \
+  template <kiln::detail::TensorHandle T>                                                  \
+  struct library::formatter<T> : kiln::detail::TensorFormatter<library::format_error> {};  \
+  template <kiln::Kind K>                                                                  \
+  struct library::formatter<kiln::detail::Element<K>>                                      \
+      : kiln::detail::ElementFormatter<library::formatter<kiln::detail::Formatted<K>>> {}; \
+  KILN_DEFINE_TEXT_FORMATTER(library, kiln::Shape)                                         \
+  KILN_DEFINE_TEXT_FORMATTER(library, kiln::Strides)                                       \
+  KILN_DEFINE_TEXT_FORMATTER(library, kiln::Axes)                                          \
+  KILN_DEFINE_TEXT_FORMATTER(library, kiln::Indices)                                       \
+  KILN_DEFINE_TEXT_FORMATTER(library, kiln::Kind)                                          \
+  KILN_DEFINE_TEXT_FORMATTER(library, kiln::DType)                                         \
+  KILN_DEFINE_TEXT_FORMATTER(library, kiln::Device)                                        \
+  KILN_DEFINE_TEXT_FORMATTER(library, kiln::Scheme)                                        \
   KILN_DEFINE_TEXT_FORMATTER(library, kiln::ShapePattern)
 
 #define KILN_DEFINE_TEXT_FORMATTER(library, Type) \

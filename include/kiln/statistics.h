@@ -14,6 +14,12 @@
 #include "kiln/tensor.h"
 
 namespace kiln {
+namespace detail {
+
+inline constexpr char fweights_name[] = "cov: fweights";
+inline constexpr char aweights_name[] = "cov: aweights";
+
+}  // namespace detail
 
 struct VarianceOptions {
   detail::NamedOnly named = {};
@@ -32,9 +38,9 @@ struct CovarianceOptions {
   /// The sums of products are divided by the number of observations less this.
   double correction = 1;
   /// How many times each observation was made. By default, once.
-  detail::TensorField<1, Int> fweights = {};
+  detail::TensorField<detail::fweights_name, 1, Int> fweights = {};
   /// The importance of each observation. By default they are equal.
-  detail::TensorField<1> aweights = {};
+  detail::TensorField<detail::aweights_name, 1> aweights = {};
 };
 
 namespace detail {

@@ -13,6 +13,11 @@
 #include "kiln/tensor.h"
 
 namespace kiln {
+namespace detail {
+
+inline constexpr char deform_mask_name[] = "deform_conv2d: mask";
+
+}  // namespace detail
 
 /// How a value between pixels is found.
 enum class Interpolation : std::uint8_t {
@@ -82,7 +87,7 @@ struct DeformConv2dOptions {
   /// The input channels fall into this many runs, each with its own offsets and mask.
   std::int64_t offset_groups = 1;
   /// A factor for each sample, [batch, offset_groups * kernel height * kernel width, out height, out width].
-  detail::TensorField<dynamic> mask = {};
+  detail::TensorField<detail::deform_mask_name, dynamic> mask = {};
 };
 
 namespace detail {

@@ -132,7 +132,14 @@ TEST_F(AnyTensorErrors, LayersOnFloats) {
   EXPECT_ERROR(TypeError, "deform_conv2d: ", deform_conv2d(images, images, images, ints));
   EXPECT_ERROR(TypeError, "nms: ", nms(int_matrix, row, 0.5));
   EXPECT_ERROR(TypeError, "nms: ", nms(matrix, ints, 0.5));
-  EXPECT_ERROR(TypeError, "as: ", cov(matrix, {.fweights = row}));
+}
+
+TEST_F(AnyTensorErrors, TensorsAmongOptions) {
+  EXPECT_ERROR(TypeError, "cov: fweights: [4] of f32: the tensor is Float, but must be Int",
+               cov(matrix, {.fweights = row}));
+  EXPECT_ERROR(TypeError, "cov: aweights: ", cov(matrix, {.aweights = ints}));
+  EXPECT_ERROR(ShapeError, "cov: aweights: [4, 4]: ", cov(matrix, {.aweights = matrix}));
+  EXPECT_ERROR(TypeError, "deform_conv2d: mask: ", deform_conv2d(images, images, images, {.mask = bools}));
 }
 
 TEST_F(AnyTensorErrors, UsersFunctions) {

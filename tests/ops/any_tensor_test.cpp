@@ -1,5 +1,6 @@
 // Every operation gives the same bits for an AnyTensor as for a typed tensor. The refusals are in
 // any_tensor_errors_test.cpp.
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <array>
@@ -10,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "kiln/format.h"
 #include "kiln/kiln.h"
 #include "support/expect.h"
 
@@ -228,6 +230,13 @@ TEST_F(AnyTensorResults, Reductions) {
   EXPECT_SAME_1(cov(x), matrix);
   expect_identical(cov(matrix, {.fweights = AnyTensor(order), .aweights = AnyTensor(row)}),
                    cov(matrix, {.fweights = {2, 0, 3, 1}, .aweights = row}));
+}
+
+TEST_F(AnyTensorResults, ATensorAmongOptionsIsAnOperandLikeAnyOther) {
+  const CovarianceOptions options = {.fweights = AnyTensor(order), .aweights = row};
+  expect_identical(cumsum(options.aweights, 0), cumsum(row, 0));
+  expect_identical(take(row, 0, options.fweights), take(row, 0, order));
+  EXPECT_EQ(fmt::format("{}", options.aweights), to_string(row));
 }
 
 TEST_F(AnyTensorResults, ScansAndSorting) {
