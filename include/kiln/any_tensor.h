@@ -110,6 +110,10 @@ class Tensor<dynamic, detail::dynamic_kind> {
   [[nodiscard]] AnyTensor reshape(const Shape& sizes) const;
   [[nodiscard]] AnyTensor view(const Shape& sizes) const;
   [[nodiscard]] AnyTensor flatten(std::int64_t first = 0, std::int64_t last = -1) const;
+  template <int First, int Last = -1>
+  [[nodiscard]] AnyTensor flatten() const {
+    return flatten(First, Last);
+  }
   [[nodiscard]] AnyTensor squeeze(std::int64_t axis) const;
   [[nodiscard]] AnyTensor unsqueeze(std::int64_t axis) const;
   [[nodiscard]] AnyTensor transpose() const;

@@ -239,6 +239,11 @@ TEST_F(AnyTensorResults, ATensorAmongOptionsIsAnOperandLikeAnyOther) {
   EXPECT_EQ(fmt::format("{}", options.aweights), to_string(row));
 }
 
+TEST_F(AnyTensorResults, FlatteningOfAxesThatAreTemplateArguments) {
+  EXPECT_SAME_1(x.template flatten<1>(), signals);
+  EXPECT_SAME_1((x.template flatten<0, -2>()), signals);
+}
+
 TEST_F(AnyTensorResults, ScansAndSorting) {
   EXPECT_SAME_1(cumsum(x, 1), matrix);
   EXPECT_SAME_1(cumprod(x, 1), matrix);
