@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "autodiff/graph.h"
+#include "backend/op_info.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
@@ -118,6 +119,18 @@ constexpr std::array<Derivative, 2> derivatives[] = {
 };
 
 #undef KILN_DERIVATIVE
+
+/// Whether the text `formula` suits the gradient of an operand of `op`, where the first operand is 0.
+consteval bool is_complete(Op op, int operand, std::string_view formula) {
+  const bool is_differentiable = needs_body(op, Float) && !is_comparison(op) && op != Op::where;
+  if (!is_differentiable || operand >= arity(op)) return formula == "{}";
+  return formula != "{}" && (arity(op) == 2 || (values_named_in(formula) & Derivative::b) == 0);
+}
+
+#define KILN_OP(op, name, arity, types, cost, of_a, of_b)                       \
+  static_assert(is_complete(Op::op, 0, #of_a) && is_complete(Op::op, 1, #of_b), \
+                "the row of " name " needs one gradient for each Float operand, written in its own operands");
+#include "kiln/detail/op_table.def"
 
 }  // namespace
 }  // namespace formulas
