@@ -60,8 +60,8 @@ T* first_element(const Array& array) {
 inline constexpr std::int64_t max_apply = 2048;
 
 /// Callers have checked all arguments, no kernel is given an empty result, and a plain pointer is to row-major
-/// elements. No result depends on the number of threads, or on how an input was computed. Each kernel that is added
-/// here also needs its event in traced_backend.cpp.
+/// elements. No result depends on the number of threads, or on how an input was computed. Every kernel is pure
+/// virtual, so that neither a back end nor the tracer in traced_backend.cpp compiles without it.
 class Backend {
  public:
   /// Whether the device computes in f64. Some OpenCL devices do not.
@@ -134,68 +134,68 @@ class Backend {
   // reference implementation for any other. Arrays are row-major unless a comment says otherwise.
 
   virtual bool supports(const Softmax& /*problem*/) const { return false; }
-  virtual void softmax(const Softmax& problem, const Array& x, float* out);
-  virtual void softmax_backward(const Softmax& problem, const Array& result, const Array& gradient, float* out);
+  virtual void softmax(const Softmax& problem, const Array& x, float* out) = 0;
+  virtual void softmax_backward(const Softmax& problem, const Array& result, const Array& gradient, float* out) = 0;
 
   virtual bool supports(const Normalization& /*problem*/) const { return false; }
   /// `weight` and `bias` may be absent. It also writes the statistics of each set, unless that pointer is null.
   virtual void normalization(const Normalization& problem, const Array& x, const Array& weight, const Array& bias,
-                             SetStatistics* statistics, float* out);
+                             SetStatistics* statistics, float* out) = 0;
   virtual void normalization_backward(const Normalization& problem, const Array& x, const Array& weight,
                                       const SetStatistics* statistics, const Array& gradient,
-                                      const NormalizationGradients& out);
+                                      const NormalizationGradients& out) = 0;
 
   /// Asks for the kernel that computes `wanted` from the other two parts. In all three, a term with a factor of zero,
   /// such as padding or a masked weight, is zero even if its other factor is infinite or NaN. An `epilogue` is as for
   /// `matmul`.
   virtual bool supports(const Convolution& /*problem*/, Convolution::Part /*wanted*/) const { return false; }
   virtual void convolution(const Convolution& problem, const Array& input, const Array& weight,
-                           const BoundProgram* epilogue, const Array& out);
+                           const BoundProgram* epilogue, const Array& out) = 0;
   /// This is also the transposed convolution.
   virtual void convolution_backward_input(const Convolution& problem, const Array& gradient, const Array& weight,
-                                          const BoundProgram* epilogue, const Array& out);
+                                          const BoundProgram* epilogue, const Array& out) = 0;
   virtual void convolution_backward_weight(const Convolution& problem, const Array& input, const Array& gradient,
-                                           const BoundProgram* epilogue, const Array& out);
+                                           const BoundProgram* epilogue, const Array& out) = 0;
 
   virtual bool supports(const MaxPool& /*problem*/) const { return false; }
   /// Writes the first largest element or NaN of each window and, unless `indices` is null, its row-major index in its
   /// plane.
-  virtual void max_pool(const MaxPool& problem, const Array& x, float* out, std::int32_t* indices);
+  virtual void max_pool(const MaxPool& problem, const Array& x, float* out, std::int32_t* indices) = 0;
   /// Writes planes of zeros, with each element of `gradient` added at its index.
-  virtual void max_pool_backward(const MaxPool& problem, const Array& gradient, const Array& indices, float* out);
+  virtual void max_pool_backward(const MaxPool& problem, const Array& gradient, const Array& indices, float* out) = 0;
 
   virtual bool supports(const Resize& /*problem*/) const { return false; }
-  virtual void resize(const Resize& problem, const Array& x, float* out);
+  virtual void resize(const Resize& problem, const Array& x, float* out) = 0;
 
   virtual bool supports(const AttentionSettings& /*problem*/) const { return false; }
   /// `statistics`, unless null, receives two numbers for each query, which the backward pass needs. Neither kernel
   /// needs memory for all the scores.
   virtual void attention(const AttentionSettings& problem, const AttentionArrays& operands, std::byte* statistics,
-                         std::byte* out);
+                         std::byte* out) = 0;
   /// `gradient` has any strides.
   virtual void attention_backward(const AttentionSettings& problem, const AttentionArrays& operands,
                                   const Array& result, const std::byte* statistics, const Array& gradient,
-                                  const AttentionGradients& out);
+                                  const AttentionGradients& out) = 0;
 
   virtual bool supports(const Rope& /*problem*/) const { return false; }
   /// `x` needs only contiguous rows. The two tables have one layout, which broadcasts to an entry for each pair of `x`.
-  virtual void rope(const Rope& problem, const Array& x, const Array& cosines, const Array& sines, float* out);
+  virtual void rope(const Rope& problem, const Array& x, const Array& cosines, const Array& sines, float* out) = 0;
 
   virtual bool supports(const QuantizedMatmul& /*problem*/) const { return false; }
   /// Multiplies `x`, which is [rows, depth] and needs only contiguous rows, by the transpose of `weight`. Each group of
   /// `x` is first rounded to int8, except for its outliers, which are multiplied in f32. An `epilogue` is as for
   /// `matmul`.
-  virtual void quantized_matmul(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out);
+  virtual void quantized_matmul(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out) = 0;
 
   // The kernels that are launched only on the CPU.
 
   /// `run` for a single operation, not a cast, on up to `max_apply` elements of `dtype`, without the cost of a program.
   /// On a GPU a launch costs more than a program does, so even tiny operations are fused there.
-  virtual void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out);
+  virtual void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out) = 0;
 
   /// Quantizes `values`, which fill whole blocks of `format`, and leaves `out` unfinished unless the status is `done`.
   /// The bytes of GGUF's blocks are fixed to the last bit, so the CPU makes them for every device.
-  virtual EncodeStatus encode(const SchemeFormat& format, std::span<const float> values, std::byte* out);
+  virtual EncodeStatus encode(const SchemeFormat& format, std::span<const float> values, std::byte* out) = 0;
 
  protected:
   Backend() = default;

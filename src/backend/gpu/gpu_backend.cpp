@@ -52,4 +52,8 @@ void GpuBackend::wait() noexcept {
   }
 }
 
+void GpuBackend::throw_no_kernel(const char* name) const {
+  fail<DeviceError>("{}: {} has no such kernel", name, to_string(device_));
+}
+
 }  // namespace kiln::detail::gpu

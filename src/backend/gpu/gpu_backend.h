@@ -69,10 +69,32 @@ class GpuBackend final : public Backend {
   void convolution_backward_weight(const Convolution& problem, const Array& input, const Array& gradient,
                                    const BoundProgram* epilogue, const Array& out) override;
 
+  // A GPU has none of these kernels, so no operation calls them.
+  void max_pool(const MaxPool&, const Array&, float*, std::int32_t*) override { throw_no_kernel("max_pool"); }
+  void max_pool_backward(const MaxPool&, const Array&, const Array&, float*) override {
+    throw_no_kernel("max_pool_backward");
+  }
+  void resize(const Resize&, const Array&, float*) override { throw_no_kernel("resize"); }
+  void attention(const AttentionSettings&, const AttentionArrays&, std::byte*, std::byte*) override {
+    throw_no_kernel("attention");
+  }
+  void attention_backward(const AttentionSettings&, const AttentionArrays&, const Array&, const std::byte*,
+                          const Array&, const AttentionGradients&) override {
+    throw_no_kernel("attention_backward");
+  }
+  void rope(const Rope&, const Array&, const Array&, const Array&, float*) override { throw_no_kernel("rope"); }
+  void quantized_matmul(const Array&, const Array&, const BoundProgram*, std::byte*) override {
+    throw_no_kernel("quantized_matmul");
+  }
+  void apply(Op, DType, const Shape&, std::span<const Dense>, std::byte*) override { throw_no_kernel("apply"); }
+  EncodeStatus encode(const SchemeFormat&, std::span<const float>, std::byte*) override { throw_no_kernel("encode"); }
+
   /// Runs a product's epilogue in place, unless it is null.
   void run_epilogue(const BoundProgram* epilogue, std::byte* out);
 
  private:
+  [[noreturn]] void throw_no_kernel(const char* name) const;
+
   /// Whether the gather or scatter that was just launched is known by now to have met a bad index.
   bool has_met_bad_index() { return is_synchronous() && index_checks_.take_own_error(); }
 
