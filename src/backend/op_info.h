@@ -1,6 +1,7 @@
-// The properties of each element-wise operation, from its row in kiln/detail/op_table.def.
+// The properties of each element-wise operation, from its row in kiln/detail/op_table.def, and of each reduction.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -39,5 +40,15 @@ constexpr bool takes(Op op, Kind kind) { return (info_of(op).types & kind_bit(ki
 /// Whether each back end must have a body for `op` on elements of `kind`. Loads, constants and casts need none, since
 /// a back end treats them apart.
 constexpr bool needs_body(Op op, Kind kind) { return arity(op) > 0 && op != Op::cast && takes(op, kind); }
+
+constexpr const char* name_of(ReduceOp reduction) {
+  constexpr std::array names = {"sum", "mean", "prod", "max", "min", "any", "all", "argmax", "argmin"};
+  return names[static_cast<std::size_t>(reduction)];
+}
+
+/// Whether the results are i64 indices rather than values.
+constexpr bool gives_indices(ReduceOp reduction) {
+  return reduction == ReduceOp::argmax || reduction == ReduceOp::argmin;
+}
 
 }  // namespace kiln::detail

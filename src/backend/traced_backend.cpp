@@ -1,6 +1,5 @@
 // Wraps a back end to write a trace event around each of its kernels. A kernel's arguments have been evaluated before
 // it is called, so events do not nest.
-#include <array>
 #include <map>
 #include <mutex>
 
@@ -10,14 +9,7 @@
 namespace kiln::detail {
 namespace {
 
-const char* traced_name(ReduceOp reduction) {
-  constexpr std::array names = {"sum", "mean", "prod", "max", "min", "any", "all", "argmax", "argmin"};
-  return names[static_cast<std::size_t>(reduction)];
-}
-
-DType reduced_dtype(ReduceOp reduction, DType dtype) {
-  return reduction == ReduceOp::argmax || reduction == ReduceOp::argmin ? DType::i64 : dtype;
-}
+DType reduced_dtype(ReduceOp reduction, DType dtype) { return gives_indices(reduction) ? DType::i64 : dtype; }
 
 /// `epilogue` may be null.
 KernelDescription describe_product(const char* name, const Array& a, const Array& b, const Shape& shape,
@@ -61,7 +53,7 @@ class TracedBackend final : public Backend {
   }
 
   void reduce(ReduceOp reduction, const BoundProgram& program, const ReductionDims& dims, std::byte* out) override {
-    const TraceEvent event(KernelDescription(traced_name(reduction))
+    const TraceEvent event(KernelDescription(name_of(reduction))
                                .output(reduced_dtype(reduction, program.dtype()), {dims.outer, 1, dims.inner})
                                .fused(program));
     inner_.reduce(reduction, program, dims, out);
@@ -82,7 +74,7 @@ class TracedBackend final : public Backend {
   void scan(ReduceOp reduction, DType dtype, const std::byte* values, const std::byte* factors,
             const ReductionDims& dims, std::byte* out) override {
     const Shape shape = {dims.outer, dims.length, dims.inner};
-    const TraceEvent event(KernelDescription(std::string("running ") + traced_name(reduction))
+    const TraceEvent event(KernelDescription(std::string("running ") + name_of(reduction))
                                .input(dtype, shape)
                                .output(reduced_dtype(reduction, dtype), shape));
     inner_.scan(reduction, dtype, values, factors, dims, out);

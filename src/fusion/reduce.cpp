@@ -38,7 +38,6 @@ AnyTensor reduced(ReduceOp reduction, const AnyTensor& x, const Axes& axes, DTyp
   note_read(x);
   const View& view = view_of(x);
   const Layout& layout = view.layout;
-  const bool gives_indices = reduction == ReduceOp::argmax || reduction == ReduceOp::argmin;
   const auto is_reduced = [&](std::int64_t axis) { return std::find(axes.begin(), axes.end(), axis) != axes.end(); };
 
   // The kept axes that vary faster in memory than every reduced axis become `inner`, and the others `outer`.
@@ -54,12 +53,13 @@ AnyTensor reduced(ReduceOp reduction, const AnyTensor& x, const Axes& axes, DTyp
   for (const std::int64_t* axis = by_speed.begin(); axis != inner; ++axis) {
     if (!is_reduced(*axis)) append_axis(*axis, dims.outer);
   }
-  for (const std::int64_t axis : gives_indices ? axes : by_speed) {
+  for (const std::int64_t axis : gives_indices(reduction) ? axes : by_speed) {
     if (is_reduced(axis)) append_axis(axis, dims.length);
   }
   for (const std::int64_t* axis = inner; axis != by_speed.end(); ++axis) append_axis(*axis, dims.inner);
 
-  const AnyTensor reduced = allocated({dims.outer * dims.inner}, gives_indices ? DType::i64 : dtype, x.device());
+  const AnyTensor reduced =
+      allocated({dims.outer * dims.inner}, gives_indices(reduction) ? DType::i64 : dtype, x.device());
   // A product has to be written out anyway, and then what follows it is cheapest as its epilogue.
   const Argument argument = Argument::of(view, contents_for_call(view), permuted(layout, order));
   if (ends_a_product(*argument.block)) argument.block->data();

@@ -69,7 +69,7 @@ void define_integer_reader(Launch& launch, std::string_view name, const Quantiza
 void declare_reader(Launch& launch, std::string_view name, const Array& array, DType dtype) {
   const auto named = [&](const char* part) { return launch.name("{}_{}", name, part); };
   if (array.dtype != DType::qfloat) {
-    launch.pointer(type_name(dtype), named("first"), first_of(array)).header("#define {0}(p) {0}_first[p]", name);
+    launch.pointer(type_name(dtype), named("first"), first_element(array)).header("#define {0}(p) {0}_first[p]", name);
     return;
   }
   launch.pointer("u8", named("bytes"), array.memory).integer(named("offset"), array.layout.offset);

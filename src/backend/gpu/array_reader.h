@@ -15,9 +15,4 @@ void declare_reader(Launch& launch, std::string_view name, const Array& array, D
 /// Adds to `key` all the properties of `array` that the text of its reader depends on.
 void add_reader_to_key(ProgramKey& key, const Array& array);
 
-/// The address of the element whose indices are all zero.
-inline std::byte* first_of(const Array& array) {
-  return array.memory + array.layout.offset * element_size(array.dtype);
-}
-
 }  // namespace kiln::detail::gpu

@@ -43,7 +43,7 @@ void declare_indices(Launch& launch, const IndexArray& indices, const Layout& se
     return -1;
   }})");
   launch.define("resolved(index)", "resolve(index, axis_size, wrap, flag)");
-  launch.pointer("i64", "indices", first_of(indices.array)).pointer("u8", "flag", flag);
+  launch.pointer("i64", "indices", first_element(indices.array)).pointer("u8", "flag", flag);
   launch.integer("axis_size", size).integer("wrap", indices.from_end ? size : 0);
 }
 
@@ -142,7 +142,9 @@ void launch_scatter(GpuBackend& backend, std::optional<Op> combine, const Array&
   const std::int64_t length = index_layout.shape[axis];
   Launch launch(backend);
   declare_combination(launch, combine, out.dtype);
-  launch.pointer("T", "values", first_of(values)).pointer("T", "out", first_of(out)).integer("lane_length", length);
+  launch.pointer("T", "values", first_element(values))
+      .pointer("T", "out", first_element(out))
+      .integer("lane_length", length);
   launch.integer("value_stride", values.layout.strides[axis]).integer("out_stride", out.layout.strides[axis]);
 
   if (length <= longest_short_lane) {

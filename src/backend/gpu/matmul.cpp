@@ -91,7 +91,7 @@ class EvenOperand {
       const std::int64_t length = array_.layout.shape[along];
       const std::int64_t line_stride = array_.layout.shape[across] == 1 ? length : stride(across);
       if ((length == 1 || stride(along) == 1) && line_stride >= length && matrix_stride() >= 0) {
-        return Gemm::Operand{first_of(array_), transposed, line_stride, matrix_stride()};
+        return Gemm::Operand{first_element(array_), transposed, line_stride, matrix_stride()};
       }
     }
     return std::nullopt;

@@ -16,7 +16,7 @@ Access access_for(const Array& array, const ProgramKernel& kernel) {
   if (!array.layout.is_contiguous()) return array.layout.distinct_count() == 1 ? Access::scalar : Access::strided;
   if (kernel.width == 1 || !kernel.is_aligned || array.dtype == DType::qfloat) return Access::contiguous;
   const auto bytes = static_cast<std::uintptr_t>(kernel.width * element_size(array.dtype));
-  return reinterpret_cast<std::uintptr_t>(first_of(array)) % bytes == 0 ? Access::vector : Access::contiguous;
+  return reinterpret_cast<std::uintptr_t>(first_element(array)) % bytes == 0 ? Access::vector : Access::contiguous;
 }
 
 ProgramKey key_for(const BoundProgram& program, std::optional<ReduceOp> reduction, const Addressing& addressing) {
@@ -62,7 +62,7 @@ Launch bind_program(GpuBackend& backend, const BoundProgram& program, const Prog
     if (op == Op::constant) launch.element(dtype, launch.name("scalar{}", i), program.scalars[i]);
   }
   for (std::size_t i = program.inputs.size(); i < arrays.size(); ++i) {
-    launch.pointer(type_name(arrays[i].dtype), launch.name("out{}", i), first_of(arrays[i]));
+    launch.pointer(type_name(arrays[i].dtype), launch.name("out{}", i), first_element(arrays[i]));
   }
   return launch;
 }

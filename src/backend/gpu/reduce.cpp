@@ -48,8 +48,6 @@ FUNCTION Partial combined(Partial a, Partial b) {
 #define PARTIAL(value, k, at) partial_of(value, has_earlier ? earlier[at] : k)
 #define WRITE(partial) indices[task] = partial.index; if (pieces > 1) values[task] = partial.value)";
 
-bool gives_indices(ReduceOp reduction) { return reduction == ReduceOp::argmax || reduction == ReduceOp::argmin; }
-
 void declare_reduction(Launch& launch, ReduceOp reduction, DType dtype) {
   if (gives_indices(reduction)) {
     launch.define("COMBINATION", reduction == ReduceOp::argmax ? "a > b" : "a < b").header("{}", index_reduction);

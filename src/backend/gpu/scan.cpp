@@ -64,7 +64,7 @@ constexpr std::string_view nonzero_kernel = R"(
 
 void GpuBackend::scan(ReduceOp reduction, DType dtype, const std::byte* values, const std::byte* factors,
                       const ReductionDims& dims, std::byte* out) {
-  const bool gives_indices = reduction == ReduceOp::argmax || reduction == ReduceOp::argmin;
+  const bool has_indices = gives_indices(reduction);
   const std::int64_t chains = dims.outer * dims.inner;
   const bool is_cut = reduction != ReduceOp::prod && factors == nullptr && chains < 4096 && dims.length > 256;
   const auto piece_length = is_cut ? static_cast<std::int64_t>(std::sqrt(dims.length)) : dims.length;
@@ -73,17 +73,17 @@ void GpuBackend::scan(ReduceOp reduction, DType dtype, const std::byte* values, 
   const Memory totals = is_cut ? allocate(chains * pieces * state_bytes) : Memory();
 
   const char* total =
-      gives_indices ? type_name(dtype) : (dtype == DType::f32 ? "wide" : (dtype == DType::f64 ? "f64" : "u64"));
+      has_indices ? type_name(dtype) : (dtype == DType::f32 ? "wide" : (dtype == DType::f64 ? "f64" : "u64"));
   const auto begin = [&](Launch& launch) -> Launch& {
     launch.define("TOTAL", total)
-        .define("GIVES_INDICES", gives_indices ? 1 : 0)
+        .define("GIVES_INDICES", has_indices ? 1 : 0)
         .define("BEATS", reduction == ReduceOp::argmax ? ">=" : "<=");
     launch.define("OPERATOR", reduction == ReduceOp::prod ? "*" : "+").header("{}", scan_state);
     return launch.pointer("State", "totals", totals.data()).integer("inner", dims.inner).integer("pieces", pieces);
   };
   const auto run_pieces = [&](bool totals_only) {
     Launch launch(*this);
-    begin(launch).define("RESULT", type_name(gives_indices ? DType::i64 : dtype));
+    begin(launch).define("RESULT", type_name(has_indices ? DType::i64 : dtype));
     launch.pointer(type_name(dtype), "values", values).pointer("RESULT", "out", out);
     launch.pointer(type_name(dtype), "factors", factors).integer("has_factors", factors != nullptr ? 1 : 0);
     launch.integer("axis_length", dims.length).integer("piece_length", piece_length);
@@ -99,7 +99,7 @@ void GpuBackend::scan(ReduceOp reduction, DType dtype, const std::byte* values, 
   run_pieces(false);
   const std::int64_t count = chains * dims.length;
   index_checks_.propagate({{values, count, dtype}, {factors, count, dtype}},
-                          {out, count, gives_indices ? DType::i64 : dtype});
+                          {out, count, has_indices ? DType::i64 : dtype});
 }
 
 // The size of the result has to come to the host, and that read reports a mask that comes from a bad index.

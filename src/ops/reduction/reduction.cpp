@@ -2,10 +2,10 @@
 #include "kiln/reduction.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 
 #include "autodiff/graph.h"
+#include "backend/op_info.h"
 #include "fusion/fusion.h"
 #include "ops/checks.h"
 #include "ops/elementwise/non_finite.h"
@@ -13,11 +13,6 @@
 
 namespace kiln::detail {
 namespace {
-
-const char* name_of(ReduceOp reduction) {
-  constexpr std::array names = {"sum", "mean", "prod", "max", "min", "any", "all", "argmax", "argmin"};
-  return names[static_cast<std::size_t>(reduction)];
-}
 
 /// The shapes that reducing some axes involves.
 struct Reducing {
@@ -54,7 +49,7 @@ DType accumulator_dtype(ReduceOp reduction, DType dtype) {
 }
 
 DType result_dtype(ReduceOp reduction, DType dtype) {
-  if (reduction == ReduceOp::argmax || reduction == ReduceOp::argmin) return DType::i64;
+  if (gives_indices(reduction)) return DType::i64;
   return kind_of(dtype) != Float && (reduction == ReduceOp::sum || reduction == ReduceOp::prod)
              ? accumulator_dtype(reduction, dtype)
              : dtype;

@@ -87,7 +87,7 @@ void CpuBackend::run(const BoundProgram& program, const Array& out) {
   if (std::none_of(program.inputs.begin(), program.inputs.end(), is_transposed)) {
     run_in_order(program, out);
   } else if (program.code.size() == 1 && out.layout.is_contiguous()) {
-    copy_transposed(program.inputs[0], out.memory + out.layout.offset * element_size(out.dtype));
+    copy_transposed(program.inputs[0], first_element(out));
   } else {
     run_by_slabs(program, out);
   }

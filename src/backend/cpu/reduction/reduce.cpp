@@ -125,7 +125,7 @@ void reduce_wide_groups(const ReduceKernels& kernels, const BoundLoop& loop, con
 void CpuBackend::reduce(ReduceOp reduction, const BoundProgram& program, const ReductionDims& dims, std::byte* out) {
   const BoundLoop loop(program);
   const DType dtype = program.dtype();
-  if (reduction == ReduceOp::argmax || reduction == ReduceOp::argmin) {
+  if (gives_indices(reduction)) {
     arg_reduce(reduction == ReduceOp::argmax, dtype, loop, dims, out);
     return;
   }
