@@ -102,7 +102,7 @@ BoundLoop::BoundLoop(const BoundProgram& program, bool streams)
   for (std::size_t i = 0; i < inputs; ++i) accesses[i] = bind_input(*this, program.inputs[i], program.code.size() == 1);
   for (const Instruction& instruction : program.code.instructions) {
     if (instruction.op != Op::constant) continue;
-    // A walk can also write, which the loop never does to a scalar.
+    // A `StridedView` can also write, which the loop never does to a scalar.
     auto* scalar = const_cast<std::byte*>(program.scalars[instruction.operands[0]].bytes);
     operands.emplace_back(scalar, element_size(instruction.dtype), count);
   }

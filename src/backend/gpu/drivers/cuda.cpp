@@ -50,16 +50,16 @@ void check_cuda(const char* call, CUresult result) {
 }
 
 /// Makes a context current for a scope, and then gives the thread back the one that it had.
-class ContextScope {
+class CudaContextScope {
  public:
   /// If it fails, as it does while the process exits, so will the calls within it.
-  explicit ContextScope(CUcontext context) : is_pushed_(cuda().push_context(context) == CUDA_SUCCESS) {}
-  ~ContextScope() {
+  explicit CudaContextScope(CUcontext context) : is_pushed_(cuda().push_context(context) == CUDA_SUCCESS) {}
+  ~CudaContextScope() {
     CUcontext popped = nullptr;
     if (is_pushed_) cuda().pop_context(&popped);
   }
-  ContextScope(const ContextScope&) = delete;
-  ContextScope& operator=(const ContextScope&) = delete;
+  CudaContextScope(const CudaContextScope&) = delete;
+  CudaContextScope& operator=(const CudaContextScope&) = delete;
 
  private:
   bool is_pushed_;
@@ -87,7 +87,7 @@ class CudaDriver final : public Driver {
   bool multiplies_batches() const override { return true; }
 
   std::byte* allocate(std::int64_t bytes) override {
-    const ContextScope scope(context_);
+    const CudaContextScope scope(context_);
     CUdeviceptr address = 0;
     const CUresult result = cuda().allocate(&address, static_cast<std::size_t>(bytes));
     if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
@@ -96,7 +96,7 @@ class CudaDriver final : public Driver {
   }
 
   void release(std::byte* address) noexcept override {
-    const ContextScope scope(context_);
+    const CudaContextScope scope(context_);
     cuda().synchronize();
     cuda().release(device_pointer(address));
   }
@@ -104,17 +104,17 @@ class CudaDriver final : public Driver {
   BufferOffset buffer_of(const std::byte* address) override { return {device_pointer(address), 0}; }
 
   void upload(const std::byte* host, std::int64_t bytes, std::byte* to) override {
-    const ContextScope scope(context_);
+    const CudaContextScope scope(context_);
     check_cuda("cuMemcpyHtoD", cuda().upload(device_pointer(to), host, static_cast<std::size_t>(bytes)));
   }
 
   void download(const std::byte* from, std::int64_t bytes, std::byte* host) override {
-    const ContextScope scope(context_);
+    const CudaContextScope scope(context_);
     check_cuda("cuMemcpyDtoH", cuda().download(host, device_pointer(from), static_cast<std::size_t>(bytes)));
   }
 
   void synchronize() override {
-    const ContextScope scope(context_);
+    const CudaContextScope scope(context_);
     check_cuda("cuCtxSynchronize", cuda().synchronize());
   }
 
@@ -134,7 +134,7 @@ class CudaDriver final : public Driver {
     PoolVector<void*> addresses;
     addresses.reserve(arguments.size());
     for (const std::uint64_t& argument : arguments) addresses.push_back(const_cast<std::uint64_t*>(&argument));
-    const ContextScope scope(context_);
+    const CudaContextScope scope(context_);
     check_cuda("cuLaunchKernel", cuda().launch(static_cast<CUfunction>(kernel), static_cast<unsigned>(groups), 1, 1,
                                                group_size, 1, 1, 0, nullptr, addresses.data(), nullptr));
   }
@@ -142,7 +142,7 @@ class CudaDriver final : public Driver {
   // A product may be several kernels that share the workspace, so those of two threads must not mix.
   void multiply(const Gemm& gemm) override {
     const std::lock_guard lock(products_mutex_);
-    const ContextScope scope(context_);
+    const CudaContextScope scope(context_);
     if (workspace_ == nullptr) workspace_ = allocate(CublasProducts::workspace_bytes);
     if (workspace_ == nullptr) fail<MemoryError>("CUDA: no memory for the workspace of cuBLASLt");
     if (!products_) products_.emplace(workspace_);
@@ -151,7 +151,7 @@ class CudaDriver final : public Driver {
 
  private:
   CUresult load_into(const std::string& binary, CUfunction& function) const {
-    const ContextScope scope(context_);
+    const CudaContextScope scope(context_);
     CUmodule module = nullptr;
     const CUresult result = cuda().load_module(&module, binary.c_str());
     return result != CUDA_SUCCESS ? result : cuda().get_function(&function, module, kernel_name);

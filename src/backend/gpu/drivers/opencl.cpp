@@ -204,9 +204,9 @@ class OpenClDriver final : public Driver {
     const auto size = [](std::int64_t value) { return static_cast<std::size_t>(value); };
     const auto order = [](const Gemm::Operand& x) { return x.transposed ? CLBlastTransposeYes : CLBlastTransposeNo; };
     const std::size_t element = size(element_size(gemm.dtype));
-    const BufferOffset a = find(gemm.a.first);
-    const BufferOffset b = find(gemm.b.first);
-    const BufferOffset c = find(gemm.out);
+    const BufferPosition a = find(gemm.a.first);
+    const BufferPosition b = find(gemm.b.first);
+    const BufferPosition c = find(gemm.out);
     const auto call = [&](auto* function) {
       return function(CLBlastLayoutRowMajor, order(gemm.a), order(gemm.b), size(gemm.rows), size(gemm.columns),
                       size(gemm.depth), 1, a.handle, a.offset / element, size(gemm.a.line_stride), b.handle,
@@ -225,7 +225,7 @@ class OpenClDriver final : public Driver {
     std::int64_t bytes;
   };
 
-  struct BufferOffset {
+  struct BufferPosition {
     cl_mem handle;
     std::size_t offset;
   };
@@ -245,7 +245,7 @@ class OpenClDriver final : public Driver {
     return characters.data();
   }
 
-  BufferOffset find(const std::byte* address) {
+  BufferPosition find(const std::byte* address) {
     if (address == nullptr) return {};
     const auto number = reinterpret_cast<std::uintptr_t>(address);
     const std::lock_guard lock(mutex_);

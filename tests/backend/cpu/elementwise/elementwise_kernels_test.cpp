@@ -1,4 +1,4 @@
-// Every block kernel, cast and action of the interpreter, on every target, against scalar C++.
+// Every block kernel, cast and opcode of the interpreter, on every target, against scalar C++.
 #include <gtest/gtest.h>
 
 #include <algorithm>
