@@ -29,7 +29,7 @@ struct AllAxes {};
 struct DropDim {};
 
 /// Reduces `axes`, or all axes if that is null.
-AnyTensor reduce(ReduceOp reduce_op, const AnyTensor& x, const Axes* axes, bool keep);
+AnyTensor reduce(ReduceOp reduction, const AnyTensor& x, const Axes* axes, bool keep);
 
 /// A list of one axis. As an array it would also match `{.p = 1}` in GCC 12, which overlooks the name.
 struct OneAxis {
@@ -68,15 +68,15 @@ auto over_axes(const char* operation, Function function, const Tensor<Rank, K>& 
 
 struct ReduceCall {
   AnyTensor operator()(const AnyTensor& x, const Axes* axes, bool keep) const {
-    return reduce(reduce_op, x, axes, keep);
+    return reduce(reduction, x, axes, keep);
   }
 
-  ReduceOp reduce_op;
+  ReduceOp reduction;
 };
 
 template <Kind Result, class Keep, int Rank, Kind K, class Which>
-auto reduction(const char* operation, ReduceOp reduce_op, const Tensor<Rank, K>& x, const Which& which) {
-  return over_axes<Result, Keep>(operation, ReduceCall{reduce_op}, x, which);
+auto reduction(const char* operation, ReduceOp reduction, const Tensor<Rank, K>& x, const Which& which) {
+  return over_axes<Result, Keep>(operation, ReduceCall{reduction}, x, which);
 }
 
 }  // namespace detail

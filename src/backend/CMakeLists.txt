@@ -1,6 +1,5 @@
 target_sources(kiln PRIVATE
   about.cpp
-  backend.cpp
   cpu/attention/attention.cpp
   cpu/attention/attention_backward.cpp
   cpu/attention/attention_forward.cpp

@@ -152,7 +152,7 @@ struct KilnExpressions {
 
 struct Line {
   Line(std::string its_name, std::vector<Input> its_inputs, KilnExpressions ours, AtenExpression theirs,
-       Options its_options = {}, std::source_location place = std::source_location::current());
+       Options its_options = {}, std::source_location location = std::source_location::current());
 
   std::string name;
   std::vector<Input> inputs;

@@ -1,8 +1,8 @@
 // Runs an operation and its backward pass under different settings, and compares the results.
 #include "support/reference.h"
 
-#include "core/context.h"
 #include <gtest/gtest.h>
+#include "core/context.h"
 
 #include <algorithm>
 #include <cstddef>

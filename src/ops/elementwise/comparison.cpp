@@ -49,7 +49,7 @@ AnyTensor is_close(const char* operation, const Operand& actual, const Operand& 
   // An infinite relative tolerance adds nothing at zero.
   const AnyTensor margin = std::isinf(relative) ? where(size == 0, 0, relative * size) : relative * size;
   const AnyTensor close = (a == b) | ((distance <= absolute + margin) & is_finite(distance));
-  return tolerance.equal_nan ? close | ((a != a) & (b != b)) : close;
+  return tolerance.equal_nan ? close | (is_nan(a) & is_nan(b)) : close;
 }
 
 bool all_close(const Operand& actual, const Operand& expected, const Tolerance& tolerance) {

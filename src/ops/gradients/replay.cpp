@@ -85,7 +85,7 @@ bool matches_snapshot(const AnyTensor& x, const AnyTensor& snapshot) {
     return true;
   }
   const NoGrad untracked;
-  return reduce_all(ReduceOp::all, (x == snapshot) | ((x != x) & (snapshot != snapshot))).item<bool>();
+  return reduce_all(ReduceOp::all, (x == snapshot) | (is_nan(x) & is_nan(snapshot))).item<bool>();
 }
 
 class SecondRun final : public RunObserver {

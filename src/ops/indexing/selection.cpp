@@ -59,8 +59,8 @@ void differentiate_assignment(const JointBackward& step, const Selection& select
 /// The gradient of a scatter that takes the maximum or minimum. Ties share it.
 void differentiate_extreme(const JointBackward& step, const AnyTensor& x, const Selection& selection,
                            const AnyTensor& values) {
-  const AnyTensor stayed = (x == step.result) | (x != x);
-  const AnyTensor won = (values == try_gather(step.result.detach(), selection)) | (values != values);
+  const AnyTensor stayed = (x == step.result) | is_nan(x);
+  const AnyTensor won = (values == try_gather(step.result.detach(), selection)) | is_nan(values);
   const DType dtype = arithmetic_dtype(x.dtype());
   const AnyTensor share = step.gradient / try_scatter(Op::add, stayed.to(dtype), selection, won.to(dtype));
   if (step.wants(0)) step.give(0, where(stayed, share, 0));

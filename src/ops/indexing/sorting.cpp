@@ -54,7 +54,7 @@ AnyTensor row_medians(const AnyTensor& rows) {
   const AnyTensor last = order.narrow(1, -1, 1);
   const AnyTensor largest = gather_unchecked(rows.detach(), 1, last);
   const AnyTensor middle = order.narrow(1, (length - 1) / 2, 2 - length % 2);
-  AnyTensor chosen = gather_unchecked(rows, 1, where(largest != largest, last, middle));
+  AnyTensor chosen = gather_unchecked(rows, 1, where(is_nan(largest), last, middle));
   if (length % 2 == 1) return chosen;
   const AnyTensor low = widened(chosen).narrow(1, 0, 1);
   const AnyTensor high = widened(chosen).narrow(1, 1, 1);

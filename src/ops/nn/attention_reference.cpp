@@ -33,7 +33,7 @@ AnyTensor non_finite_sums(const AnyTensor& visible, const AnyTensor& x) {
   const AnyTensor counts = visible.to(x.dtype());
   // A NaN counts as both infinities, whose sum it is.
   const auto sums_of = [&](double infinity) {
-    const AnyTensor found = matmul(counts, ((x == infinity) | (x != x)).to(x.dtype()));
+    const AnyTensor found = matmul(counts, ((x == infinity) | is_nan(x)).to(x.dtype()));
     return where(found > 0, infinity, found);
   };
   return sums_of(masked_score) + sums_of(-masked_score);

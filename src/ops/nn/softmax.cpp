@@ -41,7 +41,7 @@ AnyTensor without_unused_nan(const AnyTensor& result, const AnyTensor& gradient,
   // A row is NaN throughout or not at all, so it is enough to test its first element.
   const AnyTensor first = unrecorded([&] { return result.narrow(axis, 0, 1); });
   if (is_known_within(first, 0, std::numeric_limits<double>::infinity())) return result;
-  return where(reduce_keeping(ReduceOp::all, gradient == 0, {axis}) & (result != result), 0, result);
+  return where(reduce_keeping(ReduceOp::all, gradient == 0, {axis}) & is_nan(result), 0, result);
 }
 
 AnyTensor softmax_by_kernel(const Softmax& problem, const AnyTensor& x) {

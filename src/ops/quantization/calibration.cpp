@@ -143,7 +143,7 @@ GroupParameters checked_parameters(const char* operation, const GroupedValues& x
 
 void throw_not_finite(const char* operation, const AnyTensor& x) {
   fail<ValueError>("{}: the tensor holds {}, and only finite f32 values have codes", operation,
-                   holds_everywhere(x == x) ? "infinity or a value beyond f32" : "NaN");
+                   holds_everywhere(!is_nan(x)) ? "infinity or a value beyond f32" : "NaN");
 }
 
 }  // namespace kiln::detail

@@ -110,7 +110,7 @@ AnyTensor gradient_of(ReduceOp reduction, const AnyTensor& x, const Reducing& re
   if (reduction == ReduceOp::sum) return gradient.expand(reducing.whole);
   if (reduction == ReduceOp::mean) return (widened(gradient) / reducing.length).expand(reducing.whole);
   if (reduction == ReduceOp::prod) return gradient * product_of_others(widened(x), reducing.axes);
-  const AnyTensor chosen = (x == step.result.reshape(reducing.kept)) | (x != x);
+  const AnyTensor chosen = (x == step.result.reshape(reducing.kept)) | is_nan(x);
   const AnyTensor ties = reduce_keeping(ReduceOp::sum, chosen, reducing.axes).to(arithmetic_dtype(x.dtype()));
   return where(chosen, gradient / ties, 0);
 }

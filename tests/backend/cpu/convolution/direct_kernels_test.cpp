@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string>
 
-#include "core/context.h"
 #include "backend/cpu/exact_data.h"
+#include "core/context.h"
 #include "kiln/activations.h"
 #include "kiln/convolution.h"
 #include "kiln/pooling.h"
