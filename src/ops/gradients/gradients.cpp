@@ -4,6 +4,7 @@
 
 #include "autodiff/backward.h"
 #include "core/memory/pool_containers.h"
+#include "kiln/error.h"
 #include "ops/operators.h"
 
 namespace kiln {

@@ -6,6 +6,7 @@
 
 #include "core/shape/layout.h"
 #include "kiln/any_tensor.h"
+#include "kiln/detail/op.h"
 #include "kiln/detail/operand.h"
 
 namespace kiln::detail {
