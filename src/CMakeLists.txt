@@ -45,7 +45,7 @@ if(only_target)
 endif()
 
 # The interpreter's jumps are predicted best if each opcode starts a cache line, wherever the linker puts the function.
-set_property(SOURCE backend/cpu/elementwise/interpreter_kernels.cpp TARGET_DIRECTORY kiln APPEND PROPERTY
+set_property(SOURCE backend/cpu/interpreter/interpreter_kernels.cpp TARGET_DIRECTORY kiln APPEND PROPERTY
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-falign-labels=64>)
 
 # Most sources take less time to compile than their headers do, so each folder becomes one translation unit. The kernels

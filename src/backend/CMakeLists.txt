@@ -14,17 +14,18 @@ target_sources(kiln PRIVATE
   cpu/convolution/winograd.cpp
   cpu/convolution/winograd_fallback.cpp
   cpu/convolution/winograd_kernels.cpp
-  cpu/elementwise/block_kernels.cpp
+  cpu/elementwise/apply.cpp
   cpu/elementwise/bound_loop.cpp
-  cpu/elementwise/cast_kernels.cpp
-  cpu/elementwise/compiled_loop.cpp
   cpu/elementwise/elementwise.cpp
-  cpu/elementwise/interpreter_kernels.cpp
   cpu/elementwise/runner.cpp
   cpu/indexing/gather.cpp
   cpu/indexing/nonzero.cpp
   cpu/indexing/scatter.cpp
   cpu/indexing/scatter_loops.cpp
+  cpu/interpreter/block_kernels.cpp
+  cpu/interpreter/cast_kernels.cpp
+  cpu/interpreter/compiled_loop.cpp
+  cpu/interpreter/interpreter_kernels.cpp
   cpu/matmul/blocking.cpp
   cpu/matmul/gemm.cpp
   cpu/matmul/gemm_kernels.cpp

@@ -6,4 +6,5 @@ target_sources(kiln PRIVATE
   reduce.cpp
   retention.cpp
   run.cpp
+  tiny.cpp
 )

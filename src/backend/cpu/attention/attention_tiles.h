@@ -16,7 +16,7 @@
 
 #include "backend/attention.h"
 #include "backend/cpu/attention/attention_kernels.h"
-#include "backend/cpu/elementwise/block_kernels.h"
+#include "backend/cpu/interpreter/block_kernels.h"
 #include "backend/cpu/matmul/gemm_kernels.h"
 #include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/strided/transpose_kernels.h"

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "backend/cpu/elementwise/compiled_loop.h"
+#include "backend/cpu/interpreter/compiled_loop.h"
 #include "backend/cpu/strided/strided_view.h"
 #include "backend/program.h"
 #include "core/storage/block.h"

@@ -1,5 +1,5 @@
 // When the CPU compiles a loop, and when it finds one in its cache.
-#include "backend/cpu/elementwise/compiled_loop.h"
+#include "backend/cpu/interpreter/compiled_loop.h"
 
 #include <gtest/gtest.h>
 

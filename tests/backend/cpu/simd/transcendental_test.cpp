@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "backend/cpu/elementwise/block_kernels.h"
+#include "backend/cpu/interpreter/block_kernels.h"
 #include "support/data.h"
 #include "support/engine.h"
 

@@ -14,13 +14,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-/// Recomputes with the C library each result that has been marked with NaN.
-[[gnu::cold]] HWY_NOINLINE inline void redo_hard_angles(double* results, const double* angles, bool is_cosine) {
-  for (std::int64_t i = 0; i < lanes<double>; ++i) {
-    if (std::isnan(results[i])) results[i] = is_cosine ? std::cos(angles[i]) : std::sin(angles[i]);
-  }
-}
-
 template <bool IsCosine>
 struct DoubleSinusoid {
   static HWY_INLINE Doubles apply(Doubles x) {
@@ -54,13 +47,8 @@ struct DoubleSinusoid {
 
     // A huge angle, or one very near a multiple of pi / 2, needs more digits of pi.
     const auto is_hard = hn::Or(hn::Abs(x) > splat(0x1p20), hn::Abs(r) < n * splat(0x1p-56));
-    if (HWY_LIKELY(hn::AllFalse(Tag<double>(), is_hard))) return result;
-    double results[lanes<double>];
-    double angles[lanes<double>];
-    store<double>(hn::IfThenElse(is_hard, splat(std::numeric_limits<double>::quiet_NaN()), result), results);
-    store<double>(x, angles);
-    redo_hard_angles(results, angles, IsCosine);
-    return load(results);
+    constexpr auto exact = IsCosine ? static_cast<double (*)(double)>(::cos) : static_cast<double (*)(double)>(::sin);
+    return redo_where<exact>(is_hard, result, x);
   }
 };
 

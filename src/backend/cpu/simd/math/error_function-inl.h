@@ -36,12 +36,9 @@ HWY_INLINE Exponential split_gaussian(Floats x) {
   const Floats shifter = splat(integer_shifter<float>);
   const Floats shifted = hn::NegMulAdd(x * x, splat(log2_of_e), shifter);
   const Floats n = shifted - shifter;
-#if HWY_NATIVE_FMA
-  const Floats rest = hn::NegMulAdd(x, x, n * splat(-ln2_high));
-#else
   const Floats head = from_bits(hn::And(bits_of(x), splat(~0xFFF)));
-  const Floats rest = n * splat(-ln2_high) - head * head - (x - head) * (x + head);
-#endif
+  const Floats rest = has_fused_multiply_add ? hn::NegMulAdd(x, x, n * splat(-ln2_high))
+                                             : n * splat(-ln2_high) - head * head - (x - head) * (x + head);
   return {bits_of(shifted) - bits_of(shifter), small_expm1(hn::NegMulAdd(n, splat(ln2_low), rest))};
 }
 

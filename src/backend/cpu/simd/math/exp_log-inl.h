@@ -13,7 +13,9 @@
 #include <cstdint>
 #include <limits>
 
-#include "backend/cpu/simd/vector-inl.h"
+#ifndef KILN_RECORDS_MATH
+#include "backend/cpu/simd/math/interface-inl.h"
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
@@ -32,39 +34,6 @@ HWY_INLINE Vector<T> polynomial([[maybe_unused]] Vector<T> x, T constant, Higher
   }
 }
 
-/// Computes one step for each of several vectors, and keeps the compiler from regrouping the steps by vector. A long
-/// dependency chain would fill the processor's queues with waiting operations.
-template <int Count, class Step>
-HWY_INLINE void interleaved(Floats (&results)[Count], const Step& step) {
-  KILN_UNROLLED
-  for (int i = 0; i < Count; ++i) {
-    results[i] = step(i);
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
-    if constexpr (Count > 1) asm("" : "+v"(results[i].raw));
-#endif
-  }
-}
-
-/// `minimum(x, bound)` that propagates NaN on every target. x86 returns the second operand if either is NaN.
-template <class T>
-HWY_INLINE Vector<T> at_most(Vector<T> x, T bound) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
-  return hn::Min(splat(bound), x);
-#else
-  return hn::IfThenElse(x > splat(bound), splat(bound), x);
-#endif
-}
-
-/// `maximum(x, bound)` that propagates NaN on every target.
-template <class T>
-HWY_INLINE Vector<T> at_least(Vector<T> x, T bound) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
-  return hn::Max(splat(bound), x);
-#else
-  return hn::IfThenElse(x < splat(bound), splat(bound), x);
-#endif
-}
-
 /// `x`, negated where `other` has its sign bit set.
 HWY_INLINE Floats times_sign_of(Floats x, Floats other) { return hn::Xor(x, hn::And(other, splat(-0.0F))); }
 
@@ -72,24 +41,6 @@ HWY_INLINE Floats times_sign_of(Floats x, Floats other) { return hn::Xor(x, hn::
 /// sum.
 template <class T>
 inline constexpr T integer_shifter = sizeof(T) == 4 ? T{0x1.8p23} : T{0x1.8p52};
-
-/// Applies `Function` to the operands in f64, and rounds the result to f32.
-template <class Function, class... Operands>
-HWY_INLINE Floats in_doubles(Operands... operands) {
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
-  // Highway's emulated narrowing saturates where it should overflow.
-  float results[lanes<float>];
-  for (std::size_t i = 0; i < hn::MaxLanes(Tag<float>()); ++i) {
-    results[i] = static_cast<float>(hn::GetLane(Function::apply(splat<double>(hn::ExtractLane(operands, i))...)));
-  }
-  return load(results);
-#else
-  const hn::Half<Tag<float>> half;
-  const Doubles lower = Function::apply(hn::PromoteTo(Tag<double>(), hn::LowerHalf(half, operands))...);
-  const Doubles upper = Function::apply(hn::PromoteTo(Tag<double>(), hn::UpperHalf(half, operands))...);
-  return hn::Combine(Tag<float>(), hn::DemoteTo(half, upper), hn::DemoteTo(half, lower));
-#endif
-}
 
 // ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
 inline constexpr float ln2_high = 0.693359375F;
@@ -122,16 +73,12 @@ HWY_INLINE Floats power_of_two(Integers exponent) { return from_bits(hn::ShiftLe
 
 /// `x * 2^exponent`, for `x` near 1 and an exponent within twice the range of `power_of_two`.
 HWY_INLINE Floats times_power_of_two(Floats x, Integers exponent) {
-#if HWY_TARGET == HWY_AVX3
-  return Floats{_mm512_scalef_ps(x.raw, hn::ConvertTo(Tag<float>(), exponent).raw)};
-#else
   const Integers half = hn::ShiftRight<1>(exponent);
   return x * power_of_two(half) * power_of_two(exponent - half);
-#endif
 }
 
 // A function may have a fast path, `apply_fast`. It gives the same bits as `apply` in the lanes for which
-// `in_fast_range` is true.
+// `in_fast_range` is true. The interpreter takes it where all lanes allow that.
 
 struct Exp {
   static HWY_INLINE auto in_fast_range(Floats x) { return hn::Abs(x) < splat(87.0F); }

@@ -8,7 +8,6 @@
 #endif
 
 #include "backend/cpu/simd/math/exp_log-inl.h"
-#include "backend/cpu/simd/operations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
@@ -40,31 +39,16 @@ struct Tanh {
   /// tanh(x) = h / (h + 1) with h = (e^2x - 1) / 2. With x = n ln(2) / 2 + r, h is 2^n (e^2r - 1) / 2 + (2^n - 1) / 2,
   /// a form that does not cancel. One constant for ln 2 is enough, because its error only grows with n, where tanh is
   /// flat.
-  template <int Count>
-  static HWY_INLINE void apply_interleaved(Floats (&x)[Count]) {
-    const Floats shifter = splat(integer_shifter<float> + 126);
-    Floats r[Count];
-    Floats shifted[Count];
-    Floats h[Count];
-    interleaved(r, [&](int i) HWY_ATTR { return at_most(hn::Abs(x[i]), 10.0F); });
-    interleaved(shifted, [&](int i) HWY_ATTR { return hn::MulAdd(r[i], splat(2 * log2_of_e), shifter); });
-    interleaved(r, [&](int i) HWY_ATTR { return hn::NegMulAdd(shifted[i] - shifter, splat(0.693147181F / 2), r[i]); });
-    interleaved(h, [&](int i) HWY_ATTR { return polynomial(r[i], 16 * 0.00836658012F, 32 * 0.00138825085F); });
-    interleaved(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i], splat(8 * 0.0416672006F)); });
-    interleaved(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i], splat(4 * 0.166665435F)); });
-    interleaved(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i], splat(2 * 0.49999997F)); });
-    interleaved(h, [&](int i) HWY_ATTR { return hn::MulAdd(h[i], r[i] * r[i], r[i]); });
-    interleaved(h, [&](int i) HWY_ATTR {
-      const Floats half_scale = from_bits(hn::ShiftLeft<23>(bits_of(shifted[i])));
-      return hn::MulAdd(h[i], half_scale + half_scale, half_scale - splat(0.5F));
-    });
-    interleaved(x, [&](int i) HWY_ATTR { return hn::CopySignToAbs(h[i] / (h[i] + splat(1.0F)), x[i]); });
-  }
-
   static HWY_INLINE Floats apply(Floats x) {
-    Floats one[] = {x};
-    apply_interleaved(one);
-    return one[0];
+    const Floats shifter = splat(integer_shifter<float> + 126);
+    const Floats magnitude = at_most(hn::Abs(x), 10.0F);
+    const Floats shifted = hn::MulAdd(magnitude, splat(2 * log2_of_e), shifter);
+    const Floats r = hn::NegMulAdd(shifted - shifter, splat(0.693147181F / 2), magnitude);
+    const Floats tail =
+        polynomial(r, 2 * 0.49999997F, 4 * 0.166665435F, 8 * 0.0416672006F, 16 * 0.00836658012F, 32 * 0.00138825085F);
+    const Floats half_scale = from_bits(hn::ShiftLeft<23>(bits_of(shifted)));
+    const Floats h = hn::MulAdd(hn::MulAdd(tail, r * r, r), half_scale + half_scale, half_scale - splat(0.5F));
+    return hn::CopySignToAbs(h / (h + splat(1.0F)), x);
   }
 };
 
@@ -157,7 +141,7 @@ struct Atanh {
     const Floats magnitude = hn::Abs(x);
     const Floats twice = magnitude + magnitude;
     const auto small = magnitude < splat(0.5F);
-    const Floats quotient = Divide::apply(hn::IfThenElse(small, twice * magnitude, twice), splat(1.0F) - magnitude);
+    const Floats quotient = divided(hn::IfThenElse(small, twice * magnitude, twice), splat(1.0F) - magnitude);
     return times_sign_of(splat(0.5F) * Log1p::apply(hn::IfThenElseZero(small, twice) + quotient), x);
   }
 };

@@ -37,12 +37,9 @@ inline constexpr float largest_reduced_angle = 0x1p20F;
 HWY_INLINE QuarterTurns quarter_turns(Floats x) {
   const Floats shifted = hn::MulAdd(x, splat(0.636619772F), splat(integer_shifter<float>));
   const Floats n = shifted - splat(integer_shifter<float>);
-#if HWY_NATIVE_FMA
+  if constexpr (!has_fused_multiply_add) return {bits_of(shifted), in_doubles<LessQuarterTurns>(x, n)};
   const Floats rough = hn::NegMulAdd(n, splat(half_pi_high), x);
   return {bits_of(shifted), hn::NegMulAdd(n, splat(half_pi_low), hn::NegMulAdd(n, splat(half_pi_middle), rough))};
-#else
-  return {bits_of(shifted), in_doubles<LessQuarterTurns>(x, n)};
-#endif
 }
 
 HWY_INLINE auto is_odd(Integers count) { return hn::RebindMask(Tag<float>(), hn::TestBit(count, splat(1))); }
@@ -52,34 +49,22 @@ HWY_INLINE Floats sine_of(const QuarterTurns& angle) {
   return times_sign_of(magnitude, from_bits(hn::ShiftLeft<30>(angle.count)));
 }
 
-[[gnu::cold]] HWY_NOINLINE inline void redo_huge_angles(float* results, const float* angles, double (*exact)(double)) {
-  for (std::int64_t i = 0; i < lanes<float>; ++i) {
-    if (std::abs(angles[i]) > largest_reduced_angle) results[i] = static_cast<float>(exact(angles[i]));
-  }
-}
-
-/// Returns `result`, except in the lanes whose angle is too large for `quarter_turns`. `exact` computes those one by
-/// one.
-HWY_INLINE Floats with_huge_angles(Floats result, Floats x, double (*exact)(double)) {
-  if (HWY_LIKELY(hn::AllFalse(Tag<float>(), hn::Abs(x) > splat(largest_reduced_angle)))) return result;
-  float results[lanes<float>];
-  float angles[lanes<float>];
-  store<float>(result, results);
-  store<float>(x, angles);
-  redo_huge_angles(results, angles, exact);
-  return load(results);
+/// Returns `result`, except in the lanes whose angle is too large for `quarter_turns`.
+template <double (*Exact)(double)>
+HWY_INLINE Floats with_huge_angles(Floats result, Floats x) {
+  return redo_where<Exact>(hn::Abs(x) > splat(largest_reduced_angle), result, x);
 }
 
 struct Sin {
   static HWY_INLINE Floats apply(Floats x) {
-    return with_huge_angles(times_sign_of(sine_of(quarter_turns(hn::Abs(x))), x), x, ::sin);
+    return with_huge_angles<::sin>(times_sign_of(sine_of(quarter_turns(hn::Abs(x))), x), x);
   }
 };
 
 struct Cos {
   static HWY_INLINE Floats apply(Floats x) {
     const QuarterTurns angle = quarter_turns(hn::Abs(x));
-    return with_huge_angles(sine_of({angle.count + splat(1), angle.rest}), x, ::cos);
+    return with_huge_angles<::cos>(sine_of({angle.count + splat(1), angle.rest}), x);
   }
 };
 
@@ -90,7 +75,7 @@ struct Tan {
     const Floats cosine = small_cosine(angle.rest);
     const auto odd = is_odd(angle.count);
     const Floats quotient = hn::IfThenElse(odd, hn::Neg(cosine), sine) / hn::IfThenElse(odd, sine, cosine);
-    return with_huge_angles(times_sign_of(quotient, x), x, ::tan);
+    return with_huge_angles<::tan>(times_sign_of(quotient, x), x);
   }
 };
 

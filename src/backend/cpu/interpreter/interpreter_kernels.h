@@ -13,7 +13,6 @@ namespace kiln::detail::cpu {
 ///
 /// - Each binary opcode is followed by two variants: one whose operand is a scalar, and one that also prefetches its
 ///   operand. A reversed opcode takes the accumulator as its second operand.
-/// - `tanh` is only for f32.
 /// - The loads with a dtype widen it: `load_f32` to f64, and the others to f32. The stores with one narrow from f32.
 /// - `stream` stores past the caches, where the address allows it. `finish_streaming` must follow on the same thread.
 /// - `partial_sums` stores the sum of the accumulator's vectors. The count must be whole accumulators.
@@ -25,7 +24,7 @@ namespace kiln::detail::cpu {
   KILN_WITH_VARIANTS(X, divide) KILN_WITH_VARIANTS(X, divide_reversed)                    \
   KILN_WITH_VARIANTS(X, maximum) KILN_WITH_VARIANTS(X, maximum_reversed)                  \
   KILN_WITH_VARIANTS(X, minimum) KILN_WITH_VARIANTS(X, minimum_reversed)                  \
-  X(negate) X(abs) X(square) X(sqrt) X(relu) X(tanh)                                      \
+  X(negate) X(abs) X(square) X(sqrt) X(relu)                                              \
   X(load_f16) X(load_bf16) X(load_u8) X(load_f32)                                         \
   X(store) X(stream) X(partial_sums) X(store_f16) X(store_bf16) X(stop)
 // clang-format on

@@ -1,5 +1,5 @@
 // The CPU's body of each element-wise operation: a loop over a block of contiguous elements.
-#include "backend/cpu/elementwise/block_kernels.h"
+#include "backend/cpu/interpreter/block_kernels.h"
 
 #include <cmath>
 #include <concepts>
@@ -10,18 +10,18 @@
 #include "backend/op_info.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backend/cpu/elementwise/block_kernels.cpp"
+#define HWY_TARGET_INCLUDE "backend/cpu/interpreter/block_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/elementwise/approximate_loops-inl.h"
-#include "backend/cpu/elementwise/exact_loops-inl.h"
+#include "backend/cpu/interpreter/approximate_loops-inl.h"
+#include "backend/cpu/interpreter/exact_loops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 /// The body of `Operation` on elements of type `T`. It has no general definition, so an operation that is missing from
-/// the list below does not compile.
+/// both the list below and math/functions-inl.h does not compile.
 template <Op Operation, class T>
 struct Body;
 
@@ -29,10 +29,6 @@ template <BlockKernel Kernel>
 struct Loop {
   static constexpr BlockKernel kernel = Kernel;
 };
-
-/// One loop for f32, and another for f64.
-template <class T, BlockKernel F32, BlockKernel F64>
-using ByWidth = std::conditional_t<std::is_same_v<T, float>, Loop<F32>, Loop<F64>>;
 
 /// Stands in for `T` where signed and unsigned integers give the same bits, which halves the number of those loops.
 template <class T>
@@ -56,32 +52,6 @@ template <class T> struct Body<Op::ceil, T> : Rounding<Ceil, T> {};
 template <class T> struct Body<Op::round, T> : Rounding<Round, T> {};
 template <class T> struct Body<Op::trunc, T> : Rounding<Trunc, T> {};
 
-template <class T> struct Body<Op::exp, T> : ByWidth<T, of_each<Exp>, of_each<DoubleExp, double>> {};
-template <class T> struct Body<Op::expm1, T> : ByWidth<T, of_each<Expm1>, c_library<::expm1>> {};
-template <class T> struct Body<Op::log, T> : ByWidth<T, of_each<Log>, of_each<DoubleLog, double>> {};
-template <class T> struct Body<Op::log1p, T> : ByWidth<T, of_each<Log1p>, c_library<::log1p>> {};
-template <class T> struct Body<Op::log2, T> : ByWidth<T, of_each<Log2>, c_library<::log2>> {};
-template <class T> struct Body<Op::log10, T> : ByWidth<T, of_each<Log10>, c_library<::log10>> {};
-template <class T> struct Body<Op::erf, T> : ByWidth<T, of_each<Erf>, of_each<DoubleErf, double>> {};
-template <class T> struct Body<Op::erfc, T> : ByWidth<T, of_each<Erfc>, of_each<DoubleErfc, double>> {};
-template <class T> struct Body<Op::sigmoid, T> : ByWidth<T, of_each<Sigmoid>, of_each<DoubleSigmoid, double>> {};
-template <class T> struct Body<Op::gelu, T> : ByWidth<T, of_each<Gelu>, of_each<DoubleGelu, double>> {};
-template <class T> struct Body<Op::tanh_gelu, T> : ByWidth<T, of_each<TanhGelu>, of_each<DoubleTanhGelu, double>> {};
-
-template <class T> struct Body<Op::sin, T> : ByWidth<T, of_each<Sin>, of_each<DoubleSinusoid<false>, double>> {};
-template <class T> struct Body<Op::cos, T> : ByWidth<T, of_each<Cos>, of_each<DoubleSinusoid<true>, double>> {};
-template <class T> struct Body<Op::tan, T> : ByWidth<T, of_each<Tan>, c_library<::tan>> {};
-template <class T> struct Body<Op::asin, T> : ByWidth<T, of_each<Asin>, c_library<::asin>> {};
-template <class T> struct Body<Op::acos, T> : ByWidth<T, of_each<Acos>, c_library<::acos>> {};
-template <class T> struct Body<Op::atan, T> : ByWidth<T, of_each<Atan>, c_library<::atan>> {};
-template <class T> struct Body<Op::atan2, T> : ByWidth<T, of_pairs<Atan2>, c_library_of_pairs<::atan2>> {};
-template <class T> struct Body<Op::sinh, T> : ByWidth<T, of_each<Sinh>, c_library<::sinh>> {};
-template <class T> struct Body<Op::cosh, T> : ByWidth<T, of_each<Cosh>, c_library<::cosh>> {};
-template <class T> struct Body<Op::tanh, T> : ByWidth<T, of_each<Tanh>, of_each<DoubleTanh, double>> {};
-template <class T> struct Body<Op::asinh, T> : ByWidth<T, of_each<Asinh>, c_library<::asinh>> {};
-template <class T> struct Body<Op::acosh, T> : ByWidth<T, of_each<Acosh>, c_library<::acosh>> {};
-template <class T> struct Body<Op::atanh, T> : ByWidth<T, of_each<Atanh>, c_library<::atanh>> {};
-
 template <class T> struct Body<Op::add, T> : Loop<binary<Add, Signless<T>>> {};
 template <class T> struct Body<Op::subtract, T> : Loop<binary<Subtract, Signless<T>>> {};
 template <class T> struct Body<Op::multiply, T> : Loop<binary<Multiply, Signless<T>>> {};
@@ -89,8 +59,6 @@ template <class T> struct Body<Op::divide, T> : Loop<binary<Divide, T>> {};
 template <class T> struct Body<Op::remainder, T> : Loop<binary<Remainder, T>> {};
 template <class T> struct Body<Op::fmod, T> : Loop<binary<TruncatedRemainder, T>> {};
 template <std::integral T> struct Body<Op::pow, T> : Loop<binary<IntegerPower, T>> {};
-template <std::floating_point T> struct Body<Op::pow, T> : ByWidth<T, of_pairs<Pow>, c_library_of_pairs<::pow>> {};
-template <class T> struct Body<Op::hypot, T> : ByWidth<T, of_pairs<Hypot>, c_library_of_pairs<::hypot>> {};
 template <class T> struct Body<Op::maximum, T> : Loop<binary<Maximum, T>> {};
 template <class T> struct Body<Op::minimum, T> : Loop<binary<Minimum, T>> {};
 
@@ -111,7 +79,13 @@ template <class T> struct Body<Op::greater_equal, T> : Loop<swapped<binary<Lower
 
 template <Op Operation, class T>
 BlockKernel body_if_needed() {
-  if constexpr (needs_body(Operation, std::is_floating_point_v<T> ? Float : Int)) {
+  if constexpr (HasFunction<Operation, T>) {
+    if constexpr (arity(Operation) == 1) {
+      return of_each<FunctionFor<Operation, T>, T>;
+    } else {
+      return of_pairs<FunctionFor<Operation, T>, T>;
+    }
+  } else if constexpr (needs_body(Operation, std::is_floating_point_v<T> ? Float : Int)) {
     return Body<Operation, T>::kernel;
   } else {
     return nullptr;

@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "backend/cpu/elementwise/block_kernels.h"
+#include "backend/cpu/interpreter/block_kernels.h"
 #include "backend/cpu/simd/operations-inl.h"
 
 HWY_BEFORE_NAMESPACE();

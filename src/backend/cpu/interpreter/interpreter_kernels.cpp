@@ -1,6 +1,6 @@
 // The register interpreter. It keeps half of the vector registers as one wide accumulator, so the cost of decoding
 // an instruction is spread over that many vectors and a chain of operations touches memory only for its operands.
-#include "backend/cpu/elementwise/interpreter_kernels.h"
+#include "backend/cpu/interpreter/interpreter_kernels.h"
 
 #include <cstdint>
 #include <type_traits>
@@ -8,11 +8,10 @@
 #include "backend/cpu/simd/highway_config.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backend/cpu/elementwise/interpreter_kernels.cpp"
+#define HWY_TARGET_INCLUDE "backend/cpu/interpreter/interpreter_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/elementwise/conversion-inl.h"
-#include "backend/cpu/simd/math/exponential-inl.h"
+#include "backend/cpu/interpreter/conversion-inl.h"
 #include "backend/cpu/simd/operations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -41,21 +40,6 @@ struct Accumulator {
   HWY_INLINE void transform() {
     KILN_UNROLLED
     for (int i = 0; i < Vectors; ++i) vectors[i] = Operation::apply(vectors[i]);
-  }
-
-  /// Takes as many vectors at a time as the spare registers allow.
-  template <int First = 0>
-  HWY_INLINE void take_tanh() {
-    if constexpr (std::is_same_v<T, float> && First < Vectors) {
-      constexpr int together = HWY_MIN(Vectors, vector_registers / 8);
-      Floats some[together];
-      KILN_UNROLLED
-      for (int i = 0; i < together; ++i) some[i] = vectors[First + i];
-      Tanh::apply_interleaved(some);
-      KILN_UNROLLED
-      for (int i = 0; i < together; ++i) vectors[First + i] = some[i];
-      take_tanh<First + together>();
-    }
   }
 
   template <class Operation, bool Prefetch = false>
@@ -203,7 +187,6 @@ HWY_NOINLINE std::int64_t interpret(const Bytecode* start, std::byte* const* slo
   KILN_MEMORY_OPCODE(load_f32, widen<F32Format>)
   KILN_MEMORY_OPCODE(store_f16, narrow<F16Format>)
   KILN_MEMORY_OPCODE(store_bf16, narrow<BF16Format>)
-  KILN_OPCODE(tanh, accumulator.take_tanh())
   KILN_OPCODE(stream, accumulator.stream(slot + at))
   KILN_OPCODE(store, accumulator.write(slot + at))
 on_partial_sums:

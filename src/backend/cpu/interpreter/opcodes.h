@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "backend/cpu/elementwise/interpreter_kernels.h"
+#include "backend/cpu/interpreter/interpreter_kernels.h"
 #include "kiln/detail/op.h"
 
 namespace kiln::detail::cpu {
@@ -33,8 +33,6 @@ constexpr std::optional<Opcode> opcode_for(Op op, bool reversed = false) {
       return Opcode::sqrt;
     case Op::relu:
       return Opcode::relu;
-    case Op::tanh:
-      return Opcode::tanh;
     default:
       return std::nullopt;
   }
@@ -42,7 +40,6 @@ constexpr std::optional<Opcode> opcode_for(Op op, bool reversed = false) {
 
 /// Whether the interpreter runs `op` on elements of `dtype`.
 constexpr bool runs_in_registers(Op op, DType dtype) {
-  if (op == Op::tanh) return dtype == DType::f32;
   return (dtype == DType::f32 || dtype == DType::f64) && opcode_for(op);
 }
 

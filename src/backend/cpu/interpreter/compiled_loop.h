@@ -12,8 +12,8 @@
 #include <span>
 #include <vector>
 
-#include "backend/cpu/elementwise/block_kernels.h"
-#include "backend/cpu/elementwise/interpreter_kernels.h"
+#include "backend/cpu/interpreter/block_kernels.h"
+#include "backend/cpu/interpreter/interpreter_kernels.h"
 #include "backend/program.h"
 #include "backend/program_cache.h"
 

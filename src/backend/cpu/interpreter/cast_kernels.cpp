@@ -3,14 +3,14 @@
 #include <limits>
 #include <type_traits>
 
-#include "backend/cpu/elementwise/block_kernels.h"
+#include "backend/cpu/interpreter/block_kernels.h"
 #include "backend/cpu/simd/highway_config.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backend/cpu/elementwise/cast_kernels.cpp"
+#define HWY_TARGET_INCLUDE "backend/cpu/interpreter/cast_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/elementwise/conversion-inl.h"
+#include "backend/cpu/interpreter/conversion-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {

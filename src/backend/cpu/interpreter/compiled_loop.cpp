@@ -1,11 +1,11 @@
 // The compiler of CPU loops: it selects a kernel or an opcode for each instruction, and allocates the temporaries.
-#include "backend/cpu/elementwise/compiled_loop.h"
+#include "backend/cpu/interpreter/compiled_loop.h"
 
 #include <algorithm>
 #include <optional>
 #include <utility>
 
-#include "backend/cpu/elementwise/opcodes.h"
+#include "backend/cpu/interpreter/opcodes.h"
 
 namespace kiln::detail::cpu {
 namespace {
