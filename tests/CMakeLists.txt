@@ -8,9 +8,9 @@ add_executable(kiln_tests
   backend/cpu/convolution/direct_kernels_test.cpp
   backend/cpu/convolution/winograd_test.cpp
   backend/cpu/elementwise/bound_loop_test.cpp
-  backend/cpu/elementwise/compiled_loop_test.cpp
   backend/cpu/elementwise/elementwise_kernels_test.cpp
   backend/cpu/hard_data_test.cpp
+  backend/cpu/interpreter/interpreted_loop_test.cpp
   backend/cpu/matmul/matmul_kernels_test.cpp
   backend/cpu/parallel/thread_pool_test.cpp
   backend/cpu/pooling/pooling_kernels_test.cpp

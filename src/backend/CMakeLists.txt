@@ -23,9 +23,20 @@ target_sources(kiln PRIVATE
   cpu/indexing/scatter.cpp
   cpu/indexing/scatter_loops.cpp
   cpu/interpreter/block_kernels.cpp
+  cpu/interpreter/bytecode_compiler.cpp
   cpu/interpreter/cast_kernels.cpp
-  cpu/interpreter/compiled_loop.cpp
+  cpu/interpreter/interpreted_loop.cpp
   cpu/interpreter/interpreter_kernels.cpp
+  cpu/jit/compiler.cpp
+  cpu/jit/conversions.cpp
+  cpu/jit/float_operations.cpp
+  cpu/jit/integer_operations.cpp
+  cpu/jit/loop_code.cpp
+  cpu/jit/mode.cpp
+  cpu/jit/registers.cpp
+  cpu/jit/unroll.cpp
+  cpu/jit/vector_code.cpp
+  cpu/jit/vectorize.cpp
   cpu/matmul/blocking.cpp
   cpu/matmul/gemm.cpp
   cpu/matmul/gemm_kernels.cpp
@@ -42,6 +53,7 @@ target_sources(kiln PRIVATE
   cpu/normalization/normalization_kernels.cpp
   cpu/parallel/thread_count.cpp
   cpu/parallel/thread_pool.cpp
+  cpu/pipeline/pipeline.cpp
   cpu/pooling/pooling.cpp
   cpu/pooling/pooling_kernels.cpp
   cpu/quantized/decode.cpp
@@ -54,9 +66,10 @@ target_sources(kiln PRIVATE
   cpu/random/random_kernels.cpp
   cpu/reduction/arg_reduce.cpp
   cpu/reduction/arg_reduce_kernels.cpp
-  cpu/reduction/reduce.cpp
   cpu/reduction/reduce_kernels.cpp
+  cpu/reduction/reducer.cpp
   cpu/reduction/scan.cpp
+  cpu/simd/sum_kernels.cpp
   cpu/simd/targets.cpp
   cpu/softmax/softmax.cpp
   cpu/softmax/softmax_kernels.cpp
@@ -70,10 +83,19 @@ target_sources(kiln PRIVATE
   cpu/strided/transposed_copy.cpp
   devices.cpp
   dispatch.cpp
+  pipeline.cpp
   program.cpp
   quantized.cpp
   trace.cpp
   trace_file.cpp
   traced_backend.cpp
 )
+
+# Other processors have no emitter, and interpret their loops. Xbyak is only headers, so users need not have it.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  find_package(xbyak REQUIRED CONFIG)
+  target_link_libraries(kiln PRIVATE $<BUILD_INTERFACE:xbyak::xbyak>)
+  target_sources(kiln PRIVATE cpu/jit/x86/assembler.cpp cpu/jit/x86/emitter.cpp)
+endif()
+
 add_subdirectory(gpu)

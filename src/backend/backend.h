@@ -14,6 +14,7 @@
 #include "backend/convolution.h"
 #include "backend/distribution.h"
 #include "backend/normalization.h"
+#include "backend/pipeline.h"
 #include "backend/pooling.h"
 #include "backend/program.h"
 #include "backend/quantized.h"
@@ -88,7 +89,8 @@ class Backend {
 
   /// Reduces the program's values to [outer, inner] of their dtype, or of i64 for argmax and argmin. The length is not
   /// zero. The other reductions are sum, prod, max and min. All take f32, f64, i64 or u64; argmax and argmin also
-  /// boolean; and max and min also boolean, i32 and u8.
+  /// boolean; and max and min also boolean, i32 and u8. The CPU also takes the mean of floats, and its sums and means
+  /// overflow only if their exact value does.
   virtual void reduce(ReduceOp reduction, const BoundProgram& program, const ReductionDims& dims, std::byte* out) = 0;
 
   /// [batch..., m, k] x [batch..., k, n] with k > 0: in f32 or f64, or in i32 or i64 if the rows of `b` are contiguous.
@@ -132,6 +134,10 @@ class Backend {
 
   // The optional kernels. Each is called only for a problem that the device `supports`, and the operation runs its
   // reference implementation for any other. Arrays are row-major unless a comment says otherwise.
+
+  /// If it throws, it may have written a part of the buffers. None of them is an input.
+  virtual bool supports(const Pipeline& /*problem*/) const { return false; }
+  virtual void run_pipeline(const Pipeline& problem) = 0;
 
   virtual bool supports(const Softmax& /*problem*/) const { return false; }
   virtual void softmax(const Softmax& problem, const Array& x, float* out) = 0;

@@ -46,6 +46,9 @@ struct Instruction {
 /// No program has more inputs and scalars than this, so a back end can keep its state in fixed arrays.
 inline constexpr int max_program_leaves = 320;
 
+/// Nor has it more side outputs, or more values that are needed at one time.
+inline constexpr int max_side_outputs = 128;
+
 /// The code that computes one element, which is the value of the last instruction. Each instruction rounds once, to its
 /// dtype. A program holds no shape, address or scalar, so two launches that differ only in those have equal programs.
 struct Program {

@@ -59,6 +59,13 @@ class TracedBackend final : public Backend {
     inner_.reduce(reduction, program, dims, out);
   }
 
+  void run_pipeline(const Pipeline& problem) override {
+    KernelDescription kernel("pipeline");
+    for (const Stage& stage : problem.stages) kernel.fused(stage.program);
+    const TraceEvent event(kernel);
+    inner_.run_pipeline(problem);
+  }
+
   void matmul(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) override {
     Shape shape = a.layout.shape;
     shape.back() = b.layout.shape.back();

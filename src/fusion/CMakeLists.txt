@@ -1,10 +1,10 @@
 target_sources(kiln PRIVATE
   copy_on_write.cpp
+  evaluation.cpp
   expression.cpp
   lowering.cpp
   record.cpp
   reduce.cpp
   retention.cpp
-  run.cpp
   tiny.cpp
 )

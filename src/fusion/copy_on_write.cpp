@@ -2,9 +2,9 @@
 #include "backend/backend.h"
 #include "core/counters.h"
 #include "core/same_device.h"
+#include "fusion/evaluation.h"
 #include "fusion/fusion.h"
 #include "fusion/limits.h"
-#include "fusion/lowering.h"
 #include "fusion/observer.h"
 
 namespace kiln::detail::fusion {
@@ -121,9 +121,7 @@ void store(const AnyTensor& source, const Array& out) {
   const View& view = view_of(source);
   const Argument argument = Argument::of(view, contents_for_call(view), broadcast(view.layout, out.layout.shape));
   argument.block->add_use();
-  Lowering(argument, out.dtype).launch([&](const BoundProgram& program) {
-    launch_on(source.device(), out.layout.count()).run(program, out);
-  });
+  store_elements(argument, out, source.device());
 }
 
 Pin pin_for_writing(const AnyTensor& x) {

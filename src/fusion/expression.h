@@ -3,9 +3,12 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "backend/program.h"
+#include "backend/reduction_dims.h"
+#include "core/function_ref.h"
 #include "core/storage/block.h"
 #include "core/tensor/view.h"
 #include "fusion/product.h"
@@ -45,7 +48,10 @@ struct Footprint {
   std::int64_t kept_bytes = 0;
   /// The most that it could come to keep alive, if some of its pending operands are evaluated.
   std::int64_t max_kept_bytes = 0;
+  /// The size of the largest index space among the pending reductions that have several rows, or zero.
+  std::int64_t row_reduction_elements = 0;
   bool has_product = false;
+  bool has_reduction = false;
 };
 
 struct Expression final : Work {
@@ -53,9 +59,11 @@ struct Expression final : Work {
 
   std::span<const Argument> operands() const { return {arguments.data(), argument_count}; }
 
-  /// A product, such as a matmul, has two arguments, which are ready. Any other expression applies `op` to its
-  /// arguments, which all have its shape.
+  /// A product, such as a matmul, has two arguments, which are ready. A reduction has one, which it sees as `dims`.
+  /// Any other expression applies `op` to its arguments, which all have its shape.
   bool is_product = false;
+  std::optional<ReduceOp> reduction;
+  ReductionDims dims;
   Op op = Op::cast;
   /// `op` computes in this dtype. All arguments except the condition of `where` are converted to it.
   DType compute = DType::f32;
@@ -84,14 +92,20 @@ class ExpressionGraph {
     bool has_several_views = false;
   };
 
-  explicit ExpressionGraph(std::span<const Argument> arguments);
+  ExpressionGraph() = default;
+  /// It does not look into the blocks that `is_leaf` picks, and lists them as if they were ready.
+  ExpressionGraph(std::span<const Argument> arguments, FunctionRef<bool(Block*)> is_leaf);
+  explicit ExpressionGraph(std::span<const Argument> arguments)
+      : ExpressionGraph(arguments, [](const Block* /*block*/) { return false; }) {}
 
   std::span<const Entry> entries() const { return entries_; }
+  /// Returns null if `block` has not been reached.
+  Entry* find(const Block* block);
   /// `block` must have been reached.
-  Entry& operator[](const Block* block);
+  Entry& operator[](const Block* block) { return *find(block); }
 
  private:
-  void visit(std::span<const Argument> arguments);
+  void visit(std::span<const Argument> arguments, FunctionRef<bool(Block*)> is_leaf);
 
   PoolVector<Entry> entries_;
 };
@@ -100,6 +114,9 @@ class ExpressionGraph {
 inline Ref<const Expression> pending_expression(Block& block) {
   return Ref<const Expression>::adopt(static_cast<const Expression*>(block.pending_work().leak()));
 }
+
+/// Computes `block` unless it is ready, with a bound on how deeply such calls nest.
+void evaluate_operand(Block& block);
 
 /// Sets `expression.footprint`. Returns whether that is within the limits for pending work.
 [[nodiscard]] bool measure_footprint(Expression& expression);

@@ -1,10 +1,11 @@
 // The fusion layer as operations see it. It defines tensors whose elements are computed later, or at once where that is
 // cheaper or safer. Work passes through four stages:
 //
-//   record    record.cpp     Each operation becomes an `Expression`, a node in a graph of pending work.
-//   lower     lowering.cpp   When a value is needed, its part of that graph becomes one `BoundProgram`.
-//   compile   the back end   The `Program` becomes a CPU loop or a GPU kernel, unless it is in the back end's cache.
-//   run       run.cpp        The outputs get their memory, the back end is launched, and their blocks become ready.
+//   record    record.cpp       Each operation becomes an `Expression`, a node in a graph of pending work.
+//   lower     lowering.cpp     When a value is needed, its part of that graph becomes a `Pipeline` of programs. There
+//                              is one for each reduction, and often only one in all.
+//   compile   the back end     Each `Program` becomes a CPU loop or a GPU kernel, unless it is in the back end's cache.
+//   run       evaluation.cpp   The outputs get their memory, the back end is launched, and their blocks become ready.
 //
 // Callers have checked all arguments. Nothing here records a gradient, and only products and copies take a quantized
 // tensor.

@@ -41,4 +41,7 @@ inline constexpr int expensive_cost = static_cast<int>(OpCost::expensive);
 /// A cheaper expression may be computed again by this many other readers.
 inline constexpr int max_recomputations = 3;
 
+/// The results of reducing at least this many elements each are so few that they are kept if a tensor refers to them.
+inline constexpr std::int64_t long_reduction = 16;
+
 }  // namespace kiln::detail

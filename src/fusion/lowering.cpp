@@ -1,4 +1,4 @@
-// The rules that decide which pending operands are fused into a program.
+// The rules that decide which pending operands are fused into a program, and which become stages before it.
 #include "fusion/lowering.h"
 
 #include <algorithm>
@@ -11,33 +11,193 @@ namespace {
 /// The most operations in one program. `max_expression_nodes` does not bound that, since an expression that is read
 /// through several views is fused once for each.
 constexpr int max_fused = 2 * max_expression_nodes;
-static_assert(2 * max_fused + 3 <= max_program_leaves, "each operation adds at most two leaves");
+static_assert(2 * max_fused + 4 <= max_program_leaves, "each operation adds at most two leaves");
+static_assert(max_fused + 8 <= max_side_outputs);
 
-/// An operand that is not fused is evaluated in the middle of lowering its reader, which takes stack.
-constexpr int max_nested_evaluations = 12;
-constinit thread_local int nested_evaluations = 0;
+/// Divides a graph into stages.
+class GraphLowering {
+ public:
+  /// Lowers the reductions that `arguments` depend on.
+  GraphLowering(LoweredGraph& result, std::span<const Argument> arguments);
 
-/// Evaluates each operation on its own, the earliest first, so that no evaluation is inside another.
-void evaluate_in_order(Block& block) {
-  if (const Ref<const Expression> expression = pending_expression(block)) {
-    for (const Argument& argument : expression->operands()) {
-      if (argument.block) evaluate_in_order(*argument.block);
-    }
+  LoweredGraph& result() { return result_; }
+
+  /// The buffer in which an earlier stage leaves `block`, if one does.
+  std::optional<std::size_t> buffer_of(const Block* block) const;
+
+  /// Whether computing `block` means reading the results of an earlier stage.
+  bool follows_a_stage(const Block* block) const { return std::ranges::count(followers_, block) > 0; }
+
+  /// Appends the stage that computes `expression`, which is that of `block`, and returns its buffer.
+  std::size_t add_stage(const Expression& expression, Block* block);
+
+  /// Returns the buffer for an output of the stage that is being finished.
+  std::size_t add_output(LoweredGraph::Output output, std::int64_t bytes);
+
+  void finish() {
+    if (!whole_.entries().empty()) result_.graphs.push_back(std::move(whole_));
   }
-  block.data();
+
+ private:
+  bool stage_reductions(std::span<const Argument> arguments);
+
+  LoweredGraph& result_;
+  /// The whole graph, if it has reductions.
+  ExpressionGraph whole_;
+  PoolVector<const Block*> visited_;
+  PoolVector<const Block*> followers_;
+};
+
+/// Builds the program of one stage. A pending operand is fused into it, provided that the view through which it is read
+/// composes with the layouts of its own operands. If other readers need that operand too, it becomes a side output. An
+/// operand is computed first instead if fusing it would compute its elements more than once.
+class StageLowering {
+ public:
+  StageLowering(GraphLowering& graph, std::span<const Argument> arguments, const Shape& shape)
+      : lowering_(graph),
+        graph_(arguments, [&](const Block* block) { return graph.buffer_of(block).has_value(); }),
+        stage_{BoundProgram(shape)} {
+    lowered_.reserve(8);
+    outputs_.reserve(4);
+  }
+
+  // Each of these three lowers the whole stage, appends it, and returns the buffer of its result.
+
+  std::size_t lower_elements(const Argument& source, DType dtype) && {
+    outputs_.push_back({});
+    convert(read(source, source.layout, std::nullopt), dtype);
+    return finish(0);
+  }
+
+  std::size_t lower_reduction(const Expression& expression, Block* block) && {
+    outputs_.push_back({&expression, block});
+    stage_.reduction = expression.reduction;
+    stage_.dims = expression.dims;
+    convert(read(expression.arguments[0], expression.arguments[0].layout, std::nullopt), expression.compute);
+    return finish(bytes_for(expression.shape, expression.dtype));
+  }
+
+  /// Only the last stage, which has no block, may take over an operand's memory or be the epilogue of a product.
+  std::size_t lower_elementwise(const Expression& expression, Block* block) && {
+    outputs_.push_back({&expression, block});
+    if (block == nullptr) root_ = &expression;
+    apply(expression, row_major(expression.shape), block == nullptr && expression.unique() ? Owner(0) : std::nullopt);
+    return finish(bytes_for(expression.shape, expression.dtype));
+  }
+
+ private:
+  /// A view of a block that already has a value in the program.
+  struct LoweredView {
+    const Block* block;
+    Layout layout;
+    ValueId value;
+  };
+
+  /// The index of the output that owns an argument, if nothing else can reach that argument.
+  using Owner = std::optional<std::size_t>;
+
+  ValueId convert(ValueId value, DType dtype);
+  ValueId load(std::byte* memory, const Layout& layout, DType dtype);
+  void remember(const Block* block, const Layout& layout, ValueId value);
+  /// Returns the value of `argument` as viewed through `layout`, which has the program's shape.
+  ValueId read(const Argument& argument, const Layout& layout, Owner owner);
+  /// These three return nothing if the expression cannot be fused.
+  std::optional<ValueId> fuse(const ExpressionGraph::Entry& entry, const Layout& layout, Owner owner);
+  std::optional<ValueId> fuse_as_side_output(const ExpressionGraph::Entry& entry, const Layout& layout);
+  std::optional<ValueId> apply(const Expression& expression, const Layout& layout, Owner owner);
+  std::size_t finish(std::int64_t result_bytes);
+
+  GraphLowering& lowering_;
+  ExpressionGraph graph_;
+  Stage stage_;
+  PoolVector<LoweredView> lowered_;
+  /// The result, and then the side outputs.
+  PoolVector<LoweredGraph::Output> outputs_;
+  int fused_ = 0;
+  const Expression* root_ = nullptr;
+};
+
+GraphLowering::GraphLowering(LoweredGraph& result, std::span<const Argument> arguments) : result_(result) {
+  const auto has_reduction = [](const Argument& argument) {
+    const Ref<const Expression> expression = argument.block ? pending_expression(*argument.block) : nullptr;
+    return expression && expression->footprint.has_reduction;
+  };
+  if (std::ranges::none_of(arguments, has_reduction)) return;
+  // A reduction with one row has to be complete before its reader can begin, so it is a launch of its own.
+  PoolVector<Ref<Block>> single_rows;
+  const auto is_single_row = [&](Block* block) {
+    const Ref<const Expression> expression = pending_expression(*block);
+    if (!expression || !expression->reduction || expression->dims.outer > 1) return false;
+    single_rows.emplace_back(block);
+    return true;
+  };
+  whole_ = ExpressionGraph(arguments, is_single_row);
+  if (!single_rows.empty()) {
+    whole_ = {};
+    for (const Ref<Block>& block : single_rows) evaluate_operand(*block);
+    whole_ = ExpressionGraph(arguments);
+  }
+  if (!stage_reductions(arguments)) whole_ = {};
 }
 
-void evaluate_operand(Block& block) {
-  if (block.ready()) return;
-  if (nested_evaluations == max_nested_evaluations) return evaluate_in_order(block);
-  ++nested_evaluations;
-  try {
-    block.data();
-  } catch (...) {
-    --nested_evaluations;
-    throw;
+/// Gives each reduction its stage after those that it reads, and returns whether `arguments` depend on any.
+bool GraphLowering::stage_reductions(std::span<const Argument> arguments) {
+  bool has_stage = false;
+  for (const Argument& argument : arguments) {
+    Block* block = argument.block.get();
+    const Expression* expression = block == nullptr || block->ready() ? nullptr : whole_[block].expression.get();
+    if (expression == nullptr) continue;
+    if (std::ranges::count(visited_, block) == 0) {
+      visited_.push_back(block);
+      if (stage_reductions(expression->operands()) || expression->reduction) followers_.push_back(block);
+      if (expression->reduction && !block->ready()) add_stage(*expression, block);
+    }
+    has_stage = has_stage || follows_a_stage(block);
   }
-  --nested_evaluations;
+  return has_stage;
+}
+
+std::optional<std::size_t> GraphLowering::buffer_of(const Block* block) const {
+  const auto found = std::ranges::find(result_.outputs, block, &LoweredGraph::Output::block);
+  if (found == result_.outputs.end()) return std::nullopt;
+  return static_cast<std::size_t>(found - result_.outputs.begin());
+}
+
+[[gnu::noinline]] std::size_t GraphLowering::add_stage(const Expression& expression, Block* block) {
+  if (expression.reduction) {
+    return StageLowering(*this, expression.operands(), expression.arguments[0].layout.shape)
+        .lower_reduction(expression, block);
+  }
+  return StageLowering(*this, expression.operands(), expression.shape).lower_elementwise(expression, block);
+}
+
+std::size_t GraphLowering::add_output(LoweredGraph::Output output, std::int64_t bytes) {
+  if (const ExpressionGraph::Entry* entry = output.block != nullptr ? whole_.find(output.block) : nullptr) {
+    // A live handle alone is a reason only where the results are few, and computing them again would be a whole pass.
+    const bool is_worth_keeping = output.expression->reduction && output.expression->dims.length >= long_reduction;
+    output.has_other_readers =
+        output.block->uses() > entry->references || (is_worth_keeping && output.block->storages() > 0);
+  }
+  output.stage = result_.pipeline.stages.size();
+  result_.outputs.push_back(output);
+  result_.pipeline.buffers.push_back({bytes});
+  return result_.outputs.size() - 1;
+}
+
+std::size_t StageLowering::finish(std::int64_t result_bytes) {
+  for (LoweredGraph::Output& output : outputs_) {
+    // An expression that is fused through two views reads its inputs twice, the second time perhaps after the write.
+    if (root_ == nullptr || std::ranges::count(lowered_, output.donor, &LoweredView::block) != 1)
+      output.donor = nullptr;
+  }
+  for (const LoweredGraph::Output& side : std::span(outputs_).subspan(1)) {
+    // A stage that was made in the middle of this one may have the same side output.
+    if (!lowering_.buffer_of(side.block)) lowering_.add_output(side, side.block->bytes());
+  }
+  stage_.result = lowering_.add_output(outputs_[0], result_bytes);
+  LoweredGraph& result = lowering_.result();
+  result.graphs.push_back(std::move(graph_));
+  return result.pipeline.stages.emplace_back(std::move(stage_)).result;
 }
 
 // `read`, `fuse` and `apply` call each other once for each operation. Functions that hold a layout on the stack are not
@@ -54,37 +214,25 @@ void evaluate_operand(Block& block) {
   return true;
 }
 
-}  // namespace
-
-Lowering::Lowering(const Argument& source, DType dtype) : graph_({&source, 1}), program_(source.layout.shape) {
-  convert(read(source, source.layout, std::nullopt), dtype);
-}
-
-Lowering::Lowering(const Expression& root) : graph_(root.operands()), program_(root.shape), root_(&root) {
-  lowered_.reserve(8);
-  outputs_.push_back({&root});
-  apply(root, row_major(root.shape), root.unique() ? Owner(0) : std::nullopt);
-}
-
-ValueId Lowering::convert(ValueId value, DType dtype) {
-  const DType from = program_.code[value].dtype;
+ValueId StageLowering::convert(ValueId value, DType dtype) {
+  const DType from = stage_.program.code[value].dtype;
   if (from == dtype) return value;
   if (is_half(from) ? dtype != DType::f32 : is_half(dtype) && from != DType::f32) value = convert(value, DType::f32);
-  return program_.emit({Op::cast, dtype, {value}});
+  return stage_.program.emit({Op::cast, dtype, {value}});
 }
 
-[[gnu::noinline]] ValueId Lowering::load(std::byte* memory, const Layout& layout, DType dtype) {
-  return program_.load({memory, layout, dtype}, dtype);
+[[gnu::noinline]] ValueId StageLowering::load(std::byte* memory, const Layout& layout, DType dtype) {
+  return stage_.program.load({memory, layout, dtype}, dtype);
 }
 
-[[gnu::noinline]] void Lowering::remember(const Block* block, const Layout& layout, ValueId value) {
+[[gnu::noinline]] void StageLowering::remember(const Block* block, const Layout& layout, ValueId value) {
   lowered_.emplace_back(block, layout, value);
 }
 
-ValueId Lowering::read(const Argument& argument, const Layout& layout, Owner owner) {
+ValueId StageLowering::read(const Argument& argument, const Layout& layout, Owner owner) {
   Block* block = argument.block.get();
   // Equal scalars are not merged, since the program would then depend on their values.
-  if (block == nullptr) return program_.constant(argument.constant, argument.dtype);
+  if (block == nullptr) return stage_.program.constant(argument.constant, argument.dtype);
   ExpressionGraph::Entry& entry = graph_[block];
   bool is_in_program = false;
   for (const LoweredView& lowered : lowered_) {
@@ -93,8 +241,15 @@ ValueId Lowering::read(const Argument& argument, const Layout& layout, Owner own
     is_in_program = entry.has_several_views = true;
   }
   if (!block->unique()) owner.reset();
-  std::optional<ValueId> value = fuse(entry, layout, owner);
-  if (!value) {
+  std::optional<std::size_t> buffer = lowering_.buffer_of(block);
+  std::optional<ValueId> value = buffer ? std::nullopt : fuse(entry, layout, owner);
+  if (!value && !buffer && entry.expression && !block->ready() && lowering_.follows_a_stage(block)) {
+    buffer = lowering_.add_stage(*entry.expression, block);
+  }
+  if (buffer) {
+    stage_.links.push_back({stage_.program.inputs.size(), *buffer});
+    value = load(nullptr, layout, argument.dtype);
+  } else if (!value) {
     if (!is_in_program) entry.expression = nullptr;  // so that it can take over its own inputs' memory
     evaluate_operand(*block);
     value = load(block->data(), layout, argument.dtype);
@@ -107,8 +262,9 @@ ValueId Lowering::read(const Argument& argument, const Layout& layout, Owner own
   return *value;
 }
 
-std::optional<ValueId> Lowering::fuse(const ExpressionGraph::Entry& entry, const Layout& layout, Owner owner) {
-  if (!entry.expression || entry.block->ready() || fused_ == max_fused) return std::nullopt;
+std::optional<ValueId> StageLowering::fuse(const ExpressionGraph::Entry& entry, const Layout& layout, Owner owner) {
+  if (!entry.expression || entry.expression->reduction || entry.block->ready() || fused_ == max_fused)
+    return std::nullopt;
   const Expression& expression = *entry.expression;
   const int cost = expression.footprint.cost;
   const bool repeats = layout.count() > std::min(layout.distinct_count(), count_of(expression.shape));
@@ -118,16 +274,17 @@ std::optional<ValueId> Lowering::fuse(const ExpressionGraph::Entry& entry, const
     return fuse_as_side_output(entry, layout);
   if (!expression.is_product) return apply(expression, layout, owner);
 
-  if (root_ == nullptr || product_ != nullptr || expression.dtype != root_->dtype ||
+  LoweredGraph& result = lowering_.result();
+  if (root_ == nullptr || result.product != nullptr || expression.dtype != root_->dtype ||
       !covers_in_order(*entry.block, layout, expression.dtype)) {
     return std::nullopt;
   }
-  product_ = &expression;
-  product_input_ = program_.inputs.size();
+  result.product = &expression;
+  result.product_input = stage_.program.inputs.size();
   return load(nullptr, layout, expression.dtype);
 }
 
-std::optional<ValueId> Lowering::fuse_as_side_output(const ExpressionGraph::Entry& entry, const Layout& layout) {
+std::optional<ValueId> StageLowering::fuse_as_side_output(const ExpressionGraph::Entry& entry, const Layout& layout) {
   const Expression& expression = *entry.expression;
   const bool has_no_instruction = expression.op == Op::cast && expression.arguments[0].dtype == expression.dtype;
   if (expression.is_product || has_no_instruction || !covers_in_order(*entry.block, layout, expression.dtype)) {
@@ -137,14 +294,14 @@ std::optional<ValueId> Lowering::fuse_as_side_output(const ExpressionGraph::Entr
   outputs_.push_back({&expression, entry.block});
   const std::optional<ValueId> value = apply(expression, layout, index);
   if (value) {
-    outputs_[index].value = *value;
+    outputs_[index].side_value = value;
   } else {
     outputs_.pop_back();
   }
   return value;
 }
 
-std::optional<ValueId> Lowering::apply(const Expression& expression, const Layout& layout, Owner owner) {
+std::optional<ValueId> StageLowering::apply(const Expression& expression, const Layout& layout, Owner owner) {
   const std::span<const Argument> arguments = expression.operands();
   const bool has_own_layout = layout.shape == expression.shape && layout.is_contiguous();
   PoolVector<Layout> viewed;
@@ -156,7 +313,26 @@ std::optional<ValueId> Lowering::apply(const Expression& expression, const Layou
     const ValueId operand = read(arguments[i], has_own_layout ? arguments[i].layout : viewed[i], owner);
     instruction.operands[i] = expression.op == Op::where && i == 0 ? operand : convert(operand, expression.compute);
   }
-  return convert(expression.op == Op::cast ? instruction.operands[0] : program_.emit(instruction), expression.dtype);
+  return convert(expression.op == Op::cast ? instruction.operands[0] : stage_.program.emit(instruction),
+                 expression.dtype);
+}
+
+}  // namespace
+
+LoweredGraph lower(const Expression& root) {
+  LoweredGraph result;
+  GraphLowering lowering(result, root.operands());
+  lowering.add_stage(root, nullptr);
+  lowering.finish();
+  return result;
+}
+
+LoweredGraph lower(const Argument& source, DType dtype) {
+  LoweredGraph result;
+  GraphLowering lowering(result, {&source, 1});
+  StageLowering(lowering, {&source, 1}, source.layout.shape).lower_elements(source, dtype);
+  lowering.finish();
+  return result;
 }
 
 }  // namespace kiln::detail

@@ -1,4 +1,8 @@
 // The first stage of fusion: recording each operation as an expression, and deciding whether to leave it pending.
+#include "fusion/record.h"
+
+#include <algorithm>
+
 #include "backend/backend.h"
 #include "core/same_device.h"
 #include "fusion/expression.h"
@@ -10,6 +14,19 @@
 
 namespace kiln::detail::fusion {
 namespace {
+
+/// A tiny result is computed at once, unless it follows a reduction of rows, and so may lead back to those rows.
+bool is_worth_deferring(const Expression& expression) {
+  const std::int64_t elements =
+      expression.reduction ? expression.arguments[0].layout.count() : count_of(expression.shape);
+  return !is_tiny(elements, expression.device) ||
+         std::ranges::any_of(expression.operands(), [](const Argument& argument) {
+           const Ref<const Expression> operand = argument.block ? pending_expression(*argument.block) : nullptr;
+           return operand && operand->footprint.row_reduction_elements > 0;
+         });
+}
+
+}  // namespace
 
 Ref<Expression> new_expression(const Signature& signature) {
   auto expression = Ref<Expression>::adopt(new Expression);
@@ -24,17 +41,14 @@ Ref<Expression> new_expression(const Signature& signature) {
 AnyTensor defer_or_run(Ref<Expression> owned, bool may_defer) {
   Expression& expression = *owned;
   const std::int64_t bytes = bytes_for(expression.shape, expression.dtype);
-  const bool defers =
-      may_defer && !is_tiny(count_of(expression.shape), expression.device) && measure_footprint(expression);
-  if (!defers)
+  if (!(may_defer && is_worth_deferring(expression) && measure_footprint(expression))) {
     return row_major_over(make_ref<Block>(expression.run(), expression.device), expression.shape, expression.dtype);
+  }
   AnyTensor result =
       row_major_over(make_ref<Block>(std::move(owned), bytes, expression.device), expression.shape, expression.dtype);
   bound_retained_memory(view_of(result).block(), expression);
   return result;
 }
-
-}  // namespace
 
 AnyTensor allocated(const Shape& shape, DType dtype, Device device) {
   return row_major_over(make_ref<Block>(backend_for(device).allocate(bytes_for(shape, dtype)), device), shape, dtype);

@@ -1,12 +1,11 @@
-// Reductions, which run at once with the pending work of their operand fused in.
+// Recording a reduction: the order in which it visits the axes, and the layout of its results.
 #include <algorithm>
 #include <cstdlib>
 #include <limits>
 
-#include "backend/backend.h"
 #include "fusion/fusion.h"
-#include "fusion/lowering.h"
 #include "fusion/observer.h"
+#include "fusion/record.h"
 
 namespace kiln::detail::fusion {
 namespace {
@@ -58,15 +57,18 @@ AnyTensor reduced(ReduceOp reduction, const AnyTensor& x, const Axes& axes, DTyp
   }
   for (const std::int64_t* axis = inner; axis != by_speed.end(); ++axis) append_axis(*axis, dims.inner);
 
-  const AnyTensor reduced =
-      allocated({dims.outer * dims.inner}, gives_indices(reduction) ? DType::i64 : dtype, x.device());
+  Contents contents = contents_of(view);
   // A product has to be written out anyway, and then what follows it is cheapest as its epilogue.
-  const Argument argument = Argument::of(view, contents_for_call(view), permuted(layout, order));
-  if (ends_a_product(*argument.block)) argument.block->data();
-  argument.block->add_use();
-  Lowering(argument, dtype).launch([&](const BoundProgram& program) {
-    launch_on(x.device(), x.size()).reduce(reduction, program, dims, array_of(reduced).memory);
-  });
+  if (ends_a_product(*contents.block)) contents.block->data();
+  contents.block->add_use();
+  const Shape results = {dims.outer * dims.inner};
+  Ref<Expression> expression =
+      new_expression({Op::cast, dtype, gives_indices(reduction) ? DType::i64 : dtype, results, x.device()});
+  expression->reduction = reduction;
+  expression->dims = dims;
+  expression->arguments[expression->argument_count++] =
+      Argument::of(view, std::move(contents.block), permuted(layout, order));
+  const AnyTensor reduced = defer_or_run(std::move(expression), contents.may_keep);
 
   // The results lie in the order in which their axes were visited.
   std::int64_t strides[max_rank] = {};

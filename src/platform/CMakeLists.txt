@@ -3,6 +3,7 @@ target_sources(kiln PRIVATE
   floating_point_mode.cpp
   linux/atomic_file.cpp
   linux/control_group.cpp
+  linux/executable_memory.cpp
   linux/file.cpp
   linux/file_access.cpp
   linux/fork.cpp

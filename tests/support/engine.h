@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "backend/cpu/jit/mode.h"
 #include "core/counters.h"
 #include "kiln/device.h"
 #include "kiln/memory.h"
@@ -26,6 +27,18 @@ class ThreadCount {
 
  private:
   int previous_;
+};
+
+/// Sets the mode of the CPU's compiler for a scope.
+class CompilerMode {
+ public:
+  explicit CompilerMode(detail::cpu::jit::Mode mode) { detail::cpu::jit::set_mode(mode); }
+  ~CompilerMode() { detail::cpu::jit::set_mode(previous_); }
+  CompilerMode(const CompilerMode&) = delete;
+  CompilerMode& operator=(const CompilerMode&) = delete;
+
+ private:
+  detail::cpu::jit::Mode previous_ = detail::cpu::jit::mode();
 };
 
 /// Runs `body(0)` to `body(count - 1)` on threads of their own that start together. An exception fails the test.

@@ -31,6 +31,9 @@ class CpuBackend final : public Backend {
   void random(Distribution distribution, const Generator::State& state, DType dtype, std::int64_t count,
               std::byte* out) override;
 
+  bool supports(const Pipeline& problem) const override;
+  void run_pipeline(const Pipeline& problem) override;
+
   bool supports(const Softmax& problem) const override;
   void softmax(const Softmax& problem, const Array& x, float* out) override;
   void softmax_backward(const Softmax& problem, const Array& result, const Array& gradient, float* out) override;

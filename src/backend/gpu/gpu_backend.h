@@ -70,6 +70,7 @@ class GpuBackend final : public Backend {
                                    const BoundProgram* epilogue, const Array& out) override;
 
   // A GPU has none of these kernels, so no operation calls them.
+  void run_pipeline(const Pipeline&) override { throw_no_kernel("run_pipeline"); }
   void max_pool(const MaxPool&, const Array&, float*, std::int32_t*) override { throw_no_kernel("max_pool"); }
   void max_pool_backward(const MaxPool&, const Array&, const Array&, float*) override {
     throw_no_kernel("max_pool_backward");

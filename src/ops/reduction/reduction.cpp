@@ -8,7 +8,6 @@
 #include "backend/op_info.h"
 #include "fusion/fusion.h"
 #include "ops/checks.h"
-#include "ops/elementwise/non_finite.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
@@ -56,20 +55,19 @@ DType result_dtype(ReduceOp reduction, DType dtype) {
 }
 
 /// The untracked sum or mean of floats, in the dtype of arithmetic. Where the sum overflows, that of scaled values
-/// takes its place. Scaling all sums would cost tiny values their digits.
+/// takes its place. Scaling all sums would cost tiny values their digits. The CPU's kernel sees to that itself.
 AnyTensor wide_sum_or_mean(ReduceOp reduction, const AnyTensor& x, const Reducing& reducing) {
   const DType dtype = arithmetic_dtype(x.dtype());
+  if (x.size() > 0 && x.device() == Device::cpu()) return fusion::reduced(reduction, x, reducing.axes, dtype);
   const AnyTensor total = x.size() == 0 ? fusion::converted(0, reducing.dropped, dtype, x.device())
                                         : fusion::reduced(ReduceOp::sum, x, reducing.axes, dtype);
   AnyTensor result = reduction == ReduceOp::mean ? total / reducing.length : total;
   // A sum comes back into range only if a third term cancels, which is not worth a second pass over every sum on a GPU.
-  if (reduction == ReduceOp::sum && (reducing.length < 3 || !can_inspect(x))) return result;
-  if (x.size() == 0 || x.dtype() == DType::f16 || is_known_finite(total)) return result;
+  if (reduction == ReduceOp::sum || x.size() == 0 || x.dtype() == DType::f16) return result;
   const NoGrad untracked;
   const double scale = 1 / static_cast<double>(std::bit_ceil(static_cast<std::uint64_t>(reducing.length)));
   const AnyTensor scaled = fusion::reduced(ReduceOp::sum, widened(x) * scale, reducing.axes, dtype);
-  const auto divisor = static_cast<double>(reduction == ReduceOp::mean ? reducing.length : 1);
-  return where(is_finite(total), result, scaled / (divisor * scale));
+  return where(is_finite(total), result, scaled / (static_cast<double>(reducing.length) * scale));
 }
 
 /// The untracked result without `keepdim`.

@@ -1,125 +1,277 @@
-// Every decision about a CPU loop that depends on sizes, strides or scalars.
+// Every decision about a CPU loop that depends on sizes or strides.
 #include "backend/cpu/elementwise/bound_loop.h"
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/simd/sum_kernels.h"
 
 namespace kiln::detail::cpu {
 namespace {
 
+using Method = BoundLoop::Method;
+
 /// An input this large is unlikely to be in L2.
 constexpr std::int64_t prefetched_input_bytes = std::int64_t{768} << 10;
 
-constexpr std::int64_t longest_chunk = 1024;
+/// Shorter runs of adjacent or equal elements are packed together, so that a loop has long rows. A compiled loop goes
+/// from row to row in a few instructions, while the interpreter decodes its steps again.
+constexpr std::int64_t shortest_compiled_run = 8;
+constexpr std::int64_t shortest_interpreted_run = 256;
 
-/// The most that all the temporaries of one thread may take.
-constexpr std::int64_t max_temporary_bytes = std::int64_t{64} << 10;
+/// Rows shorter than this spend much of their time on their tails, and a call should cover more elements.
+constexpr std::int64_t long_run = 64;
 
-/// Returns the period of `input` if it is short and repeats so often that tiling it pays, and else 0.
-std::int64_t short_period(const StridedView& input, std::int64_t count) {
-  if (input.is_one_run() || input.layout().strides[0] != 0) return 0;
-  const std::int64_t period = count / input.layout().shape[0];
-  return period <= 4 * longest_chunk && count >= 2 * (period + longest_chunk) ? period : 0;
-}
+/// An input that is read this many times over is worth a copy that the loop can address.
+constexpr std::int64_t reads_worth_a_copy = 8;
 
-/// A bias that is added to short rows would be gathered again for each chunk. Instead it is tiled once, far enough for
-/// a chunk that begins anywhere in its period.
-void tile_input(BoundLoop& loop, StridedView& input, std::int64_t period, DType dtype) {
-  const std::int64_t size = element_size(dtype);
-  const std::int64_t bytes = (period + longest_chunk) * size;
-  std::byte* tiled = loop.tiles.emplace_back(allocate_host(bytes)).data();
-  input.read(0, period, tiled);
-  for (std::int64_t done = period * size; done < bytes; done *= 2) {
-    std::copy_n(tiled, std::min(done, bytes - done), tiled + done);
+constexpr std::int64_t longest_period = 4096;
+constexpr std::int64_t max_packed_bytes = std::int64_t{32} << 10;
+static_assert(max_read * std::int64_t{sizeof(double)} + max_packed_bytes + max_interpreter_workspace <=
+              worker_workspace_bytes);
+static_assert(max_loop_operands * sizeof(double) * 8 <= max_packed_bytes);
+
+/// The longest sequence of elements with one stride at the end of a layout.
+struct Run {
+  std::int64_t length = 1;
+  std::int64_t stride = 0;
+};
+
+Run last_run(const Layout& layout) {
+  Run run;
+  for (int axis = layout.rank() - 1; axis >= 0; --axis) {
+    if (layout.shape[axis] == 1) continue;
+    if (run.length == 1) run.stride = layout.strides[axis];
+    if (layout.strides[axis] != run.stride * run.length) break;
+    run.length *= layout.shape[axis];
   }
-  input = StridedView(Array{tiled, {{loop.count / period, period}, {0, 1}}, dtype});
-  loop.chunk_length = longest_chunk;
+  return run;
 }
 
-/// Adds `array` to the loop's operands, and chooses how to read it. If it `is_result`, the program only copies it.
-InputAccess bind_input(BoundLoop& loop, const Array& array, bool is_result) {
-  StridedView& input = loop.operands.emplace_back(array);
-  const std::int64_t stride = input.run_stride();
-  const bool has_long_runs = input.is_one_run() || input.run_length() >= long_run;
-  // Runs that end within an accumulator of the interpreter are worth tiling too.
-  const bool is_ragged = input.run_length() % long_run != 0 && !is_result;
-  const std::int64_t period = has_long_runs && !is_ragged ? 0 : short_period(input, loop.count);
-  const bool in_place = has_long_runs && period == 0 && (stride == 0 || stride == 1);
-  if (in_place) loop.row_length = std::min(loop.row_length, input.run_length());
-
-  if (is_result) {
-    loop.is_plain_load = in_place && stride == 1;
-    return InputAccess::gathered;
+/// The number of elements after which those of `layout` repeat.
+std::int64_t period_of(const Layout& layout) {
+  std::int64_t period = layout.count();
+  for (int axis = 0; axis < layout.rank() && (layout.strides[axis] == 0 || layout.shape[axis] == 1); ++axis) {
+    period /= layout.shape[axis];
   }
-  if (period > 0) {
-    tile_input(loop, input, period, array.dtype);
-    return InputAccess::contiguous;
-  }
-  if (!in_place) return InputAccess::gathered;
-  if (stride == 0) return input.is_one_run() ? InputAccess::scalar : InputAccess::scalar_per_chunk;
-  const bool is_large = input.layout().distinct_count() * element_size(array.dtype) >= prefetched_input_bytes;
-  return is_large ? InputAccess::prefetched : InputAccess::contiguous;
+  return period;
 }
 
-/// Lets the broadcasts of equal scalars share a temporary, and returns how many temporaries they take.
-std::int64_t share_equal_broadcasts(BoundLoop& loop) {
-  const auto& broadcasts = loop.compiled().broadcasts;
-  loop.first_equal_broadcast.reserve(broadcasts.size());
-  std::int64_t distinct = 0;
-  for (const CompiledLoop::Broadcast& each : broadcasts) {
-    const std::byte* element = loop.operands[each.operand].address(0);
-    const auto size = static_cast<std::size_t>(element_size(each.dtype));
-    const auto first = std::ranges::find_if(broadcasts, [&](const CompiledLoop::Broadcast& other) {
-      return other.dtype == each.dtype && std::memcmp(loop.operands[other.operand].address(0), element, size) == 0;
-    });
-    loop.first_equal_broadcast.push_back(static_cast<std::uint16_t>(first - broadcasts.begin()));
-    if (first->slot == each.slot) ++distinct;
+class Scheduler {
+ public:
+  Scheduler(BoundLoop& loop, const BoundProgram& program, const LoopOptions& options)
+      : loop_(loop), program_(program), options_(options), arrays_(program.inputs) {
+    if (options.order != nullptr || !program.side_memory.empty()) {
+      own_arrays();
+      for (std::size_t i = 0; i < program.side_memory.size(); ++i) owned_.push_back(program.side_output(i));
+      if (options.order != nullptr) {
+        for (Array& array : owned_) array.layout = permuted(array.layout, *options.order);
+      }
+      arrays_ = owned_;
+    }
+    loop.operands.resize(arrays_.size());
+    for (const BufferLink& link : options.links)
+      loop.operands[link.operand].buffer = static_cast<std::int32_t>(link.buffer);
   }
-  return distinct;
-}
 
-/// A chunk is a whole number of the interpreter's accumulators, as many as leave half of a 32 KiB L1 to the inputs.
-std::int64_t chunk_length_for(std::int64_t bytes_per_element) {
-  constexpr std::int64_t budget = std::int64_t{16} << 10;
-  const std::int64_t fitting = std::clamp(budget / bytes_per_element / long_run * long_run, long_run, longest_chunk);
-  return std::min(fitting, max_temporary_bytes / bytes_per_element / 8 * 8);
-}
+  void run() {
+    if (program_.code.size() == 1) {
+      bind_copy();
+    } else {
+      find_loop();
+      bind_operands();
+    }
+    const std::int64_t interpreter_bytes = loop_.interpreted ? loop_.interpreted->compiled.workspace_bytes() : 0;
+    loop_.interpreter_offset = round_up(workspace_bytes_, allocation_alignment);
+    if (const std::int64_t bytes = loop_.interpreter_offset + interpreter_bytes; bytes > 0) {
+      loop_.workspace =
+          Memory(static_cast<std::byte*>(allocate(static_cast<std::size_t>(bytes))), bytes,
+                 [](std::byte* data, std::int64_t size) noexcept { deallocate(data, static_cast<std::size_t>(size)); });
+    }
+  }
+
+ private:
+  void own_arrays() {
+    if (owned_.empty()) owned_.assign(arrays_.begin(), arrays_.end());
+    arrays_ = owned_;
+  }
+
+  void reserve_results() {
+    workspace_bytes_ = round_up(std::min(max_read, loop_.count) * loop_.result_size, allocation_alignment);
+  }
+
+  void bind_copy() {
+    if (options_.buffers_results) reserve_results();
+    if (arrays_.empty()) {
+      // A `StridedView` can also write, which a loop never does to a scalar.
+      loop_.operands.push_back({.memory = const_cast<std::byte*>(program_.scalars[0].bytes)});
+      loop_.packed_views.emplace_back(nullptr, loop_.result_size, loop_.count);
+    } else {
+      loop_.operands[0].memory = arrays_[0].memory;
+      loop_.packed_views.emplace_back(arrays_[0]);
+    }
+  }
+
+  void find_loop() {
+    LoopForm form{program_.code, {accesses_.data(), loop_.inputs}};
+    if (jit::may_compile(program_.code)) {
+      const std::int64_t length = options_.summed_length;
+      choose_methods(length > 0 ? std::min(length, shortest_compiled_run) : shortest_compiled_run);
+      if (has_small_planes()) choose_methods(long_run);
+      if (options_.streams) form.result = ResultUse::stream;
+      // Each call of a loop that sums has to see whole groups.
+      const SumKernels* sums = length > 0 && loop_.row_length() % length == 0 ? &sum_kernels(loop_.dtype) : nullptr;
+      if (sums != nullptr && loop_.chunk_length >= std::min(length, sums->group_length))
+        form.result = ResultUse::partial_sums;
+      loop_.compiled = jit::find_loop(form, loop_.count);
+      if (loop_.compiled.function != nullptr) {
+        if (form.result == ResultUse::partial_sums) loop_.sum_lanes = sums->lanes;
+        return;
+      }
+    }
+    choose_methods(shortest_interpreted_run);
+    loop_.interpreted = interpreted_loop(form);
+  }
+
+  /// Whether one call of the loop would cover only a few elements.
+  bool has_small_planes() const {
+    const int rank = loop_.shape.rank();
+    return rank > 2 && loop_.shape[rank - 1] * loop_.shape[rank - 2] < long_run;
+  }
+
+  void choose_methods(std::int64_t shortest_run) {
+    std::int64_t packed_size = 0;
+    loop_.chunk_length = loop_.count;
+    for (std::size_t i = 0; i < arrays_.size(); ++i) {
+      const Method method = loop_.operands[i].method = choose_method(i, shortest_run);
+      if (method == Method::packed) packed_size += element_size(arrays_[i].dtype);
+      if (method != Method::direct) loop_.chunk_length = std::min(loop_.count, max_read);
+    }
+    if (packed_size > 0) loop_.chunk_length = std::min(loop_.chunk_length, max_packed_bytes / packed_size / 8 * 8);
+    merge_axes();
+  }
+
+  Method choose_method(std::size_t index, std::int64_t shortest_run) {
+    const bool is_input = index < loop_.inputs;
+    const bool has_values = is_input && loop_.operands[index].buffer < 0;
+    Run run = last_run(arrays_[index].layout);
+    const auto is_long = [&] { return run.length >= shortest_run || run.length == loop_.count; };
+    if (has_values && is_long() && run.stride != 0 && run.stride != 1 &&
+        arrays_[index].layout.distinct_count() * reads_worth_a_copy <= loop_.count) {
+      replace_by_compact_copy(index);
+      run = last_run(arrays_[index].layout);
+    }
+    const Array& array = arrays_[index];
+    const bool is_direct = is_long() && (run.stride == 0 || run.stride == 1);
+    accesses_[index] = InputAccess::contiguous;
+    if (has_values && (!is_direct || (run.length < long_run && options_.summed_length == 0))) {
+      const std::int64_t period = period_of(array.layout);
+      if (period <= longest_period && loop_.count >= (is_direct ? 8 : 2) * (period + max_read)) return Method::tiled;
+    }
+    if (!is_direct) return Method::packed;
+    if (run.stride == 0 && is_input) {
+      accesses_[index] = run.length == loop_.count ? InputAccess::scalar : InputAccess::per_row;
+    } else if (loop_.count * element_size(array.dtype) >= prefetched_input_bytes && has_values &&
+               array.layout.distinct_count() * element_size(array.dtype) >= prefetched_input_bytes) {
+      accesses_[index] = InputAccess::prefetched;
+    }
+    return Method::direct;
+  }
+
+  /// Copies each distinct element of an input once, in the order in which the loop reads them.
+  void replace_by_compact_copy(std::size_t index) {
+    own_arrays();
+    Array& array = owned_[index];
+    Array distinct = array;
+    for (int axis = 0; axis < array.layout.rank(); ++axis) {
+      if (array.layout.strides[axis] == 0) distinct.layout.shape[axis] = 1;
+    }
+    const std::int64_t count = distinct.layout.count();
+    array.memory = loop_.copies.emplace_back(allocate_host(count * element_size(array.dtype))).data();
+    array.layout = broadcast(row_major(distinct.layout.shape), array.layout.shape);
+    StridedView(distinct).read(0, count, array.memory);
+  }
+
+  void merge_axes() {
+    const std::size_t operands = arrays_.size();
+    const Shape& shape = arrays_.empty() ? program_.shape : arrays_[0].layout.shape;
+    loop_.shape = {};
+    loop_.strides.clear();
+    loop_.strides.reserve(2 * operands);
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (shape[axis] == 1) continue;
+      const auto stride = [&](std::size_t i) {
+        const bool is_direct = loop_.operands[i].method == Method::direct;
+        return is_direct ? arrays_[i].layout.strides[axis] * element_size(arrays_[i].dtype) : 0;
+      };
+      bool merges = loop_.shape.rank() > 0;
+      const std::size_t previous = loop_.strides.size() - (merges ? operands : 0);
+      for (std::size_t i = 0; i < operands && merges; ++i)
+        merges = loop_.strides[previous + i] == stride(i) * shape[axis];
+      if (merges) {
+        loop_.shape.back() *= shape[axis];
+        loop_.strides.resize(previous);
+      } else {
+        loop_.shape.push_back(shape[axis]);
+      }
+      for (std::size_t i = 0; i < operands; ++i) loop_.strides.push_back(stride(i));
+    }
+    if (loop_.shape.rank() > 0) return;
+    loop_.shape.push_back(1);
+    loop_.strides.resize(operands);
+  }
+
+  void bind_operands() {
+    if (options_.buffers_results && loop_.sum_lanes == 0) reserve_results();
+    for (std::size_t i = 0; i < arrays_.size(); ++i) {
+      const Array& array = arrays_[i];
+      BoundLoop::Operand& operand = loop_.operands[i];
+      operand.memory = array.memory;
+      operand.size = static_cast<std::uint8_t>(element_size(array.dtype));
+      if (operand.method == Method::direct) {
+        operand.offset = array.layout.offset * operand.size;
+      } else if (operand.method == Method::tiled) {
+        tile(operand, array);
+      } else {
+        operand.view = static_cast<std::uint16_t>(loop_.packed_views.size());
+        loop_.packed_views.emplace_back(array);
+        operand.offset = workspace_bytes_;
+        workspace_bytes_ += round_up(loop_.chunk_length, 8) * operand.size;
+      }
+    }
+  }
+
+  void tile(BoundLoop::Operand& operand, const Array& array) {
+    const std::int64_t period = operand.offset = period_of(array.layout);
+    const std::int64_t bytes = (period + loop_.chunk_length) * operand.size;
+    operand.memory = loop_.copies.emplace_back(allocate_host(bytes)).data();
+    StridedView(array).read(0, period, operand.memory);
+    for (std::int64_t done = period * operand.size; done < bytes; done *= 2) {
+      std::copy_n(operand.memory, std::min(done, bytes - done), operand.memory + done);
+    }
+  }
+
+  BoundLoop& loop_;
+  const BoundProgram& program_;
+  const LoopOptions& options_;
+  /// The inputs and side outputs. They are the program's own arrays unless one had to change.
+  std::span<const Array> arrays_;
+  PoolVector<Array> owned_;
+  std::array<InputAccess, max_loop_operands> accesses_;
+  std::int64_t workspace_bytes_ = 0;
+};
 
 }  // namespace
 
-BoundLoop::BoundLoop(const BoundProgram& program, bool streams)
-    : count(count_of(program.shape)),
-      row_length(count),
+BoundLoop::BoundLoop(const BoundProgram& program, const LoopOptions& options)
+    : inputs(program.inputs.size()),
+      scalars(program.scalars.data()),
+      count(count_of(program.shape)),
       chunk_length(count),
       dtype(program.dtype()),
       result_size(element_size(dtype)) {
-  const std::size_t inputs = program.inputs.size();
-  operands.reserve(inputs + program.scalars.size() + program.side_memory.size());
-  std::array<InputAccess, max_program_leaves> accesses;
-  for (std::size_t i = 0; i < inputs; ++i) accesses[i] = bind_input(*this, program.inputs[i], program.code.size() == 1);
-  for (const Instruction& instruction : program.code.instructions) {
-    if (instruction.op != Op::constant) continue;
-    // A `StridedView` can also write, which the loop never does to a scalar.
-    auto* scalar = const_cast<std::byte*>(program.scalars[instruction.operands[0]].bytes);
-    operands.emplace_back(scalar, element_size(instruction.dtype), count);
-  }
-  for (std::size_t i = 0; i < program.side_memory.size(); ++i) operands.emplace_back(program.side_output(i));
-
-  entry = compile_loop(program.code, {accesses.data(), inputs}, streams);
-
-  const std::int64_t temporaries = std::ssize(compiled().temporaries) + share_equal_broadcasts(*this);
-  if (temporaries > 0) {
-    chunk_length = chunk_length_for(temporaries * compiled().widest_temporary);
-    temporary_bytes = chunk_length * compiled().widest_temporary;
-  }
-  static_assert(max_read * std::int64_t{sizeof(double)} + max_temporary_bytes <= worker_workspace_bytes);
-  const std::int64_t bytes = read_bytes() + temporaries * temporary_bytes;
-  workspace =
-      Memory(static_cast<std::byte*>(allocate(static_cast<std::size_t>(bytes))), bytes,
-             [](std::byte* data, std::int64_t size) noexcept { deallocate(data, static_cast<std::size_t>(size)); });
+  Scheduler(*this, program, options).run();
 }
 
 }  // namespace kiln::detail::cpu

@@ -1,11 +1,14 @@
-// Binding a compiled loop to the arrays, scalars and size of one launch.
+// The scheduler of one launch. It merges the axes, chooses how each operand is addressed, and finds the loop for that.
 #pragma once
 
 #include <cstdint>
+#include <span>
 
-#include "backend/cpu/interpreter/compiled_loop.h"
+#include "backend/cpu/interpreter/interpreted_loop.h"
+#include "backend/cpu/jit/compiler.h"
+#include "backend/cpu/loop.h"
 #include "backend/cpu/strided/strided_view.h"
-#include "backend/program.h"
+#include "backend/pipeline.h"
 #include "core/storage/block.h"
 
 namespace kiln::detail::cpu {
@@ -13,40 +16,81 @@ namespace kiln::detail::cpu {
 /// The most elements that `Runner::read` gives at once, unless they are one run of a plain load.
 inline constexpr std::int64_t max_read = 2048;
 
-/// A run of adjacent elements that is this long is worth a chunk of its own. Shorter runs are copied together into a
-/// temporary.
-inline constexpr std::int64_t long_run = 256;
+/// The addresses of a pipeline's buffers for one thread. Only the rows that the thread is working on need be there.
+using BufferAddresses = std::span<std::byte* const>;
+
+struct LoopOptions {
+  /// `Runner::read` or `Runner::write` may be called, which need a buffer for the results.
+  bool buffers_results = false;
+  /// Results may be written past the caches. Each thread must then end with `finish_streaming`.
+  bool streams = false;
+  /// If this is not zero, the values are wanted only as partial sums, of rows that have this length or parts of them.
+  std::int64_t summed_length = 0;
+  /// The loop's index space is the program's with its axes in this order, unless this is null.
+  const Axes* order = nullptr;
+  std::span<const BufferLink> links = {};
+};
 
 /// All that the threads of one launch share. Each of them runs it through a `Runner`.
 struct BoundLoop {
-  /// Chooses how to read each input, finds or compiles the loop for that choice, and allocates all the memory that it
-  /// needs. The program must outlive the loop, and inputs that are broadcast must have their values by now. If the loop
-  /// `streams`, results may be written past the caches, and each thread must end with `finish_streaming`.
-  explicit BoundLoop(const BoundProgram& program, bool streams = false);
+  /// Finds or compiles the loop, and allocates all the memory that it needs. The program must outlive the loop. Inputs
+  /// that are broadcast must have their values by now, unless they are in a pipeline's buffers.
+  explicit BoundLoop(const BoundProgram& program, const LoopOptions& options = {});
 
-  const CompiledLoop& compiled() const { return entry->compiled; }
-  std::int64_t read_bytes() const { return max_read * result_size; }
+  enum class Method : std::uint8_t {
+    /// The loop addresses the elements where they are.
+    direct,
+    /// They are copied to or from a temporary, a chunk at a time.
+    packed,
+    /// They repeat with a short period, and have been copied often enough for a chunk that begins anywhere in it.
+    tiled,
+  };
 
-  Ref<const LoopCache::Entry> entry;
-  /// The inputs, constants and side outputs, as `CompiledLoop` numbers them.
-  PoolVector<StridedView> operands;
-  /// For each of `CompiledLoop::broadcasts`, the index of the first one with the same bits. They share a temporary.
-  PoolVector<std::uint16_t> first_equal_broadcast;
-  /// The tiled copies of short inputs that are broadcast.
-  PoolVector<Memory> tiles;
-  /// The workspace of the thread that bound the loop, whose stack may be small. The pool's workers have their own.
+  /// An input or a side output.
+  struct Operand {
+    /// The operand's memory, unless that is a pipeline's buffer.
+    std::byte* memory = nullptr;
+    std::int32_t buffer = -1;
+    Method method = Method::direct;
+    std::uint8_t size = 0;
+    /// For a packed operand, its index in `packed_views`.
+    std::uint16_t view = 0;
+    /// For a direct operand, the offset of its first element, and for a packed one that of its temporary. For a tiled
+    /// one, its period.
+    std::int64_t offset = 0;
+  };
+
+  std::int64_t row_length() const { return shape.back(); }
+  /// Whether the program is a single load or constant, which is a packed operand that needs no loop.
+  bool is_copy() const { return compiled.function == nullptr && !interpreted; }
+
+  /// At most one of these is set.
+  jit::LoopHandle compiled;
+  Ref<const InterpreterCache::Entry> interpreted;
+  /// If this is not zero, the compiled loop gives this many partial sums of each row, and not the values.
+  std::int64_t sum_lanes = 0;
+
+  PoolVector<Operand> operands;
+  std::size_t inputs;
+  const Bits* scalars;
+  PoolVector<StridedView> packed_views;
+  /// The index space, with those axes merged that all direct operands allow. It has at least one axis.
+  Shape shape;
+  /// For each axis, the stride in bytes of each operand.
+  PoolVector<std::int64_t> strides;
+  /// The tiles, and the copies of small inputs that are read many times.
+  PoolVector<Memory> copies;
+
+  /// The workspace of the thread that bound the loop, whose stack may be small. The pool's workers have their own. It
+  /// begins with the buffer for results.
   Memory workspace;
+  std::int64_t interpreter_offset = 0;
 
   std::int64_t count;
-  /// No chunk crosses a multiple of this, since an input that is read in place jumps there.
-  std::int64_t row_length;
+  /// The most elements that the temporaries and tiles can serve at once.
   std::int64_t chunk_length;
-  /// The size of each temporary.
-  std::int64_t temporary_bytes = 0;
   DType dtype;
   std::int64_t result_size;
-  /// The program only loads runs of adjacent elements, so its values can be read where they are.
-  bool is_plain_load = false;
 };
 
 }  // namespace kiln::detail::cpu

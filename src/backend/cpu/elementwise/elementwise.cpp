@@ -18,7 +18,7 @@ bool gains_by_streaming(const BoundProgram& program, const Array& out) {
 
 void run_in_order(const BoundProgram& program, const Array& out) {
   const bool streams = gains_by_streaming(program, out);
-  const BoundLoop loop(program, streams);
+  const BoundLoop loop(program, {.buffers_results = !out.layout.is_contiguous(), .streams = streams});
   const StridedView destination(out);
   parallel_ranges(loop.count, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
     Runner(loop).write(begin, end - begin, destination);
@@ -53,7 +53,7 @@ void run_by_slabs(const BoundProgram& program, const Array& out) {
       std::byte* copy = copies.emplace_back(allocate_host(slab_length * element_size(input.dtype))).data();
       input = {copy, {{slabs, slab_length}, {0, 1}}, input.dtype};
     }
-    loops.emplace_back(own, streams);
+    loops.emplace_back(own, LoopOptions{.buffers_results = !out.layout.is_contiguous(), .streams = streams});
   }
   const StridedView destination(out);
   const auto run_part = [&](std::int64_t part) {

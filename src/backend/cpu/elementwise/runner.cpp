@@ -1,13 +1,16 @@
-// The chunk loop that runs a bound loop on one thread.
+// Cuts a range of indices into chunks that the temporaries can hold, and those into the rectangles that a loop takes.
 #include "backend/cpu/elementwise/runner.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/simd/sum_kernels.h"
 
 namespace kiln::detail::cpu {
 namespace {
+
+/// A run of the destination that is this long is worth a call of the loop.
+constexpr std::int64_t long_destination_run = 128;
 
 /// How many of `count` elements from `begin` lie before the next multiple of `row_length`.
 std::int64_t within_row(std::int64_t begin, std::int64_t count, std::int64_t row_length) {
@@ -16,73 +19,128 @@ std::int64_t within_row(std::int64_t begin, std::int64_t count, std::int64_t row
 
 }  // namespace
 
-Runner::Runner(const BoundLoop& loop) : loop_(loop), compiled_(loop.compiled()), results_(worker_workspace()) {
-  if (results_ == nullptr) results_ = loop.workspace.data();
-  std::byte* next = results_ + loop.read_bytes();
-  const auto take_temporary = [&] { return std::exchange(next, next + loop.temporary_bytes); };
-  for (const auto& [slot, operand] : compiled_.scalars) slots_[slot] = loop.operands[operand].address(0);
-  for (const Slot slot : compiled_.temporaries) slots_[slot] = take_temporary();
-  for (std::size_t i = 0; i < compiled_.broadcasts.size(); ++i) {
-    const CompiledLoop::Broadcast& broadcast = compiled_.broadcasts[i];
-    if (const std::size_t first = loop.first_equal_broadcast[i]; first != i) {
-      slots_[broadcast.slot] = slots_[compiled_.broadcasts[first].slot];
-    } else {
-      slots_[broadcast.slot] = take_temporary();
-      loop.operands[broadcast.operand].read(0, std::min(loop.chunk_length, loop.count), slots_[broadcast.slot]);
-    }
-  }
+Runner::Runner(const BoundLoop& loop, BufferAddresses buffers)
+    : loop_(loop), buffers_(buffers), workspace_(loop.workspace.data()) {
+  if (workspace_ == nullptr) return;
+  if (std::byte* own = worker_workspace()) workspace_ = own;
 }
 
-void Runner::run_chunk(const Bytecode* code, std::int64_t begin, std::int64_t count, std::byte* to) {
-  slots_[result_slot] = to;
-  for (const auto& [slot, operand] : compiled_.bindings) slots_[slot] = loop_.operands[operand].address(begin);
-  for (const CompiledLoop::Step& step : compiled_.steps) {
-    if (step.interpreter != nullptr) {
-      step.interpreter(code + step.index, slots_, count);
-    } else if (step.kernel != nullptr) {
-      const auto [a, b, c] = step.in;
-      step.kernel(slots_[step.out], slots_[a], slots_[b], slots_[c], count);
-    } else {
-      loop_.operands[step.index].read(begin, count, slots_[step.out]);
+std::byte* Runner::run_chunk(std::int64_t begin, std::int64_t count, std::int64_t group, std::byte* to) {
+  const Shape& shape = loop_.shape;
+  const int last = shape.rank() - 1;
+  const std::int64_t row_length = shape[last];
+  const std::size_t operands = loop_.operands.size();
+  const auto stride = [&](int axis, std::size_t i) {
+    return loop_.strides[static_cast<std::size_t>(axis) * operands + i];
+  };
+  std::int64_t indices[max_rank];
+  indices[0] = begin;
+  for (int axis = last; axis > 0; --axis) {
+    const std::int64_t rest = quotient_of(indices[0], shape[axis]);
+    indices[axis] = indices[0] - rest * shape[axis];
+    indices[0] = rest;
+  }
+
+  LoopOperand table[max_loop_operands];
+  for (std::int64_t done = 0; done < count;) {
+    const std::int64_t left = count - done;
+    std::int64_t columns = std::min(left, row_length - indices[last]);
+    std::int64_t rows = 1;
+    // The rows of a rectangle are those of the index space, or else groups within one of them.
+    const bool has_whole_rows = last > 0 && columns == row_length && (group == 0 || group == row_length);
+    if (has_whole_rows) {
+      rows = std::min(quotient_of(left, row_length), shape[last - 1] - indices[last - 1]);
+    } else if (group > 0) {
+      rows = quotient_of(columns, group);
+      columns = group;
     }
+
+    for (std::size_t i = 0; i < operands; ++i) {
+      const BoundLoop::Operand& operand = loop_.operands[i];
+      if (operand.method == BoundLoop::Method::direct) {
+        std::int64_t offset = operand.offset;
+        for (int axis = 0; axis <= last; ++axis) offset += indices[axis] * stride(axis, i);
+        table[i] = {memory_of(operand) + offset, has_whole_rows ? stride(last - 1, i) : columns * stride(last, i)};
+      } else if (operand.method == BoundLoop::Method::packed) {
+        table[i] = {workspace_ + operand.offset + done * operand.size, columns * operand.size};
+      } else {
+        table[i] = {operand.memory + (begin + done) % operand.offset * operand.size, columns * operand.size};
+      }
+    }
+    const std::int64_t result_stride = (group > 0 ? loop_.sum_lanes : columns) * loop_.result_size;
+    table[operands] = {to, result_stride};
+    if (loop_.compiled.function != nullptr) {
+      loop_.compiled.function(table, loop_.scalars, rows, columns);
+    } else {
+      loop_.interpreted->compiled.run(table, loop_.scalars, rows, columns, workspace_ + loop_.interpreter_offset);
+    }
+
+    to += rows * result_stride;
+    done += rows * columns;
+    int axis = has_whole_rows ? last - 1 : last;
+    indices[axis] += has_whole_rows ? rows : rows * columns;
+    for (; axis > 0 && indices[axis] == shape[axis]; --axis) {
+      indices[axis] = 0;
+      ++indices[axis - 1];
+    }
+  }
+  return to;
+}
+
+void Runner::run(std::int64_t begin, std::int64_t count, std::int64_t group, std::byte* to) {
+  const std::span<const BoundLoop::Operand> operands = loop_.operands;
+  const auto is_packed = [](const BoundLoop::Operand& operand) { return operand.method == BoundLoop::Method::packed; };
+  while (count > 0) {
+    std::int64_t length = std::min(count, loop_.chunk_length);
+    // A chunk that is not the last ends with a group, and if it can with a row.
+    if (length < count && group > 0) length -= length % group;
+    if (length < count && group == 0 && loop_.row_length() <= length) length -= (begin + length) % loop_.row_length();
+    for (const BoundLoop::Operand& input : operands.first(loop_.inputs)) {
+      if (is_packed(input)) packed_view(input).read(begin, length, workspace_ + input.offset);
+    }
+    to = run_chunk(begin, length, group, to);
+    for (const BoundLoop::Operand& output : operands.subspan(loop_.inputs)) {
+      if (is_packed(output)) packed_view(output).write(begin, length, workspace_ + output.offset);
+    }
+    begin += length;
+    count -= length;
   }
 }
 
 void Runner::evaluate(std::int64_t begin, std::int64_t count, std::byte* to) {
-  while (count > 0) {
-    const std::int64_t length = within_row(begin, std::min(count, loop_.chunk_length), loop_.row_length);
-    run_chunk(compiled_.code.data(), begin, length, to);
-    begin += length;
-    count -= length;
-    to += length * loop_.result_size;
-  }
+  loop_.is_copy() ? packed_view(loop_.operands[0]).read(begin, count, to) : run(begin, count, 0, to);
+}
+
+bool Runner::reads_in_place() const {
+  return loop_.is_copy() && loop_.packed_views[0].is_one_run() && loop_.packed_views[0].run_stride() == 1;
 }
 
 const std::byte* Runner::read(std::int64_t begin, std::int64_t count) {
-  if (loop_.is_plain_load && within_row(begin, count, loop_.row_length) == count)
-    return loop_.operands[0].address(begin);
-  evaluate(begin, count, results_);
-  return results_;
+  if (loop_.is_copy()) {
+    const StridedView& view = loop_.packed_views[0];
+    if (view.run_stride() == 1 && within_row(begin, count, view.run_length()) == count) {
+      return memory_of(loop_.operands[0]) + position_of(view.layout(), begin) * loop_.result_size;
+    }
+  }
+  evaluate(begin, count, workspace_);
+  return workspace_;
 }
 
-void Runner::partial_sums(std::int64_t begin, std::int64_t count, std::byte* to) {
-  const PartialSumKernel kernel = partial_sum_kernel(loop_.dtype);
-  while (count > 0) {
-    std::int64_t length = within_row(begin, std::min(count, loop_.chunk_length), loop_.row_length);
-    if (!compiled_.partial_sum_code.empty() && length % long_run == 0) {
-      run_chunk(compiled_.partial_sum_code.data(), begin, length, to);
-    } else {
-      length = std::min(count, max_read);
-      kernel.run(read(begin, length), length, to);
-    }
-    begin += length;
-    count -= length;
-    to += quotient_of(length, kernel.factor) * loop_.result_size;
+void Runner::partial_sums(std::int64_t begin, std::int64_t groups, std::int64_t length, std::byte* to) {
+  if (loop_.sum_lanes > 0) return run(begin, groups * length, length, to);
+  const SumKernels& kernels = sum_kernels(loop_.dtype);
+  // A plain load of rows that have gaps between them is read in place if each read stays within one.
+  const bool has_gaps = loop_.is_copy() && length >= long_destination_run;
+  const std::int64_t at_once = reads_in_place() ? groups : (has_gaps ? 1 : max_read / length);
+  for (std::int64_t done = 0; done < groups; done += at_once) {
+    const std::int64_t some = std::min(at_once, groups - done);
+    kernels.partial_sums(read(begin + done * length, some * length), some, length,
+                         to + done * kernels.lanes * loop_.result_size);
   }
 }
 
 void Runner::write(std::int64_t begin, std::int64_t count, const StridedView& out) {
-  const bool in_place = out.run_stride() == 1 && (out.is_one_run() || out.run_length() >= long_run);
+  const bool in_place = out.run_stride() == 1 && (out.is_one_run() || out.run_length() >= long_destination_run);
   while (count > 0) {
     const std::int64_t length = in_place ? within_row(begin, count, out.run_length()) : std::min(count, max_read);
     if (in_place) {

@@ -8,13 +8,10 @@
 
 namespace kiln::detail::cpu {
 
-/// A runner never allocates, so a kernel that has begun to write cannot fail. A thread may have only one at a time.
+/// A runner never allocates, so a kernel that has begun to write cannot fail. A thread may use only one at a time.
 class Runner {
  public:
-  explicit Runner(const BoundLoop& loop);
-  Runner(const Runner&) = delete;
-  Runner& operator=(const Runner&) = delete;
-  ~Runner() = default;
+  explicit Runner(const BoundLoop& loop, BufferAddresses buffers = {});
 
   /// Writes the program's values from index `begin` on to contiguous memory.
   void evaluate(std::int64_t begin, std::int64_t count, std::byte* to);
@@ -22,22 +19,31 @@ class Runner {
   /// Returns the same values in memory that is valid until the next call.
   const std::byte* read(std::int64_t begin, std::int64_t count);
 
+  /// Whether `read` finds any number of values in memory, from any index.
+  bool reads_in_place() const;
+
   /// Writes each of the same values to its own index of `out`.
   void write(std::int64_t begin, std::int64_t count, const StridedView& out);
 
-  /// Writes `count / PartialSumKernel::factor` partial sums of the same values, which are f32 or f64. `count` is a
-  /// multiple of `long_run`, and each run of that length has sums of its own. The sums do not depend on how the values
-  /// are computed.
-  void partial_sums(std::int64_t begin, std::int64_t count, std::byte* to);
+  /// Does what `SumKernels::partial_sums` does, for `groups` consecutive groups of `length` values. Each group is one
+  /// of the rows that the loop was bound to sum, or a part of one.
+  void partial_sums(std::int64_t begin, std::int64_t groups, std::int64_t length, std::byte* to);
 
  private:
-  void run_chunk(const Bytecode* code, std::int64_t begin, std::int64_t count, std::byte* to);
+  std::byte* memory_of(const BoundLoop::Operand& operand) const {
+    return operand.buffer < 0 ? operand.memory : buffers_[static_cast<std::size_t>(operand.buffer)];
+  }
+  StridedView packed_view(const BoundLoop::Operand& operand) const {
+    return loop_.packed_views[operand.view].in(memory_of(operand));
+  }
+
+  /// `group` is zero, unless the loop sums groups of that length.
+  void run(std::int64_t begin, std::int64_t count, std::int64_t group, std::byte* to);
+  std::byte* run_chunk(std::int64_t begin, std::int64_t count, std::int64_t group, std::byte* to);
 
   const BoundLoop& loop_;
-  const CompiledLoop& compiled_;
-  std::byte* slots_[max_slots];
-  /// Room for `max_read` values. The temporaries follow it.
-  std::byte* results_;
+  BufferAddresses buffers_;
+  std::byte* workspace_;
 };
 
 }  // namespace kiln::detail::cpu

@@ -65,25 +65,6 @@ struct BF16Format {
   }
 };
 
-struct U8Format {
-  using Stored = std::uint8_t;
-  using Wide = float;
-
-  static HWY_INLINE Vector<float> widen(const Stored* from) {
-    const auto bytes = hn::LoadU(hn::Rebind<Stored, Tag<float>>(), from);
-    return hn::ConvertTo(Tag<float>(), hn::PromoteTo(Tag<std::int32_t>(), bytes));
-  }
-};
-
-struct F32Format {
-  using Stored = float;
-  using Wide = double;
-
-  static HWY_INLINE Vector<double> widen(const Stored* from) {
-    return hn::PromoteTo(Tag<double>(), hn::LoadU(hn::Rebind<Stored, Tag<double>>(), from));
-  }
-};
-
 /// Widens `count` elements, which are fewer than a vector has. The other lanes are zero.
 template <class Format>
 HWY_INLINE auto widen_first(const typename Format::Stored* from, std::int64_t count) {

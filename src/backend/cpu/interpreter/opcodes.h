@@ -43,14 +43,4 @@ constexpr bool runs_in_registers(Op op, DType dtype) {
   return (dtype == DType::f32 || dtype == DType::f64) && opcode_for(op);
 }
 
-/// The opcode that casts while it loads, if there is one.
-constexpr std::optional<Opcode> widening_load(DType from, DType to) {
-  if (from == DType::f32 && to == DType::f64) return Opcode::load_f32;
-  if (to != DType::f32) return std::nullopt;
-  if (from == DType::f16) return Opcode::load_f16;
-  if (from == DType::bf16) return Opcode::load_bf16;
-  if (from == DType::u8 || from == DType::boolean) return Opcode::load_u8;
-  return std::nullopt;
-}
-
 }  // namespace kiln::detail::cpu

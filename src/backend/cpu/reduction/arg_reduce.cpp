@@ -17,11 +17,14 @@ namespace {
 template <class T>
 class ArgReducer {
  public:
-  ArgReducer(bool largest, DType dtype, const BoundLoop& loop, const ReductionDims& dims)
+  ArgReducer(bool largest, const BoundLoop& loop, BufferAddresses buffers, std::int64_t first,
+             const ReductionDims& dims)
       : largest_(largest),
-        reductions_(reduce_kernels(largest ? ReduceOp::max : ReduceOp::min, dtype)),
-        kernels_(arg_reduce_kernels(largest, dtype)),
+        reductions_(reduce_kernels(largest ? ReduceOp::max : ReduceOp::min, loop.dtype)),
+        kernels_(arg_reduce_kernels(largest, loop.dtype)),
         loop_(loop),
+        buffers_(buffers),
+        first_(first),
         dims_(dims) {}
 
   void arg_reduce(std::int64_t* out) const {
@@ -41,12 +44,12 @@ class ArgReducer {
     const std::int64_t bands = units / dims_.outer;
     const std::int64_t grain = ceil_div(reduction_grain, dims_.length / pieces * std::min(dims_.inner, max_read));
     parallel_ranges(units * pieces, grain, [&](std::int64_t begin, std::int64_t end) {
-      Runner runner(loop_);
+      Runner runner(loop_, buffers_);
       for (std::int64_t task = begin; task < end; ++task) {
         const std::int64_t piece = task % pieces;
         const std::int64_t outer = task / pieces / bands;
         const std::int64_t column = task / pieces % bands * max_read;
-        const Segment segment = {.origin = outer * dims_.length * dims_.inner + column,
+        const Segment segment = {.origin = first_ + outer * dims_.length * dims_.inner + column,
                                  .begin = dims_.length / pieces * piece,
                                  .end = piece + 1 == pieces ? dims_.length : dims_.length / pieces * (piece + 1),
                                  .width = std::min(max_read, dims_.inner - column)};
@@ -79,11 +82,11 @@ class ArgReducer {
   void in_short_rows(std::int64_t* out) const {
     const std::int64_t length = dims_.length;
     parallel_ranges(dims_.outer, ceil_div(reduction_grain, length), [&](std::int64_t begin, std::int64_t end) {
-      Runner runner(loop_);
+      Runner runner(loop_, buffers_);
       const Scratch<T> bests(std::min(max_read / length, end - begin));
       for (std::int64_t row = begin; row < end; row += max_read / length) {
         const std::int64_t rows = std::min(max_read / length, end - row);
-        const std::byte* values = runner.read(row * length, rows * length);
+        const std::byte* values = runner.read(first_ + row * length, rows * length);
         reductions_.each_row(values, rows, length, bests.data());
         kernels_.find(values, rows, length, bests.data(), out + row);
       }
@@ -128,17 +131,20 @@ class ArgReducer {
   ReduceKernels reductions_;
   ArgReduceKernels kernels_;
   const BoundLoop& loop_;
+  BufferAddresses buffers_;
+  std::int64_t first_;
   ReductionDims dims_;
 };
 
 }  // namespace
 
-void arg_reduce(bool largest, DType dtype, const BoundLoop& loop, const ReductionDims& dims, std::byte* out) {
+void arg_reduce(bool largest, const BoundLoop& loop, BufferAddresses buffers, std::int64_t first,
+                const ReductionDims& dims, std::byte* out) {
   const auto arg_reduce_as = [&]<class T>(std::type_identity<T>) {
-    ArgReducer<T>(largest, dtype, loop, dims).arg_reduce(reinterpret_cast<std::int64_t*>(out));
+    ArgReducer<T>(largest, loop, buffers, first, dims).arg_reduce(reinterpret_cast<std::int64_t*>(out));
   };
-  if (dtype == DType::boolean) return arg_reduce_as(std::type_identity<std::uint8_t>{});
-  visit_wide_dtype(dtype, arg_reduce_as);
+  if (loop.dtype == DType::boolean) return arg_reduce_as(std::type_identity<std::uint8_t>{});
+  visit_wide_dtype(loop.dtype, arg_reduce_as);
 }
 
 }  // namespace kiln::detail::cpu

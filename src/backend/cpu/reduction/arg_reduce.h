@@ -9,6 +9,8 @@
 namespace kiln::detail::cpu {
 
 /// Writes, as i64, the index along the reduced axis of the first NaN, or else of the first largest or smallest value.
-void arg_reduce(bool largest, DType dtype, const BoundLoop& loop, const ReductionDims& dims, std::byte* out);
+/// `dims` describes the values from the index `first` on.
+void arg_reduce(bool largest, const BoundLoop& loop, BufferAddresses buffers, std::int64_t first,
+                const ReductionDims& dims, std::byte* out);
 
 }  // namespace kiln::detail::cpu

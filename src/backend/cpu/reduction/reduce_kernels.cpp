@@ -57,14 +57,6 @@ HWY_INLINE T reduce_vectors(const T* row, std::int64_t length, T neutral) {
       Tag<T>(), Operation::apply(Operation::apply(partial[0], partial[1]), Operation::apply(partial[2], partial[3])));
 }
 
-/// Halves a row until no lane adds up more than 32 elements, which with narrow vectors takes a few steps.
-template <class T>
-T sum_pairwise(const T* row, std::int64_t length) {
-  if (length <= 32 * 4 * lanes<T>) return reduce_vectors<Add>(row, length, T{0});
-  const std::int64_t half = length / (8 * lanes<T>)*(4 * lanes<T>);
-  return sum_pairwise(row, half) + sum_pairwise(row + half, length - half);
-}
-
 template <class T>
 HWY_INLINE hn::Mask<Tag<T>> either_is_nan(Vector<T> a, Vector<T> b) {
 #if HWY_TARGET == HWY_AVX3
@@ -119,9 +111,8 @@ void each_row(const void* in, std::int64_t rows, std::int64_t columns, void* out
     const T* row = static_cast<const T*>(in) + r * columns;
     T result = std::is_same_v<Operation, Add> ? T{0} : (std::is_same_v<Operation, Multiply> ? T{1} : row[0]);
     if constexpr (std::is_floating_point_v<T>) {
-      if (OneOf<Operation, Add, Multiply> && columns >= 16) {
-        static_cast<T*>(out)[r] = std::is_same_v<Operation, Add> ? sum_pairwise(row, columns)
-                                                                 : reduce_vectors<Operation>(row, columns, result);
+      if (std::is_same_v<Operation, Multiply> && columns >= 16) {
+        static_cast<T*>(out)[r] = reduce_vectors<Multiply>(row, columns, result);
         continue;
       }
     }
@@ -218,7 +209,7 @@ ReduceKernels extreme_kernels(ReduceOp reduction) {
 
 template <class T, class Signless = T>
 ReduceKernels kernels_for(ReduceOp reduction) {
-  if (reduction == ReduceOp::sum) return kernels_of<Add, Signless>();
+  if (reduction == ReduceOp::sum || reduction == ReduceOp::mean) return kernels_of<Add, Signless>();
   if (reduction == ReduceOp::prod) return kernels_of<Multiply, Signless>();
   return extreme_kernels<T>(reduction);
 }

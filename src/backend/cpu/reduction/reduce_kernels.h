@@ -10,7 +10,7 @@ namespace kiln::detail::cpu {
 
 /// Reductions of a contiguous [rows, columns] matrix.
 struct ReduceKernels {
-  /// Writes the reduction of each row to `out`.
+  /// Writes the reduction of each row to `out`. It adds in order, so a long row of floats needs sum_kernels.h.
   void (*each_row)(const void* in, std::int64_t rows, std::int64_t columns, void* out);
   /// Reduces the rows, in order, into the one at `out`.
   void (*into_row)(const void* in, std::int64_t rows, std::int64_t columns, void* out);
@@ -25,7 +25,7 @@ inline constexpr int rows_reduced_together = 4;
 /// results and each chain of roundings stays short.
 inline constexpr std::int64_t reduction_width = 64;
 
-/// Returns the kernels for sum, prod, max and min of the dtypes that `Backend::reduce` takes.
+/// Returns the kernels for sum, mean, prod, max and min of the dtypes that `Backend::reduce` takes.
 ReduceKernels reduce_kernels(ReduceOp reduction, DType dtype);
 
 }  // namespace kiln::detail::cpu

@@ -22,6 +22,13 @@ class StridedView {
     layout_.add_axis(count, 0);
   }
 
+  /// The same view of other memory.
+  StridedView in(std::byte* memory) const {
+    StridedView view = *this;
+    view.memory_ = memory;
+    return view;
+  }
+
   const Layout& layout() const { return layout_; }
   bool is_one_run() const { return layout_.rank() == 1; }
   std::int64_t run_length() const { return layout_.shape.back(); }

@@ -1,5 +1,5 @@
-// When the CPU compiles a loop, and when it finds one in its cache.
-#include "backend/cpu/interpreter/compiled_loop.h"
+// When the interpreter translates a program, and when it finds one in its cache.
+#include "backend/cpu/interpreter/interpreted_loop.h"
 
 #include <gtest/gtest.h>
 
@@ -19,8 +19,8 @@
 namespace kiln::test {
 namespace {
 
-using detail::cpu::loop_cache;
-using detail::cpu::LoopCache;
+using detail::cpu::interpreter_cache;
+using detail::cpu::InterpreterCache;
 
 class LoopCaching : public testing::Test {
  protected:
@@ -30,9 +30,9 @@ class LoopCaching : public testing::Test {
 
   /// Evaluates `pending`, checks that its elements are all `expected`, and returns how many loops that compiled.
   static std::int64_t compilations_for(const Tensor<dynamic>& pending, double expected) {
-    const std::int64_t before = loop_cache().insertions();
+    const std::int64_t before = interpreter_cache().insertions();
     pending.eval();
-    const std::int64_t compiled = loop_cache().insertions() - before;
+    const std::int64_t compiled = interpreter_cache().insertions() - before;
     for (const double value : pending.to_vector<double>()) EXPECT_EQ(value, expected);
     return compiled;
   }
@@ -56,6 +56,9 @@ class LoopCaching : public testing::Test {
     detail::cpu::Runner(loop).evaluate(0, 1, reinterpret_cast<std::byte*>(&actual));
     return actual == expected;
   }
+
+ private:
+  CompilerMode interpreted_{detail::cpu::jit::Mode::off};
 };
 
 TEST_F(LoopCaching, OtherSizesAndScalarsCompileNothing) {
@@ -81,7 +84,7 @@ TEST_F(LoopCaching, AnotherDTypeOperationOrKindOfStrideIsAnotherLoop) {
     EXPECT_EQ(compilations_for(chain(wide) + wide, 2), compiled);
     EXPECT_EQ(compilations_for(chain(x) - x, 0), compiled);
     EXPECT_EQ(compilations_for(chain(x) + column, 2), compiled);
-    EXPECT_EQ(compilations_for(chain(x) + stepped, 2), compiled);
+    EXPECT_EQ(compilations_for(chain(x) + stepped, 2), 0) << "a packed input is contiguous to the loop";
   }
 }
 
@@ -91,7 +94,7 @@ TEST_F(LoopCaching, EachTargetGetsItsOwnKernels) {
   const std::array inputs = {detail::cpu::InputAccess::contiguous};
   std::set<detail::cpu::BlockKernel> kernels;
   on_every_target([&] {
-    const auto kernel = detail::cpu::compile_loop(program.code, inputs, false)->compiled.steps.at(0).kernel;
+    const auto kernel = detail::cpu::interpreted_loop({program.code, inputs})->compiled.steps.at(0).kernel;
     EXPECT_EQ(kernel, detail::cpu::block_kernel(detail::Op::exp, DType::f32));
     kernels.insert(kernel);
   });
@@ -100,11 +103,11 @@ TEST_F(LoopCaching, EachTargetGetsItsOwnKernels) {
 
 TEST_F(LoopCaching, AHundredThousandProgramsStayWithinTheBound) {
   constexpr int programs = 100'000;
-  const std::int64_t before = loop_cache().insertions();
+  const std::int64_t before = interpreter_cache().insertions();
   for (int number = 0; number < programs; ++number) ASSERT_TRUE(runs_program_number(number)) << number;
-  EXPECT_GE(loop_cache().insertions() - before, programs - std::int64_t{LoopCache::capacity});
+  EXPECT_GE(interpreter_cache().insertions() - before, programs - std::int64_t{InterpreterCache::capacity});
   // A poor hash would leave some sets empty.
-  EXPECT_EQ(loop_cache().size(), LoopCache::capacity);
+  EXPECT_EQ(interpreter_cache().size(), InterpreterCache::capacity);
   const Meter meter;
   for (int number = 0; number < 2000; ++number) ASSERT_TRUE(runs_program_number(number)) << number;
   EXPECT_EQ(meter.system_allocations(), 0) << "the cache must keep nothing from the free lists";

@@ -1,0 +1,22 @@
+// The compiler's last step: the machine code of a whole loop. Each architecture's emitter has a folder here.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "backend/cpu/jit/loop_code.h"
+
+namespace kiln::detail::cpu::jit {
+
+/// Constants and then instructions, which work at any address that is aligned to a cache line.
+struct EmittedLoop {
+  std::vector<std::byte> bytes;
+  /// Where the `LoopFunction` begins.
+  std::size_t entry = 0;
+};
+
+constexpr VectorUnit x86_vector_unit(bool is_avx512) { return is_avx512 ? VectorUnit{16, 31} : VectorUnit{8, 15}; }
+
+EmittedLoop emit_x86(const LoopForm& form, const LoopCode& loop, bool is_avx512);
+
+}  // namespace kiln::detail::cpu::jit

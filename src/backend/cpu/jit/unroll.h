@@ -1,0 +1,23 @@
+// The compiler's second step: repeating the body for several vectors, with one node for each register.
+#pragma once
+
+#include "backend/cpu/jit/vector_code.h"
+#include "backend/cpu/loop.h"
+
+namespace kiln::detail::cpu::jit {
+
+struct Unrolling {
+  /// How many times the body is repeated: 1, 2 or 4.
+  int vectors = 1;
+  /// How many of those advance together, one operation at a time. The processor cannot look far enough ahead to
+  /// overlap long chains of operations that follow each other.
+  int interleaved = 1;
+  /// The vector is the last of its row, and is not full.
+  bool is_tail = false;
+};
+
+/// The unrolled code begins with the invariants of `body`, in their order, so that they have the same indices in every
+/// unrolling. `lanes` is the number of 32-bit lanes in a register.
+VectorCode unroll(const VectorCode& body, const Unrolling& unrolling, const LoopForm& form, int lanes);
+
+}  // namespace kiln::detail::cpu::jit
