@@ -1,5 +1,5 @@
-# kiln_bench times workers, which are programs that each link one library. So no symbol, OpenMP runtime, libstdc++ or
-# setting of one library reaches another.
+# kiln_bench times workers, which are programs that each link or import one library. So no symbol, OpenMP runtime,
+# libstdc++ or setting of one library reaches another.
 
 set(cache "$ENV{XDG_CACHE_HOME}")
 if(NOT cache)
@@ -24,7 +24,7 @@ find_peer(onnxruntime_headers onnxruntime/include/onnxruntime/core/session)
 
 find_package(CLI11 REQUIRED)
 
-add_library(kiln_bench_channel STATIC channel.cpp)
+add_library(kiln_bench_channel STATIC channel.cpp workers/values.cpp)
 target_include_directories(kiln_bench_channel PUBLIC .)
 target_link_libraries(kiln_bench_channel PRIVATE nlohmann_json::nlohmann_json)
 
@@ -35,6 +35,7 @@ add_executable(kiln_bench
   record.cpp
   report.cpp
   results.cpp
+  rows/fusion.cpp
   rows/inference.cpp
   rows/sweep.cpp
   rows/table.cpp
@@ -46,7 +47,11 @@ target_link_libraries(kiln_bench PRIVATE
   kiln_bench_channel kiln_datasets CLI11::CLI11 fmt::fmt hwy::hwy nlohmann_json::nlohmann_json Threads::Threads
 )
 target_compile_options(kiln_bench PRIVATE -O1)  # Of these only the ceilings are timed.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS KILN_BENCH_CACHE="${KILN_BENCH_CACHE}")
+# A worker starts in the harness's folder. Relative paths let checkouts share their cached objects.
+file(RELATIVE_PATH scripts ${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/workers/python)
+set_source_files_properties(main.cpp worker.cpp PROPERTIES
+  COMPILE_DEFINITIONS "KILN_BENCH_CACHE=\"${KILN_BENCH_CACHE}\";KILN_BENCH_SCRIPTS=\"${scripts}\""
+)
 set_source_files_properties(record.cpp PROPERTIES
   COMPILE_DEFINITIONS "KILN_BENCH_COMPILER_NAME=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}\""
 )
@@ -56,7 +61,7 @@ set_source_files_properties(ceilings.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-march=native;-falign-loops=64" COMPILE_DEFINITIONS HWY_WANT_AVX3_DL
 )
 
-add_library(kiln_bench_worker STATIC workers/footprint.cpp workers/serve.cpp workers/values.cpp)
+add_library(kiln_bench_worker STATIC workers/footprint.cpp workers/serve.cpp)
 target_compile_definitions(kiln_bench_worker PUBLIC KILN_BENCH_COMPILER="${CMAKE_CXX_COMPILER}")
 target_link_libraries(kiln_bench_worker PUBLIC kiln_bench_channel)
 
@@ -93,6 +98,9 @@ foreach(name IN ITEMS eigen ggml llama onednn onnxruntime openblas)
   add_worker(${name} peer_${name} workers/${name}.cpp)
 endforeach()
 
+add_worker(loops "" workers/loops.cpp)
+target_compile_options(worker_loops PRIVATE -O3 -march=native -ffp-contract=fast)
+
 # These two also have programs whose compilation and start are measured.
 function(add_worker_with_programs name library)
   list(TRANSFORM ARGN PREPEND workers/${name}/)
@@ -102,7 +110,6 @@ function(add_worker_with_programs name library)
   target_link_libraries(${name}_start PRIVATE ${library})
   target_link_libraries(${name}_gradient PRIVATE ${library})
   add_dependencies(worker_${name} ${name}_start)
-  # A worker starts in its own folder. Relative paths let checkouts share their cached objects.
   file(RELATIVE_PATH source ${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/programs/${name}_gradient.cpp)
   target_compile_definitions(worker_${name} PRIVATE KILN_BENCH_SOURCE="${source}" KILN_BENCH_PROGRAM="./${name}_start")
 endfunction()
@@ -113,7 +120,7 @@ if(KILN_UNITY_BUILD)
   set_target_properties(worker_libtorch PROPERTIES UNITY_BUILD ON)  # Its headers take half a minute for each source.
 endif()
 
-add_worker_with_programs(kiln kiln::kiln library.cpp models.cpp operations.cpp quantized.cpp training.cpp)
+add_worker_with_programs(kiln kiln::kiln fusion.cpp library.cpp models.cpp operations.cpp quantized.cpp training.cpp)
 target_link_libraries(worker_kiln PRIVATE kiln_models)
 file(RELATIVE_PATH headers ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(worker_kiln PRIVATE

@@ -1,4 +1,5 @@
 // A message is a block of JSON, followed by a block for each array of values. A block is a count and the elements.
+// workers/python/serve.py reads and writes the same format.
 #include "channel.h"
 
 #include <sys/socket.h>

@@ -7,6 +7,8 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "workers/values.h"
+
 namespace bench {
 namespace {
 
@@ -23,6 +25,13 @@ void check_agreement(const std::vector<float>& ours, const std::string& peer, co
   for (std::size_t i = 0; i < ours.size(); ++i) {
     if (std::abs(ours[i] - theirs[i]) <= tolerance * largest) continue;
     throw std::runtime_error(fmt::format("value {} is {} in Kiln and {} in {}", i, ours[i], theirs[i], peer));
+  }
+}
+
+void put_values(Job& job) {
+  for (std::size_t i = 0; i < job.operands.size(); ++i) {
+    const Floats values = values_of(job, i);
+    job.operands[i].values.assign(values.get(), values.get() + size_of(job.operands[i].shape));
   }
 }
 
@@ -48,9 +57,10 @@ Result Contest::run(const Row& row, int threads, double budget) {
   return result;
 }
 
-const Worker& Contest::worker(const Peer& peer, Measure measure) {
-  const WorkerSettings settings = {.avx2 = avx2_, .fast_malloc = measure != Measure::bytes};
-  const auto [entry, added] = workers_.try_emplace(peer.name(), peer, settings);
+const Worker& Contest::worker(const Peer& peer, Measure measure, int threads) {
+  const WorkerSettings settings = {.avx2 = avx2_, .fast_malloc = measure != Measure::bytes, .threads = threads};
+  const std::string key = runs_in_python(peer.library) ? fmt::format("{} {}", peer.name(), threads) : peer.name();
+  const auto [entry, added] = workers_.try_emplace(key, peer, settings);
   if (added) versions_[peer.library] = entry->second.ask({Ask::version}).text;
   return entry->second;
 }
@@ -68,7 +78,8 @@ void Contest::measure(const Row& row, double budget, Result& result) {
   std::vector<Sampler> samplers;
   samplers.reserve(sides.size() + 1);
   for (const Peer& side : sides) {
-    const Worker& process = worker(side, row.measure);
+    const Worker& process = worker(side, row.measure, result.threads);
+    if (runs_in_python(side.library)) put_values(preparation.job);
     preparation.job.variant = side.variant;
     const std::string held = process.ask(preparation).text;
     std::vector<float> values = row.measure == Measure::time ? process.ask({Ask::result}).values : std::vector<float>();

@@ -21,7 +21,7 @@ class Contest {
   const std::map<std::string, std::string>& versions() const { return versions_; }
 
  private:
-  const Worker& worker(const Peer& peer, Measure measure);
+  const Worker& worker(const Peer& peer, Measure measure, int threads);
   void measure(const Row& row, double budget, Result& result);
 
   bool avx2_;

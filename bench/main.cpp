@@ -1,5 +1,5 @@
 // Times Kiln beside its peers. To add a workload, give it a row under rows/, and its operation to each worker that
-// takes part. To add a peer, write a worker, and list it in CMakeLists.txt and worker.cpp.
+// takes part. To add a peer, write a worker, and list it in worker.cpp and, if it is C++, in CMakeLists.txt.
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>

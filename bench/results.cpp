@@ -20,6 +20,7 @@ Comparison compare(const Result& result, const Goal& goal) {
       comparison.ratio = ratio;
     }
   }
+  if (goal.peers.size() == 1) comparison.libraries = comparison.best;
   if (goal.each > 0) {
     comparison.goal = fmt::format("{}x", goal.each);
     comparison.met = comparison.ratio >= goal.each;
@@ -31,6 +32,10 @@ Comparison compare(const Result& result, const Goal& goal) {
   if (goal.most_bytes > 0) {
     comparison.goal = fmt::format("{} MB", goal.most_bytes / 1e6);
     comparison.met = result.kiln.median < goal.most_bytes;
+  }
+  if (goal.most_delay > 0) {
+    comparison.goal = fmt::format("+{} ms", goal.most_delay * 1e3);
+    comparison.met = result.kiln.median < result.peers.at(comparison.best).median + goal.most_delay;
   }
   return comparison;
 }

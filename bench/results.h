@@ -12,7 +12,7 @@ namespace bench {
 
 /// Kiln beside the best of a goal's peers.
 struct Comparison {
-  /// All of their libraries, such as "oneDNN or OpenBLAS".
+  /// All of their libraries, such as "oneDNN or OpenBLAS", or the whole name of a lone peer.
   std::string libraries;
   /// A key of `Result::peers`.
   std::string best = {};

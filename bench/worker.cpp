@@ -30,6 +30,10 @@ const WorkerProgram& program_of(const std::string& library) {
       {"oneDNN", {"./worker_onednn", {"ONEDNN_MAX_CPU_ISA=AVX2"}}},
       {"OpenBLAS", {"./worker_openblas", {"OPENBLAS_CORETYPE=Haswell"}}},
       {"Eigen", {"./worker_eigen"}},
+      {"a plain loop", {"./worker_loops"}},
+      {"JAX", {"worker_jax.py", {"XLA_FLAGS=--xla_cpu_max_isa=AVX2"}}},
+      {"torch.compile", {"worker_inductor.py", {"ATEN_CPU_CAPABILITY=avx2"}}},
+      {"NumPy", {"worker_numpy.py"}},
       {"ggml", {"./worker_ggml"}},
       {"llama.cpp", {"./worker_llama"}},
       {"ONNX Runtime", {"./worker_onnxruntime"}},
@@ -47,13 +51,21 @@ std::vector<std::string> command_of(const std::string& library, const WorkerSett
         "GLIBC_TUNABLES=glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=8000000000:glibc.malloc.hugetlb=1");
   }
   if (settings.avx2) command.insert(command.end(), program.avx2.begin(), program.avx2.end());
-  command.push_back(program.file);
+  if (runs_in_python(library)) {
+    // The options keep out the user's own packages and PYTHONPATH, and leave no bytecode in the checkout.
+    command.insert(command.end(), {KILN_BENCH_CACHE "/compilers/bin/python", "-sEB",
+                                   KILN_BENCH_SCRIPTS "/" + program.file, std::to_string(settings.threads)});
+  } else {
+    command.push_back(program.file);
+  }
   return command;
 }
 
 }  // namespace
 
 bool can_limit_instructions(const std::string& library) { return !program_of(library).avx2.empty(); }
+
+bool runs_in_python(const std::string& library) { return program_of(library).file.ends_with(".py"); }
 
 Worker::Worker(const Peer& peer, const WorkerSettings& settings) : name_(peer.name()) {
   const std::filesystem::path folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();

@@ -15,10 +15,16 @@ struct WorkerSettings {
   bool avx2 = false;
   /// Whether a peer's malloc keeps its pages and makes them huge, which costs memory and saves time.
   bool fast_malloc = true;
+  /// For a library that must know this when it starts.
+  int threads = 1;
 };
 
 /// Whether a library's instruction set can be chosen when it starts.
 bool can_limit_instructions(const std::string& library);
+
+/// Whether a library runs in Python. Its worker then keeps the thread count that it started with, and must be sent the
+/// values of its operands.
+bool runs_in_python(const std::string& library);
 
 /// The process is stopped between requests, so its spinning threads take nothing from the next one to be timed.
 class Worker {

@@ -35,6 +35,7 @@ AnyTensor train_epoch(const Tensor<2, Int>& images, const Tensor<1, Int>& labels
     optimizer.step(backward(loss));
     total = (total + loss.detach()).eval();
   }
+  for (const AnyTensor& leaf : leaves) leaf.eval();
   return total / batches.size();
 }
 

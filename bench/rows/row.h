@@ -29,6 +29,8 @@ struct Goal {
   /// A share of the row's ceiling that serves in place of `each`.
   double or_share = 0;
   double most_bytes = 0;
+  /// The most seconds that Kiln may take beyond the peer's time.
+  double most_delay = 0;
 };
 
 enum class Measure : std::uint8_t {
@@ -71,6 +73,7 @@ inline Job matmul_job(std::int64_t m, std::int64_t k, std::int64_t n, const std:
   return {"matmul", {matrix(m, k, layout[0]), matrix(k, n, layout[1])}};
 }
 
+std::vector<Row> fusion_rows();
 std::vector<Row> training_rows(const std::filesystem::path& fashion_mnist_folder);
 std::vector<Row> inference_rows(const std::filesystem::path& models);
 std::vector<Row> table_rows(const std::filesystem::path& fashion_mnist_folder, const std::filesystem::path& models);

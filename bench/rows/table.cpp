@@ -40,7 +40,7 @@ void add_element_wise(Rows& rows) {
       rows.push_back({.name = fmt::format("{} 2^{}", expression, log_size),
                       .group = "element-wise",
                       .job = job_on(operation, std::vector(inputs, Sizes{size})),
-                      .goals = {beside_libtorch(0, 3), {.peers = {{"Eigen"}}, .mean = 0.9}},
+                      .goals = {beside_libtorch(0, 3), {.peers = {{"Eigen"}}, .mean = 1}},
                       .ceiling = log_size == 24 ? &read_bandwidth : nullptr,
                       .amount = static_cast<double>((inputs + outputs) * size * sizeof(float))});
     };
@@ -144,7 +144,8 @@ void add_footprint(Rows& rows) {
 }  // namespace
 
 std::vector<Row> table_rows(const std::filesystem::path& fashion_mnist_folder, const std::filesystem::path& models) {
-  Rows rows = {{"add 4x4, result read", "", job_on("add_and_read", {{4, 4}, {4, 4}}), {beside_libtorch(4)}}};
+  Rows rows = {{"add 4x4, result read", "", job_on("add_and_read", {{4, 4}, {4, 4}}), {beside_libtorch(8)}}};
+  std::ranges::move(fusion_rows(), std::back_inserter(rows));
   add_element_wise(rows);
   add_single_operations(rows);
   add_matmul(rows);

@@ -1,8 +1,9 @@
-// The element-wise expressions in Eigen, compiled for this processor and written into memory that is already there.
+// Array and matrix expressions in Eigen, compiled for this processor and written into memory that is already there.
 #include <omp.h>
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <memory>
 
 #include "workers/library.h"
 #include "workers/values.h"
@@ -61,6 +62,34 @@ Task eigen_squared_distance(const Job& job) {
           .result = [=] { return std::vector{distance()}; }};
 }
 
+Task eigen_remainder(const Job& job) {
+  return eigen_assignment(job, [values = values_of(job, 0), m = values_of(job, 1)[0]](const auto& part) {
+    const auto x = part(values);
+    return x - m * (x / m).floor();
+  });
+}
+
+Task eigen_kalman(const Job& job) {
+  using Rows = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+  struct Matrices {
+    Eigen::MatrixXd f, p, q, product = {}, out = {};
+  };
+  const std::int64_t n = job.operands[0].shape[0];
+  const auto matrix = [&](std::size_t i) -> Eigen::MatrixXd {
+    return Eigen::Map<Rows>(values_of(job, i).get(), n, n).cast<double>();
+  };
+  const auto m = std::make_shared<Matrices>(Matrices{matrix(0), matrix(1), matrix(2)});
+  const auto run = [m] {
+    m->product.noalias() = m->f * m->p;
+    m->out.noalias() = m->product * m->f.transpose() + m->q;
+  };
+  return {.run = run, .result = [=] {
+            run();
+            const Rows out = m->out.cast<float>();
+            return std::vector<float>(out.data(), out.data() + out.size());
+          }};
+}
+
 }  // namespace
 
 Library make_library() {
@@ -68,7 +97,9 @@ Library make_library() {
           .set_thread_count = omp_set_num_threads,
           .operations = {{"relu_chain", eigen_relu_chain},
                          {"gelu_by_hand", eigen_gelu},
-                         {"squared_distance", eigen_squared_distance}}};
+                         {"squared_distance", eigen_squared_distance},
+                         {"remainder", eigen_remainder},
+                         {"kalman", eigen_kalman}}};
 }
 
 }  // namespace bench

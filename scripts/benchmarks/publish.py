@@ -30,6 +30,8 @@ def figure(result: Json) -> str:
 
 def table(rows: list[Row], counts: list[int]) -> str:
     peers = list(dict.fromkeys(libraries for row in rows for libraries in row.comparisons()))
+    # Where each row has a peer of its own, a column for each peer would be mostly empty.
+    own_peers = len(peers) > 1 and all(len(row.comparisons()) <= 1 for row in rows)
 
     def cells(row: Row) -> dict[str, str]:
         name = "Geometric mean" if row.is_mean else row.name.replace("*", r"\*")
@@ -40,11 +42,12 @@ def table(rows: list[Row], counts: list[int]) -> str:
         shares = " / ".join(f"{result['rate'] / result['ceiling']:.0%}" for result in limited)
         found["Share of ceiling"] = shares and f"{shares} {'read' if limited[0]['rate_unit'] == 'GB/s' else 'FMA'}"
         comparisons = row.comparisons()
-        for peer in peers:
-            found[f"Ratio to {peer}"] = " / ".join(
-                f"{each['ratio']:.2f}" for each in comparisons.get(peer, {}).values()
-            )
-        return found
+        ratios = {
+            peer: " / ".join(f"{each['ratio']:.2f}" for each in comparisons.get(peer, {}).values()) for peer in peers
+        }
+        if own_peers:
+            return found | {"Peer": "".join(comparisons), "Ratio": "".join(ratios.values())}
+        return found | {f"Ratio to {peer}": ratio for peer, ratio in ratios.items()}
 
     body = [cells(row) for row in rows]
     headings = [heading for heading in body[0] if any(line[heading] for line in body)]

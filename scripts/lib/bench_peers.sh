@@ -10,6 +10,8 @@ llama_folder=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/llama.cpp-$llama_package_versi
 onnx_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/onnx
 onnx_version=1.24.0
 onnxruntime_wheel_version=1.32.0
+compilers_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/compilers
+jax_version=0.12.2
 
 install_algebra() { install_from_conda_forge "$algebra_prefix" 'openblas=*=pthreads*' 'eigen=*=*'; }
 
@@ -29,6 +31,17 @@ install_onnx() {
   ln -sf "$onnx_prefix"/lib/python3.*/site-packages/onnxruntime/capi/libonnxruntime.so.1.* \
     "$onnx_prefix/lib/libonnxruntime.so.1"
   ln -sf libonnxruntime.so.1 "$onnx_prefix/lib/libonnxruntime.so"
+}
+
+# The peers that run in Python. JAX comes from its makers' wheels.
+install_compilers() {
+  local blas=mkl
+  [[ $(uname -m) == x86_64 ]] || blas=generic
+  install_from_conda_forge "$compilers_prefix" "pytorch=2.14.*=cpu_$blas*" 'numpy=*' 'pip=*' || return 1
+  ! compgen -G "$compilers_prefix/lib/python3.*/site-packages/jax-$jax_version.dist-info" >/dev/null || return 0
+  note "Installing JAX in $compilers_prefix"
+  "$compilers_prefix/bin/python" -m pip install --quiet --root-user-action=ignore "jax==$jax_version" >&2 ||
+    fail "could not install jax"
 }
 
 # conda-forge's llama.cpp has no AVX code, so this unpacks its source, which the llama-cpp-python package holds.

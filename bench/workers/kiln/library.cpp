@@ -22,6 +22,7 @@ kiln::AnyTensor to_kiln(const Job& job, std::size_t operand) {
 Library make_library() {
   Operations operations = kiln_operations();
   operations.insert({{"train", kiln_training}, {"Q8_0", kiln_quantized_products}, {"Q4_0", kiln_quantized_products}});
+  operations.merge(kiln_fusion());
   operations.merge(kiln_models());
   operations.merge(footprint_operations({
       .source = KILN_BENCH_SOURCE,

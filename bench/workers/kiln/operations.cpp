@@ -15,6 +15,7 @@ struct KilnInputs {
       const bool tracked = job.gradients && i + 1 < tensors.size();
       if (x.kind() == K) {
         tensors[i] = (tracked ? x.require_grad() : x).as<dynamic, K>();
+        if (tracked) leaves.push_back(tensors[i]);
       } else {
         others[i] = x.as<dynamic, Int>();
       }
@@ -27,6 +28,7 @@ struct KilnInputs {
   std::int64_t setting;
   std::vector<Tensor<dynamic, K>> tensors;
   std::vector<Tensor<dynamic, Int>> others;
+  std::vector<AnyTensor> leaves;
 };
 
 template <Kind K>
@@ -36,12 +38,7 @@ template <Kind K>
 Operations::mapped_type on(const KilnFunction<K>& function) {
   return [function](const Job& job) {
     const KilnInputs<K> in(job);
-    if constexpr (K == Float) {
-      if (job.gradients) {
-        return kiln_task(
-            [=] { return backward(function(in).eval().template as<dynamic>(), in.tensors.back())[in[0]]; });
-      }
-    }
+    if (job.gradients) return kiln_task([=] { return first_gradient(function(in), in.tensors.back(), in.leaves); });
     return kiln_task([=] { return function(in); });
   };
 }
@@ -50,6 +47,12 @@ Operations::mapped_type on_numbers(const auto& function) {
   return [floats = on<Float>(function), integers = on<Int>(function)](const Job& job) {
     return job.operands[0].type < Type::i64 ? floats(job) : integers(job);
   };
+}
+
+// The indices are part of the work, although only the values are checked.
+AnyTensor sorted_values(const auto& result) {
+  result.indices.eval();
+  return result.values;
 }
 
 Task kiln_add_and_read(const Job& job) {
@@ -78,7 +81,7 @@ Operations kiln_operations() {
       {"argmax", on_numbers([](const auto& in) { return argmax(in[0], in.setting); })},
       {"cumsum", on_numbers([](const auto& in) { return cumsum(in[0], in.setting); })},
       {"cat", on_numbers([](const auto& in) { return cat({in[0], in[1]}, in.setting); })},
-      {"sort", on_numbers([](const auto& in) { return sort(in[0]).values; })},
+      {"sort", on_numbers([](const auto& in) { return sorted_values(sort(in[0])); })},
       {"matmul", on_numbers([](const auto& in) { return matmul(in[0], in[1]); })},
       {"exp", on<Float>([](In in) { return exp(in[0]); })},
       {"log", on<Float>([](In in) { return log(in[0]); })},
@@ -95,6 +98,9 @@ Operations kiln_operations() {
       {"floor", on<Float>([](In in) { return floor(in[0]); })},
       {"divide", on<Float>([](In in) { return in[0] / in[1]; })},
       {"pow", on<Float>([](In in) { return pow(in[0], in[1]); })},
+      {"atan2", on<Float>([](In in) { return atan2(in[0], in[1]); })},
+      {"tan", on<Float>([](In in) { return tan(in[0]); })},
+      {"log1p", on<Float>([](In in) { return log1p(in[0]); })},
       {"to_f16", on<Float>([](In in) { return in[0].to(DType::f16); })},
       {"to_i32", on<Float>([](In in) { return in[0].to<Int>(DType::i32); })},
       {"relu_chain", on<Float>([](In in) { return relu(in[0] * in[1] + in[2]) * 0.5 - in[0]; })},
@@ -108,7 +114,7 @@ Operations kiln_operations() {
       {"norm", on<Float>([](In in) { return norm(in[0], in.setting); })},
       {"softmax", on<Float>([](In in) { return softmax(in[0], in.setting); })},
       {"layer_norm", on<Float>([](In in) { return layer_norm(in[0], in[1], in[2]); })},
-      {"topk", on<Float>([](In in) { return topk(in[0], in.setting).values; })},
+      {"topk", on<Float>([](In in) { return sorted_values(topk(in[0], in.setting)); })},
       {"take", on<Float>([](In in) { return take(in[0], 0, in.whole(1)); })},
       {"index_add", on<Float>([](In in) { return index_add(in[0], 0, in.whole(1), in[2]); })},
       {"attention", on<Float>([](In in) { return attention(in[0], in[1], in[2]); })},
