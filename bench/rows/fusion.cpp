@@ -76,7 +76,7 @@ std::vector<Row> fusion_rows() {
   rows.push_back({.name = "pairwise distances 4096x4096x64: peak memory",
                   .group = "array code",
                   .job = {"distances", std::vector(2, Operand{{4096, 64}})},
-                  .goals = {{.peers = {{"Kiln", "the result alone"}}, .each = 0.9}},
+                  .goals = {{.peers = {{"Kiln", "result alone"}}, .each = 0.9}},
                   .measure = Measure::bytes,
                   .threaded = false});
   return rows;

@@ -5,7 +5,7 @@ from html import escape
 
 from record import Json, groups_of, thread_counts, threads_label
 
-WIDTH, LEFT, RIGHT, TOP = 900, 390, 50, 64
+WIDTH, LEFT, RIGHT, TOP = 960, 450, 50, 64
 BAR, GAP = 9, 8
 COLOURS = ["#1f5f9f", "#6fb0e0", "#2f8f6f", "#8fcfaf"]
 

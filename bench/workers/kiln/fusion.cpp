@@ -70,7 +70,7 @@ Task kiln_distances(const Job& job) {
   const Tensor<2> a = to_kiln(job, 0).as<2>();
   const Tensor<2> b = to_kiln(job, 1).as<2>();
   Task task = kiln_task([a, b] { return sqrt(sum(square(a.unsqueeze(1) - b.unsqueeze(0)), 2)); });
-  if (job.variant == "the result alone") {
+  if (job.variant == "result alone") {
     task.bytes = [a, b] { return static_cast<double>(a.dim(0) * b.dim(0) * sizeof(float)); };
   }
   return task;

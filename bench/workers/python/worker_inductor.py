@@ -15,6 +15,10 @@ OPTIONS = {
     "compile_threads": 1,
     # The guards have checked the shapes already.
     "size_asserts": False,
+    # As an option, the count is part of the key of the compiled code in Inductor's cache.
+    "cpp.threads": THREADS,
+    # Multiplications and additions may fuse, as they do in XLA.
+    "cpp.enable_floating_point_contract_flag": "fast",
 }
 
 
@@ -43,6 +47,7 @@ def main() -> None:
     ctypes.CDLL(os.environ["LD_PRELOAD"], ctypes.RTLD_GLOBAL)
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(prefix / "inductor")
     torch.set_num_threads(THREADS)
+    torch.set_grad_enabled(False)  # This has no bearing on `vjp`.
     serve(f"{torch.__version__} ({torch.backends.cpu.get_cpu_capability()})", prepare)
 
 
