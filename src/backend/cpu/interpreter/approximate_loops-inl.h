@@ -1,4 +1,4 @@
-// The loops of the functions that are approximated. docs/accuracy.md has their bounds. Included once for each target.
+// The loops of the functions in simd/math/. docs/accuracy.md has their bounds. Included once for each target.
 #if defined(KILN_APPROXIMATE_LOOPS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_APPROXIMATE_LOOPS_INL_H
 #undef KILN_APPROXIMATE_LOOPS_INL_H
@@ -13,16 +13,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-/// Takes the short way through a vector if the function has one and all the lanes are ordinary.
-template <class Function, class T, class... Vectors>
-HWY_INLINE Vector<T> approximate(Vectors... operands) {
-  if constexpr (requires { &Function::in_fast_range; }) {
-    if (HWY_LIKELY(hn::AllTrue(Tag<T>(), Function::in_fast_range(operands...))))
-      return Function::apply_fast(operands...);
-  }
-  return Function::apply(operands...);
-}
-
 /// The last elements go through the same vector code as the others, so no result depends on its position.
 template <class Function, class T, class... Operands>
 HWY_INLINE void approximate_all(T* out, std::int64_t count, const Operands*... operands) {
@@ -31,7 +21,7 @@ HWY_INLINE void approximate_all(T* out, std::int64_t count, const Operands*... o
   std::int64_t i = 0;
   for (; i + lanes<T> <= count; i += lanes<T>) {
     (prefetch(operands, i + ahead), ...);
-    store<T>(approximate<Function, T>(load(operands + i)...), out + i);
+    store<T>(Function::apply(load(operands + i)...), out + i);
   }
   if (i < count) store_first<T>(Function::apply(load_first(operands + i, count - i, T{1})...), out + i, count - i);
 }

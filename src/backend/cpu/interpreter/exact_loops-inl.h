@@ -52,16 +52,20 @@ KILN_BINARY(LowerEqual, std::uint8_t, a <= b);
 #undef KILN_UNARY
 #undef KILN_BINARY
 
-/// The remainder with the sign of the dividend. An integer divisor has been checked not to be zero.
+/// The remainder of integers, with the sign of the divisor. That has been checked not to be zero.
+struct Remainder {
+  template <class T>
+  static HWY_INLINE T apply(T a, T b) {
+    return Subtract::apply(a, Multiply::apply(Divide::apply(a, b), b));
+  }
+};
+
+/// The same with the sign of the dividend.
 struct TruncatedRemainder {
   template <class T>
   static HWY_INLINE T apply(T a, T b) {
-    if constexpr (std::is_floating_point_v<T>) {
-      return std::fmod(a, b);
-    } else {
-      if (std::is_signed_v<T> && b == static_cast<T>(-1)) return 0;  // the lowest value would trap
-      return static_cast<T>(a % b);
-    }
+    if (std::is_signed_v<T> && b == static_cast<T>(-1)) return 0;  // the lowest value would trap
+    return static_cast<T>(a % b);
   }
 };
 

@@ -72,7 +72,8 @@ void to_normal_floats(Batch& batch) {
       std::uint32_t* first = batch.words[pair] + i;
       std::uint32_t* second = batch.words[pair + 1] + i;
       const Floats magnitude = hn::ConvertTo(floats, hn::BitCast(integers, hn::ShiftRight<1>(load(first))));
-      const Floats radius = hn::Sqrt(splat(-2.0F) * Log::apply((magnitude + splat(0.5F)) * splat(0x1p-31F)));
+      const Floats radius =
+          hn::Sqrt(splat(-2.0F) * logarithm(split_normal((magnitude + splat(0.5F)) * splat(0x1p-31F))));
 
       const Integers bits = hn::BitCast(integers, load(second));
       const Floats angle = hn::ConvertTo(floats, hn::ShiftLeft<2>(bits)) * splat(std::numbers::pi_v<float> * 0x1p-33F);

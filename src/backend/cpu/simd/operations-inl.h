@@ -102,18 +102,6 @@ struct Divide {
   }
 };
 
-struct Remainder {
-  template <class T>
-  static HWY_INLINE T apply(T a, T b) {
-    if constexpr (std::is_integral_v<T>) {
-      return Subtract::apply(a, Multiply::apply(Divide::apply(a, b), b));
-    } else {
-      const T truncated = std::fmod(a, b);
-      return truncated != 0 && (truncated < 0) != (b < 0) ? truncated + b : truncated;
-    }
-  }
-};
-
 struct Sqrt {
   template <class T>
   static HWY_INLINE T apply(T x) {

@@ -71,8 +71,22 @@ double error_in_ulps(T result, Wide exact) {
 }
 
 template <class T>
-detail::cpu::BlockKernel kernel_of(const Approximated& function) {
-  return detail::cpu::block_kernel(function.op, sizeof(T) == 4 ? DType::f32 : DType::f64);
+detail::cpu::BlockKernel kernel_of(Op op) {
+  return detail::cpu::block_kernel(op, sizeof(T) == 4 ? DType::f32 : DType::f64);
+}
+
+/// Expects the very bits of `expected`, except that any NaN will do.
+template <class T>
+void expect_exact(Op op, const std::vector<T>& x, const std::vector<T>& y, const std::vector<T>& expected) {
+  std::vector<T> results(x.size());
+  on_every_target([&] {
+    kernel_of<T>(op)(results.data(), x.data(), y.data(), nullptr, std::ssize(x));
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      const bool same = results[i] == expected[i] && std::signbit(results[i]) == std::signbit(expected[i]);
+      if (!same && !(std::isnan(results[i]) && std::isnan(expected[i])))
+        FAIL() << std::hexfloat << x[i] << ", " << y[i] << " gave " << results[i] << ", not " << expected[i];
+    }
+  });
 }
 
 template <class T>
@@ -88,7 +102,7 @@ void expect_within_bound(const Approximated& function, const std::vector<T>& x, 
   }
   std::vector<T> results(x.size());
   on_every_target([&] {
-    kernel_of<T>(function)(results.data(), x.data(), y.data(), nullptr, std::ssize(x));
+    kernel_of<T>(function.op)(results.data(), x.data(), y.data(), nullptr, std::ssize(x));
     for (std::size_t i = 0; i < x.size(); ++i) {
       const double error = error_in_ulps(results[i], exact[i]);
       if (error > (single ? function.f32_bound : function.f64_bound)) {
@@ -118,11 +132,17 @@ std::vector<T> landmarks() {
                                 89.415986,
                                 103.972077,
                                 104.0,
+                                105.0,
                                 709.782712893384,
+                                710.4758600739439,
                                 745.1332191019412,
+                                746.0,
                                 0x1p20,
                                 0x1p24,
-                                0x1p30,
+                                0x1p53,
+                                0x1p60,
+                                sizeof(T) == 4 ? 0x1p-100 : 0x1p-500,
+                                sizeof(T) == 4 ? 0x1p100 : 0x1p500,
                                 double{Limits::min()},
                                 double{Limits::max()}}) {
     const auto x = static_cast<T>(boundary);
@@ -186,13 +206,138 @@ TEST(Transcendental, F64AnglesNearQuarterTurnsKeepTheirDigits) {
   for (int n = 1; n < 700'000; n += 1 + n / 3000)
     x.push_back(static_cast<double>(n * std::numbers::pi_v<long double> / 2));
   for (const Approximated& function : functions_of_one) {
-    if (function.op == Op::sin || function.op == Op::cos) expect_within_bound(function, x, x);
+    if (function.op == Op::sin || function.op == Op::cos || function.op == Op::tan) expect_within_bound(function, x, x);
   }
 }
 
 TEST(Transcendental, F32FunctionsOfTwoOperands) { check_functions_of_two<float>(16'381); }
 
 TEST(Transcendental, F64FunctionsOfTwoOperands) { check_functions_of_two<double>(1'021); }
+
+TEST(Transcendental, F64WhereTheErrorsPeak) {
+  const Values shares = uniform(8'000, 2);
+  std::vector<double> x;
+  std::vector<double> y;
+  for (std::size_t i = 0; i + 1 < shares.size(); i += 2) {
+    // These are the ends of the polynomials' intervals. The exponent magnifies the logarithm's error 700 times.
+    constexpr double ends[] = {std::numbers::ln2 / 2, 0.5, std::numbers::sqrt2 / 2,
+                               std::numbers::pi / 4,  1,   std::numbers::sqrt2};
+    x.push_back(ends[i / 2 % std::size(ends)] * (1 + shares[i] / 32));
+    y.push_back(std::copysign(700, shares[i + 1]) / std::log(x.back()) + shares[i + 1]);
+  }
+  for (const Approximated& function : functions_of_one) expect_within_bound(function, x, x);
+  for (const Approximated& function : functions_of_two) {
+    expect_within_bound(function, x, function.op == Op::pow ? y : std::vector<double>(x.rbegin(), x.rend()));
+  }
+}
+
+TEST(Transcendental, APowerThatF64CanHoldIsExact) {
+  std::vector<double> x;
+  std::vector<double> y;
+  std::vector<double> expected;
+  const auto add = [&](double base, double exponent, double power) {
+    x.push_back(base);
+    y.push_back(exponent);
+    expected.push_back(power);
+  };
+  for (int base = 3; base < 2000; base += 2) {
+    double power = base;
+    for (int exponent = 1; power < 0x1p53; ++exponent, power *= base) {
+      add(-base, exponent, exponent % 2 == 0 ? power : -power);
+      add(2 * base, exponent, std::ldexp(power, exponent));
+      add(std::ldexp(base, -1074 / exponent), exponent, std::ldexp(power, -1074 / exponent * exponent));
+      add(base * base, exponent / 2.0, power);
+      if (std::has_single_bit(static_cast<unsigned>(exponent))) add(power, 1.0 / exponent, base);
+    }
+  }
+  for (int exponent = -1074; exponent < 1024; ++exponent) {
+    add(2, exponent, std::ldexp(1.0, exponent));
+    add(0.25, -exponent / 2.0, std::ldexp(1.0, exponent));
+  }
+  expect_exact(Op::pow, x, y, expected);
+}
+
+template <class T>
+void check_exact_logarithms(int largest_power_of_ten) {
+  using Limits = std::numeric_limits<T>;
+  std::vector<T> x;
+  std::vector<T> expected;
+  for (int exponent = Limits::min_exponent - Limits::digits; exponent < Limits::max_exponent; ++exponent) {
+    x.push_back(std::ldexp(T{1}, exponent));
+    expected.push_back(static_cast<T>(exponent));
+  }
+  expect_exact(Op::log2, x, x, expected);
+  x = {1};
+  expected = {0};
+  for (int exponent = 1; exponent <= largest_power_of_ten; ++exponent) {
+    x.push_back(10 * x.back());
+    expected.push_back(static_cast<T>(exponent));
+  }
+  expect_exact(Op::log10, x, x, expected);
+}
+
+TEST(Transcendental, TheLogarithmOfAPowerOfItsBaseIsExact) {
+  check_exact_logarithms<float>(10);
+  check_exact_logarithms<double>(22);
+}
+
+TEST(Transcendental, BoundedFunctionsReachOneAndNeverExceedIt) {
+  constexpr float pi = std::numbers::pi_v<float>;
+  const std::vector<float> large = {20, 1e30F, std::numeric_limits<float>::infinity()};
+  expect_exact<float>(Op::tanh, large, large, {1, 1, 1});
+  expect_exact<float>(Op::sigmoid, large, large, {1, 1, 1});
+  expect_exact<float>(Op::sin, {pi / 2, -pi / 2, 3 * pi / 2}, large, {1, -1, -1});
+  expect_exact<float>(Op::cos, {0, pi, 2 * pi}, large, {1, -1, 1});
+  std::vector<float> x;
+  for (int step = -4000; step < 4000; ++step) {
+    const auto offset = static_cast<float>(step);
+    x.insert(x.end(), {offset * 0x1p-23F, pi / 2 + offset * 0x1p-23F, 8 + offset / 1000});
+  }
+  std::vector<float> results(x.size());
+  on_every_target([&] {
+    for (const Op op : {Op::sin, Op::cos, Op::tanh}) {
+      kernel_of<float>(op)(results.data(), x.data(), nullptr, nullptr, std::ssize(x));
+      EXPECT_EQ(std::ranges::max(results), 1);
+    }
+  });
+}
+
+template <class T>
+void check_remainders() {
+  std::vector<T> x;
+  std::vector<T> y;
+  const auto add = [&](T dividend, T divisor) {
+    x.push_back(dividend);
+    y.push_back(divisor);
+  };
+  for (const T dividend : landmarks<T>()) {
+    for (const T divisor : landmarks<T>()) add(dividend, divisor);
+  }
+  const std::vector<T> points = across_the_range<T>(2'039);
+  const Values shares = uniform(std::ssize(points), 3);
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    add(points[i], points[i * 7919 % points.size()]);
+    add(points[i], 2 * std::numbers::pi_v<T>);
+    // Quotients of every size, which are whole or nearly so.
+    const T multiple = points[i] * static_cast<T>(std::round(std::ldexp(shares[i], static_cast<int>(i % 61))));
+    for (const T near : {std::nextafter(multiple, T{0}), multiple, std::nextafter(multiple, 2 * multiple)}) {
+      add(near, points[i]);
+    }
+  }
+  std::vector<T> truncated(x.size());
+  std::vector<T> floored(x.size());
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    truncated[i] = std::fmod(x[i], y[i]);
+    floored[i] = truncated[i] != 0 && (truncated[i] < 0) != (y[i] < 0) ? truncated[i] + y[i] : truncated[i];
+  }
+  expect_exact(Op::fmod, x, y, truncated);
+  expect_exact(Op::remainder, x, y, floored);
+}
+
+TEST(Transcendental, RemaindersAreExact) {
+  check_remainders<float>();
+  check_remainders<double>();
+}
 
 void check_gelu(Op op, double (*gate)(double)) {
   const std::vector<float> x = across_the_range<float>(65'521);
@@ -218,8 +363,9 @@ TEST(Transcendental, GeluKeepsItsDigitsInTheTail) {
 }
 
 TEST(Transcendental, AnglesNextToAMultipleOfAQuarterTurn) {
-  // The last two are among the floats that come closest to one.
-  std::vector<float> x = {0x1.f9cbe2p+7F, 0x1.f37c8ap+95F};
+  // The first is 1/32 past one, where rounding the rest twice costs most. The other two are among the floats that come
+  // closest to one.
+  std::vector<float> x = {504847.6875F, 0x1.f9cbe2p+7F, 0x1.f37c8ap+95F};
   for (int count = 1; count < 700'000; count += 1 + count / 4096) {
     x.push_back(static_cast<float>(count * std::numbers::pi / 2));
   }
@@ -232,7 +378,7 @@ template <class T>
 void expect_lanes_independent(const Approximated& function) {
   const std::vector<T> x = across_the_range<T>(101);
   const std::vector<T> y(x.rbegin(), x.rend());
-  const detail::cpu::BlockKernel kernel = kernel_of<T>(function);
+  const detail::cpu::BlockKernel kernel = kernel_of<T>(function.op);
   std::vector<T> together = x;
   kernel(together.data(), together.data(), y.data(), nullptr, std::ssize(x));
   for (std::size_t i = 0; i < x.size(); ++i) {

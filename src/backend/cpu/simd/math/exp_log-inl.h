@@ -35,7 +35,10 @@ HWY_INLINE Vector<T> polynomial([[maybe_unused]] Vector<T> x, T constant, Higher
 }
 
 /// `x`, negated where `other` has its sign bit set.
-HWY_INLINE Floats times_sign_of(Floats x, Floats other) { return hn::Xor(x, hn::And(other, splat(-0.0F))); }
+template <class V>
+HWY_INLINE V times_sign_of(V x, V other) {
+  return hn::Xor(x, hn::And(other, splat<hn::TFromV<V>>(-0.0F)));
+}
 
 /// Adding this constant to a far smaller number rounds that number to an integer, which is left in the low bits of the
 /// sum.
@@ -59,13 +62,30 @@ HWY_INLINE Floats small_expm1(Floats r) {
   return hn::MulAdd(tail, r * r, r);
 }
 
+/// x as n ln 2 + rest, for |x| below 150 or NaN. The low bits of `shifted` hold n + bias.
+struct Doublings {
+  HWY_INLINE Doublings(Floats x, float bias) {
+    const Floats shifter = splat(integer_shifter<float> + bias);
+    const Floats sum = hn::MulAdd(x, splat(log2_of_e), shifter);
+    const Floats n = sum - shifter;
+    shifted = bits_of(sum);
+    rest = hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x));
+  }
+
+  Integers shifted;
+  Floats rest;
+};
+
+/// `unit * e^r` for |r| <= ln(2) / 2, where `unit` is a power of two.
+HWY_INLINE Floats small_exp(Floats r, float unit) {
+  return polynomial(r, unit, unit, 0.49999997F * unit, 0.166665435F * unit, 0.0416672006F * unit, 0.00836658012F * unit,
+                    0.00138825085F * unit);
+}
+
 /// Splits e^x, for |x| below 150 or NaN.
 HWY_INLINE Exponential split_exponential(Floats x) {
-  const Floats shifter = splat(integer_shifter<float>);
-  const Floats shifted = hn::MulAdd(x, splat(log2_of_e), shifter);
-  const Floats n = shifted - shifter;
-  const Floats r = hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x));
-  return {bits_of(shifted) - bits_of(shifter), small_expm1(r)};
+  const auto [shifted, rest] = Doublings(x, 0);
+  return {shifted - bits_of(splat(integer_shifter<float>)), small_expm1(rest)};
 }
 
 /// 2^exponent, for an exponent from -126 to 127.
@@ -77,22 +97,15 @@ HWY_INLINE Floats times_power_of_two(Floats x, Integers exponent) {
   return x * power_of_two(half) * power_of_two(exponent - half);
 }
 
-// A function may have a fast path, `apply_fast`. It gives the same bits as `apply` in the lanes for which
-// `in_fast_range` is true. The interpreter takes it where all lanes allow that.
-
 struct Exp {
-  static HWY_INLINE auto in_fast_range(Floats x) { return hn::Abs(x) < splat(87.0F); }
-  static HWY_INLINE Floats apply_fast(Floats x) {
-    const Exponential parts = split_exponential(x);
-    return from_bits(bits_of(parts.fraction + splat(1.0F)) + hn::ShiftLeft<23>(parts.exponent));
-  }
-
+  /// 2^n is applied as two factors, whose exponent fields add up to n + 152. Where the result underflows to zero, one
+  /// factor is exactly zero. On x86 an operation that underflows costs a hundred cycles, and masked attention scores
+  /// would cause one all the time.
   static HWY_INLINE Floats apply(Floats x) {
-    // Lanes whose result underflows to zero compute e^0 instead. On x86 an operation with a subnormal result costs a
-    // hundred cycles, and masked attention scores would cause one all the time.
-    const auto vanishes = x < splat(-104.0F);
-    const Exponential parts = split_exponential(hn::IfThenZeroElse(vanishes, at_most(x, 89.0F)));
-    return hn::IfThenZeroElse(vanishes, times_power_of_two(parts.fraction + splat(1.0F), parts.exponent));
+    const auto [shifted, rest] = Doublings(at_least(at_most(x, 89.0F), -105.0F), 152);
+    const Integers smaller = hn::And(hn::ShiftLeft<22>(shifted), splat(0x7F800000));
+    const Integers larger = hn::ShiftLeft<23>(shifted) - smaller;
+    return small_exp(rest, 0x1p102F) * from_bits(larger) * from_bits(smaller);
   }
 };
 
@@ -111,10 +124,15 @@ HWY_INLINE Normalized split_normal(Floats x) {
   return {hn::ConvertTo(Tag<float>(), exponent), from_bits(bits_of(x) - hn::ShiftLeft<23>(exponent)) - splat(1.0F)};
 }
 
+/// Splits any positive number. The bits of a subnormal one, read as an integer, are that number times 2^149.
 HWY_INLINE Normalized normalized(Floats x) {
   const auto subnormal = x < splat(std::numeric_limits<float>::min());
-  const Normalized scaled = split_normal(hn::IfThenElse(subnormal, x * splat(0x1p23F), x));
-  return {scaled.exponent - hn::IfThenElseZero(subnormal, splat(23.0F)), scaled.fraction};
+  const Floats least = splat(0.707106781F);
+  const Integers scaled = bits_of(hn::IfThenElse(subnormal, hn::ConvertTo(Tag<float>(), bits_of(x)), x));
+  // The first constant has the bits of `least`, with 149 added to the exponent field.
+  const Integers excess = scaled - bits_of(hn::IfThenElse(subnormal, splat(-0x1.6a09e6p-108F), least));
+  const Floats mantissa = from_bits(hn::And(excess, splat(0x7FFFFF)) + bits_of(least));
+  return {hn::ConvertTo(Tag<float>(), hn::ShiftRight<23>(excess)), mantissa - splat(1.0F)};
 }
 
 /// (log(1 + f) - f) / f^2, for the `fraction` of a `Normalized`.
@@ -123,6 +141,7 @@ HWY_INLINE Floats logarithm_tail(Floats f) {
                     0.127615854F, -0.0763450488F);
 }
 
+/// The normal random numbers are made with this, so its bits must stay as they are.
 HWY_INLINE Floats logarithm(const Normalized& x) {
   const auto [e, f] = x;
   return hn::MulAdd(e, splat(ln2_high), f + hn::MulAdd(logarithm_tail(f), f * f, e * splat(ln2_low)));
@@ -138,16 +157,18 @@ HWY_INLINE V with_logarithm_limits(V result, V x) {
   return hn::IfThenElse(x > zero, hn::IfThenElse(x == splat(Limits::infinity()), x, result), not_positive);
 }
 
-template <class V>
-HWY_INLINE auto is_positive_and_normal(V x) {
-  using Limits = std::numeric_limits<hn::TFromV<V>>;
-  return hn::And(x >= splat(Limits::min()), x <= splat(Limits::max()));
-}
-
 struct Log {
-  static HWY_INLINE auto in_fast_range(Floats x) { return is_positive_and_normal(x); }
-  static HWY_INLINE Floats apply_fast(Floats x) { return logarithm(split_normal(x)); }
-  static HWY_INLINE Floats apply(Floats x) { return with_logarithm_limits(logarithm(normalized(x)), x); }
+  static HWY_INLINE Floats apply(Floats x) {
+    const auto [e, f] = normalized(x);
+    if constexpr (!has_fused_multiply_add) return with_logarithm_limits(logarithm({e, f}), x);
+    // This is `logarithm_tail` with a shorter dependency chain.
+    const Floats square = f * f;
+    const Floats odd = polynomial(square, 0.333333313F, 0.200012267F, 0.142017573F, 0.127615854F);
+    const Floats even = polynomial(square, -0.250008196F, -0.166233569F, -0.131601825F, -0.0763450488F);
+    const Floats tail = hn::MulAdd(hn::MulAdd(even, f, odd), f, splat(-0.5F));
+    // One constant for ln 2 is enough where its product with the exponent is not rounded.
+    return with_logarithm_limits(hn::MulAdd(e, splat(0.693147181F), hn::MulAdd(tail, square, f)), x);
+  }
 };
 
 /// sin(x) for |x| <= 0.89, which is a little over pi / 4.

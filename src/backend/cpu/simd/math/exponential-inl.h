@@ -22,33 +22,29 @@ struct Expm1 {
   }
 };
 
-/// Computed from e^-|x|, which cannot overflow.
 struct Sigmoid {
-  static HWY_INLINE auto in_fast_range(Floats x) { return Exp::in_fast_range(x); }
-  static HWY_INLINE Floats apply_fast(Floats x) { return from(x, Exp::apply_fast(hn::Or(x, splat(-0.0F)))); }
-  static HWY_INLINE Floats apply(Floats x) { return from(x, Exp::apply(hn::Or(x, splat(-0.0F)))); }
-
- private:
-  static HWY_INLINE Floats from(Floats x, Floats small) {
-    const Floats one = splat(1.0F);
-    return hn::IfThenElse(x < splat(0.0F), small, one) / (one + small);
+  /// Computes 1 / (1 + e^-x) with every term scaled by 2^-23. The power of two then becomes infinite just where the
+  /// result underflows to zero.
+  static HWY_INLINE Floats apply(Floats x) {
+    const Floats unit = splat(0x1p-23F);
+    const auto [shifted, rest] = Doublings(at_least(at_most(hn::Neg(x), 105.0F), -20.0F), 127 - 23);
+    return unit / hn::MulAdd(small_exp(rest, 1.0F), from_bits(hn::ShiftLeft<23>(shifted)), unit);
   }
 };
 
 struct Tanh {
-  /// tanh(x) = h / (h + 1) with h = (e^2x - 1) / 2. With x = n ln(2) / 2 + r, h is 2^n (e^2r - 1) / 2 + (2^n - 1) / 2,
-  /// a form that does not cancel. One constant for ln 2 is enough, because its error only grows with n, where tanh is
-  /// flat.
+  /// With |x| = n ln(2) / 2 + r and c = r coth(r), e^2r is (c + r) / (c - r). So tanh(|x|) is (h + r) / (h + c) with
+  /// h = (c + r) (2^n - 1) / 2, a form that does not cancel. One constant for ln 2 is enough, because its error only
+  /// grows with n, where tanh is flat.
   static HWY_INLINE Floats apply(Floats x) {
     const Floats shifter = splat(integer_shifter<float> + 126);
     const Floats magnitude = at_most(hn::Abs(x), 10.0F);
     const Floats shifted = hn::MulAdd(magnitude, splat(2 * log2_of_e), shifter);
     const Floats r = hn::NegMulAdd(shifted - shifter, splat(0.693147181F / 2), magnitude);
-    const Floats tail =
-        polynomial(r, 2 * 0.49999997F, 4 * 0.166665435F, 8 * 0.0416672006F, 16 * 0.00836658012F, 32 * 0.00138825085F);
-    const Floats half_scale = from_bits(hn::ShiftLeft<23>(bits_of(shifted)));
-    const Floats h = hn::MulAdd(hn::MulAdd(tail, r * r, r), half_scale + half_scale, half_scale - splat(0.5F));
-    return hn::CopySignToAbs(h / (h + splat(1.0F)), x);
+    const Floats c = polynomial(r * r, 1.0F, 0.3333325F, -0.022133796F);
+    const Floats growth = from_bits(hn::ShiftLeft<23>(bits_of(shifted))) - splat(0.5F);
+    const Floats sum = c + r;
+    return hn::CopySignToAbs(hn::MulAdd(growth, sum, r) / hn::MulAdd(growth, sum, c), x);
   }
 };
 
@@ -107,42 +103,6 @@ struct Log1p {
     const Floats fraction = from_bits(bits_of(x) - shift) + scaled_one_less_one;
     const Floats result = logarithm({hn::ConvertTo(Tag<float>(), exponent), fraction});
     return with_logarithm_limits(hn::CopySign(result, x), sum);
-  }
-};
-
-/// Returns log(1 + excess). For x above 2^30, where the square in `excess` may have overflowed, it returns log(2 x)
-/// instead.
-HWY_INLINE Floats inverse_hyperbolic(Floats x, Floats excess) {
-  const auto huge = x > splat(0x1p30F);
-  return Log1p::apply(hn::IfThenElse(huge, x, excess)) + hn::IfThenElseZero(huge, splat(0.693147181F));
-}
-
-struct Asinh {
-  static HWY_INLINE Floats apply(Floats x) {
-    const Floats one = splat(1.0F);
-    const Floats magnitude = hn::Abs(x);
-    const Floats excess = magnitude + x * x / (one + hn::Sqrt(hn::MulAdd(x, x, one)));
-    return times_sign_of(inverse_hyperbolic(magnitude, excess), x);
-  }
-};
-
-struct Acosh {
-  static HWY_INLINE Floats apply(Floats x) {
-    const Floats above = x - splat(1.0F);
-    const Floats result = inverse_hyperbolic(x, above + hn::Sqrt(hn::MulAdd(above, x, above)));
-    return hn::IfThenElse(above < splat(0.0F), splat(std::numeric_limits<float>::quiet_NaN()), result);
-  }
-};
-
-struct Atanh {
-  /// Computes log(1 + 2x / (1 - x)) / 2. Below 1/2, the quotient's leading term 2x is kept out of the division, for
-  /// accuracy.
-  static HWY_INLINE Floats apply(Floats x) {
-    const Floats magnitude = hn::Abs(x);
-    const Floats twice = magnitude + magnitude;
-    const auto small = magnitude < splat(0.5F);
-    const Floats quotient = divided(hn::IfThenElse(small, twice * magnitude, twice), splat(1.0F) - magnitude);
-    return times_sign_of(splat(0.5F) * Log1p::apply(hn::IfThenElseZero(small, twice) + quotient), x);
   }
 };
 

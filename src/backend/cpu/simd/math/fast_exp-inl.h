@@ -21,14 +21,8 @@ HWY_INLINE Floats exp_of_negative(Floats x, float cutoff) {
   x = hn::IfThenZeroElse(vanishes, x);
   // The low bits become the exponent field of 2^(n + 64), which is normal even where 2^n is not. The polynomial's
   // coefficients cancel the extra factor of 2^64.
-  const Floats shifter = splat(integer_shifter<float> + 127 + 64);
-  constexpr float unit = 0x1p-64F;
-  const Floats shifted = hn::MulAdd(x, splat(log2_of_e), shifter);
-  const Floats n = shifted - shifter;
-  const Floats r = hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x));
-  const Floats fraction = polynomial(r, unit, unit, 0.49999997F * unit, 0.166665435F * unit, 0.0416672006F * unit,
-                                     0.00836658012F * unit, 0.00138825085F * unit);
-  return hn::IfThenZeroElse(vanishes, fraction * from_bits(hn::ShiftLeft<23>(bits_of(shifted))));
+  const auto [shifted, rest] = Doublings(x, 127 + 64);
+  return hn::IfThenZeroElse(vanishes, small_exp(rest, 0x1p-64F) * from_bits(hn::ShiftLeft<23>(shifted)));
 }
 
 /// The f64 version, by the Taylor series. `cutoff` must be at least -708.

@@ -11,7 +11,7 @@
 
 #include <numbers>
 
-#include "backend/cpu/simd/math/double_math-inl.h"
+#include "backend/cpu/simd/math/double_exponential-inl.h"
 #include "backend/cpu/simd/math/exp_log-inl.h"
 
 HWY_BEFORE_NAMESPACE();
