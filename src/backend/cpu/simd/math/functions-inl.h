@@ -22,7 +22,6 @@
 #include "backend/cpu/simd/math/trigonometric-inl.h"
 #include "kiln/detail/op.h"
 
-HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
 template <class OfFloats, class OfDoubles>
@@ -73,6 +72,5 @@ template <Op Operation, class T>
 concept HasFunction = std::is_floating_point_v<T> && requires { typename FunctionFor<Operation, T>; };
 
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
 
 #endif
