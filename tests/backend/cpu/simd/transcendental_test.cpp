@@ -216,8 +216,9 @@ TEST(Transcendental, F64FunctionsOfTwoOperands) { check_functions_of_two<double>
 
 TEST(Transcendental, F64WhereTheErrorsPeak) {
   const Values shares = uniform(8'000, 2);
-  std::vector<double> x;
-  std::vector<double> y;
+  // Plainer forms of `expm1` and `log2` exceed their bounds at the first two, without fused multiply-add.
+  std::vector<double> x = {0.35864657956669127, 1.3977819669173412};
+  std::vector<double> y = x;
   for (std::size_t i = 0; i + 1 < shares.size(); i += 2) {
     // These are the ends of the polynomials' intervals. The exponent magnifies the logarithm's error 700 times.
     constexpr double ends[] = {std::numbers::ln2 / 2, 0.5, std::numbers::sqrt2 / 2,

@@ -72,23 +72,26 @@ struct DoubleCosh {
   }
 };
 
+// These two split a power of two off the factor of f. Without fused multiply-add, the whole product would lose too much
+// in rounding.
+
 struct DoubleLog2 {
   static HWY_INLINE Doubles apply(Doubles x) {
     const auto [e, f] = normalized(x);
     // The constant is the relative rounding error of `log2e`.
     const Doubles rest = logarithm_shortfall(f, f * splat(1.4109200603052237e-17)) * splat(std::numbers::log2e);
-    return with_logarithm_limits(e + hn::MulSub(f, splat(std::numbers::log2e), rest), x);
+    return with_logarithm_limits(e + (f + hn::MulSub(f, splat(std::numbers::log2e - 1), rest)), x);
   }
 };
 
 struct DoubleLog10 {
   static HWY_INLINE Doubles apply(Doubles x) {
-    const Doubles log10_of_e = splat(std::numbers::log10e);
     const auto [e, f] = normalized(x);
     // The constants are the relative rounding error of `log10e`, and then the two parts of log10(2).
     const Doubles shortfall = logarithm_shortfall(f, f * splat(2.528974453931558e-17));
-    const Doubles rest = hn::NegMulAdd(shortfall, log10_of_e, e * splat(0x1.9fef311f12b36p-42));
-    return with_logarithm_limits(hn::MulAdd(e, splat(0x1.34413509f6p-2), hn::MulAdd(f, log10_of_e, rest)), x);
+    const Doubles rest = hn::NegMulAdd(shortfall, splat(std::numbers::log10e), e * splat(0x1.9fef311f12b36p-42));
+    const Doubles of_fraction = hn::MulAdd(f, splat(0.5), hn::MulAdd(f, splat(std::numbers::log10e - 0.5), rest));
+    return with_logarithm_limits(hn::MulAdd(e, splat(0x1.34413509f6p-2), of_fraction), x);
   }
 };
 

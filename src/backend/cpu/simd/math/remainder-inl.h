@@ -21,23 +21,29 @@ inline double scalar_remainder(double x, double y) {
   return truncated != 0 && (truncated < 0) != (y < 0) ? truncated + y : truncated;
 }
 
-/// x less a whole multiple of a positive `divisor`. With fused multiply-add it is exact, because what a correctly
-/// rounded quotient leaves always is. It may have either sign, and is smaller than the divisor unless the quotient is
-/// huge.
+/// `rest` is x less a whole multiple of a positive `divisor`. With fused multiply-add it is exact, because what a
+/// correctly rounded quotient leaves always is. It may have either sign, and is smaller than the divisor unless
+/// `is_huge`.
 template <class T>
-HWY_INLINE Vector<T> less_multiple(Vector<T> x, Vector<T> divisor) {
-  // An infinite divisor has a quotient of zero, and their product would be NaN.
-  const Vector<T> finite = at_most(divisor, std::numeric_limits<T>::max());
-  const Vector<T> rest = hn::NegMulAdd(hn::Trunc(divided(x, divisor)), finite, x);
-  if constexpr (std::is_same_v<T, double>) {
-    return rest;
-  } else {
-    // A second step extends the quotients of f32 from 2^24 to 2^45. Its product is never below the true quotient. A
-    // result that is smaller than the divisor is a multiple of the divisor's last place, and so is exact.
-    const Floats inverse = at_most(divided(splat(1 + 0x1p-22F), divisor), std::numeric_limits<T>::max());
-    return hn::NegMulAdd(hn::Trunc(rest * inverse), finite, rest);
+struct LessMultiple {
+  HWY_INLINE LessMultiple(Vector<T> x, Vector<T> divisor) {
+    // An infinite divisor has a quotient of zero, and their product would be NaN.
+    const Vector<T> finite = at_most(divisor, std::numeric_limits<T>::max());
+    rest = hn::NegMulAdd(hn::Trunc(divided(x, divisor)), finite, x);
+    if constexpr (std::is_same_v<T, double>) {
+      is_huge = hn::Abs(rest) >= divisor;
+    } else {
+      // A second step extends the quotients of f32 from 2^24 to 2^45, unless the divisor is too small to invert. The
+      // product is at least the true quotient, and exceeds it by less than 1.
+      const auto is_normal = divisor >= splat(std::numeric_limits<T>::min());
+      is_huge = hn::Abs(rest) >= hn::IfThenElseZero(is_normal, divisor * splat(0x1p21F));
+      rest = hn::NegMulAdd(hn::Trunc(rest * divided(splat(1 + 0x1p-22F), divisor)), finite, rest);
+    }
   }
-}
+
+  Vector<T> rest;
+  hn::Mask<Tag<T>> is_huge;
+};
 
 /// The operation `%`.
 template <class T>
@@ -45,10 +51,10 @@ struct FloatRemainder {
   static HWY_INLINE Vector<T> apply(Vector<T> x, Vector<T> y) {
     const Vector<T> zero = splat(T{0});
     if constexpr (!has_fused_multiply_add) return redo_where<scalar_remainder>(zero == zero, x, x, y);
-    const Vector<T> rest = less_multiple<T>(x, hn::Abs(y));
+    const auto [rest, is_huge] = LessMultiple<T>(x, hn::Abs(y));
     const Vector<T> corrected = rest + hn::IfThenElseZero(times_sign_of(rest, y) < zero, y);
     const Vector<T> result = hn::IfThenElse(rest == zero, hn::And(x, splat(T{-0.0})), corrected);
-    return redo_where<scalar_remainder>(hn::Abs(rest) >= hn::Abs(y), result, x, y);
+    return redo_where<scalar_remainder>(is_huge, result, x, y);
   }
 };
 
@@ -58,9 +64,9 @@ struct Fmod {
     constexpr auto exact = static_cast<double (*)(double, double)>(::fmod);
     const Vector<T> zero = splat(T{0});
     if constexpr (!has_fused_multiply_add) return redo_where<exact>(zero == zero, x, x, y);
-    const Vector<T> rest = less_multiple<T>(hn::Abs(x), hn::Abs(y));
+    const auto [rest, is_huge] = LessMultiple<T>(hn::Abs(x), hn::Abs(y));
     const Vector<T> result = hn::CopySignToAbs(rest + hn::IfThenElseZero(rest < zero, hn::Abs(y)), x);
-    return redo_where<exact>(hn::Abs(rest) >= hn::Abs(y), result, x, y);
+    return redo_where<exact>(is_huge, result, x, y);
   }
 };
 
