@@ -45,12 +45,18 @@ struct LessMultiple {
   hn::Mask<Tag<T>> is_huge;
 };
 
+/// Without fused multiply-add, only the scalar functions are exact.
+template <class T>
+HWY_INLINE auto every_lane() {
+  return splat(T{0}) < splat(T{1});
+}
+
 /// The operation `%`.
 template <class T>
 struct FloatRemainder {
   static HWY_INLINE Vector<T> apply(Vector<T> x, Vector<T> y) {
     const Vector<T> zero = splat(T{0});
-    if constexpr (!has_fused_multiply_add) return redo_where<scalar_remainder>(zero == zero, x, x, y);
+    if constexpr (!has_fused_multiply_add) return redo_where<scalar_remainder>(every_lane<T>(), x, x, y);
     const auto [rest, is_huge] = LessMultiple<T>(x, hn::Abs(y));
     const Vector<T> corrected = rest + hn::IfThenElseZero(times_sign_of(rest, y) < zero, y);
     const Vector<T> result = hn::IfThenElse(rest == zero, hn::And(x, splat(T{-0.0})), corrected);
@@ -63,7 +69,7 @@ struct Fmod {
   static HWY_INLINE Vector<T> apply(Vector<T> x, Vector<T> y) {
     constexpr auto exact = static_cast<double (*)(double, double)>(::fmod);
     const Vector<T> zero = splat(T{0});
-    if constexpr (!has_fused_multiply_add) return redo_where<exact>(zero == zero, x, x, y);
+    if constexpr (!has_fused_multiply_add) return redo_where<exact>(every_lane<T>(), x, x, y);
     const auto [rest, is_huge] = LessMultiple<T>(hn::Abs(x), hn::Abs(y));
     const Vector<T> result = hn::CopySignToAbs(rest + hn::IfThenElseZero(rest < zero, hn::Abs(y)), x);
     return redo_where<exact>(is_huge, result, x, y);
