@@ -15,6 +15,7 @@ int info(const Console& console) {
   write_table(console.out, "<<",
               {{"version", version()},
                {"instruction set", instruction_set()},
+               {"compiler", compiler_status()},
                {"threads", fmt::to_string(thread_count())},
                {"devices", devices}});
   return 0;

@@ -1,6 +1,7 @@
-// The library's version, and the instruction set that its kernels use.
+// The library's version, the instruction set that its kernels use, and whether it compiles loops.
 #include "kiln/about.h"
 
+#include "backend/cpu/jit/compiler.h"
 #include "backend/cpu/simd/targets.h"
 
 namespace kiln {
@@ -9,5 +10,10 @@ namespace kiln {
 std::string version() { return "0.1.0"; }
 
 std::string instruction_set() { return detail::cpu::current_target(); }
+
+std::string compiler_status() {
+  detail::cpu::choose_target();
+  return detail::cpu::jit::status();
+}
 
 }  // namespace kiln

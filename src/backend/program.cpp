@@ -29,6 +29,8 @@ std::uint64_t Program::hash() const {
   return result;
 }
 
+std::string Program::name() const { return fmt::format("{:08x}", hash() >> 32); }
+
 std::string Program::to_string() const {
   std::string text;
   const auto out = std::back_inserter(text);

@@ -59,6 +59,9 @@ struct Program {
   /// Prints one instruction on each line, such as `%2 = multiply %0, %1 : f32`.
   std::string to_string() const;
 
+  /// Eight hexadecimal digits of the hash, by which traces and listings call the program.
+  std::string name() const;
+
   std::uint64_t hash() const;
   friend bool operator==(const Program&, const Program&) = default;
 

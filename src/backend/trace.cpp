@@ -63,20 +63,34 @@ KernelDescription& KernelDescription::operation(Op op, DType dtype) {
   return *this;
 }
 
+KernelDescription& KernelDescription::reduction(ReduceOp reduction) {
+  add_item(operations_, name_of(reduction));
+  return *this;
+}
+
+KernelDescription& KernelDescription::program(const Program& code) {
+  add_item(programs_, code.name());
+  return *this;
+}
+
 KernelDescription& KernelDescription::fused(const BoundProgram& program, const std::byte* product) {
+  this->program(program.code);
   for (const Array& array : program.inputs) {
     if (array.memory != product) input(array);
   }
   for (const Instruction& instruction : program.code.instructions) {
     if (arity(instruction.op) > 0) operation(instruction.op, instruction.dtype);
   }
-  for (const ValueId value : program.code.side_outputs) output(program.code[value].dtype, program.shape);
+  for (std::size_t i = 0; i < program.side_memory.size(); ++i) {
+    // In a pipeline, a side output has no memory of its own.
+    if (program.side_memory[i] != nullptr) output(program.side_output(i).dtype, program.shape);
+  }
   return *this;
 }
 
 TraceEvent::TraceEvent(const KernelDescription& kernel)
-    : fields_(fmt::format(R"("name":"{}","args":{{"inputs":"{}","outputs":"{}","operations":"{}")", kernel.name_,
-                          kernel.inputs_, kernel.outputs_, kernel.operations_)) {
+    : fields_(fmt::format(R"("name":"{}","args":{{"inputs":"{}","outputs":"{}","operations":"{}","programs":"{}")",
+                          kernel.name_, kernel.inputs_, kernel.outputs_, kernel.operations_, kernel.programs_)) {
   TraceFile::requested()->make_room();
   start_ = std::chrono::steady_clock::now();
 }

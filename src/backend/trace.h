@@ -22,7 +22,10 @@ class KernelDescription {
   KernelDescription& input(const Array& array);
   KernelDescription& output(DType dtype, const Shape& shape);
   KernelDescription& operation(Op op, DType dtype);
-  /// Adds the operations of a program, its side outputs, and all of its inputs except the one at `product`.
+  KernelDescription& reduction(ReduceOp reduction);
+  KernelDescription& program(const Program& code);
+  /// Adds the name and the operations of a program, its side outputs, and all of its inputs except the one at
+  /// `product`.
   KernelDescription& fused(const BoundProgram& program, const std::byte* product = nullptr);
 
  private:
@@ -32,6 +35,7 @@ class KernelDescription {
   std::string inputs_;
   std::string outputs_;
   std::string operations_;
+  std::string programs_;
 };
 
 /// Times a kernel from its construction to its destruction. It may be made only if `is_tracing()`.

@@ -61,7 +61,19 @@ class TracedBackend final : public Backend {
 
   void run_pipeline(const Pipeline& problem) override {
     KernelDescription kernel("pipeline");
-    for (const Stage& stage : problem.stages) kernel.fused(stage.program);
+    for (const Stage& stage : problem.stages) {
+      const BoundProgram& program = stage.program;
+      kernel.fused(program);
+      if (stage.reduction) kernel.reduction(*stage.reduction);
+      for (const auto& [operand, buffer] : stage.links) {
+        if (operand < program.inputs.size() || problem.buffers[buffer].memory == nullptr) continue;
+        kernel.output(program.side_output(operand - program.inputs.size()).dtype, program.shape);
+      }
+      if (problem.buffers[stage.result].memory == nullptr) continue;
+      stage.reduction
+          ? kernel.output(reduced_dtype(*stage.reduction, program.dtype()), {stage.dims.outer, 1, stage.dims.inner})
+          : kernel.output(program.dtype(), program.shape);
+    }
     const TraceEvent event(kernel);
     inner_.run_pipeline(problem);
   }

@@ -2,6 +2,7 @@ target_sources(kiln PRIVATE
   copy_on_write.cpp
   evaluation.cpp
   expression.cpp
+  listing.cpp
   lowering.cpp
   record.cpp
   reduce.cpp

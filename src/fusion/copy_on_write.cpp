@@ -1,4 +1,6 @@
 // Copy-on-write: copies that share a block, and the writes that end the sharing.
+#include <optional>
+
 #include "backend/backend.h"
 #include "core/counters.h"
 #include "core/same_device.h"
@@ -6,6 +8,7 @@
 #include "fusion/fusion.h"
 #include "fusion/limits.h"
 #include "fusion/observer.h"
+#include "fusion/tiny.h"
 
 namespace kiln::detail::fusion {
 namespace {
@@ -50,6 +53,60 @@ AnyTensor as_replacement(const AnyTensor& x, const Operand& value) {
     if (fits && !source.storage->pinned()) return *value.tensor;
   }
   return converted(value, x.shape(), x.dtype(), x.device());
+}
+
+/// The parts of a block of `count` elements that `layout` leaves out. It gives nothing unless `layout` goes through the
+/// block in order, as a slice does.
+std::optional<PoolVector<Layout>> gaps_of(const Layout& layout, std::int64_t count) {
+  PoolVector<Layout> gaps;
+  Layout outer = coalesced(layout);
+  // Each index of an axis but the last is followed by a gap, which begins where the later axes end.
+  std::int64_t extent = 1;
+  for (int axis = outer.rank() - 1; axis >= 0; --axis) {
+    const std::int64_t stride = outer.strides[axis];
+    if (stride < extent) return std::nullopt;
+    Layout gap = {{}, {}, outer.offset + extent};
+    for (int earlier = 0; earlier <= axis; ++earlier)
+      gap.add_axis(outer.shape[earlier] - (earlier == axis ? 1 : 0), outer.strides[earlier]);
+    if (stride > extent) {
+      // A layout has no room for a ninth axis.
+      if (gap.rank() == max_rank) return std::nullopt;
+      gap.add_axis(stride - extent, 1);
+      gaps.push_back(gap);
+    }
+    extent += (outer.shape[axis] - 1) * stride;
+  }
+  gaps.push_back({{outer.offset}, {1}, 0});
+  gaps.push_back({{count - outer.offset - extent}, {1}, outer.offset + extent});
+  std::erase_if(gaps, [](const Layout& gap) { return gap.count() == 0; });
+  return gaps;
+}
+
+/// Writes most of a block that `source` or something else still reads. The values go straight to the storage's new
+/// block, and only the rest is copied there, so that a stencil which is assigned to its own grid is one pass. Returns
+/// false, and does nothing, if the write is of another kind.
+bool write_to_new_block(const AnyTensor& x, const AnyTensor& source) {
+  const View& view = view_of(x);
+  const std::int64_t count = view.storage->bytes() / view.stored_size();
+  if (is_tiny(x.size(), x.device()) || 2 * x.size() < count || view.storage->pinned()) return false;
+  const bool reads_itself = view_of(source).storage.get() == view.storage.get();
+  if (!reads_itself && view.storage->is_sole_holder()) return false;
+  const std::optional<PoolVector<Layout>> gaps = gaps_of(view.layout, count);
+  if (!gaps) return false;
+
+  const AnyTensor values = reads_itself ? snapshot(source) : source;
+  bool is_written = false;
+  const Pin pin(view.storage, [&](const Ref<Block>& old) {
+    Ref<Block> fresh = make_ref<Block>(backend_for(x.device()).allocate(old->bytes()), x.device());
+    for (const Layout& gap : *gaps) store(tensor_over(old, gap, view.dtype), {fresh->data(), gap, view.dtype});
+    store(values, {fresh->data(), view.layout, view.dtype});
+    counters().bytes_copied += (count - x.size()) * view.stored_size();
+    is_written = true;
+    return fresh;
+  });
+  // The other holders may have gone meanwhile.
+  if (!is_written) store(values, {pin.data(), view.layout, view.dtype});
+  return true;
 }
 
 }  // namespace
@@ -149,6 +206,7 @@ void write(const AnyTensor& x, const Operand& value) {
   }
 
   AnyTensor source = value.tensor != nullptr ? *value.tensor : converted(value, {}, view.dtype, x.device());
+  if (write_to_new_block(x, source)) return;
   const Storage& from = *view_of(source).storage;
   if (&from == &storage || (from.pinned() && storage.pinned())) {
     source = copy_now(source);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "backend/backend.h"
+#include "fusion/listing.h"
 #include "fusion/lowering.h"
 
 namespace kiln::detail {
@@ -30,6 +31,7 @@ class Evaluation {
     const ForkDelay delay(buffers_.size() > 1 && device_ == Device::cpu());
     try {
       claim_blocks();
+      print_if_requested(graph_);
       if (pipeline_.stages.size() > 1 && out_ == nullptr && graph_.product == nullptr)
         pipeline_.rows = common_rows(pipeline_);
       pipeline_.rows > 1 && has_kernel(device_, pipeline_) ? run_together() : run_one_by_one();

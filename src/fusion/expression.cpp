@@ -92,8 +92,10 @@ bool measure_footprint(Expression& expression) {
     if (!argument.block) continue;
     if (const Ref<const Expression> operand = pending_expression(*argument.block)) {
       footprint.nodes += operand->footprint.nodes;
-      // A reduction's results are computed once and then loaded, however often their reader is computed.
-      if (!operand->reduction) footprint.cost = std::min(footprint.cost + operand->footprint.cost, highest_cost);
+      // A reduction, and an operand that is broadcast, are computed once however often their reader is.
+      const bool is_broadcast = argument.layout.count() > count_of(operand->shape);
+      if (!operand->reduction && !is_broadcast)
+        footprint.cost = std::min(footprint.cost + operand->footprint.cost, highest_cost);
       footprint.kept_bytes += operand->footprint.kept_bytes;
       footprint.max_kept_bytes +=
           std::clamp(argument.block->bytes(), operand->footprint.max_kept_bytes, more_than_any_memory);

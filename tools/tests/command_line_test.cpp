@@ -34,8 +34,8 @@ TEST_F(Command, HelpVersionAndInfo) {
   std::string gpus;
   for (const Device device : devices()) gpus += device == Device::cpu() ? "" : ", " + to_string(device);
   EXPECT_EQ(kiln({"info"}).out, "version          " KILN_PROJECT_VERSION "\ninstruction set  " + instruction_set() +
-                                    "\nthreads          " + std::to_string(thread_count()) + "\ndevices          cpu" +
-                                    gpus + "\n");
+                                    "\ncompiler         " + compiler_status() + "\nthreads          " +
+                                    std::to_string(thread_count()) + "\ndevices          cpu" + gpus + "\n");
 }
 
 TEST_F(Command, ProgressIsOnlyOnATerminalAndFitsIt) {

@@ -9,10 +9,12 @@
 
 #include <cstdlib>
 #include <fstream>
+#include <optional>
 #include <sstream>
 #include <thread>
 
 #include "backend/gpu/dialect.h"
+#include "backend/trace.h"
 #include "core/fail.h"
 #include "platform/process.h"
 
@@ -70,6 +72,8 @@ Driver::Kernel KernelCache::load_or_compile(const std::string& source) {
   const std::filesystem::path path = folder_ / digest_of(key);
   std::string binary = folder_.empty() ? std::string() : read_entry(path, key);
   if (Driver::Kernel kernel = binary.empty() ? nullptr : driver_.load(binary)) return kernel;
+  std::optional<TraceEvent> event;
+  if (is_tracing()) event.emplace(KernelDescription("compile"));
   Driver::Kernel kernel = driver_.compile(source, binary);
   ++compilations_;
   if (!folder_.empty()) write_entry(path, key, binary);

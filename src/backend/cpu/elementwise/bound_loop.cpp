@@ -62,9 +62,14 @@ class Scheduler {
  public:
   Scheduler(BoundLoop& loop, const BoundProgram& program, const LoopOptions& options)
       : loop_(loop), program_(program), options_(options), arrays_(program.inputs) {
-    if (options.order != nullptr || !program.side_memory.empty()) {
+    if (options.out != nullptr && options.out->layout.is_contiguous()) {
+      loop.contiguous_out = options.out->memory + options.out->layout.offset * loop.result_size;
+    }
+    loop.has_strided_out = options.out != nullptr && loop.contiguous_out == nullptr;
+    if (options.order != nullptr || !program.side_memory.empty() || loop.has_strided_out) {
       own_arrays();
       for (std::size_t i = 0; i < program.side_memory.size(); ++i) owned_.push_back(program.side_output(i));
+      if (loop.has_strided_out) owned_.push_back(*options.out);
       if (options.order != nullptr) {
         for (Array& array : owned_) array.layout = permuted(array.layout, *options.order);
       }
@@ -102,15 +107,19 @@ class Scheduler {
   }
 
   void bind_copy() {
-    if (options_.buffers_results) reserve_results();
-    if (arrays_.empty()) {
-      // A `StridedView` can also write, which a loop never does to a scalar.
-      loop_.operands.push_back({.memory = const_cast<std::byte*>(program_.scalars[0].bytes)});
-      loop_.packed_views.emplace_back(nullptr, loop_.result_size, loop_.count);
-    } else {
-      loop_.operands[0].memory = arrays_[0].memory;
-      loop_.packed_views.emplace_back(arrays_[0]);
-    }
+    if (options_.buffers_results || loop_.has_strided_out) reserve_results();
+    for (std::size_t i = 0; i < arrays_.size(); ++i) pack(loop_.operands[i], arrays_[i]);
+    if (loop_.inputs > 0) return;
+    // A `StridedView` can also write, which a loop never does to a scalar.
+    const Array scalar = {const_cast<std::byte*>(program_.scalars[0].bytes), broadcast({}, program_.shape),
+                          loop_.dtype};
+    pack(*loop_.operands.emplace(loop_.operands.begin()), scalar);
+  }
+
+  void pack(BoundLoop::Operand& operand, const Array& array) {
+    operand.memory = array.memory;
+    operand.view = static_cast<std::uint16_t>(loop_.packed_views.size());
+    loop_.packed_views.emplace_back(array);
   }
 
   void find_loop() {
@@ -234,8 +243,7 @@ class Scheduler {
       } else if (operand.method == Method::tiled) {
         tile(operand, array);
       } else {
-        operand.view = static_cast<std::uint16_t>(loop_.packed_views.size());
-        loop_.packed_views.emplace_back(array);
+        pack(operand, array);
         operand.offset = workspace_bytes_;
         workspace_bytes_ += round_up(loop_.chunk_length, 8) * operand.size;
       }

@@ -20,8 +20,10 @@ inline constexpr std::int64_t max_read = 2048;
 using BufferAddresses = std::span<std::byte* const>;
 
 struct LoopOptions {
-  /// `Runner::read` or `Runner::write` may be called, which need a buffer for the results.
+  /// `Runner::read` may be called, which needs a buffer for the results.
   bool buffers_results = false;
+  /// Where `Runner::write` puts the results.
+  const Array* out = nullptr;
   /// Results may be written past the caches. Each thread must then end with `finish_streaming`.
   bool streams = false;
   /// If this is not zero, the values are wanted only as partial sums, of rows that have this length or parts of them.
@@ -46,7 +48,7 @@ struct BoundLoop {
     tiled,
   };
 
-  /// An input or a side output.
+  /// An input, a side output, or a result that is not contiguous.
   struct Operand {
     /// The operand's memory, unless that is a pipeline's buffer.
     std::byte* memory = nullptr;
@@ -72,6 +74,9 @@ struct BoundLoop {
 
   PoolVector<Operand> operands;
   std::size_t inputs;
+  /// The first element of a contiguous `out`. Any other is the last operand.
+  std::byte* contiguous_out = nullptr;
+  bool has_strided_out = false;
   const Bits* scalars;
   PoolVector<StridedView> packed_views;
   /// The index space, with those axes merged that all direct operands allow. It has at least one axis.

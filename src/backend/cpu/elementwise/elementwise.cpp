@@ -18,10 +18,9 @@ bool gains_by_streaming(const BoundProgram& program, const Array& out) {
 
 void run_in_order(const BoundProgram& program, const Array& out) {
   const bool streams = gains_by_streaming(program, out);
-  const BoundLoop loop(program, {.buffers_results = !out.layout.is_contiguous(), .streams = streams});
-  const StridedView destination(out);
+  const BoundLoop loop(program, {.out = &out, .streams = streams});
   parallel_ranges(loop.count, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
-    Runner(loop).write(begin, end - begin, destination);
+    Runner(loop).write(begin, end - begin);
     if (streams) finish_streaming();
   });
 }
@@ -53,9 +52,8 @@ void run_by_slabs(const BoundProgram& program, const Array& out) {
       std::byte* copy = copies.emplace_back(allocate_host(slab_length * element_size(input.dtype))).data();
       input = {copy, {{slabs, slab_length}, {0, 1}}, input.dtype};
     }
-    loops.emplace_back(own, LoopOptions{.buffers_results = !out.layout.is_contiguous(), .streams = streams});
+    loops.emplace_back(own, LoopOptions{.out = &out, .streams = streams});
   }
-  const StridedView destination(out);
   const auto run_part = [&](std::int64_t part) {
     const auto index = static_cast<std::size_t>(part);
     for (std::int64_t slab = slabs * part / parts; slab < slabs * (part + 1) / parts; ++slab) {
@@ -70,7 +68,7 @@ void run_by_slabs(const BoundProgram& program, const Array& out) {
                               : StridedView(source).read(0, height * row_length, copy);
       }
       parallel_ranges(height * row_length, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
-        Runner(loops[index]).write(slab * slab_length + begin, end - begin, destination);
+        Runner(loops[index]).write(slab * slab_length + begin, end - begin);
         if (streams) finish_streaming();
       });
     }

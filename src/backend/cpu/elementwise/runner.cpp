@@ -9,8 +9,8 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// A run of the destination that is this long is worth a call of the loop.
-constexpr std::int64_t long_destination_run = 128;
+/// A copy takes a run of adjacent elements that is this long on its own, and passes shorter ones through the buffer.
+constexpr std::int64_t long_copied_run = 128;
 
 /// How many of `count` elements from `begin` lie before the next multiple of `row_length`.
 std::int64_t within_row(std::int64_t begin, std::int64_t count, std::int64_t row_length) {
@@ -68,14 +68,14 @@ std::byte* Runner::run_chunk(std::int64_t begin, std::int64_t count, std::int64_
       }
     }
     const std::int64_t result_stride = (group > 0 ? loop_.sum_lanes : columns) * loop_.result_size;
-    table[operands] = {to, result_stride};
+    if (to != nullptr) table[operands] = {to, result_stride};
     if (loop_.compiled.function != nullptr) {
       loop_.compiled.function(table, loop_.scalars, rows, columns);
     } else {
       loop_.interpreted->compiled.run(table, loop_.scalars, rows, columns, workspace_ + loop_.interpreter_offset);
     }
 
-    to += rows * result_stride;
+    if (to != nullptr) to += rows * result_stride;
     done += rows * columns;
     int axis = has_whole_rows ? last - 1 : last;
     indices[axis] += has_whole_rows ? rows : rows * columns;
@@ -130,7 +130,7 @@ void Runner::partial_sums(std::int64_t begin, std::int64_t groups, std::int64_t 
   if (loop_.sum_lanes > 0) return run(begin, groups * length, length, to);
   const SumKernels& kernels = sum_kernels(loop_.dtype);
   // A plain load of rows that have gaps between them is read in place if each read stays within one.
-  const bool has_gaps = loop_.is_copy() && length >= long_destination_run;
+  const bool has_gaps = loop_.is_copy() && length >= long_copied_run;
   const std::int64_t at_once = reads_in_place() ? groups : (has_gaps ? 1 : max_read / length);
   for (std::int64_t done = 0; done < groups; done += at_once) {
     const std::int64_t some = std::min(at_once, groups - done);
@@ -139,8 +139,11 @@ void Runner::partial_sums(std::int64_t begin, std::int64_t groups, std::int64_t 
   }
 }
 
-void Runner::write(std::int64_t begin, std::int64_t count, const StridedView& out) {
-  const bool in_place = out.run_stride() == 1 && (out.is_one_run() || out.run_length() >= long_destination_run);
+void Runner::write(std::int64_t begin, std::int64_t count) {
+  if (!loop_.has_strided_out) return evaluate(begin, count, loop_.contiguous_out + begin * loop_.result_size);
+  if (!loop_.is_copy()) return run(begin, count, 0, nullptr);
+  const StridedView out = packed_view(loop_.operands.back());
+  const bool in_place = out.run_stride() == 1 && out.run_length() >= long_copied_run;
   while (count > 0) {
     const std::int64_t length = in_place ? within_row(begin, count, out.run_length()) : std::min(count, max_read);
     if (in_place) {

@@ -22,8 +22,8 @@ class Runner {
   /// Whether `read` finds any number of values in memory, from any index.
   bool reads_in_place() const;
 
-  /// Writes each of the same values to its own index of `out`.
-  void write(std::int64_t begin, std::int64_t count, const StridedView& out);
+  /// Writes each of the same values to its own index of `LoopOptions::out`.
+  void write(std::int64_t begin, std::int64_t count);
 
   /// Does what `SumKernels::partial_sums` does, for `groups` consecutive groups of `length` values. Each group is one
   /// of the rows that the loop was bound to sum, or a part of one.
@@ -37,7 +37,7 @@ class Runner {
     return loop_.packed_views[operand.view].in(memory_of(operand));
   }
 
-  /// `group` is zero, unless the loop sums groups of that length.
+  /// `group` is zero, unless the loop sums groups of that length. `to` is null if the result is an operand.
   void run(std::int64_t begin, std::int64_t count, std::int64_t group, std::byte* to);
   std::byte* run_chunk(std::int64_t begin, std::int64_t count, std::int64_t group, std::byte* to);
 

@@ -2,9 +2,12 @@
 #include "backend/cpu/jit/compiler.h"
 
 #include <algorithm>
+#include <array>
+#include <optional>
 
 #include "backend/cpu/interpreter/interpreter_kernels.h"
 #include "backend/cpu/jit/emitter.h"
+#include "backend/trace.h"
 #include "platform/executable_memory.h"
 
 namespace kiln::detail::cpu::jit {
@@ -27,6 +30,8 @@ constinit CodeCache compiled_code;
 constinit std::atomic<std::int64_t> compilation_count{0};
 
 std::unique_ptr<MachineCode> compile(const LoopForm& form) {
+  std::optional<TraceEvent> event;
+  if (is_tracing()) event.emplace(KernelDescription("compile").program(form.program));
   auto code = std::make_unique<MachineCode>();
 #ifdef __x86_64__
   const bool is_avx512 = instruction_set() == InstructionSet::avx512;
@@ -51,7 +56,12 @@ bool gains_by_compiling(const Program& program) {
 
 }  // namespace
 
-bool has_emitter() { return instruction_set() != InstructionSet::other; }
+std::string status() {
+  if (mode() == Mode::off) return "off: KILN_JIT is 0";
+  if (instruction_set() == InstructionSet::other) return "off: it needs AVX2 or AVX-512";
+  const std::array<std::byte, 1> probe = {};
+  return make_executable(probe) != nullptr ? "on" : "off: the system refuses executable memory";
+}
 
 CompiledLoop::~CompiledLoop() { delete code_.load(); }
 
@@ -72,7 +82,7 @@ CodeCache& code_cache() { return compiled_code; }
 
 bool may_compile(const Program& program) {
   // A program that only loads or fills is a copy, for which the strided kernels are better.
-  if (mode() == Mode::off || program.size() == 1 || !has_emitter()) return false;
+  if (mode() == Mode::off || program.size() == 1 || instruction_set() == InstructionSet::other) return false;
   return mode() == Mode::always || gains_by_compiling(program);
 }
 

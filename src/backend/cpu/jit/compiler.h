@@ -9,7 +9,7 @@
 
 #include <atomic>
 #include <cstdint>
-#include <memory>
+#include <string>
 
 #include "backend/cpu/jit/mode.h"
 #include "backend/cpu/loop.h"
@@ -17,8 +17,8 @@
 
 namespace kiln::detail::cpu::jit {
 
-/// Whether the current instruction set has an emitter.
-bool has_emitter();
+/// What `kiln::compiler_status` returns.
+std::string status();
 
 struct MachineCode;
 

@@ -70,13 +70,18 @@ HWY_FLATTEN void read_elements(const void* memory, const Layout& layout, std::in
     });
   }
   for_each_run(layout, begin, count, [=, &next](std::int64_t position, std::int64_t length) HWY_ATTR {
-    if (stride == 1) {
-      std::copy_n(elements + position, length, next);
-    } else if (stride == 2) {
-      copy_stepped(elements + position, std::integral_constant<std::int64_t, 2>(), length, next);
-    } else {
-      copy_stepped(elements + position, stride, length, next);
+    // The usual steps are those of a reversed axis, and of pairs, colours or coordinates.
+    const T* first = elements + position;
+    // clang-format off
+    switch (stride) {
+      case 1: std::copy_n(first, length, next); break;
+      case -1: copy_stepped(first, std::integral_constant<std::int64_t, -1>(), length, next); break;
+      case 2: copy_stepped(first, std::integral_constant<std::int64_t, 2>(), length, next); break;
+      case 3: copy_stepped(first, std::integral_constant<std::int64_t, 3>(), length, next); break;
+      case 4: copy_stepped(first, std::integral_constant<std::int64_t, 4>(), length, next); break;
+      default: copy_stepped(first, stride, length, next);
     }
+    // clang-format on
     next += length;
   });
 }

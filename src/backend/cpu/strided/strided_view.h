@@ -17,10 +17,6 @@ class StridedView {
  public:
   explicit StridedView(const Array& array)
       : memory_(array.memory), layout_(coalesced(array.layout)), size_(element_size(array.dtype)) {}
-  /// A view that repeats one element of `size` bytes `count` times.
-  StridedView(std::byte* element, std::int64_t size, std::int64_t count) : memory_(element), size_(size) {
-    layout_.add_axis(count, 0);
-  }
 
   /// The same view of other memory.
   StridedView in(std::byte* memory) const {

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "backend/cpu/parallel/thread_count.h"
+#include "kiln/error.h"
 #include "platform/linux/control_group.h"
 #include "support/engine.h"
 #include "support/expect.h"

@@ -1,10 +1,11 @@
 // Emits the loops over rows and columns around the operations, for the System V calling convention.
 //
 //   rdi   the table of operands        rcx             the column
+//   r15   the rows that are left       r14             the end of the main loop's columns
 //   rbp   the caller's stack           rax, rdx, r11   scratch
 //   k6    the lanes of the tail        k7              their upper half, for 64-bit lanes
 //
-// The other general registers point to the rows of the first operands. The rest are read from the table.
+// The other general registers point to the operands' rows, as far as they go. The other pointers stay in the table.
 #include "backend/cpu/jit/emitter.h"
 
 #include <algorithm>
@@ -39,7 +40,7 @@ enum FrameSlot : std::uint8_t {
 constexpr int slot_bytes = 64;
 
 /// The words of `counts_slot`.
-enum Count : std::uint8_t { rows_left, main_end, vectors_end, tail_length, tail_bits };
+enum Count : std::uint8_t { row_end, vectors_end, tail_length, tail_bits };
 
 class LoopEmitter : X86Assembler {
  public:
@@ -47,13 +48,17 @@ class LoopEmitter : X86Assembler {
       : X86Assembler(buffer, is_avx512), form_(form), loop_(loop), lanes_(vector_bytes() / 4) {
     const VectorCode& nodes = loop.main.nodes;
     invariants_ = {nodes.begin(), std::ranges::find_if_not(nodes, is_invariant, &Node::op)};
-    const std::array available = {rsi, r8, r9, r10, rbx, r12, r13, r14, r15};
+    // The operands that are read or written for each column get their registers first.
+    const std::array available = {rsi, r8, r9, r10, rbx, r12, r13};
     pointers_.resize(form.result_operand() + 1);
     auto next = available.begin();
-    for (std::size_t i = pointers_.size(); i-- > 0 && next != available.end();) {
-      const bool is_input = i < form.inputs.size();
-      if (is_input ? is_repeated(form.inputs[i]) : i == form.result_operand() && loop.accumulators > 0) continue;
-      pointers_[i] = *next++;
+    for (const bool for_columns : {true, false}) {
+      for (std::size_t i = pointers_.size(); i-- > 0 && next != available.end();) {
+        const bool is_input = i < form.inputs.size();
+        const bool per_row =
+            is_input ? is_repeated(form.inputs[i]) : i == form.result_operand() && loop.accumulators > 0;
+        if (per_row != for_columns && !is_scalar(i)) pointers_[i] = *next++;
+      }
     }
   }
 
@@ -63,6 +68,7 @@ class LoopEmitter : X86Assembler {
     enter();
     emit_rows();
     leave_function();
+    emit_rest_of_row();
     emit_redo_paths();
     const auto* first = reinterpret_cast<const std::byte*>(getCode());
     return {{first, first + getSize()}, entry};
@@ -80,6 +86,9 @@ class LoopEmitter : X86Assembler {
   Address count(Count which) const { return qword[rsp + counts_slot * slot_bytes + 8 * which]; }
   Address table_data(std::size_t operand) const { return qword[rdi + operand * sizeof(LoopOperand)]; }
   Address table_stride(std::size_t operand) const { return qword[rdi + operand * sizeof(LoopOperand) + 8]; }
+  bool is_scalar(std::size_t operand) const {
+    return operand < form_.inputs.size() && form_.inputs[operand] == InputAccess::scalar;
+  }
   int first_spill_slot() const { return first_invariant_slot + static_cast<int>(invariants_.size()); }
   std::array<Reg64, 5> callee_saved() const { return {rbx, r12, r13, r14, r15}; }
 
@@ -111,12 +120,12 @@ class LoopEmitter : X86Assembler {
     const int spills = std::max({loop_.main.spill_slots, loop_.single.spill_slots, loop_.tail.spill_slots});
     sub(rsp, (first_spill_slot() + spills) * slot_bytes);
     and_(rsp, -slot_bytes);
-    mov(count(rows_left), rdx);
-    for (const auto& [end, multiple] : {std::pair(main_end, loop_.main_vectors * lanes_), {vectors_end, lanes_}}) {
-      mov(rax, rcx);
-      and_(rax, -multiple);
-      mov(count(end), rax);
-    }
+    mov(r15, rdx);
+    mov(r14, rcx);
+    and_(r14, -loop_.main_vectors * lanes_);
+    mov(count(row_end), rcx);
+    mov(count(vectors_end), rcx);
+    and_(count(vectors_end), -lanes_);
     and_(ecx, lanes_ - 1);
     mov(count(tail_length), rcx);
     make_tail_masks();
@@ -179,18 +188,15 @@ class LoopEmitter : X86Assembler {
         if (is_resident) vmovups(full(reg), invariant_address(id));
         continue;
       }
-      if (node.op == VectorOp::repeated) mov(rax, table_data(node.immediate));
-      broadcast(reg, node.op == VectorOp::repeated ? ptr[rax] : ptr[rsi + node.immediate * sizeof(Bits)], node.stored,
-                slot(staging_slot));
+      const RegExp element =
+          node.op == VectorOp::repeated ? RegExp(row_of(node.immediate)) : rsi + node.immediate * sizeof(Bits);
+      broadcast(reg, ptr[element], node.stored, slot(staging_slot));
       if (!is_resident) vmovups(invariant_address(id), full(reg));
     }
   }
 
   void emit_rows() {
     Label row;
-    Label after_main;
-    Label after_tail;
-    Label done;
     L(row);
     set_invariants(true);
     for (int i = 0; i < loop_.accumulators; ++i) {
@@ -201,58 +207,62 @@ class LoopEmitter : X86Assembler {
     if (form_.result == ResultUse::stream) {
       // Non-temporal stores need an aligned address. A row without one is left to the single vectors.
       test(*pointers_.back(), vector_bytes() - 1);
-      jnz(after_main);
+      jnz(rest_of_row_);
     }
-    emit_columns(loop_.main, loop_.main_vectors, main_end);
-    L(after_main);
-    if (loop_.main_vectors > 1) emit_columns(loop_.single, 1, vectors_end);
-    cmp(count(tail_length), 0);
-    jz(after_tail);
-    emit_operations(loop_.tail);
-    L(after_tail);
-    if (loop_.accumulators > 0) mov(rax, table_data(form_.result_operand()));
-    for (int i = 0; i < loop_.accumulators; ++i)
-      vmovups(ptr[rax + i * vector_bytes()], full(loop_.first_accumulator + i));
-    sub(count(rows_left), 1);
-    jz(done);
-    advance_to_next_row();
-    jmp(row);
-    L(done);
-  }
-
-  void advance_to_next_row() {
+    emit_columns(loop_.main, loop_.main_vectors, r14, rest_of_row_);
+    cmp(rcx, count(row_end));
+    jb(rest_of_row_);
+    L(row_is_done_);
+    for (int i = 0; i < loop_.accumulators; ++i) {
+      vmovups(ptr[row_of(form_.result_operand()) + i * vector_bytes()], full(loop_.first_accumulator + i));
+    }
     for (std::size_t i = 0; i < pointers_.size(); ++i) {
       if (pointers_[i]) {
         add(*pointers_[i], table_stride(i));
-      } else if (i >= form_.inputs.size() || form_.inputs[i] != InputAccess::scalar) {
+      } else if (!is_scalar(i)) {
         mov(rax, table_stride(i));
         add(table_data(i), rax);
       }
     }
+    sub(r15, 1);
+    jnz(row);
   }
 
-  void emit_columns(const AllocatedCode& code, int vectors, Count end) {
+  /// This is out of line, so that a short row of whole passes takes few jumps.
+  void emit_rest_of_row() {
+    Label tail;
+    L(rest_of_row_);
+    if (loop_.main_vectors > 1) emit_columns(loop_.single, 1, count(vectors_end), tail);
+    L(tail);
+    cmp(count(tail_length), 0);
+    jz(row_is_done_);
+    emit_operations(loop_.tail);
+    jmp(row_is_done_);
+  }
+
+  void emit_columns(const AllocatedCode& code, int vectors, const Xbyak::Operand& end, const Label& if_none) {
     Label pass;
-    Label done;
-    cmp(rcx, count(end));
-    jae(done);
-    if (end == main_end) pad_to(32);
+    cmp(rcx, end);
+    jae(if_none);
     L(pass);
     emit_operations(code);
     add(rcx, vectors * lanes_);
     // Skylake decodes a loop anew on every pass if its branch, with the comparison, touches a 32-byte boundary.
     if (getSize() % 32 >= 32 - 11) pad_to(32);
-    cmp(rcx, count(end));
+    cmp(rcx, end);
     jb(pass);
-    L(done);
   }
 
-  /// The address of the elements that a load or a store has in the current pass. It may use r11.
+  /// The register that points to an operand's row. It may load r11.
+  Reg64 row_of(std::size_t operand) {
+    if (!pointers_[operand]) mov(r11, table_data(operand));
+    return pointers_[operand].value_or(r11);
+  }
+
+  /// The address of the elements that a load or a store has in the current pass.
   RegExp elements(const Node& node) {
     const auto size = static_cast<int>(element_size(node.stored));
-    if (!pointers_[node.immediate]) mov(r11, table_data(node.immediate));
-    return pointers_[node.immediate].value_or(r11) + rcx * size +
-           node.part * (is_wide(node.lane) ? lanes_ / 2 : lanes_) * size;
+    return row_of(node.immediate) + rcx * size + node.part * (is_wide(node.lane) ? lanes_ / 2 : lanes_) * size;
   }
 
   Address address_of(const Location& location, const AllocatedCode& code) {
@@ -396,6 +406,8 @@ class LoopEmitter : X86Assembler {
   std::vector<const std::uint8_t*> constants_;
   /// For each operand, the register that points to its row, if it has one.
   std::vector<std::optional<Reg64>> pointers_;
+  Label rest_of_row_;
+  Label row_is_done_;
   std::deque<RedoPath> redo_paths_;
 };
 
