@@ -116,7 +116,9 @@ target_include_directories(kiln_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJ
 target_compile_definitions(kiln_tests PRIVATE
   KILN_TEST_EMULATED=$<BOOL:${CMAKE_CROSSCOMPILING}> KILN_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/io/fixtures"
 )
-target_link_libraries(kiln_tests PRIVATE kiln::kiln fmt::fmt nlohmann_json::nlohmann_json GTest::gtest Threads::Threads)
+target_link_libraries(kiln_tests PRIVATE
+  kiln::kiln fmt::fmt hwy::hwy nlohmann_json::nlohmann_json GTest::gtest Threads::Threads
+)
 
 # The library does the work, so optimizing the tests would cost far more time than it saves. Expected values are
 # computed one rounding at a time, as the library's are.

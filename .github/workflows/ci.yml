@@ -31,6 +31,7 @@ jobs:
           - scripts/matrix clang-static
           - scripts/matrix clang-shared
           - scripts/matrix aarch64
+          - scripts/matrix avx512
     env:
       CCACHE_DIR: /var/cache/ccache
     steps:
