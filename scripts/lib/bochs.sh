@@ -5,7 +5,7 @@
 # shellcheck disable=SC2034  # scripts/matrix installs these.
 bochs_packages=(bochs bochs-term bochsbios vgabios cpio genisoimage)
 bochs_guest=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/bochs
-bochs_clock=50000000  # Instructions in an emulated second, which is about a real one.
+bochs_clock=50000000  # Instructions in an emulated second, which takes one or two real ones.
 
 # Unpacks Debian's kernel, boot loader and shell. Installing them would change how this machine boots.
 unpack_bochs_guest() (
