@@ -43,6 +43,7 @@ add_executable(kiln_tests
   fusion/property/tensor_model.cpp
   fusion/property_test.cpp
   fusion/retention_test.cpp
+  fusion/tiny_test.cpp
   interop/dlpack_test.cpp
   io/changed_files_test.cpp
   io/fixtures_test.cpp

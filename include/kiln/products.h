@@ -57,7 +57,8 @@ template <Kind BiasKind, int Rank, Kind K, int WeightRank, Kind WeightKind>
 auto typed_linear(const Tensor<Rank, K>& x, const Tensor<WeightRank, WeightKind>& weight, const AnyTensor* bias) {
   KILN_REQUIRE_RANK("linear", x, 1, max_rank, "linear needs an input with at least one axis");
   KILN_REQUIRE_RANK("linear", weight, 2, 2, "linear needs a weight of shape [out, in]");
-  return typed<Rank, product_kind<K, WeightKind>(), BiasKind>(linear(numeric_operand("linear", x), weight, bias));
+  return typed<Rank, product_kind<K, WeightKind>(), BiasKind>(
+      linear(numeric_operand("linear", x), untyped(weight), bias));
 }
 
 }  // namespace detail
@@ -69,7 +70,7 @@ template <int RankA, Kind KindA, int RankB, Kind KindB>
   static_assert(RankA != 0 && RankB != 0, "kiln: matmul needs tensors with at least one axis; scale with *");
   constexpr Kind kind = detail::product_kind<KindA, KindB>();
   return detail::typed<detail::matmul_rank(RankA, RankB), kind>(
-      detail::matmul(detail::numeric_operand("matmul", a), b));
+      detail::matmul(detail::numeric_operand("matmul", a), detail::untyped(b)));
 }
 
 /// `matmul(x, weight.transpose())`: [..., in] and [out, in] give [..., out].

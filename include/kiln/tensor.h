@@ -239,10 +239,8 @@ class Tensor {
   /// @{
 
   /// One element, as it is now. It converts to `double`, `std::int64_t` or `bool`, and `x(i, j) = v` writes it.
-  auto operator()(std::convertible_to<std::int64_t> auto... indices) const {
-    static_assert(Rank == dynamic || int{sizeof...(indices)} == Rank, "kiln: x(...) needs one index for each axis");
-    return detail::Element<K>(any_, {index(indices)...});
-  }
+  auto operator()(std::convertible_to<std::int64_t> auto... indices) const& { return element(any_, indices...); }
+  auto operator()(std::convertible_to<std::int64_t> auto... indices) && { return element(std::move(any_), indices...); }
 
   /// The only element, converted to `T`. Throws `ShapeError` if there are more, or none.
   template <class T>
@@ -317,6 +315,11 @@ class Tensor {
     static_assert(!std::floating_point<T> && !std::same_as<T, detail::Element<Float>>, "kiln: an index is an integer");
     if constexpr (detail::Integer<T>) return value;
     return static_cast<std::int64_t>(value);
+  }
+
+  static auto element(AnyTensor x, const auto&... indices) {
+    static_assert(Rank == dynamic || int{sizeof...(indices)} == Rank, "kiln: x(...) needs one index for each axis");
+    return detail::Element<K>(std::move(x), {index(indices)...});
   }
 
   AnyTensor any_;

@@ -46,6 +46,8 @@ target_sources(kiln PRIVATE
   cpu/matmul/integer_kernels.cpp
   cpu/matmul/matmul.cpp
   cpu/matmul/operand.cpp
+  cpu/matmul/tiny.cpp
+  cpu/matmul/tiny_kernels.cpp
   cpu/normalization/norm_columns.cpp
   cpu/normalization/norm_loops.cpp
   cpu/normalization/norm_sets.cpp

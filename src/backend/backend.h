@@ -28,10 +28,14 @@
 
 namespace kiln::detail {
 
-/// An operand of `Backend::apply`: contiguous elements, or one element that repeats.
-struct Dense {
-  const std::byte* data = nullptr;
-  bool repeats = false;
+/// An operand or the result of `Backend::apply`. Unlike an `Array`, it only refers to its layout.
+struct ArrayRef {
+  /// The address of the element whose coordinates are all zero.
+  std::byte* first;
+  const Layout* layout;
+  /// As `Layout::contiguous_count` gives it.
+  std::int64_t contiguous_count;
+  DType dtype;
 };
 
 /// A row-major matrix of f32, f64, i64 or u64.
@@ -57,8 +61,6 @@ template <class T = std::byte>
 T* first_element(const Array& array) {
   return reinterpret_cast<T*>(array.memory + array.layout.offset * element_size(array.dtype));
 }
-
-inline constexpr std::int64_t max_apply = 2048;
 
 /// Callers have checked all arguments, no kernel is given an empty result, and a plain pointer is to row-major
 /// elements. No result depends on the number of threads, or on how an input was computed. Every kernel is pure
@@ -195,9 +197,10 @@ class Backend {
 
   // The kernels that are launched only on the CPU.
 
-  /// `run` for a single operation, not a cast, on up to `max_apply` elements of `dtype`, without the cost of a program.
+  /// `run` for a single operation on a few elements, without the cost of a program. The operands are broadcast to `out`
+  /// and, except for a condition, converted to `compute`; the result is converted to the dtype of `out`.
   /// On a GPU a launch costs more than a program does, so even tiny operations are fused there.
-  virtual void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out) = 0;
+  virtual void apply(Op op, DType compute, std::span<const ArrayRef> operands, const ArrayRef& out) = 0;
 
   /// Quantizes `values`, which fill whole blocks of `format`, and leaves `out` unfinished unless the status is `done`.
   /// The bytes of GGUF's blocks are fixed to the last bit, so the CPU makes them for every device.

@@ -20,6 +20,17 @@ KernelDescription describe_product(const char* name, const Array& a, const Array
   return kernel;
 }
 
+KernelDescription describe_operation(Op op, DType compute, std::span<const ArrayRef> operands, const ArrayRef& out) {
+  const bool copies = op == Op::cast && operands[0].dtype == out.dtype;
+  const bool fills = copies && operands[0].layout->rank() == 0;
+  KernelDescription kernel(copies ? (fills ? "fill" : "copy") : "elementwise");
+  if (!fills) {
+    for (const ArrayRef& operand : operands) kernel.input({operand.first, *operand.layout, operand.dtype});
+  }
+  if (!copies) kernel.operation(op, compute);
+  return kernel.output(out.dtype, out.layout->shape);
+}
+
 /// It does not forward `supports`, since `has_kernel` asks the back end itself.
 class TracedBackend final : public Backend {
  public:
@@ -42,14 +53,9 @@ class TracedBackend final : public Backend {
     inner_.run(program, out);
   }
 
-  void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out) override {
-    KernelDescription kernel("elementwise");
-    for (const Dense& operand : operands) {
-      const bool is_condition = op == Op::where && &operand == operands.data();
-      kernel.input(is_condition ? DType::boolean : dtype, operand.repeats ? Shape() : shape);
-    }
-    const TraceEvent event(kernel.output(is_comparison(op) ? DType::boolean : dtype, shape).operation(op, dtype));
-    inner_.apply(op, dtype, shape, operands, out);
+  void apply(Op op, DType compute, std::span<const ArrayRef> operands, const ArrayRef& out) override {
+    const TraceEvent event(describe_operation(op, compute, operands, out));
+    inner_.apply(op, compute, operands, out);
   }
 
   void reduce(ReduceOp reduction, const BoundProgram& program, const ReductionDims& dims, std::byte* out) override {

@@ -9,11 +9,6 @@ constinit std::atomic<std::int64_t> system_allocation_count{0};
 
 }  // namespace
 
-Counters& counters() {
-  constinit thread_local Counters instance;
-  return instance;
-}
-
 void count_system_allocation() {
   ++counters().system_allocations;
   system_allocation_count.fetch_add(1, std::memory_order_relaxed);

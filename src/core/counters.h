@@ -18,7 +18,10 @@ struct Counters {
 };
 
 /// The calling thread's counters.
-Counters& counters();
+inline Counters& counters() {
+  constinit thread_local Counters instance;
+  return instance;
+}
 
 /// Counts a request that the caches could not serve, for the calling thread and for the process.
 void count_system_allocation();

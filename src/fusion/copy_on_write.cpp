@@ -175,6 +175,7 @@ AnyTensor snapshot(const AnyTensor& x) {
 
 void store(const AnyTensor& source, const Array& out) {
   note_read(source);
+  if (store_directly(source, out)) return;
   const View& view = view_of(source);
   const Argument argument = Argument::of(view, contents_for_call(view), broadcast(view.layout, out.layout.shape));
   argument.block->add_use();

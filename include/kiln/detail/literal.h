@@ -46,6 +46,7 @@ template <class List>
 AnyTensor from_literal(const List& list, int rank, Kind kind, const TensorOptions& options) {
   Shape shape;
   PoolVector<Scalar> values;
+  values.reserve(16);  // Growing from nothing would take several allocations.
   collect(list, 0, shape, values);
   while (shape.rank() < rank) shape.push_back(0);
   return from_scalars(values, shape, kind, options);

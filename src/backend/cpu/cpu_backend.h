@@ -72,7 +72,7 @@ class CpuBackend final : public Backend {
   bool supports(const QuantizedMatmul& problem) const override;
   void quantized_matmul(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out) override;
 
-  void apply(Op op, DType dtype, const Shape& shape, std::span<const Dense> operands, std::byte* out) override;
+  void apply(Op op, DType compute, std::span<const ArrayRef> operands, const ArrayRef& out) override;
   EncodeStatus encode(const SchemeFormat& format, std::span<const float> values, std::byte* out) override;
 };
 

@@ -87,7 +87,7 @@ class GpuBackend final : public Backend {
   void quantized_matmul(const Array&, const Array&, const BoundProgram*, std::byte*) override {
     throw_no_kernel("quantized_matmul");
   }
-  void apply(Op, DType, const Shape&, std::span<const Dense>, std::byte*) override { throw_no_kernel("apply"); }
+  void apply(Op, DType, std::span<const ArrayRef>, const ArrayRef&) override { throw_no_kernel("apply"); }
   EncodeStatus encode(const SchemeFormat&, std::span<const float>, std::byte*) override { throw_no_kernel("encode"); }
 
   /// Runs a product's epilogue in place, unless it is null.

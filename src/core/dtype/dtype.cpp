@@ -26,6 +26,18 @@ std::ostream& operator<<(std::ostream& stream, Kind kind) { return stream << to_
 std::ostream& operator<<(std::ostream& stream, DType dtype) { return stream << to_string(dtype); }
 
 namespace detail {
+namespace {
+
+Bits bits_in_current_mode(const Scalar& value, DType dtype) {
+  return visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
+    const T element{value.as<std::conditional_t<std::is_class_v<T>, float, T>>()};
+    Bits bits;
+    std::memcpy(bits.bytes, &element, sizeof(T));
+    return bits;
+  });
+}
+
+}  // namespace
 
 std::string to_string(const Scalar& value) {
   if (value.kind() == Float) return fmt::format("{}", value.as<double>());
@@ -63,21 +75,23 @@ int compare_to_range(const Scalar& value, DType dtype) {
   return value.as<std::uint64_t>() > highest_value(dtype).as<std::uint64_t>() ? 1 : 0;
 }
 
+Bits to_bits(const Scalar& value, DType dtype, const DefaultFloatingPointMode& /*mode*/) {
+  return bits_in_current_mode(value, dtype);
+}
+
 Bits to_bits(const Scalar& value, DType dtype) {
-  return DefaultFloatingPointMode::apply([&] {
-    return visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
-      const T element{value.as<std::conditional_t<std::is_class_v<T>, float, T>>()};
-      Bits bits;
-      std::memcpy(bits.bytes, &element, sizeof(T));
-      return bits;
-    });
-  });
+  const bool is_exact = kind_of(dtype) != Float ? value.kind() != Float : dtype == value.dtype();
+  if (is_exact) return bits_in_current_mode(value, dtype);
+  return DefaultFloatingPointMode::apply([&] { return bits_in_current_mode(value, dtype); });
 }
 
 Scalar load_scalar(const std::byte* element, DType dtype) {
-  const auto load = [&] {
-    return visit_dtype(dtype,
-                       [&]<class T>(std::type_identity<T>) { return Scalar(*reinterpret_cast<const T*>(element)); });
+  const auto load = [element, dtype] {
+    return visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
+      T value;
+      std::memcpy(&value, element, sizeof(T));
+      return Scalar(value);
+    });
   };
   // Widening is exact in any mode, unless a subnormal number has been flushed.
   const Scalar value = load();

@@ -1,8 +1,10 @@
 // What the engine needs to know of dtypes: sizes, promotion, ranges, and single elements in memory.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <type_traits>
 
@@ -10,6 +12,8 @@
 #include "kiln/dtype.h"
 
 namespace kiln::detail {
+
+class DefaultFloatingPointMode;
 
 /// Calls `visitor` with the `std::type_identity` of the C++ type that stores `dtype`.
 template <class Visitor>
@@ -48,9 +52,17 @@ constexpr decltype(auto) visit_dtype(DType dtype, const Visitor& visitor) {
   return visitor(std::type_identity<bool>{});
 }
 
-constexpr std::int64_t element_size(DType dtype) {
-  return visit_dtype(dtype, []<class T>(std::type_identity<T>) { return std::int64_t{sizeof(T)}; });
-}
+/// The size of each dtype's elements. A table takes fewer instructions than the tests that a `switch` compiles to.
+inline constexpr auto element_sizes = [] {
+  std::array<std::uint8_t, static_cast<std::size_t>(DType::boolean) + 1> sizes = {};
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    sizes[i] =
+        visit_dtype(static_cast<DType>(i), []<class T>(std::type_identity<T>) { return std::uint8_t{sizeof(T)}; });
+  }
+  return sizes;
+}();
+
+constexpr std::int64_t element_size(DType dtype) { return element_sizes[static_cast<std::size_t>(dtype)]; }
 
 constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 
@@ -77,8 +89,21 @@ struct Bits {
   alignas(8) std::byte bytes[8] = {};
 };
 
+/// A `memcpy` of one element, which needs no call.
+inline void copy_element(const std::byte* from, std::int64_t size, void* to) {
+  if (size == 4) {
+    std::memcpy(to, from, 4);
+  } else if (size == 8) {
+    std::memcpy(to, from, 8);
+  } else {
+    std::memcpy(to, from, size == 2 ? 2 : 1);
+  }
+}
+
 /// Converts as a cast would. `value` must not be of a wider kind than `dtype`.
 Bits to_bits(const Scalar& value, DType dtype);
+/// For a caller that has set the floating-point mode already, since reading the mode takes longer than converting.
+Bits to_bits(const Scalar& value, DType dtype, const DefaultFloatingPointMode& mode);
 Scalar load_scalar(const std::byte* element, DType dtype);
 
 }  // namespace kiln::detail

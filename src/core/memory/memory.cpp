@@ -5,8 +5,8 @@
 
 #include "core/counters.h"
 #include "core/fail.h"
-#include "core/memory/allocator.h"
 #include "core/memory/block_cache.h"
+#include "core/memory/free_lists.h"
 
 namespace kiln {
 namespace detail {
@@ -17,7 +17,7 @@ constinit std::atomic<std::int64_t> peak_host_bytes{0};
 
 void release_host(std::byte* data, std::int64_t bytes) noexcept {
   live_host_bytes.fetch_sub(bytes, std::memory_order_relaxed);
-  deallocate(data, static_cast<std::size_t>(bytes));
+  free_lists::give(data, static_cast<std::size_t>(bytes));
 }
 
 }  // namespace
@@ -25,7 +25,7 @@ void release_host(std::byte* data, std::int64_t bytes) noexcept {
 std::int64_t live_bytes() { return live_host_bytes.load(std::memory_order_relaxed); }
 
 Memory allocate_host(std::int64_t bytes) {
-  auto* data = static_cast<std::byte*>(allocate(static_cast<std::size_t>(bytes)));
+  auto* data = static_cast<std::byte*>(free_lists::take(static_cast<std::size_t>(bytes)));
   const std::int64_t live = live_host_bytes.fetch_add(bytes, std::memory_order_relaxed) + bytes;
   std::int64_t peak = peak_host_bytes.load(std::memory_order_relaxed);
   while (peak < live && !peak_host_bytes.compare_exchange_weak(peak, live, std::memory_order_relaxed)) {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/memory/allocator.h"
+#include "core/memory/free_lists.h"
 
 namespace kiln::detail {
 
@@ -19,8 +20,8 @@ class RefCounted {
   virtual ~RefCounted() = default;
 
   // NOLINTNEXTLINE(misc-new-delete-overloads): only the sized form can find the size class
-  static void* operator new(std::size_t bytes) { return allocate(bytes); }
-  static void operator delete(void* memory, std::size_t bytes) { deallocate(memory, bytes); }
+  static void* operator new(std::size_t bytes) { return free_lists::take(bytes); }
+  static void operator delete(void* memory, std::size_t bytes) { free_lists::give(memory, bytes); }
 
   /// Whether the caller's reference is the only one. If so, no other thread can get another.
   bool unique() const { return references() == 1; }
@@ -28,10 +29,21 @@ class RefCounted {
 
   void retain() const { references_.fetch_add(1, std::memory_order_relaxed); }
 
-  void release() const {
+  /// Gives up a reference, and destroys the object if that was the last.
+  template <class T>
+  static void release(const T* object) {
+    const RefCounted* counted = object;
     // Most objects die with one owner, and a load is far cheaper than an atomic subtraction.
-    if (unique() || references_.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy();
+    if (!counted->unique() && counted->references_.fetch_sub(1, std::memory_order_acq_rel) > 1) return;
+    if constexpr (T::is_deleted_directly) {
+      delete object;
+    } else {
+      counted->destroy();
+    }
   }
+
+  /// A final class may hide this with true, which lets the compiler inline its destruction.
+  static constexpr bool is_deleted_directly = false;
 
  private:
   virtual void destroy() const { delete this; }
@@ -59,7 +71,7 @@ class Ref {
     return *this;
   }
   ~Ref() {
-    if (object_ != nullptr) object_->release();
+    if (object_ != nullptr) RefCounted::release(object_);
   }
 
   /// Takes over an existing reference.

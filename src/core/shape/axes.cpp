@@ -6,9 +6,8 @@
 
 namespace kiln::detail {
 
-int checked_axis(const char* operation, std::int64_t axis, const Shape& shape, int rank) {
-  if (axis < -rank || axis >= rank) fail<IndexError>("{}: axis {} is out of range for {}", operation, axis, shape);
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
+void throw_bad_axis(const char* operation, std::int64_t axis, const Shape& shape) {
+  fail<IndexError>("{}: axis {} is out of range for {}", operation, axis, shape);
 }
 
 Axes checked_axes(const char* operation, const Axes& axes, const Shape& shape) {

@@ -1,6 +1,7 @@
 // How a tensor's indices map to positions in its storage.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -19,7 +20,8 @@ inline std::int64_t count_of(const Shape& shape) {
 /// The product of the sizes. Throws `ShapeError` if one is negative, or those that are not zero overflow.
 std::int64_t checked_count(const char* operation, const Shape& shape);
 
-/// The element at indices `i` is at position `offset + sum(i * strides)`.
+/// The element at indices `i` is at position `offset + sum(i * strides)`. The inline loops over axes here run for every
+/// tensor that is made, and so do without the range checks of `operator[]`.
 struct Layout {
   Shape shape;
   Strides strides;
@@ -37,8 +39,9 @@ struct Layout {
   std::int64_t contiguous_count() const {
     std::int64_t expected = 1;
     for (int axis = rank() - 1; axis >= 0; --axis) {
-      if (shape[axis] != 1 && strides[axis] != expected) return -1;
-      expected *= shape[axis];
+      const std::int64_t size = shape.data()[axis];
+      if (size != 1 && strides.data()[axis] != expected) return -1;
+      expected *= size;
     }
     return expected;
   }
@@ -56,11 +59,11 @@ struct Layout {
 };
 
 inline Layout row_major(const Shape& shape) {
-  Layout layout{.shape = shape, .strides = Strides(shape)};
+  Layout layout{.shape = shape, .strides = std::bit_cast<Strides>(shape)};
   std::int64_t stride = 1;
   for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    layout.strides[axis] = stride;
-    if (shape[axis] > 0) stride *= shape[axis];
+    layout.strides.begin()[axis] = stride;
+    if (shape.data()[axis] > 0) stride *= shape.data()[axis];
   }
   return layout;
 }
@@ -69,6 +72,16 @@ inline Axes all_axes(int rank) {
   Axes axes;
   for (int axis = 0; axis < rank; ++axis) axes.push_back(axis);
   return axes;
+}
+
+/// Whether broadcasting `shape` with `target` gives `target`.
+inline bool broadcasts_to(const Shape& shape, const Shape& target) {
+  if (shape.rank() > target.rank()) return false;
+  const std::int64_t* wanted = target.end() - shape.rank();
+  for (const std::int64_t size : shape) {
+    if (size != *wanted++ && size != 1) return false;
+  }
+  return true;
 }
 
 /// The shape that both broadcast to, if there is one.

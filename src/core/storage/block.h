@@ -34,6 +34,8 @@ struct ExternalMemory {
 /// threads may read a block, and the first to ask for a pending one's data computes it.
 class Block final : public RefCounted {
  public:
+  static constexpr bool is_deleted_directly = true;
+
   Block(Memory memory, Device device, ExternalMemory external = {})
       : state_(State::ready),
         device_(device),
@@ -48,6 +50,9 @@ class Block final : public RefCounted {
   bool read_only() const { return external_.read_only; }
   bool shared() const { return external_.shared; }
   bool ready() const { return state_.load(std::memory_order_acquire) == State::ready; }
+
+  /// The bytes of a block that is known to be ready.
+  std::byte* ready_data() const { return memory_.data(); }
 
   /// Returns the bytes, and computes them first if they are pending.
   std::byte* data() {

@@ -15,11 +15,6 @@ Ref<Block> alias_of(const Ref<Block>& block) {
 
 }  // namespace
 
-Storage::Storage(Ref<Block> first)
-    : shared_(first->shared()), device_(first->device()), bytes_(first->bytes()), block_(std::move(first)) {
-  block_->enter_storage();
-}
-
 Contents Storage::read(bool wants_to_keep) {
   const SpinLock lock(lock_);
   if (!pinned() && (wants_to_keep || block_->read_only())) return {block_, true};
@@ -27,6 +22,14 @@ Contents Storage::read(bool wants_to_keep) {
   if (block_->shared() || !block_->ready()) return {block_, false};
   if (!alias_) alias_ = alias_of(block_);
   return {alias_, false};
+}
+
+bool Storage::try_store(std::int64_t offset, std::int64_t size, const Bits& element) {
+  if (device_.type() != DeviceType::cpu) return false;
+  const SpinLock lock(lock_);
+  if (!block_->ready() || !can_write_in_place()) return false;
+  copy_element(element.bytes, size, block_->ready_data() + offset);
+  return true;
 }
 
 // While the storage is pinned, the block's other holders are all readers of other parts.
@@ -69,16 +72,13 @@ void Storage::exchange_block(Ref<Block> next, int new_pins) {
     const ForkDelay whole;
     const SpinLock lock(lock_);
     std::swap(block_, next);
-    alias_ = nullptr;
+    drop_alias();
     shared_.store(block_->shared(), std::memory_order_relaxed);
     pins_.fetch_add(new_pins, std::memory_order_relaxed);
   }
   next->leave_storage();
 }
 
-void Storage::leave_block() {
-  alias_ = nullptr;
-  block_->leave_storage();
-}
+void Storage::drop_alias() { alias_ = nullptr; }
 
 }  // namespace kiln::detail

@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <optional>
 #include <utility>
 
 #include "core/dtype/dtype.h"
@@ -24,11 +23,19 @@ struct Contents {
 
 /// A write to a block that has other holders moves the storage to a fresh one, so the views see the write and those
 /// holders do not. Threads may read and write disjoint parts at the same time, so the block can be exchanged under any
-/// reader of a part. Such a reader must go through `read` or `load`.
+/// reader of a part. Such a reader must go through `read` or `try_load`.
 class Storage final : public RefCounted {
  public:
-  explicit Storage(Ref<Block> first);
-  ~Storage() override { leave_block(); }
+  static constexpr bool is_deleted_directly = true;
+
+  explicit Storage(Ref<Block> first)
+      : shared_(first->shared()), device_(first->device()), bytes_(first->bytes()), block_(std::move(first)) {
+    block_->enter_storage();
+  }
+  ~Storage() override {
+    if (alias_) drop_alias();
+    block_->leave_storage();
+  }
 
   Device device() const { return device_; }
   std::int64_t bytes() const { return bytes_; }
@@ -43,13 +50,17 @@ class Storage final : public RefCounted {
   /// block.
   Contents read(bool wants_to_keep);
 
-  /// Returns the element at a byte offset, if the block is ready and on the CPU.
-  std::optional<Scalar> load(std::int64_t offset, DType dtype) {
-    if (device_ != Device::cpu()) return std::nullopt;
+  /// Copies the element of `size` bytes at a byte offset, if the block is ready and on the CPU.
+  bool try_load(std::int64_t offset, std::int64_t size, Bits& element) {
+    if (device_.type() != DeviceType::cpu) return false;
     const SpinLock lock(lock_);
-    if (!block_->ready()) return std::nullopt;
-    return load_scalar(block_->data() + offset, dtype);
+    if (!block_->ready()) return false;
+    copy_element(block_->ready_data() + offset, size, element.bytes);
+    return true;
   }
+
+  /// Writes an element of `size` bytes at a byte offset, if the block is ready, on the CPU, and writable in place.
+  bool try_store(std::int64_t offset, std::int64_t size, const Bits& element);
 
   /// Whether a write would happen in place.
   bool is_sole_holder();
@@ -72,7 +83,7 @@ class Storage final : public RefCounted {
   bool try_pin();
 
   void exchange_block(Ref<Block> next, int new_pins);
-  void leave_block();
+  void drop_alias();
 
   SpinFlag lock_{0};
   std::atomic<bool> shared_;

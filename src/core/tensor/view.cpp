@@ -13,7 +13,7 @@ AnyTensor::Tensor(const AnyTensor& other) noexcept : view_(other.view_) {
   if (view_ != nullptr) view_->retain();
 }
 
-void AnyTensor::release() noexcept { view_->release(); }
+[[gnu::flatten]] void AnyTensor::release() noexcept { detail::RefCounted::release(view_); }
 
 const Shape& AnyTensor::shape() const& { return view_of(*this).layout.shape; }
 
@@ -21,7 +21,7 @@ const Strides& AnyTensor::strides() const& { return view_of(*this).layout.stride
 
 std::int64_t AnyTensor::dim(std::int64_t axis) const { return shape()[detail::checked_axis("dim", axis, shape())]; }
 
-std::int64_t AnyTensor::size() const { return view_of(*this).layout.count(); }
+std::int64_t AnyTensor::size() const { return view_of(*this).count; }
 
 std::int64_t AnyTensor::byte_size() const {
   const detail::View& view = view_of(*this);
@@ -68,10 +68,10 @@ void throw_vector_too_large(std::int64_t count) {
 
 AnyTensor with_layout(const AnyTensor& x, const Layout& layout) {
   const View& source = view_of(x);
-  auto* view = new View(source.storage, layout, source.dtype);
-  view->quantization = source.quantization;
   // An empty view has no first element, so keep its offset from leaving the block.
-  if (layout.count() == 0) view->layout.offset = 0;
+  if (layout.offset != 0 && layout.count() == 0) return with_layout(x, {layout.shape, layout.strides, 0});
+  auto* view = new View(source.storage, layout, source.dtype);
+  if (source.quantization) view->quantization = source.quantization;
   return Access::adopt(view);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <utility>
 
 #include "core/dtype/dtype.h"
@@ -19,11 +20,21 @@ class GraphNode : public RefCounted {};
 
 /// A view does not change once a second handle can reach it.
 struct View final : RefCounted {
+  static constexpr bool is_deleted_directly = true;
+
   View(Ref<Storage> viewed, const Layout& its_layout, DType its_dtype)
-      : storage(std::move(viewed)), layout(its_layout), dtype(its_dtype) {}
+      : storage(std::move(viewed)),
+        layout(its_layout),
+        count(layout.count()),
+        contiguous_count(layout.contiguous_count()),
+        dtype(its_dtype) {}
   /// Makes a row-major view. Building the layout in place saves a tenth of a tiny operation.
   View(Ref<Storage> viewed, const Shape& shape, DType its_dtype)
-      : storage(std::move(viewed)), layout(row_major(shape)), dtype(its_dtype) {}
+      : storage(std::move(viewed)),
+        layout(row_major(shape)),
+        count(count_of(shape)),
+        contiguous_count(count > 0 ? count : layout.contiguous_count()),
+        dtype(its_dtype) {}
 
   /// The conditions of `Storage::block` apply.
   Block& block() const { return *storage->block(); }
@@ -31,17 +42,23 @@ struct View final : RefCounted {
 
   /// Whether the view has all the elements of its storage in order. No other thread may write while such a view is in
   /// use.
-  bool is_whole() const { return layout.contiguous_count() * stored_size() == storage->bytes(); }
+  bool is_whole() const { return is_whole_; }
 
   Ref<Storage> storage;
-  Layout layout;
-  DType dtype;
+  const Layout layout;
+  /// The results of the layout's functions of these names, which nearly every operation needs.
+  const std::int64_t count;
+  const std::int64_t contiguous_count;
+  const DType dtype;
   /// Remembers that the layout does not overlap itself, which can take long to find out.
   mutable std::atomic<bool> has_distinct_elements{false};
   /// This is set if the dtype is qfloat.
   Ref<const QuantizationParameters> quantization;
   /// This is set if autodiff tracks the tensor.
   Ref<GraphNode> node;
+
+ private:
+  const bool is_whole_ = contiguous_count * stored_size() == storage->bytes();
 };
 
 [[noreturn]] void throw_no_value();

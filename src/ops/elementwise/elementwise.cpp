@@ -3,11 +3,13 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include "autodiff/graph.h"
 #include "backend/op_info.h"
 #include "core/same_device.h"
 #include "fusion/fusion.h"
+#include "fusion/tiny.h"
 #include "kiln/arithmetic.h"
 #include "ops/checks.h"
 #include "ops/elementwise/derivatives.h"
@@ -18,7 +20,7 @@ namespace kiln::detail {
 namespace {
 
 bool is_quantized(const Operand& operand) {
-  return operand.tensor != nullptr && operand.tensor->dtype() == DType::qfloat;
+  return operand.tensor != nullptr && view_of(*operand.tensor).dtype == DType::qfloat;
 }
 
 /// Keeps the values of a quantized operand for the length of a call.
@@ -40,16 +42,34 @@ class PlainOperand {
   Operand operand_;
 };
 
-void broadcast_with(const char* operation, Shape& shape, const Operand& operand) {
-  if (operand.tensor == nullptr || operand.tensor->shape() == shape) return;
-  shape = checked_broadcast(operation, shape, operand.tensor->shape());
-}
+/// The shape that operands broadcast to. It is usually that of the first, which is then not copied.
+class BroadcastShape {
+ public:
+  explicit BroadcastShape(const Shape& first) : shape_(&first) {}
+  BroadcastShape(const BroadcastShape&) = delete;
+  BroadcastShape& operator=(const BroadcastShape&) = delete;
+  ~BroadcastShape() = default;
+
+  void add(const char* operation, const Operand& operand) {
+    if (operand.tensor == nullptr) return;
+    const Shape& other = view_of(*operand.tensor).layout.shape;
+    if (!broadcasts_to(other, *shape_)) shape_ = &grown_.emplace(checked_broadcast(operation, *shape_, other));
+  }
+
+  const Shape& get() const { return *shape_; }
+
+ private:
+  const Shape* shape_;
+  std::optional<Shape> grown_;
+};
 
 /// The dtype that the tensors among `a` and `b` promote to.
 DType operand_dtype(const char* operation, const Operand& a, const Operand& b) {
-  if (a.tensor == nullptr || b.tensor == nullptr) return (a.tensor != nullptr ? a : b).tensor->dtype();
-  check_same_device(operation, view_of(*a.tensor).storage->device(), view_of(*b.tensor).storage->device());
-  return promoted_dtype(operation, a.tensor->dtype(), b.tensor->dtype());
+  if (a.tensor == nullptr || b.tensor == nullptr) return view_of(*(a.tensor != nullptr ? a : b).tensor).dtype;
+  const View& first = view_of(*a.tensor);
+  const View& second = view_of(*b.tensor);
+  check_same_device(operation, first.storage->device(), second.storage->device());
+  return first.dtype == second.dtype ? first.dtype : promoted_dtype(operation, first.dtype, second.dtype);
 }
 
 void check_kind(Op op, DType dtype) {
@@ -76,7 +96,7 @@ AnyTensor operand_gradient(Op op, DType wide, const AnyTensor& first, const AnyT
 }
 
 AnyTensor recorded(Op op, AnyTensor result, const Operand& a, const Operand& b) {
-  if ((!is_tracked(a.tensor) && !is_tracked(b.tensor)) || result.kind() != Float) return result;
+  if (result.kind() != Float) return result;
   const auto& [of_a, of_b] = derivatives_of(op);
   int needs = (is_tracked(a.tensor) ? of_a.needs : 0) | (is_tracked(b.tensor) ? of_b.needs : 0);
   // A result in f16 or bf16 has lost digits, and may have overflowed where its gradient does not. That of relu is
@@ -143,35 +163,25 @@ AnyTensor simple_power(const AnyTensor& x, double exponent) {
   return {};
 }
 
-}  // namespace
-
-DType checked_operands(const char* operation, std::initializer_list<Operand> operands) {
-  std::optional<DType> dtype;
-  Shape shape;
-  for (const Operand& operand : operands) {
-    if (operand.tensor == nullptr) continue;
-    dtype = promoted_dtype(operation, dtype.value_or(operand.tensor->dtype()), operand.tensor->dtype());
-    broadcast_with(operation, shape, operand);
-  }
-  return dtype.value_or(DType::f32);
-}
-
-AnyTensor unary(Op op, const AnyTensor& x) {
-  const DType dtype = x.dtype();
+[[gnu::noinline]] AnyTensor checked_unary(Op op, const AnyTensor& x) {
+  const View& view = view_of(x);
+  const DType dtype = view.dtype;
   if (dtype == DType::qfloat) return unary(op, plain(x));
   check_kind(op, dtype);
   const Operand operand = x;
-  return recorded(op, fusion::elementwise({op, arithmetic_dtype(dtype), dtype, x.shape(), x.device()}, {&operand, 1}),
-                  operand, 0);
+  AnyTensor result = fusion::elementwise(
+      {op, arithmetic_dtype(dtype), dtype, view.layout.shape, view.storage->device()}, {&operand, 1});
+  if (!is_tracked(x)) return result;
+  return recorded(op, std::move(result), operand, 0);
 }
 
-AnyTensor binary(Op op, const Operand& a, const Operand& b) {
+[[gnu::noinline]] AnyTensor checked_binary(Op op, const Operand& a, const Operand& b) {
   if (is_quantized(a) || is_quantized(b)) return binary(op, PlainOperand(a).get(), PlainOperand(b).get());
   const DType dtype = operand_dtype(name_of(op), a, b);
   check_kind(op, dtype);
   const AnyTensor& first = *(a.tensor != nullptr ? a : b).tensor;
-  Shape shape = first.shape();
-  broadcast_with(name_of(op), shape, b);
+  BroadcastShape shape(view_of(first).layout.shape);
+  if (a.tensor != nullptr) shape.add(name_of(op), b);
 
   std::array<Operand, 2> operands = {a, b};
   if (a.tensor == nullptr || b.tensor == nullptr) {
@@ -183,12 +193,44 @@ AnyTensor binary(Op op, const Operand& a, const Operand& b) {
       if (AnyTensor power = simple_power(first, number.as<double>()); power.has_value()) return power;
     }
   }
-  if (kind_of(dtype) == Int && (op == Op::divide || op == Op::remainder || op == Op::fmod) && count_of(shape) > 0)
+  if (kind_of(dtype) == Int && (op == Op::divide || op == Op::remainder || op == Op::fmod) && count_of(shape.get()) > 0)
     check_divisor(name_of(op), b);
 
   const DType result_dtype = is_comparison(op) ? DType::boolean : dtype;
-  return recorded(op, fusion::elementwise({op, arithmetic_dtype(dtype), result_dtype, shape, first.device()}, operands),
-                  a, b);
+  AnyTensor result = fusion::elementwise(
+      {op, arithmetic_dtype(dtype), result_dtype, shape.get(), view_of(first).storage->device()}, operands);
+  if (!is_tracked(a.tensor) && !is_tracked(b.tensor)) return result;
+  return recorded(op, std::move(result), a, b);
+}
+
+}  // namespace
+
+DType checked_operands(const char* operation, std::initializer_list<Operand> operands) {
+  std::optional<DType> dtype;
+  const Shape no_axes;
+  BroadcastShape shape(no_axes);
+  for (const Operand& operand : operands) {
+    if (operand.tensor == nullptr) continue;
+    dtype = promoted_dtype(operation, dtype.value_or(operand.tensor->dtype()), operand.tensor->dtype());
+    shape.add(operation, operand);
+  }
+  return dtype.value_or(DType::f32);
+}
+
+AnyTensor unary(Op op, const AnyTensor& x) {
+  if (fusion::is_tiny_float(view_of(x)) && takes(op, Float) && !is_tracked(x)) {
+    if (AnyTensor result = fusion::apply_to_floats(op, x); result.has_value()) return result;
+  }
+  return checked_unary(op, x);
+}
+
+AnyTensor binary(Op op, const Operand& a, const Operand& b) {
+  const View& first = view_of(*(a.tensor != nullptr ? a : b).tensor);
+  if (fusion::is_tiny_float(first) && takes(op, Float) && op != Op::pow && !is_tracked(a.tensor) &&
+      !is_tracked(b.tensor)) {
+    if (AnyTensor result = fusion::apply_to_floats(op, a, b); result.has_value()) return result;
+  }
+  return checked_binary(op, a, b);
 }
 
 AnyTensor where(const AnyTensor& condition, const Operand& a, const Operand& b) {
@@ -196,13 +238,13 @@ AnyTensor where(const AnyTensor& condition, const Operand& a, const Operand& b) 
   const bool both_numbers = a.tensor == nullptr && b.tensor == nullptr;
   const DType dtype =
       both_numbers ? default_dtype(std::max(a.scalar.kind(), b.scalar.kind())) : operand_dtype("where", a, b);
-  Shape shape = condition.shape();
+  BroadcastShape shape(condition.shape());
   for (const Operand* choice : {&a, &b}) {
     if (choice->tensor == nullptr) check_holds("where", dtype, choice->scalar);
-    broadcast_with("where", shape, *choice);
+    shape.add("where", *choice);
   }
   const std::array<Operand, 3> operands = {condition, a, b};
-  AnyTensor result = fusion::elementwise({Op::where, dtype, dtype, shape, condition.device()}, operands);
+  AnyTensor result = fusion::elementwise({Op::where, dtype, dtype, shape.get(), condition.device()}, operands);
   if (!is_tracked(a.tensor) && !is_tracked(b.tensor)) return result;
   auto rule = [chosen = saved(condition)](const Backward& step) {
     return step.input == 0 ? where(chosen, step.gradient, 0) : where(chosen, 0, step.gradient);

@@ -9,6 +9,7 @@
 #include "core/context.h"
 #include "fusion/fusion.h"
 #include "fusion/product.h"
+#include "fusion/tiny.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
 
@@ -111,7 +112,8 @@ AnyTensor batched_product(const AnyTensor& a, const AnyTensor& b, const Shape& b
                     a.dtype());
   }
   if (a.kind() == Int) return integer_product(in_batch(with_ready_rows(a)), in_batch(with_ready_rows(b.transpose())));
-  AnyTensor result = batch.empty() ? try_quantized_matmul(a, b) : AnyTensor();
+  AnyTensor result = fusion::multiply_directly(a, b);
+  if (!result.has_value() && batch.empty()) result = try_quantized_matmul(a, b);
   if (!result.has_value()) result = fusion::product(in_batch(a), in_batch(b));
   if (!is_tracked(a) && !is_tracked(b)) return result;
   return record(std::move(result), {&a, &b}, Keeps::captures,
@@ -125,6 +127,10 @@ AnyTensor batched_product(const AnyTensor& a, const AnyTensor& b, const Shape& b
 
 /// `batched_product` for operands of any rank from 1.
 AnyTensor product_of_any_ranks(const AnyTensor& a, const AnyTensor& b) {
+  // The views that turn vectors into matrices cost more than a tiny product, and only a gradient needs them.
+  if (!is_tracked(a) && !is_tracked(b)) {
+    if (AnyTensor result = fusion::multiply_directly(a, b); result.has_value()) return result;
+  }
   if (b.rank() == 1) return product_of_any_ranks(a, b.unsqueeze(1)).squeeze(-1);
   if (b.rank() == 2 && a.rank() != 2) {
     // One tall product packs b once, and has a gradient that needs no sum over the batch.
@@ -142,6 +148,7 @@ AnyTensor product_of_any_ranks(const AnyTensor& a, const AnyTensor& b) {
 /// The product in the dtype that it is computed in, for operands whose inner sizes agree. One operand that is narrower
 /// than f32 is read as it is: the quantized one, or else the larger.
 AnyTensor wide_product(const AnyTensor& a, const AnyTensor& b, DType dtype) {
+  if (view_of(a).dtype == dtype && view_of(b).dtype == dtype) return product_of_any_ranks(a, b);
   if (dtype != DType::f32) return product_of_any_ranks(in_dtype(a, dtype), in_dtype(b, dtype));
   if (a.dtype() == dtype || b.dtype() == dtype) return product_of_any_ranks(a, b);
   // What has been quantized once is not rounded again.
@@ -153,39 +160,50 @@ AnyTensor wide_product(const AnyTensor& a, const AnyTensor& b, DType dtype) {
   return keeps_a ? product_of_any_ranks(a, b.to(dtype)) : product_of_any_ranks(a.to(dtype), b);
 }
 
+/// `in_dtype` for a result, whose handle need not be copied.
+AnyTensor narrowed(AnyTensor result, DType dtype) {
+  if (view_of(result).dtype == dtype) return result;
+  return result.to(dtype);
+}
+
 }  // namespace
 
 AnyTensor matmul(const AnyTensor& a, const AnyTensor& b) {
-  if (a.rank() == 0 || b.rank() == 0)
-    fail<ShapeError>("matmul: {} x {}: both need at least one axis", a.shape(), b.shape());
-  const std::int64_t depth = b.dim(b.rank() == 1 ? 0 : -2);
-  if (a.dim(-1) != depth) {
-    fail<ShapeError>("matmul: {} x {}: inner sizes {} and {} differ", a.shape(), b.shape(), a.dim(-1), depth);
+  const Shape& left = view_of(a).layout.shape;
+  const Shape& right = view_of(b).layout.shape;
+  if (left.empty() || right.empty()) fail<ShapeError>("matmul: {} x {}: both need at least one axis", left, right);
+  const std::int64_t depth = right[right.rank() == 1 ? 0 : -2];
+  if (left.back() != depth) {
+    fail<ShapeError>("matmul: {} x {}: inner sizes {} and {} differ", left, right, left.back(), depth);
   }
-  const DType dtype = promoted_dtype("matmul", a.dtype(), b.dtype());
-  return in_dtype(wide_product(a, b, arithmetic_dtype(dtype)), dtype);
+  const DType dtype = promoted_dtype("matmul", view_of(a).dtype, view_of(b).dtype);
+  return narrowed(wide_product(a, b, arithmetic_dtype(dtype)), dtype);
 }
 
 AnyTensor linear(const AnyTensor& x, const AnyTensor& weight, const AnyTensor* bias) {
-  if (x.rank() == 0 || weight.rank() != 2) {
-    fail<ShapeError>("linear: input {} and weight {}: they must be [..., in] and [out, in]", x.shape(), weight.shape());
+  const Shape& input = view_of(x).layout.shape;
+  const Shape& weights = view_of(weight).layout.shape;
+  if (input.empty() || weights.rank() != 2) {
+    fail<ShapeError>("linear: input {} and weight {}: they must be [..., in] and [out, in]", input, weights);
   }
-  if (x.dim(-1) != weight.dim(1)) {
-    fail<ShapeError>("linear: input {} and weight {}, which is [out, in]: inner sizes {} and {} differ", x.shape(),
-                     weight.shape(), x.dim(-1), weight.dim(1));
+  if (input.back() != weights[1]) {
+    fail<ShapeError>("linear: input {} and weight {}, which is [out, in]: inner sizes {} and {} differ", input, weights,
+                     input.back(), weights[1]);
   }
-  checked_count("linear", followed_by(without_last(x.shape(), 1), {weight.dim(0)}));
-  DType dtype = promoted_dtype("linear", x.dtype(), weight.dtype());
+  Shape output = input;
+  output.back() = weights[0];
+  checked_count("linear", output);
+  DType dtype = promoted_dtype("linear", view_of(x).dtype, view_of(weight).dtype);
   if (bias != nullptr && !bias->has_value()) bias = nullptr;
   if (bias != nullptr) {
-    if (bias->shape() != Shape{weight.dim(0)}) {
-      fail<ShapeError>("linear: weight {} and bias {}: the bias must be [{}]", weight.shape(), bias->shape(),
-                       weight.dim(0));
+    const Shape& biases = view_of(*bias).layout.shape;
+    if (biases.rank() != 1 || biases[0] != weights[0]) {
+      fail<ShapeError>("linear: weight {} and bias {}: the bias must be [{}]", weights, biases, weights[0]);
     }
-    dtype = promoted_dtype("linear", dtype, bias->dtype());
+    dtype = promoted_dtype("linear", dtype, view_of(*bias).dtype);
   }
-  const AnyTensor product = wide_product(x, weight.transpose(), arithmetic_dtype(dtype));
-  return in_dtype(bias != nullptr ? product + *bias : product, dtype);
+  AnyTensor product = wide_product(x, weight.transpose(), arithmetic_dtype(dtype));
+  return narrowed(bias != nullptr ? product + *bias : std::move(product), dtype);
 }
 
 }  // namespace detail

@@ -10,6 +10,7 @@
 #include "ops/checks.h"
 #include "ops/tensor/export.h"
 #include "ops/transfer.h"
+#include "platform/floating_point_mode.h"
 
 namespace kiln::detail {
 namespace {
@@ -78,11 +79,12 @@ AnyTensor uninitialized(const Shape& shape, DType dtype) {
 AnyTensor from_scalars(const PoolVector<Scalar>& values, const Shape& shape, Kind kind, const TensorOptions& options) {
   const DType dtype = checked_dtype("Tensor", options.dtype, kind);
   AnyTensor result = uninitialized(shape, dtype);
-  const auto size = static_cast<std::size_t>(element_size(dtype));
+  const std::int64_t size = element_size(dtype);
   std::byte* next = fusion::array_of(result).memory;
+  const DefaultFloatingPointMode mode;
   for (const Scalar& value : values) {
     check_holds("Tensor", dtype, value);
-    std::memcpy(next, to_bits(value, dtype).bytes, size);
+    copy_element(to_bits(value, dtype, mode).bytes, size, next);
     next += size;
   }
   return on_device(std::move(result), options.device);

@@ -1,5 +1,4 @@
 // Reading a tensor's elements: x(i, j), item and to_vector.
-#include <cstring>
 #include <ostream>
 #include <string>
 
@@ -14,6 +13,27 @@
 
 namespace kiln {
 namespace detail {
+namespace {
+
+/// Copies an element that is in the host's memory as it is, unless the read must be observed.
+bool try_load(const View& view, std::int64_t position, Bits& element) {
+  return current_context.observer == nullptr && view.dtype != DType::qfloat &&
+         view.storage->try_load(position * view.stored_size(), view.stored_size(), element);
+}
+
+/// Reads an element that may be observed, quantized, pending or on a GPU.
+[[gnu::noinline]] Scalar fetch_element(const AnyTensor& x, std::int64_t position) {
+  if (current_context.observer != nullptr) note_read(with_layout(x, {{}, {}, position}));
+  const View& view = view_of(x);
+  if (view.quantization) return scalar_of(plain(with_layout(x, {{}, {}, position})));
+  const std::int64_t size = view.stored_size();
+  const Contents contents = view.storage->read(false);
+  Bits copy = {};
+  backend_for(x.device()).download(contents.block->data() + position * size, size, copy.bytes);
+  return load_scalar(copy.bytes, view.dtype);
+}
+
+}  // namespace
 
 std::int64_t element_offset(const AnyTensor& x, std::initializer_list<Size> indices) {
   const Layout& layout = view_of(x).layout;
@@ -23,22 +43,16 @@ std::int64_t element_offset(const AnyTensor& x, std::initializer_list<Size> indi
   std::int64_t position = layout.offset;
   int axis = 0;
   for (const Size index : indices) {
-    position += checked_index("element", index, layout.shape, axis) * layout.strides[axis];
+    position += checked_index("element", index, layout.shape, axis) * layout.strides.data()[axis];
     ++axis;
   }
   return position;
 }
 
 Scalar read_element(const AnyTensor& x, std::int64_t position) {
-  if (current_context.observer != nullptr) note_read(with_layout(x, {{}, {}, position}));
   const View& view = view_of(x);
-  if (view.quantization) return scalar_of(plain(with_layout(x, {{}, {}, position})));
-  const std::int64_t size = view.stored_size();
-  if (const std::optional<Scalar> element = view.storage->load(position * size, view.dtype)) return *element;
-  const Contents contents = view.storage->read(false);
-  Bits copy = {};
-  backend_for(x.device()).download(contents.block->data() + position * size, size, copy.bytes);
-  return load_scalar(copy.bytes, view.dtype);
+  Bits element;
+  return try_load(view, position, element) ? load_scalar(element.bytes, view.dtype) : fetch_element(x, position);
 }
 
 void check_untracked_element(const AnyTensor& x, const Indices& indices) {
@@ -62,11 +76,15 @@ Scalar scalar_of(const AnyTensor& x) { return read_element(x, view_of(x).layout.
 AnyTensor::operator bool() const { return detail::bool_operand("operator bool", *this).item<bool>(); }
 
 void AnyTensor::read_item(DType target, void* destination) const {
-  if (size() != 1) detail::fail<ShapeError>("item: {} has {} elements, not one", shape(), size());
+  const detail::View& view = detail::view_of(*this);
+  if (view.count != 1) detail::fail<ShapeError>("item: {} has {} elements, not one", shape(), view.count);
   // Only a conversion from a float to an integer needs the kernels' care for values out of range.
-  if (kind() == Float && kind_of(target) == Int) return read_all(target, destination);
-  const detail::Bits bits = detail::to_bits(detail::scalar_of(*this), target);
-  std::memcpy(destination, bits.bytes, static_cast<std::size_t>(detail::element_size(target)));
+  if (kind_of(view.dtype) == Float && kind_of(target) == Int) return read_all(target, destination);
+  detail::Bits bits;
+  if (target != view.dtype || !detail::try_load(view, view.layout.offset, bits)) {
+    bits = detail::to_bits(detail::scalar_of(*this), target);
+  }
+  detail::copy_element(bits.bytes, detail::element_size(target), destination);
 }
 
 void AnyTensor::read_all(DType target, void* destination) const {

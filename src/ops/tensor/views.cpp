@@ -129,9 +129,13 @@ AnyTensor AnyTensor::transpose() const {
 }
 
 AnyTensor AnyTensor::swap_dims(std::int64_t first, std::int64_t second) const {
-  Axes order = detail::all_axes(rank());
-  std::swap(order[checked_axis("swap_dims", first, shape())], order[checked_axis("swap_dims", second, shape())]);
-  return permute(order);
+  Layout layout = view_of(*this).layout;
+  const int one = checked_axis("swap_dims", first, layout.shape);
+  const int other = checked_axis("swap_dims", second, layout.shape);
+  std::swap(layout.shape[one], layout.shape[other]);
+  std::swap(layout.strides[one], layout.strides[other]);
+  return detail::view_with(*this, layout,
+                           [one, other](const AnyTensor& gradient) { return gradient.swap_dims(one, other); });
 }
 
 AnyTensor AnyTensor::movedim(std::int64_t from, std::int64_t to) const {

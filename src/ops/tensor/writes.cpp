@@ -6,6 +6,7 @@
 #include "backend/op_info.h"
 #include "core/same_device.h"
 #include "fusion/fusion.h"
+#include "fusion/tiny.h"
 #include "kiln/tensor.h"
 #include "ops/checks.h"
 #include "ops/operators.h"
@@ -19,7 +20,7 @@ void check_written_value(const char* operation, const AnyTensor& x, const AnyTen
   if (value.kind() != x.kind()) {
     fail<TypeError>("{}: {} into {}: the kinds differ; convert the value with to", operation, value.dtype(), x.dtype());
   }
-  if (broadcast_shapes(x.shape(), value.shape()) != x.shape()) {
+  if (!broadcasts_to(value.shape(), x.shape())) {
     fail<ShapeError>("{}: {} into {}: the value does not broadcast to the tensor's shape", operation, value.shape(),
                      x.shape());
   }
@@ -63,15 +64,22 @@ void update(Op op, const AnyTensor& x, const Operand& value) {
   const char* alternative = "the plain operator, as in x = x - y for x -= y";
   check_writable(operation, x, alternative);
   if (value.tensor != nullptr) check_written_value(operation, x, *value.tensor, alternative);
+  // Arithmetic within one floating dtype needs none of the further checks of `binary`.
+  const DType dtype = view_of(x).dtype;
+  const bool keeps_dtype = value.tensor == nullptr || view_of(*value.tensor).dtype == dtype;
+  if (kind_of(dtype) == Float && takes(op, Float) && keeps_dtype && fusion::update_directly(op, x, value)) return;
   fusion::write(x, binary(op, x, value));
 }
 
 void write_element(const AnyTensor& x, std::int64_t position, const Scalar& value) {
   check_writable("element", x, by_selecting);
-  check_holds("element", x.dtype(), value);
-  const std::int64_t size = element_size(x.dtype());
+  const View& view = view_of(x);
+  check_holds("element", view.dtype, value);
+  const std::int64_t size = view.stored_size();
+  const Bits element = to_bits(value, view.dtype);
+  if (view.storage->try_store(position * size, size, element)) return;
   const Pin pin = fusion::pin_for_writing(x);
-  backend_for(x.device()).upload(to_bits(value, x.dtype()).bytes, size, pin.data() + position * size);
+  backend_for(x.device()).upload(element.bytes, size, pin.data() + position * size);
 }
 
 void update_element(const AnyTensor& x, std::int64_t position, Op op, const Scalar& value) {

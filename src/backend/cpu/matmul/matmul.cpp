@@ -1,6 +1,6 @@
 // The CPU's matrix product, C = A B. The axis that is summed over is called the depth. This file chooses a method:
 //
-// - A batch of tiny matrices takes scalar loops, here.
+// - Tiny matrices are multiplied where they lie: tiny.cpp, with its vector code in tiny_kernels.cpp.
 // - A result with up to four rows or columns takes GEMV: gemv.cpp, with its vector code in gemv_kernels.cpp.
 // - Other floating-point products take a packed, cache-blocked GEMM: gemm.cpp, with its block sizes in blocking.cpp and
 //   its micro-kernel in gemm_kernels.cpp.
@@ -11,61 +11,44 @@
 #include "backend/cpu/matmul/matmul.h"
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/elementwise/epilogue.h"
+#include "backend/cpu/matmul/tiny.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/strided/transposed_copy.h"
 
 namespace kiln::detail::cpu {
 namespace {
 
-/// A product of at most this many multiply-adds costs more to pack than to compute with scalars.
-constexpr std::int64_t max_for_scalars = 128;
-
-/// The elements of such a matrix, read in place or else widened into `buffer`.
 template <class T>
-struct TinyMatrix {
-  TinyMatrix(const MatmulOperand<T>& operand, std::int64_t rows, std::int64_t columns, T* buffer)
-      : first(operand.is_plain() ? operand.data() : buffer),
-        row_stride(operand.is_plain() ? operand.row_stride : columns),
-        column_stride(operand.is_plain() ? operand.column_stride : 1) {
-    if (!operand.is_plain()) operand.copy(rows, columns, buffer, columns);
-  }
-
-  T at(std::int64_t row, std::int64_t column) const { return first[row * row_stride + column * column_stride]; }
-
-  const T* first;
-  std::int64_t row_stride;
-  std::int64_t column_stride;
-};
-
-template <class T>
-void multiply_scalars(const MatmulProblem<T>& problem) {
+void multiply_tiny_batch(const MatmulProblem<T>& problem) {
   const std::int64_t rows = problem.rows;
   const std::int64_t columns = problem.columns;
-  const std::int64_t depth = problem.depth;
-  const std::int64_t grain = matmul_grain / 16 / (rows * columns * depth);
+  // Beginning a matrix takes about as long as this many multiply-adds.
+  constexpr std::int64_t overhead = 256;
+  const std::int64_t grain = matmul_grain / (rows * columns * problem.depth + overhead);
   parallel_ranges(problem.a.size(), grain, [&](std::int64_t begin, std::int64_t end) {
-    const Region all = {begin, 0, (end - begin) * rows, 0, columns};
-    T* c = problem.c_at(all);
-    T buffers[2][max_for_scalars];
     for (std::int64_t matrix = begin; matrix < end; ++matrix) {
-      const TinyMatrix<T> a(problem.a[matrix], rows, depth, buffers[0]);
-      const TinyMatrix<T> b(problem.b[matrix], depth, columns, buffers[1]);
-      for (std::int64_t row = 0; row < rows; ++row) {
-        for (std::int64_t column = 0; column < columns; ++column) {
-          T sum = 0;
-          for (std::int64_t k = 0; k < depth; ++k) sum += a.at(row, k) * b.at(k, column);
-          *c++ = sum;
-        }
-      }
+      multiply_tiny(problem.a[matrix], problem.b[matrix], rows, columns, problem.depth,
+                    problem.c + matrix * rows * columns);
     }
+    const Region all = {begin, 0, (end - begin) * rows, 0, columns};
     problem.with_epilogue([&](Runner* runner) { problem.apply_epilogue(all, runner); });
   });
 }
 
 template <class T>
-void multiply_matrices(const MatmulProblem<T>& problem) {
-  if (problem.a.size() > 1 && problem.rows * problem.columns <= max_for_scalars / problem.depth) {
-    multiply_scalars(problem);
+void multiply_matrices(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) {
+  const std::int64_t rows = a.layout.shape[-2];
+  const std::int64_t columns = b.layout.shape.back();
+  const std::int64_t depth = a.layout.shape.back();
+  const bool is_tiny = is_tiny_product(rows, columns, depth);
+  if (is_tiny && a.layout.rank() == 2) {
+    multiply_tiny(MatmulOperand<T>::first_of(a), MatmulOperand<T>::first_of(b), rows, columns, depth,
+                  reinterpret_cast<T*>(out));
+    return run_epilogue(epilogue, out);
+  }
+  const MatmulProblem<T> problem(a, b, epilogue, out);
+  if (is_tiny) {
+    multiply_tiny_batch(problem);
   } else if (!try_gemv(problem)) {
     gemm(problem);
   }
@@ -91,9 +74,9 @@ void CpuBackend::matmul(const Array& a, const Array& b, const BoundProgram* epil
     integer_gemm(a, b, out);
     run_epilogue(epilogue, out);
   } else if (a.dtype == DType::f64) {
-    multiply_matrices(MatmulProblem<double>(a, b, epilogue, out));
+    multiply_matrices<double>(a, b, epilogue, out);
   } else {
-    multiply_matrices(MatmulProblem<float>(a, b, epilogue, out));
+    multiply_matrices<float>(a, b, epilogue, out);
   }
 }
 

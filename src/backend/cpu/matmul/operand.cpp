@@ -65,16 +65,22 @@ void MatmulOperand<T>::copy(std::int64_t rows, std::int64_t columns, T* to, std:
 }
 
 template <class T>
-BatchedOperand<T>::BatchedOperand(const Array& array) {
-  const Layout& layout = array.layout;
-  const int row_axis = layout.rank() - 2;
-  for (int axis = 0; axis < row_axis; ++axis) starts_.add_axis(layout.shape[axis], layout.strides[axis]);
+MatmulOperand<T> MatmulOperand<T>::first_of(const Array& array) {
+  const std::int64_t* sizes = array.layout.shape.end() - 2;
+  const std::int64_t* strides = array.layout.strides.end() - 2;
   // An axis of size 1 is given stride 1, so that its arbitrary stride cannot affect the choice of method.
-  first_ = {&array, nullptr, layout.offset, layout.shape[row_axis] == 1 ? 1 : layout.strides[row_axis],
-            layout.shape.back() == 1 ? 1 : layout.strides.back()};
+  MatmulOperand matrix = {&array, nullptr, array.layout.offset, sizes[0] == 1 ? 1 : strides[0],
+                          sizes[1] == 1 ? 1 : strides[1]};
   if constexpr (std::is_same_v<T, float>) {
-    if (array.dtype != DType::f32) first_.widen = unpack_kernels(array).widen;
+    if (array.dtype != DType::f32) matrix.widen = unpack_kernels(array).widen;
   }
+  return matrix;
+}
+
+template <class T>
+BatchedOperand<T>::BatchedOperand(const Array& array) : first_(MatmulOperand<T>::first_of(array)) {
+  const Layout& layout = array.layout;
+  for (int axis = 0; axis < layout.rank() - 2; ++axis) starts_.add_axis(layout.shape[axis], layout.strides[axis]);
 }
 
 template <class T>

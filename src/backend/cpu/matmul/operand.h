@@ -11,6 +11,9 @@ namespace kiln::detail::cpu {
 /// has no address.
 template <class T>
 struct MatmulOperand {
+  /// The first matrix of an array whose last two axes are the rows and columns.
+  static MatmulOperand first_of(const Array& array);
+
   MatmulOperand submatrix(std::int64_t row, std::int64_t column) const {
     return {array, widen, first + row * row_stride + column * column_stride, row_stride, column_stride};
   }

@@ -59,7 +59,20 @@ void check_product(std::int64_t rows, std::int64_t depth, std::int64_t columns, 
 TEST(MatmulKernels, EveryTileShape) {
   for (const DType dtype : {DType::f32, DType::f64}) {
     for (std::int64_t rows = 1; rows <= 7; ++rows) {
-      for (const std::int64_t columns : {1, 3, 8, 16, 23, 32, 41, 64, 67}) check_product(rows, 5, columns, dtype);
+      // The depth is just too great for the kernels of tiny products.
+      for (const std::int64_t columns : {1, 3, 8, 16, 23, 32, 41, 64, 67}) check_product(rows, 129, columns, dtype);
+    }
+  }
+}
+
+TEST(MatmulKernels, EveryTileShapeOfATinyProduct) {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const std::int64_t rows : {1, 2, 7}) {
+      for (const std::int64_t columns : {1, 2, 3, 4, 6, 8, 13, 16, 24, 41}) check_product(rows, 5, columns, dtype);
+    }
+    for (const std::int64_t outputs : {1, 5, 16, 19}) {
+      check_product(3, 16, outputs, dtype);
+      check_product(outputs, 37, 1, dtype);
     }
   }
 }
