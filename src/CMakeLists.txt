@@ -14,6 +14,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     $<$<CXX_COMPILER_ID:GNU>:-Wa,-mbranches-within-32B-boundaries>
     $<$<CXX_COMPILER_ID:Clang>:-mbranches-within-32B-boundaries>
   )
+  # GCC would clear and copy each layout with a string instruction, which is slow to start.
+  target_compile_options(kiln PRIVATE $<$<CXX_COMPILER_ID:GNU>:-mstringop-strategy=libcall>)
 endif()
 
 foreach(layer IN ITEMS platform core backend fusion autodiff ops patterns optim print io)

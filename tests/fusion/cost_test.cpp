@@ -121,7 +121,7 @@ TEST(Fusion, WhatAReductionReadsAfterAProductIsThatProductsEpilogue) {
   const auto a = ones({64, 64}).eval();
   const Meter meter;
   const auto activated = relu(matmul(a, a) - 60);
-  const auto totals = sum(activated, 0);
+  const auto totals = sum(activated, 0).eval();
   activated.eval();
   EXPECT_EQ(meter.kernels(), 2);
   expect_all(totals, 256);

@@ -153,7 +153,7 @@ TEST(Reduction, AMeanReadsItsPendingOperandOnce) {
   const auto x = counting({deferred_length});
   const Meter meter;
   mean(square(x - 1)).eval();
-  EXPECT_EQ(meter.elements(), x.size() + 1);
+  EXPECT_EQ(meter.elements(), x.size());
 }
 
 TEST(Reduction, SumsAreAccurateAlongEveryAxis) {

@@ -19,6 +19,12 @@ inline constexpr std::int64_t max_read = 2048;
 /// The addresses of a pipeline's buffers for one thread. Only the rows that the thread is working on need be there.
 using BufferAddresses = std::span<std::byte* const>;
 
+/// The address that a buffer would have if its bytes from `offset` on were at `part`.
+inline std::byte* buffer_address(std::byte* part, std::int64_t offset) {
+  return reinterpret_cast<std::byte*>(reinterpret_cast<std::uintptr_t>(part) -
+                                      offset);  // NOLINT(performance-no-int-to-ptr)
+}
+
 struct LoopOptions {
   /// `Runner::read` may be called, which needs a buffer for the results.
   bool buffers_results = false;

@@ -41,34 +41,38 @@ void run_by_slabs(const BoundProgram& program, const Array& out) {
 
   const bool streams = gains_by_streaming(program, out);
 
-  // All memory is taken before anything is written.
-  PoolVector<Memory> copies;
-  PoolVector<BoundProgram> programs(static_cast<std::size_t>(parts), program);
-  PoolVector<BoundLoop> loops;
-  loops.reserve(programs.size());
-  for (BoundProgram& own : programs) {
-    for (Array& input : own.inputs) {
-      if (!is_transposed(input)) continue;
-      std::byte* copy = copies.emplace_back(allocate_host(slab_length * element_size(input.dtype))).data();
-      input = {copy, {{slabs, slab_length}, {0, 1}}, input.dtype};
-    }
-    loops.emplace_back(own, LoopOptions{.out = &out, .streams = streams});
+  // The loop sees the transposed inputs as row-major buffers. All memory is taken before anything is written.
+  BoundProgram on_copies = program;
+  PoolVector<BufferLink> links;
+  for (std::size_t i = 0; i < program.inputs.size(); ++i) {
+    if (!is_transposed(program.inputs[i])) continue;
+    on_copies.inputs[i].layout = row_major(program.shape);
+    links.push_back({i, links.size()});
   }
+  const BoundLoop loop(on_copies, {.out = &out, .streams = streams, .links = links});
+  PoolVector<Memory> copies;
+  for (std::int64_t part = 0; part < parts; ++part) {
+    for (const BufferLink& link : links) {
+      copies.push_back(allocate_host(slab_length * element_size(program.inputs[link.operand].dtype)));
+    }
+  }
+  PoolVector<std::byte*> addresses(copies.size());
+
   const auto run_part = [&](std::int64_t part) {
-    const auto index = static_cast<std::size_t>(part);
+    const std::size_t first = static_cast<std::size_t>(part) * links.size();
     for (std::int64_t slab = slabs * part / parts; slab < slabs * (part + 1) / parts; ++slab) {
       const std::int64_t height = std::min(slab_rows, rows - slab * slab_rows);
-      for (std::size_t i = 0; i < program.inputs.size(); ++i) {
-        Array source = program.inputs[i];
-        std::byte* copy = programs[index].inputs[i].memory;
-        if (copy == source.memory) continue;
+      for (const auto& [input, buffer] : links) {
+        Array source = program.inputs[input];
         source.layout.offset += slab * slab_rows * source.layout.strides[0];
         source.layout.shape[0] = height;
+        std::byte* copy = copies[first + buffer].data();
         is_transposed(source) ? copy_transposed(source, copy, false)
                               : StridedView(source).read(0, height * row_length, copy);
+        addresses[first + buffer] = buffer_address(copy, slab * slab_length * element_size(source.dtype));
       }
       parallel_ranges(height * row_length, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
-        Runner(loops[index]).write(slab * slab_length + begin, end - begin);
+        Runner(loop, {&addresses[first], links.size()}).write(slab * slab_length + begin, end - begin);
         if (streams) finish_streaming();
       });
     }

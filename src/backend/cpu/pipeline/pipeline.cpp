@@ -85,8 +85,7 @@ class SlabBuffers {
   /// Returns the addresses that the buffers would have if the slab from `row` on were in the thread's memory.
   BufferAddresses for_slab(std::int64_t row) {
     for (std::size_t i = 0; i < addresses_.size(); ++i) {
-      const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(addresses_[i]) - (row - row_) * row_bytes_[i];
-      addresses_[i] = reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+      addresses_[i] = buffer_address(addresses_[i], (row - row_) * row_bytes_[i]);
     }
     row_ = row;
     return addresses_;

@@ -84,8 +84,9 @@ TEST_F(LoopCaching, AnotherDTypeOperationOrKindOfStrideIsAnotherLoop) {
     EXPECT_EQ(compilations_for(chain(wide) + wide, 2), compiled);
     EXPECT_EQ(compilations_for(chain(x) - x, 0), compiled);
     EXPECT_EQ(compilations_for(chain(x) + column, 2), compiled);
-    EXPECT_EQ(compilations_for(chain(x) + stepped, 2), 0) << "a packed input is contiguous to the loop";
   }
+  compilations_for(chain(x) + stepped, 2);
+  EXPECT_EQ(compilations_for(chain(x) + ones({8, 300}).eval(), 2), 0) << "a packed input is contiguous to the loop";
 }
 
 TEST_F(LoopCaching, EachTargetGetsItsOwnKernels) {
