@@ -14,6 +14,7 @@ add_executable(kiln_tests
   backend/cpu/matmul/matmul_kernels_test.cpp
   backend/cpu/parallel/thread_pool_test.cpp
   backend/cpu/pooling/pooling_kernels_test.cpp
+  backend/cpu/pooling/resize_kernels_test.cpp
   backend/cpu/random/random_test.cpp
   backend/cpu/reduction/reduce_kernels_test.cpp
   backend/cpu/simd/transcendental_test.cpp

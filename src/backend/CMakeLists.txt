@@ -58,6 +58,8 @@ target_sources(kiln PRIVATE
   cpu/pipeline/pipeline.cpp
   cpu/pooling/pooling.cpp
   cpu/pooling/pooling_kernels.cpp
+  cpu/pooling/resize.cpp
+  cpu/pooling/resize_kernels.cpp
   cpu/quantized/decode.cpp
   cpu/quantized/encode.cpp
   cpu/quantized/linear.cpp

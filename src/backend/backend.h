@@ -173,7 +173,7 @@ class Backend {
   virtual void max_pool_backward(const MaxPool& problem, const Array& gradient, const Array& indices, float* out) = 0;
 
   virtual bool supports(const Resize& /*problem*/) const { return false; }
-  virtual void resize(const Resize& problem, const Array& x, float* out) = 0;
+  virtual void resize(const Resize& problem, const Array& x, std::byte* out) = 0;
 
   virtual bool supports(const AttentionSettings& /*problem*/) const { return false; }
   /// `statistics`, unless null, receives two numbers for each query, which the backward pass needs. Neither kernel

@@ -16,18 +16,36 @@ struct MaxPool {
   DType dtype;
 };
 
-/// Resizes one axis, from [outer, entries, inner] to [outer, points, inner]. Each point is a weighted sum of `taps`
-/// entries. An entry with a weight of zero is not read.
-struct Resize {
-  std::int64_t outer;
+/// An axis that goes from `entries` to `points` elements. Each point is a weighted sum of `taps` entries, in which an
+/// entry with a weight of zero has no effect.
+struct ResizedAxis {
   std::int64_t entries;
-  std::int64_t inner;
   std::int64_t points;
-  std::int64_t taps;
-  DType dtype;
-  /// Both tables are [taps, points]. `Backend::supports` does not read them.
+  std::int64_t taps = 1;
+  /// Both tables are [taps, points]. Without indices the axis is copied, and without weights they are all 1.
   const std::int64_t* indices = nullptr;
   const float* weights = nullptr;
+
+  bool is_copied() const { return indices == nullptr; }
+  std::int64_t index(std::int64_t tap, std::int64_t point) const {
+    return is_copied() ? point : indices[tap * points + point];
+  }
+  float weight(std::int64_t tap, std::int64_t point) const {
+    return weights == nullptr ? 1 : weights[tap * points + point];
+  }
 };
+
+/// Resizes images [batch, channels, height, width], down and then across, to a row-major result of the same dtype. Sums
+/// are computed in f32, and u8 is rounded and clamped at the end. The elements of an input's row are adjacent, or else
+/// those of all its channels are, interleaved, and number at most `max_interleaved_row`.
+struct Resize {
+  DType dtype;
+  /// Each point is a copy of one entry, and the indices never decrease.
+  bool nearest;
+  ResizedAxis down;
+  ResizedAxis across;
+};
+
+inline constexpr std::int64_t max_interleaved_row = 1 << 16;
 
 }  // namespace kiln::detail

@@ -198,9 +198,14 @@ class TracedBackend final : public Backend {
     inner_.max_pool_backward(problem, gradient, indices, out);
   }
 
-  void resize(const Resize& problem, const Array& x, float* out) override {
-    const Shape table = {1, problem.taps, problem.points};
-    const TraceEvent event(KernelDescription("resize").input(x).input(DType::i64, table).input(DType::f32, table));
+  void resize(const Resize& problem, const Array& x, std::byte* out) override {
+    KernelDescription description("resize");
+    description.input(x);
+    for (const ResizedAxis& axis : {problem.down, problem.across}) {
+      if (axis.indices != nullptr) description.input(DType::i64, {1, axis.taps, axis.points});
+      if (axis.weights != nullptr) description.input(DType::f32, {1, axis.taps, axis.points});
+    }
+    const TraceEvent event(description);
     inner_.resize(problem, x, out);
   }
 

@@ -58,7 +58,7 @@ class CpuBackend final : public Backend {
   void max_pool_backward(const MaxPool& problem, const Array& gradient, const Array& indices, float* out) override;
 
   bool supports(const Resize& problem) const override;
-  void resize(const Resize& problem, const Array& x, float* out) override;
+  void resize(const Resize& problem, const Array& x, std::byte* out) override;
 
   bool supports(const AttentionSettings& /*problem*/) const override { return true; }
   void attention(const AttentionSettings& problem, const AttentionArrays& operands, std::byte* statistics,

@@ -75,7 +75,7 @@ class GpuBackend final : public Backend {
   void max_pool_backward(const MaxPool&, const Array&, const Array&, float*) override {
     throw_no_kernel("max_pool_backward");
   }
-  void resize(const Resize&, const Array&, float*) override { throw_no_kernel("resize"); }
+  void resize(const Resize&, const Array&, std::byte*) override { throw_no_kernel("resize"); }
   void attention(const AttentionSettings&, const AttentionArrays&, std::byte*, std::byte*) override {
     throw_no_kernel("attention");
   }

@@ -1,12 +1,15 @@
-// `interpolate` resizes one axis at a time, so that its work grows with the sum and not the product of the axes' taps.
+// `interpolate` finds the taps of each axis, and gives them to a kernel for images. Its reference implementation
+// resizes one axis at a time, so that its work grows with the sum and not the product of the axes' taps.
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
+#include "autodiff/graph.h"
 #include "backend/rounding.h"
 #include "kiln/vision.h"
 #include "ops/checks.h"
 #include "ops/indexing/selection.h"
+#include "ops/kernel_operands.h"
 #include "ops/operators.h"
 #include "ops/vision/taps.h"
 #include "platform/floating_point_mode.h"
@@ -26,6 +29,8 @@ struct AxisResizing {
   std::int64_t from;
   std::int64_t to;
   PixelStep step;
+  /// They have no value if the axis is copied, and no weights in the nearest modes.
+  Taps taps = {};
 };
 
 bool picks_one_pixel(Interpolation mode) {
@@ -78,23 +83,71 @@ Taps antialiased_taps(const AxisResizing& along, Interpolation mode, Device devi
   return {pixels.unsqueeze(0), (weights / reduce_keeping(ReduceOp::sum, weights, {0})).unsqueeze(0)};
 }
 
-AnyTensor resized_along(const AnyTensor& x, const AxisResizing& along, const Resizing& resizing) {
+Taps taps_along(const AxisResizing& along, const Resizing& resizing, const AnyTensor& x) {
+  if (along.from == along.to && along.step.old_pixels == along.step.new_pixels) return {};
   // No position, with the reach of a filter added, has more ticks than these.
   checked_count("interpolate", {along.to, along.step.old_pixels, 16});
   checked_count("interpolate", {along.from, along.step.new_pixels, 16});
-  Shape shape = x.shape();
-  shape[along.axis] = along.to;
-  if (picks_one_pixel(resizing.mode)) {
-    AnyTensor indices = nearest_pixels(along, resizing.mode, x.device());
-    while (indices.rank() < x.rank() - along.axis) indices = indices.unsqueeze(-1);
-    return gather_unchecked(x, along.axis, indices.expand(shape));
-  }
-  Taps taps =
+  if (picks_one_pixel(resizing.mode)) return {nearest_pixels(along, resizing.mode, x.device()).reshape({1, 1, -1}), {}};
+  const Taps taps =
       resizing.antialias ? antialiased_taps(along, resizing.mode, x.device()) : plain_taps(along, resizing, x.device());
-  taps.weights = in_dtype(taps.weights, x.dtype());
-  std::int64_t inner = 1;
-  for (int axis = along.axis + 1; axis < x.rank(); ++axis) inner *= x.dim(axis);
-  return resample(x.reshape({1, -1, along.from, inner}), taps).reshape(shape);
+  return {taps.indices, in_dtype(taps.weights, x.dtype() == DType::f64 ? DType::f64 : DType::f32)};
+}
+
+/// `x` as `resample` takes it for `axis`.
+AnyTensor around_axis(const AnyTensor& x, int axis) {
+  const ReductionDims dims = dims_along(x.shape(), axis);
+  return x.reshape({1, dims.outer, dims.length, dims.inner});
+}
+
+Shape with_size(Shape shape, int axis, std::int64_t size) {
+  shape[axis] = size;
+  return shape;
+}
+
+AnyTensor resized_along(const AnyTensor& x, const AxisResizing& along) {
+  const Shape shape = with_size(x.shape(), along.axis, along.to);
+  if (along.taps.weights.has_value()) return resample(around_axis(x, along.axis), along.taps).reshape(shape);
+  AnyTensor indices = along.taps.indices.reshape({-1});
+  while (indices.rank() < x.rank() - along.axis) indices = indices.unsqueeze(-1);
+  return gather_unchecked(x, along.axis, indices.expand(shape));
+}
+
+/// The axes that are not copied, in the order of the reference implementation. The last axis costs most, for its taps
+/// are gathered one by one. So it goes when the tensor is smallest.
+PoolVector<AxisResizing> in_turn(PoolVector<AxisResizing> axes) {
+  const auto turn = [last = axes.back().axis](const AxisResizing& along) {
+    return std::pair(along.axis == last ? 1 : (along.to < along.from ? 0 : 2), along.axis);
+  };
+  std::ranges::sort(axes, {}, turn);
+  std::erase_if(axes, [](const AxisResizing& along) { return !along.taps.indices.has_value(); });
+  return axes;
+}
+
+AnyTensor interpolate_reference(AnyTensor x, const PoolVector<AxisResizing>& axes, Interpolation mode) {
+  const bool rounds = x.kind() != Float && !picks_one_pixel(mode);
+  if (rounds) x = x.to(DType::f32);
+  for (const AxisResizing& along : in_turn(axes)) x = resized_along(x, along);
+  return rounds ? round(minimum(relu(x), 255)) : x;
+}
+
+/// Resizes one or two axes in one pass. The result has no value if no kernel does that.
+AnyTensor interpolate_by_kernel(const AnyTensor& x, const PoolVector<AxisResizing>& axes, Interpolation mode) {
+  if (axes.size() > 2 || x.dtype() == DType::qfloat || (picks_one_pixel(mode) && is_tracked(x))) return {};
+  AnyTensor result = unrecorded([&] {
+    if (axes.size() == 2) return resize_by_kernel(x, axes[0].taps, axes[1].taps);
+    const AnyTensor rows = resize_by_kernel(x.unsqueeze(1), {}, axes[0].taps);
+    return rows.has_value() ? rows.squeeze(1) : rows;
+  });
+  if (!result.has_value() || !is_tracked(x)) return result;
+  return record(std::move(result), {&x}, Keeps::captures, [turns = in_turn(axes)](const Backward& step) {
+    AnyTensor gradient = step.gradient;
+    for (auto along = turns.rbegin(); along != turns.rend(); ++along) {
+      gradient = resample_gradient(around_axis(gradient, along->axis), along->taps, along->from)
+                     .reshape(with_size(gradient.shape(), along->axis, along->from));
+    }
+    return gradient;
+  });
 }
 
 void check_resizing(const AnyTensor& x, const Resizing& resizing) {
@@ -176,21 +229,14 @@ AnyTensor interpolate(const AnyTensor& x, const Resizing& resizing) {
   for (const AxisResizing& along : axes) shape[along.axis] = along.to;
   if (checked_count("interpolate", shape) == 0) return plain(x).clone().reshape(shape);
 
-  // The last axis costs most, for its taps are gathered one by one. So it goes when the tensor is smallest.
-  const auto turn = [&](const AxisResizing& along) {
-    return std::pair(along.axis == x.rank() - 1 ? 1 : (along.to < along.from ? 0 : 2), along.axis);
-  };
-  std::sort(axes.begin(), axes.end(), [&](const AxisResizing& a, const AxisResizing& b) { return turn(a) < turn(b); });
+  for (AxisResizing& along : axes) along.taps = taps_along(along, resizing, x);
+  if (std::ranges::none_of(axes, [](const AxisResizing& along) { return along.taps.indices.has_value(); }))
+    return plain(x).clone();
 
-  const bool rounds = x.kind() != Float && !picks_one_pixel(resizing.mode);
-  AnyTensor result = picks_one_pixel(resizing.mode) && !x.requires_grad()
-                         ? x.clone()
-                         : x.to(rounds ? DType::f32 : arithmetic_dtype(x.dtype()));
-  for (const AxisResizing& along : axes) {
-    if (along.from != along.to || along.step.old_pixels != along.step.new_pixels)
-      result = resized_along(result, along, resizing);
-  }
-  if (rounds) result = round(minimum(relu(result), 255));
+  const bool widens = x.kind() == Float && (!picks_one_pixel(resizing.mode) || x.requires_grad());
+  const AnyTensor input = widens ? in_dtype(x, arithmetic_dtype(x.dtype())) : x;
+  AnyTensor result = interpolate_by_kernel(input, axes, resizing.mode);
+  if (!result.has_value()) result = interpolate_reference(input, axes, resizing.mode);
   return in_dtype(result, plain_dtype(x.dtype()));
 }
 

@@ -119,15 +119,25 @@ AnyTensor weights_gradient_by_blocks(const AnyTensor& gradient, const AnyTensor&
   return cat(sums, 0);
 }
 
-AnyTensor resize_by_kernel(Resize problem, const AnyTensor& x, const Taps& taps) {
-  const auto input = KernelInput::contiguous(x);
-  const auto indices = KernelInput::contiguous(taps.indices);
-  const auto weights = KernelInput::contiguous(taps.weights);
-  problem.indices = first_element<std::int64_t>(indices.array());
-  problem.weights = first_element<float>(weights.array());
-  AnyTensor result = fusion::allocated({1, problem.outer, problem.points, problem.inner}, DType::f32, x.device());
-  launch_on("resize", {&input, &indices, &weights}).resize(problem, input.array(), first_element<float>(result));
-  return result;
+/// The tables of one axis, as a kernel reads them.
+struct KernelTaps {
+  explicit KernelTaps(const Taps& taps)
+      : indices(KernelInput::contiguous(taps.indices)), weights(KernelInput::contiguous(taps.weights)) {}
+
+  ResizedAxis axis(std::int64_t entries) const {
+    const AnyTensor& table = indices.tensor();
+    if (!table.has_value()) return {entries, entries};
+    return {entries, table.dim(2), table.dim(1), first_element<std::int64_t>(table),
+            first_element<float>(weights.tensor())};
+  }
+
+  KernelInput indices;
+  KernelInput weights;
+};
+
+bool is_resized_in_place(const AnyTensor& x) {
+  const Strides strides = x.strides();
+  return strides[3] == 1 || (strides[1] == 1 && strides[3] == x.dim(1) && x.dim(1) * x.dim(3) <= max_interleaved_row);
 }
 
 /// The weights of the entries from before to after positions that lie `fraction` past an entry.
@@ -145,20 +155,39 @@ AnyTensor resample(const AnyTensor& x, const Taps& taps) {
     taps.weights.eval();
     if (taps.inside.has_value()) taps.inside.eval();
     // It is a resize if all of `x` shares one set of taps, none of which reads padding.
-    const bool is_resize = x.dim(0) == 1 && !taps.inside.has_value() && x.size() > 0 && taps.indices.size() > 0;
-    const Resize problem = {x.dim(1), x.dim(2), x.dim(3), taps.indices.dim(2), taps.indices.dim(1), x.dtype()};
-    if (is_resize && has_kernel(x.device(), problem)) return resize_by_kernel(problem, x, taps);
+    if (x.dim(0) == 1 && !taps.inside.has_value() && x.size() > 0 && taps.indices.size() > 0) {
+      const AnyTensor resized = x.dim(3) > 1 ? resize_by_kernel(x, taps, {})
+                                             : resize_by_kernel(x.reshape({1, 1, x.dim(1), x.dim(2)}), {}, taps);
+      if (resized.has_value()) return resized.reshape({1, x.dim(1), taps.indices.dim(2), x.dim(3)});
+    }
     return by_tap_blocks(x, taps, taps.indices.dim(2), &resample_reference);
   });
   if (!is_tracked(x) && !is_tracked(taps.weights)) return result;
   auto rule = [input = is_tracked(taps.weights) ? saved(x) : AnyTensor(), entries = x.dim(2),
                kept = Taps{taps.indices, saved(taps.weights), taps.inside}](const Backward& step) {
     if (step.input == 1) return weights_gradient_by_blocks(step.gradient, input, kept);
-    return by_tap_blocks(step.gradient, kept, entries, [&](const AnyTensor& gradient, const Taps& some) {
-      return entries_gradient(gradient, some, entries);
-    });
+    return resample_gradient(step.gradient, kept, entries);
   };
   return record(std::move(result), {&x, &taps.weights}, Keeps::captures, std::move(rule));
+}
+
+AnyTensor resample_gradient(const AnyTensor& gradient, const Taps& taps, std::int64_t entries) {
+  return by_tap_blocks(gradient, taps, entries,
+                       [&](const AnyTensor& part, const Taps& some) { return entries_gradient(part, some, entries); });
+}
+
+AnyTensor resize_by_kernel(const AnyTensor& x, const Taps& down, const Taps& across) {
+  const KernelTaps rows(down);
+  const KernelTaps columns(across);
+  const bool nearest = !down.weights.has_value() && !across.weights.has_value();
+  const Resize problem = {x.dtype(), nearest, rows.axis(x.dim(2)), columns.axis(x.dim(3))};
+  if (!has_kernel(x.device(), problem)) return {};
+  const KernelInput input = is_resized_in_place(x) ? KernelInput(x) : KernelInput::contiguous(x);
+  AnyTensor result =
+      fusion::allocated({x.dim(0), x.dim(1), problem.down.points, problem.across.points}, x.dtype(), x.device());
+  launch_on("resize", {&input, &rows.indices, &rows.weights, &columns.indices, &columns.weights})
+      .resize(problem, input.array(), first_element(result));
+  return result;
 }
 
 // The polynomials are factored, so that the weights at whole distances are exactly 1 and 0.

@@ -20,6 +20,14 @@ struct Taps {
 /// the weights. Both are f32, or both f64. A tap with a weight of zero adds nothing, whatever its entry holds.
 AnyTensor resample(const AnyTensor& x, const Taps& taps);
 
+/// The gradient of `resample` for an `x` with this many entries.
+AnyTensor resample_gradient(const AnyTensor& gradient, const Taps& taps, std::int64_t entries);
+
+/// Resamples the last two axes of `x` [batch, channels, height, width], which is not empty, as `Resize` describes. The
+/// taps have a batch of 1. Those of an axis that is copied have no value, and those of the nearest modes no weights. It
+/// records no gradient, and the result has no value if the device has no kernel for this.
+AnyTensor resize_by_kernel(const AnyTensor& x, const Taps& down, const Taps& across);
+
 /// Keys's cubic with the parameter `a`, for distances from 0 to 1 and from 1 to 2.
 AnyTensor cubic_near(const AnyTensor& distance, double a);
 AnyTensor cubic_far(const AnyTensor& distance, double a);

@@ -1,11 +1,9 @@
-// Divides max pooling, its gradient and resizing among threads.
-// pooling_kernels.h opens with an overview of the methods and of this folder.
+// Divides max pooling and its gradient among threads.
 #include <algorithm>
 #include <limits>
 
 #include "backend/cpu/convolution/patch.h"
 #include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/pooling/pooling_kernels.h"
 
@@ -45,38 +43,6 @@ void CpuBackend::max_pool_backward(const MaxPool& problem, const Array& gradient
       float* sums = out + plane * inputs;
       std::fill_n(sums, inputs, 0.0F);
       for (std::int64_t i = plane * outputs; i < (plane + 1) * outputs; ++i) sums[positions[i]] += values[i];
-    }
-  });
-}
-
-// The kernel adds the taps one after another, so their number bounds its error. Its vectors run along the inner axis,
-// or else across rows, which must then be short and mostly read.
-bool CpuBackend::supports(const Resize& problem) const {
-  if (problem.dtype != DType::f32 || problem.taps > 64) return false;
-  return problem.inner > 1 || (problem.outer >= 4 && problem.entries <= 8 * problem.taps * problem.points &&
-                               problem.entries + problem.points <= 1 << 15);
-}
-
-void CpuBackend::resize(const Resize& problem, const Array& x, float* out) {
-  const auto* input = first_element<float>(x);
-  const ResizeKernels kernels = resize_kernels();
-  if (problem.inner > 1) {
-    parallel_ranges(problem.outer * problem.points, ceil_div(pooling_grain, problem.taps * problem.inner),
-                    [&](std::int64_t begin, std::int64_t end) {
-                      for (std::int64_t i = begin; i < end; ++i) {
-                        kernels.point(problem, i % problem.points,
-                                      input + i / problem.points * problem.entries * problem.inner,
-                                      out + i * problem.inner);
-                      }
-                    });
-    return;
-  }
-  const std::int64_t grain = round_up(ceil_div(pooling_grain, problem.taps * problem.points), kernels.lanes);
-  parallel_ranges(problem.outer, grain, [&](std::int64_t begin, std::int64_t end) {
-    const Scratch<float> scratch((problem.entries + problem.points) * kernels.lanes);
-    for (std::int64_t row = begin; row < end; row += kernels.lanes) {
-      kernels.rows(problem, std::min(kernels.lanes, end - row), input + row * problem.entries,
-                   out + row * problem.points, scratch.data());
     }
   });
 }

@@ -1,4 +1,4 @@
-// The vector loops of max pooling and of interpolation.
+// The vector loops of max pooling.
 #include "backend/cpu/pooling/pooling_kernels.h"
 
 #include <limits>
@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/pooling/pooling_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/interleave-inl.h"
+#include "backend/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
@@ -114,48 +114,7 @@ void max_pool_range(const MaxPooling& pooling, std::int64_t begin, std::int64_t 
                                                                                                     end);
 }
 
-/// Interpolates `Vectors` whole vectors or, if `Vectors` is 0, the first `count` lanes of one.
-template <int Vectors>
-HWY_INLINE void resize_vectors(const Resize& problem, std::int64_t point, const float* input, std::int64_t stride,
-                               std::int64_t count, float* out) {
-  Vector<float> sums[HWY_MAX(Vectors, 1)];
-  KILN_UNROLLED
-  for (Vector<float>& sum : sums) sum = splat(0.0F);
-  for (std::int64_t tap = point; tap < problem.taps * problem.points; tap += problem.points) {
-    if (problem.weights[tap] == 0) continue;
-    const float* entry = input + problem.indices[tap] * stride;
-    const Vector<float> weight = splat(problem.weights[tap]);
-    if (Vectors == 0) sums[0] = hn::MulAdd(weight, load_first(entry, count), sums[0]);
-    KILN_UNROLLED
-    for (int v = 0; v < Vectors; ++v) sums[v] = hn::MulAdd(weight, load(entry + v * lanes<float>), sums[v]);
-  }
-  if (Vectors == 0) store_first<float>(sums[0], out, count);
-  KILN_UNROLLED
-  for (int v = 0; v < Vectors; ++v) store<float>(sums[v], out + v * lanes<float>);
-}
-
-void resize_point(const Resize& problem, std::int64_t point, const float* input, float* out) {
-  const std::int64_t inner = problem.inner;
-  std::int64_t i = 0;
-  for (; i + 4 * lanes<float> <= inner; i += 4 * lanes<float>)
-    resize_vectors<4>(problem, point, input + i, inner, 0, out + i);
-  for (; i + lanes<float> <= inner; i += lanes<float>) resize_vectors<1>(problem, point, input + i, inner, 0, out + i);
-  if (i < inner) resize_vectors<0>(problem, point, input + i, inner, inner - i, out + i);
-}
-
-/// Transposes the rows so that vectors run across them. Along a row, each tap would need a gather.
-void resize_rows(const Resize& problem, std::int64_t rows, const float* input, float* out, float* scratch) {
-  float* points = scratch + problem.entries * lanes<float>;
-  vectors_from_lines(input, {rows, problem.entries, problem.entries}, scratch, lanes<float>);
-  for (std::int64_t point = 0; point < problem.points; ++point) {
-    resize_vectors<1>(problem, point, scratch, lanes<float>, 0, points + point * lanes<float>);
-  }
-  lines_from_vectors(points, {rows, problem.points, problem.points}, out);
-}
-
 MaxPoolKernel choose_max_pool_kernel() { return max_pool_range; }
-
-ResizeKernels choose_resize_kernels() { return {lanes<float>, resize_point, resize_rows}; }
 
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
@@ -165,11 +124,8 @@ HWY_AFTER_NAMESPACE();
 namespace kiln::detail::cpu {
 
 HWY_EXPORT(choose_max_pool_kernel);
-HWY_EXPORT(choose_resize_kernels);
 
 MaxPoolKernel max_pool_kernel() { return HWY_DYNAMIC_DISPATCH(choose_max_pool_kernel)(); }
-
-ResizeKernels resize_kernels() { return HWY_DYNAMIC_DISPATCH(choose_resize_kernels)(); }
 
 }  // namespace kiln::detail::cpu
 #endif

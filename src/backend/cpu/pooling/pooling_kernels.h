@@ -1,7 +1,6 @@
-// The inner loops of 2D max pooling and of interpolation (resizing), which pooling.cpp divides among threads.
+// The inner loop of 2D max pooling, which pooling.cpp divides among threads.
 //
-// Max pooling reads the input in place, with vectors along the output rows. Interpolation works on one axis at a time:
-// each output point is a weighted sum of a few input entries. Average pooling is not here, because it runs as a
+// It reads the input in place, with vectors along the output rows. Average pooling is not here, because it runs as a
 // depthwise convolution.
 #pragma once
 
@@ -24,16 +23,5 @@ struct MaxPooling {
 /// Computes the outputs whose row-major indices are in [begin, end).
 using MaxPoolKernel = void (*)(const MaxPooling& pooling, std::int64_t begin, std::int64_t end);
 MaxPoolKernel max_pool_kernel();
-
-struct ResizeKernels {
-  std::int64_t lanes;
-  /// Computes the `inner` outputs of one point, from an input [entries, inner].
-  void (*point)(const Resize& problem, std::int64_t point, const float* input, float* out);
-  /// For `inner` equal to 1: computes all points of at most one vector of rows. `scratch` needs a vector for each entry
-  /// and for each point.
-  void (*rows)(const Resize& problem, std::int64_t rows, const float* input, float* out, float* scratch);
-};
-
-ResizeKernels resize_kernels();
 
 }  // namespace kiln::detail::cpu
