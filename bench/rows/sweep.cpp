@@ -127,6 +127,10 @@ void sweep_layouts(std::vector<Row>& rows) {
   for (const Operand& x : {square, points}) {
     for (const int axis : {0, 1}) rows.push_back(sweep_case("layouts", {"cat", {x, x}, axis}));
   }
+  rows.push_back(
+      sweep_case("layouts", {"resize", {{{1, 1080, 1920, 3}, Type::u8, Fill::whole, 256, {0, 3, 1, 2}}}, 224}));
+  // libtorch rounds to bytes after each axis.
+  rows.back().tolerance = 1e-2;
 }
 
 void sweep_products(std::vector<Row>& rows) {

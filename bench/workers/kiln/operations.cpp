@@ -113,6 +113,9 @@ Operations kiln_operations() {
       {"var", on<Float>([](In in) { return var(in[0], in.setting, {.correction = 1}); })},
       {"norm", on<Float>([](In in) { return norm(in[0], in.setting); })},
       {"softmax", on<Float>([](In in) { return softmax(in[0], in.setting); })},
+      {"resize", on<Int>([](const KilnInputs<Int>& in) {
+         return interpolate(in[0], {.size = in.setting, .mode = Interpolation::bilinear, .antialias = true});
+       })},
       {"layer_norm", on<Float>([](In in) { return layer_norm(in[0], in[1], in[2]); })},
       {"topk", on<Float>([](In in) { return sorted_values(topk(in[0], in.setting)); })},
       {"take", on<Float>([](In in) { return take(in[0], 0, in.whole(1)); })},

@@ -34,7 +34,7 @@ void resize_by_sums(const ResizeJob& job) {
       for (std::int64_t point = first; point < first + column_group; ++point) {
         const float weight = point < across.points ? across.weight(tap, point) : 0;
         const std::int64_t entry = weight == 0 ? across.entries : across.index(tap, point);
-        *column++ = {static_cast<std::int32_t>(entry * job.channels), weight};
+        *column++ = {static_cast<std::int32_t>(entry * job.channels * kernels.lanes), weight};
       }
     }
   }

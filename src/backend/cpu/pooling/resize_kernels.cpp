@@ -29,18 +29,33 @@ struct RowTap {
   float weight;
 };
 
-/// Lists the taps of a line whose weights are not zero, and returns the end of the list.
+/// Finds the taps of one line after another.
 template <class T>
-RowTap<T>* list_row_taps(const ResizeJob& job, std::int64_t line, RowTap<T>* taps) {
-  const ResizedAxis& down = job.problem.down;
-  const T* plane = reinterpret_cast<const T*>(job.input) + position_of(job.planes, line / down.points);
-  const std::int64_t row = line % down.points;
-  for (std::int64_t tap = 0; tap < down.taps; ++tap) {
-    const float weight = down.weight(tap, row);
-    if (weight != 0) *taps++ = {plane + down.index(tap, row) * job.row_stride, weight};
+class LineTaps {
+ public:
+  LineTaps(const ResizeJob& job, std::int64_t line)
+      : job_(job), down_(job.problem.down), plane_(line / down_.points), row_(line % down_.points) {}
+
+  /// Lists those of the next line whose weights are not zero, and returns the end of the list.
+  HWY_INLINE RowTap<T>* list_next(RowTap<T>* taps) {
+    const T* plane = reinterpret_cast<const T*>(job_.input) + position_of(job_.planes, plane_);
+    for (std::int64_t tap = 0; tap < down_.taps; ++tap) {
+      const float weight = down_.weight(tap, row_);
+      if (weight != 0) *taps++ = {plane + down_.index(tap, row_) * job_.row_stride, weight};
+    }
+    if (++row_ == down_.points) {
+      row_ = 0;
+      ++plane_;
+    }
+    return taps;
   }
-  return taps;
-}
+
+ private:
+  const ResizeJob& job_;
+  ResizedAxis down_;
+  std::int64_t plane_;
+  std::int64_t row_;
+};
 
 HWY_INLINE Floats load_pixels(const float* from) { return load(from); }
 
@@ -75,6 +90,7 @@ HWY_NOINLINE void sum_row_taps(const RowTap<T>* tap, const RowTap<T>* end, std::
   std::int64_t i = 0;
   for (; i + 8 * lanes<float> <= count; i += 8 * lanes<float>) sum_row_vectors<8>(tap, end, first + i, out + i);
   if (count >= lanes<float>) {
+    for (; i + 4 * lanes<float> <= count; i += 4 * lanes<float>) sum_row_vectors<4>(tap, end, first + i, out + i);
     for (; i < count; i += lanes<float>) {
       const std::int64_t start = HWY_MIN(i, count - lanes<float>);
       sum_row_vectors<1>(tap, end, first + start, out + start);
@@ -92,8 +108,9 @@ HWY_NOINLINE void sum_row_taps(const RowTap<T>* tap, const RowTap<T>* end, std::
 void sum_rows(const ResizeJob& job, std::int64_t begin, std::int64_t end) {
   const Scratch<RowTap<float>> taps(job.problem.down.taps);
   const std::int64_t length = job.row_length();
+  LineTaps<float> lines(job, begin);
   for (std::int64_t line = begin; line < end; ++line) {
-    sum_row_taps(taps.data(), list_row_taps(job, line, taps.data()), 0, length,
+    sum_row_taps(taps.data(), lines.list_next(taps.data()), 0, length,
                  reinterpret_cast<float*>(job.out) + line * length);
   }
 }
@@ -111,17 +128,17 @@ HWY_INLINE Floats packed_bytes(const Floats (&sums)[column_group]) {
   return hn::BitCast(Tag<float>(), hn::Or(low, hn::Or(hn::ShiftLeft<16>(bytes[2]), hn::ShiftLeft<24>(bytes[3]))));
 }
 
-/// Sums the columns of one channel. `entries` and `points` have a lane for each line.
-template <class T>
+/// Sums the columns of one channel. `entries` and `points` have a lane for each line. A `Taps` of 0 means any number.
+template <class T, int Taps>
 HWY_NOINLINE void sum_columns(const ResizedAxis across, const ColumnTap* tap, const float* entries, float* points) {
   // An axis that is copied keeps the sign of a zero.
   const Floats zero = splat(across.is_copied() ? -0.0F : 0.0F);
   for (std::int64_t point = 0; point < across.points; point += column_group) {
     Floats sums[column_group] = {zero, zero, zero, zero};
-    for (const ColumnTap* end = tap + across.taps * column_group; tap != end; tap += column_group) {
+    for (std::int64_t left = Taps > 0 ? Taps : across.taps; left > 0; --left, tap += column_group) {
       KILN_UNROLLED
       for (int i = 0; i < column_group; ++i)
-        sums[i] = hn::MulAdd(splat(tap[i].weight), load(entries + tap[i].entry * lanes<float>), sums[i]);
+        sums[i] = hn::MulAdd(splat(tap[i].weight), load(entries + tap[i].offset), sums[i]);
     }
     if constexpr (std::is_same_v<T, float>) {
       KILN_UNROLLED
@@ -139,24 +156,26 @@ void sum_lines_of(const ResizeJob& job, const ColumnTap* columns, std::int64_t b
   const std::int64_t width = job.problem.across.points;
   const std::int64_t groups = ceil_div(width, column_group);
   const std::int64_t length = job.row_length();
+  const auto sum_channel = job.problem.across.taps == 2 ? sum_columns<T, 2> : sum_columns<T, 0>;
   const Scratch<RowTap<T>> taps(down.taps * lanes<float>);
   const Scratch<float> chunk(row_chunk * lanes<float>);
   const Scratch<float> entries((length + job.channels) * lanes<float>);
   const Scratch<float> points(groups * column_group * lanes<float>);
   std::fill_n(&entries[length * lanes<float>], job.channels * lanes<float>, 0.0F);
+  LineTaps<T> lines(job, begin);
   for (std::int64_t line = begin, count = 0; line < end; line += count) {
     count = HWY_MIN(lanes<float>, end - line);
     // The lines must be evenly spaced in the result.
     if (job.channels > 1) count = HWY_MIN(count, down.points - line % down.points);
     RowTap<T>* lists[lanes<float> + 1] = {taps.data()};
-    for (std::int64_t i = 0; i < count; ++i) lists[i + 1] = list_row_taps(job, line + i, lists[i]);
+    for (std::int64_t i = 0; i < count; ++i) lists[i + 1] = lines.list_next(lists[i]);
     for (std::int64_t first = 0; first < length; first += row_chunk) {
       const std::int64_t size = HWY_MIN(row_chunk, length - first);
       for (std::int64_t i = 0; i < count; ++i) sum_row_taps(lists[i], lists[i + 1], first, size, &chunk[i * row_chunk]);
       vectors_from_lines(chunk.data(), {count, row_chunk, size}, &entries[first * lanes<float>], lanes<float>);
     }
     for (std::int64_t channel = 0; channel < job.channels; ++channel) {
-      sum_columns<T>(job.problem.across, columns, &entries[channel * lanes<float>], points.data());
+      sum_channel(job.problem.across, columns, &entries[channel * lanes<float>], points.data());
       T* out = reinterpret_cast<T*>(job.out) + job.result_position(line, channel);
       if constexpr (std::is_same_v<T, float>) {
         lines_from_vectors(points.data(), {count, width, width}, out);

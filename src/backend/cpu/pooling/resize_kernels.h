@@ -35,10 +35,10 @@ struct ResizeJob {
   }
 };
 
-/// A tap along a row. `entry` counts the elements of interleaved channels too. Where the weight is zero it is the row's
-/// length, for zeros are kept there.
+/// A tap along a row. `offset` is that of its entry among the transposed sums, in floats. Where the weight is zero it
+/// points just past them, for zeros are kept there.
 struct ColumnTap {
-  std::int32_t entry;
+  std::int32_t offset;
   float weight;
 };
 

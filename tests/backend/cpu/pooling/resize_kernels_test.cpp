@@ -79,7 +79,7 @@ TEST(ResizeKernels, SumInF32AndRoundOnce) {
       EXPECT_LE(max(abs(sums.to(DType::f64) - exact)).item<double>(), error);
       const AnyTensor bytes = resized_in_each_layout(x, options);
       EXPECT_EQ(bytes.dtype(), DType::u8);
-      EXPECT_LE(max(abs(bytes.to(DType::f64) - minimum(relu(exact), 255))).item<double>(), 0.5 + error);
+      EXPECT_LE(max(abs(bytes.to(DType::f64) - minimum(maximum(exact, 0), 255))).item<double>(), 0.5 + error);
     });
   }
 }
