@@ -148,6 +148,7 @@ class CodeBuilder {
   NodeId constant(Lane lane, std::uint64_t bits);
 
   Lane lane_of(NodeId id) const { return nodes_[static_cast<std::size_t>(id)].lane; }
+  VectorOp op_of(NodeId id) const { return nodes_[id].op; }
   std::size_t size() const { return nodes_.size(); }
 
   /// Returns the nodes that the effects depend on.

@@ -51,6 +51,9 @@ class Vectorizer {
     const Instruction& instruction = program_[value];
     const DType dtype = instruction.dtype;
     NodeId x = values_[value];
+    // A load is put off until its value is used, and by then an earlier store may have replaced that input.
+    if (code_.op_of(x) == VectorOp::load && !program_.side_outputs.empty())
+      x = code_.add(VectorOp::bit_or, code_.lane_of(x), x, x);
     if (is_half(dtype) && instruction.op == Op::cast) {
       // The store itself rounds to f16, and the shift below drops the low half of a bf16.
       const NodeId unrounded = values_[instruction.operands[0]];
