@@ -174,7 +174,9 @@ std::optional<std::size_t> GraphLowering::buffer_of(const Block* block) const {
 std::size_t GraphLowering::add_output(LoweredGraph::Output output, std::int64_t bytes) {
   if (const ExpressionGraph::Entry* entry = output.block != nullptr ? whole_.find(output.block) : nullptr) {
     // A live handle alone is a reason only where the results are few, and computing them again would be a whole pass.
-    const bool is_worth_keeping = output.expression->reduction && output.expression->dims.length >= long_reduction;
+    // Those of broadcast inputs, such as pairwise distances, can be many even so.
+    const bool is_worth_keeping = output.expression->reduction && output.expression->dims.length >= long_reduction &&
+                                  bytes <= output.expression->footprint.kept_bytes;
     output.has_other_readers =
         output.block->uses() > entry->references || (is_worth_keeping && output.block->storages() > 0);
   }
