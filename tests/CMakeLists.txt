@@ -11,6 +11,10 @@ add_executable(kiln_tests
   backend/cpu/elementwise/elementwise_kernels_test.cpp
   backend/cpu/hard_data_test.cpp
   backend/cpu/interpreter/interpreted_loop_test.cpp
+  backend/cpu/jit/compiler_test.cpp
+  backend/cpu/jit/launch.cpp
+  backend/cpu/jit/random_launch.cpp
+  backend/cpu/jit/same_bits_test.cpp
   backend/cpu/matmul/matmul_kernels_test.cpp
   backend/cpu/parallel/thread_pool_test.cpp
   backend/cpu/pooling/pooling_kernels_test.cpp
@@ -33,12 +37,14 @@ add_executable(kiln_tests
   core/tensor/threads_test.cpp
   fusion/call_time_test.cpp
   fusion/cost_test.cpp
+  fusion/pipeline_test.cpp
   fusion/property/author.cpp
   fusion/property/author_operations.cpp
   fusion/property/author_surroundings.cpp
   fusion/property/author_views.cpp
   fusion/property/author_writes.cpp
   fusion/property/dice.cpp
+  fusion/property/random_graph.cpp
   fusion/property/recording.cpp
   fusion/property/scalar_model.cpp
   fusion/property/tensor_model.cpp

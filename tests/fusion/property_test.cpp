@@ -1,7 +1,8 @@
 // Deferred evaluation is never observable: random programs give the model's results, bit for bit, whether each step is
 // evaluated at once or not, and on any number of threads.
 //
-// Each target runs other seeds. `--gtest_random_seed=N` moves all of them, to search further.
+// Each target runs other seeds. `--gtest_random_seed=N` moves all of them, to search further, and `KILN_TEST_SCALE`
+// multiplies their number.
 #include <gtest/gtest.h>
 
 #include <cstdint>
@@ -42,7 +43,7 @@ void check_programs(int count, std::int64_t least, std::int64_t most, int choice
   auto seed = static_cast<std::uint64_t>(GTEST_FLAG_GET(random_seed)) << 32U | static_cast<std::uint64_t>(least) << 12U;
   const Meter meter;
   on_every_target([&] {
-    for (int i = 0; i < count; ++i) {
+    for (int i = 0; i < model::scaled_count(count); ++i) {
       ++seed;
       if (!check_program(seed, model::Dice(~seed).between(least, most), choices)) return;
     }

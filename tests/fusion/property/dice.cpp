@@ -1,7 +1,9 @@
 #include "fusion/property/dice.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
+#include <string>
 #include <utility>
 
 namespace kiln::test::model {
@@ -90,6 +92,11 @@ Array Dice::array(DType dtype, const Shape& shape) {
     }
   }
   return array_of(dtype, shape, std::move(cells));
+}
+
+int scaled_count(int usual) {
+  const char* scale = std::getenv("KILN_TEST_SCALE");  // NOLINT(concurrency-mt-unsafe): no test sets it
+  return scale == nullptr ? usual : std::max(static_cast<int>(usual * std::stod(scale)), 1);
 }
 
 }  // namespace kiln::test::model

@@ -45,6 +45,10 @@ class Dice {
   std::mt19937_64 bits_;
 };
 
+/// How many random cases to run in place of `usual`, which `KILN_TEST_SCALE` multiplies: 0.1 suits an emulator, and 100
+/// a long search.
+int scaled_count(int usual);
+
 /// The parameters under which every qfloat array of `Dice` is exact.
 inline constexpr float quantization_scale = 0.03F;
 inline constexpr int quantization_zero_point = -7;
