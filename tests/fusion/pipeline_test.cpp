@@ -186,6 +186,21 @@ TEST_F(Pipelines, AReductionSeesItsInputAsItWasAtTheCall) {
   expect_all(x, 0);
 }
 
+TEST_F(Pipelines, ThreadsShareReductionsThatArePending) {
+  const auto x = noise({200, 100}, 1);
+  const auto readers = [&](Step step) {
+    const auto powers = step(exp(step(x - step(max(x, 1, keepdim)))));
+    const auto totals = step(sum(powers, 1, keepdim));
+    return Results{powers / totals, log(totals), mean(step(powers * totals), 1), powers};
+  };
+  const Results expected = readers({true});
+  for (int round = 0; round < 20; ++round) {
+    const Results found = readers({false});
+    in_parallel(4, [&](int thread) { found[static_cast<std::size_t>(thread)].eval(); });
+    for (std::size_t i = 0; i < found.size(); ++i) expect_identical(found[i], expected[i]);
+  }
+}
+
 TEST_F(Pipelines, ANormOrASoftmaxByHandIsOneLaunchWithNoIntermediate) {
   if (!on_cpu()) GTEST_SKIP() << "a GPU runs the stages one by one";
   const ThreadCount two(2);

@@ -1,5 +1,5 @@
 // Deferred evaluation is never observable: random programs give the model's results, bit for bit, whether each step is
-// evaluated at once or not, and on any number of threads.
+// evaluated at once or not, compiled or not, and on any number of threads.
 //
 // Each target runs other seeds. `--gtest_random_seed=N` moves all of them, to search further, and `KILN_TEST_SCALE`
 // multiplies their number.
@@ -26,7 +26,8 @@ bool check_program(std::uint64_t seed, std::int64_t size, int choices) {
     model::Author(program, seed, size).write_program(choices);
     mode = "deferred";
     program.replay();
-    mode = "deferred, on 3 threads";
+    mode = "deferred, compiled, on 3 threads";
+    const CompilerMode compiled(detail::cpu::jit::Mode::always);
     const ThreadCount several(3);
     program.replay();
     return true;

@@ -99,6 +99,9 @@ class GraphAuthor {
     const int choice = dice_.below(100);
     if (choice < 32 && x.rank() > 0) return add_reduction(name, x);
     if (choice < 68) return add_binary(name, x);
+    if (choice < 71 && x.rank() > 1 && x.dim(-1) <= 64) {
+      return add("product of " + name, matmul(x, input({x.dim(-1), x.dim(-1)}).to(x.dtype())));
+    }
     if (choice < 82) return add_unary(name, x);
     if (choice < 94 && x.rank() > 0) return add_view(name, x);
     if (settings_.has_gradients || dice_.percent(30)) {
@@ -205,7 +208,11 @@ class GraphAuthor {
     if (detail::Layout{target.shape(), target.strides()}.overlaps_itself()) return;
     listing_ += fmt::format("write to %{}\n", index);
     if (detail::broadcast_shapes(target.shape(), value.shape()) == target.shape()) {
-      target -= step(value.to(target.dtype()));
+      if (dice_.percent(50)) {
+        target.assign(value);
+      } else {
+        target -= step(value.to(target.dtype()));
+      }
     } else {
       (target.rank() > 0 ? target.narrow(0, 0, 1) : target).fill(0.5);
     }
