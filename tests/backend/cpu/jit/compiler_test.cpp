@@ -48,7 +48,8 @@ class Compiler : public testing::Test {
 
   /// Returns the first of `count` numbers whose programs this process has not run.
   static std::uint32_t unused_numbers(int count) {
-    static std::atomic<std::uint32_t> next = 1;
+    // Other tests may have run the short programs of lower numbers.
+    static std::atomic<std::uint32_t> next = 1 << 14;
     return next.fetch_add(static_cast<std::uint32_t>(count));
   }
 
