@@ -21,8 +21,8 @@ using BufferAddresses = std::span<std::byte* const>;
 
 /// The address that a buffer would have if its bytes from `offset` on were at `part`.
 inline std::byte* buffer_address(std::byte* part, std::int64_t offset) {
-  return reinterpret_cast<std::byte*>(reinterpret_cast<std::uintptr_t>(part) -
-                                      offset);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<std::byte*>(reinterpret_cast<std::uintptr_t>(part) - offset);
 }
 
 struct LoopOptions {
