@@ -3,9 +3,11 @@
 #include <cstdlib>
 #include <limits>
 
+#include "backend/backend.h"
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
 #include "fusion/record.h"
+#include "fusion/tiny.h"
 
 namespace kiln::detail::fusion {
 namespace {
@@ -29,6 +31,30 @@ Axes memory_order(const Layout& layout) {
 bool ends_a_product(Block& block) {
   const Ref<const Expression> expression = pending_expression(block);
   return expression && expression->footprint.has_product;
+}
+
+/// The results as a vector, where `layout` has the axes of `view` in the order in which they are visited.
+AnyTensor flat_results(ReduceOp reduction, const View& view, const Layout& layout, const ReductionDims& dims,
+                       DType dtype) {
+  const Shape shape = {dims.outer * dims.inner};
+  const DType result_dtype = gives_indices(reduction) ? DType::i64 : dtype;
+  const Device device = view.storage->device();
+  Contents contents = contents_of(view);
+  if (is_tiny(view.count, device) && view.dtype == dtype && contents.block->ready()) {
+    AnyTensor results = allocated(shape, result_dtype, device);
+    launch_on(device, view.count)
+        .reduce(reduction, BoundProgram::identity({contents.block->data(), layout, dtype}), dims,
+                view_of(results).block().data());
+    return results;
+  }
+  // A product has to be written out anyway, and then what follows it is cheapest as its epilogue.
+  if (ends_a_product(*contents.block)) contents.block->data();
+  contents.block->add_use();
+  Ref<Expression> expression = new_expression({Op::cast, dtype, result_dtype, shape, device});
+  expression->reduction = reduction;
+  expression->dims = dims;
+  expression->arguments[expression->argument_count++] = Argument::of(view, std::move(contents.block), layout);
+  return defer_or_run(std::move(expression), contents.may_keep);
 }
 
 }  // namespace
@@ -57,18 +83,7 @@ AnyTensor reduced(ReduceOp reduction, const AnyTensor& x, const Axes& axes, DTyp
   }
   for (const std::int64_t* axis = inner; axis != by_speed.end(); ++axis) append_axis(*axis, dims.inner);
 
-  Contents contents = contents_of(view);
-  // A product has to be written out anyway, and then what follows it is cheapest as its epilogue.
-  if (ends_a_product(*contents.block)) contents.block->data();
-  contents.block->add_use();
-  const Shape results = {dims.outer * dims.inner};
-  Ref<Expression> expression =
-      new_expression({Op::cast, dtype, gives_indices(reduction) ? DType::i64 : dtype, results, x.device()});
-  expression->reduction = reduction;
-  expression->dims = dims;
-  expression->arguments[expression->argument_count++] =
-      Argument::of(view, std::move(contents.block), permuted(layout, order));
-  const AnyTensor reduced = defer_or_run(std::move(expression), contents.may_keep);
+  const AnyTensor reduced = flat_results(reduction, view, permuted(layout, order), dims, dtype);
 
   // The results lie in the order in which their axes were visited.
   std::int64_t strides[max_rank] = {};

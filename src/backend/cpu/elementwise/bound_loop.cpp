@@ -81,10 +81,13 @@ class Scheduler {
   }
 
   void run() {
-    if (program_.code.size() == 1) {
+    if (find_compiled_loop()) {
+      bind_operands();
+    } else if (program_.code.size() == 1) {
       bind_copy();
     } else {
-      find_loop();
+      choose_methods(shortest_interpreted_run);
+      loop_.interpreted = interpreted_loop({program_.code, {accesses_.data(), loop_.inputs}});
       bind_operands();
     }
     const std::int64_t interpreter_bytes = loop_.interpreted ? loop_.interpreted->compiled.workspace_bytes() : 0;
@@ -107,7 +110,8 @@ class Scheduler {
   }
 
   void bind_copy() {
-    if (options_.buffers_results || loop_.has_strided_out) reserve_results();
+    const bool is_read_in_place = loop_.inputs == 1 && arrays_[0].layout.is_contiguous();
+    if ((options_.buffers_results || loop_.has_strided_out) && !is_read_in_place) reserve_results();
     for (std::size_t i = 0; i < arrays_.size(); ++i) pack(loop_.operands[i], arrays_[i]);
     if (loop_.inputs > 0) return;
     // A `StridedView` can also write, which a loop never does to a scalar.
@@ -122,25 +126,24 @@ class Scheduler {
     loop_.packed_views.emplace_back(array);
   }
 
-  void find_loop() {
-    LoopForm form{program_.code, {accesses_.data(), loop_.inputs}};
-    if (jit::may_compile(program_.code)) {
-      const std::int64_t length = options_.summed_length;
-      choose_methods(length > 0 ? std::min(length, shortest_compiled_run) : shortest_compiled_run);
-      if (has_small_planes()) choose_methods(long_run);
-      if (options_.streams) form.result = ResultUse::stream;
-      // Each call of a loop that sums has to see whole groups.
-      const SumKernels* sums = length > 0 && loop_.row_length() % length == 0 ? &sum_kernels(loop_.dtype) : nullptr;
-      if (sums != nullptr && loop_.chunk_length >= std::min(length, sums->group_length))
-        form.result = ResultUse::partial_sums;
-      loop_.compiled = jit::find_loop(form, loop_.count);
-      if (loop_.compiled.function != nullptr) {
-        if (form.result == ResultUse::partial_sums) loop_.sum_lanes = sums->lanes;
-        return;
-      }
-    }
-    choose_methods(shortest_interpreted_run);
-    loop_.interpreted = interpreted_loop(form);
+  bool find_compiled_loop() {
+    const std::int64_t length = options_.summed_length;
+    // The strided kernels are better at copies. Of the sums of plain loads, only those of many short rows gain.
+    const bool is_copy = program_.code.size() == 1;
+    if (is_copy && (length == 0 || length >= long_run || loop_.count <= max_read)) return false;
+    if (!jit::may_compile(program_.code)) return false;
+    choose_methods(length > 0 ? std::min(length, shortest_compiled_run) : shortest_compiled_run);
+    if (has_small_planes()) choose_methods(long_run);
+
+    // Each call of a loop that sums has to see whole groups.
+    const SumKernels* kernels = length > 0 && loop_.row_length() % length == 0 ? &sum_kernels(loop_.dtype) : nullptr;
+    const bool sums = kernels != nullptr && loop_.chunk_length >= std::min(length, kernels->group_length);
+    if (is_copy && !sums) return false;
+    const ResultUse use = sums ? ResultUse::partial_sums : (options_.streams ? ResultUse::stream : ResultUse::store);
+    loop_.compiled = jit::find_loop({program_.code, {accesses_.data(), loop_.inputs}, use}, loop_.count);
+    if (loop_.compiled.function == nullptr) return false;
+    if (sums) loop_.sum_lanes = kernels->lanes;
+    return true;
   }
 
   /// Whether one call of the loop would cover only a few elements.

@@ -81,8 +81,7 @@ LoopFunction CompiledLoop::prepare(const LoopForm& form, std::int64_t count) con
 CodeCache& code_cache() { return compiled_code; }
 
 bool may_compile(const Program& program) {
-  // A program that only loads or fills is a copy, for which the strided kernels are better.
-  if (mode() == Mode::off || program.size() == 1 || instruction_set() == InstructionSet::other) return false;
+  if (mode() == Mode::off || instruction_set() == InstructionSet::other) return false;
   return mode() == Mode::always || gains_by_compiling(program);
 }
 

@@ -41,6 +41,17 @@ HWY_INLINE void repeat_each(const T* elements, const Layout& layout, std::int64_
   });
 }
 
+/// Copies a vector that is broadcast along a last axis of `Times`, in a loop that the compiler vectorizes.
+template <int Times, class T>
+HWY_INLINE void repeat_adjacent(const T* __restrict from, std::int64_t begin, std::int64_t count, T* __restrict to) {
+  for (; count > 0 && begin % Times != 0; --count) *to++ = from[begin++ / Times];
+  from += begin / Times;
+  for (std::int64_t i = 0; i < count / Times; ++i) {
+    for (int k = 0; k < Times; ++k) to[i * Times + k] = from[i];
+  }
+  for (std::int64_t i = count / Times * Times; i < count; ++i) to[i] = from[count / Times];
+}
+
 /// `Stride` is an integer, or a `std::integral_constant` that lets the compiler specialize the loop.
 template <class T, class Stride>
 HWY_INLINE void copy_stepped(const T* __restrict from, Stride stride, std::int64_t length, T* __restrict to) {
@@ -60,6 +71,11 @@ HWY_FLATTEN void read_elements(const void* memory, const Layout& layout, std::in
   auto* next = static_cast<T*>(to);
   const std::int64_t stride = layout.strides.back();
   const std::int64_t run = layout.shape.back();
+  if (stride == 0 && layout.rank() == 2 && layout.strides[0] == 1) {
+    if (run == 2) return repeat_adjacent<2>(elements + layout.offset, begin, count, next);
+    if (run == 3) return repeat_adjacent<3>(elements + layout.offset, begin, count, next);
+    if (run == 4) return repeat_adjacent<4>(elements + layout.offset, begin, count, next);
+  }
   if (stride == 0) {
     return run * std::int64_t{sizeof(T)} <= 16 ? repeat_each<16>(elements, layout, begin, count, next)
                                                : repeat_each<64>(elements, layout, begin, count, next);

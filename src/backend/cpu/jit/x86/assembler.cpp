@@ -229,6 +229,17 @@ void X86Assembler::broadcast(int target, const Xbyak::Address& from, DType store
   load_widened(full(target), staging, stored);
 }
 
+void X86Assembler::copy_bytes(const Xbyak::Address& from, const Xbyak::Address& to, int bytes) {
+  if (bytes >= 16) {
+    const Xmm through = bytes == 32 ? full(scratch()) : half(scratch());
+    vmovups(through, from);
+    return vmovups(to, through);
+  }
+  const Xbyak::Reg through = rdx.changeBit(8 * bytes);
+  mov(through, from);
+  mov(to, through);
+}
+
 void X86Assembler::test_mask(int mask) {
   if (!is_avx512_) return vtestps(full(mask), full(mask));
   vpmovd2m(k1, full(mask));

@@ -37,6 +37,8 @@ class X86Assembler : public Xbyak::CodeGenerator {
   void store_narrowed(const Xbyak::Address& to, int source, DType stored, bool streams);
   /// Fills all lanes with one element of `stored`, widened. `staging` has room for a vector.
   void broadcast(int target, const Xbyak::Address& from, DType stored, const Xbyak::Address& staging);
+  /// `bytes` is a power of two up to 32. It is only for AVX2.
+  void copy_bytes(const Xbyak::Address& from, const Xbyak::Address& to, int bytes);
   /// Clears the zero flag if a lane of the mask is set.
   void test_mask(int mask);
 

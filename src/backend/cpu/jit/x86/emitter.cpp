@@ -38,9 +38,10 @@ enum FrameSlot : std::uint8_t {
   first_invariant_slot = redo_slot + 4,
 };
 constexpr int slot_bytes = 64;
+constexpr int page_bytes = 4096;
 
 /// The words of `counts_slot`.
-enum Count : std::uint8_t { row_end, vectors_end, tail_length, tail_bits };
+enum Count : std::uint8_t { row_end, vectors_end, tail_length, tail_bits, low_tail_length, high_tail_length };
 
 class LoopEmitter : X86Assembler {
  public:
@@ -118,7 +119,13 @@ class LoopEmitter : X86Assembler {
     push(rbp);
     mov(rbp, rsp);
     const int spills = std::max({loop_.main.spill_slots, loop_.single.spill_slots, loop_.tail.spill_slots});
-    sub(rsp, (first_spill_slot() + spills) * slot_bytes);
+    // Each page of a large frame is touched in turn, so that it cannot step over the stack's guard page.
+    int frame_bytes = (first_spill_slot() + spills) * slot_bytes;
+    for (; frame_bytes > page_bytes; frame_bytes -= page_bytes) {
+      sub(rsp, page_bytes);
+      mov(ptr[rsp], rax);
+    }
+    sub(rsp, frame_bytes);
     and_(rsp, -slot_bytes);
     mov(r15, rdx);
     mov(r14, rcx);
@@ -153,6 +160,12 @@ class LoopEmitter : X86Assembler {
       return load_mask_registers();
     }
     lea(rax, ptr[rip + (getCode() + vector_bytes())]);
+    mov(edx, lanes_ / 2);
+    cmp(ecx, edx);
+    cmovb(edx, ecx);
+    mov(count(low_tail_length), rdx);
+    mov(count(high_tail_length), rcx);
+    sub(count(high_tail_length), rdx);
     neg(rcx);
     vmovups(full(scratch()), ptr[rax + rcx * 4]);
     vmovups(slot(tail_mask_slot), full(scratch()));
@@ -322,7 +335,7 @@ class LoopEmitter : X86Assembler {
     vxorps(half(scratch()), half(scratch()), half(scratch()));
     vmovups(slot(staging_slot), half(scratch()));
     lea(r11, ptr[from]);
-    copy_tail(r11, rsp + staging_slot * slot_bytes, node.stored);
+    copy_tail(r11, rsp + staging_slot * slot_bytes, node);
     load_widened(full(target), slot(staging_slot), node.stored);
   }
 
@@ -330,25 +343,26 @@ class LoopEmitter : X86Assembler {
     const RegExp to = elements(node);
     if (!is_tail) return store_narrowed(ptr[to], source, node.stored, node.op == VectorOp::stream);
     if (is_avx512()) return store_narrowed(ptr[to] | tail_mask_register(node), source, node.stored, false);
-    if (element_size(node.stored) >= 4) {
-      vmovups(full(scratch()), tail_mask(node));
-      return vmaskmovps(ptr[to], full(scratch()), full(source));
-    }
     store_narrowed(slot(staging_slot), source, node.stored, false);
     lea(r11, ptr[to]);
-    copy_tail(rsp + staging_slot * slot_bytes, r11, node.stored);
+    copy_tail(rsp + staging_slot * slot_bytes, r11, node);
   }
 
-  /// AVX2 cannot mask elements of one or two bytes, so those of a tail are copied one by one.
-  void copy_tail(const RegExp& from, const RegExp& to, DType stored) {
-    const auto size = static_cast<int>(element_size(stored));
-    Label next;
-    mov(rax, count(tail_length));
-    L(next);
-    movzx(edx, (size == 1 ? byte : word)[from + rax * size - size]);
-    size == 1 ? mov(ptr[to + rax - 1], dl) : mov(ptr[to + rax * 2 - 2], dx);
-    sub(rax, 1);
-    jnz(next);
+  /// AVX2 cannot mask elements of one or two bytes, and AMD's masked stores are slow. So a tail is copied in one piece
+  /// for each bit of its length.
+  void copy_tail(const RegExp& from, const RegExp& to, const Node& node) {
+    const bool wide = is_wide(node.lane);
+    const Address length = count(!wide ? tail_length : (node.part % 2 == 0 ? low_tail_length : high_tail_length));
+    xor_(eax, eax);
+    for (int elements = lanes_ / 2; elements > 0; elements /= 2) {
+      const int bytes = elements * static_cast<int>(element_size(node.stored));
+      Label next;
+      test(length, elements);
+      jz(next, T_SHORT);
+      copy_bytes(ptr[from + rax], ptr[to + rax], bytes);
+      add(eax, bytes);
+      L(next);
+    }
   }
 
   void emit_redo(const Operation& operation) {
@@ -415,7 +429,7 @@ class LoopEmitter : X86Assembler {
 
 EmittedLoop emit_x86(const LoopForm& form, const LoopCode& loop, bool is_avx512) {
   // No operation takes more bytes than this, and neither does an invariant or an operand.
-  constexpr std::size_t most_bytes = 128;
+  constexpr std::size_t most_bytes = 192;
   const std::size_t items = loop.main.operations.size() + loop.single.operations.size() + loop.tail.operations.size() +
                             loop.main.nodes.size() + form.result_operand();
   const std::size_t capacity = 2048 + most_bytes * items;
