@@ -16,8 +16,6 @@ namespace kiln::detail::cpu {
 enum class InputAccess : std::uint8_t {
   /// The elements are adjacent.
   contiguous,
-  /// The same, but the input is too large for L2, so compiled code prefetches it.
-  prefetched,
   /// One element holds for all rows.
   scalar,
   /// One element holds for the row, as when a column is broadcast.

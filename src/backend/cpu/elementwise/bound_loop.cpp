@@ -12,9 +12,6 @@ namespace {
 
 using Method = BoundLoop::Method;
 
-/// An input this large is unlikely to be in L2.
-constexpr std::int64_t prefetched_input_bytes = std::int64_t{768} << 10;
-
 /// Shorter runs of adjacent or equal elements are packed together, so that a loop has long rows. A compiled loop goes
 /// from row to row in a few instructions, while the interpreter decodes its steps again.
 constexpr std::int64_t shortest_compiled_run = 8;
@@ -184,9 +181,6 @@ class Scheduler {
     if (!is_direct) return Method::packed;
     if (run.stride == 0 && is_input) {
       accesses_[index] = run.length == loop_.count ? InputAccess::scalar : InputAccess::per_row;
-    } else if (loop_.count * element_size(array.dtype) >= prefetched_input_bytes && has_values &&
-               array.layout.distinct_count() * element_size(array.dtype) >= prefetched_input_bytes) {
-      accesses_[index] = InputAccess::prefetched;
     }
     return Method::direct;
   }

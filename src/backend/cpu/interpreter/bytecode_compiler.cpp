@@ -219,7 +219,7 @@ Ref<const InterpreterCache::Entry> interpreted_loop(const LoopForm& form) {
   ProgramKey key(form.program);
   // A loop points to the kernels of one Highway target. The address of any one of them identifies that target.
   key.add(interpreter(DType::f32));
-  for (const InputAccess access : form.inputs) key.add(is_repeated(access) ? access : InputAccess::contiguous);
+  for (const InputAccess access : form.inputs) key.add(access);
   if (Ref<const InterpreterCache::Entry> entry = interpreted_loops.find(key)) return entry;
   return interpreted_loops.insert(key, or_memory_error([&] { return BytecodeCompiler(form).compile(); }));
 }

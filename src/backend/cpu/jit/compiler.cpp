@@ -35,7 +35,7 @@ std::unique_ptr<MachineCode> compile(const LoopForm& form) {
   auto code = std::make_unique<MachineCode>();
 #ifdef __x86_64__
   const bool is_avx512 = instruction_set() == InstructionSet::avx512;
-  const std::optional<LoopCode> loop = make_loop_code(form, x86_vector_unit(is_avx512));
+  const std::optional<LoopCode> loop = make_loop_code(form, x86_registers(is_avx512));
   if (!loop) return code;
   const EmittedLoop emitted = emit_x86(form, *loop, is_avx512);
   code->memory = make_executable(emitted.bytes);

@@ -15,7 +15,7 @@ struct EmittedLoop {
   std::size_t entry = 0;
 };
 
-constexpr VectorUnit x86_vector_unit(bool is_avx512) { return is_avx512 ? VectorUnit{16, 31} : VectorUnit{8, 15}; }
+constexpr int x86_registers(bool is_avx512) { return is_avx512 ? 31 : 15; }
 
 EmittedLoop emit_x86(const LoopForm& form, const LoopCode& loop, bool is_avx512);
 

@@ -39,13 +39,13 @@ std::vector<NodeId> invariants_by_use(const VectorCode& code) {
 
 }  // namespace
 
-std::optional<LoopCode> make_loop_code(const LoopForm& form, const VectorUnit& unit) {
+std::optional<LoopCode> make_loop_code(const LoopForm& form, int registers) {
   const VectorCode body = vectorize(form, max_operations / 2);
   if (body.empty()) return std::nullopt;
-  VectorCode single = unroll(body, {}, form, unit.lanes);
+  VectorCode single = unroll(body, {});
   LoopCode loop;
   if (form.result == ResultUse::partial_sums) loop.accumulators = form.program.dtype() == DType::f64 ? 2 : 1;
-  loop.first_accumulator = unit.registers - loop.accumulators;
+  loop.first_accumulator = registers - loop.accumulators;
 
   Unrolling unrolling;
   const int pressure = register_pressure(single);
@@ -57,7 +57,7 @@ std::optional<LoopCode> make_loop_code(const LoopForm& form, const VectorUnit& u
   if (loop.accumulators > 0 || single.size() < ample_operations) unrolling.vectors = 4;
   loop.main_vectors = unrolling.vectors;
   if (single.size() * (unrolling.vectors + (unrolling.vectors > 1 ? 2 : 1)) > max_operations) return std::nullopt;
-  VectorCode main = unroll(body, unrolling, form, unit.lanes);
+  VectorCode main = unroll(body, unrolling);
 
   loop.resident = invariants_by_use(single);
   const int spare = loop.first_accumulator - std::max(register_pressure(main) + 1, min_free_registers);
@@ -68,8 +68,7 @@ std::optional<LoopCode> make_loop_code(const LoopForm& form, const VectorUnit& u
   loop.main = allocate_registers(std::move(main), false, loop.first_resident, loop.resident);
   if (unrolling.vectors > 1)
     loop.single = allocate_registers(std::move(single), false, loop.first_resident, loop.resident);
-  loop.tail =
-      allocate_registers(unroll(body, {.is_tail = true}, form, unit.lanes), true, loop.first_resident, loop.resident);
+  loop.tail = allocate_registers(unroll(body, {.is_tail = true}), true, loop.first_resident, loop.resident);
   return loop;
 }
 

@@ -9,14 +9,6 @@
 
 namespace kiln::detail::cpu::jit {
 
-/// What the compiler needs to know of an instruction set.
-struct VectorUnit {
-  /// The number of 32-bit lanes in a register.
-  int lanes;
-  /// The registers that the emitter does not keep for itself.
-  int registers;
-};
-
 /// Each row is covered by passes of `main`, then by passes of `single`, and then by `tail` if a part of a vector is
 /// left.
 struct LoopCode {
@@ -34,8 +26,10 @@ struct LoopCode {
   int first_accumulator = 0;
 };
 
+/// `registers` is the number that the emitter does not keep for itself.
+///
 /// Returns nothing if the code would be so long that compiling it took a millisecond. Such a program spends its time in
 /// transcendental functions, which the interpreter runs about as fast.
-std::optional<LoopCode> make_loop_code(const LoopForm& form, const VectorUnit& unit);
+std::optional<LoopCode> make_loop_code(const LoopForm& form, int registers);
 
 }  // namespace kiln::detail::cpu::jit

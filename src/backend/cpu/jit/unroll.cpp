@@ -4,16 +4,13 @@
 #include <array>
 #include <vector>
 
-#include "core/dtype/dtype.h"
-#include "platform/system_memory.h"
-
 namespace kiln::detail::cpu::jit {
 namespace {
 
 class Unroller {
  public:
-  Unroller(const VectorCode& body, const Unrolling& unrolling, const LoopForm& form, int lanes)
-      : body_(body), unrolling_(unrolling), form_(form), lanes_(lanes), copies_(body.size()) {}
+  Unroller(const VectorCode& body, const Unrolling& unrolling)
+      : body_(body), unrolling_(unrolling), copies_(body.size()) {}
 
   VectorCode run() && {
     code_.reserve(body_.size() * unrolling_.vectors * 2);
@@ -47,19 +44,10 @@ class Unroller {
         if (operand != no_node) operand = copies_[operand][widens(node.op) ? part / 2 : part];
       }
     }
-    if (node.op == VectorOp::load) prefetch_for(node);
     // Only the main loop streams, since only there the address is known to be aligned.
     if (node.op == VectorOp::stream && unrolling_.vectors == 1) node.op = VectorOp::store;
     if (node.op == VectorOp::accumulate) return accumulate(node);
     copies_[index][part] = append(node);
-  }
-
-  /// Requests that are spread among the loads, rather than made together, are worth a third of the bandwidth.
-  void prefetch_for(Node load) {
-    if (unrolling_.is_tail || form_.inputs[load.immediate] != InputAccess::prefetched) return;
-    const std::int64_t offset = load.part * (is_wide(load.lane) ? lanes_ / 2 : lanes_) * element_size(load.stored);
-    load.op = VectorOp::prefetch;
-    if (offset % cache_line_bytes == 0) append(load);
   }
 
   /// Four vectors are added in pairs before they join the sums, as in `SumKernels::partial_sums`.
@@ -78,18 +66,14 @@ class Unroller {
 
   const VectorCode& body_;
   const Unrolling& unrolling_;
-  const LoopForm& form_;
-  int lanes_;
   VectorCode code_;
   /// For each node of the body, its copies by their part.
-  std::vector<std::array<NodeId, 8>> copies_;
+  std::vector<std::array<NodeId, 2 * max_unrolled>> copies_;
   std::array<std::array<NodeId, 2>, 4> terms_ = {};
 };
 
 }  // namespace
 
-VectorCode unroll(const VectorCode& body, const Unrolling& unrolling, const LoopForm& form, int lanes) {
-  return Unroller(body, unrolling, form, lanes).run();
-}
+VectorCode unroll(const VectorCode& body, const Unrolling& unrolling) { return Unroller(body, unrolling).run(); }
 
 }  // namespace kiln::detail::cpu::jit

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "backend/cpu/jit/vector_code.h"
-#include "backend/cpu/loop.h"
 
 namespace kiln::detail::cpu::jit {
 
+inline constexpr int max_unrolled = 8;
+
 struct Unrolling {
-  /// How many times the body is repeated: 1, 2 or 4.
+  /// How many times the body is repeated: a power of two. A loop that sums takes 1 or 4.
   int vectors = 1;
   /// How many of those advance together, one operation at a time. The processor cannot look far enough ahead to
   /// overlap long chains of operations that follow each other.
@@ -17,7 +18,7 @@ struct Unrolling {
 };
 
 /// The unrolled code begins with the invariants of `body`, in their order, so that they have the same indices in every
-/// unrolling. `lanes` is the number of 32-bit lanes in a register.
-VectorCode unroll(const VectorCode& body, const Unrolling& unrolling, const LoopForm& form, int lanes);
+/// unrolling.
+VectorCode unroll(const VectorCode& body, const Unrolling& unrolling);
 
 }  // namespace kiln::detail::cpu::jit

@@ -93,8 +93,6 @@ enum class VectorOp : std::uint8_t {
   // These appear only when the code is unrolled or given registers.
   /// Zeroes the lanes that are beyond the end of the row.
   zero_tail,
-  /// Prefetches ahead of a load with the same immediate and part.
-  prefetch,
   move,
   spill,
 };
@@ -108,7 +106,7 @@ constexpr bool is_fused(VectorOp op) { return op >= VectorOp::multiply_add && op
 
 /// Whether the operation is there for its effect, and has no value.
 constexpr bool is_effect(VectorOp op) {
-  return (op >= VectorOp::store && op <= VectorOp::accumulate) || op == VectorOp::prefetch || op == VectorOp::spill;
+  return (op >= VectorOp::store && op <= VectorOp::accumulate) || op == VectorOp::spill;
 }
 
 /// The index of a node, which also names its value.

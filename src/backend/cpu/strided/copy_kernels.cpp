@@ -52,9 +52,14 @@ HWY_INLINE void repeat_adjacent(const T* __restrict from, std::int64_t begin, st
   for (std::int64_t i = count / Times * Times; i < count; ++i) to[i] = from[count / Times];
 }
 
-/// `Stride` is an integer, or a `std::integral_constant` that lets the compiler specialize the loop.
-template <class T, class Stride>
-HWY_INLINE void copy_stepped(const T* __restrict from, Stride stride, std::int64_t length, T* __restrict to) {
+/// The compiler vectorizes this loop.
+template <int Stride, class T>
+HWY_INLINE void copy_stepped(const T* __restrict from, std::int64_t length, T* __restrict to) {
+  for (std::int64_t i = 0; i < length; ++i) to[i] = from[i * Stride];
+}
+
+template <class T>
+HWY_INLINE void copy_strided(const T* __restrict from, std::int64_t stride, std::int64_t length, T* __restrict to) {
   constexpr std::int64_t block = cache_line / sizeof(T);
   std::int64_t i = 0;
   for (; i + block <= length; i += block) {
@@ -91,11 +96,11 @@ HWY_FLATTEN void read_elements(const void* memory, const Layout& layout, std::in
     // clang-format off
     switch (stride) {
       case 1: std::copy_n(first, length, next); break;
-      case -1: copy_stepped(first, std::integral_constant<std::int64_t, -1>(), length, next); break;
-      case 2: copy_stepped(first, std::integral_constant<std::int64_t, 2>(), length, next); break;
-      case 3: copy_stepped(first, std::integral_constant<std::int64_t, 3>(), length, next); break;
-      case 4: copy_stepped(first, std::integral_constant<std::int64_t, 4>(), length, next); break;
-      default: copy_stepped(first, stride, length, next);
+      case -1: copy_stepped<-1>(first, length, next); break;
+      case 2: copy_stepped<2>(first, length, next); break;
+      case 3: copy_stepped<3>(first, length, next); break;
+      case 4: copy_stepped<4>(first, length, next); break;
+      default: copy_strided(first, stride, length, next);
     }
     // clang-format on
     next += length;

@@ -6,6 +6,9 @@
 //   k6    the lanes of the tail        k7              their upper half, for 64-bit lanes
 //
 // The other general registers point to the operands' rows, as far as they go. The other pointers stay in the table.
+//
+// The loops do not prefetch. Each stream has a load of its own, which the hardware follows, and on a Zen 3 asking as
+// well cost up to a quarter of the bandwidth.
 #include "backend/cpu/jit/emitter.h"
 
 #include <algorithm>
@@ -23,9 +26,6 @@ using Xbyak::Address;
 using Xbyak::Label;
 using Xbyak::Reg64;
 using Xbyak::RegExp;
-
-/// The hardware's prefetcher stops at every page, so loops prefetch this far ahead themselves.
-constexpr int prefetch_distance = 2048;
 
 /// The frame on the stack, in slots of a cache line. The invariants and then the spilled values follow these.
 enum FrameSlot : std::uint8_t {
@@ -292,7 +292,6 @@ class LoopEmitter : X86Assembler {
       switch (node.op) {
         case VectorOp::move: vmovups(full(target), address_of(sources[0], code)); break;
         case VectorOp::spill: vmovups(address_of(sources[1], code), full(first)); break;
-        case VectorOp::prefetch: prefetcht0(ptr[elements(node) + prefetch_distance]); break;
         case VectorOp::load: emit_load(node, target, code.is_tail); break;
         case VectorOp::store: case VectorOp::stream: emit_store(node, first, code.is_tail); break;
         case VectorOp::accumulate: emit_accumulation(node, first); break;
