@@ -50,9 +50,11 @@ class Environment : public testing::Test {
     EXPECT_EXIT(run(), testing::ExitedWithCode(error.empty() ? 0 : 1), error);
   }
 
-  static std::vector<nlohmann::json> events_in(const std::filesystem::path& path) {
+  static std::vector<nlohmann::json> events_in(const std::filesystem::path& path, bool with_compilations = false) {
     std::vector<nlohmann::json> events = nlohmann::json::parse(std::ifstream(path));
-    std::erase_if(events, [](const nlohmann::json& event) { return event["ph"] != "X"; });
+    std::erase_if(events, [&](const nlohmann::json& event) {
+      return event["ph"] != "X" || (event["name"] == "compile" && !with_compilations);
+    });
     return events;
   }
 
@@ -93,6 +95,58 @@ TEST_F(Environment, ATraceHasOneEventForEachKernel) {
     end = event["ts"].get<double>() + event["dur"].get<double>();
   }
   EXPECT_EQ(found, expected);
+}
+
+/// A root mean square norm of 64 rows.
+void normalize_by_hand() {
+  const auto x = ones({64, 64}).eval();
+  (x / sqrt(mean(square(x), 1, keepdim))).eval();
+}
+
+TEST_F(Environment, ATraceNamesTheProgramsOfAPipelineAndTimesTheirCompilation) {
+  if (!on_cpu()) GTEST_SKIP() << "a GPU runs the stages one by one";
+  const CompilerMode always(detail::cpu::jit::Mode::always);
+  run_with("KILN_TRACE", file, normalize_by_hand);
+  std::vector<nlohmann::json> events = events_in(file, true);
+  const nlohmann::json pipeline = events.back();
+  EXPECT_EQ(summary(pipeline), "pipeline | f32[64, 64], f32[64, 64] | f32[64, 64] | square, mean, sqrt, divide");
+  std::string compiled;
+  for (const nlohmann::json& event : events) {
+    if (event["name"] != "compile") continue;
+    compiled += (compiled.empty() ? "" : ", ") + event["args"]["programs"].get<std::string>();
+    EXPECT_GT(event["dur"].get<double>(), 0);
+    EXPECT_GE(event["ts"].get<double>(), pipeline["ts"].get<double>());
+  }
+  EXPECT_EQ(pipeline["args"]["programs"].get<std::string>().size(), 3 * 8 + 2 * 2);
+  EXPECT_EQ(compiled, compiler_status() == "on" ? pipeline["args"]["programs"].get<std::string>() : "");
+}
+
+TEST_F(Environment, EachFusedProgramIsPrintedOnce) {
+  const auto print_twice = [] {
+    setenv("KILN_PRINT_PROGRAMS", "1", 1);
+    normalize_by_hand();
+    normalize_by_hand();
+    std::fputs("end", stderr);
+    std::exit(0);
+  };
+  EXPECT_EXIT(print_twice(), testing::ExitedWithCode(0),
+              "^([^s]|s[^t]|st[^a])*"
+              "stage 0: program [0-9a-f]{8} over .64, 64., then mean to .64, 1, 1.\n"
+              "input 0: strides .64, 1.\n%0 = load 0 : f32\n%1 = square %0 : f32\n"
+              "stage 1: program [0-9a-f]{8} over .64, 1.\n"
+              "input 0: strides .1, 1., from stage 0\n%0 = load 0 : f32\n%1 = sqrt %0 : f32\n"
+              "stage 2: program [0-9a-f]{8} over .64, 64.\n"
+              "input 0: strides .64, 1.\ninput 1: strides .1, 0., from stage 1\n"
+              "%0 = load 0 : f32\n%1 = load 1 : f32\n%2 = divide %0, %1 : f32\n\nend$");
+}
+
+TEST_F(Environment, TheStatusSaysWhyTheCompilerIsOff) {
+  run_with("KILN_JIT", "0", [] {
+    if (compiler_status() != "off: KILN_JIT is 0") std::exit(2);
+  });
+  const CompilerMode always(detail::cpu::jit::Mode::always);
+  const std::string target = instruction_set();
+  EXPECT_EQ(compiler_status(), target.starts_with("AVX") ? "on" : "off: it needs AVX2 or AVX-512");
 }
 
 TEST_F(Environment, EachOptionalKernelIsTracedWithItsInputs) {

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "kiln/kiln.h"
@@ -125,6 +126,37 @@ TEST(Fusion, WhatAReductionReadsAfterAProductIsThatProductsEpilogue) {
   activated.eval();
   EXPECT_EQ(meter.kernels(), 2);
   expect_all(totals, 256);
+}
+
+TEST(Fusion, AWriteOfMostOfASharedBlockCopiesOnlyTheRest) {
+  const Shape shape = {12, 20, 30};
+  const Values before = uniform(element_count(shape), 1, -1, 1);
+  const Range whole = {.start = 0};
+  const Range inner = {1, -1};
+  const Range even = {.start = 0, .step = 2};
+  for (const auto& [a, b, c] : {std::array{inner, inner, inner},
+                                {whole, whole, inner},
+                                {whole, inner, whole},
+                                {inner, whole, whole},
+                                {whole, whole, even}}) {
+    const auto x = floats(before, shape).as<3>();
+    const auto old = x.clone();
+    const auto part = x.slice(a, b, c);
+    const Meter meter;
+    part.assign(part * 2);
+    EXPECT_EQ(meter.bytes_copied(), 4 * (x.size() - part.size()));
+    EXPECT_EQ(meter.elements(), x.size()) << "each element is written once";
+    const auto factors = ones(shape).as<3>();
+    factors.slice(a, b, c).fill(2);
+    assert_tensor(x).equals(old * factors);
+    assert_tensor(old).equals(floats(before, shape));
+  }
+}
+
+TEST(Fusion, AShiftWithinATensorReadsTheOldElements) {
+  const auto x = arange(5000).eval();
+  x.slice(Range{1, 5000}).assign(x.slice(Range{0, 4999}));
+  assert_tensor(x).equals(maximum(arange(5000) - 1, 0));
 }
 
 TEST(Fusion, ASmallResultDoesNotKeepLargeInputsAlive) {

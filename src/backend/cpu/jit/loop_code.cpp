@@ -49,12 +49,13 @@ std::optional<LoopCode> make_loop_code(const LoopForm& form, int registers) {
 
   Unrolling unrolling;
   const int pressure = register_pressure(single);
-  while (unrolling.interleaved < 4 && 2 * unrolling.interleaved * pressure < loop.first_accumulator &&
+  // Long chains gain more by overlapping than they lose by spilling up to half of their values.
+  while (unrolling.interleaved < max_unrolled && unrolling.interleaved * pressure < loop.first_accumulator &&
          2 * unrolling.interleaved * single.size() <= max_main_operations) {
     unrolling.interleaved *= 2;
   }
   unrolling.vectors = std::max(unrolling.interleaved, form.result == ResultUse::stream ? 2 : 1);
-  if (loop.accumulators > 0 || single.size() < ample_operations) unrolling.vectors = 4;
+  if (loop.accumulators > 0 || single.size() < ample_operations) unrolling.vectors = max_unrolled;
   loop.main_vectors = unrolling.vectors;
   if (single.size() * (unrolling.vectors + (unrolling.vectors > 1 ? 2 : 1)) > max_operations) return std::nullopt;
   VectorCode main = unroll(body, unrolling);

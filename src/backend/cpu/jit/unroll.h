@@ -5,10 +5,11 @@
 
 namespace kiln::detail::cpu::jit {
 
-inline constexpr int max_unrolled = 8;
+/// A loop that sums is unrolled this far, or not at all.
+inline constexpr int max_unrolled = 4;
 
 struct Unrolling {
-  /// How many times the body is repeated: a power of two. A loop that sums takes 1 or 4.
+  /// How many times the body is repeated, which is a power of two.
   int vectors = 1;
   /// How many of those advance together, one operation at a time. The processor cannot look far enough ahead to
   /// overlap long chains of operations that follow each other.

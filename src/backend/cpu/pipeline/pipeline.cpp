@@ -18,8 +18,8 @@ namespace {
 /// What a slab's stages share should fit in this much of L1.
 constexpr std::int64_t slab_bytes = std::int64_t{16} << 10;
 
-/// A slab's largest stage has at least this many elements, so that starting the stages costs little beside them.
-constexpr std::int64_t min_slab_elements = 4096;
+/// Even so, a slab's largest stage has this many elements. Starting the stages more often costs more than reading L2.
+constexpr std::int64_t min_slab_elements = 16384;
 
 /// The bytes of each row that one stage leaves in cache for another.
 std::int64_t shared_bytes_per_row(const Pipeline& pipeline) {
