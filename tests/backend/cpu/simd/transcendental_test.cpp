@@ -282,6 +282,20 @@ TEST(Transcendental, TheLogarithmOfAPowerOfItsBaseIsExact) {
   check_exact_logarithms<double>(22);
 }
 
+TEST(Transcendental, TheCosineOfASmallAngleFallsSteadilyFromOne) {
+  std::vector<float> x(20'000);
+  for (std::size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>(i) * 1e-6F;
+  std::vector<float> results(x.size());
+  on_every_target([&] {
+    detail::cpu::block_kernel(Op::cos, DType::f32)(results.data(), x.data(), nullptr, nullptr, std::ssize(x));
+    EXPECT_EQ(results[200], 1);
+    EXPECT_TRUE(std::is_sorted(results.rbegin(), results.rend()));
+  });
+  constexpr float pi = std::numbers::pi_v<float>;
+  const std::vector<float> half_turns = {3 * pi, 4 * pi, 5 * pi, 100 * pi};
+  expect_exact<float>(Op::cos, half_turns, half_turns, {-1, 1, -1, 1});
+}
+
 TEST(Transcendental, BoundedFunctionsReachOneAndNeverExceedIt) {
   constexpr float pi = std::numbers::pi_v<float>;
   const std::vector<float> large = {20, 1e30F, std::numeric_limits<float>::infinity()};

@@ -56,20 +56,9 @@ HWY_INLINE Floats with_huge_angles(Floats result, Floats x) {
   return redo_where<Exact>(hn::Abs(x) > splat(largest_reduced_angle), result, x);
 }
 
-/// sin(r) for |r| <= 1.615, which is a little over pi / 2. It is negated where `half_turns` has its lowest bit set.
-HWY_INLINE Floats sine_after_half_turns(Floats half_turns, Floats r) {
-  const Floats square = r * r;
-  // The coefficients are adjusted so that the rounded result is 1 at pi / 2, and never more. Adding zero to the cube
-  // keeps the sign of sin(-0).
-  const Floats sine = hn::MulAdd(polynomial(square, -0.166666538F, 0.0083329184F, -0.00019799883F, 2.58655496e-06F),
-                                 hn::MulAdd(square, r, splat(0.0F)), r);
-  return hn::Xor(sine, from_bits(hn::ShiftLeft<31>(bits_of(half_turns))));
-}
-
-// With fused multiply-add, the sine and the cosine subtract half turns, and so need only one polynomial. Without it,
-// that polynomial would round too often.
-
 struct Sin {
+  /// With fused multiply-add it subtracts half turns, and so needs only one polynomial. Without it, that polynomial
+  /// would round too often.
   static HWY_INLINE Floats apply(Floats x) {
     if constexpr (!has_fused_multiply_add)
       return with_huge_angles<::sin>(times_sign_of(sine_of(quarter_turns(hn::Abs(x))), x), x);
@@ -78,23 +67,20 @@ struct Sin {
     const Floats rough = hn::NegMulAdd(n, splat(3.1415925F), x);
     // Each step subtracts +0 where n is zero, so that -0 stays -0.
     const Floats r = hn::NegMulAdd(n, splat(1.509958e-07F), rough) - hn::MulAdd(n, splat(2 * half_pi_low), splat(0.0F));
-    return with_huge_angles<::sin>(sine_after_half_turns(shifted, r), x);
+    const Floats square = r * r;
+    // sin(r) for |r| <= 1.615. The coefficients are adjusted so that the rounded result is 1 at pi / 2, and never more.
+    // Adding zero to the cube keeps the sign of sin(-0).
+    const Floats sine = hn::MulAdd(polynomial(square, -0.166666538F, 0.0083329184F, -0.00019799883F, 2.58655496e-06F),
+                                   hn::MulAdd(square, r, splat(0.0F)), r);
+    return with_huge_angles<::sin>(hn::Xor(sine, from_bits(hn::ShiftLeft<31>(bits_of(shifted)))), x);
   }
 };
 
 struct Cos {
+  /// The sine's one polynomial would not do, for its last bit wavers near 1, where the cosine of every small angle is.
   static HWY_INLINE Floats apply(Floats x) {
-    if constexpr (!has_fused_multiply_add) {
-      const QuarterTurns angle = quarter_turns(hn::Abs(x));
-      return with_huge_angles<::cos>(sine_of({angle.count + splat(1), angle.rest}), x);
-    }
-    // The low bits of the sum are floor(|x| / pi), and n is a half more than that.
-    const Floats shifter = splat(0x1p23F - 0.5F);
-    const Floats shifted = at_least(hn::MulAdd(hn::Abs(x), splat(std::numbers::inv_pi_v<float>), shifter), 0x1p23F);
-    const Floats n = shifted - shifter;
-    const Floats rough = hn::MulSub(n, splat(2 * half_pi_high), hn::Abs(x));
-    const Floats r = hn::MulAdd(n, splat(2 * half_pi_low), hn::MulAdd(n, splat(2 * half_pi_middle), rough));
-    return with_huge_angles<::cos>(sine_after_half_turns(shifted, r), x);
+    const QuarterTurns angle = quarter_turns(hn::Abs(x));
+    return with_huge_angles<::cos>(sine_of({angle.count + splat(1), angle.rest}), x);
   }
 };
 
