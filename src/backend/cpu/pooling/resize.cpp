@@ -123,7 +123,9 @@ bool CpuBackend::supports(const Resize& problem) const {
   // Whole rows are summed and kept in cache. That wastes work if few of their entries are read, or if there are many
   // more of them than in the input, and they then shrink.
   if (down.is_copied() && dtype == DType::f32 && across.entries > 8 * across.taps * across.points) return false;
-  if (down.points > 4 * down.entries && across.entries > 4 * across.points) return false;
+  if (down.points >= 4 * down.entries && across.entries >= 4 * across.points) return false;
+  // Summing along rows costs most, so in f32 it pays to do that in a pass of its own before they multiply.
+  if (dtype == DType::f32 && down.points > 4 * down.entries) return false;
   return across.entries + across.points <= 1 << 15;
 }
 
