@@ -21,7 +21,7 @@ ValueId append_to(PoolVector<T>& list, const T& item, std::size_t typical_size) 
 }  // namespace
 
 std::uint64_t Program::hash() const {
-  std::uint64_t result = instructions.size();
+  std::uint64_t result = combine_hash(0, instructions.size());
   for (const Instruction& instruction : instructions) {
     result = combine_hash(result, std::bit_cast<std::uint64_t>(instruction));
   }

@@ -100,7 +100,8 @@ TEST_F(Environment, ATraceHasOneEventForEachKernel) {
 /// A root mean square norm of 64 rows.
 void normalize_by_hand() {
   const auto x = ones({64, 64}).eval();
-  (x / sqrt(mean(square(x), 1, keepdim))).eval();
+  const auto normalized = x / sqrt(mean(square(x), 1, keepdim));
+  normalized.eval();
 }
 
 TEST_F(Environment, ATraceNamesTheProgramsOfAPipelineAndTimesTheirCompilation) {
@@ -130,7 +131,7 @@ TEST_F(Environment, EachFusedProgramIsPrintedOnce) {
     std::exit(0);
   };
   EXPECT_EXIT(print_twice(), testing::ExitedWithCode(0),
-              "^([^s]|s[^t]|st[^a])*"
+              "^program [0-9a-f]{8} over .64, 64.\n%0 = constant 0 : f32\n\n"
               "stage 0: program [0-9a-f]{8} over .64, 64., then mean to .64, 1, 1.\n"
               "input 0: strides .64, 1.\n%0 = load 0 : f32\n%1 = square %0 : f32\n"
               "stage 1: program [0-9a-f]{8} over .64, 1.\n"
