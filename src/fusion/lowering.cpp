@@ -40,6 +40,7 @@ class GraphLowering {
 
  private:
   bool stage_reductions(std::span<const Argument> arguments);
+  bool will_be_read_again(const ExpressionGraph::Entry& entry) const;
 
   LoweredGraph& result_;
   /// The whole graph, if it has reductions.
@@ -171,15 +172,36 @@ std::optional<std::size_t> GraphLowering::buffer_of(const Block* block) const {
   return StageLowering(*this, expression.operands(), expression.shape).lower_elementwise(expression, block);
 }
 
-std::size_t GraphLowering::add_output(LoweredGraph::Output output, std::int64_t bytes) {
-  if (const ExpressionGraph::Entry* entry = output.block != nullptr ? whole_.find(output.block) : nullptr) {
-    // A live handle alone is a reason only where the results are few, and computing them again would be a whole pass.
-    // Those of broadcast inputs, such as pairwise distances, can be many even so.
-    const bool is_worth_keeping = output.expression->reduction && output.expression->dims.length >= long_reduction &&
-                                  bytes <= output.expression->footprint.kept_bytes;
-    output.has_other_readers =
-        output.block->uses() > entry->references || (is_worth_keeping && output.block->storages() > 0);
+bool GraphLowering::will_be_read_again(const ExpressionGraph::Entry& entry) const {
+  if (entry.block->uses() > entry.references) return true;
+  const Expression& expression = *entry.expression;
+  if (!expression.reduction) return false;
+  // A live handle alone is a reason only where the results are few, and computing them again would be a whole pass.
+  // Those of broadcast inputs, such as pairwise distances, can be many even so.
+  const bool are_few =
+      expression.dims.length >= long_reduction && entry.block->bytes() <= expression.footprint.kept_bytes;
+
+  // A value such as `mean(x, 1) * 2` is too cheap to be written out, so each of its readers needs the reduction.
+  PoolVector<const Block*> derived = {entry.block};
+  for (std::size_t i = 0; i < derived.size(); ++i) {
+    if (are_few && derived[i]->storages() > 0) return true;
+    for (const ExpressionGraph::Entry& other : whole_.entries()) {
+      const Expression* reader = other.expression.get();
+      const auto is_derived = [&](const Argument& argument) { return argument.block.get() == derived[i]; };
+      if (reader == nullptr || reader->reduction || std::ranges::none_of(reader->operands(), is_derived) ||
+          count_of(reader->shape) > count_of(expression.shape) || std::ranges::count(derived, other.block) > 0) {
+        continue;
+      }
+      if (reader->footprint.cost < expensive_cost && other.block->uses() > other.references) return true;
+      derived.push_back(other.block);
+    }
   }
+  return false;
+}
+
+std::size_t GraphLowering::add_output(LoweredGraph::Output output, std::int64_t bytes) {
+  const ExpressionGraph::Entry* entry = output.block != nullptr ? whole_.find(output.block) : nullptr;
+  if (entry != nullptr && entry->expression) output.has_other_readers = will_be_read_again(*entry);
   output.stage = result_.pipeline.stages.size();
   result_.outputs.push_back(output);
   result_.pipeline.buffers.push_back({bytes});

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/counters.h"
 #include "fusion/property/dice.h"
 #include "fusion/property/random_graph.h"
 #include "kiln/kiln.h"
@@ -234,6 +235,18 @@ TEST_F(Pipelines, DistancesNeedLittleMemoryBeyondTheirResult) {
   // The same holds where all of it is one statement, whose temporaries are still alive.
   EXPECT_LT(peak_bytes_of([&] { sqrt(sum(square(p.unsqueeze(1) - q), 2)).eval(); }), matrix_bytes * 5 / 4);
   EXPECT_LT(peak_bytes_of([&] { argmin(sum(square(p.unsqueeze(1) - q), 2), 1).eval(); }), matrix_bytes / 4);
+}
+
+TEST_F(Pipelines, TheReadersOfACheapFunctionOfAReductionDoNotRepeatIt) {
+  const auto passes = [](const Tensor<dynamic>& x) {
+    const auto scores = [&] { return mean(x, 1) * 2 + 1; }();
+    const std::int64_t before = detail::counters().elements;
+    for (int i = 0; i < 5; ++i) max(scores + i).eval();
+    return (detail::counters().elements - before) / x.size();
+  };
+  EXPECT_EQ(passes(noise({100, 256}, 1)), 1);
+  // Results that are many are kept only for a second reader.
+  EXPECT_EQ(passes(noise({3000, 12}, 1)), 2);
 }
 
 TEST_F(Pipelines, PendingReductionsLetGoOfTheirInputs) {
