@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "backend/backend.h"
+#include "fusion/limits.h"
 #include "fusion/listing.h"
 #include "fusion/lowering.h"
 
@@ -63,9 +64,13 @@ class Evaluation {
     for (std::size_t i = 0; i < pipeline_.stages.size(); ++i) {
       for (const BufferLink& link : pipeline_.stages[i].links) buffers_[link.buffer].last_reader = i;
     }
+    int unnamed = 0;
     for (std::size_t i = 0; i + 1 < buffers_.size(); ++i) {
       const LoweredGraph::Output& output = graph_.outputs[i];
-      buffers_[i].is_claimed = output.has_other_readers && output.block->claim();
+      bool is_kept = output.has_other_readers;
+      if (is_kept && output.side_value && output.block->storages() == 0)
+        is_kept = ++unnamed <= max_unnamed_side_outputs;
+      buffers_[i].is_claimed = is_kept && output.block->claim();
       if (!output.side_value || !(buffers_[i].is_claimed || buffers_[i].last_reader > 0)) continue;
       Stage& stage = pipeline_.stages[output.stage];
       stage.links.push_back({stage.program.inputs.size() + stage.program.side_memory.size(), i});

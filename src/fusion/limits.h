@@ -41,6 +41,10 @@ inline constexpr int expensive_cost = static_cast<int>(OpCost::expensive);
 /// A cheaper expression may be computed again by this many other readers.
 inline constexpr int max_recomputations = 3;
 
+/// One evaluation writes out at most this many side outputs that no tensor refers to. Otherwise it would write every
+/// step of a loop whose states each have a pending reduction.
+inline constexpr int max_unnamed_side_outputs = 3;
+
 /// The results of reducing at least this many elements each are so few that they are kept if a tensor refers to them.
 inline constexpr std::int64_t long_reduction = 16;
 

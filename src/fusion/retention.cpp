@@ -1,6 +1,7 @@
 // Evaluating the pending results that keep too much memory alive.
 #include "fusion/retention.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/storage/block.h"
@@ -34,6 +35,8 @@ void evaluate_wasteful_results(Device device) {
     return excess <= 0;
   });
   if (total <= tolerated_excess_bytes) return;
+  // The oldest comes first, since a later result may be computed from the same steps and more.
+  std::ranges::reverse(results);
   for (const Ref<Block>& result : results) result->data();
 }
 

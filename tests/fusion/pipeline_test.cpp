@@ -249,6 +249,20 @@ TEST_F(Pipelines, TheReadersOfACheapFunctionOfAReductionDoNotRepeatIt) {
   EXPECT_EQ(passes(noise({3000, 12}, 1)), 2);
 }
 
+TEST_F(Pipelines, ALoopThatLogsAReductionOfEachStateKeepsFewStates) {
+  const auto velocity = ones({1024, 1024}).eval();
+  std::vector<Tensor<dynamic>> log;
+  const std::int64_t peak = peak_bytes_of([&] {
+    const auto position = zeros({1024, 1024}).eval();
+    for (int step = 0; step < 30; ++step) {
+      position += velocity * 2;
+      log.push_back(step % 2 == 0 ? Tensor<dynamic>(max(position)) : Tensor<dynamic>(max(position, 1)));
+    }
+    for (std::size_t step = 0; step < log.size(); ++step) expect_all(log[step], 2.0 * static_cast<double>(step + 1));
+  });
+  EXPECT_LT(peak, 8 * velocity.byte_size());
+}
+
 TEST_F(Pipelines, PendingReductionsLetGoOfTheirInputs) {
   const Meter meter;
   std::vector<Tensor<dynamic>> kept;

@@ -8,7 +8,7 @@
 namespace kiln::detail {
 namespace {
 
-/// No pending result on the CPU is smaller.
+/// Reviewing a block takes about as long as filling this many bytes.
 constexpr std::int64_t slack_per_block = 2048;
 
 constinit ForkSafeMutex watch_mutex;
