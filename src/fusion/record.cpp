@@ -26,6 +26,34 @@ bool is_worth_deferring(const Expression& expression) {
          });
 }
 
+/// The pending operand with the most operations, among those that are far smaller than `expression`, or null.
+Ref<Block> longest_small_operand(const Expression& expression) {
+  Ref<Block> longest;
+  int most_nodes = 0;
+  const ExpressionGraph graph(expression.operands(), [&](Block* block) {
+    const Ref<const Expression> operand = pending_expression(*block);
+    if (!operand || count_of(operand->shape) > count_of(expression.shape) / small_part_divisor) return false;
+    if (operand->footprint.nodes > most_nodes) {
+      most_nodes = operand->footprint.nodes;
+      longest = Ref<Block>(block);
+    }
+    return true;
+  });
+  return longest;
+}
+
+/// Measures `expression`, and returns whether it may stay pending. If it is too long, its small operands are evaluated
+/// first, since it may be a large broadcast that a reduction is about to consume.
+bool bring_within_limits(Expression& expression) {
+  while (!measure_footprint(expression)) {
+    const bool is_too_long = expression.footprint.nodes > max_expression_nodes;
+    const Ref<Block> operand = is_too_long ? longest_small_operand(expression) : nullptr;
+    if (!operand) return false;
+    operand->data();
+  }
+  return true;
+}
+
 }  // namespace
 
 Ref<Expression> new_expression(const Signature& signature) {
@@ -41,7 +69,7 @@ Ref<Expression> new_expression(const Signature& signature) {
 AnyTensor defer_or_run(Ref<Expression> owned, bool may_defer) {
   Expression& expression = *owned;
   const std::int64_t bytes = bytes_for(expression.shape, expression.dtype);
-  if (!(may_defer && is_worth_deferring(expression) && measure_footprint(expression))) {
+  if (!(may_defer && is_worth_deferring(expression) && bring_within_limits(expression))) {
     return row_major_over(make_ref<Block>(expression.run(), expression.device), expression.shape, expression.dtype);
   }
   AnyTensor result =

@@ -237,6 +237,19 @@ TEST_F(Pipelines, DistancesNeedLittleMemoryBeyondTheirResult) {
   EXPECT_LT(peak_bytes_of([&] { argmin(sum(square(p.unsqueeze(1) - q), 2), 1).eval(); }), matrix_bytes / 4);
 }
 
+TEST_F(Pipelines, DistancesAreNotWrittenOutWhereAChainReachesItsLimit) {
+  const auto p = noise({1024, 32}, 1);
+  const auto start = noise({80, 32}, 2);
+  const Tensor<dynamic> expected = squared_distances(p, start, {true}).eval();
+  for (int length = 44; length <= 49; ++length) {
+    Tensor<dynamic> q = start;
+    for (int i = 0; i < length; ++i) q = q * 1;
+    Tensor<dynamic> found;
+    EXPECT_LT(peak_bytes_of([&] { found = squared_distances(p, q, {false}).eval(); }), 4 * expected.byte_size());
+    expect_identical(found, expected);
+  }
+}
+
 TEST_F(Pipelines, TheReadersOfACheapFunctionOfAReductionDoNotRepeatIt) {
   const auto passes = [](const Tensor<dynamic>& x) {
     const auto scores = [&] { return mean(x, 1) * 2 + 1; }();
