@@ -109,7 +109,8 @@ TEST_F(Environment, ATraceNamesTheProgramsOfAPipelineAndTimesTheirCompilation) {
   run_with("KILN_TRACE", file, normalize_by_hand);
   std::vector<nlohmann::json> events = events_in(file, true);
   const nlohmann::json pipeline = events.back();
-  EXPECT_EQ(summary(pipeline), "pipeline | f32[64, 64], f32[64, 64] | f32[64, 64] | square, mean, sqrt, divide");
+  EXPECT_EQ(summary(pipeline),
+            "pipeline | f32[64, 64], f32[64, 64] | f32[64, 1, 1], f32[64, 64] | square, mean, sqrt, divide");
   std::string compiled;
   for (const nlohmann::json& event : events) {
     if (event["name"] != "compile") continue;
@@ -130,7 +131,7 @@ TEST_F(Environment, EachFusedProgramIsPrintedOnce) {
     std::exit(0);
   };
   EXPECT_EXIT(print_twice(), testing::ExitedWithCode(0),
-              "^([^s]|s[^t]|st[^a])*"
+              "^program [0-9a-f]{8} over .64, 64.\n%0 = constant 0 : f32\n\n"
               "stage 0: program [0-9a-f]{8} over .64, 64., then mean to .64, 1, 1.\n"
               "input 0: strides .64, 1.\n%0 = load 0 : f32\n%1 = square %0 : f32\n"
               "stage 1: program [0-9a-f]{8} over .64, 1.\n"
