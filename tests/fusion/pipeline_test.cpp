@@ -174,6 +174,15 @@ TEST_F(Pipelines, SumsThatOverflowOnTheWayOrAreNotFinite) {
   });
 }
 
+TEST_F(Pipelines, ASumOfNegativeZerosIsPositiveWhateverTheShape) {
+  if (!on_cpu()) GTEST_SKIP() << "this is about the CPU's orders of summation";
+  for (const std::int64_t rows : {5, 67}) {
+    const auto x = full({rows, 3}, -0.0).eval();
+    expect_identical(sum(x, 1), zeros({rows}));
+    expect_identical(mean(x, 0), zeros({3}));
+  }
+}
+
 TEST_F(Pipelines, AReductionSeesItsInputAsItWasAtTheCall) {
   const auto x = ones({100, 50}).eval();
   const auto totals = sum(x, 1, keepdim);

@@ -129,13 +129,14 @@ bool finish_sums(void* sums, std::int64_t count, double divisor) {
   Vector<T> differences = splat(T{0});
   std::int64_t i = 0;
   for (; i + lanes<T> <= count; i += lanes<T>) {
-    const Vector<T> x = load(values + i);
+    const Vector<T> x = load(values + i) + splat(T{0});
     differences = hn::Or(differences, hn::Sub(x, load(values + i)));
-    if (by != 1) store<T>(x / splat(by), values + i);
+    store<T>(by != 1 ? x / splat(by) : x, values + i);
   }
   bool is_finite = hn::AllFalse(Tag<T>(), hn::IsNaN(differences));
   for (; i < count; ++i) {
     is_finite = is_finite && std::isfinite(values[i]);
+    values[i] += 0;
     if (by != 1) values[i] /= by;
   }
   return is_finite;

@@ -19,7 +19,8 @@ struct SumKernels {
   void (*partial_sums)(const void* in, std::int64_t groups, std::int64_t length, void* out);
   /// Writes the total of each group's partial sums.
   void (*totals)(const void* partial_sums, std::int64_t groups, void* out);
-  /// Divides `count` sums by `divisor` in place, and returns whether all are finite.
+  /// Divides `count` sums by `divisor` in place, and returns whether all are finite. A sum of -0 becomes +0, as if
+  /// every order of summation began with zero.
   bool (*finish)(void* sums, std::int64_t count, double divisor);
 };
 
