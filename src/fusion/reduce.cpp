@@ -49,12 +49,14 @@ AnyTensor flat_results(ReduceOp reduction, const View& view, const Layout& layou
   }
   // A product has to be written out anyway, and then what follows it is cheapest as its epilogue.
   if (ends_a_product(*contents.block)) contents.block->data();
+  // One row of ready elements fuses with nothing, and waiting would only make the next write copy them.
+  const bool may_defer = contents.may_keep && (dims.outer > 1 || !contents.block->ready());
   contents.block->add_use();
   Ref<Expression> expression = new_expression({Op::cast, dtype, result_dtype, shape, device});
   expression->reduction = reduction;
   expression->dims = dims;
   expression->arguments[expression->argument_count++] = Argument::of(view, std::move(contents.block), layout);
-  return defer_or_run(std::move(expression), contents.may_keep);
+  return defer_or_run(std::move(expression), may_defer);
 }
 
 }  // namespace

@@ -196,6 +196,17 @@ TEST_F(Pipelines, AReductionSeesItsInputAsItWasAtTheCall) {
   expect_all(x, 0);
 }
 
+TEST_F(Pipelines, AMovingAverageDoesNotCopyItsWindow) {
+  const auto window = zeros({128, 64}).eval();
+  const std::int64_t before = detail::counters().bytes_copied;
+  for (int i = 0; i < 4; ++i) {
+    const auto average = mean(window, 0);
+    window.slice(i).fill(128);
+    expect_all(average, i);
+  }
+  EXPECT_EQ(detail::counters().bytes_copied, before);
+}
+
 TEST_F(Pipelines, ThreadsShareReductionsThatArePending) {
   const auto x = noise({200, 100}, 1);
   const auto readers = [&](Step step) {
