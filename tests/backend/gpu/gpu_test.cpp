@@ -65,7 +65,7 @@ TEST_F(Gpu, AChainIsOneLaunchThatNoSizeOrScalarCompilesAgain) {
       const auto x = ones({size}).to(gpu);
       const Meter meter;
       const auto y = (relu(x * size + x) - 2).eval();
-      const auto total = sum(square(x - size).narrow(0, 0, size));
+      const auto total = sum(square(x - size).narrow(0, 0, size)).eval();
       EXPECT_EQ(meter.kernels(), 2);
       EXPECT_EQ(y(size - 1), size - 1);
       EXPECT_NEAR(total.item<double>() / size / (size - 1) / (size - 1), 1, 1e-5);
