@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/counters.h"
 #include "fusion/property/dice.h"
 #include "fusion/property/random_graph.h"
 #include "kiln/kiln.h"
@@ -173,6 +174,15 @@ TEST_F(Pipelines, SumsThatOverflowOnTheWayOrAreNotFinite) {
   });
 }
 
+TEST_F(Pipelines, ASumOfNegativeZerosIsPositiveWhateverTheShape) {
+  if (!on_cpu()) GTEST_SKIP() << "this is about the CPU's orders of summation";
+  for (const std::int64_t rows : {5, 67}) {
+    const auto x = full({rows, 3}, -0.0).eval();
+    expect_identical(sum(x, 1), zeros({rows}));
+    expect_identical(mean(x, 0), zeros({3}));
+  }
+}
+
 TEST_F(Pipelines, AReductionSeesItsInputAsItWasAtTheCall) {
   const auto x = ones({100, 50}).eval();
   const auto totals = sum(x, 1, keepdim);
@@ -184,6 +194,17 @@ TEST_F(Pipelines, AReductionSeesItsInputAsItWasAtTheCall) {
   expect_all(totals, 50);
   expect_values(later.narrow(0, 2, 3), {50, 350, 50});
   expect_all(x, 0);
+}
+
+TEST_F(Pipelines, AMovingAverageDoesNotCopyItsWindow) {
+  const auto window = zeros({128, 64}).eval();
+  const std::int64_t before = detail::counters().bytes_copied;
+  for (int i = 0; i < 4; ++i) {
+    const auto average = mean(window, 0);
+    window.slice(i).fill(128);
+    expect_all(average, i);
+  }
+  EXPECT_EQ(detail::counters().bytes_copied, before);
 }
 
 TEST_F(Pipelines, ThreadsShareReductionsThatArePending) {
@@ -234,6 +255,45 @@ TEST_F(Pipelines, DistancesNeedLittleMemoryBeyondTheirResult) {
   // The same holds where all of it is one statement, whose temporaries are still alive.
   EXPECT_LT(peak_bytes_of([&] { sqrt(sum(square(p.unsqueeze(1) - q), 2)).eval(); }), matrix_bytes * 5 / 4);
   EXPECT_LT(peak_bytes_of([&] { argmin(sum(square(p.unsqueeze(1) - q), 2), 1).eval(); }), matrix_bytes / 4);
+}
+
+TEST_F(Pipelines, DistancesAreNotWrittenOutWhereAChainReachesItsLimit) {
+  const auto p = noise({1024, 32}, 1);
+  const auto start = noise({80, 32}, 2);
+  const Tensor<dynamic> expected = squared_distances(p, start, {true}).eval();
+  for (int length = 44; length <= 49; ++length) {
+    Tensor<dynamic> q = start;
+    for (int i = 0; i < length; ++i) q = q * 1;
+    Tensor<dynamic> found;
+    EXPECT_LT(peak_bytes_of([&] { found = squared_distances(p, q, {false}).eval(); }), 4 * expected.byte_size());
+    expect_identical(found, expected);
+  }
+}
+
+TEST_F(Pipelines, TheReadersOfACheapFunctionOfAReductionDoNotRepeatIt) {
+  const auto passes = [](const Tensor<dynamic>& x) {
+    const auto scores = [&] { return mean(x, 1) * 2 + 1; }();
+    const std::int64_t before = detail::counters().elements;
+    for (int i = 0; i < 5; ++i) max(scores + i).eval();
+    return (detail::counters().elements - before) / x.size();
+  };
+  EXPECT_EQ(passes(noise({100, 256}, 1)), 1);
+  // Results that are many are kept only for a second reader.
+  EXPECT_EQ(passes(noise({3000, 12}, 1)), 2);
+}
+
+TEST_F(Pipelines, ALoopThatLogsAReductionOfEachStateKeepsFewStates) {
+  const auto velocity = ones({1024, 1024}).eval();
+  std::vector<Tensor<dynamic>> log;
+  const std::int64_t peak = peak_bytes_of([&] {
+    const auto position = zeros({1024, 1024}).eval();
+    for (int step = 0; step < 30; ++step) {
+      position += velocity * 2;
+      log.push_back(step % 2 == 0 ? Tensor<dynamic>(max(position)) : Tensor<dynamic>(max(position, 1)));
+    }
+    for (std::size_t step = 0; step < log.size(); ++step) expect_all(log[step], 2.0 * static_cast<double>(step + 1));
+  });
+  EXPECT_LT(peak, 8 * velocity.byte_size());
 }
 
 TEST_F(Pipelines, PendingReductionsLetGoOfTheirInputs) {
