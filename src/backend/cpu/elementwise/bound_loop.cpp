@@ -20,9 +20,6 @@ constexpr std::int64_t shortest_interpreted_run = 256;
 /// Rows shorter than this spend much of their time on their tails, and a call should cover more elements.
 constexpr std::int64_t long_run = 64;
 
-/// An input that is read this many times over is worth a copy that the loop can address.
-constexpr std::int64_t reads_worth_a_copy = 8;
-
 constexpr std::int64_t longest_period = 4096;
 constexpr std::int64_t max_packed_bytes = std::int64_t{32} << 10;
 static_assert(max_read * std::int64_t{sizeof(double)} + max_packed_bytes + max_interpreter_workspace <=
@@ -129,7 +126,7 @@ class Scheduler {
     const bool is_copy = program_.code.size() == 1;
     if (is_copy && (length == 0 || length >= long_run || loop_.count <= max_read)) return false;
     if (!jit::may_compile(program_.code)) return false;
-    choose_methods(length > 0 ? std::min(length, shortest_compiled_run) : shortest_compiled_run);
+    choose_methods(shortest_compiled_run);
     if (has_small_planes()) choose_methods(long_run);
 
     // Each call of a loop that sums has to see whole groups.
@@ -166,8 +163,7 @@ class Scheduler {
     const bool has_values = is_input && loop_.operands[index].buffer < 0;
     Run run = last_run(arrays_[index].layout);
     const auto is_long = [&] { return run.length >= shortest_run || run.length == loop_.count; };
-    if (has_values && is_long() && run.stride != 0 && run.stride != 1 &&
-        arrays_[index].layout.distinct_count() * reads_worth_a_copy <= loop_.count) {
+    if (has_values && is_long() && run.stride != 0 && run.stride != 1 && is_read_many_times(arrays_[index])) {
       replace_by_compact_copy(index);
       run = last_run(arrays_[index].layout);
     }

@@ -25,6 +25,9 @@ inline std::byte* buffer_address(std::byte* part, std::int64_t offset) {
   return reinterpret_cast<std::byte*>(reinterpret_cast<std::uintptr_t>(part) - offset);
 }
 
+/// Whether each element of `input` is read so often that it is worth a copy which a loop can address.
+inline bool is_read_many_times(const Array& input) { return input.layout.distinct_count() <= input.layout.count() / 8; }
+
 struct LoopOptions {
   /// `Runner::read` may be called, which needs a buffer for the results.
   bool buffers_results = false;

@@ -11,7 +11,7 @@ namespace kiln::detail::cpu::jit {
 namespace {
 
 /// The most operations in all three unrollings together.
-constexpr std::size_t max_operations = 6000;
+constexpr std::size_t max_operations = 4000;
 
 /// A main loop with more operations than this would leave the processor's cache of decoded instructions.
 constexpr std::size_t max_main_operations = 1000;

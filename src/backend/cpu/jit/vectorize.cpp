@@ -26,6 +26,7 @@ class Vectorizer {
       if (code_.size() > max_nodes) return {};
     }
     std::vector<Node> effects;
+    effects.reserve(program_.side_outputs.size() + 1);
     for (std::size_t i = 0; i < program_.side_outputs.size(); ++i) {
       effects.push_back(store(VectorOp::store, program_.side_outputs[i], form_.side_output_operand(i)));
     }

@@ -22,6 +22,9 @@ constexpr std::int64_t column_group = 32;
 /// Vectors do not run along an axis this short, such as that of colours or coordinates, if they have another choice.
 constexpr std::int64_t short_axis = 4;
 
+/// A shorter row of floats is added up in order, since adding up its lanes would take longer.
+constexpr std::int64_t shortest_summed_row = 16;
+
 /// A long row of a sum is cut into segments of this many groups, each of which gives one number.
 constexpr std::int64_t groups_per_segment = 16;
 
@@ -106,7 +109,10 @@ Reducer::Traversal::Traversal(ReduceOp reduction, const BoundProgram& program, c
     : dims(given) {
   if (gives_indices(reduction)) return;
   const bool is_float_sum = adds_floats(reduction, program.dtype());
-  if (given.inner == 1 && given.length <= short_axis && given.outer >= reduction_width) {
+  // An input that is broadcast can be copied in any order at little cost, as for the distances between points.
+  const bool is_short = given.length <= short_axis ||
+                        (given.length < shortest_summed_row && std::ranges::all_of(program.inputs, is_read_many_times));
+  if (given.inner == 1 && is_short && given.outer >= reduction_width) {
     // Both ways reduce so short a row in order, so the number of rows may choose between them.
     order = with_last_axes_moved(program.shape, given.length, given.outer);
     dims = {1, given.length, given.outer};
@@ -114,7 +120,7 @@ Reducer::Traversal::Traversal(ReduceOp reduction, const BoundProgram& program, c
     order = with_last_axes_moved(program.shape, given.inner, given.length);
     dims = {given.outer * given.inner, given.length, 1};
   }
-  sums_rows = is_float_sum && dims.inner == 1 && dims.length > short_axis;
+  sums_rows = is_float_sum && dims.inner == 1 && dims.length >= shortest_summed_row;
 }
 
 Reducer::Reducer(ReduceOp reduction, const BoundProgram& program, const ReductionDims& dims,

@@ -178,7 +178,7 @@ void X86Assembler::narrow(const Node& node, int target, const Ymm& low, const Ym
   vinsertf64x4(Xbyak::Zmm(target), Xbyak::Zmm(target), half(scratch()), 1);
 }
 
-void X86Assembler::load_widened(const Ymm& target, const Xbyak::Address& from, DType stored) {
+void X86Assembler::load_widened(const Ymm& target, const Operand& from, DType stored) {
   switch (stored) {
     case DType::u8:
       return vpmovzxbd(target, from);
@@ -193,6 +193,15 @@ void X86Assembler::load_widened(const Ymm& target, const Xbyak::Address& from, D
     default:
       return element_size(stored) == 8 ? vmovupd(target, from) : vmovups(target, from);
   }
+}
+
+// A widening load can carry the mask itself, but in Bochs, which tests this code, it then faults beyond the row.
+void X86Assembler::load_masked(int target, const Xbyak::Address& from, DType stored, const Xbyak::Opmask& mask) {
+  const std::int64_t size = element_size(stored);
+  if (size >= 4) return load_widened(full(target) | mask | T_z, from, stored);
+  const Xmm narrow = size == 2 ? half(scratch()) : Xmm(scratch());
+  size == 2 ? vmovdqu16(narrow | mask | T_z, from) : vmovdqu8(narrow | mask | T_z, from);
+  load_widened(full(target), narrow, stored);
 }
 
 void X86Assembler::store_narrowed(const Xbyak::Address& to, int source, DType stored, bool streams) {

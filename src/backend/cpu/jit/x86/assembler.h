@@ -31,8 +31,10 @@ class X86Assembler : public Xbyak::CodeGenerator {
   /// An operation that only computes. Operands that it does not have may be anything.
   void compute(const Node& node, int target, const Xbyak::Operand& a, const Xbyak::Operand& b, const Xbyak::Operand& c);
 
-  /// Loads elements of `stored` and widens them to lanes. On AVX-512, `target` may carry a mask.
-  void load_widened(const Xbyak::Ymm& target, const Xbyak::Address& from, DType stored);
+  /// Loads elements of `stored` and widens them to lanes.
+  void load_widened(const Xbyak::Ymm& target, const Xbyak::Operand& from, DType stored);
+  /// The same on AVX-512, for the lanes of `mask`. The others become zero.
+  void load_masked(int target, const Xbyak::Address& from, DType stored, const Xbyak::Opmask& mask);
   /// Narrows lanes to `stored` and stores them. On AVX-512, `to` may carry a mask unless the store `streams`.
   void store_narrowed(const Xbyak::Address& to, int source, DType stored, bool streams);
   /// Fills all lanes with one element of `stored`, widened. `staging` has room for a vector.

@@ -326,7 +326,7 @@ class LoopEmitter : X86Assembler {
   void emit_load(const Node& node, int target, bool is_tail) {
     const RegExp from = elements(node);
     if (!is_tail) return load_widened(full(target), ptr[from], node.stored);
-    if (is_avx512()) return load_widened(full(target) | tail_mask_register(node) | T_z, ptr[from], node.stored);
+    if (is_avx512()) return load_masked(target, ptr[from], node.stored, tail_mask_register(node));
     if (element_size(node.stored) >= 4) {
       vmovups(full(scratch()), tail_mask(node));
       return vmaskmovps(full(target), full(scratch()), ptr[from]);
