@@ -1,4 +1,5 @@
 // The vector code of operations on f32 and f64. The functions are recorded from the interpreter's own source.
+#include "backend/cpu/interpreter/block_kernels.h"
 #include "backend/cpu/jit/operations.h"
 #include "backend/cpu/jit/recorder.h"
 #include "backend/op_info.h"
@@ -15,6 +16,12 @@ NodeId function_if_any(Vector<T> a, Vector<T> b) {
     return jit::no_node;
   } else if constexpr (arity(Operation) == 1) {
     return FunctionFor<Operation, T>::apply(a).id;
+  } else if constexpr (requires { FunctionFor<Operation, T>::attempt(a, b); }) {
+    // The function is exact, so its short form and the interpreter's kernel agree wherever both apply.
+    const auto [result, rare] = FunctionFor<Operation, T>::attempt(a, b);
+    const auto kernel =
+        reinterpret_cast<std::uintptr_t>(block_kernel(Operation, sizeof(T) == 4 ? DType::f32 : DType::f64));
+    return builder->add({VectorOp::redo, lane_for<T>, {result.id, rare.id, a.id, b.id}, kernel});
   } else {
     return FunctionFor<Operation, T>::apply(a, b).id;
   }

@@ -1,6 +1,7 @@
 // Unrolls and interleaves vector code, and splits its 64-bit values in two.
 #include "backend/cpu/jit/unroll.h"
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -10,7 +11,7 @@ namespace {
 class Unroller {
  public:
   Unroller(const VectorCode& body, const Unrolling& unrolling)
-      : body_(body), unrolling_(unrolling), copies_(body.size()) {}
+      : body_(body), unrolling_(unrolling), copies_(body.size()), uniform_(body.size()) {}
 
   VectorCode run() && {
     code_.reserve(body_.size() * unrolling_.vectors * 2);
@@ -20,6 +21,11 @@ class Unroller {
     for (int first = 0; first < unrolling_.vectors; first += unrolling_.interleaved) {
       for (std::size_t i = 0; i < body_.size(); ++i) {
         if (is_invariant(body_[i].op)) continue;
+        if (is_uniform(i)) {
+          if (first == 0) copy(i, 0);
+          copies_[i].fill(NodeId{copies_[i][0]});
+          continue;
+        }
         const int parts = is_wide(body_[i].lane) ? 2 : 1;
         for (int part = first * parts; part < (first + unrolling_.interleaved) * parts; ++part) copy(i, part);
       }
@@ -31,6 +37,14 @@ class Unroller {
   NodeId append(const Node& node) {
     code_.push_back(node);
     return static_cast<NodeId>(code_.size() - 1);
+  }
+
+  /// Whether a node is computed from invariants alone, so that one copy serves the whole pass.
+  bool is_uniform(std::size_t index) {
+    const Node& node = body_[index];
+    const auto is_the_same = [&](NodeId id) { return id == no_node || is_invariant(body_[id].op) || uniform_[id]; };
+    return uniform_[index] =
+               node.op != VectorOp::load && !is_effect(node.op) && std::ranges::all_of(node.operands, is_the_same);
   }
 
   void copy(std::size_t index, int part) {
@@ -69,6 +83,7 @@ class Unroller {
   VectorCode code_;
   /// For each node of the body, its copies by their part.
   std::vector<std::array<NodeId, 2 * max_unrolled>> copies_;
+  std::vector<bool> uniform_;
   std::array<std::array<NodeId, 2>, 4> terms_ = {};
 };
 

@@ -28,7 +28,7 @@ constexpr std::int64_t shortest_summed_row = 16;
 /// A long row of a sum is cut into segments of this many groups, each of which gives one number.
 constexpr std::int64_t groups_per_segment = 16;
 
-constexpr std::int64_t partial_sum_bytes = 4096;
+constexpr std::int64_t partial_sum_bytes = 8192;
 
 bool adds_floats(ReduceOp reduction, DType dtype) {
   return (reduction == ReduceOp::sum || reduction == ReduceOp::mean) && kind_of(dtype) == Float;

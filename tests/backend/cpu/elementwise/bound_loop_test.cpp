@@ -36,7 +36,7 @@ TEST(BoundLoop, ShortBroadcastsRepeatWhereverAChunkBegins) {
   }
 }
 
-TEST(BoundLoop, OnlyEqualScalarsShareATemporary) {
+TEST(BoundLoop, EachScalarKeepsItsOwnValue) {
   const auto x = arange(5000).eval();
   for (const std::int64_t offset : {3, 4}) {
     Values expected;
@@ -49,7 +49,7 @@ TEST(BoundLoop, OnlyEqualScalarsShareATemporary) {
   EXPECT_FALSE(std::signbit(zero.to_vector<float>()[1]));
 }
 
-TEST(BoundLoop, ConversionsInRegistersRoundAsThoseInMemory) {
+TEST(BoundLoop, FusedConversionsRoundAsSingleOnesDo) {
   constexpr std::int64_t n = 5000 + 7;
   on_every_target([] {
     for (const DType half : {DType::f16, DType::bf16}) {

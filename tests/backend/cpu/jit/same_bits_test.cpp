@@ -184,7 +184,7 @@ TEST_F(CompiledCode, RandomProgramsOnLargeArrays) {
   });
 }
 
-TEST_F(CompiledCode, RandomProgramsOnArraysThatArePrefetched) {
+TEST_F(CompiledCode, RandomProgramsOnLongRows) {
   check_random(6, 4, [](model::Dice& dice) {
     return random_elementwise(dice, {dice.between(200, 220), dice.between(1000, 1100)}, ProgramStyle::mixed);
   });

@@ -23,18 +23,18 @@ inline double scalar_remainder(double x, double y) {
 
 /// `rest` is x less a whole multiple of a positive `divisor`. With fused multiply-add it is exact, because what a
 /// correctly rounded quotient leaves always is. It may have either sign, and is smaller than the divisor unless
-/// `is_huge`.
-template <class T>
+/// `is_huge`. A second step extends the quotients of f32 from 2^24 to 2^45.
+template <class T, bool InTwoSteps>
 struct LessMultiple {
   HWY_INLINE LessMultiple(Vector<T> x, Vector<T> divisor) {
     // An infinite divisor has a quotient of zero, and their product would be NaN.
     const Vector<T> finite = at_most(divisor, std::numeric_limits<T>::max());
     rest = hn::NegMulAdd(hn::Trunc(divided(x, divisor)), finite, x);
-    if constexpr (std::is_same_v<T, double>) {
+    if constexpr (!InTwoSteps) {
       is_huge = hn::Abs(rest) >= divisor;
     } else {
-      // A second step extends the quotients of f32 from 2^24 to 2^45, unless the divisor is too small to invert. The
-      // product is at least the true quotient, and exceeds it by less than 1.
+      // The divisor may be too small to invert. Otherwise the product is at least the true quotient, and exceeds it by
+      // less than 1.
       const auto is_normal = divisor >= splat(std::numeric_limits<T>::min());
       is_huge = hn::Abs(rest) >= hn::IfThenElseZero(is_normal, divisor * splat(0x1p21F));
       rest = hn::NegMulAdd(hn::Trunc(rest * divided(splat(1 + 0x1p-22F), divisor)), finite, rest);
@@ -51,28 +51,44 @@ HWY_INLINE auto every_lane() {
   return splat(T{0}) < splat(T{1});
 }
 
+/// A result that is right in all lanes but the `rare` ones.
+template <class T>
+struct Attempt {
+  Vector<T> result;
+  hn::Mask<Tag<T>> rare;
+};
+
 /// The operation `%`.
 template <class T>
 struct FloatRemainder {
-  static HWY_INLINE Vector<T> apply(Vector<T> x, Vector<T> y) {
+  template <bool InTwoSteps = false>
+  static HWY_INLINE Attempt<T> attempt(Vector<T> x, Vector<T> y) {
     const Vector<T> zero = splat(T{0});
-    if constexpr (!has_fused_multiply_add) return redo_where<scalar_remainder>(every_lane<T>(), x, x, y);
-    const auto [rest, is_huge] = LessMultiple<T>(x, hn::Abs(y));
+    const auto [rest, is_huge] = LessMultiple<T, InTwoSteps>(x, hn::Abs(y));
     const Vector<T> corrected = rest + hn::IfThenElseZero(times_sign_of(rest, y) < zero, y);
-    const Vector<T> result = hn::IfThenElse(rest == zero, hn::And(x, splat(T{-0.0})), corrected);
-    return redo_where<scalar_remainder>(is_huge, result, x, y);
+    return {hn::IfThenElse(rest == zero, hn::And(x, splat(T{-0.0})), corrected), is_huge};
+  }
+
+  static HWY_INLINE Vector<T> apply(Vector<T> x, Vector<T> y) {
+    if constexpr (!has_fused_multiply_add) return redo_where<scalar_remainder>(every_lane<T>(), x, x, y);
+    const auto [result, rare] = attempt<std::is_same_v<T, float>>(x, y);
+    return redo_where<scalar_remainder>(rare, result, x, y);
   }
 };
 
 template <class T>
 struct Fmod {
+  template <bool InTwoSteps = false>
+  static HWY_INLINE Attempt<T> attempt(Vector<T> x, Vector<T> y) {
+    const auto [rest, is_huge] = LessMultiple<T, InTwoSteps>(hn::Abs(x), hn::Abs(y));
+    return {hn::CopySignToAbs(rest + hn::IfThenElseZero(rest < splat(T{0}), hn::Abs(y)), x), is_huge};
+  }
+
   static HWY_INLINE Vector<T> apply(Vector<T> x, Vector<T> y) {
     constexpr auto exact = static_cast<double (*)(double, double)>(::fmod);
-    const Vector<T> zero = splat(T{0});
     if constexpr (!has_fused_multiply_add) return redo_where<exact>(every_lane<T>(), x, x, y);
-    const auto [rest, is_huge] = LessMultiple<T>(hn::Abs(x), hn::Abs(y));
-    const Vector<T> result = hn::CopySignToAbs(rest + hn::IfThenElseZero(rest < zero, hn::Abs(y)), x);
-    return redo_where<exact>(is_huge, result, x, y);
+    const auto [result, rare] = attempt<std::is_same_v<T, float>>(x, y);
+    return redo_where<exact>(rare, result, x, y);
   }
 };
 
