@@ -110,8 +110,7 @@ TEST_F(Environment, ATraceNamesTheProgramsOfAPipelineAndTimesTheirCompilation) {
   run_with("KILN_TRACE", file, normalize_by_hand);
   std::vector<nlohmann::json> events = events_in(file, true);
   const nlohmann::json pipeline = events.back();
-  EXPECT_EQ(summary(pipeline),
-            "pipeline | f32[64, 64], f32[64, 64] | f32[64, 1, 1], f32[64, 64] | square, mean, sqrt, divide");
+  EXPECT_EQ(summary(pipeline), "pipeline | f32[64, 64], f32[64, 64] | f32[64, 64] | square, mean, sqrt, divide");
   std::string compiled;
   for (const nlohmann::json& event : events) {
     if (event["name"] != "compile") continue;
