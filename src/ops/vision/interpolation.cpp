@@ -2,6 +2,7 @@
 // resizes one axis at a time, so that its work grows with the sum and not the product of the axes' taps.
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <utility>
 
 #include "autodiff/graph.h"
@@ -142,9 +143,9 @@ AnyTensor interpolate_by_kernel(const AnyTensor& x, const PoolVector<AxisResizin
   if (!result.has_value() || !is_tracked(x)) return result;
   return record(std::move(result), {&x}, Keeps::captures, [turns = in_turn(axes)](const Backward& step) {
     AnyTensor gradient = step.gradient;
-    for (auto along = turns.rbegin(); along != turns.rend(); ++along) {
-      gradient = resample_gradient(around_axis(gradient, along->axis), along->taps, along->from)
-                     .reshape(with_size(gradient.shape(), along->axis, along->from));
+    for (const auto& along : std::views::reverse(turns)) {
+      gradient = resample_gradient(around_axis(gradient, along.axis), along.taps, along.from)
+                     .reshape(with_size(gradient.shape(), along.axis, along.from));
     }
     return gradient;
   });

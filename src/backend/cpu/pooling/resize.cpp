@@ -27,11 +27,11 @@ void resize_by_sums(const ResizeJob& job) {
                     [&](std::int64_t begin, std::int64_t end) { kernels.sum_rows(job, begin, end); });
     return;
   }
-  const Scratch<ColumnTap> columns(round_up(across.points, column_group) * across.taps);
+  const Scratch<ColumnTap> columns(round_up(across.points, resized_column_group) * across.taps);
   ColumnTap* column = columns.data();
-  for (std::int64_t first = 0; first < across.points; first += column_group) {
+  for (std::int64_t first = 0; first < across.points; first += resized_column_group) {
     for (std::int64_t tap = 0; tap < across.taps; ++tap) {
-      for (std::int64_t point = first; point < first + column_group; ++point) {
+      for (std::int64_t point = first; point < first + resized_column_group; ++point) {
         const float weight = point < across.points ? across.weight(tap, point) : 0;
         const std::int64_t entry = weight == 0 ? across.entries : across.index(tap, point);
         *column++ = {static_cast<std::int32_t>(entry * job.channels * kernels.lanes), weight};

@@ -116,11 +116,11 @@ void sum_rows(const ResizeJob& job, std::int64_t begin, std::int64_t end) {
 }
 
 /// Rounds and clamps a group of columns to u8, and packs them into the four bytes of each lane.
-HWY_INLINE Floats packed_bytes(const Floats (&sums)[column_group]) {
-  Vector<std::uint32_t> bytes[column_group];
+HWY_INLINE Floats packed_bytes(const Floats (&sums)[resized_column_group]) {
+  Vector<std::uint32_t> bytes[resized_column_group];
   // Adding 2^23 leaves the nearest integer in the lowest byte, and zeros in the next two.
   KILN_UNROLLED
-  for (int i = 0; i < column_group; ++i) {
+  for (int i = 0; i < resized_column_group; ++i) {
     const Floats clamped = hn::Min(hn::Max(sums[i], splat(0.0F)), splat(255.0F));
     bytes[i] = hn::BitCast(Tag<std::uint32_t>(), clamped + splat(0x1p23F));
   }
@@ -133,16 +133,16 @@ template <class T, int Taps>
 HWY_NOINLINE void sum_columns(const ResizedAxis across, const ColumnTap* tap, const float* entries, float* points) {
   // An axis that is copied keeps the sign of a zero.
   const Floats zero = splat(across.is_copied() ? -0.0F : 0.0F);
-  for (std::int64_t point = 0; point < across.points; point += column_group) {
-    Floats sums[column_group] = {zero, zero, zero, zero};
-    for (std::int64_t left = Taps > 0 ? Taps : across.taps; left > 0; --left, tap += column_group) {
+  for (std::int64_t point = 0; point < across.points; point += resized_column_group) {
+    Floats sums[resized_column_group] = {zero, zero, zero, zero};
+    for (std::int64_t left = Taps > 0 ? Taps : across.taps; left > 0; --left, tap += resized_column_group) {
       KILN_UNROLLED
-      for (int i = 0; i < column_group; ++i)
+      for (int i = 0; i < resized_column_group; ++i)
         sums[i] = hn::MulAdd(splat(tap[i].weight), load(entries + tap[i].offset), sums[i]);
     }
     if constexpr (std::is_same_v<T, float>) {
       KILN_UNROLLED
-      for (int i = 0; i < column_group; ++i, points += lanes<float>) store<float>(sums[i], points);
+      for (int i = 0; i < resized_column_group; ++i, points += lanes<float>) store<float>(sums[i], points);
     } else {
       store<float>(packed_bytes(sums), points);
       points += lanes<float>;
@@ -154,13 +154,13 @@ template <class T>
 void sum_lines_of(const ResizeJob& job, const ColumnTap* columns, std::int64_t begin, std::int64_t end) {
   const ResizedAxis& down = job.problem.down;
   const std::int64_t width = job.problem.across.points;
-  const std::int64_t groups = ceil_div(width, column_group);
+  const std::int64_t groups = ceil_div(width, resized_column_group);
   const std::int64_t length = job.row_length();
   const auto sum_channel = job.problem.across.taps == 2 ? sum_columns<T, 2> : sum_columns<T, 0>;
   const Scratch<RowTap<T>> taps(down.taps * lanes<float>);
   const Scratch<float> chunk(row_chunk * lanes<float>);
   const Scratch<float> entries((length + job.channels) * lanes<float>);
-  const Scratch<float> points(groups * column_group * lanes<float>);
+  const Scratch<float> points(groups * resized_column_group * lanes<float>);
   std::fill_n(&entries[length * lanes<float>], job.channels * lanes<float>, 0.0F);
   LineTaps<T> lines(job, begin);
   for (std::int64_t line = begin, count = 0; line < end; line += count) {

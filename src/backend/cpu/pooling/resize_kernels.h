@@ -42,8 +42,8 @@ struct ColumnTap {
   float weight;
 };
 
-/// This many columns of the result are summed at once. Their taps are stored as [groups, taps, column_group].
-inline constexpr std::int64_t column_group = 4;
+/// This many columns of the result are summed at once. Their taps are stored as [groups, taps, resized_column_group].
+inline constexpr std::int64_t resized_column_group = 4;
 
 inline constexpr std::int64_t shuffle_bytes = 16;
 
