@@ -4,6 +4,7 @@
 
 #include <sys/socket.h>
 
+#include <cerrno>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
@@ -25,6 +26,7 @@ template <class Byte>
 void transfer(auto call, int descriptor, Byte* bytes, std::size_t size) {
   while (size > 0) {
     const ssize_t done = call(descriptor, bytes, size, MSG_NOSIGNAL);
+    if (done < 0 && errno == EINTR) continue;
     if (done <= 0) throw Hangup();
     bytes += done;
     size -= done;

@@ -106,7 +106,12 @@ Reply Worker::ask(const Request& request) const try {
   if (!reply.error.empty()) throw std::runtime_error(reply.error);
   return reply;
 } catch (const std::exception& error) {
-  throw std::runtime_error(name_ + ": " + error.what());
+  siginfo_t end = {};
+  waitid(P_PID, process_, &end, WEXITED | WNOHANG | WNOWAIT);
+  const std::string cause =
+      end.si_pid == 0 ? ""
+                      : (end.si_code == CLD_EXITED ? " with status " : " by signal ") + std::to_string(end.si_status);
+  throw std::runtime_error(name_ + ": " + error.what() + cause);
 }
 
 }  // namespace bench

@@ -220,13 +220,14 @@ void Reducer::sum_rows(const Part& part) const {
   const std::int64_t rows_at_once =
       segments > 1 ? 1 : quotient_of(partial_sum_bytes, group_bytes * quotient_of(segment + group - 1, group));
   in_two_levels(kernels_, {part.count, segments, 1}, size, part.out, [&](std::byte* out) {
-    // The same segment of all rows comes first, since those rows may be the channels of one array.
+    // Rows that are the channels of one array take turns, so that each segment is read from memory once.
+    const std::int64_t channels = given_dims_.inner;
     parallel_ranges(
         part.count * segments, ceil_div(reduction_grain, segment), [&](std::int64_t unit, std::int64_t end) {
           Runner runner(loop_, part.buffers);
           for (; unit < end; unit += rows_at_once) {
-            const std::int64_t index = segments == 1 ? 0 : unit / part.count;
-            const std::int64_t row = unit - index * part.count;
+            const std::int64_t index = segments == 1 ? 0 : unit / channels % segments;
+            const std::int64_t row = segments == 1 ? unit : unit / (channels * segments) * channels + unit % channels;
             sum_segment(runner, (part.begin + row) * length + index * segment, std::min(rows_at_once, end - unit),
                         std::min(segment, length - index * segment), out + (row * segments + index) * size);
           }

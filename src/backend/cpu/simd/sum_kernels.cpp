@@ -25,16 +25,12 @@ constexpr int sum_vectors = sum_lanes / lanes<T>;
 
 template <class T>
 void partial_sums(const void* in, std::int64_t groups, std::int64_t length, void* out) {
-  // The hardware's prefetcher stops at every page. Where the values are in a temporary, asking costs next to nothing.
-  constexpr std::int64_t ahead = 2048 / sizeof(T);
   for (std::int64_t group = 0; group < groups; ++group) {
     const T* values = static_cast<const T*>(in) + group * length;
     Vector<T> sums[sum_vectors<T>];
     for (Vector<T>& sum : sums) sum = splat(T{0});
     std::int64_t i = 0;
     for (; i + 4 * sum_lanes <= length; i += 4 * sum_lanes) {
-      KILN_UNROLLED
-      for (std::int64_t j = 0; j < 4 * sum_lanes; j += cache_line / sizeof(T)) prefetch(values, i + j + ahead);
       KILN_UNROLLED
       for (int k = 0; k < sum_vectors<T>; ++k) {
         const T* first = values + i + k * lanes<T>;
