@@ -24,7 +24,7 @@ class Reducer {
   ~Reducer();
 
   /// Writes the results from `begin` to `end` to `out`, which is the address of the first of them. Both are multiples
-  /// of `granularity()`.
+  /// of `granularity()`, and of the inner size unless the axis is short.
   void run(std::int64_t begin, std::int64_t end, std::byte* out, BufferAddresses buffers = {}) const;
 
   std::int64_t granularity() const;
