@@ -27,7 +27,7 @@ answer_help() {
 }
 
 libraries=(
-  libhwy-dev libxbyak-dev libfmt-dev libzip-dev libutf8proc-dev zlib1g-dev nlohmann-json3-dev libcli11-dev libgtest-dev libgmock-dev
+  libhwy-dev libfmt-dev libzip-dev libutf8proc-dev zlib1g-dev nlohmann-json3-dev libcli11-dev libgtest-dev libgmock-dev
   libdlpack-dev libicu-dev libjpeg-dev libpng-dev libexif-dev
 )
 # PoCL runs the GPU back end's kernels on the CPU.
@@ -37,6 +37,7 @@ test_packages=(pocl-opencl-icd libopenmpi-dev openmpi-bin gdb) sanitizer_package
 # Installs whichever are missing of the Debian packages that the build needs and of those given.
 install_packages() {
   local packages=(g++ cmake ninja-build pkg-config "${libraries[@]}" opencl-c-headers libclblast-dev "$@")
+  [[ $(uname -m) != x86_64 ]] || packages+=(libxbyak-dev)
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
     note "This system has no apt-get. If a step fails, install its equivalents of these Debian packages:"
     note "  ${packages[*]}"
