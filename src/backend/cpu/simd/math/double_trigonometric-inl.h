@@ -44,9 +44,10 @@ struct DoubleAngle {
   Words turns;
   /// A huge angle, or one very near a multiple of pi / 2, needs more digits of pi.
   hn::Mask<Tag<double>> is_hard;
-  /// The low parts are up to a tenth of the high ones.
-  Extended sine;
-  Extended cosine;
+  /// The low parts are up to a tenth of the high ones. Without initial values, GCC would compile a constructor
+  /// that lacks the target.
+  Extended sine = {splat(0.0), splat(0.0)};
+  Extended cosine = sine;
 };
 
 HWY_INLINE auto has_odd_turns(Words turns) {
