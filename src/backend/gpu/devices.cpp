@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "backend/gpu/driver_use.h"
+#include "core/counters.h"
 #include "core/fail.h"
+#include "platform/process.h"
 
 namespace kiln::detail::gpu {
 namespace {
@@ -46,6 +48,18 @@ void wait_for_devices() noexcept try {
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
 }
 
+/// When a child exits, CLBlast releases its programs there. That never ends if a thread of the driver had one locked at
+/// the fork, as it has while it compiles.
+void wait_for_opencl_devices() noexcept {
+  // A thread that has launched nothing may be the driver's own, which must not wait for itself.
+  if (counters().kernels == 0 || is_forked_child()) return;
+  const std::unique_lock lock(open_devices().mutex, std::try_to_lock);
+  if (!lock.owns_lock()) return;
+  for (const auto& [device, backend] : open_devices().backends) {
+    if (device.type() == DeviceType::opencl) backend->wait();
+  }
+}
+
 }  // namespace
 
 std::vector<Device> present_devices() {
@@ -80,6 +94,7 @@ GpuBackend& backend_of(Device device) {
   auto* backend = new GpuBackend(kind.open(device.index()), device);
   open.backends.emplace_back(device, backend);
   static_cast<void>(std::atexit(wait_for_devices));
+  if (device.type() == DeviceType::opencl) call_before_fork(wait_for_opencl_devices);
   return *backend;
 }
 
