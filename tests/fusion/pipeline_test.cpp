@@ -174,6 +174,19 @@ TEST_F(Pipelines, SumsThatOverflowOnTheWayOrAreNotFinite) {
   });
 }
 
+TEST_F(Pipelines, FusionDoesNotChooseBetweenTheZerosOfAnExtreme) {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const std::int64_t length : {5, 8, 13}) {
+      const auto zeros_of_either_sign = (floats(uniform(40 * length, 1), {40, 1, length}, dtype) * 0).eval();
+      const auto signs = sign(floats(uniform(40 * length, 2), {40, length}, dtype)).eval();
+      const auto stored = (zeros_of_either_sign * signs).eval();
+      // The reciprocal of a zero shows its sign.
+      assert_tensor(1 / max(zeros_of_either_sign * signs, 2)).equals(1 / max(stored, 2));
+      assert_tensor(1 / min(zeros_of_either_sign * signs, 2)).equals(1 / min(stored, 2));
+    }
+  }
+}
+
 TEST_F(Pipelines, ASumOfNegativeZerosIsPositiveWhateverTheShape) {
   if (!on_cpu()) GTEST_SKIP() << "this is about the CPU's orders of summation";
   for (const std::int64_t rows : {5, 67}) {

@@ -109,11 +109,12 @@ Reducer::Traversal::Traversal(ReduceOp reduction, const BoundProgram& program, c
     : dims(given) {
   if (gives_indices(reduction)) return;
   const bool is_float_sum = adds_floats(reduction, program.dtype());
-  // An input that is broadcast can be copied in any order at little cost, as for the distances between points.
-  const bool is_short = given.length <= short_axis ||
-                        (given.length < shortest_summed_row && std::ranges::all_of(program.inputs, is_read_many_times));
+  // An input that is broadcast can be copied in any order at little cost, as for the distances between points. Fusion
+  // decides what the inputs are, so this is not for max and min of floats, whose order chooses between 0 and -0.
+  const bool has_one_order = given.length < shortest_summed_row && (is_float_sum || kind_of(program.dtype()) != Float);
+  const bool is_short =
+      given.length <= short_axis || (has_one_order && std::ranges::all_of(program.inputs, is_read_many_times));
   if (given.inner == 1 && is_short && given.outer >= reduction_width) {
-    // Both ways reduce so short a row in order, so the number of rows may choose between them.
     order = with_last_axes_moved(program.shape, given.length, given.outer);
     dims = {1, given.length, given.outer};
   } else if (is_float_sum && given.inner > 1 && given.inner <= short_axis && given.length > column_group) {
