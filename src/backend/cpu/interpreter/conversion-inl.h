@@ -15,13 +15,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-// Each format converts between one vector of `Wide` and elements of `Stored` in memory.
+// Each format converts between one vector of floats and elements of `Stored` in memory.
 
 /// Targets without F16C convert lane by lane, because Highway 1.0's emulation neither rounds nor handles infinities and
 /// NaN.
 struct F16Format {
   using Stored = std::uint16_t;
-  using Wide = float;
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
   using Halves = hn::Rebind<hwy::float16_t, Tag<float>>;
@@ -49,7 +48,6 @@ struct F16Format {
 
 struct BF16Format {
   using Stored = std::uint16_t;
-  using Wide = float;
   using Halves = hn::Rebind<Stored, Tag<float>>;
 
   static HWY_INLINE Vector<float> widen(const Stored* from) {
@@ -68,7 +66,7 @@ struct BF16Format {
 /// Widens `count` elements, which are fewer than a vector has. The other lanes are zero.
 template <class Format>
 HWY_INLINE auto widen_first(const typename Format::Stored* from, std::int64_t count) {
-  typename Format::Stored padded[lanes<typename Format::Wide>] = {};
+  typename Format::Stored padded[lanes<float>] = {};
   std::memcpy(padded, from, static_cast<std::size_t>(count) * sizeof(*from));
   return Format::widen(padded);
 }

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/elementwise/runner.h"
@@ -219,7 +218,7 @@ void Reducer::sum_rows(const Part& part) const {
   };
 
   const std::int64_t rows_at_once =
-      segments > 1 ? 1 : quotient_of(partial_sum_bytes, group_bytes * quotient_of(segment + group - 1, group));
+      segments > 1 ? 1 : quotient_of(partial_sum_bytes, group_bytes * ceil_div(segment, group));
   in_two_levels(kernels_, {part.count, segments, 1}, size, part.out, [&](std::byte* out) {
     // Rows that are the channels of one array take turns, so that each segment is read from memory once.
     const std::int64_t channels = given_dims_.inner;
