@@ -7,6 +7,7 @@
 #include "kiln/any_tensor.h"
 #include "kiln/arithmetic.h"
 #include "kiln/attention.h"
+#include "kiln/autocast.h"
 #include "kiln/autodiff.h"
 #include "kiln/buffer.h"
 #include "kiln/check_gradients.h"

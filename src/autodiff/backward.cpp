@@ -67,6 +67,7 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
     };
     const auto defer_to = [&](Node& stand_in) { deliver(stand_in, next.gradient); };
     if (record->takes == Takes::rounded) next.gradient = arithmetic.in_dtype(next.gradient, node->dtype());
+    const ContextScope precision(current_context.precision, record->precision);
     record->differentiate({next.gradient, result, inputs, give, give_part, defer_to});
   }
   for (auto& [order, entry] : leaves.entries) merge_parts(entry, arithmetic);

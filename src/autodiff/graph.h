@@ -62,6 +62,8 @@ class Record : public RefCounted {
   /// The saved result is untracked, or it would keep its own node alive.
   AnyTensor result;
   Takes takes = Takes::rounded;
+  /// The rule runs in the precision that the operation was called in.
+  Precision precision = current_context.precision;
 };
 
 /// What an operation needs kept for its rule.

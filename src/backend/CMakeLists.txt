@@ -46,6 +46,8 @@ target_sources(kiln PRIVATE
   cpu/matmul/integer_kernels.cpp
   cpu/matmul/matmul.cpp
   cpu/matmul/operand.cpp
+  cpu/matmul/packed_weight.cpp
+  cpu/matmul/pair_kernels.cpp
   cpu/matmul/tiny.cpp
   cpu/matmul/tiny_kernels.cpp
   cpu/normalization/norm_columns.cpp
@@ -73,6 +75,7 @@ target_sources(kiln PRIVATE
   cpu/reduction/reduce_kernels.cpp
   cpu/reduction/reducer.cpp
   cpu/reduction/scan.cpp
+  cpu/simd/bf16_dot_kernels.cpp
   cpu/simd/sum_kernels.cpp
   cpu/simd/targets.cpp
   cpu/softmax/softmax.cpp

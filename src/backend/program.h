@@ -16,6 +16,7 @@
 
 namespace kiln::detail {
 
+class Packings;
 struct QuantizationParameters;
 
 /// Elements in a device's memory.
@@ -25,6 +26,8 @@ struct Array {
   DType dtype = DType::f32;
   /// Set if the dtype is qfloat. No program writes such an array, and only a GPU's own programs read one.
   const QuantizationParameters* quantization = nullptr;
+  /// Set for an operand of a product if its memory cannot change unnoticed, so that a packed form of it may be kept.
+  Packings* packings = nullptr;
 };
 
 /// The index of an instruction in its program, which also names the value that the instruction computes.

@@ -84,11 +84,12 @@ class TracedBackend final : public Backend {
     inner_.run_pipeline(problem);
   }
 
-  void matmul(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) override {
+  void matmul(const Array& a, const Array& b, Precision precision, const BoundProgram* epilogue,
+              std::byte* out) override {
     Shape shape = a.layout.shape;
     shape.back() = b.layout.shape.back();
     const TraceEvent event(describe_product("matmul", a, b, shape, epilogue, out));
-    inner_.matmul(a, b, epilogue, out);
+    inner_.matmul(a, b, precision, epilogue, out);
   }
 
   void decode(const Array& x, DType dtype, std::byte* out) override {

@@ -8,6 +8,7 @@ target_sources(kiln PRIVATE
   memory/block_cache.cpp
   memory/memory.cpp
   memory/memory_error.cpp
+  memory/packing_cache.cpp
   quantization/grouping.cpp
   quantization/scheme.cpp
   shape/axes.cpp

@@ -4,6 +4,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "core/precision.h"
+
 namespace kiln::detail {
 
 class Observer;
@@ -15,6 +17,8 @@ struct Context {
   bool records_gradients = true;
   /// Whether a product with quantized weights may round its other operand to int8. `FloatActivations` turns it off.
   bool rounds_activations = true;
+  /// What matrix products, convolutions and attention may round their operands to. `Autocast` sets it.
+  Precision precision = Precision::full;
   /// Whether operations run their reference implementations even where the device has a kernel.
   bool reference_only = false;
   /// It is told what operations read and draw while a checkpoint's function runs, and is null otherwise. The engine
@@ -37,6 +41,11 @@ class ContextScope {
  private:
   Setting& setting_;
   Setting previous_;
+};
+
+/// An operation that is not a product for its caller, but is computed as one, makes this scope around it.
+struct FullPrecision : ContextScope<Precision> {
+  FullPrecision() : ContextScope(current_context.precision, Precision::full) {}
 };
 
 /// Tests use this scope to compare kernels with their references.

@@ -187,9 +187,12 @@ Pin pin_for_writing(const AnyTensor& x) {
   return {view.storage, [&](const Ref<Block>& block) { return copy_of_block(block, view.dtype); }};
 }
 
-bool owns_its_memory(const AnyTensor& x) {
+bool may_overwrite(const AnyTensor& x) {
   const View& view = view_of(x);
-  return view.dtype != DType::qfloat && view.is_whole() && !view.storage->pinned() && view.storage->is_sole_holder();
+  if (view.dtype == DType::qfloat || !view.is_whole() || view.storage->pinned()) return false;
+  if (!view.storage->is_sole_holder()) return false;
+  view.block().packings().drop();
+  return true;
 }
 
 void write(const AnyTensor& x, const Operand& value) {

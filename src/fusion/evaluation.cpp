@@ -11,13 +11,19 @@
 namespace kiln::detail {
 namespace {
 
+Array factor_of(const Expression& product, std::size_t index) {
+  Array factor = product.arguments[index].array();
+  if (product.is_stable[index]) factor.packings = &product.arguments[index].block->packings();
+  return factor;
+}
+
 void multiply(const Expression& product, const BoundProgram* epilogue, std::byte* out) {
-  const Array a = product.arguments[0].array();
-  const Array b = product.arguments[1].array();
+  const Array a = factor_of(product, 0);
+  const Array b = factor_of(product, 1);
   if (product.kernel) {
     product.kernel->run(launch_on(product.device), a, b, epilogue, {out, row_major(product.shape), product.dtype});
   } else {
-    launch_on(product.device).matmul(a, b, epilogue, out);
+    launch_on(product.device).matmul(a, b, product.precision, epilogue, out);
   }
 }
 

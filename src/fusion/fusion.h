@@ -77,8 +77,9 @@ void write(const AnyTensor& x, const Operand& value);
 /// Gives the storage of `x` a block that nothing else holds, so that it can be written in place.
 Pin pin_for_writing(const AnyTensor& x);
 
-/// Whether `x` is whole, and nothing but its storage can reach its memory.
-bool owns_its_memory(const AnyTensor& x);
+/// Whether `x` is whole, and nothing but its storage can reach its memory. If so, the caller may write that
+/// memory without a `Pin`, and whatever was packed from it is dropped.
+bool may_overwrite(const AnyTensor& x);
 
 /// Converts `source` and writes it to `out`, which is on the same device and does not overlap it.
 void store(const AnyTensor& source, const Array& out);

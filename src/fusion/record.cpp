@@ -142,11 +142,13 @@ AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const Any
   Ref<Expression> expression = new_expression({Op::cast, dtype, dtype, shape, a.device()});
   expression->is_product = true;
   expression->kernel = std::move(kernel);
+  expression->precision = current_context.precision;
   bool may_defer = true;
   for (const View* view : {&view_of(a), &view_of(b)}) {
     Contents contents = contents_of(*view);
     contents.block->data();
     may_defer = may_defer && contents.may_keep;
+    expression->is_stable[expression->argument_count] = contents.may_keep;
     expression->arguments[expression->argument_count++] = Argument::of(*view, std::move(contents.block), view->layout);
   }
   return defer_or_run(std::move(expression), may_defer);

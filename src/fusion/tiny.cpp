@@ -147,7 +147,7 @@ bool store_directly(const AnyTensor& source, const Array& out) {
 bool update_directly(Op op, const AnyTensor& x, const Operand& value) {
   const View& view = view_of(x);
   if (view.count == 0 || !is_tiny(view.count, view.storage->device())) return false;
-  if (current_context.observer != nullptr || !owns_its_memory(x)) return false;
+  if (current_context.observer != nullptr || !may_overwrite(x)) return false;
   if (value.tensor != nullptr && view_of(*value.tensor).storage.get() == view.storage.get()) return false;
   DirectCall<2> call(op, arithmetic_dtype(view.dtype));
   if (!call.set(0, x) || !call.set(1, value)) return false;
@@ -178,7 +178,9 @@ bool update_directly(Op op, const AnyTensor& x, const Operand& value) {
   note_read(b);
   std::byte* out = nullptr;
   AnyTensor result = new_tiny_tensor(shape, count, dtype, out);
-  launch_on(Device::cpu()).matmul(as_matrix(left, left_block, 0), as_matrix(right, right_block, 1), nullptr, out);
+  launch_on(Device::cpu())
+      .matmul(as_matrix(left, left_block, 0), as_matrix(right, right_block, 1), current_context.precision, nullptr,
+              out);
   return result;
 }
 

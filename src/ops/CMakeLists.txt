@@ -30,6 +30,7 @@ target_sources(kiln PRIVATE
   indexing/sorting.cpp
   indexing/triangles.cpp
   indexing/tuple_indexing.cpp
+  matmul/autocast.cpp
   matmul/matmul.cpp
   matmul/vector_products.cpp
   nn/attention.cpp

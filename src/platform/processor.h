@@ -18,8 +18,14 @@ int usable_cpu_count();
 /// The size of one core's L2 cache. It is not positive if the system does not say.
 std::int64_t level2_cache_bytes();
 
-/// The instructions for dot products of bytes, which Highway 1.0 does not detect.
-enum class CpuFeature : std::uint8_t { avx_vnni, avx512_vnni, arm_dot_product };
+/// The instructions for dot products, which Highway 1.0 does not detect.
+enum class CpuFeature : std::uint8_t {
+  avx_vnni,
+  avx512_vnni,
+  arm_dot_product,
+  /// Arm's `bfdot`, or AMD's `vdpbf16ps`. Intel's gives only half as many products in a cycle as its f32 FMA does.
+  fast_bf16_dot,
+};
 
 bool has_cpu_feature(CpuFeature feature);
 

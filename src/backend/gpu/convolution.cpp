@@ -61,7 +61,7 @@ constexpr std::string_view repair_kernel = R"(
 
 /// Multiplies [images, groups] pairs of matrices. A term with a factor of zero is zero, whatever the other factor.
 void multiply(GpuBackend& backend, const Array& a, const Array& b, std::byte* out) {
-  backend.matmul(a, b, nullptr, out);
+  backend.matmul(a, b, Precision::full, nullptr, out);
   const Shape& shape = a.layout.shape;
   const std::int64_t count = shape[0] * shape[1] * shape[2] * b.layout.shape[3];
   Launch launch(backend);

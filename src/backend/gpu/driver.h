@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "core/precision.h"
 #include "kiln/dtype.h"
 
 namespace kiln::detail::gpu {
@@ -28,6 +29,7 @@ struct Gemm {
   };
 
   DType dtype;
+  Precision precision;
   std::int64_t batch;
   std::int64_t rows;
   std::int64_t columns;

@@ -37,7 +37,8 @@ class GpuBackend final : public Backend {
 
   void run(const BoundProgram& program, const Array& out) override;
   void reduce(ReduceOp reduction, const BoundProgram& program, const ReductionDims& dims, std::byte* out) override;
-  void matmul(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) override;
+  void matmul(const Array& a, const Array& b, Precision precision, const BoundProgram* epilogue,
+              std::byte* out) override;
   void decode(const Array& x, DType dtype, std::byte* out) override;
   void scan(ReduceOp reduction, DType dtype, const std::byte* values, const std::byte* factors,
             const ReductionDims& dims, std::byte* out) override;

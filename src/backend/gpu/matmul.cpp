@@ -158,8 +158,10 @@ void multiply_by_library(Driver& driver, Gemm gemm) {
 
 }  // namespace
 
-void GpuBackend::matmul(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) {
+void GpuBackend::matmul(const Array& a, const Array& b, Precision precision, const BoundProgram* epilogue,
+                        std::byte* out) {
   Gemm gemm = {.dtype = arithmetic_dtype(a.dtype),
+               .precision = precision,
                .batch = batch_of(a).count(),
                .rows = a.layout.shape[-2],
                .columns = b.layout.shape.back(),

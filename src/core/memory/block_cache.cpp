@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "core/counters.h"
+#include "core/memory/packing_cache.h"
 #include "core/memory/poison.h"
 #include "kiln/detail/pool.h"
 #include "platform/fork.h"
@@ -133,6 +134,10 @@ class BlockCache {
 
 void* allocate_large(std::size_t bytes) {
   void* memory = bytes <= largest_request ? BlockCache::instance().take(rounded_up(bytes)) : nullptr;
+  if (memory == nullptr && bytes <= largest_request && packed_bytes() > 0) {
+    empty_packing_cache();
+    return allocate_large(bytes);
+  }
   if (memory == nullptr) throw_no_memory(bytes);
   poison(memory, rounded_up(bytes));
   unpoison(memory, bytes);
@@ -148,10 +153,16 @@ std::size_t cached_bytes() { return BlockCache::instance().cached(); }
 
 std::size_t cache_limit() { return BlockCache::instance().limit(); }
 
-void set_cache_limit(std::size_t bytes) { BlockCache::instance().set_limit(bytes); }
+void set_cache_limit(std::size_t bytes) {
+  BlockCache::instance().set_limit(bytes);
+  trim_packing_cache(packing_limit());
+}
+
+std::size_t packing_limit() { return cache_limit() / 4; }
 
 void empty_cache() {
   BlockCache::instance().empty();
+  empty_packing_cache();
   trim_heap();  // The smaller blocks came from the heap, which would keep them too.
 }
 

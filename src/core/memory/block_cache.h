@@ -14,6 +14,10 @@ std::size_t cached_bytes();
 
 std::size_t cache_limit();
 void set_cache_limit(std::size_t bytes);
+/// Also empties the cache of packed weights.
 void empty_cache();
+
+/// The most that the cache of packed weights may keep.
+std::size_t packing_limit();
 
 }  // namespace kiln::detail

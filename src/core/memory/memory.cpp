@@ -7,6 +7,7 @@
 #include "core/fail.h"
 #include "core/memory/block_cache.h"
 #include "core/memory/free_lists.h"
+#include "core/memory/packing_cache.h"
 
 namespace kiln {
 namespace detail {
@@ -38,7 +39,8 @@ MemoryStats host_memory_stats() {
   return {.live_bytes = live,
           .peak_bytes = std::max(live, peak_host_bytes.load()),
           .cached_bytes = static_cast<std::int64_t>(cached_bytes()),
-          .system_allocations = all_system_allocations()};
+          .system_allocations = all_system_allocations(),
+          .packed_bytes = static_cast<std::int64_t>(packed_bytes())};
 }
 
 void reset_host_peak() { peak_host_bytes = live_bytes(); }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/memory/memory.h"
+#include "core/memory/packing_cache.h"
 #include "core/memory/ref.h"
 #include "kiln/device.h"
 #include "platform/flag_lock.h"
@@ -88,6 +89,8 @@ class Block final : public RefCounted {
     if (is_watched_.load(std::memory_order_acquire) || !unique()) leave_storage_slow();
   }
 
+  Packings& packings() { return packings_; }
+
   /// Whether the last holder of this ready block may take its memory for something else.
   bool owns_memory() const { return memory_.owned(); }
   Memory take_memory() { return std::move(memory_); }
@@ -107,6 +110,7 @@ class Block final : public RefCounted {
   /// The `process_generation` in which the block was claimed.
   std::uint8_t claimed_in_ = 0;
   std::atomic<bool> is_watched_{false};
+  Packings packings_;
   std::atomic<int> storages_{0};
   Device device_;
   std::atomic<int> uses_{0};

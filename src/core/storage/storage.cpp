@@ -28,6 +28,7 @@ bool Storage::try_store(std::int64_t offset, std::int64_t size, const Bits& elem
   if (device_.type() != DeviceType::cpu) return false;
   const SpinLock lock(lock_);
   if (!block_->ready() || !can_write_in_place()) return false;
+  block_->packings().drop();
   copy_element(element.bytes, size, block_->ready_data() + offset);
   return true;
 }
@@ -44,6 +45,7 @@ bool Storage::is_sole_holder() {
 
 bool Storage::try_pin() {
   if (!can_write_in_place()) return false;
+  block_->packings().drop();
   pins_.fetch_add(1, std::memory_order_relaxed);
   return true;
 }

@@ -159,7 +159,7 @@ Destination destination_for(const AnyTensor& x, const AnyTensor* indices, const 
   for (const AnyTensor* operand : {indices, values.tensor}) {
     if (operand != nullptr && !view_of(x).storage->is_sole_holder()) operand->eval();  // it may be the other holder
   }
-  return fusion::owns_its_memory(x) ? Destination::in_place : Destination::new_memory;
+  return fusion::may_overwrite(x) ? Destination::in_place : Destination::new_memory;
 }
 
 std::optional<Op> combining_op(const char* operation, ScatterMode mode) {

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "autodiff/graph.h"
+#include "core/context.h"
 #include "kiln/products.h"
 #include "ops/checks.h"
 #include "ops/elementwise/non_finite.h"
@@ -137,6 +138,7 @@ AnyTensor observation_weights(const char* name, const AnyTensor& weights, const 
 /// The covariance matrix of [variables, observations], in the dtype of arithmetic or in f64.
 AnyTensor covariance_matrix(const AnyTensor& x, const AnyTensor& frequency, const AnyTensor& importance,
                             double correction) {
+  const FullPrecision exact;
   const DType dtype = arithmetic_dtype(x.dtype());
   if (!frequency.has_value() && !importance.has_value()) {
     const AnyTensor deviations = in_dtype(deviations_from_mean(x, {1}), dtype);

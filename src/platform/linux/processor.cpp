@@ -41,14 +41,18 @@ std::int64_t level2_cache_bytes() {
 bool has_cpu_feature([[maybe_unused]] CpuFeature feature) {
 #if defined(__x86_64__) || defined(__i386__)
   if (feature == CpuFeature::arm_dot_product) return false;
-  const bool is_avx512 = feature == CpuFeature::avx512_vnni;
   unsigned a = 0;
   unsigned b = 0;
   unsigned c = 0;
   unsigned d = 0;
-  __get_cpuid_count(7, is_avx512 ? 0 : 1, &a, &b, &c, &d);
-  return (is_avx512 ? c & bit_AVX512VNNI : a & bit_AVXVNNI) != 0;
+  __get_cpuid_count(7, feature == CpuFeature::avx512_vnni ? 0 : 1, &a, &b, &c, &d);
+  if (feature == CpuFeature::avx512_vnni) return (c & bit_AVX512VNNI) != 0;
+  if (feature == CpuFeature::avx_vnni) return (a & bit_AVXVNNI) != 0;
+  const bool has_bf16 = (a & bit_AVX512BF16) != 0;
+  __get_cpuid(0, &a, &b, &c, &d);
+  return has_bf16 && b == signature_AMD_ebx;
 #elif defined(__aarch64__)
+  if (feature == CpuFeature::fast_bf16_dot) return (::getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
   return feature == CpuFeature::arm_dot_product && (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #else
   return false;

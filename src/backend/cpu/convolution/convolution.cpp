@@ -46,7 +46,7 @@ void multiply_planes(const Convolution& convolution, const std::byte* weight, bo
   const Layout rows = row_major({batch, groups, matrices.shape.back(), geometry.inputs()});
   backend_for(Device::cpu())
       .matmul({const_cast<std::byte*>(weight), matrices, dtype}, {const_cast<std::byte*>(planes), rows, dtype},
-              epilogue, out);
+              Precision::full, epilogue, out);
 }
 
 /// A phase is the inputs along one axis whose indices leave the same remainder when divided by the stride. The same

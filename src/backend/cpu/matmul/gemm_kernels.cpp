@@ -7,6 +7,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/matmul/gemm_kernels.cpp"
 #include <hwy/foreach_target.h>
 
+#include "backend/cpu/simd/bf16_dot-inl.h"
 #include "backend/cpu/simd/loops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -52,7 +53,7 @@ HWY_INLINE void write_tile(Vector<T> (&sums)[Rows][Vectors], T* c, std::int64_t 
   }
 }
 
-template <class T, int Rows, int Vectors, bool Streams>
+template <class T, class Product, int Rows, int Vectors, bool Streams>
 HWY_INLINE void add_to_tile(Vector<T> (&sums)[Rows][Vectors], const T* a, std::int64_t a_row_stride, const T* b) {
   Vector<T> b_row[Vectors];
   KILN_UNROLLED
@@ -64,13 +65,13 @@ HWY_INLINE void add_to_tile(Vector<T> (&sums)[Rows][Vectors], const T* a, std::i
   for (int r = 0; r < Rows; ++r) {
     const Vector<T> a_element = splat(a[r * a_row_stride]);
     KILN_UNROLLED
-    for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(a_element, b_row[v], sums[r][v]);
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = Product::add(sums[r][v], a_element, b_row[v]);
   }
 }
 
 /// Computes `count` tiles of `Rows` rows each, starting at `row`, from the panel of B at `column`. The last vector of
 /// the panel has `last_lanes` columns. If `Streams`, the operands must be as `multiply_strip` requires.
-template <class T, int Rows, int Vectors, bool Streams>
+template <class T, class Product, int Rows, int Vectors, bool Streams>
 HWY_NOINLINE void micro_kernel(const GemmArgs<T>& args, const T* panel, std::int64_t column, std::int64_t last_lanes,
                                std::int64_t row, std::int64_t count) {
   const std::int64_t a_row_stride = args.a_row_stride;
@@ -100,12 +101,12 @@ HWY_NOINLINE void micro_kernel(const GemmArgs<T>& args, const T* panel, std::int
         args.prefetcher->advance();
 #pragma GCC unroll 4
         for (std::int64_t i = 0; i < period; ++i, a += a_depth_stride, b += b_depth_stride) {
-          add_to_tile<T, Rows, Vectors, Streams>(sums, a, a_row_stride, b);
+          add_to_tile<T, Product, Rows, Vectors, Streams>(sums, a, a_row_stride, b);
         }
       }
     }
     for (; k > 0; --k, a += a_depth_stride, b += b_depth_stride) {
-      add_to_tile<T, Rows, Vectors, Streams>(sums, a, a_row_stride, b);
+      add_to_tile<T, Product, Rows, Vectors, Streams>(sums, a, a_row_stride, b);
     }
 
     const T* c_scales = Streams || args.c_scales == nullptr ? nullptr : args.c_scales + column;
@@ -119,18 +120,18 @@ HWY_NOINLINE void micro_kernel(const GemmArgs<T>& args, const T* panel, std::int
 }
 
 /// Selects the micro-kernel for a tile of `rows` rows and `vectors` vectors.
-template <class T, bool Streams, int Rows = tile_rows, int Vectors = panel_vectors>
+template <class T, class Product, bool Streams, int Rows = tile_rows, int Vectors = panel_vectors>
 HWY_INLINE auto micro_kernel_for(std::int64_t rows, std::int64_t vectors) {
   if constexpr (Rows > 1) {
-    if (rows < Rows) return micro_kernel_for<T, false, Rows - 1, Vectors>(rows, vectors);
+    if (rows < Rows) return micro_kernel_for<T, Product, false, Rows - 1, Vectors>(rows, vectors);
   }
   if constexpr (Vectors > 1) {
-    if (vectors < Vectors) return micro_kernel_for<T, Streams, Rows, Vectors - 1>(rows, vectors);
+    if (vectors < Vectors) return micro_kernel_for<T, Product, Streams, Rows, Vectors - 1>(rows, vectors);
   }
-  return &micro_kernel<T, Rows, Vectors, Streams>;
+  return &micro_kernel<T, Product, Rows, Vectors, Streams>;
 }
 
-template <class T, bool Streams>
+template <class T, class Product, bool Streams>
 void multiply_panels(const GemmArgs<T>& args) {
   const std::int64_t whole = args.rows / tile_rows;
   const std::int64_t rest = args.rows % tile_rows;
@@ -139,8 +140,8 @@ void multiply_panels(const GemmArgs<T>& args) {
     const std::int64_t width = HWY_MIN(panel_width<T>, args.columns - column);
     const std::int64_t vectors = (width + lanes<T> - 1) / lanes<T>;
     const std::int64_t last_lanes = width - (vectors - 1) * lanes<T>;
-    if (whole > 0) micro_kernel_for<T, Streams>(tile_rows, vectors)(args, b, column, last_lanes, 0, whole);
-    if (rest > 0) micro_kernel_for<T, false>(rest, vectors)(args, b, column, last_lanes, whole * tile_rows, 1);
+    if (whole > 0) micro_kernel_for<T, Product, Streams>(tile_rows, vectors)(args, b, column, last_lanes, 0, whole);
+    if (rest > 0) micro_kernel_for<T, Product, false>(rest, vectors)(args, b, column, last_lanes, whole * tile_rows, 1);
   }
 }
 
@@ -160,13 +161,15 @@ void pack_panels(const T* from, std::int64_t depth_stride, std::int64_t depth, s
   }
 }
 
-template <class T>
-constexpr GemmKernels<T> gemm_kernels_of = {lanes<T>, panel_width<T>, multiply_panels<T, false>,
-                                            multiply_panels<T, true>, pack_panels<T>};
+template <class T, class Product>
+constexpr GemmKernels<T> gemm_kernels_of = {lanes<T>, panel_width<T>, multiply_panels<T, Product, false>,
+                                            multiply_panels<T, Product, true>, pack_panels<T>};
 
-const GemmKernels<float>* f32_gemm_kernels() { return &gemm_kernels_of<float>; }
+const GemmKernels<float>* f32_gemm_kernels(Bf16Dot dot) {
+  return with_product(dot, []<class Product>(Product) { return &gemm_kernels_of<float, Product>; });
+}
 
-const GemmKernels<double>* f64_gemm_kernels() { return &gemm_kernels_of<double>; }
+const GemmKernels<double>* f64_gemm_kernels() { return &gemm_kernels_of<double, PlainProduct>; }
 
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
@@ -179,12 +182,12 @@ HWY_EXPORT(f32_gemm_kernels);
 HWY_EXPORT(f64_gemm_kernels);
 
 template <>
-const GemmKernels<float>& gemm_kernels() {
-  return *HWY_DYNAMIC_DISPATCH(f32_gemm_kernels)();
+const GemmKernels<float>& gemm_kernels(Bf16Dot dot) {
+  return *HWY_DYNAMIC_DISPATCH(f32_gemm_kernels)(dot);
 }
 
 template <>
-const GemmKernels<double>& gemm_kernels() {
+const GemmKernels<double>& gemm_kernels(Bf16Dot /*dot*/) {
   return *HWY_DYNAMIC_DISPATCH(f64_gemm_kernels)();
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "backend/cpu/matmul/prefetcher.h"
+#include "backend/cpu/simd/bf16_dot.h"
 
 namespace kiln::detail::cpu {
 
@@ -47,11 +48,12 @@ struct GemmKernels {
   void (*pack_panels)(const T* from, std::int64_t depth_stride, std::int64_t depth, std::int64_t columns, T* to);
 };
 
+/// With a bf16 dot product, A and B hold pairs (pair_kernels.h), and the depth counts those. C is f32 either way.
 template <class T>
-const GemmKernels<T>& gemm_kernels();
+const GemmKernels<T>& gemm_kernels(Bf16Dot dot = Bf16Dot::none);
 template <>
-const GemmKernels<float>& gemm_kernels();
+const GemmKernels<float>& gemm_kernels(Bf16Dot dot);
 template <>
-const GemmKernels<double>& gemm_kernels();
+const GemmKernels<double>& gemm_kernels(Bf16Dot dot);
 
 }  // namespace kiln::detail::cpu

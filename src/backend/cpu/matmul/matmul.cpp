@@ -64,11 +64,12 @@ bool gains_by_copy(const Array& a, const Array& b) {
 
 }  // namespace
 
-void CpuBackend::matmul(const Array& a, const Array& b, const BoundProgram* epilogue, std::byte* out) {
+void CpuBackend::matmul(const Array& a, const Array& b, [[maybe_unused]] Precision precision,
+                        const BoundProgram* epilogue, std::byte* out) {
   if (gains_by_copy(a, b)) {
     const Memory copy = allocate(a.layout.count() * element_size(a.dtype));
     copy_transposed(a, copy.data());
-    return matmul({copy.data(), row_major(a.layout.shape), a.dtype}, b, epilogue, out);
+    return matmul({copy.data(), row_major(a.layout.shape), a.dtype}, b, precision, epilogue, out);
   }
   if (kind_of(a.dtype) == Int) {
     integer_gemm(a, b, out);
