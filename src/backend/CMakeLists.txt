@@ -47,6 +47,7 @@ target_sources(kiln PRIVATE
   cpu/matmul/matmul.cpp
   cpu/matmul/operand.cpp
   cpu/matmul/packed_weight.cpp
+  cpu/matmul/packing.cpp
   cpu/matmul/pair_kernels.cpp
   cpu/matmul/tiny.cpp
   cpu/matmul/tiny_kernels.cpp

@@ -11,6 +11,7 @@
 
 #include "backend/cpu/matmul/blocking.h"
 #include "backend/cpu/matmul/gemm_kernels.h"
+#include "backend/cpu/matmul/packing.h"
 #include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/strided/transpose_kernels.h"
@@ -31,23 +32,37 @@ void schedule_prefetch(Prefetcher& prefetcher, int index, const MatmulOperand<T>
                        std::int64_t columns) {
   if (operand.array->dtype == DType::qfloat || (operand.row_stride != 1 && operand.column_stride != 1)) return;
   if (operand.column_stride != 1) return schedule_prefetch(prefetcher, index, operand.transposed(), columns, rows);
-  const std::int64_t size = operand.is_plain() ? std::int64_t{sizeof(T)} : element_size(DType::f16);
-  prefetcher.set(index, operand.array->memory + operand.first * size, operand.row_stride * size, rows, columns * size);
+  const std::int64_t size = element_size(operand.array->dtype);
+  prefetcher.set(index, operand.address(), operand.row_stride * size, rows, columns * size);
+}
+
+/// The rows of the next strip. A tile of one or two rows would be limited by the latency of its sums, so the last two
+/// strips share their rows instead.
+std::int64_t strip_rows(std::int64_t left) {
+  return left <= tile_rows ? left : (left < tile_rows + 4 ? (left + 1) / 2 : tile_rows);
 }
 
 template <class T>
 class Gemm {
  public:
-  explicit Gemm(const MatmulProblem<T>& problem)
-      : problem_(problem), blocking_(blocking_for(problem, kernels_.lanes, kernels_.panel_width)) {}
+  Gemm(const MatmulProblem<T>& problem, bool swapped)
+      : problem_(problem),
+        kernels_(gemm_kernels<T>(problem.dot)),
+        blocking_(blocking_for(problem, swapped, kernels_.panel_width)),
+        packing_(problem, blocking_, kernels_) {}
 
-  void run() const {
+  bool has_kept_panels() const { return packing_.holds_panels(); }
+
+  void run() {
+    packing_.hold_rows();
     const std::int64_t regions = problem_.a.size() * blocking_.row_parts * blocking_.column_parts;
     const auto run_regions = [&](std::int64_t begin, std::int64_t end) {
       const std::int64_t columns = in_panels(blocking_.max_columns);
-      const std::int64_t depth = in_lines(blocking_.block_depth);
-      const Scratch<T> memory((columns + packed_rows) * depth + (blocking_.swapped ? blocking_.max_rows * columns : 0));
-      const Workspace work = {memory.data(), &memory[columns * depth], &memory[(columns + packed_rows) * depth]};
+      const std::int64_t depth = packing_.row_stride();
+      const Scratch<T> memory((columns + packed_rows + tile_rows) * depth +
+                              (blocking_.swapped ? blocking_.max_rows * columns : 0));
+      const Workspace work = {memory.data(), &memory[columns * depth],
+                              &memory[(columns + packed_rows + tile_rows) * depth]};
       problem_.with_epilogue([&](Runner* runner) {
         Block block = first_block(begin);
         for (std::int64_t index = begin; index < end; ++index) {
@@ -86,14 +101,10 @@ class Gemm {
     return (columns + kernels_.panel_width - 1) & -kernels_.panel_width;
   }
 
-  static std::int64_t in_lines(std::int64_t count) { return round_up(count, allocation_alignment / sizeof(T)); }
-
   Block first_block(std::int64_t index) const {
     const Region region = blocking_.region(index);
-    const MatmulOperand<T> a = problem_.a[region.matrix];
-    const MatmulOperand<T> b = problem_.b[region.matrix];
-    return {region, (blocking_.swapped ? b.transposed() : a).submatrix(region.row, 0),
-            (blocking_.swapped ? a.transposed() : b).submatrix(0, region.column), 0, blocking_.block_depth};
+    return {region, packing_.a(region.matrix).submatrix(region.row, 0),
+            packing_.b(region.matrix).submatrix(0, region.column), 0, blocking_.block_depth};
   }
 
   void multiply_region(Block block, const Block& following, const Workspace& work, Runner* runner) const {
@@ -127,31 +138,47 @@ class Gemm {
     args.c = blocking_.swapped ? work.staged : problem_.c_at(region);
     args.c_row_stride = blocking_.swapped ? staged_stride(block) : problem_.columns;
     args.columns = blocking_.swapped ? staged_stride(block) : region.columns;
-    args.depth = block.depth;
+    args.depth = packing_.steps(block.depth);
     args.accumulate = block.start > 0;
     args.prefetcher = &prefetcher;
-    const bool is_small = block.depth * region.columns * std::int64_t{sizeof(T)} <= resident_bytes;
+    const bool is_small = args.depth * region.columns * std::int64_t{sizeof(T)} <= resident_bytes;
     const bool streams = !prepare_b(block, work.packed_b, args) && !is_small;
-    const bool a_is_resident = !streams && is_resident(block.a.transposed(), block.depth);
+    const bool reads_a_in_place = !packing_.rounds() && (block.a.has_plain_rows() ||
+                                                         (!streams && is_resident(block.a.transposed(), block.depth)));
+    const T* held = packing_.held_rows(region, block.start);
+    // Rows that are ready to use are fetched just ahead of the kernel, where they take little room in the cache.
+    const std::int64_t band = streams && (held != nullptr || reads_a_in_place) ? 12 : packed_rows;
 
-    const std::int64_t rows_at_once = streams ? tile_rows : packed_rows;
     bool b_is_due = blocking_.prefetches_blocks && next.depth > 0;
-    for (std::int64_t done = 0; done < region.rows; done += packed_rows) {
-      const std::int64_t rows = std::min(packed_rows, region.rows - done);
+    // A band takes in a short rest, so that the rest can be evened out with its last strip.
+    const auto band_rows = [&](std::int64_t left) { return left < band + tile_rows / 2 ? left : band; };
+    for (std::int64_t done = 0, rows = 0; done < region.rows; done += rows) {
+      rows = band_rows(region.rows - done);
       const std::int64_t left = region.rows - done - rows;
-      prepare_a(block.a.submatrix(done, 0), rows, a_is_resident, work.packed_a, args);
+      const MatmulOperand<T> a = block.a.submatrix(done, 0);
+      args.a_row_stride = packing_.row_stride();
+      args.a_depth_stride = 1;
+      if (held != nullptr) {
+        args.a = held + done * args.a_row_stride;
+      } else if (reads_a_in_place) {
+        args.a = a.data();
+        args.a_row_stride = a.row_stride;
+        args.a_depth_stride = a.column_stride;
+      } else {
+        packing_.pack_rows(a, rows, block.depth, work.packed_a);
+        args.a = work.packed_a;
+      }
       if (left > 0) {
-        schedule_prefetch(prefetcher, next_of_a, block.a.submatrix(done + rows, 0), std::min(packed_rows, left),
-                          block.depth);
+        prefetch_a(prefetcher, block, done + rows, band_rows(left));
       } else if (next.depth > 0) {
-        schedule_prefetch(prefetcher, next_of_a, next.a, std::min(packed_rows, next.region.rows), next.depth);
+        prefetch_a(prefetcher, next, 0, band_rows(next.region.rows));
       }
       if (b_is_due && left < 2 * packed_rows) {
-        schedule_prefetch(prefetcher, next_of_b, next.b, next.depth, next.region.columns);
+        prefetch_b(prefetcher, next);
         b_is_due = false;
       }
-      for (std::int64_t i = 0; i < rows; i += rows_at_once) {
-        args.rows = std::min(rows_at_once, rows - i);
+      for (std::int64_t i = 0; i < rows; i += args.rows) {
+        args.rows = streams ? strip_rows(rows - i) : rows;
         (streams ? kernels_.multiply_strip : kernels_.multiply)(args);
         problem_.apply_epilogue({region.matrix, region.row + done + i, args.rows, region.column, region.columns},
                                 runner);
@@ -161,18 +188,22 @@ class Gemm {
     }
   }
 
-  static bool is_resident(const MatmulOperand<T>& operand, std::int64_t rows) {
-    return operand.has_plain_rows() && rows * std::abs(operand.row_stride) * std::int64_t{sizeof(T)} <= resident_bytes;
+  void prefetch_a(Prefetcher& prefetcher, const Block& block, std::int64_t row, std::int64_t rows) const {
+    const T* held = packing_.held_rows(block.region, block.start);
+    if (held == nullptr) return schedule_prefetch(prefetcher, next_of_a, block.a.submatrix(row, 0), rows, block.depth);
+    const std::int64_t stride = packing_.row_stride();
+    prefetcher.set(next_of_a, held + row * stride, rows * stride * std::int64_t{sizeof(T)});
   }
 
-  /// Points `args` at rows of A, and packs them first unless they are contiguous or `resident` in L1. Read in place,
-  /// strided rows would fetch a cache line for every element.
-  static void prepare_a(const MatmulOperand<T>& a, std::int64_t rows, bool resident, T* packed, GemmArgs<T>& args) {
-    const bool in_place = resident || a.has_plain_rows();
-    args.a = in_place ? a.data() : packed;
-    args.a_row_stride = in_place ? a.row_stride : in_lines(args.depth);
-    args.a_depth_stride = in_place ? a.column_stride : 1;
-    if (!in_place) a.copy(rows, args.depth, packed, args.a_row_stride);
+  void prefetch_b(Prefetcher& prefetcher, const Block& block) const {
+    const T* held = packing_.held_panels(block.region, block.start);
+    if (held == nullptr) return schedule_prefetch(prefetcher, next_of_b, block.b, block.depth, block.region.columns);
+    prefetcher.set(next_of_b, held,
+                   packing_.steps(block.depth) * in_panels(block.region.columns) * std::int64_t{sizeof(T)});
+  }
+
+  static bool is_resident(const MatmulOperand<T>& operand, std::int64_t rows) {
+    return operand.has_plain_rows() && rows * std::abs(operand.row_stride) * std::int64_t{sizeof(T)} <= resident_bytes;
   }
 
   /// Points `args` at the block of B, and returns true if it is read in place instead of packed. That needs a width of
@@ -181,36 +212,42 @@ class Gemm {
     const MatmulOperand<T>& b = block.b;
     const std::int64_t width = kernels_.panel_width;
     const std::int64_t columns = block.region.columns;
-    const bool in_place = b.has_plain_rows() && (columns & (kernels_.lanes - 1)) == 0 &&
+    const T* held = packing_.held_panels(block.region, block.start);
+    const bool in_place = held == nullptr && !packing_.rounds() && b.has_plain_rows() &&
+                          (columns & (kernels_.lanes - 1)) == 0 &&
                           (block.region.rows <= tile_rows || (block.region.rows <= 128 && is_resident(b, block.depth)));
-    args.b = in_place ? b.data() : packed;
+    args.b = in_place ? b.data() : (held != nullptr ? held : packed);
     args.b_depth_stride = in_place ? b.row_stride : width;
-    args.b_panel_stride = in_place ? width : width * block.depth;
-    if (in_place) return true;
-    if (b.has_plain_rows()) {
-      kernels_.pack_panels(b.data(), b.row_stride, block.depth, columns, packed);
-      return false;
-    }
-    for (std::int64_t column = 0; column < columns; column += width, packed += args.b_panel_stride) {
-      const std::int64_t part = std::min(width, columns - column);
-      if ((part & (kernels_.lanes - 1)) != 0) std::fill_n(packed, args.b_panel_stride, T{0});
-      b.submatrix(0, column).copy(block.depth, part, packed, width);
-    }
-    return false;
+    args.b_panel_stride = in_place ? width : width * args.depth;
+    if (!in_place && held == nullptr) packing_.pack_panels(b, block.depth, columns, packed);
+    return in_place;
   }
 
-  const GemmKernels<T>& kernels_ = gemm_kernels<T>();
   const MatmulProblem<T>& problem_;
+  const GemmKernels<T>& kernels_;
   Blocking blocking_;
+  GemmPacking<T> packing_;
 };
 
 }  // namespace
 
 template <class T>
 void gemm(const MatmulProblem<T>& problem) {
-  Gemm<T>(problem).run();
+  const bool swapped = gains_by_swap(problem, gemm_kernels<T>().lanes);
+  // A swap that only saves packing the larger operand is of no use once that is kept.
+  if (swapped && problem.rows < problem.columns && try_gemm_with_kept_panels(problem)) return;
+  Gemm<T>(problem, swapped).run();
 }
 
+template <class T>
+bool try_gemm_with_kept_panels(const MatmulProblem<T>& problem) {
+  Gemm<T> method(problem, problem.rows > problem.columns);
+  if (method.has_kept_panels()) method.run();
+  return method.has_kept_panels();
+}
+
+template bool try_gemm_with_kept_panels(const MatmulProblem<float>& problem);
+template bool try_gemm_with_kept_panels(const MatmulProblem<double>& problem);
 template void gemm(const MatmulProblem<float>& problem);
 template void gemm(const MatmulProblem<double>& problem);
 

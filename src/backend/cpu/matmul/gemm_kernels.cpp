@@ -88,7 +88,7 @@ HWY_NOINLINE void micro_kernel(const GemmArgs<T>& args, const T* panel, std::int
     const T* b = panel;
     T* c = args.c + row * args.c_row_stride + column;
     std::int64_t k = args.depth;
-    if constexpr (Rows == tile_rows) {
+    if constexpr (Rows == tile_rows || Streams) {
       constexpr std::int64_t period = cache_line / std::int64_t{sizeof(T)};
       for (int r = 0; k >= period; k -= period, ++r) {
         // C is prefetched one row at a time. All rows at once would occupy the fill buffers that B needs.
@@ -123,10 +123,11 @@ HWY_NOINLINE void micro_kernel(const GemmArgs<T>& args, const T* panel, std::int
 template <class T, class Product, bool Streams, int Rows = tile_rows, int Vectors = panel_vectors>
 HWY_INLINE auto micro_kernel_for(std::int64_t rows, std::int64_t vectors) {
   if constexpr (Rows > 1) {
-    if (rows < Rows) return micro_kernel_for<T, Product, false, Rows - 1, Vectors>(rows, vectors);
+    if (rows < Rows) return micro_kernel_for < T, Product, Streams && (Rows > 3), Rows - 1, Vectors > (rows, vectors);
   }
   if constexpr (Vectors > 1) {
-    if (vectors < Vectors) return micro_kernel_for<T, Product, Streams, Rows, Vectors - 1>(rows, vectors);
+    if (vectors < Vectors)
+      return micro_kernel_for < T, Product, Streams && Rows == tile_rows, Rows, Vectors - 1 > (rows, vectors);
   }
   return &micro_kernel<T, Product, Rows, Vectors, Streams>;
 }
@@ -141,7 +142,8 @@ void multiply_panels(const GemmArgs<T>& args) {
     const std::int64_t vectors = (width + lanes<T> - 1) / lanes<T>;
     const std::int64_t last_lanes = width - (vectors - 1) * lanes<T>;
     if (whole > 0) micro_kernel_for<T, Product, Streams>(tile_rows, vectors)(args, b, column, last_lanes, 0, whole);
-    if (rest > 0) micro_kernel_for<T, Product, false>(rest, vectors)(args, b, column, last_lanes, whole * tile_rows, 1);
+    if (rest > 0)
+      micro_kernel_for<T, Product, Streams>(rest, vectors)(args, b, column, last_lanes, whole * tile_rows, 1);
   }
 }
 

@@ -1,9 +1,13 @@
-// GEMV: the product of up to four vectors with a matrix, for a result with few rows or few columns.
+// GEMV: the product of up to sixteen vectors with a matrix, for a result with few rows or few columns.
 //
 // The matrix is read too few times for packing to pay, so it is read once, in memory order. If its depth axis is
 // contiguous, each output is a dot product. If its other axis is, scaled rows are added to the outputs (axpy).
 #include <algorithm>
+#include <type_traits>
+#include <utility>
 
+#include "backend/cpu/matmul/blocking.h"
+#include "backend/cpu/matmul/gemm_kernels.h"
 #include "backend/cpu/matmul/gemv_kernels.h"
 #include "backend/cpu/matmul/matmul.h"
 #include "backend/cpu/parallel/scratch.h"
@@ -11,8 +15,6 @@
 
 namespace kiln::detail::cpu {
 namespace {
-
-constexpr std::int64_t max_vectors = 4;
 
 /// The contiguous axis of the matrix must be this long. A shorter one does not pay for the sum across lanes of a dot
 /// product, or for the loads and stores of axpy.
@@ -28,19 +30,32 @@ class Gemv {
         count_(std::min(problem.rows, problem.columns)),
         outputs_(std::max(problem.rows, problem.columns)),
         uses_dot_(matrix(0).column_stride == 1 && problem.depth >= min_run),
-        // The sums restart after each block, and the blocks are added in f64. That limits the rounding error.
-        block_depth_(std::min<std::int64_t>(problem.depth, uses_dot_ ? 4096 : 256)) {}
+        in_pairs_(problem.dot != Bf16Dot::none && uses_dot_ && matrix(0).array->dtype == DType::bf16 &&
+                  problem.depth % 2 == 0 && matrix(0).row_stride % 2 == 0),
+        sums_like_gemm_(!uses_dot_ && count_ > 2),
+        block_depth_(sums_like_gemm_ ? block_depth_for<T>(problem.depth, Bf16Dot::none)
+                                     : std::min<std::int64_t>(problem.depth, uses_dot_ ? 4096 : 256)) {}
 
   bool suits() const {
-    return count_ <= max_vectors && (uses_dot_ || (matrix(0).row_stride == 1 && outputs_ >= min_run));
+    if (!uses_dot_ && (matrix(0).row_stride != 1 || outputs_ < min_run)) return false;
+    if (count_ <= 4) return true;
+    // Many vectors gain more from the bf16 dot product than GEMM loses by packing the matrix for it.
+    if (count_ > (problem_.dot != Bf16Dot::none && !in_pairs_ ? max_gemv_vectors / 2 : max_gemv_vectors)) return false;
+    if (!uses_dot_) return outputs_ >= 128 && problem_.depth >= min_run;
+    // GEMM can read the matrix in place too, and is the faster if the vectors nearly fill one of its panels.
+    const bool fills_panel = 4 * count_ > 3 * gemm_kernels<T>().panel_width;
+    return problem_.depth >= 128 && (in_pairs_ || !fills_panel);
   }
 
   void run() const {
+    if (sums_like_gemm_ && problem_.dot == Bf16Dot::none && try_gemm_with_kept_panels(problem_)) return;
     const std::int64_t band = band_outputs();
     const std::int64_t bands = ceil_div(outputs_, band);
-    const std::int64_t grain = ceil_div(matmul_grain / 4, std::min(outputs_, band) * problem_.depth);
+    const std::int64_t grain = problem_.threads == 1 ? problem_.a.size() * bands
+                                                     : ceil_div(matmul_grain / std::max<std::int64_t>(count_, 4),
+                                                                std::min(outputs_, band) * problem_.depth);
     parallel_ranges(problem_.a.size() * bands, grain, [&](std::int64_t begin, std::int64_t end) {
-      const Workspace work(*this, band);
+      Workspace work(*this, band);
       problem_.with_epilogue([&](Runner* runner) {
         for (std::int64_t unit = begin; unit < end; ++unit) {
           const std::int64_t first = unit % bands * band;
@@ -57,59 +72,75 @@ class Gemv {
 
   struct Workspace {
     Workspace(const Gemv& method, std::int64_t outputs)
-        : band(outputs),
+        : band(outputs + 16),
           direct(method.kernel_for(method.matrix(0).array->dtype)),
           sums(method.count_ * band),
           totals(method.block_depth_ < method.problem_.depth ? method.count_ * band : 0),
-          vectors(method.vectors(0).has_plain_rows() ? 0 : method.count_ * method.block_depth_),
-          widened(direct != nullptr ? 0 : rows_side_by_side * (method.uses_dot_ ? method.block_depth_ : band)) {}
+          vector_stride(round_up(method.block_depth_, 32) + 16),
+          vectors(method.reads_vectors_in_place() ? 0 : method.count_ * vector_stride),
+          widened(direct != nullptr
+                      ? 0
+                      : (method.uses_dot_ ? rows_side_by_side * method.block_depth_ : axpy_rows_at_once * band)) {}
 
     std::int64_t band;
     /// The kernel that reads the matrix in its own dtype, or null if the matrix has to be widened first.
     Kernel direct;
     Scratch<T> sums;
     Scratch<double> totals;
+    std::int64_t vector_stride;
     Scratch<T> vectors;
     Scratch<T> widened;
+    /// The position and the length of the vectors that have been copied.
+    std::pair<std::int64_t, std::int64_t> copied = {0, 0};
   };
 
   MatmulOperand<T> vectors(std::int64_t i) const { return few_rows_ ? problem_.a[i] : problem_.b[i].transposed(); }
   MatmulOperand<T> matrix(std::int64_t i) const { return few_rows_ ? problem_.b[i].transposed() : problem_.a[i]; }
 
+  bool reads_vectors_in_place() const { return !in_pairs_ && vectors(0).has_plain_rows(); }
+
   Kernel kernel_for(DType dtype) const {
-    const GemvKernels<T> kernels = gemv_kernels<T>(dtype);
+    const GemvKernels<T> kernels = gemv_kernels<T>(dtype, in_pairs_ ? problem_.dot : Bf16Dot::none);
     return uses_dot_ ? kernels.dot : kernels.axpy;
   }
 
   /// The number of outputs that one task computes. For axpy it is as large as the number of threads allows, as long as
-  /// the sums fit in half of L1.
+  /// the sums of a few vectors fit in half of L1, or those of more in a part of L2.
   std::int64_t band_outputs() const {
     constexpr std::int64_t unit = 64;
     if (uses_dot_) return unit;
-    const std::int64_t fewest = ceil_div(outputs_ * count_ * std::int64_t{sizeof(T)}, 16384);
-    return round_up(ceil_div(outputs_, round_up(fewest, ceil_div(thread_count(), problem_.a.size()))), unit);
+    const std::int64_t fewest =
+        ceil_div(outputs_ * count_ * std::int64_t{sizeof(T)}, count_ <= 2 ? 16384 : count_ * 6144);
+    return round_up(ceil_div(outputs_, round_up(fewest, ceil_div(problem_.threads, problem_.a.size()))), unit);
   }
 
-  void multiply(const Region& region, const Workspace& work) const {
+  void multiply(const Region& region, Workspace& work) const {
     const std::int64_t size = count_ * work.band;
     const bool in_one_block = block_depth_ == problem_.depth;
-    if (!in_one_block) std::fill_n(work.totals.data(), size, 0.0);
     for (std::int64_t k = 0; k < problem_.depth; k += block_depth_) {
       std::fill_n(work.sums.data(), size, T{0});
       add_block(region, k, work);
       if (in_one_block) return write(work.sums.data(), work.band, region);
-      for (std::int64_t i = 0; i < size; ++i) work.totals[i] += static_cast<double>(work.sums[i]);
+      const T* sums = work.sums.data();
+      double* totals = work.totals.data();
+      if (k == 0) {
+        std::copy_n(sums, size, totals);
+      } else if (sums_like_gemm_) {
+        for (std::int64_t i = 0; i < size; ++i) totals[i] = static_cast<double>(static_cast<T>(totals[i]) + sums[i]);
+      } else {
+        for (std::int64_t i = 0; i < size; ++i) totals[i] += static_cast<double>(sums[i]);
+      }
     }
     write(work.totals.data(), work.band, region);
   }
 
-  void add_block(const Region& region, std::int64_t k, const Workspace& work) const {
+  void add_block(const Region& region, std::int64_t k, Workspace& work) const {
     const MatmulOperand<T> small = vectors(region.matrix).submatrix(0, k);
     const MatmulOperand<T> large = matrix(region.matrix).submatrix(region.column, k);
     const MatmulOperand<T> stored = uses_dot_ ? large : large.transposed();
     const std::int64_t depth = std::min(block_depth_, problem_.depth - k);
-    GemvArgs<T> args = {.vectors = small.has_plain_rows() ? small.data() : work.vectors.data(),
-                        .vector_stride = small.has_plain_rows() ? small.row_stride : depth,
+    GemvArgs<T> args = {.vectors = reads_vectors_in_place() ? small.data() : work.vectors.data(),
+                        .vector_stride = reads_vectors_in_place() ? small.row_stride : work.vector_stride,
                         .count = count_,
                         .matrix = work.widened.data(),
                         .matrix_stride = stored.row_stride,
@@ -117,16 +148,21 @@ class Gemv {
                         .depth = depth,
                         .sums = work.sums.data(),
                         .sum_stride = work.band};
-    if (!small.has_plain_rows()) small.copy(count_, depth, work.vectors.data(), depth);
+    if (in_pairs_) {
+      args.depth /= 2;
+      args.matrix_stride /= 2;
+    }
+    if (!reads_vectors_in_place()) copy_vectors(small, depth, work);
     if (work.direct != nullptr) {
-      args.matrix = stored.array->memory + stored.first * element_size(stored.array->dtype);
+      args.matrix = stored.address();
       return work.direct(args);
     }
     const Kernel kernel = kernel_for(dtype_of<T>);
     const std::int64_t rows = uses_dot_ ? region.columns : depth;
     args.matrix_stride = uses_dot_ ? depth : region.columns;
-    for (std::int64_t row = 0; row < rows; row += rows_side_by_side) {
-      const std::int64_t part = std::min<std::int64_t>(rows_side_by_side, rows - row);
+    const std::int64_t at_once = uses_dot_ || count_ <= 2 ? rows_side_by_side : axpy_rows_at_once;
+    for (std::int64_t row = 0; row < rows; row += at_once) {
+      const std::int64_t part = std::min(at_once, rows - row);
       stored.submatrix(row, 0).copy(part, args.matrix_stride, work.widened.data(), args.matrix_stride);
       (uses_dot_ ? args.outputs : args.depth) = part;
       kernel(args);
@@ -135,6 +171,15 @@ class Gemv {
       } else {
         args.vectors += part;
       }
+    }
+  }
+
+  /// Successive bands often share their vectors, which are then copied once.
+  void copy_vectors(const MatmulOperand<T>& from, std::int64_t depth, Workspace& work) const {
+    if (std::exchange(work.copied, std::pair(from.first, depth)) == std::pair(from.first, depth)) return;
+    if (!in_pairs_) return from.copy(count_, depth, work.vectors.data(), work.vector_stride);
+    if constexpr (std::is_same_v<T, float>) {
+      copy_pairs(from, Pairs::in_rows, count_, depth, work.vectors.data(), work.vector_stride);
     }
   }
 
@@ -155,6 +200,11 @@ class Gemv {
   std::int64_t count_;
   std::int64_t outputs_;
   bool uses_dot_;
+  /// Whether the vectors are rounded to bf16, and are multiplied by the pairs that the matrix already holds.
+  bool in_pairs_;
+  /// Whether the results have the bits that GEMM would give.
+  bool sums_like_gemm_;
+  /// The sums restart after each block, which limits the rounding error. The blocks are added in f64, unless like GEMM.
   std::int64_t block_depth_;
 };
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "backend/cpu/simd/bf16_dot.h"
 #include "kiln/dtype.h"
 
 namespace kiln::detail::cpu {
@@ -23,8 +24,13 @@ struct GemvArgs {
   std::int64_t sum_stride;
 };
 
+inline constexpr int max_gemv_vectors = 16;
+
 /// The kernels read this many contiguous rows of the matrix together.
 inline constexpr int rows_side_by_side = 4;
+
+/// For more than two vectors, axpy adds this many rows for each load and store of a sum.
+inline constexpr int axpy_rows_at_once = 16;
 
 /// The rounding of a sum does not depend on the number of vectors or outputs in the call, or on the matrix's dtype.
 template <class T>
@@ -39,11 +45,12 @@ struct GemvKernels {
 };
 
 /// The kernels for a matrix of `dtype`. They are null if this target cannot load that dtype directly as `T`.
+/// With a bf16 dot product there is only `dot`. Its vectors and its matrix hold pairs, which the arguments then count.
 template <class T>
-GemvKernels<T> gemv_kernels(DType dtype);
+GemvKernels<T> gemv_kernels(DType dtype, Bf16Dot dot = Bf16Dot::none);
 template <>
-GemvKernels<float> gemv_kernels(DType dtype);
+GemvKernels<float> gemv_kernels(DType dtype, Bf16Dot dot);
 template <>
-GemvKernels<double> gemv_kernels(DType dtype);
+GemvKernels<double> gemv_kernels(DType dtype, Bf16Dot dot);
 
 }  // namespace kiln::detail::cpu

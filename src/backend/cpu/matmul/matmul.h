@@ -1,7 +1,7 @@
 // The arguments of one call of `Backend::matmul`, and the methods that can compute it.
 //
-// The choice of method and the order of summation depend only on shapes and strides. They do not depend on the number
-// of threads, or on whether an operand has to be widened.
+// The choice of method and the order of summation depend only on shapes, strides and the precision. They do not depend
+// on the number of threads, on whether an operand has to be widened, or on whether it was found packed.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,9 @@
 
 #include "backend/cpu/elementwise/runner.h"
 #include "backend/cpu/matmul/operand.h"
+#include "backend/cpu/simd/bf16_dot.h"
 #include "core/function_ref.h"
+#include "kiln/threads.h"
 
 namespace kiln::detail::cpu {
 
@@ -30,13 +32,14 @@ struct Region {
 /// A batch of products C = A B, where A is [rows, depth], B is [depth, columns], and C is row-major.
 template <class T>
 struct MatmulProblem {
-  MatmulProblem(const Array& left, const Array& right, const BoundProgram* program, std::byte* out)
+  MatmulProblem(const Array& left, const Array& right, Bf16Dot bf16_dot, const BoundProgram* program, std::byte* out)
       : a(left),
         b(right),
         c(reinterpret_cast<T*>(out)),
         rows(left.layout.shape[left.layout.rank() - 2]),
         columns(right.layout.shape.back()),
-        depth(left.layout.shape.back()) {
+        depth(left.layout.shape.back()),
+        dot(bf16_dot) {
     if (program != nullptr) epilogue.emplace(*program);
   }
 
@@ -65,11 +68,20 @@ struct MatmulProblem {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
+  /// Whether a method may round the operands to bf16, and what then multiplies them.
+  Bf16Dot dot;
+  /// The most threads that the work is divided for.
+  std::int64_t threads = thread_count();
   std::optional<BoundLoop> epilogue;
 };
 
 template <class T>
 void gemm(const MatmulProblem<T>& problem);
+
+/// `gemm`, if the panels of the larger operand are in the cache of packed weights, or now enter it. Otherwise it
+/// returns false.
+template <class T>
+bool try_gemm_with_kept_panels(const MatmulProblem<T>& problem);
 
 void integer_gemm(const Array& a, const Array& b, std::byte* out);
 

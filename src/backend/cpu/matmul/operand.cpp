@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <type_traits>
 
+#include "backend/cpu/matmul/pair_kernels.h"
 #include "backend/cpu/quantized/unpack_kernels.h"
 #include "backend/cpu/strided/strided_view.h"
 #include "backend/cpu/strided/transpose_kernels.h"
@@ -60,6 +61,40 @@ void MatmulOperand<T>::copy(std::int64_t rows, std::int64_t columns, T* to, std:
         copy_operand_row(submatrix(row, column + i).transposed(), height, staged + i * staged_length<T>);
       }
       transpose(staged, staged_length<T>, to + row * to_stride + column, to_stride, width, height);
+    }
+  }
+}
+
+void copy_pairs(const MatmulOperand<float>& from, Pairs pairs, std::int64_t rows, std::int64_t columns, float* to,
+                std::int64_t to_stride) {
+  const bool in_rows = pairs == Pairs::in_rows;
+  const auto kernel_for = [&](DType dtype) {
+    return in_rows ? pair_kernels(dtype).pair_columns : pair_kernels(dtype).pair_rows;
+  };
+  const DType dtype = from.array->dtype;
+  if (from.column_stride == 1 && (dtype == DType::f32 || dtype == DType::bf16)) {
+    return kernel_for(dtype)(from.address(), from.row_stride, rows, columns, to, to_stride);
+  }
+  // Other operands go through a buffer. A transposed one is paired first, which halves what there is to transpose.
+  constexpr std::int64_t length = staged_length<float>;
+  const bool is_transposed = from.row_stride == 1 && from.column_stride != 1;
+  const std::int64_t height = is_transposed ? length * (in_rows ? 1 : 2) : staged_rows;
+  const std::int64_t width = is_transposed ? staged_rows * (in_rows ? 2 : 1) : length;
+  alignas(allocation_alignment) float staged[staged_rows * length];
+  for (std::int64_t column = 0; column < columns; column += width) {
+    const std::int64_t across = std::min(width, columns - column);
+    for (std::int64_t row = 0; row < rows; row += height) {
+      const std::int64_t down = std::min(height, rows - row);
+      const MatmulOperand<float> part = from.submatrix(row, column);
+      float* place = in_rows ? to + row * to_stride + column / 2 : to + row / 2 * to_stride + column;
+      if (is_transposed) {
+        copy_pairs(part.transposed(), in_rows ? Pairs::in_columns : Pairs::in_rows, across, down, staged, length);
+        transpose_kernel(sizeof(float))(staged, length, place, to_stride, in_rows ? pair_count(across) : across,
+                                        in_rows ? down : pair_count(down));
+      } else {
+        part.copy(down, across, staged, length);
+        kernel_for(DType::f32)(staged, length, down, across, place, to_stride);
+      }
     }
   }
 }

@@ -24,6 +24,9 @@ struct MatmulOperand {
   const T* data() const { return reinterpret_cast<const T*>(array->memory) + first; }
   bool has_plain_rows() const { return is_plain() && column_stride == 1; }
 
+  /// The address of the first element, which is not quantized.
+  const std::byte* address() const { return array->memory + first * element_size(array->dtype); }
+
   /// Copies the top left `rows` by `columns` elements, widened to `T`, to rows that are `to_stride` apart.
   void copy(std::int64_t rows, std::int64_t columns, T* to, std::int64_t to_stride) const;
 
@@ -34,6 +37,13 @@ struct MatmulOperand {
   std::int64_t column_stride;
 };
 
+/// Where the two elements of a pair of bf16 lie: side by side in a row, or one above the other in a column.
+enum class Pairs : std::uint8_t { in_rows, in_columns };
+
+/// Like `MatmulOperand::copy`, but rounds the elements to bf16 and writes pairs of them.
+void copy_pairs(const MatmulOperand<float>& from, Pairs pairs, std::int64_t rows, std::int64_t columns, float* to,
+                std::int64_t to_stride);
+
 /// A batch of matrices: an array whose last two axes are the rows and columns.
 template <class T>
 class BatchedOperand {
@@ -41,6 +51,8 @@ class BatchedOperand {
   explicit BatchedOperand(const Array& array);
 
   std::int64_t size() const { return starts_.count(); }
+  /// Whether all the matrices are one and the same.
+  bool is_shared() const { return starts_.distinct_count() == 1; }
   MatmulOperand<T> operator[](std::int64_t i) const;
   /// The first matrix, whose dtype and strides are those of all the others.
   const MatmulOperand<T>& first() const { return first_; }

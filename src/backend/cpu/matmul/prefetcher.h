@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "backend/rounding.h"
 #include "core/memory/allocator.h"
 
 namespace kiln::detail::cpu {
@@ -21,6 +22,12 @@ class Prefetcher {
     matrices_[index] = {address - skipped, static_cast<std::uintptr_t>(row_stride_bytes), rows,
                         static_cast<std::uintptr_t>(row_bytes) + skipped, 0};
     current_ = index < current_ ? index : current_;
+  }
+
+  /// The same for a range of contiguous bytes.
+  void set(int index, const void* first, std::int64_t bytes) {
+    const std::int64_t share = round_up(ceil_div(bytes, rows_at_once), allocation_alignment);
+    set(index, first, share, rows_at_once, share);
   }
 
   /// Prefetches into L2 one cache line of each of the next `rows_at_once` rows. The addresses need not be valid.
