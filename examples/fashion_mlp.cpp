@@ -72,9 +72,12 @@ int main(int argc, char** argv) try {
   std::string folder = FashionMnist::default_folder;
   CLI::App app("Trains a classifier on Fashion-MNIST, then tests it with f32 and with int8 weights.");
   app.add_option("folder", folder, "The folder with the four IDX files, gzipped or not")->capture_default_str();
+  bool bf16 = false;
+  app.add_flag("--bf16", bf16, "Lets the products round their operands to bf16, where that is faster");
   add_device_option(app);
   CLI11_PARSE(app, argc, argv);
 
+  const Autocast precision(bf16 ? DType::bf16 : DType::f32);
   train_and_test(FashionMnist::load(folder));
   return 0;
 } catch (const std::exception& error) {

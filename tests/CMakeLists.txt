@@ -16,6 +16,7 @@ add_executable(kiln_tests
   backend/cpu/jit/random_launch.cpp
   backend/cpu/jit/same_bits_test.cpp
   backend/cpu/matmul/matmul_kernels_test.cpp
+  backend/cpu/matmul/packed_weight_test.cpp
   backend/cpu/parallel/thread_pool_test.cpp
   backend/cpu/pooling/pooling_kernels_test.cpp
   backend/cpu/pooling/resize_kernels_test.cpp
@@ -79,6 +80,7 @@ add_executable(kiln_tests
   ops/indexing/joining_test.cpp
   ops/indexing/scatter_test.cpp
   ops/indexing/sorting_test.cpp
+  ops/matmul/autocast_test.cpp
   ops/matmul/matmul_test.cpp
   ops/matmul/quantized_matmul_test.cpp
   ops/nn/attention_masks_test.cpp

@@ -96,8 +96,9 @@ class Backend {
   virtual void reduce(ReduceOp reduction, const BoundProgram& program, const ReductionDims& dims, std::byte* out) = 0;
 
   /// [batch..., m, k] x [batch..., k, n] with k > 0: in f32 or f64, or in i32 or i64 if the rows of `b` are contiguous.
-  /// Beside an f32 operand, the other may be f16, bf16 or qfloat, and is widened a part at a time. `epilogue`, unless
-  /// null, then runs in place: it finds the product in an input that is `out`, and no side output replaces an input.
+  /// Beside an f32 operand, the other may be f16, bf16 or qfloat, and is widened a part at a time. Both may be bf16.
+  /// `epilogue`, unless null, then runs in place: it finds the product in an input that is `out`, and no side output
+  /// replaces an input.
   virtual void matmul(const Array& a, const Array& b, Precision precision, const BoundProgram* epilogue,
                       std::byte* out) = 0;
 

@@ -162,6 +162,8 @@ bool update_directly(Op op, const AnyTensor& x, const Operand& value) {
   const DType dtype = left.dtype;
   if (right.dtype != dtype || (dtype != DType::f32 && dtype != DType::f64)) return {};
   if (left.layout.rank() > 2 || right.layout.rank() > 2 || left.count == 0 || right.count == 0) return {};
+  // A large operand may be a weight that is worth keeping packed, which only `product` allows.
+  if (std::max(left.count, right.count) > 16 * tiny_elements) return {};
   Shape shape;
   if (left.layout.rank() == 2) shape.push_back(left.layout.shape[0]);
   if (right.layout.rank() == 2) shape.push_back(right.layout.shape[1]);

@@ -145,9 +145,14 @@ AnyTensor product_of_any_ranks(const AnyTensor& a, const AnyTensor& b) {
   return batched_product(a, b, *batch);
 }
 
-/// The product in the dtype that it is computed in, for operands whose inner sizes agree. One operand that is narrower
-/// than f32 is read as it is: the quantized one, or else the larger.
-AnyTensor wide_product(const AnyTensor& a, const AnyTensor& b, DType dtype) {
+/// The product in the dtype in which `result` is computed, for operands whose inner sizes agree. Two of bf16 are read
+/// as they are. So is one other operand that is narrower than f32: the quantized one, or else the larger.
+AnyTensor wide_product(const AnyTensor& a, const AnyTensor& b, DType result) {
+  if (result == DType::bf16 && a.dtype() == result && b.dtype() == result) {
+    const ContextScope rounded(current_context.precision, Precision::bf16);
+    return product_of_any_ranks(a, b);
+  }
+  const DType dtype = arithmetic_dtype(result);
   if (view_of(a).dtype == dtype && view_of(b).dtype == dtype) return product_of_any_ranks(a, b);
   if (dtype != DType::f32) return product_of_any_ranks(in_dtype(a, dtype), in_dtype(b, dtype));
   if (a.dtype() == dtype || b.dtype() == dtype) return product_of_any_ranks(a, b);
@@ -177,7 +182,7 @@ AnyTensor matmul(const AnyTensor& a, const AnyTensor& b) {
     fail<ShapeError>("matmul: {} x {}: inner sizes {} and {} differ", left, right, left.back(), depth);
   }
   const DType dtype = promoted_dtype("matmul", view_of(a).dtype, view_of(b).dtype);
-  return narrowed(wide_product(a, b, arithmetic_dtype(dtype)), dtype);
+  return narrowed(wide_product(a, b, dtype), dtype);
 }
 
 AnyTensor linear(const AnyTensor& x, const AnyTensor& weight, const AnyTensor* bias) {
@@ -202,7 +207,7 @@ AnyTensor linear(const AnyTensor& x, const AnyTensor& weight, const AnyTensor* b
     }
     dtype = promoted_dtype("linear", dtype, view_of(*bias).dtype);
   }
-  AnyTensor product = wide_product(x, weight.transpose(), arithmetic_dtype(dtype));
+  AnyTensor product = wide_product(x, weight.transpose(), dtype);
   return narrowed(bias != nullptr ? product + *bias : std::move(product), dtype);
 }
 

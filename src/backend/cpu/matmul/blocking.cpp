@@ -42,8 +42,9 @@ double cost_of_step(const MatmulOperand<T>& a, const MatmulOperand<T>& b, std::i
          vectors * for_b * packings;
 }
 
-// Divides each matrix into at least `parts` regions. Columns are divided first, so that no two threads pack the same
-// part of B.
+// Divides each matrix into at least `parts` regions. Threads that write side by side in the same rows take each other's
+// cache lines when they prefetch, so many rows are divided. With few, columns are, so that no two pack the same part of
+// B.
 void divide(Blocking& blocking, std::int64_t parts, std::int64_t size) {
   const std::int64_t strips = ceil_div(blocking.rows, tile_rows);
   const std::int64_t panels = ceil_div(blocking.columns, blocking.panel_width);
@@ -53,7 +54,9 @@ void divide(Blocking& blocking, std::int64_t parts, std::int64_t size) {
   // If there are too few panels to divide evenly, each thread takes all of the panels and some of the rows.
   const std::int64_t widest_share = ceil_div(panels, parts) * blocking.panel_width;
   const bool uneven = widest_share * parts * 8 > blocking.columns * 9;
-  const bool by_rows = (uneven || blocking.swapped) && blocking.rows >= parts * packed_rows;
+  const bool prefers_rows =
+      uneven || blocking.swapped || 2 * blocking.rows >= blocking.columns || blocking.rows >= parts * 4 * packed_rows;
+  const bool by_rows = prefers_rows && blocking.rows >= parts * packed_rows;
   blocking.column_parts = by_rows ? fewest : std::min(panels, round_up(fewest, parts));
   blocking.max_columns = ceil_div(panels, blocking.column_parts) * blocking.panel_width;
   blocking.row_parts = by_rows ? parts : ceil_div(parts, blocking.column_parts);

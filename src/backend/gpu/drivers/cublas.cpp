@@ -85,11 +85,12 @@ void CublasProducts::multiply(const Gemm& gemm) const {
   CublasMatrix right(gemm, gemm.a, gemm.depth, gemm.rows);
   CublasMatrix result(gemm, {gemm.out, false, gemm.columns, gemm.rows * gemm.columns}, gemm.columns, gemm.rows);
 
-  // Unlike the FAST_TF32 kind, this keeps all the digits of f32.
+  // The plain kind keeps all the digits of f32. The other lets the library round the operands for its tensor cores.
   const bool is_f32 = gemm.dtype == DType::f32;
-  const auto product =
-      new_descriptor(cublas().create_product, cublas().destroy_product,
-                     is_f32 ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_64F, is_f32 ? CUDA_R_32F : CUDA_R_64F);
+  const bool may_round = is_f32 && gemm.precision == Precision::bf16;
+  const cublasComputeType_t of_f32 = may_round ? CUBLAS_COMPUTE_32F_FAST_16BF : CUBLAS_COMPUTE_32F;
+  const auto product = new_descriptor(cublas().create_product, cublas().destroy_product,
+                                      is_f32 ? of_f32 : CUBLAS_COMPUTE_64F, is_f32 ? CUDA_R_32F : CUDA_R_64F);
   check_cublas(
       cublas().set_product(product.get(), CUBLASLT_MATMUL_DESC_TRANSA, &left.operation, sizeof left.operation));
   check_cublas(
@@ -106,8 +107,15 @@ void CublasProducts::multiply(const Gemm& gemm) const {
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, result.alignment);
   cublasLtMatmulHeuristicResult_t choice = {};
   int found = 0;
-  check_cublas(cublas().choose(handle_, product.get(), left.layout.get(), right.layout.get(), result.layout.get(),
-                               result.layout.get(), preference.get(), 1, &choice, &found));
+  const cublasStatus_t status =
+      cublas().choose(handle_, product.get(), left.layout.get(), right.layout.get(), result.layout.get(),
+                      result.layout.get(), preference.get(), 1, &choice, &found);
+  if (may_round && found == 0) {
+    Gemm exact = gemm;  // Cards before Ampere have no bf16.
+    exact.precision = Precision::full;
+    return multiply(exact);
+  }
+  check_cublas(status);
   if (found == 0) fail<DeviceError>("cuBLASLt: it has no kernel for {} x {} x {}", gemm.rows, gemm.depth, gemm.columns);
 
   const auto launch = [&](auto one, auto zero) {

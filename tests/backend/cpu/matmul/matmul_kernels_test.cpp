@@ -8,6 +8,7 @@
 #include "kiln/kiln.h"
 #include "support/data.h"
 #include "support/engine.h"
+#include "support/with_bf16_dot.h"
 
 namespace kiln::test {
 namespace {
@@ -101,8 +102,55 @@ TEST(MatmulKernels, VectorsTimesMatrices) {
   }
 }
 
+TEST(MatmulKernels, UpToSixteenVectorsTimesAMatrix) {
+  for (std::int64_t count = 5; count <= 17; ++count) check_product(count, 131 + count, 133 + count, DType::f32);
+  check_product(7, 1100, 130, DType::f32);
+  check_product(139, 530, 11, DType::f64);
+}
+
+TEST(MatmulKernels, ALongDepthInParts) {
+  check_product(19, 4500, 21, DType::f32);
+  check_product(6, 9001, 7, DType::f64);
+}
+
+// Four regions of columns or more make it worth packing all of the left operand first.
+TEST(MatmulKernels, ALeftOperandThatIsPackedWhole) {
+  const ThreadCount two(2);
+  check_product(26, 512, 1000, DType::f32);
+}
+
+TEST(MatmulKernels, EveryMethodOnPairsOfBf16) {
+  const WithBf16Dot dot;
+  const Autocast scope(DType::bf16);
+  for (std::int64_t rows = 9; rows <= 14; ++rows) check_product(rows, 129 + rows / 3, 13 * rows - 100, DType::f32);
+  check_product(20, 801, 35, DType::f32);
+  check_product(301, 131, 9, DType::f32);
+  check_product(18, 4099, 17, DType::f32);
+  check_product(18, 600, 700, DType::f32);
+}
+
+TEST(MatmulKernels, OperandsOfBf16AreReadAsPairs) {
+  const WithBf16Dot dot;
+  for (const std::int64_t rows : {1, 5, 16, 23}) {
+    for (const std::int64_t depth : {150, 151}) {
+      // Sums of these are exact in bf16. An odd offset leaves the pairs unaligned.
+      const Tensor<dynamic> a = floats(whole_numbers(rows * depth, 1, -1, 1), {rows, depth});
+      const Tensor<dynamic> b = floats(whole_numbers(37 * depth + 1, 2, -1, 1));
+      const auto weight = [&](const Tensor<dynamic>& all) { return all.narrow(0, 1, 37 * depth).reshape({37, depth}); };
+      const Tensor<dynamic> narrow = weight(b.to(DType::bf16).eval());
+      const Tensor<dynamic> expected = linear(a, weight(b)).to(DType::bf16);
+      on_every_target([&] {
+        assert_tensor(linear(a.to(DType::bf16), narrow)).equals(expected);
+        assert_tensor(matmul(a.to(DType::bf16), narrow.transpose().contiguous())).equals(expected);
+        assert_tensor(linear(narrow, a.to(DType::bf16))).equals(expected.transpose());
+      });
+    }
+  }
+}
+
 TEST(MatmulKernels, NoDivisionAmongThreadsChangesABit) {
-  for (const Shape& sizes : {Shape{301, 400, 200}, Shape{500, 333, 10}, Shape{13, 700, 129}, Shape{1, 500, 3000}}) {
+  for (const Shape& sizes :
+       {Shape{301, 400, 200}, Shape{500, 333, 10}, Shape{13, 700, 129}, Shape{1, 500, 3000}, Shape{40, 9000, 30}}) {
     const Tensor<dynamic> a = floats(uniform(sizes[0] * sizes[1], 1), {sizes[0], sizes[1]});
     const Tensor<dynamic> b = floats(uniform(sizes[1] * sizes[2], 2), {sizes[2], sizes[1]}).transpose();
     on_every_target([&] {
