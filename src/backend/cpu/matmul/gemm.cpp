@@ -147,7 +147,8 @@ class Gemm {
                                                          (!streams && is_resident(block.a.transposed(), block.depth)));
     const T* held = packing_.held_rows(region, block.start);
     // Rows that are ready to use are fetched just ahead of the kernel, where they take little room in the cache.
-    const std::int64_t band = streams && (held != nullptr || reads_a_in_place) ? 12 : packed_rows;
+    const std::int64_t band =
+        streams && (held != nullptr || reads_a_in_place) ? std::int64_t{2} * tile_rows : packed_rows;
 
     bool b_is_due = blocking_.prefetches_blocks && next.depth > 0;
     // A band takes in a short rest, so that the rest can be evened out with its last strip.

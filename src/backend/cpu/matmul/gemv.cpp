@@ -72,15 +72,18 @@ class Gemv {
 
   struct Workspace {
     Workspace(const Gemv& method, std::int64_t outputs)
-        : band(outputs + 16),
+        : band(outputs + padding),
           direct(method.kernel_for(method.matrix(0).array->dtype)),
           sums(method.count_ * band),
           totals(method.block_depth_ < method.problem_.depth ? method.count_ * band : 0),
-          vector_stride(round_up(method.block_depth_, 32) + 16),
+          vector_stride(round_up(method.block_depth_, 2 * padding) + padding),
           vectors(method.reads_vectors_in_place() ? 0 : method.count_ * vector_stride),
           widened(direct != nullptr
                       ? 0
                       : (method.uses_dot_ ? rows_side_by_side * method.block_depth_ : axpy_rows_at_once * band)) {}
+
+    /// It keeps the rows of a buffer from falling into the same sets of the cache.
+    static constexpr std::int64_t padding = 16;
 
     std::int64_t band;
     /// The kernel that reads the matrix in its own dtype, or null if the matrix has to be widened first.
@@ -108,7 +111,8 @@ class Gemv {
   /// the sums of a few vectors fit in half of L1, or those of more in a part of L2.
   std::int64_t band_outputs() const {
     constexpr std::int64_t unit = 64;
-    if (uses_dot_) return unit;
+    // Vectors that are longer than a block are copied again for each band.
+    if (uses_dot_) return reads_vectors_in_place() || block_depth_ == problem_.depth ? unit : 4 * unit;
     const std::int64_t fewest =
         ceil_div(outputs_ * count_ * std::int64_t{sizeof(T)}, count_ <= 2 ? 16384 : count_ * 6144);
     return round_up(ceil_div(outputs_, round_up(fewest, ceil_div(problem_.threads, problem_.a.size()))), unit);

@@ -9,6 +9,7 @@
 #define KILN_GEMV_DOT_INL_H
 #endif
 
+#include <algorithm>
 #include <type_traits>
 
 #include "backend/cpu/matmul/gemv_kernels.h"
@@ -30,7 +31,7 @@ HWY_INLINE auto blocks_added(D /*tag*/, hn::Vec<D> x) {
   }
 }
 
-/// Adds the sum of the lanes of each vector to one of the first `count` elements of `out`.
+/// Adds the sum of the lanes of each vector to one element of `out`, which has `count` elements.
 template <class T>
 HWY_INLINE void add_lane_sums(const Vector<T> (&sums)[rows_side_by_side], std::int64_t count, T* out) {
   T totals[rows_side_by_side];
@@ -45,7 +46,7 @@ HWY_INLINE void add_lane_sums(const Vector<T> (&sums)[rows_side_by_side], std::i
     const auto four = blocks_added(
         tag, hn::BitCast(tag, hn::InterleaveLower(wide, ab, cd)) + hn::BitCast(tag, hn::InterleaveUpper(wide, ab, cd)));
     const hn::CappedTag<T, 4> quad;
-    if (count == rows_side_by_side) return hn::StoreU(hn::LoadU(quad, out) + four, quad, out);
+    if (count >= rows_side_by_side) return hn::StoreU(hn::LoadU(quad, out) + four, quad, out);
     hn::StoreU(four, quad, totals);
   } else
 #endif
@@ -53,22 +54,26 @@ HWY_INLINE void add_lane_sums(const Vector<T> (&sums)[rows_side_by_side], std::i
     KILN_UNROLLED
     for (int i = 0; i < rows_side_by_side; ++i) totals[i] = hn::GetLane(hn::SumOfLanes(Tag<T>(), sums[i]));
   }
-  for (std::int64_t i = 0; i < count; ++i) out[i] += totals[i];
+  for (std::int64_t i = 0; i < HWY_MIN(count, rows_side_by_side); ++i) out[i] += totals[i];
 }
 
-/// One chunk of four rows of the matrix, times some of the vectors.
+/// The part of each row that a chunk holds, at most.
+inline constexpr std::int64_t dot_chunk_bytes = 4096;
+
+/// A chunk of the matrix, and the vectors that it is multiplied by. A chunk that does not hold whole rows has only
+/// four.
 template <class T, class Stored>
-struct DotTile {
+struct DotChunk {
   const T* vectors;
   std::int64_t vector_stride;
-  /// Past the end of the matrix, the last row is repeated.
-  const Stored* rows[rows_side_by_side];
-  std::int64_t outputs;
+  const Stored* matrix;
+  std::int64_t matrix_stride;
+  std::int64_t rows;
   std::int64_t length;
   /// Where each row is prefetched, in bytes from its start, and how that moves on for each cache line of vectors.
   std::int64_t ahead;
   std::int64_t ahead_step;
-  /// The accumulators of these vectors wait here between chunks.
+  /// The accumulators of these vectors wait here between the parts of a row.
   T* partial;
   bool is_first;
   bool is_last;
@@ -77,40 +82,32 @@ struct DotTile {
 };
 
 template <class T, class Stored, class Product, int Count>
-HWY_NOINLINE void multiply_dot_tile(const DotTile<T, Stored>& tile) {
-  constexpr int outputs = rows_side_by_side;
-  Vector<T> sums[Count][outputs];
+HWY_INLINE void add_dots(const DotChunk<T, Stored>& chunk, std::int64_t first,
+                         Vector<T> (&sums)[Count][rows_side_by_side]) {
+  const T* const vectors = chunk.vectors;
+  const std::int64_t stride = chunk.vector_stride;
+  const Stored* rows[rows_side_by_side];
+  // Past the end of the matrix, the last row is repeated.
   KILN_UNROLLED
-  for (int v = 0; v < Count; ++v) {
-    KILN_UNROLLED
-    for (int i = 0; i < outputs; ++i) {
-      sums[v][i] = tile.is_first ? splat(T{0}) : load(tile.partial + (v * outputs + i) * lanes<T>);
-    }
-  }
-  const T* const vectors = tile.vectors;
-  const std::int64_t stride = tile.vector_stride;
-  const Stored* const rows[outputs] = {tile.rows[0], tile.rows[1], tile.rows[2], tile.rows[3]};
+  for (int i = 0; i < rows_side_by_side; ++i)
+    rows[i] = chunk.matrix + HWY_MIN(first + i, chunk.rows - 1) * chunk.matrix_stride;
   const auto add = [&](std::int64_t k, const auto& part) HWY_ATTR {
     Vector<T> shared[Count];
     KILN_UNROLLED
-    for (int v = 0; v < Count; ++v) {
-      shared[v] = part.read(vectors + v * stride + k);
-    }
+    for (int v = 0; v < Count; ++v) shared[v] = part.read(vectors + v * stride + k);
     KILN_UNROLLED
-    for (int i = 0; i < outputs; ++i) {
+    for (int i = 0; i < rows_side_by_side; ++i) {
       Vector<T> row = read_stored<T>(rows[i] + k, part);
       if (Count > 1) keep_in_register(row);
       KILN_UNROLLED
-      for (int v = 0; v < Count; ++v) {
-        sums[v][i] = Product::add(sums[v][i], shared[v], row);
-      }
+      for (int v = 0; v < Count; ++v) sums[v][i] = Product::add(sums[v][i], shared[v], row);
     }
   };
-  constexpr std::int64_t line = HWY_MAX(cache_line / std::int64_t{sizeof(T)}, lanes<T>);
-  const std::int64_t length = tile.length;
-  const std::int64_t ahead_step = tile.ahead_step;
+  constexpr std::int64_t line = cache_line / std::int64_t{sizeof(T)};
+  const std::int64_t length = chunk.length;
+  const std::int64_t ahead_step = chunk.ahead_step;
   std::int64_t k = 0;
-  for (std::int64_t ahead = tile.ahead; k + line <= length; k += line, ahead += ahead_step) {
+  for (std::int64_t ahead = chunk.ahead; k + line <= length; k += line, ahead += ahead_step) {
     KILN_UNROLLED
     for (const Stored* row : rows) prefetch(reinterpret_cast<const std::byte*>(row), ahead);
 #pragma GCC unroll 4
@@ -118,54 +115,66 @@ HWY_NOINLINE void multiply_dot_tile(const DotTile<T, Stored>& tile) {
   }
   for (; k + lanes<T> <= length; k += lanes<T>) add(k, AllLanes<T>());
   if (k < length) add(k, FirstLanes<T>{length - k});
-  KILN_UNROLLED
-  for (int v = 0; v < Count; ++v) {
-    if (tile.is_last) {
-      add_lane_sums<T>(sums[v], tile.outputs, tile.sums + v * tile.sum_stride);
-      continue;
-    }
+}
+
+template <class T, class Stored, class Product, int Count>
+HWY_NOINLINE HWY_FLATTEN void multiply_dot_chunk(const DotChunk<T, Stored>& chunk) {
+  constexpr int outputs = rows_side_by_side;
+  for (std::int64_t row = 0; row < chunk.rows; row += outputs) {
+    Vector<T> sums[Count][outputs];
     KILN_UNROLLED
-    for (int i = 0; i < outputs; ++i) store<T>(sums[v][i], tile.partial + (v * outputs + i) * lanes<T>);
+    for (int i = 0; i < Count * outputs; ++i) {
+      sums[i / outputs][i % outputs] = chunk.is_first ? splat(T{0}) : load(chunk.partial + i * lanes<T>);
+    }
+    add_dots<T, Stored, Product>(chunk, row, sums);
+    if (chunk.is_last) {
+      KILN_UNROLLED
+      for (int v = 0; v < Count; ++v)
+        add_lane_sums<T>(sums[v], chunk.rows - row, chunk.sums + v * chunk.sum_stride + row);
+    } else {
+      KILN_UNROLLED
+      for (int i = 0; i < Count * outputs; ++i) store<T>(sums[i / outputs][i % outputs], chunk.partial + i * lanes<T>);
+    }
   }
 }
 
 template <class T, class Stored, class Product, int Count = dot_vectors>
-HWY_INLINE auto dot_tile_for(std::int64_t count) {
+HWY_INLINE auto dot_chunk_kernel(std::int64_t count) {
   if constexpr (Count > 1) {
-    if (count < Count) return dot_tile_for<T, Stored, Product, Count - 1>(count);
+    if (count < Count) return dot_chunk_kernel<T, Stored, Product, Count - 1>(count);
   }
-  return &multiply_dot_tile<T, Stored, Product, Count>;
+  return &multiply_dot_chunk<T, Stored, Product, Count>;
 }
 
 template <class T, class Stored, class Product>
 void gemv_by_dots(const GemvArgs<T>& args) {
   constexpr auto size = static_cast<std::int64_t>(sizeof(Stored));
+  constexpr std::int64_t line = cache_line / std::int64_t{sizeof(T)};
   const EvenGroups groups(args.count, dot_vectors);
-  const std::int64_t chunk = groups.count == 1 ? args.depth : 4096 / std::int64_t{sizeof(T)};
-  // The rows are prefetched a group or more ahead, at the pace at which they are used.
-  const std::int64_t groups_ahead = HWY_MIN(ceil_div(2048, args.depth * size), 8);
+  // The next chunk is prefetched at the pace at which this one is used. One group needs chunks only for that.
+  const std::int64_t rows_ahead = std::clamp<std::int64_t>(2048 / (args.depth * size), 1, 8) * rows_side_by_side;
+  const std::int64_t length = groups.count == 1 ? args.depth : dot_chunk_bytes / std::int64_t{sizeof(T)};
+  const std::int64_t rows = groups.count == 1 ? args.outputs : rows_ahead;
   HWY_ALIGN T partial[max_gemv_vectors * rows_side_by_side * lanes<T>];
-  DotTile<T, Stored> tile = {};
-  tile.vector_stride = args.vector_stride;
-  tile.sum_stride = args.sum_stride;
-  tile.ahead_step = ceil_div(cache_line * size / std::int64_t{sizeof(T)}, groups.count);
-  for (std::int64_t row = 0; row < args.outputs; row += rows_side_by_side) {
-    tile.outputs = HWY_MIN(rows_side_by_side, args.outputs - row);
-    for (std::int64_t k = 0; k < args.depth; k += chunk) {
-      for (int i = 0; i < rows_side_by_side; ++i) {
-        tile.rows[i] =
-            static_cast<const Stored*>(args.matrix) + HWY_MIN(row + i, args.outputs - 1) * args.matrix_stride + k;
-      }
-      tile.length = HWY_MIN(chunk, args.depth - k);
-      tile.is_first = k == 0;
-      tile.is_last = k + tile.length == args.depth;
-      tile.ahead = groups_ahead * rows_side_by_side * args.matrix_stride * size;
+  DotChunk<T, Stored> chunk = {};
+  chunk.vector_stride = args.vector_stride;
+  chunk.matrix_stride = args.matrix_stride;
+  chunk.sum_stride = args.sum_stride;
+  chunk.ahead_step = ceil_div(line * size, groups.count);
+  for (std::int64_t row = 0; row < args.outputs; row += rows) {
+    chunk.rows = HWY_MIN(rows, args.outputs - row);
+    for (std::int64_t k = 0; k < args.depth; k += length) {
+      chunk.matrix = static_cast<const Stored*>(args.matrix) + row * args.matrix_stride + k;
+      chunk.length = HWY_MIN(length, args.depth - k);
+      chunk.is_first = k == 0;
+      chunk.is_last = k + chunk.length == args.depth;
+      chunk.ahead = rows_ahead * args.matrix_stride * size;
       for (std::int64_t group = 0, first = 0; group < groups.count; first += groups.size(group), ++group) {
-        tile.vectors = args.vectors + first * args.vector_stride + k;
-        tile.partial = partial + first * rows_side_by_side * lanes<T>;
-        tile.sums = args.sums + first * args.sum_stride + row;
-        dot_tile_for<T, Stored, Product>(groups.size(group))(tile);
-        tile.ahead += tile.length / (cache_line / std::int64_t{sizeof(T)}) * tile.ahead_step;
+        chunk.vectors = args.vectors + first * args.vector_stride + k;
+        chunk.partial = partial + first * rows_side_by_side * lanes<T>;
+        chunk.sums = args.sums + first * args.sum_stride + row;
+        dot_chunk_kernel<T, Stored, Product>(groups.size(group))(chunk);
+        chunk.ahead += chunk.length / line * chunk.ahead_step;
       }
     }
   }
