@@ -150,6 +150,8 @@ class Gemm {
     const std::int64_t band =
         streams && (held != nullptr || reads_a_in_place) ? std::int64_t{2} * tile_rows : packed_rows;
 
+    // With a short depth the time goes to writing C, which is faster along its rows than down its panels.
+    const bool is_shallow = args.depth <= 16 && region.columns >= 8 * kernels_.panel_width;
     bool b_is_due = blocking_.prefetches_blocks && next.depth > 0;
     // A band takes in a short rest, so that the rest can be evened out with its last strip.
     const auto band_rows = [&](std::int64_t left) { return left < band + tile_rows / 2 ? left : band; };
@@ -179,7 +181,7 @@ class Gemm {
         b_is_due = false;
       }
       for (std::int64_t i = 0; i < rows; i += args.rows) {
-        args.rows = streams ? strip_rows(rows - i) : rows;
+        args.rows = streams || is_shallow ? strip_rows(rows - i) : rows;
         (streams ? kernels_.multiply_strip : kernels_.multiply)(args);
         problem_.apply_epilogue({region.matrix, region.row + done + i, args.rows, region.column, region.columns},
                                 runner);
