@@ -35,9 +35,28 @@ class Scheme {
   static constexpr Scheme q5_0() { return Scheme(Format::q5_0); }
   static constexpr Scheme q5_1() { return Scheme(Format::q5_1); }
   /// Those with blocks of 256.
+  static constexpr Scheme q2_k() { return Scheme(Format::q2_k); }
+  static constexpr Scheme q3_k() { return Scheme(Format::q3_k); }
   static constexpr Scheme q4_k() { return Scheme(Format::q4_k); }
   static constexpr Scheme q5_k() { return Scheme(Format::q5_k); }
   static constexpr Scheme q6_k() { return Scheme(Format::q6_k); }
+  /// Those with sixteen unevenly spaced codes, in blocks of 32, 256, 32 and 64.
+  static constexpr Scheme iq4_nl() { return Scheme(Format::iq4_nl); }
+  static constexpr Scheme iq4_xs() { return Scheme(Format::iq4_xs); }
+  static constexpr Scheme mxfp4() { return Scheme(Format::mxfp4); }
+  static constexpr Scheme nvfp4() { return Scheme(Format::nvfp4); }
+  /// Those for ternary weights, in blocks of 256.
+  static constexpr Scheme tq1_0() { return Scheme(Format::tq1_0); }
+  static constexpr Scheme tq2_0() { return Scheme(Format::tq2_0); }
+  /// Those that take runs of codes from a codebook, in blocks of 256. They can be loaded, but `quantize` cannot make
+  /// them.
+  static constexpr Scheme iq1_s() { return Scheme(Format::iq1_s); }
+  static constexpr Scheme iq1_m() { return Scheme(Format::iq1_m); }
+  static constexpr Scheme iq2_xxs() { return Scheme(Format::iq2_xxs); }
+  static constexpr Scheme iq2_xs() { return Scheme(Format::iq2_xs); }
+  static constexpr Scheme iq2_s() { return Scheme(Format::iq2_s); }
+  static constexpr Scheme iq3_xxs() { return Scheme(Format::iq3_xxs); }
+  static constexpr Scheme iq3_s() { return Scheme(Format::iq3_s); }
 
   /// The reverse of `to_string`. Throws `ValueError` for any other text.
   static Scheme parse(std::string_view text);
@@ -73,6 +92,21 @@ class Scheme {
     q4_k,
     q5_k,
     q6_k,
+    q2_k,
+    q3_k,
+    iq4_nl,
+    iq4_xs,
+    mxfp4,
+    nvfp4,
+    tq1_0,
+    tq2_0,
+    iq1_s,
+    iq1_m,
+    iq2_xxs,
+    iq2_xs,
+    iq2_s,
+    iq3_xxs,
+    iq3_s,
   };
   enum class Grouping : std::uint8_t { of_format, channel, block };
 

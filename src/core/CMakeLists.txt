@@ -9,6 +9,7 @@ target_sources(kiln PRIVATE
   memory/memory.cpp
   memory/memory_error.cpp
   memory/packing_cache.cpp
+  quantization/grids.cpp
   quantization/grouping.cpp
   quantization/scheme.cpp
   shape/axes.cpp

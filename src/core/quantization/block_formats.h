@@ -1,36 +1,20 @@
-// The layouts of GGUF's quantized types. The value of a level is `scale * (level - bias)`, plus the offset if there is
-// one. The loops have constant lengths and no branches, so that the kernels can compile them for each instruction set.
+// The table of GGUF's quantized types, and the layouts of those whose levels are stored as they are. The value of a
+// level is `scale * (level - bias)`, plus the offset if there is one, and `bits` is the width of a level once it is
+// unpacked. The loops have constant lengths and no branches, so that the kernels can compile them for each instruction
+// set.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
-#include "core/dtype/half_bits.h"
+#include "core/quantization/block_fields.h"
+#include "core/quantization/grid_formats.h"
+#include "core/quantization/nonlinear_formats.h"
+#include "core/quantization/ternary_formats.h"
 
 namespace kiln::detail::block_formats {
-
-using Bytes = const std::uint8_t* __restrict;
-using Levels = std::uint8_t* __restrict;
-
-template <class T>
-inline T stored_at(const std::uint8_t* bytes) {
-  T value;
-  std::memcpy(&value, bytes, sizeof value);
-  return value;
-}
-
-inline float half_at(const std::uint8_t* bytes) { return from_f16_bits(stored_at<std::uint16_t>(bytes)); }
-
-/// Byte `i` holds the levels `i` and `i + Count`.
-template <int Count>
-inline void split_nibbles(Bytes bytes, Levels levels) {
-#pragma GCC unroll 1
-  for (int i = 0; i < Count; ++i) {
-    levels[i] = bytes[i] & 15;
-    levels[i + Count] = bytes[i] >> 4;
-  }
-}
 
 /// A block of 32 that begins with its f16 scale, and then its f16 offset if it has one.
 template <int Bits, int Bytes, bool HasOffsets>
@@ -63,9 +47,7 @@ struct FiveBits : SmallBlock<5, Size, HasOffsets> {
   static void read_levels(Bytes block, Levels levels) {
 #pragma GCC unroll 4
     for (std::ptrdiff_t i = 0; i < 4; ++i) {
-      // Each byte of the word keeps one bit of its copy, and adding 0x7F carries that to the top.
-      const std::uint64_t one_each = (block[Size - 20 + i] * 0x0101'0101'0101'0101U) & 0x8040'2010'0804'0201U;
-      const std::uint64_t fifths = ((one_each + 0x7F7F'7F7F'7F7F'7F7FU) & 0x8080'8080'8080'8080U) >> 3;
+      const std::uint64_t fifths = byte_for_each_bit(block[Size - 20 + i]) << 4;
       const std::uint64_t nibbles = stored_at<std::uint64_t>(block + Size - 16 + i % 2 * 8) >> (i / 2 * 4);
       const std::uint64_t eight = (nibbles & 0x0F0F'0F0F'0F0F'0F0FU) | fifths;
       std::memcpy(levels + 8 * i, &eight, sizeof eight);
@@ -152,6 +134,55 @@ struct Q6_K {
   }
 };
 
+/// 16 bytes with 4-bit multiples for the scale and the negated offset of each span, 64 of levels, and the f16 factors.
+struct Q2_K {
+  static constexpr int bits = 2, values = 256, bytes = 84, span = 16, bias = 0;
+  static constexpr bool has_offsets = true;
+
+  static void read_levels(Bytes block, Levels levels) { split_bit_pairs(block + 16, levels); }
+
+  static void read_scales(Bytes block, float* __restrict scales, float* __restrict offsets) {
+    const float scale = half_at(block + 80);
+    const float offset = -half_at(block + 82);
+#pragma GCC unroll 1
+    for (int i = 0; i < 16; ++i) {
+      scales[i] = scale * static_cast<float>(block[i] & 15);
+      offsets[i] = offset * static_cast<float>(block[i] >> 4);
+    }
+  }
+};
+
+/// 32 bytes whose bit `r` is the third of the levels of run `r`, and 64 of low bits. Then come the low four bits and
+/// the top two of 16 multiples, and the f16 factor that makes scales of those.
+struct Q3_K {
+  static constexpr int bits = 3, values = 256, bytes = 110, span = 16, bias = 4;
+  static constexpr bool has_offsets = false;
+
+  static void read_levels(Bytes block, Levels levels) {
+    split_bit_pairs(block + 32, levels);
+#pragma GCC unroll 8
+    for (int run = 0; run < 8; ++run) {
+      for (int i = 0; i < 32; ++i) levels[32 * run + i] |= (block[i] & (1 << run)) != 0 ? 4 : 0;
+    }
+  }
+
+  static void read_scales(Bytes block, float* __restrict scales, float* /*offsets*/) {
+    const float factor = half_at(block + 108);
+    for (int i = 0; i < 16; ++i) {
+      const int low = (block[96 + i % 8] >> (i / 8 * 4)) & 15;
+      const int high = (block[104 + i % 4] >> (i / 4 * 2)) & 3;
+      scales[i] = factor * static_cast<float>((low | (high << 4)) - 32);
+    }
+  }
+};
+
+template <class Format, class... Others>
+inline constexpr bool is_one_of = (std::is_same_v<Format, Others> || ...);
+
+/// Whether `quantize` can write a format. Every format can be read.
+template <class Format>
+inline constexpr bool has_encoder = is_one_of<Format, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K>;
+
 /// The table: calls `row` with the layout, name and GGUF type of each format, in the order of `Scheme::Format`.
 template <class Row>
 constexpr void for_each(const Row& row) {
@@ -163,6 +194,21 @@ constexpr void for_each(const Row& row) {
   row(Q4_K(), "q4_k", 12);
   row(Q5_K(), "q5_k", 13);
   row(Q6_K(), "q6_k", 14);
+  row(Q2_K(), "q2_k", 10);
+  row(Q3_K(), "q3_k", 11);
+  row(IQ4_NL(), "iq4_nl", 20);
+  row(IQ4_XS(), "iq4_xs", 23);
+  row(MXFP4(), "mxfp4", 39);
+  row(NVFP4(), "nvfp4", 40);
+  row(TQ1_0(), "tq1_0", 34);
+  row(TQ2_0(), "tq2_0", 35);
+  row(IQ1_S(), "iq1_s", 19);
+  row(IQ1_M(), "iq1_m", 29);
+  row(IQ2_XXS(), "iq2_xxs", 16);
+  row(IQ2_XS(), "iq2_xs", 17);
+  row(IQ2_S(), "iq2_s", 22);
+  row(IQ3_XXS(), "iq3_xxs", 18);
+  row(IQ3_S(), "iq3_s", 21);
 }
 
 }  // namespace kiln::detail::block_formats

@@ -18,14 +18,25 @@ constexpr SchemeFormat integer_format(const char* name, int bits, bool symmetric
 
 /// In the order of `Scheme::Format`.
 constexpr auto scheme_formats = [] {
-  std::array<SchemeFormat, 12> formats = {
+  std::array<SchemeFormat, 27> formats = {
       integer_format("int8_affine", 8, false), integer_format("int8_symmetric", 8, true),
       integer_format("int4_affine", 4, false), integer_format("int4_symmetric", 4, true)};
   std::size_t next = 4;
   block_formats::for_each([&]<class F>(F, const char* name, std::uint32_t gguf_type) {
-    formats[next++] = {name,           F::bits,        F::bias,       -F::bias, (1 << F::bits) - 1 - F::bias,
-                       true,           gguf_type,      F::values,     F::bytes, F::span,
-                       F::has_offsets, F::read_levels, F::read_scales};
+    formats[next++] = {name,
+                       F::bits,
+                       F::bias,
+                       -F::bias,
+                       (1 << F::bits) - 1 - F::bias,
+                       true,
+                       gguf_type,
+                       F::values,
+                       F::bytes,
+                       F::span,
+                       F::has_offsets,
+                       F::read_levels,
+                       F::read_scales,
+                       block_formats::has_encoder<F>};
   });
   return formats;
 }();

@@ -36,7 +36,7 @@ struct SchemeFormat {
   /// Whether the zero point is always 0.
   bool symmetric;
 
-  // The rest is for formats with blocks. The last two are the functions of a struct in block_formats.h.
+  // The rest is for formats with blocks. The functions are those of a struct in block_formats.h.
   std::uint32_t gguf_type = 0;
   int block_values = 0;
   int block_bytes = 0;
@@ -46,6 +46,8 @@ struct SchemeFormat {
   bool has_offsets = false;
   void (*read_levels)(const std::uint8_t* block, std::uint8_t* levels) = nullptr;
   void (*read_scales)(const std::uint8_t* block, float* scales, float* offsets) = nullptr;
+  /// Whether `quantize` can make it.
+  bool has_encoder = true;
 };
 
 /// What the bytes of a quantized tensor's storage mean. Positions in it count the elements of `shape` in row-major

@@ -21,8 +21,12 @@ AnyTensor in_blocks(const char* operation, const AnyTensor& x, const Scheme& sch
   if (options.percentile != 100) {
     fail<ValueError>("{}: {} has its own rule for its scales, and takes no percentile", operation, scheme);
   }
-  shape_of_groups(operation, scheme, x.shape());
   const SchemeFormat& format = SchemeFormat::of(scheme);
+  if (!format.has_encoder) {
+    fail<ValueError>("{}: Kiln loads and multiplies {}, but has no encoder for it; choose another scheme", operation,
+                     scheme);
+  }
+  shape_of_groups(operation, scheme, x.shape());
   const AnyTensor packed = fusion::allocated(packed_form(scheme, x.shape()).shape, DType::u8, Device::cpu());
   std::byte* next = fusion::array_of(packed).memory;
   ElementStream stream(x, DType::f32);

@@ -203,7 +203,9 @@ EncodeStatus write_blocks(std::span<const float> values, std::uint8_t* out) {
 EncodeStatus CpuBackend::encode(const SchemeFormat& format, std::span<const float> values, std::byte* out) {
   EncodeStatus result = EncodeStatus::done;
   block_formats::for_each([&]<class Format>(Format, const char* /*name*/, std::uint32_t gguf_type) {
-    if (format.gguf_type == gguf_type) result = write_blocks<Format>(values, reinterpret_cast<std::uint8_t*>(out));
+    if constexpr (has_encoder<Format>) {
+      if (format.gguf_type == gguf_type) result = write_blocks<Format>(values, reinterpret_cast<std::uint8_t*>(out));
+    }
   });
   return result;
 }
