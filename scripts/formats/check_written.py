@@ -72,6 +72,8 @@ def main() -> None:
     check_gguf(folder / "model.gguf")
     quantized.check_safetensors(folder / "quantized.safetensors")
     quantized.check_gguf(folder / "quantized.gguf")
+    quantized.check_safetensors(folder / "random_blocks.safetensors")
+    quantized.check_random_blocks(folder / "random_blocks.gguf")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Quantized fixtures from the gguf and safetensors packages, and their reading of Kiln's quantized files."""
 
+import contextlib
 import json
 import math
 import re
@@ -12,13 +13,37 @@ import safetensors
 import safetensors.numpy
 from patterns import Array
 
-# The package can encode only the first five.
+# Kiln's encoders for these give the package's bytes.
 SMALL_BLOCKS = ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1"]
 LARGE_BLOCKS = ["q4_k", "q5_k", "q6_k"]
+
+# The positions of the f16 factors in the types whose blocks do not just begin with one.
+FACTORS = {
+    **dict.fromkeys(["q4_1", "q5_1", "q4_k", "q5_k"], (0, 2)),
+    **dict.fromkeys(["q3_k", "q6_k", "tq1_0", "tq2_0"], (-2,)),
+    "q2_k": (-4, -2),
+}
 
 
 def gguf_type(scheme: str) -> gguf.GGMLQuantizationType:
     return gguf.GGMLQuantizationType[scheme.upper()]
+
+
+def decode(blocks: Array, scheme: str) -> Array:
+    # Scales may be infinite.
+    with np.errstate(all="ignore"):
+        return np.asarray(gguf.dequantize(blocks, gguf_type(scheme)))
+
+
+def decodable_schemes() -> list[str]:
+    """Every quantized type that the package decodes."""
+    schemes = []
+    for kind, (values, size) in gguf.GGML_QUANT_SIZES.items():
+        if values > 1:
+            with contextlib.suppress(NotImplementedError):
+                gguf.dequantize(np.zeros(size, dtype=np.uint8), kind)
+                schemes.append(kind.name.lower())
+    return schemes
 
 
 def encode(values: Array, scheme: str) -> Array:
@@ -45,10 +70,20 @@ def awkward_blocks() -> Array:
 
 
 def random_blocks(scheme: str) -> Array:
-    """Two blocks in which every field varies. Their f16 factors are finite."""
+    """A block for each of some ordinary and extreme scales, in which every other field is random."""
     size = gguf.GGML_QUANT_SIZES[gguf_type(scheme)][1]
-    blocks = np.random.RandomState(size).randint(0, 256, (2, size), dtype=np.uint8)
-    blocks[:, [1, 3, -1]] &= 0xBF
+    blocks = np.random.RandomState(size).randint(0, 256, (6 if scheme == "mxfp4" else 3, size), dtype=np.uint8)
+    factors = np.array([-0.0123, 0.0, -np.inf], dtype=np.float16).view(np.uint8).reshape(3, 2)
+    if scheme == "mxfp4":
+        blocks[:, 0] = [0, 1, 2, 127, 254, 255]
+    elif scheme == "nvfp4":
+        blocks[:, :4] = [[0, 1, 7, 8], [0x38, 0x55, 0x78, 0x7E], [0x7F, 0x80, 0xB9, 0xFF]]
+    elif scheme == "iq1_m":
+        nibbles = np.stack([factors << 4, factors & 0xF0], axis=-1).reshape(3, 4)
+        blocks[:, -7::2] = (blocks[:, -7::2] & 0x0F) | nibbles
+    else:
+        for position, multiple in zip(FACTORS.get(scheme, (0,)), (1, 3), strict=False):
+            blocks[:, [position, position + 1]] = (factors.view(np.float16) * np.float16(multiple)).view(np.uint8)
     return blocks
 
 
@@ -58,9 +93,9 @@ def write_gguf_fixture(path: Path) -> None:
     writer.add_tensor("input", awkward_blocks())
     for scheme in SMALL_BLOCKS:
         writer.add_tensor(f"{scheme}.encoded", encode(awkward_blocks(), scheme), raw_dtype=gguf_type(scheme))
-    for scheme in SMALL_BLOCKS + LARGE_BLOCKS:
+    for scheme in decodable_schemes():
         writer.add_tensor(scheme, random_blocks(scheme), raw_dtype=gguf_type(scheme))
-        writer.add_tensor(f"{scheme}.values", gguf.dequantize(random_blocks(scheme), gguf_type(scheme)))
+        writer.add_tensor(f"{scheme}.values", decode(random_blocks(scheme), scheme))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -98,8 +133,8 @@ def write_safetensors_fixture(path: Path) -> None:
 def dequantize(tensors: dict[str, Array], name: str, record: dict[str, Any]) -> Array:
     """By the layout in docs/files.md."""
     scheme, shape, codes = record["scheme"], record["shape"], tensors[name]
-    if scheme.startswith("q"):
-        return np.asarray(gguf.dequantize(codes, gguf_type(scheme)))
+    if not scheme.startswith("int"):
+        return decode(codes, scheme)
     if scheme.startswith("int4"):
         halves = np.stack([codes << 4, codes], axis=-1).view(np.int8) >> 4
         codes = halves.reshape(-1)[: math.prod(shape)].reshape(shape)
@@ -140,3 +175,13 @@ def check_gguf(path: Path) -> None:
         np.testing.assert_array_equal(found, tensors[f"{scheme}.values"].data, err_msg=scheme, strict=True)
     for scheme in SMALL_BLOCKS:
         np.testing.assert_array_equal(tensors[scheme].data, encode(tensors["input"].data, scheme), err_msg=scheme)
+
+
+def check_random_blocks(path: Path) -> None:
+    """Kiln's values for random bytes of each type have the package's bits, but for those of a NaN."""
+    tensors = {x.name: x for x in gguf.GGUFReader(path).tensors}
+    for scheme in decodable_schemes():
+        np.testing.assert_equal(tensors[scheme].tensor_type, gguf_type(scheme))
+        both = (tensors[f"{scheme}.values"].data, decode(tensors[scheme].data, scheme))
+        found, expected = (np.where(np.isnan(x), np.float32("nan"), x).view(np.uint32) for x in both)
+        np.testing.assert_array_equal(found, expected, err_msg=scheme, strict=True)

@@ -6,6 +6,7 @@
 
 #include "io/pattern.h"
 #include "kiln/kiln.h"
+#include "support/random_blocks.h"
 #include "support/schemes.h"
 
 namespace {
@@ -60,6 +61,18 @@ void write_every_scheme(const std::string& folder) {
                   kiln::test::assorted_schemes());
 }
 
+/// There are enough blocks to meet every entry of the grids, and scales of every kind.
+void write_random_blocks(const std::string& folder) {
+  kiln::NamedTensors tensors;
+  for (const kiln::Scheme& scheme : kiln::test::every_gguf_scheme()) {
+    const kiln::Tensor<2> blocks = kiln::test::random_blocks(scheme, 1000, 512, 1, true);
+    tensors.emplace_back(to_string(scheme), blocks);
+    tensors.emplace_back(to_string(scheme) + ".values", dequantize(blocks));
+  }
+  kiln::save(folder + "/random_blocks.gguf", tensors);
+  kiln::save(folder + "/random_blocks.safetensors", tensors);
+}
+
 void write_large_archive(const std::string& path) {
   const AnyTensor row = file_pattern({large_columns}, kiln::DType::u8);
   kiln::save(path, {{"large", row.expand({large_rows, large_columns})}, {"after", file_pattern({2, 3})}});
@@ -83,6 +96,7 @@ int main(int argc, char** argv) {
     if (action == "write") {
       write_every_format(argv[2]);
       write_every_scheme(argv[2]);
+      write_random_blocks(argv[2]);
     } else if (action == "write-large") {
       write_large_archive(argv[2]);
     } else if (action == "read-large") {

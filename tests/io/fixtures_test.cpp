@@ -12,6 +12,7 @@
 #include "support/engine.h"
 #include "support/expect.h"
 #include "support/fixtures.h"
+#include "support/random_blocks.h"
 #include "support/schemes.h"
 
 namespace kiln::test {
@@ -136,7 +137,7 @@ TEST(Fixtures, GgufInEitherByteOrder) {
 
 TEST(Fixtures, GgufBlocksHaveThePackagesValues) {
   const TensorFile file = load_fixture("quantized.gguf");
-  for (const Scheme& scheme : gguf_schemes) {
+  for (const Scheme& scheme : every_gguf_scheme()) {
     SCOPED_TRACE(scheme);
     const std::string name = to_string(scheme);
     EXPECT_EQ(file.info(name).scheme, scheme);

@@ -5,6 +5,7 @@
 #include "support/data.h"
 #include "support/engine.h"
 #include "support/fixtures.h"
+#include "support/random_blocks.h"
 #include "support/schemes.h"
 
 namespace kiln::test {
@@ -41,6 +42,21 @@ class QuantizedFiles : public ScratchFiles {
 
   static std::string with_record(const std::string& record) { return "{'version':1,'tensors':{" + record + "}}"; }
 };
+
+TEST_F(QuantizedFiles, TheBlocksOfEveryGgufTypeComeBackUnchanged) {
+  NamedTensors tensors;
+  for (const Scheme& scheme : every_gguf_scheme()) {
+    tensors.emplace_back(to_string(scheme), random_blocks(scheme, 3, 512, 1, true));
+  }
+  for (const std::string name : {"a.safetensors", "a.gguf"}) {
+    save(path(name), tensors);
+    const TensorFile file = load(path(name));
+    for (const auto& [key, x] : tensors) {
+      expect_same_quantized(file, key, x.as<dynamic>());
+      expect_identical(detail::parts_of(file.at(key)).value().packed, detail::parts_of(x).value().packed);
+    }
+  }
+}
 
 TEST_F(QuantizedFiles, EverySchemeComesBackAndIsReadInPlace) {
   for (const std::string name : {"a.safetensors", "a.gguf"}) {

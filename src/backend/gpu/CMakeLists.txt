@@ -1,5 +1,6 @@
 target_sources(kiln PRIVATE
   array_reader.cpp
+  block_decoders.cpp
   convolution.cpp
   devices.cpp
   dialect.cpp

@@ -13,6 +13,7 @@ typedef char i8; typedef long i64; typedef ulong u64;
 #define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))
 #define FUNCTION static inline
 #define GLOBAL __global
+#define CONSTANT __constant
 #define SHARED __local
 #define ALIGNED(bytes) __attribute__((aligned(bytes)))
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
@@ -37,6 +38,7 @@ typedef double f64; typedef double wide;
 #define KERNEL extern "C" __global__ __launch_bounds__(GROUP_SIZE)
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
+#define CONSTANT static __device__ const
 #define SHARED __shared__
 #define ALIGNED(bytes) __align__(bytes)
 #define BARRIER __syncthreads()

@@ -84,11 +84,11 @@ TEST_F(Gguf, KeepsTensorsAndTheExactTypesOfMetadata) {
 
 TEST_F(Gguf, DescribesTypesThatItCannotLoad) {
   const TensorFile file = load(file_of(
-      padded(start(3, 0) + matrix("q", 2, 256, 10, 0) + matrix("new", 1, 1, 999, 288) + matrix("x", 1, 1, 0, 320)) +
+      padded(start(3, 0) + matrix("q", 2, 256, 41, 0) + matrix("new", 1, 1, 999, 288) + matrix("x", 1, 1, 0, 320)) +
       std::string(320, '\0') + raw(5.0F)));
   const TensorInfo info = file.info("q");
-  EXPECT_TRUE(info.shape == Shape({2, 256}) && info.stored_type == "Q2_K" && info.stored_bytes == 168 && !info.dtype);
-  EXPECT_ERROR(FileError, "quantized as Q2_K", file.at("q"));
+  EXPECT_TRUE(info.shape == Shape({2, 256}) && info.stored_type == "Q1_0" && info.stored_bytes == 72 && !info.dtype);
+  EXPECT_ERROR(FileError, "quantized as Q1_0", file.at("q"));
   EXPECT_ERROR(FileError, "id 999", file.at("new"));
   expect_values(file.at("x"), {5});
 }
