@@ -2,7 +2,7 @@
 #pragma once
 
 #include <array>
-#include <bit>
+#include <cstddef>
 #include <cstdint>
 
 #include "core/quantization/block_fields.h"
@@ -60,13 +60,15 @@ struct MXFP4 {
   static constexpr int bits = 5, values = 32, bytes = 17, span = 32, bias = 12;
   static constexpr bool has_offsets = false;
   static constexpr const auto& codes = fp4_codes;
+  static constexpr std::array<float, 256> scale_of = [] {
+    std::array<float, 256> scales = {0x1p-128F};
+    for (std::size_t byte = 1; byte < 256; ++byte) scales[byte] = 2 * scales[byte - 1];
+    return scales;
+  }();
 
   static void read_levels(Bytes block, Levels levels) { look_up_nibbles<MXFP4, 16>(block + 1, levels); }
 
-  static void read_scales(Bytes block, float* scales, float* /*offsets*/) {
-    const std::uint32_t exponent = block[0];
-    *scales = std::bit_cast<float>(exponent < 2 ? 0x0020'0000U << exponent : (exponent - 1) << 23);
-  }
+  static void read_scales(Bytes block, float* scales, float* /*offsets*/) { *scales = scale_of[block[0]]; }
 };
 
 /// Four bytes that hold twice the scales as E4M3 floats, and eight bytes of indices for each scale.
@@ -74,16 +76,23 @@ struct NVFP4 {
   static constexpr int bits = 5, values = 64, bytes = 36, span = 16, bias = 12;
   static constexpr bool has_offsets = false;
   static constexpr const auto& codes = fp4_codes;
+  /// GGUF ignores the sign bit, and reads the positive NaN as zero and the negative one as a number.
+  static constexpr std::array<float, 256> scale_of = [] {
+    std::array<float, 256> scales = {};
+    for (std::size_t byte = 0; byte < 256; ++byte) {
+      const std::size_t exponent = byte / 8 % 16;
+      scales[byte] = static_cast<float>(exponent == 0 ? byte % 8 : (8 + byte % 8) << (exponent - 1)) * 0x1p-10F;
+    }
+    scales[0x7F] = 0;
+    return scales;
+  }();
 
   static void read_levels(Bytes block, Levels levels) {
     for (int s = 0; s < 4; ++s) look_up_nibbles<NVFP4, 8>(block + 4 + 8 * s, levels + 16 * s);
   }
 
-  /// GGUF ignores the sign bit, and reads the positive NaN as zero. The other bits fit into those of an f16.
   static void read_scales(Bytes block, float* __restrict scales, float* /*offsets*/) {
-    for (int s = 0; s < 4; ++s) {
-      scales[s] = block[s] == 0x7F ? 0 : from_f16_bits(static_cast<std::uint16_t>((block[s] & 0x7F) << 7)) * 128;
-    }
+    for (int s = 0; s < 4; ++s) scales[s] = scale_of[block[s]];
   }
 };
 

@@ -10,8 +10,8 @@
 #include <bit>
 #include <cstring>
 
-#include "backend/cpu/quantized/gemv_readers-inl.h"
 #include "backend/cpu/quantized/span_arithmetic-inl.h"
+#include "backend/cpu/quantized/step_readers-inl.h"
 
 #if HWY_TARGET != HWY_SCALAR
 HWY_BEFORE_NAMESPACE();
@@ -25,15 +25,16 @@ inline constexpr std::int64_t prefetch_distance = 2048;
 template <class Arithmetic>
 struct QuantizedGemv {
   static constexpr int spans = Arithmetic::spans;
+  static constexpr int span_lanes = 4 / spans;
   /// Whether the prepared levels are signed. A signed level is shuffled into the top byte of its lane, and then shifted
   /// down, which extends its sign.
   static constexpr bool is_signed = Arithmetic::sign_offset != 0;
 
-  /// Up to four outliers for each span of a step, in the four lanes of their group. An unused lane has the value 0.
+  /// Outliers of a step, each in one of the lanes of its span. An unused lane has the value 0.
   struct Outliers {
-    /// The shuffle indices that select each lane's weight, if it has one, from each half of the levels.
+    /// The shuffle indices that select each lane's weight, if it has one, from each vector of the levels.
     std::int32_t picks[2][lanes<float>];
-    float values[spans][lanes<float>];
+    float values[lanes<float>];
   };
 
   /// The quantized activations for one step, in the layout of `StepWeights`.
@@ -41,17 +42,21 @@ struct QuantizedGemv {
     std::int8_t codes[2][sizeof(Quads)];
     /// The scale of each lane's group, and the sum of each lane's codes as `code_sum_term` gives it.
     float scales[lanes<float>];
-    float sums[spans][lanes<float>];
+    float sums[lanes<float>];
     Outliers* outliers;
     Outliers* outliers_end;
   };
 
+  /// The vector of a step that holds the level at `position` in a group, and its byte in the group's part of that.
+  static constexpr int vector_of(int position) { return position % Arithmetic::span / (Arithmetic::span / 2); }
+  static constexpr int byte_of(int position) { return spans == 1 ? position % 16 : position / 16 * 8 + position % 8; }
+
   /// Sets up `lane` to multiply `value` by the weight at `position` in its group.
   static void pick(Outliers& outliers, int lane, int position, float value) {
-    const int half = position / 16;
-    if constexpr (spans == 1) outliers.picks[1 - half][lane] = zero_but_lowest + 0x80;
-    outliers.picks[half][lane] = is_signed ? ((position % 16) << 24) + 0x80'8080 : zero_but_lowest + position % 16;
-    outliers.values[half % spans][lane] = value;
+    const int byte = byte_of(position);
+    outliers.picks[1 - vector_of(position)][lane] = zero_but_lowest + 0x80;
+    outliers.picks[vector_of(position)][lane] = is_signed ? (byte << 24) + 0x80'8080 : zero_but_lowest + byte;
+    outliers.values[lane] = value;
   }
 
   /// Records in `step` the outliers of one of its groups, whose activations are `x`.
@@ -59,15 +64,14 @@ struct QuantizedGemv {
     int counts[spans] = {};
     for (; outliers != 0; outliers &= outliers - 1) {
       const int position = std::countr_zero(outliers);
-      const int earlier = counts[position / Arithmetic::span]++;
-      Outliers* some = step.outliers + earlier / 4;
+      const int s = position / Arithmetic::span;
+      const int earlier = counts[s]++;
+      Outliers* some = step.outliers + earlier / span_lanes;
       if (some == step.outliers_end) {
         ++step.outliers_end;
-        for (int lane = 0; lane < lanes<float>; ++lane) {
-          for (int s = 0; s < spans; ++s) pick(*some, lane, s * Arithmetic::span, 0);
-        }
+        for (int lane = 0; lane < lanes<float>; ++lane) pick(*some, lane, lane % 4 * 8, 0);
       }
-      pick(*some, 4 * group + earlier % 4, position, x[position]);
+      pick(*some, 4 * group + s * span_lanes + earlier % span_lanes, position, x[position]);
     }
   }
 
@@ -83,14 +87,17 @@ struct QuantizedGemv {
         if (split.outliers != 0) record_outliers(x + index * activation_group, split.outliers, group, step);
         HWY_ALIGN std::int32_t codes[activation_group];
         const float scale = quantize_group(x, depth, index, split, codes);
-        for (int i = 0; i < activation_group; i += lanes<float>) {
-          store_bytes(load(codes + i), &step.codes[i / 16][16 * group + i % 16]);
+        std::int8_t bytes[activation_group];
+        for (int i = 0; i < activation_group; i += lanes<float>) store_bytes(load(codes + i), bytes + i);
+        int sums[4] = {};
+        KILN_UNROLLED
+        for (int i = 0; i < activation_group; i += 4) {
+          std::memcpy(&step.codes[vector_of(i)][16 * group + byte_of(i)], bytes + i, 4);
+          sums[byte_of(i) / 4] += codes[i] + codes[i + 1] + codes[i + 2] + codes[i + 3];
         }
         for (int lane = 0; lane < 4; ++lane) {
-          int sums[spans] = {};
-          for (int i = 0; i < 8; ++i) sums[i / 4 % spans] += codes[i / 4 * 16 + 4 * lane + i % 4];
           step.scales[4 * group + lane] = scale;
-          for (int s = 0; s < spans; ++s) step.sums[s][4 * group + lane] = Arithmetic::code_sum_term(sums[s], scale);
+          step.sums[4 * group + lane] = Arithmetic::code_sum_term(sums[lane], scale);
         }
       }
       unused = step.outliers_end;
@@ -102,57 +109,52 @@ struct QuantizedGemv {
     const auto picked = [&](int half) HWY_ATTR {
       return hn::TableLookupBytesOr0(Arithmetic::prepared(weights.levels[half]), load(outliers.picks[half]));
     };
-    KILN_UNROLLED
-    for (int s = 0; s < spans; ++s) {
-      const Quads levels = spans == 1 ? hn::Or(picked(0), picked(1)) : picked(s);
-      const Vector<float> decoded =
-          Arithmetic::decoded(is_signed ? hn::ShiftRight<24>(levels) : levels, weights.scales[s],
-                              Arithmetic::prepared_shift(weights.shifts[s]));
-      total = hn::MulAdd(decoded, load(outliers.values[s]), total);
-    }
-    return total;
+    const Quads levels = hn::Or(picked(0), picked(1));
+    const Vector<float> decoded = Arithmetic::decoded(is_signed ? hn::ShiftRight<24>(levels) : levels, weights.scales,
+                                                      Arithmetic::prepared_shift(weights.shifts));
+    return hn::MulAdd(decoded, load(outliers.values), total);
   }
 
   static HWY_INLINE Vector<float> add_step(Vector<float> total, const Step& step, const StepWeights& weights) {
-    KILN_UNROLLED
-    for (int s = 0; s < spans; ++s) {
-      Quads products[1];
-      Arithmetic::template sum<2 / spans>(
-          [&](int /*vector*/, int half) HWY_ATTR { return Arithmetic::prepared(weights.levels[s + half]); },
-          [&](int half) HWY_ATTR { return load_quads(step.codes[s + half]); }, products);
-      total = Arithmetic::add_scaled(total, products[0], load(step.scales), weights.scales[s],
-                                     Arithmetic::prepared_shift(weights.shifts[s]), load(step.sums[s]));
-    }
-    return total;
+    Quads products[1][1];
+    Arithmetic::template sum<2>([&](int /*vector*/, int half)
+                                    HWY_ATTR { return Arithmetic::prepared(weights.levels[half]); },
+                                [&](int /*row*/, int half) HWY_ATTR { return load_quads(step.codes[half]); }, products);
+    return Arithmetic::add_scaled(total, products[0][0], load(step.scales), weights.scales,
+                                  Arithmetic::prepared_shift(weights.shifts), load(step.sums));
   }
 
-  /// Adds one unit of each stream. The streams take each step together, so that they share its test for outliers.
-  template <class Reader, int First = 0, int Streams>
-  static HWY_INLINE void add_units(const Step* step, Unit (&units)[Streams], Vector<float> (&totals)[Streams]) {
-    StepWeights weights[Streams] = {};
-    KILN_UNROLLED
-    for (int i = 0; i < Streams; ++i) {
-      if constexpr (First == 0 && requires { Reader::read_factors; }) Reader::read_factors(units[i]);
-      weights[i] = Reader::template read<First>(units[i]);
-      totals[i] = add_step(totals[i], *step, weights[i]);
-    }
+  /// Adds the steps from group `First` on. The streams take each step together, so that they share its test for
+  /// outliers.
+  template <int First, class Reader>
+  static HWY_INLINE void add_steps(const Step* step, Reader& one, Reader& other, Vector<float> (&totals)[streams]) {
+    const StepWeights first = one.template read<First>();
+    totals[0] = add_step(totals[0], *step, first);
+    const StepWeights second = other.template read<First>();
+    totals[1] = add_step(totals[1], *step, second);
     for (const Outliers* some = step->outliers; some != step->outliers_end; ++some) {
-      KILN_UNROLLED
-      for (int i = 0; i < Streams; ++i) totals[i] = add_outliers(totals[i], *some, weights[i]);
+      totals[0] = add_outliers(totals[0], *some, first);
+      totals[1] = add_outliers(totals[1], *some, second);
     }
-    if constexpr (First + step_groups < Reader::unit_groups) {
-      add_units<Reader, First + step_groups>(step + 1, units, totals);
-    }
+    if constexpr (First + step_groups < Reader::unit_groups)
+      add_steps<First + step_groups>(step + 1, one, other, totals);
   }
 
-  /// Computes `Streams` outputs, whose columns start at `column` and are `apart` from each other.
-  template <class Reader, int Streams>
+  template <class Reader>
+  static HWY_INLINE void add_units(const Step* steps, const Unit (&units)[streams], Vector<float> (&totals)[streams]) {
+    Reader one{units[0]};
+    Reader other{units[1]};
+    add_steps<0>(steps, one, other, totals);
+  }
+
+  /// Computes the outputs of `column` and of `column + apart`.
+  template <class Reader>
   static HWY_INLINE void dot_columns(const Step* steps, const PackedColumns& weights, std::int64_t column,
                                      std::int64_t apart, float* out) {
-    Unit units[Streams] = {};  // An implicit constructor would not be compiled for this target.
-    Vector<float> totals[Streams];
+    Unit units[streams] = {};
+    Vector<float> totals[streams];
     KILN_UNROLLED
-    for (int i = 0; i < Streams; ++i) {
+    for (int i = 0; i < streams; ++i) {
       const std::int64_t own = column + i * apart;
       const std::int64_t scale_offset = Reader::has_separate_scales ? own * weights.spans : 0;
       units[i].bytes = reinterpret_cast<const std::uint8_t*>(weights.bytes) + own * weights.stride;
@@ -178,29 +180,26 @@ struct QuantizedGemv {
     // A last, partial unit is read from a padded copy. Past the end the activations are zero and the scales are finite,
     // so the padding adds nothing.
     if (Reader::unit_groups < 8 && left > 0) {
-      std::uint8_t padded[Streams][Reader::unit_bytes] = {};
+      std::uint8_t padded[streams][Reader::unit_bytes] = {};
       KILN_UNROLLED
-      for (int i = 0; i < Streams; ++i) {
+      for (int i = 0; i < streams; ++i) {
         std::memcpy(padded[i], units[i].bytes, static_cast<std::size_t>(left));
         units[i].bytes = padded[i];
       }
       add_units<Reader>(steps, units, totals);
     }
     KILN_UNROLLED
-    for (int i = 0; i < Streams; ++i) out[column + i * apart] = hn::GetLane(hn::SumOfLanes(Tag<float>(), totals[i]));
+    for (int i = 0; i < streams; ++i) out[column + i * apart] = hn::GetLane(hn::SumOfLanes(Tag<float>(), totals[i]));
   }
 
+  /// If the number of columns is odd, both streams compute the middle one.
   template <class Reader>
   HWY_FLATTEN static void gemv(const std::byte* quantized, const PackedColumns& given, std::int64_t columns,
                                float* out) {
     const PackedColumns weights = given;
-    const auto* steps = reinterpret_cast<const Step*>(quantized);
-    const std::int64_t apart = columns / streams;
-    for (std::int64_t column = 0; column < apart; ++column) {
-      dot_columns<Reader, streams>(steps, weights, column, apart, out);
-    }
-    for (std::int64_t column = apart * streams; column < columns; ++column) {
-      dot_columns<Reader, 1>(steps, weights, column, 0, out);
+    const std::int64_t apart = columns / 2;
+    for (std::int64_t column = 0; column + apart < columns; ++column) {
+      dot_columns<Reader>(reinterpret_cast<const Step*>(quantized), weights, column, apart, out);
     }
   }
 };

@@ -108,7 +108,7 @@ HWY_INLINE Quads quads_of_pairs(Quads pairs) {
 }
 
 /// Keeps GCC from rearranging a chain of sums into a tree, which needs more registers than there are.
-HWY_INLINE void prevent_reassociation(Quads& sum) { asm("" : "+v"(sum.raw)); }
+HWY_INLINE void prevent_reassociation(Quads& sum) { asm volatile("" : "+v"(sum.raw)); }
 
 #undef KILN_X86
 #else
@@ -138,36 +138,38 @@ struct Int8Dot {
 
   static HWY_INLINE Quads prepared(Quads levels) { return sign_offset == 0 ? levels : hn::Xor(levels, each_byte(128)); }
 
-  /// Sets `sums[v]` to the sum, over `i` below `Count`, of the dot products of the prepared `levels(v, i)` with
-  /// `activations(i)`. `Count` is at most 8.
-  template <int Count, int Vectors, class Levels, class Activations>
-  static HWY_INLINE void sum(const Levels& levels, const Activations& activations, Quads (&sums)[Vectors]) {
-    constexpr int at_once = in_pairs ? HWY_MIN(Count, HWY_MAX(1, 128 >> Bits)) : Count;
-    for (Quads& each : sums) each = splat<std::int32_t>(0);
+  /// The number of vectors of products whose sum fits in 16 bits.
+  static constexpr int pairs_at_once = HWY_MAX(1, 128 >> Bits);
+
+  /// Sets `sums[r][v]` to the sum, over `i` below `Count`, of the dot products of the prepared `levels(v, i)` with
+  /// `activations(r, i)`. `Count` is at most 8.
+  template <int Count, int Rows, int Vectors, class Levels, class Activations>
+  static HWY_INLINE void sum(const Levels& levels, const Activations& activations, Quads (&sums)[Rows][Vectors]) {
+    constexpr int at_once = HWY_MIN(Count, pairs_at_once);
+    Quads pairs[Rows][Vectors];
     KILN_UNROLLED
-    for (int first = 0; first < Count; first += at_once) {
-      Quads pairs[Vectors];
-      for (Quads& each : pairs) each = splat<std::int32_t>(0);
+    for (int index = 0; index < Count; ++index) {
+      Quads own[Vectors];
       KILN_UNROLLED
-      for (int index = first; index < first + at_once; ++index) {
-        const Quads shared = activations(index);
+      for (int v = 0; v < Vectors; ++v) own[v] = levels(v, index);
+      KILN_UNROLLED
+      for (int r = 0; r < Rows; ++r) {
+        const Quads shared = activations(r, index);
         KILN_UNROLLED
         for (int v = 0; v < Vectors; ++v) {
-          if constexpr (!in_pairs) {
-            sums[v] = add_quads<HasDot>(sums[v], levels(v, index), shared);
-          } else if constexpr (Bits == 8) {
-            pairs[v] = signed_pairs(levels(v, index), shared);
+          Quads& total = sums[r][v];
+          if (index == 0) total = splat<std::int32_t>(0);
+          if constexpr (in_pairs) {
+            Quads& pair = pairs[r][v];
+            if (index % at_once == 0) pair = splat<std::int32_t>(0);
+            pair = Bits == 8 ? signed_pairs(own[v], shared) : add_pairs(pair, own[v], shared);
+            prevent_reassociation(pair);
+            if ((index + 1) % at_once != 0) continue;
+            total = total + quads_of_pairs(pair);
+            prevent_reassociation(total);
           } else {
-            pairs[v] = add_pairs(pairs[v], levels(v, index), shared);
-            prevent_reassociation(pairs[v]);
+            total = add_quads<HasDot>(total, own[v], shared);
           }
-        }
-      }
-      if constexpr (in_pairs) {
-        KILN_UNROLLED
-        for (int v = 0; v < Vectors; ++v) {
-          sums[v] = sums[v] + quads_of_pairs(pairs[v]);
-          prevent_reassociation(sums[v]);
         }
       }
     }

@@ -7,14 +7,13 @@
 #include "backend/cpu/elementwise/epilogue.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/quantized/weight_columns.h"
-#include "backend/cpu/strided/transpose_kernels.h"
 #include "kiln/detail/pool.h"
 
 namespace kiln::detail::cpu {
 namespace {
 
 /// With more rows than this, turning the weights into panels pays.
-constexpr std::int64_t most_single_rows = 3;
+constexpr std::int64_t most_single_rows = 2;
 
 /// This many weights are worth a thread, even if they multiply only one row.
 constexpr std::int64_t weight_grain = std::int64_t{1} << 16;
@@ -88,6 +87,11 @@ class QuantizedLinear {
     const std::int64_t block_bytes = std::min(block_rows, rows_) * weight_.groups() * kernels_.group_bytes;
     const Scratch<std::byte> rounded(blocks * block_bytes);
     PoolVector<PoolVector<PanelOutlier>> outliers(static_cast<std::size_t>(blocks));
+    const Scratch<std::int64_t> outlier_ends(blocks * weight_.groups());
+    const auto outliers_of = [&](std::int64_t block) {
+      return PanelOutliers{outliers[static_cast<std::size_t>(block)].data(),
+                           outlier_ends.data() + block * weight_.groups()};
+    };
     parallel_ranges(blocks, ceil_div(weight_grain / 8, block_rows * depth_), [&](std::int64_t begin, std::int64_t end) {
       const Scratch<GroupSplit> splits(rows_of(begin) * weight_.groups());
       for (std::int64_t block = begin; block < end; ++block) {
@@ -95,7 +99,7 @@ class QuantizedLinear {
         PoolVector<PanelOutlier>& own = outliers[static_cast<std::size_t>(block)];
         own.resize(static_cast<std::size_t>(find_outliers(first, rows_of(block), splits.data())));
         kernels_.quantize_rows({x_ + first * row_stride_, row_stride_, rows_of(block), depth_, splits.data()},
-                               rounded.data() + block * block_bytes, own.data());
+                               rounded.data() + block * block_bytes, outliers_of(block));
       }
     });
 
@@ -104,37 +108,38 @@ class QuantizedLinear {
     const std::int64_t work = std::min(rows_, blocks_per_panel * block_rows) * width * depth_;
     const std::int64_t units = ceil_div(blocks, blocks_per_panel) * panels;
     parallel_ranges(units, ceil_div(4 * weight_grain, work), [&](std::int64_t begin, std::int64_t end) {
-      const UnpackedColumns columns(weight_, width);
+      const UnpackedColumns columns(weight_, width / 2);
       const UnpackedColumns panel(weight_, width);
-      const Scratch<float> sums(block_rows * width);
       for (std::int64_t unit = begin; unit < end; ++unit) {
         const std::int64_t first = unit % panels * width;
         const std::int64_t count = std::min(width, weight_.count() - first);
-        weight_.unpack(first, count, columns.get());
-        interleave(columns.get(), count, panel.get());
+        make_panel(first, count, columns.get(), panel.get());
         const std::int64_t first_block = unit / panels * blocks_per_panel;
         const std::int64_t last_block = std::min(first_block + blocks_per_panel, blocks) - 1;
         for (std::int64_t block = first_block; block <= last_block; ++block) {
-          kernels_.multiply_panel(rounded.data() + block * block_bytes, outliers[static_cast<std::size_t>(block)],
-                                  rows_of(block), panel.get(), weight_.groups(),
-                                  weight_.prefetch_range(first + width, block == last_block ? width : 0), sums.data());
-          for (std::int64_t row = 0; row < rows_of(block); ++row) {
-            std::copy_n(&sums[row * width], count, out_ + (block * block_rows + row) * weight_.count() + first);
-          }
+          kernels_.multiply_panel({rounded.data() + block * block_bytes, outliers_of(block), rows_of(block)},
+                                  panel.get(), weight_.groups(),
+                                  weight_.prefetch_range(first + width, block == last_block ? width : 0),
+                                  {out_ + block * block_rows * weight_.count() + first, weight_.count(), count});
         }
       }
     });
   }
 
-  /// The lanes beyond `count` keep what they held, and their sums are dropped.
-  void interleave(const UnpackedWeights& columns, std::int64_t count, const UnpackedWeights& panel) const {
-    const auto transpose = [&, kernel = transpose_kernel(4)](const void* from, void* to, std::int64_t words) {
-      kernel(from, words, to, kernels_.panel_width, count, words);
-    };
-    transpose(columns.levels, panel.levels, weight_.groups() * activation_group / 4);
-    transpose(columns.scales, panel.scales, weight_.spans());
-    const SchemeFormat& format = weight_.format();
-    if (format.has_offsets || !format.symmetric) transpose(columns.shifts, panel.shifts, weight_.spans());
+  /// Unpacks half of the panel at a time, so that `columns` stays in L1. The lanes beyond `count` get whatever the
+  /// buffers held, and their sums are dropped.
+  void make_panel(std::int64_t first, std::int64_t count, const UnpackedWeights& columns,
+                  const UnpackedWeights& panel) const {
+    const std::int64_t half = kernels_.panel_width / 2;
+    const std::int64_t spans = weight_.spans();
+    const bool has_shifts = weight_.format().has_offsets || !weight_.format().symmetric;
+    for (std::int64_t lane = 0; lane < count; lane += half) {
+      weight_.unpack(first + lane, std::min(half, count - lane), columns);
+      kernels_.interleave_levels(columns.levels, weight_.level_stride() / 4, weight_.groups() * activation_group / 4,
+                                 panel.levels + 4 * lane);
+      kernels_.interleave_scales(columns.scales, spans, spans, panel.scales + lane);
+      if (has_shifts) kernels_.interleave_scales(columns.shifts, spans, spans, panel.shifts + lane);
+    }
   }
 
   const float* x_;

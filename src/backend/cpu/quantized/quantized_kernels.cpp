@@ -18,26 +18,27 @@ namespace {
 /// `Format` is one of GGUF's block formats, or void for a plain integer format.
 template <bool HasDot, int Bits, int Span, bool HasOffsets, class Format = void>
 QuantizedProductKernels kernels_with() {
-  // Only kernels that sum in 16 bits gain from knowing that levels are narrow. The others share one instantiation for
-  // all widths below 8 bits.
-  constexpr int bits = Int8Dot<Bits, HasDot>::in_pairs || Bits == 8 ? Bits : 6;
-  using Arithmetic = SpanArithmetic<bits, Span, !std::is_void_v<Format>, HasOffsets, HasDot>;
+  // Only kernels that sum in 16 bits gain from knowing that levels are narrow, and only until a whole span fits. The
+  // others share one instantiation for all widths below 8 bits.
+  constexpr int bits = Int8Dot<Bits, HasDot>::in_pairs || Bits == 8 ? std::max(Bits, Span == 32 ? 4 : 5) : 6;
+  constexpr bool has_blocks = !std::is_void_v<Format> && !std::is_same_v<Format, block_formats::MXFP4>;
+  using Arithmetic = SpanArithmetic<bits, Span, has_blocks, HasOffsets, HasDot>;
   using Gemm = QuantizedGemm<Arithmetic>;
   QuantizedProductKernels kernels = {.find_outliers = find_outliers,
                                      .panel_width = Gemm::width,
                                      .group_bytes = sizeof(typename Gemm::Group),
                                      .quantize_rows = Gemm::quantize_rows,
+                                     .interleave_levels = interleave_columns<Arithmetic::sign_offset>,
+                                     .interleave_scales = interleave_columns<0>,
                                      .multiply_panel = Gemm::multiply};
 #if HWY_TARGET != HWY_SCALAR
   using Reader = std::conditional_t<std::is_void_v<Format>, IntegerReader<Bits, Span>, StepReader<Format>>;
-  if constexpr (requires { Reader::unit_groups; }) {
-    using Gemv = QuantizedGemv<Arithmetic>;
-    kernels.step_groups = step_groups;
-    kernels.step_bytes = sizeof(typename Gemv::Step);
-    kernels.outlier_bytes = sizeof(typename Gemv::Outliers);
-    kernels.quantize_row = Gemv::quantize_row;
-    kernels.gemv = Gemv::template gemv<Reader>;
-  }
+  using Gemv = QuantizedGemv<Arithmetic>;
+  kernels.step_groups = step_groups;
+  kernels.step_bytes = sizeof(typename Gemv::Step);
+  kernels.outlier_bytes = sizeof(typename Gemv::Outliers);
+  kernels.quantize_row = Gemv::quantize_row;
+  kernels.gemv = Gemv::template gemv<Reader>;
 #endif
   return kernels;
 }

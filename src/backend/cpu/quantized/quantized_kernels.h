@@ -8,7 +8,7 @@
 //
 // linear.cpp divides a product among threads, and chooses one of two kernels:
 //
-// - GEMV, for up to three rows (gemv-inl.h), reads the stored weights straight into vectors (gemv_readers-inl.h).
+// - GEMV, for one row or a few (gemv-inl.h), reads the stored weights straight into vectors (step_readers-inl.h).
 // - GEMM, for more rows (gemm-inl.h), multiplies by panels of weights that weight_columns.h has unpacked.
 //
 // encode.cpp quantizes to GGUF's block formats. decode.cpp and unpack_kernels.cpp dequantize.
@@ -16,7 +16,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include "core/quantization/scheme.h"
 
@@ -71,12 +70,32 @@ struct SplitRows {
   const GroupSplit* splits;
 };
 
-/// An outlier for the GEMM kernel. `level` is the offset in a panel of the weight that it meets in the first column,
-/// and `sum` is the offset of the first sum of its row.
+/// An outlier for the GEMM kernel. `weight` is its position in its group, and `sum` is its row, both times the width of
+/// a panel.
 struct PanelOutlier {
-  std::int64_t level;
-  std::int32_t sum;
+  std::uint16_t weight;
+  std::uint16_t sum;
   float value;
+};
+
+/// The outliers of some rows in the order of their groups, and for each group the index after its last one.
+struct PanelOutliers {
+  PanelOutlier* list;
+  std::int64_t* ends;
+};
+
+/// Rows of activations as `quantize_rows` leaves them.
+struct QuantizedRows {
+  const std::byte* groups;
+  PanelOutliers outliers;
+  std::int64_t rows;
+};
+
+/// The place in the result of the first `count` columns of a panel.
+struct OutputColumns {
+  float* first;
+  std::int64_t row_stride;
+  std::int64_t count;
 };
 
 /// The kernels for one format. They quantize the activations into layouts that only they know, so callers only get
@@ -92,18 +111,20 @@ struct QuantizedProductKernels {
   std::int64_t outlier_bytes = 0;
   void (*quantize_row)(const float* row, std::int64_t depth, const GroupSplit* splits, std::byte* steps,
                        std::byte* outliers) = nullptr;
-  /// The GEMV kernel, for one quantized row. It is null for formats and targets that have none.
+  /// The GEMV kernel, for one quantized row. It is null on a target without vectors.
   void (*gemv)(const std::byte* steps, const PackedColumns& weights, std::int64_t columns, float* out) = nullptr;
 
   std::int64_t panel_width = 0;
   /// For GEMM, the quantized rows take this many bytes for each group of each row.
   std::int64_t group_bytes = 0;
-  void (*quantize_rows)(const SplitRows& x, std::byte* quantized, PanelOutlier* outliers) = nullptr;
-  /// The GEMM kernel. The columns of `panel` are interleaved: four levels at a time, and one scale or shift at a time.
-  /// Three bytes past the end of its levels must be readable. It overwrites `sums`, which is [rows, panel_width].
-  void (*multiply_panel)(const std::byte* quantized, std::span<const PanelOutlier> outliers, std::int64_t rows,
-                         const UnpackedWeights& panel, std::int64_t groups, const PrefetchRange& prefetch_range,
-                         float* sums) = nullptr;
+  void (*quantize_rows)(const SplitRows& x, std::byte* quantized, const PanelOutliers& outliers) = nullptr;
+  /// These make half of a panel, whose columns are interleaved: four levels at a time, and one scale or shift at a
+  /// time. `stride` and `words` count four bytes as one.
+  void (*interleave_levels)(const void* columns, std::int64_t stride, std::int64_t words, void* panel) = nullptr;
+  void (*interleave_scales)(const void* columns, std::int64_t stride, std::int64_t words, void* panel) = nullptr;
+  /// The GEMM kernel. Three bytes past the end of the panel's levels must be readable.
+  void (*multiply_panel)(const QuantizedRows& x, const UnpackedWeights& panel, std::int64_t groups,
+                         const PrefetchRange& prefetch_range, const OutputColumns& out) = nullptr;
 };
 
 QuantizedProductKernels quantized_product_kernels(const SchemeFormat& format, std::int64_t span);

@@ -41,7 +41,8 @@ HWY_INLINE float quantize_group(const float* row, std::int64_t depth, std::int64
   return scale;
 }
 
-/// The arithmetic for one kind of weight. `HasBlocks` is true for GGUF's block formats.
+/// The arithmetic for one kind of weight. `HasBlocks` is true for GGUF's block formats, whose zero point is fixed and
+/// whose scales stay near the range of f16. MXFP4, with its wider scales, does not count among them.
 template <int Bits, int Span, bool HasBlocks, bool HasOffsets, bool HasDot>
 struct SpanArithmetic : Int8Dot<Bits, HasDot> {
   using Int8Dot<Bits, HasDot>::sign_offset;
@@ -64,6 +65,9 @@ struct SpanArithmetic : Int8Dot<Bits, HasDot> {
   static HWY_INLINE Vector<float> add_scaled(Vector<float> total, Quads products, Vector<float> activation_scale,
                                              Vector<float> scale, Vector<float> shift, Vector<float> code_sums) {
     const Vector<float> raw = hn::ConvertTo(Tag<float>(), products);
+    // Without the dot-product instruction, the number of instructions matters more than the latency of the total.
+    if constexpr (HasOffsets && Int8Dot<Bits, HasDot>::in_pairs)
+      return hn::MulAdd(raw, scale * activation_scale, hn::MulAdd(shift, code_sums, total));
     if constexpr (HasOffsets) return total + hn::MulAdd(raw, scale * activation_scale, shift * code_sums);
     // For Q8_0, making the levels signed has already subtracted the zero point.
     const Vector<float> sum = HasBlocks && sign_offset != 0 ? raw : hn::NegMulAdd(shift, code_sums, raw);

@@ -45,9 +45,10 @@ void WeightColumns::unpack(std::int64_t first, std::int64_t columns, const Unpac
   const std::int64_t stride = weight_.layout.strides[0];
   const std::int64_t padded = groups_ * activation_group;
   const std::int64_t position = position_of(first);
-  if (format().has_blocks() && stride == depth) return unpack_run(position, columns * depth, to);
+  if (format().has_blocks() && stride == depth && level_stride() == depth)
+    return unpack_run(position, columns * depth, to);
   for (std::int64_t i = 0; i < columns; ++i) {
-    const UnpackedWeights column = {to.levels + i * padded, to.scales + i * spans(), to.shifts + i * spans()};
+    const UnpackedWeights column = {to.levels + i * level_stride(), to.scales + i * spans(), to.shifts + i * spans()};
     unpack_run(position + i * stride, depth, column);
     std::fill(column.levels + depth, column.levels + padded, 0);
   }

@@ -23,6 +23,8 @@ class WeightColumns {
   /// The number of groups in a column. The last one may be incomplete.
   std::int64_t groups() const { return groups_; }
   std::int64_t spans() const { return groups_ * activation_group / span_; }
+  /// The distance between the levels of unpacked columns. It keeps them from all falling into a few sets of the cache.
+  std::int64_t level_stride() const { return (groups_ % 32 == 0 ? groups_ + 2 : groups_) * activation_group; }
 
   /// Whether every column starts at a byte boundary, which a 4-bit column need not.
   bool starts_at_bytes() const;
@@ -72,7 +74,7 @@ class SpanScales {
 class UnpackedColumns {
  public:
   UnpackedColumns(const WeightColumns& weight, std::int64_t columns)
-      : levels_(columns * weight.groups() * activation_group + 3), span_scales_(weight, columns) {}
+      : levels_(columns * weight.level_stride() + 3), span_scales_(weight, columns) {}
 
   UnpackedWeights get() const { return {levels_.data(), span_scales_.scales(), span_scales_.shifts()}; }
 
