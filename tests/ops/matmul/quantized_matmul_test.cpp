@@ -2,8 +2,12 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstdint>
 #include <functional>
+#include <iterator>
+#include <numeric>
 #include <span>
 #include <utility>
 #include <vector>
@@ -12,6 +16,7 @@
 #include "support/data.h"
 #include "support/engine.h"
 #include "support/expect.h"
+#include "support/random_blocks.h"
 
 namespace kiln::test {
 namespace {
@@ -95,7 +100,7 @@ void with_every_kernel(const Tensor<2>& x, const Tensor<2>& weight,
   on_every_target([&] {
     check(linear(x, weight).eval());
     std::vector<Tensor<2>> parts;
-    for (const Tensor<2>& few : split(x, 3)) parts.push_back(linear(few, weight).eval());
+    for (const Tensor<2>& few : split(x, 2)) parts.push_back(linear(few, weight).eval());
     check(cat(parts, 0));
   });
 }
@@ -117,7 +122,7 @@ TEST(QuantizedProducts, EverySchemeMultipliesTheRoundedActivationsExactly) {
       const std::int64_t depth = (least_depth + block - 1) / block * block;
       SCOPED_TRACE(testing::Message() << scheme << " at depth " << depth);
       const Tensor<2> weight = quantize(random_matrix(37, depth, 1) * random_matrix(37, 1, 2), scheme);
-      for (const std::int64_t rows : {1, 3, 7}) {
+      for (const std::int64_t rows : {1, 2, 7}) {
         const Tensor<2> x = random_matrix(rows, depth, 3) * exp(random_matrix(1, depth, 4, -3, 3));
         const Tensor<2> rounded = as_rounded(x).eval();
         on_every_target([&] { expect_linear(linear(x, weight), rounded, weight); });
@@ -142,6 +147,79 @@ TEST(QuantizedProducts, TheLargestCodesDoNotSaturate) {
         expect_linear(linear(x.narrow(0, row, 1), weight), x.narrow(0, row, 1), weight, tolerance);
     });
   }
+}
+
+TEST(QuantizedProducts, EveryGgufTypeMultipliesTheRoundedActivationsExactly) {
+  for (const Scheme scheme : every_gguf_scheme()) {
+    const std::int64_t block = *scheme.block_size();
+    // The first depth leaves part of a vector for the small blocks, and the second has its unpacked columns padded.
+    for (const std::int64_t depth : {(600 + block - 1) / block * block, std::int64_t{1024}}) {
+      SCOPED_TRACE(testing::Message() << scheme << " at depth " << depth);
+      const Tensor<2> weight = random_blocks(scheme, 19, depth, 1);
+      const Tensor<2> x = (random_matrix(5, depth, 2) * exp(random_matrix(5, depth, 3, -2, 2))).eval();
+      const Tensor<2> rounded = as_rounded(x).eval();
+      with_every_kernel(x, weight, [&](const Tensor<2>& y) { expect_linear(y, rounded, weight); });
+    }
+  }
+}
+
+/// Redraws one byte after another of a block with ordinary scales, and keeps each change that moves its levels in the
+/// direction of `sign`.
+std::vector<std::uint8_t> extreme_block(const Scheme& scheme, int sign) {
+  const detail::SchemeFormat& format = detail::SchemeFormat::of(scheme);
+  auto block =
+      detail::parts_of(random_blocks(scheme, 1, format.block_values, 1)).value().packed.to_vector<std::uint8_t>();
+  const auto height = [&] {
+    std::array<std::uint8_t, 256> levels = {};
+    format.read_levels(block.data(), levels.data());
+    return sign * std::accumulate(levels.begin(), levels.end(), 0);
+  };
+  int best = height();
+  for (std::uint8_t& byte : block) {
+    for (int value = 0; value < 256; value += 17) {
+      const std::uint8_t before = std::exchange(byte, static_cast<std::uint8_t>(value));
+      const int found = height();
+      if (found > best && has_ordinary_scales(format, block.data())) {
+        best = found;
+      } else {
+        byte = before;
+      }
+    }
+  }
+  return block;
+}
+
+TEST(QuantizedProducts, TheLargestCodesOfEveryGgufTypeDoNotSaturate) {
+  for (const Scheme scheme : every_gguf_scheme()) {
+    SCOPED_TRACE(scheme);
+    std::vector<std::uint8_t> bytes = extreme_block(scheme, 1);
+    std::ranges::copy(extreme_block(scheme, -1), std::back_inserter(bytes));
+    const Tensor<2> weight = matrix_of_blocks(scheme, bytes, 2, *scheme.block_size());
+    const Tensor<2> x = (Tensor<2>{{1}, {-1}, {1}, {-1}} * ones({1, weight.dim(1)})).eval();
+    // Up to 16 spans are nearly alike, so their roundings may add up.
+    with_every_kernel(x, weight, [&](const Tensor<2>& y) { expect_linear(y, x, weight, 16 * 0x1p-24); });
+  }
+}
+
+TEST(QuantizedProducts, AnOutlierMeetsItsExactWeightInEveryGgufType) {
+  // Each row has one value, which is too large to be rounded.
+  const Tensor<2> x =
+      ((arange(256).unsqueeze(1) * 37 % 256 == arange(256)).to<Float>() * 0x1p100).narrow(0, 0, 70).eval();
+  for (const Scheme scheme : every_gguf_scheme()) {
+    SCOPED_TRACE(scheme);
+    const Tensor<2> weight = random_blocks(scheme, 3, 256, 1);
+    const Tensor<2> exact = linear(x, dequantize(weight)).eval();
+    with_every_kernel(x, weight, [&](const Tensor<2>& y) { expect_all(y == exact, 1); });
+  }
+}
+
+TEST(QuantizedProducts, TinyScalesOfMxfp4DoNotUnderflow) {
+  // Every weight is 12 * 2^-120. That scale times the one of the activations would have only a few bits.
+  std::vector<std::uint8_t> bytes(17, 0x77);
+  bytes[0] = 8;
+  const Tensor<2> weight = matrix_of_blocks(Scheme::mxfp4(), bytes, 1, 32);
+  const Tensor<2> x = full({4, 32}, 0x1p-14);
+  with_every_kernel(x, weight, [&](const Tensor<2>& y) { expect_linear(y, x, weight); });
 }
 
 TEST(QuantizedProducts, ViewsOfEitherOperand) {
@@ -330,6 +408,23 @@ TEST(QuantizedProducts, ARowDoesNotDependOnTheValuesOfTheOthers) {
   }
 }
 
+TEST(QuantizedProducts, ManyOutliersInOtherRowsChangeNoBit) {
+  // With 64 such rows the weights that the outliers meet are decoded in advance, and with one they are not.
+  for (const Scheme scheme : {Scheme::iq4_nl(), Scheme::q4_1(), Scheme::q2_k(), Scheme::nvfp4()}) {
+    SCOPED_TRACE(scheme);
+    const std::int64_t depth = 3 * scheme.block_size().value();
+    const Tensor<2> weight = random_blocks(scheme, 19, depth, 1);
+    const Tensor<2> x = (random_matrix(64, depth, 2) * exp(random_matrix(64, depth, 3, -2, 2))).eval();
+    const Tensor<2> alone = where(arange(64).unsqueeze(1) == 5, x, 0).eval();
+    const Tensor<2> rounded = as_rounded(x).eval();
+    on_every_target([&] {
+      const Tensor<2> y = linear(x, weight).eval();
+      expect_linear(y, rounded, weight);
+      expect_identical(y.slice(5), linear(alone, weight).slice(5));
+    });
+  }
+}
+
 TEST(QuantizedProducts, GradientsReachTheFloatOperandUnrounded) {
   const Tensor<2> gradient = random_matrix(6, 64, 1);
   const Tensor<2> x = random_matrix(6, 64, 2).require_grad();
@@ -375,7 +470,8 @@ TEST(QuantizedProducts, AnAdapterTrainsOverFrozenWeights) {
 
 TEST(QuantizedProducts, NoFloatCopyOfTheWeightIsMade) {
   const Tensor<2> plain = random_matrix(2048, 1024, 1);
-  for (const Tensor<2>& weight : {quantize(plain, Scheme::q4_k()), plain.to(DType::f16), plain.to(DType::bf16)}) {
+  for (const Tensor<2>& weight : {quantize(plain, Scheme::q4_k()), random_blocks(Scheme::iq2_xs(), 2048, 1024, 1),
+                                  plain.to(DType::f16), plain.to(DType::bf16)}) {
     weight.eval();
     for (const std::int64_t rows : {1, 16}) {
       const Tensor<2> x = random_matrix(rows, 1024, 2).require_grad();

@@ -24,12 +24,13 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
 /// Copies `words` words of four bytes from each of a vector's columns, which are `stride` words apart, into the lanes
-/// of a panel of two vectors. It flips the bits of `Flip` in every byte.
-template <std::uint8_t Flip>
+/// of half of a panel. The two halves take turns every `Run` words. It flips the bits of `Flip` in every byte.
+template <int Run, std::uint8_t Flip>
 void interleave_columns(const void* columns, std::int64_t stride, std::int64_t words, void* panel) {
   const auto* from = static_cast<const std::uint8_t*>(columns);
-  auto* to = static_cast<std::uint8_t*>(panel);
-  constexpr std::int64_t row_bytes = 2 * sizeof(Quads);
+  const auto place_of = [panel](std::uint64_t index) {
+    return static_cast<std::uint8_t*>(panel) + (2 * index - index % Run) * sizeof(Quads);
+  };
   std::int64_t word = 0;
 #if HWY_TARGET != HWY_SCALAR
   for (; word + 4 <= words; word += 4) {
@@ -44,13 +45,15 @@ void interleave_columns(const void* columns, std::int64_t stride, std::int64_t w
     interleave<std::uint64_t>(square);
     interleave<std::uint64_t>(square + 2);
     KILN_UNROLLED
-    for (int i = 0; i < 4; ++i)
-      store<std::uint8_t>(as_lanes<std::uint8_t>(hn::Xor(square[i], each_byte(Flip))), to + (word + i) * row_bytes);
+    for (int i = 0; i < 4; ++i) {
+      store<std::uint8_t>(as_lanes<std::uint8_t>(hn::Xor(square[i], each_byte(Flip))),
+                          place_of(word) + (Run == 1 ? 2 * i : i) * sizeof(Quads));
+    }
   }
 #endif
   for (; word < words; ++word) {
     for (std::int64_t byte = 0; byte < 4 * lanes<float>; ++byte) {
-      to[word * row_bytes + byte] = from[4 * (byte / 4 * stride + word) + byte % 4] ^ Flip;
+      place_of(word)[byte] = from[4 * (byte / 4 * stride + word) + byte % 4] ^ Flip;
     }
   }
 }
@@ -69,36 +72,48 @@ struct QuantizedGemm {
     float sums[Arithmetic::spans];
   };
 
-  /// Lists the outliers in order of their group. Within a group the rows alternate, because two consecutive outliers of
-  /// one row would wait for each other's sums.
+  /// Outliers are added after each pair of groups. From this number on, it pays to dequantize all the weights of the
+  /// pair first, and to take the outliers in runs. Either way a row's are added one by one in their order, so the other
+  /// rows change no bit of it.
+  static constexpr int many_outliers = 128;
+  static constexpr int pair_length = 2 * activation_group;
+
+  /// Within a pair the rows alternate, because consecutive runs of one row would wait for each other's sums.
   static void list_outliers(const SplitRows& x, std::int64_t groups, const PanelOutliers& outliers) {
     PanelOutlier* next = outliers.list;
-    for (std::int64_t index = 0; index < groups; ++index) {
-      std::uint32_t left[max_panel_rows];
+    for (std::int64_t index = 0; index < groups; index += 2) {
+      std::uint64_t left[max_panel_rows];
       std::int32_t waiting[max_panel_rows];
       int count = 0;
+      int total = 0;
       for (std::int32_t row = 0; row < x.rows; ++row) {
-        left[row] = x.splits[row * groups + index].outliers;
+        const GroupSplit* splits = x.splits + row * groups + index;
+        left[row] = splits[0].outliers | (index + 1 < groups ? std::uint64_t{splits[1].outliers} << 32 : 0);
+        total += std::popcount(left[row]);
         waiting[count] = row;
         count += left[row] != 0 ? 1 : 0;
       }
+      const int run = total >= many_outliers ? outlier_run : 1;
       while (count > 0) {
         for (int i = 0, end = std::exchange(count, 0); i < end; ++i) {
           const std::int32_t row = waiting[i];
-          const int position = std::countr_zero(left[row]);
-          *next++ = {.weight = static_cast<std::uint16_t>(position * width),
-                     .sum = static_cast<std::uint16_t>(row * width),
-                     .value = x.values[row * x.row_stride + index * activation_group + position]};
-          left[row] &= left[row] - 1;
+          const float* values = x.values + row * x.row_stride + index * activation_group;
+          for (int j = 0; j < run; ++j, left[row] &= left[row] - 1) {
+            // The padding is -0 times the zeros that follow the weights of the pair, which changes no sum.
+            const int position = std::countr_zero(left[row]);
+            *next++ = {.weight = static_cast<std::uint16_t>(position * width),
+                       .sum = static_cast<std::uint16_t>(row * width),
+                       .value = left[row] != 0 ? values[position] : -0.0F};
+          }
           waiting[count] = row;
           count += left[row] != 0 ? 1 : 0;
         }
       }
-      outliers.ends[index] = next - outliers.list;
+      outliers.ends[index / 2] = next - outliers.list;
     }
   }
 
-  static void quantize_rows(const SplitRows& x, std::byte* quantized, const PanelOutliers& outliers) {
+  static void quantize_rows(const SplitRows& x, int bias, std::byte* quantized, const PanelOutliers& outliers) {
     const std::int64_t groups = (x.depth + activation_group - 1) / activation_group;
     list_outliers(x, groups, outliers);
     for (std::int64_t row = 0; row < x.rows; ++row) {
@@ -115,7 +130,7 @@ struct QuantizedGemm {
             store_bytes(some, group.codes + i);
           }
           group.sums[s] =
-              Arithmetic::code_sum_term(hn::GetLane(hn::SumOfLanes(Tag<std::int32_t>(), total)), group.scale);
+              Arithmetic::code_sum_term(hn::GetLane(hn::SumOfLanes(Tag<std::int32_t>(), total)), group.scale, bias);
         }
       }
     }
@@ -128,12 +143,15 @@ struct QuantizedGemm {
   }
 
   static HWY_INLINE Quads levels_of(const UnpackedWeights& span, int v, int q) {
-    return load_quads(span.levels + 4 * (q * width + v * lanes<float>));
+    return load_quads(span.levels + (v * activation_group + 4 * q) * lanes<float>);
   }
 
   /// Adds span `s` of the groups of `Rows` rows.
   template <int Rows>
-  static HWY_INLINE void add_tile(const Group* group, int s, const UnpackedWeights& span, float* sums) {
+  static HWY_INLINE void add_tile(const Group* group, int s, UnpackedWeights span, float* sums) {
+    // The compiler must not see that these are the same for every tile, or it would copy what they point at to the
+    // stack.
+    asm volatile("" : "+r"(span.levels), "+r"(span.scales), "+r"(span.shifts));
     Quads products[Rows][vectors];
     Arithmetic::template sum<quads>([&](int v, int q) HWY_ATTR { return levels_of(span, v, q); },
                                     [&](int row, int q) HWY_ATTR { return four_codes(group[row], s, q); }, products);
@@ -204,46 +222,57 @@ struct QuantizedGemm {
     add_row(*group, s, products[0], scale, shift, sums);
   }
 
-  /// The part of a panel from span `s` on.
-  static HWY_INLINE UnpackedWeights from_span(const UnpackedWeights& panel, std::int64_t s) {
-    return {panel.levels + s * width * Arithmetic::span, panel.scales + s * width, panel.shifts + s * width};
+  /// The part of a panel from span `s` of group `index` on.
+  static HWY_INLINE UnpackedWeights from_span(const UnpackedWeights& panel, std::int64_t index, int s) {
+    const std::int64_t scales = (index * Arithmetic::spans + s) * width;
+    return {panel.levels + (index * vectors * activation_group + s * Arithmetic::span) * lanes<float>,
+            panel.scales + scales, panel.shifts + scales};
   }
 
-  /// Dequantizes the weights at `position` in a group of the panel.
-  static HWY_INLINE Vector<float> weights_at(const UnpackedWeights& group, std::uint64_t position, int v) {
-    const std::int64_t column = v * lanes<float>;
-    const std::uint64_t scale_offset = Arithmetic::spans == 1 ? 0 : position / Arithmetic::span * width;
+  /// Dequantizes the weights at `position` in a pair of groups.
+  static HWY_INLINE Vector<float> weights_at(const UnpackedWeights& pair, std::uint64_t position, int v) {
+    const std::uint64_t quad = position / 4 + (position / activation_group + v) * (activation_group / 4);
+    const std::uint64_t scale = position / Arithmetic::span * width + v * lanes<float>;
     // Loading from the address of the wanted level puts that level in the lowest byte of each lane.
-    const Quads prepared = load_quads(group.levels + position / 4 * 4 * width + position % 4 + 4 * column);
+    const Quads prepared = load_quads(pair.levels + quad * sizeof(Quads) + position % 4);
     return Arithmetic::decoded(hn::And(Arithmetic::prepared(prepared), splat<std::int32_t>(255)),
-                               load(group.scales + scale_offset + column), load(group.shifts + scale_offset + column));
+                               load(pair.scales + scale), load(pair.shifts + scale));
   }
 
-  /// Adds the outliers of one group. If there are many, it pays to dequantize all of the group's weights first.
-  static HWY_INLINE void add_outliers(const PanelOutlier* first, const PanelOutlier* end, const UnpackedWeights& group,
-                                      float* sums) {
-    const auto add_all = [&](const auto& weights) HWY_ATTR {
-      for (const PanelOutlier* outlier = first; outlier != end; ++outlier) {
-        const std::uint64_t at = outlier->weight;
-        float* totals = sums + outlier->sum;
-        const Vector<float> value = splat(outlier->value);
-        KILN_UNROLLED
-        for (int v = 0; v < vectors; ++v) {
-          store<float>(hn::MulAdd(weights(at, v), value, load(totals + v * lanes<float>)), totals + v * lanes<float>);
-        }
-      }
-    };
-    if (end - first <= 3 * activation_group / 2) {
-      return add_all([&](std::uint64_t at, int v) HWY_ATTR { return weights_at(group, at / width, v); });
-    }
-    HWY_ALIGN float decoded[activation_group * width];
-    for (std::uint64_t quad = 0; quad < activation_group; quad += 4) {
+  template <int Run, class Weights>
+  static HWY_INLINE void add_runs(const PanelOutlier* run, const PanelOutlier* end, const Weights& weights,
+                                  float* sums) {
+    for (; run != end; run += Run) {
+      float* row = sums + run->sum;
+      Vector<float> totals[vectors];
+      for (int v = 0; v < vectors; ++v) totals[v] = load(row + v * lanes<float>);
       KILN_UNROLLED
-      for (int i = 0; i < 4 * vectors; ++i) {
-        store<float>(weights_at(group, quad + i / vectors, i % vectors), decoded + quad * width + i * lanes<float>);
+      for (int i = 0; i < Run; ++i) {
+        for (int v = 0; v < vectors; ++v)
+          totals[v] = hn::MulAdd(weights(run[i].weight, v), splat(run[i].value), totals[v]);
       }
+      for (int v = 0; v < vectors; ++v) store<float>(totals[v], row + v * lanes<float>);
     }
-    add_all([&](std::uint64_t at, int v) HWY_ATTR { return load(decoded + at + v * lanes<float>); });
+  }
+
+  /// Adds the outliers of a pair of groups, of which the panel has `length` levels.
+  static HWY_INLINE void add_outliers(const PanelOutlier* first, const PanelOutlier* end, const UnpackedWeights& pair,
+                                      std::uint64_t length, float* sums) {
+    if (end - first < many_outliers) {
+      return add_runs<1>(
+          first, end, [&](std::uint64_t at, int v) HWY_ATTR { return weights_at(pair, at / width, v); }, sums);
+    }
+    HWY_ALIGN float decoded[(pair_length + 1) * width];
+    std::fill_n(decoded + pair_length * width, width, 0.0F);
+    for (std::uint64_t quad = 0; quad < length / 4; ++quad) {
+      Vector<float> four[4 * vectors];
+      KILN_UNROLLED
+      for (int i = 0; i < 4 * vectors; ++i) four[i] = weights_at(pair, 4 * quad + i / vectors, i % vectors);
+      KILN_UNROLLED
+      for (int i = 0; i < 4 * vectors; ++i) store<float>(four[i], decoded + 4 * quad * width + i * lanes<float>);
+    }
+    add_runs<outlier_run>(
+        first, end, [&](std::uint64_t at, int v) HWY_ATTR { return load(decoded + at + v * lanes<float>); }, sums);
   }
 
   HWY_FLATTEN static void multiply(const QuantizedRows& given, const UnpackedWeights& given_panel, std::int64_t groups,
@@ -259,15 +288,17 @@ struct QuantizedGemm {
       const Group* group = reinterpret_cast<const Group*>(x.groups) + index * x.rows;
 #pragma GCC unroll 1
       for (int s = 0; s < Arithmetic::spans; ++s) {
-        const UnpackedWeights span = from_span(panel, index * Arithmetic::spans + s);
+        const UnpackedWeights span = from_span(panel, index, s);
         if constexpr (vector_registers == 32) {
           add_span_from_registers(group, x.rows, s, span, sums);
         } else {
           add_span_by_tiles(group, x.rows, s, span, sums);
         }
       }
-      const PanelOutlier* end = x.outliers.list + x.outliers.ends[index];
-      add_outliers(std::exchange(outliers, end), end, from_span(panel, index * Arithmetic::spans), sums);
+      if (index % 2 == 0 && index + 1 < groups) continue;
+      const PanelOutlier* end = x.outliers.list + x.outliers.ends[index / 2];
+      add_outliers(std::exchange(outliers, end), end, from_span(panel, index / 2 * 2, 0),
+                   (index % 2 + 1) * activation_group, sums);
     }
     for (std::int64_t row = 0; row < x.rows; ++row) {
       // A copy of a constant length needs no call.

@@ -75,7 +75,7 @@ struct QuantizedGemv {
     }
   }
 
-  static void quantize_row(const float* x, std::int64_t depth, const GroupSplit* splits, std::byte* steps,
+  static void quantize_row(const float* x, std::int64_t depth, const GroupSplit* splits, int bias, std::byte* steps,
                            std::byte* outliers) {
     auto* unused = reinterpret_cast<Outliers*>(outliers);
     for (std::int64_t first = 0; first * activation_group < depth; first += step_groups) {
@@ -97,10 +97,29 @@ struct QuantizedGemv {
         }
         for (int lane = 0; lane < 4; ++lane) {
           step.scales[4 * group + lane] = scale;
-          step.sums[4 * group + lane] = Arithmetic::code_sum_term(sums[lane], scale);
+          step.sums[4 * group + lane] = Arithmetic::code_sum_term(sums[lane], scale, bias);
         }
       }
       unused = step.outliers_end;
+    }
+  }
+
+  /// `quantize_row` for a reader that has the offsets of four steps in one or two vectors. It moves the sums of the
+  /// codes into the same arrangement, in the first one or two of those steps.
+  static void quantize_row_for_offsets(const float* x, std::int64_t depth, const GroupSplit* splits, int bias,
+                                       std::byte* steps, std::byte* outliers) {
+    quantize_row(x, depth, splits, bias, steps, outliers);
+    constexpr int together = HWY_MIN(4, 8 / step_groups);
+    for (std::int64_t first = 0; first * step_groups * activation_group < depth; first += together) {
+      Step* some = reinterpret_cast<Step*>(steps) + first;
+      float sums[spans][lanes<float>] = {};
+      for (int i = 0; i < together; ++i) {
+        for (int lane = 0; lane < lanes<float>; ++lane) {
+          const int place = i * spans + lane % 4 / span_lanes;
+          sums[place / 4][lane / 4 * 4 + place % 4] += some[i].sums[lane];
+        }
+      }
+      for (int v = 0; v < spans; ++v) std::memcpy(some[v].sums, sums[v], sizeof sums[v]);
     }
   }
 
@@ -115,36 +134,45 @@ struct QuantizedGemv {
     return hn::MulAdd(decoded, load(outliers.values), total);
   }
 
-  static HWY_INLINE Vector<float> add_step(Vector<float> total, const Step& step, const StepWeights& weights) {
+  template <int First, class Reader>
+  static HWY_INLINE Vector<float> add_step(Vector<float> total, const Step& step, const Reader& reader,
+                                           const StepWeights& weights) {
     Quads products[1][1];
     Arithmetic::template sum<2>([&](int /*vector*/, int half)
                                     HWY_ATTR { return Arithmetic::prepared(weights.levels[half]); },
                                 [&](int /*row*/, int half) HWY_ATTR { return load_quads(step.codes[half]); }, products);
-    return Arithmetic::add_scaled(total, products[0][0], load(step.scales), weights.scales,
-                                  Arithmetic::prepared_shift(weights.shifts), load(step.sums));
+    if constexpr (Reader::has_joint_offsets) {
+      constexpr int place = First / step_groups % 4;
+      if constexpr (place < spans) total = hn::MulAdd(reader.joint_offsets(place), load(step.sums), total);
+      return hn::MulAdd(hn::ConvertTo(Tag<float>(), products[0][0]), weights.scales * load(step.scales), total);
+    } else {
+      return Arithmetic::add_scaled(total, products[0][0], load(step.scales), weights.scales,
+                                    Arithmetic::prepared_shift(weights.shifts), load(step.sums));
+    }
   }
 
   /// Adds the steps from group `First` on. The streams take each step together, so that they share its test for
   /// outliers.
   template <int First, class Reader>
-  static HWY_INLINE void add_steps(const Step* step, Reader& one, Reader& other, Vector<float> (&totals)[streams]) {
-    const StepWeights first = one.template read<First>();
-    totals[0] = add_step(totals[0], *step, first);
-    const StepWeights second = other.template read<First>();
-    totals[1] = add_step(totals[1], *step, second);
-    for (const Outliers* some = step->outliers; some != step->outliers_end; ++some) {
-      totals[0] = add_outliers(totals[0], *some, first);
-      totals[1] = add_outliers(totals[1], *some, second);
+  static HWY_INLINE void add_steps(const Step* step, Reader (&readers)[streams], Vector<float>* totals) {
+    StepWeights weights[streams] = {};
+    KILN_UNROLLED
+    for (int i = 0; i < streams; ++i) {
+      weights[i] = readers[i].template read<First>();
+      totals[i] = add_step<First>(totals[i], *step, readers[i], weights[i]);
     }
-    if constexpr (First + step_groups < Reader::unit_groups)
-      add_steps<First + step_groups>(step + 1, one, other, totals);
+    for (const Outliers* some = step->outliers; some != step->outliers_end; ++some) {
+      KILN_UNROLLED
+      for (int i = 0; i < streams; ++i) totals[i] = add_outliers(totals[i], *some, weights[i]);
+    }
+    if constexpr (First + step_groups < Reader::unit_groups) add_steps<First + step_groups>(step + 1, readers, totals);
   }
 
   template <class Reader>
   static HWY_INLINE void add_units(const Step* steps, const Unit (&units)[streams], Vector<float> (&totals)[streams]) {
-    Reader one{units[0]};
-    Reader other{units[1]};
-    add_steps<0>(steps, one, other, totals);
+    ReaderScratch scratch[streams];
+    Reader readers[] = {make_reader<Reader>(units[0], scratch[0]), make_reader<Reader>(units[1], scratch[1])};
+    add_steps<0>(steps, readers, totals);
   }
 
   /// Computes the outputs of `column` and of `column + apart`.

@@ -15,16 +15,24 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
+/// What the loader of a grid format keeps in memory. It is apart from the loader, so that the rest of a reader can stay
+/// in registers.
+struct alignas(sizeof(Quads)) ReaderScratch {
+  std::uint16_t indices[64];
+  /// The high byte has the eight signs of a run, or for an IQ1 format the amount to add to each of its levels.
+  std::uint16_t signs[32];
+};
+
 /// The `BlockLoader` of a format with a grid. Looking up the entries takes most of the time, so their indices and signs
 /// are first unpacked with vectors, which leaves two loads for each entry.
 template <class Format>
   requires requires { Format::grid; }
 struct BlockLoader<Format> {
-  explicit HWY_INLINE BlockLoader(const std::uint8_t* block) : bytes_(block) {
+  HWY_INLINE BlockLoader(const std::uint8_t* block, ReaderScratch& scratch) : bytes_(block), scratch_(scratch) {
     unpack_from<0>();
 #if HWY_ARCH_X86
     // The compiler would otherwise extract the indices from the vectors, which is slower than loading them.
-    asm("" : "+m"(indices_), "+m"(signs_));
+    asm("" : "+m"(scratch));
 #endif
   }
 
@@ -35,12 +43,19 @@ struct BlockLoader<Format> {
   }
 
   template <class SpanOf>
-  static HWY_INLINE Vector<float> scales(const std::uint8_t* block, SpanOf /*span_of*/) {
-    const auto bit = [](int lane) { return Format::step_bit(SpanOf()(lane)); };
-    const Quads doubled = load_fields<std::uint32_t, Format::bytes, Format::step_width, 9>(block, bit);
+  static HWY_INLINE void scales(const std::uint8_t* block, Vector<float>* scales, Vector<float>* /*offsets*/) {
+    constexpr int vectors = 32 / Format::span;
+    using Lane = std::conditional_t<vectors == 1, std::uint32_t, std::uint16_t>;
+    const auto bit = [](int lane) { return Format::step_bit(SpanOf()(lane % vectors, lane / vectors)); };
+    const Quads multiples =
+        hn::Or(load_fields<Lane, Format::bytes, Format::step_width, 9>(block, bit), as_quads(splat<Lane>(256)));
     const std::uint16_t factor = Format::factor(block);
-    return times_factor(hn::Or(doubled, splat<std::int32_t>(256)), reinterpret_cast<const std::uint8_t*>(&factor),
-                        Format::unit / 256);
+    const auto* its_bytes = reinterpret_cast<const std::uint8_t*>(&factor);
+    if constexpr (vectors == 1) {
+      *scales = times_factor(multiples, its_bytes, Format::unit / 256);
+    } else {
+      both_times_factor(multiples, its_bytes, Format::unit, scales);
+    }
   }
 
  private:
@@ -59,7 +74,7 @@ struct BlockLoader<Format> {
               : hn::And(as_lanes<std::uint16_t>(load_quads(bytes_ + Format::index_byte(First))),
                         splat<std::uint16_t>(255));
       const Quads tops = load_fields<std::uint16_t, Format::bytes, Format::top_width, 8>(bytes_, top);
-      store<std::uint16_t>(hn::Or(low, as_lanes<std::uint16_t>(tops)), indices_ + First);
+      store<std::uint16_t>(hn::Or(low, as_lanes<std::uint16_t>(tops)), scratch_.indices + First);
     }
     if constexpr (First < 32 && Format::sign_width < 8) {
       const auto bit = [](int lane) { return Format::sign_bit(First + lane); };
@@ -72,7 +87,7 @@ struct BlockLoader<Format> {
         const Quads folded = hn::And(hn::Xor(signs, hn::ShiftRight<4>(signs)), each_byte(15));
         signs = hn::Or(signs, hn::TableLookupBytes(load_for_all_groups(parities), folded));
       }
-      store<std::uint16_t>(as_lanes<std::uint16_t>(signs), signs_ + First);
+      store<std::uint16_t>(as_lanes<std::uint16_t>(signs), scratch_.signs + First);
     }
     if constexpr (First + lanes<std::uint16_t> < entries) unpack_from<First + lanes<std::uint16_t>>();
   }
@@ -87,7 +102,7 @@ struct BlockLoader<Format> {
     const Quads found = gather_lanes<Entry>([&](int lane) {
       constexpr int per_run = entries / 32;
       const int i = run_of(First, Half, lane / per_run) * per_run + lane % per_run;
-      return &Format::grid[Format::top_width > 0 ? indices_[i] : bytes_[Format::index_byte(i)]];
+      return &Format::grid[Format::top_width > 0 ? scratch_.indices[i] : bytes_[Format::index_byte(i)]];
     });
     // Every byte gets the signs of its run.
     Quads signs = splat<std::int32_t>(0);
@@ -97,7 +112,7 @@ struct BlockLoader<Format> {
                                    by_lane([](int lane) { return run_of(First, Half, lane / 2) % 16 * 0x0101'0101; }));
     } else {
       signs = hn::TableLookupBytes(
-          load_by_group(reinterpret_cast<const std::uint8_t*>(signs_),
+          load_by_group(reinterpret_cast<const std::uint8_t*>(scratch_.signs),
                         [](int group) { return (First + group) / 2 * 16; }),
           by_lane([](int lane) { return (run_of(First, Half, lane / 2) % 8 * 2 + 1) * 0x0101'0101; }));
     }
@@ -118,9 +133,7 @@ struct BlockLoader<Format> {
   }
 
   const std::uint8_t* bytes_;
-  std::uint16_t indices_[entries];
-  /// The high byte has the eight signs of a run, or for an IQ1 format the amount to add to each of its levels.
-  std::uint16_t signs_[32];
+  ReaderScratch& scratch_;
 };
 
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE

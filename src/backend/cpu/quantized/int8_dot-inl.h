@@ -107,8 +107,9 @@ HWY_INLINE Quads quads_of_pairs(Quads pairs) {
   return Quads{KILN_X86(madd_epi16)(pairs.raw, splat<std::int16_t>(1).raw)};
 }
 
-/// Keeps GCC from rearranging a chain of sums into a tree, which needs more registers than there are.
-HWY_INLINE void prevent_reassociation(Quads& sum) { asm volatile("" : "+v"(sum.raw)); }
+/// Keeps GCC from rearranging a chain of sums into a tree, which needs more registers than there are, and from loading
+/// a vector again for each use.
+HWY_INLINE void keep_in_register(Quads& vector) { asm volatile("" : "+v"(vector.raw)); }
 
 #undef KILN_X86
 #else
@@ -116,7 +117,7 @@ HWY_INLINE void prevent_reassociation(Quads& sum) { asm volatile("" : "+v"(sum.r
 Quads add_pairs(Quads pairs, Quads levels, Quads activations);
 Quads signed_pairs(Quads levels, Quads activations);
 Quads quads_of_pairs(Quads pairs);
-void prevent_reassociation(Quads& sum);
+void keep_in_register(Quads& vector);
 #endif
 
 /// Narrows a vector of activation codes to bytes, and stores them.
@@ -151,7 +152,10 @@ struct Int8Dot {
     for (int index = 0; index < Count; ++index) {
       Quads own[Vectors];
       KILN_UNROLLED
-      for (int v = 0; v < Vectors; ++v) own[v] = levels(v, index);
+      for (int v = 0; v < Vectors; ++v) {
+        own[v] = levels(v, index);
+        if constexpr (is_x86_vector && Rows > 1) keep_in_register(own[v]);
+      }
       KILN_UNROLLED
       for (int r = 0; r < Rows; ++r) {
         const Quads shared = activations(r, index);
@@ -163,10 +167,10 @@ struct Int8Dot {
             Quads& pair = pairs[r][v];
             if (index % at_once == 0) pair = splat<std::int32_t>(0);
             pair = Bits == 8 ? signed_pairs(own[v], shared) : add_pairs(pair, own[v], shared);
-            prevent_reassociation(pair);
+            keep_in_register(pair);
             if ((index + 1) % at_once != 0) continue;
             total = total + quads_of_pairs(pair);
-            prevent_reassociation(total);
+            keep_in_register(total);
           } else {
             total = add_quads<HasDot>(total, own[v], shared);
           }

@@ -6,7 +6,9 @@
 #define KILN_LARGE_BLOCKS_INL_H
 #endif
 
+#include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "backend/cpu/quantized/bit_fields-inl.h"
 
@@ -17,8 +19,8 @@ namespace kiln::detail::cpu::HWY_NAMESPACE {
 /// A specialization is made from the address of a block, and has these functions:
 ///
 /// - `levels<First>(two)` loads the two vectors of the step that starts at group `First` (step_readers-inl.h).
-/// - `scales(block, span_of)` returns in each lane the scale of the span `span_of(lane)`, where `span_of` has no state.
-///   `offsets` does the same for a format that has them.
+/// - `scales<SpanOf>(block, scales, offsets)` fills one vector of each if a span is a group, and two if it is half of
+///   one. Lane `i` of vector `v` is for the span `SpanOf()(v, i)`.
 template <class Format>
 struct BlockLoader;
 
@@ -27,21 +29,40 @@ HWY_INLINE Vector<float> times_factor(Quads multiples, const std::uint8_t* facto
   return hn::ConvertTo(Tag<float>(), multiples) * (splat_half(factor) * splat(unit));
 }
 
-/// Returns 256 times the 6-bit numbers whose low four bits start at `Low()(lane)`, and the others at `High()(lane)`.
-template <int Size, class Low, class High>
-HWY_INLINE Quads load_six_bits(const std::uint8_t* block, Low low, High high) {
-  return hn::Or(load_fields<std::uint32_t, Size, 4, 8>(block, low),
-                load_fields<std::uint32_t, Size, 2, 12>(block, high));
+/// The same for the `Half` of each 32-bit lane of `pairs`, which is a signed multiple times 256.
+template <int Half>
+HWY_INLINE Vector<float> half_times_factor(Quads pairs, const std::uint8_t* factor, float unit) {
+  return times_factor(Half == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, splat<std::int32_t>(-0x1'0000)), factor,
+                      unit * 0x1p-24F);
 }
 
-/// Loads a step of levels that are stored as `block_formats::split_bit_pairs` reads them.
-template <int First, int Span>
+HWY_INLINE void both_times_factor(Quads pairs, const std::uint8_t* factor, float unit, Vector<float>* two) {
+  two[0] = half_times_factor<0>(pairs, factor, unit);
+  two[1] = half_times_factor<1>(pairs, factor, unit);
+}
+
+/// Returns 256 times the 6-bit numbers whose low four bits start at `Low()(lane)`, and the others at `High()(lane)`.
+template <class T, int Size, class Low, class High>
+HWY_INLINE Vector<T> load_six_bits(const std::uint8_t* block, Low low, High high) {
+  return as_lanes<T>(hn::Or(load_fields<T, Size, 4, 8>(block, low), load_fields<T, Size, 2, 12>(block, high)));
+}
+
+/// Takes from every byte the field of `Width` bits that belongs to each group of a step, and puts it at bit `To`. The
+/// step's first group has field number `First`. Only the constant shift differs between steps, so they share the other.
+template <int First, int Width, int To>
+HWY_INLINE Quads field_of_each_group(Quads bytes) {
+  const Quads aligned = shift_by_group(bytes, [](int group) { return group * Width; });
+  constexpr int from = First * Width;
+  return hn::And(hn::ShiftLeft<std::max(To - from, 0)>(hn::ShiftRight<std::max(from - To, 0)>(aligned)),
+                 each_byte(((1 << Width) - 1) << To));
+}
+
+/// Loads a step of levels that are stored as `block_formats::split_bit_pairs` reads them, and puts them at bit `To`.
+template <int First, int Span, int To = 0>
 HWY_INLINE void load_bit_pairs(const std::uint8_t* bytes, Quads* two) {
   load_step<Span>(bytes, [](int) { return First / 4 * 32; }, two);
-  KILN_UNROLLED
-  for (int i = 0; i < 2; ++i) {
-    two[i] = hn::And(shift_by_group(two[i], [](int group) { return (First + group) % 4 * 2; }), each_byte(3));
-  }
+  two[0] = field_of_each_group<First % 4, 2, To>(two[0]);
+  two[1] = field_of_each_group<First % 4, 2, To>(two[1]);
 }
 
 template <>
@@ -54,15 +75,16 @@ struct BlockLoader<block_formats::Q2_K> {
   }
 
   template <class SpanOf>
-  static HWY_INLINE Vector<float> scales(const std::uint8_t* block, SpanOf /*span_of*/) {
-    const auto bit = [](int lane) { return 8 * SpanOf()(lane); };
-    return times_factor(load_fields<std::uint32_t, 84, 4, 8>(block, bit), block + 80, 0x1p-8F);
-  }
-
-  template <class SpanOf>
-  static HWY_INLINE Vector<float> offsets(const std::uint8_t* block, SpanOf /*span_of*/) {
-    const auto bit = [](int lane) { return 8 * SpanOf()(lane) + 4; };
-    return times_factor(load_fields<std::uint32_t, 84, 4, 12>(block, bit), block + 82, -0x1p-12F);
+  static HWY_INLINE void scales(const std::uint8_t* block, Vector<float>* scales, Vector<float>* offsets) {
+    const Quads both =
+        load_fields<std::uint16_t, 84, 8, 8>(block, [](int lane) { return 8 * SpanOf()(lane % 2, lane / 2); });
+    // Each nibble is masked where it is, and the unit makes up for its position.
+    const Quads second = hn::ShiftRight<16>(both);
+    KILN_UNROLLED
+    for (int v = 0; v < 2; ++v) {
+      scales[v] = times_factor(hn::And(v == 0 ? both : second, splat<std::int32_t>(0x0F00)), block + 80, 0x1p-8F);
+      offsets[v] = times_factor(hn::And(v == 0 ? both : second, splat<std::int32_t>(0xF000)), block + 82, -0x1p-12F);
+    }
   }
 };
 
@@ -75,20 +97,22 @@ struct BlockLoader<block_formats::Q3_K> {
     Quads thirds[2];
     load_step<16>(bytes, [](int) { return 0; }, thirds);
     load_bit_pairs<First, 16>(bytes + 32, two);
-    KILN_UNROLLED
-    for (int i = 0; i < 2; ++i) {
-      constexpr int raised = First < 2 ? 2 : 0;
-      const Quads third =
-          shift_by_group(hn::ShiftLeft<raised>(thirds[i]), [](int group) { return First + group + raised - 2; });
-      two[i] = hn::Or(two[i], hn::And(third, each_byte(4)));
-    }
+    two[0] = hn::Or(two[0], field_of_each_group<First, 1, 2>(thirds[0]));
+    two[1] = hn::Or(two[1], field_of_each_group<First, 1, 2>(thirds[1]));
   }
 
   template <class SpanOf>
-  static HWY_INLINE Vector<float> scales(const std::uint8_t* block, SpanOf /*span_of*/) {
-    const auto low = [](int lane) { return 8 * (96 + SpanOf()(lane) % 8) + SpanOf()(lane) / 8 * 4; };
-    const auto high = [](int lane) { return 8 * (104 + SpanOf()(lane) % 4) + SpanOf()(lane) / 4 * 2; };
-    return times_factor(load_six_bits<110>(block, low, high) - splat<std::int32_t>(32 << 8), block + 108, 0x1p-8F);
+  static HWY_INLINE void scales(const std::uint8_t* block, Vector<float>* scales, Vector<float>* /*offsets*/) {
+    const auto low = [](int lane) {
+      const int s = SpanOf()(lane % 2, lane / 2);
+      return 8 * (96 + s % 8) + s / 8 * 4;
+    };
+    const auto high = [](int lane) {
+      const int s = SpanOf()(lane % 2, lane / 2);
+      return 8 * (104 + s % 4) + s / 4 * 2;
+    };
+    const auto multiples = load_six_bits<std::int16_t, 110>(block, low, high) - splat<std::int16_t>(32 << 8);
+    both_times_factor(as_quads(multiples), block + 108, 1, scales);
   }
 };
 
@@ -105,32 +129,25 @@ struct BlockLoader<Format> {
     for (int i = 0; i < 2; ++i) {
       two[i] = hn::And(shift_by_group(two[i], [](int group) { return (First + group) % 2 * 4; }), each_byte(15));
       if constexpr (Format::bits == 5) {
-        const Quads fifths = hn::ShiftLeft<(First < 4 ? 4 : 0)>(load_for_all_groups(bytes + 16 + 16 * i));
-        two[i] =
-            hn::Or(two[i], hn::And(shift_by_group(fifths, [](int group) { return First % 4 + group; }), each_byte(16)));
+        two[i] = hn::Or(two[i], field_of_each_group<First, 1, 4>(load_for_all_groups(bytes + 16 + 16 * i)));
       }
     }
   }
 
+  /// The multiples for the scales go to the even 16-bit lanes, and those for the offsets to the odd ones.
   template <class SpanOf>
-  static HWY_INLINE Vector<float> scales(const std::uint8_t* block, SpanOf /*span_of*/) {
-    return times_factor(multiples<0, SpanOf>(block), block, 0x1p-8F);
-  }
-
-  template <class SpanOf>
-  static HWY_INLINE Vector<float> offsets(const std::uint8_t* block, SpanOf /*span_of*/) {
-    return times_factor(multiples<1, SpanOf>(block), block + 2, -0x1p-8F);
-  }
-
- private:
-  template <int Kind, class SpanOf>
-  static HWY_INLINE Quads multiples(const std::uint8_t* block) {
+  static HWY_INLINE void scales(const std::uint8_t* block, Vector<float>* scales, Vector<float>* offsets) {
     const auto low = [](int lane) {
-      const int s = SpanOf()(lane);
-      return s < 4 ? 8 * (4 + 4 * Kind + s) : 8 * (8 + s) + 4 * Kind;
+      const int s = SpanOf()(0, lane / 2);
+      return s < 4 ? 8 * (4 + lane % 2 * 4 + s) : 8 * (8 + s) + lane % 2 * 4;
     };
-    const auto high = [](int lane) { return 8 * (4 + 4 * Kind + SpanOf()(lane) % 4) + (SpanOf()(lane) < 4 ? 4 : 6); };
-    return load_six_bits<16>(block, low, high);
+    const auto high = [](int lane) {
+      const int s = SpanOf()(0, lane / 2);
+      return 8 * (4 + lane % 2 * 4 + s % 4) + (s < 4 ? 4 : 6);
+    };
+    const Quads multiples = as_quads(load_six_bits<std::int16_t, 16>(block, low, high));
+    *scales = half_times_factor<0>(multiples, block, 1);
+    *offsets = half_times_factor<1>(multiples, block + 2, -1);
   }
 };
 
@@ -142,25 +159,18 @@ struct BlockLoader<block_formats::Q6_K> {
   HWY_INLINE void levels(Quads* two) const {
     Quads tops[2];
     load_step<16>(bytes, [](int group) { return First / 4 * 64 + (First + group) % 2 * 32; }, two);
-    load_step<16>(bytes, [](int) { return 128 + First / 4 * 32; }, tops);
+    load_bit_pairs<First, 16, 4>(bytes + 128, tops);
     KILN_UNROLLED
     for (int i = 0; i < 2; ++i) {
-      constexpr int raised = First % 4 < 2 ? 4 : 0;
       const Quads low = shift_by_group(two[i], [](int group) { return (First + group) % 4 / 2 * 4; });
-      // If a step has the fourth run together with the first, shifting left would push some of its bits out.
-      const Quads top = step_groups == 4
-                            ? hn::ShiftLeft<4>(shift_by_group(tops[i], [](int group) { return 2 * group; }))
-                            : shift_by_group(hn::ShiftLeft<raised>(tops[i]),
-                                             [](int group) { return (First + group) % 4 * 2 + raised - 4; });
-      two[i] = hn::Or(hn::And(low, each_byte(15)), hn::And(top, each_byte(48)));
+      two[i] = hn::Or(hn::And(low, each_byte(15)), tops[i]);
     }
   }
 
   template <class SpanOf>
-  static HWY_INLINE Vector<float> scales(const std::uint8_t* block, SpanOf /*span_of*/) {
-    const auto bit = [](int lane) { return 8 * (192 + SpanOf()(lane)); };
-    // In the top byte of its lane, a multiple has its sign.
-    return times_factor(hn::ShiftLeft<16>(load_fields<std::uint32_t, 210, 8, 8>(block, bit)), block + 208, 0x1p-24F);
+  static HWY_INLINE void scales(const std::uint8_t* block, Vector<float>* scales, Vector<float>* /*offsets*/) {
+    const auto bit = [](int lane) { return 8 * (192 + SpanOf()(lane % 2, lane / 2)); };
+    both_times_factor(load_fields<std::uint16_t, 210, 8, 8>(block, bit), block + 208, 1, scales);
   }
 };
 
@@ -174,10 +184,11 @@ struct BlockLoader<block_formats::IQ4_XS> {
   }
 
   template <class SpanOf>
-  static HWY_INLINE Vector<float> scales(const std::uint8_t* block, SpanOf /*span_of*/) {
-    const auto low = [](int lane) { return 32 + 4 * SpanOf()(lane); };
-    const auto high = [](int lane) { return 16 + 2 * SpanOf()(lane); };
-    return times_factor(load_six_bits<16>(block, low, high) - splat<std::int32_t>(32 << 8), block, 0x1p-8F);
+  static HWY_INLINE void scales(const std::uint8_t* block, Vector<float>* scales, Vector<float>* /*offsets*/) {
+    const auto low = [](int lane) { return 32 + 4 * SpanOf()(0, lane); };
+    const auto high = [](int lane) { return 16 + 2 * SpanOf()(0, lane); };
+    *scales =
+        times_factor(load_six_bits<std::int32_t, 16>(block, low, high) - splat<std::int32_t>(32 << 8), block, 0x1p-8F);
   }
 };
 
@@ -192,8 +203,8 @@ struct BlockLoader<block_formats::TQ1_0> {
   }
 
   template <class SpanOf>
-  static HWY_INLINE Vector<float> scales(const std::uint8_t* block, SpanOf /*span_of*/) {
-    return splat_half(block + 52);
+  static HWY_INLINE void scales(const std::uint8_t* block, Vector<float>* scales, Vector<float>* /*offsets*/) {
+    *scales = splat_half(block + 52);
   }
 
  private:
@@ -236,8 +247,8 @@ struct BlockLoader<block_formats::TQ2_0> {
   }
 
   template <class SpanOf>
-  static HWY_INLINE Vector<float> scales(const std::uint8_t* block, SpanOf /*span_of*/) {
-    return splat_half(block + 64);
+  static HWY_INLINE void scales(const std::uint8_t* block, Vector<float>* scales, Vector<float>* /*offsets*/) {
+    *scales = splat_half(block + 64);
   }
 };
 

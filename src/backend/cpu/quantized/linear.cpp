@@ -12,8 +12,9 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// With more rows than this, turning the weights into panels pays.
-constexpr std::int64_t most_single_rows = 2;
+/// With more rows than this, turning the weights into panels pays. It pays sooner for the blocks of 256, which take
+/// longer to read.
+std::int64_t most_single_rows(const SchemeFormat& format) { return format.block_values == 256 ? 2 : 3; }
 
 /// This many weights are worth a thread, even if they multiply only one row.
 constexpr std::int64_t weight_grain = std::int64_t{1} << 16;
@@ -38,7 +39,7 @@ class QuantizedLinear {
         out_(reinterpret_cast<float*>(out)) {}
 
   void run() const {
-    if (rows_ <= most_single_rows && kernels_.gemv != nullptr && weight_.starts_at_bytes()) {
+    if (rows_ <= most_single_rows(weight_.format()) && kernels_.gemv != nullptr && weight_.starts_at_bytes()) {
       run_gemv();
     } else {
       run_gemm();
@@ -62,8 +63,8 @@ class QuantizedLinear {
     PoolVector<Scratch<std::byte>> outliers;
     for (std::int64_t row = 0; row < rows_; ++row) {
       outliers.emplace_back(find_outliers(row, 1, splits.data()) * kernels_.outlier_bytes);
-      kernels_.quantize_row(x_ + row * row_stride_, depth_, splits.data(), steps.data() + row * row_bytes,
-                            outliers.back().data());
+      kernels_.quantize_row(x_ + row * row_stride_, depth_, splits.data(), weight_.format().bias,
+                            steps.data() + row * row_bytes, outliers.back().data());
     }
     const std::int64_t grain = round_up(ceil_div(weight_grain, depth_), 16);
     parallel_ranges(weight_.count(), grain, [&](std::int64_t begin, std::int64_t end) {
@@ -97,9 +98,11 @@ class QuantizedLinear {
       for (std::int64_t block = begin; block < end; ++block) {
         const std::int64_t first = block * block_rows;
         PoolVector<PanelOutlier>& own = outliers[static_cast<std::size_t>(block)];
-        own.resize(static_cast<std::size_t>(find_outliers(first, rows_of(block), splits.data())));
+        const std::int64_t count = find_outliers(first, rows_of(block), splits.data());
+        const std::int64_t padded_runs = std::min(count, rows_of(block) * ceil_div(weight_.groups(), 2));
+        own.resize(static_cast<std::size_t>(count + (outlier_run - 1) * padded_runs));
         kernels_.quantize_rows({x_ + first * row_stride_, row_stride_, rows_of(block), depth_, splits.data()},
-                               rounded.data() + block * block_bytes, outliers_of(block));
+                               weight_.format().bias, rounded.data() + block * block_bytes, outliers_of(block));
       }
     });
 
@@ -136,7 +139,7 @@ class QuantizedLinear {
     for (std::int64_t lane = 0; lane < count; lane += half) {
       weight_.unpack(first + lane, std::min(half, count - lane), columns);
       kernels_.interleave_levels(columns.levels, weight_.level_stride() / 4, weight_.groups() * activation_group / 4,
-                                 panel.levels + 4 * lane);
+                                 panel.levels + activation_group * lane);
       kernels_.interleave_scales(columns.scales, spans, spans, panel.scales + lane);
       if (has_shifts) kernels_.interleave_scales(columns.shifts, spans, spans, panel.shifts + lane);
     }

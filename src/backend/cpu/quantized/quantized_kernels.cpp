@@ -24,20 +24,25 @@ QuantizedProductKernels kernels_with() {
   constexpr bool has_blocks = !std::is_void_v<Format> && !std::is_same_v<Format, block_formats::MXFP4>;
   using Arithmetic = SpanArithmetic<bits, Span, has_blocks, HasOffsets, HasDot>;
   using Gemm = QuantizedGemm<Arithmetic>;
-  QuantizedProductKernels kernels = {.find_outliers = find_outliers,
-                                     .panel_width = Gemm::width,
-                                     .group_bytes = sizeof(typename Gemm::Group),
-                                     .quantize_rows = Gemm::quantize_rows,
-                                     .interleave_levels = interleave_columns<Arithmetic::sign_offset>,
-                                     .interleave_scales = interleave_columns<0>,
-                                     .multiply_panel = Gemm::multiply};
+  QuantizedProductKernels kernels = {
+      .find_outliers = find_outliers,
+      .panel_width = Gemm::width,
+      .group_bytes = sizeof(typename Gemm::Group),
+      .quantize_rows = Gemm::quantize_rows,
+      .interleave_levels = interleave_columns<activation_group / 4, Arithmetic::sign_offset>,
+      .interleave_scales = interleave_columns<1, 0>,
+      .multiply_panel = Gemm::multiply};
 #if HWY_TARGET != HWY_SCALAR
   using Reader = std::conditional_t<std::is_void_v<Format>, IntegerReader<Bits, Span>, StepReader<Format>>;
   using Gemv = QuantizedGemv<Arithmetic>;
   kernels.step_groups = step_groups;
   kernels.step_bytes = sizeof(typename Gemv::Step);
   kernels.outlier_bytes = sizeof(typename Gemv::Outliers);
-  kernels.quantize_row = Gemv::quantize_row;
+  if constexpr (Reader::has_joint_offsets) {
+    kernels.quantize_row = Gemv::quantize_row_for_offsets;
+  } else {
+    kernels.quantize_row = Gemv::quantize_row;
+  }
   kernels.gemv = Gemv::template gemv<Reader>;
 #endif
   return kernels;

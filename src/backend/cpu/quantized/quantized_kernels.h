@@ -70,15 +70,19 @@ struct SplitRows {
   const GroupSplit* splits;
 };
 
-/// An outlier for the GEMM kernel. `weight` is its position in its group, and `sum` is its row, both times the width of
-/// a panel.
+/// An outlier for the GEMM kernel. `weight` is its position in its pair of groups, and `sum` is its row, both times the
+/// width of a panel.
 struct PanelOutlier {
   std::uint16_t weight;
   std::uint16_t sum;
   float value;
 };
 
-/// The outliers of some rows in the order of their groups, and for each group the index after its last one.
+/// Where outliers are many, the GEMM kernel takes them in runs of this many from one row, which are padded.
+inline constexpr int outlier_run = 4;
+
+/// The outliers of some rows in the order of their pairs of groups, and for each pair the index after its last one. The
+/// list needs room for `outlier_run - 1` more for each row and pair that has any.
 struct PanelOutliers {
   PanelOutlier* list;
   std::int64_t* ends;
@@ -109,7 +113,7 @@ struct QuantizedProductKernels {
   std::int64_t step_bytes = 0;
   /// The steps point into the buffer `outliers`, which needs this many bytes for each outlier.
   std::int64_t outlier_bytes = 0;
-  void (*quantize_row)(const float* row, std::int64_t depth, const GroupSplit* splits, std::byte* steps,
+  void (*quantize_row)(const float* row, std::int64_t depth, const GroupSplit* splits, int bias, std::byte* steps,
                        std::byte* outliers) = nullptr;
   /// The GEMV kernel, for one quantized row. It is null on a target without vectors.
   void (*gemv)(const std::byte* steps, const PackedColumns& weights, std::int64_t columns, float* out) = nullptr;
@@ -117,7 +121,7 @@ struct QuantizedProductKernels {
   std::int64_t panel_width = 0;
   /// For GEMM, the quantized rows take this many bytes for each group of each row.
   std::int64_t group_bytes = 0;
-  void (*quantize_rows)(const SplitRows& x, std::byte* quantized, const PanelOutliers& outliers) = nullptr;
+  void (*quantize_rows)(const SplitRows& x, int bias, std::byte* quantized, const PanelOutliers& outliers) = nullptr;
   /// These make half of a panel, whose columns are interleaved: four levels at a time, and one scale or shift at a
   /// time. `stride` and `words` count four bytes as one.
   void (*interleave_levels)(const void* columns, std::int64_t stride, std::int64_t words, void* panel) = nullptr;

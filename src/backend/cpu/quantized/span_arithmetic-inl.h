@@ -50,9 +50,11 @@ struct SpanArithmetic : Int8Dot<Bits, HasDot> {
   static constexpr int span = Span;
   static constexpr int spans = activation_group / Span;
 
-  /// Converts the sum of the activation codes of a span into the form that `add_scaled` takes as `code_sums`.
-  static HWY_INLINE float code_sum_term(int code_sum, float scale) {
-    return HasOffsets ? static_cast<float>(code_sum) * scale : static_cast<float>(code_sum);
+  /// Converts the sum of the activation codes of a span into the form that `add_scaled` takes as `code_sums`. `bias` is
+  /// that of the format.
+  static HWY_INLINE float code_sum_term(int code_sum, float scale, int bias) {
+    if constexpr (HasOffsets) return static_cast<float>(code_sum) * scale;
+    return static_cast<float>(HasBlocks ? code_sum * bias : code_sum);
   }
 
   static HWY_INLINE Vector<float> prepared_shift(Vector<float> shift) {
@@ -69,18 +71,18 @@ struct SpanArithmetic : Int8Dot<Bits, HasDot> {
     if constexpr (HasOffsets && Int8Dot<Bits, HasDot>::in_pairs)
       return hn::MulAdd(raw, scale * activation_scale, hn::MulAdd(shift, code_sums, total));
     if constexpr (HasOffsets) return total + hn::MulAdd(raw, scale * activation_scale, shift * code_sums);
-    // For Q8_0, making the levels signed has already subtracted the zero point.
-    const Vector<float> sum = HasBlocks && sign_offset != 0 ? raw : hn::NegMulAdd(shift, code_sums, raw);
-    // Multiplying the two scales first is faster, but could underflow unless the weight's scale comes from an f16.
-    if constexpr (HasBlocks) return hn::MulAdd(sum, scale * activation_scale, total);
-    return hn::MulAdd(sum * activation_scale, scale, total);
+    if constexpr (!HasBlocks) return hn::MulAdd(hn::NegMulAdd(shift, code_sums, raw) * activation_scale, scale, total);
+    // Making 8-bit levels signed has already subtracted the zero point. Multiplying the two scales first is faster, but
+    // could underflow unless the weight's scale is in the range of f16.
+    return hn::MulAdd(sign_offset != 0 ? raw : raw - code_sums, scale * activation_scale, total);
   }
 
   /// Dequantizes `levels`, one in each lane, exactly as `dequantize` does. Either both `levels` and `shift` are
   /// prepared, or neither is.
   static HWY_INLINE Vector<float> decoded(Quads levels, Vector<float> scale, Vector<float> shift) {
     const Vector<float> level = hn::ConvertTo(Tag<float>(), levels);
-    return HasOffsets ? level * scale + shift : (level - shift) * scale;
+    // The scales of a format with offsets have so few bits that the product is exact, so fusing it changes nothing.
+    return HasOffsets ? hn::MulAdd(level, scale, shift) : (level - shift) * scale;
   }
 };
 

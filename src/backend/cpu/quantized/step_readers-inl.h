@@ -42,6 +42,7 @@ struct Unit {
 template <int Bits, int Span>
 struct IntegerReader {
   static constexpr bool has_separate_scales = true;
+  static constexpr bool has_joint_offsets = false;
   static constexpr int unit_groups = step_groups;
   static constexpr int unit_bytes = step_groups * 4 * Bits;
 
@@ -73,6 +74,7 @@ template <class Format>
   requires(Format::values == 32)
 struct StepReader<Format> {
   static constexpr bool has_separate_scales = false;
+  static constexpr bool has_joint_offsets = false;
   static constexpr int unit_groups = step_groups;
   static constexpr int unit_bytes = step_groups * Format::bytes;
 
@@ -119,6 +121,7 @@ template <>
 struct StepReader<block_formats::NVFP4> {
   using Format = block_formats::NVFP4;
   static constexpr bool has_separate_scales = false;
+  static constexpr bool has_joint_offsets = false;
   static constexpr int unit_groups = std::max(step_groups, 2);
   static constexpr int unit_bytes = unit_groups / 2 * Format::bytes;
 
@@ -136,25 +139,27 @@ struct StepReader<block_formats::NVFP4> {
   }
 };
 
-/// The reader for the formats with blocks of 256 weights. It computes the scales of several steps at once, in a vector
-/// from which each step takes its own by a shuffle within the 128-bit parts.
+/// The reader for the formats with blocks of 256 weights. It computes the scales of four steps at once, from which each
+/// step takes its own by a shuffle within the 128-bit parts.
 template <class Format>
   requires(Format::values == 256)
 struct StepReader<Format> {
   static constexpr bool has_separate_scales = false;
+  /// Whether GEMV adds the offsets of several steps at once.
+  static constexpr bool has_joint_offsets = Format::has_offsets;
   static constexpr int unit_groups = 8;
   static constexpr int unit_bytes = Format::bytes;
 
-  explicit HWY_INLINE StepReader(const Unit& unit)
-      : bytes_(unit.bytes), loader_{unit.bytes}, scales_(splat(0.0F)), offsets_(splat(0.0F)) {}
+  HWY_INLINE StepReader(const Unit& unit, ReaderScratch& scratch)
+      : bytes_(unit.bytes),
+        loader_(make_loader(unit.bytes, scratch)),
+        scales_{splat(0.0F), splat(0.0F)},
+        offsets_{splat(0.0F), splat(0.0F)} {}
 
   template <int First>
   HWY_INLINE StepWeights read() {
-    constexpr int step = First / step_groups % steps_at_once;
-    if constexpr (step == 0) {
-      scales_ = BlockLoader<Format>::scales(bytes_, SpanOf<First>());
-      if constexpr (Format::has_offsets) offsets_ = BlockLoader<Format>::offsets(bytes_, SpanOf<First>());
-    }
+    constexpr int step = First / step_groups % 4;
+    if constexpr (step == 0) BlockLoader<Format>::template scales<SpanOf<First>>(bytes_, scales_, offsets_);
     StepWeights some = {};
     loader_.template levels<First>(some.levels);
     some.scales = of_step<step>(scales_);
@@ -162,33 +167,53 @@ struct StepReader<Format> {
     return some;
   }
 
+  HWY_INLINE Vector<float> joint_offsets(int vector) const { return offsets_[vector]; }
+
  private:
   static constexpr int spans = 32 / Format::span;
-  static constexpr int steps_at_once = 4 / spans;
+
+  static HWY_INLINE BlockLoader<Format> make_loader(const std::uint8_t* block, ReaderScratch& scratch) {
+    if constexpr (std::is_aggregate_v<BlockLoader<Format>>) {
+      return {block};
+    } else {
+      return {block, scratch};
+    }
+  }
 
   template <int First>
   struct SpanOf {
-    constexpr int operator()(int lane) const {
-      return (First + lane % 4 / spans * step_groups + lane / 4) % 8 * spans + lane % spans;
+    constexpr int operator()(int vector, int lane) const {
+      const int step = 2 * vector + lane % 4 / spans;
+      return (First + step * step_groups + lane / 4) % 8 * spans + lane % spans;
     }
   };
 
   template <int Step>
-  static HWY_INLINE Vector<float> of_step(Vector<float> all) {
+  static HWY_INLINE Vector<float> of_step(const Vector<float>* all) {
     if constexpr (std::is_base_of_v<block_formats::TernaryBlock<Format::bytes>, Format>) {
-      return all;
+      return *all;
     } else if constexpr (spans == 1) {
-      return hn::Broadcast<Step>(all);
+      return hn::Broadcast<Step>(*all);
     } else {
-      return Step == 0 ? hn::InterleaveLower(Tag<float>(), all, all) : hn::InterleaveUpper(Tag<float>(), all, all);
+      const Vector<float> two = all[Step / 2];
+      return Step % 2 == 0 ? hn::InterleaveLower(Tag<float>(), two, two) : hn::InterleaveUpper(Tag<float>(), two, two);
     }
   }
 
   const std::uint8_t* bytes_;
   BlockLoader<Format> loader_;
-  Vector<float> scales_;
-  Vector<float> offsets_;
+  Vector<float> scales_[2];
+  Vector<float> offsets_[2];
 };
+
+template <class Reader>
+HWY_INLINE Reader make_reader(const Unit& unit, ReaderScratch& scratch) {
+  if constexpr (std::is_aggregate_v<Reader>) {
+    return {unit};
+  } else {
+    return {unit, scratch};
+  }
+}
 
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -44,6 +44,15 @@ HWY_INLINE void scale_levels(const std::uint8_t* levels, std::int64_t count, int
   }
 }
 
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+/// Converts the f16 in the low half of each lane.
+HWY_INLINE Vector<float> widen_low_halves(Quads pairs) {
+  const auto halves =
+      hn::DemoteTo(hn::Rebind<std::uint16_t, Tag<float>>(), hn::And(pairs, splat<std::int32_t>(0xFFFF)));
+  return hn::PromoteTo(Tag<float>(), hn::BitCast(hn::Rebind<hwy::float16_t, Tag<float>>(), halves));
+}
+#endif
+
 /// The `UnpackKernels` of one of GGUF's block formats.
 template <class Format>
 struct Blocks {
@@ -84,14 +93,24 @@ struct Blocks {
   }
 
   template <int First>
+  struct SpanOf {
+    constexpr int operator()(int vector, int lane) const {
+      return static_cast<int>((First + vector * lanes<float> + lane) % spans);
+    }
+  };
+
+  template <int First>
   static HWY_INLINE void store_scales(const std::uint8_t* block, float* scales, float* offsets) {
-    const auto span_of = [](int lane) { return static_cast<int>((First + lane) % spans); };
-    const auto store_at = [](Vector<float> some, float* to) HWY_ATTR {
-      spans < lanes<float> ? store_first(some, to + First, spans) : store<float>(some, to + First);
+    constexpr int count = HWY_MIN(spans, 32 / Format::span * lanes<float>);
+    const auto store_all = [](const Vector<float>* vectors, float* to) HWY_ATTR {
+      if constexpr (count < lanes<float>) return store_first(*vectors, to, count);
+      for (int v = 0; v < count / lanes<float>; ++v) store<float>(vectors[v], to + v * lanes<float>);
     };
-    store_at(BlockLoader<Format>::scales(block, span_of), scales);
-    if constexpr (Format::has_offsets) store_at(BlockLoader<Format>::offsets(block, span_of), offsets);
-    if constexpr (First + lanes<float> < spans) store_scales<First + lanes<float>>(block, scales, offsets);
+    Vector<float> found[2][2];
+    BlockLoader<Format>::template scales<SpanOf<First>>(block, found[0], found[1]);
+    store_all(found[0], scales + First);
+    if constexpr (Format::has_offsets) store_all(found[1], offsets + First);
+    if constexpr (First + count < spans) store_scales<First + count>(block, scales, offsets);
   }
 #endif
 
@@ -99,22 +118,32 @@ struct Blocks {
                                                     std::uint8_t* __restrict out) {
     std::int64_t i = 0;
 #if HWY_TARGET != HWY_SCALAR
-    // The compiler's own vectors are as fast for the small blocks whose levels need no table.
-    if constexpr (Format::values == 256 || requires { Format::codes; }) {
-      constexpr std::int64_t at_once = Reader::unit_bytes / Format::bytes;
-      for (; i + at_once <= count; i += at_once) {
-        Reader reader{Unit{blocks + i * Format::bytes, nullptr, nullptr}};
-        store_levels<0>(reader, out + i * Format::values);
-      }
-      if constexpr (at_once == 1) return;
+    constexpr std::int64_t at_once = Reader::unit_bytes / Format::bytes;
+    for (; i + at_once <= count; i += at_once) {
+      ReaderScratch scratch;
+      auto reader = make_reader<Reader>({blocks + i * Format::bytes, nullptr, nullptr}, scratch);
+      store_levels<0>(reader, out + i * Format::values);
     }
+    if constexpr (at_once == 1) return;
 #endif
     for (; i < count; ++i) Format::read_levels(blocks + i * Format::bytes, out + i * Format::values);
   }
 
   HWY_NOINLINE HWY_FLATTEN static void whole_scales(const std::uint8_t* __restrict blocks, std::int64_t count,
                                                     float* __restrict scales, float* __restrict offsets) {
-    for (std::int64_t i = 0; i < count; ++i) {
+    std::int64_t i = 0;
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    if constexpr (Format::values == 32 && !requires { Format::scale_of; }) {
+      for (; i + lanes<float> <= count; i += lanes<float>) {
+        // The first four bytes of a block are its f16 scale, and its offset if it has one.
+        const Quads heads = gather_lanes<std::uint8_t[4]>(
+            [&](int lane) { return reinterpret_cast<const std::uint8_t(*)[4]>(blocks + (i + lane) * Format::bytes); });
+        store<float>(widen_low_halves(heads), scales + i);
+        if constexpr (Format::has_offsets) store<float>(widen_low_halves(hn::ShiftRight<16>(heads)), offsets + i);
+      }
+    }
+#endif
+    for (; i < count; ++i) {
       float* own_offsets = Format::has_offsets ? offsets + i * spans : nullptr;
 #if HWY_TARGET != HWY_SCALAR
       if constexpr (Format::values == 256) {
