@@ -7,14 +7,14 @@
 #include "backend/cpu/elementwise/epilogue.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/quantized/weight_columns.h"
-#include "backend/cpu/strided/transpose_kernels.h"
 #include "kiln/detail/pool.h"
 
 namespace kiln::detail::cpu {
 namespace {
 
-/// With more rows than this, turning the weights into panels pays.
-constexpr std::int64_t most_single_rows = 3;
+/// With more rows than this, turning the weights into panels pays. It pays sooner for the blocks of 256, which take
+/// longer to read.
+std::int64_t most_single_rows(const SchemeFormat& format) { return format.block_values == 256 ? 2 : 3; }
 
 /// This many weights are worth a thread, even if they multiply only one row.
 constexpr std::int64_t weight_grain = std::int64_t{1} << 16;
@@ -39,7 +39,7 @@ class QuantizedLinear {
         out_(reinterpret_cast<float*>(out)) {}
 
   void run() const {
-    if (rows_ <= most_single_rows && kernels_.gemv != nullptr && weight_.starts_at_bytes()) {
+    if (rows_ <= most_single_rows(weight_.format()) && kernels_.gemv != nullptr && weight_.starts_at_bytes()) {
       run_gemv();
     } else {
       run_gemm();
@@ -63,8 +63,8 @@ class QuantizedLinear {
     PoolVector<Scratch<std::byte>> outliers;
     for (std::int64_t row = 0; row < rows_; ++row) {
       outliers.emplace_back(find_outliers(row, 1, splits.data()) * kernels_.outlier_bytes);
-      kernels_.quantize_row(x_ + row * row_stride_, depth_, splits.data(), steps.data() + row * row_bytes,
-                            outliers.back().data());
+      kernels_.quantize_row(x_ + row * row_stride_, depth_, splits.data(), weight_.format().bias,
+                            steps.data() + row * row_bytes, outliers.back().data());
     }
     const std::int64_t grain = round_up(ceil_div(weight_grain, depth_), 16);
     parallel_ranges(weight_.count(), grain, [&](std::int64_t begin, std::int64_t end) {
@@ -88,14 +88,21 @@ class QuantizedLinear {
     const std::int64_t block_bytes = std::min(block_rows, rows_) * weight_.groups() * kernels_.group_bytes;
     const Scratch<std::byte> rounded(blocks * block_bytes);
     PoolVector<PoolVector<PanelOutlier>> outliers(static_cast<std::size_t>(blocks));
+    const Scratch<std::int64_t> outlier_ends(blocks * weight_.groups());
+    const auto outliers_of = [&](std::int64_t block) {
+      return PanelOutliers{outliers[static_cast<std::size_t>(block)].data(),
+                           outlier_ends.data() + block * weight_.groups()};
+    };
     parallel_ranges(blocks, ceil_div(weight_grain / 8, block_rows * depth_), [&](std::int64_t begin, std::int64_t end) {
       const Scratch<GroupSplit> splits(rows_of(begin) * weight_.groups());
       for (std::int64_t block = begin; block < end; ++block) {
         const std::int64_t first = block * block_rows;
         PoolVector<PanelOutlier>& own = outliers[static_cast<std::size_t>(block)];
-        own.resize(static_cast<std::size_t>(find_outliers(first, rows_of(block), splits.data())));
+        const std::int64_t count = find_outliers(first, rows_of(block), splits.data());
+        const std::int64_t padded_runs = std::min(count, rows_of(block) * ceil_div(weight_.groups(), 2));
+        own.resize(static_cast<std::size_t>(count + (outlier_run - 1) * padded_runs));
         kernels_.quantize_rows({x_ + first * row_stride_, row_stride_, rows_of(block), depth_, splits.data()},
-                               rounded.data() + block * block_bytes, own.data());
+                               weight_.format().bias, rounded.data() + block * block_bytes, outliers_of(block));
       }
     });
 
@@ -104,37 +111,38 @@ class QuantizedLinear {
     const std::int64_t work = std::min(rows_, blocks_per_panel * block_rows) * width * depth_;
     const std::int64_t units = ceil_div(blocks, blocks_per_panel) * panels;
     parallel_ranges(units, ceil_div(4 * weight_grain, work), [&](std::int64_t begin, std::int64_t end) {
-      const UnpackedColumns columns(weight_, width);
+      const UnpackedColumns columns(weight_, width / 2);
       const UnpackedColumns panel(weight_, width);
-      const Scratch<float> sums(block_rows * width);
       for (std::int64_t unit = begin; unit < end; ++unit) {
         const std::int64_t first = unit % panels * width;
         const std::int64_t count = std::min(width, weight_.count() - first);
-        weight_.unpack(first, count, columns.get());
-        interleave(columns.get(), count, panel.get());
+        make_panel(first, count, columns.get(), panel.get());
         const std::int64_t first_block = unit / panels * blocks_per_panel;
         const std::int64_t last_block = std::min(first_block + blocks_per_panel, blocks) - 1;
         for (std::int64_t block = first_block; block <= last_block; ++block) {
-          kernels_.multiply_panel(rounded.data() + block * block_bytes, outliers[static_cast<std::size_t>(block)],
-                                  rows_of(block), panel.get(), weight_.groups(),
-                                  weight_.prefetch_range(first + width, block == last_block ? width : 0), sums.data());
-          for (std::int64_t row = 0; row < rows_of(block); ++row) {
-            std::copy_n(&sums[row * width], count, out_ + (block * block_rows + row) * weight_.count() + first);
-          }
+          kernels_.multiply_panel({rounded.data() + block * block_bytes, outliers_of(block), rows_of(block)},
+                                  panel.get(), weight_.groups(),
+                                  weight_.prefetch_range(first + width, block == last_block ? width : 0),
+                                  {out_ + block * block_rows * weight_.count() + first, weight_.count(), count});
         }
       }
     });
   }
 
-  /// The lanes beyond `count` keep what they held, and their sums are dropped.
-  void interleave(const UnpackedWeights& columns, std::int64_t count, const UnpackedWeights& panel) const {
-    const auto transpose = [&, kernel = transpose_kernel(4)](const void* from, void* to, std::int64_t words) {
-      kernel(from, words, to, kernels_.panel_width, count, words);
-    };
-    transpose(columns.levels, panel.levels, weight_.groups() * activation_group / 4);
-    transpose(columns.scales, panel.scales, weight_.spans());
-    const SchemeFormat& format = weight_.format();
-    if (format.has_offsets || !format.symmetric) transpose(columns.shifts, panel.shifts, weight_.spans());
+  /// Unpacks half of the panel at a time, so that `columns` stays in L1. The lanes beyond `count` get whatever the
+  /// buffers held, and their sums are dropped.
+  void make_panel(std::int64_t first, std::int64_t count, const UnpackedWeights& columns,
+                  const UnpackedWeights& panel) const {
+    const std::int64_t half = kernels_.panel_width / 2;
+    const std::int64_t spans = weight_.spans();
+    const bool has_shifts = weight_.format().has_offsets || !weight_.format().symmetric;
+    for (std::int64_t lane = 0; lane < count; lane += half) {
+      weight_.unpack(first + lane, std::min(half, count - lane), columns);
+      kernels_.interleave_levels(columns.levels, weight_.level_stride() / 4, weight_.groups() * activation_group / 4,
+                                 panel.levels + activation_group * lane);
+      kernels_.interleave_scales(columns.scales, spans, spans, panel.scales + lane);
+      if (has_shifts) kernels_.interleave_scales(columns.shifts, spans, spans, panel.shifts + lane);
+    }
   }
 
   const float* x_;

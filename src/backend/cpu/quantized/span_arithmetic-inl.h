@@ -41,7 +41,8 @@ HWY_INLINE float quantize_group(const float* row, std::int64_t depth, std::int64
   return scale;
 }
 
-/// The arithmetic for one kind of weight. `HasBlocks` is true for GGUF's block formats.
+/// The arithmetic for one kind of weight. `HasBlocks` is true for GGUF's block formats, whose zero point is fixed and
+/// whose scales stay near the range of f16. MXFP4, with its wider scales, does not count among them.
 template <int Bits, int Span, bool HasBlocks, bool HasOffsets, bool HasDot>
 struct SpanArithmetic : Int8Dot<Bits, HasDot> {
   using Int8Dot<Bits, HasDot>::sign_offset;
@@ -49,9 +50,11 @@ struct SpanArithmetic : Int8Dot<Bits, HasDot> {
   static constexpr int span = Span;
   static constexpr int spans = activation_group / Span;
 
-  /// Converts the sum of the activation codes of a span into the form that `add_scaled` takes as `code_sums`.
-  static HWY_INLINE float code_sum_term(int code_sum, float scale) {
-    return HasOffsets ? static_cast<float>(code_sum) * scale : static_cast<float>(code_sum);
+  /// Converts the sum of the activation codes of a span into the form that `add_scaled` takes as `code_sums`. `bias` is
+  /// that of the format.
+  static HWY_INLINE float code_sum_term(int code_sum, float scale, int bias) {
+    if constexpr (HasOffsets) return static_cast<float>(code_sum) * scale;
+    return static_cast<float>(HasBlocks ? code_sum * bias : code_sum);
   }
 
   static HWY_INLINE Vector<float> prepared_shift(Vector<float> shift) {
@@ -64,19 +67,22 @@ struct SpanArithmetic : Int8Dot<Bits, HasDot> {
   static HWY_INLINE Vector<float> add_scaled(Vector<float> total, Quads products, Vector<float> activation_scale,
                                              Vector<float> scale, Vector<float> shift, Vector<float> code_sums) {
     const Vector<float> raw = hn::ConvertTo(Tag<float>(), products);
+    // Without the dot-product instruction, the number of instructions matters more than the latency of the total.
+    if constexpr (HasOffsets && Int8Dot<Bits, HasDot>::in_pairs)
+      return hn::MulAdd(raw, scale * activation_scale, hn::MulAdd(shift, code_sums, total));
     if constexpr (HasOffsets) return total + hn::MulAdd(raw, scale * activation_scale, shift * code_sums);
-    // For Q8_0, making the levels signed has already subtracted the zero point.
-    const Vector<float> sum = HasBlocks && sign_offset != 0 ? raw : hn::NegMulAdd(shift, code_sums, raw);
-    // Multiplying the two scales first is faster, but could underflow unless the weight's scale comes from an f16.
-    if constexpr (HasBlocks) return hn::MulAdd(sum, scale * activation_scale, total);
-    return hn::MulAdd(sum * activation_scale, scale, total);
+    if constexpr (!HasBlocks) return hn::MulAdd(hn::NegMulAdd(shift, code_sums, raw) * activation_scale, scale, total);
+    // Making 8-bit levels signed has already subtracted the zero point. Multiplying the two scales first is faster, but
+    // could underflow unless the weight's scale is in the range of f16.
+    return hn::MulAdd(sign_offset != 0 ? raw : raw - code_sums, scale * activation_scale, total);
   }
 
   /// Dequantizes `levels`, one in each lane, exactly as `dequantize` does. Either both `levels` and `shift` are
   /// prepared, or neither is.
   static HWY_INLINE Vector<float> decoded(Quads levels, Vector<float> scale, Vector<float> shift) {
     const Vector<float> level = hn::ConvertTo(Tag<float>(), levels);
-    return HasOffsets ? level * scale + shift : (level - shift) * scale;
+    // The scales of a format with offsets have so few bits that the product is exact, so fusing it changes nothing.
+    return HasOffsets ? hn::MulAdd(level, scale, shift) : (level - shift) * scale;
   }
 };
 
