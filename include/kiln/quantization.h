@@ -6,7 +6,11 @@
 /// tracked.
 #pragma once
 
+#include <cstdint>
+#include <initializer_list>
+
 #include "kiln/detail/named_only.h"
+#include "kiln/joining.h"
 #include "kiln/scheme.h"
 #include "kiln/tensor.h"
 
@@ -39,6 +43,7 @@ AnyTensor fake_quantize(const AnyTensor& x, const Scheme& scheme, const Calibrat
 AnyTensor fake_quantize(const AnyTensor& x, const Quantization& parameters);
 AnyTensor dequantize(const AnyTensor& x);
 AnyTensor codes(const AnyTensor& x);
+AnyTensor cat_quantized(const TensorList& tensors, std::int64_t axis);
 
 }  // namespace detail
 
@@ -96,6 +101,28 @@ template <int Rank, Kind K>
 [[nodiscard]] auto codes(const Tensor<Rank, K>& x) {
   KILN_REQUIRE_KIND("codes", x, floats, "codes needs a quantized tensor, whose kind is Float");
   return detail::typed<Rank, Int, K>(detail::codes(x));
+}
+
+/// As `cat`, but the parts are quantized and the result keeps their codes. Parts that each have a single scale give a
+/// result with one for each index along `axis`, unless they all have the same. Throws `TypeError` unless the parts have
+/// one scheme, `ShapeError` for a view that cuts across its groups, and `ValueError` if parts with different parameters
+/// for each channel are joined along another axis.
+template <detail::TensorRange Parts>
+[[nodiscard]] auto cat_quantized(const Parts& parts, detail::Size axis = 0) {
+  using Part = typename Parts::value_type;
+  for ([[maybe_unused]] const Part& part : parts) {
+    KILN_REQUIRE_KIND("cat_quantized", part, floats, "cat_quantized needs quantized tensors, whose kind is Float");
+    KILN_REQUIRE_RANK("cat_quantized", part, 1, max_rank, "cat_quantized needs tensors with an axis");
+  }
+  return detail::typed<detail::static_rank<Part>, detail::static_kind<Part>>(
+      detail::cat_quantized({parts.begin(), parts.end()}, axis));
+}
+template <int Rank, Kind K>
+[[nodiscard]] Tensor<Rank, K> cat_quantized(std::initializer_list<Tensor<Rank, K>> parts, detail::Size axis = 0) {
+  return cat_quantized<decltype(parts)>(parts, axis);
+}
+[[nodiscard]] inline AnyTensor cat_quantized(const detail::MixedParts<false>& parts, detail::Size axis = 0) {
+  return cat_quantized<detail::TensorList>(parts.list, axis);
 }
 
 /// The scheme of `x`, or of the tensor that it views if it cuts across that one's groups. Throws `TypeError` unless `x`

@@ -40,6 +40,7 @@ target_sources(kiln PRIVATE
   nn/rope.cpp
   nn/softmax.cpp
   quantization/calibration.cpp
+  quantization/cat_quantized.cpp
   quantization/dequantize.cpp
   quantization/packing.cpp
   quantization/quantize.cpp

@@ -7,6 +7,7 @@
 #include "core/same_device.h"
 #include "fusion/fusion.h"
 #include "ops/checks.h"
+#include "ops/indexing/joining.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
@@ -78,18 +79,22 @@ std::int64_t parts_needed(std::int64_t length, std::int64_t size) { return lengt
 
 }  // namespace
 
-AnyTensor cat(const TensorList& parts, std::int64_t axis) {
-  const Shape& first = first_part_shape("cat", parts);
-  const int along = checked_axis("cat", axis, first);
+int checked_cat_axis(const char* operation, const TensorList& parts, std::int64_t axis) {
+  const Shape& first = first_part_shape(operation, parts);
+  const int along = checked_axis(operation, axis, first);
   for (std::size_t i = 1; i < parts.size(); ++i) {
     Shape others = parts[i].shape();
     if (others.rank() == first.rank()) others[along] = first[along];
     if (others != first) {
-      fail<ShapeError>("cat: tensor 0 is {} and tensor {} is {}: they may differ only on axis {}", first, i,
+      fail<ShapeError>("{}: tensor 0 is {} and tensor {} is {}: they may differ only on axis {}", operation, first, i,
                        parts[i].shape(), axis);
     }
   }
-  return concatenated("cat", parts, along);
+  return along;
+}
+
+AnyTensor cat(const TensorList& parts, std::int64_t axis) {
+  return concatenated("cat", parts, checked_cat_axis("cat", parts, axis));
 }
 
 AnyTensor stack(const TensorList& parts, std::int64_t axis) {
