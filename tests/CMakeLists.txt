@@ -61,6 +61,7 @@ add_executable(kiln_tests
   io/quantized_files_test.cpp
   io/safetensors/safetensors_test.cpp
   io/saving_test.cpp
+  io/split_gguf_test.cpp
   io/utf8_test.cpp
   ops/any_tensor_errors_test.cpp
   ops/any_tensor_test.cpp

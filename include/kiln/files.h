@@ -120,8 +120,8 @@ class TensorFile {
   std::shared_ptr<const detail::OpenFile> file_;
 };
 
-/// Opens a file of any `FileFormat`, known by its content, or the index or folder of a sharded model. The one tensor of
-/// an .npy is named "arr_0". Throws `FileError`.
+/// Opens a file of any `FileFormat`, known by its content, or the index or folder of a sharded model. Any part of a
+/// split GGUF model opens all of it. The one tensor of an .npy is named "arr_0". Throws `FileError`.
 [[nodiscard]] TensorFile load(const std::string& path, const LoadOptions& options = {});
 
 /// Writes the format that the extension names, in any letter case: .safetensors, .gguf, .npz, or .npy for one tensor.

@@ -27,6 +27,7 @@ target_sources(kiln PRIVATE
   safetensors/safetensors.cpp
   save.cpp
   shard_index.cpp
+  split_gguf.cpp
   tensor_file.cpp
   zip/reader.cpp
   zip/writer.cpp

@@ -1,4 +1,4 @@
-// From a path to its contents: one file, the index of a sharded model, or a model's folder.
+// From a path to its contents: one file, a part of a split model, the index of a sharded model, or a model's folder.
 #include "io/load.h"
 
 #include <algorithm>
@@ -15,6 +15,7 @@
 #include "io/recognize.h"
 #include "io/safetensors/safetensors.h"
 #include "io/shard_index.h"
+#include "io/split_gguf.h"
 #include "io/tensor_file.h"
 #include "io/zip/archive.h"
 
@@ -114,7 +115,9 @@ TensorFile load(const std::string& path, const LoadOptions& options) {
   std::error_code left_to_open;
   const bool is_folder = path.find('\0') == std::string::npos && std::filesystem::is_directory(path, left_to_open);
   const io::Source source = io::Source::open(is_folder ? io::model_in(path) : path, options);
-  const bool is_index = io::recognize(source) == io::Container::json;
+  const io::Container container = io::recognize(source);
+  if (container == io::Container::gguf) return io::opened(source.path(), io::read_gguf_model(source, options));
+  const bool is_index = container == io::Container::json;
   return io::opened(source.path(), is_index ? io::read_sharded(source, options) : io::read_any(source));
 }
 

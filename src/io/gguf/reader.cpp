@@ -167,11 +167,11 @@ std::int64_t gguf_tensor_bytes(const Source& data, const GgufRecord& record, con
 }
 
 /// Why the file's blocks cannot be trusted to be laid out as Kiln reads them, if that is so.
-std::optional<std::string> doubt_about_blocks(const GgufHeader& header) {
+std::optional<std::string> doubt_about_blocks(std::endian order, const Metadata& metadata) {
   // The gguf package writes such blocks unchanged, but its converter swaps their scales.
-  if (header.order() != std::endian::little) return "the file is big-endian, for which writers differ on blocks";
-  const auto version = header.metadata.find(gguf_quantization_key);
-  if (version == header.metadata.end() || to_string(version->second) == std::to_string(gguf_quantization_version))
+  if (order != std::endian::little) return "the file is big-endian, for which writers differ on blocks";
+  const auto version = metadata.find(gguf_quantization_key);
+  if (version == metadata.end() || to_string(version->second) == std::to_string(gguf_quantization_version))
     return std::nullopt;
   return fmt::format("{} is {}, not {}", gguf_quantization_key, in_quotes(to_string(version->second)),
                      gguf_quantization_version);
@@ -248,22 +248,41 @@ void check_gguf_offsets(const Source& source, const std::vector<GgufRecord>& rec
   }
 }
 
-}  // namespace
-
-Contents read_gguf(const Source& source) {
-  GgufHeader header(source);
-  const std::uint64_t alignment = stored_gguf_alignment(source, header.metadata);
+std::vector<Entry> gguf_entries(const Source& source, const GgufHeader& header, std::uint64_t alignment,
+                                const std::optional<std::string>& doubt) {
   // Not every writer pads after the last thing that it writes.
   const std::uint64_t start = std::min(header.size() + gguf_padding(header.size(), alignment), source.size());
   const Source data = source.part(start, source.size() - start, "the data");
-  const std::optional<std::string> doubt = doubt_about_blocks(header);
-  Contents contents = {.format = FileFormat::gguf, .metadata = std::move(header.metadata)};
-  contents.entries.reserve(header.records.size());
-  for (const GgufRecord& record : header.records) {
-    contents.entries.push_back(gguf_entry(data, record, header.order(), doubt));
+  std::vector<Entry> entries;
+  entries.reserve(header.records.size());
+  for (const GgufRecord& record : header.records) entries.push_back(gguf_entry(data, record, header.order(), doubt));
+  check_gguf_offsets(source, header.records, entries, alignment);
+  return entries;
+}
+
+}  // namespace
+
+Contents read_gguf(const Source& source) { return read_later_gguf_part(source, {}); }
+
+Contents read_later_gguf_part(const Source& source, const Metadata& of_first) {
+  GgufHeader header(source);
+  const std::optional<std::string> doubt =
+      doubt_about_blocks(header.order(), header.metadata.contains(gguf_quantization_key) ? header.metadata : of_first);
+  const auto contents_at = [&](std::uint64_t alignment) {
+    std::vector<Entry> entries = gguf_entries(source, header, alignment, doubt);
+    return Contents{.format = FileFormat::gguf, .entries = std::move(entries), .metadata = std::move(header.metadata)};
+  };
+  // The gguf package aligns all parts as the first, but states that only in the first. llama.cpp gives the others the
+  // default alignment. If their data starts earlier for that reason, it does not fit when read with the larger one.
+  const std::uint64_t inherited = stored_gguf_alignment(source, of_first);
+  if (inherited > gguf_default_alignment && !header.metadata.contains(gguf_alignment_key)) {
+    try {
+      return contents_at(inherited);
+    } catch (const FileError&) {
+      return contents_at(gguf_default_alignment);
+    }
   }
-  check_gguf_offsets(source, header.records, contents.entries, alignment);
-  return contents;
+  return contents_at(stored_gguf_alignment(source, header.metadata));
 }
 
 }  // namespace kiln::detail::io
