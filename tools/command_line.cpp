@@ -13,6 +13,7 @@
 #include "commands.h"
 #include "kiln/about.h"
 #include "kiln/error.h"
+#include "quantizer.h"
 #include "text.h"
 
 namespace kiln::command {
@@ -55,6 +56,7 @@ CLI::App* add_convert(CLI::App& app, ConvertRequest& request) {
   const auto choose_scheme = [&](const std::string& text) {
     try {
       request.scheme = Scheme::parse(lower_case(text));
+      check_has_encoder(*request.scheme);
     } catch (const ValueError& error) {
       throw CLI::ValidationError("--quantize", error.what());
     }

@@ -67,9 +67,10 @@ Metadata metadata_for(FileFormat format, const Metadata& metadata, Notes& notes)
 
 /// The number by which GGUF's `general.file_type` names the dtype or scheme of most tensors, if it has one.
 std::optional<std::uint32_t> gguf_file_type(const std::string& type) {
-  static const std::map<std::string, std::uint32_t> numbers = {{"f32", 0},   {"f16", 1},   {"bf16", 32}, {"q4_0", 2},
-                                                               {"q4_1", 3},  {"q8_0", 7},  {"q5_0", 8},  {"q5_1", 9},
-                                                               {"q4_k", 14}, {"q5_k", 16}, {"q6_k", 18}};
+  static const std::map<std::string, std::uint32_t> numbers = {
+      {"f32", 0},   {"f16", 1},     {"bf16", 32},   {"q4_0", 2},   {"q4_1", 3},   {"q8_0", 7},
+      {"q5_0", 8},  {"q5_1", 9},    {"q4_k", 14},   {"q5_k", 16},  {"q6_k", 18},  {"q2_k", 10},
+      {"q3_k", 11}, {"iq4_nl", 25}, {"iq4_xs", 30}, {"tq1_0", 36}, {"tq2_0", 37}, {"mxfp4", 38}};
   const auto found = numbers.find(type);
   return found == numbers.end() ? std::nullopt : std::optional(found->second);
 }
@@ -129,6 +130,13 @@ class Conversion {
     note_keys(notes, "left out, which are not numbers", not_numbers);
     note_keys(notes, "left out, which Kiln cannot load", unsupported);
     note_keys(notes, "written as f32, which llama.cpp needs", kept_wide_);
+    if (!fell_back_.empty()) {
+      note_keys(
+          notes,
+          fmt::format("quantized to {}, since their rows are not whole {} blocks of {}",
+                      to_string(quantizer_->fallback()), to_string(*request_.scheme), *request_.scheme->block_size()),
+          fell_back_);
+    }
     if (request_.dtype && !quantizer_) note_keys(notes, "left quantized", were_quantized_);
     const Metadata metadata = metadata_for(format_, updated_metadata(notes), notes);
     save_streamed(request_.output, tensors, {.metadata = metadata, .compress = request_.compress});
@@ -179,7 +187,8 @@ class Conversion {
     if (quantizer_ && objection.empty()) {
       has_quantized_ = true;
       x.dtype = DType::qfloat;
-      x.scheme = request_.scheme;
+      x.scheme = quantizer_->scheme_for(x.shape);
+      if (x.scheme != request_.scheme) fell_back_.push_back(x.name);
     } else if (request_.dtype && kind_of(x.dtype) == Float && !x.scheme) {
       const bool stays_wide = needs_f32 && (request_.dtype == DType::f16 || request_.dtype == DType::bf16);
       if (stays_wide) kept_wide_.push_back(x.name);
@@ -196,7 +205,7 @@ class Conversion {
     const bool expands = request_.dequantize && stored.dtype() == DType::qfloat;
     AnyTensor x = expands ? AnyTensor(dequantize(stored.as<dynamic>())) : stored;
     if (x.dtype() != dtype && dtype == DType::qfloat) {
-      x = quantize(x.as<dynamic>(), *request_.scheme);
+      x = quantize(x.as<dynamic>(), quantizer_->scheme_for(x.shape()));
     } else if (x.dtype() != dtype) {
       report_overflow(name, x, dtype);
       x = x.to(dtype);
@@ -240,6 +249,7 @@ class Conversion {
   std::optional<Quantizer> quantizer_;
   std::vector<std::string> kept_wide_;
   std::vector<std::string> were_quantized_;
+  std::vector<std::string> fell_back_;
   bool has_quantized_ = false;
   bool has_expanded_ = false;
   bool overflows_ = false;

@@ -13,9 +13,16 @@
 
 namespace kiln::command {
 
+/// Throws `ValueError` if Kiln can only read this scheme.
+void check_has_encoder(const Scheme& scheme);
+
 class Quantizer {
  public:
-  explicit Quantizer(const Scheme& scheme) : scheme_(scheme) {}
+  explicit Quantizer(const Scheme& scheme);
+
+  const Scheme& fallback() const { return fallback_; }
+  /// The scheme that was asked for, or its fallback if the rows of this shape are not whole blocks of that.
+  const Scheme& scheme_for(const Shape& shape) const;
 
   /// Why a tensor is to be left alone, or nothing if it is to be quantized. It is made only if its values matter.
   std::string objection(const LazyTensor& x, bool llama_needs_floats) const;
@@ -26,8 +33,11 @@ class Quantizer {
 
  private:
   Scheme scheme_;
-  std::vector<Row> rows_ = {{"name", "shape", "before", "after", "error", "largest", "left alone"}};
+  /// This is `scheme_` itself if there is no scheme with smaller blocks.
+  Scheme fallback_;
+  std::vector<Row> rows_ = {{"name", "shape", "scheme", "before", "after", "error", "largest", "left alone"}};
   std::uint64_t quantized_ = 0;
+  std::uint64_t fell_back_ = 0;
   std::uint64_t bytes_before_ = 0;
   std::uint64_t bytes_after_ = 0;
 };

@@ -63,7 +63,10 @@ target_sources(kiln PRIVATE
   cpu/pooling/resize.cpp
   cpu/pooling/resize_kernels.cpp
   cpu/quantized/decode.cpp
-  cpu/quantized/encode.cpp
+  cpu/quantized/encoders/encode.cpp
+  cpu/quantized/encoders/rounding_kernels.cpp
+  cpu/quantized/encoders/scale_search.cpp
+  cpu/quantized/encoders/searching_encoders.cpp
   cpu/quantized/linear.cpp
   cpu/quantized/quantized_kernels.cpp
   cpu/quantized/unpack_kernels.cpp

@@ -1,3 +1,5 @@
+#include <tuple>
+
 #include "command_test.h"
 #include "kiln/arithmetic.h"
 #include "kiln/memory.h"
@@ -162,6 +164,52 @@ ids   [1]         4 B    4 B       -        -  not floats
   expect_failure({"convert", "a.gguf", "c.gguf", "--quantize", "int8_affine"}, 1, "gguf cannot hold int8_affine");
   expect_failure({"convert", "a.gguf", "c.npz", "--quantize", "q8_0"}, 1, "npz cannot hold q8_0");
   expect_failure({"convert", "b.gguf", "c.npz"}, 1, "is quantized");
+}
+
+TEST_F(Command, ConvertFallsBackToSmallerBlocksAndSaysSo) {
+  save("a.gguf", {{"wide", zeros({2, 256})}, {"narrow", zeros({2, 576})}, {"odd", zeros({2, 48})}});
+  EXPECT_EQ(kiln({"convert", "a.gguf", "b.gguf", "--quantize", "q4_k"}),
+            (Outcome{0, R"(name    shape     scheme   before  after  error  largest  left alone
+wide    [2, 256]  q4_k    2.0 KiB  288 B  0.00%        0
+narrow  [2, 576]  q5_0    4.5 KiB  792 B  0.00%        0
+odd     [2, 48]   -         384 B  384 B      -        -  rows are not a multiple of 32
+
+2 of 3 tensors quantized, 1 to q4_k and 1 to q5_0: 6.9 KiB became 1.4 KiB
+)",
+                     "kiln: quantized to q5_0, since their rows are not whole q4_k blocks of 256: narrow\n"}));
+}
+
+TEST_F(Command, ConvertTakesEachTypeThatHasAnEncoder) {
+  const auto ternary = (arange(576) % 3 - 1).to<Float>().unsqueeze(0) * 0.375;
+  save("a.gguf", {{"wide", ternary.narrow(1, 0, 512)}, {"narrow", ternary}}, {.metadata = {{"general.file_type", 0U}}});
+  const std::tuple<const char*, const char*, int> cases[] = {
+      {"q2_k", "iq4_nl", 10}, {"q3_k", "iq4_nl", 11},   {"q5_k", "q5_1", 16},
+      {"q6_k", "q8_0", 18},   {"iq4_nl", "iq4_nl", 25}, {"iq4_xs", "iq4_nl", 30},
+      {"mxfp4", "mxfp4", 38}, {"tq1_0", "q8_0", 36},    {"tq2_0", "q8_0", 37}};
+  for (const auto& [scheme, fallback, file_type] : cases) {
+    EXPECT_EQ(kiln({"convert", "a.gguf", "b.gguf", "--quantize", scheme}).status, 0);
+    const TensorFile file = load("b.gguf");
+    EXPECT_EQ(scheme_of(file.at("wide")), Scheme::parse(scheme));
+    EXPECT_EQ(scheme_of(file.at("narrow")), Scheme::parse(fallback));
+    EXPECT_EQ(file.metadata().at("general.file_type").as<int>(), file_type);
+  }
+  // The last was ternary, and its fallback is off only by the rounding of an f16 scale.
+  EXPECT_EQ(kiln({"diff", "b.gguf", "a.gguf", "--ignore-dtype", "--rtol", "5e-4"}).status, 0);
+  for (const std::string scheme : {"iq1_s", "iq3_xxs", "nvfp4"}) {
+    expect_failure({"convert", "a.gguf", "c.gguf", "--quantize", scheme}, 2, scheme + ", but has no encoder");
+  }
+}
+
+TEST_F(Command, ConvertJoinsASplitModel) {
+  const auto part = [](int index) {
+    return SaveOptions{.metadata = {{"split.no", index}, {"split.count", 2}, {"split.tensors.count", 2}}};
+  };
+  save("m-00002-of-00002.gguf", {{"b", ones({3})}}, part(1));
+  expect_failure({"inspect", "m-00002-of-00002.gguf"}, 1, R"("m-00001-of-00002.gguf" is missing)");
+  save("m-00001-of-00002.gguf", {{"a", ones({2})}}, part(0));
+  EXPECT_EQ(kiln({"convert", "m-00002-of-00002.gguf", "whole.gguf"}), (Outcome{0, "", ""}));
+  EXPECT_EQ(load("whole.gguf").names(), (std::vector<std::string>{"a", "b"}));
+  EXPECT_EQ(load("whole.gguf").metadata(), Metadata());
 }
 
 TEST_F(Command, QuantizedTensorsAreShownAndKeptAsTheyAre) {

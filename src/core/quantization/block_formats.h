@@ -181,7 +181,8 @@ inline constexpr bool is_one_of = (std::is_same_v<Format, Others> || ...);
 
 /// Whether `quantize` can write a format. Every format can be read.
 template <class Format>
-inline constexpr bool has_encoder = is_one_of<Format, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K>;
+inline constexpr bool has_encoder =
+    is_one_of<Format, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, MXFP4, TQ1_0, TQ2_0>;
 
 /// The table: calls `row` with the layout, name and GGUF type of each format, in the order of `Scheme::Format`.
 template <class Row>

@@ -95,9 +95,8 @@ TEST(Schemes, ValuesAreMadeOfCodesScalesAndOffsets) {
     const auto by_span = [&](const auto& tensor) { return tensor.reshape({scale.size(), -1}); };
     on_every_target(
         [&] { expect_all(by_span(codes(q)).to<Float>() * by_span(scale) + by_span(offsets_of(q)) == by_span(q), 1); });
-    // The blocks of 32 may clip by a step, as their reference does. The others cover all their values.
-    const double steps = scheme.block_size() == 256 ? 0.501 : 1.01;
-    expect_all(abs(by_span(q - x)) <= abs(by_span(scale)) * steps, 1);
+    // The blocks of 32 may clip by a step, as their reference does. encoders_test.cpp checks the others.
+    if (scheme.block_size() == 32) expect_all(abs(by_span(q - x)) <= abs(by_span(scale)) * 1.01, 1);
   }
   expect_tensor(offsets_of(quantize(x, Scheme::int4_affine().per_channel(0))), {5}, Values(5));
 }
