@@ -90,6 +90,7 @@ add_executable(kiln_tests
   ops/nn/rope_test.cpp
   ops/nn/softmax_test.cpp
   ops/quantization/cat_quantized_test.cpp
+  ops/quantization/encoders_test.cpp
   ops/quantization/quantization_test.cpp
   ops/quantization/quantized_views_test.cpp
   ops/quantization/schemes_test.cpp
