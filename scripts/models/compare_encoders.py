@@ -37,7 +37,9 @@ def ggml_blocks(ggml: ctypes.CDLL, weights: torch.Tensor, scheme: str) -> torch.
 
 def decode(ggml: ctypes.CDLL, blocks: torch.Tensor, scheme: str) -> torch.Tensor:
     values = torch.empty(len(blocks), BLOCK)
-    ggml[f"dequantize_row_{scheme.replace('_k', '_K')}"](pointer(blocks), pointer(values), ctypes.c_int64(values.numel()))
+    ggml[f"dequantize_row_{scheme.replace('_k', '_K')}"](
+        pointer(blocks), pointer(values), ctypes.c_int64(values.numel())
+    )
     return values
 
 

@@ -250,8 +250,9 @@ SearchedBlock search_both_stages(const float* values, const SearchPlan& plan) {
 }  // namespace
 
 SearchedBlock search_block(const float* values, const SearchPlan& plan) {
-  if (plan.span == 16)
+  if (plan.span == 16) {
     return (plan.has_offsets ? search_both_stages<16, true> : search_both_stages<16, false>)(values, plan);
+  }
   return (plan.has_offsets ? search_both_stages<8, true> : search_both_stages<8, false>)(values, plan);
 }
 
