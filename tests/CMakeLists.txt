@@ -62,6 +62,7 @@ add_executable(kiln_tests
   io/quantized_files_test.cpp
   io/safetensors/safetensors_test.cpp
   io/saving_test.cpp
+  io/split_gguf_test.cpp
   io/utf8_test.cpp
   ops/any_tensor_errors_test.cpp
   ops/any_tensor_test.cpp
@@ -90,6 +91,8 @@ add_executable(kiln_tests
   ops/nn/normalization_test.cpp
   ops/nn/rope_test.cpp
   ops/nn/softmax_test.cpp
+  ops/quantization/cat_quantized_test.cpp
+  ops/quantization/encoders_test.cpp
   ops/quantization/quantization_test.cpp
   ops/quantization/quantized_views_test.cpp
   ops/quantization/schemes_test.cpp
