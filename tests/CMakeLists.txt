@@ -84,6 +84,7 @@ add_executable(kiln_tests
   ops/nn/attention_masks_test.cpp
   ops/nn/attention_test.cpp
   ops/nn/hard_data_test.cpp
+  ops/nn/key_value_cache_test.cpp
   ops/nn/losses_test.cpp
   ops/nn/normalization_test.cpp
   ops/nn/rope_test.cpp

@@ -2,8 +2,10 @@
 /// Scaled dot-product attention.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
+#include "kiln/generator.h"
 #include "kiln/tensor.h"
 
 namespace kiln {
@@ -17,6 +19,18 @@ struct AttentionOptions {
   bool causal = false;
   /// The factor of the scores. The default is `1 / sqrt(size)`.
   std::optional<double> scale = {};
+  /// A sliding window: hides the keys that are this many positions or more from a query, on either side. With `causal`,
+  /// a query thus sees the `window` keys that end at its own. The last query stands at the last key.
+  std::optional<std::int64_t> window = {};
+  /// Replaces each scaled score `s` by `soft_cap * tanh(s / soft_cap)`, before the mask is applied.
+  std::optional<double> soft_cap = {};
+  /// A logit for each head, as [heads] or any shape that broadcasts to [..., heads]. It joins the softmax of each query
+  /// like the score of a key whose value is zero, but is neither scaled nor capped. It has a gradient.
+  AnyTensor sinks = {};
+  /// The probability of zeroing each weight after the softmax. The others are divided by `1 - dropout`.
+  double dropout = 0;
+  /// What `dropout` draws from, or null for `default_generator()`.
+  Generator* generator = nullptr;
 };
 
 namespace detail {
@@ -46,8 +60,8 @@ auto& attention_operand(const Tensor<Rank, K>& x) {
 /// Two things take memory for all the scores: gradients of gradients, and the gradient of a tracked mask with axes of
 /// queries and keys, which is summed over the heads and the batch only at the end.
 ///
-/// Throws `ShapeError` if the sizes do not fit, `TypeError` for an `Int` mask, and `ValueError` for a scale that is not
-/// finite.
+/// Throws `ShapeError` if the sizes do not fit, `TypeError` for an `Int` mask or for sinks that are not `Float`, and
+/// `ValueError` for a number that is out of its range.
 template <int QueryRank, Kind QueryKind, int KeyRank, Kind KeyKind, int ValueRank, Kind ValueKind>
 [[nodiscard]] auto attention(const Tensor<QueryRank, QueryKind>& queries, const Tensor<KeyRank, KeyKind>& keys,
                              const Tensor<ValueRank, ValueKind>& values, const AttentionOptions& options = {}) {

@@ -27,6 +27,7 @@
 #include "kiln/indexed.h"
 #include "kiln/indexing.h"
 #include "kiln/joining.h"
+#include "kiln/key_value_cache.h"
 #include "kiln/losses.h"
 #include "kiln/memory.h"
 #include "kiln/metadata.h"

@@ -23,6 +23,11 @@ struct RopeOptions {
   std::int64_t offset = 0;
   double base = 10000;
   RopePairing pairing = RopePairing::halves;
+  /// The angle of each pair for each position, as [size / 2], in place of the powers of `base`. With `n` fewer than
+  /// that, the first `2 n` elements of a row turn as if they were the whole row, and the others stay as they are.
+  AnyTensor frequencies = {};
+  /// It multiplies the elements that turn, as YaRN's attention factor does.
+  double scale = 1;
 };
 
 namespace detail {
@@ -41,7 +46,8 @@ auto& rope_input(const Tensor<Rank, K>& x) {
 
 /// Turns pair `i` of each row of [..., length, size] by the angle `position * base^(-2 i / size)`, where the positions
 /// count along `length`. The angles are computed in f64, so that large positions lose nothing. Throws `ShapeError` for
-/// an odd size, and `ValueError` for a base that is not positive and finite.
+/// an odd size or for frequencies that do not fit, and `ValueError` for a base that is not positive and finite, or a
+/// scale that is not finite.
 template <int Rank, Kind K>
 [[nodiscard]] auto rope(const Tensor<Rank, K>& x, const RopeOptions& options = {}) {
   return detail::typed<Rank, K>(detail::rope(detail::rope_input(x), nullptr, options));

@@ -5,6 +5,8 @@ target_sources(kiln PRIVATE
   cpu/attention/attention_forward.cpp
   cpu/attention/attention_kernels.cpp
   cpu/attention/attention_tiles.cpp
+  cpu/attention/rope.cpp
+  cpu/attention/rope_kernels.cpp
   cpu/convolution/convolution.cpp
   cpu/convolution/direct.cpp
   cpu/convolution/direct_kernels.cpp

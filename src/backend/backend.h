@@ -187,8 +187,10 @@ class Backend {
                                   const AttentionGradients& out) = 0;
 
   virtual bool supports(const Rope& /*problem*/) const { return false; }
-  /// `x` needs only contiguous rows. The two tables have one layout, which broadcasts to an entry for each pair of `x`.
-  virtual void rope(const Rope& problem, const Array& x, const Array& cosines, const Array& sines, float* out) = 0;
+  /// `x` needs only contiguous rows. The `positions` broadcast to those, and count along them if they are absent. The
+  /// `frequencies` may be absent too. Both have any plain dtype and any strides.
+  virtual void rope(const Rope& problem, const Array& x, const Array& positions, const Array& frequencies,
+                    float* out) = 0;
 
   virtual bool supports(const QuantizedMatmul& /*problem*/) const { return false; }
   /// Multiplies `x`, which is [rows, depth] and needs only contiguous rows, by the transpose of `weight`. Each group of

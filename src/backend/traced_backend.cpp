@@ -227,9 +227,10 @@ class TracedBackend final : public Backend {
     inner_.attention_backward(problem, operands, result, statistics, gradient, out);
   }
 
-  void rope(const Rope& problem, const Array& x, const Array& cosines, const Array& sines, float* out) override {
-    const TraceEvent event(KernelDescription("rope").input(x).input(cosines).input(sines));
-    inner_.rope(problem, x, cosines, sines, out);
+  void rope(const Rope& problem, const Array& x, const Array& positions, const Array& frequencies,
+            float* out) override {
+    const TraceEvent event(KernelDescription("rope").input(x).input(positions).input(frequencies));
+    inner_.rope(problem, x, positions, frequencies, out);
   }
 
   void quantized_matmul(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out) override {

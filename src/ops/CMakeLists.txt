@@ -35,6 +35,7 @@ target_sources(kiln PRIVATE
   matmul/vector_products.cpp
   nn/attention.cpp
   nn/attention_reference.cpp
+  nn/key_value_cache.cpp
   nn/losses.cpp
   nn/normalization.cpp
   nn/rope.cpp

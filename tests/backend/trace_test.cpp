@@ -179,7 +179,7 @@ TEST_F(Environment, EachOptionalKernelIsTracedWithItsInputs) {
       "max pool gradient | f32[1, 2, 4, 32], i32[1, 2, 4, 32] |  | ",
       "attention | " + operands + " |  | ",
       "attention gradient | " + x + ", " + operands + " |  | ",
-      "rope | " + x + ", f32[8, 32], f32[8, 32] |  | ",
+      "rope | " + x + " |  | ",
       "resize | " + x + ", i64[1, 2, 4], f32[1, 2, 4] |  | ",
       "encode | f32[320] |  | ",
       "matmul | f32[2, 64], q8_0[5, 64] | f32[2, 5] | ",

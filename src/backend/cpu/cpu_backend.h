@@ -68,7 +68,7 @@ class CpuBackend final : public Backend {
                           const std::byte* statistics, const Array& gradient, const AttentionGradients& out) override;
 
   bool supports(const Rope& problem) const override;
-  void rope(const Rope& problem, const Array& x, const Array& cosines, const Array& sines, float* out) override;
+  void rope(const Rope& problem, const Array& x, const Array& positions, const Array& frequencies, float* out) override;
 
   bool supports(const QuantizedMatmul& problem) const override;
   void quantized_matmul(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out) override;

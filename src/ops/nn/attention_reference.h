@@ -8,7 +8,7 @@
 
 namespace kiln::detail {
 
-/// The operands are the queries, the keys, the values and the mask, which may have no value.
+/// The operands are in the order of `AttentionArrays`. An absent one has no value.
 AnyTensor attention_reference(const AttentionSettings& settings, std::span<const AnyTensor> operands);
 
 }  // namespace kiln::detail

@@ -6,10 +6,15 @@
 #include <cmath>
 #include <cstdint>
 #include <numbers>
+#include <tuple>
 
+#include "core/context.h"
 #include "kiln/arithmetic.h"
+#include "kiln/autodiff.h"
+#include "kiln/check_gradients.h"
 #include "kiln/creation.h"
 #include "kiln/error.h"
+#include "kiln/joining.h"
 #include "support/data.h"
 #include "support/engine.h"
 #include "support/expect.h"
@@ -60,7 +65,62 @@ TEST(Rope, KernelsMatchTheReferenceOnAnyNumberOfThreads) {
   }
 }
 
+TEST(Rope, TakesFrequenciesAndAScale) {
+  const std::int64_t offset = 1'000'003;
+  const auto frequencies = floats({0.75, 0x1p-10}, {2});
+  const double fast = 0.75 * offset;
+  const double slow = 0x1p-10 * offset;
+  const Values turned = {3 * std::cos(fast), 3 * std::sin(fast), -3 * std::sin(slow), 3 * std::cos(slow), 5, 6};
+  // The reduced angle is rounded to f32, and so are its sine and the product.
+  const double bound = 3 * (std::numbers::pi / 2 + 5) * f32_epsilon;
+  expect_within(rope(floats({1, 0, 0, 1, 5, 6}, {1, 6}),
+                     {.offset = offset, .pairing = RopePairing::interleaved, .frequencies = frequencies, .scale = 3}),
+                turned, {bound, bound, bound, bound, 0, 0});
+}
+
+TEST(Rope, FewerFrequenciesTurnOnlyTheStartOfARow) {
+  const auto x = uniform_inputs({{2, 5, 12}})[0];
+  for (const RopePairing pairing : {RopePairing::halves, RopePairing::interleaved}) {
+    const RopeOptions options = {.offset = 7, .pairing = pairing, .frequencies = floats({1, 0.5, 0.125}), .scale = 1.5};
+    const auto expected = cat({rope(x.narrow(2, 0, 6), options), x.narrow(2, 6, 6)}, 2);
+    expect_identical(rope(x, options), expected);
+    const detail::ReferenceOnly reference_only;
+    expect_near(rope(x, options), expected.to_vector<double>(), 32 * f32_epsilon);
+  }
+}
+
+TEST(Rope, HasGradientsForItsInputAndItsFrequencies) {
+  const auto x = uniform_inputs({{2, 3, 6}})[0];
+  const auto frequencies = floats({1, 0.25});
+  check_gradients([](auto rows, auto rates) { return rope(rows, {.offset = 2, .frequencies = rates, .scale = 1.25}); },
+                  std::tuple(x, frequencies), {.order = 2});
+
+  // The kernel's gradient is the opposite rotation, by the frequencies as they were.
+  const auto leaf = x.require_grad();
+  const auto gradient = uniform_gradient(x.shape());
+  const auto expected = rope(gradient, {.frequencies = -frequencies, .scale = 1.25}).eval();
+  const auto y = rope(leaf, {.frequencies = frequencies, .scale = 1.25});
+  frequencies.fill(0);
+  expect_near(backward(y, gradient)[leaf], expected.to_vector<double>(), 32 * f32_epsilon);
+}
+
+TEST(Rope, IsOneKernel) {
+  if (!on_cpu()) GTEST_SKIP() << "a GPU has no kernel for rope";
+  const auto x = uniform_inputs({{1, 12, 64}})[0].narrow(1, 0, 9).swap_dims(0, 1).eval();
+  const auto frequencies = uniform_inputs({{32}})[0].eval();
+  const auto position = ints({70}).eval();
+  const Meter meter;
+  rope(x, {.offset = 70}).eval();
+  rope(x, {.offset = 70, .frequencies = frequencies, .scale = 1.1}).eval();
+  rope(x, position, {.frequencies = frequencies}).eval();
+  EXPECT_EQ(meter.kernels(), 3);
+}
+
 TEST(Rope, BadArgumentsThrow) {
+  EXPECT_ERROR(ShapeError, "frequencies [3]", rope(counting({2, 4}), {.frequencies = ones({3})}));
+  EXPECT_ERROR(ShapeError, "frequencies [1, 2]", rope(counting({2, 4}), {.frequencies = ones({1, 2})}));
+  EXPECT_ERROR(TypeError, "the frequencies are of i64", rope(counting({2, 4}), {.frequencies = ints({1, 2})}));
+  EXPECT_ERROR(ValueError, "rope: the scale is inf", rope(counting({2, 4}), {.scale = inf}));
   EXPECT_ERROR(ShapeError, "rope: the input [2, 3]", rope(counting({2, 3})));
   EXPECT_ERROR(ShapeError, "unsqueeze(1)", rope(counting({2, 2, 1, 4}), ints({0, 5}, {2, 1})));
   EXPECT_ERROR(ShapeError, "positions [3]: they must broadcast to [2]", rope(counting({2, 4}), ints({0, 1, 2})));

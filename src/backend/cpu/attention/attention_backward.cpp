@@ -249,7 +249,7 @@ class AttentionBackward {
 
 void attention_backward(const Attention& attention, const Array& result, const std::byte* statistics,
                         const Array& gradient, const AttentionGradients& out) {
-  if (attention.dtype == DType::f32) {
+  if (attention.settings.dtype == DType::f32) {
     AttentionBackward<float>(attention, result, statistics, gradient, out).run();
   } else {
     AttentionBackward<double>(attention, result, statistics, gradient, out).run();

@@ -156,9 +156,9 @@ class AttentionForward {
   void schedule_prefetch(const Task& task, std::int64_t key, Prefetcher& prefetcher) const {
     const auto rows_of = [&](int index, const HeadArray& array, std::int64_t row, std::int64_t count) {
       if (array.column_stride != 1) return;
-      const std::int64_t size = element_size(array.dtype);
       const std::int64_t first = position_of(array.heads, task.key_head) + row * array.row_stride;
-      prefetcher.set(index, array.memory + first * size, array.row_stride * size, count, array.columns * size);
+      prefetcher.set(index, array.memory + array.bytes_for(first), array.bytes_for(array.row_stride), count,
+                     array.bytes_for(array.columns));
     };
     rows_of(0, tiles_.keys, key, std::min(tile_keys, task.end_key - key));
     rows_of(1, tiles_.values, key, std::min(tile_keys, task.end_key - key));
@@ -361,7 +361,7 @@ class AttentionForward {
 }  // namespace
 
 void attention_forward(const Attention& attention, std::byte* statistics, std::byte* out) {
-  if (attention.dtype == DType::f32) {
+  if (attention.settings.dtype == DType::f32) {
     AttentionForward<float>(attention, statistics, out).run();
   } else {
     AttentionForward<double>(attention, statistics, out).run();

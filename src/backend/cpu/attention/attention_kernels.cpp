@@ -1,4 +1,4 @@
-// The online softmax and its gradient, masking, and rotary position embeddings.
+// The online softmax and its gradient, and masking.
 #include "backend/cpu/attention/attention_kernels.h"
 
 #include <cstdint>
@@ -219,21 +219,6 @@ const AttentionLoops<float>* f32_attention_loops() { return &attention_loops_of<
 
 const AttentionLoops<double>* f64_attention_loops() { return &attention_loops_of<double>; }
 
-template <bool Neighbours>
-void rotate_pairs(const float* x, const float* cosines, const float* sines, std::int64_t pairs, float* out) {
-  KILN_INDEPENDENT
-  for (std::int64_t i = 0; i < pairs; ++i) {
-    const std::int64_t first = Neighbours ? 2 * i : i;
-    const std::int64_t second = Neighbours ? 2 * i + 1 : pairs + i;
-    const float a = x[first];
-    const float b = x[second];
-    out[first] = a * cosines[i] - b * sines[i];
-    out[second] = b * cosines[i] + a * sines[i];
-  }
-}
-
-RotateKernel choose_rotate_kernel(bool neighbours) { return neighbours ? rotate_pairs<true> : rotate_pairs<false>; }
-
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -243,7 +228,6 @@ namespace kiln::detail::cpu {
 
 HWY_EXPORT(f32_attention_loops);
 HWY_EXPORT(f64_attention_loops);
-HWY_EXPORT(choose_rotate_kernel);
 
 template <>
 const AttentionLoops<float>& attention_loops() {
@@ -254,8 +238,6 @@ template <>
 const AttentionLoops<double>& attention_loops() {
   return *HWY_DYNAMIC_DISPATCH(f64_attention_loops)();
 }
-
-RotateKernel rotate_kernel(bool neighbours) { return HWY_DYNAMIC_DISPATCH(choose_rotate_kernel)(neighbours); }
 
 }  // namespace kiln::detail::cpu
 #endif

@@ -1,4 +1,4 @@
-// The inner loops of attention other than its matrix products, and the loop of rotary position embeddings.
+// The inner loops of attention other than its matrix products.
 #pragma once
 
 #include <cstdint>
@@ -55,10 +55,5 @@ template <>
 const AttentionLoops<float>& attention_loops();
 template <>
 const AttentionLoops<double>& attention_loops();
-
-/// Applies a rotary position embedding to one row. It rotates adjacent pairs if `neighbours`, and else pairs each
-/// element of the first half with one of the second.
-using RotateKernel = void (*)(const float* x, const float* cosines, const float* sines, std::int64_t pairs, float* out);
-RotateKernel rotate_kernel(bool neighbours);
 
 }  // namespace kiln::detail::cpu

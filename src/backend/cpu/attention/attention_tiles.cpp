@@ -29,14 +29,14 @@ AttentionTiles<T>::Workspace::Workspace(const AttentionTiles& tiles)
 
 template <class T>
 AttentionTiles<T>::AttentionTiles(const Attention& attention)
-    : queries(attention.queries),
-      keys(attention.keys),
-      values(attention.values),
-      mask(attention.mask ? HeadArray(*attention.mask) : HeadArray()),
-      scale(static_cast<T>(attention.scale)),
-      causal(attention.causal),
-      query_count(attention.queries.layout.shape[-2]),
-      key_count(attention.keys.layout.shape[-2]),
+    : queries(attention.operands[0]),
+      keys(attention.operands[1]),
+      values(attention.operands[2]),
+      mask(attention.operands[3].memory != nullptr ? HeadArray(attention.operands[3]) : HeadArray()),
+      scale(static_cast<T>(attention.settings.scale)),
+      causal(attention.settings.causal),
+      query_count(attention.settings.queries),
+      key_count(attention.settings.keys),
       key_heads(keys.heads.count()),
       group(queries.heads.count() / key_heads),
       panels(ceil_div(query_count * group, width)) {}
@@ -91,6 +91,12 @@ void AttentionTiles<T>::read_row(const HeadArray& array, std::int64_t position, 
       loops.bias_of_mask(from, count, to);
     } else {
       for (std::int64_t i = 0; i < count; ++i) to[i] = from[i * stride] ? 0 : -std::numeric_limits<T>::infinity();
+    }
+  } else if (array.dtype == DType::qfloat) {
+    const auto* block = reinterpret_cast<const std::uint8_t*>(array.memory + array.bytes_for(position));
+    for (std::int64_t i = 0; i < count; i += 32, block += 34) {
+      const T factor = block_formats::half_at(block);
+      for (int j = 0; j < 32; ++j) to[i + j] = factor * static_cast<T>(static_cast<std::int8_t>(block[2 + j]));
     }
   } else {
     const BlockKernel widen = array.dtype == DType::f16 ? widen_f16_ : widen_bf16_;

@@ -20,6 +20,7 @@
 #include "backend/cpu/matmul/gemm_kernels.h"
 #include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/strided/transpose_kernels.h"
+#include "core/quantization/block_formats.h"
 
 namespace kiln::detail::cpu {
 
@@ -51,10 +52,22 @@ struct StridedMatrix {
   std::int64_t column_stride = 1;
 };
 
+/// A problem, and its operands after broadcasting.
+struct Attention {
+  const AttentionSettings& settings;
+  AttentionArrays operands;
+};
+
 /// An array [..., heads, rows, columns], whose leading axes are flattened into one index of heads.
 struct HeadArray {
   HeadArray() = default;
   explicit HeadArray(const Array& array);
+
+  /// The bytes that `count` elements take. If the dtype is qfloat, they are whole blocks of Q8_0.
+  std::int64_t bytes_for(std::int64_t count) const {
+    using Block = block_formats::Q8_0;
+    return dtype == DType::qfloat ? count / Block::values * Block::bytes : count * element_size(dtype);
+  }
 
   std::byte* memory = nullptr;
   DType dtype = DType::f32;
