@@ -82,6 +82,7 @@ add_executable(kiln_tests
   ops/matmul/matmul_test.cpp
   ops/matmul/quantized_matmul_test.cpp
   ops/nn/attention_masks_test.cpp
+  ops/nn/attention_options_test.cpp
   ops/nn/attention_test.cpp
   ops/nn/hard_data_test.cpp
   ops/nn/key_value_cache_test.cpp

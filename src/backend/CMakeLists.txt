@@ -7,6 +7,7 @@ target_sources(kiln PRIVATE
   cpu/attention/attention_tiles.cpp
   cpu/attention/rope.cpp
   cpu/attention/rope_kernels.cpp
+  cpu/attention/row_kernels.cpp
   cpu/convolution/convolution.cpp
   cpu/convolution/direct.cpp
   cpu/convolution/direct_kernels.cpp

@@ -212,7 +212,6 @@ AnyTensor attention(const AnyTensor& queries, const AnyTensor& keys, const AnyTe
   check_mask_and_sinks(options, settings);
   if (options.sinks.has_value()) operands[4] = options.sinks.reshape(matrices_of(options.sinks.shape(), 1, 1));
   if (options.dropout > 0 && count_of(settings.scores()) > 0) settings.dropout = draw_dropout(options, settings);
-  empty = empty || settings.window || settings.soft_cap || settings.dropout || options.sinks.has_value();
   return in_dtype(!empty && has_kernel(queries.device(), settings) ? attention_by_kernel(settings, shape, operands)
                                                                    : attention_reference(settings, operands),
                   dtype);

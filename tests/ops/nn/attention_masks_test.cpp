@@ -9,6 +9,7 @@
 #include "support/data.h"
 #include "support/engine.h"
 #include "support/reference.h"
+#include "support/with_bf16_dot.h"
 
 namespace kiln::test {
 namespace {
@@ -25,7 +26,12 @@ void with_reference_and_kernels(const std::function<void()>& body) {
 /// The first `rows` rows of the result, untracked and tracked, and the gradients of a loss on just those rows. If
 /// `twice`, also the gradients of a loss on those gradients.
 TestInputs attention_outputs(const TestInputs& inputs, const AttentionOptions& options, std::int64_t rows, bool twice) {
-  const auto attend = [&](const TestInputs& x) { return attention(x[0], x[1], x[2], options).narrow(-2, 0, rows); };
+  const auto attend = [&](const TestInputs& x) {
+    Generator generator(1);
+    AttentionOptions seeded = options;
+    seeded.generator = &generator;
+    return attention(x[0], x[1], x[2], seeded).narrow(-2, 0, rows);
+  };
   TestInputs leaves;
   for (const auto& input : inputs) leaves.push_back(input.require_grad());
   const auto result = attend(leaves);
@@ -79,10 +85,32 @@ TEST(AttentionMasks, LaterPositionsHaveNoEffectInAnyDtype) {
   }
 }
 
+TEST(AttentionMasks, KeysOutsideTheWindowHaveNoEffectWithEveryOption) {
+  for (const std::int64_t queries : {2, 37}) {
+    const TestInputs inputs = uniform_inputs({{2, queries, 3}, {1, 90, 3}, {1, 90, 5}});
+    const Tensor<1, Bool> hidden = (arange(0, 90) <= 90 - queries - 9) | (arange(0, 90) == 89);
+    const AttentionOptions options = {
+        .causal = true, .window = 9, .soft_cap = 1.5, .sinks = floats({0.5, -1}), .dropout = 0.25};
+    expect_no_effect(inputs, options, hidden, queries - 1, {not_a_number, inf});
+  }
+}
+
+TEST(AttentionMasks, HoldOnTheBf16DotProduct) {
+  const WithBf16Dot dot;
+  const Autocast scope(DType::bf16);
+  const TestInputs inputs = uniform_inputs({{35, 3}, {51, 3}, {51, 5}});
+  const Tensor<1, Bool> hidden = (arange(0, 51) % 7 == 3) | (arange(0, 51) == 50);
+  // The second of these is finite only until it is rounded.
+  expect_no_effect(inputs, {.mask = arange(0, 51) % 7 != 3, .causal = true}, hidden, 34, {not_a_number, 3.4e38});
+}
+
 TEST(AttentionMasks, HoldForSecondGradients) {
   const TestInputs inputs = uniform_inputs({{4, 3}, {6, 3}, {6, 2}});
   const Tensor<1, Bool> hidden = arange(0, 6) % 4 == 1;
   expect_no_effect(inputs, {.mask = arange(0, 6) != 1, .causal = true}, hidden, 3, {not_a_number, inf}, true);
+  const AttentionOptions options = {
+      .mask = arange(0, 6) != 1, .causal = true, .window = 3, .soft_cap = 2, .sinks = scalar(0.5), .dropout = 0.25};
+  expect_no_effect(inputs, options, hidden, 3, {not_a_number, inf}, true);
 }
 
 TEST(AttentionMasks, AVisibleNanOrInfinityReachesJustThoseWhoSeeIt) {

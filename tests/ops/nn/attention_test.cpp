@@ -22,7 +22,9 @@ namespace {
 /// A fourth input is the mask.
 TestOperation attention_with(const AttentionOptions& options) {
   return [options](const TestInputs& x) {
-    return attention(x[0], x[1], x[2], {x.size() > 3 ? AnyTensor(x[3]) : options.mask, options.causal, options.scale});
+    AttentionOptions all = options;
+    if (x.size() > 3) all.mask = x[3];
+    return attention(x[0], x[1], x[2], all);
   };
 }
 
@@ -45,6 +47,7 @@ TEST(Attention, KernelsMatchTheReference) {
   const auto padding = counting({1300}) > 700;
   check({.mask = padding}, {{1, 8}, {1300, 8}, {1300, 8}});
   check({.mask = padding}, {{20, 8}, {1300, 8}, {1300, 8}});
+  check({.mask = counting({150}) < 101}, {{2, 20, 8}, {1, 150, 8}, {1, 150, 8}});
 }
 
 TEST(Attention, DoesNotDependOnTheNumberOfThreads) {

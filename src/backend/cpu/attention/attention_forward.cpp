@@ -4,8 +4,7 @@
 // If there are too few queries to occupy the threads, as in decoding, the keys are split as well, and the results of
 // the splits are merged. The splits depend only on the shape.
 //
-// A weighted sum of huge values can overflow before it is divided by the sum of the weights. A task that finds a sum
-// that is not finite therefore runs a second time, with the weights of that query scaled down.
+// A task that ends with a sum that is not finite runs again with more `Care`, which changes no sum that was finite.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -13,12 +12,22 @@
 
 #include "backend/cpu/attention/attention_tiles.h"
 #include "backend/cpu/attention/finite_rows.h"
-#include "backend/cpu/matmul/gemv_kernels.h"
+#include "backend/cpu/attention/row_kernels.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/strided/strided_view.h"
 
 namespace kiln::detail::cpu {
 namespace {
+
+/// Each level includes those before it.
+enum class Care : std::uint8_t {
+  none,
+  /// Infinities and NaNs among the values are kept from the queries that do not see them.
+  hides_values,
+  /// A weighted sum of huge values can overflow before it is divided by the sum of the weights. The weights of each
+  /// query whose sum was still not finite are scaled down.
+  downscales,
+};
 
 template <class T>
 class AttentionForward {
@@ -28,15 +37,19 @@ class AttentionForward {
         result_{reinterpret_cast<T*>(out), reinterpret_cast<T*>(statistics)},
         key_size_(tiles_.keys.columns),
         value_size_(tiles_.values.columns),
+        padded_key_size_(tiles_.round_to_vectors(key_size_)),
+        padded_value_size_(tiles_.round_to_vectors(value_size_)),
         rows_(tiles_.query_count * tiles_.group),
+        first_key_(tiles_.reach(tiles_.panel(0, 0)).begin),
         // The backward pass must recompute the same scores bit for bit, and it only has the kernels for panels.
-        by_rows_(statistics == nullptr && rows_ <= tiles_.gemm.lanes / 2) {}
+        by_rows_(statistics == nullptr && !attention.settings.dropout && rows_ <= max_row_queries) {}
 
   void run() const {
+    const std::int64_t keys = tiles_.key_count - first_key_;
     const std::int64_t panels = tiles_.key_heads * tiles_.panels;
-    const std::int64_t wanted = std::min(ceil_div(min_attention_tasks, panels), ceil_div(tiles_.key_count, min_split));
-    const std::int64_t split_keys = round_up(ceil_div(tiles_.key_count, wanted), tile_keys);
-    const std::int64_t splits = ceil_div(tiles_.key_count, split_keys);
+    const std::int64_t wanted = std::min(ceil_div(min_attention_tasks, panels), ceil_div(keys, min_split));
+    const std::int64_t split_keys = round_up(ceil_div(keys, wanted), tiles_.tile_keys);
+    const std::int64_t splits = ceil_div(keys, split_keys);
     const std::int64_t results = tiles_.key_heads * rows_;
     const Scratch<T> parts(splits > 1 ? splits * results * (value_size_ + 2) : 0);
     const auto part = [&](std::int64_t split) {
@@ -47,30 +60,26 @@ class AttentionForward {
     const std::int64_t task_panels =
         std::clamp<std::int64_t>(panels * splits / 4 / thread_count(), 1, std::min(max_task_panels, tiles_.panels));
     const std::int64_t split_tasks = ceil_div(tiles_.panels, task_panels);
-    const std::int64_t grain =
-        tiles_.grain_for(std::min(rows_, task_panels * width), std::min(split_keys, tiles_.key_count));
+    const std::int64_t grain = tiles_.grain_for(std::min(rows_, task_panels * width), std::min(split_keys, keys));
     const std::int64_t units = tiles_.key_heads * splits * split_tasks;
     const auto task_at = [&](std::int64_t unit) {
       const std::int64_t split = unit / split_tasks % splits;
       const std::int64_t first = unit % split_tasks * task_panels;
+      const std::int64_t key = first_key_ + split * split_keys;
       return Task{.key_head = unit / split_tasks / splits,
                   .first_panel = first,
                   .panels = std::min(task_panels, tiles_.panels - first),
-                  .begin_key = split * split_keys,
-                  .end_key = std::min((split + 1) * split_keys, tiles_.key_count),
+                  .keys = {key, std::min(key + split_keys, tiles_.key_count)},
                   .to = splits > 1 ? part(split) : result_};
     };
     parallel_ranges(units, grain, [&](std::int64_t begin, std::int64_t end) {
-      const Workspace work(tiles_);
-      const Scratch<T> memory((task_panels + 1) * state_size());
+      const ForwardWorkspace work(*this, task_panels);
       Task task = task_at(begin);
       for (std::int64_t unit = begin; unit < end; ++unit) {
         const Task next = task_at(std::min(unit + 1, units - 1));
-        const auto attend = [&](bool downscales) {
-          return by_rows_ ? attend_rows(task, work, memory.data(), downscales)
-                          : attend_panels(task, next, work, memory.data(), downscales);
-        };
-        if (!attend(false)) attend(true);
+        for (const Care care : {Care::none, Care::hides_values, Care::downscales}) {
+          if (by_rows_ ? attend_rows(task, next, work, care) : attend_panels(task, next, work, care)) break;
+        }
         task = next;
       }
     });
@@ -81,11 +90,31 @@ class AttentionForward {
   }
 
  private:
-  using Workspace = typename AttentionTiles<T>::Workspace;
   static constexpr std::int64_t width = panel_queries<T>;
-  static constexpr std::int64_t min_split = 6 * tile_keys;
+  static constexpr std::int64_t stride = panel_stride<T>;
+  /// Up to this many queries for each key take `attend_rows`.
+  static constexpr std::int64_t max_row_queries = 8;
+  static constexpr std::int64_t min_split = 576;
   /// The most panels that a task computes during one pass over the keys. The number does not affect the result.
   static constexpr std::int64_t max_task_panels = 4;
+
+  struct ForwardWorkspace : AttentionTiles<T>::Workspace {
+    ForwardWorkspace(const AttentionForward& pass, std::int64_t panels)
+        : AttentionTiles<T>::Workspace(pass.tiles_),
+          states(panels * pass.state_size()),
+          keys(std::min(pass.tiles_.tile_keys, pass.tiles_.key_count) * pass.padded_key_size_),
+          values(std::min(pass.tiles_.tile_keys, pass.tiles_.key_count) * pass.padded_value_size_),
+          key_pairs(pass.tiles_.room_for_pairs(pass.tiles_.tile_keys, pass.key_size_)),
+          value_pairs(pass.tiles_.room_for_pairs(pass.tiles_.tile_keys, pass.padded_value_size_)),
+          weight_pairs(pass.tiles_.room_for_pairs(pass.tiles_.tile_keys, stride)) {}
+
+    Scratch<T> states;
+    Scratch<T> keys;
+    Scratch<T> values;
+    Scratch<T> key_pairs;
+    Scratch<T> value_pairs;
+    Scratch<T> weight_pairs;
+  };
 
   /// The row-major outputs, with one row for each query. `statistics` may be null.
   struct Results {
@@ -103,44 +132,57 @@ class AttentionForward {
     std::int64_t key_head;
     std::int64_t first_panel;
     std::int64_t panels;
-    std::int64_t begin_key;
-    std::int64_t end_key;
+    KeyRange keys;
     Results to;
   };
 
   /// The state of the online softmax for one panel.
   struct State {
+    /// The state of the queries from `query` on, if they are columns.
+    State from(std::int64_t query) const {
+      return {max_score + query, sum_exp + query, downscale + query, queries + query, sums + query};
+    }
+
     T* max_score;
     T* sum_exp;
-    /// The factor by which a second run scales each query's weights. The first run sets it.
+    /// The factor of each query's weights under `Care::downscales`. The run before that sets it.
     T* downscale;
     T* queries;
     T* sums;
   };
 
-  std::int64_t state_size() const {
-    return (3 + tiles_.round_to_vectors(key_size_) + tiles_.round_to_vectors(value_size_)) * width;
-  }
+  /// The keys and values of a tile.
+  struct TileOperands {
+    KeyRange range;
+    /// These two are paired for their products.
+    StridedMatrix<T> keys;
+    StridedMatrix<T> values;
+    StridedMatrix<T> plain_values;
+  };
 
-  /// Lays out a state in `memory`, with a softmax that has seen no key and with `sums` zeros as its sums.
-  State initial_state(T* memory, std::int64_t sums) const {
-    const State state = {memory, memory + width, memory + 2 * width, memory + 3 * width,
-                         memory + (3 + tiles_.round_to_vectors(key_size_)) * width};
-    std::fill_n(state.max_score, width, std::numeric_limits<T>::lowest());
-    std::fill_n(state.sum_exp, width, T{0});
+  std::int64_t state_size() const { return (3 + padded_key_size_ + padded_value_size_) * stride; }
+
+  /// Lays out a state in `memory`, with a softmax that has seen no key and with `sums` zeros as its sums. The sinks
+  /// join it in the first split of the keys.
+  State initial_state(const Task& task, const QueryPanel& panel, T* memory, std::int64_t sums) const {
+    const State state = {memory, memory + stride, memory + 2 * stride, memory + 3 * stride,
+                         memory + (3 + padded_key_size_) * stride};
+    std::fill_n(state.max_score, panel.columns, std::numeric_limits<T>::lowest());
+    std::fill_n(state.sum_exp, panel.columns, T{0});
     std::fill_n(state.sums, sums, T{0});
+    if (tiles_.sinks.memory == nullptr || task.keys.begin != first_key_) return state;
+    for (std::int64_t query = 0; query < panel.count; ++query) {
+      const T sink = tiles_.sink(panel, query);
+      state.max_score[query] = std::max(state.max_score[query], sink);
+      state.sum_exp[query] = std::exp(sink - state.max_score[query]);
+    }
     return state;
-  }
-
-  void read_queries(const QueryPanel& panel, T* rows) const {
-    tiles_.read_panel(tiles_.queries, panel, rows);
-    tiles_.loops.scale(rows, panel.count * tiles_.round_to_vectors(key_size_), tiles_.scale);
   }
 
   /// The normalizing factor. It is 0 for a query whose keys are all masked, so that its output is zeros.
   static T inverse(T sum_exp) { return sum_exp == 0 ? 0 : 1 / sum_exp; }
 
-  /// Sets `state.downscale` for the second run, from `sums`, which has a row for each query of the panel.
+  /// Sets `state.downscale` from `sums`, which has a row for each query of the panel.
   void choose_downscale(const State& state, const QueryPanel& panel, const StridedMatrix<T>& sums) const {
     const T factor = 1 / static_cast<T>(std::bit_ceil(static_cast<std::uint64_t>(tiles_.key_count)));
     std::fill_n(state.downscale, width, T{1});
@@ -152,77 +194,115 @@ class AttentionForward {
     }
   }
 
-  /// Schedules the prefetch of the tile of keys and values at `key`. For the first tile of `task`, it adds the queries.
-  void schedule_prefetch(const Task& task, std::int64_t key, Prefetcher& prefetcher) const {
-    const auto rows_of = [&](int index, const HeadArray& array, std::int64_t row, std::int64_t count) {
-      if (array.column_stride != 1) return;
-      const std::int64_t first = position_of(array.heads, task.key_head) + row * array.row_stride;
-      prefetcher.set(index, array.memory + array.bytes_for(first), array.bytes_for(array.row_stride), count,
-                     array.bytes_for(array.columns));
-    };
-    rows_of(0, tiles_.keys, key, std::min(tile_keys, task.end_key - key));
-    rows_of(1, tiles_.values, key, std::min(tile_keys, task.end_key - key));
-    if (key > task.begin_key || tiles_.group > 1) return;
-    const std::int64_t query = task.first_panel * width;
-    rows_of(2, tiles_.queries, query, std::min(task.panels * width, rows_ - query));
+  bool sums_are_finite(const T* sums, std::int64_t row_stride, std::int64_t rows, std::int64_t size) const {
+    return tiles_.loops.are_below(sums, row_stride, rows, size, std::numeric_limits<T>::infinity());
   }
 
-  /// Rescales a panel's `sums` by `factors`, and adds the tile's `values`, weighted by `work.scores`.
-  void add_values(const AttentionTile& tile, const StridedMatrix<T>& values, const T* factors, const Workspace& work,
-                  T* sums) const {
-    const StridedMatrix<T> weights = {work.scores.data(), width};
-    const auto add = [&](const StridedMatrix<T>& rows) {
-      tiles_.multiply(rows.transposed(), weights, sums, width, value_size_, tile.panel.columns, tile.count, true, work,
-                      factors);
+  /// The keys of `task` that any of its queries may see.
+  KeyRange keys_in_reach(const Task& task) const {
+    const QueryPanel first = tiles_.panel(task.key_head, task.first_panel);
+    const QueryPanel last = tiles_.panel(task.key_head, task.first_panel + task.panels - 1);
+    return task.keys.within({tiles_.reach(first).begin, tiles_.reach(last).end});
+  }
+
+  /// The tile of `task` that starts at `key`. Its end does not depend on which panels share the task.
+  KeyRange tile_at(const Task& task, std::int64_t key, std::int64_t end) const {
+    return {key, std::min(key + tiles_.tile_keys - (key - task.keys.begin) % tiles_.tile_keys, end)};
+  }
+
+  void prefetch_tile(const Task& task, const KeyRange& range, const ForwardWorkspace& work) const {
+    if (range.count() <= 0) return;
+    tiles_.prefetch_keys(0, tiles_.keys, task.key_head, range, work);
+    tiles_.prefetch_keys(1, tiles_.values, task.key_head, range, work);
+  }
+
+  void prefetch_task(const Task& task, const ForwardWorkspace& work) const {
+    const KeyRange keys = keys_in_reach(task);
+    prefetch_tile(task, tile_at(task, keys.begin, keys.end), work);
+    tiles_.prefetch_panel(2, tiles_.queries, tiles_.panel(task.key_head, task.first_panel), task.panels * width, work);
+  }
+
+  TileOperands read_tile(std::int64_t key_head, const KeyRange& range, const ForwardWorkspace& work) const {
+    const bool paired = tiles_.pairs != nullptr;
+    const auto keys = tiles_.read_keys(tiles_.keys, key_head, range, true, work.keys.data());
+    const auto values = tiles_.read_keys(tiles_.values, key_head, range, paired, work.values.data());
+    return {range, tiles_.paired_columns(keys, range.count(), key_size_, work.key_pairs.data(), pair_count(key_size_)),
+            tiles_.paired_rows(values, range.count(), padded_value_size_, work.value_pairs.data(), padded_value_size_),
+            values};
+  }
+
+  /// Updates the state of some queries with those of the `operands` that are in their reach.
+  void attend_tile(const QueryPanel& panel, const State& state, const TileOperands& operands,
+                   const ForwardWorkspace& work, Care care) const {
+    const KeyRange range = operands.range.within(tiles_.reach(panel));
+    if (range.count() <= 0) return;
+    const std::int64_t skipped = range.begin - operands.range.begin;
+    const AttentionTile tile = tiles_.score(panel, state.queries, operands.keys.from_row(skipped), range, work);
+    if (tile.visibility == TileVisibility::none) return;
+
+    const QueryColumns<T> scores = {work.scores.data(), tile.count, panel.columns};
+    const bool drops = tiles_.settings.dropout.has_value();
+    const bool pairs_at_once = tiles_.pairs != nullptr && care == Care::none && !drops;
+    alignas(allocation_alignment) T factors[width];
+    tiles_.loops.online_softmax_columns(scores, state.max_score, state.sum_exp, factors,
+                                        pairs_at_once ? work.weight_pairs.data() : nullptr);
+    if (drops) {
+      tiles_.draw_dropout(tile, work);
+      tiles_.loops.multiply_elements(scores, work.dropout_factors.data());
+    }
+    if (care == Care::downscales) tiles_.loops.scale_columns(scores, state.downscale);
+    const StridedMatrix<T> plain_weights = {scores.first, stride};
+    const StridedMatrix<T> weights =
+        pairs_at_once ? StridedMatrix<T>{work.weight_pairs.data(), stride}
+                      : tiles_.paired_rows(plain_weights, tile.count, panel.columns, work.weight_pairs.data(), stride);
+    const auto add = [&](const StridedMatrix<T>& values) {
+      tiles_.multiply(values.transposed(), weights, state.sums, stride, value_size_, panel.columns, tile.count, true,
+                      work, factors);
     };
-    if (!tiles_.hides_some(tile) || tiles_.are_finite(values, tile.count, value_size_)) return add(values);
-    const FiniteRows<T> finite(tiles_, values, tile.count, value_size_);
-    add(finite.matrix());
-    finite.add_visible(weights, tile.panel.count, sums, 1, width,
+
+    const StridedMatrix<T> plain_values = operands.plain_values.from_row(skipped);
+    if (care == Care::none || !tiles_.hides_some(tile) || tiles_.are_finite(plain_values, tile.count, value_size_)) {
+      return add(operands.values.from_row(tiles_.steps(skipped)));
+    }
+    const FiniteRows<T> finite(tiles_, plain_values, tile.count, value_size_);
+    add(finite.paired_rows());
+    finite.add_visible(plain_weights, panel.count, state.sums, 1, stride,
                        [&](std::int64_t i, std::int64_t query) { return tiles_.sees(tile, query, i, work); });
   }
 
-  /// Runs one task. If a sum is not finite, it writes no result and returns false, and must run again with
-  /// `downscales`.
-  bool attend_panels(const Task& task, const Task& next, const Workspace& work, T* memory, bool downscales) const {
+  /// Runs one task. If a sum is not finite and more care could help, it writes no result and returns false.
+  bool attend_panels(const Task& task, const Task& next, const ForwardWorkspace& work, Care care) const {
     QueryPanel panels[max_task_panels];
     State states[max_task_panels];
-    T* rows = memory + task.panels * state_size();
-    std::int64_t end_key = 0;
     for (std::int64_t i = 0; i < task.panels; ++i) {
       panels[i] = tiles_.panel(task.key_head, task.first_panel + i);
-      states[i] = initial_state(memory + i * state_size(), value_size_ * width);
-      read_queries(panels[i], rows);
-      tiles_.to_columns(panels[i], rows, key_size_, states[i].queries);
-      end_key = std::min(task.end_key, panels[i].end_key);
+      states[i] = initial_state(task, panels[i], &work.states[i * state_size()], value_size_ * stride);
+      tiles_.read_queries(panels[i], states[i].queries, work);
     }
 
-    for (std::int64_t key = task.begin_key; key < end_key; key += tile_keys) {
-      const std::int64_t available = std::min(tile_keys, end_key - key);
-      const bool is_last = key + available == end_key;
-      schedule_prefetch(is_last ? next : task, is_last ? next.begin_key : key + available, work.prefetcher);
-      const auto keys = tiles_.read_keys(tiles_.keys, task.key_head, key, available, true, work.keys.data());
-      const auto values = tiles_.read_keys(tiles_.values, task.key_head, key, available, false, work.values.data());
+    const KeyRange keys = keys_in_reach(task);
+    for (KeyRange range = tile_at(task, keys.begin, keys.end); range.count() > 0;) {
+      const TileOperands operands = read_tile(task.key_head, range, work);
+      range = tile_at(task, range.end, keys.end);
+      range.count() > 0 ? prefetch_tile(task, range, work) : prefetch_task(next, work);
       for (std::int64_t i = 0; i < task.panels; ++i) {
-        const State& state = states[i];
-        const std::int64_t count = std::min(available, panels[i].end_key - key);
-        if (count <= 0) continue;
-        const AttentionTile tile = tiles_.score(panels[i], state.queries, keys, key, count, work);
-        if (tile.visibility == TileVisibility::none) continue;
-        const QueryColumns<T> scores = {work.scores.data(), count, panels[i].columns};
-        alignas(allocation_alignment) T factors[width];
-        tiles_.loops.online_softmax_columns(scores, state.max_score, state.sum_exp, factors);
-        if (downscales) tiles_.loops.scale_columns(scores, state.downscale);
-        add_values(tile, values, factors, work, state.sums);
+        // Where GEMM goes strip by strip anyway, so does the softmax, while the scores are still in L1.
+        const AttentionTile whole = {panels[i], operands.range.begin, operands.range.count(), TileVisibility::all};
+        const std::int64_t step =
+            tiles_.gemm.panel_width <= tiles_.strip || tiles_.hides_some(whole) ? tiles_.strip : width;
+        for (std::int64_t query = 0; query < panels[i].count; query += step) {
+          attend_tile(tiles_.part_of(panels[i], query, step), states[i].from(query), operands, work, care);
+        }
       }
     }
 
     bool is_final = true;
-    for (std::int64_t i = 0; i < task.panels && !downscales; ++i) {
-      is_final = is_final && tiles_.are_finite({states[i].sums, width}, value_size_, panels[i].count);
+    for (std::int64_t i = 0; i < task.panels && care != Care::downscales; ++i) {
+      is_final = is_final && sums_are_finite(states[i].sums, stride, value_size_, panels[i].count);
     }
     if (!is_final) {
-      for (std::int64_t i = 0; i < task.panels; ++i) choose_downscale(states[i], panels[i], {states[i].sums, 1, width});
+      for (std::int64_t i = 0; i < task.panels; ++i)
+        choose_downscale(states[i], panels[i], {states[i].sums, 1, stride});
       return false;
     }
 
@@ -230,95 +310,103 @@ class AttentionForward {
       const State& state = states[i];
       for (std::int64_t query = 0; query < panels[i].count; ++query) {
         task.to.save_statistics(tiles_.result_row(panels[i], query), state.max_score[query], state.sum_exp[query]);
-        if (downscales) state.sum_exp[query] *= state.downscale[query];
+        if (care == Care::downscales) state.sum_exp[query] *= state.downscale[query];
       }
       std::transform(state.sum_exp, state.sum_exp + panels[i].columns, state.sum_exp, inverse);
       tiles_.loops.scale_columns({state.sums, value_size_, panels[i].columns}, state.sum_exp);
-      tiles_.write_panel(panels[i], state.sums, value_size_, rows, task.to.out);
+      tiles_.write_panel(panels[i], state.sums, value_size_, task.to.out, work);
     }
     return true;
   }
 
-  /// Runs a GEMV with the keys if `by_keys`, and else with the values, starting at `key`. Their number is
-  /// `args.outputs` for keys and `args.depth` for values. It reads f16 and bf16 in place too, where the target can.
-  void multiply_rows(GemvArgs<T> args, bool by_keys, std::int64_t key_head, std::int64_t key, T* buffer) const {
-    const HeadArray& array = by_keys ? tiles_.keys : tiles_.values;
-    GemvKernels<T> kernels = gemv_kernels<T>(array.dtype);
-    if (kernels.dot != nullptr && array.column_stride == 1) {
-      args.matrix =
-          array.memory + (position_of(array.heads, key_head) + key * array.row_stride) * element_size(array.dtype);
-      args.matrix_stride = array.row_stride;
-    } else {
-      const auto rows = tiles_.read_keys(array, key_head, key, by_keys ? args.outputs : args.depth, true, buffer);
-      args.matrix = rows.first;
-      args.matrix_stride = rows.row_stride;
-      kernels = gemv_kernels<T>(dtype_of<T>);
-    }
-    std::fill_n(args.sums, args.count * args.sum_stride, T{0});
-    (by_keys ? kernels.dot : kernels.axpy)(args);
+  static StoredRows stored_rows(const HeadArray& array, std::int64_t key_head, std::int64_t key) {
+    return {array.row(key_head, key), array.bytes_for(array.row_stride), array.bytes_for(array.columns), array.dtype};
   }
 
-  /// Writes to `out`, for each query, the sum of the tile's values weighted by that query's row of `work.scores`.
-  void weigh_values(const AttentionTile& tile, const Workspace& work, T* out, std::int64_t stride) const {
-    const QueryPanel& panel = tile.panel;
-    GemvArgs<T> args = {work.scores.data(), tile_keys, panel.count, nullptr, 0, value_size_, tile.count, out, stride};
-    multiply_rows(args, false, panel.key_head, tile.key, work.values.data());
-    // Checking the sums instead of the values avoids reading the values a second time.
-    if (!tiles_.hides_some(tile) || tiles_.are_finite({out, stride}, panel.count, value_size_)) return;
-    const auto values = tiles_.read_keys(tiles_.values, panel.key_head, tile.key, tile.count, true, work.values.data());
+  static StoredRows stored_rows(const StridedMatrix<T>& rows) {
+    return {reinterpret_cast<const std::byte*>(rows.first), rows.row_stride * std::int64_t{sizeof(T)}, 0, dtype_of<T>};
+  }
+
+  /// The tile's keys or values for a `RowProduct`. They are copied to `buffer` unless its kernels can read them.
+  StoredRows readable_rows(const HeadArray& array, const AttentionTile& tile, T* buffer) const {
+    const std::int64_t key_head = tile.panel.key_head;
+    const bool in_whole_vectors = array.column_stride == 1 && array.columns == tiles_.round_to_vectors(array.columns);
+    if (in_whole_vectors && row_kernels<T>(array.dtype).score != nullptr) return stored_rows(array, key_head, tile.key);
+    return stored_rows(tiles_.read_keys(array, key_head, {tile.key, tile.key + tile.count}, true, buffer));
+  }
+
+  /// Caps and masks the row of scores of one query.
+  void finish_row(const AttentionTile& tile, std::int64_t query, T* scores, const ForwardWorkspace& work) const {
+    const QueryColumns<T> row = {scores, 1, tiles_.round_to_vectors(tile.count)};
+    std::fill(scores + tile.count, scores + row.columns, T{0});
+    if (tiles_.settings.soft_cap) tiles_.loops.cap_scores(row, static_cast<T>(*tiles_.settings.soft_cap), nullptr);
+    if (tile.visibility == TileVisibility::some) {
+      T* bias = tiles_.bias_row(query, work);
+      std::fill(bias + tile.count, bias + row.columns, T{0});
+      tiles_.loops.add_bias(row, bias);
+    }
+    const KeyRange shown = tiles_.reach(tile.panel, query);
+    const auto at = [&](std::int64_t key) { return scores + std::clamp<std::int64_t>(key - tile.key, 0, tile.count); };
+    std::fill(scores, at(shown.begin), -std::numeric_limits<T>::infinity());
+    std::fill(at(shown.end), scores + tile.count, -std::numeric_limits<T>::infinity());
+  }
+
+  /// Rescales each query's row of `sums` by `factors`, and adds the tile's values, weighted by its row of
+  /// `work.scores`.
+  void weigh_values(const AttentionTile& tile, T* sums, const T* factors, const StoredRows& next,
+                    const ForwardWorkspace& work, Care care) const {
+    const auto add = [&](const StoredRows& rows) {
+      row_kernels<T>(rows.dtype)
+          .weigh({rows, tile.count, padded_value_size_, tile.panel.count, sums, work.scores.data(), tiles_.tile_keys,
+                  next},
+                 factors);
+    };
+    if (care == Care::none || !tiles_.hides_some(tile))
+      return add(readable_rows(tiles_.values, tile, work.values.data()));
+    const auto values = tiles_.read_keys(tiles_.values, tile.panel.key_head, {tile.key, tile.key + tile.count}, true,
+                                         work.values.data());
     const FiniteRows<T> finite(tiles_, values, tile.count, value_size_);
-    args.matrix = finite.matrix().first;
-    args.matrix_stride = finite.matrix().row_stride;
-    std::fill_n(out, panel.count * stride, T{0});
-    gemv_kernels<T>(dtype_of<T>).axpy(args);
-    finite.add_visible({work.scores.data(), 1, tile_keys}, panel.count, out, stride, 1,
+    add(stored_rows(finite.matrix()));
+    finite.add_visible({work.scores.data(), 1, tiles_.tile_keys}, tile.panel.count, sums, padded_value_size_, 1,
                        [&](std::int64_t i, std::int64_t query) { return tiles_.sees(tile, query, i, work); });
   }
 
-  /// The counterpart of `attend_panels` for so few queries that a panel would leave most lanes empty. Each query has a
-  /// row of scores, which GEMV computes.
-  bool attend_rows(const Task& task, const Workspace& work, T* memory, bool downscales) const {
+  /// The counterpart of `attend_panels` for so few queries that a panel would leave lanes empty. Each query has a row
+  /// of scores.
+  bool attend_rows(const Task& task, const Task& next, const ForwardWorkspace& work, Care care) const {
     const QueryPanel panel = tiles_.panel(task.key_head, 0);
-    const State state = initial_state(memory, panel.count * value_size_);
-    read_queries(panel, state.queries);
-    T* added = memory + state_size();
-    const std::int64_t added_stride = tiles_.round_to_vectors(value_size_);
+    const State state = initial_state(task, panel, work.states.data(), panel.count * padded_value_size_);
+    tiles_.read_panel(tiles_.queries, panel, state.queries);
+    tiles_.loops.scale(state.queries, panel.count * padded_key_size_, tiles_.scale);
     T factors[width];
-    for (std::int64_t key = task.begin_key; key < task.end_key; key += tile_keys) {
-      const std::int64_t count = std::min(tile_keys, task.end_key - key);
-      const AttentionTile tile = tiles_.read_mask(panel, key, count, work);
+    for (std::int64_t key = task.keys.begin; key < task.keys.end; key += tiles_.tile_keys) {
+      const KeyRange range = tile_at(task, key, task.keys.end);
+      const AttentionTile tile = tiles_.read_mask(panel, range, work);
       if (tile.visibility == TileVisibility::none) continue;
-      multiply_rows({state.queries, tiles_.round_to_vectors(key_size_), panel.count, nullptr, 0, count, key_size_,
-                     work.scores.data(), tile_keys},
-                    true, task.key_head, key, work.keys.data());
+      const StoredRows keys = readable_rows(tiles_.keys, tile, work.keys.data());
+      row_kernels<T>(keys.dtype)
+          .score({keys, tile.count, padded_key_size_, panel.count, state.queries, work.scores.data(), tiles_.tile_keys,
+                  stored_rows(tiles_.values, task.key_head, key)});
       for (std::int64_t query = 0; query < panel.count; ++query) {
-        T* scores = &work.scores[query * tile_keys];
-        if (tile.visibility == TileVisibility::some) {
-          T* bias = &work.bias_rows[query * tile_keys];
-          const std::int64_t padded = tiles_.round_to_vectors(count);
-          std::fill(bias + count, bias + padded, T{0});
-          tiles_.loops.add_bias({scores, 1, padded}, bias);
-        }
-        const std::int64_t seen = std::clamp<std::int64_t>(tiles_.end_key(panel, query) - key, 0, count);
-        std::fill(scores + seen, scores + count, -std::numeric_limits<T>::infinity());
-        factors[query] = tiles_.loops.online_softmax_row(scores, count, state.max_score + query, state.sum_exp + query);
-        if (downscales) tiles_.loops.scale(scores, count, state.downscale[query]);
+        T* scores = &work.scores[query * tiles_.tile_keys];
+        finish_row(tile, query, scores, work);
+        factors[query] =
+            tiles_.loops.online_softmax_row(scores, tile.count, state.max_score + query, state.sum_exp + query);
+        if (care == Care::downscales) tiles_.loops.scale(scores, tile.count, state.downscale[query]);
       }
-      weigh_values(tile, work, added, added_stride);
-      for (std::int64_t query = 0; query < panel.count; ++query) {
-        T* sums = state.sums + query * value_size_;
-        const T factor = factors[query];
-        for (std::int64_t i = 0; i < value_size_; ++i) sums[i] = sums[i] * factor + added[query * added_stride + i];
-      }
+      const StoredRows next_keys = range.end < task.keys.end ? stored_rows(tiles_.keys, task.key_head, range.end)
+                                                             : stored_rows(tiles_.keys, next.key_head, next.keys.begin);
+      weigh_values(tile, state.sums, factors, next_keys, work, care);
     }
-    if (!downscales && !tiles_.are_finite({state.sums, value_size_}, panel.count, value_size_)) {
-      choose_downscale(state, panel, {state.sums, value_size_});
+    if (care != Care::downscales && !sums_are_finite(state.sums, padded_value_size_, panel.count, value_size_)) {
+      choose_downscale(state, panel, {state.sums, padded_value_size_});
       return false;
     }
     for (std::int64_t query = 0; query < panel.count; ++query) {
       const std::int64_t row = tiles_.result_row(panel, query);
-      T* sums = state.sums + query * value_size_;
-      tiles_.loops.scale(sums, value_size_, inverse(state.sum_exp[query] * (downscales ? state.downscale[query] : 1)));
+      T* sums = state.sums + query * padded_value_size_;
+      const T downscale = care == Care::downscales ? state.downscale[query] : 1;
+      tiles_.loops.scale(sums, value_size_, inverse(state.sum_exp[query] * downscale));
       std::copy_n(sums, value_size_, task.to.out + row * value_size_);
       task.to.save_statistics(row, state.max_score[query], state.sum_exp[query]);
     }
@@ -353,8 +441,13 @@ class AttentionForward {
   Results result_;
   std::int64_t key_size_;
   std::int64_t value_size_;
+  /// The same, rounded up to whole vectors.
+  std::int64_t padded_key_size_;
+  std::int64_t padded_value_size_;
   /// The number of queries for each key-value head.
   std::int64_t rows_;
+  /// The window hides all keys before this one from every query.
+  std::int64_t first_key_;
   bool by_rows_;
 };
 

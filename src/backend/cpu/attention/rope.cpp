@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "backend/cpu/attention/attention_tiles.h"
+#include "backend/cpu/attention/head_array.h"
 #include "backend/cpu/attention/rope_kernels.h"
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/parallel/scratch.h"

@@ -1,6 +1,6 @@
 // Fills tensors with random numbers. The generator, Philox, is counter-based: any part of its stream can be computed on
 // its own. The threads therefore just divide the stream, and the result does not depend on their number. The generator
-// and the distributions are in random_kernels.cpp.
+// is in philox-inl.h, and the distributions are in random_kernels.cpp.
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/random/random_kernels.h"

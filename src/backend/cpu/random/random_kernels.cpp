@@ -1,6 +1,4 @@
-// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), and the distributions drawn from it. A *block* is the four
-// 32-bit words of one counter. The seed is the key, and a block's offset in the stream is the lower half of its
-// counter.
+// The distributions that are drawn from the stream of philox-inl.h.
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -15,6 +13,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/random/random_kernels.cpp"
 #include <hwy/foreach_target.h>
 
+#include "backend/cpu/random/philox-inl.h"
 #include "backend/cpu/simd/math/exp_log-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -27,31 +26,6 @@ constexpr std::int64_t batch_blocks = 64;
 struct Batch {
   alignas(64) std::uint32_t words[4][batch_blocks];
 };
-
-void philox(std::uint64_t seed, std::uint64_t offset, Batch& batch) {
-  for (std::int64_t i = 0; i < batch_blocks; ++i) {
-    const std::uint64_t counter = offset + static_cast<std::uint64_t>(i);
-    auto word0 = static_cast<std::uint32_t>(counter);
-    auto word1 = static_cast<std::uint32_t>(counter >> 32);
-    std::uint32_t word2 = 0;
-    std::uint32_t word3 = 0;
-    KILN_UNROLLED
-    for (std::uint32_t round = 0; round < 10; ++round) {
-      const std::uint64_t first = std::uint64_t{0xD251'1F53} * word0;
-      const std::uint64_t second = std::uint64_t{0xCD9E'8D57} * word2;
-      word0 =
-          static_cast<std::uint32_t>(second >> 32) ^ word1 ^ (static_cast<std::uint32_t>(seed) + round * 0x9E37'79B9);
-      word2 = static_cast<std::uint32_t>(first >> 32) ^ word3 ^
-              (static_cast<std::uint32_t>(seed >> 32) + round * 0xBB67'AE85);
-      word1 = static_cast<std::uint32_t>(second);
-      word3 = static_cast<std::uint32_t>(first);
-    }
-    batch.words[0][i] = word0;
-    batch.words[1][i] = word1;
-    batch.words[2][i] = word2;
-    batch.words[3][i] = word3;
-  }
-}
 
 void to_uniform_floats(Batch& batch) {
   for (auto& row : batch.words) {
@@ -114,7 +88,8 @@ void fill(Distribution distribution, const Generator::State& state, DType dtype,
   std::uint64_t offset = state.offset;
   for (std::size_t done = 0; done < bytes; done += sizeof(Batch), offset += batch_blocks) {
     Batch batch;
-    philox(state.seed, offset, batch);
+    philox_blocks(
+        state.seed, batch_blocks, [&](std::int64_t i) { return offset + static_cast<std::uint64_t>(i); }, batch.words);
     if (dtype == DType::f64) to_doubles(distribution, batch);
     if (dtype == DType::f32) (distribution == Distribution::uniform ? to_uniform_floats : to_normal_floats)(batch);
 

@@ -59,6 +59,33 @@ bool transpose_channels(const Transposition<T> job) {
   return true;
 }
 
+#if HWY_TARGET == HWY_AVX2
+/// Transposes eight 32-bit elements a side. Shuffles across the halves of a vector are slow in AVX2, so the loads
+/// exchange the halves, and each half is then transposed on its own.
+HWY_INLINE void transpose_square(hn::Full256<std::uint32_t> tag, const std::uint32_t* from, std::int64_t from_stride,
+                                 std::uint32_t* to, std::int64_t to_stride) {
+  const hn::Half<decltype(tag)> half;
+  const hn::Repartition<std::uint64_t, decltype(tag)> wide;
+  KILN_UNROLLED
+  for (int column = 0; column < 8; column += 4) {
+    hn::Vec<decltype(tag)> rows[4];
+    KILN_UNROLLED
+    for (int i = 0; i < 4; ++i) {
+      const std::uint32_t* row = from + i * from_stride + column;
+      rows[i] = hn::Combine(tag, hn::LoadU(half, row + 4 * from_stride), hn::LoadU(half, row));
+    }
+    const auto store_two = [&](int first, auto early, auto late) HWY_ATTR {
+      const auto a = hn::BitCast(wide, early);
+      const auto b = hn::BitCast(wide, late);
+      hn::StoreU(hn::BitCast(tag, hn::InterleaveLower(wide, a, b)), tag, to + first * to_stride);
+      hn::StoreU(hn::BitCast(tag, hn::InterleaveUpper(wide, a, b)), tag, to + (first + 1) * to_stride);
+    };
+    store_two(column, hn::InterleaveLower(tag, rows[0], rows[1]), hn::InterleaveLower(tag, rows[2], rows[3]));
+    store_two(column + 2, hn::InterleaveUpper(tag, rows[0], rows[1]), hn::InterleaveUpper(tag, rows[2], rows[3]));
+  }
+}
+#endif
+
 /// Transposes a square of one vector a side in registers. Separating even from odd elements rotates the bits of every
 /// element's index by one, so log2(lanes) rounds exchange the row bits with the column bits.
 template <class D, class T>
