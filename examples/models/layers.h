@@ -29,16 +29,17 @@ struct LayerNorm {
   }
 };
 
-/// A file of weights with PyTorch's names. A tensor that is missing or of another shape is a `kiln::FileError`.
+/// A file or folder of weights. A tensor that is missing or of another shape is a `kiln::FileError`.
 class Weights {
  public:
   /// The names in the file may all begin with `prefix`, as they do where a network was saved along with its head.
   explicit Weights(const std::string& path, const std::string& prefix = "");
 
+  const kiln::TensorFile& file() const { return file_; }
   bool contains(const std::string& name) const { return file_.contains(prefix_ + name); }
   kiln::Shape shape(const std::string& name) const { return file_.info(prefix_ + name).shape; }
 
-  /// As it is stored, on the default device. On the CPU that leaves it in the file's own pages.
+  /// As it is stored, on the default device.
   kiln::Tensor<kiln::dynamic> get(const std::string& name, const kiln::Shape& expected) const;
   /// As f32.
   kiln::Tensor<1> vector(const std::string& name, std::int64_t size) const;

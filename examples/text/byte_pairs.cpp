@@ -3,16 +3,27 @@
 #include <fmt/core.h>
 #include <kiln/error.h>
 
+#include <functional>
 #include <queue>
 
 namespace text {
+namespace {
 
-BytePairs::BytePairs(const models::Config& file)
-    : vocabulary_(file), words_(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)") {
-  file.require("model/type", R"("BPE")");
-  file.require("pre_tokenizer/type", R"("ByteLevel")");
-  file.require("pre_tokenizer/add_prefix_space", "false");
+constexpr std::int64_t no_token = -1;
 
+const models::Config& of_byte_pairs(const models::Config& file) {
+  const bool is_gguf = file.contains("tokenizer.ggml.model");
+  if (file.text("tokenizer.ggml.model", "") == "llama" || file.flag("model/byte_fallback", false)) {
+    throw kiln::FileError(
+        fmt::format("{} has a SentencePiece tokenizer, but this example needs byte-level BPE", file.path()));
+  }
+  file.require(is_gguf ? "tokenizer.ggml.model" : "model/type", is_gguf ? R"("gpt2")" : R"("BPE")");
+  return file;
+}
+
+}  // namespace
+
+BytePairs::BytePairs(const models::Config& file) : vocabulary_(of_byte_pairs(file)), pre_tokenizer_(file) {
   // The file spells a byte as its Latin-1 character if that is visible. The others take the characters from 256 on.
   std::map<char16_t, char> byte_of_letter;
   char16_t spare = 256;
@@ -20,17 +31,13 @@ BytePairs::BytePairs(const models::Config& file)
     const bool visible = (byte > ' ' && byte <= '~') || (byte > 0xA0 && byte != 0xAD);
     const char16_t letter = visible ? byte : spare++;
     std::string spelling;
-    token_of_byte_[byte] = vocabulary_.at(icu::UnicodeString(letter).toUTF8String(spelling));
+    token_of_byte_[byte] = vocabulary_.find(icu::UnicodeString(letter).toUTF8String(spelling)).value_or(no_token);
     byte_of_letter[letter] = static_cast<char>(byte);
   }
 
-  bytes_of_token_.resize(vocabulary_.ids().size());
-  for (const auto& [spelling, id] : vocabulary_.ids()) {
-    if (id < 0 || id >= std::ssize(bytes_of_token_)) {
-      throw kiln::FileError(fmt::format("{}: the id {} of \"{}\" is out of range", file.path(), id, spelling));
-    }
+  for (const std::string& spelling : vocabulary_.spellings()) {
     const icu::UnicodeString letters = icu::UnicodeString::fromUTF8(spelling);
-    std::string& bytes = bytes_of_token_[id];
+    std::string& bytes = bytes_of_token_.emplace_back();
     for (int i = 0; i < letters.length(); ++i) {
       if (!byte_of_letter.contains(letters[i])) {  // An added token, which is spelled as it is.
         bytes = spelling;
@@ -38,9 +45,12 @@ BytePairs::BytePairs(const models::Config& file)
       }
       bytes += byte_of_letter[letters[i]];
     }
+    const std::int64_t token = std::ssize(bytes_of_token_) - 1;
+    if (pre_tokenizer_.keeps_whole_words() && !vocabulary_.is_special(token)) whole_words_.emplace(bytes, token);
   }
 
-  for (const auto& [left, right] : file.pairs("model/merges")) {
+  for (const auto& [left, right] :
+       file.pairs(file.contains("tokenizer.ggml.model") ? "tokenizer.ggml.merges" : "model/merges")) {
     merges_.emplace(std::pair(vocabulary_.at(left), vocabulary_.at(right)),
                     Merge{.rank = merges_.size(), .result = vocabulary_.at(left + right)});
   }
@@ -49,16 +59,17 @@ BytePairs::BytePairs(const models::Config& file)
 // Merges the two neighbours of the lowest rank, leftmost first, until none can merge. The queue keeps a word of any
 // length from taking quadratic time.
 void BytePairs::append_word(std::string_view word, Tokens& tokens) const {
-  constexpr std::int64_t none = -1;
   struct Piece {
     std::int64_t token;
     std::size_t previous;
     std::size_t next;
   };
-  std::vector<Piece> pieces(word.size() + 2, {none, 0, 0});  // with an empty one at each end
-  for (std::size_t i = 1; i <= word.size(); ++i) {
-    pieces[i] = {token_of_byte_[static_cast<unsigned char>(word[i - 1])], i - 1, i + 1};
+  std::vector<Piece> pieces = {{no_token, 0, 0}};  // with an empty one at each end
+  for (const char byte : word) {
+    const std::int64_t token = token_of_byte_[static_cast<unsigned char>(byte)];
+    if (token != no_token) pieces.push_back({token, pieces.size() - 1, pieces.size() + 1});
   }
+  pieces.push_back({no_token, 0, 0});
 
   const auto merge_at = [&](std::size_t i) { return merges_.find({pieces[i].token, pieces[pieces[i].next].token}); };
   using Candidate = std::pair<std::size_t, std::size_t>;  // rank, piece
@@ -66,14 +77,14 @@ void BytePairs::append_word(std::string_view word, Tokens& tokens) const {
   const auto consider = [&](std::size_t i) {
     if (const auto merge = merge_at(i); merge != merges_.end()) candidates.emplace(merge->second.rank, i);
   };
-  for (std::size_t i = 1; i < word.size(); ++i) consider(i);
+  for (std::size_t i = 1; i + 2 < pieces.size(); ++i) consider(i);
   while (!candidates.empty()) {
     const auto [rank, i] = candidates.top();
     candidates.pop();
     const auto merge = merge_at(i);
     if (merge == merges_.end() || merge->second.rank != rank) continue;  // One of the two has merged since.
     Piece& absorbed = pieces[pieces[i].next];
-    absorbed.token = none;
+    absorbed.token = no_token;
     pieces[i].token = merge->second.result;
     pieces[i].next = absorbed.next;
     pieces[absorbed.next].previous = i;
@@ -81,14 +92,26 @@ void BytePairs::append_word(std::string_view word, Tokens& tokens) const {
     consider(i);
   }
   for (const Piece& piece : pieces) {
-    if (piece.token != none) tokens.push_back(piece.token);
+    if (piece.token != no_token) tokens.push_back(piece.token);
+  }
+}
+
+void BytePairs::append_words(std::string_view input, Tokens& tokens) const {
+  for (const std::string_view word : pre_tokenizer_.words(input)) {
+    if (const auto whole = whole_words_.find(std::string(word)); whole != whole_words_.end()) {
+      tokens.push_back(whole->second);
+    } else {
+      append_word(word, tokens);
+    }
   }
 }
 
 Tokens BytePairs::encode(std::string_view input) const {
-  return vocabulary_.encode(input, [&](std::string_view plain, Tokens& tokens) {
-    for (const std::string_view word : words_.matches(plain)) append_word(word, tokens);
-  });
+  return vocabulary_.encode(input, std::bind_front(&BytePairs::append_words, this));
+}
+
+Tokens BytePairs::encode_text(std::string_view input) const {
+  return vocabulary_.encode(input, std::bind_front(&BytePairs::append_words, this), /*find_special=*/false);
 }
 
 std::string BytePairs::decode(std::int64_t token) const {

@@ -1,4 +1,4 @@
-// GPT-2's tokenizer: byte-pair encoding of each word's bytes.
+// The tokenizer of GPT-2, Llama 3 and many others: byte-pair encoding of each word's bytes.
 #pragma once
 
 #include <array>
@@ -6,23 +6,29 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
+#include <vector>
 
-#include "text/unicode.h"
+#include "text/pre_tokenizer.h"
 #include "text/vocabulary.h"
 
 namespace text {
 
 class BytePairs {
  public:
-  /// From a tokenizer.json.
+  /// From a tokenizer.json, or from a GGUF file's metadata.
   explicit BytePairs(const models::Config& file);
 
-  /// Any bytes can be encoded, UTF-8 or not.
+  /// Any bytes can be encoded, UTF-8 or not. Those that the vocabulary has no token for are left out. Where `input`
+  /// spells a special token, it gives that token.
   Tokens encode(std::string_view input) const;
+  /// As `encode`, but the spelling of a special token is text like any other.
+  Tokens encode_text(std::string_view input) const;
   /// A token's bytes, which may be part of a character. A token that the vocabulary lacks has none.
   std::string decode(std::int64_t token) const;
 
+  const Vocabulary& vocabulary() const { return vocabulary_; }
   std::int64_t end_of_text() const { return vocabulary_.at("<|endoftext|>"); }
 
  private:
@@ -31,13 +37,16 @@ class BytePairs {
     std::int64_t result;
   };
 
+  void append_words(std::string_view input, Tokens& tokens) const;
   void append_word(std::string_view word, Tokens& tokens) const;
 
   Vocabulary vocabulary_;
-  Pattern words_;
+  PreTokenizer pre_tokenizer_;
   std::array<std::int64_t, 256> token_of_byte_ = {};
   std::vector<std::string> bytes_of_token_;
   std::map<std::pair<std::int64_t, std::int64_t>, Merge> merges_;
+  /// Empty unless a word that is in the vocabulary is one token, whatever the merges would make of it.
+  std::unordered_map<std::string, std::int64_t> whole_words_;
 };
 
 }  // namespace text

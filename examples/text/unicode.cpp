@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <stdexcept>
+#include <utility>
 
 #include "models/config.h"
 
@@ -18,7 +19,9 @@ void check_icu(UErrorCode status) {
 Pattern::Pattern(const char* source) {
   UErrorCode status = U_ZERO_ERROR;
   compiled_.reset(icu::RegexPattern::compile(icu::UnicodeString::fromUTF8(source), 0, status));
-  check_icu(status);
+  if (U_FAILURE(status)) {
+    throw kiln::ValueError(fmt::format("ICU refuses the regular expression {}: {}", source, u_errorName(status)));
+  }
 }
 
 std::vector<std::string_view> Pattern::matches(std::string_view input) const {
@@ -34,6 +37,20 @@ std::vector<std::string_view> Pattern::matches(std::string_view input) const {
   }
   check_icu(status);
   return found;
+}
+
+std::vector<std::string_view> Pattern::split(std::string_view input) const {
+  std::vector<std::string_view> parts;
+  const char* done = input.data();
+  const auto cut_at = [&](const char* end) {
+    if (end != done) parts.emplace_back(std::exchange(done, end), end);
+  };
+  for (const std::string_view match : matches(input)) {
+    cut_at(match.data());
+    cut_at(match.data() + match.size());
+  }
+  cut_at(input.data() + input.size());
+  return parts;
 }
 
 std::string read_text(const std::string& path) {
@@ -53,6 +70,11 @@ std::string read_text(const std::string& path) {
     if (bytes[i] != '\r' || bytes[i + 1] != '\n') result += bytes[i] == '\r' ? '\n' : bytes[i];
   }
   return result;
+}
+
+std::string trimmed(std::string_view input) {
+  const std::vector<std::string_view> words = Pattern(R"([^\s\x1c-\x1f]+)").matches(input);  // As Python has it.
+  return words.empty() ? "" : std::string(words.front().data(), words.back().data() + words.back().size());
 }
 
 std::string valid_utf8(std::string_view bytes) {

@@ -17,6 +17,8 @@ class Pattern {
 
   /// The parts of `input` that match, in order. Bytes that are not UTF-8 match as U+FFFD does.
   std::vector<std::string_view> matches(std::string_view input) const;
+  /// Those and the parts between them, without any that are empty.
+  std::vector<std::string_view> split(std::string_view input) const;
 
  private:
   std::shared_ptr<const icu::RegexPattern> compiled_;
@@ -25,6 +27,9 @@ class Pattern {
 /// A text file in UTF-8, or in the encoding that its byte order mark names, as UTF-8 whose lines end in "\n".
 /// "-" is the standard input. Throws `kiln::FileError`.
 std::string read_text(const std::string& path);
+
+/// Without the white space at its ends.
+std::string trimmed(std::string_view input);
 
 /// With U+FFFD for the bytes that are not UTF-8.
 std::string valid_utf8(std::string_view bytes);

@@ -1,4 +1,4 @@
-// The tokens of a tokenizer.json, the file of Hugging Face's tokenizers library.
+// The tokens of a tokenizer.json, the file of Hugging Face's tokenizers library, or of a GGUF file.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "models/config.h"
@@ -22,15 +23,26 @@ class Vocabulary {
   std::optional<std::int64_t> find(const std::string& spelling) const;
   /// Throws `kiln::FileError` if there is no such token.
   std::int64_t at(const std::string& spelling) const;
-  const std::unordered_map<std::string, std::int64_t>& ids() const { return ids_; }
+  /// In the order of the ids.
+  const std::vector<std::string>& spellings() const { return spellings_; }
+  /// Whether a token marks the structure of a text, as "[SEP]" does, rather than being part of it.
+  bool is_special(std::int64_t token) const { return special_.contains(token); }
 
-  /// Gives each special token that `input` spells out, such as "[SEP]", its id. `append` encodes the text between.
-  Tokens encode(std::string_view input, const std::function<void(std::string_view, Tokens&)>& append) const;
+  /// Some tokens, among them the special ones, were added to the vocabulary after training. This gives each that
+  /// `input` spells out its id, and `append` encodes the text before, between and after them.
+  Tokens encode(std::string_view input, const std::function<void(std::string_view, Tokens&)>& append,
+                bool find_special = true) const;
 
  private:
+  void read_json(const models::Config& file);
+  void read_gguf(const models::Config& file);
+  void mark_added(std::int64_t token, bool special);
+
   std::string path_;
   std::unordered_map<std::string, std::int64_t> ids_;
-  std::vector<std::string> special_;  // longest first
+  std::vector<std::string> spellings_;
+  Tokens added_;  // longest first
+  std::unordered_set<std::int64_t> special_;
 };
 
 }  // namespace text

@@ -1,4 +1,4 @@
-"""What the comparisons of the three models share."""
+"""What the comparisons of the models share."""
 
 import json
 import random
@@ -70,9 +70,12 @@ def tokenizer_corpus() -> list[str]:
     return texts
 
 
-def expect_tokens(setting: Setting, texts: list[str], expected: list[list[int]], *limit: str) -> None:
-    command: list[str | Path] = [setting.build / "examples" / "tokenize", setting.model / "tokenizer.json", *limit]
+def expect_tokens(
+    setting: Setting, texts: list[str], expected: list[list[int]], *limit: str, tokenizer: Path | None = None
+) -> None:
+    tokenizer = tokenizer or setting.model / "tokenizer.json"
+    command: list[str | Path] = [setting.build / "examples" / "tokenize", tokenizer, *limit]
     tokens = json.loads(run(command, json.dumps(texts).encode()))
     wrong = [text[:80] for text, ours, theirs in zip(texts, tokens, expected, strict=True) if ours != theirs]
     examples = f", such as {wrong[:3]!a}" if wrong else ""
-    expect(not wrong, f"tokenizer: {len(wrong)} of {len(texts)} texts differ{examples}")
+    expect(not wrong, f"{tokenizer.name}: {len(wrong)} of {len(texts)} texts differ{examples}")
