@@ -101,9 +101,9 @@ Tensor<2> Llama::run_blocks(const Tensor<1, Int>& tokens, Cache& cache, std::int
   Tensor<2> x = embedding(tokens, embedding_).to(DType::f32);
   for (std::size_t layer = 0; layer < blocks_.size(); ++layer) {
     const Block& block = blocks_[layer];
-    // The heads of the queries come first, then those of the keys, and then those of the values.
-    const Tensor<3> parts = rearrange<"token (head size) -> head token size">(
-        block.attention_input(norm(x, block.attention_norm)), {{"size", sizes_.head_size}});
+    // [heads, tokens, size], with the heads of the queries first, then those of the keys, and then those of the values.
+    const Tensor<3> parts =
+        block.attention_input(norm(x, block.attention_norm)).reshape({count, -1, sizes_.head_size}).swap_dims(0, 1);
     const Tensor<3> turned = rope(parts.narrow(0, 0, heads + key_heads), rotation);
     KeyValueCache& seen = cache.layers.at(layer);
     seen.append(turned.narrow(0, heads, key_heads), parts.narrow(0, heads + key_heads, key_heads));
@@ -111,9 +111,8 @@ Tensor<2> Llama::run_blocks(const Tensor<1, Int>& tokens, Cache& cache, std::int
     // No later layer needs the last one's result for the tokens that are not scored.
     const std::int64_t kept = layer + 1 == blocks_.size() ? wanted : count;
     const Tensor<3> queries = turned.narrow(0, 0, heads).narrow(1, count - kept, kept);
-    const Tensor<3> mixed = attention(queries, seen.keys(), seen.values(), {.causal = true}).as<3, Float>();
-    x = x.narrow(0, count - kept, kept) +
-        block.attention_output(rearrange<"head token size -> token (head size)">(mixed));
+    const Tensor<3> mixed = attention(queries, seen.keys(), seen.values(), {.causal = true}).as<3>();
+    x = x.narrow(0, count - kept, kept) + block.attention_output(mixed.swap_dims(0, 1).reshape({kept, -1}));
 
     const Tensor<2> wide = block.mlp_input(norm(x, block.mlp_norm));
     const Tensor<2> gate = wide.narrow(1, 0, sizes_.mlp_width);

@@ -129,6 +129,9 @@ TEST_F(LlamaTokenizer, LaysOutChatMl) {
   EXPECT_EQ(laid_out(with_default, {.messages = {"a"}}), "{<s>}{<|im_start|>}system\nYou're kind." + rest);
   EXPECT_EQ(laid_out(with_default, {.system = "<s>", .messages = {"a"}}), "{<s>}{<|im_start|>}system\n<s>" + rest);
 
+  EXPECT_EQ(laid_out(R"({% if tools %}{{ '<|im_start|>system\nUse them.<|im_end|>' }})", {.messages = {"a"}}),
+            "{<|im_start|>}user\na" + reply);
+
   // A token may lie partly in a marker and partly in a message.
   const TokenizerConfig config = from_gguf({{"tokenizer.chat_template", turns}});
   EXPECT_THAT(ChatFormat(config).encode({.messages = {"\n"}}), testing::Contains(12));

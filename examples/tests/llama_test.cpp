@@ -87,7 +87,7 @@ class TinyLlama : public ScratchFolder {
     for (const auto& [name, any] : weights) {
       Tensor<dynamic> x = any.as<dynamic, Float>();
       if (name.find("attn_q") != std::string::npos || name.find("attn_k") != std::string::npos) {
-        x = x.reshape({x.dim(0) / 32, 2, 16, -1}).transpose(1, 2).reshape(x.shape());
+        x = x.reshape({x.dim(0) / 32, 2, 16, -1}).swap_dims(1, 2).reshape(x.shape());
       }
       tensors.emplace_back(name, schemes.contains(name) ? quantize(x, schemes.at(name)) : x);
     }
@@ -277,8 +277,8 @@ TEST_F(TinyLlama, NamesWhatItCannotRun) {
   refuses(save_gguf({{"llama.expert_count", 8U}}), "mixture of experts");
   refuses(save_gguf({{"llama.rope.dimension_count", 16U}}), "dimension_count");
   refuses(save_gguf({{"llama.feed_forward_length", 128U}}), "ffn_gate");
-  add("blk.0.attn_q.scale", {1});
-  refuses(save_gguf(), "blk.0.attn_q.scale");
+  add("blk.0.ffn_up.scale", {1});
+  refuses(save_gguf(), "blk.0.ffn_up.scale");
 }
 
 }  // namespace

@@ -27,7 +27,11 @@ ChatFormat::Layout layout_of(const std::string& source, const std::string& eos) 
       {"Mistral Small", "[SYSTEM_PROMPT]", {{"[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]"}}, {"[INST]", "[/INST]"}, {"", eos}},
       {"Mistral NeMo", "[INST]", std::nullopt, {"[INST]", "[/INST]"}, {"", eos}},
       {"DeepSeek", "<｜Assistant｜>", {{"", ""}}, {"<｜User｜>", ""}, {"<｜Assistant｜>", eos}},
-      {"Tülu", "<|assistant|>\n", {{"<|system|>\n", "\n"}}, {"<|user|>\n", "\n"}, {"<|assistant|>\n", eos + "\n"}},
+      {"Tülu",
+       "'<|user|>\n' + message['content'] + '\n'",
+       {{"<|system|>\n", "\n"}},
+       {"<|user|>\n", "\n"},
+       {"<|assistant|>\n", eos + "\n"}},
   };
   std::string names;
   for (const ChatFormat::Layout& layout : layouts) {
@@ -49,10 +53,15 @@ std::string with_plain_line_ends(std::string source) {
 // The system message that the template spells out between its markers, with no code in it.
 std::optional<std::string> system_message_in(const std::string& source, const ChatFormat::Markers& markers) {
   if (markers.before.empty()) return std::nullopt;
-  const std::string literal =
-      fmt::format(R"((?<=\Q{}\E)[^'"{{}}\s](?:(?!['"]\s*[+~])[^{{}}])*?(?=\Q{}\E))", markers.before, markers.after);
-  const std::vector<std::string_view> found = Pattern(literal.c_str()).matches(source);
-  return found.empty() ? std::nullopt : std::optional<std::string>(found.front());
+  const std::string literal = fmt::format(R"((?<=\Q{}\E)[^'"{{}}\s](?:(?!['"]\s*[+~])[^{{}}])*?(?=\Q{}\E))",
+                                          markers.before, markers.after.substr(0, markers.after.find('\n', 1)));
+  for (const std::string_view message : Pattern(literal.c_str()).matches(source)) {
+    // One that depends on anything but the lack of another, such as on tools, is not the default.
+    const std::size_t tag = source.rfind("{%", message.data() - source.data());
+    const std::string condition = tag == std::string::npos ? "else" : source.substr(tag, source.find("%}", tag) - tag);
+    if (!Pattern("system|else|endif").matches(condition).empty()) return std::string(message);
+  }
+  return std::nullopt;
 }
 
 // Gathers the text between special tokens, since a word may lie partly in a marker and partly in a message.
