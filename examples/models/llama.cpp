@@ -37,6 +37,8 @@ Llama::Llama(const LlamaCheckpoint& file, const LlamaOptions& options) {
   rope_.scale = file.rope_scale;
   rope_.pairing = file.rope_pairing;
   const std::int64_t width = sizes_.width;
+  const std::int64_t query_width = sizes_.heads * sizes_.head_size;
+  const std::int64_t key_width = sizes_.key_heads * sizes_.head_size;
 
   const auto matrix = [&](const std::string& name, std::int64_t inputs, std::int64_t outputs) {
     const Tensor<2> weight = file.weights.get(name + ".weight", {outputs, inputs}).as<2>();
@@ -55,10 +57,14 @@ Llama::Llama(const LlamaCheckpoint& file, const LlamaOptions& options) {
     const std::string prefix = fmt::format("{}{}.", names.layer, layer);
     Block& block = blocks_.emplace_back();
     block.attention_norm = file.weights.vector(prefix + names.attention_norm + ".weight", width);
-    add(block.attention_input, prefix + names.queries, width, sizes_.heads * sizes_.head_size);
-    add(block.attention_input, prefix + names.keys, width, sizes_.key_heads * sizes_.head_size);
-    add(block.attention_input, prefix + names.values, width, sizes_.key_heads * sizes_.head_size);
-    add(block.attention_output, prefix + names.attention_output, sizes_.heads * sizes_.head_size, width);
+    if (file.weights.contains(prefix + names.attention_input + ".weight")) {
+      add(block.attention_input, prefix + names.attention_input, width, query_width + 2 * key_width);
+    } else {
+      add(block.attention_input, prefix + names.queries, width, query_width);
+      add(block.attention_input, prefix + names.keys, width, key_width);
+      add(block.attention_input, prefix + names.values, width, key_width);
+    }
+    add(block.attention_output, prefix + names.attention_output, query_width, width);
     block.mlp_norm = file.weights.vector(prefix + names.mlp_norm + ".weight", width);
     add(block.mlp_input, prefix + names.gate, width, sizes_.mlp_width);
     add(block.mlp_input, prefix + names.up, width, sizes_.mlp_width);

@@ -35,6 +35,8 @@ struct LlamaNames {
   std::string queries;
   std::string keys;
   std::string values;
+  /// Those three as one matrix, which a file may have in their place.
+  std::string attention_input = {};
   std::string attention_output;
   std::string mlp_norm;
   std::string gate;

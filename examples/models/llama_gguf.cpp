@@ -80,6 +80,7 @@ LlamaCheckpoint open_gguf_llama(const std::string& path) {
                       .queries = "attn_q",
                       .keys = "attn_k",
                       .values = "attn_v",
+                      .attention_input = "attn_qkv",
                       .attention_output = "attn_output",
                       .mlp_norm = "ffn_norm",
                       .gate = "ffn_gate",

@@ -16,7 +16,9 @@ void read_rope(const Config& config, LlamaCheckpoint& checkpoint) {
   // transformers 5 has all of it under one key.
   const std::string group = config.contains("rope_scaling") ? "rope_scaling/" : "rope_parameters/";
   const auto number = [&](const char* key, double otherwise) { return config.number(group + key, otherwise); };
-  config.require(group + "partial_rotary_factor", "1.0");
+  if (number("partial_rotary_factor", config.number("partial_rotary_factor", 1)) != 1) {
+    throw kiln::FileError(fmt::format("{} has a partial_rotary_factor, which Llama has not", config.path()));
+  }
   const double base = number("rope_theta", config.number("rope_theta", 10000));
   Frequencies& frequencies = checkpoint.rope_frequencies = rope_frequencies(checkpoint.sizes.head_size, base);
 
@@ -61,7 +63,6 @@ LlamaCheckpoint open_transformers_llama(const std::string& folder) {
                                       folder, config.text("quantization_config/quant_method", "an unnamed method")));
   }
   config.require("hidden_act", R"("silu")");
-  config.require("partial_rotary_factor", "1.0");
 
   LlamaCheckpoint checkpoint = {.weights = Weights(folder), .epsilon = config.number("rms_norm_eps", 1e-6)};
   // A network that was saved without its head has no prefix.

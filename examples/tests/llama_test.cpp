@@ -156,6 +156,17 @@ TEST_F(TinyLlama, MayHaveBiasesAndAnOutputLayerOfItsOwn) {
   assert_tensor(logits_of(save_gguf())).is_close(by_definition(), tolerance);
 }
 
+TEST_F(TinyLlama, AGgufFileMayHaveJoinedTheInputsOfAttention) {
+  const TensorFile file = load(save_gguf());
+  std::map<std::string, AnyTensor> tensors = file.tensors();
+  const auto take_out = [&](const std::string& part) {
+    return tensors.extract("blk.1.attn_" + part + ".weight").mapped().as<2, Float>();
+  };
+  tensors["blk.1.attn_qkv.weight"] = cat({take_out("q"), take_out("k"), take_out("v")}, 0);
+  save(path("joined.gguf"), tensors, {.metadata = file.metadata()});
+  assert_tensor(logits_of(path("joined.gguf"))).is_close(by_definition(), tolerance);
+}
+
 TEST_F(TinyLlama, ComputesInF32WithNarrowWeights) {
   for (auto& [name, x] : weights) x = x.to(DType::bf16);
   const Tensor<2> logits = logits_of(save_folder());

@@ -1,6 +1,5 @@
 #include "text/chat_format.h"
 
-#include <fmt/chrono.h>
 #include <fmt/core.h>
 #include <kiln/error.h>
 
@@ -113,13 +112,15 @@ ChatFormat::ChatFormat(const TokenizerConfig& config) : config_(config) {
   }
   trims_ = !Pattern(R"(content['"\]\s]*\|\s*trim)").matches(source).empty();
   reply_start_ = layout_.assistant.before;
+  // Some templates open the reasoning for the model.
   if (mentions(reply_start_ + "<think>\n'")) reply_start_ += "<think>\n";
   if (layout_.system) default_system_ = system_message_in(source, *layout_.system);
 
   // From Llama 3.1 on there is always a system message, which starts with two dates.
   if (const std::string cutoff = "Cutting Knowledge Date: December 2023\n"; layout_.system && mentions(cutoff)) {
-    const std::string today =
-        mentions("strftime_now") ? fmt::format("{:%d %b %Y}", fmt::localtime(std::time(nullptr))) : "26 Jul 2024";
+    char today[32] = "26 Jul 2024";
+    const std::time_t now = std::time(nullptr);
+    if (mentions("strftime_now")) std::strftime(today, sizeof today, "%d %b %Y", std::localtime(&now));
     layout_.system->before += fmt::format("{}Today Date: {}\n\n", cutoff, today);
     default_system_ = "";
   }

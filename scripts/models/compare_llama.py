@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from checking import AWKWARD_TEXTS, OPTICKS, Setting, expect, expect_tokens, run, tokenizer_corpus
 from llama_gguf import write_gguf
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, logging
 
 WINDOW = 1024
 REPLY_TOKENS = 32
@@ -143,6 +143,8 @@ def compare_variants(setting: Setting, tokenizer: Any) -> None:  # noqa: ANN401
 
 
 def compare(setting: Setting) -> None:
+    logging.set_verbosity_error()  # It would warn of texts that are only tokenized, as too long for the model.
+    logging.disable_progress_bar()
     reference = Reference(setting.model)
     exact_file = write_gguf(setting.scratch / "bf16.gguf", reference.model, reference.tokenizer, "BF16")
     models = [setting.model, exact_file]

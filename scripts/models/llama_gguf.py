@@ -7,8 +7,6 @@ from typing import Any
 import gguf
 
 
-
-
 def add_tokenizer(writer: gguf.GGUFWriter, tokenizer: Any) -> None:  # noqa: ANN401
     tokens = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
     added = tokenizer.added_tokens_decoder
@@ -16,7 +14,9 @@ def add_tokenizer(writer: gguf.GGUFWriter, tokenizer: Any) -> None:  # noqa: ANN
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if i in added else gguf.TokenType.NORMAL for i in range(len(tokens))])
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if i in added else gguf.TokenType.NORMAL for i in range(len(tokens))]
+    )
     writer.add_token_merges([" ".join(pair) for pair in merges])
     writer.add_bos_token_id(tokenizer.bos_token_id)
     writer.add_eos_token_id(tokenizer.eos_token_id)
