@@ -6,11 +6,16 @@ target_sources(kiln PRIVATE
   cpu/attention/attention_kernels.cpp
   cpu/attention/attention_tiles.cpp
   cpu/convolution/convolution.cpp
+  cpu/convolution/depthwise.cpp
+  cpu/convolution/depthwise_kernels.cpp
   cpu/convolution/direct.cpp
   cpu/convolution/direct_kernels.cpp
+  cpu/convolution/direct_problem.cpp
   cpu/convolution/direct_weight_gradient.cpp
-  cpu/convolution/filter_matrix.cpp
+  cpu/convolution/filters.cpp
   cpu/convolution/patch.cpp
+  cpu/convolution/patch_kernels.cpp
+  cpu/convolution/regions.cpp
   cpu/convolution/winograd.cpp
   cpu/convolution/winograd_fallback.cpp
   cpu/convolution/winograd_kernels.cpp

@@ -5,6 +5,7 @@
 
 #include "backend/convolution_geometry.h"
 #include "backend/program.h"
+#include "core/precision.h"
 
 namespace kiln::detail {
 
@@ -24,6 +25,9 @@ struct Convolution {
   ConvolutionGeometry geometry;
   /// It is f32 or f64.
   DType dtype = DType::f32;
+  Precision precision = Precision::full;
+  /// Whether a kernel's first operand has its channels last in memory, as [batch, pixels..., groups, channels].
+  bool channels_last = false;
 };
 
 }  // namespace kiln::detail

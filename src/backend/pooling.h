@@ -1,6 +1,7 @@
 // Max pooling and resizing, as they are described to a back end. Average pooling is a depthwise convolution.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "backend/convolution_geometry.h"
@@ -8,12 +9,22 @@
 
 namespace kiln::detail {
 
-/// The maximum of each window in each of some row-major planes. The windows slide along two axes at most, and each has
+/// The maximum of each window in each of some planes. The windows slide along two axes at most, and each has
 /// at least one tap inside its plane.
 struct MaxPool {
+  /// Whether one window covers a whole plane.
+  bool is_global() const {
+    return std::ranges::all_of(geometry.axes, [](const ConvolutionAxis& axis) {
+      return axis.outputs == 1 && axis.dilation == 1 && axis.taps - axis.padding >= axis.inputs;
+    });
+  }
+
   ConvolutionGeometry geometry;
   std::int64_t planes;
   DType dtype;
+  /// The input is [planes / interleaved, pixels..., interleaved], so 1 means that it is row-major. The results always
+  /// are.
+  std::int64_t interleaved = 1;
 };
 
 /// An axis that goes from `entries` to `points` elements. Each point is a weighted sum of `taps` entries, in which an

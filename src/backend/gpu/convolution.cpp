@@ -60,8 +60,8 @@ constexpr std::string_view repair_kernel = R"(
 )";
 
 /// Multiplies [images, groups] pairs of matrices. A term with a factor of zero is zero, whatever the other factor.
-void multiply(GpuBackend& backend, const Array& a, const Array& b, std::byte* out) {
-  backend.matmul(a, b, Precision::full, nullptr, out);
+void multiply(GpuBackend& backend, const Array& a, const Array& b, Precision precision, std::byte* out) {
+  backend.matmul(a, b, precision, nullptr, out);
   const Shape& shape = a.layout.shape;
   const std::int64_t count = shape[0] * shape[1] * shape[2] * b.layout.shape[3];
   Launch launch(backend);
@@ -170,7 +170,7 @@ void GpuBackend::convolution(const Convolution& problem, const Array& input, con
                              const BoundProgram* epilogue, const Array& out) {
   for (const Images& images : split_batch(*this, problem)) {
     const Memory columns = images.im2col(first_element(input));
-    multiply(*this, images.weight(first_element(weight)), images.as_columns(columns),
+    multiply(*this, images.weight(first_element(weight)), images.as_columns(columns), problem.precision,
              images.outputs(first_element(out)).memory);
   }
   run_epilogue(epilogue, first_element(out));
@@ -181,7 +181,7 @@ void GpuBackend::convolution_backward_input(const Convolution& problem, const Ar
   for (const Images& images : split_batch(*this, problem)) {
     const Memory columns = images.allocate(images.depth(), problem.geometry.outputs());
     multiply(*this, with_matrices_transposed(images.weight(first_element(weight))),
-             images.outputs(first_element(gradient)), columns.data());
+             images.outputs(first_element(gradient)), problem.precision, columns.data());
     images.col2im(columns, first_element(out));
   }
   run_epilogue(epilogue, first_element(out));
@@ -201,7 +201,8 @@ void GpuBackend::convolution_backward_weight(const Convolution& problem, const A
   for (const Images& images : parts) {
     const Memory terms = images.allocate(problem.output_channels, images.depth());
     multiply(*this, images.outputs(first_element(gradient)),
-             with_matrices_transposed(images.as_columns(images.im2col(first_element(input)))), terms.data());
+             with_matrices_transposed(images.as_columns(images.im2col(first_element(input)))), problem.precision,
+             terms.data());
     add_up(terms.data(), images.count(), next);
     next += size * element_size(dtype);
   }

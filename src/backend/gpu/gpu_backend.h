@@ -62,7 +62,9 @@ class GpuBackend final : public Backend {
                               const SetStatistics* statistics, const Array& gradient,
                               const NormalizationGradients& out) override;
 
-  bool supports(const Convolution& /*problem*/, Convolution::Part /*wanted*/) const override { return true; }
+  bool supports(const Convolution& problem, Convolution::Part /*wanted*/) const override {
+    return !problem.channels_last;
+  }
   void convolution(const Convolution& problem, const Array& input, const Array& weight, const BoundProgram* epilogue,
                    const Array& out) override;
   void convolution_backward_input(const Convolution& problem, const Array& gradient, const Array& weight,

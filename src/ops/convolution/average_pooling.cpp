@@ -43,10 +43,15 @@ AnyTensor window_sums(const AnyTensor& x, ConvolutionGeometry geometry, int axes
     }
     return reduce_keeping(ReduceOp::sum, planes.reshape(tiles), {2, 4, 6}).reshape(shape);
   }
-  const GeneralConvolution general = {
-      .convolution = {.batch = x.size() / geometry.inputs(), .geometry = geometry, .dtype = x.dtype()},
-      .shapes = {x.shape(), Shape{geometry.taps()}, shape}};
-  return general.compute(Convolution::output, {x, fusion::converted(1, {geometry.taps()}, x.dtype(), x.device()), {}});
+  const std::int64_t channels = std::max<std::int64_t>(x.dim(-axes - 1), 1);
+  const Shape kernel = {channels, geometry.taps()};
+  const GeneralConvolution general = {.convolution = {.batch = x.size() / geometry.inputs() / channels,
+                                                      .groups = channels,
+                                                      .geometry = geometry,
+                                                      .dtype = x.dtype()},
+                                      .shapes = {x.shape(), kernel, shape},
+                                      .axes = axes};
+  return general.compute(Convolution::output, {x, fusion::converted(1, kernel, x.dtype(), x.device()), {}});
 }
 
 /// The number of each window's elements that are inside the input, or inside its padding.

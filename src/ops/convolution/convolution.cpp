@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <span>
 
+#include "core/context.h"
 #include "ops/checks.h"
 #include "ops/convolution/general_convolution.h"
 #include "ops/convolution/geometry.h"
@@ -88,6 +89,12 @@ std::int64_t checked_channels(const char* name, const AnyTensor& x, const AnyTen
   return settings.transposed ? grouped : weight.dim(0);
 }
 
+/// Rounding to bf16 loses nothing if both operands are bf16 already.
+Precision precision_for(DType x, DType weight, DType result) {
+  if (result == DType::f64) return Precision::full;
+  return x == DType::bf16 && weight == DType::bf16 ? Precision::bf16 : current_context.precision;
+}
+
 }  // namespace
 
 AnyTensor convolution(const AnyTensor& x, const AnyTensor& weight, const AnyTensor* bias,
@@ -125,8 +132,10 @@ AnyTensor convolution(const AnyTensor& x, const AnyTensor& weight, const AnyTens
                                                 .input_channels = weight.dim(1),
                                                 .output_channels = weight.dim(0) / settings.groups,
                                                 .geometry = geometry,
-                                                .dtype = arithmetic_dtype(dtype)},
-                                .shapes = {shape, weight.shape(), shape}};
+                                                .dtype = arithmetic_dtype(dtype),
+                                                .precision = precision_for(x.dtype(), weight.dtype(), dtype)},
+                                .shapes = {shape, weight.shape(), shape},
+                                .axes = axes};
   general.shapes[given] = x.shape();
   std::array<AnyTensor, 3> parts;
   parts[given] = in_dtype(x, general.convolution.dtype);

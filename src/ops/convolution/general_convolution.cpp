@@ -6,10 +6,12 @@
 #include <limits>
 
 #include "autodiff/graph.h"
+#include "core/context.h"
 #include "fusion/fusion.h"
 #include "fusion/product.h"
 #include "kiln/autodiff.h"
 #include "kiln/products.h"
+#include "ops/convolution/geometry.h"
 #include "ops/indexing/selection.h"
 #include "ops/kernel_operands.h"
 #include "ops/operators.h"
@@ -97,6 +99,7 @@ AnyTensor by_matrix_products(const Convolution& convolution, Part wanted, const 
 /// finite terms are summed on their own, and the signs of the others are counted.
 AnyTensor convolution_reference(const Convolution& convolution, Part wanted, const AnyTensor& a, const AnyTensor& b) {
   const NoGrad untracked;
+  const ContextScope precision(current_context.precision, convolution.precision);
   const auto sums = [&](const AnyTensor& x, const AnyTensor& y) {
     return by_matrix_products(convolution, wanted, x, y);
   };
@@ -126,7 +129,11 @@ AnyTensor untracked_part(const GeneralConvolution& general, Part wanted, const s
   if (!has_kernel(device, general.convolution, wanted)) {
     return convolution_reference(general.convolution, wanted, parts[first], factor).reshape(shape);
   }
-  return fusion::product(make_ref<ConvolutionKernel>(general.convolution, wanted), in_row_major(parts[first]), factor,
+  Convolution problem = general.convolution;
+  problem.channels_last = has_channels_last(parts[first], general.axes);
+  problem.channels_last = problem.channels_last && has_kernel(device, problem, wanted);
+  return fusion::product(make_ref<ConvolutionKernel>(problem, wanted),
+                         problem.channels_last ? fusion::stable_view(parts[first]) : in_row_major(parts[first]), factor,
                          shape);
 }
 

@@ -17,6 +17,8 @@ struct GeneralConvolution {
   Convolution convolution;
   /// The shape of each part's tensor. Any will do that has the number of elements that `convolution` describes.
   std::array<Shape, 3> shapes;
+  /// The number of axes that follow the channels in the input and the output.
+  int axes;
 };
 
 }  // namespace kiln::detail

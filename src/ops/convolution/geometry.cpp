@@ -2,6 +2,7 @@
 #include "ops/convolution/geometry.h"
 
 #include "core/fail.h"
+#include "core/tensor/view.h"
 
 namespace kiln::detail {
 
@@ -45,6 +46,17 @@ ConvolutionGeometry fitted_geometry(const char* operation, const Shape& shape, c
 Shape pooled_shape(Shape shape, const ConvolutionGeometry& geometry, int axes) {
   for (int back = -axes; back < 0; ++back) shape[back] = geometry.axes[max_spatial_axes + back].outputs;
   return shape;
+}
+
+bool has_channels_last(const AnyTensor& x, int axes) {
+  if (x.is_contiguous()) return false;
+  const int channels = x.rank() - axes - 1;
+  Axes order;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (axis != channels) order.push_back(axis);
+  }
+  order.push_back(channels);
+  return permuted(view_of(x).layout, order).is_contiguous();
 }
 
 }  // namespace kiln::detail

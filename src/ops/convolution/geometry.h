@@ -23,4 +23,7 @@ ConvolutionGeometry fitted_geometry(const char* operation, const Shape& shape, c
 /// `shape` with its last `axes` sizes replaced by the output sizes of `geometry`.
 Shape pooled_shape(Shape shape, const ConvolutionGeometry& geometry, int axes);
 
+/// Whether `x` is not row-major, but would be with its channels moved behind the `axes` axes that follow them.
+bool has_channels_last(const AnyTensor& x, int axes);
+
 }  // namespace kiln::detail

@@ -1,5 +1,5 @@
 // Max pooling: its reference implementation, the calls of its kernels, and its gradient rule.
-#include <algorithm>
+#include <span>
 
 #include "autodiff/graph.h"
 #include "core/context.h"
@@ -51,9 +51,10 @@ AnyTensor max_pool_backward(const MaxPool& problem, const Shape& shape, const An
   return result;
 }
 
-AnyTensor max_pool_by_kernel(const MaxPool& problem, const AnyTensor& x, int axes, AnyTensor* indices) {
+AnyTensor max_pool_by_kernel(MaxPool problem, const AnyTensor& x, int axes, AnyTensor* indices) {
+  if (has_channels_last(x, axes)) problem.interleaved = x.dim(-axes - 1);
   const Shape shape = pooled_shape(x.shape(), problem.geometry, axes);
-  const auto input = KernelInput::contiguous(x);
+  const auto input = problem.interleaved > 1 ? KernelInput(x) : KernelInput::contiguous(x);
   const bool needs_indices = indices != nullptr || is_tracked(x);
   AnyTensor result = fusion::allocated(shape, DType::f32, x.device());
   const AnyTensor positions = needs_indices ? fusion::allocated(shape, DType::i32, x.device()) : AnyTensor();
@@ -65,10 +66,6 @@ AnyTensor max_pool_by_kernel(const MaxPool& problem, const AnyTensor& x, int axe
                 [problem, input_shape = x.shape(), positions](const Backward& step) {
                   return max_pool_backward(problem, input_shape, positions, step.gradient);
                 });
-}
-
-bool is_one_window(const ConvolutionAxis& axis) {
-  return axis.outputs == 1 && axis.dilation == 1 && axis.taps - axis.padding >= axis.inputs;
 }
 
 /// If `x` is tracked and is the unchanged result of relu(z), returns the node of z. It returns null within a
@@ -85,16 +82,16 @@ AnyTensor regular_max_pool(const AnyTensor& x, const ConvolutionGeometry& geomet
   if (Ref<Node> source = source_of_relu(x)) {
     return relu(regular_max_pool(attached(fusion::snapshot(x), std::move(source)), geometry, axes, indices));
   }
-  if (std::ranges::all_of(geometry.axes, is_one_window)) {
+  const MaxPool problem = {geometry, x.size() / geometry.inputs(), arithmetic_dtype(x.dtype())};
+  if (x.size() > 0 && has_kernel(x.device(), problem)) {
+    return in_dtype(max_pool_by_kernel(problem, widened(x), axes, indices), plain_dtype(x.dtype()));
+  }
+  if (problem.is_global()) {
     const Shape shape = pooled_shape(x.shape(), geometry, axes);
     const AnyTensor planes = x.flatten(-axes);
     const AnyTensor chosen = reduce_keeping(ReduceOp::argmax, planes, {-1});
     if (indices != nullptr) *indices = chosen.reshape(shape).clone();
     return gather_unchecked(planes, planes.rank() - 1, chosen).reshape(shape);
-  }
-  const MaxPool problem = {geometry, x.size() / geometry.inputs(), arithmetic_dtype(x.dtype())};
-  if (x.size() > 0 && has_kernel(x.device(), problem)) {
-    return in_dtype(max_pool_by_kernel(problem, widened(x), axes, indices), plain_dtype(x.dtype()));
   }
   PoolVector<WindowBounds> bounds;
   for (const ConvolutionAxis& axis : std::span(geometry.axes).last(axes))

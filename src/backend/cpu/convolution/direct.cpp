@@ -1,214 +1,234 @@
-// Divides a direct convolution among threads, and runs the kernels on each region of the output.
+// Divides a direct convolution among threads, and runs the kernels on each region of the output. Each result is summed
+// in the same order however the work is divided, so the division may depend on the number of threads.
 #include "backend/cpu/convolution/direct.h"
 
 #include <optional>
+#include <type_traits>
 
-#include "backend/cpu/convolution/panel.h"
-#include "backend/cpu/elementwise/runner.h"
+#include "backend/cpu/convolution/filters.h"
+#include "backend/cpu/convolution/patch.h"
+#include "backend/cpu/convolution/regions.h"
+#include "backend/cpu/matmul/pair_kernels.h"
 #include "backend/cpu/parallel/scratch.h"
-#include "backend/cpu/parallel/thread_pool.h"
-#include "backend/cpu/strided/transpose_kernels.h"
 
 namespace kiln::detail::cpu {
 namespace {
 
-/// Each output is summed in the same order however the work is divided, so the division may depend on the number of
-/// threads.
+/// Writing a result takes about as long as this many multiplications.
+constexpr double result_cost = 8;
+
+std::int64_t direct_threads(const DirectProblem& problem) {
+  const auto results = static_cast<double>(problem.axes[0].outputs * problem.result_image());
+  return threads_for(problem.multiplications() + result_cost * results);
+}
+
+/// Computes one output channel at a time, with vectors along the rows. A patch should then fit in L1.
+template <class T>
+void convolve_few_channels(const DirectProblem& shape, const T* input, const T* weight, const BoundLoop* epilogue,
+                           T* out) {
+  const DirectKernels<T> kernels = direct_kernels<T>(Bf16Dot::none);
+  const std::int64_t phases = std::ssize(shape.phases);
+  const std::int64_t reads = (std::int64_t{16} << 10) / (shape.input_channels * std::int64_t{sizeof(T)});
+  const OutputRegions regions(shape.axes, std::max<std::int64_t>(4096 / phases, 64),
+                              std::max<std::int64_t>(reads, 512));
+  const std::int64_t enough = ceil_div(1 << 14, regions.largest());
+  parallel_shares(
+      regions.size() * shape.groups, direct_threads(shape), enough, [&](std::int64_t begin, std::int64_t end) {
+        Patch<T> patch(shape, shape.input_channels, kernels.lanes);
+        RegionResults results(shape, 1);
+        const Scratch<T> filter(shape.input_channels * shape.taps());
+        const Scratch<T> buffer(shape.is_plain() ? 1 : 1 + phases * regions.largest());
+        buffer[0] = 0;
+        OutputRegion region = {};
+        for (std::int64_t task = begin; task < end; ++task) {
+          const std::int64_t group = task % shape.groups;
+          if (task == begin || group == 0) {
+            region = regions[task / shape.groups];
+            patch.move_to(region);
+            results.move_to(region);
+          }
+          const T* elements = patch.load(input, group * shape.input_channels, shape.input_channels);
+          const auto runs = patch.runs(shape.is_plain() ? shape.result_image() : region.size() / region.count[0]);
+          const std::int64_t first = group * shape.output_channels;
+          for (std::int64_t channel = first; channel < first + shape.output_channels; ++channel) {
+            copy_filter(shape, weight, channel, filter.data());
+            T* to = out + results.offset(channel);
+            T* sums = shape.is_plain() ? to : buffer.data() + 1;
+            for (std::int64_t phase = 0, done = 0; phase < phases; ++phase) {
+              const std::int64_t depth = shape.input_channels * std::ssize(shape.phases[phase].kernel_taps);
+              kernels.convolve_runs(elements, runs, patch.taps().subspan(done, depth), filter.data() + done,
+                                    sums + phase * region.size());
+              done += depth;
+            }
+            if (shape.is_plain()) continue;
+            const PixelCopy copy = results.copy(1);
+            const std::int64_t* slot = copy.slots;
+            for (const PixelRun run : copy.runs) {
+              for (std::int64_t i = 0; i < run.count; ++i) to[run.offset + i] = sums[*slot++];
+            }
+          }
+          if (epilogue != nullptr) results.apply(*epilogue, first, shape.output_channels, out);
+        }
+      });
+}
+
+/// Computes a panel of output channels at a time.
 template <class T>
 class DirectConvolution {
- public:
-  DirectConvolution(const DirectProblem& problem, const T* input, const FilterMatrix<T>& weights,
-                    const BoundProgram* epilogue, T* out)
-      : shape_(problem),
-        input_(input),
-        weights_(weights),
-        out_(out),
-        depth_(problem.input_channels * problem.taps()),
-        regions_(divide_output()) {
-    if (epilogue != nullptr) epilogue_.emplace(*epilogue);
-  }
-
-  void run() const {
-    // A task is one region and a range of output channels. The range covers several groups, or one, or part of one if
-    // threads would otherwise be idle.
-    const std::int64_t group_size = shape_.output_channels;
-    const std::int64_t splits = ceil_div(threads() > 1 ? 2 * threads() : 1, regions_.size() * shape_.groups);
-    const std::int64_t task_channels =
-        shape_.runs_along_rows() ? group_size * std::min(ceil_div(8192, regions_.largest() * group_size), shape_.groups)
-                                 : std::min(round_up(ceil_div(group_size, splits), kernels_.panel_width), group_size);
-    const std::int64_t span = std::max(task_channels, group_size);
-    const std::int64_t span_tasks = ceil_div(span, task_channels);
-    const std::int64_t region_tasks = ceil_div(shape_.groups * group_size, span) * span_tasks;
-    const std::int64_t tasks = regions_.size() * region_tasks;
-
-    parallel_ranges(tasks, threads() > 1 ? 1 : tasks, [&](std::int64_t begin, std::int64_t end) {
-      Patch<T> patch(shape_.axes, shape_.input_channels, shape_.runs_along_rows() ? kernels_.lanes : 1);
-      const Scratch<T> scratch(scratch_size());
-      for (std::int64_t task = begin; task < end; ++task) {
-        const OutputRegion region = regions_[task / region_tasks];
-        const std::int64_t span_start = task % region_tasks / span_tasks * span;
-        const std::int64_t first = span_start + task % span_tasks * task_channels;
-        const std::int64_t last = std::min({first + task_channels, span_start + span, shape_.groups * group_size});
-        patch.move_to(region);
-        if (shape_.runs_along_rows()) {
-          along_rows(patch, first, last, scratch.data());
-          apply_epilogue(region, first, last);
-        } else {
-          across_channels(patch, region, first, last, scratch.data());
+  auto packer() const {
+    return [this](std::int64_t channel, std::int64_t channels, T* panel) {
+      if constexpr (std::is_same_v<T, float>) {
+        if (dot_ != Bf16Dot::none) {
+          const Scratch<float> unrounded(shape_.input_channels * shape_.taps() * width_);
+          pack_filters(shape_, weight_, channel, channels, width_, unrounded.data());
+          return pair_filters(shape_, unrounded.data(), width_, panel);
         }
       }
-    });
+      pack_filters(shape_, weight_, channel, channels, width_, panel);
+    };
+  }
+
+ public:
+  DirectConvolution(const DirectProblem& problem, const T* input, const Array& weight, const BoundLoop* epilogue,
+                    T* out)
+      : shape_(problem),
+        input_(input),
+        weight_(first_element<const T>(weight)),
+        epilogue_(epilogue),
+        out_(out),
+        dot_(std::is_same_v<T, float> ? direct_dot_for(problem) : Bf16Dot::none),
+        kernels_(direct_kernels<T>(dot_)),
+        planes_(dot_ == Bf16Dot::none ? problem.input_channels : pair_count(problem.input_channels)),
+        width_(panel_width_of(kernels_, problem)),
+        panels_(ceil_div(problem.output_channels, width_)),
+        runs_along_rows_(suits_rows()),
+        regions_(divide_output()),
+        filters_(problem, weight, dot_ == Bf16Dot::none ? Packing::convolution_filters : Packing::convolution_pairs,
+                 width_, planes_ * problem.taps() * width_, regions_.size() > 1, packer()) {}
+
+  void run() const {
+    const std::int64_t region_tasks = shape_.groups * panels_;
+    const std::int64_t enough = 2 * panels_;
+    parallel_shares(regions_.size() * region_tasks, direct_threads(shape_), enough,
+                    [&](std::int64_t begin, std::int64_t end) { run_tasks(begin, end); });
   }
 
  private:
-  std::int64_t threads() const {
-    constexpr double worth_a_thread = 1 << 17;
-    const double work = static_cast<double>(shape_.positions() * shape_.groups * shape_.output_channels) *
-                        static_cast<double>(depth_ + 8);
-    return static_cast<std::int64_t>(std::clamp<double>(work / worth_a_thread, 1, thread_count()));
+  /// A task is one panel in one region.
+  void run_tasks(std::int64_t begin, std::int64_t end) const {
+    Patch<T> patch(shape_, shape_.input_channels, runs_along_rows_ ? kernels_.lanes : 1, dot_ != Bf16Dot::none);
+    RegionResults results(shape_, width_);
+    const Scratch<T> scratch(filters_.scratch_size());
+    const Scratch<T> buffer((runs_along_rows_ ? 1 : 1 + std::ssize(shape_.phases) * regions_.largest()) * width_);
+    std::fill_n(buffer.data(), width_, T{0});
+    const T* elements = nullptr;
+    for (std::int64_t task = begin; task < end; ++task) {
+      const std::int64_t index = task % (shape_.groups * panels_);
+      const std::int64_t group = index / panels_;
+      const std::int64_t within = index % panels_ * width_;
+      if (task == begin || within == 0) {
+        const OutputRegion region = regions_[task / (shape_.groups * panels_)];
+        patch.move_to(region);
+        results.move_to(region);
+        elements = patch.load(input_, group * shape_.input_channels, shape_.input_channels);
+      }
+      const std::int64_t channel = group * shape_.output_channels + within;
+      const std::int64_t channels = std::min(width_, shape_.output_channels - within);
+      const T* panel = filters_.get(index, scratch.data(), packer());
+      if (runs_along_rows_) {
+        kernels_.multiply_runs({elements, patch.runs(shape_.result_image()), patch.taps(), panel, width_, channels,
+                                out_ + results.offset(channel), shape_.result_plane()});
+      } else {
+        T* sums = buffer.data() + width_;
+        multiply(patch, elements, index, panel, round_up(channels, kernels_.lanes), sums);
+        for (std::int64_t done = 0; done < channels; done += kernels_.lanes) {
+          copies_.deinterleave(results.copy(std::min(kernels_.lanes, channels - done)), sums + done,
+                               out_ + results.offset(channel + done));
+        }
+      }
+      if (epilogue_ != nullptr) results.apply(*epilogue_, channel, channels, out_);
+    }
   }
 
-  // If vectors run along rows, a patch should fit in L1. If they run across channels, it should fit in L2, and a region
-  // needs enough positions to pay for packing the filters again.
+  void multiply(const Patch<T>& patch, const T* elements, std::int64_t index, const T* panel, std::int64_t columns,
+                T* sums) const {
+    std::int64_t first = 0;
+    for (const Phase& phase : shape_.phases) {
+      const std::int64_t depth = planes_ * std::ssize(phase.kernel_taps);
+      const std::int64_t block = block_rows(kernels_, depth);
+      for (std::int64_t done = 0; done < depth; done += block) {
+        const std::int64_t rows = std::min(block, depth - done);
+        const std::int64_t offset = (first + done) * width_;
+        kernels_.multiply({elements, patch.positions(), patch.taps().subspan(first + done, rows), panel + offset, sums,
+                           columns, width_, done > 0, filters_.to_prefetch(index, offset, rows * width_)});
+      }
+      first += depth;
+      sums += std::ssize(patch.positions()) * width_;
+    }
+  }
+
+  /// Transposing the results costs about as much as eight more terms in each sum, and the lanes past the end of a row
+  /// are wasted.
+  bool suits_rows() const {
+    const std::int64_t depth = planes_ * shape_.taps();
+    const std::int64_t columns = shape_.axes.back().outputs;
+    return kernels_.multiply_runs != nullptr && shape_.is_plain() && depth <= TUNE("RD", 160) &&
+           round_up(columns, kernels_.lanes) * depth * round_up(shape_.output_channels, 4) <
+               columns * (depth + 8) * round_up(shape_.output_channels, kernels_.lanes);
+  }
+
+  /// If vectors run along rows, a patch should fit in L1, and otherwise in L2.
   OutputRegions divide_output() const {
-    const std::int64_t element_bytes = shape_.input_channels * std::int64_t{sizeof(T)};
-    if (shape_.runs_along_rows()) {
-      return {shape_.axes, 4096, std::max<std::int64_t>((std::int64_t{16} << 10) / element_bytes, 512)};
+    const std::int64_t pixel_bytes = planes_ * std::int64_t{sizeof(T)};
+    const std::int64_t split = ceil_div(shape_.positions(), ceil_div(direct_threads(shape_), shape_.groups * panels_));
+    if (runs_along_rows_) {
+      return {shape_.axes, std::min<std::int64_t>(split, 2048),
+              std::max<std::int64_t>((TUNE("RK", 24) << 10) / pixel_bytes, TUNE("RM", 256))};
     }
-    const std::int64_t panels = shape_.groups * ceil_div(shape_.output_channels, kernels_.panel_width);
-    const std::int64_t split = ceil_div(shape_.positions(), ceil_div(threads(), panels));
-    return {shape_.axes, std::min<std::int64_t>(split, 800),
-            std::max<std::int64_t>((std::int64_t{544} << 10) / element_bytes, 128)};
+    const std::int64_t positions = std::max<std::int64_t>(TUNE("CP", 800) / std::ssize(shape_.phases), 48);
+    return {shape_.axes, std::min(split, positions),
+            std::max<std::int64_t>((TUNE("CK", 256) << 10) / pixel_bytes, TUNE("CM", 128))};
   }
 
-  std::int64_t scratch_size() const {
-    if (shape_.runs_along_rows()) return depth_;
-    const std::int64_t rows = block_rows(kernels_, depth_) + regions_.largest();
-    return rows * kernels_.panel_width;
-  }
-
-  const T* load_group(Patch<T>& patch, std::int64_t channel) const {
-    const std::int64_t group = channel / shape_.output_channels;
-    return patch.load(input_ + group * shape_.input_channels * shape_.input_plane(), shape_.input_channels);
-  }
-
-  void along_rows(Patch<T>& patch, std::int64_t first, std::int64_t last, T* scratch) const {
-    for (std::int64_t channel = first; channel < last;) {
-      const T* elements = load_group(patch, channel);
-      for (const std::int64_t end = channel + shape_.output_channels; channel < end; ++channel) {
-        kernels_.convolve_runs(elements, patch.runs(), patch.taps(), weights_.row(channel, depth_, scratch),
-                               out_ + patch.output_offset() + channel * shape_.output_plane,
-                               shape_.axes.back().output_stride);
-      }
-    }
-  }
-
-  void across_channels(Patch<T>& patch, const OutputRegion& region, std::int64_t first, std::int64_t last,
-                       T* scratch) const {
-    const T* elements = load_group(patch, first);
-    const std::int64_t block = block_rows(kernels_, depth_);
-    T* sums = scratch + block * kernels_.panel_width;
-    const auto part_at = [&](std::int64_t channel, std::int64_t done) -> typename FilterMatrix<T>::Part {
-      return {channel, std::min(kernels_.panel_width, last - channel), done, std::min(block, depth_ - done)};
-    };
-    const std::int64_t image_positions = region.size() / region.count[0];
-    const std::int64_t start = patch.runs()[0].in_output;
-    const std::int64_t span = patch.runs()[image_positions - 1].in_output + 1 - start;
-    PoolVector<const T*> to_prefetch;
-    for (std::int64_t channel = first; channel < last; channel += kernels_.panel_width) {
-      const std::int64_t channels = part_at(channel, 0).channels;
-      const std::int64_t width = round_up(channels, kernels_.lanes);
-      T* out = out_ + patch.output_offset() + channel * shape_.output_plane;
-      for (std::int64_t done = 0; done < depth_; done += block) {
-        const auto part = part_at(channel, done);
-        const auto next = done + block < depth_ ? part_at(channel, done + block) : part_at(channel + channels, 0);
-        weights_.pack(part, width, scratch);
-        // While it multiplies, the kernel prefetches the next block of filters and some of the output's cache lines.
-        to_prefetch.clear();
-        if (next.channels > 0) weights_.list_cache_lines(next, to_prefetch);
-        const std::int64_t from = channels * done / depth_;
-        const std::int64_t to = channels * (done + part.depth) / depth_;
-        for (std::int64_t image = 0; image < region.count[0] && span <= 4 * image_positions; ++image) {
-          append_cache_lines<T>(out + image * shape_.axes[0].output_stride + from * shape_.output_plane + start,
-                                to - from, shape_.output_plane, span, to_prefetch);
-        }
-        kernels_.multiply({elements, patch.positions(), patch.taps().subspan(done, part.depth), scratch, sums, width,
-                           done > 0, to_prefetch});
-      }
-      write_out(sums, width, channels, patch.runs(), out);
-      apply_epilogue(region, channel, channel + channels);
-    }
-  }
-
-  void write_out(const T* sums, std::int64_t width, std::int64_t channels, std::span<const OutputRun> positions,
-                 T* out) const {
-    const std::int64_t plane = shape_.output_plane;
-    const std::int64_t step = shape_.axes.back().output_stride;
-    const TransposeKernel transpose = transpose_kernel(sizeof(T));
-    // Writes a few channels at a time. With more, the cache lines being written would evict each other from L1.
-    constexpr std::int64_t band = 16;
-    constexpr std::int64_t piece = 64;
-    alignas(allocation_alignment) T adjacent[band * piece];
-    for (std::int64_t first = 0; first < channels; first += band) {
-      const std::int64_t lines = std::min(band, channels - first);
-      for_each_strided_range(positions, step, [&](std::int64_t index, std::int64_t offset, std::int64_t count) {
-        const T* from = sums + index * width + first;
-        T* to = out + first * plane + offset;
-        if (step == 1) return transpose(from, width, to, plane, count, lines);
-        for (std::int64_t done = 0; done < count; done += piece) {
-          const std::int64_t length = std::min(piece, count - done);
-          transpose(from + done * width, width, adjacent, piece, length, lines);
-          for (std::int64_t line = 0; line < lines; ++line) {
-            kernels_.store_strided(adjacent + line * piece, length, to + line * plane + done * step, step);
-          }
-        }
-      });
-    }
-  }
-
-  void apply_epilogue(const OutputRegion& region, std::int64_t first, std::int64_t last) const {
-    if (!epilogue_) return;
-    Runner runner(*epilogue_);
-    const std::int64_t plane = shape_.output_plane;
-    const std::int64_t positions = region.size() / region.count[0];
-    const std::int64_t channels_at_once = positions == plane ? last - first : 1;
-    std::int64_t start = 0;
-    for (int axis = 0; axis < batched_rank; ++axis) start += region.first[axis] * shape_.axes[axis].output_stride;
-    for (std::int64_t image = 0; image < region.count[0]; ++image, start += shape_.axes[0].output_stride) {
-      for (std::int64_t channel = first; channel < last; channel += channels_at_once) {
-        const std::int64_t index = start + channel * plane;
-        runner.evaluate(index, channels_at_once * positions, reinterpret_cast<std::byte*>(out_ + index));
-      }
-    }
-  }
-
-  DirectKernels<T> kernels_ = direct_kernels<T>();
   const DirectProblem& shape_;
   const T* input_;
-  FilterMatrix<T> weights_;
+  const T* weight_;
+  const BoundLoop* epilogue_;
   T* out_;
-  std::int64_t depth_;
+  Bf16Dot dot_;
+  DirectKernels<T> kernels_;
+  PatchKernels<T> copies_ = patch_kernels<T>();
+  /// The planes of a patch, and the width and the number of one group's panels.
+  std::int64_t planes_;
+  std::int64_t width_;
+  std::int64_t panels_;
+  bool runs_along_rows_;
   OutputRegions regions_;
-  std::optional<BoundLoop> epilogue_;
+  FilterPanels<T> filters_;
 };
 
 }  // namespace
 
-DirectProblem direct_problem_of(const Convolution& convolution) {
-  const auto& [batch, groups, inputs, outputs, geometry, dtype] = convolution;
-  return {batched_axes_of(unit_axes_first(geometry), batch, groups * inputs, groups * outputs), groups, inputs, outputs,
-          geometry.outputs()};
+// Rounding an input costs about as much as four multiplications, and saves up to half of those that it takes part in.
+Bf16Dot direct_dot_for(const DirectProblem& problem) {
+  const std::int64_t saved = problem.input_channels / 2 * problem.taps() * problem.output_channels;
+  std::int64_t rounded = problem.input_channels;
+  for (const BatchedAxis& axis : problem.axes) rounded *= std::min(axis.stride, axis.taps);
+  return has_few_channels(problem) || saved <= 8 * rounded ? Bf16Dot::none : bf16_dot_for(problem.precision);
 }
 
 template <class T>
-void direct_convolution(const DirectProblem& problem, const T* input, const FilterMatrix<T>& weights,
-                        const BoundProgram* epilogue, T* out) {
-  DirectConvolution<T>(problem, input, weights, epilogue, out).run();
+void direct_convolution(const DirectProblem& problem, const T* input, const Array& weight, const BoundProgram* epilogue,
+                        T* out) {
+  std::optional<BoundLoop> loop;
+  if (epilogue != nullptr) loop.emplace(*epilogue);
+  const BoundLoop* finish = loop ? &*loop : nullptr;
+  if (has_few_channels(problem))
+    return convolve_few_channels(problem, input, first_element<const T>(weight), finish, out);
+  DirectConvolution<T>(problem, input, weight, finish, out).run();
 }
 
-template void direct_convolution(const DirectProblem&, const float*, const FilterMatrix<float>&, const BoundProgram*,
-                                 float*);
-template void direct_convolution(const DirectProblem&, const double*, const FilterMatrix<double>&, const BoundProgram*,
-                                 double*);
+template void direct_convolution(const DirectProblem&, const float*, const Array&, const BoundProgram*, float*);
+template void direct_convolution(const DirectProblem&, const double*, const Array&, const BoundProgram*, double*);
 
 }  // namespace kiln::detail::cpu

@@ -1,52 +1,52 @@
-// Direct convolution, which is the CPU's general method. It computes a convolution's output, the gradient of its
-// weight, and each phase of its transpose.
+// Direct convolution, which is the CPU's general method. It computes a convolution's output, its transpose, and the
+// gradient of its weight.
 //
-// An *output position* is one pixel of one output image, and a *tap* is one position of the filter. A task takes a
-// region of output positions, and copies the input that they read into a zero-padded *patch* in cache (patch.h). Then:
+// A *position* is one place of the window in one image, and a *tap* is one place in the window. A task takes a region
+// of positions (regions.h), and copies the input that they read into a zero-padded *patch* in cache (patch.h). Then:
 //
-// - With many output channels, SIMD vectors run across the channels. This is an indirect GEMM: the product of the
-//   im2col matrix with the filters, in which tables of offsets into the patch stand in for that matrix.
-// - With few, as in a depthwise convolution, vectors run along the rows of the image.
+// - Usually SIMD vectors run across the output channels. This is an indirect GEMM: the product of the im2col matrix
+//   with the packed filters (filters.h), in which tables of offsets into the patch stand in for that matrix.
+// - With few output channels, or with short sums and long rows, vectors run along the rows of the image. The results
+//   then need no transpose.
 //
 // direct.cpp drives the output and direct_weight_gradient.cpp the weight's gradient, both with the loops of
-// direct_kernels.cpp. filter_matrix.h and panel.h pack the filters. convolution.cpp chooses between this method, a
-// plain matmul for 1x1 filters, and Winograd's method (winograd.h).
+// direct_kernels.cpp. convolution.cpp chooses between this method, a plain matmul for 1x1 filters, the depthwise
+// kernels (depthwise.h) and Winograd's method (winograd.h).
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
-#include "backend/convolution.h"
-#include "backend/cpu/convolution/filter_matrix.h"
-#include "backend/cpu/convolution/patch.h"
+#include "backend/cpu/convolution/direct_kernels.h"
+#include "backend/cpu/convolution/direct_problem.h"
 #include "backend/program.h"
+#include "backend/rounding.h"
 
 namespace kiln::detail::cpu {
 
-/// The shape of a direct convolution, with the strides of its input and output.
-struct DirectProblem {
-  /// Whether vectors run along the rows. With more channels than this, it is better to leave some lanes of a vector of
-  /// channels empty than to load a vector of input for every multiplication.
-  bool runs_along_rows() const { return output_channels <= 4; }
-  std::int64_t taps() const { return axes[1].taps * axes[2].taps * axes[3].taps; }
-  std::int64_t positions() const { return axes[0].outputs * axes[1].outputs * axes[2].outputs * axes[3].outputs; }
-  std::int64_t input_plane() const { return axes[1].inputs * axes[1].input_stride; }
+/// Whether the output channels are too few for vectors to run across them. With more, it is better to leave some lanes
+/// empty than to load a vector of input for every multiplication.
+inline bool has_few_channels(const DirectProblem& problem) { return problem.output_channels <= 4; }
 
-  BatchedAxes axes;
-  std::int64_t groups;
-  /// The numbers of channels in one group.
-  std::int64_t input_channels;
-  std::int64_t output_channels;
-  /// The stride between the output's channels.
-  std::int64_t output_plane;
-};
-
-/// The problem that computes the output of `convolution`.
-DirectProblem direct_problem_of(const Convolution& convolution);
-
-/// Computes the output. If there is an `epilogue`, the output must be row-major.
+/// Divides a panel of `rows` rows evenly into blocks that fit in L1, and returns the number of rows in a block.
 template <class T>
-void direct_convolution(const DirectProblem& problem, const T* input, const FilterMatrix<T>& weights,
-                        const BoundProgram* epilogue, T* out);
+std::int64_t block_rows(const DirectKernels<T>& kernels, std::int64_t rows) {
+  constexpr std::int64_t block_bytes = std::int64_t{20} << 10;
+  return ceil_div(rows, ceil_div(rows, block_bytes / (kernels.panel_width * std::int64_t{sizeof(T)})));
+}
+
+/// The width of the panels of `problem`.
+template <class T>
+std::int64_t panel_width_of(const DirectKernels<T>& kernels, const DirectProblem& problem) {
+  return std::min(kernels.panel_width, round_up(problem.output_channels, kernels.lanes));
+}
+
+/// The dot product that `direct_convolution` uses for an f32 `problem`.
+Bf16Dot direct_dot_for(const DirectProblem& problem);
+
+template <class T>
+void direct_convolution(const DirectProblem& problem, const T* input, const Array& weight, const BoundProgram* epilogue,
+                        T* out);
 
 /// Computes the gradient of the weight, [groups, output_channels, input_channels, taps...], from the input and the
 /// row-major gradient of the output.

@@ -1,7 +1,9 @@
-// The indirect GEMM micro-kernel, the loops along rows, and the copies that fill a patch.
+// The indirect GEMM micro-kernel, and the loops along rows.
 #include "backend/cpu/convolution/direct_kernels.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <type_traits>
 
 #include "backend/cpu/simd/highway_config.h"
 
@@ -9,7 +11,8 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/convolution/direct_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/vector-inl.h"
+#include "backend/cpu/convolution/terms-inl.h"
+#include "backend/cpu/simd/loops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
@@ -32,110 +35,35 @@ HWY_INLINE void store_up_to(Vector<T> vector, T* to, std::int64_t count) {
   }
 }
 
-template <class T>
-HWY_INLINE void copy_row(const T* from, std::int64_t stride, std::int64_t count, T* to) {
-  if (stride == 1 && count >= lanes<T>) {
-    for (std::int64_t i = 0; i + lanes<T> < count; i += lanes<T>) store<T>(load(from + i), to + i);
-    store<T>(load(from + count - lanes<T>), to + count - lanes<T>);
-  } else if (stride == 1) {
-    store_first<T>(load_first(from, count), to, count);
-#if HWY_TARGET != HWY_SCALAR
-  } else if (stride == 2) {
-    for (std::int64_t i = 0; i < count; i += lanes<T>) {
-      const std::int64_t readable = 2 * (count - i) - 1;
-      const Vector<T> low = load_up_to(from + 2 * i, readable);
-      const Vector<T> high = readable > lanes<T> ? load_up_to(from + 2 * i + lanes<T>, readable - lanes<T>) : low;
-      store_up_to<T>(hn::ConcatEven(Tag<T>(), high, low), to + i, count - i);
-    }
-#endif
-  } else {
-    for (std::int64_t i = 0; i < count; ++i) to[i] = from[i * stride];
-  }
-}
-
-template <class T>
-void copy_rectangles(std::span<const Rectangle> rectangles, const T* from, T* to) {
-  for (const Rectangle part : rectangles) {
-    for (std::int64_t row = 0; row < part.rows; ++row) {
-      copy_row(from + part.from + row * part.from_row_stride, part.from_column_stride, part.columns,
-               to + part.to + row * part.to_row_stride);
-    }
-  }
-}
-
-template <class T>
-HWY_INLINE void store_spaced(Vector<T> vector, std::int64_t count, T* to, std::int64_t stride) {
-#if HWY_TARGET != HWY_SCALAR
-  if (stride == 2) {
-    const hn::RebindToSigned<Tag<T>> indices;
-    const auto store_half = [&](std::int64_t first, std::int64_t length) HWY_ATTR {
-      const auto doubled = hn::ShiftRight<1>(hn::Iota(indices, static_cast<hn::TFromD<decltype(indices)>>(first)));
-      const Vector<T> spaced = hn::TableLookupLanes(vector, hn::IndicesFromVec(Tag<T>(), doubled));
-      store_up_to<T>(hn::OddEven(load_up_to(to + first, length), spaced), to + first, length);
-    };
-    store_half(0, 2 * count - 1);
-    if (2 * count > lanes<T>) store_half(lanes<T>, 2 * count - 1 - lanes<T>);
-    return;
-  }
-#endif
-  T values[lanes<T>];
-  store<T>(vector, values);
-  for (std::int64_t i = 0; i < count; ++i) to[i * stride] = values[i];
-}
-
-template <class T>
-void store_strided(const T* from, std::int64_t count, T* to, std::int64_t stride) {
-  for (std::int64_t i = 0; i < count; i += lanes<T>) {
-    store_spaced<T>(load_up_to(from + i, count - i), HWY_MIN(lanes<T>, count - i), to + i * stride, stride);
-  }
-}
-
-template <bool SkipsZeros, class T>
-HWY_INLINE Vector<T> add_term(Vector<T> a, Vector<T> b, Vector<T> sum) {
-  if constexpr (SkipsZeros) {
-    return hn::IfThenElse(hn::Or(a == splat(T{0}), b == splat(T{0})), sum, hn::MulAdd(a, b, sum));
-  } else {
-    return hn::MulAdd(a, b, sum);
-  }
-}
-
-/// Whether any of the vectors holds a NaN. It is also true if one lane holds infinities of both signs.
-template <class T, std::size_t Count>
-HWY_INLINE bool has_nan(const Vector<T> (&vectors)[Count]) {
-  Vector<T> total = vectors[0];
-  KILN_UNROLLED
-  for (std::size_t i = 1; i < Count; ++i) total = total + vectors[i];
-  return !hn::AllFalse(Tag<T>(), hn::IsNaN(total));
-}
-
-template <class T>
+template <class T, class Product>
 HWY_NOINLINE void multiply_skipping_zeros(const IndirectGemmArgs<T>& product, std::int64_t first, std::int64_t rows) {
   for (std::int64_t row = first; row < first + rows; ++row) {
     const T* a = product.a + product.rows[row];
-    for (std::int64_t column = 0; column < product.width; column += lanes<T>) {
+    for (std::int64_t column = 0; column < product.columns; column += lanes<T>) {
       Vector<T> sum = splat(T{0});
       const T* b = product.b + column;
       for (const std::int64_t offset : product.depth) {
-        sum = add_term<true, T>(splat(a[offset]), load(b), sum);
+        sum = add_term<true, T, Product>(splat(a[offset]), load(b), sum);
         if (hn::AllTrue(Tag<T>(), hn::IsNaN(sum))) break;
-        b += product.width;
+        b += product.stride;
       }
-      T* to = product.c + row * product.width + column;
+      T* to = product.c + row * product.stride + column;
       store<T>(product.accumulate ? sum + load(to) : sum, to);
     }
   }
 }
 
-/// The micro-kernel. It computes the rows from `row` on in tiles of `Rows`, and then the rest with smaller tiles.
-template <class T, int Vectors, int Rows>
-HWY_NOINLINE void indirect_micro_kernel(const IndirectGemmArgs<T>& product, std::int64_t row) {
-  constexpr std::int64_t width = Vectors * lanes<T>;
+/// The micro-kernel. It computes `tiles` tiles of `Rows` rows each, from `row` on.
+template <class T, class Product, int Vectors, int Rows>
+HWY_NOINLINE void indirect_micro_kernel(const IndirectGemmArgs<T>& product, std::int64_t row, std::int64_t tiles) {
+  constexpr std::int64_t line = cache_line / std::int64_t{sizeof(T)};
+  const std::int64_t stride = product.stride;
   const auto rows = static_cast<std::int64_t>(product.rows.size());
   const auto depth = static_cast<std::int64_t>(product.depth.size());
-  const auto lines = static_cast<std::int64_t>(product.to_prefetch.size());
+  const std::int64_t lines = product.to_prefetch != nullptr ? depth * stride / line : 0;
   const std::int64_t lines_per_row = (lines + rows - 1) / rows;
-  for (; row + Rows <= rows; row += Rows) {
-    T* c = product.c + row * width;
+  for (; tiles > 0; --tiles, row += Rows) {
+    T* c = product.c + row * stride;
     const T* a[Rows];
     Vector<T> sums[Rows][Vectors];
     KILN_UNROLLED
@@ -144,7 +72,7 @@ HWY_NOINLINE void indirect_micro_kernel(const IndirectGemmArgs<T>& product, std:
       KILN_UNROLLED
       for (int v = 0; v < Vectors; ++v) {
         sums[r][v] = splat(T{0});
-        if (v * lanes<T> * std::int64_t{sizeof(T)} % cache_line == 0) prefetch(c, r * width + v * lanes<T>);
+        if (v * lanes<T> % line == 0) prefetch(c, r * stride + v * lanes<T>);
       }
     }
 
@@ -157,16 +85,18 @@ HWY_NOINLINE void indirect_micro_kernel(const IndirectGemmArgs<T>& product, std:
       for (int r = 0; r < Rows; ++r) {
         const Vector<T> a_element = splat(a[r][offset]);
         KILN_UNROLLED
-        for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(a_element, b_row[v], sums[r][v]);
+        for (int v = 0; v < Vectors; ++v) sums[r][v] = Product::add(sums[r][v], a_element, b_row[v]);
       }
-      b += width;
+      b += stride;
     };
     const std::int64_t* offset = product.depth.data();
     const std::int64_t first_line = HWY_MIN(row * lines_per_row, lines);
-    const T* const* line = product.to_prefetch.data() + first_line;
-    for (const T* const* end = line + std::min({Rows * lines_per_row, lines - first_line, depth}); line < end; ++line) {
-      __builtin_prefetch(*line, 0, 2);
-      step(*offset++);
+    const T* ahead = product.to_prefetch + first_line * line;
+    for (const auto* end = offset + std::min({Rows * lines_per_row, lines - first_line, depth}); offset < end;
+         ++offset) {
+      __builtin_prefetch(ahead, 0, 2);
+      ahead += line;
+      step(*offset);
     }
     for (const std::int64_t* end = product.depth.data() + depth; offset < end; ++offset) step(*offset);
 
@@ -178,7 +108,7 @@ HWY_NOINLINE void indirect_micro_kernel(const IndirectGemmArgs<T>& product, std:
       for (int v = 1; v < Vectors; ++v) totals[r] = totals[r] + sums[r][v];
     }
     if (HWY_UNLIKELY(has_nan<T>(totals))) {
-      multiply_skipping_zeros(product, row, Rows);
+      multiply_skipping_zeros<T, Product>(product, row, Rows);
       continue;
     }
     const bool accumulate = product.accumulate;
@@ -186,23 +116,118 @@ HWY_NOINLINE void indirect_micro_kernel(const IndirectGemmArgs<T>& product, std:
     for (int r = 0; r < Rows; ++r) {
       KILN_UNROLLED
       for (int v = 0; v < Vectors; ++v) {
-        T* to = c + r * width + v * lanes<T>;
+        T* to = c + r * stride + v * lanes<T>;
         store<T>(accumulate ? sums[r][v] + load(to) : sums[r][v], to);
       }
     }
   }
+}
+
+/// Computes the rows from `row` on in tiles of `Rows`, and then the rest with smaller tiles.
+template <class T, class Product, int Vectors, int Rows>
+HWY_INLINE void multiply_rows(const IndirectGemmArgs<T>& product, std::int64_t row) {
+  const std::int64_t left = static_cast<std::int64_t>(product.rows.size()) - row;
+  std::int64_t tiles = left / Rows;
+  // A few tiles of five rows keep the arithmetic units busy, and one short tile does not.
+  if (Rows == 6 && left % 6 != 0 && left >= 5 * (6 - left % 6)) tiles = (left - 5 * (6 - left % 6)) / 6;
+  if (tiles > 0) indirect_micro_kernel<T, Product, Vectors, Rows>(product, row, tiles);
   if constexpr (Rows > 1) {
-    if (row < rows) indirect_micro_kernel<T, Vectors, (Rows > 4 ? 4 : Rows / 2)>(product, row);
+    multiply_rows<T, Product, Vectors, (Rows == 6 ? 5 : (Rows + 1) / 2)>(product, row + tiles * Rows);
   }
 }
 
-template <class T, int Vectors = panel_vectors>
+template <class T, class Product, int Vectors = panel_vectors>
 void indirect_gemm(const IndirectGemmArgs<T>& product) {
   if constexpr (Vectors > 1) {
-    if (product.width < Vectors * lanes<T>) return indirect_gemm<T, Vectors - 1>(product);
+    if (product.columns < Vectors * lanes<T>) return indirect_gemm<T, Product, Vectors - 1>(product);
   }
-  // A narrow panel takes more rows, as many as there are general-purpose registers for their pointers.
-  indirect_micro_kernel<T, Vectors, (Vectors == panel_vectors ? 6 : 8)>(product, 0);
+  // A narrow panel takes more rows, as many as there are general-purpose registers for their pointers. The emulation
+  // of the bf16 dot product is long and need not be fast.
+  constexpr int rows = std::is_same_v<Product, EmulatedPairProduct> ? 2 : (Vectors == panel_vectors ? 6 : 8);
+  multiply_rows<T, Product, Vectors, rows>(product, 0);
+}
+
+/// A tile of `multiply_runs` has this many channels and runs, and keeps its sums in three quarters of the registers.
+constexpr int tile_channels = 4;
+constexpr int tile_runs = vector_registers * 3 / 16;
+
+template <class T, class Product>
+HWY_NOINLINE void multiply_runs_skipping_zeros(const RunProductArgs<T>& product, std::int64_t channel,
+                                               std::size_t first, std::size_t runs) {
+  for (std::int64_t c = channel; c < HWY_MIN(channel + tile_channels, product.channels); ++c) {
+    for (const OutputRun& run : product.runs.subspan(first, runs)) {
+      Vector<T> sum = splat(T{0});
+      for (std::size_t tap = 0; tap < product.taps.size(); ++tap) {
+        sum = add_term<true, T, Product>(load(product.patch + run.in_patch + product.taps[tap]),
+                                         splat(product.panel[tap * product.panel_stride + c]), sum);
+      }
+      store_up_to<T>(sum, product.out + c * product.out_stride + run.in_output, run.count);
+    }
+  }
+}
+
+/// Computes four channels for the runs from `first` on, `Runs` at a time, and then the rest with smaller tiles.
+template <class T, class Product, int Runs>
+HWY_NOINLINE void multiply_run_tiles(const RunProductArgs<T>& product, std::int64_t channel, std::size_t first) {
+  const std::int64_t panel_stride = product.panel_stride;
+  const std::int64_t out_stride = product.out_stride;
+  const std::int64_t channels = product.channels - channel;
+  T* out = product.out + channel * out_stride;
+  for (; first + Runs <= product.runs.size(); first += Runs) {
+    const OutputRun* runs = product.runs.data() + first;
+    const T* inputs[Runs];
+    Vector<T> sums[tile_channels][Runs];
+    KILN_UNROLLED
+    for (int r = 0; r < Runs; ++r) {
+      inputs[r] = product.patch + runs[r].in_patch;
+      KILN_UNROLLED
+      for (int c = 0; c < tile_channels; ++c) {
+        sums[c][r] = splat(T{0});
+        if (r % 2 == 0 || lanes<T> * sizeof(T) == cache_line) {
+          prefetch_to_l2(out, (tile_channels + c) * out_stride + runs[r].in_output);
+        }
+      }
+    }
+    const T* weights = product.panel + channel;
+    for (const std::int64_t tap : product.taps) {
+      Vector<T> elements[Runs];
+      KILN_UNROLLED
+      for (int r = 0; r < Runs; ++r) elements[r] = load(inputs[r] + tap);
+      KILN_UNROLLED
+      for (int c = 0; c < tile_channels; ++c) {
+        const Vector<T> weight = splat(weights[c]);
+        KILN_UNROLLED
+        for (int r = 0; r < Runs; ++r) sums[c][r] = Product::add(sums[c][r], elements[r], weight);
+      }
+      weights += panel_stride;
+    }
+    Vector<T> totals[Runs];
+    KILN_UNROLLED
+    for (int r = 0; r < Runs; ++r) totals[r] = (sums[0][r] + sums[1][r]) + (sums[2][r] + sums[3][r]);
+    if (HWY_UNLIKELY(has_nan<T>(totals))) {
+      multiply_runs_skipping_zeros<T, Product>(product, channel, first, Runs);
+      continue;
+    }
+    KILN_UNROLLED
+    for (int r = 0; r < Runs; ++r) {
+      const OutputRun run = runs[r];
+      KILN_UNROLLED
+      for (int c = 0; c < tile_channels; ++c) {
+        if (c < channels) store_up_to<T>(sums[c][r], out + c * out_stride + run.in_output, run.count);
+      }
+    }
+  }
+  if constexpr (Runs > 1) {
+    if (first < product.runs.size()) multiply_run_tiles<T, Product, (Runs + 1) / 2>(product, channel, first);
+  }
+}
+
+template <class T, class Product>
+void multiply_runs(const RunProductArgs<T>& product) {
+  constexpr int runs = std::is_same_v<Product, EmulatedPairProduct> ? 1 : tile_runs;
+  for (std::int64_t channel = 0; channel < product.channels; channel += tile_channels) {
+    multiply_run_tiles<T, Product, runs>(product, channel, 0);
+  }
 }
 
 /// This many runs share the loads of each tap's offset and weight. An incomplete group repeats its last run.
@@ -231,8 +256,7 @@ HWY_INLINE void sum_over_taps(const T* const (&inputs)[runs_at_once], Offsets ta
 }
 
 template <class T>
-void convolve_runs(const T* patch, std::span<const OutputRun> runs, Offsets taps, const T* weights, T* out,
-                   std::int64_t out_stride) {
+void convolve_runs(const T* patch, std::span<const OutputRun> runs, Offsets taps, const T* weights, T* out) {
   for (std::size_t first = 0; first < runs.size(); first += runs_at_once) {
     const T* inputs[runs_at_once];
     KILN_UNROLLED
@@ -244,11 +268,7 @@ void convolve_runs(const T* patch, std::span<const OutputRun> runs, Offsets taps
     KILN_UNROLLED
     for (std::size_t r = 0; r < runs_at_once; ++r) {
       const OutputRun run = runs[HWY_MIN(first + r, runs.size() - 1)];
-      if (out_stride == 1) {
-        store_up_to<T>(sums[r], out + run.in_output, run.count);
-      } else if (first + r < runs.size()) {
-        store_spaced<T>(sums[r], run.count, out + run.in_output, out_stride);
-      }
+      store_up_to<T>(sums[r], out + run.in_output, run.count);
     }
   }
 }
@@ -287,14 +307,19 @@ void add_tap_gradients(const T* patch, std::span<const OutputRun> runs, Offsets 
   }
 }
 
-template <class T>
-constexpr DirectKernels<T> direct_kernels_of = {
-    lanes<T>,         panel_vectors* lanes<T>, copy_rectangles<T>,  indirect_gemm<T>,
-    store_strided<T>, convolve_runs<T>,        add_tap_gradients<T>};
+template <class T, class Product>
+DirectKernels<T> direct_kernels_of() {
+  DirectKernels<T> kernels = {lanes<T>, panel_vectors * lanes<T>, indirect_gemm<T, Product>,
+                              nullptr,  convolve_runs<T>,         add_tap_gradients<T>};
+  if constexpr (lanes<T> >= tile_channels) kernels.multiply_runs = multiply_runs<T, Product>;
+  return kernels;
+}
 
-DirectKernels<float> f32_direct_kernels() { return direct_kernels_of<float>; }
+DirectKernels<float> f32_direct_kernels(Bf16Dot dot) {
+  return with_product(dot, []<class Product>(Product) HWY_ATTR { return direct_kernels_of<float, Product>(); });
+}
 
-DirectKernels<double> f64_direct_kernels() { return direct_kernels_of<double>; }
+DirectKernels<double> f64_direct_kernels() { return direct_kernels_of<double, PlainProduct>(); }
 
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
@@ -307,12 +332,12 @@ HWY_EXPORT(f32_direct_kernels);
 HWY_EXPORT(f64_direct_kernels);
 
 template <>
-DirectKernels<float> direct_kernels() {
-  return HWY_DYNAMIC_DISPATCH(f32_direct_kernels)();
+DirectKernels<float> direct_kernels(Bf16Dot dot) {
+  return HWY_DYNAMIC_DISPATCH(f32_direct_kernels)(dot);
 }
 
 template <>
-DirectKernels<double> direct_kernels() {
+DirectKernels<double> direct_kernels(Bf16Dot /*dot*/) {
   return HWY_DYNAMIC_DISPATCH(f64_direct_kernels)();
 }
 

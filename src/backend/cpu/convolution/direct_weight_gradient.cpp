@@ -1,17 +1,22 @@
 // The gradient of a convolution's weight. It takes the same kernels as the output does, with the roles of output
 // positions and filter taps exchanged.
+#include <algorithm>
+#include <type_traits>
+
 #include "backend/cpu/convolution/direct.h"
-#include "backend/cpu/convolution/panel.h"
+#include "backend/cpu/convolution/patch.h"
+#include "backend/cpu/convolution/regions.h"
+#include "backend/cpu/matmul/pair_kernels.h"
 #include "backend/cpu/parallel/scratch.h"
 #include "backend/cpu/parallel/split_sums.h"
-#include "backend/cpu/parallel/thread_pool.h"
 #include "backend/cpu/strided/transpose_kernels.h"
 
 namespace kiln::detail::cpu {
 namespace {
 
 /// The weight is divided into blocks that fit in L2. If that gives too few tasks, the output positions are split too,
-/// and the sums of the splits are added at the end. The division does not depend on the number of threads.
+/// and the sums of the splits are added at the end. Only the blocks' output channels, on which no sum depends, depend
+/// on the number of threads.
 template <class T>
 class DirectWeightGradient {
  public:
@@ -19,39 +24,47 @@ class DirectWeightGradient {
       : shape_(problem),
         input_(input),
         output_(output),
+        dot_(choose_dot()),
+        kernels_(direct_kernels<T>(dot_)),
         depth_(problem.input_channels * problem.taps()),
-        block_inputs_(even_block_size(problem.input_channels, std::clamp<std::int64_t>(576 / problem.taps(), 1, 128))),
-        block_outputs_(std::min(problem.output_channels, 2 * kernels_.panel_width)),
+        width_(panel_width_of(kernels_, problem)),
+        block_inputs_(even_block_size(problem.input_channels,
+                                      std::clamp<std::int64_t>(576 / problem.taps(), 1, TUNE("WI", 192)))),
         input_blocks_(ceil_div(problem.input_channels, block_inputs_)),
-        output_blocks_(ceil_div(problem.output_channels, block_outputs_)),
-        regions_(problem.axes, problem.runs_along_rows() ? 4096 : 512,
-                 (std::int64_t{problem.runs_along_rows() ? 16 : 256} << 10) / block_inputs_ / std::int64_t{sizeof(T)} +
-                     256) {}
+        regions_(problem.axes, has_few_channels(problem) ? 4096 : TUNE("WP", 320),
+                 ((has_few_channels(problem) ? 16 : TUNE("WK", 128)) << 10) / block_inputs_ / std::int64_t{sizeof(T)} +
+                     128) {}
 
-  void write_to(T* out) const {
+  void write_to(T* out) {
     constexpr std::int64_t enough_tasks = 32;
     constexpr std::int64_t min_split_positions = 1024;
-    const std::int64_t blocks = shape_.groups * input_blocks_ * output_blocks_;
-    const std::int64_t splits =
-        std::min({ceil_div(enough_tasks, blocks), ceil_div(shape_.positions(), min_split_positions), regions_.size()});
-    const std::int64_t size = shape_.groups * shape_.output_channels * depth_;
-    const SplitSums<T> totals(out, size, splits);
+    const std::int64_t panels = ceil_div(shape_.output_channels, width_);
+    const std::int64_t most_panels = std::max<std::int64_t>(TUNE("WO", 128) / width_, 1);
+    const std::int64_t columns = shape_.groups * input_blocks_;
+    const std::int64_t splits = std::min({ceil_div(enough_tasks, columns * ceil_div(panels, most_panels)),
+                                          ceil_div(shape_.positions(), min_split_positions), regions_.size()});
+    const std::int64_t threads = threads_for(shape_.multiplications());
+    // With few tasks, their number should be a multiple of the threads.
+    output_blocks_ = ceil_div(panels, most_panels);
+    while (output_blocks_ < panels && splits * columns * output_blocks_ < 8 * threads &&
+           splits * columns * output_blocks_ % threads != 0) {
+      ++output_blocks_;
+    }
 
-    const double task_work =
-        static_cast<double>(size) * static_cast<double>(shape_.positions()) / static_cast<double>(splits * blocks);
-    const auto grain = static_cast<std::int64_t>((1 << 17) / task_work) + 1;
-    parallel_ranges(splits * blocks, grain, [&](std::int64_t begin, std::int64_t end) {
-      Patch<T> patch(shape_.axes, block_inputs_, shape_.runs_along_rows() ? kernels_.lanes : 1);
+    const std::int64_t blocks = columns * output_blocks_;
+    const SplitSums<T> totals(out, shape_.groups * shape_.output_channels * depth_, splits);
+    parallel_shares(splits * blocks, threads, 2, [&](std::int64_t begin, std::int64_t end) {
+      Patch<T> patch(shape_, block_inputs_, has_few_channels(shape_) ? kernels_.lanes : 1);
+      RegionResults results(shape_, width_);
       // Along rows, the blocks of one split visit each region together, so that the patch can reuse its offset tables.
       for (std::int64_t task = begin; task < end;) {
         const std::int64_t split = task / blocks;
-        const std::int64_t count = shape_.runs_along_rows() ? std::min(end, (split + 1) * blocks) - task : 1;
+        const std::int64_t count = has_few_channels(shape_) ? std::min(end, (split + 1) * blocks) - task : 1;
         const Span regions = {regions_.size() * split / splits, regions_.size() * (split + 1) / splits};
-        T* sums = totals.of(split);
-        if (shape_.runs_along_rows()) {
-          along_rows(patch, {task % blocks, task % blocks + count}, regions, sums);
+        if (has_few_channels(shape_)) {
+          along_rows(patch, results, {task % blocks, task % blocks + count}, regions, totals.of(split));
         } else {
-          across_channels(patch, block_at(task % blocks), regions, sums);
+          across_channels(patch, results, block_at(task % blocks), regions, totals.of(split));
         }
         task += count;
       }
@@ -75,6 +88,13 @@ class DirectWeightGradient {
     std::int64_t taps;
   };
 
+  /// The pairs of bf16 are neighbours in a row of positions. Both operands must be reused enough to pay for rounding.
+  Bf16Dot choose_dot() const {
+    const bool pays = shape_.axes.back().outputs >= 2 && shape_.input_channels * shape_.taps() >= 16 &&
+                      !has_few_channels(shape_) && shape_.output_channels * shape_.taps() >= 16;
+    return std::is_same_v<T, float> && pays ? bf16_dot_for(shape_.precision) : Bf16Dot::none;
+  }
+
   static std::int64_t even_block_size(std::int64_t total, std::int64_t most) {
     return ceil_div(total, ceil_div(total, most));
   }
@@ -83,79 +103,96 @@ class DirectWeightGradient {
     const std::int64_t group = index / output_blocks_ / input_blocks_;
     const std::int64_t input = index / output_blocks_ % input_blocks_ * block_inputs_;
     const std::int64_t inputs = std::min(block_inputs_, shape_.input_channels - input);
-    const std::int64_t output = group * shape_.output_channels + index % output_blocks_ * block_outputs_;
+    const auto output = [&](std::int64_t block) {
+      const std::int64_t panel = ceil_div(shape_.output_channels, width_) * block / output_blocks_;
+      return group * shape_.output_channels + std::min(panel * width_, shape_.output_channels);
+    };
     return {group * shape_.input_channels + input,
             inputs,
-            {output, std::min(output + block_outputs_, (group + 1) * shape_.output_channels)},
+            {output(index % output_blocks_), output(index % output_blocks_ + 1)},
             input * shape_.taps(),
             inputs * shape_.taps()};
   }
 
-  const T* output_of(const Patch<T>& patch, std::int64_t channel) const {
-    return output_ + patch.output_offset() + channel * shape_.output_plane;
-  }
-
-  void along_rows(Patch<T>& patch, Span blocks, Span regions, T* out) const {
+  void along_rows(Patch<T>& patch, RegionResults& results, Span blocks, Span regions, T* out) const {
     for (std::int64_t region = regions.begin; region < regions.end; ++region) {
       patch.move_to(regions_[region]);
+      results.move_to(regions_[region]);
       for (std::int64_t index = blocks.begin; index < blocks.end; ++index) {
         const WeightBlock block = block_at(index);
-        const T* elements = patch.load(input_ + block.input * shape_.input_plane(), block.inputs);
+        const T* elements = patch.load(input_, block.input, block.inputs);
         for (std::int64_t channel = block.outputs.begin; channel < block.outputs.end; ++channel) {
           T* sums = out + channel * depth_ + block.tap;
           if (region == regions.begin) std::fill_n(sums, block.taps, T{0});
-          kernels_.add_tap_gradients(elements, patch.runs(), patch.taps().first(block.taps), output_of(patch, channel),
-                                     sums);
+          kernels_.add_tap_gradients(elements, patch.runs(shape_.result_image()), patch.taps().first(block.taps),
+                                     output_ + results.offset(channel), sums);
         }
       }
     }
   }
 
-  void across_channels(Patch<T>& patch, const WeightBlock& block, Span regions, T* out) const {
-    const std::int64_t panel_width = kernels_.panel_width;
-    const std::int64_t sum_rows = block.taps;
-    const Scratch<T> scratch((regions_.largest() + 2 * sum_rows) * panel_width);
-    T* panel = scratch.data();
-    const auto for_each_panel = [&](const auto& visit) {
-      T* sums = panel + regions_.largest() * panel_width;
-      for (std::int64_t channel = block.outputs.begin; channel < block.outputs.end; channel += panel_width) {
-        const std::int64_t channels = std::min(panel_width, block.outputs.end - channel);
-        visit(channel, channels, round_up(channels, kernels_.lanes), sums);
-        sums += sum_rows * panel_width;
+  void across_channels(Patch<T>& patch, RegionResults& results, const WeightBlock& block, Span regions, T* out) const {
+    // With a single region, each panel's sums are finished at once, and so all can use the same memory.
+    const std::int64_t sums_stride = regions.end - regions.begin > 1 ? block.taps : 0;
+    const Scratch<T> panel(regions_.largest() * width_);
+    const Scratch<T> all_sums((block.outputs.end - block.outputs.begin) * sums_stride + block.taps * width_);
+    for (std::int64_t index = regions.begin; index < regions.end; ++index) {
+      const OutputRegion region = regions_[index];
+      patch.move_to(region);
+      results.move_to(region);
+      const T* elements = patch.load(input_, block.input, block.inputs);
+      Offsets positions = patch.positions();
+      if (dot_ != Bf16Dot::none) {
+        const auto paired = patch.pair_positions(block.inputs);
+        elements = paired.elements;
+        positions = paired.positions;
       }
-    };
-
-    for (std::int64_t region = regions.begin; region < regions.end; ++region) {
-      patch.move_to(regions_[region]);
-      const T* elements = patch.load(input_ + block.input * shape_.input_plane(), block.inputs);
-      const auto positions = std::ssize(patch.positions());
-      const std::int64_t step = block_rows(kernels_, positions);
-      for_each_panel([&](std::int64_t channel, std::int64_t channels, std::int64_t width, T* sums) {
-        for_each_strided_range(patch.runs(), 1, [&](std::int64_t index, std::int64_t offset, std::int64_t count) {
-          pack_panel(output_of(patch, channel) + offset, shape_.output_plane, channels, count, width,
-                     panel + index * width);
-        });
-        for (std::int64_t done = 0; done < positions; done += step) {
+      const std::int64_t step = block_rows(kernels_, std::ssize(positions));
+      for (std::int64_t channel = block.outputs.begin; channel < block.outputs.end; channel += width_) {
+        const std::int64_t channels = std::min(width_, block.outputs.end - channel);
+        const std::int64_t columns = round_up(channels, kernels_.lanes);
+        pack_outputs(results, region, channel, channels, panel.data());
+        T* sums = all_sums.data() + (channel - block.outputs.begin) * sums_stride;
+        for (std::int64_t done = 0; done < std::ssize(positions); done += step) {
           kernels_.multiply({elements, patch.taps().first(block.taps),
-                             patch.positions().subspan(done, std::min(step, positions - done)), panel + done * width,
-                             sums, width, region > regions.begin || done > 0});
+                             positions.subspan(done, std::min(step, std::ssize(positions) - done)),
+                             panel.data() + done * width_, sums, columns, width_, index > regions.begin || done > 0});
         }
-      });
+        if (index + 1 < regions.end) continue;
+        transpose_kernel(sizeof(T))(sums, width_, out + channel * depth_ + block.tap, depth_, block.taps, channels);
+      }
     }
-    for_each_panel([&](std::int64_t channel, std::int64_t channels, std::int64_t width, T* sums) {
-      transpose_kernel(sizeof(T))(sums, width, out + channel * depth_ + block.tap, depth_, block.taps, channels);
-    });
   }
 
-  DirectKernels<T> kernels_ = direct_kernels<T>();
+  /// Packs the output's gradient in a region as a panel [positions, channels].
+  void pack_outputs(const RegionResults& results, const OutputRegion& region, std::int64_t channel,
+                    std::int64_t channels, T* panel) const {
+    for (std::int64_t done = 0; done < channels; done += kernels_.lanes) {
+      copies_.interleave(results.copy(std::min(kernels_.lanes, channels - done)),
+                         output_ + results.offset(channel + done), panel + done);
+    }
+    if constexpr (std::is_same_v<T, float>) {
+      if (dot_ == Bf16Dot::none) return;
+      const std::int64_t length = region.count.back();
+      for (std::int64_t row = 0; row < region.size() / length; ++row) {
+        pair_kernels(DType::f32)
+            .pair_rows(panel + row * length * width_, width_, length, round_up(channels, kernels_.lanes),
+                       panel + row * pair_count(length) * width_, width_);
+      }
+    }
+  }
+
   const DirectProblem& shape_;
   const T* input_;
   const T* output_;
+  Bf16Dot dot_;
+  DirectKernels<T> kernels_;
+  PatchKernels<T> copies_ = patch_kernels<T>();
   std::int64_t depth_;
+  std::int64_t width_;
   std::int64_t block_inputs_;
-  std::int64_t block_outputs_;
   std::int64_t input_blocks_;
-  std::int64_t output_blocks_;
+  std::int64_t output_blocks_ = 1;
   OutputRegions regions_;
 };
 

@@ -8,17 +8,17 @@
 // products, winograd_guard-inl.h the accuracy check, and winograd_fallback.h the direct recomputation.
 #pragma once
 
-#include "backend/convolution.h"
+#include "backend/cpu/convolution/direct_problem.h"
+#include "backend/program.h"
 
 namespace kiln::detail::cpu {
 
 /// Whether to use the method. It is not used for few channels, where it is slower; for a weight with zeros, whose
 /// outputs would all be recomputed; or for a weight of whole numbers, whose sums the direct method may get exactly. The
 /// answer does not depend on the batch size.
-bool suits_winograd(const Convolution& convolution, bool transposed, const float* weight);
+bool suits_winograd(const DirectProblem& problem, const float* weight);
 
-/// Computes the convolution of `planes`, or their transposed convolution if `transposed`.
-void convolve_by_winograd(const Convolution& convolution, bool transposed, const float* planes, const float* weight,
+void convolve_by_winograd(const DirectProblem& problem, const float* input, const Array& weight,
                           const BoundProgram* epilogue, float* out);
 
 }  // namespace kiln::detail::cpu

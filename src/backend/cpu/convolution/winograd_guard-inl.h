@@ -10,7 +10,7 @@
 //   tile's largest output reveals this case, so it counts too.
 // - One lower bound is the output's own magnitude. The other is a part of S itself: for each pixel and each block of
 //   channels, the term of the channel with the largest input, which is called the *peak*. The peaks are a large part of
-//   S exactly when few terms dominate S.
+//   S exactly when few terms dominate S. Blocks are added only until their sum is large enough.
 #if defined(KILN_WINOGRAD_GUARD_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_WINOGRAD_GUARD_INL_H
 #undef KILN_WINOGRAD_GUARD_INL_H
@@ -24,10 +24,13 @@
 #include <limits>
 
 #include "backend/cpu/convolution/winograd_kernels.h"
+#include "backend/cpu/simd/loops-inl.h"
 #include "backend/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
+
+inline constexpr std::int64_t filter_width = filter_vectors * lanes<float>;
 
 /// A floor is added to each energy and the sum is scaled, so that neither energies nor their products underflow. As a
 /// result, outputs are rejected if the data is so small that the floor dominates, or so large that a product overflows.
@@ -74,30 +77,48 @@ HWY_INLINE Vector<float> tile_energy(float* const (&rows)[tile_inputs], std::int
   return hn::IfThenZeroElse(bits == splat(0.0F), scaled_energy(total));
 }
 
-/// Finds the peak of each pixel of a vector. Magnitudes are compared as integers, with the channel's index in their
-/// lowest bits, so that one maximum gives both.
+/// Magnitudes are compared as integers, with the channel's index in their lowest bits, so that one maximum gives both.
+HWY_INLINE Integers peak_key(Floats values, Integers channels) {
+  constexpr auto magnitude_bits = static_cast<std::int32_t>(0x7FFFFFFF & -block_depth);
+  return hn::Or(hn::And(hn::BitCast(Tag<std::int32_t>(), values), splat(magnitude_bits)), channels);
+}
+
+/// The key of the peak of one pixel whose channels are contiguous.
+HWY_INLINE float interleaved_peak(const float* pixel, std::int64_t channels) {
+  Integers keys = splat(0);
+  for_each_vector<float>(channels, [&](std::int64_t i, auto part) HWY_ATTR {
+    const Integers indices = hn::Iota(Tag<std::int32_t>(), static_cast<std::int32_t>(i));
+    keys =
+        hn::Max(keys, peak_key(part.read(pixel + i), hn::Min(indices, splat(static_cast<std::int32_t>(channels - 1)))));
+  });
+  return std::bit_cast<float>(extreme_lane<true, std::int32_t>(keys));
+}
+
+/// The keys of the peaks of a vector of contiguous pixels.
 template <bool Short>
 HWY_INLINE Vector<float> peak_keys(const float* pixels, const TileGrid& grid, std::int64_t count) {
-  constexpr auto magnitude_bits = static_cast<std::int32_t>(0x7FFFFFFF & -block_depth);
   Vector<std::int32_t> keys = splat(0);
   Vector<std::int32_t> channel = splat(0);
   for (std::int64_t i = 0; i < grid.channels; ++i, channel = channel + splat(1)) {
-    const float* from = pixels + i * grid.height * grid.width;
-    const auto bits = hn::BitCast(Tag<std::int32_t>(), Short ? load_first(from, count) : load(from));
-    keys = hn::Max(keys, hn::Or(hn::And(bits, splat(magnitude_bits)), channel));
+    const float* from = pixels + i * grid.channel_stride;
+    keys = hn::Max(keys, peak_key(Short ? load_first(from, count) : load(from), channel));
   }
   return hn::BitCast(Tag<float>(), keys);
 }
 
-static HWY_NOINLINE void find_peaks(const float* planes, const TileGrid& grid, TilePeaks* peaks, float* scratch) {
+static HWY_NOINLINE void find_peaks(const float* image, const TileGrid& grid, TilePeaks* peaks, float* scratch) {
   const std::int64_t height = grid.rows * tile_outputs + 2;
   const std::int64_t length = grid.columns * tile_outputs + 2;
   const std::int64_t begin = std::clamp<std::int64_t>(-grid.left, 0, length);
   const std::int64_t count = std::clamp(grid.width - grid.left, begin, length) - begin;
   std::fill_n(scratch, height * length, 0.0F);
   for (std::int64_t row = HWY_MAX(-grid.top, 0); count > 0 && row < HWY_MIN(height, grid.height - grid.top); ++row) {
-    const float* from = planes + (grid.top + row) * grid.width + grid.left + begin;
+    const float* from = image + ((grid.top + row) * grid.width + grid.left + begin) * grid.pixel_stride;
     float* to = scratch + row * length + begin;
+    if (grid.channel_stride == 1) {
+      for (std::int64_t i = 0; i < count; ++i) to[i] = interleaved_peak(from + i * grid.pixel_stride, grid.channels);
+      continue;
+    }
     if (count < lanes<float>) {
       // A whole vector can be loaded if enough rows follow this one in memory.
       const bool is_readable = (grid.height - grid.top - row - 1) * grid.width >= lanes<float>;
@@ -118,108 +139,103 @@ static HWY_NOINLINE void find_peaks(const float* planes, const TileGrid& grid, T
         const auto channel = static_cast<std::int32_t>(key & (block_depth - 1));
         peaks[tile].magnitudes[row * tile_inputs + column] = std::bit_cast<float>(key - channel);
         peaks[tile].filters[row * tile_inputs + column] =
-            channel * static_cast<std::int32_t>(filter_taps * lanes<float>);
+            channel * static_cast<std::int32_t>(filter_taps * filter_width);
       }
     }
   }
 }
 
-/// Replaces `depth` filters by their magnitudes, and writes their energies. A filter with a zero tap gets infinite
-/// energy, because Winograd's method would let the inputs under that tap affect the last bits of the result.
-HWY_INLINE void measure_filters(float* filters, std::int64_t depth, float* energies) {
-  const Vector<float> infinity = splat(std::numeric_limits<float>::infinity());
-  for (std::int64_t i = 0; i < depth; ++i) {
-    Vector<float> squares = splat(0.0F);
-    Vector<float> least = infinity;
+/// A filter with a zero tap gets infinite energy, because Winograd's method would let the inputs under that tap affect
+/// the last bits of the result.
+static HWY_NOINLINE void measure_filters(const float* panel, std::int64_t depth, float* energies) {
+  const Floats infinity = splat(std::numeric_limits<float>::infinity());
+  for (std::int64_t i = 0; i < depth; ++i, panel += filter_taps * filter_width, energies += filter_width) {
     KILN_UNROLLED
-    for (int tap = 0; tap < filter_taps; ++tap, filters += lanes<float>) {
-      const Vector<float> magnitude = hn::Abs(load(filters));
-      store<float>(magnitude, filters);
-      squares = hn::MulAdd(magnitude, magnitude, squares);
-      least = hn::Min(least, magnitude);
+    for (int v = 0; v < filter_width; v += lanes<float>) {
+      Floats squares = splat(0.0F);
+      Floats least = infinity;
+      KILN_UNROLLED
+      for (int tap = 0; tap < filter_taps; ++tap) {
+        const Floats magnitude = hn::Abs(load(panel + tap * filter_width + v));
+        squares = hn::MulAdd(magnitude, magnitude, squares);
+        least = hn::Min(least, magnitude);
+      }
+      store<float>(hn::IfThenElse(least == splat(0.0F), infinity, scaled_energy(squares)), energies + v);
     }
-    store<float>(hn::IfThenElse(least == splat(0.0F), infinity, scaled_energy(squares)), energies + i * lanes<float>);
   }
 }
 
-/// Adds the terms of the peaks to the bounds of two rows of a tile's outputs, starting at row `top`.
-HWY_INLINE void add_peaks(const TilePeaks& peaks, std::int64_t top, const float* filters, bool accumulate, float* to) {
-  Vector<float> sums[2 * tile_outputs];
-  KILN_UNROLLED
-  for (int i = 0; i < 2 * tile_outputs; ++i) sums[i] = accumulate ? load(to + i * lanes<float>) : splat(0.0F);
+/// The outputs of a tile are checked two rows at a time, so that their bounds fit in registers.
+inline constexpr int half_tile = 2 * tile_outputs;
+
+/// Subtracts the terms of the peaks from what the bounds of two rows of outputs lack, starting at row `top`.
+HWY_INLINE void subtract_peaks(const TilePeaks& peaks, std::int64_t top, const float* filters,
+                               Floats (&lacks)[half_tile]) {
   KILN_UNROLLED
   for (int row = 0; row < 4; ++row) {
     KILN_UNROLLED
     for (int column = 0; column < tile_inputs; ++column) {
       const std::int64_t pixel = (top + row) * tile_inputs + column;
-      const Vector<float> magnitude = splat(peaks.magnitudes[pixel]);
+      const Floats magnitude = splat(peaks.magnitudes[pixel]);
       const float* filter = filters + peaks.filters[pixel];
       KILN_UNROLLED
-      for (int i = 0; i < 2 * tile_outputs; ++i) {
+      for (int i = 0; i < half_tile; ++i) {
         const std::int64_t down = row - i / tile_outputs;
         const std::int64_t across = column - i % tile_outputs;
         if (down < 0 || down > 2 || across < 0 || across > 2) continue;
-        sums[i] = hn::MulAdd(magnitude, load(filter + (3 * down + across) * lanes<float>), sums[i]);
+        lacks[i] = hn::NegMulAdd(magnitude, hn::Abs(load(filter + (3 * down + across) * filter_width)), lacks[i]);
       }
     }
   }
-  KILN_UNROLLED
-  for (int i = 0; i < 2 * tile_outputs; ++i) store<float>(sums[i], to + i * lanes<float>);
 }
 
-/// Adds the contribution of a block of input channels to the bounds of its tiles. It overwrites `filters`, which holds
-/// a vector for each tap of each channel, followed by room for one more vector for each channel.
-static HWY_NOINLINE void add_to_bounds(const FilterBlock& block, float* filters) {
-  float* energies = filters + block.depth * filter_taps * lanes<float>;
-  measure_filters(filters, block.depth, energies);
-  for (std::int64_t tile = 0; tile < block.tiles; ++tile) {
-    float* bounds = block.bounds + tile * bound_vectors * lanes<float>;
-    for (std::int64_t top = 0; top < tile_outputs; top += 2) {
-      add_peaks(block.peaks[tile], top, filters, block.accumulate, bounds + top * tile_outputs * lanes<float>);
-    }
-    float* total = bounds + tile_pixels * lanes<float>;
-    const float* of_tile = block.energies + tile * block.energy_stride;
-    Vector<float> sums[] = {block.accumulate ? load(total) : splat(0.0F), splat(0.0F), splat(0.0F), splat(0.0F)};
-    std::int64_t i = 0;
-    for (; i + 4 <= block.depth; i += 4) {
-      KILN_UNROLLED
-      for (int k = 0; k < 4; ++k) {
-        sums[k] = hn::MulAdd(splat(of_tile[i + k]), load(energies + (i + k) * lanes<float>), sums[k]);
-      }
-    }
-    for (; i < block.depth; ++i) sums[0] = hn::MulAdd(splat(of_tile[i]), load(energies + i * lanes<float>), sums[0]);
-    store<float>((sums[0] + sums[1]) + (sums[2] + sums[3]), total);
-  }
+/// A mask with one bit for each output of a tile, in row-major order, of those in its first `rows` and `columns`.
+HWY_INLINE unsigned outputs_within(std::int64_t rows, std::int64_t columns) {
+  const unsigned row = (1U << HWY_MIN(columns, tile_outputs)) - 1;
+  return row * 0x1111U & ((1U << HWY_MIN(rows, tile_outputs) * tile_outputs) - 1);
 }
 
-/// Returns a mask with one bit for each of a tile's `outputs`, in row-major order. A bit is set if that output fails
-/// the check in any channel.
-HWY_INLINE std::uint16_t rejected_outputs(const float* outputs, std::int64_t row_stride, const float* bounds) {
-  const Vector<float> energy = load(bounds + tile_pixels * lanes<float>);
+/// Returns the mask of those `unchecked` outputs of a tile that fail the check in any channel.
+HWY_INLINE std::uint16_t rejected_outputs(const float* outputs, std::int64_t row_stride, Floats energy,
+                                          unsigned unchecked, const PeakTerms& terms, std::int64_t tile) {
   // If the energy is finite, the outputs and the bounds are finite too.
-  if (!hn::AllTrue(Tag<float>(), energy < splat(std::numeric_limits<float>::infinity()))) return 0xFFFF;
-
+  if (!hn::AllTrue(Tag<float>(), energy < splat(std::numeric_limits<float>::infinity()))) {
+    return static_cast<std::uint16_t>(unchecked);
+  }
   const auto magnitude = [&](std::int64_t i) HWY_ATTR {
     return hn::Abs(load(outputs + i / tile_outputs * row_stride + i % tile_outputs * lanes<float>));
   };
-  const auto bound = [&](std::int64_t i) HWY_ATTR {
-    const float gain = output_gains[i / tile_outputs] * output_gains[i % tile_outputs];
-    return hn::Max(load(bounds + i * lanes<float>), magnitude(i) * splat(own_share)) * splat(1 / gain);
-  };
-  Vector<float> largest = magnitude(0);
-  Vector<float> least = bound(0);
+  Floats largest[] = {magnitude(0), magnitude(1)};
   KILN_UNROLLED
-  for (int i = 1; i < tile_pixels; ++i) {
-    largest = hn::Max(largest, magnitude(i));
-    least = hn::Min(least, bound(i));
-  }
+  for (int i = 2; i < tile_pixels; ++i) largest[i % 2] = hn::Max(largest[i % 2], magnitude(i));
   // Dividing by 6 makes the estimate equal to the standard deviation of an output, for random data.
-  const Vector<float> needed = hn::Max(hn::Sqrt(energy) * splat(1 / (6 * energy_scale * estimate_margin)),
-                                       largest * splat(1 / largest_output_margin));
-  if (hn::AllTrue(Tag<float>(), least >= needed)) return 0;
+  const Floats needed = hn::Max(hn::Sqrt(energy) * splat(1 / (6 * energy_scale * estimate_margin)),
+                                hn::Max(largest[0], largest[1]) * splat(1 / largest_output_margin));
   unsigned rejected = 0;
-  KILN_UNROLLED
-  for (int i = 0; i < tile_pixels; ++i) rejected |= hn::AllTrue(Tag<float>(), bound(i) >= needed) ? 0U : 1U << i;
+  for (std::int64_t top = 0; top < tile_outputs; top += 2) {
+    const std::int64_t first = top * tile_outputs;
+    Floats lacks[half_tile];
+    KILN_UNROLLED
+    for (int i = 0; i < half_tile; ++i) {
+      const float gain = output_gains[top + i / tile_outputs] * output_gains[i % tile_outputs];
+      const Floats bound = (unchecked >> (first + i) & 1) != 0 ? needed * splat(gain) : splat(0.0F);
+      lacks[i] = hn::IfThenZeroElse(magnitude(first + i) * splat(own_share) >= bound, bound);
+    }
+    for (std::int64_t block = 0;; ++block) {
+      const Floats most = hn::Max(hn::Max(hn::Max(lacks[0], lacks[1]), hn::Max(lacks[2], lacks[3])),
+                                  hn::Max(hn::Max(lacks[4], lacks[5]), hn::Max(lacks[6], lacks[7])));
+      if (hn::AllTrue(Tag<float>(), most <= splat(0.0F))) break;
+      if (block == terms.blocks) {
+        KILN_UNROLLED
+        for (int i = 0; i < half_tile; ++i) {
+          rejected |= hn::AllTrue(Tag<float>(), lacks[i] <= splat(0.0F)) ? 0U : 1U << (first + i);
+        }
+        break;
+      }
+      subtract_peaks(terms.peaks[block * terms.stride + tile], top,
+                     terms.filters + block * block_depth * filter_taps * filter_width, lacks);
+    }
+  }
   return static_cast<std::uint16_t>(rejected);
 }
 

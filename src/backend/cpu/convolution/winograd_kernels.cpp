@@ -11,6 +11,7 @@
 
 #include "backend/cpu/convolution/winograd_guard-inl.h"
 #include "backend/cpu/simd/interleave-inl.h"
+#include "backend/cpu/simd/loops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
@@ -98,9 +99,17 @@ HWY_INLINE void transform_output_tile(const TransformedTiles from, float* to, st
   }
 }
 
+HWY_INLINE void load_pixels(const float* from, const TileGrid& grid, std::int64_t count, float* to) {
+  if (grid.channel_stride != 1)
+    return vectors_from_lines(from, {grid.channels, grid.channel_stride, count}, to, channel_lanes);
+  for (std::int64_t i = 0; i < count; ++i, from += grid.pixel_stride) {
+    store<float>(grid.channels == channel_lanes ? load(from) : load_first(from, grid.channels, from[grid.channels - 1]),
+                 to + i * channel_lanes);
+  }
+}
+
 /// The input rows for one row of tiles go through a ring buffer, so that they stay in L1.
-void transform_inputs(const float* planes, const TileGrid& grid, const TransformedTiles& to, float* energies,
-                      std::int64_t energy_stride, float* scratch) {
+void transform_inputs(const float* image, const TileGrid& grid, const TransformedTiles& to, float* scratch) {
   const std::int64_t length = (grid.columns - 1) * tile_outputs + tile_inputs;
   const std::int64_t begin = std::clamp<std::int64_t>(-grid.left, 0, length);
   const std::int64_t end = std::clamp(grid.width - grid.left, begin, length);
@@ -110,9 +119,8 @@ void transform_inputs(const float* planes, const TileGrid& grid, const Transform
       const std::int64_t source = grid.top + row;
       const bool inside = source >= 0 && source < grid.height && begin < end;
       if (inside) {
-        vectors_from_lines(planes + source * grid.width + grid.left + begin,
-                           {grid.channels, grid.height * grid.width, end - begin}, ring(row) + begin * channel_lanes,
-                           channel_lanes);
+        load_pixels(image + (source * grid.width + grid.left + begin) * grid.pixel_stride, grid, end - begin,
+                    ring(row) + begin * channel_lanes);
       }
       for (std::int64_t i = 0; i < length; ++i) {
         if (inside && i == begin) i = end;
@@ -124,141 +132,176 @@ void transform_inputs(const float* planes, const TileGrid& grid, const Transform
     for (std::int64_t column = 0; column < grid.columns; ++column) {
       const std::int64_t tile = tile_row * grid.columns + column;
       transform_input_tile(rows, column * tile_outputs * channel_lanes, to.from(tile));
-      store<float>(tile_energy(rows, column * tile_outputs * channel_lanes), energies + tile * energy_stride);
+      store<float>(tile_energy(rows, column * tile_outputs * channel_lanes), to.at(tile, energy_point));
     }
   }
 }
 
-void transform_outputs(const TransformedTiles& from, const float* bounds, const TileGrid& grid, float* planes,
+void transform_outputs(const TransformedTiles& from, const PeakTerms& terms, const TileGrid& grid, float* planes,
                        std::uint16_t* rejected, float* scratch) {
   const std::int64_t pitch = grid.columns * tile_outputs * channel_lanes;
-  const Lines lines = {grid.channels, grid.height * grid.width,
+  const Lines lines = {grid.channels, grid.channel_stride,
                        HWY_MIN(grid.columns * tile_outputs, grid.width - grid.left)};
   for (std::int64_t tile_row = 0, tile = 0; tile_row < grid.rows; ++tile_row) {
+    const std::int64_t top = grid.top + tile_row * tile_outputs;
     for (std::int64_t column = 0; column < grid.columns; ++column, ++tile) {
       float* outputs = scratch + column * tile_outputs * channel_lanes;
       transform_output_tile(from.from(tile), outputs, pitch);
-      rejected[tile] = rejected_outputs(outputs, pitch, bounds + tile * bound_vectors * channel_lanes);
+      const unsigned unchecked =
+          outputs_within(grid.height - top, lines.length - column * tile_outputs) & ~rejected[tile];
+      rejected[tile] |= rejected_outputs(outputs, pitch, load(from.at(tile, energy_point)), unchecked, terms, tile);
     }
-    const std::int64_t top = grid.top + tile_row * tile_outputs;
     for (std::int64_t row = 0; row < HWY_MIN(tile_outputs, grid.height - top); ++row) {
       lines_from_vectors(scratch + row * pitch, lines, planes + (top + row) * grid.width + grid.left);
     }
   }
 }
 
-/// The arguments of the products at one triple of points, for a few tiles.
-struct TripleProduct {
-  /// Three vectors for each input channel: its filters, transformed along the vertical axis only.
+/// The most tiles whose sums at one point fit in three quarters of the registers.
+constexpr int product_tiles = vector_registers * 3 / 4 / filter_vectors;
+
+/// The number of cache lines of filters that the micro-kernel prefetches for each vector of input channels. If it runs
+/// once for each point, they add up to about a block.
+constexpr std::int64_t prefetched_lines = HWY_MAX(channel_lanes * channel_lanes / 32, 1);
+
+/// The arguments of the products at one point, for a few tiles.
+struct PointProduct {
   const float* filters;
-  bool reversed;
   const float* inputs;
-  /// The inputs of the next call, for prefetching.
-  const float* next_inputs;
   float* sums;
   const float* to_prefetch;
   std::int64_t prefetch_step;
 };
 
-constexpr int triple_tiles = vector_registers == 32 ? 8 : 3;
-
-/// The micro-kernel. It finishes the filter transform in registers, which adds three operations to the three for each
-/// tile. In return, the 36 transformed values of a filter never pass through a cache, which for a small image would
-/// take longer than the products do.
+/// The micro-kernel, which computes `groups` groups of tiles. It prefetches the inputs of the next point.
 template <int Tiles>
-HWY_NOINLINE void multiply_triples(const FilterBlock& block, const TripleProduct& product) {
-  Channels sums[3 * Tiles];
-#pragma GCC unroll 24
-  for (Channels& sum : sums) sum = splat(0.0F);
-  const float* middle = product.filters + channel_lanes;
-  const std::int64_t to_last = product.reversed ? -channel_lanes : channel_lanes;
-  const std::int64_t step = product.prefetch_step;
-  std::int64_t fetched = 0;
-  const float* inputs = product.inputs;
-  for (std::int64_t left = block.depth; left > 0; left -= channel_lanes) {
-    const float* next = left > channel_lanes ? inputs + block.input_stride : product.next_inputs;
-    const float* ahead = next;
-    for (const float* end = inputs + HWY_MIN(left, channel_lanes); inputs < end; ++inputs) {
-      KILN_UNROLLED
-      for (int i = 0; i < 3 * Tiles; i += cache_line / sizeof(float)) prefetch(ahead, i);
-      ahead += 3 * Tiles;
-      __builtin_prefetch(product.to_prefetch + fetched, 0, 2);
-      fetched += step;
-      const Channels first = load(middle - to_last);
-      const Channels even = plus_times(first, c2, load(middle + to_last));
-      const Channels values[] = {first, plus_times(even, c1, load(middle)), minus_times(even, c1, load(middle))};
-      middle += 3 * channel_lanes;
-#pragma GCC unroll 24
-      for (int i = 0; i < 3 * Tiles; ++i) sums[i] = plus_times(sums[i], inputs[i * channel_lanes], values[i % 3]);
-    }
-    inputs = next;
-  }
-  float* to = product.sums;
-  if (block.accumulate) {
-#pragma GCC unroll 24
-    for (int i = 0; i < 3 * Tiles; ++i) sums[i] = sums[i] + load(to + i * channel_lanes);
-  }
-#pragma GCC unroll 24
-  for (int i = 0; i < 3 * Tiles; ++i) store<float>(sums[i], to + i * channel_lanes);
-}
-
-template <int Tiles = triple_tiles>
-HWY_INLINE void multiply_triples_of(std::int64_t tiles, const FilterBlock& block, const TripleProduct& product) {
-  if constexpr (Tiles > 1) {
-    if (tiles < Tiles) return multiply_triples_of<Tiles - 1>(tiles, block, product);
-  }
-  multiply_triples<Tiles>(block, product);
-}
-
-/// Transforms `depth` filters along the vertical axis, for one interpolation point.
-HWY_INLINE void transform_filters(const float* filters, std::int64_t depth, std::int64_t point, float* to) {
-  const std::int64_t to_last = (point < 3 ? 3 : -3) * channel_lanes;
-  const float x = point % 3 == 1 ? c1 : -c1;
-  const float* middle = filters + 3 * channel_lanes;
-  for (std::int64_t i = 0; i < depth; ++i, middle += 6 * channel_lanes) {
+HWY_INLINE void multiply_tiles(const FilterBlock& block, PointProduct& product, std::int64_t groups) {
+  constexpr std::int64_t line = cache_line / sizeof(float);
+  const std::int64_t vector_stride = block.tiles * channel_lanes;
+  for (; groups > 0; --groups, product.inputs += Tiles * channel_lanes, product.sums += Tiles * filter_width) {
+    Channels sums[Tiles][filter_vectors];
     KILN_UNROLLED
-    for (int column = 0; column < 3; ++column, middle += channel_lanes, to += channel_lanes) {
-      const Channels first = load(middle - to_last);
-      store<float>(point % 3 == 0 ? first : plus_times(plus_times(first, c2, load(middle + to_last)), x, load(middle)),
-                   to);
+    for (int tile = 0; tile < Tiles; ++tile) {
+      KILN_UNROLLED
+      for (int v = 0; v < filter_vectors; ++v) {
+        sums[tile][v] = splat(0.0F);
+        if (v * channel_lanes % line == 0) prefetch(product.sums, tile * filter_width + v * channel_lanes);
+      }
+    }
+    const float* filters = product.filters;
+    const float* inputs = product.inputs;
+    for (std::int64_t left = block.depth; left > 0; left -= channel_lanes, inputs += vector_stride) {
+      KILN_UNROLLED
+      for (int i = 0; i < Tiles * channel_lanes; i += line) prefetch_to_l2(inputs, block.inputs.point_stride + i);
+      KILN_UNROLLED
+      for (int i = 0; i < prefetched_lines; ++i) prefetch_to_l2(product.to_prefetch, i * line);
+      product.to_prefetch += product.prefetch_step;
+#pragma GCC unroll 2
+      for (int channel = 0; channel < channel_lanes; ++channel, filters += filter_width) {
+        const Channels weights[] = {load(filters), load(filters + channel_lanes)};
+        KILN_UNROLLED
+        for (int tile = 0; tile < Tiles; ++tile) {
+          const Channels input = splat(inputs[tile * channel_lanes + channel]);
+          KILN_UNROLLED
+          for (int v = 0; v < filter_vectors; ++v) sums[tile][v] = hn::MulAdd(input, weights[v], sums[tile][v]);
+        }
+      }
+    }
+    float* first = product.sums;
+    const bool accumulate = block.accumulate;
+    KILN_UNROLLED
+    for (int tile = 0; tile < Tiles; ++tile) {
+      KILN_UNROLLED
+      for (int v = 0; v < filter_vectors; ++v) {
+        float* to = first + tile * filter_width + v * channel_lanes;
+        store<float>(accumulate ? sums[tile][v] + load(to) : sums[tile][v], to);
+      }
     }
   }
 }
 
+template <int Tiles>
+HWY_NOINLINE void multiply_groups(const FilterBlock& block, PointProduct& product, std::int64_t groups) {
+  PointProduct in_registers = product;
+  multiply_tiles<Tiles>(FilterBlock(block), in_registers, groups);
+  product = in_registers;
+}
+
+template <int Tiles = product_tiles>
+HWY_INLINE auto multiply_groups_of(std::int64_t tiles) {
+  if constexpr (Tiles > 1) {
+    if (tiles < Tiles) return multiply_groups_of<Tiles - 1>(tiles);
+  }
+  return multiply_groups<Tiles>;
+}
+
+/// Evaluates a polynomial with three coefficients at 0, c or -c.
+template <int Point>
+HWY_INLINE Channels evaluated(Channels first, Channels middle, Channels last) {
+  return Point == 0 ? first : plus_times(plus_times(first, c2, last), Point == 1 ? c1 : -c1, middle);
+}
+
+/// Transforms the filters of a block for one row of points, into [points, `block_depth`, width]. `Point` is the row's
+/// place in its triple.
+template <int Point>
+HWY_NOINLINE void transform_filters(const float* filters, std::int64_t depth, bool is_second_triple, float* to) {
+  constexpr std::int64_t point_stride = block_depth * filter_width;
+  const std::int64_t to_last = (is_second_triple ? -3 : 3) * filter_width;
+  const float* middle = filters + 3 * filter_width;
+  for (std::int64_t i = 0; i < depth; ++i, middle += filter_taps * filter_width, to += filter_width) {
+    KILN_UNROLLED
+    for (int v = 0; v < filter_width; v += channel_lanes) {
+      Channels row[3];
+      KILN_UNROLLED
+      for (int column = 0; column < 3; ++column) {
+        const float* tap = middle + column * filter_width + v;
+        row[column] = evaluated<Point>(load(tap - to_last), load(tap), load(tap + to_last));
+      }
+      KILN_UNROLLED
+      for (int triple = 0; triple < 2; ++triple) {
+        const Channels first = row[2 * triple];
+        const Channels last = row[2 - 2 * triple];
+        float* values = to + 3 * triple * point_stride + v;
+        store<float>(evaluated<0>(first, row[1], last), values);
+        store<float>(evaluated<1>(first, row[1], last), values + point_stride);
+        store<float>(evaluated<2>(first, row[1], last), values + 2 * point_stride);
+      }
+    }
+  }
+}
+
+/// The filters are transformed into L1, a row of points at a time. Keeping all 36 values of each would quadruple the
+/// memory that a layer reads, which for a small image would take longer than the products do.
 void apply_filters(const FilterBlock& block, float* scratch) {
-  constexpr std::int64_t filter_size = filter_taps * channel_lanes;
-  if (block.transposed) {
-    for (std::int64_t i = 0; i < block.depth; ++i) {
-      vectors_from_lines(block.weights + i * block.stride, {block.channels, filter_taps, filter_taps},
-                         scratch + (i + 1) * filter_size - channel_lanes, -channel_lanes);
-    }
-  } else {
-    vectors_from_lines(block.weights, {block.channels, block.stride, block.depth * filter_taps}, scratch,
-                       channel_lanes);
+  constexpr std::int64_t point_stride = block_depth * filter_width;
+  constexpr decltype(&transform_filters<0>) transforms[] = {transform_filters<0>, transform_filters<1>,
+                                                            transform_filters<2>};
+  // The micro-kernel takes whole vectors of input channels.
+  for (std::int64_t point = 0; point < tile_inputs && block.depth % channel_lanes != 0; ++point) {
+    std::fill(scratch + point * point_stride + block.depth * filter_width, scratch + (point + 1) * point_stride, 0.0F);
   }
-  float* halfway = scratch + block.depth * filter_size;
-  const std::int64_t groups = (block.tiles + triple_tiles - 1) / triple_tiles;
-  const std::int64_t fewest = block.tiles / groups;
+  const std::int64_t groups = (block.tiles + product_tiles - 1) / product_tiles;
   const std::int64_t larger_groups = block.tiles % groups;
-  const std::int64_t step = filter_size / (tile_triples * groups);
-  const float* to_prefetch = block.to_prefetch;
-  for (std::int64_t triple = 0; triple < tile_triples; ++triple) {
-    if (triple % 2 == 0) transform_filters(scratch, block.depth, triple / 2, halfway);
-    for (std::int64_t group = 0, tile = 0; group < groups; ++group, to_prefetch += step * block.depth) {
-      const std::int64_t tiles = fewest + (group < larger_groups ? 1 : 0);
-      const float* next =
-          group + 1 < groups ? block.inputs.at(tile + tiles, 3 * triple) : block.inputs.at(0, (3 * triple + 3) % 36);
-      multiply_triples_of(tiles, block,
-                          {halfway, triple % 2 == 1, block.inputs.at(tile, 3 * triple), next,
-                           block.sums.at(tile, 3 * triple), to_prefetch, step});
-      tile += tiles;
-    }
+  const auto multiply_smaller = multiply_groups_of(block.tiles / groups);
+  const auto multiply_larger = multiply_groups_of(block.tiles / groups + 1);
+  const std::int64_t steps = all_points * groups * ((block.depth + channel_lanes - 1) / channel_lanes);
+  PointProduct product = {nullptr, nullptr, nullptr, block.to_prefetch != nullptr ? block.to_prefetch : block.filters,
+                          block.to_prefetch != nullptr ? block.depth * filter_taps * filter_width / steps : 0};
+  for (std::int64_t point = 0; point < all_points; ++point) {
+    const std::int64_t row = point / tile_inputs;
+    if (point % tile_inputs == 0 && point != energy_point)
+      transforms[row % 3](block.filters, block.depth, row >= 3, scratch);
+    product.filters = point == energy_point ? block.energies : scratch + point % tile_inputs * point_stride;
+    product.inputs = block.inputs.at(0, point);
+    product.sums = block.sums.at(0, point);
+    prefetch_to_l2(block.energies, point * block_depth * filter_width / all_points);
+    if (larger_groups > 0) multiply_larger(block, product, larger_groups);
+    multiply_smaller(block, product, groups - larger_groups);
   }
-  add_to_bounds(block, scratch);
 }
 
 WinogradKernels choose_winograd_kernels() {
-  return {channel_lanes, transform_inputs, find_peaks, apply_filters, transform_outputs};
+  return {channel_lanes, measure_filters, transform_inputs, find_peaks, apply_filters, transform_outputs};
 }
 
 }  // namespace

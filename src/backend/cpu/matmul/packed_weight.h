@@ -12,7 +12,7 @@
 namespace kiln::detail::cpu {
 
 /// The orders in which kernels pack their weights.
-enum class Packing : std::uint8_t { gemm_panels, convolution_filters, winograd_filters };
+enum class Packing : std::uint8_t { gemm_panels, convolution_filters, convolution_pairs, winograd_filters };
 
 /// `weight` as `pack` writes it, if the cache keeps that, and otherwise null. The packed bytes may depend only on the
 /// elements of `weight`, on `packing`, and on up to twelve `parameters`, such as the width of a panel.

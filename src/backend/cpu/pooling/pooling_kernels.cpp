@@ -1,6 +1,9 @@
 // The vector loops of max pooling.
 #include "backend/cpu/pooling/pooling_kernels.h"
 
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
 #include <limits>
 
 #include "backend/cpu/simd/highway_config.h"
@@ -9,7 +12,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/pooling/pooling_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/simd/vector-inl.h"
+#include "backend/cpu/simd/loops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
@@ -114,7 +117,92 @@ void max_pool_range(const MaxPooling& pooling, std::int64_t begin, std::int64_t 
                                                                                                     end);
 }
 
-MaxPoolKernel choose_max_pool_kernel() { return max_pool_range; }
+/// The maximum of a plane, unless it has a NaN or infinities of both signs, which give NaN.
+HWY_INLINE float max_or_nan(const float* plane, std::int64_t size) {
+  if (size < lanes<float>) return std::numeric_limits<float>::quiet_NaN();
+  Floats largest[] = {load(plane), load(plane + size - lanes<float>)};
+  Floats sums[] = {largest[0], largest[1]};
+  for (std::int64_t i = lanes<float>; i + lanes<float> < size; i += 2 * lanes<float>) {
+    KILN_UNROLLED
+    for (int k = 0; k < 2; ++k) {
+      const Floats values = load(plane + HWY_MIN(i + k * lanes<float>, size - lanes<float>));
+      largest[k] = hn::Max(largest[k], values);
+      sums[k] = sums[k] + values;
+    }
+  }
+  if (!hn::AllFalse(Tag<float>(), hn::IsNaN(sums[0] + sums[1]))) return std::numeric_limits<float>::quiet_NaN();
+  return extreme_lane<true, float>(hn::Max(largest[0], largest[1]));
+}
+
+/// The index of the first largest element or NaN, given what `max_or_nan` found.
+HWY_INLINE std::int64_t index_of_max(const float* plane, std::int64_t size, float largest) {
+  if (std::isnan(largest)) {
+    const float* nan = std::find_if(plane, plane + size, [](float value) { return std::isnan(value); });
+    return (nan != plane + size ? nan : std::max_element(plane, plane + size)) - plane;
+  }
+  for (std::int64_t next = 0;; next += lanes<float>) {
+    const std::int64_t first = HWY_MIN(next, size - lanes<float>);
+    const auto lane = hn::FindFirstTrue(Tag<float>(), load(plane + first) == splat(largest));
+    if (lane >= 0) return first + lane;
+  }
+}
+
+void max_of_planes(const MaxPooling& job, std::int64_t begin, std::int64_t end) {
+  const std::int64_t size = job.down.inputs * job.across.inputs;
+  for (std::int64_t i = begin; i < end; ++i) {
+    const float* plane = job.input + i * size;
+    const float largest = job.values[i] = max_or_nan(plane, size);
+    // Which zero comes first decides the sign of a zero maximum.
+    if (job.positions == nullptr && std::abs(largest) > 0) continue;
+    const std::int64_t index = index_of_max(plane, size, largest);
+    job.values[i] = plane[index];
+    if (job.positions != nullptr) job.positions[i] = static_cast<std::int32_t>(index);
+  }
+}
+
+/// A window of minus infinities chooses its first tap, which may be padding. Its index is then too small.
+template <bool WithIndices>
+HWY_NOINLINE void max_of_vector_windows(const VectorWindows job) {
+  for (std::size_t first = 0; first < job.positions.size(); first += max_windows_at_once) {
+    const auto position = [&](std::size_t i) { return HWY_MIN(first + i, job.positions.size() - 1); };
+    const float* inputs[max_windows_at_once];
+    Floats best[max_windows_at_once];
+    Integers indices[max_windows_at_once];
+    KILN_UNROLLED
+    for (int i = 0; i < max_windows_at_once; ++i) {
+      inputs[i] = job.patch + job.positions[position(i)];
+      best[i] = load(inputs[i] + job.taps[0]);
+      indices[i] = splat(0);
+    }
+    for (std::size_t tap = 1; tap < job.taps.size(); ++tap) {
+      KILN_UNROLLED
+      for (int i = 0; i < max_windows_at_once; ++i) {
+        const Floats value = load(inputs[i] + job.taps[tap]);
+        const auto stays = hn::Or(value <= best[i], hn::IsNaN(best[i]));
+        best[i] = hn::IfThenElse(stays, best[i], value);
+        if constexpr (WithIndices) {
+          indices[i] =
+              hn::IfThenElse(hn::RebindMask(Tag<std::int32_t>(), stays), indices[i], splat(job.tap_indices[tap]));
+        }
+      }
+    }
+    KILN_UNROLLED
+    for (int i = 0; i < max_windows_at_once; ++i) {
+      store<float>(best[i], job.values + (first + i) * lanes<float>);
+      if constexpr (WithIndices) {
+        const Integers index =
+            hn::Max(indices[i] + splat(job.position_indices[position(i)]), splat(job.least_indices[position(i)]));
+        store<float>(hn::BitCast(Tag<float>(), index), job.indices + (first + i) * lanes<float>);
+      }
+    }
+  }
+}
+
+void max_across_planes(const VectorWindows& windows) {
+  (windows.indices != nullptr ? max_of_vector_windows<true> : max_of_vector_windows<false>)(windows);
+}
+
+MaxPoolKernels choose_max_pool_kernels() { return {max_pool_range, max_of_planes, max_across_planes}; }
 
 }  // namespace
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE
@@ -123,9 +211,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kiln::detail::cpu {
 
-HWY_EXPORT(choose_max_pool_kernel);
+HWY_EXPORT(choose_max_pool_kernels);
 
-MaxPoolKernel max_pool_kernel() { return HWY_DYNAMIC_DISPATCH(choose_max_pool_kernel)(); }
+MaxPoolKernels max_pool_kernels() { return HWY_DYNAMIC_DISPATCH(choose_max_pool_kernels)(); }
 
 }  // namespace kiln::detail::cpu
 #endif

@@ -1,11 +1,10 @@
-// The inner loop of 2D max pooling, which pooling.cpp divides among threads.
-//
-// It reads the input in place, with vectors along the output rows. Average pooling is not here, because it runs as a
-// depthwise convolution.
+// The inner loops of 2D max pooling, which pooling.cpp divides among threads. Each finds the first largest element or
+// NaN of a window. Average pooling is not here, because it runs as a depthwise convolution.
 #pragma once
 
 #include <cstdint>
 
+#include "backend/cpu/convolution/patch_kernels.h"
 #include "backend/pooling.h"
 
 namespace kiln::detail::cpu {
@@ -20,8 +19,33 @@ struct MaxPooling {
   std::int32_t* positions;
 };
 
-/// Computes the outputs whose row-major indices are in [begin, end).
-using MaxPoolKernel = void (*)(const MaxPooling& pooling, std::int64_t begin, std::int64_t end);
-MaxPoolKernel max_pool_kernel();
+/// Windows in a `VectorPatch` that is padded with minus infinity.
+struct VectorWindows {
+  const float* patch;
+  Offsets positions;
+  Offsets taps;
+  /// Both get a vector for each position, and up to `max_windows_at_once` more. `indices` may be null.
+  float* values;
+  float* indices;
+  /// An element's index in its plane is the sum of an entry for its position and one for its tap. `least_indices` has
+  /// that of the first element of each window that is not padding.
+  const std::int32_t* position_indices;
+  const std::int32_t* tap_indices;
+  const std::int32_t* least_indices;
+};
+
+inline constexpr std::int64_t max_windows_at_once = 4;
+
+struct MaxPoolKernels {
+  /// Computes the outputs whose row-major indices are in [begin, end). It reads row-major planes in place, with vectors
+  /// along the output rows.
+  void (*along_rows)(const MaxPooling& pooling, std::int64_t begin, std::int64_t end);
+  /// The same for windows that are whole planes.
+  void (*of_planes)(const MaxPooling& pooling, std::int64_t begin, std::int64_t end);
+  /// The bits of each index are stored as those of a float.
+  void (*across_planes)(const VectorWindows& windows);
+};
+
+MaxPoolKernels max_pool_kernels();
 
 }  // namespace kiln::detail::cpu

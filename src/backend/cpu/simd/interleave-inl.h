@@ -15,36 +15,41 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
 /// Transposes a square of vectors.
-HWY_INLINE void transpose_vectors([[maybe_unused]] Vector<float> (&rows)[lanes<float>]) {
+template <class T = float>
+HWY_INLINE void transpose_vectors([[maybe_unused]] Vector<T> (&rows)[lanes<T>]) {
 #if HWY_TARGET == HWY_AVX2
-  // Shuffles across the halves of a vector are slow, so the four quarters are transposed first, and then two swapped.
-  const Tag<float> tag;
-  Vector<float> quarters[8];
-  KILN_UNROLLED
-  for (int i = 0; i < 8; i += 2) {
-    const Vector<float>* four = rows + i / 4 * 4;
-    const auto even =
-        i % 4 == 0 ? hn::InterleaveLower(tag, four[0], four[2]) : hn::InterleaveUpper(tag, four[0], four[2]);
-    const auto odd =
-        i % 4 == 0 ? hn::InterleaveLower(tag, four[1], four[3]) : hn::InterleaveUpper(tag, four[1], four[3]);
-    quarters[i] = hn::InterleaveLower(tag, even, odd);
-    quarters[i + 1] = hn::InterleaveUpper(tag, even, odd);
+  if constexpr (sizeof(T) == 4) {
+    // Shuffles across the halves of a vector are slow, so the four quarters are transposed first, and then two swapped.
+    const Tag<T> tag;
+    Vector<T> quarters[8];
+    KILN_UNROLLED
+    for (int i = 0; i < 8; i += 2) {
+      const Vector<T>* four = rows + i / 4 * 4;
+      const auto even =
+          i % 4 == 0 ? hn::InterleaveLower(tag, four[0], four[2]) : hn::InterleaveUpper(tag, four[0], four[2]);
+      const auto odd =
+          i % 4 == 0 ? hn::InterleaveLower(tag, four[1], four[3]) : hn::InterleaveUpper(tag, four[1], four[3]);
+      quarters[i] = hn::InterleaveLower(tag, even, odd);
+      quarters[i + 1] = hn::InterleaveUpper(tag, even, odd);
+    }
+    KILN_UNROLLED
+    for (int i = 0; i < 4; ++i) {
+      rows[i] = hn::ConcatLowerLower(tag, quarters[i + 4], quarters[i]);
+      rows[i + 4] = hn::ConcatUpperUpper(tag, quarters[i + 4], quarters[i]);
+    }
+    return;
   }
-  KILN_UNROLLED
-  for (int i = 0; i < 4; ++i) {
-    rows[i] = hn::ConcatLowerLower(tag, quarters[i + 4], quarters[i]);
-    rows[i + 4] = hn::ConcatUpperUpper(tag, quarters[i + 4], quarters[i]);
-  }
-#elif HWY_TARGET != HWY_SCALAR
+#endif
+#if HWY_TARGET != HWY_SCALAR
   // Each round separates even from odd elements, which rotates the bits of every element's index by one.
-  constexpr int size = lanes<float>;
+  constexpr int size = lanes<T>;
   KILN_UNROLLED
   for (int round = 1; round < size; round *= 2) {
-    Vector<float> parted[size];
+    Vector<T> parted[size];
     KILN_UNROLLED
     for (int i = 0; i < size; i += 2) {
-      parted[i / 2] = hn::ConcatEven(Tag<float>(), rows[i + 1], rows[i]);
-      parted[(size + i) / 2] = hn::ConcatOdd(Tag<float>(), rows[i + 1], rows[i]);
+      parted[i / 2] = hn::ConcatEven(Tag<T>(), rows[i + 1], rows[i]);
+      parted[(size + i) / 2] = hn::ConcatOdd(Tag<T>(), rows[i + 1], rows[i]);
     }
     KILN_UNROLLED
     for (int i = 0; i < size; ++i) rows[i] = parted[i];

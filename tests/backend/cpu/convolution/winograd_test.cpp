@@ -27,7 +27,7 @@ SumOfProducts wide_layer(const Shape& input, std::int64_t outputs, const ConvOpt
     convolution.geometry.axes[1U + (axis > 0)] = {input[2 + axis], input[2 + axis] + 2 * padding - 2, 3, 1, 1, padding};
   }
   const std::vector<float> weight(static_cast<std::size_t>(convolution.weights()), 0.5F);
-  EXPECT_TRUE(detail::cpu::suits_winograd(convolution, false, weight.data())) << to_string(input);
+  EXPECT_TRUE(detail::cpu::suits_winograd({convolution, false}, weight.data())) << to_string(input);
   return {[options](const TestInputs& in) { return conv2d(in[0], in[1], options); },
           {input, {outputs, convolution.input_channels, 3, 3}},
           winograd_bound};
