@@ -5,7 +5,10 @@ include(GoogleTest)
 add_executable(kiln_tests
   autodiff/graph_test.cpp
   autodiff/half_precision_test.cpp
+  backend/cpu/convolution/bf16_test.cpp
+  backend/cpu/convolution/depthwise_test.cpp
   backend/cpu/convolution/direct_kernels_test.cpp
+  backend/cpu/convolution/operands_test.cpp
   backend/cpu/convolution/winograd_test.cpp
   backend/cpu/elementwise/bound_loop_test.cpp
   backend/cpu/elementwise/elementwise_kernels_test.cpp

@@ -32,10 +32,16 @@ TEST(KernelsOnHardData, ConvolutionAcrossChannels) {
 TEST(KernelsOnHardData, ConvolutionAlongRows) {
   convolve_hard_data({2, 3, 6, 19}, {3, 1, 3, 3}, {.padding = 1, .groups = 3});
   convolve_hard_data({1, 4, 7, 37}, {2, 4, 2, 5}, {.stride = 2, .padding = 1});
+  convolve_hard_data({1, 2, 3, 32}, {7, 2, 3, 3}, {.padding = 1});
+}
+
+TEST(KernelsOnHardData, DepthwiseConvolution) {
+  convolve_hard_data({2, 15, 5, 6}, {15, 1, 3, 3}, {.padding = 1, .groups = 15});
+  convolve_hard_data({1, 16, 7, 9}, {16, 1, 5, 5}, {.stride = 2, .padding = 2, .groups = 16});
 }
 
 TEST(KernelsOnHardData, ConvolutionAsMatrixProducts) {
-  convolve_hard_data({1, 9, 10, 11}, {7, 9, 1, 1}, {});
+  convolve_hard_data({1, 17, 20, 21}, {17, 17, 1, 1}, {});
   convolve_hard_data({2, 2, 12, 16}, {9, 2, 4, 4}, {.stride = 4, .padding = 1});  // the gradient of the input
 }
 
@@ -66,7 +72,7 @@ TEST(KernelsOnHardData, MaxPooling) {
     const TestOperation window_sums = [&](const TestInputs& in) {
       return avg_pool2d(in[0], 3, {.stride = stride, .padding = 1, .divisor = 1});
     };
-    SumOfProducts{pool, {{2, 7, 37}}, 4, window_sums}.expect_accurate_on_hard_data();
+    for (const Shape& x : {Shape{2, 7, 37}, Shape{15, 5, 7}}) SumOfProducts{pool, {x}, 4, window_sums}.expect_accurate_on_hard_data();
   }
 }
 

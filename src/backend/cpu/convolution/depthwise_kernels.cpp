@@ -83,7 +83,42 @@ void add_sums(const float* patch, Offsets starts, Offsets terms, const float* fa
   }
 }
 
+/// For a window of a few taps, whose weights and offsets stay in registers. Returns whether no sum is NaN.
+template <std::size_t Taps>
+HWY_NOINLINE bool sum_small_windows(const float* patch, Offsets positions, Offsets taps, const float* weights, float* to) {
+  constexpr std::size_t at_once = 4;
+  const float* inputs[Taps];
+  Floats factors[Taps];
+  KILN_UNROLLED
+  for (std::size_t tap = 0; tap < Taps; ++tap) {
+    inputs[tap] = patch + taps[tap];
+    factors[tap] = load(weights + tap * lanes<float>);
+  }
+  Floats total[] = {splat(0.0F)};
+  const auto sum_group = [&](const std::int64_t* group, float* out) HWY_ATTR {
+    Floats sums[at_once];
+    KILN_UNROLLED
+    for (std::size_t i = 0; i < at_once; ++i) {
+      sums[i] = splat(0.0F);
+      KILN_UNROLLED
+      for (std::size_t tap = 0; tap < Taps; ++tap) sums[i] = hn::MulAdd(factors[tap], load(inputs[tap] + group[i]), sums[i]);
+    }
+    write_sums<false>(sums, at_once, out);
+    total[0] = total[0] + total_of<float, at_once>(sums);
+  };
+  const std::size_t last = positions.size() - at_once;
+  for (std::size_t first = 0; first < last; first += at_once) sum_group(&positions[first], to + first * lanes<float>);
+  sum_group(&positions[last], to + last * lanes<float>);
+  return !has_nan<float>(total);
+}
+
 void sum_windows(const float* patch, Offsets positions, Offsets taps, const float* weights, float* sums) {
+  if (positions.size() >= 4) {
+    if (taps.size() == 1 && sum_small_windows<1>(patch, positions, taps, weights, sums)) return;
+    if (taps.size() == 2 && sum_small_windows<2>(patch, positions, taps, weights, sums)) return;
+    if (taps.size() == 4 && sum_small_windows<4>(patch, positions, taps, weights, sums)) return;
+    if (taps.size() == 9 && sum_small_windows<9>(patch, positions, taps, weights, sums)) return;
+  }
   const std::size_t first = HWY_MIN(longest_sum, taps.size());
   sum_for_each<false, windows_at_once>(patch, positions, taps.first(first), weights, sums);
   add_sums(patch, positions, taps.subspan(first), weights + first * lanes<float>, sums);

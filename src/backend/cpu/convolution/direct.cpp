@@ -155,7 +155,8 @@ class DirectConvolution {
     std::int64_t first = 0;
     for (const Phase& phase : shape_.phases) {
       const std::int64_t depth = planes_ * std::ssize(phase.kernel_taps);
-      const std::int64_t block = block_rows(kernels_, depth);
+      // A block also reads a cache line or two of each of its planes.
+      const std::int64_t block = std::min(block_rows(kernels_, depth), ceil_div(depth, ceil_div(planes_, TUNE("BP", 128))));
       for (std::int64_t done = 0; done < depth; done += block) {
         const std::int64_t rows = std::min(block, depth - done);
         const std::int64_t offset = (first + done) * width_;

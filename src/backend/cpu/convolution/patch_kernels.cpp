@@ -86,25 +86,6 @@ void clear_runs(std::span<const PixelRun> runs, std::int64_t channels, std::int6
   }
 }
 
-/// The offset of each lane's channel.
-template <class T>
-struct LaneOffsets {
-  HWY_INLINE explicit LaneOffsets(const PixelCopy& copy) : next(lanes<T> * copy.channel_stride) {
-    KILN_UNROLLED
-    for (int i = 0; i < lanes<T>; ++i) of[i] = HWY_MIN(i, copy.channels - 1) * copy.channel_stride;
-  }
-
-  /// Prefetches the next vector of channels, once for each cache line of a run.
-  HWY_INLINE void prefetch_next(const T* run, std::int64_t pixel) const {
-    if (pixel % (cache_line / std::int64_t{sizeof(T)}) != 0) return;
-    KILN_UNROLLED
-    for (int i = 0; i < lanes<T>; ++i) prefetch_to_l2(run, next + pixel + of[i]);
-  }
-
-  std::int64_t of[lanes<T>];
-  std::int64_t next;
-};
-
 /// Without masked loads and stores, runs that are shorter than a vector are copied an element at a time.
 constexpr bool has_masks = HWY_TARGET == HWY_AVX3;
 
@@ -124,76 +105,97 @@ void copy_interleaved(const PixelCopy& copy, const T* array, T* vectors) {
   }
 }
 
-template <class T>
-void interleave(const PixelCopy& copy, const T* array, T* vectors) {
-  if (copy.channel_stride == 1) return copy_interleaved(copy, array, vectors);
-  const LaneOffsets<T> channels(copy);
+/// Calls `visit(lane, offset)` with the offset of each lane's channel. Unless `IsFull`, the last lanes repeat a channel.
+template <class T, bool IsFull, class Visit>
+HWY_INLINE void for_each_lane(std::int64_t channels, std::int64_t stride, const Visit& visit) {
+  std::int64_t offset = 0;
+  KILN_UNROLLED
+  for (int lane = 0; lane < lanes<T>; ++lane) {
+    visit(lane, offset);
+    offset += IsFull || lane + 1 < channels ? stride : 0;
+  }
+}
+
+/// Transposes between `lanes` pixels of the array and their vectors, or fewer if `IsShort`.
+template <bool ToVectors, bool IsFull, bool IsShort, class T>
+HWY_INLINE void transpose_square(const PixelCopy& copy, std::int64_t count, T* array, const std::int64_t* slots,
+                                 T* vectors) {
+  // The slots are loaded before any store. A processor that does not let loads pass stores would wait for each in turn.
+  std::int64_t offsets[lanes<T>];
+  KILN_UNROLLED
+  for (int i = 0; i < lanes<T>; ++i) offsets[i] = slots[IsShort ? HWY_MIN(i, count - 1) : i];
+  Vector<T> rows[lanes<T>];
+  if constexpr (ToVectors) {
+    for_each_lane<T, IsFull>(copy.channels, copy.channel_stride, [&](int lane, std::int64_t offset) HWY_ATTR {
+      rows[lane] = IsShort ? load_first<T>(array + offset, count) : load<T>(array + offset);
+    });
+    transpose_vectors<T>(rows);
+    KILN_UNROLLED
+    for (int i = 0; i < lanes<T>; ++i) {
+      if (!IsShort || i < count) store<T>(rows[i], vectors + offsets[i]);
+    }
+  } else {
+    KILN_UNROLLED
+    for (int i = 0; i < lanes<T>; ++i) rows[i] = load<T>(vectors + offsets[i]);
+    transpose_vectors<T>(rows);
+    for_each_lane<T, true>(copy.channels, copy.channel_stride, [&](int lane, std::int64_t offset) HWY_ATTR {
+      if (!IsFull && lane >= copy.channels) return;
+      IsShort ? store_first<T>(rows[lane], array + offset, count) : store<T>(rows[lane], array + offset);
+    });
+  }
+}
+
+template <bool ToVectors, bool IsFull, class T>
+HWY_NOINLINE void transpose_runs(const PixelCopy copy, T* array, T* vectors) {
   const std::int64_t* slots = copy.slots;
+  const std::int64_t stride = copy.channel_stride;
   for (const PixelRun run : copy.runs) {
-    const T* from = array + run.offset;
-    Vector<T> rows[lanes<T>];
+    T* pixels = array + run.offset;
     if (run.count >= lanes<T>) {
+      // The runs of the next channels are prefetched one after the other, as many elements at a time as a square has.
+      std::int64_t next_run = lanes<T> * stride;
+      std::int64_t fetched = 0;
       for (std::int64_t next = 0; next < run.count; next += lanes<T>) {
-        channels.prefetch_next(from, next);
+        constexpr std::int64_t line = cache_line / std::int64_t{sizeof(T)};
+        KILN_UNROLLED
+        for (std::int64_t i = 0; i < lanes<T> * lanes<T>; i += line) prefetch_to_l2(pixels, next_run + fetched + i);
+        fetched += lanes<T> * lanes<T>;
+        if (fetched >= run.count && run.count < stride) {
+          fetched = 0;
+          next_run += stride;
+        }
         const std::int64_t first = HWY_MIN(next, run.count - lanes<T>);
-        KILN_UNROLLED
-        for (int i = 0; i < lanes<T>; ++i) rows[i] = load(from + first + channels.of[i]);
-        transpose_vectors<T>(rows);
-        KILN_UNROLLED
-        for (int i = 0; i < lanes<T>; ++i) store<T>(rows[i], vectors + slots[first + i]);
+        transpose_square<ToVectors, IsFull, false>(copy, lanes<T>, pixels + first, slots + first, vectors);
       }
     } else if (has_masks && run.count > 2) {
-      KILN_UNROLLED
-      for (int i = 0; i < lanes<T>; ++i) rows[i] = load_first(from + channels.of[i], run.count);
-      transpose_vectors<T>(rows);
-      KILN_UNROLLED
-      for (int i = 0; i < lanes<T>; ++i) {
-        if (i < run.count) store<T>(rows[i], vectors + slots[i]);
-      }
+      transpose_square<ToVectors, IsFull, true>(copy, run.count, pixels, slots, vectors);
     } else {
       for (std::int64_t pixel = 0; pixel < run.count; ++pixel) {
-        T* to = vectors + slots[pixel];
-        KILN_UNROLLED
-        for (int i = 0; i < lanes<T>; ++i) to[i] = from[pixel + channels.of[i]];
+        T* vector = vectors + slots[pixel];
+        for_each_lane<T, IsFull>(copy.channels, stride, [&](int lane, std::int64_t offset) HWY_ATTR {
+          if (ToVectors) vector[lane] = pixels[pixel + offset];
+          if (!ToVectors && lane < copy.channels) pixels[pixel + offset] = vector[lane];
+        });
       }
     }
     slots += run.count;
   }
 }
 
-/// Lanes past the last channel are written to that channel too, before its own.
+template <bool ToVectors, class T>
+HWY_INLINE void transpose_pixels(const PixelCopy& copy, T* array, T* vectors) {
+  (copy.channels == lanes<T> ? transpose_runs<ToVectors, true, T> : transpose_runs<ToVectors, false, T>)(copy, array, vectors);
+}
+
+template <class T>
+void interleave(const PixelCopy& copy, const T* array, T* vectors) {
+  if (copy.channel_stride == 1) return copy_interleaved(copy, array, vectors);
+  transpose_pixels<true>(copy, const_cast<T*>(array), vectors);
+}
+
 template <class T>
 void deinterleave(const PixelCopy& copy, const T* vectors, T* array) {
-  const LaneOffsets<T> channels(copy);
-  const std::int64_t* slots = copy.slots;
-  for (const PixelRun run : copy.runs) {
-    T* to = array + run.offset;
-    Vector<T> rows[lanes<T>];
-    if (run.count >= lanes<T>) {
-      for (std::int64_t next = 0; next < run.count; next += lanes<T>) {
-        channels.prefetch_next(to, next);
-        const std::int64_t first = HWY_MIN(next, run.count - lanes<T>);
-        KILN_UNROLLED
-        for (int i = 0; i < lanes<T>; ++i) rows[i] = load(vectors + slots[first + i]);
-        transpose_vectors<T>(rows);
-        KILN_UNROLLED
-        for (int i = lanes<T> - 1; i >= 0; --i) store<T>(rows[i], to + first + channels.of[i]);
-      }
-    } else if (has_masks && run.count > 2) {
-      KILN_UNROLLED
-      for (int i = 0; i < lanes<T>; ++i) rows[i] = load(vectors + slots[HWY_MIN(i, run.count - 1)]);
-      transpose_vectors<T>(rows);
-      KILN_UNROLLED
-      for (int i = lanes<T> - 1; i >= 0; --i) store_first<T>(rows[i], to + channels.of[i], run.count);
-    } else {
-      for (std::int64_t pixel = 0; pixel < run.count; ++pixel) {
-        const T* from = vectors + slots[pixel];
-        KILN_UNROLLED
-        for (int i = lanes<T> - 1; i >= 0; --i) to[pixel + channels.of[i]] = from[i];
-      }
-    }
-    slots += run.count;
-  }
+  transpose_pixels<false>(copy, array, const_cast<T*>(vectors));
 }
 
 template <class T>

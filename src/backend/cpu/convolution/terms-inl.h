@@ -37,13 +37,19 @@ HWY_INLINE Vector<T> add_term(Vector<T> a, Vector<T> b, Vector<T> sum) {
   }
 }
 
-/// Whether any of the vectors holds a NaN. It is also true if one lane holds infinities of both signs.
+/// The sum of `Count` vectors, which is NaN if any of them is, or if one lane holds infinities of both signs.
+template <class T, std::size_t Count>
+HWY_INLINE Vector<T> total_of(const Vector<T>* vectors) {
+  if constexpr (Count == 1) {
+    return vectors[0];
+  } else {
+    return total_of<T, Count / 2>(vectors) + total_of<T, Count - Count / 2>(vectors + Count / 2);
+  }
+}
+
 template <class T, std::size_t Count>
 HWY_INLINE bool has_nan(const Vector<T> (&vectors)[Count]) {
-  Vector<T> total = vectors[0];
-  KILN_UNROLLED
-  for (std::size_t i = 1; i < Count; ++i) total = total + vectors[i];
-  return !hn::AllFalse(Tag<T>(), hn::IsNaN(total));
+  return !hn::AllFalse(Tag<T>(), hn::IsNaN(total_of<T, Count>(vectors)));
 }
 
 }  // namespace kiln::detail::cpu::HWY_NAMESPACE

@@ -228,7 +228,7 @@ bool gains_from_tiles(const DirectProblem& problem) {
   }
   // These measured costs are in units of one multiply-add of the direct method in f32.
   constexpr double per_product = 1.3;
-  const double per_tile_and_channel = TUNE("WC", 800);
+  const double per_tile_and_channel = static_cast<double>(TUNE("WC", 800));
   constexpr double per_filter = 70;
   const auto filters = static_cast<double>(inputs * outputs);
   const auto padded = static_cast<double>(inputs * round_up(outputs, filter_vectors * winograd_kernels().lanes));

@@ -70,6 +70,21 @@ TEST(DirectKernels, ConvolveInTranspose) {
   }
 }
 
+// The rows are whole vectors, or nearly, and the sums are short.
+TEST(DirectKernels, ConvolveManyChannelsAlongRows) {
+  for (const int stride : {1, 2, 3}) {
+    const TestOperation convolve = [&](const TestInputs& in) {
+      return relu(conv2d(in[0], in[1], in[2], {.stride = stride, .padding = 1}));
+    };
+    expect_same_as_reference(convolve, {{2, 3, 5, 47 * stride}, {23, 3, 3, 3}, {23}});
+  }
+}
+
+TEST(DirectKernels, ConvolveLongPlanesAsMatrixProducts) {
+  expect_same_as_reference([](const TestInputs& in) { return conv2d(in[0], in[1] * 2 + 1, {.groups = 2}); },
+                           {{2, 34, 21, 25}, {38, 17, 1, 1}});
+}
+
 TEST(DirectKernels, GiveTheSameBitsOnAnyThreadCount) {
   const auto input = [](const Shape& shape) { return floats(uniform(element_count(shape), shape[0]), shape); };
   const TestInputs inputs = {input({3, 24, 40, 37}), input({72, 24, 3, 3}), input({72, 1, 3, 3})};
