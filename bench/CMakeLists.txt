@@ -35,8 +35,10 @@ add_executable(kiln_bench
   record.cpp
   report.cpp
   results.cpp
+  rows/convolution.cpp
   rows/fusion.cpp
   rows/inference.cpp
+  rows/matmul.cpp
   rows/sweep.cpp
   rows/table.cpp
   rows/training.cpp
@@ -120,7 +122,9 @@ if(KILN_UNITY_BUILD)
   set_target_properties(worker_libtorch PROPERTIES UNITY_BUILD ON)  # Its headers take half a minute for each source.
 endif()
 
-add_worker_with_programs(kiln kiln::kiln fusion.cpp library.cpp models.cpp operations.cpp quantized.cpp training.cpp)
+add_worker_with_programs(kiln kiln::kiln
+  fusion.cpp library.cpp models.cpp operations.cpp quantized.cpp training.cpp transformer.cpp
+)
 target_link_libraries(worker_kiln PRIVATE kiln_models)
 file(RELATIVE_PATH headers ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(worker_kiln PRIVATE

@@ -11,7 +11,7 @@
 namespace bench {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Operand, shape, type, fill, scale, axes, step)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, operation, operands, setting, gradients, folder, variant, threads)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, operation, operands, setting, gradients, autocast, path, variant, threads)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, command, job, seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, error, text, number)
 

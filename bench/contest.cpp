@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <span>
 #include <stdexcept>
 
 #include "workers/values.h"
@@ -32,6 +33,15 @@ void put_values(Job& job) {
   for (std::size_t i = 0; i < job.operands.size(); ++i) {
     const Floats values = values_of(job, i);
     job.operands[i].values.assign(values.get(), values.get() + size_of(job.operands[i].shape));
+  }
+}
+
+// Kiln keeps a weight packed only once it has been used four times, whereas the peers pack theirs when they prepare.
+// Together with the call for the result this makes at least five, unless they are long.
+void let_kiln_pack(const Sampler& kiln) {
+  constexpr double long_call = 0.5;
+  for (int calls = 1; calls < 5; ++calls) {
+    if (kiln(0) > long_call) return;
   }
 }
 
@@ -66,7 +76,8 @@ const Worker& Contest::worker(const Peer& peer, Measure measure, int threads) {
 }
 
 void Contest::measure(const Row& row, double budget, Result& result) {
-  std::vector<Peer> sides = {{"Kiln"}};
+  std::vector<Peer> sides(row.variants.size());
+  std::ranges::transform(row.variants, sides.begin(), [](const std::string& variant) { return Peer{"Kiln", variant}; });
   for (const Goal& goal : row.goals) sides.insert(sides.end(), goal.peers.begin(), goal.peers.end());
 
   Request preparation = {Ask::prepare, row.job};
@@ -98,13 +109,16 @@ void Contest::measure(const Row& row, double budget, Result& result) {
 
   std::vector<Measurement> measurements(samplers.size());
   if (row.measure == Measure::time) {
+    for (std::size_t i = 0; i < row.variants.size(); ++i) let_kiln_pack(samplers[i]);
     measurements = time_alternating(samplers, budget);
   } else {
     std::ranges::transform(samplers, measurements.begin(), [](const Sampler& once) { return summarize({once(0)}); });
   }
 
-  result.kiln = measurements[0];
-  for (std::size_t i = 1; i < sides.size(); ++i) result.peers[sides[i].name()] = measurements[i];
+  const std::size_t variants = row.variants.size();
+  result.kiln = std::ranges::min(std::span(measurements).first(variants), {}, &Measurement::median);
+  for (std::size_t i = 0; variants > 1 && i < variants; ++i) result.kiln_variants[row.variants[i]] = measurements[i];
+  for (std::size_t i = variants; i < sides.size(); ++i) result.peers[sides[i].name()] = measurements[i];
   if (row.ceiling) {
     result.rate_unit = row.ceiling->unit;
     result.rate = row.amount / result.kiln.median / 1e9;

@@ -40,14 +40,16 @@ struct Job {
   /// A key of `Library::operations`.
   std::string operation;
   std::vector<Operand> operands = {};
-  /// The axis, stride, batch size or count that the operation takes.
+  /// The axis, stride, window, batch size or count that the operation takes.
   std::int64_t setting = 0;
   /// Whether the last operand is the gradient of the result. The job then goes on to the gradients of all its float
   /// inputs, and the first of them is its result.
   bool gradients = false;
-  /// Of a model's files.
-  std::string folder = {};
-  /// Which of its ways a peer takes, where the fastest depends on the machine.
+  /// Whether products of f32 operands are to be computed in bf16.
+  bool autocast = false;
+  /// Of a model's folder or file.
+  std::string path = {};
+  /// Which of its ways a library takes, where the fastest depends on the machine.
   std::string variant = {};
   int threads = 1;
 };

@@ -42,12 +42,28 @@ std::vector<Row> chosen_rows(std::vector<Row> rows, const Options& options) {
   if (options.conditions.avx2) {
     for (Row& row : rows) {
       row.ceiling = nullptr;
-      std::erase_if(row.goals, [](const Goal& goal) { return !can_limit_instructions(goal.peers[0].library); });
+      std::erase_if(row.goals, [](const Goal& goal) {
+        return !std::ranges::all_of(goal.peers, can_limit_instructions, &Peer::library);
+      });
     }
-    std::erase_if(rows, [](const Row& row) { return row.goals.empty() || !row.threaded; });
+    std::erase_if(rows, [](const Row& row) { return row.goals.empty() || row.threads == Threads::one; });
     if (rows.empty()) throw std::runtime_error("none of these rows has a peer that can be kept to AVX2");
   }
   return rows;
+}
+
+void leave_out_bf16_rows(std::vector<Row>& rows, const Options& options) {
+  if (options.conditions.has_bf16 && !options.conditions.avx2) return;
+  const std::size_t count = std::erase_if(
+      rows, [&](const Row& row) { return row.needs_bf16 && std::ranges::count(options.filters, row.name) == 0; });
+  if (count == 0) return;
+  fmt::print("Left out: {} row(s) in bf16. {} no bf16 instructions, so the peers would refuse or emulate them.\n",
+             count, options.conditions.avx2 ? "AVX2 has" : "This processor has");
+}
+
+std::vector<int> thread_counts_for(const Row& row, const Options& options) {
+  if (row.threads == Threads::each) return options.thread_counts;
+  return {row.threads == Threads::one ? 1 : std::ranges::max(options.thread_counts)};
 }
 
 Result run_row(Contest& contest, const Row& row, int threads, const Options& options) {
@@ -73,11 +89,12 @@ void add_result(Record& record, const Result& result) {
 bool run_all(const Options& options) {
   const std::vector<Row> all =
       options.conditions.sweep ? sweep_rows() : table_rows(options.data, KILN_BENCH_CACHE "/models");
-  const std::vector<Row> rows = chosen_rows(all, options);
+  std::vector<Row> rows = chosen_rows(all, options);
   if (options.list) {
     for (const Row& row : rows) fmt::print("{:<16}{}\n", row.group, row.name);
     return true;
   }
+  leave_out_bf16_rows(rows, options);
 
   Record record = options.amend ? read_record(options.json) : Record{options.conditions};
   if (record.conditions != options.conditions) {
@@ -94,7 +111,7 @@ bool run_all(const Options& options) {
   Contest contest(options.conditions.avx2);
   const Report report(options.conditions, rows);
   for (const Row& row : rows) {
-    for (const int threads : row.threaded ? options.thread_counts : std::vector{1}) {
+    for (const int threads : thread_counts_for(row, options)) {
       Result result = run_row(contest, row, threads, options);
       result.rerun = options.amend;
       report.print(result);

@@ -9,9 +9,9 @@ namespace bench {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Measurement, median, spread, least, samples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Comparison, libraries, best, ratio, goal, met, mean_goal)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Result, name, group, threads, unit, kiln, peers, comparisons, rate_unit, rate,
-                                   ceiling, error, rerun)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Conditions, processor, cores, compiler, sweep, avx2, busy_threads)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Result, name, group, threads, unit, kiln, kiln_variants, peers, comparisons,
+                                   rate_unit, rate, ceiling, error, rerun)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Conditions, processor, cores, has_bf16, compiler, sweep, avx2, busy_threads)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, conditions, versions, results, means)
 
 Conditions this_machine() {
@@ -21,6 +21,10 @@ Conditions this_machine() {
   std::ifstream info("/proc/cpuinfo");
   for (std::string line; std::getline(info, line);) {
     if (line.starts_with("model name")) conditions.processor = line.substr(line.find(':') + 2);
+    // x86 lists avx512_bf16, and Arm lists bf16.
+    if (line.starts_with("flags") || line.starts_with("Features")) {
+      conditions.has_bf16 = line.find("bf16") != std::string::npos;
+    }
   }
   return conditions;
 }

@@ -13,6 +13,8 @@ namespace bench {
 struct Conditions {
   std::string processor;
   int cores = 0;
+  /// Whether the processor has bf16 instructions.
+  bool has_bf16 = false;
   std::string compiler;
   bool sweep = false;
   bool avx2 = false;
@@ -28,7 +30,7 @@ struct Record {
   std::vector<Result> means = {};
 };
 
-/// With the processor, cores and compiler filled in.
+/// With all but the options of the run filled in.
 Conditions this_machine();
 
 Record read_record(const std::string& path);

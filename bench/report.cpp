@@ -32,7 +32,7 @@ struct ReportLine {
   std::string rate = {};
 
   void print(std::size_t name_width) const {
-    const std::string line = fmt::format("{:<{}}{:>4}{:>16}  {:<21}{:>15}{:>9}  {:<21}{}", name, name_width, threads,
+    const std::string line = fmt::format("{:<{}}{:>4}{:>16}  {:<24}{:>15}{:>9}  {:<21}{}", name, name_width, threads,
                                          kiln, peer, theirs, ratio, goal, rate);
     fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
     std::fflush(stdout);
@@ -55,6 +55,9 @@ void Report::print(const Result& result) const {
   if (result.ceiling > 0) {
     line.rate = fmt::format("{:.1f} {}, {:.0f}% of {:.1f}", result.rate, result.rate_unit,
                             100 * result.rate / result.ceiling, result.ceiling);
+  }
+  for (const auto& [variant, measurement] : result.kiln_variants) {
+    line.rate += fmt::format("{} {}  ", variant, format_measurement(measurement, result.unit));
   }
   if (result.comparisons.empty()) line.print(name_width_);
   for (const Comparison& comparison : result.comparisons) {

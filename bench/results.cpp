@@ -8,6 +8,19 @@
 
 namespace bench {
 
+namespace {
+
+// Where the rows of a group have one goal each but different peers, one mean covers them all.
+std::string libraries_of_mean(const std::vector<Result>& results, const Result& result, const Comparison& comparison) {
+  const bool differ = std::ranges::any_of(results, [&](const Result& other) {
+    return other.group == result.group && other.comparisons.size() == 1 &&
+           other.comparisons[0].libraries != comparison.libraries;
+  });
+  return differ && result.comparisons.size() == 1 ? "each row's peers" : comparison.libraries;
+}
+
+}  // namespace
+
 Comparison compare(const Result& result, const Goal& goal) {
   Comparison comparison = {.libraries = {}, .mean_goal = goal.mean};
   for (const Peer& peer : goal.peers) {
@@ -45,7 +58,7 @@ std::vector<Result> geometric_means(const std::vector<Result>& results, const st
   for (const Result& result : results) {
     if (result.unit != "s" || result.comparisons.empty() || result.comparisons[0].mean_goal == 0) continue;
     for (const Comparison& comparison : result.comparisons) {
-      groups[{result.group, result.threads, comparison.libraries}].push_back(comparison);
+      groups[{result.group, result.threads, libraries_of_mean(results, result, comparison)}].push_back(comparison);
     }
   }
 

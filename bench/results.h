@@ -30,7 +30,10 @@ struct Result {
   int threads = 1;
   /// "s" or "B", or empty for a mean of ratios.
   std::string unit = {};
+  /// In its fastest variant.
   Measurement kiln = {};
+  /// Empty unless it has several.
+  std::map<std::string, Measurement> kiln_variants = {};
   std::map<std::string, Measurement> peers = {};
   std::vector<Comparison> comparisons = {};
   /// Kiln's rate and that of the row's ceiling, which is timed in the same rounds.

@@ -23,16 +23,19 @@ struct WorkerProgram {
 };
 
 const WorkerProgram& program_of(const std::string& library) {
+  static const std::vector<std::string> torch_avx2 = {"ATEN_CPU_CAPABILITY=avx2", "MKL_ENABLE_INSTRUCTIONS=AVX2",
+                                                      "ONEDNN_MAX_CPU_ISA=AVX2"};
   static const std::map<std::string, WorkerProgram> programs = {
       {"Kiln", {"./worker_kiln", {"KILN_INSTRUCTION_SET=AVX2"}}},
-      {"libtorch",
-       {"./worker_libtorch", {"ATEN_CPU_CAPABILITY=avx2", "MKL_ENABLE_INSTRUCTIONS=AVX2", "ONEDNN_MAX_CPU_ISA=AVX2"}}},
+      {"libtorch", {"./worker_libtorch", torch_avx2}},
       {"oneDNN", {"./worker_onednn", {"ONEDNN_MAX_CPU_ISA=AVX2"}}},
       {"OpenBLAS", {"./worker_openblas", {"OPENBLAS_CORETYPE=Haswell"}}},
       {"Eigen", {"./worker_eigen"}},
       {"a plain loop", {"./worker_loops"}},
       {"JAX", {"worker_jax.py", {"XLA_FLAGS=--xla_cpu_max_isa=AVX2"}}},
-      {"torch.compile", {"worker_inductor.py", {"ATEN_CPU_CAPABILITY=avx2"}}},
+      {"torch.compile", {"worker_inductor.py", torch_avx2}},
+      {"PyTorch", {"worker_pytorch.py", torch_avx2}},
+      {"OpenVINO", {"worker_openvino.py"}},
       {"NumPy", {"worker_numpy.py"}},
       {"ggml", {"./worker_ggml"}},
       {"llama.cpp", {"./worker_llama"}},

@@ -39,7 +39,7 @@ void add_beside_compilers(std::vector<Row>& rows) {
 void add_beside_serial_code(std::vector<Row>& rows) {
   const auto add = [&](const std::string& name, const Job& job, const char* peer, double goal) {
     rows.push_back({name, "array code", job, {{.peers = {{peer}}, .each = goal}}});
-    rows.back().threaded = false;
+    rows.back().threads = Threads::one;
   };
   const Operand masses = {.shape = {1024, 1}, .fill = Fill::positive};
   const Operand image = {{1080, 1920, 3}, Type::u8, Fill::whole, 256};
@@ -78,7 +78,7 @@ std::vector<Row> fusion_rows() {
                   .job = {"distances", std::vector(2, Operand{{4096, 64}})},
                   .goals = {{.peers = {{"Kiln", "result alone"}}, .each = 0.9}},
                   .measure = Measure::bytes,
-                  .threaded = false});
+                  .threads = Threads::one});
   return rows;
 }
 

@@ -41,6 +41,9 @@ enum class Measure : std::uint8_t {
   bytes,
 };
 
+/// Which of the run's thread counts a row is measured at.
+enum class Threads : std::uint8_t { each, one, most };
+
 struct Row {
   std::string name;
   std::string group;
@@ -54,16 +57,27 @@ struct Row {
   double amount = 0;
   /// How many times the usual budget its timing gets.
   double patience = 1;
-  /// False if one thread is enough to measure it.
-  bool threaded = true;
+  Threads threads = Threads::each;
+  /// Kiln's variants of the job. All are timed, and the fastest counts.
+  std::vector<std::string> variants = {""};
   /// Whether it is left out unless a filter gives its whole name.
   bool on_request = false;
+  /// Whether the same holds on a processor without bf16 instructions, where the peers refuse or emulate them.
+  bool needs_bf16 = false;
   /// The name of a row that does the same on less, and how many times that row's work this one does.
   std::string smaller = {};
   double work_growth = 0;
   /// Puts values from files into the job.
   std::function<void(Job&)> load = {};
 };
+
+/// `row` with the gradients of all its inputs, given one of the shape of its `result`.
+inline Row with_gradients(Row row, const Sizes& result) {
+  row.name += ", gradients";
+  row.job.operands.push_back({result});
+  row.job.gradients = true;
+  return row;
+}
 
 /// `matmul` of [m, k] and [k, n]. `layout` is NN, NT, TN or TT, where T is an operand that is stored transposed.
 inline Job matmul_job(std::int64_t m, std::int64_t k, std::int64_t n, const std::string& layout) {
@@ -73,7 +87,20 @@ inline Job matmul_job(std::int64_t m, std::int64_t k, std::int64_t n, const std:
   return {"matmul", {matrix(m, k, layout[0]), matrix(k, n, layout[1])}};
 }
 
+/// `row` under `Autocast`, beside `peers` in bf16.
+inline Row under_autocast(Row row, const std::vector<Peer>& peers, double tolerance) {
+  row.name += ", bf16";
+  row.group = "under autocast";
+  row.job.autocast = true;
+  row.goals = {{.peers = peers, .each = 0.95, .mean = 1.1}};
+  row.tolerance = tolerance;
+  row.needs_bf16 = true;
+  return row;
+}
+
 std::vector<Row> fusion_rows();
+std::vector<Row> matmul_rows();
+std::vector<Row> convolution_rows();
 std::vector<Row> training_rows(const std::filesystem::path& fashion_mnist_folder);
 std::vector<Row> inference_rows(const std::filesystem::path& models);
 std::vector<Row> table_rows(const std::filesystem::path& fashion_mnist_folder, const std::filesystem::path& models);

@@ -166,7 +166,7 @@ void sweep_growth(std::vector<Row>& rows) {
         if (measure == Measure::bytes) {
           row.name += ": peak memory";
           row.goals = {};
-          row.threaded = false;
+          row.threads = Threads::one;
         }
         if (times > 1) {
           row.smaller = rows.back().name;

@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <iterator>
 
 #include "rows/row.h"
@@ -13,23 +12,11 @@ using Rows = std::vector<Row>;
 
 Goal beside_libtorch(double each = 0, double mean = 0) { return {.peers = {{"libtorch"}}, .each = each, .mean = mean}; }
 
-// libtorch convolves and pools images in either of two layouts, and the faster one counts.
-Goal beside_libtorch_in_both_layouts(double mean = 0) {
-  return {.peers = {{"libtorch"}, {"libtorch", "channels last"}}, .mean = mean};
-}
-
 Job job_on(const char* operation, const std::vector<Sizes>& shapes, std::int64_t setting = 0) {
   Job job = {.operation = operation, .setting = setting};
   job.operands.reserve(shapes.size());
   for (const Sizes& shape : shapes) job.operands.push_back({shape});
   return job;
-}
-
-Row with_gradients(Row row, const Sizes& result) {
-  row.name += ", gradients";
-  row.job.operands.push_back({result});
-  row.job.gradients = true;
-  return row;
 }
 
 void add_element_wise(Rows& rows) {
@@ -92,38 +79,6 @@ void add_single_operations(Rows& rows) {
     row.goals = {beside_libtorch()};
     rows.push_back(std::move(row));
   }
-  const Row pool = {"max_pool2d 2x2", "", job_on("max_pool2d", {{8, 64, 56, 56}}), {beside_libtorch_in_both_layouts()}};
-  rows.insert(rows.end(), {pool, with_gradients(pool, {8, 64, 28, 28})});
-}
-
-void add_matmul(Rows& rows) {
-  constexpr std::array<std::int64_t, 3> shapes[] = {{64, 64, 64},       {256, 256, 256},  {1024, 1024, 1024},
-                                                    {2048, 2048, 2048}, {128, 3072, 768}, {1, 4096, 4096},
-                                                    {1000, 999, 1001}};
-  for (const auto [m, k, n] : shapes) {
-    for (const char* layout : {"NN", "NT", "TN", "TT"}) {
-      rows.push_back({.name = fmt::format("matmul {} {}x{}x{}", layout, m, k, n),
-                      .group = "matmul",
-                      .job = matmul_job(m, k, n, layout),
-                      .goals = {{.peers = {{"oneDNN"}, {"OpenBLAS"}}, .each = 0.9, .mean = 1.05}, beside_libtorch()},
-                      .ceiling = m == 1 ? &read_bandwidth : &fma_peak,
-                      .amount = static_cast<double>(m == 1 ? k * n * sizeof(float) : 2 * m * k * n)});
-    }
-  }
-}
-
-void add_convolutions(Rows& rows) {
-  const auto add = [&](const char* kind, const Sizes& weight, std::int64_t stride) {
-    const Row row = {fmt::format("conv2d {}", kind),
-                     "conv2d",
-                     job_on("conv2d", {{8, 64, 56, 56}, weight}, stride),
-                     {beside_libtorch_in_both_layouts(1)}};
-    rows.insert(rows.end(), {row, with_gradients(row, {8, 64, 56 / stride, 56 / stride})});
-  };
-  add("3x3", {64, 64, 3, 3}, 1);
-  add("1x1", {64, 64, 1, 1}, 1);
-  add("3x3 stride 2", {64, 64, 3, 3}, 2);
-  add("3x3 depthwise", {64, 1, 3, 3}, 1);
 }
 
 void add_footprint(Rows& rows) {
@@ -133,7 +88,7 @@ void add_footprint(Rows& rows) {
                     .job = {operation},
                     .goals = {{.peers = {{"libtorch"}}, .each = ratio, .most_bytes = most_bytes}},
                     .measure = measure,
-                    .threaded = false});
+                    .threads = Threads::one});
   };
   add("compile a small program", "compile", Measure::time_once, 10, 0);
   add("start, add, exit", "start", Measure::time, 30, 0);
@@ -148,8 +103,8 @@ std::vector<Row> table_rows(const std::filesystem::path& fashion_mnist_folder, c
   std::ranges::move(fusion_rows(), std::back_inserter(rows));
   add_element_wise(rows);
   add_single_operations(rows);
-  add_matmul(rows);
-  add_convolutions(rows);
+  std::ranges::move(matmul_rows(), std::back_inserter(rows));
+  std::ranges::move(convolution_rows(), std::back_inserter(rows));
   std::ranges::move(training_rows(fashion_mnist_folder), std::back_inserter(rows));
   std::ranges::move(inference_rows(models), std::back_inserter(rows));
   add_footprint(rows);

@@ -2,6 +2,11 @@
 // images, the labels, the order in which they are taken, and each layer's first weight and bias. A weight with two axes
 // is a linear layer, and one with four a padded convolution, which 2x2 max pooling follows. All but the last end in
 // ReLU. The result is the mean of the batches' losses.
+//
+// The job "transformer" is one such step of a causal language model with `setting` heads. Its operands are the tokens,
+// the targets, the embeddings of tokens and of positions, the output matrix, and then the weight and bias of each norm
+// and linear layer in the order of their use. Preparing it takes two steps, so that the result, which is the loss of
+// the third, depends on the gradients and on the optimizer.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -47,11 +52,39 @@ Row training_row(const char* name, const std::filesystem::path& folder, const Si
           .load = [folder](Job& loaded) { load_fashion_mnist(folder, loaded); }};
 }
 
+Row transformer_row() {
+  constexpr std::int64_t vocabulary = 2048;
+  constexpr std::int64_t width = 256;
+  constexpr std::int64_t length = 128;
+  const auto matrix = [](std::int64_t outputs, std::int64_t inputs) {
+    return Operand{.shape = {outputs, inputs}, .scale = 1 / std::sqrt(static_cast<float>(inputs))};
+  };
+  const Operand tokens = {{8, length}, Type::i64, Fill::whole, vocabulary};
+  Job job = {"transformer", {tokens, tokens, {{vocabulary, width}}, {{length, width}}, matrix(vocabulary, width)}, 4};
+  const auto add_layer = [&](const Operand& weight) {
+    job.operands.insert(job.operands.end(), {weight, {.shape = {weight.shape[0]}, .scale = 0.1F}});
+  };
+  const Operand norm = {.shape = {width}, .fill = Fill::positive};
+  for (int block = 0; block < 4; ++block) {
+    for (const Operand& weight : {norm, matrix(3 * width, width), matrix(width, width), norm, matrix(4 * width, width),
+                                  matrix(width, 4 * width)}) {
+      add_layer(weight);
+    }
+  }
+  add_layer(norm);
+  return {.name = "transformer, a training step",
+          .group = "models",
+          .job = job,
+          .goals = {{.peers = {{"PyTorch"}, {"torch.compile"}, {"JAX"}}, .each = 1.3}},
+          .tolerance = 1e-4,
+          .patience = 4};
+}
+
 Row memory_of(Row row) {
   row.name += ": peak memory";
   row.goals[0].each = 1;
   row.measure = Measure::bytes;
-  row.threaded = false;
+  row.threads = Threads::one;
   return row;
 }
 
@@ -67,7 +100,10 @@ std::vector<Row> training_rows(const std::filesystem::path& fashion_mnist_folder
   const Row steps = convolutional("Fashion-MNIST CNN, 20 steps", 20 * training_batch);
   Row epoch = convolutional("Fashion-MNIST CNN epoch", whole_epoch);
   epoch.on_request = true;
-  return {dense, memory_of(dense), steps, memory_of(steps), epoch};
+  const Row transformer = transformer_row();
+  // The loss is a mean, so it is no worse than the logits, which PyTorch and JAX round to 8 significant bits.
+  const Row mixed = under_autocast(transformer, transformer.goals[0].peers, 0x1p-8);
+  return {dense, memory_of(dense), steps, memory_of(steps), epoch, transformer, mixed};
 }
 
 }  // namespace bench

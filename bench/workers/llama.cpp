@@ -1,4 +1,4 @@
-// GPT-2 in llama.cpp.
+// GPT-2 and Llama in llama.cpp.
 #include <ggml-cpu.h>
 #include <llama-cpp.h>
 
@@ -11,15 +11,15 @@
 namespace bench {
 namespace {
 
-class LlamaGpt2 {
+class LanguageModel {
  public:
-  explicit LlamaGpt2(const Job& job)
+  explicit LanguageModel(const Job& job)
       : tokens_(values_of(job, 0)),
         count_(static_cast<int>(job.operands[0].shape[0])),
         known_(static_cast<int>(job.setting)) {
     llama_model_params loading = llama_model_default_params();
     loading.load_mode = LLAMA_LOAD_MODE_NONE;  // Unlike a mapped file, this gets huge pages.
-    const std::string path = job.folder + "/q8_0.gguf";
+    const std::string path = job.operation == "gpt2" ? job.path + "/q8_0.gguf" : job.path;
     model_.reset(llama_model_load_from_file(path.c_str(), loading));
     if (!model_) throw std::runtime_error("cannot load " + path);
 
@@ -71,8 +71,8 @@ class LlamaGpt2 {
   std::unique_ptr<llama_batch_ext, void (*)(llama_batch_ext*)> batch_{nullptr, llama_batch_ext_free};
 };
 
-Task llama_gpt2(const Job& job) {
-  const auto model = std::make_shared<LlamaGpt2>(job);
+Task language_model(const Job& job) {
+  const auto model = std::make_shared<LanguageModel>(job);
   return {.run = [model] { model->run(); }, .result = [model] { return centered_logits(model->run()); }};
 }
 
@@ -85,7 +85,9 @@ Library make_library() {
       },
       nullptr);
   llama_backend_init();
-  return {.version = llama_version(), .set_thread_count = {}, .operations = {{"gpt2", llama_gpt2}}};
+  return {.version = llama_version(),
+          .set_thread_count = {},
+          .operations = {{"gpt2", language_model}, {"llama", language_model}}};
 }
 
 }  // namespace bench

@@ -8,24 +8,50 @@
 namespace bench {
 namespace {
 
-// The matmul primitive, made once. In conda-forge's build dnnl_sgemm is eight times slower.
+using dnnl::memory;
+
+// Converts the layout and the type, and returns `to`.
+memory reorder(dnnl::stream stream, memory from, memory to) {
+  dnnl::reorder(from, to).execute(stream, from, to);
+  stream.wait();
+  return to;
+}
+
+// The matmul primitive, made once. In conda-forge's build dnnl_sgemm is eight times slower. The variant "reordered" has
+// the right operand in the layout that the primitive picks.
 Task onednn_matmul(const Job& job) {
+  using Layout = memory::format_tag;
   const Matrices matrices(job);
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
-  const auto memory = [&](const dnnl::memory::dims& shape, bool transposed, const Floats& values) {
-    using enum dnnl::memory::format_tag;
-    return dnnl::memory({shape, dnnl::memory::data_type::f32, transposed ? ba : ab}, engine, values.get());
-  };
-  const dnnl::memory a = memory({matrices.m, matrices.k}, matrices.a_transposed, matrices.a);
-  const dnnl::memory b = memory({matrices.k, matrices.n}, matrices.b_transposed, matrices.b);
-  const dnnl::memory c = memory({matrices.m, matrices.n}, false, matrices.c);
+  dnnl::stream stream(engine);
+  const memory::data_type f32 = memory::data_type::f32;
+  const memory::data_type type = job.operands[0].type == Type::bf16 ? memory::data_type::bf16 : f32;
+  const memory::dims a_shape = {matrices.m, matrices.k};
+  const memory::dims b_shape = {matrices.k, matrices.n};
+  const memory::dims c_shape = {matrices.m, matrices.n};
+  const Layout a_layout = matrices.a_transposed ? Layout::ba : Layout::ab;
+  const Layout b_layout = matrices.b_transposed ? Layout::ba : Layout::ab;
+  const dnnl::matmul::primitive_desc plan(
+      engine, memory::desc(a_shape, type, a_layout),
+      memory::desc(b_shape, type, job.variant == "reordered" ? Layout::any : b_layout),
+      memory::desc(c_shape, type, Layout::ab));
 
-  const dnnl::matmul product(dnnl::matmul::primitive_desc(engine, a.get_desc(), b.get_desc(), c.get_desc()));
-  const std::unordered_map<int, dnnl::memory> arguments = {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, c}};
-  return matrices.task([product, arguments, stream = dnnl::stream(engine)]() mutable {
+  const memory a =
+      reorder(stream, memory({a_shape, f32, a_layout}, engine, matrices.a.get()), memory(plan.src_desc(), engine));
+  const memory b =
+      reorder(stream, memory({b_shape, f32, b_layout}, engine, matrices.b.get()), memory(plan.weights_desc(), engine));
+  const memory c(plan.dst_desc(), engine);
+  const std::unordered_map<int, memory> arguments = {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, c}};
+  const std::function<void()> run = [product = dnnl::matmul(plan), arguments, stream]() mutable {
     product.execute(stream, arguments);
     stream.wait();
+  };
+  Task task = matrices.task([=, floats = memory({c_shape, f32, Layout::ab}, engine, matrices.c.get())] {
+    run();
+    reorder(stream, c, floats);
   });
+  task.run = run;
+  return task;
 }
 
 }  // namespace
@@ -33,7 +59,7 @@ Task onednn_matmul(const Job& job) {
 Library make_library() {
   return {.version = std::to_string(dnnl_version()->major) + "." + std::to_string(dnnl_version()->minor),
           .set_thread_count = omp_set_num_threads,
-          .operations = {{"matmul", onednn_matmul}}};
+          .operations = {{"matmul", onednn_matmul}, {"matmul_after_write", onednn_matmul}}};
 }
 
 }  // namespace bench

@@ -50,7 +50,7 @@ Task onnx_task(const std::shared_ptr<OnnxModel>& model) {
 }
 
 Task onnx_minilm(const Job& job) {
-  const auto model = std::make_shared<OnnxModel>(job.folder + "/" + job.variant + ".onnx", job.threads);
+  const auto model = std::make_shared<OnnxModel>(job.path + "/" + job.variant + ".onnx", job.threads);
   const Sizes& shape = job.operands[0].shape;
   const Floats tokens = values_of(job, 0);
   std::ranges::transform(std::span(tokens.get(), size_of(shape)),
@@ -62,7 +62,7 @@ Task onnx_minilm(const Job& job) {
 }
 
 Task onnx_resnet(const Job& job) {
-  const auto model = std::make_shared<OnnxModel>(job.folder + "/model.onnx", job.threads);
+  const auto model = std::make_shared<OnnxModel>(job.path + "/model.onnx", job.threads);
   const std::span image = model->add_input<float>("image", job.operands[0].shape);
   std::copy_n(values_of(job, 0).get(), image.size(), image.begin());
   return onnx_task(model);

@@ -80,6 +80,8 @@ def introduction(record: Json) -> str:
         sentences.append("The rows marked † were measured again in a later run; the rest come from one run.")
     else:
         sentences.append("All come from one run.")
+    if not conditions["has_bf16"]:
+        sentences.append("The rows in bf16 are left out, because this processor has no bf16 instructions.")
     return textwrap.fill(" ".join(sentences), 120, break_on_hyphens=False)
 
 

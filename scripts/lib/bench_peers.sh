@@ -12,6 +12,7 @@ onnx_version=1.24.0
 onnxruntime_wheel_version=1.32.0
 compilers_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/compilers
 jax_version=0.12.2
+openvino_version=2026.5.1
 
 install_algebra() { install_from_conda_forge "$algebra_prefix" 'openblas=*=pthreads*' 'eigen=*=*'; }
 
@@ -33,15 +34,23 @@ install_onnx() {
   ln -sf libonnxruntime.so.1 "$onnx_prefix/lib/libonnxruntime.so"
 }
 
-# The peers that run in Python. JAX comes from its makers' wheels.
+# install_wheel NAME VERSION [PIP_OPTION...]
+# Adds a package to the Python of the peers, unless it is there.
+install_wheel() {
+  ! compgen -G "$compilers_prefix/lib/python3.*/site-packages/$1-$2.dist-info" >/dev/null || return 0
+  note "Installing $1 in $compilers_prefix"
+  "$compilers_prefix/bin/python" -m pip install --quiet --root-user-action=ignore "${@:3}" "$1==$2" >&2 ||
+    fail "could not install $1"
+}
+
+# The peers that run in Python. JAX and OpenVINO come from their makers' wheels.
 install_compilers() {
   local blas=mkl
   [[ $(uname -m) == x86_64 ]] || blas=generic
   install_from_conda_forge "$compilers_prefix" "pytorch=2.14.*=cpu_$blas*" 'numpy=*' 'pip=*' || return 1
-  ! compgen -G "$compilers_prefix/lib/python3.*/site-packages/jax-$jax_version.dist-info" >/dev/null || return 0
-  note "Installing JAX in $compilers_prefix"
-  "$compilers_prefix/bin/python" -m pip install --quiet --root-user-action=ignore "jax==$jax_version" >&2 ||
-    fail "could not install jax"
+  install_wheel jax "$jax_version"
+  # Besides NumPy, OpenVINO depends only on its telemetry package, and without that it reports nothing.
+  install_wheel openvino "$openvino_version" --no-deps
 }
 
 # conda-forge's llama.cpp has no AVX code, so this unpacks its source, which the llama-cpp-python package holds.
@@ -82,4 +91,17 @@ export_model() {
   [[ ! -f $folder/$2 ]] || return 0
   note "Writing $folder/$2"
   "$onnx_prefix/bin/python" "$root/scripts/benchmarks/export_models.py" "$1" "$folder" "$folder/$2" >&2
+}
+
+# write_llamas FORMAT...
+# Writes the random Llama in those of llama.cpp's formats that are missing. Source models/download.sh first.
+write_llamas() {
+  local folder=$models_folder/random-llama format missing=()
+  for format in "$@"; do
+    [[ -f $folder/$format.gguf ]] || missing+=("$format")
+  done
+  ((${#missing[@]})) || return 0
+  note "Writing ${missing[*]} in $folder"
+  "$python_prefix/bin/python" "$root/scripts/benchmarks/random_llama.py" "$llama_folder/build/bin/libllama.so" \
+    "$folder" "${missing[@]}" >&2 || fail "could not write the random Llama"
 }

@@ -6,6 +6,26 @@
 #include "workers/values.h"
 
 namespace bench {
+namespace {
+
+auto in_bf16(const auto& function) {
+  return [function](const auto&... arguments) {
+    const kiln::Autocast scope(kiln::DType::bf16);
+    return function(arguments...);
+  };
+}
+
+Operations::mapped_type with_autocast(const Operations::mapped_type& prepare) {
+  return [prepare](const Job& job) {
+    if (!job.autocast) return prepare(job);
+    Task task = in_bf16(prepare)(job);
+    task.run = in_bf16(task.run);
+    task.result = in_bf16(task.result);
+    return task;
+  };
+}
+
+}  // namespace
 
 kiln::AnyTensor to_kiln(const Job& job, std::size_t operand) {
   using enum kiln::DType;
@@ -21,7 +41,10 @@ kiln::AnyTensor to_kiln(const Job& job, std::size_t operand) {
 
 Library make_library() {
   Operations operations = kiln_operations();
-  operations.insert({{"train", kiln_training}, {"Q8_0", kiln_quantized_products}, {"Q4_0", kiln_quantized_products}});
+  operations.insert({{"train", kiln_training},
+                     {"transformer", kiln_transformer},
+                     {"Q8_0", kiln_quantized_products},
+                     {"Q4_0", kiln_quantized_products}});
   operations.merge(kiln_fusion());
   operations.merge(kiln_models());
   operations.merge(footprint_operations({
@@ -31,6 +54,7 @@ Library make_library() {
       .strip = {KILN_BENCH_COMPILER, "-shared", "-s", "-Wl,--whole-archive", KILN_BENCH_LIBRARY,
                 "-Wl,--no-whole-archive", "-o"},
   }));
+  for (auto& [name, prepare] : operations) prepare = with_autocast(prepare);
   return {.version = KILN_BENCH_VERSION " (" + kiln::instruction_set() + ")",
           .set_thread_count = kiln::set_thread_count,
           .operations = std::move(operations)};

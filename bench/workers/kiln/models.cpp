@@ -11,7 +11,7 @@ namespace {
 using namespace kiln;
 
 Task kiln_gpt2(const Job& job) {
-  const models::Gpt2 model(job.folder, {.scheme = Scheme::q8_0()});
+  const models::Gpt2 model(job.path, {.scheme = Scheme::q8_0()});
   const Tensor<1, Int> tokens = to_kiln(job, 0).as<1, Int>();
   const auto cache = std::make_shared<models::Gpt2::Cache>(model.new_cache(tokens.size()));
   const std::int64_t known = job.setting;
@@ -29,13 +29,13 @@ Task kiln_gpt2(const Job& job) {
 }
 
 Task kiln_minilm(const Job& job) {
-  return kiln_task([model = models::MiniLm(job.folder), tokens = to_kiln(job, 0).as<2, Int>()] {
+  return kiln_task([model = models::MiniLm(job.path), tokens = to_kiln(job, 0).as<2, Int>()] {
     return model.hidden_states(tokens);
   });
 }
 
 Task kiln_resnet(const Job& job) {
-  return kiln_task([model = models::ResNet(job.folder), image = to_kiln(job, 0).as<4>()] { return model(image); });
+  return kiln_task([model = models::ResNet(job.path), image = to_kiln(job, 0).as<4>()] { return model(image); });
 }
 
 }  // namespace

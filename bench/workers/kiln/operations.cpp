@@ -6,16 +6,22 @@ namespace {
 
 using namespace kiln;
 
+AnyTensor channels_first(const AnyTensor& images) { return images.permute(Axes{0, 3, 1, 2}); }
+
 // The operands of a job. Those of another kind than `K` are integers, such as indices.
 template <Kind K>
 struct KilnInputs {
   explicit KilnInputs(const Job& job) : setting(job.setting), tensors(job.operands.size()), others(tensors.size()) {
     for (std::size_t i = 0; i < tensors.size(); ++i) {
-      const AnyTensor x = to_kiln(job, i);
-      const bool tracked = job.gradients && i + 1 < tensors.size();
+      AnyTensor x = to_kiln(job, i);
+      const bool is_gradient = job.gradients && i + 1 == tensors.size();
+      const bool tracked = job.gradients && !is_gradient;
+      // The images and the gradient of the result are then views of tensors that are stored in that order.
+      const bool permuted = job.variant == "channels last" && (i == 0 || is_gradient);
+      if (permuted) x = x.permute(Axes{0, 2, 3, 1}).clone().eval();
       if (x.kind() == K) {
-        tensors[i] = (tracked ? x.require_grad() : x).as<dynamic, K>();
-        if (tracked) leaves.push_back(tensors[i]);
+        if (tracked) x = leaves.emplace_back(x.require_grad());
+        tensors[i] = (permuted ? channels_first(x) : x).as<dynamic, K>();
       } else {
         others[i] = x.as<dynamic, Int>();
       }
@@ -38,8 +44,11 @@ template <Kind K>
 Operations::mapped_type on(const KilnFunction<K>& function) {
   return [function](const Job& job) {
     const KilnInputs<K> in(job);
-    if (job.gradients) return kiln_task([=] { return first_gradient(function(in), in.tensors.back(), in.leaves); });
-    return kiln_task([=] { return function(in); });
+    if (!job.gradients) return kiln_task([=] { return function(in); });
+    return kiln_task([=, permuted = job.variant == "channels last"] {
+      const AnyTensor gradient = first_gradient(function(in), in.tensors.back(), in.leaves);
+      return permuted ? channels_first(gradient) : gradient;
+    });
   };
 }
 
@@ -62,12 +71,22 @@ Task kiln_add_and_read(const Job& job) {
           .result = [a, b] { return (a + b).to_vector<float>(); }};
 }
 
+// Any write drops the packed copy of an operand, as a step of training does.
+Task kiln_matmul_after_write(const Job& job) {
+  const Tensor<2> b = to_kiln(job, 1).as<2>();
+  return kiln_task([a = to_kiln(job, 0).as<2>(), b, first = static_cast<double>(b(0, 0))] {
+    b(0, 0) = first;
+    return matmul(a, b);
+  });
+}
+
 }  // namespace
 
 Operations kiln_operations() {
   using In = const KilnInputs<Float>&;
   return {
       {"add_and_read", kiln_add_and_read},
+      {"matmul_after_write", kiln_matmul_after_write},
       {"add", on_numbers([](const auto& in) { return in[0] + in[1]; })},
       {"multiply", on_numbers([](const auto& in) { return in[0] * in[1]; })},
       {"maximum", on_numbers([](const auto& in) { return maximum(in[0], in[1]); })},
@@ -121,7 +140,10 @@ Operations kiln_operations() {
       {"take", on<Float>([](In in) { return take(in[0], 0, in.whole(1)); })},
       {"index_add", on<Float>([](In in) { return index_add(in[0], 0, in.whole(1), in[2]); })},
       {"attention", on<Float>([](In in) { return attention(in[0], in[1], in[2]); })},
-      {"max_pool2d", on<Float>([](In in) { return max_pool2d(in[0], 2); })},
+      {"max_pool2d",
+       on<Float>([](In in) { return max_pool2d(in[0], in.setting, {.stride = 2, .padding = (in.setting - 1) / 2}); })},
+      {"avg_pool2d",
+       on<Float>([](In in) { return avg_pool2d(in[0], in.setting, {.stride = 2, .padding = (in.setting - 1) / 2}); })},
       {"conv2d", on<Float>([](In in) {
          return conv2d(in[0], in[1],
                        {.stride = in.setting, .padding = in[1].dim(2) / 2, .groups = in[0].dim(1) / in[1].dim(1)});

@@ -31,5 +31,6 @@ Operations kiln_fusion();
 Operations kiln_models();
 Task kiln_quantized_products(const Job& job);
 Task kiln_training(const Job& job);
+Task kiln_transformer(const Job& job);
 
 }  // namespace bench

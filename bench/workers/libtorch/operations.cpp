@@ -2,6 +2,8 @@
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include <stdexcept>
+
 #include "workers/libtorch/tasks.h"
 
 namespace bench {
@@ -30,6 +32,9 @@ struct TorchInputs {
 Operations::mapped_type eager(at::Tensor (*function)(const TorchInputs&)) {
   return [function](const Job& job) {
     const TorchInputs in(job);
+    if (job.variant == "channels last" && !function(in).is_contiguous(at::MemoryFormat::ChannelsLast)) {
+      throw std::runtime_error("its result is not channels last, so the comparison would be unfair");
+    }
     if (!job.gradients) return torch_task([=] { return function(in); });
     return torch_task([=] { return torch::autograd::grad({function(in)}, in.tracked, {in.tensors.back()})[0]; });
   };
@@ -96,7 +101,8 @@ Operations torch_operations() {
       {"take", eager([](In in) { return in[0].index_select(0, in[1]); })},
       {"index_add", eager([](In in) { return in[0].index_add(0, in[1], in[2]); })},
       {"attention", eager([](In in) { return at::scaled_dot_product_attention(in[0], in[1], in[2]); })},
-      {"max_pool2d", eager([](In in) { return at::max_pool2d(in[0], 2); })},
+      {"max_pool2d", eager([](In in) { return at::max_pool2d(in[0], in.setting, 2, (in.setting - 1) / 2); })},
+      {"avg_pool2d", eager([](In in) { return at::avg_pool2d(in[0], in.setting, 2, (in.setting - 1) / 2); })},
       {"conv2d", eager([](In in) {
          return at::conv2d(in[0], in[1], {}, in.setting, in[1].size(2) / 2, 1, in[0].size(1) / in[1].size(1));
        })},

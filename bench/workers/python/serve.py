@@ -6,7 +6,7 @@ import struct
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import IntEnum
 from typing import Any, BinaryIO
 
@@ -18,7 +18,7 @@ THREADS = int(sys.argv[1])
 
 DESCRIPTOR = 3
 COUNT = struct.Struct("N")
-DTYPES = {0: np.float32, 1: np.float64}
+DTYPES = {0: np.float32, 1: np.float64, 4: np.int64}
 
 
 class Command(IntEnum):
@@ -30,10 +30,14 @@ class Command(IntEnum):
 
 @dataclass
 class Job:
+    """The members of job.h that these workers need."""
+
     operation: str
     operands: list[NDArray[Any]]
-    # Whether the last operand is the gradient of the result.
+    setting: int
     gradients: bool
+    autocast: bool
+    path: str
 
 
 @dataclass
@@ -51,7 +55,7 @@ def read_block(channel: BinaryIO, item_size: int) -> bytes:
 
 def make_operand(recipe: dict[str, Any], values: bytes) -> NDArray[Any]:
     if recipe["type"] not in DTYPES or recipe["axes"] or recipe["step"] != 1:
-        raise ValueError("it takes only row-major operands of f32 or f64")
+        raise ValueError("it takes only row-major operands of f32, f64 or i64")
     return np.frombuffer(values, np.float32).astype(DTYPES[recipe["type"]]).reshape(recipe["shape"])
 
 
@@ -90,8 +94,8 @@ def serve(version: str, prepare: Callable[[Job], Task]) -> None:
                     reply["text"] = version
                 case Command.PREPARE, _:
                     task = None
-                    operands = list(map(make_operand, job["operands"], blocks))
-                    task = prepare(Job(job["operation"], operands, job["gradients"]))
+                    job["operands"] = list(map(make_operand, job["operands"], blocks))
+                    task = prepare(Job(**{field.name: job[field.name] for field in fields(Job)}))
                 case Command.RESULT, Task() as prepared:
                     values = np.asarray(prepared.result(), np.float32)
                 case Command.TIME, Task() as prepared:

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from expressions import Expressions
 from serve import THREADS, Job, Task, serve
+from torch_transformer import training_task
 
 OPTIONS = {
     # Compiling in other processes would go on while this one is stopped.
@@ -22,21 +23,27 @@ OPTIONS = {
 }
 
 
+compile_whole = partial(torch.compile, fullgraph=True, dynamic=False, options=OPTIONS)
+
+
+def expression_task(job: Job) -> Task:
+    function = Expressions(torch, torch.rsqrt, torch.func.vjp).function(job)
+    run = partial(compile_whole(function), *map(torch.tensor, job.operands))
+    run()
+    return Task(run, (lambda: run()[0]) if job.gradients else run)
+
+
 def prepare(job: Job) -> Task:
     from torch._inductor import metrics
 
     torch.compiler.set_stance("default")
     torch.compiler.reset()
     metrics.reset()
-    function = Expressions(torch, torch.rsqrt, torch.func.vjp).function(job)
-    run = partial(
-        torch.compile(function, fullgraph=True, dynamic=False, options=OPTIONS), *map(torch.tensor, job.operands)
-    )
-    run()
+    task = training_task(job, compile_whole) if job.operation == "transformer" else expression_task(job)
     if not metrics.generated_cpp_vec_kernel_count:
         raise RuntimeError("Inductor has not vectorized its loops, so the comparison would be unfair")
     torch.compiler.set_stance(skip_guard_eval_unsafe=True)
-    return Task(run, (lambda: run()[0]) if job.gradients else run)
+    return task
 
 
 def main() -> None:

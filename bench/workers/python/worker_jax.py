@@ -4,10 +4,13 @@ import os
 
 import jax
 from expressions import Expressions
+from jax_transformer import training_task
 from serve import THREADS, Job, Task, serve
 
 
 def prepare(job: Job) -> Task:
+    if job.operation == "transformer":
+        return training_task(job)
     function = jax.jit(Expressions(jax.numpy, jax.lax.rsqrt, jax.vjp).function(job))
     # These are copies, so they have the alignment that XLA likes.
     operands = [jax.numpy.array(operand) for operand in job.operands]
