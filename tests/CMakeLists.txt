@@ -61,6 +61,7 @@ add_executable(kiln_tests
   io/quantized_files_test.cpp
   io/safetensors/safetensors_test.cpp
   io/saving_test.cpp
+  io/split_gguf_test.cpp
   io/utf8_test.cpp
   ops/any_tensor_errors_test.cpp
   ops/any_tensor_test.cpp
@@ -84,10 +85,12 @@ add_executable(kiln_tests
   ops/nn/attention_masks_test.cpp
   ops/nn/attention_test.cpp
   ops/nn/hard_data_test.cpp
+  ops/nn/key_value_cache_test.cpp
   ops/nn/losses_test.cpp
   ops/nn/normalization_test.cpp
   ops/nn/rope_test.cpp
   ops/nn/softmax_test.cpp
+  ops/quantization/cat_quantized_test.cpp
   ops/quantization/quantization_test.cpp
   ops/quantization/quantized_views_test.cpp
   ops/quantization/schemes_test.cpp

@@ -35,11 +35,13 @@ target_sources(kiln PRIVATE
   matmul/vector_products.cpp
   nn/attention.cpp
   nn/attention_reference.cpp
+  nn/key_value_cache.cpp
   nn/losses.cpp
   nn/normalization.cpp
   nn/rope.cpp
   nn/softmax.cpp
   quantization/calibration.cpp
+  quantization/cat_quantized.cpp
   quantization/dequantize.cpp
   quantization/packing.cpp
   quantization/quantize.cpp
