@@ -1,5 +1,6 @@
-// The pretrained models, as the examples have them.
+// The models, as the examples have them.
 #include "models/gpt2.h"
+#include "models/llama.h"
 #include "models/minilm.h"
 #include "models/resnet.h"
 #include "workers/kiln/tasks.h"
@@ -10,22 +11,35 @@ namespace {
 
 using namespace kiln;
 
-Task kiln_gpt2(const Job& job) {
-  const models::Gpt2 model(job.path, {.scheme = Scheme::q8_0()});
+// `truncate` makes the cache forget all but so many tokens.
+template <class Model>
+Task language_model_task(const Job& job, const Model& model, typename Model::Cache empty_cache, const auto& truncate) {
   const Tensor<1, Int> tokens = to_kiln(job, 0).as<1, Int>();
-  const auto cache = std::make_shared<models::Gpt2::Cache>(model.new_cache(tokens.size()));
+  const auto cache = std::make_shared<typename Model::Cache>(std::move(empty_cache));
   const std::int64_t known = job.setting;
   if (known > 0) model.next_logits(tokens.narrow(0, 0, known), *cache).eval();
 
   const auto run = [=, stride = known > 0 ? 1 : tokens.size()] {
     Tensor<1> logits;
-    cache->length = known;
+    truncate(*cache, known);
     for (std::int64_t i = known; i < tokens.size(); i += stride) {
       logits = model.next_logits(tokens.narrow(0, i, stride), *cache).eval();
     }
     return logits;
   };
-  return {.run = run, .result = [run] { return centered_logits(run().to_vector<float>()); }};
+  return {.run = run, .result = [run] { return centered_logits(run().template to_vector<float>()); }};
+}
+
+Task kiln_gpt2(const Job& job) {
+  const models::Gpt2 model(job.path, {.scheme = Scheme::q8_0()});
+  return language_model_task(job, model, model.new_cache(job.operands[0].shape[0]),
+                             [](models::Gpt2::Cache& cache, std::int64_t length) { cache.length = length; });
+}
+
+Task kiln_llama(const Job& job) {
+  const models::Llama model(job.path);
+  return language_model_task(job, model, model.new_cache(),
+                             [](models::Llama::Cache& cache, std::int64_t length) { cache.truncate(length); });
 }
 
 Task kiln_minilm(const Job& job) {
@@ -40,6 +54,8 @@ Task kiln_resnet(const Job& job) {
 
 }  // namespace
 
-Operations kiln_models() { return {{"gpt2", kiln_gpt2}, {"minilm", kiln_minilm}, {"resnet", kiln_resnet}}; }
+Operations kiln_models() {
+  return {{"gpt2", kiln_gpt2}, {"llama", kiln_llama}, {"minilm", kiln_minilm}, {"resnet", kiln_resnet}};
+}
 
 }  // namespace bench
