@@ -11,6 +11,8 @@ target_sources(kiln PRIVATE
   cpu/convolution/convolution.cpp
   cpu/convolution/depthwise.cpp
   cpu/convolution/depthwise_kernels.cpp
+  cpu/convolution/depthwise_rows.cpp
+  cpu/convolution/depthwise_rows_kernels.cpp
   cpu/convolution/direct.cpp
   cpu/convolution/direct_kernels.cpp
   cpu/convolution/direct_problem.cpp

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "backend/cpu/convolution/depthwise.h"
+#include "backend/cpu/convolution/depthwise_rows.h"
 #include "backend/cpu/convolution/direct.h"
 #include "backend/cpu/convolution/winograd.h"
 #include "backend/cpu/cpu_backend.h"
@@ -71,8 +72,12 @@ void convolve(const DirectProblem& problem, const Array& input, const Array& wei
   if (out.dtype == DType::f64) return convolve_directly<double>(problem, input, weight, epilogue, out);
   const auto* x = first_element<const float>(input);
   const auto* w = first_element<const float>(weight);
-  if (suits_depthwise(problem)) return depthwise_convolution(problem, x, w, epilogue, first_element<float>(out));
-  if (suits_winograd(problem, w)) return convolve_by_winograd(problem, x, weight, epilogue, first_element<float>(out));
+  auto* y = first_element<float>(out);
+  if (TUNE("DR", 1) && suits_depthwise_rows(problem) && are_ordinary(w, problem.groups * problem.taps())) {
+    return depthwise_along_rows(problem, x, w, epilogue, y);
+  }
+  if (suits_depthwise(problem)) return depthwise_convolution(problem, x, w, epilogue, y);
+  if (suits_winograd(problem, w)) return convolve_by_winograd(problem, x, weight, epilogue, y);
   convolve_directly<float>(problem, input, weight, epilogue, out);
 }
 
@@ -114,10 +119,8 @@ void CpuBackend::convolution_backward_weight(const Convolution& problem, const A
     direct_weight_gradient(shape, first_element<const double>(input), first_element<const double>(gradient),
                            first_element<double>(out));
   } else {
-    (suits_depthwise(shape) ? depthwise_weight_gradient
-                            : direct_weight_gradient<float>)(shape, first_element<const float>(input),
-                                                             first_element<const float>(gradient),
-                                                             first_element<float>(out));
+    const auto method = suits_depthwise(shape) ? depthwise_weight_gradient : direct_weight_gradient<float>;
+    method(shape, first_element<const float>(input), first_element<const float>(gradient), first_element<float>(out));
   }
   run_epilogue(epilogue, first_element(out));
 }

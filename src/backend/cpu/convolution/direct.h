@@ -11,7 +11,7 @@
 //
 // direct.cpp drives the output and direct_weight_gradient.cpp the weight's gradient, both with the loops of
 // direct_kernels.cpp. convolution.cpp chooses between this method, a plain matmul for 1x1 filters, the depthwise
-// kernels (depthwise.h) and Winograd's method (winograd.h).
+// kernels (depthwise.h and depthwise_rows.h) and Winograd's method (winograd.h).
 #pragma once
 
 #include <algorithm>

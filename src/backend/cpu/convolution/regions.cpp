@@ -36,8 +36,13 @@ OutputRegions::OutputRegions(const BatchedAxes& axes, std::int64_t max_positions
 OutputRegion OutputRegions::operator[](std::int64_t index) const {
   OutputRegion region{};
   for (int axis = 0; axis < batched_rank; index /= parts_[axis++]) {
-    region.first[axis] = index % parts_[axis] * extents_[axis];
-    region.count[axis] = std::min(extents_[axis], positions_[axis] - region.first[axis]);
+    // Parts of equal size give threads equal work. But a row's parts must start at whole vectors.
+    const auto start = [&](std::int64_t part) {
+      if (axis == batched_rank - 1) return std::min(part * extents_[axis], positions_[axis]);
+      return positions_[axis] / parts_[axis] * part + positions_[axis] % parts_[axis] * part / parts_[axis];
+    };
+    region.first[axis] = start(index % parts_[axis]);
+    region.count[axis] = start(index % parts_[axis] + 1) - region.first[axis];
   }
   return region;
 }

@@ -37,6 +37,7 @@ class WinogradConvolution {
         weight_(first_element<const float>(weight)),
         out_(out),
         depth_(problem.input_channels),
+        blocks_(ceil_div(depth_, block_depth)),
         width_(filter_vectors * kernels_.lanes),
         panels_(ceil_div(problem.output_channels, width_)),
         // A region needs enough tiles to pay for transforming the filters, even if those tiles then leave L2.
@@ -48,27 +49,51 @@ class WinogradConvolution {
   }
 
   void run() const {
-    parallel_shares(tiling_.regions().size() * shape_.groups * panels_, threads_for(shape_.multiplications()),
-                    2 * panels_, [&](std::int64_t begin, std::int64_t end) { run_tasks(begin, end); });
+    const std::int64_t threads = threads_for(shape_.multiplications());
+    const std::int64_t parts = tiling_.regions().size() * shape_.groups;
+    if (parts >= threads) {
+      return parallel_shares(parts * panels_, threads, 2 * panels_,
+                             [&](std::int64_t begin, std::int64_t end) { run_tasks(begin, end); });
+    }
+    // There are too few regions for each thread to have its own, so they transform each one together.
+    const RegionInputs inputs(*this);
+    for (std::int64_t part = 0; part < parts; ++part) {
+      const OutputRegion region = tiling_.regions()[part / shape_.groups];
+      const std::int64_t group = part % shape_.groups;
+      parallel_shares(blocks_, threads, blocks_, [&](std::int64_t begin, std::int64_t end) {
+        const Scratch<float> scratch(scratch_size());
+        for (std::int64_t block = begin; block < end; ++block) {
+          transform_inputs(region, group, block, inputs, scratch.data());
+        }
+      });
+      parallel_shares(panels_, threads, panels_, [&](std::int64_t begin, std::int64_t end) {
+        Workspace work(*this);
+        work.fallback.move_to(tiling_.positions_of(region), group);
+        for (std::int64_t panel = begin; panel < end; ++panel) apply_panel(region, group, panel, inputs, work);
+      });
+    }
   }
 
  private:
-  /// One thread's buffers for a region.
+  /// The transformed tiles and the peaks of one group in one region.
+  struct RegionInputs {
+    explicit RegionInputs(const WinogradConvolution& method)
+        : values(method.blocks_ * all_points * point_stride(method.most_tiles(), block_depth)),
+          peaks(method.blocks_ * method.most_tiles()) {}
+
+    Scratch<float> values;
+    Scratch<TilePeaks> peaks;
+  };
+
+  /// One thread's buffers for a panel.
   struct Workspace {
-    Workspace(const WinogradConvolution& method, std::int64_t tiles)
-        : blocks(ceil_div(method.depth_, block_depth)),
-          inputs(blocks * all_points * point_stride(tiles, block_depth)),
-          peaks(blocks * tiles),
-          sums(all_points * point_stride(tiles, method.width_)),
-          rejected(tiles),
+    explicit Workspace(const WinogradConvolution& method)
+        : sums(all_points * point_stride(method.most_tiles(), method.width_)),
+          rejected(method.most_tiles()),
           panel(method.filters_.scratch_size()),
-          scratch(WinogradKernels::scratch_vectors(tiles) * method.kernels_.lanes),
+          scratch(method.scratch_size()),
           fallback(method.shape_, method.input_, method.out_) {}
 
-    std::int64_t blocks;
-    Scratch<float> inputs;
-    Scratch<TilePeaks> peaks;
-    /// These three are for one panel.
     Scratch<float> sums;
     Scratch<std::uint16_t> rejected;
     Scratch<float> panel;
@@ -77,6 +102,9 @@ class WinogradConvolution {
     PoolVector<std::int64_t> rejected_positions;
   };
 
+  std::int64_t most_tiles() const { return tiling_.regions().largest(); }
+  std::int64_t scratch_size() const { return WinogradKernels::scratch_vectors(most_tiles()) * kernels_.lanes; }
+
   /// A stride of an odd number of cache lines spreads the points over the sets of the cache.
   static std::int64_t point_stride(std::int64_t tiles, std::int64_t channels) {
     constexpr std::int64_t line = allocation_alignment / sizeof(float);
@@ -84,9 +112,9 @@ class WinogradConvolution {
   }
 
   /// The transformed tiles of the vector of input channels that starts at `channel`.
-  TransformedTiles inputs_of(const Workspace& work, std::int64_t tiles, std::int64_t channel) const {
+  TransformedTiles inputs_of(const RegionInputs& inputs, std::int64_t tiles, std::int64_t channel) const {
     const std::int64_t stride = point_stride(tiles, block_depth);
-    return {&work.inputs[channel / block_depth * all_points * stride + channel % block_depth * tiles], kernels_.lanes,
+    return {&inputs.values[channel / block_depth * all_points * stride + channel % block_depth * tiles], kernels_.lanes,
             stride};
   }
 
@@ -96,43 +124,51 @@ class WinogradConvolution {
 
   /// A task is one panel in one region.
   void run_tasks(std::int64_t begin, std::int64_t end) const {
-    Workspace work(*this, tiling_.regions().largest());
+    const RegionInputs inputs(*this);
+    Workspace work(*this);
     for (std::int64_t task = begin; task < end; ++task) {
       const OutputRegion region = tiling_.regions()[task / (shape_.groups * panels_)];
-      const std::int64_t index = task % (shape_.groups * panels_);
-      const std::int64_t group = index / panels_;
-      const std::int64_t within = index % panels_ * width_;
-      if (task == begin || within == 0) {
-        transform_inputs(region, group, work);
+      const std::int64_t group = task / panels_ % shape_.groups;
+      if (task == begin || task % panels_ == 0) {
+        for (std::int64_t block = 0; block < blocks_; ++block) {
+          transform_inputs(region, group, block, inputs, work.scratch.data());
+        }
         work.fallback.move_to(tiling_.positions_of(region), group);
       }
-      const float* panel = filters_.get(index, work.panel.data(), packer());
-      multiply(region.size(), index, panel, work);
-      write_out(region, panel, group * shape_.output_channels + within,
-                std::min(width_, shape_.output_channels - within), work);
+      apply_panel(region, group, task % panels_, inputs, work);
     }
   }
 
-  void transform_inputs(const OutputRegion& region, std::int64_t group, const Workspace& work) const {
-    for (std::int64_t block = 0; block < depth_; block += block_depth) {
-      const std::int64_t end = std::min(block + block_depth, depth_);
-      for (std::int64_t done = block; done < end; done += kernels_.lanes) {
-        const TransformedTiles values = inputs_of(work, region.size(), done);
-        tiling_.for_each_image(region, true, group * depth_ + done, std::min(kernels_.lanes, end - done),
-                               [&](std::int64_t offset, const TileGrid& grid, std::int64_t tile) {
-                                 kernels_.transform_inputs(input_ + offset, grid, values.from(tile),
-                                                           work.scratch.data());
-                               });
-      }
-      TilePeaks* peaks = &work.peaks[block / block_depth * region.size()];
-      tiling_.for_each_image(region, true, group * depth_ + block, end - block,
+  void transform_inputs(const OutputRegion& region, std::int64_t group, std::int64_t block, const RegionInputs& inputs,
+                        float* scratch) const {
+    const std::int64_t begin = block * block_depth;
+    const std::int64_t end = std::min(begin + block_depth, depth_);
+    for (std::int64_t done = begin; done < end; done += kernels_.lanes) {
+      const TransformedTiles values = inputs_of(inputs, region.size(), done);
+      tiling_.for_each_image(region, true, group * depth_ + done, std::min(kernels_.lanes, end - done),
                              [&](std::int64_t offset, const TileGrid& grid, std::int64_t tile) {
-                               kernels_.find_peaks(input_ + offset, grid, peaks + tile, work.scratch.data());
+                               kernels_.transform_inputs(input_ + offset, grid, values.from(tile), scratch);
                              });
     }
+    TilePeaks* peaks = &inputs.peaks[block * region.size()];
+    tiling_.for_each_image(region, true, group * depth_ + begin, end - begin,
+                           [&](std::int64_t offset, const TileGrid& grid, std::int64_t tile) {
+                             kernels_.find_peaks(input_ + offset, grid, peaks + tile, scratch);
+                           });
   }
 
-  void multiply(std::int64_t tiles, std::int64_t index, const float* panel, const Workspace& work) const {
+  /// Computes the outputs of the panel that is number `within` of its group.
+  void apply_panel(const OutputRegion& region, std::int64_t group, std::int64_t within, const RegionInputs& inputs,
+                   Workspace& work) const {
+    const std::int64_t index = group * panels_ + within;
+    const float* panel = filters_.get(index, work.panel.data(), packer());
+    multiply(region.size(), index, panel, inputs, work);
+    write_out(region, panel, group * shape_.output_channels + within * width_,
+              std::min(width_, shape_.output_channels - within * width_), inputs, work);
+  }
+
+  void multiply(std::int64_t tiles, std::int64_t index, const float* panel, const RegionInputs& inputs,
+                const Workspace& work) const {
     const std::int64_t filter_size = filter_taps * width_;
     for (std::int64_t done = 0; done < depth_; done += block_depth) {
       const std::int64_t depth = std::min(block_depth, depth_ - done);
@@ -141,7 +177,7 @@ class WinogradConvolution {
                               .depth = depth,
                               .to_prefetch = filters_.to_prefetch(index, done * filter_size, depth * filter_size),
                               .tiles = tiles,
-                              .inputs = inputs_of(work, tiles, done),
+                              .inputs = inputs_of(inputs, tiles, done),
                               .sums = sums_of(work, tiles, 0),
                               .accumulate = done > 0},
                              work.scratch.data());
@@ -149,14 +185,14 @@ class WinogradConvolution {
   }
 
   void write_out(const OutputRegion& region, const float* panel, std::int64_t first, std::int64_t channels,
-                 Workspace& work) const {
+                 const RegionInputs& inputs, Workspace& work) const {
     std::fill_n(work.rejected.data(), region.size(), std::uint16_t{0});
     for (std::int64_t done = 0; done < channels; done += kernels_.lanes) {
       const TransformedTiles sums = sums_of(work, region.size(), done);
       tiling_.for_each_image(region, false, first + done, std::min(kernels_.lanes, channels - done),
                              [&](std::int64_t offset, const TileGrid& grid, std::int64_t tile) {
                                kernels_.transform_outputs(
-                                   sums.from(tile), {&work.peaks[tile], region.size(), work.blocks, panel + done}, grid,
+                                   sums.from(tile), {&inputs.peaks[tile], region.size(), blocks_, panel + done}, grid,
                                    out_ + offset, &work.rejected[tile], work.scratch.data());
                              });
     }
@@ -206,6 +242,7 @@ class WinogradConvolution {
   const float* weight_;
   float* out_;
   std::int64_t depth_;
+  std::int64_t blocks_;
   /// The width and the number of one group's panels.
   std::int64_t width_;
   std::int64_t panels_;

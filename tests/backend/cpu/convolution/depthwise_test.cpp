@@ -1,10 +1,13 @@
-// Depthwise convolution with enough channels for vectors to run across them, against its reference implementation.
+// Depthwise convolution, with vectors across the channels or along the rows, against its reference implementation.
 #include <gtest/gtest.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "backend/cpu/exact_data.h"
+#include "backend/cpu/hard_data.h"
 #include "kiln/activations.h"
 #include "kiln/convolution.h"
 #include "kiln/pooling.h"
@@ -43,6 +46,38 @@ TEST(Depthwise, ConvolvesWhatDoesNotFitInCache) {
   convolve({1, 14, 1, 5001}, 1, 4, 2);
   convolve({70, 14, 5, 7}, 3, 3, 1);
   convolve({1, 14, 12, 11}, 13, 13, 1);  // sums of more than 128 taps
+}
+
+// The weights are odd, since one with a zero takes another method.
+TEST(Depthwise, ConvolvesSmallSquaresAlongRows) {
+  const auto convolve = [](const Shape& x, std::int64_t side, std::int64_t stride, const Spatial<2>& padding) {
+    SCOPED_TRACE(to_string(x) + ", side " + std::to_string(side) + ", stride " + std::to_string(stride));
+    const ConvOptions<2> options = {.stride = stride, .padding = padding, .groups = x[1]};
+    expect_same_as_reference([&](const TestInputs& in) { return relu(conv2d(in[0], in[1] * 2 + 1, in[2], options)); },
+                             {x, {x[1], 1, side, side}, {x[1]}});
+  };
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    Choices pick(seed);
+    const std::int64_t stride = pick({1, 2});
+    const Shape x = {pick({1, 2}), pick({1, 3}), pick({6, 7, 9}) * stride + pick({0, 1}),
+                     pick({4, 8, 16, 17, 35}) * stride + pick({0, 1})};
+    convolve(x, stride == 1 ? 3 : pick({2, 3}), stride, {pick({0, 1, 3}), pick({0, 1, 1, 3})});
+  }
+  convolve({1, 2, 83, 130}, 3, 1, 1);  // several bands of rows
+  convolve({1, 1, 17, 2500}, 3, 2, 1);
+}
+
+// In memory, the padding of a row is the end of the row before it and the start of the next.
+TEST(Depthwise, KeepsNaNToTheWindowsThatSeeIt) {
+  for (const std::int64_t stride : {1, 2}) {
+    const TestOperation convolve = [&](const TestInputs& in) {
+      return conv2d(in[0], in[1], {.stride = stride, .padding = 1, .groups = 2});
+    };
+    const SumOfProducts layer = {convolve, {{1, 2, 9, 33}, {2, 1, 3, 3}}, 24};
+    std::vector<Values> data = layer.plain_data(-1);
+    for (const std::size_t index : {2 * 33, 7 * 33 - 1, 9 * 33 - 1}) data[0][index] = not_a_number;
+    layer.expect_accurate(data);
+  }
 }
 
 TEST(Depthwise, GivesTheSameBitsOnAnyThreadCountAndInAnyBatch) {
