@@ -45,7 +45,7 @@ ChatFormat::Layout layout_of(const std::string& source, const std::string& eos) 
 
 // A template's strings may have their line ends escaped or not.
 std::string with_plain_line_ends(std::string source) {
-  for (std::size_t at = 0; (at = source.find("\\n", at)) != std::string::npos;) source.replace(at, 2, "\n");
+  for (std::size_t at = 0; (at = source.find("\\n", at)) != std::string::npos;) source.replace(at, 2, 1, '\n');
   return source;
 }
 

@@ -197,12 +197,14 @@ TEST_F(Gpu, EveryQuantizedFormatIsDecodedWhereItIsRead) {
   const FloatActivations as_on_a_gpu;
   std::vector<Tensor<2>> weights = {quantize(drawn({9, 512}), Scheme::int4_affine().per_block(16)).as<2>()};
   for (const Scheme& scheme : every_gguf_scheme()) weights.push_back(random_blocks(scheme, 9, 512, 1, true));
-  for (const Tensor<2>& each : weights) {
-    SCOPED_TRACE(scheme_of(each));
-    expect_identical(dequantize(each.to(gpu)).to(Device::cpu()), dequantize(each));
-  }
   const Tensor<2> from_grid = random_blocks(Scheme::iq2_xs(), 3, 256, 1);
-  expect_identical(codes(from_grid.to(gpu)).to(Device::cpu()), codes(from_grid));
+  for (const Device gpu : gpus) {
+    for (const Tensor<2>& each : weights) {
+      SCOPED_TRACE(scheme_of(each));
+      expect_identical(dequantize(each.to(gpu)).to(Device::cpu()), dequantize(each));
+    }
+    expect_identical(codes(from_grid.to(gpu)).to(Device::cpu()), codes(from_grid));
+  }
   const auto weight = quantize(drawn({90, 64}), Scheme::q4_0());
   const auto x = drawn({2, 64});
   expect_as_on_cpu([&](const Moved& on) { return linear(on(x), on(weight)); }, 4 * f32_epsilon,

@@ -21,6 +21,7 @@ namespace kiln::detail::cpu::HWY_NAMESPACE {
 /// The accumulators of this many vectors fill half of the registers.
 inline constexpr int dot_vectors = vector_registers / 8;
 
+#if HWY_TARGET != HWY_SCALAR
 template <class D>
 HWY_INLINE auto blocks_added(D /*tag*/, hn::Vec<D> x) {
   if constexpr (hn::MaxLanes(D()) <= 4) {
@@ -30,6 +31,7 @@ HWY_INLINE auto blocks_added(D /*tag*/, hn::Vec<D> x) {
     return blocks_added(half, hn::LowerHalf(half, x) + hn::UpperHalf(half, x));
   }
 }
+#endif
 
 /// Adds the sum of the lanes of each vector to one element of `out`, which has `count` elements.
 template <class T>
