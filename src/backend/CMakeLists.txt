@@ -8,11 +8,11 @@ target_sources(kiln PRIVATE
   cpu/attention/rope.cpp
   cpu/attention/rope_kernels.cpp
   cpu/attention/row_kernels.cpp
+  cpu/convolution/band_kernels.cpp
+  cpu/convolution/bands.cpp
   cpu/convolution/convolution.cpp
   cpu/convolution/depthwise.cpp
   cpu/convolution/depthwise_kernels.cpp
-  cpu/convolution/depthwise_rows.cpp
-  cpu/convolution/depthwise_rows_kernels.cpp
   cpu/convolution/direct.cpp
   cpu/convolution/direct_kernels.cpp
   cpu/convolution/direct_problem.cpp

@@ -17,6 +17,19 @@
 namespace kiln::detail {
 namespace {
 
+/// The sum of each window of `x`, which is f32 or f64, with each element times `weight`.
+AnyTensor convolved(const AnyTensor& x, const ConvolutionGeometry& geometry, int axes, double weight) {
+  const std::int64_t channels = std::max<std::int64_t>(x.dim(-axes - 1), 1);
+  const Shape kernel = {channels, geometry.taps()};
+  const GeneralConvolution general = {.convolution = {.batch = x.size() / geometry.inputs() / channels,
+                                                      .groups = channels,
+                                                      .geometry = geometry,
+                                                      .dtype = x.dtype()},
+                                      .shapes = {x.shape(), kernel, pooled_shape(x.shape(), geometry, axes)},
+                                      .axes = axes};
+  return general.compute(Convolution::output, {x, fusion::converted(weight, kernel, x.dtype(), x.device()), {}});
+}
+
 /// The sum of each window of `x`, which is f32 or f64.
 AnyTensor window_sums(const AnyTensor& x, ConvolutionGeometry geometry, int axes) {
   // Taps that are padding in every window add nothing.
@@ -25,7 +38,6 @@ AnyTensor window_sums(const AnyTensor& x, ConvolutionGeometry geometry, int axes
     axis.padding -= idle;
     axis.taps = std::min(axis.taps - idle, axis.inputs + axis.padding);
   }
-  const Shape shape = pooled_shape(x.shape(), geometry, axes);
   const bool are_tiles = std::all_of(geometry.axes.begin(), geometry.axes.end(), [](const ConvolutionAxis& axis) {
     return axis.padding == 0 && axis.inputs >= axis.outputs * axis.taps &&
            (axis.stride == axis.taps || axis.outputs == 1);
@@ -41,17 +53,10 @@ AnyTensor window_sums(const AnyTensor& x, ConvolutionGeometry geometry, int axes
       tiles.push_back(axis.outputs);
       tiles.push_back(axis.taps);
     }
-    return reduce_keeping(ReduceOp::sum, planes.reshape(tiles), {2, 4, 6}).reshape(shape);
+    return reduce_keeping(ReduceOp::sum, planes.reshape(tiles), {2, 4, 6})
+        .reshape(pooled_shape(x.shape(), geometry, axes));
   }
-  const std::int64_t channels = std::max<std::int64_t>(x.dim(-axes - 1), 1);
-  const Shape kernel = {channels, geometry.taps()};
-  const GeneralConvolution general = {.convolution = {.batch = x.size() / geometry.inputs() / channels,
-                                                      .groups = channels,
-                                                      .geometry = geometry,
-                                                      .dtype = x.dtype()},
-                                      .shapes = {x.shape(), kernel, shape},
-                                      .axes = axes};
-  return general.compute(Convolution::output, {x, fusion::converted(1, kernel, x.dtype(), x.device()), {}});
+  return convolved(x, geometry, axes, 1);
 }
 
 /// The number of each window's elements that are inside the input, or inside its padding.
@@ -94,6 +99,16 @@ AnyTensor without_overflow(const AnyTensor& x, std::int64_t terms, FunctionRef<A
   return in_dtype(result, plain_dtype(x.dtype()));
 }
 
+/// The mean of windows that all count their `geometry.taps()` elements.
+AnyTensor whole_window_means(const AnyTensor& x, const ConvolutionGeometry& geometry, int axes) {
+  const std::int64_t taps = geometry.taps();
+  // A weight of a half or a quarter is exact. It saves the division, and no sum can overflow.
+  if ((taps == 2 || taps == 4) && geometry.outputs() > 1) {
+    return in_dtype(convolved(widened(x), geometry, axes, 1 / static_cast<double>(taps)), plain_dtype(x.dtype()));
+  }
+  return without_overflow(x, taps, [&](const AnyTensor& values) { return window_sums(values, geometry, axes) / taps; });
+}
+
 }  // namespace
 
 AnyTensor avg_pool(const AnyTensor& x, const PoolSettings& settings) {
@@ -101,11 +116,13 @@ AnyTensor avg_pool(const AnyTensor& x, const PoolSettings& settings) {
   const char* name = axes == 1 ? "avg_pool1d" : "avg_pool2d";
   const ConvolutionGeometry geometry = pooling_geometry(name, x, settings);
   if (settings.divisor == 0) fail<ValueError>("{}: the divisor is 0", name);
-  const bool are_whole = !settings.ceil_mode && settings.count_include_pad;
+  if (!settings.divisor && !settings.ceil_mode && settings.count_include_pad) {
+    return whole_window_means(x, geometry, axes);
+  }
   return without_overflow(x, geometry.taps(), [&](const AnyTensor& values) {
     const AnyTensor sums = window_sums(values, geometry, axes);
-    return settings.divisor || are_whole
-               ? sums / settings.divisor.value_or(geometry.taps())
+    return settings.divisor
+               ? sums / *settings.divisor
                : sums / window_sizes(geometry, axes, settings.count_include_pad, x.device()).to(sums.dtype());
   });
 }
@@ -114,9 +131,9 @@ AnyTensor adaptive_avg_pool(const AnyTensor& x, const Shape& sizes) {
   const int axes = sizes.rank();
   const std::optional<ConvolutionGeometry> geometry =
       regular_geometry(axes == 1 ? "adaptive_avg_pool1d" : "adaptive_avg_pool2d", x, sizes);
+  if (geometry) return whole_window_means(x, *geometry, axes);
   const std::int64_t plane = count_of(std::span(x.shape().end() - axes, x.shape().end()));
   return without_overflow(x, plane, [&](AnyTensor values) {
-    if (geometry) return window_sums(values, *geometry, axes) / geometry->taps();
     for (int back = -axes; back < 0; ++back) values = adaptive_means(values, back, sizes[back]);
     return values;
   });

@@ -72,7 +72,8 @@ TEST(KernelsOnHardData, MaxPooling) {
     const TestOperation window_sums = [&](const TestInputs& in) {
       return avg_pool2d(in[0], 3, {.stride = stride, .padding = 1, .divisor = 1});
     };
-    for (const Shape& x : {Shape{2, 7, 37}, Shape{15, 5, 7}}) SumOfProducts{pool, {x}, 4, window_sums}.expect_accurate_on_hard_data();
+    for (const Shape& x : {Shape{2, 7, 37}, Shape{15, 5, 7}})
+      SumOfProducts{pool, {x}, 4, window_sums}.expect_accurate_on_hard_data();
   }
 }
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "backend/cpu/convolution/bands.h"
 #include "backend/cpu/convolution/depthwise.h"
-#include "backend/cpu/convolution/depthwise_rows.h"
 #include "backend/cpu/convolution/direct.h"
 #include "backend/cpu/convolution/winograd.h"
 #include "backend/cpu/cpu_backend.h"
@@ -35,10 +35,11 @@ bool are_ordinary(const T* values, std::int64_t count) {
 /// makes NaN of zero times an infinity, so the weight must be finite and hold no zero.
 template <class T>
 bool is_matrix_product(const DirectProblem& problem, const T* weight) {
+  constexpr std::int64_t long_plane = 400;
   const BatchedAxis& columns = problem.axes.back();
   return problem.is_plain() && columns.is_pointwise() && problem.taps() == 1 &&
          columns.inputs == problem.result_plane() && problem.axes[1].is_pointwise() && problem.axes[2].is_pointwise() &&
-         columns.inputs >= TUNE("MM", 400) && std::min(problem.input_channels, problem.output_channels) > 16 &&
+         columns.inputs >= long_plane && std::min(problem.input_channels, problem.output_channels) > 16 &&
          are_ordinary(weight, problem.groups * problem.input_channels * problem.output_channels);
 }
 
@@ -73,8 +74,8 @@ void convolve(const DirectProblem& problem, const Array& input, const Array& wei
   const auto* x = first_element<const float>(input);
   const auto* w = first_element<const float>(weight);
   auto* y = first_element<float>(out);
-  if (TUNE("DR", 1) && suits_depthwise_rows(problem) && are_ordinary(w, problem.groups * problem.taps())) {
-    return depthwise_along_rows(problem, x, w, epilogue, y);
+  if (suits_bands(problem) && are_ordinary(w, problem.groups * problem.taps())) {
+    return convolve_in_bands(problem, x, w, epilogue, y);
   }
   if (suits_depthwise(problem)) return depthwise_convolution(problem, x, w, epilogue, y);
   if (suits_winograd(problem, w)) return convolve_by_winograd(problem, x, weight, epilogue, y);

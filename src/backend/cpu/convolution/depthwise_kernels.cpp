@@ -85,7 +85,8 @@ void add_sums(const float* patch, Offsets starts, Offsets terms, const float* fa
 
 /// For a window of a few taps, whose weights and offsets stay in registers. Returns whether no sum is NaN.
 template <std::size_t Taps>
-HWY_NOINLINE bool sum_small_windows(const float* patch, Offsets positions, Offsets taps, const float* weights, float* to) {
+HWY_NOINLINE bool sum_small_windows(const float* patch, Offsets positions, Offsets taps, const float* weights,
+                                    float* to) {
   constexpr std::size_t at_once = 4;
   const float* inputs[Taps];
   Floats factors[Taps];
@@ -101,7 +102,8 @@ HWY_NOINLINE bool sum_small_windows(const float* patch, Offsets positions, Offse
     for (std::size_t i = 0; i < at_once; ++i) {
       sums[i] = splat(0.0F);
       KILN_UNROLLED
-      for (std::size_t tap = 0; tap < Taps; ++tap) sums[i] = hn::MulAdd(factors[tap], load(inputs[tap] + group[i]), sums[i]);
+      for (std::size_t tap = 0; tap < Taps; ++tap)
+        sums[i] = hn::MulAdd(factors[tap], load(inputs[tap] + group[i]), sums[i]);
     }
     write_sums<false>(sums, at_once, out);
     total[0] = total[0] + total_of<float, at_once>(sums);

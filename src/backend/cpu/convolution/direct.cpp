@@ -156,7 +156,8 @@ class DirectConvolution {
     for (const Phase& phase : shape_.phases) {
       const std::int64_t depth = planes_ * std::ssize(phase.kernel_taps);
       // A block also reads a cache line or two of each of its planes.
-      const std::int64_t block = std::min(block_rows(kernels_, depth), ceil_div(depth, ceil_div(planes_, TUNE("BP", 128))));
+      constexpr std::int64_t most_planes = 128;
+      const std::int64_t block = std::min(block_rows(kernels_, depth), ceil_div(depth, ceil_div(planes_, most_planes)));
       for (std::int64_t done = 0; done < depth; done += block) {
         const std::int64_t rows = std::min(block, depth - done);
         const std::int64_t offset = (first + done) * width_;
@@ -171,24 +172,26 @@ class DirectConvolution {
   /// Transposing the results costs about as much as eight more terms in each sum, and the lanes past the end of a row
   /// are wasted.
   bool suits_rows() const {
+    constexpr std::int64_t longest_sum = 160;
     const std::int64_t depth = planes_ * shape_.taps();
     const std::int64_t columns = shape_.axes.back().outputs;
-    return kernels_.multiply_runs != nullptr && shape_.is_plain() && depth <= TUNE("RD", 160) &&
+    return kernels_.multiply_runs != nullptr && shape_.is_plain() && depth <= longest_sum &&
            round_up(columns, kernels_.lanes) * depth * round_up(shape_.output_channels, 4) <
                columns * (depth + 8) * round_up(shape_.output_channels, kernels_.lanes);
   }
 
-  /// If vectors run along rows, a patch should fit in L1, and otherwise in L2.
+  /// If vectors run along rows, a patch should be about as large as L1. Otherwise it shares L2 with the filters.
   OutputRegions divide_output() const {
+    constexpr std::int64_t small_patch_bytes = std::int64_t{48} << 10;
+    constexpr std::int64_t large_patch_bytes = std::int64_t{224} << 10;
     const std::int64_t pixel_bytes = planes_ * std::int64_t{sizeof(T)};
     const std::int64_t split = ceil_div(shape_.positions(), ceil_div(direct_threads(shape_), shape_.groups * panels_));
     if (runs_along_rows_) {
       return {shape_.axes, std::min<std::int64_t>(split, 2048),
-              std::max<std::int64_t>((TUNE("RK", 24) << 10) / pixel_bytes, TUNE("RM", 256))};
+              std::max<std::int64_t>(small_patch_bytes / pixel_bytes, 256)};
     }
-    const std::int64_t positions = std::max<std::int64_t>(TUNE("CP", 800) / std::ssize(shape_.phases), 48);
-    return {shape_.axes, std::min(split, positions),
-            std::max<std::int64_t>((TUNE("CK", 256) << 10) / pixel_bytes, TUNE("CM", 128))};
+    const std::int64_t positions = std::max<std::int64_t>(800 / std::ssize(shape_.phases), 48);
+    return {shape_.axes, std::min(split, positions), std::max<std::int64_t>(large_patch_bytes / pixel_bytes, 128)};
   }
 
   const DirectProblem& shape_;

@@ -11,7 +11,7 @@
 //
 // direct.cpp drives the output and direct_weight_gradient.cpp the weight's gradient, both with the loops of
 // direct_kernels.cpp. convolution.cpp chooses between this method, a plain matmul for 1x1 filters, the depthwise
-// kernels (depthwise.h and depthwise_rows.h) and Winograd's method (winograd.h).
+// kernels (depthwise.h and bands.h) and Winograd's method (winograd.h).
 #pragma once
 
 #include <algorithm>
@@ -32,7 +32,10 @@ inline bool has_few_channels(const DirectProblem& problem) { return problem.outp
 template <class T>
 std::int64_t block_rows(const DirectKernels<T>& kernels, std::int64_t rows) {
   constexpr std::int64_t block_bytes = std::int64_t{20} << 10;
-  return ceil_div(rows, ceil_div(rows, block_bytes / (kernels.panel_width * std::int64_t{sizeof(T)})));
+  // Each row of the panel also brings a part of the patch into L1.
+  constexpr std::int64_t most_rows = 216;
+  const std::int64_t row_bytes = kernels.panel_width * std::int64_t{sizeof(T)};
+  return ceil_div(rows, ceil_div(rows, std::min(block_bytes / row_bytes, most_rows)));
 }
 
 /// The width of the panels of `problem`.

@@ -98,7 +98,9 @@ HWY_NOINLINE void indirect_micro_kernel(const IndirectGemmArgs<T>& product, std:
       ahead += line;
       step(*offset);
     }
-    for (const std::int64_t* end = product.depth.data() + depth; offset < end; ++offset) step(*offset);
+    const std::int64_t* end = product.depth.data() + depth;
+#pragma GCC unroll 2
+    for (; offset < end; ++offset) step(*offset);
 
     Vector<T> totals[Rows];
     KILN_UNROLLED
@@ -189,6 +191,7 @@ HWY_NOINLINE void multiply_run_tiles(const RunProductArgs<T>& product, std::int6
       }
     }
     const T* weights = product.panel + channel;
+#pragma GCC unroll 2
     for (const std::int64_t tap : product.taps) {
       Vector<T> elements[Runs];
       KILN_UNROLLED

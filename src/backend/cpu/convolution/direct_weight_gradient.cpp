@@ -28,18 +28,15 @@ class DirectWeightGradient {
         kernels_(direct_kernels<T>(dot_)),
         depth_(problem.input_channels * problem.taps()),
         width_(panel_width_of(kernels_, problem)),
-        block_inputs_(even_block_size(problem.input_channels,
-                                      std::clamp<std::int64_t>(576 / problem.taps(), 1, TUNE("WI", 192)))),
+        block_inputs_(even_block_size(problem.input_channels, std::clamp<std::int64_t>(576 / problem.taps(), 1, 192))),
         input_blocks_(ceil_div(problem.input_channels, block_inputs_)),
-        regions_(problem.axes, has_few_channels(problem) ? 4096 : TUNE("WP", 320),
-                 ((has_few_channels(problem) ? 16 : TUNE("WK", 128)) << 10) / block_inputs_ / std::int64_t{sizeof(T)} +
-                     128) {}
+        regions_(divide_output()) {}
 
   void write_to(T* out) {
     constexpr std::int64_t enough_tasks = 32;
     constexpr std::int64_t min_split_positions = 1024;
     const std::int64_t panels = ceil_div(shape_.output_channels, width_);
-    const std::int64_t most_panels = std::max<std::int64_t>(TUNE("WO", 128) / width_, 1);
+    const std::int64_t most_panels = std::max<std::int64_t>(128 / width_, 1);
     const std::int64_t columns = shape_.groups * input_blocks_;
     const std::int64_t splits = std::min({ceil_div(enough_tasks, columns * ceil_div(panels, most_panels)),
                                           ceil_div(shape_.positions(), min_split_positions), regions_.size()});
@@ -93,6 +90,13 @@ class DirectWeightGradient {
     const bool pays = shape_.axes.back().outputs >= 2 && shape_.input_channels * shape_.taps() >= 16 &&
                       !has_few_channels(shape_) && shape_.output_channels * shape_.taps() >= 16;
     return std::is_same_v<T, float> && pays ? bf16_dot_for(shape_.precision) : Bf16Dot::none;
+  }
+
+  /// Along rows a patch should fit in L1. Otherwise a panel of the output's gradient should, and the patch in L2.
+  OutputRegions divide_output() const {
+    const bool is_along_rows = has_few_channels(shape_);
+    const std::int64_t patch_bytes = std::int64_t{is_along_rows ? 16 : 256} << 10;
+    return {shape_.axes, is_along_rows ? 4096 : 320, patch_bytes / block_inputs_ / std::int64_t{sizeof(T)} + 128};
   }
 
   static std::int64_t even_block_size(std::int64_t total, std::int64_t most) {

@@ -151,7 +151,8 @@ std::span<const OutputRun> Patch<T>::runs(std::int64_t image_stride) {
 
 template <class T>
 void Patch<T>::copy_planes(const T* from, std::int64_t channels, T* to) const {
-  if (shape_.channel_stride != 1 || channels == 1) {
+  // A few interleaved channels, such as the colours of an image, are not worth a transpose.
+  if (shape_.channel_stride != 1 || channels <= 4) {
     return kernels_.copy(layout_.copies(), channels, from, shape_.channel_stride, to, plane_stride_);
   }
   const TransposeKernel transpose = transpose_kernel(sizeof(T));
@@ -242,7 +243,7 @@ const float* VectorPatch::load(const float* input, std::int64_t channel, std::in
 }
 
 OutputRegions VectorPatch::regions_of(const DirectProblem& problem) {
-  const std::int64_t pixels = TUNE("PX", 1024);
+  constexpr std::int64_t pixels = 1024;
   const std::int64_t window = problem.axes[1].taps * problem.axes[2].taps * problem.axes[3].taps;
   return {problem.axes, std::max<std::int64_t>(pixels / std::ssize(problem.phases), 8), pixels + 16 * window};
 }

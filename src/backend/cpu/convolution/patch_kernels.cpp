@@ -36,7 +36,7 @@ HWY_INLINE void for_each_piece(const Rectangle part, const PlaneCopy<T> planes, 
       const T* from = planes.from + channel * planes.from_stride + part.from + row * part.from_row_stride;
       T* to = planes.to + channel * planes.to_stride + part.to + row * part.to_row_stride;
       for (std::int64_t i = 0; i < last; i += length) {
-        prefetch(from, ahead + i * step);
+        if (length > 1) prefetch(from, ahead + i * step);
         copy(from + i * step, to + i);
       }
       prefetch(from, ahead + last * step);
@@ -105,7 +105,8 @@ void copy_interleaved(const PixelCopy& copy, const T* array, T* vectors) {
   }
 }
 
-/// Calls `visit(lane, offset)` with the offset of each lane's channel. Unless `IsFull`, the last lanes repeat a channel.
+/// Calls `visit(lane, offset)` with the offset of each lane's channel. Unless `IsFull`, the last lanes repeat a
+/// channel.
 template <class T, bool IsFull, class Visit>
 HWY_INLINE void for_each_lane(std::int64_t channels, std::int64_t stride, const Visit& visit) {
   std::int64_t offset = 0;
@@ -184,7 +185,8 @@ HWY_NOINLINE void transpose_runs(const PixelCopy copy, T* array, T* vectors) {
 
 template <bool ToVectors, class T>
 HWY_INLINE void transpose_pixels(const PixelCopy& copy, T* array, T* vectors) {
-  (copy.channels == lanes<T> ? transpose_runs<ToVectors, true, T> : transpose_runs<ToVectors, false, T>)(copy, array, vectors);
+  (copy.channels == lanes<T> ? transpose_runs<ToVectors, true, T> : transpose_runs<ToVectors, false, T>)(copy, array,
+                                                                                                         vectors);
 }
 
 template <class T>

@@ -60,9 +60,3 @@ template <>
 PatchKernels<double> patch_kernels();
 
 }  // namespace kiln::detail::cpu
-#include <cstdlib>
-#define TUNE(name, value)                                            \
-  [] {                                                               \
-    static const long v = getenv(name) ? atol(getenv(name)) : value; \
-    return v;                                                        \
-  }()

@@ -41,7 +41,7 @@ class WinogradConvolution {
         width_(filter_vectors * kernels_.lanes),
         panels_(ceil_div(problem.output_channels, width_)),
         // A region needs enough tiles to pay for transforming the filters, even if those tiles then leave L2.
-        tiling_(problem, std::clamp<std::int64_t>(TUNE("WT", 16384) / depth_, 16, TUNE("WM", 64))),
+        tiling_(problem, std::clamp<std::int64_t>(16384 / depth_, 16, 96)),
         filters_(problem, weight, Packing::winograd_filters, width_,
                  (depth_ * filter_taps + round_up(depth_, kernels_.lanes)) * width_, tiling_.regions().size() > 1,
                  packer()) {
@@ -265,7 +265,7 @@ bool gains_from_tiles(const DirectProblem& problem) {
   }
   // These measured costs are in units of one multiply-add of the direct method in f32.
   constexpr double per_product = 1.3;
-  const double per_tile_and_channel = static_cast<double>(TUNE("WC", 800));
+  constexpr double per_tile_and_channel = 800;
   constexpr double per_filter = 70;
   const auto filters = static_cast<double>(inputs * outputs);
   const auto padded = static_cast<double>(inputs * round_up(outputs, filter_vectors * winograd_kernels().lanes));

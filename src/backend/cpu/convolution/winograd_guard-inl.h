@@ -24,6 +24,7 @@
 #include <limits>
 
 #include "backend/cpu/convolution/winograd_kernels.h"
+#include "backend/cpu/simd/interleave-inl.h"
 #include "backend/cpu/simd/loops-inl.h"
 #include "backend/cpu/simd/vector-inl.h"
 
@@ -83,15 +84,27 @@ HWY_INLINE Integers peak_key(Floats values, Integers channels) {
   return hn::Or(hn::And(hn::BitCast(Tag<std::int32_t>(), values), splat(magnitude_bits)), channels);
 }
 
-/// The key of the peak of one pixel whose channels are contiguous.
-HWY_INLINE float interleaved_peak(const float* pixel, std::int64_t channels) {
-  Integers keys = splat(0);
-  for_each_vector<float>(channels, [&](std::int64_t i, auto part) HWY_ATTR {
-    const Integers indices = hn::Iota(Tag<std::int32_t>(), static_cast<std::int32_t>(i));
-    keys =
-        hn::Max(keys, peak_key(part.read(pixel + i), hn::Min(indices, splat(static_cast<std::int32_t>(channels - 1)))));
+/// The keys of the peaks of `count` pixels, at most a vector of them, whose channels are contiguous.
+HWY_INLINE Floats interleaved_peak_keys(const float* pixels, const TileGrid& grid, std::int64_t count) {
+  Floats keys[lanes<float>];
+  KILN_UNROLLED
+  for (Floats& key : keys) key = splat(0.0F);
+  const auto larger = [](Floats a, Integers b) HWY_ATTR {
+    return hn::BitCast(Tag<float>(), hn::Max(hn::BitCast(Tag<std::int32_t>(), a), b));
+  };
+  for_each_vector<float>(grid.channels, [&](std::int64_t first, auto part) HWY_ATTR {
+    const Integers channels = hn::Min(hn::Iota(Tag<std::int32_t>(), 0) + splat(static_cast<std::int32_t>(first)),
+                                      splat(static_cast<std::int32_t>(grid.channels - 1)));
+    KILN_UNROLLED
+    for (std::int64_t i = 0; i < lanes<float>; ++i) {
+      keys[i] =
+          larger(keys[i], peak_key(part.read(pixels + HWY_MIN(i, count - 1) * grid.pixel_stride + first), channels));
+    }
   });
-  return std::bit_cast<float>(extreme_lane<true, std::int32_t>(keys));
+  transpose_vectors(keys);
+  KILN_UNROLLED
+  for (std::int64_t i = 1; i < lanes<float>; ++i) keys[0] = larger(keys[0], hn::BitCast(Tag<std::int32_t>(), keys[i]));
+  return keys[0];
 }
 
 /// The keys of the peaks of a vector of contiguous pixels.
@@ -116,7 +129,9 @@ static HWY_NOINLINE void find_peaks(const float* image, const TileGrid& grid, Ti
     const float* from = image + ((grid.top + row) * grid.width + grid.left + begin) * grid.pixel_stride;
     float* to = scratch + row * length + begin;
     if (grid.channel_stride == 1) {
-      for (std::int64_t i = 0; i < count; ++i) to[i] = interleaved_peak(from + i * grid.pixel_stride, grid.channels);
+      for_each_vector<float>(count, [&](std::int64_t i, auto part) HWY_ATTR {
+        part.write(interleaved_peak_keys(from + i * grid.pixel_stride, grid, count - i), to + i);
+      });
       continue;
     }
     if (count < lanes<float>) {

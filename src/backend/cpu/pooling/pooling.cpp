@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "backend/cpu/convolution/bands.h"
 #include "backend/cpu/convolution/patch.h"
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/parallel/scratch.h"
@@ -47,15 +48,20 @@ struct IndexTables {
   PoolVector<std::int32_t> least;
 };
 
-/// Pools with vectors across the planes, as a depthwise convolution does.
-void pool_across_planes(const MaxPool& problem, const float* input, float* out, std::int32_t* indices) {
+/// The depthwise convolution that has the same windows.
+DirectProblem windows_of(const MaxPool& problem) {
   const bool channels_last = problem.interleaved > 1;
   const std::int64_t groups = channels_last ? problem.interleaved : problem.planes;
-  const DirectProblem shape({.batch = problem.planes / groups,
-                             .groups = groups,
-                             .geometry = problem.geometry,
-                             .channels_last = channels_last},
-                            false);
+  return {{.batch = problem.planes / groups,
+           .groups = groups,
+           .geometry = problem.geometry,
+           .channels_last = channels_last},
+          false};
+}
+
+/// Pools with vectors across the planes, as a depthwise convolution does.
+void pool_across_planes(const DirectProblem& shape, const float* input, float* out, std::int32_t* indices) {
+  const std::int64_t groups = shape.groups;
   const MaxPoolKernels kernels = max_pool_kernels();
   const PatchKernels<float> copies = patch_kernels<float>();
   const std::int64_t lanes = copies.lanes;
@@ -102,11 +108,16 @@ bool CpuBackend::supports(const MaxPool& problem) const {
 
 void CpuBackend::max_pool(const MaxPool& problem, const Array& x, float* out, std::int32_t* indices) {
   const ConvolutionGeometry& geometry = problem.geometry;
-  if (problem.interleaved > 1 || (!problem.is_global() && VectorPatch::suits(problem.planes) && TUNE("PV", 1))) {
-    return pool_across_planes(problem, first_element<const float>(x), out, indices);
+  const auto* input = first_element<const float>(x);
+  if (problem.interleaved > 1 || !problem.is_global()) {
+    const DirectProblem shape = windows_of(problem);
+    if (try_max_pool_in_bands(shape, input, out, indices)) return;
+    if (problem.interleaved > 1 || VectorPatch::suits(problem.planes)) {
+      return pool_across_planes(shape, input, out, indices);
+    }
   }
   const ConvolutionGeometry planar = with_long_rows(geometry);
-  const MaxPooling pooling = {planar.axes[1], planar.axes[2], problem.planes, first_element<float>(x), out, indices};
+  const MaxPooling pooling = {planar.axes[1], planar.axes[2], problem.planes, input, out, indices};
   const auto kernel = problem.is_global() ? max_pool_kernels().of_planes : max_pool_kernels().along_rows;
   parallel_ranges(problem.planes * geometry.outputs(),
                   round_up(ceil_div(pooling_grain, geometry.taps()), problem.is_global() ? 1 : 16),

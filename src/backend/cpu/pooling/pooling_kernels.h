@@ -1,5 +1,6 @@
 // The inner loops of 2D max pooling, which pooling.cpp divides among threads. Each finds the first largest element or
-// NaN of a window. Average pooling is not here, because it runs as a depthwise convolution.
+// NaN of a window. Small square windows take convolution/bands.h instead, and average pooling is a depthwise
+// convolution.
 #pragma once
 
 #include <cstdint>

@@ -80,7 +80,8 @@ HWY_INLINE void square_from_lines(const float* from, const Lines& lines, float* 
 }
 
 /// Writes one vector for each position along the lines, `step` apart. Lanes past the last line repeat that line.
-[[maybe_unused]] static HWY_NOINLINE void vectors_from_lines(const float* from, const Lines lines, float* to, std::int64_t step) {
+[[maybe_unused]] static HWY_NOINLINE void vectors_from_lines(const float* from, const Lines lines, float* to,
+                                                             std::int64_t step) {
   if (lines.length < lanes<float>) return square_from_lines<true>(from, lines, to, step);
   for (std::int64_t next = 0; next < lines.length; next += lanes<float>) {
     const std::int64_t first = HWY_MIN(next, lines.length - lanes<float>);

@@ -63,6 +63,7 @@ TEST(Depthwise, ConvolvesSmallSquaresAlongRows) {
                      pick({4, 8, 16, 17, 35}) * stride + pick({0, 1})};
     convolve(x, stride == 1 ? 3 : pick({2, 3}), stride, {pick({0, 1, 3}), pick({0, 1, 1, 3})});
   }
+  convolve({2, 3, 10, 38}, 2, 2, 0);   // whose transpose spreads each element over a square
   convolve({1, 2, 83, 130}, 3, 1, 1);  // several bands of rows
   convolve({1, 1, 17, 2500}, 3, 2, 1);
 }

@@ -69,7 +69,8 @@ TEST(ConvolutionOperands, PoolToTheSameBitsWithChannelsLast) {
     const Tensor<dynamic> x = seeded_floats(shape);
     for (const TestOperation& pool : pools) {
       SCOPED_TRACE(to_string(shape) + ", pool " + std::to_string(&pool - pools));
-      on_every_target([&] { EXPECT_TRUE(result_and_gradients(pool, {with_channels_last(x)}) == result_and_gradients(pool, {x})); });
+      on_every_target(
+          [&] { EXPECT_TRUE(result_and_gradients(pool, {with_channels_last(x)}) == result_and_gradients(pool, {x})); });
     }
   }
 }

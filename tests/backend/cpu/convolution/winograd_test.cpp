@@ -173,16 +173,16 @@ TEST(Winograd, GivesTheSameBitsOnAnyThreadCount) {
   // The threads of the second layer transform each region together.
   for (const SumOfProducts& layer :
        {wide_layer({3, 40, 28, 36}, 72), wide_layer({1, 140, 8, 12}, 132, {.padding = 1, .groups = 2})}) {
-  std::vector<Values> data = layer.plain_data(-1);
-  for (std::size_t i = 0; i < data[0].size(); i += 999) data[0][i] *= 100;
-  const auto on_threads = [&](int count) {
-    const ThreadCount threads(count);
-    return layer.run(layer.operation, data, DType::f32);
-  };
-  const std::vector<Values> expected = on_threads(1);
-  EXPECT_TRUE(on_threads(2) == expected);
-  EXPECT_TRUE(on_threads(13) == expected);
-}
+    std::vector<Values> data = layer.plain_data(-1);
+    for (std::size_t i = 0; i < data[0].size(); i += 999) data[0][i] *= 100;
+    const auto on_threads = [&](int count) {
+      const ThreadCount threads(count);
+      return layer.run(layer.operation, data, DType::f32);
+    };
+    const std::vector<Values> expected = on_threads(1);
+    EXPECT_TRUE(on_threads(2) == expected);
+    EXPECT_TRUE(on_threads(13) == expected);
+  }
 }
 
 }  // namespace
