@@ -1,6 +1,7 @@
 // The gradient of a convolution's weight. It takes the same kernels as the output does, with the roles of output
 // positions and filter taps exchanged.
 #include <algorithm>
+#include <bit>
 #include <type_traits>
 
 #include "backend/cpu/convolution/direct.h"
@@ -38,8 +39,10 @@ class DirectWeightGradient {
     const std::int64_t panels = ceil_div(shape_.output_channels, width_);
     const std::int64_t most_panels = std::max<std::int64_t>(128 / width_, 1);
     const std::int64_t columns = shape_.groups * input_blocks_;
-    const std::int64_t splits = std::min({ceil_div(enough_tasks, columns * ceil_div(panels, most_panels)),
-                                          ceil_div(shape_.positions(), min_split_positions), regions_.size()});
+    const std::int64_t most_splits = std::min({ceil_div(enough_tasks, columns * ceil_div(panels, most_panels)),
+                                               ceil_div(shape_.positions(), min_split_positions), regions_.size()});
+    // A power of two divides evenly among the usual numbers of threads.
+    const auto splits = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(most_splits)));
     const std::int64_t threads = threads_for(shape_.multiplications());
     // With few tasks, their number should be a multiple of the threads.
     output_blocks_ = ceil_div(panels, most_panels);

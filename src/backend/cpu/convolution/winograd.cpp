@@ -41,7 +41,7 @@ class WinogradConvolution {
         width_(filter_vectors * kernels_.lanes),
         panels_(ceil_div(problem.output_channels, width_)),
         // A region needs enough tiles to pay for transforming the filters, even if those tiles then leave L2.
-        tiling_(problem, std::clamp<std::int64_t>(16384 / depth_, 16, 96)),
+        tiling_(problem, std::clamp<std::int64_t>(16384 / depth_, 16, 64)),
         filters_(problem, weight, Packing::winograd_filters, width_,
                  (depth_ * filter_taps + round_up(depth_, kernels_.lanes)) * width_, tiling_.regions().size() > 1,
                  packer()) {

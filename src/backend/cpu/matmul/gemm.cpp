@@ -76,7 +76,8 @@ class Gemm {
       });
     };
     if (blocking_.threads == 1) return run_regions(0, regions);
-    parallel_ranges(regions, ceil_div(regions, 8 * blocking_.threads), run_regions);
+    const std::int64_t ranges = std::min(regions, 8 * blocking_.threads);
+    parallel_for(ranges, [&](std::int64_t i) { run_regions(regions * i / ranges, regions * (i + 1) / ranges); });
   }
 
  private:
