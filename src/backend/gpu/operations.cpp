@@ -62,6 +62,7 @@ constexpr std::string_view float_form(Op op) {
     case Op::erfc: return "erfc({0})";
     case Op::sigmoid: return "sigmoid_{3}({0})";
     case Op::gelu: return "gelu_{3}({0})";
+    case Op::gelu_slope: return "gelu_slope_{3}({0})";
     case Op::tanh_gelu: return "tanh_gelu_{3}({0})";
     case Op::sin: return "sin({0})";
     case Op::cos: return "cos({0})";
@@ -159,6 +160,10 @@ constexpr bool lacks_body(Op op, DType dtype) { return needs_body(op, kind_of(dt
   "FUNCTION " T " sigmoid_" T "(" T " x) { const " T " e = exp(-fabs(x)); return (x < 0 ? e : 1) / (1 + e); }\n"    \
   "FUNCTION " T " gelu_" T "(" T " x) {"                                                                            \
   " return (x < -40 ? -40 : x) * (erfc(x * -0.70710678118654752" suffix ") / 2); }\n"                               \
+  "FUNCTION " T " gelu_slope_" T "(" T " x) {\n"                                                                    \
+  "  x = x < -40 ? -40 : x > 40 ? 40 : x;\n"                                                                        \
+  "  return erfc(x * -0.70710678118654752" suffix ") / 2 +"                                                         \
+  " exp(x * x / -2) * x * 0.39894228040143268" suffix ";\n}\n"                                                      \
   "FUNCTION " T " tanh_gelu_" T "(" T " x) {\n"                                                                     \
   "  x = x < -40 ? -40 : x;\n"                                                                                      \
   "  return x * sigmoid_" T "(x * (1.5957691216057307" suffix " + 0.071354816272600249" suffix " * (x * x)));\n}\n" \
@@ -207,7 +212,8 @@ std::string cast_text(DType from, DType to, std::string_view x) {
 
 std::string_view functions_for(Op op, DType dtype) {
   if (kind_of(dtype) != Float) return op == Op::pow ? integer_power_function : "";
-  if (op != Op::sigmoid && op != Op::gelu && op != Op::tanh_gelu && op != Op::remainder) return "";
+  const bool is_gelu = op == Op::gelu || op == Op::gelu_slope || op == Op::tanh_gelu;
+  if (op != Op::sigmoid && !is_gelu && op != Op::remainder) return "";
   return dtype == DType::f32 ? f32_functions : f64_functions;
 }
 

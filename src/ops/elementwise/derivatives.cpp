@@ -74,10 +74,10 @@ AnyTensor atan_gradient(const AnyTensor& g, const AnyTensor& a) {
 /// Beyond 40 the slope of GELU is 0 or 1 even in f64, and an infinity would meet a zero.
 AnyTensor within_gelu_bend(const AnyTensor& x) { return minimum(maximum(x, -40), 40); }
 
-AnyTensor gelu_slope(const AnyTensor& a) {
+AnyTensor gelu_curvature(const AnyTensor& a) {
   constexpr double density_at_zero = inv_sqrtpi / sqrt2;
-  const AnyTensor x = within_gelu_bend(a);
-  return erfc(x * (-sqrt2 / 2)) * 0.5 + exp(square(x) * -0.5) * x * density_at_zero;
+  const AnyTensor squared = square(within_gelu_bend(a));
+  return exp(squared * -0.5) * (2 - squared) * density_at_zero;
 }
 
 /// (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.

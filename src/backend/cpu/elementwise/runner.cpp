@@ -25,22 +25,34 @@ Runner::Runner(const BoundLoop& loop, BufferAddresses buffers)
   if (std::byte* own = worker_workspace()) workspace_ = own;
 }
 
+inline Runner::Indices Runner::indices_of(std::int64_t index) const {
+  Indices indices;
+  for (int axis = loop_.shape.rank() - 1; axis > 0; --axis) {
+    const std::int64_t rest = quotient_of(index, loop_.shape[axis]);
+    indices[axis] = index - rest * loop_.shape[axis];
+    index = rest;
+  }
+  indices[0] = index;
+  return indices;
+}
+
+inline std::byte* Runner::address_of(std::size_t direct_operand, const Indices& indices) const {
+  std::int64_t offset = loop_.operands[direct_operand].offset;
+  for (int axis = 0; axis < loop_.shape.rank(); ++axis) offset += indices[axis] * stride(axis, direct_operand);
+  return memory_of(loop_.operands[direct_operand]) + offset;
+}
+
+inline void Runner::call_loop(LoopOperand* table, std::int64_t rows, std::int64_t columns) const {
+  if (loop_.compiled.function != nullptr) return loop_.compiled.function(table, loop_.scalars, rows, columns);
+  loop_.interpreted->compiled.run(table, loop_.scalars, rows, columns, workspace_ + loop_.interpreter_offset);
+}
+
 std::byte* Runner::run_chunk(std::int64_t begin, std::int64_t count, std::int64_t group, std::byte* to) {
   const Shape& shape = loop_.shape;
   const int last = shape.rank() - 1;
   const std::int64_t row_length = shape[last];
   const std::size_t operands = loop_.operands.size();
-  const auto stride = [&](int axis, std::size_t i) {
-    return loop_.strides[static_cast<std::size_t>(axis) * operands + i];
-  };
-  std::int64_t indices[max_rank];
-  indices[0] = begin;
-  for (int axis = last; axis > 0; --axis) {
-    const std::int64_t rest = quotient_of(indices[0], shape[axis]);
-    indices[axis] = indices[0] - rest * shape[axis];
-    indices[0] = rest;
-  }
-
+  Indices indices = indices_of(begin);
   LoopOperand table[max_loop_operands];
   for (std::int64_t done = 0; done < count;) {
     const std::int64_t left = count - done;
@@ -58,9 +70,7 @@ std::byte* Runner::run_chunk(std::int64_t begin, std::int64_t count, std::int64_
     for (std::size_t i = 0; i < operands; ++i) {
       const BoundLoop::Operand& operand = loop_.operands[i];
       if (operand.method == BoundLoop::Method::direct) {
-        std::int64_t offset = operand.offset;
-        for (int axis = 0; axis <= last; ++axis) offset += indices[axis] * stride(axis, i);
-        table[i] = {memory_of(operand) + offset, has_whole_rows ? stride(last - 1, i) : columns * stride(last, i)};
+        table[i] = {address_of(i, indices), has_whole_rows ? stride(last - 1, i) : columns * stride(last, i)};
       } else if (operand.method == BoundLoop::Method::packed) {
         table[i] = {workspace_ + operand.offset + done * operand.size, columns * operand.size};
       } else {
@@ -69,11 +79,7 @@ std::byte* Runner::run_chunk(std::int64_t begin, std::int64_t count, std::int64_
     }
     const std::int64_t result_stride = (group > 0 ? loop_.sum_lanes : columns) * loop_.result_size;
     if (to != nullptr) table[operands] = {to, result_stride};
-    if (loop_.compiled.function != nullptr) {
-      loop_.compiled.function(table, loop_.scalars, rows, columns);
-    } else {
-      loop_.interpreted->compiled.run(table, loop_.scalars, rows, columns, workspace_ + loop_.interpreter_offset);
-    }
+    call_loop(table, rows, columns);
 
     if (to != nullptr) to += rows * result_stride;
     done += rows * columns;
@@ -109,6 +115,28 @@ void Runner::run(std::int64_t begin, std::int64_t count, std::int64_t group, std
 
 void Runner::evaluate(std::int64_t begin, std::int64_t count, std::byte* to) {
   loop_.is_copy() ? packed_view(loop_.operands[0]).read(begin, count, to) : run(begin, count, 0, to);
+}
+
+void Runner::evaluate_rows(std::int64_t begin, std::int64_t rows, std::int64_t columns, std::int64_t pitch,
+                           std::byte* to) {
+  if (columns == pitch) return evaluate(begin, rows * columns, to);
+  const int last = loop_.shape.rank() - 1;
+  const Indices indices = indices_of(begin);
+  // One call of the loop is enough if the ranges are parts of its successive rows, or all lie in one of them.
+  const bool in_one_row = indices[last] + (rows - 1) * pitch + columns <= loop_.row_length();
+  const bool in_one_plane = last > 0 && pitch == loop_.row_length() && indices[last] + columns <= pitch &&
+                            indices[last - 1] + rows <= loop_.shape[last - 1];
+  const auto is_direct = [](const BoundLoop::Operand& operand) { return operand.method == BoundLoop::Method::direct; };
+  if (loop_.is_copy() || !(in_one_row || in_one_plane) || !std::ranges::all_of(loop_.operands, is_direct)) {
+    for (std::int64_t i = 0; i < rows; ++i) evaluate(begin + i * pitch, columns, to + i * pitch * loop_.result_size);
+    return;
+  }
+  LoopOperand table[max_loop_operands];
+  for (std::size_t i = 0; i < loop_.operands.size(); ++i) {
+    table[i] = {address_of(i, indices), in_one_row ? pitch * stride(last, i) : stride(last - 1, i)};
+  }
+  table[loop_.operands.size()] = {to, pitch * loop_.result_size};
+  call_loop(table, rows, columns);
 }
 
 bool Runner::reads_in_place() const {

@@ -1,6 +1,7 @@
 // Running a bound loop on one thread.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -15,6 +16,9 @@ class Runner {
 
   /// Writes the program's values from index `begin` on to contiguous memory.
   void evaluate(std::int64_t begin, std::int64_t count, std::byte* to);
+
+  /// The same for `rows` ranges of `columns` values, which begin `pitch` apart, both in the index space and in `to`.
+  void evaluate_rows(std::int64_t begin, std::int64_t rows, std::int64_t columns, std::int64_t pitch, std::byte* to);
 
   /// Returns the same values in memory that is valid until the next call.
   const std::byte* read(std::int64_t begin, std::int64_t count);
@@ -36,6 +40,14 @@ class Runner {
   StridedView packed_view(const BoundLoop::Operand& operand) const {
     return loop_.packed_views[operand.view].in(memory_of(operand));
   }
+
+  using Indices = std::array<std::int64_t, max_rank>;
+  Indices indices_of(std::int64_t index) const;
+  std::int64_t stride(int axis, std::size_t operand) const {
+    return loop_.strides[static_cast<std::size_t>(axis) * loop_.operands.size() + operand];
+  }
+  std::byte* address_of(std::size_t direct_operand, const Indices& indices) const;
+  void call_loop(LoopOperand* table, std::int64_t rows, std::int64_t columns) const;
 
   /// `group` is zero, unless the loop sums groups of that length. `to` is null if the result is an operand.
   void run(std::int64_t begin, std::int64_t count, std::int64_t group, std::byte* to);

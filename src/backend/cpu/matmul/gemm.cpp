@@ -143,12 +143,16 @@ class Gemm {
     args.prefetcher = &prefetcher;
     const bool is_small = args.depth * region.columns * std::int64_t{sizeof(T)} <= resident_bytes;
     const bool streams = !prepare_b(block, work.packed_b, args) && !is_small;
-    const bool reads_a_in_place = !packing_.rounds() && (block.a.has_plain_rows() ||
-                                                         (!streams && is_resident(block.a.transposed(), block.depth)));
     const T* held = packing_.held_rows(region, block.start);
+    const bool has_usable_rows = block.a.has_plain_rows() && !packing_.rounds();
+    // Rows that are a multiple of 4 KiB apart would evict each other from L1, so each strip is copied first.
+    const bool copies_strips = streams && held == nullptr && has_usable_rows &&
+                               block.a.row_stride * std::int64_t{sizeof(T)} % 4096 == 0;
+    const bool reads_a_in_place = (has_usable_rows && !copies_strips) ||
+                                  (!streams && !packing_.rounds() && is_resident(block.a.transposed(), block.depth));
     // Rows that are ready to use are fetched just ahead of the kernel, where they take little room in the cache.
-    const std::int64_t band =
-        streams && (held != nullptr || reads_a_in_place) ? std::int64_t{2} * tile_rows : packed_rows;
+    const bool is_ready = streams && (held != nullptr || has_usable_rows);
+    const std::int64_t band = is_ready ? (copies_strips ? 1 : 2) * std::int64_t{tile_rows} : packed_rows;
 
     // With a short depth the time goes to writing C, which is faster along its rows than down its panels.
     const bool is_shallow = args.depth <= 16 && region.columns >= 8 * kernels_.panel_width;

@@ -53,8 +53,10 @@ HWY_INLINE void write_tile(Vector<T> (&sums)[Rows][Vectors], T* c, std::int64_t 
   }
 }
 
+/// Adds the outer product of the elements of A at `offset` in their `rows`, and the row of B at `b`.
 template <class T, class Product, int Rows, int Vectors, bool Streams>
-HWY_INLINE void add_to_tile(Vector<T> (&sums)[Rows][Vectors], const T* a, std::int64_t a_row_stride, const T* b) {
+HWY_INLINE void add_to_tile(Vector<T> (&sums)[Rows][Vectors], const T* const (&rows)[Rows], std::int64_t offset,
+                            const T* b) {
   Vector<T> b_row[Vectors];
   KILN_UNROLLED
   for (int v = 0; v < Vectors; ++v) {
@@ -63,87 +65,137 @@ HWY_INLINE void add_to_tile(Vector<T> (&sums)[Rows][Vectors], const T* a, std::i
   }
   KILN_UNROLLED
   for (int r = 0; r < Rows; ++r) {
-    const Vector<T> a_element = splat(a[r * a_row_stride]);
+    const Vector<T> a_element = splat(rows[r][offset]);
     KILN_UNROLLED
-    for (int v = 0; v < Vectors; ++v) sums[r][v] = Product::add(sums[r][v], a_element, b_row[v]);
+    for (int v = 0; v < Vectors; ++v) {
+      sums[r][v] = Product::add(sums[r][v], a_element, b_row[v]);
+      if constexpr (Streams) keep_in_register(sums[r][v]);
+    }
   }
+  // GCC would otherwise issue the prefetches of many steps at once.
+  if constexpr (Streams) asm volatile("");
 }
 
-/// Computes `count` tiles of `Rows` rows each, starting at `row`, from the panel of B at `column`. The last vector of
-/// the panel has `last_lanes` columns. If `Streams`, the operands must be as `multiply_strip` requires.
+/// Computes the tile of C at `row` and `column`, from the panel of B at `b`, whose last vector has `last_lanes` columns.
 template <class T, class Product, int Rows, int Vectors, bool Streams>
-HWY_NOINLINE void micro_kernel(const GemmArgs<T>& args, const T* panel, std::int64_t column, std::int64_t last_lanes,
-                               std::int64_t row, std::int64_t count) {
-  const std::int64_t a_row_stride = args.a_row_stride;
+HWY_INLINE void multiply_tile(const GemmArgs<T>& args, const T* b, std::int64_t row, std::int64_t column,
+                              std::int64_t last_lanes) {
   const std::int64_t a_depth_stride = Streams ? 1 : args.a_depth_stride;
   const std::int64_t b_depth_stride = Streams ? panel_width<T> : args.b_depth_stride;
-  for (; count > 0; --count, row += Rows) {
-    Vector<T> sums[Rows][Vectors];
+  Vector<T> sums[Rows][Vectors];
+  const T* rows[Rows];
+  KILN_UNROLLED
+  for (int r = 0; r < Rows; ++r) {
+    rows[r] = args.a + (row + r) * args.a_row_stride;
     KILN_UNROLLED
-    for (int r = 0; r < Rows; ++r) {
-      KILN_UNROLLED
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = splat(T{0});
-    }
-    const T* a = args.a + row * a_row_stride;
-    const T* b = panel;
-    T* c = args.c + row * args.c_row_stride + column;
-    std::int64_t k = args.depth;
-    if constexpr (Rows == tile_rows || Streams) {
-      constexpr std::int64_t period = cache_line / std::int64_t{sizeof(T)};
-      for (int r = 0; k >= period; k -= period, ++r) {
-        // C is prefetched one row at a time. All rows at once would occupy the fill buffers that B needs.
-        if (Streams && r < Rows) {
-          KILN_UNROLLED
-          for (int v = 0; v < Vectors; ++v) {
-            if (starts_line<T>(v)) prefetch(c, r * args.c_row_stride + v * lanes<T>);
-          }
-        }
-        args.prefetcher->advance();
-#pragma GCC unroll 4
-        for (std::int64_t i = 0; i < period; ++i, a += a_depth_stride, b += b_depth_stride) {
-          add_to_tile<T, Product, Rows, Vectors, Streams>(sums, a, a_row_stride, b);
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = splat(T{0});
+  }
+  T* c = args.c + row * args.c_row_stride + column;
+  std::int64_t k = args.depth;
+  std::int64_t offset = 0;
+  constexpr std::int64_t period = cache_line / std::int64_t{sizeof(T)};
+  if constexpr (Streams) {
+    for (int done = 0; k >= period; k -= period, ++done, b += period * b_depth_stride) {
+      // C is prefetched one row at a time. All rows at once would occupy the fill buffers that B needs.
+      if (done < Rows) {
+        KILN_UNROLLED
+        for (int v = 0; v < Vectors; ++v) {
+          if (starts_line<T>(v)) prefetch(c, done * args.c_row_stride + v * lanes<T>);
         }
       }
+      args.prefetcher->advance();
+      KILN_UNROLLED
+      for (std::int64_t i = 0; i < period; ++i) {
+        add_to_tile<T, Product, Rows, Vectors, true>(sums, rows, i, b + i * b_depth_stride);
+      }
+      // GCC would otherwise address the rows through many indices, which take more instructions and registers.
+      KILN_UNROLLED
+      for (const T*& each : rows) {
+        each += period;
+        asm("" : "+r"(each));
+      }
     }
-    for (; k > 0; --k, a += a_depth_stride, b += b_depth_stride) {
-      add_to_tile<T, Product, Rows, Vectors, Streams>(sums, a, a_row_stride, b);
+  } else if constexpr (Rows == tile_rows) {
+    for (; k >= period; k -= period) {
+      args.prefetcher->advance();
+#pragma GCC unroll 4
+      for (std::int64_t i = 0; i < period; ++i, offset += a_depth_stride, b += b_depth_stride) {
+        add_to_tile<T, Product, Rows, Vectors, false>(sums, rows, offset, b);
+      }
     }
+  }
+  for (; k > 0; --k, offset += a_depth_stride, b += b_depth_stride) {
+    add_to_tile<T, Product, Rows, Vectors, Streams>(sums, rows, offset, b);
+  }
 
-    const T* c_scales = Streams || args.c_scales == nullptr ? nullptr : args.c_scales + column;
-    // With AVX-512 a masked store is as fast as a plain one, so one version is enough.
-    if (HWY_TARGET != HWY_AVX3 && last_lanes == lanes<T>) {
-      write_tile(sums, c, args.c_row_stride, args.accumulate, c_scales, AllLanes<T>());
-    } else {
-      write_tile(sums, c, args.c_row_stride, args.accumulate, c_scales, FirstLanes<T>{last_lanes});
-    }
+  const T* c_scales = Streams || args.c_scales == nullptr ? nullptr : args.c_scales + column;
+  // With AVX-512 a masked store is as fast as a plain one, so one version is enough.
+  if (Streams || (HWY_TARGET != HWY_AVX3 && last_lanes == lanes<T>)) {
+    write_tile(sums, c, args.c_row_stride, args.accumulate, c_scales, AllLanes<T>());
+  } else {
+    write_tile(sums, c, args.c_row_stride, args.accumulate, c_scales, FirstLanes<T>{last_lanes});
   }
 }
 
-/// Selects the micro-kernel for a tile of `rows` rows and `vectors` vectors.
-template <class T, class Product, bool Streams, int Rows = tile_rows, int Vectors = panel_vectors>
-HWY_INLINE auto micro_kernel_for(std::int64_t rows, std::int64_t vectors) {
+/// Computes `count` tiles of `Rows` rows each, from `row` down, with the panel of B at `column`.
+template <class T, class Product, int Rows, int Vectors>
+HWY_NOINLINE void multiply_down(const GemmArgs<T>& args, const T* panel, std::int64_t column, std::int64_t last_lanes,
+                                std::int64_t row, std::int64_t count) {
+  for (; count > 0; --count, row += Rows) {
+    multiply_tile<T, Product, Rows, Vectors, false>(args, panel, row, column, last_lanes);
+  }
+}
+
+/// Computes the first `count` tiles of a strip, whose panels are whole.
+template <class T, class Product, int Rows>
+HWY_NOINLINE void multiply_across(const GemmArgs<T>& args, std::int64_t count) {
+  for (std::int64_t panel = 0; panel < count; ++panel) {
+    multiply_tile<T, Product, Rows, panel_vectors, true>(args, args.b + panel * args.b_panel_stride, 0,
+                                                         panel * panel_width<T>, lanes<T>);
+  }
+}
+
+template <class T, class Product, int Rows = tile_rows, int Vectors = panel_vectors>
+HWY_INLINE auto multiply_down_for(std::int64_t rows, std::int64_t vectors) {
   if constexpr (Rows > 1) {
-    if (rows < Rows) return micro_kernel_for < T, Product, Streams && (Rows > 3), Rows - 1, Vectors > (rows, vectors);
+    if (rows < Rows) return multiply_down_for<T, Product, Rows - 1, Vectors>(rows, vectors);
   }
   if constexpr (Vectors > 1) {
-    if (vectors < Vectors)
-      return micro_kernel_for < T, Product, Streams && Rows == tile_rows, Rows, Vectors - 1 > (rows, vectors);
+    if (vectors < Vectors) return multiply_down_for<T, Product, Rows, Vectors - 1>(rows, vectors);
   }
-  return &micro_kernel<T, Product, Rows, Vectors, Streams>;
+  return &multiply_down<T, Product, Rows, Vectors>;
 }
 
-template <class T, class Product, bool Streams>
-void multiply_panels(const GemmArgs<T>& args) {
+/// Multiplies by the panels from `first` on.
+template <class T, class Product>
+HWY_NOINLINE void multiply_from_panel(const GemmArgs<T>& args, std::int64_t first) {
   const std::int64_t whole = args.rows / tile_rows;
   const std::int64_t rest = args.rows % tile_rows;
-  const T* b = args.b;
-  for (std::int64_t column = 0; column < args.columns; column += panel_width<T>, b += args.b_panel_stride) {
+  const T* b = args.b + first * args.b_panel_stride;
+  for (std::int64_t column = first * panel_width<T>; column < args.columns;
+       column += panel_width<T>, b += args.b_panel_stride) {
     const std::int64_t width = HWY_MIN(panel_width<T>, args.columns - column);
     const std::int64_t vectors = (width + lanes<T> - 1) / lanes<T>;
     const std::int64_t last_lanes = width - (vectors - 1) * lanes<T>;
-    if (whole > 0) micro_kernel_for<T, Product, Streams>(tile_rows, vectors)(args, b, column, last_lanes, 0, whole);
-    if (rest > 0)
-      micro_kernel_for<T, Product, Streams>(rest, vectors)(args, b, column, last_lanes, whole * tile_rows, 1);
+    if (whole > 0) multiply_down_for<T, Product>(tile_rows, vectors)(args, b, column, last_lanes, 0, whole);
+    if (rest > 0) multiply_down_for<T, Product>(rest, vectors)(args, b, column, last_lanes, whole * tile_rows, 1);
+  }
+}
+
+template <class T, class Product>
+void multiply_panels(const GemmArgs<T>& args) {
+  multiply_from_panel<T, Product>(args, 0);
+}
+
+template <class T, class Product, int Rows = tile_rows>
+void multiply_strip(const GemmArgs<T>& args) {
+  if constexpr (Rows < 3) {
+    multiply_panels<T, Product>(args);
+  } else if (args.rows < Rows) {
+    multiply_strip<T, Product, Rows - 1>(args);
+  } else {
+    multiply_across<T, Product, Rows>(args, args.columns / panel_width<T>);
+    multiply_from_panel<T, Product>(args, args.columns / panel_width<T>);
   }
 }
 
@@ -164,8 +216,8 @@ void pack_panels(const T* from, std::int64_t depth_stride, std::int64_t depth, s
 }
 
 template <class T, class Product>
-constexpr GemmKernels<T> gemm_kernels_of = {lanes<T>, panel_width<T>, multiply_panels<T, Product, false>,
-                                            multiply_panels<T, Product, true>, pack_panels<T>};
+constexpr GemmKernels<T> gemm_kernels_of = {lanes<T>, panel_width<T>, multiply_panels<T, Product>,
+                                            multiply_strip<T, Product>, pack_panels<T>};
 
 const GemmKernels<float>* f32_gemm_kernels(Bf16Dot dot) {
   return with_product(dot, []<class Product>(Product) { return &gemm_kernels_of<float, Product>; });

@@ -49,7 +49,8 @@ class Gemv {
 
   void run() const {
     if (sums_like_gemm_ && problem_.dot == Bf16Dot::none && try_gemm_with_kept_panels(problem_)) return;
-    const std::int64_t band = band_outputs();
+    if (divides_depth()) return run_blocks_of_depth();
+    const std::int64_t band = band_outputs(problem_.threads);
     const std::int64_t bands = ceil_div(outputs_, band);
     const std::int64_t grain = problem_.threads == 1 ? problem_.a.size() * bands
                                                      : ceil_div(matmul_grain / std::max<std::int64_t>(count_, 4),
@@ -109,36 +110,67 @@ class Gemv {
 
   /// The number of outputs that one task computes. For axpy it is as large as the number of threads allows, as long as
   /// the sums of a few vectors fit in half of L1, or those of more in a part of L2.
-  std::int64_t band_outputs() const {
+  std::int64_t band_outputs(std::int64_t threads) const {
     constexpr std::int64_t unit = 64;
-    // Vectors that are longer than a block are copied again for each band.
-    if (uses_dot_) return reads_vectors_in_place() || block_depth_ == problem_.depth ? unit : 4 * unit;
+    const std::int64_t parts = ceil_div(threads, problem_.a.size());
+    if (uses_dot_) {
+      const std::int64_t for_long_runs = std::min<std::int64_t>((std::int64_t{1} << 20) / block_depth_, 16 * unit);
+      return round_up(std::min(for_long_runs, ceil_div(outputs_, 2 * parts - 1)), unit);
+    }
     const std::int64_t fewest =
         ceil_div(outputs_ * count_ * std::int64_t{sizeof(T)}, count_ <= 2 ? 16384 : count_ * 6144);
-    return round_up(ceil_div(outputs_, round_up(fewest, ceil_div(problem_.threads, problem_.a.size()))), unit);
+    return round_up(ceil_div(outputs_, round_up(fewest, parts)), unit);
+  }
+
+  /// Whether the threads take whole rows of a matrix that is stored as [depth, outputs], and so read long runs.
+  bool divides_depth() const {
+    return !uses_dot_ && !sums_like_gemm_ && problem_.threads > 1 && problem_.a.size() == 1 &&
+           problem_.depth >= 2 * problem_.threads * block_depth_ && outputs_ * problem_.depth >= 2 * matmul_grain;
+  }
+
+  /// The sums of each block are kept, and are then added in the order in which one thread would add them.
+  void run_blocks_of_depth() const {
+    const std::int64_t band = band_outputs(1);
+    const std::int64_t blocks = ceil_div(problem_.depth, block_depth_);
+    Workspace own(*this, band);
+    const std::int64_t size = count_ * own.band;
+    const Scratch<T> sums(blocks * size);
+    for (std::int64_t first = 0; first < outputs_; first += band) {
+      const Region region = {0, 0, count_, first, std::min(band, outputs_ - first)};
+      parallel_ranges(blocks, 1, [&](std::int64_t begin, std::int64_t end) {
+        Workspace work(*this, band);
+        for (std::int64_t i = begin; i < end; ++i) sum_block(region, i * block_depth_, work, &sums[i * size]);
+      });
+      for (std::int64_t i = 0; i < blocks; ++i) add_to_totals(&sums[i * size], i == 0, own);
+      write(own.totals.data(), own, region);
+    }
+    problem_.with_epilogue(
+        [&](Runner* runner) { problem_.apply_epilogue({0, 0, problem_.rows, 0, problem_.columns}, runner); });
   }
 
   void multiply(const Region& region, Workspace& work) const {
-    const std::int64_t size = count_ * work.band;
-    const bool in_one_block = block_depth_ == problem_.depth;
     for (std::int64_t k = 0; k < problem_.depth; k += block_depth_) {
-      std::fill_n(work.sums.data(), size, T{0});
-      add_block(region, k, work);
-      if (in_one_block) return write(work.sums.data(), work.band, region);
-      const T* sums = work.sums.data();
-      double* totals = work.totals.data();
-      if (k == 0) {
-        std::copy_n(sums, size, totals);
-      } else if (sums_like_gemm_) {
-        for (std::int64_t i = 0; i < size; ++i) totals[i] = static_cast<double>(static_cast<T>(totals[i]) + sums[i]);
-      } else {
-        for (std::int64_t i = 0; i < size; ++i) totals[i] += static_cast<double>(sums[i]);
-      }
+      sum_block(region, k, work, work.sums.data());
+      if (block_depth_ == problem_.depth) return write(work.sums.data(), work, region);
+      add_to_totals(work.sums.data(), k == 0, work);
     }
-    write(work.totals.data(), work.band, region);
+    write(work.totals.data(), work, region);
   }
 
-  void add_block(const Region& region, std::int64_t k, Workspace& work) const {
+  void add_to_totals(const T* sums, bool is_first, Workspace& work) const {
+    const std::int64_t size = count_ * work.band;
+    double* totals = work.totals.data();
+    if (is_first) {
+      std::copy_n(sums, size, totals);
+    } else if (sums_like_gemm_) {
+      for (std::int64_t i = 0; i < size; ++i) totals[i] = static_cast<double>(static_cast<T>(totals[i]) + sums[i]);
+    } else {
+      for (std::int64_t i = 0; i < size; ++i) totals[i] += static_cast<double>(sums[i]);
+    }
+  }
+
+  void sum_block(const Region& region, std::int64_t k, Workspace& work, T* sums) const {
+    std::fill_n(sums, count_ * work.band, T{0});
     const MatmulOperand<T> small = vectors(region.matrix).submatrix(0, k);
     const MatmulOperand<T> large = matrix(region.matrix).submatrix(region.column, k);
     const MatmulOperand<T> stored = uses_dot_ ? large : large.transposed();
@@ -150,31 +182,58 @@ class Gemv {
                         .matrix_stride = stored.row_stride,
                         .outputs = region.columns,
                         .depth = depth,
-                        .sums = work.sums.data(),
+                        .sums = sums,
                         .sum_stride = work.band};
     if (in_pairs_) {
       args.depth /= 2;
       args.matrix_stride /= 2;
     }
     if (!reads_vectors_in_place()) copy_vectors(small, depth, work);
-    if (work.direct != nullptr) {
-      args.matrix = stored.address();
-      return work.direct(args);
+    if (work.direct == nullptr) return uses_dot_ ? widen_for_dot(stored, args, work) : widen_for_axpy(stored, args, work);
+    args.matrix = stored.address();
+    work.direct(args);
+  }
+
+  /// Copies `rows` rows of `stored` to `work.widened`. They are `gap` apart, from `first` on.
+  static void widen(MatmulOperand<T> stored, std::int64_t first, std::int64_t gap, std::int64_t rows,
+                    std::int64_t length, Workspace& work) {
+    for (std::int64_t i = 0; i < rows; ++i) {
+      stored.submatrix(first + i * gap, 0).copy(1, length, &work.widened[i * length], length);
     }
+  }
+
+  /// These two call the kernel on a few widened rows at a time, in the order in which it would have read them.
+  void widen_for_dot(const MatmulOperand<T>& stored, GemvArgs<T> args, Workspace& work) const {
     const Kernel kernel = kernel_for(dtype_of<T>);
-    const std::int64_t rows = uses_dot_ ? region.columns : depth;
-    args.matrix_stride = uses_dot_ ? depth : region.columns;
-    const std::int64_t at_once = uses_dot_ || count_ <= 2 ? rows_side_by_side : axpy_rows_at_once;
-    for (std::int64_t row = 0; row < rows; row += at_once) {
-      const std::int64_t part = std::min(at_once, rows - row);
-      stored.submatrix(row, 0).copy(part, args.matrix_stride, work.widened.data(), args.matrix_stride);
-      (uses_dot_ ? args.outputs : args.depth) = part;
+    const std::int64_t outputs = args.outputs;
+    const std::int64_t quarter = gemv_quarter(outputs);
+    args.matrix_stride = args.depth;
+    for (std::int64_t row = 0; row < quarter; ++row, args.sums += rows_side_by_side) {
+      args.outputs = ceil_div(outputs - row, quarter);
+      widen(stored, row, quarter, args.outputs, args.depth, work);
       kernel(args);
-      if (uses_dot_) {
-        args.sums += part;
-      } else {
-        args.vectors += part;
+    }
+  }
+
+  void widen_for_axpy(const MatmulOperand<T>& stored, const GemvArgs<T>& whole, Workspace& work) const {
+    const Kernel kernel = kernel_for(dtype_of<T>);
+    T factors[max_gemv_vectors][axpy_rows_at_once];
+    GemvArgs<T> args = whole;
+    args.vectors = factors[0];
+    args.vector_stride = axpy_rows_at_once;
+    args.matrix_stride = args.outputs;
+    const auto add_rows = [&](std::int64_t first, std::int64_t gap, std::int64_t rows) {
+      widen(stored, first, gap, rows, args.outputs, work);
+      for (std::int64_t v = 0; v < count_; ++v) {
+        for (std::int64_t i = 0; i < rows; ++i) factors[v][i] = whole.vectors[v * whole.vector_stride + first + i * gap];
       }
+      args.depth = rows;
+      kernel(args);
+    };
+    const std::int64_t quarter = sums_like_gemm_ ? 0 : whole.depth / rows_side_by_side;
+    for (std::int64_t row = 0; row < quarter; ++row) add_rows(row, quarter, rows_side_by_side);
+    for (std::int64_t row = quarter * rows_side_by_side; row < whole.depth; row += axpy_rows_at_once) {
+      add_rows(row, 1, std::min<std::int64_t>(axpy_rows_at_once, whole.depth - row));
     }
   }
 
@@ -188,13 +247,18 @@ class Gemv {
   }
 
   template <class Sum>
-  void write(const Sum* sums, std::int64_t stride, const Region& region) const {
-    T* c = problem_.c_at(few_rows_ ? region : region.transposed());
-    for (std::int64_t v = 0; v < count_; ++v, sums += stride) {
-      if (few_rows_) {
-        for (std::int64_t i = 0; i < region.columns; ++i) c[v * outputs_ + i] = static_cast<T>(sums[i]);
-      } else {
-        for (std::int64_t i = 0; i < region.columns; ++i) c[i * count_ + v] = static_cast<T>(sums[i]);
+  void write(const Sum* sums, const Workspace& work, const Region& region) const {
+    T* const c = problem_.c_at(few_rows_ ? region : region.transposed());
+    const std::int64_t c_step = few_rows_ ? 1 : count_;
+    // The dot form interleaves the sums of the quarters.
+    const std::int64_t step = uses_dot_ ? rows_side_by_side : 1;
+    const std::int64_t run = uses_dot_ ? gemv_quarter(region.columns) : region.columns;
+    for (std::int64_t v = 0; v < count_; ++v) {
+      for (std::int64_t part = 0; part * run < region.columns; ++part) {
+        const Sum* from = sums + v * work.band + part;
+        T* to = c + v * (few_rows_ ? outputs_ : 1) + part * run * c_step;
+        const std::int64_t length = std::min(run, region.columns - part * run);
+        for (std::int64_t i = 0; i < length; ++i) to[i * c_step] = static_cast<T>(from[i * step]);
       }
     }
   }

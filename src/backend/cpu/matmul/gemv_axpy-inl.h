@@ -1,7 +1,7 @@
 // The axpy form of GEMV, for a matrix whose outputs are contiguous. Included once for each target.
 //
-// Each sum gains its terms in the order of the depth. For one or two vectors their elements stay in registers while
-// the sums pass. For more, a tile of sums stays in registers for several rows, as in GEMM.
+// For one or two vectors, their elements stay in registers while the sums pass. For more, a tile of sums stays in
+// registers for several rows, as in GEMM.
 #if defined(KILN_GEMV_AXPY_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_GEMV_AXPY_INL_H
 #undef KILN_GEMV_AXPY_INL_H
@@ -15,45 +15,22 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-/// How many elements ahead to prefetch. The address lies further along the same row or, near the end of the row, in a
-/// later group of rows.
-template <class Stored>
-class PrefetchDistance {
- public:
-  HWY_INLINE PrefetchDistance(std::int64_t stride, std::int64_t length) : turn_(length - ahead) {
-    const std::int64_t groups = 2 * length >= ahead ? 1 : (4 * length >= ahead ? 2 : (8 * length >= ahead ? 4 : 8));
-    beyond_ = groups * rows_side_by_side * stride - HWY_MAX(turn_, 0);
-  }
-
-  HWY_INLINE std::int64_t at(std::int64_t position) const { return position < turn_ ? ahead : beyond_; }
-
- private:
-  static constexpr std::int64_t ahead = 2048 / sizeof(Stored);
-
-  std::int64_t turn_;
-  std::int64_t beyond_;
-};
-
-/// Adds `Rows` rows of the matrix, from `first` on, to the sums of `Count` vectors.
+/// Adds `Rows` rows of the matrix, which are `gap` apart from `first` on, to the sums of `Count` vectors.
 template <class T, class Stored, int Count, int Rows>
-HWY_FLATTEN void add_scaled_rows(const GemvArgs<T>& args, std::int64_t first) {
-  const std::int64_t stride = args.matrix_stride;
+HWY_FLATTEN void add_scaled_rows(const GemvArgs<T>& args, std::int64_t first, std::int64_t gap) {
+  const std::int64_t stride = gap * args.matrix_stride;
   const std::int64_t sum_stride = args.sum_stride;
-  const Stored* matrix = static_cast<const Stored*>(args.matrix) + first * stride;
-  const PrefetchDistance<Stored> distance(stride, args.outputs);
+  const Stored* matrix = static_cast<const Stored*>(args.matrix) + first * args.matrix_stride;
   T* const sums = args.sums;
   Vector<T> weights[Count][Rows];
   KILN_UNROLLED
   for (int i = 0; i < Count * Rows; ++i) {
-    weights[i / Rows][i % Rows] = splat(args.vectors[i / Rows * args.vector_stride + first + i % Rows]);
+    weights[i / Rows][i % Rows] = splat(args.vectors[i / Rows * args.vector_stride + first + i % Rows * gap]);
   }
   for_each_vector<T>(args.outputs, [&](std::int64_t output, auto part) HWY_ATTR {
     Vector<T> rows[Rows];
     KILN_UNROLLED
-    for (int row = 0; row < Rows; ++row) {
-      prefetch(matrix + row * stride + output, distance.at(output));
-      rows[row] = read_stored<T>(matrix + row * stride + output, part);
-    }
+    for (int row = 0; row < Rows; ++row) rows[row] = read_stored<T>(matrix + row * stride + output, part);
     KILN_UNROLLED
     for (int v = 0; v < Count; ++v) {
       Vector<T> sum = load(sums + v * sum_stride + output);
@@ -66,11 +43,15 @@ HWY_FLATTEN void add_scaled_rows(const GemvArgs<T>& args, std::int64_t first) {
 
 template <class T, class Stored, int Count>
 HWY_INLINE void add_all_scaled_rows(const GemvArgs<T>& args) {
-  std::int64_t row = 0;
-  for (; row + rows_side_by_side <= args.depth; row += rows_side_by_side) {
-    add_scaled_rows<T, Stored, Count, rows_side_by_side>(args, row);
+  const std::int64_t quarter = args.depth / rows_side_by_side;
+  const bool in_order = args.count > 2;
+  for (std::int64_t i = 0; i < quarter; ++i) {
+    add_scaled_rows<T, Stored, Count, rows_side_by_side>(args, in_order ? i * rows_side_by_side : i,
+                                                         in_order ? 1 : quarter);
   }
-  for (; row < args.depth; ++row) add_scaled_rows<T, Stored, Count, 1>(args, row);
+  for (std::int64_t row = quarter * rows_side_by_side; row < args.depth; ++row) {
+    add_scaled_rows<T, Stored, Count, 1>(args, row, 1);
+  }
 }
 
 /// A tile has the sums of up to this many vectors, and is `axpy_width` SIMD vectors wide.

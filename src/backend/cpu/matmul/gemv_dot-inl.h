@@ -33,10 +33,9 @@ HWY_INLINE auto blocks_added(D /*tag*/, hn::Vec<D> x) {
 }
 #endif
 
-/// Adds the sum of the lanes of each vector to one element of `out`, which has `count` elements.
+/// Adds the sum of the lanes of each vector to one element of `out`.
 template <class T>
-HWY_INLINE void add_lane_sums(const Vector<T> (&sums)[rows_side_by_side], std::int64_t count, T* out) {
-  T totals[rows_side_by_side];
+HWY_INLINE void add_lane_sums(const Vector<T> (&sums)[rows_side_by_side], T* out) {
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (std::is_same_v<T, float>) {
     const Tag<T> tag;
@@ -48,31 +47,32 @@ HWY_INLINE void add_lane_sums(const Vector<T> (&sums)[rows_side_by_side], std::i
     const auto four = blocks_added(
         tag, hn::BitCast(tag, hn::InterleaveLower(wide, ab, cd)) + hn::BitCast(tag, hn::InterleaveUpper(wide, ab, cd)));
     const hn::CappedTag<T, 4> quad;
-    if (count >= rows_side_by_side) return hn::StoreU(hn::LoadU(quad, out) + four, quad, out);
-    hn::StoreU(four, quad, totals);
+    hn::StoreU(hn::LoadU(quad, out) + four, quad, out);
   } else
 #endif
   {
     KILN_UNROLLED
-    for (int i = 0; i < rows_side_by_side; ++i) totals[i] = hn::GetLane(hn::SumOfLanes(Tag<T>(), sums[i]));
+    for (int i = 0; i < rows_side_by_side; ++i) out[i] += hn::GetLane(hn::SumOfLanes(Tag<T>(), sums[i]));
   }
-  for (std::int64_t i = 0; i < HWY_MIN(count, rows_side_by_side); ++i) out[i] += totals[i];
 }
 
 /// The part of each row that a chunk holds, at most.
-inline constexpr std::int64_t dot_chunk_bytes = 4096;
+inline constexpr std::int64_t dot_chunk_bytes = 2048;
 
-/// A chunk of the matrix, and the vectors that it is multiplied by. A chunk that does not hold whole rows has only
-/// four.
+/// A chunk of the matrix, and the vectors that it is multiplied by. It has `count` rows of each quarter, from `first`
+/// on. If it does not hold whole rows, it has only one of each.
 template <class T, class Stored>
 struct DotChunk {
   const T* vectors;
   std::int64_t vector_stride;
   const Stored* matrix;
   std::int64_t matrix_stride;
-  std::int64_t rows;
+  std::int64_t outputs;
+  std::int64_t first;
+  std::int64_t count;
   std::int64_t length;
   /// Where each row is prefetched, in bytes from its start, and how that moves on for each cache line of vectors.
+  /// Nothing is prefetched if that step is zero.
   std::int64_t ahead;
   std::int64_t ahead_step;
   /// The accumulators of these vectors wait here between the parts of a row.
@@ -91,8 +91,9 @@ HWY_INLINE void add_dots(const DotChunk<T, Stored>& chunk, std::int64_t first,
   const Stored* rows[rows_side_by_side];
   // Past the end of the matrix, the last row is repeated.
   KILN_UNROLLED
-  for (int i = 0; i < rows_side_by_side; ++i)
-    rows[i] = chunk.matrix + HWY_MIN(first + i, chunk.rows - 1) * chunk.matrix_stride;
+  for (int i = 0; i < rows_side_by_side; ++i) {
+    rows[i] = chunk.matrix + HWY_MIN(first + i * gemv_quarter(chunk.outputs), chunk.outputs - 1) * chunk.matrix_stride;
+  }
   const auto add = [&](std::int64_t k, const auto& part) HWY_ATTR {
     Vector<T> shared[Count];
     KILN_UNROLLED
@@ -110,8 +111,10 @@ HWY_INLINE void add_dots(const DotChunk<T, Stored>& chunk, std::int64_t first,
   const std::int64_t ahead_step = chunk.ahead_step;
   std::int64_t k = 0;
   for (std::int64_t ahead = chunk.ahead; k + line <= length; k += line, ahead += ahead_step) {
-    KILN_UNROLLED
-    for (const Stored* row : rows) prefetch(reinterpret_cast<const std::byte*>(row), ahead);
+    if (ahead_step > 0) {
+      KILN_UNROLLED
+      for (const Stored* row : rows) prefetch(reinterpret_cast<const std::byte*>(row), ahead);
+    }
 #pragma GCC unroll 4
     for (std::int64_t i = 0; i < line; i += lanes<T>) add(k + i, AllLanes<T>());
   }
@@ -122,7 +125,7 @@ HWY_INLINE void add_dots(const DotChunk<T, Stored>& chunk, std::int64_t first,
 template <class T, class Stored, class Product, int Count>
 HWY_NOINLINE HWY_FLATTEN void multiply_dot_chunk(const DotChunk<T, Stored>& chunk) {
   constexpr int outputs = rows_side_by_side;
-  for (std::int64_t row = 0; row < chunk.rows; row += outputs) {
+  for (std::int64_t row = chunk.first; row < chunk.first + chunk.count; ++row) {
     Vector<T> sums[Count][outputs];
     KILN_UNROLLED
     for (int i = 0; i < Count * outputs; ++i) {
@@ -131,8 +134,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_dot_chunk(const DotChunk<T, Stored>& chun
     add_dots<T, Stored, Product>(chunk, row, sums);
     if (chunk.is_last) {
       KILN_UNROLLED
-      for (int v = 0; v < Count; ++v)
-        add_lane_sums<T>(sums[v], chunk.rows - row, chunk.sums + v * chunk.sum_stride + row);
+      for (int v = 0; v < Count; ++v) add_lane_sums<T>(sums[v], chunk.sums + v * chunk.sum_stride + row * outputs);
     } else {
       KILN_UNROLLED
       for (int i = 0; i < Count * outputs; ++i) store<T>(sums[i / outputs][i % outputs], chunk.partial + i * lanes<T>);
@@ -153,28 +155,31 @@ void gemv_by_dots(const GemvArgs<T>& args) {
   constexpr auto size = static_cast<std::int64_t>(sizeof(Stored));
   constexpr std::int64_t line = cache_line / std::int64_t{sizeof(T)};
   const EvenGroups groups(args.count, dot_vectors);
-  // The next chunk is prefetched at the pace at which this one is used. One group needs chunks only for that.
-  const std::int64_t rows_ahead = std::clamp<std::int64_t>(2048 / (args.depth * size), 1, 8) * rows_side_by_side;
-  const std::int64_t length = groups.count == 1 ? args.depth : dot_chunk_bytes / std::int64_t{sizeof(T)};
-  const std::int64_t rows = groups.count == 1 ? args.outputs : rows_ahead;
+  const std::int64_t quarter = gemv_quarter(args.outputs);
+  // The next chunk is prefetched at the pace at which this one is used. One group needs no chunks, and since it reads
+  // steadily, the processor's own prefetching serves it better.
+  const bool in_chunks = groups.count > 1;
+  const std::int64_t length = in_chunks ? dot_chunk_bytes / std::int64_t{sizeof(T)} : args.depth;
+  const std::int64_t rows = in_chunks ? std::clamp<std::int64_t>(dot_chunk_bytes / 2 / (args.depth * size), 1, 8) : quarter;
   HWY_ALIGN T partial[max_gemv_vectors * rows_side_by_side * lanes<T>];
   DotChunk<T, Stored> chunk = {};
   chunk.vector_stride = args.vector_stride;
   chunk.matrix_stride = args.matrix_stride;
   chunk.sum_stride = args.sum_stride;
-  chunk.ahead_step = ceil_div(line * size, groups.count);
-  for (std::int64_t row = 0; row < args.outputs; row += rows) {
-    chunk.rows = HWY_MIN(rows, args.outputs - row);
+  chunk.ahead_step = in_chunks ? ceil_div(line * size, groups.count) : 0;
+  chunk.outputs = args.outputs;
+  for (chunk.first = 0; chunk.first < quarter; chunk.first += rows) {
+    chunk.count = HWY_MIN(rows, quarter - chunk.first);
     for (std::int64_t k = 0; k < args.depth; k += length) {
-      chunk.matrix = static_cast<const Stored*>(args.matrix) + row * args.matrix_stride + k;
+      chunk.matrix = static_cast<const Stored*>(args.matrix) + k;
       chunk.length = HWY_MIN(length, args.depth - k);
       chunk.is_first = k == 0;
       chunk.is_last = k + chunk.length == args.depth;
-      chunk.ahead = rows_ahead * args.matrix_stride * size;
+      chunk.ahead = (chunk.is_last ? rows * args.matrix_stride - k : length) * size;
       for (std::int64_t group = 0, first = 0; group < groups.count; first += groups.size(group), ++group) {
         chunk.vectors = args.vectors + first * args.vector_stride + k;
         chunk.partial = partial + first * rows_side_by_side * lanes<T>;
-        chunk.sums = args.sums + first * args.sum_stride + row;
+        chunk.sums = args.sums + first * args.sum_stride;
         dot_chunk_kernel<T, Stored, Product>(groups.size(group))(chunk);
         chunk.ahead += chunk.length / line * chunk.ahead_step;
       }

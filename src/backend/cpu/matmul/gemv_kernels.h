@@ -29,6 +29,10 @@ inline constexpr int max_gemv_vectors = 16;
 /// The kernels read this many contiguous rows of the matrix together.
 inline constexpr int rows_side_by_side = 4;
 
+/// Each of those rows is in another quarter of the matrix, since memory gives four long runs up to twice as fast as it
+/// gives four neighbouring rows.
+constexpr std::int64_t gemv_quarter(std::int64_t rows) { return (rows + rows_side_by_side - 1) / rows_side_by_side; }
+
 /// For more than two vectors, axpy adds this many rows for each load and store of a sum.
 inline constexpr int axpy_rows_at_once = 16;
 
@@ -37,10 +41,12 @@ template <class T>
 struct GemvKernels {
   using Kernel = void (*)(const GemvArgs<T>& args);
 
-  /// Takes a matrix stored as [outputs, depth], and computes dot products.
+  /// Takes a matrix stored as [outputs, depth], and computes dot products. The sums are in the order in which it reads
+  /// the rows, so that of row `i` of quarter `q` is at `4 i + q`. Each row of `sums` must be padded to a multiple of 4.
   Kernel dot;
-  /// Takes a matrix stored as [depth, outputs], and adds its scaled rows to the sums in order. Each row of `sums` must
-  /// be padded to whole SIMD vectors.
+  /// Takes a matrix stored as [depth, outputs], and adds its scaled rows to the sums. For more than two vectors it adds
+  /// them in order. For fewer it takes a row of each quarter in turn, and then what is left of a depth that is not a
+  /// multiple of 4. Each row of `sums` must be padded to whole SIMD vectors.
   Kernel axpy;
 };
 

@@ -50,14 +50,6 @@ HWY_INLINE Vector<T> read_stored(const Stored* from, FirstLanes<T> part) {
   }
 }
 
-/// Keeps GCC from loading a vector again for each instruction that uses it.
-template <class V>
-HWY_INLINE void keep_in_register([[maybe_unused]] V& vector) {
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-  asm("" : "+v"(vector.raw));
-#endif
-}
-
 /// Divides `items` into the fewest groups of at most `most`, whose sizes differ by at most one.
 struct EvenGroups {
   HWY_INLINE EvenGroups(std::int64_t items, std::int64_t most)

@@ -55,11 +55,8 @@ struct MatmulProblem {
   /// Runs the epilogue in place on a region whose sums are complete.
   void apply_epilogue(const Region& region, Runner* runner) const {
     if (runner == nullptr) return;
-    const std::int64_t rows_at_once = region.columns == columns ? region.rows : 1;
-    for (std::int64_t row = 0; row < region.rows; row += rows_at_once) {
-      T* first = c_at(region) + row * columns;
-      runner->evaluate(first - c, rows_at_once * region.columns, reinterpret_cast<std::byte*>(first));
-    }
+    T* first = c_at(region);
+    runner->evaluate_rows(first - c, region.rows, region.columns, columns, reinterpret_cast<std::byte*>(first));
   }
 
   BatchedOperand<T> a;

@@ -9,7 +9,8 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// With more rows of A than this, packing B takes under a fiftieth of the time, which is not worth the memory.
+/// With more rows of A than this, copying B takes under a fiftieth of the time, which is not worth the memory.
+/// Rounding or transposing it takes longer.
 constexpr std::int64_t max_rows_to_keep_panels_for = 512;
 
 /// The limit on a packed copy of A that lasts for one call.
@@ -134,7 +135,8 @@ template <class T>
 void GemmPacking<T>::hold_panels() {
   const BatchedOperand<T>& operand = blocking_.swapped ? problem_.a : problem_.b;
   const Array& array = *operand.first().array;
-  if (array.packings == nullptr || blocking_.rows > max_rows_to_keep_panels_for * (rounds() ? 2 : 1)) return;
+  const std::int64_t effort = (rounds() ? 2 : 1) * (b(0).column_stride == 1 ? 1 : 4);
+  if (array.packings == nullptr || blocking_.rows > max_rows_to_keep_panels_for * effort) return;
   // A widened copy would be twice the size, and reading it from memory would cost more than widening does.
   if (!operand.is_shared() || (!operand.first().is_plain() && !rounds())) return;
   const std::int64_t bytes = steps(problem_.depth) * padded_columns() * std::int64_t{sizeof(T)};

@@ -72,6 +72,15 @@ HWY_INLINE void prefetch_to_l2(const T* base, std::int64_t offset) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
 
+/// Keeps GCC from loading a vector again for each instruction that uses it, and from reordering the uses until they
+/// need more registers than there are.
+template <class V>
+HWY_INLINE void keep_in_register([[maybe_unused]] V& vector) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  asm("" : "+v"(vector.raw));
+#endif
+}
+
 /// How many elements ahead to prefetch, for rows of `count` elements: one row, or more if that is too near to help.
 HWY_INLINE std::int64_t prefetch_distance_for(std::int64_t count) { return HWY_MAX(count, std::int64_t{1024}); }
 

@@ -377,6 +377,25 @@ TEST(Transcendental, GeluKeepsItsDigitsInTheTail) {
   });
 }
 
+TEST(Transcendental, GeluSlopeKeepsItsDigitsInTheTail) {
+  const std::vector<float> x = across_the_range<float>(65'521);
+  std::vector<float> results(x.size());
+  on_every_target([&] {
+    detail::cpu::block_kernel(Op::gelu_slope, DType::f32)(results.data(), x.data(), nullptr, nullptr, std::ssize(x));
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      const double bent = std::clamp<double>(x[i], -40, 40);
+      const double gate = std::erfc(-bent / std::numbers::sqrt2) / 2;
+      const double exact = gate + bent * std::exp(-bent * bent / 2) / std::sqrt(2 * std::numbers::pi);
+      const double tail = std::max(-bent, 0.0);
+      // The slope is zero near -0.75179, and that place is rounded by 2^-26.
+      const double for_zero = 0.25 / std::abs(bent + 0.7517915247);
+      const double error = error_in_ulps(results[i], exact);
+      if (error > (std::isnan(exact) ? 0 : 8 + 1.5 * tail * tail + for_zero))
+        FAIL() << error << " ULP at " << x[i] << ", which gave " << results[i];
+    }
+  });
+}
+
 TEST(Transcendental, AnglesNextToAMultipleOfAQuarterTurn) {
   // The first is 1/32 past one, where rounding the rest twice costs most. The other two are among the floats that come
   // closest to one.

@@ -45,6 +45,7 @@ template <> struct Functions<Op::erf> : ByWidth<Erf, DoubleErf> {};
 template <> struct Functions<Op::erfc> : ByWidth<Erfc, DoubleErfc> {};
 template <> struct Functions<Op::sigmoid> : ByWidth<Sigmoid, DoubleSigmoid> {};
 template <> struct Functions<Op::gelu> : ByWidth<Gelu, DoubleGelu> {};
+template <> struct Functions<Op::gelu_slope> : ByWidth<GeluSlope, DoubleGeluSlope> {};
 template <> struct Functions<Op::tanh_gelu> : ByWidth<TanhGelu, DoubleTanhGelu> {};
 template <> struct Functions<Op::sin> : ByWidth<Sin, DoubleSinusoid<false>> {};
 template <> struct Functions<Op::cos> : ByWidth<Cos, DoubleSinusoid<true>> {};

@@ -47,6 +47,20 @@ struct Gelu {
   }
 };
 
+struct GeluSlope {
+  /// The slope at -a is e^(-a^2 / 2) (root - a) times a rational function, and those at -a and a add up to 1.
+  static HWY_INLINE Floats apply(Floats x) {
+    constexpr float s = 1 / tail_scale;
+    const auto vanishes = hn::Abs(x) > splat(14.6F);
+    const Floats a = hn::IfThenZeroElse(vanishes, hn::Abs(x));
+    const Floats gaussian = scaled_power_of_two(a, a * splat(static_cast<float>(-std::numbers::log2e / 2)));
+    const Floats p = polynomial(a, s * 0.665078F, s * 0.75331473F, s * 0.37765247F, s * 0.0955423F, s * 0.010416638F);
+    const Floats q = polynomial(a, 1.0F, 1.3982838F, 0.79254615F, 0.21986668F, 0.026110487F);
+    const Floats tail = hn::IfThenZeroElse(vanishes, gaussian * ((splat(0.75179154F) - a) * p / q));
+    return hn::IfThenElse(x < splat(0.0F), tail, splat(1.0F) - tail);
+  }
+};
+
 // (1 + tanh(u)) / 2 is sigmoid(2 u), and 2 u is x (linear + cubic x^2).
 inline constexpr double tanh_gelu_linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 inline constexpr double tanh_gelu_cubic = 0.044715 * tanh_gelu_linear;
