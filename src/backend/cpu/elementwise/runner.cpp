@@ -139,6 +139,22 @@ void Runner::evaluate_rows(std::int64_t begin, std::int64_t rows, std::int64_t c
   call_loop(table, rows, columns);
 }
 
+const std::byte* Runner::dense_operand(std::int64_t index, const void* skipped) const {
+  if (loop_.is_copy()) return nullptr;
+  for (std::size_t i = 0; i < loop_.operands.size(); ++i) {
+    bool is_dense = loop_.operands[i].method == BoundLoop::Method::direct;
+    std::int64_t dense_stride = loop_.result_size;
+    for (int axis = loop_.shape.rank() - 1; axis >= 0; --axis) {
+      is_dense = is_dense && stride(axis, i) == dense_stride;
+      dense_stride *= loop_.shape[axis];
+    }
+    if (!is_dense) continue;
+    const std::byte* address = address_of(i, indices_of(index));
+    if (address != skipped) return address;
+  }
+  return nullptr;
+}
+
 bool Runner::reads_in_place() const {
   return loop_.is_copy() && loop_.packed_views[0].is_one_run() && loop_.packed_views[0].run_stride() == 1;
 }

@@ -20,6 +20,10 @@ class Runner {
   /// The same for `rows` ranges of `columns` values, which begin `pitch` apart, both in the index space and in `to`.
   void evaluate_rows(std::int64_t begin, std::int64_t rows, std::int64_t columns, std::int64_t pitch, std::byte* to);
 
+  /// The address at `index` of the first input or side output that is laid out as the results are, unless that address
+  /// is `skipped`. It is null if there is none.
+  const std::byte* dense_operand(std::int64_t index, const void* skipped) const;
+
   /// Returns the same values in memory that is valid until the next call.
   const std::byte* read(std::int64_t begin, std::int64_t count);
 

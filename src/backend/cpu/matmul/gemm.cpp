@@ -22,9 +22,10 @@ namespace {
 /// An operand that covers at most this many bytes stays in L1 without being packed.
 constexpr std::int64_t resident_bytes = std::int64_t{32} << 10;
 
-/// The prefetcher's slots for the next rows of A and the next block of B.
-constexpr int next_of_a = 0;
-constexpr int next_of_b = 1;
+/// The prefetcher's slots for an operand of the epilogue, the next rows of A and the next block of B.
+constexpr int of_epilogue = 0;
+constexpr int next_of_a = 1;
+constexpr int next_of_b = 2;
 
 /// Schedules the prefetch of the top left corner of `operand`, unless it is quantized or has no contiguous axis.
 template <class T>
@@ -146,8 +147,8 @@ class Gemm {
     const T* held = packing_.held_rows(region, block.start);
     const bool has_usable_rows = block.a.has_plain_rows() && !packing_.rounds();
     // Rows that are a multiple of 4 KiB apart would evict each other from L1, so each strip is copied first.
-    const bool copies_strips = streams && held == nullptr && has_usable_rows &&
-                               block.a.row_stride * std::int64_t{sizeof(T)} % 4096 == 0;
+    const bool copies_strips =
+        streams && held == nullptr && has_usable_rows && block.a.row_stride * std::int64_t{sizeof(T)} % 4096 == 0;
     const bool reads_a_in_place = (has_usable_rows && !copies_strips) ||
                                   (!streams && !packing_.rounds() && is_resident(block.a.transposed(), block.depth));
     // Rows that are ready to use are fetched just ahead of the kernel, where they take little room in the cache.
@@ -186,9 +187,10 @@ class Gemm {
       }
       for (std::int64_t i = 0; i < rows; i += args.rows) {
         args.rows = streams || is_shallow ? strip_rows(rows - i) : rows;
+        const Region strip = {region.matrix, region.row + done + i, args.rows, region.column, region.columns};
+        if (streams && runner != nullptr) prefetch_for_epilogue(prefetcher, strip, *runner);
         (streams ? kernels_.multiply_strip : kernels_.multiply)(args);
-        problem_.apply_epilogue({region.matrix, region.row + done + i, args.rows, region.column, region.columns},
-                                runner);
+        problem_.apply_epilogue(strip, runner);
         args.a += args.rows * args.a_row_stride;
         args.c += args.rows * args.c_row_stride;
       }
@@ -207,6 +209,15 @@ class Gemm {
     if (held == nullptr) return schedule_prefetch(prefetcher, next_of_b, block.b, block.depth, block.region.columns);
     prefetcher.set(next_of_b, held,
                    packing_.steps(block.depth) * in_panels(block.region.columns) * std::int64_t{sizeof(T)});
+  }
+
+  /// Such an operand is a residual, or an activation that is saved for the gradient.
+  void prefetch_for_epilogue(Prefetcher& prefetcher, const Region& strip, const Runner& runner) const {
+    constexpr std::int64_t size = sizeof(T);
+    const T* c = problem_.c_at(strip);
+    if (const std::byte* operand = runner.dense_operand(c - problem_.c, c)) {
+      prefetcher.set(of_epilogue, operand, problem_.columns * size, strip.rows, strip.columns * size);
+    }
   }
 
   static bool is_resident(const MatmulOperand<T>& operand, std::int64_t rows) {

@@ -76,7 +76,8 @@ HWY_INLINE void add_to_tile(Vector<T> (&sums)[Rows][Vectors], const T* const (&r
   if constexpr (Streams) asm volatile("");
 }
 
-/// Computes the tile of C at `row` and `column`, from the panel of B at `b`, whose last vector has `last_lanes` columns.
+/// Computes the tile of C at `row` and `column`, from the panel of B at `b`, whose last vector has `last_lanes`
+/// columns.
 template <class T, class Product, int Rows, int Vectors, bool Streams>
 HWY_INLINE void multiply_tile(const GemmArgs<T>& args, const T* b, std::int64_t row, std::int64_t column,
                               std::int64_t last_lanes) {

@@ -189,7 +189,8 @@ class Gemv {
       args.matrix_stride /= 2;
     }
     if (!reads_vectors_in_place()) copy_vectors(small, depth, work);
-    if (work.direct == nullptr) return uses_dot_ ? widen_for_dot(stored, args, work) : widen_for_axpy(stored, args, work);
+    if (work.direct == nullptr)
+      return uses_dot_ ? widen_for_dot(stored, args, work) : widen_for_axpy(stored, args, work);
     args.matrix = stored.address();
     work.direct(args);
   }
@@ -225,7 +226,8 @@ class Gemv {
     const auto add_rows = [&](std::int64_t first, std::int64_t gap, std::int64_t rows) {
       widen(stored, first, gap, rows, args.outputs, work);
       for (std::int64_t v = 0; v < count_; ++v) {
-        for (std::int64_t i = 0; i < rows; ++i) factors[v][i] = whole.vectors[v * whole.vector_stride + first + i * gap];
+        for (std::int64_t i = 0; i < rows; ++i)
+          factors[v][i] = whole.vectors[v * whole.vector_stride + first + i * gap];
       }
       args.depth = rows;
       kernel(args);

@@ -160,7 +160,8 @@ void gemv_by_dots(const GemvArgs<T>& args) {
   // steadily, the processor's own prefetching serves it better.
   const bool in_chunks = groups.count > 1;
   const std::int64_t length = in_chunks ? dot_chunk_bytes / std::int64_t{sizeof(T)} : args.depth;
-  const std::int64_t rows = in_chunks ? std::clamp<std::int64_t>(dot_chunk_bytes / 2 / (args.depth * size), 1, 8) : quarter;
+  const std::int64_t rows =
+      in_chunks ? std::clamp<std::int64_t>(dot_chunk_bytes / 2 / (args.depth * size), 1, 8) : quarter;
   HWY_ALIGN T partial[max_gemv_vectors * rows_side_by_side * lanes<T>];
   DotChunk<T, Stored> chunk = {};
   chunk.vector_stride = args.vector_stride;

@@ -119,6 +119,23 @@ TEST(MatmulKernels, ALeftOperandThatIsPackedWhole) {
   check_product(26, 512, 1000, DType::f32);
 }
 
+TEST(MatmulKernels, RowsThatWouldCollideInTheCacheAreCopied) { check_product(21, 1024, 50, DType::f32); }
+
+// The operands of the epilogue divide the rows into planes of 7, which the strips of 6 rows cross.
+TEST(MatmulKernels, AnEpilogueOnPartsOfRows) {
+  const Tensor<dynamic> a = floats(uniform(5 * 7 * 400, 1), {5, 7, 400});
+  const Tensor<dynamic> b = floats(uniform(400 * 500, 2), {400, 500});
+  const Tensor<dynamic> product = matmul(a, b).eval();
+  for (const Shape& shape : {Shape{1}, Shape{500}, Shape{7, 1}, Shape{5, 1, 500}, Shape{7, 500}, Shape{5, 7, 500}}) {
+    SCOPED_TRACE(to_string(shape));
+    const Tensor<dynamic> other = floats(uniform(zeros(shape).size(), 3), shape);
+    // The later repetitions run the compiled loop.
+    for (int repetition = 0; repetition < 20; ++repetition) {
+      expect_identical(relu(matmul(a, b) + other), relu(product + other));
+    }
+  }
+}
+
 TEST(MatmulKernels, EveryMethodOnPairsOfBf16) {
   const WithBf16Dot dot;
   const Autocast scope(DType::bf16);
@@ -159,6 +176,25 @@ TEST(MatmulKernels, NoDivisionAmongThreadsChangesABit) {
       for (const int threads : {2, 3, 7}) {
         const ThreadCount several(threads);
         expect_identical(matmul(a, b) * 0.1, expected);
+      }
+    });
+  }
+}
+
+TEST(MatmulKernels, ThreadsThatDivideTheDepthOfAVectorChangeNoBit) {
+  for (const Shape& sizes : {Shape{1, 1603, 300}, Shape{2, 1030, 2100}}) {
+    const Tensor<dynamic> a = floats(uniform(sizes[0] * sizes[1], 1), {sizes[0], sizes[1]});
+    const Tensor<dynamic> b = floats(uniform(sizes[1] * sizes[2], 2), {sizes[1], sizes[2]});
+    const Tensor<dynamic> halves = b.to(DType::f16).eval();
+    const auto products = [&] {
+      return cat({matmul(a, b) * 0.1, matmul(a, halves), matmul(b.transpose(), a.transpose()).transpose() + 1}).eval();
+    };
+    on_every_target([&] {
+      const ThreadCount one(1);
+      const Tensor<dynamic> expected = products();
+      for (const int threads : {2, 3}) {
+        const ThreadCount several(threads);
+        expect_identical(products(), expected);
       }
     });
   }

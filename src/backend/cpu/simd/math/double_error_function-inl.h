@@ -71,7 +71,8 @@ struct DoubleGelu {
 struct DoubleGeluSlope {
   static HWY_INLINE Doubles apply(Doubles x) {
     const Doubles a = at_most(hn::Abs(x), 40.0);
-    const Doubles density = DoubleExp::apply(a * a * splat(-0.5)) * splat(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+    const Doubles density =
+        DoubleExp::apply(a * a * splat(-0.5)) * splat(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
     const Doubles tail = hn::NegMulAdd(a, density, double_error_tail(a * splat(std::numbers::sqrt2 / 2)) * splat(0.5));
     return hn::IfThenElse(x < splat(0.0), tail, splat(1.0) - tail);
   }
