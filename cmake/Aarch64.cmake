@@ -15,6 +15,6 @@ endforeach()
 set(ENV{PKG_CONFIG_SYSROOT_DIR} ${KILN_ARM_LIBRARIES})
 set(ENV{PKG_CONFIG_LIBDIR} ${KILN_ARM_LIBRARIES}/usr/lib/aarch64-linux-gnu/pkgconfig)
 
-# The Neoverse N1 has the dot products that the quantized kernels use. qemu's default also has pointer authentication,
-# which is very slow to emulate.
-set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -cpu neoverse-n1 -L ${KILN_ARM_LIBRARIES})
+# This processor has the dot products of bytes and of bf16. Kiln does not use SVE or pointer authentication, which are very
+# slow to emulate.
+set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -cpu max,sve=off,pauth=off -L ${KILN_ARM_LIBRARIES})
