@@ -108,7 +108,10 @@ class DirectConvolution {
 
   void run() const {
     const std::int64_t region_tasks = shape_.groups * panels_;
-    const std::int64_t enough = 2 * panels_;
+    // Building a patch's tables takes about a hundredth of the time of this many multiplications.
+    constexpr std::int64_t range_work = std::int64_t{48} << 20;
+    const std::int64_t task_work = regions_.largest() * planes_ * shape_.taps() * width_;
+    const std::int64_t enough = std::max(2 * panels_, range_work / task_work);
     parallel_shares(regions_.size() * region_tasks, direct_threads(shape_), enough,
                     [&](std::int64_t begin, std::int64_t end) { run_tasks(begin, end); });
   }
@@ -183,7 +186,7 @@ class DirectConvolution {
   /// If vectors run along rows, a patch should be about as large as L1. Otherwise it shares L2 with the filters.
   OutputRegions divide_output() const {
     constexpr std::int64_t small_patch_bytes = std::int64_t{48} << 10;
-    constexpr std::int64_t large_patch_bytes = std::int64_t{224} << 10;
+    constexpr std::int64_t large_patch_bytes = std::int64_t{256} << 10;
     const std::int64_t pixel_bytes = planes_ * std::int64_t{sizeof(T)};
     const std::int64_t split = ceil_div(shape_.positions(), ceil_div(direct_threads(shape_), shape_.groups * panels_));
     if (runs_along_rows_) {
