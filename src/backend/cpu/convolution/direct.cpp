@@ -5,6 +5,7 @@
 #include <optional>
 #include <type_traits>
 
+#include "backend/backend.h"
 #include "backend/cpu/convolution/filters.h"
 #include "backend/cpu/convolution/patch.h"
 #include "backend/cpu/convolution/regions.h"

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "backend/backend.h"
 #include "backend/cpu/convolution/patch_axis.h"
 #include "backend/cpu/convolution/patch_kernels.h"
 #include "backend/cpu/matmul/pair_kernels.h"

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include "backend/backend.h"
 #include "backend/cpu/convolution/filters.h"
 #include "backend/cpu/convolution/winograd_fallback.h"
 #include "backend/cpu/convolution/winograd_tiling.h"
