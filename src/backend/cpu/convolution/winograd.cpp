@@ -52,12 +52,11 @@ class WinogradConvolution {
   void run() const {
     const std::int64_t threads = threads_for(shape_.multiplications());
     const std::int64_t parts = tiling_.regions().size() * shape_.groups;
-    // For two threads to transform the same region costs no more than for one to read the other's cache.
-    if (2 * parts >= threads) {
+    if (parts >= threads) {
       return parallel_shares(parts * panels_, threads, 2 * panels_,
                              [&](std::int64_t begin, std::int64_t end) { run_tasks(begin, end); });
     }
-    // There are far fewer regions than threads, so they transform each one together.
+    // There are too few regions for each thread to have its own, so they transform each one together.
     const RegionInputs inputs(*this);
     for (std::int64_t part = 0; part < parts; ++part) {
       const OutputRegion region = tiling_.regions()[part / shape_.groups];
