@@ -36,7 +36,7 @@ void put_values(Job& job) {
   }
 }
 
-// Kiln keeps a weight packed only once it has been used four times, whereas the peers pack theirs when they prepare.
+// Kiln keeps a weight packed only once it has been used four times. Peers that keep theirs pack them when they prepare.
 // Together with the call for the result this makes at least five, unless they are long.
 void let_kiln_pack(const Sampler& kiln) {
   constexpr double long_call = 0.5;

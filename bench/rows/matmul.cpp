@@ -15,18 +15,20 @@ Row matmul_row(const char* group, const char* layout, const Dimensions& dimensio
   const auto [m, k, n] = dimensions;
   const std::int64_t bytes = k * n * std::int64_t{sizeof(float)};
   const bool streams = m <= 8 && bytes >= 64 << 20;
+  Job job = matmul_job(m, k, n, layout);
+  job.setting = 1;  // Kiln writes to the left operand before each call, since no peer can keep that one packed.
   return {.name = fmt::format("matmul {} {}x{}x{}", layout, m, k, n),
           .group = group,
-          .job = matmul_job(m, k, n, layout),
+          .job = job,
           .goals = {{.peers = {{"oneDNN"}, {"oneDNN", "reordered"}, {"OpenBLAS"}}, .each = 0.9, .mean = 1}},
           .ceiling = streams ? &read_bandwidth : &fma_peak,
           .amount = static_cast<double>(streams ? bytes : 2 * m * k * n)};
 }
 
-// No side can keep the right operand packed. The peers never do so unasked, so only Kiln has to write to it.
+// No side can keep either operand packed. The peers never do so unasked, so only Kiln has to write to both.
 Row after_write(Row row) {
   row.name += ", written";
-  row.job.operation = "matmul_after_write";
+  row.job.setting = 2;
   std::erase_if(row.goals[0].peers, [](const Peer& peer) { return peer.variant == "reordered"; });
   return row;
 }

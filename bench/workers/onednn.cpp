@@ -59,7 +59,7 @@ Task onednn_matmul(const Job& job) {
 Library make_library() {
   return {.version = std::to_string(dnnl_version()->major) + "." + std::to_string(dnnl_version()->minor),
           .set_thread_count = omp_set_num_threads,
-          .operations = {{"matmul", onednn_matmul}, {"matmul_after_write", onednn_matmul}}};
+          .operations = {{"matmul", onednn_matmul}}};
 }
 
 }  // namespace bench

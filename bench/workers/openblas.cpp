@@ -33,7 +33,7 @@ Library make_library() {
   std::istringstream(openblas_get_config()) >> name >> version;
   return {.version = version + " (" + openblas_get_corename() + ")",
           .set_thread_count = openblas_set_num_threads,
-          .operations = {{"matmul", openblas_matmul}, {"matmul_after_write", openblas_matmul}}};
+          .operations = {{"matmul", openblas_matmul}}};
 }
 
 }  // namespace bench

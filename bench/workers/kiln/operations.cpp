@@ -71,11 +71,14 @@ Task kiln_add_and_read(const Job& job) {
           .result = [a, b] { return (a + b).to_vector<float>(); }};
 }
 
-// Any write drops the packed copy of an operand, as a step of training does.
-Task kiln_matmul_after_write(const Job& job) {
+// The first `setting` operands are written before each call, which drops their packed copies.
+Task kiln_matmul(const Job& job) {
+  if (job.setting == 0) return on_numbers([](const auto& in) { return matmul(in[0], in[1]); })(job);
+  const Tensor<2> a = to_kiln(job, 0).as<2>();
   const Tensor<2> b = to_kiln(job, 1).as<2>();
-  return kiln_task([a = to_kiln(job, 0).as<2>(), b, first = static_cast<double>(b(0, 0))] {
-    b(0, 0) = first;
+  return kiln_task([a, b, both = job.setting == 2, of_a = double(a(0, 0)), of_b = double(b(0, 0))] {
+    a(0, 0) = of_a;
+    if (both) b(0, 0) = of_b;
     return matmul(a, b);
   });
 }
@@ -86,7 +89,6 @@ Operations kiln_operations() {
   using In = const KilnInputs<Float>&;
   return {
       {"add_and_read", kiln_add_and_read},
-      {"matmul_after_write", kiln_matmul_after_write},
       {"add", on_numbers([](const auto& in) { return in[0] + in[1]; })},
       {"multiply", on_numbers([](const auto& in) { return in[0] * in[1]; })},
       {"maximum", on_numbers([](const auto& in) { return maximum(in[0], in[1]); })},
@@ -101,7 +103,7 @@ Operations kiln_operations() {
       {"cumsum", on_numbers([](const auto& in) { return cumsum(in[0], in.setting); })},
       {"cat", on_numbers([](const auto& in) { return cat({in[0], in[1]}, in.setting); })},
       {"sort", on_numbers([](const auto& in) { return sorted_values(sort(in[0])); })},
-      {"matmul", on_numbers([](const auto& in) { return matmul(in[0], in[1]); })},
+      {"matmul", kiln_matmul},
       {"exp", on<Float>([](In in) { return exp(in[0]); })},
       {"log", on<Float>([](In in) { return log(in[0]); })},
       {"sqrt", on<Float>([](In in) { return sqrt(in[0]); })},

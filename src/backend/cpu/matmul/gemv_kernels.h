@@ -36,7 +36,7 @@ constexpr std::int64_t gemv_quarter(std::int64_t rows) { return (rows + rows_sid
 /// For more than two vectors, axpy adds this many rows for each load and store of a sum.
 inline constexpr int axpy_rows_at_once = 16;
 
-/// The rounding of a sum does not depend on the number of vectors or outputs in the call, or on the matrix's dtype.
+/// The rounding of a sum does not depend on the number of outputs in the call, or on the matrix's dtype.
 template <class T>
 struct GemvKernels {
   using Kernel = void (*)(const GemvArgs<T>& args);

@@ -8,8 +8,8 @@
 // - Integers take integer_gemm.cpp.
 //
 // Operands of f16, bf16 or a quantized type are widened to f32 as they are read or packed (operand.h). With a bf16 dot
-// product they are instead rounded to pairs of bf16. The epilogue is
-// a fused element-wise program, such as a bias and an activation, that runs on the results while they are in cache.
+// product they are instead rounded to pairs of bf16. The epilogue is a fused element-wise program, such as a bias and
+// an activation, that runs on the results while they are in cache.
 #include "backend/cpu/matmul/matmul.h"
 
 #include <algorithm>
