@@ -5,7 +5,6 @@
 #include <kiln/kiln.h>
 
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <cstdio>
 #include <optional>
 #include <string>
@@ -31,13 +30,13 @@ void generate(const Gpt2& model, const text::BytePairs& tokenizer, const std::st
   for (const std::int64_t token : tokens) printer.print(token);
   if (tokens.empty()) tokens = {tokenizer.end_of_text()};  // In training, it came before each document.
 
-  Gpt2::Cache cache = model.new_cache(std::min(std::ssize(tokens) + settings.tokens, model.context()));
+  models::Cache cache = model.new_cache(std::ssize(tokens) + settings.tokens);
   for (int step = 0; step < settings.tokens; ++step) {
     if (std::ssize(tokens) > model.context()) {
       tokens.erase(tokens.begin(), tokens.end() - (model.context() + 1) / 2);
-      cache.length = 0;
+      cache.truncate(0);
     }
-    const Tensor<1, Int> unseen = to_tensor(text::Tokens(tokens.begin() + cache.length, tokens.end()));
+    const Tensor<1, Int> unseen = to_tensor(text::Tokens(tokens.begin() + cache.length(), tokens.end()));
     tokens.push_back(text::choose(model.next_logits(unseen, cache), settings));
     if (tokens.back() == tokenizer.end_of_text()) break;
     printer.print(tokens.back());
@@ -48,10 +47,10 @@ void generate(const Gpt2& model, const text::BytePairs& tokenizer, const std::st
 void print_perplexity(const Gpt2& model, const text::BytePairs& tokenizer, const std::string& path) {
   text::Tokens document = tokenizer.encode(text::read_text(path));
   if (document.empty()) throw ValueError(fmt::format("{} holds no text", path));
-  Gpt2::Cache cache = model.new_cache(std::min(std::ssize(document), model.context()));
+  models::Cache cache = model.new_cache(std::ssize(document));
   document.insert(document.begin(), tokenizer.end_of_text());
   text::print_perplexity(document, model.context(), [&](const Tensor<1, Int>& tokens, std::int64_t position) {
-    cache.length = position;
+    cache.truncate(position);
     return model.all_logits(tokens, cache);
   });
 }

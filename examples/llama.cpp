@@ -23,6 +23,7 @@
 #include "text/unicode.h"
 
 using namespace kiln;
+using models::Cache;
 using models::Llama;
 using text::Tokens;
 
@@ -31,7 +32,7 @@ namespace {
 // Continues one prompt after another. Whatever start a prompt shares with the text before it is not computed again.
 class Writer {
  public:
-  Writer(const Llama& model, Llama::Cache cache, const text::BytePairs& tokenizer, const text::Generation& settings)
+  Writer(const Llama& model, Cache cache, const text::BytePairs& tokenizer, const text::Generation& settings)
       : model_(model), cache_(std::move(cache)), tokenizer_(tokenizer), settings_(settings) {}
 
   // The longest prompt that leaves room for a reply.
@@ -71,7 +72,7 @@ class Writer {
 
  private:
   const Llama& model_;
-  Llama::Cache cache_;
+  Cache cache_;
   Tokens cached_;  // The cache holds a start of these.
   const text::BytePairs& tokenizer_;
   text::Generation settings_;
@@ -110,7 +111,7 @@ Tokens encode_document(const text::TokenizerConfig& config, const std::string& d
   return tokens;
 }
 
-void print_perplexity(const Llama& model, Llama::Cache cache, const text::TokenizerConfig& config,
+void print_perplexity(const Llama& model, Cache cache, const text::TokenizerConfig& config,
                       const std::string& path) {
   const Tokens document = encode_document(config, text::read_text(path));
   if (document.size() < 2) throw ValueError(fmt::format("{} holds too little text", path));

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "models/config.h"
 
 using namespace kiln;
@@ -86,16 +88,14 @@ void Gpt2::save(const std::string& path) const {
   kiln::save(path, tensors);
 }
 
-Gpt2::Cache Gpt2::new_cache(std::int64_t capacity) const {
-  if (capacity > context()) {
-    throw ValueError(fmt::format("the model sees at most {} tokens at once, not {}", context(), capacity));
-  }
-  Cache cache = {.layers = std::vector<Tensor<4>>(blocks_.size())};
-  for (Tensor<4>& layer : cache.layers) layer = zeros({2, heads_, capacity, position_embedding_.dim(1) / heads_});
-  return cache;
+Cache Gpt2::new_cache(std::int64_t capacity) const {
+  KeyValueCache layer;
+  layer.reserve(std::min(capacity, context()));
+  return {std::vector(blocks_.size(), layer)};
 }
 
 Tensor<1> Gpt2::next_logits(const Tensor<1, Int>& tokens, Cache& cache) const {
+  cache.check_room(tokens.size(), context());
   // A long prompt goes in parts, so that its activations stay small beside the weights.
   const std::int64_t part_length = tokens.size() <= 256 ? 256 : 128;
   Tensor<2> last;
@@ -104,36 +104,29 @@ Tensor<1> Gpt2::next_logits(const Tensor<1, Int>& tokens, Cache& cache) const {
 }
 
 Tensor<2> Gpt2::all_logits(const Tensor<1, Int>& tokens, Cache& cache) const {
+  cache.check_room(tokens.size(), context());
   return logits(tokens, cache, tokens.size());
 }
 
 Tensor<2> Gpt2::logits(const Tensor<1, Int>& tokens, Cache& cache, std::int64_t wanted) const {
-  const auto [capacity] = unpack<"capacity", "2 heads capacity _">(cache.layers.at(0), {{"heads", heads_}});
-  const std::int64_t start = cache.length;
   const std::int64_t count = tokens.size();
-  if (count == 0 || start + count > capacity) {
-    throw ValueError(fmt::format("cannot add {} tokens to a cache that holds {} of {}", count, start, capacity));
-  }
-
   const auto& [table, centre, deviation] = token_embedding_;
-  Tensor<2> x = embedding(tokens, table) * deviation + centre + position_embedding_.narrow(0, start, count);
+  Tensor<2> x = embedding(tokens, table) * deviation + centre + position_embedding_.narrow(0, cache.length(), count);
   for (std::size_t layer = 0; layer < blocks_.size(); ++layer) {
     const Block& block = blocks_[layer];
     const Tensor<4> parts = rearrange<"token (part head size) -> part head token size">(
         block.attention_input(block.attention_norm(x)), {{"part", 3}, {"head", heads_}});
-    // Both are views of the cache: only the new rows are written, and attention reads the rest where it lies.
-    cache.layers.at(layer).narrow(2, start, count).assign(parts.narrow(0, 1, 2));
-    const Tensor<4> seen = cache.layers[layer].narrow(2, 0, start + count);
+    KeyValueCache& seen = cache.layers.at(layer);
+    seen.append(parts.slice(1), parts.slice(2));
 
     // No later layer needs the last one's result for the tokens that are not scored.
     const std::int64_t kept = layer + 1 == blocks_.size() ? wanted : count;
     const Tensor<3> queries = parts.slice(0).narrow(1, count - kept, kept);
-    const Tensor<3> heads = attention(queries, seen.slice(0), seen.slice(1), {.causal = true});
+    const Tensor<3> heads = attention(queries, seen.keys(), seen.values(), {.causal = true}).as<3>();
     x = x.narrow(0, count - kept, kept) +
         block.attention_output(rearrange<"head token size -> token (head size)">(heads));
     x = x + block.mlp_output(gelu(block.mlp_input(block.mlp_norm(x)), {.approximate = GeluApproximation::tanh}));
   }
-  cache.length += count;
 
   x = final_norm_(x);
   Tensor<2> scores = linear(x * deviation, table) + sum(x * centre, 1, keepdim);

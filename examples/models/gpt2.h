@@ -21,12 +21,6 @@ struct Gpt2Options {
 
 class Gpt2 {
  public:
-  /// The keys and values of the tokens so far. Lowering `length` forgets the latest ones.
-  struct Cache {
-    std::vector<kiln::Tensor<4>> layers;  // each [keys or values, heads, capacity, head size]
-    std::int64_t length = 0;
-  };
-
   /// Reads config.json and model.safetensors, as transformers saves them.
   explicit Gpt2(const std::string& folder, const Gpt2Options& options = {});
 
@@ -40,6 +34,7 @@ class Gpt2 {
   /// along the wrong axis for `linear`, so that they had to be dequantized.
   bool was_quantized_blindly() const { return was_quantized_blindly_; }
 
+  /// An empty cache, which need not grow for the first `capacity` tokens.
   Cache new_cache(std::int64_t capacity) const;
 
   /// Adds `tokens` to the cache, and scores the token after the last of them: [vocabulary].

@@ -8,6 +8,15 @@ using namespace kiln;
 
 namespace models {
 
+void Cache::truncate(std::int64_t count) {
+  for (KeyValueCache& layer : layers) layer.truncate(count);
+}
+
+void Cache::check_room(std::int64_t count, std::int64_t context) const {
+  if (count > 0 && length() + count <= context) return;
+  throw ValueError(fmt::format("cannot add {} tokens to {}, where the model sees at most {}", count, length(), context));
+}
+
 Weights::Weights(const std::string& path, const std::string& prefix) : path_(path), file_(load(path)) {
   const auto has_prefix = [&](const std::string& name) { return name.starts_with(prefix); };
   if (std::ranges::any_of(file_.names(), has_prefix)) prefix_ = prefix;

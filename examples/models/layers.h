@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace models {
 
@@ -27,6 +28,17 @@ struct LayerNorm {
   kiln::Tensor<Rank> operator()(const kiln::Tensor<Rank>& x) const {
     return layer_norm(x, weight, bias, {.epsilon = epsilon});
   }
+};
+
+/// A language model's keys and values of the tokens so far.
+struct Cache {
+  std::vector<kiln::KeyValueCache> layers;
+
+  std::int64_t length() const { return layers.at(0).length(); }
+  /// Forgets all but the first `count` tokens.
+  void truncate(std::int64_t count);
+  /// Throws `kiln::ValueError` unless `count` tokens, and at least one, can follow within the model's `context`.
+  void check_room(std::int64_t count, std::int64_t context) const;
 };
 
 /// A file or folder of weights. A tensor that is missing or of another shape is a `kiln::FileError`.

@@ -75,7 +75,7 @@ Llama::Llama(const LlamaCheckpoint& file, const LlamaOptions& options) {
 }
 
 Tensor<1> Llama::next_logits(const Tensor<1, Int>& tokens, Cache& cache) const {
-  check_room(tokens.size(), cache);
+  cache.check_room(tokens.size(), context());
   // A long prompt goes in parts, so that its activations stay small beside the weights.
   Tensor<2> last;
   for (const Tensor<1, Int>& part : split(tokens, 256)) last = run_blocks(part, cache, 1);
@@ -83,14 +83,8 @@ Tensor<1> Llama::next_logits(const Tensor<1, Int>& tokens, Cache& cache) const {
 }
 
 Tensor<2> Llama::all_logits(const Tensor<1, Int>& tokens, Cache& cache) const {
-  check_room(tokens.size(), cache);
+  cache.check_room(tokens.size(), context());
   return output_(norm(run_blocks(tokens, cache, tokens.size()), final_norm_));
-}
-
-void Llama::check_room(std::int64_t count, const Cache& cache) const {
-  if (count > 0 && cache.length() + count <= context()) return;
-  throw ValueError(
-      fmt::format("cannot add {} tokens to {}, where the model sees at most {}", count, cache.length(), context()));
 }
 
 Tensor<2> Llama::norm(const Tensor<2>& x, const Tensor<1>& weight) const {

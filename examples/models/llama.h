@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "models/layers.h"
 #include "models/llama_checkpoint.h"
 
 namespace models {
@@ -20,17 +21,6 @@ struct LlamaOptions {
 
 class Llama {
  public:
-  /// The keys and values of the tokens so far.
-  struct Cache {
-    std::vector<kiln::KeyValueCache> layers;
-
-    std::int64_t length() const { return layers.at(0).length(); }
-    /// Forgets all but the first `count` tokens.
-    void truncate(std::int64_t count) {
-      for (kiln::KeyValueCache& layer : layers) layer.truncate(count);
-    }
-  };
-
   /// The weights keep their types, and all else is f32.
   explicit Llama(const LlamaCheckpoint& file, const LlamaOptions& options = {});
   /// Reads a folder as transformers saves it, or a GGUF file.
@@ -43,9 +33,7 @@ class Llama {
   /// An empty cache, which grows as it is used. It holds a `kiln::DType`, or `kiln::Scheme::q8_0()`.
   template <class Storage = kiln::DType>
   Cache new_cache(const Storage& storage = kiln::DType::f32) const {
-    Cache cache;
-    while (cache.layers.size() < blocks_.size()) cache.layers.emplace_back(storage);
-    return cache;
+    return {std::vector(blocks_.size(), kiln::KeyValueCache(storage))};
   }
 
   /// Adds `tokens` to the cache, and scores the token after the last of them: [vocabulary].
@@ -74,7 +62,6 @@ class Llama {
     Projection mlp_output;
   };
 
-  void check_room(std::int64_t count, const Cache& cache) const;
   /// The last block's result for the last `wanted` tokens.
   kiln::Tensor<2> run_blocks(const kiln::Tensor<1, kiln::Int>& tokens, Cache& cache, std::int64_t wanted) const;
   kiln::Tensor<2> norm(const kiln::Tensor<2>& x, const kiln::Tensor<1>& weight) const;

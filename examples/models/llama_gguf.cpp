@@ -2,8 +2,11 @@
 #include <fmt/core.h>
 #include <kiln/kiln.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "models/config.h"
 #include "models/llama_checkpoint.h"
@@ -46,6 +49,27 @@ void read_gguf_rope(const Config& config, LlamaCheckpoint& checkpoint) {
   }
 }
 
+// A network that left a tensor out would still write fluent text, but not the model's.
+void refuse_unknown_tensors(const std::string& path, const LlamaCheckpoint& checkpoint) {
+  const LlamaNames& names = checkpoint.names;
+  const std::vector<std::string>& all = checkpoint.weights.file().names();
+  std::set<std::string> unknown(all.begin(), all.end());
+  for (const std::string& name : {names.embedding, names.final_norm, names.output}) unknown.erase(name + ".weight");
+  unknown.erase(names.output + ".bias");
+  unknown.erase("rope_freqs.weight");
+  for (std::int64_t layer = 0; layer < std::min(checkpoint.sizes.layers, std::ssize(all)); ++layer) {
+    const std::string prefix = fmt::format("{}{}.", names.layer, layer);
+    for (const std::string& name : {names.attention_norm, names.mlp_norm}) unknown.erase(prefix + name + ".weight");
+    for (const std::string& name : {names.queries, names.keys, names.values, names.attention_input,
+                                    names.attention_output, names.gate, names.up, names.down}) {
+      unknown.erase(prefix + name + ".weight");
+      unknown.erase(prefix + name + ".bias");
+    }
+  }
+  if (unknown.empty()) return;
+  throw FileError(fmt::format("{} has the tensor \"{}\", which this example would not apply", path, *unknown.begin()));
+}
+
 }  // namespace
 
 LlamaCheckpoint open_gguf_llama(const std::string& path) {
@@ -65,10 +89,6 @@ LlamaCheckpoint open_gguf_llama(const std::string& path) {
   }
   if (config.number("llama.expert_count", 0) > 0) {
     throw FileError(fmt::format("{} is a mixture of experts, which this example does not run", path));
-  }
-  for (const std::string& name : weights.file().names()) {
-    if (name.ends_with(".weight") || name.ends_with(".bias")) continue;
-    throw FileError(fmt::format("{} has the tensor \"{}\", which this example would not apply", path, name));
   }
 
   checkpoint.epsilon = config.number("llama.attention.layer_norm_rms_epsilon");
@@ -97,6 +117,7 @@ LlamaCheckpoint open_gguf_llama(const std::string& path) {
                       .heads = heads,
                       .key_heads = config.size("llama.attention.head_count_kv", heads),
                       .head_size = config.size("llama.attention.key_length", width / heads)};
+  refuse_unknown_tensors(path, checkpoint);
   read_gguf_rope(config, checkpoint);
   return checkpoint;
 }

@@ -82,7 +82,10 @@ TEST_F(LlamaTokenizer, AGgufFileNamesItsPreTokenizer) {
   EXPECT_EQ(cut_by("smollm"), "1|2|3|4|\n|a|b|c|");
   EXPECT_EQ(cut_by("dbrx"), "123|4|\n|a|b|c|");
   EXPECT_EQ(cut_by("llama-bpe"), "123|4|\n|abc|");
-  for (const char* name : {"qwen2", "tekken", "gpt-4o", "deepseek-coder"}) {
+  EXPECT_EQ(cut_by("deepseek-llm"), "1234|\n|a|b|c|");
+  EXPECT_EQ(cut_by("poro-chat"), "1234|\n|a|b|c|");
+  for (const char* name :
+       {"qwen2", "tekken", "gpt-4o", "deepseek-coder", "minicpm5", "seed-coder", "viking", "falcon", "default", ""}) {
     EXPECT_THAT(cut_by(name), testing::HasSubstr("3|4|\n|")) << name;
   }
 }
@@ -154,7 +157,7 @@ TEST_F(LlamaTokenizer, LaysOutLlama3AndMistral) {
 TEST_F(LlamaTokenizer, NamesWhatItCannotRead) {
   EXPECT_THAT([&] { from_gguf({{"tokenizer.ggml.model", "llama"}}); }, fails_with("SentencePiece"));
   EXPECT_THAT([&] { from_gguf({{"tokenizer.ggml.model", "t5"}}); }, fails_with("\"t5\""));
-  EXPECT_THAT([&] { from_gguf({{"tokenizer.ggml.pre", "viking"}}); }, fails_with("pre-tokenizer \"viking\""));
+  EXPECT_THAT([&] { from_gguf({{"tokenizer.ggml.pre", "kimi-k2"}}); }, fails_with("pre-tokenizer \"kimi-k2\""));
   EXPECT_THAT([&] { from_folder(R"({"type": "Metaspace"})"); }, fails_with("Metaspace"));
   EXPECT_THAT([&] { laid_out("### Instruction:", {}); }, fails_with("starts: ### Instruction:"));
 }

@@ -128,7 +128,7 @@ class TinyLlama : public ScratchFolder {
 
   Tensor<2> logits_of(const std::string& checkpoint, const LlamaOptions& options = {}) const {
     const Llama model(checkpoint, options);
-    Llama::Cache cache = model.new_cache();
+    Cache cache = model.new_cache();
     return model.all_logits(tokens, cache);
   }
 
@@ -241,7 +241,7 @@ TEST_F(TinyLlama, DecodingFromTheCacheEqualsOnePass) {
   const Llama model(save_gguf());
   tokens = randint(0, 50, {280}, {.generator = &generator});
   const Tensor<2> expected = logits_of(path("model.gguf"));
-  Llama::Cache cache = model.new_cache();
+  Cache cache = model.new_cache();
   for (const int count : {3, 1, 1, 270, 1}) {
     const Tensor<1> logits = model.next_logits(tokens.narrow(0, cache.length(), count), cache);
     assert_tensor(logits).is_close(expected.slice(cache.length() - 1), tolerance);
@@ -267,7 +267,7 @@ TEST_F(TinyLlama, ASmallerCacheRoundsALittle) {
 
 TEST_F(TinyLlama, RefusesWhatDoesNotFitTheContext) {
   const Llama model(save_gguf());
-  Llama::Cache cache = model.new_cache();
+  Cache cache = model.new_cache();
   EXPECT_THAT([&] { model.next_logits(zeros<Int>({513}), cache); }, fails_with<ValueError>("at most 512"));
   EXPECT_THAT([&] { model.next_logits(tokens.narrow(0, 0, 0), cache); }, fails_with<ValueError>("0 tokens"));
   EXPECT_EQ(cache.length(), 0);
@@ -288,8 +288,12 @@ TEST_F(TinyLlama, NamesWhatItCannotRun) {
   refuses(save_gguf({{"llama.expert_count", 8U}}), "mixture of experts");
   refuses(save_gguf({{"llama.rope.dimension_count", 16U}}), "dimension_count");
   refuses(save_gguf({{"llama.feed_forward_length", 128U}}), "ffn_gate");
-  add("blk.0.ffn_up.scale", {1});
-  refuses(save_gguf(), "blk.0.ffn_up.scale");
+  for (const std::string name : {"blk.0.ffn_up.scale", "blk.1.post_ffw_norm.weight", "blk.0.attn_norm.bias",
+                                 "blk.2.attn_norm.weight", "position_embd.weight"}) {
+    add(name, {64});
+    refuses(save_gguf(), name);
+    weights.erase(name);
+  }
 }
 
 }  // namespace

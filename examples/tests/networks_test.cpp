@@ -55,7 +55,7 @@ class TinyGpt2 : public TinyModel {
   }
 
   Tensor<2> logits_of(const Gpt2& model) const {
-    Gpt2::Cache cache = model.new_cache(tokens.size());
+    Cache cache = model.new_cache(tokens.size());
     return model.all_logits(tokens, cache);
   }
 
@@ -87,18 +87,18 @@ TEST_F(TinyGpt2, DecodingFromTheCacheEqualsOnePass) {
   const Gpt2 model(folder);
   tokens = randint(0, 50, {400}, {.generator = &generator});
   const Tensor<2> expected = logits_of(model);
-  Gpt2::Cache cache = model.new_cache(400);
+  Cache cache = model.new_cache(400);
   for (const int count : {3, 1, 1, 390, 1}) {
-    const Tensor<1> logits = model.next_logits(tokens.narrow(0, cache.length, count), cache);
-    assert_tensor(logits).is_close(expected.slice(cache.length - 1), rounding);
+    const Tensor<1> logits = model.next_logits(tokens.narrow(0, cache.length(), count), cache);
+    assert_tensor(logits).is_close(expected.slice(cache.length() - 1), rounding);
   }
-  cache.length = 2;
+  cache.truncate(2);
   assert_tensor(model.all_logits(tokens.narrow(0, 2, 5), cache)).is_close(expected.narrow(0, 2, 5), rounding);
 }
 
 TEST_F(TinyGpt2, AStepNeitherCopiesNorTraversesTheCache) {
   const Gpt2 model(folder);
-  Gpt2::Cache cache = model.new_cache(512);
+  Cache cache = model.new_cache(512);
   model.next_logits(zeros<Int>({500}), cache).eval();
   const detail::Counters before = detail::counters();
   model.next_logits(tokens.narrow(0, 0, 1), cache).eval();
@@ -107,13 +107,12 @@ TEST_F(TinyGpt2, AStepNeitherCopiesNorTraversesTheCache) {
   EXPECT_LT(detail::counters().elements - before.elements, keys_of_one_head);
 }
 
-TEST_F(TinyGpt2, RefusesWhatDoesNotFitTheCache) {
+TEST_F(TinyGpt2, RefusesWhatDoesNotFitTheContext) {
   const Gpt2 model(folder);
-  Gpt2::Cache cache = model.new_cache(6);
-  EXPECT_THAT([&] { model.new_cache(513); }, fails_with<ValueError>("at most 512 tokens"));
-  EXPECT_THAT([&] { model.next_logits(tokens, cache); }, fails_with<ValueError>("7 tokens"));
+  Cache cache = model.new_cache(6);
+  EXPECT_THAT([&] { model.next_logits(zeros<Int>({513}), cache); }, fails_with<ValueError>("at most 512"));
   EXPECT_THAT([&] { model.next_logits(tokens.narrow(0, 0, 0), cache); }, fails_with<ValueError>("0 tokens"));
-  EXPECT_EQ(cache.length, 0);
+  EXPECT_EQ(cache.length(), 0);
 }
 
 TEST_F(TinyGpt2, QuantizingSparesAFlatColumnThatMeetsLargeActivations) {

@@ -31,16 +31,29 @@ std::vector<NamedSteps> named_steps() {
     return fmt::format(R"({0}{1}*{2}+{3}|{0}{1}+{2}*{3}|{4}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{5})", lead,
                        R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])", R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])", suffix, number, spaces);
   };
+  const std::string chinese_and_korean = R"([\u0800-\u9fa5\uac00-\ud7ff]+)";
+  const std::string deepseek_letter =
+      R"([[\p{LC}&&\p{Age=14.0}]--[\u0560-\u0588\u10c7-\u10ff\u1c80-\u1c88\u2d00-\u2d2d\ua790-\uab68)"
+      R"(\x{10570}-\x{105bc}\x{16e40}-\x{1df1e}]])";
+  const std::string bloom_words = R"( ?[^(\s|.,!?…。，、।۔،)]+)";
   return {
-      {{"gpt-2", "phi-2", "mpt", "olmo"}, {gpt2_words}},
+      {{"gpt-2", "phi-2", "mpt", "olmo", "trillion", "granite-docling", "a.x-4.0", "mellum"}, {gpt2_words}},
       {{"smollm", "starcoder", "refact", "command-r", "exaone", "minerva-7b"}, {R"(\p{N})", gpt2_words}},
-      {{"llama-bpe", "llama3", "llama-v3", "falcon3"}, {llama3_words(R"(\p{N}{1,3})")}, true},
+      {{"llama-bpe", "llama3", "llama-v3", "falcon3", "midm-2.0"}, {llama3_words(R"(\p{N}{1,3})")}, true},
       {{"dbrx", "smaug-bpe"}, {llama3_words(R"(\p{N}{1,3})")}},
-      {{"qwen2", "deepseek-r1-qwen", "stablelm2"}, {llama3_words(R"(\p{N})")}},
+      {{"qwen2", "deepseek-r1-qwen", "stablelm2", "megrez", "kormo"}, {llama3_words(R"(\p{N})")}},
       {{"tekken", "pixtral"}, {cased_words("", R"(\p{N})")}, true},
-      {{"gpt-4o"}, {cased_words(contraction + "?", R"(\p{N}{1,3})")}},
-      {{"deepseek-coder"},
-       {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", R"([\u0800-\u9fa5\uac00-\ud7ff]+)", R"(\p{N})"}},
+      {{"gpt-4o", "llama4", "kanana2"}, {cased_words(contraction + "?", R"(\p{N}{1,3})")}},
+      {{"minicpm5"}, {R"(\p{N}{1,3})", llama3_words(R"(\p{N}+)")}, true},
+      {{"seed-coder"}, {fmt::format(R"({}|{}\p{{L}}+|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+|{})", contraction, lead, spaces)}},
+      {{"deepseek-coder"}, {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", chinese_and_korean, R"(\p{N})"}},
+      {{"deepseek-llm"},
+       {R"([\r\n])", R"(\s?)" + deepseek_letter + "+", R"(\s?[!-/\:-~！-／：-～‘-‟\u3000-。]+)", R"(\s+$)",
+        chinese_and_korean, R"(\p{N}+)"}},
+      {{"poro-chat", "bloom", "gpt3-finnish"}, {bloom_words}},
+      {{"viking"}, {bloom_words, R"(\p{N})"}},
+      {{"falcon"}, {R"([\p{P}\$+<=>\^~|`]+)", gpt2_words, "[0-9]{3}"}},
+      {{"default"}, {R"([\p{P}\$+<=>\^~|]+)", gpt2_words, R"(\p{N}+)", "[0-9]{3}"}},
   };
 }
 
@@ -81,7 +94,10 @@ void PreTokenizer::read_json(const models::Config& file) {
 }
 
 void PreTokenizer::read_gguf(const models::Config& file) {
-  const std::string name = file.text("tokenizer.ggml.pre");
+  std::string name = file.text("tokenizer.ggml.pre", "");
+  if (name.empty()) {  // Files from before May 2024 name none, and the first ones of Llama 3 are among them.
+    name = std::ranges::count(file.texts("tokenizer.ggml.tokens"), "<|begin_of_text|>") > 0 ? "llama-bpe" : "default";
+  }
   for (const NamedSteps& known : named_steps()) {
     if (std::ranges::count(known.names, name) == 0) continue;
     for (const std::string& pattern : known.patterns) steps_.emplace_back(pattern.c_str());

@@ -11,17 +11,16 @@ namespace {
 
 using namespace kiln;
 
-// `truncate` makes the cache forget all but so many tokens.
 template <class Model>
-Task language_model_task(const Job& job, const Model& model, typename Model::Cache empty_cache, const auto& truncate) {
+Task language_model_task(const Job& job, const Model& model, models::Cache empty_cache) {
   const Tensor<1, Int> tokens = to_kiln(job, 0).as<1, Int>();
-  const auto cache = std::make_shared<typename Model::Cache>(std::move(empty_cache));
+  const auto cache = std::make_shared<models::Cache>(std::move(empty_cache));
   const std::int64_t known = job.setting;
   if (known > 0) model.next_logits(tokens.narrow(0, 0, known), *cache).eval();
 
   const auto run = [=, stride = known > 0 ? 1 : tokens.size()] {
     Tensor<1> logits;
-    truncate(*cache, known);
+    cache->truncate(known);
     for (std::int64_t i = known; i < tokens.size(); i += stride) {
       logits = model.next_logits(tokens.narrow(0, i, stride), *cache).eval();
     }
@@ -32,14 +31,12 @@ Task language_model_task(const Job& job, const Model& model, typename Model::Cac
 
 Task kiln_gpt2(const Job& job) {
   const models::Gpt2 model(job.path, {.scheme = Scheme::q8_0()});
-  return language_model_task(job, model, model.new_cache(job.operands[0].shape[0]),
-                             [](models::Gpt2::Cache& cache, std::int64_t length) { cache.length = length; });
+  return language_model_task(job, model, model.new_cache(job.operands[0].shape[0]));
 }
 
 Task kiln_llama(const Job& job) {
   const models::Llama model(job.path);
-  return language_model_task(job, model, model.new_cache(),
-                             [](models::Llama::Cache& cache, std::int64_t length) { cache.truncate(length); });
+  return language_model_task(job, model, model.new_cache());
 }
 
 Task kiln_minilm(const Job& job) {

@@ -97,9 +97,10 @@ std::shared_ptr<KeyValueRows> allocate_rows(const KeysAndValues& models, DType d
 bool take_rows(const std::shared_ptr<KeyValueRows>& rows, std::int64_t length, std::int64_t end) {
   if (end > rows->capacity()) return false;
   const auto is_private = [](const AnyTensor& all) { return view_of(all).storage->is_sole_holder(); };
-  if (rows.use_count() == 1 && std::ranges::all_of(rows->tensors, is_private)) {
+  // Unlike reading the count, making a copy orders what follows after another thread's release of its copy.
+  if (std::shared_ptr(rows).use_count() == 2 && std::ranges::all_of(rows->tensors, is_private)) {
     for (const AnyTensor& all : rows->tensors) view_of(all).block().packings().drop();
-    rows->taken.exchange(end);
+    rows->taken = end;
     return true;
   }
   return rows->taken.compare_exchange_strong(length, end);

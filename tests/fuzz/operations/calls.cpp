@@ -54,7 +54,33 @@ AnyTensor attended(Arguments& a, const Floats& x) {
   const Floats values = a.floats({heads, length, a.size()});
   const AnyTensor mask =
       a.flag() ? AnyTensor() : either<AnyTensor>(a, a.mask({x.dim(-2), length}), a.floats(Shape{length}));
-  return attention(x, keys, values, {.mask = mask, .causal = a.flag()});
+  AttentionOptions options = {.mask = mask, .causal = a.flag(), .generator = a.generator()};
+  if (a.flag()) options.window = a.one_of({2, 1, 21, 0});
+  if (a.flag()) options.soft_cap = a.number();
+  if (a.flag()) options.sinks = a.floats(Shape{x.dim(0)});
+  if (a.flag()) options.dropout = a.number();
+  return attention(x, keys, values, options);
+}
+
+AnyTensor turned(Arguments& a, const Floats& x) {
+  RopeOptions options = {.offset = a.integer(0, 9), .pairing = static_cast<RopePairing>(a.below(2))};
+  if (a.flag()) options.frequencies = a.floats(Shape{a.size()});
+  if (a.flag()) options.scale = a.number();
+  return rope(x, options);
+}
+
+/// The keys that a cache gave before a change, and what it and a copy of it hold afterwards.
+AnyTensor cached(Arguments& a, const Floats& x) {
+  KeyValueCache cache = a.flag() ? KeyValueCache(a.dtype()) : KeyValueCache(Scheme::q8_0());
+  const Floats rows = either(a, x.detach(), a.floats({2, a.size(), 32}).detach());
+  cache.reserve(a.integer(0, 9));
+  cache.append(rows, rows);
+  const Floats earlier = a.flag() ? cache.keys() * 2 : cache.keys();
+  KeyValueCache copy = cache;
+  cache.truncate(a.integer(0, 2));
+  cache.append(-rows, rows * 2);
+  copy.append(rows + 1, rows);
+  return cat({earlier, cache.keys(), cache.values(), copy.keys()}, 1);
 }
 
 AnyTensor differentiated(Arguments& a, const Floats& x) {
@@ -198,7 +224,8 @@ constexpr Call all_calls[] = {
     KILN_CALL(reference, floats(4), interpolate(x, {.scale_factor = a.number(), .mode = some_interpolation(a)})),
     KILN_CALL(reference, floats(4), grid_sample(x, a.floats({x.dim(0), a.size(), 2, 2}) * a.number(), {.mode = some_interpolation(a), .padding = static_cast<GridPadding>(a.below(3))})),
     KILN_CALL(reference, floats(3), attended(a, x)),
-    KILN_CALL(reference, floats(), rope(x, {.offset = a.integer(0, 9), .pairing = static_cast<RopePairing>(a.below(2))})),
+    KILN_CALL(reference, floats(), turned(a, x)),
+    KILN_CALL(reference, floats(3), cached(a, x)),
     KILN_CALL(reference, floats(2), cross_entropy(x, a.indices(Shape{x.dim(0)}, x.dim(1)), {.label_smoothing = a.number()})),
     KILN_CALL(reference, floats(), either(a, huber_loss(x, a.beside(x)), binary_cross_entropy_with_logits(x, a.beside(x)))),
     KILN_CALL(reference, floats(), dropout(x, a.number(), {.generator = a.generator()})),
