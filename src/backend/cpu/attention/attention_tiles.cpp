@@ -73,9 +73,9 @@ AttentionTiles<T>::AttentionTiles(const Attention& attention, Bf16Dot dot)
 
 template <class T>
 std::int64_t AttentionTiles<T>::grain_for(std::int64_t rows, std::int64_t count) const {
-  // Even a single query must load every key, and each head has a fixed overhead.
+  // Even a single query must load every key, which in decoding is rarely in cache. Each head has a fixed overhead too.
   constexpr double multiply_adds = 1 << 18;
-  const double each = static_cast<double>(std::max<std::int64_t>(rows, 8)) *
+  const double each = static_cast<double>(std::max<std::int64_t>(rows, 16)) *
                       static_cast<double>(std::min(count, reach_.count()) + 16) *
                       static_cast<double>(keys.columns + values.columns);
   return static_cast<std::int64_t>(multiply_adds / each) + 1;
@@ -324,6 +324,22 @@ StridedMatrix<T> AttentionTiles<T>::paired_rows(const StridedMatrix<T>& matrix, 
   if (pairs == nullptr) return matrix;
   pairs->pair_rows(matrix.first, matrix.row_stride, rows, columns, reinterpret_cast<float*>(to), to_stride);
   return {to, to_stride};
+}
+
+template <class T>
+void AttentionTiles<T>::multiply(const StridedMatrix<T>& a, const StridedMatrix<T>& b, T* c, std::int64_t c_stride,
+                                 std::int64_t rows, std::int64_t columns, std::int64_t depth, bool accumulate,
+                                 const Workspace& work, const T* factors) const {
+  const auto multiply_rows = [&](std::int64_t first, std::int64_t count) {
+    gemm.multiply({a.from_row(first).first, a.row_stride, a.column_stride, b.first, b.row_stride, gemm.panel_width,
+                   c + first * c_stride, c_stride, count, columns, steps(depth), accumulate, factors,
+                   &work.prefetcher});
+  };
+  // GEMM's last tile would wait for the latency of its few sums if it had only one or two rows.
+  const std::int64_t rest = rows % tile_rows;
+  const std::int64_t last = rows > tile_rows && rest > 0 && rest <= 2 ? 4 : 0;
+  multiply_rows(0, rows - last);
+  if (last > 0) multiply_rows(rows - last, last);
 }
 
 template class AttentionTiles<float>;

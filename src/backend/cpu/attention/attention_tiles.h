@@ -208,10 +208,7 @@ class AttentionTiles {
   /// rows of `b` must be contiguous, and readable up to a whole vector. `depth` counts elements, not pairs.
   void multiply(const StridedMatrix<T>& a, const StridedMatrix<T>& b, T* c, std::int64_t c_stride, std::int64_t rows,
                 std::int64_t columns, std::int64_t depth, bool accumulate, const Workspace& work,
-                const T* factors = nullptr) const {
-    gemm.multiply({a.first, a.row_stride, a.column_stride, b.first, b.row_stride, gemm.panel_width, c, c_stride, rows,
-                   columns, steps(depth), accumulate, factors, &work.prefetcher});
-  }
+                const T* factors = nullptr) const;
 
   const AttentionSettings& settings;
   HeadArray queries;
