@@ -62,8 +62,9 @@ AnyTensor attended(Arguments& a, const Floats& x) {
   return attention(x, keys, values, options);
 }
 
-AnyTensor turned(Arguments& a, const Floats& x) {
-  RopeOptions options = {.offset = a.integer(0, 9), .pairing = static_cast<RopePairing>(a.below(2))};
+/// At a huge offset, the last bit of a frequency decides the angle, so the reference is no guide there.
+AnyTensor turned(Arguments& a, const Floats& x, std::int64_t offset) {
+  RopeOptions options = {.offset = offset, .pairing = static_cast<RopePairing>(a.below(2))};
   if (a.flag()) options.frequencies = a.floats(Shape{a.size()});
   if (a.flag()) options.scale = a.number();
   return rope(x, options);
@@ -224,7 +225,8 @@ constexpr Call all_calls[] = {
     KILN_CALL(reference, floats(4), interpolate(x, {.scale_factor = a.number(), .mode = some_interpolation(a)})),
     KILN_CALL(reference, floats(4), grid_sample(x, a.floats({x.dim(0), a.size(), 2, 2}) * a.number(), {.mode = some_interpolation(a), .padding = static_cast<GridPadding>(a.below(3))})),
     KILN_CALL(reference, floats(3), attended(a, x)),
-    KILN_CALL(reference, floats(), turned(a, x)),
+    KILN_CALL(reference, floats(), turned(a, x, a.one_of({0, 9, -3, 1 << 30}))),
+    KILN_CALL(none, floats(), turned(a, x, a.integer(0, 9))),
     KILN_CALL(reference, floats(3), cached(a, x)),
     KILN_CALL(reference, floats(2), cross_entropy(x, a.indices(Shape{x.dim(0)}, x.dim(1)), {.label_smoothing = a.number()})),
     KILN_CALL(reference, floats(), either(a, huber_loss(x, a.beside(x)), binary_cross_entropy_with_logits(x, a.beside(x)))),
