@@ -111,8 +111,7 @@ Tokens encode_document(const text::TokenizerConfig& config, const std::string& d
   return tokens;
 }
 
-void print_perplexity(const Llama& model, Cache cache, const text::TokenizerConfig& config,
-                      const std::string& path) {
+void print_perplexity(const Llama& model, Cache cache, const text::TokenizerConfig& config, const std::string& path) {
   const Tokens document = encode_document(config, text::read_text(path));
   if (document.size() < 2) throw ValueError(fmt::format("{} holds too little text", path));
   const std::int64_t window = std::min<std::int64_t>(model.context(), 1024);

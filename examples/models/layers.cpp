@@ -14,7 +14,8 @@ void Cache::truncate(std::int64_t count) {
 
 void Cache::check_room(std::int64_t count, std::int64_t context) const {
   if (count > 0 && length() + count <= context) return;
-  throw ValueError(fmt::format("cannot add {} tokens to {}, where the model sees at most {}", count, length(), context));
+  throw ValueError(
+      fmt::format("cannot add {} tokens to {}, where the model sees at most {}", count, length(), context));
 }
 
 Weights::Weights(const std::string& path, const std::string& prefix) : path_(path), file_(load(path)) {

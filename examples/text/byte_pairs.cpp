@@ -11,6 +11,10 @@ namespace {
 
 constexpr std::int64_t no_token = -1;
 
+std::uint64_t key_of(std::int64_t left, std::int64_t right) {
+  return static_cast<std::uint64_t>(left) << 32 | static_cast<std::uint32_t>(right);
+}
+
 const models::Config& of_byte_pairs(const models::Config& file) {
   const bool is_gguf = file.contains("tokenizer.ggml.model");
   if (file.text("tokenizer.ggml.model", "") == "llama" || file.flag("model/byte_fallback", false)) {
@@ -25,35 +29,26 @@ const models::Config& of_byte_pairs(const models::Config& file) {
 
 BytePairs::BytePairs(const models::Config& file) : vocabulary_(of_byte_pairs(file)), pre_tokenizer_(file) {
   // The file spells a byte as its Latin-1 character if that is visible. The others take the characters from 256 on.
-  std::map<char16_t, char> byte_of_letter;
   char16_t spare = 256;
   for (char16_t byte = 0; byte < 256; ++byte) {
     const bool visible = (byte > ' ' && byte <= '~') || (byte > 0xA0 && byte != 0xAD);
-    const char16_t letter = visible ? byte : spare++;
-    std::string spelling;
-    token_of_byte_[byte] = vocabulary_.find(icu::UnicodeString(letter).toUTF8String(spelling)).value_or(no_token);
-    byte_of_letter[letter] = static_cast<char>(byte);
-  }
-
-  for (const std::string& spelling : vocabulary_.spellings()) {
-    const icu::UnicodeString letters = icu::UnicodeString::fromUTF8(spelling);
-    std::string& bytes = bytes_of_token_.emplace_back();
-    for (int i = 0; i < letters.length(); ++i) {
-      if (!byte_of_letter.contains(letters[i])) {  // An added token, which is spelled as it is.
-        bytes = spelling;
-        break;
-      }
-      bytes += byte_of_letter[letters[i]];
-    }
-    const std::int64_t token = std::ssize(bytes_of_token_) - 1;
-    if (pre_tokenizer_.keeps_whole_words() && !vocabulary_.is_special(token)) whole_words_.emplace(bytes, token);
+    letters_ += visible ? byte : spare++;
+    token_of_byte_[byte] = token_of(std::string(1, static_cast<char>(byte))).value_or(no_token);
   }
 
   for (const auto& [left, right] :
        file.pairs(file.contains("tokenizer.ggml.model") ? "tokenizer.ggml.merges" : "model/merges")) {
-    merges_.emplace(std::pair(vocabulary_.at(left), vocabulary_.at(right)),
-                    Merge{.rank = merges_.size(), .result = vocabulary_.at(left + right)});
+    const Merge merge = {.rank = static_cast<std::uint32_t>(merges_.size()),
+                         .result = static_cast<std::uint32_t>(vocabulary_.at(left + right))};
+    merges_.emplace(key_of(vocabulary_.at(left), vocabulary_.at(right)), merge);
   }
+}
+
+std::optional<std::int64_t> BytePairs::token_of(std::string_view bytes) const {
+  icu::UnicodeString letters;
+  for (const char byte : bytes) letters += letters_[static_cast<unsigned char>(byte)];
+  std::string spelling;
+  return vocabulary_.find(letters.toUTF8String(spelling));
 }
 
 // Merges the two neighbours of the lowest rank, leftmost first, until none can merge. The queue keeps a word of any
@@ -71,7 +66,9 @@ void BytePairs::append_word(std::string_view word, Tokens& tokens) const {
   }
   pieces.push_back({no_token, 0, 0});
 
-  const auto merge_at = [&](std::size_t i) { return merges_.find({pieces[i].token, pieces[pieces[i].next].token}); };
+  const auto merge_at = [&](std::size_t i) {
+    return merges_.find(key_of(pieces[i].token, pieces[pieces[i].next].token));
+  };
   using Candidate = std::pair<std::size_t, std::size_t>;  // rank, piece
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;
   const auto consider = [&](std::size_t i) {
@@ -98,8 +95,9 @@ void BytePairs::append_word(std::string_view word, Tokens& tokens) const {
 
 void BytePairs::append_words(std::string_view input, Tokens& tokens) const {
   for (const std::string_view word : pre_tokenizer_.words(input)) {
-    if (const auto whole = whole_words_.find(std::string(word)); whole != whole_words_.end()) {
-      tokens.push_back(whole->second);
+    const std::optional<std::int64_t> whole = pre_tokenizer_.keeps_whole_words() ? token_of(word) : std::nullopt;
+    if (whole && !vocabulary_.is_special(*whole)) {
+      tokens.push_back(*whole);
     } else {
       append_word(word, tokens);
     }
@@ -115,7 +113,16 @@ Tokens BytePairs::encode_text(std::string_view input) const {
 }
 
 std::string BytePairs::decode(std::int64_t token) const {
-  return token >= 0 && token < std::ssize(bytes_of_token_) ? bytes_of_token_[token] : "";
+  if (token < 0 || token >= std::ssize(vocabulary_.spellings())) return "";
+  const std::string& spelling = vocabulary_.spellings()[token];
+  const icu::UnicodeString letters = icu::UnicodeString::fromUTF8(spelling);
+  std::string bytes;
+  for (int i = 0; i < letters.length(); ++i) {
+    const std::size_t byte = letters_.find(letters[i]);
+    if (byte == std::u16string::npos) return spelling;  // An added token, which is spelled as it is.
+    bytes += static_cast<char>(byte);
+  }
+  return bytes;
 }
 
 }  // namespace text

@@ -3,12 +3,10 @@
 
 #include <array>
 #include <cstdint>
-#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
-#include <utility>
-#include <vector>
 
 #include "text/pre_tokenizer.h"
 #include "text/vocabulary.h"
@@ -33,20 +31,21 @@ class BytePairs {
 
  private:
   struct Merge {
-    std::size_t rank;
-    std::int64_t result;
+    std::uint32_t rank;
+    std::uint32_t result;
   };
 
+  std::optional<std::int64_t> token_of(std::string_view bytes) const;
   void append_words(std::string_view input, Tokens& tokens) const;
   void append_word(std::string_view word, Tokens& tokens) const;
 
   Vocabulary vocabulary_;
   PreTokenizer pre_tokenizer_;
+  /// The character by which the vocabulary spells each byte.
+  std::u16string letters_;
   std::array<std::int64_t, 256> token_of_byte_ = {};
-  std::vector<std::string> bytes_of_token_;
-  std::map<std::pair<std::int64_t, std::int64_t>, Merge> merges_;
-  /// Empty unless a word that is in the vocabulary is one token, whatever the merges would make of it.
-  std::unordered_map<std::string, std::int64_t> whole_words_;
+  /// A key has the two tokens in its halves.
+  std::unordered_map<std::uint64_t, Merge> merges_;
 };
 
 }  // namespace text
