@@ -41,7 +41,7 @@ Llama::Llama(const LlamaCheckpoint& file, const LlamaOptions& options) {
   const std::int64_t key_width = sizes_.key_heads * sizes_.head_size;
 
   const auto matrix = [&](const std::string& name, std::int64_t inputs, std::int64_t outputs) {
-    const Tensor<2> weight = file.weights.get(name + ".weight", {outputs, inputs}).as<2>();
+    Tensor<2> weight = file.weights.get(name + ".weight", {outputs, inputs}).as<2>();
     if (!options.scheme || weight.dtype() == DType::qfloat) return weight;
     const bool fits = inputs % options.scheme->block_size().value_or(1) == 0;
     return quantize(weight, fits ? *options.scheme : Scheme::q8_0()).eval();

@@ -15,19 +15,19 @@ std::uint64_t key_of(std::int64_t left, std::int64_t right) {
   return static_cast<std::uint64_t>(left) << 32 | static_cast<std::uint32_t>(right);
 }
 
-const models::Config& of_byte_pairs(const models::Config& file) {
+Vocabulary vocabulary_of_byte_pairs(const models::Config& file) {
   const bool is_gguf = file.contains("tokenizer.ggml.model");
   if (file.text("tokenizer.ggml.model", "") == "llama" || file.flag("model/byte_fallback", false)) {
     throw kiln::FileError(
         fmt::format("{} has a SentencePiece tokenizer, but this example needs byte-level BPE", file.path()));
   }
   file.require(is_gguf ? "tokenizer.ggml.model" : "model/type", is_gguf ? R"("gpt2")" : R"("BPE")");
-  return file;
+  return Vocabulary(file);
 }
 
 }  // namespace
 
-BytePairs::BytePairs(const models::Config& file) : vocabulary_(of_byte_pairs(file)), pre_tokenizer_(file) {
+BytePairs::BytePairs(const models::Config& file) : vocabulary_(vocabulary_of_byte_pairs(file)), pre_tokenizer_(file) {
   // The file spells a byte as its Latin-1 character if that is visible. The others take the characters from 256 on.
   char16_t spare = 256;
   for (char16_t byte = 0; byte < 256; ++byte) {

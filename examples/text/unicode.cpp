@@ -74,7 +74,9 @@ std::string read_text(const std::string& path) {
 
 std::string trimmed(std::string_view input) {
   const std::vector<std::string_view> words = Pattern(R"([^\s\x1c-\x1f]+)").matches(input);  // As Python has it.
-  return words.empty() ? "" : std::string(words.front().data(), words.back().data() + words.back().size());
+  if (words.empty()) return "";
+  const std::ptrdiff_t first = words.front().data() - input.data();
+  return {input.begin() + first, input.begin() + (words.back().data() - input.data()) + std::ssize(words.back())};
 }
 
 std::string valid_utf8(std::string_view bytes) {
