@@ -187,7 +187,7 @@ class DirectConvolution {
   /// If vectors run along rows, a patch should be about as large as L1. Otherwise it shares L2 with the filters.
   OutputRegions divide_output() const {
     constexpr std::int64_t small_patch_bytes = std::int64_t{48} << 10;
-    constexpr std::int64_t large_patch_bytes = std::int64_t{256} << 10;
+    constexpr std::int64_t large_patch_bytes = std::int64_t{192} << 10;
     const std::int64_t pixel_bytes = planes_ * std::int64_t{sizeof(T)};
     const std::int64_t split = ceil_div(shape_.positions(), ceil_div(direct_threads(shape_), shape_.groups * panels_));
     if (runs_along_rows_) {

@@ -30,7 +30,7 @@ template <class T, class Copy>
 HWY_INLINE void for_each_piece(const Rectangle part, const PlaneCopy<T> planes, std::int64_t step, std::int64_t length,
                                const Copy& copy) {
   const std::int64_t last = part.columns - length;
-  const std::int64_t ahead = 2 * planes.from_stride;
+  const std::int64_t ahead = planes.from_stride;
   for (std::int64_t channel = 0; channel < planes.channels; ++channel) {
     for (std::int64_t row = 0; row < part.rows; ++row) {
       const T* from = planes.from + channel * planes.from_stride + part.from + row * part.from_row_stride;
