@@ -223,6 +223,7 @@ def main() -> None:
     write_gguf(folder / "model.gguf", assorted(GGUF_DTYPES), gguf.GGUFEndian.LITTLE)
     write_gguf(folder / "big_endian.gguf", assorted(GGUF_DTYPES), gguf.GGUFEndian.BIG)
     quantized.write_gguf_fixture(folder / "quantized.gguf")
+    quantized.write_split_fixture(folder / "split")
     quantized.write_safetensors_fixture(folder / "quantized.safetensors")
     write_checkpoints(folder)
 

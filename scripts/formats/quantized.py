@@ -87,6 +87,13 @@ def random_blocks(scheme: str) -> Array:
     return blocks
 
 
+def write_and_close(writer: gguf.GGUFWriter) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
 def write_gguf_fixture(path: Path) -> None:
     writer = gguf.GGUFWriter(path, "test")
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
@@ -96,10 +103,17 @@ def write_gguf_fixture(path: Path) -> None:
     for scheme in decodable_schemes():
         writer.add_tensor(scheme, random_blocks(scheme), raw_dtype=gguf_type(scheme))
         writer.add_tensor(f"{scheme}.values", decode(random_blocks(scheme), scheme))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    write_and_close(writer)
+
+
+def write_split_fixture(folder: Path) -> None:
+    """The blocks of that fixture in three parts. Only the first, which has no tensors, states the alignment."""
+    folder.mkdir(exist_ok=True)
+    writer = gguf.GGUFWriter(folder / "blocks.gguf", "test", split_max_tensors=12, small_first_shard=True)
+    writer.add_custom_alignment(8)
+    for scheme in decodable_schemes():
+        writer.add_tensor(scheme, random_blocks(scheme), raw_dtype=gguf_type(scheme))
+    write_and_close(writer)
 
 
 def write_safetensors_fixture(path: Path) -> None:

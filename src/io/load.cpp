@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <set>
 
 #include "io/common/errors.h"
@@ -83,6 +84,14 @@ Contents read_sharded(const Source& source, const LoadOptions& options) {
   return model;
 }
 
+Contents read_gguf_files(const Source& source, const LoadOptions& options) {
+  return read_gguf_model(source, [&](const std::string& path) -> std::optional<Source> {
+    std::error_code error;
+    if (std::filesystem::symlink_status(path, error).type() == std::filesystem::file_type::not_found) return {};
+    return Source::open(path, options);
+  });
+}
+
 }  // namespace
 
 Contents read_zip(const Source& source) {
@@ -116,7 +125,7 @@ TensorFile load(const std::string& path, const LoadOptions& options) {
   const bool is_folder = path.find('\0') == std::string::npos && std::filesystem::is_directory(path, left_to_open);
   const io::Source source = io::Source::open(is_folder ? io::model_in(path) : path, options);
   const io::Container container = io::recognize(source);
-  if (container == io::Container::gguf) return io::opened(source.path(), io::read_gguf_model(source, options));
+  if (container == io::Container::gguf) return io::opened(source.path(), io::read_gguf_files(source, options));
   const bool is_index = container == io::Container::json;
   return io::opened(source.path(), is_index ? io::read_sharded(source, options) : io::read_any(source));
 }

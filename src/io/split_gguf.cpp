@@ -9,7 +9,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 
 #include "io/common/errors.h"
@@ -66,13 +65,13 @@ std::optional<std::int64_t> split_number(const Metadata& metadata, const char* k
 
 class SplitModel {
  public:
-  SplitModel(const Source& given, PartName name, const LoadOptions& options)
-      : given_(given), name_(std::move(name)), options_(options) {}
+  SplitModel(const Source& given, PartName name, PartOpener open_part)
+      : given_(given), name_(std::move(name)), open_part_(open_part) {}
 
-  /// `own` is what the given file holds.
-  Contents joined(Contents own) {
-    check_position(own.metadata, name_.number);
-    Contents model = name_.number == 1 ? std::move(own) : read_gguf(source_of(1));
+  /// `own` is the metadata of the given file.
+  Contents joined(const Metadata& own) {
+    check_position(own, name_.number);
+    Contents model = read_gguf(source_of(1));
     check_position(model.metadata, 1);
     note_names(model, 1);
     for (std::int64_t number = 2; number <= name_.count; ++number) {
@@ -97,15 +96,14 @@ class SplitModel {
   Source source_of(std::int64_t number) const {
     if (number == name_.number) return given_;
     const std::string path = name_.path_of(number);
-    std::error_code error;
-    if (std::filesystem::symlink_status(path, error).type() == std::filesystem::file_type::not_found) {
+    const std::optional<Source> source = open_part_(path);
+    if (!source) {
       fail_load(given_.path(), "the model is split into {} parts, and {} is missing from its folder", name_.count,
                 name_.quoted(number));
     }
-    Source source = Source::open(path, options_);
     // A part whose download failed is often an HTML page or a pointer, which this names.
-    if (recognize(source) != Container::gguf) fail_load(path, "this part of a split model is not a GGUF file");
-    return source;
+    if (recognize(*source) != Container::gguf) fail_load(path, "this part of a split model is not a GGUF file");
+    return *source;
   }
 
   void check_position(const Metadata& metadata, std::int64_t number) const {
@@ -145,19 +143,21 @@ class SplitModel {
 
   const Source& given_;
   PartName name_;
-  const LoadOptions& options_;
+  PartOpener open_part_;
   /// The number of the part that holds each tensor.
   std::map<std::string, std::int64_t> part_of_;
 };
 
 }  // namespace
 
-Contents read_gguf_model(const Source& source, const LoadOptions& options) {
-  Contents own = read_gguf(source);
+Contents read_gguf_model(const Source& source, PartOpener open_part) {
   std::optional<PartName> name = part_name_in(source.path());
+  if (!name) return read_gguf(source);
+  // The tensors of a later part cannot be found without the alignment, which only the first part states.
+  const Metadata own = read_gguf_metadata(source);
   // A model that llama.cpp has merged again keeps the keys, with a count of 0.
-  if (!name || split_number(own.metadata, split_count_key).value_or(0) < 1) return own;
-  return SplitModel(source, std::move(*name), options).joined(std::move(own));
+  if (split_number(own, split_count_key).value_or(0) < 1) return read_gguf(source);
+  return SplitModel(source, std::move(*name), open_part).joined(own);
 }
 
 }  // namespace kiln::detail::io

@@ -146,6 +146,18 @@ TEST(Fixtures, GgufBlocksHaveThePackagesValues) {
   EXPECT_ERROR(FileError, "big-endian", load_fixture("big_endian.gguf").at("blocks"));
 }
 
+TEST(Fixtures, SplitGguf) {
+  const TensorFile whole = load_fixture("quantized.gguf");
+  for (const std::string number : {"1", "2", "3"}) {
+    const TensorFile model = load_fixture("split/blocks-0000" + number + "-of-00003.gguf");
+    EXPECT_EQ(model.names().size(), every_gguf_scheme().size());
+    for (const std::string& name : model.names()) {
+      SCOPED_TRACE(name);
+      expect_identical(dequantize(model.get<2>(name)), whole.at(name + ".values"));
+    }
+  }
+}
+
 TEST(Fixtures, QuantizingGivesTheGgufPackagesBytes) {
   const TensorFile file = load_fixture("quantized.gguf");
   const auto bytes_of = [](const AnyTensor& x) { return detail::parts_of(x).value().packed; };

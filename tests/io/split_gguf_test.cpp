@@ -74,6 +74,18 @@ TEST_F(SplitGguf, LaterPartsMayOrMayNotHaveTheAlignmentOfTheFirst) {
   }
 }
 
+TEST_F(SplitGguf, LaterPartsMayOrMayNotHaveASmallAlignment) {
+  save_part(1, {}, {{"general.alignment", 8U}});
+  // The names give the header every length modulo 32.
+  for (std::string name = "c"; name.size() <= 32; name += 'c') {
+    save_part(3, {{name, floats({3})}}, {{"general.alignment", 8U}});
+    hide_key(3, "general.alignment");
+    const TensorFile model = load(part(3));
+    expect_tensor(model.at("b"), {2}, {1, 2});
+    expect_tensor(model.at(name), {1}, {3});
+  }
+}
+
 TEST_F(SplitGguf, TheQuantizationVersionOfTheFirstPartCountsForAll) {
   save_part(1, {}, {{"general.quantization_version", 1U}});
   hide_key(2, "general.quantization_version");

@@ -17,6 +17,9 @@ namespace kiln::detail::io {
 /// Reads one file, even if it is a part of a split model.
 Contents read_gguf(const Source& source);
 
+/// Reads only the metadata, and so does not check where the tensors lie.
+Metadata read_gguf_metadata(const Source& source);
+
 /// Reads a part of a split model other than the first. Only the first has the metadata on how tensors are stored.
 Contents read_later_gguf_part(const Source& source, const Metadata& of_first);
 

@@ -264,6 +264,8 @@ std::vector<Entry> gguf_entries(const Source& source, const GgufHeader& header, 
 
 Contents read_gguf(const Source& source) { return read_later_gguf_part(source, {}); }
 
+Metadata read_gguf_metadata(const Source& source) { return GgufHeader(source).metadata; }
+
 Contents read_later_gguf_part(const Source& source, const Metadata& of_first) {
   GgufHeader header(source);
   const std::optional<std::string> doubt =
@@ -272,17 +274,16 @@ Contents read_later_gguf_part(const Source& source, const Metadata& of_first) {
     std::vector<Entry> entries = gguf_entries(source, header, alignment, doubt);
     return Contents{.format = FileFormat::gguf, .entries = std::move(entries), .metadata = std::move(header.metadata)};
   };
+  if (header.metadata.contains(gguf_alignment_key)) return contents_at(stored_gguf_alignment(source, header.metadata));
+  const std::uint32_t inherited = stored_gguf_alignment(source, of_first);
+  if (inherited == gguf_default_alignment || !std::has_single_bit(inherited)) return contents_at(inherited);
   // The gguf package aligns all parts as the first, but states that only in the first. llama.cpp gives the others the
-  // default alignment. If their data starts earlier for that reason, it does not fit when read with the larger one.
-  const std::uint64_t inherited = stored_gguf_alignment(source, of_first);
-  if (inherited > gguf_default_alignment && !header.metadata.contains(gguf_alignment_key)) {
-    try {
-      return contents_at(inherited);
-    } catch (const FileError&) {
-      return contents_at(gguf_default_alignment);
-    }
+  // default alignment. If the smaller of the two makes the data start earlier, it does not fit when read with the larger.
+  try {
+    return contents_at(std::max(inherited, gguf_default_alignment));
+  } catch (const FileError&) {
+    return contents_at(std::min(inherited, gguf_default_alignment));
   }
-  return contents_at(stored_gguf_alignment(source, header.metadata));
 }
 
 }  // namespace kiln::detail::io

@@ -107,8 +107,9 @@ Scheme Arguments::scheme() {
   const bool is_gguf = flag();
   const Scheme chosen =
       is_gguf
-          ? one_of({Scheme::q8_0(), Scheme::q4_0(), Scheme::q4_1(), Scheme::q5_0(), Scheme::q5_1(), Scheme::q4_k(),
-                    Scheme::q5_k(), Scheme::q6_k()})
+          ? one_of({Scheme::q8_0(), Scheme::q4_0(), Scheme::q4_1(), Scheme::q5_0(), Scheme::q5_1(), Scheme::q2_k(),
+                    Scheme::q3_k(), Scheme::q4_k(), Scheme::q5_k(), Scheme::q6_k(), Scheme::iq4_nl(), Scheme::iq4_xs(),
+                    Scheme::mxfp4(), Scheme::tq1_0(), Scheme::tq2_0(), Scheme::iq2_xs()})
           : one_of({Scheme::int8_affine(), Scheme::int8_symmetric(), Scheme::int4_affine(), Scheme::int4_symmetric()});
   const int grouping = below(4);
   if (grouping < 2 || (is_gguf && !rarely())) return chosen;

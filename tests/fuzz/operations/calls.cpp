@@ -77,6 +77,14 @@ AnyTensor part_of(Arguments& a, const Floats& quantized) {
   return a.flag() ? AnyTensor(codes(quantized)) : AnyTensor(quantization_of(quantized).scale);
 }
 
+/// Joins a quantized tensor to itself, or to one with other values.
+Floats joined_codes(Arguments& a, const Floats& x) {
+  const Scheme scheme = a.scheme();
+  const Floats first = quantize(in_blocks(a, x), scheme);
+  const Floats second = a.flag() ? first : quantize(a.floats(first.shape()), scheme);
+  return cat_quantized({first, second.flip({a.axis(second)})}, a.axis(first));
+}
+
 Interpolation some_interpolation(Arguments& a) { return static_cast<Interpolation>(a.below(4)); }
 
 // NOLINTBEGIN(cppcoreguidelines-macro-usage): each line is shown as it is written
@@ -208,6 +216,7 @@ constexpr Call all_calls[] = {
     // Quantization.
     KILN_CALL(reference, floats(), quantize(in_blocks(a, x), a.scheme())),
     KILN_CALL(reference, floats(), fake_quantize(in_blocks(a, x), a.scheme(), {.percentile = a.one_of({100.0, 90.0})})),
+    KILN_CALL(reference, floats(), joined_codes(a, x)),
     KILN_CALL(none, floats(), part_of(a, x.dtype() == DType::qfloat ? x : quantize(x, a.scheme()))),
 };
 // clang-format on

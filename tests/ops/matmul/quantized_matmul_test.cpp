@@ -484,5 +484,20 @@ TEST(QuantizedProducts, NoFloatCopyOfTheWeightIsMade) {
   }
 }
 
+TEST(QuantizedProducts, NoGgufTypeIsCopiedToFloatsForAnyNumberOfRows) {
+  constexpr std::int64_t side = 1024;
+  const ThreadCount one(1);
+  for (const Scheme scheme : every_gguf_scheme()) {
+    const Tensor<2> weight = random_blocks(scheme, 1, side, 1).expand({side, side}).contiguous();
+    for (const std::int64_t rows : {1, 3, 4, 65}) {
+      const Tensor<2> x = ones({rows, side}).eval();
+      reset_peak_memory();
+      const std::int64_t before = memory_stats().live_bytes;
+      linear(x, weight).eval();
+      EXPECT_LT(memory_stats().peak_bytes - before, side * side) << scheme << " with " << rows << " rows";
+    }
+  }
+}
+
 }  // namespace
 }  // namespace kiln::test

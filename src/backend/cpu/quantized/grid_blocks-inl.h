@@ -78,8 +78,8 @@ struct BlockLoader<Format> {
     }
     if constexpr (First < 32 && Format::sign_width < 8) {
       const auto bit = [](int lane) { return Format::sign_bit(First + lane); };
-      Quads signs = load_fields < std::uint16_t, Format::bytes, Format::sign_width,
-            Format::sign_width == 1 ? 9 : 8 > (bytes_, bit);
+      constexpr int to = Format::sign_width == 1 ? 9 : 8;
+      Quads signs = load_fields<std::uint16_t, Format::bytes, Format::sign_width, to>(bytes_, bit);
       if constexpr (Format::sign_width == 1) {
         signs = hn::Xor(signs, each_byte(2));
       } else {

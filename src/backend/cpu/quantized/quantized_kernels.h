@@ -11,7 +11,7 @@
 // - GEMV, for one row or a few (gemv-inl.h), reads the stored weights straight into vectors (step_readers-inl.h).
 // - GEMM, for more rows (gemm-inl.h), multiplies by panels of weights that weight_columns.h has unpacked.
 //
-// encode.cpp quantizes to GGUF's block formats. decode.cpp and unpack_kernels.cpp dequantize.
+// encoders/ quantizes to GGUF's block formats. decode.cpp and unpack_kernels.cpp dequantize.
 #pragma once
 
 #include <cstddef>
