@@ -69,7 +69,7 @@ struct QuantizedGemm {
   struct Group {
     std::int8_t codes[activation_group];
     float scale;
-    float sums[Arithmetic::spans];
+    typename Arithmetic::CodeSum sums[Arithmetic::spans];
   };
 
   /// Outliers are added after each pair of groups. From this number on, it pays to dequantize all the weights of the
@@ -129,8 +129,12 @@ struct QuantizedGemm {
             total = total + some;
             store_bytes(some, group.codes + i);
           }
-          group.sums[s] =
-              Arithmetic::code_sum_term(hn::GetLane(hn::SumOfLanes(Tag<std::int32_t>(), total)), group.scale, bias);
+          // Each four lanes become one lane of bytes.
+          const Tag<std::int32_t> tag;
+          const auto is_back = hn::TestBit(hn::Iota(tag, 0), splat<std::int32_t>(2));
+          group.sums[s] = Arithmetic::template code_sum<quads>(
+              hn::GetLane(hn::SumOfLanes(tag, hn::IfThenZeroElse(is_back, total))),
+              hn::GetLane(hn::SumOfLanes(tag, hn::IfThenElseZero(is_back, total))), bias, group.scale);
         }
       }
     }
@@ -146,15 +150,46 @@ struct QuantizedGemm {
     return load_quads(span.levels + (v * activation_group + 4 * q) * lanes<float>);
   }
 
+  /// Whether tiles multiply by a `SignedSpan` rather than by the levels of the panel.
+  static constexpr bool splits_signs = Arithmetic::in_pairs && Arithmetic::sign_offset != 0;
+
+  struct SignedSpan {
+    SplitSigns levels[quads][vectors];
+    /// The sum of the magnitudes of the negative levels, by which the products fall short.
+    Quads shortfall[vectors];
+  };
+
+  static HWY_INLINE void split_span(const UnpackedWeights& span, SignedSpan& split) {
+    KILN_UNROLLED
+    for (int v = 0; v < vectors; ++v) {
+      Quads pairs = splat<std::int32_t>(0);
+      KILN_UNROLLED
+      for (int q = 0; q < quads; ++q) {
+        split.levels[q][v] = split_signs(levels_of(span, v, q));
+        pairs = add_pairs(pairs, split.levels[q][v].magnitudes, split.levels[q][v].negative);
+      }
+      split.shortfall[v] = hn::Neg(quads_of_pairs(pairs));
+    }
+  }
+
   /// Adds span `s` of the groups of `Rows` rows.
   template <int Rows>
-  static HWY_INLINE void add_tile(const Group* group, int s, UnpackedWeights span, float* sums) {
+  static HWY_INLINE void add_tile(const Group* group, int s, UnpackedWeights span, const SignedSpan* split,
+                                  float* sums) {
     // The compiler must not see that these are the same for every tile, or it would copy what they point at to the
     // stack.
     asm volatile("" : "+r"(span.levels), "+r"(span.scales), "+r"(span.shifts));
+    const auto activations = [&](int row, int q) HWY_ATTR { return four_codes(group[row], s, q); };
     Quads products[Rows][vectors];
-    Arithmetic::template sum<quads>([&](int v, int q) HWY_ATTR { return levels_of(span, v, q); },
-                                    [&](int row, int q) HWY_ATTR { return four_codes(group[row], s, q); }, products);
+    if constexpr (splits_signs) {
+      asm volatile("" : "+r"(split));
+      Arithmetic::template sum<quads>([&](int v, int q) HWY_ATTR { return split->levels[q][v]; }, activations,
+                                      [&](int /*row*/, int v) HWY_ATTR { return split->shortfall[v]; }, products);
+    } else {
+      Arithmetic::template sum<quads>(
+          [&](int v, int q) HWY_ATTR { return levels_of(span, v, q); }, activations,
+          [&](int row, int /*v*/) HWY_ATTR { return Arithmetic::start(splat(group[row].sums[s])); }, products);
+    }
     Vector<float> scale[vectors];
     Vector<float> shift[vectors];
     load_scales(span, scale, shift);
@@ -173,7 +208,7 @@ struct QuantizedGemm {
   static HWY_INLINE void add_row(const Group& group, int s, const Quads* products, const Vector<float>* scale,
                                  const Vector<float>* shift, float* sums) {
     const Vector<float> activation_scale = splat(group.scale);
-    const Vector<float> code_sum = splat(group.sums[s]);
+    const auto code_sum = splat(group.sums[s]);
     KILN_UNROLLED
     for (int v = 0; v < vectors; ++v) {
       float* total = sums + v * lanes<float>;
@@ -185,12 +220,14 @@ struct QuantizedGemm {
   static HWY_INLINE void add_span_by_tiles(const Group* group, std::int64_t rows, int s, const UnpackedWeights& span,
                                            float* sums) {
     // A tile is smaller if it needs 16-bit sums and 32-bit ones at the same time.
-    constexpr int at_once = Arithmetic::pairs_at_once;
+    constexpr int at_once = Arithmetic::template pairs_at_once<quads>;
     constexpr int tile_rows = Arithmetic::in_pairs && at_once > 1 && at_once < quads ? 2 : 4;
+    SignedSpan split;
+    if constexpr (splits_signs) split_span(span, split);
     for (; rows >= tile_rows; rows -= tile_rows, group += tile_rows, sums += tile_rows * width) {
-      add_tile<tile_rows>(group, s, span, sums);
+      add_tile<tile_rows>(group, s, span, &split, sums);
     }
-    for (; rows > 0; --rows, ++group, sums += width) add_tile<1>(group, s, span, sums);
+    for (; rows > 0; --rows, ++group, sums += width) add_tile<1>(group, s, span, &split, sums);
   }
 
   static HWY_INLINE void add_span_from_registers(const Group* group, std::int64_t rows, int s,
@@ -207,7 +244,8 @@ struct QuantizedGemm {
     Quads products[1][vectors];
     const auto multiply_row = [&](const Group& own) HWY_ATTR {
       Arithmetic::template sum<quads>([&](int v, int q) HWY_ATTR { return held[v][q]; },
-                                      [&](int /*row*/, int q) HWY_ATTR { return four_codes(own, s, q); }, products);
+                                      [&](int /*row*/, int q) HWY_ATTR { return four_codes(own, s, q); },
+[&](int /*row*/, int /*v*/) HWY_ATTR { return Arithmetic::start(splat(own.sums[s])); }, products);
     };
     // The loop is software-pipelined: a row is scaled after the next one has been multiplied. Its products are ready by
     // then, so the scaling does not fill the processor's queues with waiting instructions.

@@ -40,9 +40,9 @@ struct QuantizedGemv {
   /// The quantized activations for one step, in the layout of `StepWeights`.
   struct alignas(sizeof(Quads)) Step {
     std::int8_t codes[2][sizeof(Quads)];
-    /// The scale of each lane's group, and the sum of each lane's codes as `code_sum_term` gives it.
+    /// The scale of each lane's group, and the sum of each lane's codes as `code_sum` gives it.
     float scales[lanes<float>];
-    float sums[lanes<float>];
+    typename Arithmetic::CodeSum sums[lanes<float>];
     Outliers* outliers;
     Outliers* outliers_end;
   };
@@ -89,15 +89,16 @@ struct QuantizedGemv {
         const float scale = quantize_group(x, depth, index, split, codes);
         std::int8_t bytes[activation_group];
         for (int i = 0; i < activation_group; i += lanes<float>) store_bytes(load(codes + i), bytes + i);
-        int sums[4] = {};
+        int sums[4][2] = {};
         KILN_UNROLLED
         for (int i = 0; i < activation_group; i += 4) {
           std::memcpy(&step.codes[vector_of(i)][16 * group + byte_of(i)], bytes + i, 4);
-          sums[byte_of(i) / 4] += codes[i] + codes[i + 1] + codes[i + 2] + codes[i + 3];
+          sums[byte_of(i) / 4][0] += codes[i] + codes[i + 1];
+          sums[byte_of(i) / 4][1] += codes[i + 2] + codes[i + 3];
         }
         for (int lane = 0; lane < 4; ++lane) {
           step.scales[4 * group + lane] = scale;
-          step.sums[4 * group + lane] = Arithmetic::code_sum_term(sums[lane], scale, bias);
+          step.sums[4 * group + lane] = Arithmetic::template code_sum<2>(sums[lane][0], sums[lane][1], bias, scale);
         }
       }
       unused = step.outliers_end;
@@ -140,7 +141,8 @@ struct QuantizedGemv {
     Quads products[1][1];
     Arithmetic::template sum<2>([&](int /*vector*/, int half)
                                     HWY_ATTR { return Arithmetic::prepared(weights.levels[half]); },
-                                [&](int /*row*/, int half) HWY_ATTR { return load_quads(step.codes[half]); }, products);
+                                [&](int /*row*/, int half) HWY_ATTR { return load_quads(step.codes[half]); },
+[&](int /*row*/, int /*vector*/) HWY_ATTR { return Arithmetic::start(load(step.sums)); }, products);
     if constexpr (Reader::has_joint_offsets) {
       constexpr int place = First / step_groups % 4;
       if constexpr (place < spans) total = hn::MulAdd(reader.joint_offsets(place), load(step.sums), total);

@@ -6,6 +6,8 @@
 #define KILN_INT8_DOT_INL_H
 #endif
 
+#include <algorithm>
+
 #include "backend/cpu/simd/vector-inl.h"
 #include "platform/processor.h"
 
@@ -77,6 +79,13 @@ HWY_INLINE Quads add_quads(Quads sums, Quads levels, Quads activations) {
 #endif
 }
 
+/// Signed bytes that are taken apart, because many activations will meet them.
+struct SplitSigns {
+  Quads magnitudes;
+  /// All bits are set in the bytes that are negative.
+  Quads negative;
+};
+
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
 #if HWY_TARGET == HWY_AVX3
 #define KILN_X86(name) _mm512_##name
@@ -103,19 +112,41 @@ HWY_INLINE Quads signed_pairs(Quads levels, Quads activations) {
   return Quads{KILN_X86(maddubs_epi16)(KILN_X86(abs_epi8)(levels.raw), with_signs)};
 }
 
+HWY_INLINE SplitSigns split_signs(Quads levels) {
+  const auto bytes = hn::BitCast(Tag<std::int8_t>(), levels);
+  return {Quads{hn::Abs(bytes).raw}, Quads{hn::BroadcastSignBit(bytes).raw}};
+}
+
+/// The same, but it complements the activations instead of negating them, which does not compete with the
+/// multiplications for their execution ports. Each product of a negative level is then too low by its magnitude.
+HWY_INLINE Quads signed_pairs(const SplitSigns& levels, Quads activations) {
+  return Quads{KILN_X86(maddubs_epi16)(levels.magnitudes.raw, hn::Xor(activations, levels.negative).raw)};
+}
+
 HWY_INLINE Quads quads_of_pairs(Quads pairs) {
   return Quads{KILN_X86(madd_epi16)(pairs.raw, splat<std::int16_t>(1).raw)};
 }
 
 /// Keeps GCC from rearranging a chain of sums into a tree, which needs more registers than there are, and from loading
 /// a vector again for each use.
-HWY_INLINE void keep_in_register(Quads& vector) { asm volatile("" : "+v"(vector.raw)); }
+HWY_INLINE void keep_in_register(Quads& vector) {
+  // If the operand were an element of an array, GCC would keep that array in memory.
+  auto raw = vector.raw;
+  asm volatile("" : "+v"(raw));
+  vector.raw = raw;
+}
+
+HWY_INLINE void keep_in_register(SplitSigns& levels) {
+  keep_in_register(levels.magnitudes);
+  keep_in_register(levels.negative);
+}
 
 #undef KILN_X86
 #else
 // On other targets these are only named in discarded `if constexpr` branches, so they need no definitions.
 Quads add_pairs(Quads pairs, Quads levels, Quads activations);
 Quads signed_pairs(Quads levels, Quads activations);
+SplitSigns split_signs(Quads levels);
 Quads quads_of_pairs(Quads pairs);
 void keep_in_register(Quads& vector);
 #endif
@@ -127,11 +158,12 @@ HWY_INLINE void store_bytes(Quads activations, std::int8_t* to) {
 }
 
 /// The fastest exact way on this target to multiply levels of `Bits` bits by activations from -127 to 127. `HasDot`
-/// says whether the processor has the dot-product instruction.
+/// says whether the processor has the dot-product instruction. With `FixedZero`, one level stands for zero throughout,
+/// and no other is more than `2^(Bits - 1)` from it.
 ///
-/// Without VNNI, x86 adds pairs of products in 16 bits, with saturation. The sum of eight vectors of 4-bit levels
-/// cannot saturate. A single vector of 8-bit levels can, unless those levels are made signed.
-template <int Bits, bool HasDot>
+/// Without VNNI, x86 adds pairs of products in 16 bits, with saturation. A pair of 8-bit levels can saturate, unless
+/// those levels are made signed. The pairs of eight vectors of 4-bit levels can be added up before they are widened.
+template <int Bits, bool HasDot, bool FixedZero>
 struct Int8Dot {
   static constexpr bool in_pairs = is_x86_vector && !HasDot;
   /// The amount that `prepared` subtracts from each level to make it a signed byte, or 0 if levels stay unsigned.
@@ -139,18 +171,36 @@ struct Int8Dot {
 
   static HWY_INLINE Quads prepared(Quads levels) { return sign_offset == 0 ? levels : hn::Xor(levels, each_byte(128)); }
 
-  /// The number of vectors of products whose sum fits in 16 bits.
-  static constexpr int pairs_at_once = HWY_MAX(1, 128 >> Bits);
+  /// Whether a sum starts from minus the zero level times the activations, and so ends as a sum of codes.
+  static constexpr bool is_centered = FixedZero && sign_offset == 0;
 
-  /// Sets `sums[r][v]` to the sum, over `i` below `Count`, of the dot products of the prepared `levels(v, i)` with
-  /// `activations(r, i)`. `Count` is at most 8.
-  template <int Count, int Rows, int Vectors, class Levels, class Activations>
-  static HWY_INLINE void sum(const Levels& levels, const Activations& activations, Quads (&sums)[Rows][Vectors]) {
-    constexpr int at_once = HWY_MIN(Count, pairs_at_once);
+  /// Whether such a sum of `Count` vectors fits in 16 bits. It may wrap around on the way.
+  template <int Count>
+  static constexpr bool is_centered_in_pairs = in_pairs && is_centered && Count <= 256 >> Bits;
+
+  /// The number of vectors of products that are added in 16 bits, out of `Count`.
+  template <int Count>
+  static constexpr int pairs_at_once = is_centered_in_pairs<Count> ? Count : std::clamp(128 >> Bits, 1, Count);
+
+  /// The start of a centered sum of `Count` vectors. `front` and `back` are the sums of the activations that meet the
+  /// first two and the last two bytes of a lane.
+  template <int Count>
+  static HWY_INLINE std::int32_t centered_start(int front, int back, int zero_level) {
+    if constexpr (is_centered_in_pairs<Count>) return -zero_level * back * 0x1'0000 + ((-zero_level * front) & 0xFFFF);
+    return -zero_level * (front + back);
+  }
+
+  /// Sets `sums[r][v]` to `starts(r, v)` plus the sum, over `i` below `Count`, of the dot products of the prepared
+  /// `levels(v, i)` with `activations(r, i)`. `Count` is at most 8.
+  template <int Count, int Rows, int Vectors, class Levels, class Activations, class Starts>
+  static HWY_INLINE void sum(const Levels& levels, const Activations& activations, const Starts& starts,
+                             Quads (&sums)[Rows][Vectors]) {
+    constexpr int at_once = pairs_at_once<Count>;
+    constexpr bool starts_pairs = is_centered_in_pairs<Count>;
     Quads pairs[Rows][Vectors];
     KILN_UNROLLED
     for (int index = 0; index < Count; ++index) {
-      Quads own[Vectors];
+      decltype(levels(0, 0)) own[Vectors];
       KILN_UNROLLED
       for (int v = 0; v < Vectors; ++v) {
         own[v] = levels(v, index);
@@ -162,11 +212,15 @@ struct Int8Dot {
         KILN_UNROLLED
         for (int v = 0; v < Vectors; ++v) {
           Quads& total = sums[r][v];
-          if (index == 0) total = splat<std::int32_t>(0);
+          if (index == 0) total = starts_pairs ? splat<std::int32_t>(0) : starts(r, v);
           if constexpr (in_pairs) {
             Quads& pair = pairs[r][v];
-            if (index % at_once == 0) pair = splat<std::int32_t>(0);
-            pair = Bits == 8 ? signed_pairs(own[v], shared) : add_pairs(pair, own[v], shared);
+            if (index % at_once == 0) pair = starts_pairs ? starts(r, v) : splat<std::int32_t>(0);
+            if constexpr (Bits == 8) {
+              pair = signed_pairs(own[v], shared);
+            } else {
+              pair = add_pairs(pair, own[v], shared);
+            }
             keep_in_register(pair);
             if ((index + 1) % at_once != 0) continue;
             total = total + quads_of_pairs(pair);

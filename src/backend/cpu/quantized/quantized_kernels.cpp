@@ -18,10 +18,12 @@ namespace {
 /// `Format` is one of GGUF's block formats, or void for a plain integer format.
 template <bool HasDot, int Bits, int Span, bool HasOffsets, class Format = void>
 QuantizedProductKernels kernels_with() {
+  constexpr bool has_blocks = !std::is_void_v<Format>;
   // Only kernels that sum in 16 bits gain from knowing that levels are narrow, and only until a whole span fits. The
   // others share one instantiation for all widths below 8 bits.
-  constexpr int bits = Int8Dot<Bits, HasDot>::in_pairs || Bits == 8 ? std::max(Bits, Span == 32 ? 4 : 5) : 6;
-  constexpr bool has_blocks = !std::is_void_v<Format> && !std::is_same_v<Format, block_formats::MXFP4>;
+  using Dot = Int8Dot<Bits, HasDot, has_blocks && !HasOffsets>;
+  constexpr int widest_that_fits = (Span == 32 ? 4 : 5) + (Dot::is_centered ? 1 : 0);
+  constexpr int bits = Dot::in_pairs || Bits == 8 ? std::max(Bits, widest_that_fits) : 6;
   using Arithmetic = SpanArithmetic<bits, Span, has_blocks, HasOffsets, HasDot>;
   using Gemm = QuantizedGemm<Arithmetic>;
   QuantizedProductKernels kernels = {

@@ -8,6 +8,7 @@
 #endif
 
 #include <algorithm>
+#include <type_traits>
 
 #include "backend/cpu/quantized/int8_dot-inl.h"
 #include "backend/cpu/quantized/outliers-inl.h"
@@ -41,20 +42,29 @@ HWY_INLINE float quantize_group(const float* row, std::int64_t depth, std::int64
   return scale;
 }
 
-/// The arithmetic for one kind of weight. `HasBlocks` is true for GGUF's block formats, whose zero point is fixed and
-/// whose scales stay near the range of f16. MXFP4, with its wider scales, does not count among them.
+/// The arithmetic for one kind of weight. `HasBlocks` is true for GGUF's block formats, whose zero point is fixed.
 template <int Bits, int Span, bool HasBlocks, bool HasOffsets, bool HasDot>
-struct SpanArithmetic : Int8Dot<Bits, HasDot> {
-  using Int8Dot<Bits, HasDot>::sign_offset;
-  static constexpr int bits = Bits;
+struct SpanArithmetic : Int8Dot<Bits, HasDot, HasBlocks && !HasOffsets> {
+  using Dot = Int8Dot<Bits, HasDot, HasBlocks && !HasOffsets>;
+  using Dot::sign_offset;
   static constexpr int span = Span;
   static constexpr int spans = activation_group / Span;
 
-  /// Converts the sum of the activation codes of a span into the form that `add_scaled` takes as `code_sums`. `bias` is
-  /// that of the format.
-  static HWY_INLINE float code_sum_term(int code_sum, float scale, int bias) {
-    if constexpr (HasOffsets) return static_cast<float>(code_sum) * scale;
-    return static_cast<float>(HasBlocks ? code_sum * bias : code_sum);
+  /// The sum of some activation codes, in the form that `start` and `add_scaled` take.
+  using CodeSum = std::conditional_t<Dot::is_centered, std::int32_t, float>;
+
+  /// The first three arguments are those of `centered_start`, and `scale` is that of the activations.
+  template <int Count>
+  static HWY_INLINE CodeSum code_sum(int front, int back, int bias, float scale) {
+    if constexpr (Dot::is_centered) {
+      return Dot::template centered_start<Count>(front, back, bias);
+    } else {
+      return static_cast<float>(front + back) * (HasOffsets ? scale : 1);
+    }
+  }
+
+  static HWY_INLINE Quads start(Vector<CodeSum> code_sums) {
+    return Dot::is_centered ? hn::BitCast(Tag<std::int32_t>(), code_sums) : splat<std::int32_t>(0);
   }
 
   static HWY_INLINE Vector<float> prepared_shift(Vector<float> shift) {
@@ -63,18 +73,21 @@ struct SpanArithmetic : Int8Dot<Bits, HasDot> {
   }
 
   /// Returns `total` plus the real value of the integer `products`. They are below 2^24, so correcting them for the
-  /// zero point in f32 is exact.
+  /// zero point in f32 is exact. Without offsets, the two scales are not multiplied first, since that could underflow.
   static HWY_INLINE Vector<float> add_scaled(Vector<float> total, Quads products, Vector<float> activation_scale,
-                                             Vector<float> scale, Vector<float> shift, Vector<float> code_sums) {
+                                             Vector<float> scale, Vector<float> shift, Vector<CodeSum> code_sums) {
     const Vector<float> raw = hn::ConvertTo(Tag<float>(), products);
-    // Without the dot-product instruction, the number of instructions matters more than the latency of the total.
-    if constexpr (HasOffsets && Int8Dot<Bits, HasDot>::in_pairs)
+    if constexpr (!HasBlocks) {
+      return hn::MulAdd(hn::NegMulAdd(shift, code_sums, raw) * activation_scale, scale, total);
+    } else if constexpr (!HasOffsets) {
+      // Centering the sum, or making 8-bit levels signed, has already subtracted the zero point.
+      return hn::MulAdd(raw * activation_scale, scale, total);
+    } else if constexpr (Dot::in_pairs) {
+      // Without the dot-product instruction, the number of instructions matters more than the latency of the total.
       return hn::MulAdd(raw, scale * activation_scale, hn::MulAdd(shift, code_sums, total));
-    if constexpr (HasOffsets) return total + hn::MulAdd(raw, scale * activation_scale, shift * code_sums);
-    if constexpr (!HasBlocks) return hn::MulAdd(hn::NegMulAdd(shift, code_sums, raw) * activation_scale, scale, total);
-    // Making 8-bit levels signed has already subtracted the zero point. Multiplying the two scales first is faster, but
-    // could underflow unless the weight's scale is in the range of f16.
-    return hn::MulAdd(sign_offset != 0 ? raw : raw - code_sums, scale * activation_scale, total);
+    } else {
+      return total + hn::MulAdd(raw, scale * activation_scale, shift * code_sums);
+    }
   }
 
   /// Dequantizes `levels`, one in each lane, exactly as `dequantize` does. Either both `levels` and `shift` are
