@@ -94,13 +94,17 @@ void expect_linear(const Tensor<2>& found, const Tensor<2>& x, const Tensor<2>& 
   expect_all(abs(found - linear(left, right)) <= tolerance * linear(abs(left), abs(right)), 1, where);
 }
 
-/// Calls `check` with `linear(x, weight)` from every kernel: those of each target for many rows, and for few.
+/// The tolerance where the terms have one sign, as those of random blocks may. The total is then as large as the sum of
+/// their magnitudes. It is rounded at most twice for a span and once for an outlier, and those errors walk at random.
+double tolerance_without_cancelling(std::int64_t depth) { return std::sqrt(static_cast<double>(depth)) * 0x1p-24; }
+
+/// Calls `check` with `linear(x, weight)` from every kernel: those of each target for many rows, and for one.
 void with_every_kernel(const Tensor<2>& x, const Tensor<2>& weight,
                        const std::function<void(const Tensor<2>&)>& check) {
   on_every_target([&] {
     check(linear(x, weight).eval());
     std::vector<Tensor<2>> parts;
-    for (const Tensor<2>& few : split(x, 2)) parts.push_back(linear(few, weight).eval());
+    for (const Tensor<2>& few : split(x, 1)) parts.push_back(linear(few, weight).eval());
     check(cat(parts, 0));
   });
 }
@@ -152,13 +156,14 @@ TEST(QuantizedProducts, TheLargestCodesDoNotSaturate) {
 TEST(QuantizedProducts, EveryGgufTypeMultipliesTheRoundedActivationsExactly) {
   for (const Scheme scheme : every_gguf_scheme()) {
     const std::int64_t block = *scheme.block_size();
-    // The first depth leaves part of a vector for the small blocks, and the second has its unpacked columns padded.
+    // The first depth ends within a step of the small blocks, and the second has its unpacked columns padded.
     for (const std::int64_t depth : {(600 + block - 1) / block * block, std::int64_t{1024}}) {
       SCOPED_TRACE(testing::Message() << scheme << " at depth " << depth);
       const Tensor<2> weight = random_blocks(scheme, 19, depth, 1);
       const Tensor<2> x = (random_matrix(5, depth, 2) * exp(random_matrix(5, depth, 3, -2, 2))).eval();
       const Tensor<2> rounded = as_rounded(x).eval();
-      with_every_kernel(x, weight, [&](const Tensor<2>& y) { expect_linear(y, rounded, weight); });
+      const double tolerance = tolerance_without_cancelling(depth);
+      with_every_kernel(x, weight, [&](const Tensor<2>& y) { expect_linear(y, rounded, weight, tolerance); });
     }
   }
 }
@@ -419,7 +424,7 @@ TEST(QuantizedProducts, ManyOutliersInOtherRowsChangeNoBit) {
     const Tensor<2> rounded = as_rounded(x).eval();
     on_every_target([&] {
       const Tensor<2> y = linear(x, weight).eval();
-      expect_linear(y, rounded, weight);
+      expect_linear(y, rounded, weight, tolerance_without_cancelling(depth));
       expect_identical(y.slice(5), linear(alone, weight).slice(5));
     });
   }

@@ -17,7 +17,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "backend/cpu/quantized/group_lanes-inl.h"
+#include "backend/cpu/quantized/grid_readers-inl.h"
 #include "backend/cpu/quantized/span_arithmetic-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -35,15 +35,7 @@ void interleave_columns(const void* columns, std::int64_t stride, std::int64_t w
 #if HWY_TARGET != HWY_SCALAR
   for (; word + 4 <= words; word += 4) {
     Quads square[4];
-    KILN_UNROLLED
-    for (int i = 0; i < 4; ++i) square[i] = as_quads(load_parts(from + 4 * (i * stride + word), 16 * stride));
-    interleave<std::uint32_t>(square);
-    interleave<std::uint32_t>(square + 2);
-    const Quads second = square[1];
-    square[1] = square[2];
-    square[2] = second;
-    interleave<std::uint64_t>(square);
-    interleave<std::uint64_t>(square + 2);
+    load_words([&](int lane) { return from + 4 * (lane * stride + word); }, square);
     KILN_UNROLLED
     for (int i = 0; i < 4; ++i) {
       store<std::uint8_t>(as_lanes<std::uint8_t>(hn::Xor(square[i], each_byte(Flip))),
@@ -58,19 +50,43 @@ void interleave_columns(const void* columns, std::int64_t stride, std::int64_t w
   }
 }
 
+#if HWY_TARGET != HWY_SCALAR
+/// Decodes `count` columns of a block format straight into half of a panel, and flips the bits of `Flip` in every level.
+template <class Format, std::uint8_t Flip>
+HWY_FLATTEN void decode_columns(const PackedColumns& weights, std::int64_t count, const UnpackedWeights& half) {
+  constexpr int spans = activation_group / Format::span;
+  constexpr std::int64_t width = 2 * lanes<float>;
+  const std::int64_t length = weights.length;
+  UnpackedWeights to = half;
+  ColumnBlocks blocks = blocks_of_columns(weights, [&](int lane) { return std::min<std::int64_t>(lane, count - 1); });
+  for (; blocks.offset < length; blocks.offset += Format::bytes) {
+    BlockReader<Format>::scales(blocks, [&](int s, Floats scale, Floats shift) HWY_ATTR {
+      store<float>(scale, to.scales + s * width);
+      if constexpr (Format::has_offsets) store<float>(shift, to.shifts + s * width);
+    });
+    BlockReader<Format>::levels(blocks, [&](int s, const auto& quad) HWY_ATTR {
+      std::uint8_t* levels = to.levels + s / spans * activation_group * width + s % spans * Format::span * lanes<float>;
+      KILN_UNROLLED
+      for (int q = 0; q < Format::span / 4; ++q) {
+        store<std::uint8_t>(as_lanes<std::uint8_t>(hn::Xor(quad(q), each_byte(Flip))), levels + q * sizeof(Quads));
+      }
+    });
+    to.levels += Format::values * width;
+    to.scales += Format::values / Format::span * width;
+    to.shifts += Format::values / Format::span * width;
+  }
+}
+#endif
+
 template <class Arithmetic>
 struct QuantizedGemm {
   /// The width of a panel in vectors.
   static constexpr int vectors = 2;
   static constexpr std::int64_t width = vectors * lanes<float>;
-  static constexpr int quads = Arithmetic::span / 4;
+  static constexpr int quads = Arithmetic::quads;
 
-  /// One quantized group of one row. The groups of a block of rows are laid out as [groups, rows].
-  struct Group {
-    std::int8_t codes[activation_group];
-    float scale;
-    typename Arithmetic::CodeSum sums[Arithmetic::spans];
-  };
+  /// The groups of a block of rows are laid out as [groups, rows].
+  using Group = typename Arithmetic::Group;
 
   /// Outliers are added after each pair of groups. From this number on, it pays to dequantize all the weights of the
   /// pair first, and to take the outliers in runs. Either way a row's are added one by one in their order, so the other
@@ -118,32 +134,14 @@ struct QuantizedGemm {
     list_outliers(x, groups, outliers);
     for (std::int64_t row = 0; row < x.rows; ++row) {
       for (std::int64_t index = 0; index < groups; ++index) {
-        Group& group = reinterpret_cast<Group*>(quantized)[index * x.rows + row];
-        HWY_ALIGN std::int32_t codes[activation_group];
-        group.scale =
-            quantize_group(x.values + row * x.row_stride, x.depth, index, x.splits[row * groups + index], codes);
-        for (int s = 0; s < Arithmetic::spans; ++s) {
-          Quads total = splat<std::int32_t>(0);
-          for (std::int64_t i = s * Arithmetic::span; i < (s + 1) * Arithmetic::span; i += lanes<float>) {
-            const Quads some = load(codes + i);
-            total = total + some;
-            store_bytes(some, group.codes + i);
-          }
-          // Each four lanes become one lane of bytes.
-          const Tag<std::int32_t> tag;
-          const auto is_back = hn::TestBit(hn::Iota(tag, 0), splat<std::int32_t>(2));
-          group.sums[s] = Arithmetic::template code_sum<quads>(
-              hn::GetLane(hn::SumOfLanes(tag, hn::IfThenZeroElse(is_back, total))),
-              hn::GetLane(hn::SumOfLanes(tag, hn::IfThenElseZero(is_back, total))), bias, group.scale);
-        }
+        Arithmetic::quantize(x.values + row * x.row_stride, x.depth, index, x.splits[row * groups + index], bias,
+                             reinterpret_cast<Group*>(quantized)[index * x.rows + row]);
       }
     }
   }
 
   static HWY_INLINE Quads four_codes(const Group& group, int s, int q) {
-    std::int32_t four = 0;
-    hwy::CopyBytes<4>(group.codes + s * Arithmetic::span + 4 * q, &four);
-    return splat(four);
+    return splat_quad(group.codes + s * Arithmetic::span + 4 * q);
   }
 
   static HWY_INLINE Quads levels_of(const UnpackedWeights& span, int v, int q) {
@@ -151,11 +149,10 @@ struct QuantizedGemm {
   }
 
   /// Whether tiles multiply by a `SignedSpan` rather than by the levels of the panel.
-  static constexpr bool splits_signs = Arithmetic::in_pairs && Arithmetic::sign_offset != 0;
+  static constexpr bool splits_signs = Arithmetic::splits_signs;
 
   struct SignedSpan {
     SplitSigns levels[quads][vectors];
-    /// The sum of the magnitudes of the negative levels, by which the products fall short.
     Quads shortfall[vectors];
   };
 

@@ -1,5 +1,8 @@
-// Quantized GEMV: one row of activations times the weights in their stored format. Its speed is limited by the memory
-// bandwidth for the weights.
+// Quantized GEMV: one row of activations times the weights in their stored format.
+//
+// As in GEMM, each lane is an output column, so one operation takes an outlier to a whole vector of columns. The levels
+// go straight from the reader into the products. A copy of them stays in L1 for the outliers, which are added after
+// each *step* of eight groups.
 #if defined(KILN_QUANTIZED_GEMV_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_QUANTIZED_GEMV_INL_H
 #undef KILN_QUANTIZED_GEMV_INL_H
@@ -7,229 +10,252 @@
 #define KILN_QUANTIZED_GEMV_INL_H
 #endif
 
+#include <algorithm>
 #include <bit>
+#include <cstddef>
+#include <cstdlib>
 #include <cstring>
+#include <type_traits>
+#include <utility>
 
+#include "backend/cpu/quantized/grid_readers-inl.h"
 #include "backend/cpu/quantized/span_arithmetic-inl.h"
-#include "backend/cpu/quantized/step_readers-inl.h"
 
 #if HWY_TARGET != HWY_SCALAR
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-/// The kernel reads two distant columns at a time, and prefetches each this many bytes ahead. That is faster than one
-/// sequential pass over memory.
-inline constexpr int streams = 2;
-inline constexpr std::int64_t prefetch_distance = 2048;
+/// Says which column each lane computes. The two halves of a vector follow two distant streams of columns, since memory
+/// delivers those faster than one. A lane past the end computes the last column again.
+struct GemvColumns {
+  static constexpr std::int64_t run = lanes<float> / 2;
+
+  std::int64_t first;
+  std::int64_t apart;
+  std::int64_t count;
+
+  HWY_INLINE std::int64_t operator()(int lane) const {
+    return std::min(first + lane % run + lane / run * apart, count - 1);
+  }
+};
 
 template <class Arithmetic>
 struct QuantizedGemv {
-  static constexpr int spans = Arithmetic::spans;
-  static constexpr int span_lanes = 4 / spans;
-  /// Whether the prepared levels are signed. A signed level is shuffled into the top byte of its lane, and then shifted
-  /// down, which extends its sign.
-  static constexpr bool is_signed = Arithmetic::sign_offset != 0;
+  static constexpr int step_groups = 8;
+  static constexpr int step_spans = step_groups * Arithmetic::spans;
+  static constexpr int quads = Arithmetic::quads;
+  static constexpr bool splits_signs = Arithmetic::splits_signs;
 
-  /// Outliers of a step, each in one of the lanes of its span. An unused lane has the value 0.
-  struct Outliers {
-    /// The shuffle indices that select each lane's weight, if it has one, from each vector of the levels.
-    std::int32_t picks[2][lanes<float>];
-    float values[lanes<float>];
+  /// The activations of one span. If their signs are split off, `codes` holds the magnitudes.
+  struct PlainSpan {
+    std::int8_t codes[Arithmetic::span];
+    float scale;
+    typename Arithmetic::CodeSum sum;
+  };
+  struct SignedSpan : PlainSpan {
+    std::int8_t negative[Arithmetic::span];
+    std::int32_t shortfall;
+  };
+  using Span = std::conditional_t<splits_signs, SignedSpan, PlainSpan>;
+
+  /// The weights of one span. The scale comes first and the shift last, so that a word can be loaded around any level.
+  struct alignas(sizeof(Quads)) DecodedSpan {
+    float scale[lanes<float>];
+    std::uint8_t levels[quads][sizeof(Quads)];
+    float shift[lanes<float>];
   };
 
-  /// The quantized activations for one step, in the layout of `StepWeights`.
-  struct alignas(sizeof(Quads)) Step {
-    std::int8_t codes[2][sizeof(Quads)];
-    /// The scale of each lane's group, and the sum of each lane's codes as `code_sum` gives it.
-    float scales[lanes<float>];
-    typename Arithmetic::CodeSum sums[lanes<float>];
-    Outliers* outliers;
-    Outliers* outliers_end;
+  /// `span` and `level` count the bytes from the first `DecodedSpan` of the step.
+  struct Outlier {
+    std::uint16_t span;
+    std::uint16_t level;
+    float value;
   };
 
-  /// The vector of a step that holds the level at `position` in a group, and its byte in the group's part of that.
-  static constexpr int vector_of(int position) { return position % Arithmetic::span / (Arithmetic::span / 2); }
-  static constexpr int byte_of(int position) { return spans == 1 ? position % 16 : position / 16 * 8 + position % 8; }
+  struct Step {
+    Span spans[step_spans];
+    const Outlier* outliers;
+    const Outlier* outliers_end;
+  };
 
-  /// Sets up `lane` to multiply `value` by the weight at `position` in its group.
-  static void pick(Outliers& outliers, int lane, int position, float value) {
-    const int byte = byte_of(position);
-    outliers.picks[1 - vector_of(position)][lane] = zero_but_lowest + 0x80;
-    outliers.picks[vector_of(position)][lane] = is_signed ? (byte << 24) + 0x80'8080 : zero_but_lowest + byte;
-    outliers.values[lane] = value;
-  }
-
-  /// Records in `step` the outliers of one of its groups, whose activations are `x`.
-  static void record_outliers(const float* x, std::uint32_t outliers, int group, Step& step) {
-    int counts[spans] = {};
-    for (; outliers != 0; outliers &= outliers - 1) {
-      const int position = std::countr_zero(outliers);
-      const int s = position / Arithmetic::span;
-      const int earlier = counts[s]++;
-      Outliers* some = step.outliers + earlier / span_lanes;
-      if (some == step.outliers_end) {
-        ++step.outliers_end;
-        for (int lane = 0; lane < lanes<float>; ++lane) pick(*some, lane, lane % 4 * 8, 0);
-      }
-      pick(*some, 4 * group + s * span_lanes + earlier % span_lanes, position, x[position]);
-    }
-  }
-
+  /// With `EvensFirst`, the activations get the order in which `IntegerReader` gives 4-bit levels.
+  template <bool EvensFirst>
   static void quantize_row(const float* x, std::int64_t depth, const GroupSplit* splits, int bias, std::byte* steps,
                            std::byte* outliers) {
-    auto* unused = reinterpret_cast<Outliers*>(outliers);
-    for (std::int64_t first = 0; first * activation_group < depth; first += step_groups) {
-      Step& step = reinterpret_cast<Step*>(steps)[first / step_groups];
-      step.outliers = step.outliers_end = unused;
-      for (int group = 0; group < step_groups; ++group) {
-        const std::int64_t index = first + group;
-        const GroupSplit split = index * activation_group < depth ? splits[index] : GroupSplit{};
-        if (split.outliers != 0) record_outliers(x + index * activation_group, split.outliers, group, step);
-        HWY_ALIGN std::int32_t codes[activation_group];
-        const float scale = quantize_group(x, depth, index, split, codes);
-        std::int8_t bytes[activation_group];
-        for (int i = 0; i < activation_group; i += lanes<float>) store_bytes(load(codes + i), bytes + i);
-        int sums[4][2] = {};
-        KILN_UNROLLED
-        for (int i = 0; i < activation_group; i += 4) {
-          std::memcpy(&step.codes[vector_of(i)][16 * group + byte_of(i)], bytes + i, 4);
-          sums[byte_of(i) / 4][0] += codes[i] + codes[i + 1];
-          sums[byte_of(i) / 4][1] += codes[i + 2] + codes[i + 3];
-        }
-        for (int lane = 0; lane < 4; ++lane) {
-          step.scales[4 * group + lane] = scale;
-          step.sums[4 * group + lane] = Arithmetic::template code_sum<2>(sums[lane][0], sums[lane][1], bias, scale);
-        }
+    const auto place_of = [](int i) { return EvensFirst ? i / 8 * 8 + i % 2 * 4 + i % 8 / 2 : i; };
+    auto* next = reinterpret_cast<Outlier*>(outliers);
+    for (std::int64_t index = 0; index * activation_group < depth; ++index) {
+      Step& step = reinterpret_cast<Step*>(steps)[index / step_groups];
+      const auto in_step = static_cast<int>(index % step_groups);
+      if (in_step == 0) step.outliers = next;
+      for (std::uint32_t left = splits[index].outliers; left != 0; left &= left - 1) {
+        const int position = std::countr_zero(left);
+        const auto place = static_cast<int>(in_step * activation_group + place_of(position));
+        const std::size_t span = place / Arithmetic::span * sizeof(DecodedSpan);
+        const std::size_t level = offsetof(DecodedSpan, levels) + place / 4 % quads * sizeof(Quads) + place % 4;
+        *next++ = {.span = static_cast<std::uint16_t>(span),
+                   .level = static_cast<std::uint16_t>(span + level),
+                   .value = x[index * activation_group + position]};
       }
-      unused = step.outliers_end;
+      step.outliers_end = next;
+
+      typename Arithmetic::Group group;
+      Arithmetic::quantize(x, depth, index, splits[index], bias, group);
+      for (int s = 0; s < Arithmetic::spans; ++s) {
+        Span& span = step.spans[in_step * Arithmetic::spans + s];
+        for (int i = 0; i < Arithmetic::span; ++i) span.codes[place_of(i)] = group.codes[s * Arithmetic::span + i];
+        span.scale = group.scale;
+        span.sum = group.sums[s];
+        if constexpr (splits_signs) split_off_signs(span);
+      }
     }
   }
 
-  /// `quantize_row` for a reader that has the offsets of four steps in one or two vectors. It moves the sums of the
-  /// codes into the same arrangement, in the first one or two of those steps.
-  static void quantize_row_for_offsets(const float* x, std::int64_t depth, const GroupSplit* splits, int bias,
-                                       std::byte* steps, std::byte* outliers) {
-    quantize_row(x, depth, splits, bias, steps, outliers);
-    constexpr int together = HWY_MIN(4, 8 / step_groups);
-    for (std::int64_t first = 0; first * step_groups * activation_group < depth; first += together) {
-      Step* some = reinterpret_cast<Step*>(steps) + first;
-      float sums[spans][lanes<float>] = {};
-      for (int i = 0; i < together; ++i) {
-        for (int lane = 0; lane < lanes<float>; ++lane) {
-          const int place = i * spans + lane % 4 / span_lanes;
-          sums[place / 4][lane / 4 * 4 + place % 4] += some[i].sums[lane];
-        }
-      }
-      for (int v = 0; v < spans; ++v) std::memcpy(some[v].sums, sums[v], sizeof sums[v]);
+  static HWY_INLINE void split_off_signs(SignedSpan& span) {
+    int shortfall = 0;
+    for (int i = 0; i < Arithmetic::span; ++i) {
+      shortfall -= std::min<int>(span.codes[i], 0);
+      span.negative[i] = span.codes[i] < 0 ? -1 : 0;
+      span.codes[i] = static_cast<std::int8_t>(std::abs(span.codes[i]));
     }
+    span.shortfall = shortfall;
   }
 
-  static HWY_INLINE Vector<float> add_outliers(Vector<float> total, const Outliers& outliers,
-                                               const StepWeights& weights) {
-    const auto picked = [&](int half) HWY_ATTR {
-      return hn::TableLookupBytesOr0(Arithmetic::prepared(weights.levels[half]), load(outliers.picks[half]));
-    };
-    const Quads levels = hn::Or(picked(0), picked(1));
-    const Vector<float> decoded = Arithmetic::decoded(is_signed ? hn::ShiftRight<24>(levels) : levels, weights.scales,
-                                                      Arithmetic::prepared_shift(weights.shifts));
-    return hn::MulAdd(decoded, load(outliers.values), total);
-  }
-
-  template <int First, class Reader>
-  static HWY_INLINE Vector<float> add_step(Vector<float> total, const Step& step, const Reader& reader,
-                                           const StepWeights& weights) {
+  /// The integer sums of one span. `levels(q)` gives its prepared levels.
+  template <class Levels>
+  static HWY_INLINE Quads multiply_span(const Span& x, const Levels& levels) {
     Quads products[1][1];
-    Arithmetic::template sum<2>([&](int /*vector*/, int half)
-                                    HWY_ATTR { return Arithmetic::prepared(weights.levels[half]); },
-                                [&](int /*row*/, int half) HWY_ATTR { return load_quads(step.codes[half]); },
-[&](int /*row*/, int /*vector*/) HWY_ATTR { return Arithmetic::start(load(step.sums)); }, products);
-    if constexpr (Reader::has_joint_offsets) {
-      constexpr int place = First / step_groups % 4;
-      if constexpr (place < spans) total = hn::MulAdd(reader.joint_offsets(place), load(step.sums), total);
-      return hn::MulAdd(hn::ConvertTo(Tag<float>(), products[0][0]), weights.scales * load(step.scales), total);
+    const auto weights = [&](int /*vector*/, int q) HWY_ATTR { return levels(q); };
+    if constexpr (splits_signs) {
+      // Here it is the activations that are used many times, so the two operands change places.
+      Arithmetic::template sum<quads>(
+          [&](int /*row*/, int q) HWY_ATTR {
+            return SplitSigns{splat_quad(x.codes + 4 * q), splat_quad(x.negative + 4 * q)};
+          },
+          weights, [&](int /*row*/, int /*vector*/) HWY_ATTR { return splat(x.shortfall); }, products);
     } else {
-      return Arithmetic::add_scaled(total, products[0][0], load(step.scales), weights.scales,
-                                    Arithmetic::prepared_shift(weights.shifts), load(step.sums));
+      Arithmetic::template sum<quads>(
+          weights, [&](int /*row*/, int q) HWY_ATTR { return splat_quad(x.codes + 4 * q); },
+          [&](int /*row*/, int /*vector*/) HWY_ATTR { return Arithmetic::start(splat(x.sum)); }, products);
+    }
+    return products[0][0];
+  }
+
+  template <class Format>
+  static HWY_INLINE Floats prepared_shift(const DecodedSpan& span) {
+    if constexpr (Arithmetic::has_fixed_zero) {
+      return Arithmetic::prepared_shift(splat<float>(Format::bias));
+    } else {
+      return Arithmetic::prepared_shift(load(span.shift));
     }
   }
 
-  /// Adds the steps from group `First` on. The streams take each step together, so that they share its test for
-  /// outliers.
-  template <int First, class Reader>
-  static HWY_INLINE void add_steps(const Step* step, Reader (&readers)[streams], Vector<float>* totals) {
-    StepWeights weights[streams] = {};
-    KILN_UNROLLED
-    for (int i = 0; i < streams; ++i) {
-      weights[i] = readers[i].template read<First>();
-      totals[i] = add_step<First>(totals[i], *step, readers[i], weights[i]);
-    }
-    for (const Outliers* some = step->outliers; some != step->outliers_end; ++some) {
-      KILN_UNROLLED
-      for (int i = 0; i < streams; ++i) totals[i] = add_outliers(totals[i], *some, weights[i]);
-    }
-    if constexpr (First + step_groups < Reader::unit_groups) add_steps<First + step_groups>(step + 1, readers, totals);
+  template <class Format>
+  static HWY_INLINE Floats add_outlier(Floats total, const Outlier& outlier, const DecodedSpan* decoded) {
+    const auto* bytes = reinterpret_cast<const std::uint8_t*>(decoded);
+    const auto& span = *reinterpret_cast<const DecodedSpan*>(bytes + outlier.span);
+    // The load puts the level in the lowest byte of each lane, or in the highest if its sign must be extended.
+    const Quads levels = Arithmetic::sign_offset == 0
+                             ? hn::And(load_quads(bytes + outlier.level), splat<std::int32_t>(255))
+                             : hn::ShiftRight<24>(load_quads(bytes + outlier.level - 3));
+    return hn::MulAdd(Arithmetic::decoded(levels, load(span.scale), prepared_shift<Format>(span)), splat(outlier.value),
+                      total);
   }
 
-  template <class Reader>
-  static HWY_INLINE void add_units(const Step* steps, const Unit (&units)[streams], Vector<float> (&totals)[streams]) {
-    ReaderScratch scratch[streams];
-    Reader readers[] = {make_reader<Reader>(units[0], scratch[0]), make_reader<Reader>(units[1], scratch[1])};
-    add_steps<0>(steps, readers, totals);
+  /// Two sums take turns, so that an outlier need not wait for the one before it.
+  template <class Format>
+  static HWY_INLINE Floats add_outliers(Floats total, const Step& step, const DecodedSpan* decoded) {
+    const Outlier* outlier = step.outliers;
+    if (outlier == step.outliers_end) return total;
+    Floats other = splat(0.0F);
+    if ((step.outliers_end - outlier) % 2 != 0) other = add_outlier<Format>(other, *outlier++, decoded);
+    for (; outlier != step.outliers_end; outlier += 2) {
+      total = add_outlier<Format>(total, outlier[0], decoded);
+      other = add_outlier<Format>(other, outlier[1], decoded);
+    }
+    return total + other;
   }
 
-  /// Computes the outputs of `column` and of `column + apart`.
-  template <class Reader>
-  static HWY_INLINE void dot_columns(const Step* steps, const PackedColumns& weights, std::int64_t column,
-                                     std::int64_t apart, float* out) {
-    Unit units[streams] = {};
-    Vector<float> totals[streams];
-    KILN_UNROLLED
-    for (int i = 0; i < streams; ++i) {
-      const std::int64_t own = column + i * apart;
-      const std::int64_t scale_offset = Reader::has_separate_scales ? own * weights.spans : 0;
-      units[i].bytes = reinterpret_cast<const std::uint8_t*>(weights.bytes) + own * weights.stride;
-      units[i].scales = weights.scales + scale_offset;
-      units[i].shifts = weights.shifts + scale_offset;
-      totals[i] = splat(0.0F);
-    }
-    std::int64_t left = weights.length;
-    for (; left >= Reader::unit_bytes; left -= Reader::unit_bytes, steps += Reader::unit_groups / step_groups) {
-      add_units<Reader>(steps, units, totals);
-      KILN_UNROLLED
-      for (Unit& unit : units) {
-        KILN_UNROLLED
-        for (int line = 0; line < Reader::unit_bytes; line += cache_line)
-          prefetch(unit.bytes, prefetch_distance + line);
-        unit.bytes += Reader::unit_bytes;
-        if constexpr (Reader::has_separate_scales) {
-          unit.scales += Reader::unit_groups * spans;
-          unit.shifts += Reader::unit_groups * spans;
+  /// Multiplies the row by one vector of columns.
+  template <class Format, class Reader>
+  static HWY_INLINE Floats dot_columns(const Step* step, const PackedColumns& weights, const GemvColumns& column) {
+    constexpr int block_spans = Format::values / Format::span;
+    constexpr int step_bytes = step_spans / block_spans * Format::bytes;
+    constexpr int span_bytes = (Format::bytes * lanes<float> + block_spans - 1) / block_spans;
+    ColumnBlocks blocks = blocks_of_columns(weights, column);
+    DecodedSpan all_decoded[step_spans];
+    [[maybe_unused]] std::uint8_t padded[lanes<float>][Format::bytes];
+    // While these columns are read side by side, the next ones of both streams are prefetched from front to back.
+    std::int64_t ahead = (column.first + GemvColumns::run) * weights.stride;
+    std::int64_t other_ahead = ahead + column.apart * weights.stride;
+    Floats total = splat(0.0F);
+    for (std::int64_t done = 0; done < weights.length; ++step) {
+      const std::int64_t end = block_spans == step_spans ? done + step_bytes : std::min(done + step_bytes, weights.length);
+      const Span* x = step->spans;
+      for (DecodedSpan* decoded = all_decoded; done < end; done += Format::bytes, decoded += block_spans, x += block_spans) {
+        blocks.offset = done;
+        const auto put = [&](int s, Floats scale, Floats shift) HWY_ATTR {
+          store<float>(scale, decoded[s].scale);
+          if constexpr (!Arithmetic::has_fixed_zero) store<float>(shift, decoded[s].shift);
+        };
+        if constexpr (!Arithmetic::has_blocks) {
+          if (done + Format::bytes > end) pad_last_blocks(end - done, padded, blocks);
+          put_plain_scales<block_spans>(weights, column, done / Format::bytes * block_spans, put);
+        } else {
+          Reader::scales(blocks, put);
         }
+        Reader::levels(blocks, [&](int s, const auto& quad) HWY_ATTR {
+          const Quads products = multiply_span(x[s], [&](int q) HWY_ATTR {
+            const Quads levels = Arithmetic::prepared(quad(q));
+            store<std::uint8_t>(as_lanes<std::uint8_t>(levels), decoded[s].levels[q]);
+            return levels;
+          });
+          total = Arithmetic::add_scaled(total, products, splat(x[s].scale), load(decoded[s].scale),
+                                         prepared_shift<Format>(decoded[s]), splat(x[s].sum));
+          KILN_UNROLLED
+          for (int line = 0; line < span_bytes; line += cache_line) prefetch(weights.bytes, ahead + line);
+          ahead = std::exchange(other_ahead, ahead + span_bytes);
+        });
       }
+      total = add_outliers<Format>(total, *step, all_decoded);
     }
-    // A last, partial unit is read from a padded copy. Past the end the activations are zero and the scales are finite,
-    // so the padding adds nothing.
-    if (Reader::unit_groups < 8 && left > 0) {
-      std::uint8_t padded[streams][Reader::unit_bytes] = {};
-      KILN_UNROLLED
-      for (int i = 0; i < streams; ++i) {
-        std::memcpy(padded[i], units[i].bytes, static_cast<std::size_t>(left));
-        units[i].bytes = padded[i];
-      }
-      add_units<Reader>(steps, units, totals);
-    }
-    KILN_UNROLLED
-    for (int i = 0; i < streams; ++i) out[column + i * apart] = hn::GetLane(hn::SumOfLanes(Tag<float>(), totals[i]));
+    return total;
   }
 
-  /// If the number of columns is odd, both streams compute the middle one.
-  template <class Reader>
-  HWY_FLATTEN static void gemv(const std::byte* quantized, const PackedColumns& given, std::int64_t columns,
-                               float* out) {
+  /// Points `blocks` at copies of their first `length` bytes. The activations that meet the rest are zero.
+  template <int Bytes>
+  static HWY_INLINE void pad_last_blocks(std::int64_t length, std::uint8_t (&padded)[lanes<float>][Bytes],
+                                         ColumnBlocks& blocks) {
+    std::memset(padded, 0, sizeof padded);
+    KILN_UNROLLED
+    for (int lane = 0; lane < lanes<float>; ++lane) {
+      std::memcpy(padded[lane], blocks.block(lane), static_cast<std::size_t>(length));
+      blocks.columns[lane] = padded[lane];
+    }
+    blocks.offset = 0;
+  }
+
+  template <int Spans>
+  static HWY_INLINE void put_plain_scales(const PackedColumns& weights, const GemvColumns& column,
+                                          std::int64_t span, const auto& put) {
+    for (int s = 0; s < Spans; ++s) {
+      const auto of_columns = [&](const float* all) HWY_ATTR {
+        return gather_lanes<float>(
+            [&](int lane) { return all + column(lane) * weights.spans + span + s; });
+      };
+      put(s, of_columns(weights.scales), of_columns(weights.shifts));
+    }
+  }
+
+  template <class Format, class Reader>
+  HWY_FLATTEN static void gemv(const std::byte* steps, const PackedColumns& given, std::int64_t columns, float* out) {
     const PackedColumns weights = given;
-    const std::int64_t apart = columns / 2;
-    for (std::int64_t column = 0; column + apart < columns; ++column) {
-      dot_columns<Reader>(reinterpret_cast<const Step*>(quantized), weights, column, apart, out);
+    for (GemvColumns column = {.first = 0, .apart = (columns + 1) / 2, .count = columns}; column.first < column.apart;
+         column.first += GemvColumns::run) {
+      HWY_ALIGN float totals[lanes<float>];
+      store<float>(dot_columns<Format, Reader>(reinterpret_cast<const Step*>(steps), weights, column), totals);
+      KILN_UNROLLED
+      for (int lane = 0; lane < lanes<float>; ++lane) out[column(lane)] = totals[lane];
     }
   }
 };

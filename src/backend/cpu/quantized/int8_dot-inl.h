@@ -32,6 +32,13 @@ HWY_INLINE Quads load_quads(const void* bytes) {
 #endif
 }
 
+/// Gives every lane the four bytes at `bytes`.
+HWY_INLINE Quads splat_quad(const std::int8_t* bytes) {
+  std::int32_t word = 0;
+  hwy::CopyBytes<sizeof word>(bytes, &word);
+  return splat(word);
+}
+
 // The dot-product instruction is `vpdpbusd` (VNNI) on x86 and `sdot` on Arm. It is written as inline assembly so that
 // it needs no Highway target of its own, for which every other kernel would have to be compiled too.
 
@@ -79,7 +86,7 @@ HWY_INLINE Quads add_quads(Quads sums, Quads levels, Quads activations) {
 #endif
 }
 
-/// Signed bytes that are taken apart, because many activations will meet them.
+/// Signed bytes that are taken apart once, for the sake of many products.
 struct SplitSigns {
   Quads magnitudes;
   /// All bits are set in the bytes that are negative.
@@ -117,10 +124,11 @@ HWY_INLINE SplitSigns split_signs(Quads levels) {
   return {Quads{hn::Abs(bytes).raw}, Quads{hn::BroadcastSignBit(bytes).raw}};
 }
 
-/// The same, but it complements the activations instead of negating them, which does not compete with the
-/// multiplications for their execution ports. Each product of a negative level is then too low by its magnitude.
-HWY_INLINE Quads signed_pairs(const SplitSigns& levels, Quads activations) {
-  return Quads{KILN_X86(maddubs_epi16)(levels.magnitudes.raw, hn::Xor(activations, levels.negative).raw)};
+/// The same, but it complements the other operand instead of negating it, which does not compete with the
+/// multiplications for their execution ports. Each product of a negative byte of `split` is then too low by its
+/// magnitude. The sum of these magnitudes is the *shortfall*.
+HWY_INLINE Quads signed_pairs(const SplitSigns& split, Quads other) {
+  return Quads{KILN_X86(maddubs_epi16)(split.magnitudes.raw, hn::Xor(other, split.negative).raw)};
 }
 
 HWY_INLINE Quads quads_of_pairs(Quads pairs) {
@@ -170,6 +178,9 @@ struct Int8Dot {
   static constexpr int sign_offset = (is_arm_vector || in_pairs) && Bits == 8 ? 128 : 0;
 
   static HWY_INLINE Quads prepared(Quads levels) { return sign_offset == 0 ? levels : hn::Xor(levels, each_byte(128)); }
+
+  /// Whether the operand that is used more often is best given as `SplitSigns`.
+  static constexpr bool splits_signs = in_pairs && sign_offset != 0;
 
   /// Whether a sum starts from minus the zero level times the activations, and so ends as a sum of codes.
   static constexpr bool is_centered = FixedZero && sign_offset == 0;

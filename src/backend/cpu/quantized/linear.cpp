@@ -22,6 +22,9 @@ constexpr std::int64_t weight_grain = std::int64_t{1} << 16;
 /// A band of columns has this many weights: its scales stay in L1, and further rows find it in L2.
 constexpr std::int64_t band_weights = std::int64_t{1} << 16;
 
+/// Ranges of columns are multiples of this, so that they fill the vectors of every target.
+constexpr std::int64_t widest_vector = 16;
+
 constexpr std::int64_t block_rows = max_panel_rows;
 
 /// This many blocks of rows share one panel, so that making it takes only a few hundredths of the time.
@@ -66,10 +69,10 @@ class QuantizedLinear {
       kernels_.quantize_row(x_ + row * row_stride_, depth_, splits.data(), weight_.format().bias,
                             steps.data() + row * row_bytes, outliers.back().data());
     }
-    const std::int64_t grain = round_up(ceil_div(weight_grain, depth_), 16);
+    const std::int64_t grain = round_up(ceil_div(weight_grain, depth_), widest_vector);
     parallel_ranges(weight_.count(), grain, [&](std::int64_t begin, std::int64_t end) {
       const bool has_blocks = weight_.format().has_blocks();
-      const std::int64_t band = has_blocks && rows_ == 1 ? end - begin : 2 * ceil_div(band_weights / 2, depth_);
+      const std::int64_t band = has_blocks && rows_ == 1 ? end - begin : round_up(ceil_div(band_weights, depth_), widest_vector);
       const SpanScales span_scales(weight_, has_blocks ? 0 : band);
       for (std::int64_t first = begin; first < end; first += band) {
         const std::int64_t columns = std::min(band, end - first);
@@ -111,7 +114,7 @@ class QuantizedLinear {
     const std::int64_t work = std::min(rows_, blocks_per_panel * block_rows) * width * depth_;
     const std::int64_t units = ceil_div(blocks, blocks_per_panel) * panels;
     parallel_ranges(units, ceil_div(4 * weight_grain, work), [&](std::int64_t begin, std::int64_t end) {
-      const UnpackedColumns columns(weight_, width / 2);
+      const UnpackedColumns columns(weight_, kernels_.decode_columns != nullptr ? 0 : width / 2);
       const UnpackedColumns panel(weight_, width);
       for (std::int64_t unit = begin; unit < end; ++unit) {
         const std::int64_t first = unit % panels * width;
@@ -129,19 +132,25 @@ class QuantizedLinear {
     });
   }
 
-  /// Unpacks half of the panel at a time, so that `columns` stays in L1. The lanes beyond `count` get whatever the
-  /// buffers held, and their sums are dropped.
+  /// The lanes beyond `count` get any values, and their sums are dropped. Without a kernel that decodes the format, half
+  /// of the panel at a time goes through `columns`, which stays in L1.
   void make_panel(std::int64_t first, std::int64_t count, const UnpackedWeights& columns,
                   const UnpackedWeights& panel) const {
     const std::int64_t half = kernels_.panel_width / 2;
     const std::int64_t spans = weight_.spans();
     const bool has_shifts = weight_.format().has_offsets || !weight_.format().symmetric;
     for (std::int64_t lane = 0; lane < count; lane += half) {
-      weight_.unpack(first + lane, std::min(half, count - lane), columns);
+      const std::int64_t part = std::min(half, count - lane);
+      const UnpackedWeights to = {panel.levels + activation_group * lane, panel.scales + lane, panel.shifts + lane};
+      if (kernels_.decode_columns != nullptr) {
+        kernels_.decode_columns(weight_.blocks(first + lane), part, to);
+        continue;
+      }
+      weight_.unpack(first + lane, part, columns);
       kernels_.interleave_levels(columns.levels, weight_.level_stride() / 4, weight_.groups() * activation_group / 4,
-                                 panel.levels + activation_group * lane);
-      kernels_.interleave_scales(columns.scales, spans, spans, panel.scales + lane);
-      if (has_shifts) kernels_.interleave_scales(columns.shifts, spans, spans, panel.shifts + lane);
+                                 to.levels);
+      kernels_.interleave_scales(columns.scales, spans, spans, to.scales);
+      if (has_shifts) kernels_.interleave_scales(columns.shifts, spans, spans, to.shifts);
     }
   }
 

@@ -35,17 +35,17 @@ QuantizedProductKernels kernels_with() {
       .interleave_scales = interleave_columns<1, 0>,
       .multiply_panel = Gemm::multiply};
 #if HWY_TARGET != HWY_SCALAR
-  using Reader = std::conditional_t<std::is_void_v<Format>, IntegerReader<Bits, Span>, StepReader<Format>>;
   using Gemv = QuantizedGemv<Arithmetic>;
-  kernels.step_groups = step_groups;
+  kernels.step_groups = Gemv::step_groups;
   kernels.step_bytes = sizeof(typename Gemv::Step);
-  kernels.outlier_bytes = sizeof(typename Gemv::Outliers);
-  if constexpr (Reader::has_joint_offsets) {
-    kernels.quantize_row = Gemv::quantize_row_for_offsets;
+  kernels.outlier_bytes = sizeof(typename Gemv::Outlier);
+  kernels.quantize_row = Gemv::template quantize_row<!has_blocks && Bits == 4>;
+  if constexpr (has_blocks) {
+    kernels.gemv = Gemv::template gemv<Format, BlockReader<Format>>;
+    kernels.decode_columns = decode_columns<Format, Arithmetic::sign_offset>;
   } else {
-    kernels.quantize_row = Gemv::quantize_row;
+    kernels.gemv = Gemv::template gemv<IntegerGroup<Bits, Span>, IntegerReader<Bits, Span>>;
   }
-  kernels.gemv = Gemv::template gemv<Reader>;
 #endif
   return kernels;
 }

@@ -8,8 +8,10 @@
 //
 // linear.cpp divides a product among threads, and chooses one of two kernels:
 //
-// - GEMV, for one row or a few (gemv-inl.h), reads the stored weights straight into vectors (step_readers-inl.h).
-// - GEMM, for more rows (gemm-inl.h), multiplies by panels of weights that weight_columns.h has unpacked.
+// - GEMV, for one row or a few (gemv-inl.h), multiplies the weights as it decodes them.
+// - GEMM, for more rows (gemm-inl.h), first decodes the weights into panels.
+//
+// In both, each lane of a vector is a column, and block_readers-inl.h decodes the stored blocks into that form.
 //
 // encoders/ quantizes to GGUF's block formats. decode.cpp and unpack_kernels.cpp dequantize.
 #pragma once
@@ -37,10 +39,10 @@ struct PackedColumns {
   /// The number of bytes in one column.
   std::int64_t length;
   /// For a format that stores no scales in its blocks: the scales and shifts as in `UnpackedWeights`, `spans` of each
-  /// for a column. Both arrays must be followed by 16 finite values.
-  const float* scales;
-  const float* shifts;
-  std::int64_t spans;
+  /// for a column.
+  const float* scales = nullptr;
+  const float* shifts = nullptr;
+  std::int64_t spans = 0;
 };
 
 /// Memory that will be needed next, and how many bytes of it to prefetch while one group is multiplied.
@@ -122,8 +124,10 @@ struct QuantizedProductKernels {
   /// For GEMM, the quantized rows take this many bytes for each group of each row.
   std::int64_t group_bytes = 0;
   void (*quantize_rows)(const SplitRows& x, int bias, std::byte* quantized, const PanelOutliers& outliers) = nullptr;
-  /// These make half of a panel, whose columns are interleaved: four levels at a time, and one scale or shift at a
-  /// time. `stride` and `words` count four bytes as one.
+  /// Makes half of a panel, whose columns are interleaved: four levels at a time, and one scale or shift at a time. It
+  /// is null for a format without blocks, and on a target without vectors.
+  void (*decode_columns)(const PackedColumns& weights, std::int64_t count, const UnpackedWeights& half) = nullptr;
+  /// These do the same for columns that have been unpacked. `stride` and `words` count four bytes as one.
   void (*interleave_levels)(const void* columns, std::int64_t stride, std::int64_t words, void* panel) = nullptr;
   void (*interleave_scales)(const void* columns, std::int64_t stride, std::int64_t words, void* panel) = nullptr;
   /// The GEMM kernel. Three bytes past the end of the panel's levels must be readable.

@@ -49,15 +49,44 @@ struct SpanArithmetic : Int8Dot<Bits, HasDot, HasBlocks && !HasOffsets> {
   using Dot::sign_offset;
   static constexpr int span = Span;
   static constexpr int spans = activation_group / Span;
+  static constexpr int quads = Span / 4;
+  static constexpr bool has_blocks = HasBlocks;
+  static constexpr bool has_fixed_zero = HasBlocks && !HasOffsets;
 
   /// The sum of some activation codes, in the form that `start` and `add_scaled` take.
   using CodeSum = std::conditional_t<Dot::is_centered, std::int32_t, float>;
 
+  /// One quantized group of one row.
+  struct Group {
+    std::int8_t codes[activation_group];
+    float scale;
+    CodeSum sums[spans];
+  };
+
+  /// Quantizes group `index` of a row. `bias` is that of the format.
+  static HWY_INLINE void quantize(const float* row, std::int64_t depth, std::int64_t index, const GroupSplit& split,
+                                  int bias, Group& group) {
+    HWY_ALIGN std::int32_t codes[activation_group];
+    group.scale = quantize_group(row, depth, index, split, codes);
+    for (int s = 0; s < spans; ++s) {
+      Quads total = splat<std::int32_t>(0);
+      for (int i = s * Span; i < (s + 1) * Span; i += lanes<float>) {
+        const Quads some = load(codes + i);
+        total = total + some;
+        store_bytes(some, group.codes + i);
+      }
+      // Each four lanes have become the bytes of one.
+      const Tag<std::int32_t> tag;
+      const auto is_back = hn::TestBit(hn::Iota(tag, 0), splat<std::int32_t>(2));
+      group.sums[s] = code_sum(hn::GetLane(hn::SumOfLanes(tag, hn::IfThenZeroElse(is_back, total))),
+                               hn::GetLane(hn::SumOfLanes(tag, hn::IfThenElseZero(is_back, total))), bias, group.scale);
+    }
+  }
+
   /// The first three arguments are those of `centered_start`, and `scale` is that of the activations.
-  template <int Count>
   static HWY_INLINE CodeSum code_sum(int front, int back, int bias, float scale) {
     if constexpr (Dot::is_centered) {
-      return Dot::template centered_start<Count>(front, back, bias);
+      return Dot::template centered_start<quads>(front, back, bias);
     } else {
       return static_cast<float>(front + back) * (HasOffsets ? scale : 1);
     }

@@ -12,7 +12,6 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/quantized/unpack_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/quantized/step_readers-inl.h"
 #include "backend/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -44,28 +43,19 @@ HWY_INLINE void scale_levels(const std::uint8_t* levels, std::int64_t count, int
   }
 }
 
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-/// Converts the f16 in the low half of each lane.
-HWY_INLINE Vector<float> widen_low_halves(Quads pairs) {
-  const auto halves =
-      hn::DemoteTo(hn::Rebind<std::uint16_t, Tag<float>>(), hn::And(pairs, splat<std::int32_t>(0xFFFF)));
-  return hn::PromoteTo(Tag<float>(), hn::BitCast(hn::Rebind<hwy::float16_t, Tag<float>>(), halves));
-}
-#endif
-
 /// The `UnpackKernels` of one of GGUF's block formats.
 template <class Format>
 struct Blocks {
   static constexpr std::int64_t spans = Format::values / Format::span;
 
-  /// Calls `Whole` on whole blocks. A block that is only partly wanted goes through a
+  /// Calls `Whole` on whole blocks, at most one chunk at a time. A block that is only partly wanted goes through a
   /// buffer.
   template <class T, void (*Whole)(const std::uint8_t*, std::int64_t, T*)>
   static void read(const Array& array, std::int64_t first, std::int64_t count, T* out) {
     while (count > 0) {
       const std::uint8_t* block = bytes_of(array) + first / Format::values * Format::bytes;
       const std::int64_t skipped = first % Format::values;
-      std::int64_t done = count / Format::values * Format::values;
+      std::int64_t done = std::min(count, chunk) / Format::values * Format::values;
       if (skipped == 0 && done > 0) {
         Whole(block, done / Format::values, out);
       } else {
@@ -80,96 +70,28 @@ struct Blocks {
     }
   }
 
-#if HWY_TARGET != HWY_SCALAR
-  using Reader = StepReader<Format>;
-
-  template <int First>
-  static HWY_INLINE void store_levels(Reader& reader, std::uint8_t* out) {
-    StepWeights step = reader.template read<First>();
-    if constexpr (Format::span == 16) interleave<std::uint64_t>(step.levels);
-    store_parts(as_lanes<std::uint8_t>(step.levels[0]), out + 32 * First, 32);
-    store_parts(as_lanes<std::uint8_t>(step.levels[1]), out + 32 * First + 16, 32);
-    if constexpr (First + step_groups < Reader::unit_groups) store_levels<First + step_groups>(reader, out);
+  HWY_FLATTEN static void whole_levels(const std::uint8_t* blocks, std::int64_t count, std::uint8_t* out) {
+    for (std::int64_t i = 0; i < count; ++i) Format::read_levels(blocks + i * Format::bytes, out + i * Format::values);
   }
 
-  template <int First>
-  struct SpanOf {
-    constexpr int operator()(int vector, int lane) const {
-      return static_cast<int>((First + vector * lanes<float> + lane) % spans);
-    }
-  };
-
-  template <int First>
-  static HWY_INLINE void store_scales(const std::uint8_t* block, float* scales, float* offsets) {
-    constexpr int count = HWY_MIN(spans, 32 / Format::span * lanes<float>);
-    const auto store_all = [](const Vector<float>* vectors, float* to) HWY_ATTR {
-      if constexpr (count < lanes<float>) return store_first(*vectors, to, count);
-      for (int v = 0; v < count / lanes<float>; ++v) store<float>(vectors[v], to + v * lanes<float>);
-    };
-    Vector<float> found[2][2];
-    BlockLoader<Format>::template scales<SpanOf<First>>(block, found[0], found[1]);
-    store_all(found[0], scales + First);
-    if constexpr (Format::has_offsets) store_all(found[1], offsets + First);
-    if constexpr (First + count < spans) store_scales<First + count>(block, scales, offsets);
-  }
-#endif
-
-  HWY_NOINLINE HWY_FLATTEN static void whole_levels(const std::uint8_t* __restrict blocks, std::int64_t count,
-                                                    std::uint8_t* __restrict out) {
-    std::int64_t i = 0;
-#if HWY_TARGET != HWY_SCALAR
-    constexpr std::int64_t at_once = Reader::unit_bytes / Format::bytes;
-    for (; i + at_once <= count; i += at_once) {
-      ReaderScratch scratch;
-      auto reader = make_reader<Reader>({blocks + i * Format::bytes, nullptr, nullptr}, scratch);
-      store_levels<0>(reader, out + i * Format::values);
-    }
-    if constexpr (at_once == 1) return;
-#endif
-    for (; i < count; ++i) Format::read_levels(blocks + i * Format::bytes, out + i * Format::values);
-  }
-
-  HWY_NOINLINE HWY_FLATTEN static void whole_scales(const std::uint8_t* __restrict blocks, std::int64_t count,
-                                                    float* __restrict scales, float* __restrict offsets) {
-    std::int64_t i = 0;
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-    if constexpr (Format::values == 32 && !requires { Format::scale_of; }) {
-      for (; i + lanes<float> <= count; i += lanes<float>) {
-        // The first four bytes of a block are its f16 scale, and its offset if it has one.
-        const Quads heads = gather_lanes<std::uint8_t[4]>(
-            [&](int lane) { return reinterpret_cast<const std::uint8_t(*)[4]>(blocks + (i + lane) * Format::bytes); });
-        store<float>(widen_low_halves(heads), scales + i);
-        if constexpr (Format::has_offsets) store<float>(widen_low_halves(hn::ShiftRight<16>(heads)), offsets + i);
-      }
-    }
-#endif
-    for (; i < count; ++i) {
-      float* own_offsets = Format::has_offsets ? offsets + i * spans : nullptr;
-#if HWY_TARGET != HWY_SCALAR
-      if constexpr (Format::values == 256) {
-        store_scales<0>(blocks + i * Format::bytes, scales + i * spans, own_offsets);
-        continue;
-      }
-#endif
-      Format::read_scales(blocks + i * Format::bytes, scales + i * spans, own_offsets);
+  HWY_FLATTEN static void whole_scales(const std::uint8_t* __restrict blocks, std::int64_t count,
+                                       float* __restrict scales, float* __restrict offsets) {
+    for (std::int64_t i = 0; i < count; ++i) {
+      Format::read_scales(blocks + i * Format::bytes, scales + i * spans,
+                          Format::has_offsets ? offsets + i * spans : nullptr);
     }
   }
 
-  HWY_NOINLINE static void whole_values(const std::uint8_t* blocks, std::int64_t count, float* out) {
+  static void whole_values(const std::uint8_t* blocks, std::int64_t count, float* out) {
     HWY_ALIGN std::uint8_t levels[chunk];
     float scales[chunk / Format::span];
     float offsets[chunk / Format::span];
-    constexpr std::int64_t at_once = chunk / Format::values;
-    for (std::int64_t part = 0; count > 0;
-         count -= part, blocks += part * Format::bytes, out += part * Format::values) {
-      part = std::min(count, at_once);
-      whole_levels(blocks, part, levels);
-      whole_scales(blocks, part, scales, offsets);
-      for (std::int64_t s = 0; s < part * spans; ++s) {
-        prefetch(blocks, unpack_distance + s * Format::bytes / spans);
-        scale_levels<Format::has_offsets>(levels + s * Format::span, Format::span, Format::bias, scales[s],
-                                          Format::has_offsets ? offsets[s] : 0, out + s * Format::span);
-      }
+    whole_levels(blocks, count, levels);
+    whole_scales(blocks, count, scales, offsets);
+    for (std::int64_t s = 0; s < count * spans; ++s) {
+      prefetch(blocks, unpack_distance + s * Format::bytes / spans);
+      scale_levels<Format::has_offsets>(levels + s * Format::span, Format::span, Format::bias, scales[s],
+                                        Format::has_offsets ? offsets[s] : 0, out + s * Format::span);
     }
   }
 

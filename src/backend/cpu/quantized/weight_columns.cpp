@@ -18,6 +18,12 @@ bool WeightColumns::starts_at_bytes() const {
   return format().bits == 8 || (position_of(0) % 2 == 0 && (count() == 1 || position_of(1) % 2 == 0));
 }
 
+PackedColumns WeightColumns::blocks(std::int64_t first) const {
+  return {.bytes = weight_.memory + format().bytes_for(position_of(first)),
+          .stride = format().bytes_for(weight_.layout.strides[0]),
+          .length = format().bytes_for(weight_.layout.shape[1])};
+}
+
 PackedColumns WeightColumns::packed(std::int64_t first, std::int64_t columns, const SpanScales& span_scales) const {
   const std::int64_t depth = weight_.layout.shape[1];
   const bool has_blocks = format().has_blocks();
@@ -25,12 +31,11 @@ PackedColumns WeightColumns::packed(std::int64_t first, std::int64_t columns, co
     unpack_parameters(position_of(first + i), depth, span_scales.scales() + i * spans(),
                       span_scales.shifts() + i * spans());
   }
-  return {.bytes = weight_.memory + format().bytes_for(position_of(first)),
-          .stride = format().bytes_for(weight_.layout.strides[0]),
-          .length = format().bytes_for(depth),
-          .scales = span_scales.scales(),
-          .shifts = span_scales.shifts(),
-          .spans = spans()};
+  PackedColumns found = blocks(first);
+  found.scales = span_scales.scales();
+  found.shifts = span_scales.shifts();
+  found.spans = spans();
+  return found;
 }
 
 PrefetchRange WeightColumns::prefetch_range(std::int64_t first, std::int64_t columns) const {
@@ -45,8 +50,6 @@ void WeightColumns::unpack(std::int64_t first, std::int64_t columns, const Unpac
   const std::int64_t stride = weight_.layout.strides[0];
   const std::int64_t padded = groups_ * activation_group;
   const std::int64_t position = position_of(first);
-  if (format().has_blocks() && stride == depth && level_stride() == depth)
-    return unpack_run(position, columns * depth, to);
   for (std::int64_t i = 0; i < columns; ++i) {
     const UnpackedWeights column = {to.levels + i * level_stride(), to.scales + i * spans(), to.shifts + i * spans()};
     unpack_run(position + i * stride, depth, column);
@@ -89,7 +92,7 @@ void WeightColumns::unpack_parameters(std::int64_t position, std::int64_t length
 }
 
 SpanScales::SpanScales(const WeightColumns& weight, std::int64_t columns)
-    : count_(columns == 0 ? 0 : columns * weight.spans() + 16), scales_(count_), shifts_(count_) {
+    : count_(columns * weight.spans()), scales_(count_), shifts_(count_) {
   std::fill_n(scales_.data(), count_, 0.0F);
   std::fill_n(shifts_.data(), count_, static_cast<float>(weight.format().bias));
 }
