@@ -278,7 +278,8 @@ Contents read_later_gguf_part(const Source& source, const Metadata& of_first) {
   const std::uint32_t inherited = stored_gguf_alignment(source, of_first);
   if (inherited == gguf_default_alignment || !std::has_single_bit(inherited)) return contents_at(inherited);
   // The gguf package aligns all parts as the first, but states that only in the first. llama.cpp gives the others the
-  // default alignment. If the smaller of the two makes the data start earlier, it does not fit when read with the larger.
+  // default alignment. If the smaller of the two makes the data start earlier, it does not fit when read with the
+  // larger.
   try {
     return contents_at(std::max(inherited, gguf_default_alignment));
   } catch (const FileError&) {

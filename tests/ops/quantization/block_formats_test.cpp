@@ -15,11 +15,11 @@ namespace {
 
 TEST(BlockFormats, EachNamedSchemeHasItsOwnRowOfTheTable) {
   const std::pair<Scheme, const char*> names[] = {
-      {Scheme::q2_k(), "q2_k"},       {Scheme::q3_k(), "q3_k"},       {Scheme::iq4_nl(), "iq4_nl"},
-      {Scheme::iq4_xs(), "iq4_xs"},   {Scheme::mxfp4(), "mxfp4"},     {Scheme::nvfp4(), "nvfp4"},
-      {Scheme::tq1_0(), "tq1_0"},     {Scheme::tq2_0(), "tq2_0"},     {Scheme::iq1_s(), "iq1_s"},
-      {Scheme::iq1_m(), "iq1_m"},     {Scheme::iq2_xxs(), "iq2_xxs"}, {Scheme::iq2_xs(), "iq2_xs"},
-      {Scheme::iq2_s(), "iq2_s"},     {Scheme::iq3_xxs(), "iq3_xxs"}, {Scheme::iq3_s(), "iq3_s"}};
+      {Scheme::q2_k(), "q2_k"},     {Scheme::q3_k(), "q3_k"},       {Scheme::iq4_nl(), "iq4_nl"},
+      {Scheme::iq4_xs(), "iq4_xs"}, {Scheme::mxfp4(), "mxfp4"},     {Scheme::nvfp4(), "nvfp4"},
+      {Scheme::tq1_0(), "tq1_0"},   {Scheme::tq2_0(), "tq2_0"},     {Scheme::iq1_s(), "iq1_s"},
+      {Scheme::iq1_m(), "iq1_m"},   {Scheme::iq2_xxs(), "iq2_xxs"}, {Scheme::iq2_xs(), "iq2_xs"},
+      {Scheme::iq2_s(), "iq2_s"},   {Scheme::iq3_xxs(), "iq3_xxs"}, {Scheme::iq3_s(), "iq3_s"}};
   for (const auto& [scheme, name] : names) EXPECT_EQ(to_string(scheme), name);
 }
 

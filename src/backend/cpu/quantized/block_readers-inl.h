@@ -32,7 +32,8 @@ struct BlockReader;
 template <class Format>
 HWY_INLINE Quads nibble_levels(Quads words, int from) {
   if constexpr (requires { Format::codes; }) {
-    // The products take 8-bit levels as signed bytes on some targets. The compiler then cancels the two changes of sign.
+    // The products take 8-bit levels as signed bytes on some targets. The compiler then cancels the two changes of
+    // sign.
     constexpr int later = Format::bits == 8 ? 128 : 0;
     static constexpr auto table = [] {
       std::array<std::uint8_t, 16> levels = {};
@@ -58,18 +59,18 @@ HWY_INLINE Floats signed_byte_times(Quads words, int byte, Floats factor) {
   return hn::ConvertTo(Tag<float>(), hn::ShiftRight<24>(hn::ShiftLeftSame(words, 24 - 8 * byte))) * factor;
 }
 
-/// The scale of each column from the table of an FP4 format.
-template <class Format>
-HWY_INLINE Floats tabled_scales(const ColumnBlocks& blocks, int byte) {
-  return gather_lanes<float>([&](int lane) { return &Format::scale_of[blocks.block(lane)[byte]]; });
-}
-
 template <class Format>
   requires(Format::values == 32)
 struct BlockReader<Format> {
   static HWY_INLINE void scales(const ColumnBlocks& blocks, const auto& put) {
     if constexpr (std::is_same_v<Format, block_formats::MXFP4>) {
-      put(0, tabled_scales<Format>(blocks, 0), splat<float>(Format::bias));
+      Quads words[4];
+      blocks.load(0, words);
+      // The two smallest scales are subnormal, and only for them is the second of these the larger.
+      const Quads byte = word_field(words[0], 0, 8);
+      const Quads one = splat<std::int32_t>(1);
+      put(0, as_lanes<float>(hn::Max(hn::ShiftLeft<23>(byte - one), hn::ShiftLeft<21>(byte + one))),
+          splat<float>(Format::bias));
     } else {
       put(0, blocks.halves_at(0), Format::has_offsets ? blocks.halves_at(2) : splat<float>(Format::bias));
     }
@@ -104,7 +105,19 @@ struct BlockReader<block_formats::NVFP4> {
   using Format = block_formats::NVFP4;
 
   static HWY_INLINE void scales(const ColumnBlocks& blocks, const auto& put) {
-    for (int s = 0; s < 4; ++s) put(s, tabled_scales<Format>(blocks, s), splat<float>(Format::bias));
+    Quads words[4];
+    blocks.load(0, words);
+    const auto bytes = as_lanes<std::uint8_t>(words[0]);
+    const Quads numbers = as_quads(hn::IfThenZeroElse(bytes == splat<std::uint8_t>(0x7F), bytes));
+    KILN_UNROLLED
+    for (int s = 0; s < 4; ++s) {
+      // The exponent and the fraction go where f32 has them. A subnormal number is its fraction times 2^-10.
+      const Quads bits = word_field(numbers, 8 * s, 7, 20);
+      const Quads normal = bits + splat<std::int32_t>(119 << 23);
+      const Quads subnormal = as_quads(hn::ConvertTo(Tag<float>(), bits) * splat(0x1p-30F));
+      put(s, as_lanes<float>(hn::IfThenElse(bits < splat<std::int32_t>(1 << 23), subnormal, normal)),
+          splat<float>(Format::bias));
+    }
   }
 
   static HWY_INLINE void levels(const ColumnBlocks& blocks, const auto& take) {
@@ -144,6 +157,7 @@ struct BlockReader<block_formats::IQ4_XS> {
 
 template <>
 struct BlockReader<block_formats::Q2_K> {
+  // The levels of every other run are four times too large, which saves shifting them. Their scales make up for it.
   static HWY_INLINE void scales(const ColumnBlocks& blocks, const auto& put) {
     Quads words[4];
     blocks.load(0, words);
@@ -153,7 +167,7 @@ struct BlockReader<block_formats::Q2_K> {
     for (int i = 0; i < 16; ++i) {
       const int word = i % 4;
       const int byte = i / 4;
-      put(4 * word + byte, field_times(words[word], 8 * byte, 4, scale),
+      put(4 * word + byte, field_times(words[word], 8 * byte, 4, byte < 2 ? scale : scale * splat(0.25F)),
           field_times(words[word], 8 * byte + 4, 4, offset));
     }
   }
@@ -165,7 +179,8 @@ struct BlockReader<block_formats::Q2_K> {
       blocks.load(16 + 16 * piece, words);
       KILN_UNROLLED
       for (int run = 0; run < 4; ++run) {
-        take(piece / 2 * 8 + piece % 2 + 2 * run, [&](int q) HWY_ATTR { return byte_fields(words[q], 2 * run, 2); });
+        take(piece / 2 * 8 + piece % 2 + 2 * run,
+             [&](int q) HWY_ATTR { return byte_fields(words[q], 2 * run, 2, run % 2 * 2); });
       }
     }
   }

@@ -51,7 +51,8 @@ void interleave_columns(const void* columns, std::int64_t stride, std::int64_t w
 }
 
 #if HWY_TARGET != HWY_SCALAR
-/// Decodes `count` columns of a block format straight into half of a panel, and flips the bits of `Flip` in every level.
+/// Decodes `count` columns of a block format straight into half of a panel, and flips the bits of `Flip` in every
+/// level.
 template <class Format, std::uint8_t Flip>
 HWY_FLATTEN void decode_columns(const PackedColumns& weights, std::int64_t count, const UnpackedWeights& half) {
   constexpr int spans = activation_group / Format::span;
@@ -94,6 +95,11 @@ struct QuantizedGemm {
   static constexpr int many_outliers = 128;
   static constexpr int pair_length = 2 * activation_group;
 
+  /// Where the level at `position` in a pair of groups is, for the first column of a panel.
+  static constexpr std::size_t level_offset(std::size_t position) {
+    return (position / 4 + position / activation_group * (activation_group / 4)) * sizeof(Quads) + position % 4;
+  }
+
   /// Within a pair the rows alternate, because consecutive runs of one row would wait for each other's sums.
   static void list_outliers(const SplitRows& x, std::int64_t groups, const PanelOutliers& outliers) {
     PanelOutlier* next = outliers.list;
@@ -117,8 +123,9 @@ struct QuantizedGemm {
           for (int j = 0; j < run; ++j, left[row] &= left[row] - 1) {
             // The padding is -0 times the zeros that follow the weights of the pair, which changes no sum.
             const int position = std::countr_zero(left[row]);
-            *next++ = {.weight = static_cast<std::uint16_t>(position * width),
-                       .sum = static_cast<std::uint16_t>(row * width),
+            *next++ = {.weight = static_cast<std::uint16_t>(run == 1 ? level_offset(position) : position * width),
+                       .span = static_cast<std::uint8_t>(position / Arithmetic::span),
+                       .row = static_cast<std::uint8_t>(row),
                        .value = left[row] != 0 ? values[position] : -0.0F};
           }
           waiting[count] = row;
@@ -240,9 +247,10 @@ struct QuantizedGemm {
     load_scales(span, scale, shift);
     Quads products[1][vectors];
     const auto multiply_row = [&](const Group& own) HWY_ATTR {
-      Arithmetic::template sum<quads>([&](int v, int q) HWY_ATTR { return held[v][q]; },
-                                      [&](int /*row*/, int q) HWY_ATTR { return four_codes(own, s, q); },
-[&](int /*row*/, int /*v*/) HWY_ATTR { return Arithmetic::start(splat(own.sums[s])); }, products);
+      Arithmetic::template sum<quads>(
+          [&](int v, int q) HWY_ATTR { return held[v][q]; },
+          [&](int /*row*/, int q) HWY_ATTR { return four_codes(own, s, q); },
+          [&](int /*row*/, int /*v*/) HWY_ATTR { return Arithmetic::start(splat(own.sums[s])); }, products);
     };
     // The loop is software-pipelined: a row is scaled after the next one has been multiplied. Its products are ready by
     // then, so the scaling does not fill the processor's queues with waiting instructions.
@@ -264,12 +272,11 @@ struct QuantizedGemm {
             panel.scales + scales, panel.shifts + scales};
   }
 
-  /// Dequantizes the weights at `position` in a pair of groups.
-  static HWY_INLINE Vector<float> weights_at(const UnpackedWeights& pair, std::uint64_t position, int v) {
-    const std::uint64_t quad = position / 4 + (position / activation_group + v) * (activation_group / 4);
-    const std::uint64_t scale = position / Arithmetic::span * width + v * lanes<float>;
+  /// Dequantizes the weights at a `level_offset` in a pair of groups, which lie in its span `s`.
+  static HWY_INLINE Vector<float> weights_at(const UnpackedWeights& pair, std::size_t offset, std::size_t s, int v) {
+    const std::size_t scale = s * width + v * lanes<float>;
     // Loading from the address of the wanted level puts that level in the lowest byte of each lane.
-    const Quads prepared = load_quads(pair.levels + quad * sizeof(Quads) + position % 4);
+    const Quads prepared = load_quads(pair.levels + offset + v * activation_group * lanes<float>);
     return Arithmetic::decoded(hn::And(Arithmetic::prepared(prepared), splat<std::int32_t>(255)),
                                load(pair.scales + scale), load(pair.shifts + scale));
   }
@@ -278,13 +285,12 @@ struct QuantizedGemm {
   static HWY_INLINE void add_runs(const PanelOutlier* run, const PanelOutlier* end, const Weights& weights,
                                   float* sums) {
     for (; run != end; run += Run) {
-      float* row = sums + run->sum;
+      float* row = sums + run->row * width;
       Vector<float> totals[vectors];
       for (int v = 0; v < vectors; ++v) totals[v] = load(row + v * lanes<float>);
       KILN_UNROLLED
       for (int i = 0; i < Run; ++i) {
-        for (int v = 0; v < vectors; ++v)
-          totals[v] = hn::MulAdd(weights(run[i].weight, v), splat(run[i].value), totals[v]);
+        for (int v = 0; v < vectors; ++v) totals[v] = hn::MulAdd(weights(run[i], v), splat(run[i].value), totals[v]);
       }
       for (int v = 0; v < vectors; ++v) store<float>(totals[v], row + v * lanes<float>);
     }
@@ -295,19 +301,23 @@ struct QuantizedGemm {
                                       std::uint64_t length, float* sums) {
     if (end - first < many_outliers) {
       return add_runs<1>(
-          first, end, [&](std::uint64_t at, int v) HWY_ATTR { return weights_at(pair, at / width, v); }, sums);
+          first, end, [&](const PanelOutlier& at, int v) HWY_ATTR { return weights_at(pair, at.weight, at.span, v); },
+          sums);
     }
     HWY_ALIGN float decoded[(pair_length + 1) * width];
     std::fill_n(decoded + pair_length * width, width, 0.0F);
     for (std::uint64_t quad = 0; quad < length / 4; ++quad) {
       Vector<float> four[4 * vectors];
       KILN_UNROLLED
-      for (int i = 0; i < 4 * vectors; ++i) four[i] = weights_at(pair, 4 * quad + i / vectors, i % vectors);
+      for (int i = 0; i < 4 * vectors; ++i) {
+        four[i] = weights_at(pair, level_offset(4 * quad) + i / vectors, quad / quads, i % vectors);
+      }
       KILN_UNROLLED
       for (int i = 0; i < 4 * vectors; ++i) store<float>(four[i], decoded + 4 * quad * width + i * lanes<float>);
     }
     add_runs<outlier_run>(
-        first, end, [&](std::uint64_t at, int v) HWY_ATTR { return load(decoded + at + v * lanes<float>); }, sums);
+        first, end,
+        [&](const PanelOutlier& at, int v) HWY_ATTR { return load(decoded + at.weight + v * lanes<float>); }, sums);
   }
 
   HWY_FLATTEN static void multiply(const QuantizedRows& given, const UnpackedWeights& given_panel, std::int64_t groups,

@@ -20,6 +20,7 @@
 
 #include "backend/cpu/quantized/grid_readers-inl.h"
 #include "backend/cpu/quantized/span_arithmetic-inl.h"
+#include "backend/rounding.h"
 
 #if HWY_TARGET != HWY_SCALAR
 HWY_BEFORE_NAMESPACE();
@@ -129,9 +130,8 @@ struct QuantizedGemv {
     if constexpr (splits_signs) {
       // Here it is the activations that are used many times, so the two operands change places.
       Arithmetic::template sum<quads>(
-          [&](int /*row*/, int q) HWY_ATTR {
-            return SplitSigns{splat_quad(x.codes + 4 * q), splat_quad(x.negative + 4 * q)};
-          },
+          [&](int /*row*/, int q)
+              HWY_ATTR { return SplitSigns{splat_quad(x.codes + 4 * q), splat_quad(x.negative + 4 * q)}; },
           weights, [&](int /*row*/, int /*vector*/) HWY_ATTR { return splat(x.shortfall); }, products);
     } else {
       Arithmetic::template sum<quads>(
@@ -176,23 +176,42 @@ struct QuantizedGemv {
     return total + other;
   }
 
+  /// While some columns are read side by side, the next ones of both `streams` are prefetched from front to back. This
+  /// takes one span's share of them. The spans of a block take turns at the streams, unless there is only one.
+  template <class Format>
+  static HWY_INLINE void prefetch_share(std::uintptr_t (&streams)[2]) {
+    constexpr int block_spans = Format::values / Format::span;
+    constexpr std::int64_t share = ceil_div(Format::bytes * lanes<float>, std::max(block_spans, 2));
+    KILN_UNROLLED
+    for (int turn = 0; turn < (block_spans == 1 ? 2 : 1); ++turn) {
+      KILN_UNROLLED
+      for (std::int64_t line = 0; line < share; line += cache_line)
+        __builtin_prefetch(std::bit_cast<const void*>(streams[0] + line));
+      streams[0] = std::exchange(streams[1], streams[0] + share);
+    }
+  }
+
   /// Multiplies the row by one vector of columns.
   template <class Format, class Reader>
   static HWY_INLINE Floats dot_columns(const Step* step, const PackedColumns& weights, const GemvColumns& column) {
     constexpr int block_spans = Format::values / Format::span;
     constexpr int step_bytes = step_spans / block_spans * Format::bytes;
-    constexpr int span_bytes = (Format::bytes * lanes<float> + block_spans - 1) / block_spans;
     ColumnBlocks blocks = blocks_of_columns(weights, column);
     DecodedSpan all_decoded[step_spans];
     [[maybe_unused]] std::uint8_t padded[lanes<float>][Format::bytes];
-    // While these columns are read side by side, the next ones of both streams are prefetched from front to back.
-    std::int64_t ahead = (column.first + GemvColumns::run) * weights.stride;
-    std::int64_t other_ahead = ahead + column.apart * weights.stride;
+    const auto next_after = [&](int lane) {
+      return reinterpret_cast<std::uintptr_t>(blocks.columns[lane]) + GemvColumns::run * weights.stride;
+    };
+    std::uintptr_t streams[] = {next_after(0), next_after(GemvColumns::run)};
     Floats total = splat(0.0F);
     for (std::int64_t done = 0; done < weights.length; ++step) {
-      const std::int64_t end = block_spans == step_spans ? done + step_bytes : std::min(done + step_bytes, weights.length);
+      const std::int64_t end =
+          block_spans == step_spans ? done + step_bytes : std::min(done + step_bytes, weights.length);
       const Span* x = step->spans;
-      for (DecodedSpan* decoded = all_decoded; done < end; done += Format::bytes, decoded += block_spans, x += block_spans) {
+      for (DecodedSpan* decoded = all_decoded; done < end;
+           done += Format::bytes, decoded += block_spans, x += block_spans) {
+        // The compiler must not see through the offset, or it would advance a pointer for each column.
+        asm("" : "+r"(done));
         blocks.offset = done;
         const auto put = [&](int s, Floats scale, Floats shift) HWY_ATTR {
           store<float>(scale, decoded[s].scale);
@@ -212,9 +231,7 @@ struct QuantizedGemv {
           });
           total = Arithmetic::add_scaled(total, products, splat(x[s].scale), load(decoded[s].scale),
                                          prepared_shift<Format>(decoded[s]), splat(x[s].sum));
-          KILN_UNROLLED
-          for (int line = 0; line < span_bytes; line += cache_line) prefetch(weights.bytes, ahead + line);
-          ahead = std::exchange(other_ahead, ahead + span_bytes);
+          prefetch_share<Format>(streams);
         });
       }
       total = add_outliers<Format>(total, *step, all_decoded);
@@ -236,12 +253,11 @@ struct QuantizedGemv {
   }
 
   template <int Spans>
-  static HWY_INLINE void put_plain_scales(const PackedColumns& weights, const GemvColumns& column,
-                                          std::int64_t span, const auto& put) {
+  static HWY_INLINE void put_plain_scales(const PackedColumns& weights, const GemvColumns& column, std::int64_t span,
+                                          const auto& put) {
     for (int s = 0; s < Spans; ++s) {
       const auto of_columns = [&](const float* all) HWY_ATTR {
-        return gather_lanes<float>(
-            [&](int lane) { return all + column(lane) * weights.spans + span + s; });
+        return gather_lanes<float>([&](int lane) { return all + column(lane) * weights.spans + span + s; });
       };
       put(s, of_columns(weights.scales), of_columns(weights.shifts));
     }

@@ -24,7 +24,8 @@ struct BlockReader<Format> {
   static HWY_INLINE void scales(const ColumnBlocks& blocks, const auto& put) {
     Quads words[word_count];
     load_block(blocks, words);
-    const Floats least = gather_halves([&](int lane) { return Format::factor(blocks.block(lane)); }) * splat(Format::unit);
+    const Floats least =
+        gather_halves([&](int lane) { return Format::factor(blocks.block(lane)); }) * splat(Format::unit);
     KILN_UNROLLED
     for (int s = 0; s < 256 / Format::span; ++s) {
       const Quads odd = hn::Or(field(words, Format::step_bit(s), Format::step_width, 1), splat<std::int32_t>(1));
@@ -41,11 +42,10 @@ struct BlockReader<Format> {
 #endif
 #pragma GCC unroll 1
     for (int group = 0; group < 8; ++group) {
-      const int first = group * entries_per_group;
-      const int distance = Format::index_byte(entries_per_group) - Format::index_byte(0);
       const auto entry = [&](int i, int lane) {
-        return &Format::grid[Format::top_width > 0 ? unpacked.indices[first + i][lane]
-                                                   : blocks.block(lane)[group * distance + Format::index_byte(i)]];
+        const std::uint32_t* words = unpacked.indices[group * index_words + i / indices_per_word];
+        if constexpr (indices_per_word == 1) return &Format::grid[words[lane]];
+        return &Format::grid[reinterpret_cast<const std::uint8_t*>(words + lane)[i % 4]];
       };
       const Quads signs = load(unpacked.signs[group]);
       KILN_UNROLLED
@@ -67,13 +67,15 @@ struct BlockReader<Format> {
  private:
   static constexpr int spans = 32 / Format::span;
   static constexpr int entries_per_group = 32 / sizeof Format::grid[0];
+  static constexpr int indices_per_word = Format::top_width > 0 ? 1 : 4;
+  /// The number of words that the indices of a group take.
+  static constexpr int index_words = entries_per_group / indices_per_word;
   /// The words start after the f16 factor, if the block begins with one. No field crosses two of them.
   static constexpr int origin = Format::bytes % 4;
   static constexpr int word_count = Format::bytes / 4;
 
   struct alignas(sizeof(Quads)) Unpacked {
-    /// Indices of eight bits are read from the blocks instead.
-    std::uint32_t indices[Format::top_width > 0 ? 8 * entries_per_group : 1][lanes<float>];
+    std::uint32_t indices[8 * index_words][lanes<float>];
     /// Each byte has the eight signs of a run, or for an IQ1 format the amount to add to each of its levels.
     std::int32_t signs[8][lanes<float>];
   };
@@ -97,15 +99,20 @@ struct BlockReader<Format> {
     KILN_UNROLLED
     for (int group = 0; group < 8; ++group) {
       store<std::int32_t>(signs_of(words, group), unpacked.signs[group]);
-      if constexpr (Format::top_width > 0) {
-        KILN_UNROLLED
-        for (int i = 0; i < entries_per_group; ++i) {
-          const int entry = group * entries_per_group + i;
-          const Quads index = hn::Or(field(words, 8 * Format::index_byte(entry), 8, 0),
-                                     field(words, Format::top_bit(entry), Format::top_width, 8));
-          store<std::uint32_t>(as_lanes<std::uint32_t>(index), unpacked.indices[entry]);
-        }
+      KILN_UNROLLED
+      for (int i = group * index_words; i < (group + 1) * index_words; ++i) {
+        store<std::uint32_t>(as_lanes<std::uint32_t>(indices_from(words, i * indices_per_word)), unpacked.indices[i]);
       }
+    }
+  }
+
+  /// One word of indices from number `entry` on.
+  static HWY_INLINE Quads indices_from(const Quads* words, int entry) {
+    if constexpr (Format::top_width > 0) {
+      return hn::Or(field(words, 8 * Format::index_byte(entry), 8, 0),
+                    field(words, Format::top_bit(entry), Format::top_width, 8));
+    } else {
+      return words[(Format::index_byte(entry) - origin) / 4];
     }
   }
 

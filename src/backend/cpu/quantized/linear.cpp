@@ -12,9 +12,9 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// With more rows than this, turning the weights into panels pays. It pays sooner for the blocks of 256, which take
-/// longer to read.
-std::int64_t most_single_rows(const SchemeFormat& format) { return format.block_values == 256 ? 2 : 3; }
+/// With more rows than this, turning the weights into panels pays. It pays sooner for a format with blocks, which is
+/// decoded straight into them.
+std::int64_t most_single_rows(const SchemeFormat& format) { return format.has_blocks() ? 2 : 3; }
 
 /// This many weights are worth a thread, even if they multiply only one row.
 constexpr std::int64_t weight_grain = std::int64_t{1} << 16;
@@ -72,7 +72,8 @@ class QuantizedLinear {
     const std::int64_t grain = round_up(ceil_div(weight_grain, depth_), widest_vector);
     parallel_ranges(weight_.count(), grain, [&](std::int64_t begin, std::int64_t end) {
       const bool has_blocks = weight_.format().has_blocks();
-      const std::int64_t band = has_blocks && rows_ == 1 ? end - begin : round_up(ceil_div(band_weights, depth_), widest_vector);
+      const std::int64_t band =
+          has_blocks && rows_ == 1 ? end - begin : round_up(ceil_div(band_weights, depth_), widest_vector);
       const SpanScales span_scales(weight_, has_blocks ? 0 : band);
       for (std::int64_t first = begin; first < end; first += band) {
         const std::int64_t columns = std::min(band, end - first);
@@ -132,8 +133,8 @@ class QuantizedLinear {
     });
   }
 
-  /// The lanes beyond `count` get any values, and their sums are dropped. Without a kernel that decodes the format, half
-  /// of the panel at a time goes through `columns`, which stays in L1.
+  /// The lanes beyond `count` get any values, and their sums are dropped. Without a kernel that decodes the format,
+  /// half of the panel at a time goes through `columns`, which stays in L1.
   void make_panel(std::int64_t first, std::int64_t count, const UnpackedWeights& columns,
                   const UnpackedWeights& panel) const {
     const std::int64_t half = kernels_.panel_width / 2;

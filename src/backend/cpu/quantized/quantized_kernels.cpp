@@ -39,7 +39,7 @@ QuantizedProductKernels kernels_with() {
   kernels.step_groups = Gemv::step_groups;
   kernels.step_bytes = sizeof(typename Gemv::Step);
   kernels.outlier_bytes = sizeof(typename Gemv::Outlier);
-  kernels.quantize_row = Gemv::template quantize_row<!has_blocks && Bits == 4>;
+  kernels.quantize_row = Gemv::template quantize_row < !has_blocks && Bits == 4 > ;
   if constexpr (has_blocks) {
     kernels.gemv = Gemv::template gemv<Format, BlockReader<Format>>;
     kernels.decode_columns = decode_columns<Format, Arithmetic::sign_offset>;

@@ -72,11 +72,13 @@ struct SplitRows {
   const GroupSplit* splits;
 };
 
-/// An outlier for the GEMM kernel. `weight` is its position in its pair of groups, and `sum` is its row, both times the
-/// width of a panel.
+/// An outlier for the GEMM kernel.
 struct PanelOutlier {
+  /// Where the kernel finds its weight, among the levels of its pair of groups or among their decoded values.
   std::uint16_t weight;
-  std::uint16_t sum;
+  /// The number of its span in that pair.
+  std::uint8_t span;
+  std::uint8_t row;
   float value;
 };
 
