@@ -344,21 +344,20 @@ struct BlockReader<block_formats::TQ2_0> : TernaryScales<block_formats::TQ2_0> {
 /// Plain int8 or int4 weights, for which a group counts as a block. Their scales are stored elsewhere.
 template <int Bits, int Span>
 struct IntegerGroup {
-  static constexpr int bits = Bits, values = 32, bytes = 4 * Bits, span = Span;
+  static constexpr int values = 32, bytes = 4 * Bits, span = Span;
 };
 
-/// Of each eight 4-bit levels, this gives the even ones first and then the odd ones. GEMV orders its activations alike.
-template <int Bits, int Span>
-struct IntegerReader {
+/// Of each eight levels, this gives the even ones first and then the odd ones. GEMV orders its activations alike.
+template <int Span>
+struct BlockReader<IntegerGroup<4, Span>> {
   static HWY_INLINE void levels(const ColumnBlocks& blocks, const auto& take) {
-    Quads words[Bits];
+    Quads words[4];
     blocks.load(0, words);
     KILN_UNROLLED
     for (int s = 0; s < 32 / Span; ++s) {
       take(s, [&](int q) HWY_ATTR {
         const int quad = s * Span / 4 + q;
-        const Quads unsigned_codes = hn::Xor(words[quad * Bits / 8], each_byte(Bits == 8 ? 0x80 : 0x88));
-        return Bits == 8 ? unsigned_codes : byte_fields(unsigned_codes, quad % 2 * 4, 4);
+        return byte_fields(hn::Xor(words[quad / 2], each_byte(0x88)), quad % 2 * 4, 4);
       });
     }
   }

@@ -39,6 +39,17 @@ HWY_INLINE auto load_parts(const Address& address) {
   }
 }
 
+/// Loads the same sixteen bytes into every part.
+HWY_INLINE Quads load_for_all_parts(const void* bytes) {
+#if HWY_TARGET == HWY_AVX3
+  return Quads{_mm512_maskz_broadcast_i32x4(0xFFFF, _mm_loadu_si128(static_cast<const __m128i*>(bytes)))};
+#elif HWY_TARGET == HWY_AVX2
+  return Quads{_mm256_broadcastsi128_si256(_mm_loadu_si128(static_cast<const __m128i*>(bytes)))};
+#else
+  return load_quads(bytes);
+#endif
+}
+
 /// Within each 128 bits, replaces `first` by the lanes of the lower halves of both vectors in turn, and `second` by
 /// those of the upper halves.
 template <class T>
@@ -61,6 +72,16 @@ HWY_INLINE void load_words(const Address& address, Quads* four) {
   four[2] = second;
   interleave<std::uint64_t>(four[0], four[1]);
   interleave<std::uint64_t>(four[2], four[3]);
+}
+
+/// Within each 128 bits, lane `i` of the result is the sum of the four lanes of `four[i]`.
+HWY_INLINE Quads sum_words(Quads* four) {
+  interleave<std::uint32_t>(four[0], four[1]);
+  interleave<std::uint32_t>(four[2], four[3]);
+  Quads front = four[0] + four[1];
+  Quads back = four[2] + four[3];
+  interleave<std::uint64_t>(front, back);
+  return front + back;
 }
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
@@ -91,6 +112,13 @@ HWY_INLINE __m128i insert_halves(const Bits& bits, std::integer_sequence<int, La
   __m128i eight = _mm_setzero_si128();
   ((eight = _mm_insert_epi16(eight, bits(First + Lane), Lane)), ...);
   return eight;
+}
+
+template <class Byte, int... Lane>
+HWY_INLINE __m128i insert_bytes(const Byte& byte, std::integer_sequence<int, Lane...> /*lanes*/) {
+  __m128i all = _mm_setzero_si128();
+  ((all = _mm_insert_epi8(all, byte(Lane), Lane)), ...);
+  return all;
 }
 #endif
 
@@ -156,11 +184,31 @@ struct ColumnBlocks {
 
   HWY_INLINE const std::uint8_t* block(int lane) const { return columns[lane] + offset; }
 
+  /// Keeps a compiler that sees the offset advance from advancing a pointer for each column instead.
+  HWY_INLINE void hide_offset() {
+    std::int64_t copy = offset;
+    asm("" : "+r"(copy));
+    offset = copy;
+  }
+
   /// Loads `Count` words from byte `first` on. `Count` is a multiple of four.
   template <int Count>
   HWY_INLINE void load(int first, Quads (&words)[Count]) const {
     KILN_UNROLLED
     for (int i = 0; i < Count; i += 4) load_words([&](int lane) { return block(lane) + first + 4 * i; }, words + i);
+  }
+
+  HWY_INLINE Quads signed_bytes_at(std::int64_t first) const {
+    const std::int64_t at = offset + first;
+    const auto byte = [&](int lane) { return static_cast<std::int8_t>(columns[lane][at]); };
+#if HWY_TARGET == HWY_AVX3
+    return Quads{_mm512_maskz_cvtepi8_epi32(0xFFFF, insert_bytes(byte, std::make_integer_sequence<int, 16>()))};
+#elif HWY_TARGET == HWY_AVX2
+    return Quads{_mm256_cvtepi8_epi32(insert_bytes(byte, std::make_integer_sequence<int, 8>()))};
+#else
+    HWY_ALIGN const std::int32_t four[] = {byte(0), byte(1), byte(2), byte(3)};
+    return hn::Load(Tag<std::int32_t>(), four);
+#endif
   }
 
   HWY_INLINE Floats halves_at(int first) const {
@@ -189,7 +237,7 @@ HWY_INLINE Quads repeat_byte(Quads words, int i) {
 
 /// Replaces each byte, which is below 16, by that entry of `table`.
 HWY_INLINE Quads look_up_bytes(const std::uint8_t* table, Quads indices) {
-  return hn::TableLookupBytes(as_quads(load_parts([&](int /*part*/) { return table; })), indices);
+  return hn::TableLookupBytes(load_for_all_parts(table), indices);
 }
 
 /// Shifts each word so that its bit `from` lands at bit `to`, and keeps only the bits of `mask`.

@@ -22,9 +22,6 @@ constexpr std::int64_t weight_grain = std::int64_t{1} << 16;
 /// A band of columns has this many weights: its scales stay in L1, and further rows find it in L2.
 constexpr std::int64_t band_weights = std::int64_t{1} << 16;
 
-/// Ranges of columns are multiples of this, so that they fill the vectors of every target.
-constexpr std::int64_t widest_vector = 16;
-
 constexpr std::int64_t block_rows = max_panel_rows;
 
 /// This many blocks of rows share one panel, so that making it takes only a few hundredths of the time.
@@ -69,18 +66,35 @@ class QuantizedLinear {
       kernels_.quantize_row(x_ + row * row_stride_, depth_, splits.data(), weight_.format().bias,
                             steps.data() + row * row_bytes, outliers.back().data());
     }
-    const std::int64_t grain = round_up(ceil_div(weight_grain, depth_), widest_vector);
-    parallel_ranges(weight_.count(), grain, [&](std::int64_t begin, std::int64_t end) {
-      const bool has_blocks = weight_.format().has_blocks();
-      const std::int64_t band =
-          has_blocks && rows_ == 1 ? end - begin : round_up(ceil_div(band_weights, depth_), widest_vector);
-      const SpanScales span_scales(weight_, has_blocks ? 0 : band);
+    const auto multiply = [&](const PackedColumns& weights, const GemvRange& range, float* out) {
+      for (std::int64_t row = 0; row < rows_; ++row) {
+        kernels_.gemv(steps.data() + row * row_bytes, weights, range, out + row * weight_.count());
+      }
+    };
+    weight_.format().has_blocks() ? divide_blocks(multiply) : divide_plain_weights(multiply);
+  }
+
+  /// Half of `count` columns, in whole units of a `GemvRange`.
+  static std::int64_t half_of(std::int64_t count) { return round_up(ceil_div(count, 2), GemvRange::unit); }
+
+  /// Each range continues both runs of the one before it, which has prefetched its first columns.
+  void divide_blocks(const auto& multiply) const {
+    const std::int64_t apart = half_of(weight_.count());
+    parallel_ranges(apart, half_of(ceil_div(weight_grain, depth_)), [&](std::int64_t begin, std::int64_t end) {
+      const std::int64_t band = rows_ == 1 ? end - begin : half_of(ceil_div(band_weights, depth_));
       for (std::int64_t first = begin; first < end; first += band) {
-        const std::int64_t columns = std::min(band, end - first);
-        const PackedColumns packed = weight_.packed(first, columns, span_scales);
-        for (std::int64_t row = 0; row < rows_; ++row) {
-          kernels_.gemv(steps.data() + row * row_bytes, packed, columns, out_ + row * weight_.count() + first);
-        }
+        multiply(weight_.blocks(0), {first, std::min(first + band, end), apart, weight_.count()}, out_);
+      }
+    });
+  }
+
+  void divide_plain_weights(const auto& multiply) const {
+    const std::int64_t band = 2 * half_of(ceil_div(band_weights, depth_));
+    parallel_ranges(weight_.count(), band, [&](std::int64_t begin, std::int64_t end) {
+      const SpanScales span_scales(weight_, std::min(band, end - begin));
+      for (std::int64_t first = begin; first < end; first += band) {
+        const std::int64_t count = std::min(band, end - first);
+        multiply(weight_.packed(first, count, span_scales), {0, half_of(count), half_of(count), count}, out_ + first);
       }
     });
   }

@@ -35,17 +35,13 @@ QuantizedProductKernels kernels_with() {
       .interleave_scales = interleave_columns<1, 0>,
       .multiply_panel = Gemm::multiply};
 #if HWY_TARGET != HWY_SCALAR
-  using Gemv = QuantizedGemv<Arithmetic>;
-  kernels.step_groups = Gemv::step_groups;
+  using Gemv = QuantizedGemv<Arithmetic, std::conditional_t<has_blocks, Format, IntegerGroup<Bits, Span>>>;
+  kernels.step_groups = Gemv::Row::step_groups;
   kernels.step_bytes = sizeof(typename Gemv::Step);
-  kernels.outlier_bytes = sizeof(typename Gemv::Outlier);
-  kernels.quantize_row = Gemv::template quantize_row < !has_blocks && Bits == 4 > ;
-  if constexpr (has_blocks) {
-    kernels.gemv = Gemv::template gemv<Format, BlockReader<Format>>;
-    kernels.decode_columns = decode_columns<Format, Arithmetic::sign_offset>;
-  } else {
-    kernels.gemv = Gemv::template gemv<IntegerGroup<Bits, Span>, IntegerReader<Bits, Span>>;
-  }
+  kernels.outlier_bytes = sizeof(GemvOutlier);
+  kernels.quantize_row = Gemv::Row::quantize;
+  kernels.gemv = Gemv::gemv;
+  if constexpr (has_blocks) kernels.decode_columns = decode_columns<Format, Arithmetic::sign_offset>;
 #endif
   return kernels;
 }

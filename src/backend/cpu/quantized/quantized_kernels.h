@@ -39,10 +39,22 @@ struct PackedColumns {
   /// The number of bytes in one column.
   std::int64_t length;
   /// For a format that stores no scales in its blocks: the scales and shifts as in `UnpackedWeights`, `spans` of each
-  /// for a column.
+  /// for a column. Both arrays must be followed by 16 readable values.
   const float* scales = nullptr;
   const float* shifts = nullptr;
   std::int64_t spans = 0;
+};
+
+/// The columns of one call of GEMV: those from `begin` to `end`, and those `apart` further on, as far as they are below
+/// `count`. Memory delivers two distant runs faster than one.
+struct GemvRange {
+  /// The first three members are multiples of this, which is half of the widest vector.
+  static constexpr std::int64_t unit = 8;
+
+  std::int64_t begin;
+  std::int64_t end;
+  std::int64_t apart;
+  std::int64_t count;
 };
 
 /// Memory that will be needed next, and how many bytes of it to prefetch while one group is multiplied.
@@ -120,7 +132,7 @@ struct QuantizedProductKernels {
   void (*quantize_row)(const float* row, std::int64_t depth, const GroupSplit* splits, int bias, std::byte* steps,
                        std::byte* outliers) = nullptr;
   /// The GEMV kernel, for one quantized row. It is null on a target without vectors.
-  void (*gemv)(const std::byte* steps, const PackedColumns& weights, std::int64_t columns, float* out) = nullptr;
+  void (*gemv)(const std::byte* steps, const PackedColumns& weights, const GemvRange& range, float* out) = nullptr;
 
   std::int64_t panel_width = 0;
   /// For GEMM, the quantized rows take this many bytes for each group of each row.

@@ -26,8 +26,7 @@ PackedColumns WeightColumns::blocks(std::int64_t first) const {
 
 PackedColumns WeightColumns::packed(std::int64_t first, std::int64_t columns, const SpanScales& span_scales) const {
   const std::int64_t depth = weight_.layout.shape[1];
-  const bool has_blocks = format().has_blocks();
-  for (std::int64_t i = 0; i < columns && !has_blocks; ++i) {
+  for (std::int64_t i = 0; i < columns; ++i) {
     unpack_parameters(position_of(first + i), depth, span_scales.scales() + i * spans(),
                       span_scales.shifts() + i * spans());
   }
@@ -92,7 +91,7 @@ void WeightColumns::unpack_parameters(std::int64_t position, std::int64_t length
 }
 
 SpanScales::SpanScales(const WeightColumns& weight, std::int64_t columns)
-    : count_(columns * weight.spans()), scales_(count_), shifts_(count_) {
+    : count_(columns == 0 ? 0 : columns * weight.spans() + 16), scales_(count_), shifts_(count_) {
   std::fill_n(scales_.data(), count_, 0.0F);
   std::fill_n(shifts_.data(), count_, static_cast<float>(weight.format().bias));
 }

@@ -32,7 +32,7 @@ class WeightColumns {
   /// Returns the columns from `first` on in their stored format.
   PackedColumns blocks(std::int64_t first) const;
 
-  /// The same for `columns` of them. If the format has no blocks, their scales and shifts are written to `span_scales`.
+  /// The same for `columns` columns of a format without blocks, whose scales and shifts are written to `span_scales`.
   PackedColumns packed(std::int64_t first, std::int64_t columns, const SpanScales& span_scales) const;
 
   /// Returns the memory of `columns` columns from `first` on, to be prefetched during one pass over the groups. It is
