@@ -188,6 +188,20 @@ struct QuantizedGemv {
     return add_block(total, x, copies, decoded, streams);
   }
 
+  /// Adds the blocks from `blocks` to the offset `end`.
+  static HWY_INLINE Floats add_blocks(Floats total, const Span* x, ColumnBlocks blocks, std::int64_t end,
+                                      DecodedSpan* decoded, std::uintptr_t (&streams)[2]) {
+    for (; blocks.offset <= end - Format::bytes;
+         blocks.offset += Format::bytes, x += block_spans, decoded += block_spans) {
+      blocks.hide_offset();
+      total = add_block(total, x, blocks, decoded, streams);
+    }
+    if constexpr (!Arithmetic::has_blocks) {
+      if (blocks.offset < end) return add_partial_block(total, x, blocks, end - blocks.offset, decoded, streams);
+    }
+    return total;
+  }
+
   /// Loads the scales and shifts of a step from span `first` on, for a format that has them apart from its levels.
   static HWY_INLINE void load_scales(const PackedColumns& weights, const std::int64_t* columns, std::int64_t first,
                                      DecodedSpan* decoded) {
@@ -219,20 +233,14 @@ struct QuantizedGemv {
     for (std::int64_t start = 0; start < weights.length; start += step_bytes, ++step) {
       if constexpr (!Arithmetic::has_blocks)
         load_scales(weights, columns, start / step_bytes * Row::step_spans, all_decoded);
-      const std::int64_t end = std::min(start + step_bytes, weights.length);
-      const Span* x = step->spans;
-      DecodedSpan* decoded = all_decoded;
-      for (blocks.offset = start; blocks.offset <= end - Format::bytes; blocks.offset += Format::bytes) {
-        blocks.hide_offset();
-        total = add_block(total, x, blocks, decoded, streams);
-        if constexpr (block_spans == Row::step_spans) break;
-        x += block_spans;
-        decoded += block_spans;
-      }
-      if constexpr (!Arithmetic::has_blocks) {
-        if (blocks.offset < end) total = add_partial_block(total, x, blocks, end - blocks.offset, decoded, streams);
-      }
       blocks.offset = start;
+      if constexpr (block_spans == Row::step_spans) {
+        blocks.hide_offset();
+        total = add_block(total, step->spans, blocks, all_decoded, streams);
+      } else {
+        const std::int64_t end = std::min(start + step_bytes, weights.length);
+        total = add_blocks(total, step->spans, blocks, end, all_decoded, streams);
+      }
       total = add_outliers(total, *step, blocks, all_decoded);
     }
     return total;
@@ -250,7 +258,8 @@ struct QuantizedGemv {
       for (int lane = 0; lane < lanes<float>; ++lane) columns[lane] = std::min(column(lane), range.count - 1);
       HWY_ALIGN float totals[lanes<float>];
       store<float>(dot_columns(reinterpret_cast<const Step*>(steps), weights, columns), totals);
-      KILN_UNROLLED
+      // If this were unrolled, GCC would split the outer loop at its conditions, and so double the code.
+#pragma GCC unroll 1
       for (int lane = 0; lane < lanes<float>; ++lane) {
         if (column(lane) < range.count) out[column(lane)] = totals[lane];
       }
