@@ -51,6 +51,9 @@ struct GridBlock {
   }
 
  private:
+  friend Format;
+  GridBlock() = default;
+
   /// Reads at most eight bits.
   static unsigned field(const std::uint8_t* block, int bit, int width) {
     const auto both = static_cast<unsigned>(block[bit / 8] | (block[(bit + width - 1) / 8] << 8));
