@@ -126,8 +126,9 @@ HWY_INLINE __m128i insert_bytes(const Byte& byte, std::integer_sequence<int, Lan
 template <class T, class Address>
 HWY_INLINE Vector<T> gather_lanes(const Address& address) {
 #if HWY_TARGET == HWY_AVX3
-  return as_lanes<T>(Quads{_mm512_inserti32x8(_mm512_castsi256_si512(blend_broadcasts<T, 0, 8>(address)),
-                                              blend_broadcasts<T, 8, 8>(address), 1)});
+  const __m256i low = blend_broadcasts<T, 0, 8>(address);
+  const __m256i high = blend_broadcasts<T, 8, 8>(address);
+  return as_lanes<T>(Quads{_mm512_inserti32x8(_mm512_castsi256_si512(low), high, 1)});
 #elif HWY_TARGET == HWY_AVX2
   return as_lanes<T>(Quads{blend_broadcasts<T, 0, 8>(address)});
 #else
