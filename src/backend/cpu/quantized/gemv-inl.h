@@ -1,5 +1,9 @@
-// Quantized GEMV: one row of activations times the weights in their stored format. Its speed is limited by the memory
-// bandwidth for the weights.
+// Quantized GEMV: one row of activations times the weights in their stored format.
+//
+// As in GEMM, each lane is an output column, so one operation takes an outlier to a whole vector of columns. The levels
+// go straight from the reader into the products. A copy of them stays in L1 for the outliers, which are added after
+// each *step* of eight groups. A format that stores a byte for each code needs neither a reader nor that copy: its
+// bytes are multiplied as they lie, and only the sums are brought into the lanes of their columns.
 #if defined(KILN_QUANTIZED_GEMV_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_QUANTIZED_GEMV_INL_H
 #undef KILN_QUANTIZED_GEMV_INL_H
@@ -7,227 +11,258 @@
 #define KILN_QUANTIZED_GEMV_INL_H
 #endif
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
-#include "backend/cpu/quantized/span_arithmetic-inl.h"
-#include "backend/cpu/quantized/step_readers-inl.h"
+#include "backend/cpu/quantized/gemv_row-inl.h"
+#include "backend/cpu/quantized/grid_readers-inl.h"
+#include "backend/rounding.h"
 
 #if HWY_TARGET != HWY_SCALAR
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::cpu::HWY_NAMESPACE {
 
-/// The kernel reads two distant columns at a time, and prefetches each this many bytes ahead. That is faster than one
-/// sequential pass over memory.
-inline constexpr int streams = 2;
-inline constexpr std::int64_t prefetch_distance = 2048;
-
-template <class Arithmetic>
+template <class Arithmetic, class Format>
 struct QuantizedGemv {
-  static constexpr int spans = Arithmetic::spans;
-  static constexpr int span_lanes = 4 / spans;
-  /// Whether the prepared levels are signed. A signed level is shuffled into the top byte of its lane, and then shifted
-  /// down, which extends its sign.
-  static constexpr bool is_signed = Arithmetic::sign_offset != 0;
+  /// Whether the last 32 bytes of a block are its codes.
+  static constexpr bool has_byte_codes = Format::values == 32 && Format::bytes >= 32;
 
-  /// Outliers of a step, each in one of the lanes of its span. An unused lane has the value 0.
-  struct Outliers {
-    /// The shuffle indices that select each lane's weight, if it has one, from each vector of the levels.
-    std::int32_t picks[2][lanes<float>];
-    float values[lanes<float>];
-  };
+  using Row = GemvRow<Arithmetic, has_byte_codes ? Format::bytes : 0>;
+  using Span = typename Row::Span;
+  using Step = typename Row::Step;
+  using DecodedSpan = typename Row::DecodedSpan;
 
-  /// The quantized activations for one step, in the layout of `StepWeights`.
-  struct alignas(sizeof(Quads)) Step {
-    std::int8_t codes[2][sizeof(Quads)];
-    /// The scale of each lane's group, and the sum of each lane's codes as `code_sum_term` gives it.
-    float scales[lanes<float>];
-    float sums[lanes<float>];
-    Outliers* outliers;
-    Outliers* outliers_end;
-  };
+  static constexpr int quads = Arithmetic::quads;
+  static constexpr int block_spans = Format::values / Format::span;
+  static constexpr int step_bytes = Row::step_spans / block_spans * Format::bytes;
+  /// Each half of a vector has this many adjacent columns from one of the two runs of a `GemvRange`.
+  static constexpr std::int64_t run = lanes<float> / 2;
 
-  /// The vector of a step that holds the level at `position` in a group, and its byte in the group's part of that.
-  static constexpr int vector_of(int position) { return position % Arithmetic::span / (Arithmetic::span / 2); }
-  static constexpr int byte_of(int position) { return spans == 1 ? position % 16 : position / 16 * 8 + position % 8; }
-
-  /// Sets up `lane` to multiply `value` by the weight at `position` in its group.
-  static void pick(Outliers& outliers, int lane, int position, float value) {
-    const int byte = byte_of(position);
-    outliers.picks[1 - vector_of(position)][lane] = zero_but_lowest + 0x80;
-    outliers.picks[vector_of(position)][lane] = is_signed ? (byte << 24) + 0x80'8080 : zero_but_lowest + byte;
-    outliers.values[lane] = value;
-  }
-
-  /// Records in `step` the outliers of one of its groups, whose activations are `x`.
-  static void record_outliers(const float* x, std::uint32_t outliers, int group, Step& step) {
-    int counts[spans] = {};
-    for (; outliers != 0; outliers &= outliers - 1) {
-      const int position = std::countr_zero(outliers);
-      const int s = position / Arithmetic::span;
-      const int earlier = counts[s]++;
-      Outliers* some = step.outliers + earlier / span_lanes;
-      if (some == step.outliers_end) {
-        ++step.outliers_end;
-        for (int lane = 0; lane < lanes<float>; ++lane) pick(*some, lane, lane % 4 * 8, 0);
-      }
-      pick(*some, 4 * group + s * span_lanes + earlier % span_lanes, position, x[position]);
-    }
-  }
-
-  static void quantize_row(const float* x, std::int64_t depth, const GroupSplit* splits, int bias, std::byte* steps,
-                           std::byte* outliers) {
-    auto* unused = reinterpret_cast<Outliers*>(outliers);
-    for (std::int64_t first = 0; first * activation_group < depth; first += step_groups) {
-      Step& step = reinterpret_cast<Step*>(steps)[first / step_groups];
-      step.outliers = step.outliers_end = unused;
-      for (int group = 0; group < step_groups; ++group) {
-        const std::int64_t index = first + group;
-        const GroupSplit split = index * activation_group < depth ? splits[index] : GroupSplit{};
-        if (split.outliers != 0) record_outliers(x + index * activation_group, split.outliers, group, step);
-        HWY_ALIGN std::int32_t codes[activation_group];
-        const float scale = quantize_group(x, depth, index, split, codes);
-        std::int8_t bytes[activation_group];
-        for (int i = 0; i < activation_group; i += lanes<float>) store_bytes(load(codes + i), bytes + i);
-        int sums[4] = {};
-        KILN_UNROLLED
-        for (int i = 0; i < activation_group; i += 4) {
-          std::memcpy(&step.codes[vector_of(i)][16 * group + byte_of(i)], bytes + i, 4);
-          sums[byte_of(i) / 4] += codes[i] + codes[i + 1] + codes[i + 2] + codes[i + 3];
-        }
-        for (int lane = 0; lane < 4; ++lane) {
-          step.scales[4 * group + lane] = scale;
-          step.sums[4 * group + lane] = Arithmetic::code_sum_term(sums[lane], scale, bias);
-        }
-      }
-      unused = step.outliers_end;
-    }
-  }
-
-  /// `quantize_row` for a reader that has the offsets of four steps in one or two vectors. It moves the sums of the
-  /// codes into the same arrangement, in the first one or two of those steps.
-  static void quantize_row_for_offsets(const float* x, std::int64_t depth, const GroupSplit* splits, int bias,
-                                       std::byte* steps, std::byte* outliers) {
-    quantize_row(x, depth, splits, bias, steps, outliers);
-    constexpr int together = HWY_MIN(4, 8 / step_groups);
-    for (std::int64_t first = 0; first * step_groups * activation_group < depth; first += together) {
-      Step* some = reinterpret_cast<Step*>(steps) + first;
-      float sums[spans][lanes<float>] = {};
-      for (int i = 0; i < together; ++i) {
-        for (int lane = 0; lane < lanes<float>; ++lane) {
-          const int place = i * spans + lane % 4 / span_lanes;
-          sums[place / 4][lane / 4 * 4 + place % 4] += some[i].sums[lane];
-        }
-      }
-      for (int v = 0; v < spans; ++v) std::memcpy(some[v].sums, sums[v], sizeof sums[v]);
-    }
-  }
-
-  static HWY_INLINE Vector<float> add_outliers(Vector<float> total, const Outliers& outliers,
-                                               const StepWeights& weights) {
-    const auto picked = [&](int half) HWY_ATTR {
-      return hn::TableLookupBytesOr0(Arithmetic::prepared(weights.levels[half]), load(outliers.picks[half]));
-    };
-    const Quads levels = hn::Or(picked(0), picked(1));
-    const Vector<float> decoded = Arithmetic::decoded(is_signed ? hn::ShiftRight<24>(levels) : levels, weights.scales,
-                                                      Arithmetic::prepared_shift(weights.shifts));
-    return hn::MulAdd(decoded, load(outliers.values), total);
-  }
-
-  template <int First, class Reader>
-  static HWY_INLINE Vector<float> add_step(Vector<float> total, const Step& step, const Reader& reader,
-                                           const StepWeights& weights) {
-    Quads products[1][1];
-    Arithmetic::template sum<2>([&](int /*vector*/, int half)
-                                    HWY_ATTR { return Arithmetic::prepared(weights.levels[half]); },
-                                [&](int /*row*/, int half) HWY_ATTR { return load_quads(step.codes[half]); }, products);
-    if constexpr (Reader::has_joint_offsets) {
-      constexpr int place = First / step_groups % 4;
-      if constexpr (place < spans) total = hn::MulAdd(reader.joint_offsets(place), load(step.sums), total);
-      return hn::MulAdd(hn::ConvertTo(Tag<float>(), products[0][0]), weights.scales * load(step.scales), total);
+  /// The integer sums of one span. The sum of its products with `levels(v, i)` goes to `sums[v]`, and `x_at(bytes, i)`
+  /// loads the activations that meet those.
+  template <int Count, int Vectors>
+  static HWY_INLINE void multiply(const Span& x, const auto& x_at, const auto& levels, Quads start,
+                                  Quads (&sums)[Vectors]) {
+    const auto starts = [&](int row, int v) HWY_ATTR { return row + v == 0 ? start : splat<std::int32_t>(0); };
+    if constexpr (Arithmetic::splits_signs) {
+      // Here it is the activations that are used many times, so the two operands change places.
+      const auto split = [&](int /*row*/, int i) HWY_ATTR { return SplitSigns{x_at(x.codes, i), x_at(x.negative, i)}; };
+      Quads found[Vectors][1];
+      Arithmetic::template sum<Count>(split, levels, starts, found);
+      KILN_UNROLLED
+      for (int v = 0; v < Vectors; ++v) sums[v] = found[v][0];
     } else {
-      return Arithmetic::add_scaled(total, products[0][0], load(step.scales), weights.scales,
-                                    Arithmetic::prepared_shift(weights.shifts), load(step.sums));
-    }
-  }
-
-  /// Adds the steps from group `First` on. The streams take each step together, so that they share its test for
-  /// outliers.
-  template <int First, class Reader>
-  static HWY_INLINE void add_steps(const Step* step, Reader (&readers)[streams], Vector<float>* totals) {
-    StepWeights weights[streams] = {};
-    KILN_UNROLLED
-    for (int i = 0; i < streams; ++i) {
-      weights[i] = readers[i].template read<First>();
-      totals[i] = add_step<First>(totals[i], *step, readers[i], weights[i]);
-    }
-    for (const Outliers* some = step->outliers; some != step->outliers_end; ++some) {
+      Quads found[1][Vectors];
+      Arithmetic::template sum<Count>(
+          levels, [&](int /*row*/, int i) HWY_ATTR { return x_at(x.codes, i); }, starts, found);
       KILN_UNROLLED
-      for (int i = 0; i < streams; ++i) totals[i] = add_outliers(totals[i], *some, weights[i]);
+      for (int v = 0; v < Vectors; ++v) sums[v] = found[0][v];
     }
-    if constexpr (First + step_groups < Reader::unit_groups) add_steps<First + step_groups>(step + 1, readers, totals);
   }
 
-  template <class Reader>
-  static HWY_INLINE void add_units(const Step* steps, const Unit (&units)[streams], Vector<float> (&totals)[streams]) {
-    ReaderScratch scratch[streams];
-    Reader readers[] = {make_reader<Reader>(units[0], scratch[0]), make_reader<Reader>(units[1], scratch[1])};
-    add_steps<0>(steps, readers, totals);
+  static HWY_INLINE Quads start_of(const Span& x) {
+    if constexpr (Arithmetic::splits_signs) {
+      return splat(x.shortfall);
+    } else {
+      return Arithmetic::start(splat(x.sum));
+    }
   }
 
-  /// Computes the outputs of `column` and of `column + apart`.
-  template <class Reader>
-  static HWY_INLINE void dot_columns(const Step* steps, const PackedColumns& weights, std::int64_t column,
-                                     std::int64_t apart, float* out) {
-    Unit units[streams] = {};
-    Vector<float> totals[streams];
+  /// Multiplies the levels that a reader gives, and keeps a copy of them.
+  static HWY_INLINE Quads multiply_quads(const Span& x, const auto& quad, DecodedSpan& decoded) {
+    const auto levels = [&](int /*vector*/, int q) HWY_ATTR {
+      const Quads prepared = Arithmetic::prepared(quad(q));
+      store<std::uint8_t>(as_lanes<std::uint8_t>(prepared), decoded.levels[q]);
+      return prepared;
+    };
+    Quads sum[1];
+    multiply<quads>(
+        x, [](const std::int8_t* bytes, int q) HWY_ATTR { return splat_quad(bytes + 4 * q); }, levels, start_of(x),
+        sum);
+    return sum[0];
+  }
+
+  /// Multiplies the codes from byte `first` of each block on.
+  static HWY_INLINE Quads multiply_bytes(const Span& x, const ColumnBlocks& blocks, int first) {
+    const auto x_at = [](const std::int8_t* bytes, int i) HWY_ATTR { return load_for_all_parts(bytes + 16 * i); };
+    const auto levels = [&](int v, int i) HWY_ATTR {
+      const auto codes = load_parts([&](int part) { return blocks.block(4 * part + v) + first + 16 * i; });
+      return Arithmetic::prepared(hn::Xor(as_quads(codes), each_byte(128)));
+    };
+    Quads four[4];
+    multiply<quads / 4>(x, x_at, levels, splat<std::int32_t>(0), four);
+    return sum_words(four) + start_of(x);
+  }
+
+  static HWY_INLINE Floats shift_of(const DecodedSpan& span) {
+    if constexpr (Arithmetic::has_fixed_zero) {
+      return splat<float>(Format::bias);
+    } else {
+      return load(span.shift);
+    }
+  }
+
+  /// `blocks` are the first of the step.
+  static HWY_INLINE Floats weights_of(const GemvOutlier& outlier, const ColumnBlocks& blocks,
+                                      const DecodedSpan* decoded) {
+    const auto* bytes = reinterpret_cast<const std::uint8_t*>(decoded);
+    const auto& span = *reinterpret_cast<const DecodedSpan*>(bytes + outlier.span);
+    if constexpr (has_byte_codes) {
+      return Arithmetic::decoded(blocks.signed_bytes_at(outlier.level), load(span.scale),
+                                 shift_of(span) - splat(128.0F));
+    }
+    // The load puts the level in the lowest byte of each lane, or in the highest if its sign must be extended.
+    const Quads levels = Arithmetic::sign_offset == 0
+                             ? hn::And(load_quads(bytes + outlier.level), splat<std::int32_t>(255))
+                             : hn::ShiftRight<24>(load_quads(bytes + outlier.level - 3));
+    return Arithmetic::decoded(levels, load(span.scale), Arithmetic::prepared_shift(shift_of(span)));
+  }
+
+  /// Two sums take turns, so that an outlier need not wait for the one before it.
+  static HWY_INLINE Floats add_outliers(Floats total, const Step& step, const ColumnBlocks& blocks,
+                                        const DecodedSpan* decoded) {
+    const auto add = [&](Floats sum, const GemvOutlier& outlier) HWY_ATTR {
+      return hn::MulAdd(weights_of(outlier, blocks, decoded), splat(outlier.value), sum);
+    };
+    const GemvOutlier* next = step.outliers;
+    if (next == step.outliers_end) return total;
+    Floats other = splat(0.0F);
+    if ((step.outliers_end - next) % 2 != 0) other = add(other, *next++);
+    for (; next != step.outliers_end; next += 2) {
+      total = add(total, next[0]);
+      other = add(other, next[1]);
+    }
+    return total + other;
+  }
+
+  /// While some columns are read side by side, the next ones of both `streams` are prefetched from front to back. This
+  /// takes one span's share of them. The spans of a block take turns at the streams, unless there is only one.
+  static HWY_INLINE void prefetch_share(std::uintptr_t (&streams)[2]) {
+    constexpr std::int64_t share = ceil_div(Format::bytes * lanes<float>, std::max(block_spans, 2));
     KILN_UNROLLED
-    for (int i = 0; i < streams; ++i) {
-      const std::int64_t own = column + i * apart;
-      const std::int64_t scale_offset = Reader::has_separate_scales ? own * weights.spans : 0;
-      units[i].bytes = reinterpret_cast<const std::uint8_t*>(weights.bytes) + own * weights.stride;
-      units[i].scales = weights.scales + scale_offset;
-      units[i].shifts = weights.shifts + scale_offset;
-      totals[i] = splat(0.0F);
-    }
-    std::int64_t left = weights.length;
-    for (; left >= Reader::unit_bytes; left -= Reader::unit_bytes, steps += Reader::unit_groups / step_groups) {
-      add_units<Reader>(steps, units, totals);
+    for (int turn = 0; turn < (block_spans == 1 ? 2 : 1); ++turn) {
       KILN_UNROLLED
-      for (Unit& unit : units) {
+      for (std::int64_t line = 0; line < share; line += cache_line) {
+        __builtin_prefetch(std::bit_cast<const void*>(streams[0] + line));
+      }
+      streams[0] = std::exchange(streams[1], streams[0] + share);
+    }
+  }
+
+  static HWY_INLINE Floats add_block(Floats total, const Span* x, const ColumnBlocks& blocks, DecodedSpan* decoded,
+                                     std::uintptr_t (&streams)[2]) {
+    if constexpr (Arithmetic::has_blocks) {
+      BlockReader<Format>::scales(blocks, [&](int s, Floats scale, Floats shift) HWY_ATTR {
+        store<float>(scale, decoded[s].scale);
+        if constexpr (!Arithmetic::has_fixed_zero) store<float>(shift, decoded[s].shift);
+      });
+    }
+    const auto add_span = [&](int s, Quads products) HWY_ATTR {
+      total = Arithmetic::add_scaled(total, products, splat(x[s].scale), load(decoded[s].scale),
+                                     Arithmetic::prepared_shift(shift_of(decoded[s])), splat(x[s].sum));
+      prefetch_share(streams);
+    };
+    if constexpr (has_byte_codes) {
+      KILN_UNROLLED
+      for (int s = 0; s < block_spans; ++s)
+        add_span(s, multiply_bytes(x[s], blocks, Format::bytes - 32 + s * Format::span));
+    } else {
+      BlockReader<Format>::levels(
+          blocks, [&](int s, const auto& quad) HWY_ATTR { add_span(s, multiply_quads(x[s], quad, decoded[s])); });
+    }
+    return total;
+  }
+
+  /// Adds a last group of only `length` bytes, from a copy. The activations that meet the rest are zero.
+  static HWY_INLINE Floats add_partial_block(Floats total, const Span* x, const ColumnBlocks& blocks,
+                                             std::int64_t length, DecodedSpan* decoded, std::uintptr_t (&streams)[2]) {
+    std::uint8_t padded[lanes<float>][Format::bytes] = {};
+    ColumnBlocks copies = {};
+    KILN_UNROLLED
+    for (int lane = 0; lane < lanes<float>; ++lane) {
+      std::memcpy(padded[lane], blocks.block(lane), static_cast<std::size_t>(length));
+      copies.columns[lane] = padded[lane];
+    }
+    return add_block(total, x, copies, decoded, streams);
+  }
+
+  /// Adds the blocks from `blocks` to the offset `end`.
+  static HWY_INLINE Floats add_blocks(Floats total, const Span* x, ColumnBlocks blocks, std::int64_t end,
+                                      DecodedSpan* decoded, std::uintptr_t (&streams)[2]) {
+    for (; blocks.offset <= end - Format::bytes;
+         blocks.offset += Format::bytes, x += block_spans, decoded += block_spans) {
+      blocks.hide_offset();
+      total = add_block(total, x, blocks, decoded, streams);
+    }
+    if constexpr (!Arithmetic::has_blocks) {
+      if (blocks.offset < end) return add_partial_block(total, x, blocks, end - blocks.offset, decoded, streams);
+    }
+    return total;
+  }
+
+  /// Loads the scales and shifts of a step from span `first` on, for a format that has them apart from its levels.
+  static HWY_INLINE void load_scales(const PackedColumns& weights, const std::int64_t* columns, std::int64_t first,
+                                     DecodedSpan* decoded) {
+    for (int s = 0; s < Row::step_spans; s += 4) {
+      const auto load_four = [&](const float* all, float(DecodedSpan::* member)[lanes<float>]) HWY_ATTR {
+        Quads four[4];
+        load_words(
+            [&](int lane) {
+              return reinterpret_cast<const std::uint8_t*>(all + first + s + columns[lane] * weights.spans);
+            },
+            four);
         KILN_UNROLLED
-        for (int line = 0; line < Reader::unit_bytes; line += cache_line)
-          prefetch(unit.bytes, prefetch_distance + line);
-        unit.bytes += Reader::unit_bytes;
-        if constexpr (Reader::has_separate_scales) {
-          unit.scales += Reader::unit_groups * spans;
-          unit.shifts += Reader::unit_groups * spans;
-        }
-      }
+        for (int i = 0; i < 4; ++i) store<float>(as_lanes<float>(four[i]), decoded[s + i].*member);
+      };
+      load_four(weights.scales, &DecodedSpan::scale);
+      load_four(weights.shifts, &DecodedSpan::shift);
     }
-    // A last, partial unit is read from a padded copy. Past the end the activations are zero and the scales are finite,
-    // so the padding adds nothing.
-    if (Reader::unit_groups < 8 && left > 0) {
-      std::uint8_t padded[streams][Reader::unit_bytes] = {};
-      KILN_UNROLLED
-      for (int i = 0; i < streams; ++i) {
-        std::memcpy(padded[i], units[i].bytes, static_cast<std::size_t>(left));
-        units[i].bytes = padded[i];
-      }
-      add_units<Reader>(steps, units, totals);
-    }
-    KILN_UNROLLED
-    for (int i = 0; i < streams; ++i) out[column + i * apart] = hn::GetLane(hn::SumOfLanes(Tag<float>(), totals[i]));
   }
 
-  /// If the number of columns is odd, both streams compute the middle one.
-  template <class Reader>
-  HWY_FLATTEN static void gemv(const std::byte* quantized, const PackedColumns& given, std::int64_t columns,
+  /// Multiplies the row by a column in each lane.
+  static HWY_INLINE Floats dot_columns(const Step* step, const PackedColumns& weights, const std::int64_t* columns) {
+    ColumnBlocks blocks = blocks_of_columns(weights, [&](int lane) { return columns[lane]; });
+    const auto next_after = [&](int lane) {
+      return reinterpret_cast<std::uintptr_t>(blocks.columns[lane]) + run * weights.stride;
+    };
+    std::uintptr_t streams[] = {next_after(0), next_after(run)};
+    DecodedSpan all_decoded[Row::step_spans];
+    Floats total = splat(0.0F);
+    for (std::int64_t start = 0; start < weights.length; start += step_bytes, ++step) {
+      if constexpr (!Arithmetic::has_blocks)
+        load_scales(weights, columns, start / step_bytes * Row::step_spans, all_decoded);
+      blocks.offset = start;
+      if constexpr (block_spans == Row::step_spans) {
+        blocks.hide_offset();
+        total = add_block(total, step->spans, blocks, all_decoded, streams);
+      } else {
+        const std::int64_t end = std::min(start + step_bytes, weights.length);
+        total = add_blocks(total, step->spans, blocks, end, all_decoded, streams);
+      }
+      total = add_outliers(total, *step, blocks, all_decoded);
+    }
+    return total;
+  }
+
+  HWY_FLATTEN static void gemv(const std::byte* steps, const PackedColumns& given, const GemvRange& given_range,
                                float* out) {
     const PackedColumns weights = given;
-    const std::int64_t apart = columns / 2;
-    for (std::int64_t column = 0; column + apart < columns; ++column) {
-      dot_columns<Reader>(reinterpret_cast<const Step*>(quantized), weights, column, apart, out);
+    const GemvRange range = given_range;
+    for (std::int64_t first = range.begin; first < range.end; first += run) {
+      const auto column = [&](int lane) { return first + lane % run + lane / run * range.apart; };
+      // A lane past the end reads the last column.
+      std::int64_t columns[lanes<float>];
+      KILN_UNROLLED
+      for (int lane = 0; lane < lanes<float>; ++lane) columns[lane] = std::min(column(lane), range.count - 1);
+      HWY_ALIGN float totals[lanes<float>];
+      store<float>(dot_columns(reinterpret_cast<const Step*>(steps), weights, columns), totals);
+      // If this were unrolled, GCC would split the outer loop at its conditions, and so double the code.
+#pragma GCC unroll 1
+      for (int lane = 0; lane < lanes<float>; ++lane) {
+        if (column(lane) < range.count) out[column(lane)] = totals[lane];
+      }
     }
   }
 };

@@ -12,9 +12,9 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// With more rows than this, turning the weights into panels pays. It pays sooner for the blocks of 256, which take
-/// longer to read.
-std::int64_t most_single_rows(const SchemeFormat& format) { return format.block_values == 256 ? 2 : 3; }
+/// With more rows than this, turning the weights into panels pays. It pays sooner for a format with blocks, which is
+/// decoded straight into them.
+std::int64_t most_single_rows(const SchemeFormat& format) { return format.has_blocks() ? 2 : 3; }
 
 /// This many weights are worth a thread, even if they multiply only one row.
 constexpr std::int64_t weight_grain = std::int64_t{1} << 16;
@@ -66,17 +66,35 @@ class QuantizedLinear {
       kernels_.quantize_row(x_ + row * row_stride_, depth_, splits.data(), weight_.format().bias,
                             steps.data() + row * row_bytes, outliers.back().data());
     }
-    const std::int64_t grain = round_up(ceil_div(weight_grain, depth_), 16);
-    parallel_ranges(weight_.count(), grain, [&](std::int64_t begin, std::int64_t end) {
-      const bool has_blocks = weight_.format().has_blocks();
-      const std::int64_t band = has_blocks && rows_ == 1 ? end - begin : 2 * ceil_div(band_weights / 2, depth_);
-      const SpanScales span_scales(weight_, has_blocks ? 0 : band);
+    const auto multiply = [&](const PackedColumns& weights, const GemvRange& range, float* out) {
+      for (std::int64_t row = 0; row < rows_; ++row) {
+        kernels_.gemv(steps.data() + row * row_bytes, weights, range, out + row * weight_.count());
+      }
+    };
+    weight_.format().has_blocks() ? divide_blocks(multiply) : divide_plain_weights(multiply);
+  }
+
+  /// Half of `count` columns, in whole units of a `GemvRange`.
+  static std::int64_t half_of(std::int64_t count) { return round_up(ceil_div(count, 2), GemvRange::unit); }
+
+  /// Each range continues both runs of the one before it, which has prefetched its first columns.
+  void divide_blocks(const auto& multiply) const {
+    const std::int64_t apart = half_of(weight_.count());
+    parallel_ranges(apart, half_of(ceil_div(weight_grain, depth_)), [&](std::int64_t begin, std::int64_t end) {
+      const std::int64_t band = rows_ == 1 ? end - begin : half_of(ceil_div(band_weights, depth_));
       for (std::int64_t first = begin; first < end; first += band) {
-        const std::int64_t columns = std::min(band, end - first);
-        const PackedColumns packed = weight_.packed(first, columns, span_scales);
-        for (std::int64_t row = 0; row < rows_; ++row) {
-          kernels_.gemv(steps.data() + row * row_bytes, packed, columns, out_ + row * weight_.count() + first);
-        }
+        multiply(weight_.blocks(0), {first, std::min(first + band, end), apart, weight_.count()}, out_);
+      }
+    });
+  }
+
+  void divide_plain_weights(const auto& multiply) const {
+    const std::int64_t band = 2 * half_of(ceil_div(band_weights, depth_));
+    parallel_ranges(weight_.count(), band, [&](std::int64_t begin, std::int64_t end) {
+      const SpanScales span_scales(weight_, std::min(band, end - begin));
+      for (std::int64_t first = begin; first < end; first += band) {
+        const std::int64_t count = std::min(band, end - first);
+        multiply(weight_.packed(first, count, span_scales), {0, half_of(count), half_of(count), count}, out_ + first);
       }
     });
   }
@@ -111,7 +129,7 @@ class QuantizedLinear {
     const std::int64_t work = std::min(rows_, blocks_per_panel * block_rows) * width * depth_;
     const std::int64_t units = ceil_div(blocks, blocks_per_panel) * panels;
     parallel_ranges(units, ceil_div(4 * weight_grain, work), [&](std::int64_t begin, std::int64_t end) {
-      const UnpackedColumns columns(weight_, width / 2);
+      const UnpackedColumns columns(weight_, kernels_.decode_columns != nullptr ? 0 : width / 2);
       const UnpackedColumns panel(weight_, width);
       for (std::int64_t unit = begin; unit < end; ++unit) {
         const std::int64_t first = unit % panels * width;
@@ -129,19 +147,25 @@ class QuantizedLinear {
     });
   }
 
-  /// Unpacks half of the panel at a time, so that `columns` stays in L1. The lanes beyond `count` get whatever the
-  /// buffers held, and their sums are dropped.
+  /// The lanes beyond `count` get any values, and their sums are dropped. Without a kernel that decodes the format,
+  /// half of the panel at a time goes through `columns`, which stays in L1.
   void make_panel(std::int64_t first, std::int64_t count, const UnpackedWeights& columns,
                   const UnpackedWeights& panel) const {
     const std::int64_t half = kernels_.panel_width / 2;
     const std::int64_t spans = weight_.spans();
     const bool has_shifts = weight_.format().has_offsets || !weight_.format().symmetric;
     for (std::int64_t lane = 0; lane < count; lane += half) {
-      weight_.unpack(first + lane, std::min(half, count - lane), columns);
+      const std::int64_t part = std::min(half, count - lane);
+      const UnpackedWeights to = {panel.levels + activation_group * lane, panel.scales + lane, panel.shifts + lane};
+      if (kernels_.decode_columns != nullptr) {
+        kernels_.decode_columns(weight_.blocks(first + lane), part, to);
+        continue;
+      }
+      weight_.unpack(first + lane, part, columns);
       kernels_.interleave_levels(columns.levels, weight_.level_stride() / 4, weight_.groups() * activation_group / 4,
-                                 panel.levels + activation_group * lane);
-      kernels_.interleave_scales(columns.scales, spans, spans, panel.scales + lane);
-      if (has_shifts) kernels_.interleave_scales(columns.shifts, spans, spans, panel.shifts + lane);
+                                 to.levels);
+      kernels_.interleave_scales(columns.scales, spans, spans, to.scales);
+      if (has_shifts) kernels_.interleave_scales(columns.shifts, spans, spans, to.shifts);
     }
   }
 

@@ -18,10 +18,12 @@ namespace {
 /// `Format` is one of GGUF's block formats, or void for a plain integer format.
 template <bool HasDot, int Bits, int Span, bool HasOffsets, class Format = void>
 QuantizedProductKernels kernels_with() {
+  constexpr bool has_blocks = !std::is_void_v<Format>;
   // Only kernels that sum in 16 bits gain from knowing that levels are narrow, and only until a whole span fits. The
   // others share one instantiation for all widths below 8 bits.
-  constexpr int bits = Int8Dot<Bits, HasDot>::in_pairs || Bits == 8 ? std::max(Bits, Span == 32 ? 4 : 5) : 6;
-  constexpr bool has_blocks = !std::is_void_v<Format> && !std::is_same_v<Format, block_formats::MXFP4>;
+  using Dot = Int8Dot<Bits, HasDot, has_blocks && !HasOffsets>;
+  constexpr int widest_that_fits = (Span == 32 ? 4 : 5) + (Dot::is_centered ? 1 : 0);
+  constexpr int bits = Dot::in_pairs || Bits == 8 ? std::max(Bits, widest_that_fits) : 6;
   using Arithmetic = SpanArithmetic<bits, Span, has_blocks, HasOffsets, HasDot>;
   using Gemm = QuantizedGemm<Arithmetic>;
   QuantizedProductKernels kernels = {
@@ -33,17 +35,13 @@ QuantizedProductKernels kernels_with() {
       .interleave_scales = interleave_columns<1, 0>,
       .multiply_panel = Gemm::multiply};
 #if HWY_TARGET != HWY_SCALAR
-  using Reader = std::conditional_t<std::is_void_v<Format>, IntegerReader<Bits, Span>, StepReader<Format>>;
-  using Gemv = QuantizedGemv<Arithmetic>;
-  kernels.step_groups = step_groups;
+  using Gemv = QuantizedGemv<Arithmetic, std::conditional_t<has_blocks, Format, IntegerGroup<Bits, Span>>>;
+  kernels.step_groups = Gemv::Row::step_groups;
   kernels.step_bytes = sizeof(typename Gemv::Step);
-  kernels.outlier_bytes = sizeof(typename Gemv::Outliers);
-  if constexpr (Reader::has_joint_offsets) {
-    kernels.quantize_row = Gemv::quantize_row_for_offsets;
-  } else {
-    kernels.quantize_row = Gemv::quantize_row;
-  }
-  kernels.gemv = Gemv::template gemv<Reader>;
+  kernels.outlier_bytes = sizeof(GemvOutlier);
+  kernels.quantize_row = Gemv::Row::quantize;
+  kernels.gemv = Gemv::gemv;
+  if constexpr (has_blocks) kernels.decode_columns = decode_columns<Format, Arithmetic::sign_offset>;
 #endif
   return kernels;
 }

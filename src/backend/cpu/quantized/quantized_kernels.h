@@ -8,10 +8,12 @@
 //
 // linear.cpp divides a product among threads, and chooses one of two kernels:
 //
-// - GEMV, for one row or a few (gemv-inl.h), reads the stored weights straight into vectors (step_readers-inl.h).
-// - GEMM, for more rows (gemm-inl.h), multiplies by panels of weights that weight_columns.h has unpacked.
+// - GEMV, for one row or a few (gemv-inl.h), multiplies the weights as it decodes them.
+// - GEMM, for more rows (gemm-inl.h), first decodes the weights into panels.
 //
-// encode.cpp quantizes to GGUF's block formats. decode.cpp and unpack_kernels.cpp dequantize.
+// In both, each lane of a vector is a column, and block_readers-inl.h decodes the stored blocks into that form.
+//
+// encoders/ quantizes to GGUF's block formats. decode.cpp and unpack_kernels.cpp dequantize.
 #pragma once
 
 #include <cstddef>
@@ -37,10 +39,22 @@ struct PackedColumns {
   /// The number of bytes in one column.
   std::int64_t length;
   /// For a format that stores no scales in its blocks: the scales and shifts as in `UnpackedWeights`, `spans` of each
-  /// for a column. Both arrays must be followed by 16 finite values.
-  const float* scales;
-  const float* shifts;
-  std::int64_t spans;
+  /// for a column. Both arrays must be followed by 16 readable values.
+  const float* scales = nullptr;
+  const float* shifts = nullptr;
+  std::int64_t spans = 0;
+};
+
+/// The columns of one call of GEMV: those from `begin` to `end`, and those `apart` further on, as far as they are below
+/// `count`. Memory delivers two distant runs faster than one.
+struct GemvRange {
+  /// The first three members are multiples of this, which is half of the widest vector.
+  static constexpr std::int64_t unit = 8;
+
+  std::int64_t begin;
+  std::int64_t end;
+  std::int64_t apart;
+  std::int64_t count;
 };
 
 /// Memory that will be needed next, and how many bytes of it to prefetch while one group is multiplied.
@@ -70,11 +84,13 @@ struct SplitRows {
   const GroupSplit* splits;
 };
 
-/// An outlier for the GEMM kernel. `weight` is its position in its pair of groups, and `sum` is its row, both times the
-/// width of a panel.
+/// An outlier for the GEMM kernel.
 struct PanelOutlier {
+  /// Where the kernel finds its weight, among the levels of its pair of groups or among their decoded values.
   std::uint16_t weight;
-  std::uint16_t sum;
+  /// The number of its span in that pair.
+  std::uint8_t span;
+  std::uint8_t row;
   float value;
 };
 
@@ -116,14 +132,16 @@ struct QuantizedProductKernels {
   void (*quantize_row)(const float* row, std::int64_t depth, const GroupSplit* splits, int bias, std::byte* steps,
                        std::byte* outliers) = nullptr;
   /// The GEMV kernel, for one quantized row. It is null on a target without vectors.
-  void (*gemv)(const std::byte* steps, const PackedColumns& weights, std::int64_t columns, float* out) = nullptr;
+  void (*gemv)(const std::byte* steps, const PackedColumns& weights, const GemvRange& range, float* out) = nullptr;
 
   std::int64_t panel_width = 0;
   /// For GEMM, the quantized rows take this many bytes for each group of each row.
   std::int64_t group_bytes = 0;
   void (*quantize_rows)(const SplitRows& x, int bias, std::byte* quantized, const PanelOutliers& outliers) = nullptr;
-  /// These make half of a panel, whose columns are interleaved: four levels at a time, and one scale or shift at a
-  /// time. `stride` and `words` count four bytes as one.
+  /// Makes half of a panel, whose columns are interleaved: four levels at a time, and one scale or shift at a time. It
+  /// is null for a format without blocks, and on a target without vectors.
+  void (*decode_columns)(const PackedColumns& weights, std::int64_t count, const UnpackedWeights& half) = nullptr;
+  /// These do the same for columns that have been unpacked. `stride` and `words` count four bytes as one.
   void (*interleave_levels)(const void* columns, std::int64_t stride, std::int64_t words, void* panel) = nullptr;
   void (*interleave_scales)(const void* columns, std::int64_t stride, std::int64_t words, void* panel) = nullptr;
   /// The GEMM kernel. Three bytes past the end of the panel's levels must be readable.

@@ -18,19 +18,23 @@ bool WeightColumns::starts_at_bytes() const {
   return format().bits == 8 || (position_of(0) % 2 == 0 && (count() == 1 || position_of(1) % 2 == 0));
 }
 
+PackedColumns WeightColumns::blocks(std::int64_t first) const {
+  return {.bytes = weight_.memory + format().bytes_for(position_of(first)),
+          .stride = format().bytes_for(weight_.layout.strides[0]),
+          .length = format().bytes_for(weight_.layout.shape[1])};
+}
+
 PackedColumns WeightColumns::packed(std::int64_t first, std::int64_t columns, const SpanScales& span_scales) const {
   const std::int64_t depth = weight_.layout.shape[1];
-  const bool has_blocks = format().has_blocks();
-  for (std::int64_t i = 0; i < columns && !has_blocks; ++i) {
+  for (std::int64_t i = 0; i < columns; ++i) {
     unpack_parameters(position_of(first + i), depth, span_scales.scales() + i * spans(),
                       span_scales.shifts() + i * spans());
   }
-  return {.bytes = weight_.memory + format().bytes_for(position_of(first)),
-          .stride = format().bytes_for(weight_.layout.strides[0]),
-          .length = format().bytes_for(depth),
-          .scales = span_scales.scales(),
-          .shifts = span_scales.shifts(),
-          .spans = spans()};
+  PackedColumns found = blocks(first);
+  found.scales = span_scales.scales();
+  found.shifts = span_scales.shifts();
+  found.spans = spans();
+  return found;
 }
 
 PrefetchRange WeightColumns::prefetch_range(std::int64_t first, std::int64_t columns) const {
@@ -45,8 +49,6 @@ void WeightColumns::unpack(std::int64_t first, std::int64_t columns, const Unpac
   const std::int64_t stride = weight_.layout.strides[0];
   const std::int64_t padded = groups_ * activation_group;
   const std::int64_t position = position_of(first);
-  if (format().has_blocks() && stride == depth && level_stride() == depth)
-    return unpack_run(position, columns * depth, to);
   for (std::int64_t i = 0; i < columns; ++i) {
     const UnpackedWeights column = {to.levels + i * level_stride(), to.scales + i * spans(), to.shifts + i * spans()};
     unpack_run(position + i * stride, depth, column);
