@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "backend/cpu/convolution/bands.h"
 #include "backend/cpu/convolution/depthwise.h"
 #include "backend/cpu/convolution/direct.h"
 #include "backend/cpu/convolution/winograd.h"
@@ -34,10 +35,11 @@ bool are_ordinary(const T* values, std::int64_t count) {
 /// makes NaN of zero times an infinity, so the weight must be finite and hold no zero.
 template <class T>
 bool is_matrix_product(const DirectProblem& problem, const T* weight) {
+  constexpr std::int64_t long_plane = 400;
   const BatchedAxis& columns = problem.axes.back();
   return problem.is_plain() && columns.is_pointwise() && problem.taps() == 1 &&
          columns.inputs == problem.result_plane() && problem.axes[1].is_pointwise() && problem.axes[2].is_pointwise() &&
-         columns.inputs >= TUNE("MM", 400) && std::min(problem.input_channels, problem.output_channels) > 16 &&
+         columns.inputs >= long_plane && std::min(problem.input_channels, problem.output_channels) > 16 &&
          are_ordinary(weight, problem.groups * problem.input_channels * problem.output_channels);
 }
 
@@ -71,8 +73,12 @@ void convolve(const DirectProblem& problem, const Array& input, const Array& wei
   if (out.dtype == DType::f64) return convolve_directly<double>(problem, input, weight, epilogue, out);
   const auto* x = first_element<const float>(input);
   const auto* w = first_element<const float>(weight);
-  if (suits_depthwise(problem)) return depthwise_convolution(problem, x, w, epilogue, first_element<float>(out));
-  if (suits_winograd(problem, w)) return convolve_by_winograd(problem, x, weight, epilogue, first_element<float>(out));
+  auto* y = first_element<float>(out);
+  if (suits_bands(problem) && are_ordinary(w, problem.groups * problem.taps())) {
+    return convolve_in_bands(problem, x, w, epilogue, y);
+  }
+  if (suits_depthwise(problem)) return depthwise_convolution(problem, x, w, epilogue, y);
+  if (suits_winograd(problem, w)) return convolve_by_winograd(problem, x, weight, epilogue, y);
   convolve_directly<float>(problem, input, weight, epilogue, out);
 }
 
@@ -114,10 +120,8 @@ void CpuBackend::convolution_backward_weight(const Convolution& problem, const A
     direct_weight_gradient(shape, first_element<const double>(input), first_element<const double>(gradient),
                            first_element<double>(out));
   } else {
-    (suits_depthwise(shape) ? depthwise_weight_gradient
-                            : direct_weight_gradient<float>)(shape, first_element<const float>(input),
-                                                             first_element<const float>(gradient),
-                                                             first_element<float>(out));
+    const auto method = suits_depthwise(shape) ? depthwise_weight_gradient : direct_weight_gradient<float>;
+    method(shape, first_element<const float>(input), first_element<const float>(gradient), first_element<float>(out));
   }
   run_epilogue(epilogue, first_element(out));
 }

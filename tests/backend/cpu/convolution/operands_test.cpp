@@ -36,6 +36,8 @@ std::vector<TestLayer> layers_of_every_method() {
           {{2, 3, 5, 64}, {40, 3, 5, 5}, {.stride = 2, .padding = 2}},
           {{2, 6, 7, 20}, {4, 3, 3, 3}, {.groups = 2}},
           {{2, 29, 7, 9}, {29, 1, 3, 3}, {.stride = {1, 2}, .padding = 1, .groups = 29}},
+          {{2, 16, 6, 19}, {16, 1, 3, 3}, {.padding = 1, .groups = 16}},
+          {{1, 3, 9, 35}, {3, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 3}},
           {{3, 50, 3, 5}, {60, 50, 1, 1}, {}},
           {{2, 600, 20, 21}, {18, 600, 1, 1}, {}},
           {{1, 20, 23, 21}, {70, 20, 1, 1}, {}}};
@@ -67,7 +69,8 @@ TEST(ConvolutionOperands, PoolToTheSameBitsWithChannelsLast) {
     const Tensor<dynamic> x = seeded_floats(shape);
     for (const TestOperation& pool : pools) {
       SCOPED_TRACE(to_string(shape) + ", pool " + std::to_string(&pool - pools));
-      on_every_target([&] { EXPECT_TRUE(result_and_gradients(pool, {with_channels_last(x)}) == result_and_gradients(pool, {x})); });
+      on_every_target(
+          [&] { EXPECT_TRUE(result_and_gradients(pool, {with_channels_last(x)}) == result_and_gradients(pool, {x})); });
     }
   }
 }
