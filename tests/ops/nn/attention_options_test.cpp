@@ -194,10 +194,10 @@ TEST(AttentionWithOptions, OperandsOfBf16EnterTheDotProductExactly) {
   const TestInputs inputs = converted_to(DType::bf16, uniform_inputs({{40, 24}, {50, 24}, {50, 24}}, -6, 6));
   const TestOperation attend = seeded_attention({});
   const TestInputs exact = exact_outputs(attend, inputs);
-  const TestInputs widened = result_and_gradients(attend, inputs);
+  const TestInputs widened = result_and_gradients(attend, converted_to(DType::f32, inputs));
   const WithBf16Dot dot;
   const TestInputs rounded = result_and_gradients(attend, inputs);
-  EXPECT_FALSE(all(rounded[0] == widened[0]).item<bool>());
+  EXPECT_FALSE(all(rounded[0] == widened[0].to(DType::bf16).to(rounded[0].dtype())).item<bool>());
   // The weights are rounded, and then the result. A gradient has one more rounded factor.
   for (std::size_t i = 0; i < exact.size(); ++i) {
     EXPECT_LT(relative_error(rounded[i], exact[i]), (i < 2 ? 2 : 3) * 0x1p-8) << "output " << i;
