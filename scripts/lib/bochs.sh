@@ -74,7 +74,7 @@ run_in_bochs() (
   make_bochs_disc "$work" "$@"
   cd "$work" || return
   cat >bochsrc <<END
-cpu: model=corei7_skylake_x, ips=$bochs_clock, reset_on_triple_fault=0
+cpu: model=${BOCHS_PROCESSOR:-corei7_skylake_x}, ips=$bochs_clock, reset_on_triple_fault=0
 memory: guest=1024, host=1024
 romimage: file=/usr/share/bochs/BIOS-bochs-latest, options=fastboot
 vgaromimage: file=/usr/share/vgabios/vgabios.bin

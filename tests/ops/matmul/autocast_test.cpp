@@ -15,7 +15,7 @@
 namespace kiln::test {
 namespace {
 
-Tensor<dynamic> random_matrix(std::int64_t rows, std::int64_t columns, std::uint64_t seed) {
+Tensor<dynamic> uniform_factor(std::int64_t rows, std::int64_t columns, std::uint64_t seed) {
   return floats(uniform(rows * columns, seed), {rows, columns});
 }
 
@@ -33,40 +33,40 @@ class AutocastOnCpu : public testing::Test {
     if (!on_cpu()) GTEST_SKIP() << "a GPU's library chooses what it rounds";
   }
 
-  const WithBf16Dot dot_;
-  const Tensor<dynamic> a_ = random_matrix(50, 70, 1);
-  const Tensor<dynamic> b_ = random_matrix(70, 60, 2);
+  const WithBf16Dot dot;
+  const Tensor<dynamic> left = uniform_factor(50, 70, 1);
+  const Tensor<dynamic> right = uniform_factor(70, 60, 2);
 };
 
 TEST_F(AutocastOnCpu, RoundsTheOperandsOfProducts) {
   const Autocast scope(DType::bf16);
   on_every_target([&] {
-    expect_product_of_rounded(matmul(a_, b_), a_, b_);
-    expect_product_of_rounded(linear(a_, b_.transpose().contiguous()), a_, b_);
-    expect_product_of_rounded(einsum<"i k, k j -> i j">(a_, b_), a_, b_);
-    expect_product_of_rounded(matmul(a_, b_.to(DType::f16)), a_, b_.to(DType::f16));
+    expect_product_of_rounded(matmul(left, right), left, right);
+    expect_product_of_rounded(linear(left, right.transpose().contiguous()), left, right);
+    expect_product_of_rounded(einsum<"i k, k j -> i j">(left, right), left, right);
+    expect_product_of_rounded(matmul(left, right.to(DType::f16)), left, right.to(DType::f16));
   });
 }
 
 TEST_F(AutocastOnCpu, TheCallDecidesAndNotTheEvaluation) {
-  const Tensor<dynamic> exact = matmul(a_, b_).eval();
-  const Tensor<dynamic> before = matmul(a_, b_);
+  const Tensor<dynamic> exact = matmul(left, right).eval();
+  const Tensor<dynamic> before = matmul(left, right);
   Tensor<dynamic> inside;
   {
     const Autocast scope(DType::bf16);
-    inside = matmul(a_, b_);
+    inside = matmul(left, right);
     expect_identical(before, exact);
     const Autocast off(DType::f32);
-    expect_identical(matmul(a_, b_), exact);
+    expect_identical(matmul(left, right), exact);
   }
-  expect_product_of_rounded(inside, a_, b_);
-  expect_identical(matmul(a_, b_), exact);
+  expect_product_of_rounded(inside, left, right);
+  expect_identical(matmul(left, right), exact);
 }
 
 TEST_F(AutocastOnCpu, GradientsHaveThePrecisionOfTheirOperation) {
-  const Tensor<dynamic> a = a_.clone().require_grad();
-  const Tensor<dynamic> b = b_.clone().require_grad();
-  const Tensor<dynamic> seed = random_matrix(50, 60, 3);
+  const Tensor<dynamic> a = left.clone().require_grad();
+  const Tensor<dynamic> b = right.clone().require_grad();
+  const Tensor<dynamic> seed = uniform_factor(50, 60, 3);
   const auto loss_in = [&](DType dtype, bool checkpointed) {
     const Autocast scope(dtype);
     const auto product = [&](const Tensor<dynamic>& left) { return matmul(left, b); };
@@ -85,8 +85,8 @@ TEST_F(AutocastOnCpu, GradientsHaveThePrecisionOfTheirOperation) {
 
 TEST_F(AutocastOnCpu, LeavesF64AndStatisticsAlone) {
   const auto results = [&] {
-    const Tensor<dynamic> x = a_.clone().require_grad();
-    return std::array<AnyTensor, 3>{matmul(a_.to(DType::f64), b_).eval(), cov(a_).eval(),
+    const Tensor<dynamic> x = left.clone().require_grad();
+    return std::array<AnyTensor, 3>{matmul(left.to(DType::f64), right).eval(), cov(left).eval(),
                                     backward(sum(square(cov(x))))[x]};
   };
   const std::array exact = results();
@@ -115,8 +115,8 @@ TEST_F(AutocastOnCpu, RoundsToEvenAndKeepsWhatIsNotFinite) {
 }
 
 TEST(Autocast, StaysNearTheExactProductOnAnyDevice) {
-  const Tensor<dynamic> a = random_matrix(50, 70, 1);
-  const Tensor<dynamic> b = random_matrix(70, 60, 2);
+  const Tensor<dynamic> a = uniform_factor(50, 70, 1);
+  const Tensor<dynamic> b = uniform_factor(70, 60, 2);
   const Tensor<dynamic> exact = matmul(a, b);
   const Tensor<dynamic> magnitudes = matmul(abs(a), abs(b));
   const Autocast scope(DType::bf16);

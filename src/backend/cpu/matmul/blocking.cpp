@@ -112,7 +112,7 @@ Blocking blocking_for(const MatmulProblem<T>& problem, bool swapped, std::int64_
   const std::int64_t per_step = problem.dot == Bf16Dot::none ? 1 : 2;
   const std::int64_t matrices = problem.a.size();
   const double grains = static_cast<double>(matrices * problem.rows * problem.columns) *
-                        static_cast<double>(depth / per_step) / matmul_grain;
+                        static_cast<double>(ceil_div(depth, per_step)) / matmul_grain;
   Blocking blocking = {.swapped = swapped,
                        .rows = swapped ? problem.columns : problem.rows,
                        .columns = swapped ? problem.rows : problem.columns,

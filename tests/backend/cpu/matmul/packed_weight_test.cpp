@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "kiln/kiln.h"
@@ -29,10 +30,10 @@ class PackedWeights : public testing::Test {
   void TearDown() override { set_memory_cache_limit(limit_); }
 
   void warm(const Tensor<dynamic>& weight, int calls = calls_to_keep) const {
-    for (int call = 0; call < calls; ++call) linear(x_, weight).eval();
+    for (int call = 0; call < calls; ++call) linear(x, weight).eval();
   }
 
-  const Tensor<dynamic> x_ = matrix(40, 96, 1);
+  const Tensor<dynamic> x = matrix(40, 96, 1);
 
  private:
   std::int64_t limit_ = memory_cache_limit();
@@ -74,7 +75,7 @@ TEST_F(PackedWeights, EachViewAndPrecisionHasItsOwn) {
     for (const DType dtype : {DType::f32, DType::bf16}) {
       const Autocast scope(dtype);
       for (const Tensor<dynamic>& view : views) {
-        const Tensor<dynamic> result = linear(x_.clone() * 1, view).eval();
+        const Tensor<dynamic> result = linear(x.clone() * 1, view).eval();
         if (call == 0) firsts.push_back(result);
         expect_identical(result, firsts[index++]);
       }
@@ -92,7 +93,7 @@ TEST_F(PackedWeights, EveryKindOfWriteDropsThem) {
       [](Tensor<dynamic>& w) { w.assign(ones_like(w)); },
       [](Tensor<dynamic>& w) { w.narrow(0, 1, 60).assign(w.narrow(0, 0, 60)); },
       [](Tensor<dynamic>& w) { w.buffer<float>().data()[5] = 9; },
-      [](Tensor<dynamic>& w) { w = (std::move(w) + 1).eval(); },
+      [](Tensor<dynamic>& w) { w = (std::exchange(w, {}) + 1).eval(); },
       [&](Tensor<dynamic>& w) { w = index_add(std::move(w), 0, row, ones({1, 96})); },
   };
   for (const auto& write : writes) {
@@ -100,9 +101,9 @@ TEST_F(PackedWeights, EveryKindOfWriteDropsThem) {
     warm(weight);
     EXPECT_GT(packed_bytes(), 0);
     write(weight);
-    const Tensor<dynamic> result = linear(x_, weight).eval();
+    const Tensor<dynamic> result = linear(x, weight).eval();
     EXPECT_EQ(packed_bytes(), 0);
-    expect_identical(result, linear(x_, weight * 1));
+    expect_identical(result, linear(x, weight * 1));
   }
 }
 
@@ -114,7 +115,7 @@ TEST_F(PackedWeights, PinnedMemoryIsNeverKept) {
   EXPECT_EQ(packed_bytes(), 0);
   buffer.data()[0] = 3;
   values[0] = 3;
-  expect_identical(linear(x_, weight), linear(x_, floats(values, {64, 96})));
+  expect_identical(linear(x, weight), linear(x, floats(values, {64, 96})));
 }
 
 TEST_F(PackedWeights, GoWithTheirBlockAndDoNotHoldIt) {
@@ -156,10 +157,10 @@ TEST_F(PackedWeights, StayWithinTheLimitAndMakeRoomOnlyFromIdleWeights) {
 
 TEST_F(PackedWeights, AreSharedByThreadsWhileTheCacheIsEmptied) {
   const Tensor<dynamic> weight = matrix(64, 96, 2);
-  const Tensor<dynamic> expected = linear(x_, weight).eval();
+  const Tensor<dynamic> expected = linear(x, weight).eval();
   in_parallel(3, [&](int thread) {
     for (int call = 1; call <= 30; ++call) {
-      expect_identical(linear(x_, weight), expected);
+      expect_identical(linear(x, weight), expected);
       if (thread == 0 && call % 5 == 0) empty_memory_cache();
     }
   });
