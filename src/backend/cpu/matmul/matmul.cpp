@@ -57,7 +57,7 @@ std::int64_t depth_parts(const Array& a, const Array& b) {
   const std::int64_t rows = a.layout.count() / depth;
   if (rows > max_results / b.layout.shape.back()) return 1;
   // GEMV divides a matrix this wide well by itself.
-  const auto [fewer, more] = std::minmax(a.layout.shape[-2], b.layout.shape.back());
+  const auto [fewer, more] = std::minmax({a.layout.shape[-2], b.layout.shape.back()});
   if (fewer <= 2 && more >= 128) return 1;
   const std::int64_t part_depth = std::max(min_part_depth, matmul_grain / (rows * b.layout.shape.back()));
   return std::clamp<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(depth / part_depth)), 1, max_parts);

@@ -260,8 +260,13 @@ struct QuantizedGemv {
       store<float>(dot_columns(reinterpret_cast<const Step*>(steps), weights, columns), totals);
       // If this were unrolled, GCC would split the outer loop at its conditions, and so double the code.
 #pragma GCC unroll 1
-      for (int lane = 0; lane < lanes<float>; ++lane) {
-        if (column(lane) < range.count) out[column(lane)] = totals[lane];
+      for (int lane = 0; lane < lanes<float>; lane += int{run}) {
+        const std::int64_t left = range.count - column(lane);
+        if (left >= run) {
+          hwy::CopyBytes<run * sizeof(float)>(totals + lane, out + column(lane));
+        } else if (left > 0) {
+          std::copy_n(totals + lane, left, out + column(lane));
+        }
       }
     }
   }
