@@ -63,10 +63,12 @@ END
   genisoimage -quiet -b isolinux.bin -no-emul-boot -boot-load-size 4 -boot-info-table -o "$work/disc.iso" "$work/disc"
 }
 
-# run_in_bochs PROGRAM [ARGUMENT...]
+# run_in_bochs PROCESSOR PROGRAM [ARGUMENT...]
 # Boots Linux with only the program, its shared libraries, the tests' fixtures and the KILN_ variables. Prints the
 # program's output as it comes, and returns its exit status.
 run_in_bochs() (
+  processor=$1
+  shift
   [[ -f $1 && -x $1 ]] || fail "$1 is not a program"
   unpack_bochs_guest
   work=$(mktemp -d)
@@ -74,7 +76,7 @@ run_in_bochs() (
   make_bochs_disc "$work" "$@"
   cd "$work" || return
   cat >bochsrc <<END
-cpu: model=${BOCHS_PROCESSOR:-corei7_skylake_x}, ips=$bochs_clock, reset_on_triple_fault=0
+cpu: model=$processor, ips=$bochs_clock, reset_on_triple_fault=0
 memory: guest=1024, host=1024
 romimage: file=/usr/share/bochs/BIOS-bochs-latest, options=fastboot
 vgaromimage: file=/usr/share/vgabios/vgabios.bin
