@@ -88,8 +88,10 @@ TEST(Convolution, TakesATermWithAFactorOfZeroAsZero) {
 TEST(Convolution, SumsAWeightsGradientOverMillionsOfOutputs) {
   for (const int channels : {1, 5}) {
     const Tensor<3> weight = ones({channels, 1, 1}).require_grad();
-    const Tensor<3> y = conv1d(full({4, 1, 1'000'000}, 0.1), weight, {.padding = 1});
-    expect_near(backward(sum(y))[weight], repeated({400'000}, channels), 1e-5);
+    on_every_target([&] {
+      const Tensor<3> y = conv1d(full({4, 1, 1'000'000}, 0.1), weight, {.padding = 1});
+      expect_near(backward(sum(y))[weight], repeated({400'000}, channels), 1e-5);
+    });
   }
 }
 

@@ -96,14 +96,14 @@ HWY_INLINE void reduce_windows(const Band& band, const V* weights, std::int64_t 
   const std::int64_t left = column * Stride - band.padding;
   const auto lefts =
       hn::ConvertTo(integers, Windows::read(counting.data(), 0)) + hn::Set(integers, static_cast<std::int32_t>(left));
-  WindowResults<V> results[band_rows_at_once];
+  WindowResults<V> results[band_rows_at_once] = {};
   KILN_UNROLLED
   for (auto& result : results) result.values = padding;
   KILN_UNROLLED
   for (int row = 0; row < (band_rows_at_once - 1) * Stride + Side; ++row) {
     const float* from = band.inputs[row] + left;
     if (row >= Side - Stride && Lanes == lanes<float>) prefetch(from, band_ahead);
-    WindowResults<V> of_row;
+    WindowResults<V> of_row = {};
     KILN_UNROLLED
     for (int tap = 0; tap < Side; ++tap) {
       V x = Windows::read(from, tap);

@@ -285,12 +285,20 @@ HWY_INLINE void sum_over_positions(const T* const (&elements)[taps_at_once], std
                                    const T* outputs, Vector<T> (&totals)[taps_at_once]) {
   KILN_UNROLLED
   for (Vector<T>& total : totals) total = splat(T{0});
-  for (const OutputRun& run : runs) {
-    const Vector<T> output = load_up_to(outputs + run.in_output, run.count);
+  // The sums restart every 128 runs, which limits their rounding error.
+  for (std::size_t first = 0; first < runs.size(); first += 128) {
+    Vector<T> parts[taps_at_once];
     KILN_UNROLLED
-    for (std::size_t t = 0; t < taps_at_once; ++t) {
-      totals[t] = add_term<SkipsZeros, T>(output, load(elements[t] + run.in_patch), totals[t]);
+    for (Vector<T>& part : parts) part = splat(T{0});
+    for (const OutputRun& run : runs.subspan(first, HWY_MIN(std::size_t{128}, runs.size() - first))) {
+      const Vector<T> output = load_up_to(outputs + run.in_output, run.count);
+      KILN_UNROLLED
+      for (std::size_t t = 0; t < taps_at_once; ++t) {
+        parts[t] = add_term<SkipsZeros, T>(output, load(elements[t] + run.in_patch), parts[t]);
+      }
     }
+    KILN_UNROLLED
+    for (std::size_t t = 0; t < taps_at_once; ++t) totals[t] = totals[t] + parts[t];
   }
 }
 

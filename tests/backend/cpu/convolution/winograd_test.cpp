@@ -19,7 +19,8 @@ namespace {
 /// The bound of docs/accuracy.md.
 constexpr double winograd_bound = 160;
 
-/// The data of a layer are its input, its weight and its output's gradient.
+/// The data of a layer are its input, its weight and its output's gradient. With AVX-512, the method pays only if the
+/// output channels nearly fill panels of 32.
 SumOfProducts wide_layer(const Shape& input, std::int64_t outputs, const ConvOptions<2>& options = {.padding = 1}) {
   detail::Convolution convolution = {input[0], options.groups, input[1] / options.groups, outputs / options.groups, {}};
   for (int axis = 0; axis < 2; ++axis) {
@@ -59,10 +60,10 @@ TEST(Winograd, CutsAnyLayerIntoBoxes) {
   check({2, 96, 4, 12}, 82, {.padding = {7, 3}, .groups = 2});  // some outputs see only padding
 }
 
-TEST(Winograd, StaysWithinItsBoundOnHardData) { wide_layer({1, 40, 8, 12}, 40).expect_accurate_on_hard_data(); }
+TEST(Winograd, StaysWithinItsBoundOnHardData) { wide_layer({1, 56, 8, 12}, 56).expect_accurate_on_hard_data(); }
 
 TEST(Winograd, RunsAnEpilogueOnTheOutputsThatItSumsDirectly) {
-  const SumOfProducts layer = wide_layer({2, 40, 8, 12}, 40);
+  const SumOfProducts layer = wide_layer({2, 56, 8, 12}, 56);
   std::vector<Values> data = layer.plain_data(-1);
   data[0][100] = 1e9;
   const TestInputs inputs = {floats(data[0], layer.shapes[0]), floats(data[1], layer.shapes[1])};
@@ -89,7 +90,7 @@ TEST(Winograd, GivesZerosWhereAllTermsAreZero) {
 }
 
 TEST(Winograd, KeepsAnOutlierToTheOutputsThatSeeIt) {
-  const SumOfProducts layer = wide_layer({1, 64, 8, 8}, 40);
+  const SumOfProducts layer = wide_layer({1, 64, 8, 8}, 56);
   for (const double outlier : {1e3, 1e4, 1e9, 0x1p120}) {
     for (const bool in_all_channels : {false, true}) {
       std::vector<Values> data = layer.plain_data(0);
@@ -104,7 +105,7 @@ TEST(Winograd, KeepsAnOutlierToTheOutputsThatSeeIt) {
 }
 
 TEST(Winograd, TakesChannelsAndTapsOfAnyScale) {
-  const SumOfProducts layer = wide_layer({1, 40, 8, 8}, 40);
+  const SumOfProducts layer = wide_layer({1, 56, 8, 8}, 56);
   std::vector<Values> data = layer.plain_data(-1);
   const auto scale = [](std::int64_t channel) { return std::pow(10.0, static_cast<double>(channel % 7 - 3) * 3); };
   change_at(data[0], layer.shapes[0], [&](double x, const Indices& at) { return at[2] < 3 ? x * scale(at[1]) : x; });
@@ -151,7 +152,7 @@ TEST(Winograd, LetsNothingThroughATapOfZero) {
 }
 
 TEST(Winograd, LeavesWholeNumbersExact) {
-  SumOfProducts layer = wide_layer({1, 40, 8, 8}, 40);
+  SumOfProducts layer = wide_layer({1, 56, 8, 8}, 56);
   std::vector<Values> data = layer.plain_data(0);
   for (Values& values : data) values = whole_numbers(std::ssize(values), 1, 1, 9);
   layer.bound = 0;
