@@ -53,6 +53,18 @@ HWY_NOINLINE void multiply_skipping_zeros(const IndirectGemmArgs<T>& product, st
   }
 }
 
+/// Without this after its loop, GCC keeps a second copy of a tile that inline assembly sums, and runs out of registers.
+template <class Product, class V, int Rows, int Columns>
+HWY_INLINE void end_sums(V (&sums)[Rows][Columns]) {
+  if constexpr (std::is_same_v<Product, NativePairProduct>) {
+    KILN_UNROLLED
+    for (auto& row : sums) {
+      KILN_UNROLLED
+      for (V& sum : row) keep_in_register(sum);
+    }
+  }
+}
+
 /// The micro-kernel. It computes `tiles` tiles of `Rows` rows each, from `row` on.
 template <class T, class Product, int Vectors, int Rows>
 HWY_NOINLINE void indirect_micro_kernel(const IndirectGemmArgs<T>& product, std::int64_t row, std::int64_t tiles) {
@@ -102,6 +114,7 @@ HWY_NOINLINE void indirect_micro_kernel(const IndirectGemmArgs<T>& product, std:
 #pragma GCC unroll 2
     for (; offset < end; ++offset) step(*offset);
 
+    end_sums<Product>(sums);
     Vector<T> totals[Rows];
     KILN_UNROLLED
     for (int r = 0; r < Rows; ++r) {
@@ -204,6 +217,7 @@ HWY_NOINLINE void multiply_run_tiles(const RunProductArgs<T>& product, std::int6
       }
       weights += panel_stride;
     }
+    end_sums<Product>(sums);
     Vector<T> totals[Runs];
     KILN_UNROLLED
     for (int r = 0; r < Runs; ++r) totals[r] = (sums[0][r] + sums[1][r]) + (sums[2][r] + sums[3][r]);
