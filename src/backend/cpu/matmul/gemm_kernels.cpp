@@ -1,6 +1,8 @@
 // The GEMM micro-kernel: a tile of C stays in registers, and gains one outer product for each index of depth.
 #include "backend/cpu/matmul/gemm_kernels.h"
 
+#include <type_traits>
+
 #include "backend/cpu/simd/highway_config.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -190,7 +192,8 @@ void multiply_panels(const GemmArgs<T>& args) {
 
 template <class T, class Product, int Rows = tile_rows>
 void multiply_strip(const GemmArgs<T>& args) {
-  if constexpr (Rows < 3) {
+  // Unrolled, the emulation of the bf16 dot product would add half a megabyte to the library.
+  if constexpr (Rows < 3 || std::is_same_v<Product, EmulatedPairProduct>) {
     multiply_panels<T, Product>(args);
   } else if (args.rows < Rows) {
     multiply_strip<T, Product, Rows - 1>(args);
