@@ -1,5 +1,6 @@
 target_sources(kiln PRIVATE
   copy_on_write.cpp
+  draws.cpp
   evaluation.cpp
   expression.cpp
   listing.cpp

@@ -55,6 +55,8 @@ struct Footprint {
 };
 
 struct Expression final : Work {
+  Expression() : Work(true) {}
+
   Memory run() const override;
 
   std::span<const Argument> operands() const { return {arguments.data(), argument_count}; }
@@ -113,9 +115,11 @@ class ExpressionGraph {
   PoolVector<Entry> entries_;
 };
 
-/// Returns null if the block is ready, or is being computed.
+/// Returns null if the block is ready, is being computed, or waits for work of another kind.
 inline Ref<const Expression> pending_expression(Block& block) {
-  return Ref<const Expression>::adopt(static_cast<const Expression*>(block.pending_work().leak()));
+  Ref<const Work> work = block.pending_work();
+  if (!work || !work->is_expression) return nullptr;
+  return Ref<const Expression>::adopt(static_cast<const Expression*>(work.leak()));
 }
 
 /// Computes `block` unless it is ready, with a bound on how deeply such calls nest.

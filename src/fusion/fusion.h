@@ -13,6 +13,7 @@
 
 #include <span>
 
+#include "backend/backend.h"
 #include "backend/program.h"
 #include "core/tensor/view.h"
 #include "kiln/detail/operand.h"
@@ -43,6 +44,15 @@ AnyTensor reduced(ReduceOp reduction, const AnyTensor& x, const Axes& axes, DTyp
 
 /// A row-major tensor with uninitialized memory, for the caller to fill.
 AnyTensor allocated(const Shape& shape, DType dtype, Device device);
+
+/// Values of the random stream from `start` on. They are drawn when they are first needed, so weights that are replaced
+/// before that cost nothing.
+AnyTensor drawn(Distribution distribution, const Generator::State& start, const Shape& shape, DType dtype,
+                Device device);
+
+/// Whether `x` is pending, and made of nothing but constants and draws that have not run. It then takes no memory, and
+/// leaving it pending cannot cost more than twice its size.
+bool takes_no_memory(const AnyTensor& x);
 
 /// Says that `x` will be read again, so that the first pass to compute it also writes it out.
 void keep(const AnyTensor& x);

@@ -20,6 +20,8 @@ class Observer {
   virtual void read(const AnyTensor& x) = 0;
   /// Called instead of `generator.advance(blocks)`.
   virtual Generator::State draw(Generator& generator, std::uint64_t blocks) = 0;
+  /// Whether the function has run before, so that its effects should not happen again.
+  virtual bool is_replaying() const = 0;
 
  protected:
   Observer() = default;

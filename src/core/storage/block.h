@@ -20,6 +20,12 @@ class Work : public RefCounted {
  public:
   /// Computes the block's bytes. If it throws, it can be called again.
   virtual Memory run() const = 0;
+
+  /// Whether it is an `Expression`, which its readers may fuse. Any other work runs on its own.
+  const bool is_expression;
+
+ protected:
+  explicit Work(bool can_be_fused) : is_expression(can_be_fused) {}
 };
 
 /// The terms on which a block uses memory that belongs to someone else.

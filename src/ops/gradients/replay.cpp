@@ -66,6 +66,8 @@ class FirstRun final : public RunObserver {
     return log_.draws.back().state;
   }
 
+  bool is_replaying() const override { return enclosing() != nullptr && enclosing()->is_replaying(); }
+
  private:
   void read_from_outside(const AnyTensor& x, std::size_t number) override {
     if (number == log_.views.size()) log_.views.push_back(fusion::snapshot(x));
@@ -97,6 +99,8 @@ class SecondRun final : public RunObserver {
       throw_other_run("draws other random tensors");
     return log_.draws[draws_++].state;
   }
+
+  bool is_replaying() const override { return true; }
 
   void finish() const {
     if (draws_ != log_.draws.size()) throw_other_run("draws fewer random tensors");

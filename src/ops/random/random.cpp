@@ -35,20 +35,23 @@ struct Drawn {
   Generator::State start = {};
 };
 
-void fill_from_stream(const AnyTensor& x, Distribution distribution, const Generator::State& start) {
-  launch_on(x.device()).random(distribution, start, x.dtype(), x.size(), fusion::array_of(x).memory);
-}
-
 Drawn draw(const char* operation, Distribution distribution, const Shape& shape, DType dtype,
            const RandomOptions& options) {
-  const std::int64_t count = checked_count(operation, shape);
-  Drawn drawn = {fusion::allocated(shape, dtype, options.device.value_or(default_device()))};
-  if (count == 0) return drawn;
+  checked_count(operation, shape);
+  const Device device = options.device.value_or(default_device());
+  backend_for(device);  // It must be present, although the draw may wait.
+  const std::int64_t bytes = bytes_for(shape, dtype);
+  if (bytes == 0) return {fusion::allocated(shape, dtype, device)};
   Generator& generator = options.generator != nullptr ? *options.generator : default_generator();
-  const std::int64_t blocks = (drawn.values.byte_size() + random_block_bytes - 1) / random_block_bytes;
-  drawn.start = generator.advance(static_cast<std::uint64_t>(blocks));
-  fill_from_stream(drawn.values, distribution, drawn.start);
-  return drawn;
+  const Generator::State start = generator.advance(static_cast<std::uint64_t>((bytes - 1) / random_block_bytes + 1));
+  return {fusion::drawn(distribution, start, shape, dtype, device), start};
+}
+
+/// `values` in `dtype`. The first pass that reads the result stores it, and so frees the wider values.
+AnyTensor narrowed_draw(const AnyTensor& values, DType dtype) {
+  AnyTensor result = values.to(dtype);
+  fusion::keep(result);
+  return result;
 }
 
 /// The upper 64 bits of the product of each u64 in `x` with `factor`.
@@ -74,9 +77,8 @@ AnyTensor uniform_below(const Drawn& bits, std::uint64_t range) {
 
   // The other bits come from the same position under other keys, so the generator does not advance for them.
   const auto other_bits = [&](std::uint64_t key) {
-    AnyTensor words = fusion::allocated(bits.values.shape(), DType::u64, bits.values.device());
-    fill_from_stream(words, Distribution::bits, {bits.start.seed ^ key, bits.start.offset});
-    return words;
+    return fusion::drawn(Distribution::bits, {bits.start.seed ^ key, bits.start.offset}, bits.values.shape(),
+                         DType::u64, bits.values.device());
   };
   const AnyTensor high = other_bits(0x243F'6A88'85A3'08D3);
   const AnyTensor from_low = high_product(other_bits(0x1319'8A2E'0370'7344), range);
@@ -92,12 +94,13 @@ AnyTensor rand(const Shape& shape, const RandomOptions& options) {
   if (!is_half(dtype)) return values;
   // Cut to the digits that the dtype has, since rounding could give 1.
   const float steps = dtype == DType::f16 ? 0x1p11F : 0x1p8F;
-  return (floor(values * steps) / steps).to(dtype).eval();
+  return narrowed_draw(floor(values * steps) / steps, dtype);
 }
 
 AnyTensor randn(const Shape& shape, const RandomOptions& options) {
   const DType dtype = checked_dtype("randn", options.dtype, Float);
-  return in_dtype(draw("randn", Distribution::normal, shape, arithmetic_dtype(dtype), options).values, dtype).eval();
+  AnyTensor values = draw("randn", Distribution::normal, shape, arithmetic_dtype(dtype), options).values;
+  return is_half(dtype) ? narrowed_draw(values, dtype) : values;
 }
 
 AnyTensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const RandomOptions& options) {

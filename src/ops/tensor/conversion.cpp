@@ -59,8 +59,14 @@ AnyTensor AnyTensor::to(Device device) const {
 AnyTensor AnyTensor::require_grad() const {
   if (kind() != Float)
     detail::fail<TypeError>("require_grad: only Float tensors have gradients, and this is {}", dtype());
-  // A leaf is read many times, and should not keep what it was computed from.
-  AnyTensor leaf = detail::plain(*this).detach().eval();
+  // A leaf is read many times, and should not keep what it was computed from. Initial weights wait for their first use,
+  // since they are often replaced before it.
+  AnyTensor leaf = detail::plain(*this).detach();
+  if (detail::fusion::takes_no_memory(leaf)) {
+    detail::fusion::keep(leaf);
+  } else {
+    leaf.eval();
+  }
   auto node = detail::make_ref<detail::Node>(leaf, nullptr, detail::Keeps::nothing);
   return detail::attached(std::move(leaf), std::move(node));
 }
