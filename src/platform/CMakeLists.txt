@@ -12,4 +12,5 @@ target_sources(kiln PRIVATE
   linux/shared_library.cpp
   linux/system_memory.cpp
   linux/threads.cpp
+  linux/type_name.cpp
 )

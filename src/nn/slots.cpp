@@ -1,0 +1,43 @@
+#include "nn/slots.h"
+
+#include <unordered_map>
+
+#include "core/tensor/view.h"
+#include "kiln/nn/linear.h"
+
+namespace kiln::detail {
+
+bool Slot::can_be_quantized(const Scheme& scheme) const {
+  const Shape& shape = tensor().shape();
+  return is_parameter && !is_adapter && shape.rank() >= 2 && tensor().size() > 0 &&
+         shape.back() % scheme.block_size().value_or(1) == 0;
+}
+
+void Slot::replace(const AnyTensor& value) const {
+  const bool is_trained = is_parameter && tensor().requires_grad() && value.dtype() != DType::qfloat;
+  const AnyTensor replacement = is_trained ? value.require_grad() : value.detach();
+  for (AnyTensor* handle : handles) *handle = replacement;
+}
+
+std::vector<Slot> slots_of(const std::vector<Member>& members) {
+  std::vector<Slot> slots;
+  std::unordered_map<const View*, std::size_t> indices;
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    const Member& member = members[i];
+    if (member.role != Member::Role::tensor && member.role != Member::Role::buffer) continue;
+    auto* handle = static_cast<AnyTensor*>(member.object);
+    const auto [found, is_new] = indices.emplace(&view_of(*handle), slots.size());
+    if (is_new) slots.push_back({.member = i});
+    Slot& slot = slots[found->second];
+    slot.names.push_back(member.name);
+    slot.handles.push_back(handle);
+    const std::type_info* owner = members[member.owner].type;
+    slot.is_parameter |= member.role == Member::Role::tensor;
+    slot.is_adapter |= owner != nullptr && *owner == typeid(nn::LoraAdapter);
+    slot.is_persistent |= member.buffer.persistent;
+    slot.is_required |= member.buffer.persistent && member.buffer.required;
+  }
+  return slots;
+}
+
+}  // namespace kiln::detail
