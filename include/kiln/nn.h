@@ -17,3 +17,4 @@
 #include "kiln/nn/sequential.h"
 #include "kiln/nn/state_dict.h"
 #include "kiln/optimizers.h"
+#include "kiln/schedules.h"

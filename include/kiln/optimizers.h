@@ -2,17 +2,21 @@
 /// Optimizers, with PyTorch's formulas and defaults.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "kiln/autodiff.h"
 #include "kiln/detail/named_only.h"
 
 namespace kiln {
+
+using NamedTensors = std::vector<std::pair<std::string, AnyTensor>>;
 
 /// Updates a list of leaves in place. For an f16 or bf16 leaf the state is in f32 and includes a master copy of the
 /// weights, so that steps too small for the leaf's dtype add up. An element that is written between steps goes on from
@@ -62,7 +66,12 @@ class Optimizer {
   /// `gradient` is in f32 or f64, and `progress` does not count this step yet. If it throws, it has changed nothing.
   virtual void update(const AnyTensor& leaf, const AnyTensor& gradient, Progress& progress) const = 0;
 
+  static std::vector<AnyTensor> leaves_of(const NamedTensors& parameters);
+  void take_names(const NamedTensors& parameters);
+
   const char* name_;
+  /// The leaves' names, or else their indices.
+  std::vector<std::string> keys_;
   std::vector<std::shared_ptr<const AnyTensor>> leaves_;
   double learning_rate_ = 0;
   std::vector<const char*> buffer_names_;
@@ -82,6 +91,10 @@ struct SgdOptions {
 class Sgd final : public Optimizer {
  public:
   explicit Sgd(const std::vector<AnyTensor>& leaves, const SgdOptions& options = {});
+  template <std::same_as<NamedTensors> Named>
+  explicit Sgd(const Named& parameters, const SgdOptions& options = {}) : Sgd(leaves_of(parameters), options) {
+    take_names(parameters);
+  }
 
  private:
   void update(const AnyTensor& leaf, const AnyTensor& gradient, Progress& progress) const override;
@@ -105,6 +118,10 @@ struct AdamWOptions {
 class AdamW final : public Optimizer {
  public:
   explicit AdamW(const std::vector<AnyTensor>& leaves, const AdamWOptions& options = {});
+  template <std::same_as<NamedTensors> Named>
+  explicit AdamW(const Named& parameters, const AdamWOptions& options = {}) : AdamW(leaves_of(parameters), options) {
+    take_names(parameters);
+  }
 
  private:
   void update(const AnyTensor& leaf, const AnyTensor& gradient, Progress& progress) const override;

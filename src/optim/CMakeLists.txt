@@ -2,4 +2,5 @@ target_sources(kiln PRIVATE
   clipping.cpp
   optimizer_state.cpp
   optimizers.cpp
+  schedules.cpp
 )

@@ -17,7 +17,7 @@ namespace {
 
 constexpr const char* master_name = "master_weights";
 
-std::string state_key(std::size_t leaf, const char* name) { return fmt::format("{}.{}", leaf, name); }
+std::string state_key(const std::string& leaf, const char* name) { return fmt::format("{}.{}", leaf, name); }
 
 /// Hands out the entries of a state, each once and checked.
 class StateReader {
@@ -62,11 +62,11 @@ std::map<std::string, AnyTensor> Optimizer::state() const {
   entries["learning_rate"] = scalar(learning_rate_, {.dtype = DType::f64, .device = Device::cpu()});
   for (std::size_t i = 0; i < progress_.size(); ++i) {
     const auto& [steps, buffers, master] = progress_[i];
-    entries[detail::state_key(i, "step")] = scalar(steps, {.device = Device::cpu()});
+    entries[detail::state_key(keys_[i], "step")] = scalar(steps, {.device = Device::cpu()});
     for (std::size_t j = 0; steps > 0 && j < buffers.size(); ++j) {
-      entries[detail::state_key(i, buffer_names_[j])] = buffers[j].detach();
+      entries[detail::state_key(keys_[i], buffer_names_[j])] = buffers[j].detach();
     }
-    if (master.has_value()) entries[detail::state_key(i, detail::master_name)] = master.detach();
+    if (master.has_value()) entries[detail::state_key(keys_[i], detail::master_name)] = master.detach();
   }
   return entries;
 }
@@ -77,19 +77,19 @@ void Optimizer::set_state(const std::map<std::string, AnyTensor>& state) {
   std::vector<Progress> restored(leaves_.size());
   for (std::size_t i = 0; i < restored.size(); ++i) {
     auto& [steps, buffers, master] = restored[i];
-    const std::string key = detail::state_key(i, "step");
+    const std::string key = detail::state_key(keys_[i], "step");
     steps = reader.take(key, {}, DType::i64).item<std::int64_t>();
     if (steps < 0 || steps == INT64_MAX) {
       detail::fail<ValueError>(R"({}::set_state: "{}" is {}, which is no count of steps)", name_, key, steps);
     }
     const AnyTensor& leaf = *leaves_[i];
     const auto take_buffer = [&](const char* name) {
-      return reader.take(detail::state_key(i, name), leaf.shape(), detail::arithmetic_dtype(leaf.dtype()))
+      return reader.take(detail::state_key(keys_[i], name), leaf.shape(), detail::arithmetic_dtype(leaf.dtype()))
           .to(leaf.device());
     };
     buffers.resize(buffer_names_.size());
     for (std::size_t j = 0; steps > 0 && j < buffers.size(); ++j) buffers[j] = take_buffer(buffer_names_[j]);
-    if (detail::is_half(leaf.dtype()) && reader.contains(detail::state_key(i, detail::master_name)))
+    if (detail::is_half(leaf.dtype()) && reader.contains(detail::state_key(keys_[i], detail::master_name)))
       master = take_buffer(detail::master_name);
   }
   reader.finish();

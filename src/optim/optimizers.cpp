@@ -83,8 +83,19 @@ Optimizer::Optimizer(const char* name, const std::vector<AnyTensor>& leaves, dou
     if (!seen.insert(node).second) {
       detail::fail<ValueError>("{}: tensor {} of the list, {}, is listed twice", name, seen.size(), leaf.shape());
     }
+    keys_.push_back(std::to_string(leaves_.size()));
     leaves_.push_back(node->shared_handle(leaf));
   }
+}
+
+std::vector<AnyTensor> Optimizer::leaves_of(const NamedTensors& parameters) {
+  std::vector<AnyTensor> leaves;
+  for (const auto& [name, leaf] : parameters) leaves.push_back(leaf);
+  return leaves;
+}
+
+void Optimizer::take_names(const NamedTensors& parameters) {
+  for (std::size_t i = 0; i < parameters.size(); ++i) keys_[i] = parameters[i].first;
 }
 
 void Optimizer::set_learning_rate(double rate) {
