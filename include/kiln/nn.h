@@ -4,6 +4,7 @@
 /// kiln.h leaves this out, since programs often use the names `nn`, `data` and `schedule` themselves.
 #pragma once
 
+#include "kiln/data.h"
 #include "kiln/nn/activations.h"
 #include "kiln/nn/convolution.h"
 #include "kiln/nn/dropout.h"
