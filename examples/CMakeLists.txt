@@ -35,7 +35,8 @@ if(TARGET kiln::mpi)
 endif()
 
 add_library(kiln_models STATIC models/config.cpp models/gpt2.cpp models/layers.cpp models/llama.cpp
-  models/llama_gguf.cpp models/llama_transformers.cpp models/minilm.cpp models/resnet.cpp models/rope_scaling.cpp)
+  models/llama_adapter.cpp models/llama_gguf.cpp models/llama_transformers.cpp models/minilm.cpp models/projections.cpp
+  models/resnet.cpp models/rope_scaling.cpp)
 target_include_directories(kiln_models PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(kiln_models PUBLIC kiln::kiln nlohmann_json::nlohmann_json PRIVATE fmt::fmt)
 

@@ -2,122 +2,155 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstddef>
+#include <map>
 
 using namespace kiln;
 
 namespace models {
+namespace {
 
-void Llama::Projection::add(const Tensor<2>& weight, const std::optional<Tensor<1>>& bias) {
-  const bool quantized = weight.dtype() == DType::qfloat;
-  if (!parts_.empty()) {
-    auto& [last, last_bias] = parts_.back();
-    if (last.dtype() == weight.dtype() && last_bias.has_value() == bias.has_value() &&
-        (!quantized || scheme_of(last) == scheme_of(weight))) {
-      last = quantized ? cat_quantized({last, weight}) : cat({last, weight}, 0).eval();
-      if (bias) last_bias = cat({*last_bias, *bias}, 0).eval();
-      return;
-    }
-  }
-  parts_.emplace_back(weight, bias);
+// The file's name of each tensor, and the module's.
+using Renaming = std::map<std::string, std::string>;
+
+bool gives(const Renaming& names, const std::string& name) {
+  return std::ranges::any_of(names, [&](const auto& entry) { return entry.second == name; });
 }
 
-Tensor<2> Llama::Projection::operator()(const Tensor<2>& x) const {
-  std::vector<Tensor<2>> outputs;
-  outputs.reserve(parts_.size());
-  for (const auto& [weight, bias] : parts_) outputs.push_back(bias ? linear(x, weight, *bias) : linear(x, weight));
-  return outputs.size() == 1 ? outputs[0] : cat(outputs, 1);
+// Takes the tensors out of `names` that have `prefix`, and returns them without it.
+Renaming take_part(Renaming& names, const std::string& prefix) {
+  Renaming part;
+  for (const auto& [stored, name] : names) {
+    if (name.starts_with(prefix)) part[stored] = name.substr(prefix.size());
+  }
+  for (const auto& [stored, name] : part) names.erase(stored);
+  return part;
 }
 
-Llama::Llama(const LlamaCheckpoint& file, const LlamaOptions& options) {
-  const LlamaNames& names = file.names;
-  sizes_ = file.sizes;
-  epsilon_ = file.epsilon;
-  rope_.frequencies = to_tensor(file.rope_frequencies);
-  rope_.scale = file.rope_scale;
-  rope_.pairing = file.rope_pairing;
-  const std::int64_t width = sizes_.width;
-  const std::int64_t query_width = sizes_.heads * sizes_.head_size;
-  const std::int64_t key_width = sizes_.key_heads * sizes_.head_size;
-
-  const auto matrix = [&](const std::string& name, std::int64_t inputs, std::int64_t outputs) {
-    Tensor<2> weight = file.weights.get(name + ".weight", {outputs, inputs}).as<2>();
-    if (!options.scheme || weight.dtype() == DType::qfloat) return weight;
-    const bool fits = inputs % options.scheme->block_size().value_or(1) == 0;
-    return quantize(weight, fits ? *options.scheme : Scheme::q8_0()).eval();
-  };
-  const auto add = [&](Projection& projection, const std::string& name, std::int64_t inputs, std::int64_t outputs) {
-    std::optional<Tensor<1>> bias;
-    if (file.weights.contains(name + ".bias")) bias = file.weights.vector(name + ".bias", outputs);
-    projection.add(name == names.embedding ? embedding_ : matrix(name, inputs, outputs), bias);
-  };
-
-  embedding_ = matrix(names.embedding, width, sizes_.vocabulary);
-  for (std::int64_t layer = 0; layer < sizes_.layers; ++layer) {
-    const std::string prefix = fmt::format("{}{}.", names.layer, layer);
-    Block& block = blocks_.emplace_back();
-    block.attention_norm = file.weights.vector(prefix + names.attention_norm + ".weight", width);
-    if (file.weights.contains(prefix + names.attention_input + ".weight")) {
-      add(block.attention_input, prefix + names.attention_input, width, query_width + 2 * key_width);
-    } else {
-      add(block.attention_input, prefix + names.queries, width, query_width);
-      add(block.attention_input, prefix + names.keys, width, key_width);
-      add(block.attention_input, prefix + names.values, width, key_width);
-    }
-    add(block.attention_output, prefix + names.attention_output, query_width, width);
-    block.mlp_norm = file.weights.vector(prefix + names.mlp_norm + ".weight", width);
-    add(block.mlp_input, prefix + names.gate, width, sizes_.mlp_width);
-    add(block.mlp_input, prefix + names.up, width, sizes_.mlp_width);
-    add(block.mlp_output, prefix + names.down, sizes_.mlp_width, width);
+template <class Module>
+void load_part(Module& module, const TensorFile& file, const Renaming& names, const LlamaOptions& options) {
+  for (const auto& [name, layer] : nn::modules<nn::Linear>(module)) {
+    if (!gives(names, name + ".bias")) layer->bias = {};
   }
-  final_norm_ = file.weights.vector(names.final_norm + ".weight", width);
-  add(output_, names.output, width, sizes_.vocabulary);
+  nn::set_trainable(module, false);
+  const auto rename = [&](const std::string& stored) { return names.contains(stored) ? names.at(stored) : ""; };
+  nn::load_state_dict(module, file, {.rename = rename, .keep_dtypes = true, .scheme = options.scheme});
+  if (options.scheme) nn::quantize(module, Scheme::q8_0());
+  nn::transform(module, [](const std::string&, const AnyTensor& x) { return x.rank() == 1 ? x.to(DType::f32) : x; });
+}
+
+}  // namespace
+
+Llama::Layer::Layer(const LlamaSizes& sizes, double epsilon, bool joined_attention)
+    : attention_norm(sizes.width, {.epsilon = epsilon}),
+      attention_input(sizes.width,
+                      {{"q", sizes.heads * sizes.head_size},
+                       {"k", sizes.key_heads * sizes.head_size},
+                       {"v", sizes.key_heads * sizes.head_size}},
+                      joined_attention),
+      attention_output(sizes.heads * sizes.head_size, sizes.width),
+      mlp_norm(sizes.width, {.epsilon = epsilon}),
+      mlp_input(sizes.width, {{"gate", sizes.mlp_width}, {"up", sizes.mlp_width}}),
+      mlp_output(sizes.mlp_width, sizes.width) {}
+
+void Llama::Layer::visit_members(nn::Visitor& visitor) {
+  visitor("input_layernorm", attention_norm);
+  visitor("self_attn", attention_input);
+  visitor("self_attn.o_proj", attention_output);
+  visitor("post_attention_layernorm", mlp_norm);
+  visitor("mlp", mlp_input);
+  visitor("mlp.down_proj", mlp_output);
+}
+
+void Llama::visit_members(nn::Visitor& visitor) {
+  visitor("model.embed_tokens", embedding_);
+  visitor("model.layers", layers_);
+  visitor("model.norm", norm_);
+  visitor("lm_head", head_);
+}
+
+Llama::Llama(const LlamaCheckpoint& checkpoint, const LlamaOptions& options)
+    : sizes_(checkpoint.sizes),
+      rope_{.pairing = checkpoint.rope_pairing,
+            .frequencies = to_tensor(checkpoint.rope_frequencies),
+            .scale = checkpoint.rope_scale},
+      embedding_(sizes_.vocabulary, sizes_.width),
+      norm_(sizes_.width, {.epsilon = checkpoint.epsilon}),
+      head_(sizes_.width, sizes_.vocabulary) {
+  if (checkpoint.tied) head_.weight = embedding_.weight;
+  // Each layer is loaded, quantized and joined before the next, so that only one is ever held in two forms.
+  Renaming rest = checkpoint.names;
+  std::vector<Renaming> parts;
+  while (std::ssize(parts) < sizes_.layers && (parts.empty() || !parts.back().empty())) {
+    parts.push_back(take_part(rest, fmt::format("model.layers.{}.", parts.size())));
+  }
+  try {
+    load_part(*this, checkpoint.file, rest, options);
+    for (const Renaming& names : parts) {
+      Layer& layer = layers_.emplace_back(sizes_, checkpoint.epsilon, gives(names, "self_attn.q_k_v_proj.weight"));
+      load_part(layer, checkpoint.file, names, options);
+      if (!options.join) continue;
+      layer.attention_input.join();
+      layer.mlp_input.join();
+    }
+  } catch (const Error& error) {
+    if (dynamic_cast<const MemoryError*>(&error) != nullptr) throw;
+    const std::string place = layers_.empty() ? "" : fmt::format(", layer {}", layers_.size() - 1);
+    throw FileError(fmt::format("{}{}: {}", checkpoint.path, place, error.what()));
+  }
+}
+
+Tensor<3> Llama::operator()(const Tensor<2, Int>& tokens) const {
+  return head_(norm_(run_layers(tokens, nullptr, tokens.dim(1))));
 }
 
 Tensor<1> Llama::next_logits(const Tensor<1, Int>& tokens, Cache& cache) const {
   cache.check_room(tokens.size(), context());
+  const NoGrad untracked;
   // A long prompt goes in parts, so that its activations stay small beside the weights.
-  Tensor<2> last;
-  for (const Tensor<1, Int>& part : split(tokens, 256)) last = run_blocks(part, cache, 1);
-  return output_(norm(last, final_norm_)).squeeze(0);
+  Tensor<3> last;
+  for (const Tensor<1, Int>& part : split(tokens, 256)) last = run_layers(part.unsqueeze(0), &cache, 1);
+  return head_(norm_(last)).flatten();
 }
 
 Tensor<2> Llama::all_logits(const Tensor<1, Int>& tokens, Cache& cache) const {
   cache.check_room(tokens.size(), context());
-  return output_(norm(run_blocks(tokens, cache, tokens.size()), final_norm_));
+  const NoGrad untracked;
+  return head_(norm_(run_layers(tokens.unsqueeze(0), &cache, tokens.size()))).squeeze(0);
 }
 
-Tensor<2> Llama::norm(const Tensor<2>& x, const Tensor<1>& weight) const {
-  return rms_norm(x, weight, {.epsilon = epsilon_});
-}
-
-Tensor<2> Llama::run_blocks(const Tensor<1, Int>& tokens, Cache& cache, std::int64_t wanted) const {
-  const std::int64_t count = tokens.size();
-  const std::int64_t heads = sizes_.heads;
-  const std::int64_t key_heads = sizes_.key_heads;
+Tensor<3> Llama::run_layers(const Tensor<2, Int>& tokens, Cache* cache, std::int64_t wanted) const {
+  const std::int64_t batch = tokens.dim(0);
+  const std::int64_t count = tokens.dim(1);
+  const auto in_heads = [&](const Tensor<3>& x) -> Tensor<4> {
+    return x.reshape({batch, count, -1, sizes_.head_size}).swap_dims(1, 2);
+  };
   RopeOptions rotation = rope_;
-  rotation.offset = cache.length();
+  rotation.offset = cache != nullptr ? cache->length() : 0;
 
-  Tensor<2> x = embedding(tokens, embedding_).to(DType::f32);
-  for (std::size_t layer = 0; layer < blocks_.size(); ++layer) {
-    const Block& block = blocks_[layer];
-    // [heads, tokens, size], with the heads of the queries first, then those of the keys, and then those of the values.
-    const Tensor<3> parts =
-        block.attention_input(norm(x, block.attention_norm)).reshape({count, -1, sizes_.head_size}).swap_dims(0, 1);
-    const Tensor<3> turned = rope(parts.narrow(0, 0, heads + key_heads), rotation);
-    KeyValueCache& seen = cache.layers.at(layer);
-    seen.append(turned.narrow(0, heads, key_heads), parts.narrow(0, heads + key_heads, key_heads));
-
+  Tensor<3> x = embedding_(tokens).to(DType::f32);
+  for (std::size_t i = 0; i < layers_.size(); ++i) {
+    const Layer& layer = layers_[i];
+    const std::vector<Tensor<3>> parts = layer.attention_input(layer.attention_norm(x));
+    Tensor<4> queries = rope(in_heads(parts[0]), rotation);
+    Tensor<4> keys = rope(in_heads(parts[1]), rotation);
+    Tensor<4> values = in_heads(parts[2]);
+    if (cache != nullptr) {
+      KeyValueCache& seen = cache->layers.at(i);
+      seen.append(keys, values);
+      keys = seen.keys().as<4>();
+      values = seen.values().as<4>();
+    }
     // No later layer needs the last one's result for the tokens that are not scored.
-    const std::int64_t kept = layer + 1 == blocks_.size() ? wanted : count;
-    const Tensor<3> queries = turned.narrow(0, 0, heads).narrow(1, count - kept, kept);
-    const Tensor<3> mixed = attention(queries, seen.keys(), seen.values(), {.causal = true}).as<3>();
-    x = x.narrow(0, count - kept, kept) + block.attention_output(mixed.swap_dims(0, 1).reshape({kept, -1}));
+    if (i + 1 == layers_.size() && wanted < count) {
+      queries = queries.narrow(2, count - wanted, wanted);
+      x = x.narrow(1, count - wanted, wanted);
+    }
+    x = x + layer.attention_output(attention(queries, keys, values, {.causal = true}).swap_dims(1, 2).flatten<2, 3>());
 
-    const Tensor<2> wide = block.mlp_input(norm(x, block.mlp_norm));
-    const Tensor<2> gate = wide.narrow(1, 0, sizes_.mlp_width);
-    const Tensor<2> up = wide.narrow(1, sizes_.mlp_width, sizes_.mlp_width);
-    x = x + block.mlp_output(silu(gate) * up);
+    const std::vector<Tensor<3>> wide = layer.mlp_input(layer.mlp_norm(x));
+    x = x + layer.mlp_output(silu(wide[0]) * wide[1]);
   }
   return x;
 }

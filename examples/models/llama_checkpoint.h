@@ -1,13 +1,14 @@
 // What the two kinds of Llama checkpoint say, in one form.
 #pragma once
 
+#include <kiln/files.h>
 #include <kiln/rope.h>
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <string>
 
-#include "models/layers.h"
 #include "models/rope_scaling.h"
 
 namespace models {
@@ -23,31 +24,14 @@ struct LlamaSizes {
   std::int64_t head_size = 0;
 };
 
-/// The names of the tensors, without ".weight" or ".bias".
-struct LlamaNames {
-  std::string embedding;
-  std::string final_norm;
-  /// That of the embedding, if the two are tied.
-  std::string output;
-  /// The rest follow this, the number of a layer and a dot.
-  std::string layer;
-  std::string attention_norm;
-  std::string queries;
-  std::string keys;
-  std::string values;
-  /// Those three as one matrix, which a file may have in their place.
-  std::string attention_input = {};
-  std::string attention_output;
-  std::string mlp_norm;
-  std::string gate;
-  std::string up;
-  std::string down;
-};
-
 struct LlamaCheckpoint {
-  Weights weights;
-  LlamaNames names = {};
+  std::string path;
+  kiln::TensorFile file = kiln::load(path);
+  /// For each of the file's tensors that the network must use, the name that transformers has for it.
+  std::map<std::string, std::string> names = {};
   LlamaSizes sizes = {};
+  /// Whether the embedding is the output layer too.
+  bool tied = false;
   double epsilon = 0;
   Frequencies rope_frequencies = {};
   double rope_scale = 1;

@@ -2,9 +2,9 @@
 #include <fmt/core.h>
 #include <kiln/kiln.h>
 
-#include <algorithm>
 #include <cstdint>
-#include <set>
+#include <map>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -24,10 +24,13 @@ void read_gguf_rope(const Config& config, LlamaCheckpoint& checkpoint) {
   Frequencies& frequencies = checkpoint.rope_frequencies = rope_frequencies(checkpoint.sizes.head_size, base);
 
   // Llama 3.1's scaling is stored as a divisor for each pair.
-  if (checkpoint.weights.contains("rope_freqs.weight")) {
-    const Tensor<1> divisors =
-        checkpoint.weights.vector("rope_freqs.weight", std::ssize(frequencies)).to(Device::cpu());
-    for (std::int64_t i = 0; i < divisors.size(); ++i) frequencies[i] /= divisors.slice(i).item<double>();
+  if (checkpoint.file.contains("rope_freqs.weight")) {
+    const std::vector<double> divisors = checkpoint.file.at("rope_freqs.weight").to_vector<double>();
+    if (divisors.size() != frequencies.size()) {
+      throw FileError(fmt::format("{}: rope_freqs.weight has {} divisors for {} pairs", config.path(), divisors.size(),
+                                  frequencies.size()));
+    }
+    for (std::size_t i = 0; i < divisors.size(); ++i) frequencies[i] /= divisors[i];
   }
 
   const std::string group = "llama.rope.scaling.";
@@ -49,38 +52,42 @@ void read_gguf_rope(const Config& config, LlamaCheckpoint& checkpoint) {
   }
 }
 
-// A network that left a tensor out would still write fluent text, but not the model's.
-void refuse_unknown_tensors(const std::string& path, const LlamaCheckpoint& checkpoint) {
-  const LlamaNames& names = checkpoint.names;
-  const std::vector<std::string>& all = checkpoint.weights.file().names();
-  std::set<std::string> unknown(all.begin(), all.end());
-  for (const std::string& name : {names.embedding, names.final_norm, names.output}) unknown.erase(name + ".weight");
-  unknown.erase(names.output + ".bias");
-  unknown.erase("rope_freqs.weight");
-  for (std::int64_t layer = 0; layer < std::min(checkpoint.sizes.layers, std::ssize(all)); ++layer) {
-    const std::string prefix = fmt::format("{}{}.", names.layer, layer);
-    for (const std::string& name : {names.attention_norm, names.mlp_norm}) unknown.erase(prefix + name + ".weight");
-    for (const std::string& name : {names.queries, names.keys, names.values, names.attention_input,
-                                    names.attention_output, names.gate, names.up, names.down}) {
-      unknown.erase(prefix + name + ".weight");
-      unknown.erase(prefix + name + ".bias");
-    }
+// Replaces each word between the dots. An unknown one stays, so that loading refuses the tensor: a network that left it
+// out would still write fluent text, but not the model's.
+std::string transformers_name(const std::string& name) {
+  static const std::map<std::string, std::string> words = {{"token_embd", "model.embed_tokens"},
+                                                           {"blk", "model.layers"},
+                                                           {"attn_norm", "input_layernorm"},
+                                                           {"attn_q", "self_attn.q_proj"},
+                                                           {"attn_k", "self_attn.k_proj"},
+                                                           {"attn_v", "self_attn.v_proj"},
+                                                           {"attn_qkv", "self_attn.q_k_v_proj"},
+                                                           {"attn_output", "self_attn.o_proj"},
+                                                           {"ffn_norm", "post_attention_layernorm"},
+                                                           {"ffn_gate", "mlp.gate_proj"},
+                                                           {"ffn_up", "mlp.up_proj"},
+                                                           {"ffn_down", "mlp.down_proj"},
+                                                           {"output_norm", "model.norm"},
+                                                           {"output", "lm_head"}};
+  std::istringstream parts(name);
+  std::string result;
+  for (std::string word; std::getline(parts, word, '.');) {
+    result += (result.empty() ? "" : ".") + (words.contains(word) ? words.at(word) : word);
   }
-  if (unknown.empty()) return;
-  throw FileError(fmt::format("{} has the tensor \"{}\", which this example would not apply", path, *unknown.begin()));
+  return result;
 }
 
 }  // namespace
 
 LlamaCheckpoint open_gguf_llama(const std::string& path) {
-  LlamaCheckpoint checkpoint = {.weights = Weights(path)};
-  const Weights& weights = checkpoint.weights;
-  if (weights.file().format() != FileFormat::gguf) {
+  LlamaCheckpoint checkpoint = {.path = path};
+  const TensorFile& file = checkpoint.file;
+  if (file.format() != FileFormat::gguf) {
     throw FileError(fmt::format("{} is not a GGUF file; for {}, give the folder that also has config.json", path,
-                                to_string(weights.file().format())));
+                                to_string(file.format())));
   }
   Metadata settings;  // Without the tokenizer's long lists.
-  for (const auto& entry : weights.file().metadata()) {
+  for (const auto& entry : file.metadata()) {
     if (!entry.first.starts_with("tokenizer.")) settings.insert(entry);
   }
   const Config config(path, settings);
@@ -92,23 +99,13 @@ LlamaCheckpoint open_gguf_llama(const std::string& path) {
   }
 
   checkpoint.epsilon = config.number("llama.attention.layer_norm_rms_epsilon");
-  checkpoint.names = {.embedding = "token_embd",
-                      .final_norm = "output_norm",
-                      .output = weights.contains("output.weight") ? "output" : "token_embd",
-                      .layer = "blk.",
-                      .attention_norm = "attn_norm",
-                      .queries = "attn_q",
-                      .keys = "attn_k",
-                      .values = "attn_v",
-                      .attention_input = "attn_qkv",
-                      .attention_output = "attn_output",
-                      .mlp_norm = "ffn_norm",
-                      .gate = "ffn_gate",
-                      .up = "ffn_up",
-                      .down = "ffn_down"};
+  checkpoint.tied = !file.contains("output.weight");
+  for (const std::string& name : file.names()) {
+    if (name != "rope_freqs.weight") checkpoint.names[name] = transformers_name(name);
+  }
   const std::int64_t width = config.size("llama.embedding_length");
   const std::int64_t heads = config.size("llama.attention.head_count");
-  const Shape embedding = weights.shape("token_embd.weight");
+  const Shape embedding = file.info("token_embd.weight").shape;
   checkpoint.sizes = {.vocabulary = embedding.size() == 2 ? embedding[0] : 0,
                       .context = config.size("llama.context_length"),
                       .layers = config.size("llama.block_count"),
@@ -117,7 +114,6 @@ LlamaCheckpoint open_gguf_llama(const std::string& path) {
                       .heads = heads,
                       .key_heads = config.size("llama.attention.head_count_kv", heads),
                       .head_size = config.size("llama.attention.key_length", width / heads)};
-  refuse_unknown_tensors(path, checkpoint);
   read_gguf_rope(config, checkpoint);
   return checkpoint;
 }

@@ -51,6 +51,22 @@ void read_rope(const Config& config, LlamaCheckpoint& checkpoint) {
   }
 }
 
+void read_names(LlamaCheckpoint& checkpoint) {
+  // A network that was saved without its head has no prefix.
+  const std::string prefix = checkpoint.file.contains("norm.weight") ? "model." : "";
+  for (const std::string& stored : checkpoint.file.names()) {
+    const std::string name = stored.starts_with("lm_head.") ? stored : prefix + stored;
+    // Other heads are left out, and so are the tables of rope that old versions saved.
+    if ((name.starts_with("model.") || name.starts_with("lm_head.")) && !name.ends_with(".inv_freq")) {
+      checkpoint.names[stored] = name;
+    }
+  }
+  // Of two tied tensors, a file may have either or both.
+  if (checkpoint.tied && checkpoint.file.contains(prefix.empty() ? "model.embed_tokens.weight" : "embed_tokens.weight")) {
+    checkpoint.names.erase("lm_head.weight");
+  }
+}
+
 }  // namespace
 
 LlamaCheckpoint open_transformers_llama(const std::string& folder) {
@@ -64,26 +80,9 @@ LlamaCheckpoint open_transformers_llama(const std::string& folder) {
   }
   config.require("hidden_act", R"("silu")");
 
-  LlamaCheckpoint checkpoint = {.weights = Weights(folder), .epsilon = config.number("rms_norm_eps", 1e-6)};
-  // A network that was saved without its head has no prefix.
-  const std::string body = checkpoint.weights.contains("norm.weight") ? "" : "model.";
-  checkpoint.names = {.embedding = body + "embed_tokens",
-                      .final_norm = body + "norm",
-                      .output = config.flag("tie_word_embeddings", false) ? body + "embed_tokens" : "lm_head",
-                      .layer = body + "layers.",
-                      .attention_norm = "input_layernorm",
-                      .queries = "self_attn.q_proj",
-                      .keys = "self_attn.k_proj",
-                      .values = "self_attn.v_proj",
-                      .attention_output = "self_attn.o_proj",
-                      .mlp_norm = "post_attention_layernorm",
-                      .gate = "mlp.gate_proj",
-                      .up = "mlp.up_proj",
-                      .down = "mlp.down_proj"};
-  // Of two tied tensors, safetensors may have kept either.
-  if (checkpoint.names.output != "lm_head" && !checkpoint.weights.contains(body + "embed_tokens.weight")) {
-    checkpoint.names.embedding = checkpoint.names.output = "lm_head";
-  }
+  LlamaCheckpoint checkpoint = {
+      .path = folder, .tied = config.flag("tie_word_embeddings", false), .epsilon = config.number("rms_norm_eps", 1e-6)};
+  read_names(checkpoint);
 
   const std::int64_t width = config.size("hidden_size");
   const std::int64_t heads = config.size("num_attention_heads");

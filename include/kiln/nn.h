@@ -11,6 +11,7 @@
 #include "kiln/nn/embedding.h"
 #include "kiln/nn/init.h"
 #include "kiln/nn/linear.h"
+#include "kiln/nn/lora.h"
 #include "kiln/nn/module.h"
 #include "kiln/nn/normalization.h"
 #include "kiln/nn/parameters.h"

@@ -7,6 +7,7 @@ target_sources(kiln PRIVATE
   layers/linear.cpp
   layers/normalization.cpp
   layers/sequential.cpp
+  lora.cpp
   module.cpp
   parameters.cpp
   slots.cpp

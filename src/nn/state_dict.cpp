@@ -103,11 +103,12 @@ class StateLoader {
   /// Reports the entry if it does not.
   bool fits(const StateEntry& entry, const std::string& name, const AnyTensor& tensor) {
     if (!entry.dtype) return true;
+    const std::string names = entry.name.ends_with(name) ? name : fmt::format("{} (from {})", name, entry.name);
     if (entry.shape != tensor.shape()) {
-      differences_.push_back(fmt::format("{} is {} in the state, and {} in the module", name, to_string(entry.shape),
+      differences_.push_back(fmt::format("{} is {} in the state, and {} in the module", names, to_string(entry.shape),
                                          to_string(tensor.shape())));
     } else if (kind_of(*entry.dtype) != tensor.kind()) {
-      differences_.push_back(fmt::format("{} is {} in the state, and {} in the module", name, to_string(*entry.dtype),
+      differences_.push_back(fmt::format("{} is {} in the state, and {} in the module", names, to_string(*entry.dtype),
                                          to_string(tensor.dtype())));
       kinds_differ_ = true;
     } else {

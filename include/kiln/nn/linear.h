@@ -46,7 +46,10 @@ class Linear {
   Tensor<2> weight;
   /// [out], or no value.
   Tensor<1> bias;
+  /// `add_lora` sets it.
   std::optional<LoraAdapter> lora;
+  /// The mode in which a new adapter starts.
+  Training training;
 
  private:
   AnyTensor forward(const AnyTensor& x) const;

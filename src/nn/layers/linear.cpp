@@ -21,6 +21,7 @@ void Linear::visit_members(Visitor& visitor) {
   visitor("weight", weight);
   visitor("bias", bias);
   visitor("", lora);
+  visitor("training", training);
 }
 
 AnyTensor Linear::forward(const AnyTensor& x) const {

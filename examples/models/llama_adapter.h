@@ -1,0 +1,27 @@
+// A Llama's LoRA adapter as a folder in PEFT's format: adapter_config.json and adapter_model.safetensors.
+#pragma once
+
+#include <kiln/nn/lora.h>
+
+#include <string>
+
+#include "models/llama.h"
+
+namespace models {
+
+struct AdapterConfig {
+  kiln::nn::LoraOptions lora = {};
+  /// The path or the repository of the model that it was trained on.
+  std::string base_model = {};
+};
+
+/// Throws `kiln::FileError`, also for the variants of LoRA that would compute something else here, such as DoRA.
+AdapterConfig read_adapter_config(const std::string& folder);
+
+/// Adds the adapter in `folder` to a model whose layers are not joined. Throws `kiln::FileError`.
+void load_adapter(Llama& model, const std::string& folder);
+
+/// Makes the folder if there is none. Each file is replaced whole or not at all. Throws `kiln::FileError`.
+void save_adapter(const Llama& model, const AdapterConfig& config, const std::string& folder);
+
+}  // namespace models
