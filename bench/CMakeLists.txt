@@ -38,6 +38,7 @@ add_executable(kiln_bench
   rows/convolution.cpp
   rows/fusion.cpp
   rows/inference.cpp
+  rows/lora.cpp
   rows/matmul.cpp
   rows/sweep.cpp
   rows/table.cpp
@@ -123,7 +124,7 @@ if(KILN_UNITY_BUILD)
 endif()
 
 add_worker_with_programs(kiln kiln::kiln
-  fusion.cpp library.cpp models.cpp operations.cpp quantized.cpp training.cpp transformer.cpp
+  fusion.cpp library.cpp lora.cpp models.cpp operations.cpp quantized.cpp training.cpp transformer.cpp
 )
 target_link_libraries(worker_kiln PRIVATE kiln_models)
 file(RELATIVE_PATH headers ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/include)

@@ -47,7 +47,7 @@ const WorkerProgram& program_of(const std::string& library) {
 std::vector<std::string> command_of(const std::string& library, const WorkerSettings& settings) {
   const WorkerProgram& program = program_of(library);
   std::vector<std::string> command = {"env", "-uOPENBLAS_CORETYPE", "-uOPENBLAS_L2_SIZE", "-uGLIBC_TUNABLES"};
-  command.emplace_back("ORT_DISABLE_TELEMETRY=1");
+  command.insert(command.end(), {"ORT_DISABLE_TELEMETRY=1", "HF_HUB_OFFLINE=1"});
   // libtorch takes each large tensor from malloc, and is several times faster this way.
   if (settings.fast_malloc && library != "Kiln") {
     command.emplace_back(

@@ -41,14 +41,18 @@ target_include_directories(kiln_models PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(kiln_models PUBLIC kiln::kiln nlohmann_json::nlohmann_json PRIVATE fmt::fmt)
 
 add_library(kiln_text STATIC text/byte_pairs.cpp text/chat_format.cpp text/generation.cpp text/pre_tokenizer.cpp
-  text/tokenizer_config.cpp text/unicode.cpp text/vocabulary.cpp text/word_pieces.cpp)
+  text/tokenizer_config.cpp text/training_text.cpp text/unicode.cpp text/vocabulary.cpp text/word_pieces.cpp)
 target_link_libraries(kiln_text PUBLIC kiln_models ICU::i18n ICU::uc PRIVATE fmt::fmt)
 
 add_library(kiln_images STATIC images/image.cpp)
 target_link_libraries(kiln_images PUBLIC kiln_models PkgConfig::kiln_codecs PRIVATE fmt::fmt)
 
+add_library(kiln_fine_tuning STATIC fine_tuning.cpp)
+target_link_libraries(kiln_fine_tuning PUBLIC kiln_text PRIVATE fmt::fmt)
+
 add_example(gpt2 kiln_text)
 add_example(llama kiln_text)
+add_example(lora kiln_fine_tuning)
 add_example(minilm kiln_text)
 add_example(resnet kiln_images)
 
@@ -59,10 +63,10 @@ if(KILN_BUILD_TESTS)
   target_link_libraries(datasets_test PRIVATE kiln_datasets GTest::gmock_main ZLIB::ZLIB)
   gtest_discover_tests(datasets_test DISCOVERY_MODE PRE_TEST)
 
-  add_executable(models_test tests/chat_test.cpp tests/images_test.cpp tests/llama_test.cpp tests/networks_test.cpp
-    tests/text_test.cpp)
+  add_executable(models_test tests/chat_test.cpp tests/images_test.cpp tests/llama_test.cpp tests/lora_test.cpp
+    tests/networks_test.cpp tests/text_test.cpp)
   target_include_directories(models_test PRIVATE ${kiln_SOURCE_DIR}/src)  # For the counters of bytes copied.
-  target_link_libraries(models_test PRIVATE kiln_images kiln_text GTest::gmock_main)
+  target_link_libraries(models_test PRIVATE kiln_fine_tuning kiln_images GTest::gmock_main)
   target_compile_options(models_test PRIVATE -O0)
   kiln_unity_build(models_test 8)
   gtest_discover_tests(models_test DISCOVERY_MODE PRE_TEST)

@@ -17,6 +17,7 @@
 
 #include "device_option.h"
 #include "language_model_options.h"
+#include "models/llama_adapter.h"
 #include "text/chat_format.h"
 #include "text/generation.h"
 #include "text/tokenizer_config.h"
@@ -126,7 +127,9 @@ void print_perplexity(const Llama& model, Cache cache, const text::TokenizerConf
 int main(int argc, char** argv) try {
   std::optional<std::string> prompt;
   std::string path;
+  std::string adapter;
   std::string document;
+  std::string logits;
   std::string cache_type = "f32";
   bool complete = false;
   text::Chat chat;
@@ -135,9 +138,10 @@ int main(int argc, char** argv) try {
   text::Generation settings = {.tokens = 512};
 
   CLI::App app("Prints a Llama's reply to a prompt, or without one, to each line of the standard input.");
-  app.add_option_function<std::string>(
+  auto* said = app.add_option_function<std::string>(
       "prompt", [&](const std::string& given) { prompt = given; }, "What to say to the model");
   app.add_option("--model", path, "A folder as transformers saves it, or a GGUF file")->type_name("PATH");
+  app.add_option("--adapter", adapter, "A LoRA adapter, as the example lora or PEFT saves it")->type_name("FOLDER");
   auto* system = app.add_option_function<std::string>(
       "--system", [&](const std::string& given) { chat.system = given; }, "The system message");
   app.add_flag("--complete", complete, "Continue the prompt as a plain text, without the chat format")
@@ -148,14 +152,18 @@ int main(int argc, char** argv) try {
       ->check(CLI::IsMember({"f32", "f16", "q8_0"}))
       ->capture_default_str();
   const auto* scores = app.add_option("--perplexity", document, "Print this text's perplexity")->type_name("FILE");
+  app.add_option("--logits", logits, "Only write the logits after each token of the plain prompt, as .npy")
+      ->type_name("FILE")
+      ->needs(said);
   add_device_option(app);
   CLI11_PARSE(app, argc, argv);
+  if (path.empty() && !adapter.empty()) path = models::base_model_of(adapter);
   if (path.empty()) throw ValueError("give --model PATH, or run scripts/example, which downloads the model");
 
   // All that can be refused is checked before the weights are read.
   const models::LlamaCheckpoint checkpoint = models::open_llama(path);
   const text::TokenizerConfig config = text::read_tokenizer(path);
-  const bool writes = prompt || !*scores;
+  const bool writes = logits.empty() && (prompt || !*scores);
   std::optional<text::ChatFormat> format;
   if (writes && !complete && !config.chat_template.empty()) format.emplace(config);
   if (writes && !complete && !format) {
@@ -163,12 +171,19 @@ int main(int argc, char** argv) try {
     fmt::print(stderr, "note: {} has no chat template, so it continues the prompt as a plain text\n", path);
   }
 
-  const Llama model(checkpoint, options);
+  options.join = adapter.empty();
+  Llama model(checkpoint, options);
+  if (!adapter.empty()) models::load_adapter(model, adapter);
+  nn::set_training(model, false);
   const auto new_cache = [&] {
     if (cache_type == "q8_0") return model.new_cache(Scheme::q8_0());
     return model.new_cache(cache_type == "f16" ? DType::f16 : DType::f32);
   };
   if (*scores) print_perplexity(model, new_cache(), config, document);
+  if (prompt && !logits.empty()) {
+    Cache cache = new_cache();
+    save_npy(logits, model.all_logits(to_tensor(encode_document(config, *prompt)), cache));
+  }
   if (!writes) return 0;
 
   Writer writer(model, new_cache(), config.tokenizer, settings);

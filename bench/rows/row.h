@@ -102,6 +102,7 @@ std::vector<Row> fusion_rows();
 std::vector<Row> matmul_rows();
 std::vector<Row> convolution_rows();
 std::vector<Row> training_rows(const std::filesystem::path& fashion_mnist_folder);
+std::vector<Row> lora_rows(const std::filesystem::path& models);
 std::vector<Row> inference_rows(const std::filesystem::path& models);
 std::vector<Row> table_rows(const std::filesystem::path& fashion_mnist_folder, const std::filesystem::path& models);
 /// Many small cases beside libtorch, in search of cliffs.

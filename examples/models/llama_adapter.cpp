@@ -59,8 +59,14 @@ AdapterConfig read_adapter_config(const std::string& folder) {
   return config;
 }
 
-void load_adapter(Llama& model, const std::string& folder) {
-  const AdapterConfig config = read_adapter_config(folder);
+std::string base_model_of(const std::string& adapter) {
+  std::string path = read_adapter_config(adapter).base_model;
+  if (std::filesystem::exists(path)) return path;
+  throw FileError(fmt::format("{} was trained on \"{}\"; give that model's files with --model", adapter, path));
+}
+
+AdapterConfig load_adapter(Llama& model, const std::string& folder) {
+  AdapterConfig config = read_adapter_config(folder);
   const std::map<std::string, AnyTensor> tensors = load(folder + "/adapter_model.safetensors").tensors();
   NamedTensors state(tensors.begin(), tensors.end());
   try {
@@ -70,6 +76,7 @@ void load_adapter(Llama& model, const std::string& folder) {
   } catch (const Error& error) {
     throw FileError(fmt::format("the adapter {} does not fit this model: {}", folder, error.what()));
   }
+  return config;
 }
 
 void save_adapter(const Llama& model, const AdapterConfig& config, const std::string& folder) {

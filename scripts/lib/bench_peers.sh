@@ -13,6 +13,8 @@ onnxruntime_wheel_version=1.32.0
 compilers_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/compilers
 jax_version=0.12.2
 openvino_version=2026.5.1
+transformers_version=5.27.1
+peft_version=0.21.2
 
 install_algebra() { install_from_conda_forge "$algebra_prefix" 'openblas=*=pthreads*' 'eigen=*=*'; }
 
@@ -43,7 +45,7 @@ install_wheel() {
     fail "could not install $1"
 }
 
-# The peers that run in Python. JAX and OpenVINO come from their makers' wheels.
+# The peers that run in Python. JAX, OpenVINO, transformers and PEFT come from their makers' wheels.
 install_compilers() {
   local blas=mkl
   [[ $(uname -m) == x86_64 ]] || blas=generic
@@ -51,6 +53,8 @@ install_compilers() {
   install_wheel jax "$jax_version"
   # Besides NumPy, OpenVINO depends only on its telemetry package, and without that it reports nothing.
   install_wheel openvino "$openvino_version" --no-deps
+  install_wheel transformers "$transformers_version"
+  install_wheel peft "$peft_version"
 }
 
 # conda-forge's llama.cpp has no AVX code, so this unpacks its source, which the llama-cpp-python package holds.

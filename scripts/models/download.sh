@@ -37,7 +37,7 @@ hub_file() (
   printf '%s\n' "$path"
 )
 
-# model_folder gpt2|llama|minilm|resnet [FILE...]
+# model_folder gpt2|llama|lora|minilm|resnet [FILE...]
 # Downloads what is missing of an example's model and of those further files, and prints its folder.
 model_folder() {
   local repository file files=(config.json model.safetensors "${@:2}")
@@ -47,6 +47,7 @@ model_folder() {
       repository=HuggingFaceTB/SmolLM2-135M-Instruct
       files+=(tokenizer.json tokenizer_config.json)
       ;;
+    lora) repository=HuggingFaceTB/SmolLM2-135M files+=(tokenizer.json tokenizer_config.json) ;;
     minilm) repository=sentence-transformers/all-MiniLM-L6-v2 files+=(tokenizer.json) ;;
     resnet)
       repository=timm/resnet18.a1_in1k

@@ -43,6 +43,8 @@ Library make_library() {
   Operations operations = kiln_operations();
   operations.insert({{"train", kiln_training},
                      {"transformer", kiln_transformer},
+                     {"lora", kiln_lora},
+                     {"lora from loading", kiln_lora_from_loading},
                      {"Q8_0", kiln_quantized_products},
                      {"Q4_0", kiln_quantized_products}});
   operations.merge(kiln_fusion());

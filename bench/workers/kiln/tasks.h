@@ -29,6 +29,8 @@ inline kiln::AnyTensor first_gradient(const kiln::AnyTensor& result, const kiln:
 Operations kiln_operations();
 Operations kiln_fusion();
 Operations kiln_models();
+Task kiln_lora(const Job& job);
+Task kiln_lora_from_loading(const Job& job);
 Task kiln_quantized_products(const Job& job);
 Task kiln_training(const Job& job);
 Task kiln_transformer(const Job& job);

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from enum import IntEnum
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -26,6 +27,7 @@ class Command(IntEnum):
     PREPARE = 1
     RESULT = 2
     TIME = 3
+    BYTES = 4
 
 
 @dataclass
@@ -78,6 +80,18 @@ def time_of(task: Task, seconds: float) -> float:
     return warm_up if warm_up > 0.1 else time_calls(task.run, seconds * 3 / 4)
 
 
+def status_bytes(field: str) -> int:
+    lines = Path("/proc/self/status").read_text(encoding="ascii").splitlines()
+    return next(1024 * int(line.split()[1]) for line in lines if line.startswith(field))
+
+
+def peak_growth(task: Task) -> int:
+    Path("/proc/self/clear_refs").write_text("5", encoding="ascii")  # It resets the peak of resident memory.
+    before = status_bytes("VmRSS:")
+    task.run()
+    return status_bytes("VmHWM:") - before
+
+
 def serve(version: str, prepare: Callable[[Job], Task]) -> None:
     connection = socket.socket(fileno=DESCRIPTOR)
     channel = connection.makefile("rb")
@@ -100,6 +114,8 @@ def serve(version: str, prepare: Callable[[Job], Task]) -> None:
                     values = np.asarray(prepared.result(), np.float32)
                 case Command.TIME, Task() as prepared:
                     reply["number"] = time_of(prepared, request["seconds"])
+                case Command.BYTES, Task() as prepared:
+                    reply["number"] = peak_growth(prepared)
                 case _:
                     raise ValueError("no job has been prepared")
         except Exception as error:

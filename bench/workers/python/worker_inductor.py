@@ -39,7 +39,12 @@ def prepare(job: Job) -> Task:
     torch.compiler.set_stance("default")
     torch.compiler.reset()
     metrics.reset()
-    task = training_task(job, compile_whole) if job.operation == "transformer" else expression_task(job)
+    if job.operation == "lora":
+        from torch_lora import lora_task  # Importing transformers takes seconds.
+
+        task = lora_task(job, compile_whole)
+    else:
+        task = training_task(job, compile_whole) if job.operation == "transformer" else expression_task(job)
     if not metrics.generated_cpp_vec_kernel_count:
         raise RuntimeError("Inductor has not vectorized its loops, so the comparison would be unfair")
     torch.compiler.set_stance(skip_guard_eval_unsafe=True)
