@@ -41,6 +41,7 @@ add_executable(kiln_tests
   core/tensor/threads_test.cpp
   fusion/call_time_test.cpp
   fusion/cost_test.cpp
+  fusion/draws_test.cpp
   fusion/pipeline_test.cpp
   fusion/property/author.cpp
   fusion/property/author_operations.cpp
@@ -67,6 +68,10 @@ add_executable(kiln_tests
   io/saving_test.cpp
   io/split_gguf_test.cpp
   io/utf8_test.cpp
+  nn/layers_test.cpp
+  nn/module_test.cpp
+  nn/parameters_test.cpp
+  nn/state_dict_test.cpp
   ops/any_tensor_errors_test.cpp
   ops/any_tensor_test.cpp
   ops/convolution/convolution_test.cpp

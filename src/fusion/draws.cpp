@@ -48,12 +48,12 @@ bool takes_no_memory(const AnyTensor& x) {
   const Argument whole = Argument::of(view, view.storage->block(), view.layout);
   const ExpressionGraph graph({&whole, 1});
   std::int64_t drawn_bytes = 0;
+  std::int64_t held_bytes = 0;
   for (const ExpressionGraph::Entry& entry : graph.entries()) {
-    if (entry.expression) continue;
-    if (!entry.block->pending_work()) return false;
-    drawn_bytes += entry.block->bytes();
+    if (!entry.expression) (entry.block->pending_work() ? drawn_bytes : held_bytes) += entry.block->bytes();
   }
-  return drawn_bytes <= retention_factor * view.block().bytes();
+  const std::int64_t bytes = view.block().bytes();
+  return drawn_bytes <= retention_factor * bytes && held_bytes <= bytes / negligible_divisor;
 }
 
 }  // namespace kiln::detail::fusion

@@ -50,8 +50,8 @@ AnyTensor allocated(const Shape& shape, DType dtype, Device device);
 AnyTensor drawn(Distribution distribution, const Generator::State& start, const Shape& shape, DType dtype,
                 Device device);
 
-/// Whether `x` is pending, and made of nothing but constants and draws that have not run. It then takes no memory, and
-/// leaving it pending cannot cost more than twice its size.
+/// Whether `x` is pending, and made of constants, draws that have not run, and inputs of negligible size. Leaving it
+/// pending cannot come to cost more than twice its size.
 bool takes_no_memory(const AnyTensor& x);
 
 /// Says that `x` will be read again, so that the first pass to compute it also writes it out.

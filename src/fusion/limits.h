@@ -35,6 +35,9 @@ inline constexpr std::int64_t tolerated_excess_bytes = std::int64_t{4} << 20;
 /// copy all of the block. Any larger reader has done work within this factor of such a copy.
 inline constexpr std::int64_t small_part_divisor = 4;
 
+/// A pending result counts as taking no memory if its inputs take at most this fraction of its size.
+inline constexpr std::int64_t negligible_divisor = 64;
+
 /// An expression that costs at least this, counted in additions, is written out rather than computed a second time.
 inline constexpr int expensive_cost = static_cast<int>(OpCost::expensive);
 

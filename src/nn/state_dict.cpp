@@ -26,9 +26,39 @@ struct StateEntry {
   Shape shape;
   /// Absent if it cannot be loaded, in which case reading it gives the cause.
   std::optional<DType> dtype;
+  bool is_transposed = false;
 };
 
 using ReadEntry = FunctionRef<AnyTensor(std::size_t index)>;
+
+/// Where the whole words `part` next stand in `name`, from `start` on.
+std::size_t find_part(std::string_view name, std::string_view part, std::size_t start = 0) {
+  for (std::size_t at = name.find(part, start); at != std::string_view::npos; at = name.find(part, at + 1)) {
+    const std::size_t end = at + part.size();
+    if ((at == 0 || name[at - 1] == '.') && (end == name.size() || name[end] == '.')) return at;
+  }
+  return std::string_view::npos;
+}
+
+bool has_any_part(std::string_view name, const std::vector<std::string>& parts) {
+  return std::ranges::any_of(parts, [&](const std::string& part) { return find_part(name, part) != name.npos; });
+}
+
+std::string with_part_replaced(std::string_view name, std::string_view part, std::string_view replacement) {
+  std::string result;
+  const auto add_words = [&](std::string_view words) {
+    if (!result.empty() && !words.empty()) result += '.';
+    result += words;
+  };
+  std::size_t start = 0;
+  for (std::size_t at = find_part(name, part); at != name.npos; at = find_part(name, part, start)) {
+    if (at > start) add_words(name.substr(start, at - 1 - start));
+    add_words(replacement);
+    start = at + part.size() + 1;
+  }
+  if (start < name.size()) add_words(name.substr(start));
+  return result;
+}
 
 void append_list(std::string& message, const char* heading, const std::vector<std::string>& items) {
   if (!items.empty()) message += fmt::format("\n  {} {}:", items.size(), heading);
@@ -48,11 +78,11 @@ std::string prefix_hint(const nn::LoadReport& report) {
 
 class StateLoader {
  public:
-  StateLoader(const ModuleRef& module, std::vector<StateEntry> entries, ReadEntry read,
+  StateLoader(const ModuleRef& module, std::vector<StateEntry> entries, ReadEntry read_entry,
               const nn::LoadStateOptions& options)
       : slots_(slots_of(module.members("load_state_dict"))),
         entries_(std::move(entries)),
-        read_(read),
+        read_entry_(read_entry),
         options_(options),
         sources_(slots_.size()) {
     std::erase_if(slots_, [](const Slot& slot) { return !slot.is_persistent; });
@@ -65,7 +95,7 @@ class StateLoader {
     std::vector<AnyTensor> values = staged_values();
     for (std::size_t i = 0; i < slots_.size(); ++i) {
       if (sources_[i].empty()) continue;
-      store(slots_[i], values[i].has_value() ? std::move(values[i]) : converted(slots_[i], read_(sources_[i].front())));
+      store(slots_[i], values[i].has_value() ? std::move(values[i]) : converted(slots_[i], read(sources_[i].front())));
     }
     return std::move(report_);
   }
@@ -79,10 +109,14 @@ class StateLoader {
     std::vector<bool> is_given(slots_.size());
     std::unordered_map<std::string, std::size_t> entry_of;
     for (std::size_t i = 0; i < entries_.size(); ++i) {
-      const StateEntry& entry = entries_[i];
+      StateEntry& entry = entries_[i];
       if (!entry.name.starts_with(options_.prefix)) continue;
       std::string name = entry.name.substr(options_.prefix.size());
-      if (options_.rename && (name = options_.rename(name)).empty()) continue;
+      if (has_any_part(name, options_.ignore)) continue;
+      entry.is_transposed = entry.shape.rank() == 2 && has_any_part(name, options_.transposed);
+      if (entry.is_transposed) std::swap(entry.shape[0], entry.shape[1]);
+      name = options_.rename.apply(name);
+      if (name.empty()) continue;
       const auto found = slot_of.find(name);
       if (found == slot_of.end()) {
         report_.unexpected.push_back(entry.name);
@@ -149,11 +183,17 @@ class StateLoader {
     return values;
   }
 
+  AnyTensor read(std::size_t index) const {
+    const AnyTensor value = read_entry_(index);
+    // The blocks of a quantized matrix would run across the outputs, where no product can use them.
+    return entries_[index].is_transposed ? plain(value).transpose() : value;
+  }
+
   /// The value of the entries for one tensor, of which there are several if it is tied.
   AnyTensor agreed_value(const std::vector<std::size_t>& sources) const {
-    AnyTensor value = read_(sources.front());
+    AnyTensor value = read(sources.front());
     for (const std::size_t source : std::span(sources).subspan(1)) {
-      const AnyTensor other = read_(source).to(value.device());
+      const AnyTensor other = read(source).to(value.device());
       const AnyTensor same =
           value.kind() == Float ? (value == other) | (is_nan(value) & is_nan(other)) : value == other;
       if (reduce_all(ReduceOp::all, same).item<bool>()) continue;
@@ -188,7 +228,7 @@ class StateLoader {
 
   std::vector<Slot> slots_;
   std::vector<StateEntry> entries_;
-  ReadEntry read_;
+  ReadEntry read_entry_;
   const nn::LoadStateOptions& options_;
   std::vector<Sources> sources_;
   nn::LoadReport report_;
@@ -199,6 +239,12 @@ class StateLoader {
 
 }  // namespace
 }  // namespace detail
+
+nn::Renaming::Renaming(std::initializer_list<std::pair<std::string, std::string>> replacements)
+    : function_([rules = std::vector(replacements)](std::string name) {
+        for (const auto& [part, replacement] : rules) name = detail::with_part_replaced(name, part, replacement);
+        return name;
+      }) {}
 
 NamedTensors nn::state_dict(detail::ModuleRef module, const std::string& prefix) {
   NamedTensors state;

@@ -9,13 +9,14 @@
 # The test CompileFail.<file>.<CASE> defines that macro, and passes if the compiler fails and its FIRST error line
 # contains the text. Where compilers word an error differently, give each wording: `// error: this || that`.
 # CompileFail.<file>.compiles checks that the file compiles with no case defined. The files are only parsed, against a
-# precompiled <kiln/kiln.h>, so that a case costs a fraction of a second.
+# precompiled Kiln, so that a case costs a fraction of a second.
 set(files
   autodiff.cpp
   convolution.cpp
   indexing.cpp
   kind.cpp
   maths.cpp
+  module.cpp
   normalization.cpp
   pattern.cpp
   rank.cpp

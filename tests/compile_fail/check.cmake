@@ -6,7 +6,7 @@ set(compile ${COMPILER} -std=c++20 -fdiagnostics-color=never -I${INCLUDE})
 
 if(NOT DEFINED SOURCE)
   # Given `-include name`, both GCC and Clang look for name.gch.
-  file(WRITE ${HEADER} "#include <kiln/kiln.h>\n")
+  file(WRITE ${HEADER} "#include <kiln/kiln.h>\n#include <kiln/nn.h>\n")
   execute_process(COMMAND ${compile} -x c++-header ${HEADER} -o ${HEADER}.gch COMMAND_ERROR_IS_FATAL ANY)
   return()
 endif()

@@ -3,9 +3,12 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <map>
 #include <optional>
 #include <string>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "kiln/files.h"
@@ -17,13 +20,35 @@ namespace kiln::nn {
 /// `prefix` goes before each name.
 [[nodiscard]] NamedTensors state_dict(detail::ModuleRef module, const std::string& prefix = "");
 
+/// Gives the module's name for each name of a state.
+class Renaming {
+ public:
+  Renaming() = default;
+  /// Replaces parts of names, in this order: `{{"encoder.layer", "blocks"}, {"module", ""}}`. A part is one word or
+  /// several with dots between them, and matches only whole words.
+  Renaming(std::initializer_list<std::pair<std::string, std::string>> replacements);
+  /// A function from one name to the other. An empty result has that tensor ignored.
+  template <class Function>
+    requires std::is_invocable_r_v<std::string, Function&, const std::string&>
+  Renaming(Function function) : function_(std::move(function)) {}
+
+  std::string apply(const std::string& name) const { return function_ ? function_(name) : name; }
+
+ private:
+  std::function<std::string(const std::string&)> function_;
+};
+
 /// The optional settings of `load_state_dict`.
 struct LoadStateOptions {
   detail::NamedOnly named = {};
   /// Only the names that begin with this are read, and it is taken off them.
   std::string prefix = {};
-  /// Then gives the module's name for each of them, or an empty one to ignore it.
-  std::function<std::string(const std::string& name)> rename = {};
+  /// Names that have one of these parts, in the sense of `Renaming`, are not read.
+  std::vector<std::string> ignore = {};
+  /// Matrices whose names have one of these parts are stored transposed, as [in, out].
+  std::vector<std::string> transposed = {};
+  /// It comes after those three.
+  Renaming rename = {};
   /// If false, missing and unexpected names are only returned.
   bool strict = true;
   /// If true, so are those of another shape or kind, such as a head for other classes.

@@ -17,7 +17,8 @@ Embedding::Embedding(detail::Size rows, detail::Size features, const EmbeddingOp
     detail::fail<IndexError>("Embedding: the padding index {} is out of range for {} rows", index, count);
   // A write to one row would draw all the others.
   const NoGrad writing;
-  weight.assign(where(arange(count).unsqueeze(1) == (index + count) % count, 0, weight));
+  const Tensor<2, Bool> is_padding = (arange(count).unsqueeze(1) == (index + count) % count).eval();
+  weight.assign(where(is_padding, 0, weight));
 }
 
 }  // namespace kiln::nn
