@@ -20,7 +20,9 @@ inline void add_generation_options(CLI::App& app, text::Generation& settings) {
   app.add_option("--top-k", settings.top_k, "Sample among this many")
       ->check(CLI::Range(1, most))
       ->capture_default_str();
-  app.add_option_function<std::uint64_t>("--seed", kiln::seed, "The seed of the samples; 0 by default");
+  app.add_option_function<std::uint64_t>(
+      "--seed", [&](std::uint64_t seed) { settings.generator = kiln::Generator(seed); },
+      "The seed of the samples; 0 by default");
   app.add_flag("--ids", settings.print_ids, "Print the numbers of the tokens rather than their text");
 }
 

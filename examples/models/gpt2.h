@@ -2,12 +2,14 @@
 #pragma once
 
 #include <kiln/kiln.h>
+#include <kiln/nn.h>
 
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "models/config.h"
 #include "models/layers.h"
 
 namespace models {
@@ -24,12 +26,12 @@ class Gpt2 {
   /// Reads config.json and model.safetensors, as transformers saves them.
   explicit Gpt2(const std::string& folder, const Gpt2Options& options = {});
 
-  /// Writes the weights in this class's own layout, so that reading them back only maps the file.
-  void save(const std::string& path) const;
+  /// Writes the weights in this class's own layout, so that reading them back converts nothing.
+  void save(const std::string& path) const { kiln::save(path, kiln::nn::state_dict(*this)); }
 
   /// The most tokens that the model can see at once.
-  std::int64_t context() const { return position_embedding_.dim(0); }
-  std::int64_t vocabulary() const { return token_embedding_.table.dim(0); }
+  std::int64_t context() const { return wpe_.weight.dim(0); }
+  std::int64_t vocabulary() const { return wte_.table.dim(0); }
   /// Whether the file was quantized by a tool that does not know the model: its embedding as it stood, or its matrices
   /// along the wrong axis for `linear`, so that they had to be dequantized.
   bool was_quantized_blindly() const { return was_quantized_blindly_; }
@@ -47,31 +49,47 @@ class Gpt2 {
   /// would spoil the logits: a few of its columns hardly vary, and meet activations hundreds of times the usual size,
   /// which magnify the rounding. So a table that is quantized gets columns of mean 0 and deviation 1 first.
   struct Embedding {
+    void quantize(const kiln::Scheme& scheme);
+
     kiln::Tensor<2> table;
-    kiln::Tensor<1> mean;
-    kiln::Tensor<1> deviation;
+    kiln::nn::Buffer<1> mean{kiln::zeros({table.dim(1)}), {.required = false}};
+    kiln::nn::Buffer<1> deviation{kiln::ones({table.dim(1)}), {.required = false}};
+    KILN_MODULE(table, mean, deviation)
+  };
+
+  struct Projections {
+    kiln::nn::Linear c_attn;  // queries, keys and values together
+    kiln::nn::Linear c_proj;
+    KILN_MODULE(c_attn, c_proj)
+  };
+
+  struct Mlp {
+    kiln::nn::Linear c_fc, c_proj;
+    KILN_MODULE(c_fc, c_proj)
   };
 
   struct Block {
-    LayerNorm attention_norm;
-    Linear attention_input;  // queries, keys and values together
-    Linear attention_output;
-    LayerNorm mlp_norm;
-    Linear mlp_input;
-    Linear mlp_output;
+    std::int64_t width;
+    kiln::nn::NormOptions norm;
+    kiln::nn::LayerNorm ln_1{width, norm}, ln_2{width, norm};
+    Projections attn = {{width, 3 * width}, {width, width}};
+    Mlp mlp = {{width, 4 * width}, {4 * width, width}};
+    KILN_MODULE(ln_1, attn, ln_2, mlp)
   };
 
-  static Embedding read_embedding(const Weights& file, const kiln::Shape& shape, std::optional<kiln::Scheme> scheme);
+  Gpt2(const std::string& folder, const Config& config, const Gpt2Options& options);
 
   /// The logits after the last `wanted` tokens.
   kiln::Tensor<2> logits(const kiln::Tensor<1, kiln::Int>& tokens, Cache& cache, std::int64_t wanted) const;
 
-  std::int64_t heads_ = 0;
-  Embedding token_embedding_;
-  kiln::Tensor<2> position_embedding_;
-  std::vector<Block> blocks_;
-  LayerNorm final_norm_;
+  std::int64_t heads_;
+  std::int64_t width_;
+  Embedding wte_;
+  kiln::nn::Embedding wpe_;
+  std::vector<Block> h_;
+  kiln::nn::LayerNorm ln_f_;
   bool was_quantized_blindly_ = false;
+  KILN_MODULE(wte_, wpe_, h_, ln_f_)
 };
 
 }  // namespace models

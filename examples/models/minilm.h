@@ -2,12 +2,13 @@
 #pragma once
 
 #include <kiln/kiln.h>
+#include <kiln/nn.h>
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include "models/layers.h"
+#include "models/config.h"
 
 namespace models {
 
@@ -26,19 +27,23 @@ class MiniLm {
 
  private:
   struct Block {
-    Linear attention_input;  // queries, keys and values together
-    Linear attention_output;
-    LayerNorm attention_norm;
-    Linear mlp_input;
-    Linear mlp_output;
-    LayerNorm mlp_norm;
+    std::int64_t width;
+    std::int64_t mlp_width;
+    kiln::nn::NormOptions norm;
+    kiln::nn::Linear query{width, width}, key{width, width}, value{width, width}, attention_output{width, width};
+    kiln::nn::Linear mlp_input{width, mlp_width}, mlp_output{mlp_width, width};
+    kiln::nn::LayerNorm attention_norm{width, norm}, mlp_norm{width, norm};
+    KILN_MODULE(query, key, value, attention_output, attention_norm, mlp_input, mlp_output, mlp_norm)
   };
 
-  std::int64_t heads_ = 0;
-  kiln::Tensor<2> token_embedding_;
-  kiln::Tensor<2> position_embedding_;
-  LayerNorm embedding_norm_;
+  MiniLm(const std::string& folder, const Config& config);
+
+  std::int64_t heads_;
+  std::int64_t width_;
+  kiln::nn::Embedding word_embeddings_, position_embeddings_, token_type_embeddings_;
+  kiln::nn::LayerNorm norm_;
   std::vector<Block> blocks_;
+  KILN_MODULE(word_embeddings_, position_embeddings_, token_type_embeddings_, norm_, blocks_)
 };
 
 }  // namespace models

@@ -6,49 +6,48 @@ using namespace kiln;
 
 namespace models {
 
-ResNet::Convolution::Convolution(const Weights& file, const std::string& name, const std::string& norm, int step)
-    : stride(step) {
-  const Tensor<4> kernel = file.get(name + ".weight", file.shape(name + ".weight")).as<4>();
-  const auto [outputs] = unpack<"outputs", "outputs inputs size size">(kernel);
-  const auto of_norm = [&, size = outputs](const char* part) { return file.vector(norm + part, size); };
-  const Tensor<1> scale = of_norm(".weight") / sqrt(of_norm(".running_var") + 1e-5);
-  weight = (kernel * scale.reshape({outputs, 1, 1, 1})).eval();
-  bias = (of_norm(".bias") - of_norm(".running_mean") * scale).eval();
+ResNet::Block::Block(std::int64_t inputs, std::int64_t outputs, int stride)
+    : conv1(inputs, outputs, 3, {.stride = stride, .padding = 1, .bias = false}),
+      conv2(outputs, outputs, 3, {.padding = 1, .bias = false}),
+      bn1(outputs),
+      bn2(outputs) {
+  if (stride == 1) return;
+  downsample =
+      nn::Sequential(nn::Conv2d(inputs, outputs, 1, {.stride = stride, .bias = false}), nn::BatchNorm2d(outputs));
 }
 
-Tensor<4> ResNet::Convolution::operator()(const Tensor<4>& x) const {
-  return conv2d(x, weight, bias, {.stride = stride, .padding = weight.dim(-1) / 2});
+// Each batch norm, sum and ReLU runs inside the kernel of the convolution before it.
+Tensor<4> ResNet::Block::operator()(const Tensor<4>& x) const {
+  return relu(bn2(conv2(relu(bn1(conv1(x))))) + downsample(x).as<4>());
 }
 
-ResNet::ResNet(const std::string& folder) {
-  const Weights file(folder + "/model.safetensors");
-  if (file.contains("layer1.0.conv3.weight")) {
-    throw FileError(fmt::format("{} holds a ResNet of bottleneck blocks, not one like ResNet-18", folder));
-  }
-  stem_ = Convolution(file, "conv1", "bn1", 2);
-  for (int stage = 1; stage <= 4; ++stage) {
-    for (int index = 0; index == 0 || file.contains(fmt::format("layer{}.{}.conv1.weight", stage, index)); ++index) {
-      const std::string name = fmt::format("layer{}.{}.", stage, index);
-      const int stride = stage > 1 && index == 0 ? 2 : 1;
-      Block block = {Convolution(file, name + "conv1", name + "bn1", stride),
-                     Convolution(file, name + "conv2", name + "bn2", 1)};
-      if (stride > 1) block.shortcut = Convolution(file, name + "downsample.0", name + "downsample.1", stride);
-      blocks_.push_back(block);
+ResNet::ResNet(const TensorFile& file)
+    : conv1_(3, file.info("conv1.weight").shape[0], 7, {.stride = 2, .padding = 3, .bias = false}),
+      bn1_(conv1_.weight.dim(0)),
+      fc_(file.info("fc.weight").shape[1], file.info("fc.weight").shape[0]) {
+  if (file.contains("layer1.0.conv3.weight")) throw FileError("this ResNet has bottleneck blocks, unlike ResNet-18");
+  std::int64_t width = conv1_.weight.dim(0);
+  for (int stage = 1; std::vector<Block> * blocks : {&layer1_, &layer2_, &layer3_, &layer4_}) {
+    const auto next = [&] { return fmt::format("layer{}.{}.conv1.weight", stage, blocks->size()); };
+    while (blocks->empty() || file.contains(next())) {
+      const std::int64_t inputs = std::exchange(width, file.info(next()).shape[0]);
+      blocks->emplace_back(inputs, width, stage > 1 && blocks->empty() ? 2 : 1);
     }
+    ++stage;
   }
-  const std::int64_t classes = ShapePattern::parse("classes").match(file.shape("fc.bias"))["classes"];
-  classifier_ = file.linear("fc", blocks_.back().second.weight.dim(0), classes);
+  nn::load_state_dict(*this, file);
+  nn::set_training(*this, false);
+  nn::set_trainable(*this, false);
 }
 
 Tensor<2> ResNet::operator()(const Tensor<4>& images) const {
   const auto [batch] = unpack<"batch", "batch 3 height width">(images);
-  Tensor<4> x = max_pool2d(relu(stem_(images)), 3, {.stride = 2, .padding = 1});
-  for (const Block& block : blocks_) {
-    const Tensor<4> shortcut = block.shortcut ? (*block.shortcut)(x) : x;
-    x = relu(block.second(relu(block.first(x))) + shortcut);
+  Tensor<4> x = max_pool2d(relu(bn1_(conv1_(images))), 3, {.stride = 2, .padding = 1});
+  for (const std::vector<Block>* blocks : {&layer1_, &layer2_, &layer3_, &layer4_}) {
+    for (const Block& block : *blocks) x = block(x);
   }
-  Tensor<2> logits = classifier_(mean(x, {2, 3}));
-  assert_tensor(logits).has_dims({batch, classifier_.bias.size()});
+  Tensor<2> logits = fc_(mean(x, {2, 3}));
+  assert_tensor(logits).has_dims({batch, fc_.bias.size()});
   return logits;
 }
 

@@ -158,10 +158,10 @@ TEST_F(TinyGpt2, NamesWhatIsWrongWithAFolder) {
   const auto open = [&] { return Gpt2(folder); };
   add("h.1.ln_2", {31}, 32);
   save_weights();
-  EXPECT_THAT(open, fails_with(R"("h.1.ln_2.weight" has the shape [31], where the model needs [32])"));
+  EXPECT_THAT(open, fails_with<ShapeError>("h.1.ln_2.weight is [31] in the state, and [32] in the module"));
   weights.erase("wpe.weight");
   save_weights();
-  EXPECT_THAT(open, fails_with("wpe.weight"));
+  EXPECT_THAT(open, fails_with<ValueError>("1 missing:\n    wpe.weight"));
   std::filesystem::resize_file(path("model.safetensors"), 5000);
   EXPECT_THAT(open, fails_with("model.safetensors"));
 
@@ -207,9 +207,10 @@ TEST_F(TinyModel, MiniLmGivesATextOneVectorInAnyBatch) {
   EXPECT_THAT([&] { model.hidden_states(zeros<Int>({1, 601})); }, fails_with<ValueError>("at most 600"));
 }
 
-TEST_F(TinyModel, ResNetFoldsItsBatchNorms) {
+TEST_F(TinyModel, ResNetFollowsTheDefinition) {
   const Tensor<4> images = randn({2, 3, 37, 50}, {.generator = &generator});
-  const auto unfolded = [&](const Tensor<4>& x, const std::string& name, const std::string& norm, int size, int step) {
+  const auto normalized = [&](const Tensor<4>& x, const std::string& name, const std::string& norm, int size,
+                              int step) {
     add(name, {4, x.dim(1), size, size});
     add(norm, {4}, 4);
     const Tensor<1> centre = randn({4}, {.generator = &generator}) * 0.1;
@@ -218,12 +219,12 @@ TEST_F(TinyModel, ResNetFoldsItsBatchNorms) {
     const Tensor<4> y = conv2d(x, weight<4>(name + ".weight"), {.stride = step, .padding = size / 2});
     return batch_norm(y, centre, spread, weight<1>(norm + ".weight"), weight<1>(norm + ".bias")).output;
   };
-  Tensor<4> x = max_pool2d(relu(unfolded(images, "conv1", "bn1", 7, 2)), 3, {.stride = 2, .padding = 1});
+  Tensor<4> x = max_pool2d(relu(normalized(images, "conv1", "bn1", 7, 2)), 3, {.stride = 2, .padding = 1});
   for (const std::string block : {"layer1.0.", "layer2.0.", "layer2.1.", "layer3.0.", "layer4.0."}) {
     const int step = block == "layer1.0." || block == "layer2.1." ? 1 : 2;
-    const Tensor<4> inner = relu(unfolded(x, block + "conv1", block + "bn1", 3, step));
-    if (step == 2) x = unfolded(x, block + "downsample.0", block + "downsample.1", 1, 2);
-    x = relu(unfolded(inner, block + "conv2", block + "bn2", 3, 1) + x);
+    const Tensor<4> inner = relu(normalized(x, block + "conv1", block + "bn1", 3, step));
+    if (step == 2) x = normalized(x, block + "downsample.0", block + "downsample.1", 1, 2);
+    x = relu(normalized(inner, block + "conv2", block + "bn2", 3, 1) + x);
   }
   add("fc", {5, 4}, 5);
   save_weights();

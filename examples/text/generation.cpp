@@ -18,7 +18,8 @@ std::int64_t choose(const Tensor<1>& logits, const Generation& settings) {
   assert_tensor(logits).is_finite();
   if (settings.temperature == 0) return argmax(logits, 0).item<std::int64_t>();
   const auto [best, tokens] = topk(logits.to(DType::f64), std::min<std::int64_t>(settings.top_k, logits.size()));
-  return tokens(categorical(exp((best - max(best)) / settings.temperature), 1).item<std::int64_t>());
+  const Tensor<1> weights = exp((best - max(best)) / settings.temperature);
+  return tokens(categorical(weights, 1, {.generator = &settings.generator}).item<std::int64_t>());
 }
 
 void Printer::print(std::int64_t token) {

@@ -1,6 +1,7 @@
 // What is done with a language model's logits: choosing and printing the next token, and scoring a text.
 #pragma once
 
+#include <kiln/generator.h>
 #include <kiln/tensor.h>
 
 #include <cstdint>
@@ -16,6 +17,7 @@ struct Generation {
   double temperature = 0;
   int top_k = 40;
   bool print_ids = false;
+  mutable kiln::Generator generator{0};
 };
 
 /// The likeliest token, or with a temperature, a sample from the `top_k` likeliest.

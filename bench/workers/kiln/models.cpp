@@ -40,13 +40,15 @@ Task kiln_llama(const Job& job) {
 }
 
 Task kiln_minilm(const Job& job) {
-  return kiln_task([model = models::MiniLm(job.path), tokens = to_kiln(job, 0).as<2, Int>()] {
-    return model.hidden_states(tokens);
+  return kiln_task([model = std::make_shared<models::MiniLm>(job.path), tokens = to_kiln(job, 0).as<2, Int>()] {
+    return model->hidden_states(tokens);
   });
 }
 
 Task kiln_resnet(const Job& job) {
-  return kiln_task([model = models::ResNet(job.path), image = to_kiln(job, 0).as<4>()] { return model(image); });
+  return kiln_task([model = std::make_shared<models::ResNet>(job.path), image = to_kiln(job, 0).as<4>()] {
+    return (*model)(image);
+  });
 }
 
 }  // namespace
