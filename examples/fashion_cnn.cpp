@@ -1,13 +1,12 @@
 // Trains a network of two convolutions and two dense layers on Fashion-MNIST.
 #include <fmt/core.h>
 #include <kiln/kiln.h>
+#include <kiln/nn.h>
 
 #include <CLI/CLI.hpp>
-#include <cmath>
 #include <cstdio>
 #include <limits>
 #include <string>
-#include <vector>
 
 #include "datasets/fashion_mnist.h"
 #include "device_option.h"
@@ -18,37 +17,17 @@ using datasets::FashionMnist;
 
 namespace {
 
-template <int Rank>
-struct Layer {
-  // He initialization, which keeps the scale of the activations steady from one ReLU layer to the next.
-  explicit Layer(const Tensor<Rank>& normal)
-      : weight((normal * std::sqrt(2.0 / static_cast<double>(normal.slice(0).size()))).require_grad()),
-        bias(zeros({normal.dim(0)}).require_grad()) {}
-
-  Tensor<Rank> weight;  // [outputs, inputs, ...]
-  Tensor<1> bias;       // [outputs]
-};
-
-// Halves the height and the width. The bias and the ReLU run inside the convolution's kernel.
-Tensor<4> convolve_and_pool(const Tensor<4>& x, const Layer<4>& layer) {
-  return max_pool2d(relu(conv2d(x, layer.weight, layer.bias, {.padding = 1})), 2);
-}
-
 struct Network {
-  Layer<4> first{randn({32, 1, 3, 3})};
-  Layer<4> second{randn({64, 32, 3, 3})};
-  Layer<2> dense{randn({128, 64 * 7 * 7})};
-  Layer<2> last{randn({FashionMnist::classes, 128})};
-
-  std::vector<AnyTensor> parameters() const {
-    return {first.weight, first.bias, second.weight, second.bias, dense.weight, dense.bias, last.weight, last.bias};
-  }
+  // Each bias and ReLU runs inside the kernel of the layer before it.
+  nn::Sequential features{nn::Conv2d(1, 32, 3, {.padding = 1}),  nn::ReLU(), nn::MaxPool2d(2),
+                          nn::Conv2d(32, 64, 3, {.padding = 1}), nn::ReLU(), nn::MaxPool2d(2)};
+  nn::Linear dense{64 * 7 * 7, 128};
+  nn::Linear last{128, FashionMnist::classes};
+  KILN_MODULE(features, dense, last)
 
   Tensor<2> operator()(const Tensor<3, Int>& images) const {
     const Tensor<4> pixels = rearrange<"batch h w -> batch 1 h w">(images).to<Float>() / 255;
-    const Tensor<4> maps = convolve_and_pool(convolve_and_pool(pixels, first), second);
-    const Tensor<2> features = rearrange<"batch c h w -> batch (c h w)">(maps);
-    return linear(relu(linear(features, dense.weight, dense.bias)), last.weight, last.bias);
+    return last(relu(dense(rearrange<"batch c h w -> batch (c h w)">(features(pixels)))));
   }
 };
 
@@ -65,12 +44,11 @@ int main(int argc, char** argv) try {
   add_device_option(app);
   CLI11_PARSE(app, argc, argv);
 
-  const FashionMnist data = FashionMnist::load(folder);
+  const FashionMnist images = FashionMnist::load(folder);
   seed(1);
   const Network model;
-  AdamW optimizer(model.parameters(), {.learning_rate = 1e-3});
-  training::train(model, optimizer, data, epochs);
-  fmt::print("accuracy: {:.2f}%\n", training::accuracy(model, data.test));
+  training::train(std::cref(model), nn::parameters(model), images, epochs);
+  fmt::print("accuracy: {:.2f}%\n", training::accuracy(std::cref(model), images.test));
   return 0;
 } catch (const std::exception& error) {
   fmt::print(stderr, "error: {}\n", error.what());

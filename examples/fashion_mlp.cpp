@@ -1,12 +1,11 @@
 // Trains a 784-256-128-10 network on Fashion-MNIST, quantizes its weights to int8, and tests both versions.
 #include <fmt/core.h>
 #include <kiln/kiln.h>
+#include <kiln/nn.h>
 
 #include <CLI/CLI.hpp>
-#include <cmath>
 #include <cstdio>
 #include <string>
-#include <vector>
 
 #include "datasets/fashion_mnist.h"
 #include "device_option.h"
@@ -18,34 +17,12 @@ using datasets::FashionMnist;
 namespace {
 
 constexpr int epochs = 5;
-constexpr double learning_rate = 1e-3;
-
-struct Linear {
-  Tensor<2> weight;  // [outputs, inputs]
-  Tensor<1> bias;    // [outputs]
-
-  // He initialization, which keeps the scale of the activations steady from one ReLU layer to the next.
-  static Linear random(int inputs, int outputs) {
-    const Tensor<2> initial = randn({outputs, inputs}) * std::sqrt(2.0 / inputs);
-    return {.weight = initial.require_grad(), .bias = zeros({outputs}).require_grad()};
-  }
-
-  // A quantized tensor is still a Tensor<2>, so the same code runs both versions of the network.
-  Linear quantized() const { return {.weight = quantize(weight, Scheme::int8_symmetric()), .bias = bias.detach()}; }
-
-  Tensor<2> operator()(const Tensor<2>& x) const { return linear(x, weight, bias); }
-};
 
 struct Classifier {
-  Linear first = Linear::random(28 * 28, 256);
-  Linear second = Linear::random(256, 128);
-  Linear last = Linear::random(128, FashionMnist::classes);
-
-  std::vector<AnyTensor> parameters() const {
-    return {first.weight, first.bias, second.weight, second.bias, last.weight, last.bias};
-  }
-
-  Classifier quantized() const { return {first.quantized(), second.quantized(), last.quantized()}; }
+  nn::Linear first{28 * 28, 256};
+  nn::Linear second{256, 128};
+  nn::Linear last{128, FashionMnist::classes};
+  KILN_MODULE(first, second, last)
 
   // From images of bytes to one score for each class. The contracts say what is wrong if a shape is not as promised.
   Tensor<2> operator()(const Tensor<3, Int>& images) const {
@@ -57,13 +34,15 @@ struct Classifier {
   }
 };
 
-void train_and_test(const FashionMnist& data) {
+void train_and_test(const FashionMnist& images) {
   seed(1);
-  const Classifier model;
-  AdamW optimizer(model.parameters(), {.learning_rate = learning_rate});
-  training::train(model, optimizer, data, epochs);
-  fmt::print("accuracy: f32 {:.2f}%, int8 {:.2f}%\n", training::accuracy(model, data.test),
-             training::accuracy(model.quantized(), data.test));
+  Classifier model;
+  training::train(std::cref(model), nn::parameters(model), images, epochs);
+  const double exact = training::accuracy(std::cref(model), images.test);
+
+  // A quantized weight is still a Tensor<2>, so the same code runs both versions of the network.
+  nn::quantize(model, Scheme::int8_symmetric());
+  fmt::print("accuracy: f32 {:.2f}%, int8 {:.2f}%\n", exact, training::accuracy(std::cref(model), images.test));
 }
 
 }  // namespace

@@ -13,9 +13,9 @@ namespace training {
 using Model = std::function<kiln::Tensor<2>(const kiln::Tensor<3, kiln::Int>& images)>;
 
 /// Shows the model every training image `epochs` times, and prints a line after each pass.
-void train(const Model& model, kiln::Optimizer& optimizer, const datasets::FashionMnist& data, int epochs);
+void train(const Model& model, const kiln::NamedTensors& parameters, const datasets::FashionMnist& images, int epochs);
 
 /// The percentage of images whose best score is that of their label.
-double accuracy(const Model& model, const datasets::LabelledImages& data);
+double accuracy(const Model& model, const datasets::LabelledImages& test);
 
 }  // namespace training
