@@ -12,17 +12,17 @@ namespace {
 using namespace kiln;
 
 template <class Model>
-Task language_model_task(const Job& job, const Model& model, models::Cache empty_cache) {
+Task language_model_task(const Job& job, std::shared_ptr<const Model> model, models::Cache empty_cache) {
   const Tensor<1, Int> tokens = to_kiln(job, 0).as<1, Int>();
   const auto cache = std::make_shared<models::Cache>(std::move(empty_cache));
   const std::int64_t known = job.setting;
-  if (known > 0) model.next_logits(tokens.narrow(0, 0, known), *cache).eval();
+  if (known > 0) model->next_logits(tokens.narrow(0, 0, known), *cache).eval();
 
   const auto run = [=, stride = known > 0 ? 1 : tokens.size()] {
     Tensor<1> logits;
     cache->truncate(known);
     for (std::int64_t i = known; i < tokens.size(); i += stride) {
-      logits = model.next_logits(tokens.narrow(0, i, stride), *cache).eval();
+      logits = model->next_logits(tokens.narrow(0, i, stride), *cache).eval();
     }
     return logits;
   };
@@ -30,13 +30,13 @@ Task language_model_task(const Job& job, const Model& model, models::Cache empty
 }
 
 Task kiln_gpt2(const Job& job) {
-  const models::Gpt2 model(job.path, {.scheme = Scheme::q8_0()});
-  return language_model_task(job, model, model.new_cache(job.operands[0].shape[0]));
+  const auto model = std::make_shared<const models::Gpt2>(job.path, models::Gpt2Options{.scheme = Scheme::q8_0()});
+  return language_model_task(job, model, model->new_cache(job.operands[0].shape[0]));
 }
 
 Task kiln_llama(const Job& job) {
-  const models::Llama model(job.path);
-  return language_model_task(job, model, model.new_cache());
+  const auto model = std::make_shared<const models::Llama>(job.path);
+  return language_model_task(job, model, model->new_cache());
 }
 
 Task kiln_minilm(const Job& job) {
