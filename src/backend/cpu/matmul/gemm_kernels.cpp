@@ -204,12 +204,13 @@ void multiply_strip(const GemmArgs<T>& args) {
 }
 
 template <class T>
-void pack_panels(const T* from, std::int64_t depth_stride, std::int64_t depth, std::int64_t columns, T* to) {
+void pack_panels(const T* from, std::int64_t depth_stride, std::int64_t depth, std::int64_t columns, T* to,
+                 std::int64_t panel_stride) {
   for (std::int64_t k = 0; k < depth; ++k) {
     const T* row = from + k * depth_stride;
     T* panel = to + k * panel_width<T>;
     std::int64_t column = 0;
-    for (; column + panel_width<T> <= columns; column += panel_width<T>, panel += depth * panel_width<T>) {
+    for (; column + panel_width<T> <= columns; column += panel_width<T>, panel += panel_stride) {
       KILN_UNROLLED
       for (int v = 0; v < panel_vectors; ++v) store<T>(load(row + column + v * lanes<T>), panel + v * lanes<T>);
     }

@@ -44,8 +44,10 @@ struct GemmKernels {
   void (*multiply)(const GemmArgs<T>& args);
   /// Multiplies at most `tile_rows` contiguous rows of A, which stay in L1 while packed panels of B stream from L2.
   void (*multiply_strip)(const GemmArgs<T>& args);
-  /// Packs a matrix [depth, columns] with contiguous rows into panels [depth, panel_width], padded with zeros.
-  void (*pack_panels)(const T* from, std::int64_t depth_stride, std::int64_t depth, std::int64_t columns, T* to);
+  /// Packs a matrix [depth, columns] with contiguous rows into panels [depth, panel_width], padded with zeros. The
+  /// panels begin `panel_stride` apart.
+  void (*pack_panels)(const T* from, std::int64_t depth_stride, std::int64_t depth, std::int64_t columns, T* to,
+                      std::int64_t panel_stride);
 };
 
 /// With a bf16 dot product, A and B hold pairs (pair_kernels.h), and the depth counts those. C is f32 either way.

@@ -54,10 +54,25 @@ void GemmPacking<T>::pack_rows(const MatmulOperand<T>& block, std::int64_t rows,
 
 template <class T>
 void GemmPacking<T>::pack_panels(const MatmulOperand<T>& block, std::int64_t depth, std::int64_t columns, T* to) const {
-  if (block.has_plain_rows() && !rounds())
-    return kernels_.pack_panels(block.data(), block.row_stride, depth, columns, to);
   const std::int64_t width = kernels_.panel_width;
   const std::int64_t panel_size = steps(depth) * width;
+  if (block.has_plain_rows() && !rounds())
+    return kernels_.pack_panels(block.data(), block.row_stride, depth, columns, to, panel_size);
+  if (block.column_stride == 1 && !rounds()) {
+    // Rows are widened in long runs. A panel's width at a time would decode each quantized block several times.
+    constexpr std::int64_t run = 1024 / sizeof(T);
+    constexpr std::int64_t rows_at_once = 8;
+    alignas(allocation_alignment) T widened[rows_at_once * run];
+    for (std::int64_t row = 0; row < depth; row += rows_at_once) {
+      const std::int64_t rows = std::min(rows_at_once, depth - row);
+      for (std::int64_t column = 0; column < columns; column += run) {
+        const std::int64_t part = std::min(run, columns - column);
+        block.submatrix(row, column).copy(rows, part, widened, run);
+        kernels_.pack_panels(widened, run, rows, part, to + column * depth + row * width, panel_size);
+      }
+    }
+    return;
+  }
   for (std::int64_t column = 0; column < columns; column += width, to += panel_size) {
     const std::int64_t part = std::min(width, columns - column);
     if ((part & (kernels_.lanes - 1)) != 0) std::fill_n(to, panel_size, T{0});
