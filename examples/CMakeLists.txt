@@ -63,8 +63,8 @@ if(KILN_BUILD_TESTS)
   target_link_libraries(datasets_test PRIVATE kiln_datasets GTest::gmock_main ZLIB::ZLIB)
   gtest_discover_tests(datasets_test DISCOVERY_MODE PRE_TEST)
 
-  add_executable(models_test tests/chat_test.cpp tests/images_test.cpp tests/llama_test.cpp tests/lora_test.cpp
-    tests/networks_test.cpp tests/text_test.cpp)
+  add_executable(models_test tests/chat_test.cpp tests/images_test.cpp tests/llama_test.cpp tests/networks_test.cpp
+    tests/text_test.cpp tests/training_text_test.cpp)
   target_include_directories(models_test PRIVATE ${kiln_SOURCE_DIR}/src)  # For the counters of bytes copied.
   target_link_libraries(models_test PRIVATE kiln_fine_tuning kiln_images GTest::gmock_main)
   target_compile_options(models_test PRIVATE -O0)

@@ -69,6 +69,7 @@ add_executable(kiln_tests
   io/split_gguf_test.cpp
   io/utf8_test.cpp
   nn/layers_test.cpp
+  nn/lora_test.cpp
   nn/module_test.cpp
   nn/parameters_test.cpp
   nn/state_dict_test.cpp

@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "core/counters.h"
+#include "fine_tuning.h"
+#include "models/llama_adapter.h"
 #include "tests/scratch_folder.h"
 
 namespace models {
@@ -263,6 +265,61 @@ TEST_F(TinyLlama, ASmallerCacheRoundsALittle) {
     EXPECT_THAT(relative_error(model.all_logits(tokens, cache), by_definition()),
                 testing::AllOf(testing::Gt(bound / 100), testing::Lt(bound)));
   }
+}
+
+TEST_F(TinyLlama, IsAModuleThatScoresBatches) {
+  const Llama model(save_folder(), {.join = false});
+  const NamedTensors state = nn::state_dict(model);
+  EXPECT_EQ(state.size(), weights.size());
+  for (const auto& [name, x] : state) assert_tensor(x).equals(load(folder).at(name));
+
+  const Tensor<3> logits = model(stack({49 - tokens, tokens}, 0));
+  assert_tensor(logits.slice(1)).is_close(by_definition(), tolerance);
+}
+
+TEST_F(TinyLlama, FineTuningLearnsATextThatTheSavedAdapterKnows) {
+  Llama model(save_folder(), {.scheme = Scheme::q8_0(), .join = false});
+  seed(3);
+  const AdapterConfig config = {.lora = {.alpha = 16, .targets = {"q_proj", "down_proj"}}};
+  nn::add_lora(model, config.lora);
+  std::vector<double> losses;
+  const auto note = [&](std::int64_t steps, double loss) {
+    losses.push_back(loss);
+    return steps < 16;
+  };
+  fine_tune(model, tokens.unsqueeze(0), {.steps = 40, .learning_rate = 0.01}, note);
+  ASSERT_EQ(losses.size(), 16U);
+  EXPECT_LT(losses.back(), losses.front() / 10);
+
+  save_adapter(model, config, path("new/adapter"));
+  Llama loaded(folder, {.scheme = Scheme::q8_0(), .join = false});
+  load_adapter(loaded, path("new/adapter"));
+  assert_tensor(loaded(tokens.unsqueeze(0))).equals(model(tokens.unsqueeze(0)));
+  EXPECT_THAT([&] { save_adapter(model, config, path("config.json/adapter")); }, fails_with("cannot make the folder"));
+}
+
+TEST_F(TinyLlama, AnAdapterMeansTheSameOnAGgufFile) {
+  Llama source(save_gguf(), {.join = false});
+  const AdapterConfig config = {.lora = {.rank = 2, .targets = {"q_proj", "k_proj", "v_proj"}}};
+  nn::add_lora(source, config.lora);
+  for (const auto& [name, leaf] : nn::parameters(source)) nn::init::normal(leaf, 0, 0.1);
+  save_adapter(source, config, path("adapter"));
+  for (const std::string& checkpoint : {save_folder(), path("model.gguf")}) {
+    Llama model(checkpoint, {.join = false});
+    load_adapter(model, path("adapter"));
+    Cache cache = model.new_cache();
+    assert_tensor(model.all_logits(tokens, cache)).is_close(source(tokens.unsqueeze(0)).slice(0), tolerance);
+  }
+
+  Llama model(folder, {.join = false});
+  const auto refuses = [&](const std::string& settings, const std::string& cause) {
+    write("adapter/adapter_config.json", R"({"r": 2, "lora_alpha": 8, )" + settings + "}");
+    EXPECT_THAT([&] { load_adapter(model, path("adapter")); }, fails_with(cause));
+  };
+  refuses(R"("use_dora": true)", "use_dora");
+  refuses(R"("alpha_pattern": {"q_proj": 1})", "alpha_pattern");
+  refuses(R"("init_lora_weights": "pissa")", "pissa");
+  refuses(R"("r": 3)", "does not fit this model");
 }
 
 TEST_F(TinyLlama, RefusesWhatDoesNotFitTheContext) {
