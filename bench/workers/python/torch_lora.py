@@ -1,5 +1,6 @@
 """The LoRA step of workers/kiln/lora.cpp in transformers with PEFT, eager or compiled."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ TARGETS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down
 
 
 def lora_step(job: Job, transform: Callable[[Any], Any]) -> Callable[[], float]:
+    warnings.simplefilter("ignore", FutureWarning)  # PEFT uses names that transformers has deprecated.
     logging.disable_progress_bar()
     tokens, targets, *starts = map(torch.tensor, job.operands)
     rank = len(starts[0])
