@@ -54,8 +54,10 @@ void divide(Blocking& blocking, std::int64_t parts, std::int64_t size) {
   // If there are too few panels to divide evenly, each thread takes all of the panels and some of the rows.
   const std::int64_t widest_share = ceil_div(panels, parts) * blocking.panel_width;
   const bool uneven = widest_share * parts * 8 > blocking.columns * 9;
-  const bool prefers_rows =
-      uneven || blocking.swapped || 2 * blocking.rows >= blocking.columns || blocking.rows >= parts * 4 * packed_rows;
+  // With a short depth, as in a low-rank update, packing B costs nothing beside writing C.
+  const bool is_shallow = blocking.block_steps <= 32;
+  const bool prefers_rows = uneven || is_shallow || blocking.swapped || 2 * blocking.rows >= blocking.columns ||
+                            blocking.rows >= parts * 4 * packed_rows;
   const bool by_rows = prefers_rows && blocking.rows >= parts * packed_rows;
   blocking.column_parts = by_rows ? fewest : std::min(panels, round_up(fewest, parts));
   blocking.max_columns = ceil_div(panels, blocking.column_parts) * blocking.panel_width;
