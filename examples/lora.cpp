@@ -41,6 +41,13 @@ struct Settings {
 
 volatile std::sig_atomic_t stop_signal = 0;
 
+// One that is ignored, as under nohup, stays so.
+void catch_stop_signals() {
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) {
+    if (std::signal(signal, [](int got) { stop_signal = got; }) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
+}
+
 double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 // Tokenizing all of a very large file could take longer than training on the part that the steps reach.
@@ -120,7 +127,7 @@ int run(Settings settings) {
     settings.lora = models::load_adapter(model, settings.earlier_adapter).lora;
   }
   const models::AdapterConfig config = {settings.lora, std::filesystem::absolute(settings.model)};
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) std::signal(signal, [](int got) { stop_signal = got; });
+  catch_stop_signals();
   // An output that cannot be written is found now, and not after the work.
   models::save_adapter(model, config, settings.output);
 
@@ -172,7 +179,7 @@ void add_options(CLI::App& app, Settings& settings) {
   app.add_option("--length", settings.length, "Tokens in a sequence")->check(count);
   app.add_option("--learning-rate", settings.training.learning_rate, "The peak of a cosine schedule")
       ->check(CLI::Range(1e-9, 1.0));
-  app.add_flag("!--in-order", settings.training.shuffle, "Do not shuffle the sequences")->default_str("");
+  app.add_flag_callback("--in-order", [&settings] { settings.training.shuffle = false; }, "Do not shuffle the sequences");
   app.add_option_function<std::uint64_t>("--seed", kiln::seed, "That of the first values and the order; 0 by default");
   add_device_option(app);
 }

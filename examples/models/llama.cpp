@@ -82,6 +82,7 @@ Llama::Llama(const LlamaCheckpoint& checkpoint, const LlamaOptions& options)
   // Each layer is loaded, quantized and joined before the next, so that only one is ever held in two forms.
   Renaming rest = checkpoint.names;
   std::vector<Renaming> parts;
+  // The first layer that the file lacks is the last one tried, however many the settings claim.
   while (std::ssize(parts) < sizes_.layers && (parts.empty() || !parts.back().empty())) {
     parts.push_back(take_part(rest, fmt::format("model.layers.{}.", parts.size())));
   }
@@ -94,8 +95,9 @@ Llama::Llama(const LlamaCheckpoint& checkpoint, const LlamaOptions& options)
       layer.attention_input.join();
       layer.mlp_input.join();
     }
+  } catch (const MemoryError&) {
+    throw;
   } catch (const Error& error) {
-    if (dynamic_cast<const MemoryError*>(&error) != nullptr) throw;
     const std::string place = layers_.empty() ? "" : fmt::format(", layer {}", layers_.size() - 1);
     throw FileError(fmt::format("{}{}: {}", checkpoint.path, place, error.what()));
   }

@@ -5,6 +5,7 @@
 #include <unicode/utf8.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "text/unicode.h"
 
@@ -13,6 +14,10 @@ using namespace kiln;
 namespace text {
 
 std::string read_training_text(const std::string& path) {
+  std::error_code unknown;  // A pipe has no size.
+  if (std::filesystem::file_size(path, unknown) > 1U << 30 && !unknown) {
+    throw FileError(fmt::format("{} is larger than 1 GiB; give a part of it, which is more than enough", path));
+  }
   std::string text = read_text(path);
   const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data());
   const auto size = static_cast<std::int64_t>(text.size());

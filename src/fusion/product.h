@@ -16,8 +16,9 @@ class ProductKernel : public RefCounted {
 namespace fusion {
 
 /// The result of `kernel` for `a` and `b`, which are not empty. It is f64 if they are, and otherwise f32. A null kernel
-/// stands for `Backend::matmul`.
-AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const AnyTensor& b, const Shape& shape);
+/// stands for `Backend::matmul`. Without `keeps_packings`, the cache of packed weights is not used.
+AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const AnyTensor& b, const Shape& shape,
+                  bool keeps_packings = true);
 
 }  // namespace fusion
 }  // namespace kiln::detail

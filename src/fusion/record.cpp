@@ -134,7 +134,8 @@ AnyTensor product(const AnyTensor& a, const AnyTensor& b) {
   return product(nullptr, a, b, shape);
 }
 
-AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const AnyTensor& b, const Shape& shape) {
+AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const AnyTensor& b, const Shape& shape,
+                  bool keeps_packings) {
   check_same_device("matmul", a.device(), b.device());
   note_read(a);
   note_read(b);
@@ -148,7 +149,7 @@ AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const Any
     Contents contents = contents_of(*view);
     contents.block->data();
     may_defer = may_defer && contents.may_keep;
-    expression->is_stable[expression->argument_count] = contents.may_keep;
+    expression->is_stable[expression->argument_count] = contents.may_keep && keeps_packings;
     expression->arguments[expression->argument_count++] = Argument::of(*view, std::move(contents.block), view->layout);
   }
   return defer_or_run(std::move(expression), may_defer);

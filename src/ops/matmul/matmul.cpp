@@ -98,6 +98,26 @@ AnyTensor try_quantized_matmul(const AnyTensor& a, const AnyTensor& b) {
   return weight_is_first ? fusion::copy(untracked_transpose(product)) : product;
 }
 
+/// Whether many tracked rows meet a large frozen weight, as in LoRA. Keeping the weight packed for the product and for its
+/// gradient would triple its memory, and save a few hundredths of the time. Rounding it to bf16 costs more.
+bool trains_through_frozen(const AnyTensor& x, const AnyTensor& weight) {
+  constexpr std::int64_t many_rows = 128;
+  constexpr std::int64_t large_weight = std::int64_t{1} << 16;
+  return is_tracked(x) && !is_tracked(weight) && x.rank() == 2 && weight.rank() == 2 && x.dim(0) >= many_rows &&
+         weight.size() >= large_weight && x.dtype() == weight.dtype() && !is_half(x.dtype()) && !is_column_major(x) &&
+         current_context.precision == Precision::full;
+}
+
+AnyTensor product_with_frozen(const AnyTensor& x, const AnyTensor& weight) {
+  const auto multiply = [](const AnyTensor& a, const AnyTensor& b) {
+    return fusion::product(nullptr, a, b, {a.dim(0), b.dim(1)}, /*keeps_packings=*/false);
+  };
+  return record(multiply(x, weight), {&x}, Keeps::captures, [multiply, kept = saved(weight)](const Backward& step) {
+    const AnyTensor back = kept.transpose();
+    return is_tracked(step.gradient) ? matmul(step.gradient, back) : multiply(step.gradient, back);
+  });
+}
+
 /// The product of operands that have one integer dtype, or dtypes that `Backend::matmul` takes. Each has at least two
 /// axes, and their batch axes broadcast to `batch`.
 AnyTensor batched_product(const AnyTensor& a, const AnyTensor& b, const Shape& batch) {
@@ -112,6 +132,7 @@ AnyTensor batched_product(const AnyTensor& a, const AnyTensor& b, const Shape& b
                     a.dtype());
   }
   if (a.kind() == Int) return integer_product(in_batch(with_ready_rows(a)), in_batch(with_ready_rows(b.transpose())));
+  if (trains_through_frozen(a, b)) return product_with_frozen(a, b);
   AnyTensor result = fusion::multiply_directly(a, b);
   if (!result.has_value() && batch.empty()) result = try_quantized_matmul(a, b);
   if (!result.has_value()) result = fusion::product(in_batch(a), in_batch(b));

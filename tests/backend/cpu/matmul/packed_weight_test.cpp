@@ -65,6 +65,23 @@ TEST_F(PackedWeights, ChangeNoBit) {
   expect_same_bits_once_kept(matrix(19, 801, 1), matrix(70, 801, 2).transpose());
 }
 
+TEST_F(PackedWeights, AreNotKeptOfAFrozenWeightThatManyRowsTrainThrough) {
+  const Tensor<dynamic> weight = matrix(256, 256, 2);
+  const Tensor<dynamic> rows = matrix(128, 256, 1).require_grad();
+  const Tensor<dynamic> seed = matrix(128, 256, 3).require_grad();
+  const Tensor<dynamic> expected = linear(rows.detach(), weight).eval();
+  const Tensor<dynamic> expected_gradient = matmul(seed.detach(), weight).eval();
+  for (int call = 0; call < calls_to_keep; ++call) {
+    const Tensor<dynamic> y = linear(rows, weight);
+    expect_identical(y, expected);
+    expect_identical(backward(y, seed.detach())[rows], expected_gradient);
+  }
+  EXPECT_EQ(packed_bytes(), 0);
+
+  const Tensor<dynamic> gradient = backward(linear(rows, weight), seed, {.differentiable = true})[rows];
+  expect_identical(backward(gradient, rows.detach())[seed], expected);
+}
+
 TEST_F(PackedWeights, EachViewAndPrecisionHasItsOwn) {
   const WithBf16Dot dot;
   const Tensor<dynamic> weight = matrix(192, 96, 2);
