@@ -1,5 +1,5 @@
-// Fine-tunes a Llama on a text file with LoRA, and saves an adapter that PEFT and the example llama load. The loop is in
-// fine_tuning.cpp.
+// Fine-tunes a Llama on a text file with LoRA, and saves an adapter that PEFT and the example llama load. The loop is
+// in fine_tuning.cpp.
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -104,9 +104,10 @@ void check_output(const Settings& settings) {
   std::error_code ignored;
   if (settings.overwrite || std::filesystem::equivalent(settings.output, settings.earlier_adapter, ignored)) return;
   if (!std::filesystem::exists(settings.output + "/adapter_model.safetensors", ignored)) return;
-  throw FileError(fmt::format("{} holds an adapter already: give --output another folder, or --overwrite, or go on "
-                              "from it with --adapter",
-                              settings.output));
+  throw FileError(
+      fmt::format("{} holds an adapter already: give --output another folder, or --overwrite, or go on "
+                  "from it with --adapter",
+                  settings.output));
 }
 
 int run(Settings settings) {
@@ -115,12 +116,12 @@ int run(Settings settings) {
   const Tensor<2, Int> windows = read_windows(settings, checkpoint.sizes.context);
   FineTuning& training = settings.training;
   const std::int64_t epoch = (windows.dim(0) + training.batch - 1) / training.batch;
-  training.steps = settings.steps.value_or(settings.epochs ? *settings.epochs * epoch
-                                                           : std::clamp<std::int64_t>(3 * epoch, 10, most_steps_by_default));
+  training.steps = settings.steps.value_or(
+      settings.epochs ? *settings.epochs * epoch : std::clamp<std::int64_t>(3 * epoch, 10, most_steps_by_default));
 
   const bool quantizes = settings.quantize != "none";
-  models::Llama model(checkpoint,
-                      {.scheme = quantizes ? std::optional(Scheme::parse(settings.quantize)) : std::nullopt, .join = false});
+  models::Llama model(checkpoint, {.scheme = quantizes ? std::optional(Scheme::parse(settings.quantize)) : std::nullopt,
+                                   .join = false});
   if (settings.earlier_adapter.empty()) {
     nn::add_lora(model, settings.lora);
   } else {
@@ -146,8 +147,9 @@ int run(Settings settings) {
     progress.print(step, loss);
     return step < training.steps;
   });
-  fmt::print("The adapter is saved in {0}. Try it with:\n  scripts/example llama --adapter '{0}'{1} --complete 'TEXT'\n",
-             settings.output, quantizes ? " --quantize " + settings.quantize : "");
+  fmt::print(
+      "The adapter is saved in {0}. Try it with:\n  scripts/example llama --adapter '{0}'{1} --complete 'TEXT'\n",
+      settings.output, quantizes ? " --quantize " + settings.quantize : "");
   return stop_signal == 0 ? 0 : 128 + stop_signal;
 }
 
@@ -170,8 +172,9 @@ void add_options(CLI::App& app, Settings& settings) {
       ->delimiter(',')
       ->allow_extra_args(false)
       ->excludes(earlier);
-  auto* epochs = app.add_option("--epochs", settings.epochs, "Passes over the text; by default 3, within 10 to 300 steps")
-                     ->check(count);
+  auto* epochs =
+      app.add_option("--epochs", settings.epochs, "Passes over the text; by default 3, within 10 to 300 steps")
+          ->check(count);
   app.add_option("--steps", settings.steps, "The number of steps instead")
       ->check(CLI::Range(0, 1 << 24))
       ->excludes(epochs);
@@ -179,7 +182,8 @@ void add_options(CLI::App& app, Settings& settings) {
   app.add_option("--length", settings.length, "Tokens in a sequence")->check(count);
   app.add_option("--learning-rate", settings.training.learning_rate, "The peak of a cosine schedule")
       ->check(CLI::Range(1e-9, 1.0));
-  app.add_flag_callback("--in-order", [&settings] { settings.training.shuffle = false; }, "Do not shuffle the sequences");
+  app.add_flag_callback(
+      "--in-order", [&settings] { settings.training.shuffle = false; }, "Do not shuffle the sequences");
   app.add_option_function<std::uint64_t>("--seed", kiln::seed, "That of the first values and the order; 0 by default");
   add_device_option(app);
 }
@@ -191,7 +195,8 @@ int main(int argc, char** argv) try {
   CLI::App app("Fine-tunes a quantized Llama on a text with LoRA. Ctrl-C stops early, and saves the adapter.");
   add_options(app, settings);
   CLI11_PARSE(app, argc, argv);
-  if (settings.model.empty() && app.count("--adapter") > 0) settings.model = models::base_model_of(settings.earlier_adapter);
+  if (settings.model.empty() && app.count("--adapter") > 0)
+    settings.model = models::base_model_of(settings.earlier_adapter);
   if (settings.model.empty()) throw ValueError("give --model PATH, or run scripts/example, which downloads the model");
   if (app.count("--alpha") == 0) settings.lora.alpha = 2 * static_cast<double>(settings.lora.rank);
   return run(settings);

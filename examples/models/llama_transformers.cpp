@@ -62,7 +62,8 @@ void read_names(LlamaCheckpoint& checkpoint) {
     }
   }
   // Of two tied tensors, a file may have either or both.
-  if (checkpoint.tied && checkpoint.file.contains(prefix.empty() ? "model.embed_tokens.weight" : "embed_tokens.weight")) {
+  if (checkpoint.tied &&
+      checkpoint.file.contains(prefix.empty() ? "model.embed_tokens.weight" : "embed_tokens.weight")) {
     checkpoint.names.erase("lm_head.weight");
   }
 }
@@ -80,8 +81,9 @@ LlamaCheckpoint open_transformers_llama(const std::string& folder) {
   }
   config.require("hidden_act", R"("silu")");
 
-  LlamaCheckpoint checkpoint = {
-      .path = folder, .tied = config.flag("tie_word_embeddings", false), .epsilon = config.number("rms_norm_eps", 1e-6)};
+  LlamaCheckpoint checkpoint = {.path = folder,
+                                .tied = config.flag("tie_word_embeddings", false),
+                                .epsilon = config.number("rms_norm_eps", 1e-6)};
   read_names(checkpoint);
 
   const std::int64_t width = config.size("hidden_size");

@@ -14,7 +14,8 @@ bool can_join(const nn::Linear& a, const nn::Linear& b) {
 
 }  // namespace
 
-Projections::Projections(std::int64_t in, const std::vector<std::pair<std::string, std::int64_t>>& outputs, bool joined) {
+Projections::Projections(std::int64_t in, const std::vector<std::pair<std::string, std::int64_t>>& outputs,
+                         bool joined) {
   for (const auto& [name, width] : outputs) {
     if (!joined || groups_.empty()) {
       groups_.push_back({name, nn::Linear(in, width), {width}});

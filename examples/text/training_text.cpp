@@ -27,8 +27,8 @@ std::string read_training_text(const std::string& path) {
     U8_NEXT(bytes, i, size, character);
     line += character == '\n' ? 1 : 0;
     if (character > 0) continue;
-    throw FileError(fmt::format("{} is not UTF-8 text: line {} has {}. Convert it, as with `iconv -f {} -t UTF-8`", path,
-                                line, character == 0 ? "a zero byte" : "bytes of another encoding",
+    throw FileError(fmt::format("{} is not UTF-8 text: line {} has {}. Convert it, as with `iconv -f {} -t UTF-8`",
+                                path, line, character == 0 ? "a zero byte" : "bytes of another encoding",
                                 character == 0 ? "UTF-16LE" : "WINDOWS-1252"));
   }
   if (text.find_first_not_of(" \t\n\v\f") == std::string::npos) throw FileError(fmt::format("{} holds no text", path));

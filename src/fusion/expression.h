@@ -75,7 +75,7 @@ struct Expression final : Work {
   Shape shape;
   std::size_t argument_count = 0;
   std::array<Argument, 3> arguments;
-  /// For a product: which arguments were not pinned, and the precision of a matmul.
+  /// For a product: which arguments may be kept packed, and the precision of a matmul.
   std::array<bool, 2> is_stable = {};
   Precision precision = Precision::full;
   /// Set for a product other than matmul.

@@ -30,13 +30,14 @@ std::shared_ptr<const models::Llama> adapted_llama(const Job& job) {
 Task kiln_lora(const Job& job) {
   const std::shared_ptr<const models::Llama> model = adapted_llama(job);
   const NamedTensors parameters = nn::parameters(*model);
-  Task task = kiln_task([model, parameters, tokens = to_kiln(job, 0).as<2, Int>(), targets = to_kiln(job, 1).as<2, Int>(),
-                         optimizer = std::make_shared<AdamW>(parameters, AdamWOptions{.learning_rate = 1e-4})] {
-    const Tensor<0> loss = cross_entropy((*model)(tokens).flatten<0, 1>(), targets.flatten());
-    optimizer->step(backward(loss));
-    for (const auto& [name, leaf] : parameters) leaf.eval();
-    return loss;
-  });
+  Task task =
+      kiln_task([model, parameters, tokens = to_kiln(job, 0).as<2, Int>(), targets = to_kiln(job, 1).as<2, Int>(),
+                 optimizer = std::make_shared<AdamW>(parameters, AdamWOptions{.learning_rate = 1e-4})] {
+        const Tensor<0> loss = cross_entropy((*model)(tokens).flatten<0, 1>(), targets.flatten());
+        optimizer->step(backward(loss));
+        for (const auto& [name, leaf] : parameters) leaf.eval();
+        return loss;
+      });
   task.run();
   return task;
 }

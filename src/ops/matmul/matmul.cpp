@@ -98,8 +98,8 @@ AnyTensor try_quantized_matmul(const AnyTensor& a, const AnyTensor& b) {
   return weight_is_first ? fusion::copy(untracked_transpose(product)) : product;
 }
 
-/// Whether many tracked rows meet a large frozen weight, as in LoRA. Keeping the weight packed for the product and for its
-/// gradient would triple its memory, and save a few hundredths of the time. Rounding it to bf16 costs more.
+/// Whether many tracked rows meet a large frozen weight, as in LoRA. Keeping the weight packed for the product and for
+/// its gradient would triple its memory, and save a few hundredths of the time. Rounding it to bf16 costs more.
 bool trains_through_frozen(const AnyTensor& x, const AnyTensor& weight) {
   constexpr std::int64_t many_rows = 128;
   constexpr std::int64_t large_weight = std::int64_t{1} << 16;

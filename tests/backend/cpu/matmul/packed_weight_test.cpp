@@ -65,6 +65,17 @@ TEST_F(PackedWeights, ChangeNoBit) {
   expect_same_bits_once_kept(matrix(19, 801, 1), matrix(70, 801, 2).transpose());
 }
 
+TEST_F(PackedWeights, RowsThatAreWidenedInRunsGiveTheSameBits) {
+  const FloatActivations exact;
+  const Tensor<dynamic> rows = matrix(50, 19, 1);
+  const Tensor<dynamic> wide = matrix(19, 608, 2);
+  for (const Tensor<dynamic>& stored : {wide.to(DType::bf16), quantize(wide, Scheme::q4_0())}) {
+    const Tensor<dynamic> weight = stored.narrow(1, 5, 597);
+    const Tensor<dynamic> widened = weight.to(DType::f32).eval();
+    on_every_target([&] { expect_identical(matmul(rows, weight), matmul(rows, widened)); });
+  }
+}
+
 TEST_F(PackedWeights, AreNotKeptOfAFrozenWeightThatManyRowsTrainThrough) {
   const Tensor<dynamic> weight = matrix(256, 256, 2);
   const Tensor<dynamic> rows = matrix(128, 256, 1).require_grad();
