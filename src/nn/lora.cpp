@@ -146,7 +146,7 @@ LoadReport load_lora_state_dict(detail::MutableModuleRef module, const NamedTens
 }
 
 void merge_lora(detail::MutableModuleRef module, const MergeLoraOptions& options) {
-  if (options.dtype) detail::checked_dtype("merge_lora", *options.dtype, Float);
+  detail::checked_dtype("merge_lora", options.dtype, Float);
   const NoGrad untracked;
   const Autocast exact(DType::f32);
   const std::vector<NamedLinear> layers = AdaptedLayers("merge_lora", module).layers;

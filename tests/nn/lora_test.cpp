@@ -55,17 +55,17 @@ class Lora : public testing::Test {
 
   void SetUp() override { seed(5); }
 
-  const Tensor<1, Int> tokens_ = {3, 0, 9, 3};
+  const Tensor<1, Int> tokens = {3, 0, 9, 3};
 };
 
 TEST_F(Lora, StartsAsPeftDoesAndFreezesTheRest) {
   LoraNet net;
-  const Tensor<2> before = net(tokens_).detach();
+  const Tensor<2> before = net(tokens).detach();
   nn::add_lora(net, {.rank = 16, .alpha = 4, .targets = {"up", "blocks.1.down"}});
   EXPECT_EQ(listed(nn::parameters(net)),
             "blocks.0.up.lora_A.weight blocks.0.up.lora_B.weight blocks.1.up.lora_A.weight blocks.1.up.lora_B.weight "
             "blocks.1.down.lora_A.weight blocks.1.down.lora_B.weight");
-  assert_tensor(net(tokens_)).equals(before);
+  assert_tensor(net(tokens)).equals(before);
 
   const nn::LoraAdapter& adapter = net.blocks[1].down.lora.value();
   EXPECT_EQ(adapter.scale, 0.25);
@@ -150,18 +150,18 @@ TEST_F(Lora, RefusesBadSettingsAndChangesNothing) {
 
 TEST_F(Lora, SavesAndLoadsOnlyTheAdapters) {
   LoraNet net;
-  const Tensor<2> plain = net(tokens_).detach();
+  const Tensor<2> plain = net(tokens).detach();
   nn::add_lora(net, {.targets = {"blocks.0.up"}});
   perturb(nn::parameters(net));
-  const Tensor<2> adapted = net(tokens_).detach();
+  const Tensor<2> adapted = net(tokens).detach();
   NamedTensors state = nn::lora_state_dict(net, "base.");
   EXPECT_EQ(listed(state), "base.blocks.0.up.lora_A.weight base.blocks.0.up.lora_B.weight");
 
   nn::remove_lora(net);
-  assert_tensor(net(tokens_)).equals(plain);
+  assert_tensor(net(tokens)).equals(plain);
   nn::add_lora(net, {.targets = {"blocks.0.up"}});
   nn::load_lora_state_dict(net, state, {.prefix = "base."});
-  expect_identical(net(tokens_), adapted);
+  expect_identical(net(tokens), adapted);
 
   state[0].first = "base.blocks.0.up.weight";
   EXPECT_ERROR(ValueError, "1 missing:\n    blocks.0.up.lora_A.weight\n  1 unexpected",
@@ -174,10 +174,10 @@ TEST_F(Lora, MergingKeepsTheResultsAndUntiesAWeight) {
   nn::to(net, DType::f64);
   nn::add_lora(net, {.rank = 2, .alpha = 3});
   perturb(nn::parameters(net));
-  const Tensor<2> adapted = net(tokens_).detach();
+  const Tensor<2> adapted = net(tokens).detach();
   nn::set_trainable(net.blocks[0].up, true);
   nn::merge_lora(net);
-  expect_close(net(tokens_), adapted, 64 * f64_epsilon);
+  expect_close(net(tokens), adapted, 64 * f64_epsilon);
   expect_identical(net.table.weight, table.to(DType::f64));
   EXPECT_EQ(listed(nn::lora_state_dict(net)), "");
   EXPECT_EQ(listed(nn::parameters(net)), "blocks.0.up.weight blocks.0.up.bias");
