@@ -70,6 +70,7 @@ add_executable(kiln_tests
   ops/any_tensor_errors_test.cpp
   ops/any_tensor_test.cpp
   ops/convolution/convolution_test.cpp
+  ops/convolution/folding_test.cpp
   ops/convolution/pooling_test.cpp
   ops/elementwise/activations_test.cpp
   ops/elementwise/arithmetic_test.cpp
@@ -90,6 +91,7 @@ add_executable(kiln_tests
   ops/nn/attention_masks_test.cpp
   ops/nn/attention_options_test.cpp
   ops/nn/attention_test.cpp
+  ops/nn/ctc_test.cpp
   ops/nn/hard_data_test.cpp
   ops/nn/key_value_cache_test.cpp
   ops/nn/losses_test.cpp

@@ -22,6 +22,7 @@
 #include "kiln/einsum.h"
 #include "kiln/error.h"
 #include "kiln/files.h"
+#include "kiln/folding.h"
 #include "kiln/generator.h"
 #include "kiln/half.h"
 #include "kiln/indexed.h"

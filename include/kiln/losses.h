@@ -5,13 +5,14 @@
 /// themselves: `mse_loss(x, y, Reduction::sum)`, `huber_loss(x, y, {.delta = 2}, unreduced)`. Another `Reduction`
 /// throws `ValueError`.
 ///
-/// Except in `cross_entropy`, targets and weights broadcast to the input's shape but may not enlarge it, so that [n, 1]
-/// against [n] is a `ShapeError` and not a mean over all pairs.
+/// Except in `cross_entropy` and `ctc_loss`, targets and weights broadcast to the input's shape but may not enlarge it,
+/// so that [n, 1] against [n] is a `ShapeError` and not a mean over all pairs.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 
+#include "kiln/detail/named_only.h"
 #include "kiln/reduction.h"
 #include "kiln/tensor.h"
 
@@ -49,6 +50,14 @@ struct HuberLossOptions {
   double delta = 1;
 };
 
+struct CtcLossOptions {
+  detail::NamedOnly named = {};
+  /// The class that stands for no label.
+  std::int64_t blank = 0;
+  /// An infinite loss counts as zero.
+  bool zero_infinity = false;
+};
+
 namespace detail {
 
 AnyTensor cross_entropy(const AnyTensor& logits, const AnyTensor& targets, const CrossEntropyOptions& options,
@@ -61,6 +70,8 @@ AnyTensor binary_cross_entropy_with_logits(const AnyTensor& logits, const AnyTen
 AnyTensor mse_loss(const AnyTensor& input, const AnyTensor& targets, std::optional<Reduction> reduction);
 AnyTensor huber_loss(const AnyTensor& input, const AnyTensor& targets, const HuberLossOptions& options,
                      std::optional<Reduction> reduction);
+AnyTensor ctc_loss(const AnyTensor& log_probs, const AnyTensor& targets, const AnyTensor& input_lengths,
+                   const AnyTensor& target_lengths, const CtcLossOptions& options, std::optional<Reduction> reduction);
 
 template <class T>
 concept LossReduction = OneOf<T, Reduction, Unreduced>;
@@ -92,6 +103,12 @@ constexpr int cross_entropy_rank() {
   if (!std::same_as<How, Unreduced>) return 0;
   if (rank > 0) return rank - 1;
   return target_rank >= class_axes ? target_rank - class_axes : dynamic;
+}
+
+auto& ctc_lengths(const TensorHandle auto& lengths) {
+  KILN_REQUIRE_KIND("ctc_loss", lengths, integers, "ctc_loss needs its lengths as Int tensors");
+  KILN_REQUIRE_RANK("ctc_loss", lengths, 0, 1, "ctc_loss needs lengths of shape [batch]");
+  return untyped(lengths);
 }
 
 }  // namespace detail
@@ -162,6 +179,40 @@ template <detail::TensorHandle Input, detail::TensorHandle Target, detail::LossR
 template <detail::TensorHandle Input, detail::TensorHandle Target, detail::LossReduction How>
 [[nodiscard]] auto huber_loss(const Input& input, const Target& targets, How reduction) {
   return huber_loss(input, targets, {}, reduction);
+}
+
+/// Connectionist temporal classification: minus the logarithm of the total probability of all alignments. An alignment
+/// has a class for each frame, and gives the target once its repeats are merged and its blanks dropped.
+///
+/// `log_probs` is [frames, batch, classes], usually from `log_softmax`. The `targets` are padded to [batch, labels], or
+/// concatenated into a vector. The lengths are [batch], and what lies beyond them has no effect. For one sequence, all
+/// four lack the batch axis. The last three may be on any device. The unreduced loss is [batch], and the mean first
+/// divides each loss by the length of its target, or by 1 if that is empty.
+///
+/// A target with no alignment has an infinite loss and a gradient of zero. Throws `ValueError` for a length out of
+/// range or a blank within a target, and `IndexError` for a label or a blank that is not a class. Differentiating the
+/// gradient with respect to `log_probs` throws `GradientError`.
+template <int Rank, Kind K, detail::TensorHandle Target, detail::TensorHandle InputLengths,
+          detail::TensorHandle TargetLengths, detail::LossReduction How = Reduction>
+[[nodiscard]] auto ctc_loss(const Tensor<Rank, K>& log_probs, const Target& targets, const InputLengths& input_lengths,
+                            const TargetLengths& target_lengths, const CtcLossOptions& options = {},
+                            How reduction = Reduction::mean) {
+  const AnyTensor& scores = detail::float_operand("ctc_loss", log_probs);
+  KILN_REQUIRE_RANK("ctc_loss", log_probs, 2, 3,
+                    "ctc_loss needs log_probs [frames, batch, classes] or [frames, classes]");
+  KILN_REQUIRE_KIND("ctc_loss", targets, integers, "ctc_loss needs its targets as Int class indices");
+  KILN_REQUIRE_RANK("ctc_loss", targets, 1, 2, "ctc_loss needs targets [batch, labels], or concatenated into a vector");
+  constexpr int rank = std::same_as<How, Unreduced> ? detail::changed_rank<Rank, -2>() : 0;
+  return detail::typed<rank, K, detail::static_kind<Target>, detail::static_kind<InputLengths>,
+                       detail::static_kind<TargetLengths>>(
+      detail::ctc_loss(scores, targets, detail::ctc_lengths(input_lengths), detail::ctc_lengths(target_lengths),
+                       options, detail::chosen_reduction(reduction)));
+}
+template <int Rank, Kind K, detail::TensorHandle Target, detail::TensorHandle InputLengths,
+          detail::TensorHandle TargetLengths, detail::LossReduction How>
+[[nodiscard]] auto ctc_loss(const Tensor<Rank, K>& log_probs, const Target& targets, const InputLengths& input_lengths,
+                            const TargetLengths& target_lengths, How reduction) {
+  return ctc_loss(log_probs, targets, input_lengths, target_lengths, {}, reduction);
 }
 
 }  // namespace kiln

@@ -1,5 +1,6 @@
 /// \file
-/// Pooling over the last one or two axes of [batch, channels, sizes...], or of one sample without the batch axis.
+/// Pooling over the last one, two or three axes of [batch, channels, sizes...], or of one sample without the batch
+/// axis.
 ///
 /// An input that is empty along those axes, or smaller than a window, throws `ShapeError`, and an option out of range
 /// `ValueError`.
@@ -115,6 +116,11 @@ template <int Rank, Kind K>
                               const MaxPoolOptions<2>& options = {}) {
   return detail::typed<Rank, K>(detail::max_pool(detail::pooled_operand<2>("max_pool2d", x), {kernel, options}));
 }
+template <int Rank, Kind K>
+[[nodiscard]] auto max_pool3d(const Tensor<Rank, K>& x, const Spatial<3>& kernel,
+                              const MaxPoolOptions<3>& options = {}) {
+  return detail::typed<Rank, K>(detail::max_pool(detail::pooled_operand<3>("max_pool3d", x), {kernel, options}));
+}
 
 /// The same, with the row-major position of each among the pooled axes.
 template <int Rank, Kind K>
@@ -129,6 +135,12 @@ template <int Rank, Kind K>
   return detail::pool_with_indices<Rank, K>(detail::max_pool, detail::pooled_operand<2>("max_pool2d_with_indices", x),
                                             {kernel, options});
 }
+template <int Rank, Kind K>
+[[nodiscard]] auto max_pool3d_with_indices(const Tensor<Rank, K>& x, const Spatial<3>& kernel,
+                                           const MaxPoolOptions<3>& options = {}) {
+  return detail::pool_with_indices<Rank, K>(detail::max_pool, detail::pooled_operand<3>("max_pool3d_with_indices", x),
+                                            {kernel, options});
+}
 
 /// The mean of each window.
 template <int Rank, Kind K>
@@ -140,6 +152,11 @@ template <int Rank, Kind K>
 [[nodiscard]] auto avg_pool2d(const Tensor<Rank, K>& x, const Spatial<2>& kernel,
                               const AvgPoolOptions<2>& options = {}) {
   return detail::typed<Rank, K>(detail::avg_pool(detail::averaged_operand<2>("avg_pool2d", x), {kernel, options}));
+}
+template <int Rank, Kind K>
+[[nodiscard]] auto avg_pool3d(const Tensor<Rank, K>& x, const Spatial<3>& kernel,
+                              const AvgPoolOptions<3>& options = {}) {
+  return detail::typed<Rank, K>(detail::avg_pool(detail::averaged_operand<3>("avg_pool3d", x), {kernel, options}));
 }
 
 /// Max pooling to the given `size`. Window i of n covers from `i * length / n`, rounded down, to
@@ -154,6 +171,11 @@ template <int Rank, Kind K>
   return detail::typed<Rank, K>(
       detail::adaptive_max_pool(detail::pooled_operand<2>("adaptive_max_pool2d", x), size.values()));
 }
+template <int Rank, Kind K>
+[[nodiscard]] auto adaptive_max_pool3d(const Tensor<Rank, K>& x, const Spatial<3>& size) {
+  return detail::typed<Rank, K>(
+      detail::adaptive_max_pool(detail::pooled_operand<3>("adaptive_max_pool3d", x), size.values()));
+}
 
 /// The same, with positions.
 template <int Rank, Kind K>
@@ -166,6 +188,11 @@ template <int Rank, Kind K>
   return detail::pool_with_indices<Rank, K>(
       detail::adaptive_max_pool, detail::pooled_operand<2>("adaptive_max_pool2d_with_indices", x), size.values());
 }
+template <int Rank, Kind K>
+[[nodiscard]] auto adaptive_max_pool3d_with_indices(const Tensor<Rank, K>& x, const Spatial<3>& size) {
+  return detail::pool_with_indices<Rank, K>(
+      detail::adaptive_max_pool, detail::pooled_operand<3>("adaptive_max_pool3d_with_indices", x), size.values());
+}
 
 /// Average pooling over those windows. A `size` of 1 gives the mean of each channel.
 template <int Rank, Kind K>
@@ -177,6 +204,11 @@ template <int Rank, Kind K>
 [[nodiscard]] auto adaptive_avg_pool2d(const Tensor<Rank, K>& x, const Spatial<2>& size) {
   return detail::typed<Rank, K>(
       detail::adaptive_avg_pool(detail::averaged_operand<2>("adaptive_avg_pool2d", x), size.values()));
+}
+template <int Rank, Kind K>
+[[nodiscard]] auto adaptive_avg_pool3d(const Tensor<Rank, K>& x, const Spatial<3>& size) {
+  return detail::typed<Rank, K>(
+      detail::adaptive_avg_pool(detail::averaged_operand<3>("adaptive_avg_pool3d", x), size.values()));
 }
 
 }  // namespace kiln

@@ -2,6 +2,7 @@ target_sources(kiln PRIVATE
   checks.cpp
   convolution/average_pooling.cpp
   convolution/convolution.cpp
+  convolution/folding.cpp
   convolution/general_convolution.cpp
   convolution/geometry.cpp
   convolution/max_pooling.cpp
@@ -35,6 +36,8 @@ target_sources(kiln PRIVATE
   matmul/vector_products.cpp
   nn/attention.cpp
   nn/attention_reference.cpp
+  nn/ctc.cpp
+  nn/ctc_alignments.cpp
   nn/key_value_cache.cpp
   nn/losses.cpp
   nn/normalization.cpp

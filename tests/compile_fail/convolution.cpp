@@ -1,10 +1,11 @@
-// Convolution and pooling with the wrong rank, kind or number of settings.
+// Convolution, pooling and folding with the wrong rank, kind or number of settings.
 #include <kiln/kiln.h>
 
 using namespace kiln;
 
 void convolution_and_pooling(const Tensor<4>& images, const Tensor<4>& weight) {
   (void)max_pool2d(conv2d(images, weight, {.stride = {2, 1}, .padding = 1}), 2);
+  (void)max_pool3d(fold(unfold(images, 2), 4, 2), 2);
 
 #ifdef CONVOLUTION_OF_MATRIX  // error: a convolution over N axes needs an input
   (void)conv2d(images.slice(0, 0), weight);
@@ -23,5 +24,14 @@ void convolution_and_pooling(const Tensor<4>& images, const Tensor<4>& weight) {
 #endif
 #ifdef POOLING_OF_OTHER_RANK  // error: pooling over N axes needs an input
   (void)avg_pool1d(images, 2);
+#endif
+#ifdef UNFOLD_OF_MATRIX  // error: unfold needs an input
+  (void)unfold(images.slice(0, 0), 2);
+#endif
+#ifdef FOLD_OF_IMAGES  // error: fold needs columns
+  (void)fold(images, 4, 2);
+#endif
+#ifdef OVERLAP_ADD_OF_VECTOR  // error: overlap_add needs an axis that counts the windows
+  (void)overlap_add(images.slice(0, 0, 0), 0, 1);
 #endif
 }

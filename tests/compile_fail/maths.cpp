@@ -8,6 +8,7 @@ using namespace kiln;
 
 void maths(const Tensor<1>& real, const Tensor<2>& matrix, const Tensor<1, Int>& whole) {
   (void)cross_entropy(clamp(matrix, {}, real), pow(whole, 2) >> 1, unreduced);
+  (void)ctc_loss(matrix, whole, whole, whole, unreduced);
 
 #ifdef SINE_OF_INT  // error: this operation needs a Float tensor
   (void)sin(whole);
@@ -23,6 +24,21 @@ void maths(const Tensor<1>& real, const Tensor<2>& matrix, const Tensor<1, Int>&
 #endif
 #ifdef PRELU_WITH_MATRIX  // error: prelu needs a Float weight of shape [], [1] or [channels]
   (void)prelu(matrix, matrix);
+#endif
+#ifdef CTC_OF_VECTOR  // error: ctc_loss needs log_probs
+  (void)ctc_loss(real, whole, whole, whole);
+#endif
+#ifdef CTC_WITH_FLOAT_TARGETS  // error: ctc_loss needs its targets as Int class indices
+  (void)ctc_loss(matrix, real, whole, whole);
+#endif
+#ifdef CTC_WITH_ONE_LABEL  // error: ctc_loss needs targets
+  (void)ctc_loss(matrix, whole.slice(0), whole, whole);
+#endif
+#ifdef CTC_WITH_FLOAT_LENGTHS  // error: ctc_loss needs its lengths as Int tensors
+  (void)ctc_loss(matrix, whole, real, whole);
+#endif
+#ifdef CTC_WITH_MATRIX_OF_LENGTHS  // error: ctc_loss needs lengths of shape
+  (void)ctc_loss(matrix, whole, whole, whole.unsqueeze(0));
 #endif
 #ifdef LOSS_WITH_INT_TARGETS  // error: this loss needs Float inputs and targets
   (void)binary_cross_entropy(real, whole);

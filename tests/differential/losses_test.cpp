@@ -2,6 +2,7 @@
 #include "kiln/losses.h"
 
 #include "differential/harness.h"
+#include "kiln/softmax.h"
 
 namespace kiln::differential {
 namespace {
@@ -11,6 +12,15 @@ using at::Reduction::None;
 using at::Reduction::Sum;
 
 constexpr const char* padded_second_gradient = "libtorch adds 1e-12 to the denominators of its second gradient";
+constexpr const char* only_first_gradient = "neither library can differentiate the gradient of ctc_loss";
+
+// libtorch's gradient of ctc_loss is right only after it has passed through log_softmax. f16 and bf16 are widened
+// before that, so that they are rounded once.
+template <class... Rest>
+AnyTensor ctc_of_logits(const Dynamic<Float>& logits, const Rest&... rest) {
+  const DType wide = logits.dtype() == DType::f64 ? DType::f64 : DType::f32;
+  return ctc_loss(log_softmax(logits.to(wide), -1), rest...).to(logits.dtype());
+}
 
 // clang-format off
 const Table loss_lines("Losses", {
@@ -33,6 +43,8 @@ const Table loss_lines("Losses", {
   {"mse_loss_broadcast", {values(n, 3), values(3)}, FLOAT(mse_loss(a, b, Reduction::sum)), ATEN(at::mse_loss(a, b.expand_as(a), Sum))},
   {"huber_loss", {values(n, 3), values(n, 3)}, FLOAT(huber_loss(a, b)), ATEN(at::huber_loss(a, b))},
   {"huber_loss_delta", {values(n, 3), values(n, 3)}, FLOAT(huber_loss(a, b, {.delta = 2.5}, unreduced)), ATEN(at::huber_loss(a, b, None, 2.5))},
+  {"ctc_loss", {values(9, n, 4).finite(), indices(n, 4).from(1).below(4), indices(n).below(5)}, FLOAT(ctc_of_logits(a, i, 9 - j / 2, j), ctc_of_logits(a, i, 9 - j / 2, j, unreduced)), ATEN(at::ctc_loss(a.log_softmax(-1), i, 9 - j.div(2, "floor"), j), at::ctc_loss(a.log_softmax(-1), i, 9 - j.div(2, "floor"), j, 0, None)), {.max_n = 200, .no_second_gradient = only_first_gradient}},
+  {"ctc_loss_concatenated", {values(n + 4, 3, 5).finite(), indices(9).below(4), indices(3).from(1).below(n + 5)}, FLOAT(ctc_of_logits(a, i, j, Tensor<1, Int>{5, 0, 4}, CtcLossOptions{.blank = 4, .zero_infinity = true}, Reduction::sum)), ATEN(at::ctc_loss(a.log_softmax(-1), i, j, at::tensor({5, 0, 4}), 4, Sum, true)), {.max_n = 200, .no_second_gradient = only_first_gradient}},
 });
 // clang-format on
 

@@ -111,6 +111,9 @@ TEST_F(AnyTensorErrors, LayersOnFloats) {
   EXPECT_ERROR(TypeError, "conv_transpose2d: ", conv_transpose2d(int_images, images));
   EXPECT_ERROR(TypeError, "avg_pool2d: ", avg_pool2d(int_images, 2));
   EXPECT_ERROR(TypeError, "adaptive_avg_pool2d: ", adaptive_avg_pool2d(int_images, 2));
+  EXPECT_ERROR(TypeError, "avg_pool3d: ", avg_pool3d(int_images, 2));
+  EXPECT_ERROR(TypeError, "fold: ", fold(matrix > 0, 3, 2));
+  EXPECT_ERROR(TypeError, "overlap_add: ", overlap_add(matrix > 0, 0, 1));
   EXPECT_ERROR(TypeError, "layer_norm: ", layer_norm(row, ints));
   EXPECT_ERROR(TypeError, "layer_norm: ", layer_norm(row, row, ints));
   EXPECT_ERROR(TypeError, "rms_norm: ", rms_norm(row, ints));
@@ -125,6 +128,9 @@ TEST_F(AnyTensorErrors, LayersOnFloats) {
   EXPECT_ERROR(TypeError, "cross_entropy: ", cross_entropy(matrix, bools));
   EXPECT_ERROR(TypeError, "mse_loss: ", mse_loss(ints, ints));
   EXPECT_ERROR(TypeError, "huber_loss: ", huber_loss(row, ints));
+  EXPECT_ERROR(TypeError, "ctc_loss: ", ctc_loss(int_matrix, ints, ints, ints));
+  EXPECT_ERROR(TypeError, "ctc_loss: ", ctc_loss(matrix, row, ints, ints));
+  EXPECT_ERROR(TypeError, "ctc_loss: ", ctc_loss(matrix, ints, ints, row));
   EXPECT_ERROR(TypeError, "binary_cross_entropy: ", binary_cross_entropy(row, bools));
   EXPECT_ERROR(TypeError, "binary_cross_entropy_with_logits: ", binary_cross_entropy_with_logits(ints, row));
   EXPECT_ERROR(TypeError, "grid_sample: ", grid_sample(int_images, images));
@@ -339,6 +345,13 @@ TEST_F(AnyTensorErrors, OtherRanks) {
   EXPECT_ERROR(ShapeError, "conv2d: ", conv2d(images, images, matrix));
   EXPECT_ERROR(ShapeError, "avg_pool1d: ", avg_pool1d(images, 2));
   EXPECT_ERROR(ShapeError, "max_pool2d_with_indices: ", max_pool2d_with_indices(matrix, 2));
+  EXPECT_ERROR(ShapeError, "max_pool3d: ", max_pool3d(matrix, 2));
+  EXPECT_ERROR(ShapeError, "unfold: ", unfold(matrix, 2));
+  EXPECT_ERROR(ShapeError, "fold: ", fold(images, 3, 2));
+  EXPECT_ERROR(ShapeError, "overlap_add: ", overlap_add(row, 0, 1));
+  EXPECT_ERROR(ShapeError, "ctc_loss: ", ctc_loss(images, ints, ints, ints));
+  EXPECT_ERROR(ShapeError, "ctc_loss: ", ctc_loss(matrix, ints.slice(0), ints, ints));
+  EXPECT_ERROR(ShapeError, "ctc_loss: ", ctc_loss(matrix, ints, int_matrix, ints));
   EXPECT_ERROR(ShapeError, "rms_norm: ", rms_norm(row, matrix));
   EXPECT_ERROR(ShapeError, "batch_norm: ", batch_norm(matrix, matrix, row));
   EXPECT_ERROR(ShapeError, "mse_loss: ", mse_loss(row, matrix));

@@ -377,6 +377,18 @@ TEST_F(AnyTensorResults, Pooling) {
   EXPECT_SAME_1(adaptive_avg_pool2d(x, 2), images);
   EXPECT_SAME_1(max_pool2d_with_indices(x, 2).indices, images);
   EXPECT_SAME_1(adaptive_max_pool2d_with_indices(x, 2).indices, images);
+  EXPECT_SAME_1(max_pool3d(x, 2), images);
+  EXPECT_SAME_1(avg_pool3d(x, 2), images);
+  EXPECT_SAME_1(adaptive_max_pool3d(x, 2), images);
+  EXPECT_SAME_1(adaptive_avg_pool3d(x, 2), images);
+  EXPECT_SAME_1(max_pool3d_with_indices(x, 2).indices, images);
+  EXPECT_SAME_1(adaptive_max_pool3d_with_indices(x, 2).indices, images);
+}
+
+TEST_F(AnyTensorResults, Folding) {
+  EXPECT_SAME_1(unfold(x, 2), images);
+  EXPECT_SAME_1(fold(x, 3, 2), matrix);
+  EXPECT_SAME_1(overlap_add(x, 1, 2), signals);
 }
 
 TEST_F(AnyTensorResults, NormsAndAttention) {
@@ -406,6 +418,9 @@ TEST_F(AnyTensorResults, Losses) {
   EXPECT_SAME_2(mse_loss(x, y, unreduced), matrix, row);
   EXPECT_SAME_2(huber_loss(x, y), matrix, row);
   EXPECT_SAME_2(huber_loss(x, y, unreduced), matrix, row);
+  const Tensor<1, Int> counts = {1, 0, 1, 1};
+  EXPECT_SAME_3(ctc_loss(x, y, z, z, {.blank = 4}), signals, order.unsqueeze(1), counts);
+  EXPECT_SAME_3(ctc_loss(x, y, z, z, {.blank = 4}, unreduced), signals, order.unsqueeze(1), counts);
 }
 
 TEST_F(AnyTensorResults, Vision) {

@@ -113,7 +113,7 @@ AnyTensor whole_window_means(const AnyTensor& x, const ConvolutionGeometry& geom
 
 AnyTensor avg_pool(const AnyTensor& x, const PoolSettings& settings) {
   const int axes = settings.kernel.rank();
-  const char* name = axes == 1 ? "avg_pool1d" : "avg_pool2d";
+  const char* name = PoolingNames{"avg_pool1d", "avg_pool2d", "avg_pool3d"}[axes - 1];
   const ConvolutionGeometry geometry = pooling_geometry(name, x, settings);
   if (settings.divisor == 0) fail<ValueError>("{}: the divisor is 0", name);
   if (!settings.divisor && !settings.ceil_mode && settings.count_include_pad) {
@@ -129,8 +129,8 @@ AnyTensor avg_pool(const AnyTensor& x, const PoolSettings& settings) {
 
 AnyTensor adaptive_avg_pool(const AnyTensor& x, const Shape& sizes) {
   const int axes = sizes.rank();
-  const std::optional<ConvolutionGeometry> geometry =
-      regular_geometry(axes == 1 ? "adaptive_avg_pool1d" : "adaptive_avg_pool2d", x, sizes);
+  const char* name = PoolingNames{"adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d"}[axes - 1];
+  const std::optional<ConvolutionGeometry> geometry = regular_geometry(name, x, sizes);
   if (geometry) return whole_window_means(x, *geometry, axes);
   const std::int64_t plane = count_of(std::span(x.shape().end() - axes, x.shape().end()));
   return without_overflow(x, plane, [&](AnyTensor values) {

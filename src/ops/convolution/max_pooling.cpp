@@ -68,6 +68,31 @@ AnyTensor max_pool_by_kernel(MaxPool problem, const AnyTensor& x, int axes, AnyT
                 });
 }
 
+/// Pools each layer of a volume, and then the results along the depth. In that order the first largest element of a
+/// window is still the one that is chosen. It returns no value if the device lacks a kernel for either step.
+AnyTensor try_max_pool_by_layers(const MaxPool& problem, const AnyTensor& x, AnyTensor* indices) {
+  const auto& [depth, height, width] = problem.geometry.axes;
+  const Shape shape = pooled_shape(x.shape(), problem.geometry, 3);
+  const std::int64_t area = height.outputs * width.outputs;
+  const MaxPool within = {{{{{}, height, width}}}, problem.planes * depth.inputs, problem.dtype};
+  const MaxPool between = {{{{{}, depth, {area, area}}}}, problem.planes, problem.dtype};
+  if (!has_kernel(x.device(), within) || !has_kernel(x.device(), between)) return {};
+
+  AnyTensor in_layer;
+  AnyTensor in_volume;
+  const AnyTensor layers = max_pool_by_kernel(within, widened(x).reshape({-1, height.inputs, width.inputs}), 2,
+                                              indices != nullptr ? &in_layer : nullptr);
+  if (depth.is_pointwise() && indices == nullptr) return layers.reshape(shape);
+  const AnyTensor result = max_pool_by_kernel(between, layers.reshape({-1, depth.inputs, area}), 2,
+                                              indices != nullptr ? &in_volume : nullptr);
+  if (indices != nullptr) {
+    const AnyTensor starts = arange(0, depth.inputs, 1, Int, {.device = x.device()}) * within.geometry.inputs();
+    const AnyTensor candidates = in_layer.reshape({-1, depth.inputs, area}) + starts.unsqueeze(1);
+    *indices = gather_unchecked(candidates.flatten(1), 1, in_volume.flatten(1)).reshape(shape);
+  }
+  return result.reshape(shape);
+}
+
 /// If `x` is tracked and is the unchanged result of relu(z), returns the node of z. It returns null within a
 /// checkpoint, whose two runs must build the same graph even if relu's record is consumed between them.
 Ref<Node> source_of_relu(const AnyTensor& x) {
@@ -83,7 +108,11 @@ AnyTensor regular_max_pool(const AnyTensor& x, const ConvolutionGeometry& geomet
     return relu(regular_max_pool(attached(fusion::snapshot(x), std::move(source)), geometry, axes, indices));
   }
   const MaxPool problem = {geometry, x.size() / geometry.inputs(), arithmetic_dtype(x.dtype())};
-  if (x.size() > 0 && has_kernel(x.device(), problem)) {
+  if (x.size() > 0 && axes == 3) {
+    if (const AnyTensor result = try_max_pool_by_layers(problem, x, indices); result.has_value()) {
+      return in_dtype(result, plain_dtype(x.dtype()));
+    }
+  } else if (x.size() > 0 && has_kernel(x.device(), problem)) {
     return in_dtype(max_pool_by_kernel(problem, widened(x), axes, indices), plain_dtype(x.dtype()));
   }
   if (problem.is_global()) {
@@ -103,13 +132,14 @@ AnyTensor regular_max_pool(const AnyTensor& x, const ConvolutionGeometry& geomet
 
 AnyTensor max_pool(const AnyTensor& x, const PoolSettings& settings, AnyTensor* indices) {
   const int axes = settings.kernel.rank();
-  return regular_max_pool(x, pooling_geometry(axes == 1 ? "max_pool1d" : "max_pool2d", x, settings), axes, indices);
+  const char* name = PoolingNames{"max_pool1d", "max_pool2d", "max_pool3d"}[axes - 1];
+  return regular_max_pool(x, pooling_geometry(name, x, settings), axes, indices);
 }
 
 AnyTensor adaptive_max_pool(const AnyTensor& x, const Shape& sizes, AnyTensor* indices) {
   const int axes = sizes.rank();
-  const std::optional<ConvolutionGeometry> geometry =
-      regular_geometry(axes == 1 ? "adaptive_max_pool1d" : "adaptive_max_pool2d", x, sizes);
+  const char* name = PoolingNames{"adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d"}[axes - 1];
+  const std::optional<ConvolutionGeometry> geometry = regular_geometry(name, x, sizes);
   if (geometry) return regular_max_pool(x, *geometry, axes, indices);
   PoolVector<WindowBounds> bounds;
   for (int back = -axes; back < 0; ++back)

@@ -1,12 +1,16 @@
 // What max and average pooling share: their checks, and the bounds of their windows.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "backend/convolution_geometry.h"
 #include "kiln/pooling.h"
 
 namespace kiln::detail {
+
+/// The name of an operation over one, two and three axes.
+using PoolingNames = std::array<const char*, max_spatial_axes>;
 
 /// Throws unless `settings` fit `x`, and every window has an element.
 ConvolutionGeometry pooling_geometry(const char* operation, const AnyTensor& x, const PoolSettings& settings);

@@ -2,6 +2,7 @@
 #include "kiln/losses.h"
 
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "kiln/activations.h"
@@ -12,6 +13,7 @@
 #include "ops/elementwise/non_finite.h"
 #include "ops/indexing/indexing.h"
 #include "ops/indexing/selection.h"
+#include "ops/nn/ctc.h"
 #include "platform/floating_point_mode.h"
 
 namespace kiln::detail {
@@ -305,6 +307,15 @@ AnyTensor huber_loss(const AnyTensor& input, const AnyTensor& targets, const Hub
       [delta](const AnyTensor& g, const AnyTensor& error) {
         return g * clamp(error, Operand(-delta), Operand(delta));
       }));
+}
+
+AnyTensor ctc_loss(const AnyTensor& log_probs, const AnyTensor& targets, const AnyTensor& input_lengths,
+                   const AnyTensor& target_lengths, const CtcLossOptions& options, std::optional<Reduction> reduction) {
+  const LossCall call("ctc_loss", log_probs, targets, reduction);
+  AnyTensor losses = ctc_losses(log_probs, targets, input_lengths, target_lengths, options.blank);
+  if (options.zero_infinity) losses = where(losses == std::numeric_limits<double>::infinity(), 0, losses);
+  if (reduction != Reduction::mean) return call.finish(losses);
+  return call.finish(losses / maximum(target_lengths.to(losses.device()).to(losses.dtype()), 1));
 }
 
 }  // namespace kiln::detail

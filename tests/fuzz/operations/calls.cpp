@@ -47,6 +47,22 @@ AnyTensor convolved(Arguments& a, const Floats& x, bool transposed) {
                 {.stride = stride, .padding = padding, .dilation = a.size(), .groups = groups});
 }
 
+/// The columns of `x`, or the images that they add up to.
+AnyTensor refolded(Arguments& a, const Floats& x) {
+  const Spatial<2> kernel = {a.size(), a.size()};
+  const FoldOptions options = {.stride = {a.size(), a.size()}, .padding = a.below(3), .dilation = a.size()};
+  const Floats columns = unfold(x, kernel, options);
+  return a.flag() ? columns : fold(columns, {x.dim(-2), x.dim(-1)}, kernel, options);
+}
+
+AnyTensor aligned(Arguments& a, const Floats& x) {
+  const Shape batch = {x.dim(1)};
+  const Ints targets = a.indices({x.dim(1), 4}, x.dim(2) - 1);
+  const Ints frames = a.indices(batch, x.dim(0) + 1);
+  const Ints labels = a.indices(batch, 5);
+  return ctc_loss(x, targets, frames, labels, {.blank = x.dim(2) - 1, .zero_infinity = a.flag()}, unreduced);
+}
+
 AnyTensor attended(Arguments& a, const Floats& x) {
   const std::int64_t length = a.one_of({3, 1, 17, 70, 0});
   const std::int64_t heads = either<std::int64_t>(a, x.dim(0), 1);
@@ -229,6 +245,12 @@ constexpr Call all_calls[] = {
     KILN_CALL(reference, floats(3), max_pool1d_with_indices(x, a.size(), {.padding = a.integer(0, 1)}).indices),
     KILN_CALL(reference, floats(4), avg_pool2d(x, a.size(), {.stride = a.size(), .padding = a.integer(0, 1), .ceil_mode = a.flag(), .count_include_pad = a.flag()})),
     KILN_CALL(reference, floats(4), either(a, adaptive_avg_pool2d(x, {a.size(), 2}), adaptive_max_pool2d(x, {2, a.size()}))),
+    KILN_CALL(reference, floats(4), max_pool3d(x, {a.size(), a.size(), a.size()}, {.stride = a.size(), .padding = a.integer(0, 1), .dilation = a.size(), .ceil_mode = a.flag()})),
+    KILN_CALL(reference, floats(4), max_pool3d_with_indices(x, {a.size(), a.size(), a.size()}, {.stride = a.size()}).indices),
+    KILN_CALL(reference, floats(4), avg_pool3d(x, a.size(), {.stride = a.size(), .padding = a.integer(0, 1), .ceil_mode = a.flag(), .count_include_pad = a.flag()})),
+    KILN_CALL(reference, floats(4), either(a, adaptive_avg_pool3d(x, {a.size(), 2, 1}), adaptive_max_pool3d(x, {1, 2, a.size()}))),
+    KILN_CALL(reference, floats(4), refolded(a, x)),
+    KILN_CALL(reference, floats(), overlap_add(x, a.axis(x), a.size())),
     KILN_CALL(reference, floats(4), interpolate(x, {.size = {a.size(), a.size()}, .mode = some_interpolation(a), .align_corners = a.flag(), .antialias = a.flag()})),
     KILN_CALL(reference, floats(4), interpolate(x, {.scale_factor = a.number(), .mode = some_interpolation(a)})),
     KILN_CALL(reference, floats(4), grid_sample(x, a.floats({x.dim(0), a.size(), 2, 2}) * a.number(), {.mode = some_interpolation(a), .padding = static_cast<GridPadding>(a.below(3))})),
@@ -238,6 +260,7 @@ constexpr Call all_calls[] = {
     KILN_CALL(reference, floats(3), cached(a, x)),
     KILN_CALL(reference, floats(2), cross_entropy(x, a.indices(Shape{x.dim(0)}, x.dim(1)), {.label_smoothing = a.number()})),
     KILN_CALL(reference, floats(), either(a, huber_loss(x, a.beside(x)), binary_cross_entropy_with_logits(x, a.beside(x)))),
+    KILN_CALL(reference, floats(3), aligned(a, x)),
     KILN_CALL(reference, floats(), dropout(x, a.number(), {.generator = a.generator()})),
     KILN_CALL(none, floats(), categorical(abs(x), a.size(), {.replacement = a.flag(), .generator = a.generator()})),
     KILN_CALL(reference, floats(), checkpoint([](const Floats& t) { return softmax(t * t, -1); }, x)),

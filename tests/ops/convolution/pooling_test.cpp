@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cstddef>
 #include <tuple>
 
 #include "kiln/activations.h"
@@ -11,6 +12,7 @@
 #include "kiln/checkpoint.h"
 #include "kiln/creation.h"
 #include "kiln/error.h"
+#include "kiln/nn/pooling.h"
 #include "kiln/reduction.h"
 #include "support/data.h"
 #include "support/engine.h"
@@ -28,6 +30,44 @@ TEST(Pooling, ChoosesTheFirstLargestOrNaNAndNeverThePadding) {
       expect_values(indices, {0, 2, 5});
     }
   });
+}
+
+// f32 is pooled a layer at a time, and f64 by the reference implementation.
+TEST(Pooling, ChoosesTheFirstLargestOrNaNOfAVolume) {
+  const auto expect_as_reference = [](const Shape& shape, const auto& pool) {
+    Values values = whole_numbers(shape[0] * shape[1] * shape[2] * shape[3], 1, -2, 1);
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = i % 37 == 5 ? not_a_number : values[i] > 0 ? -inf : values[i];
+    const Tensor<dynamic> x = floats(values, shape).require_grad();
+    const Tensor<dynamic> wide = floats(values, shape, DType::f64).require_grad();
+    const auto result = pool(x);
+    const auto expected = pool(wide);
+    expect_identical(result.values.to(DType::f64), expected.values);
+    expect_identical(result.indices, expected.indices);
+    const Tensor<dynamic> weights = counting(result.values.shape());
+    expect_identical(backward(sum(result.values * weights))[x].to(DType::f64),
+                     backward(sum(expected.values * weights))[wide]);
+  };
+  on_every_target([&] {
+    for (const Shape& shape : {Shape{2, 5, 6, 19}, Shape{16, 4, 3, 2}, Shape{3, 2, 9, 2}}) {
+      for (const Spatial<3>& kernel : {Spatial<3>(2), Spatial<3>(1, 3, 2), Spatial<3>(2, 1, 1)}) {
+        expect_as_reference(shape, [&](const auto& x) { return max_pool3d_with_indices(x, kernel); });
+      }
+      expect_as_reference(shape, [](const auto& x) {
+        return max_pool3d_with_indices(x, 3,
+                                       {.stride = {1, 2, 2}, .padding = 1, .dilation = {1, 2, 1}, .ceil_mode = true});
+      });
+      expect_as_reference(shape, [](const auto& x) { return adaptive_max_pool3d_with_indices(x, 1); });
+    }
+  });
+}
+
+TEST(Pooling, HasLayersOverThreeAxes) {
+  const Tensor<5> x = counting({1, 1, 3, 2, 2}).as<5>();
+  expect_tensor(nn::MaxPool3d(2, {.stride = 1})(x), {1, 1, 2, 1, 1}, {7, 11});
+  expect_tensor(nn::AvgPool3d(2, {.stride = 1})(x), {1, 1, 2, 1, 1}, {3.5, 7.5});
+  expect_tensor(nn::AdaptiveMaxPool3d({2, 1, 2})(x.slice(0)), {1, 2, 1, 2}, {6, 7, 10, 11});
+  expect_tensor(nn::AdaptiveAvgPool3d({2, 1, 2})(x.slice(0)), {1, 2, 1, 2}, {3, 4, 7, 8});
 }
 
 TEST(Pooling, TakesAKernelFarLargerThanItsInput) {
@@ -90,6 +130,10 @@ TEST(Pooling, NamesWhatDoesNotFit) {
                adaptive_avg_pool2d(zeros({1, 0, 3}), 1));
   EXPECT_ERROR(ValueError, "adaptive_max_pool2d: size [2, 0]", adaptive_max_pool2d(x, {2, 0}));
   EXPECT_ERROR(ShapeError, "max_pool1d: the input [1, 2, 5, 5] must have 3 axes", max_pool1d(x.as<dynamic>(), 2));
+  EXPECT_ERROR(ShapeError, "max_pool3d: a kernel of [3, 3, 3] with dilation [1, 1, 1] does not fit", max_pool3d(x, 3));
+  EXPECT_ERROR(ValueError, "avg_pool3d: the divisor is 0", avg_pool3d(x, 2, {.divisor = 0}));
+  EXPECT_ERROR(ValueError, "adaptive_max_pool3d: size [1, 0, 1]", adaptive_max_pool3d(x, {1, 0, 1}));
+  EXPECT_ERROR(ValueError, "adaptive_avg_pool3d: size [0, 0, 0]", adaptive_avg_pool3d(x, 0));
 }
 
 }  // namespace
