@@ -2,6 +2,7 @@
 #include "kiln/losses.h"
 
 #include "differential/harness.h"
+#include "kiln/arithmetic.h"
 #include "kiln/softmax.h"
 
 namespace kiln::differential {
