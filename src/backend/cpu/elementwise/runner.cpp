@@ -156,12 +156,14 @@ const std::byte* Runner::dense_operand(std::int64_t index, const void* skipped) 
 }
 
 bool Runner::reads_in_place() const {
-  return loop_.is_copy() && loop_.packed_views[0].is_one_run() && loop_.packed_views[0].run_stride() == 1;
+  if (!loop_.is_copy()) return false;
+  const StridedView& view = loop_.packed_views[loop_.operands[0].view];
+  return view.is_one_run() && view.run_stride() == 1;
 }
 
 const std::byte* Runner::read(std::int64_t begin, std::int64_t count) {
   if (loop_.is_copy()) {
-    const StridedView& view = loop_.packed_views[0];
+    const StridedView& view = loop_.packed_views[loop_.operands[0].view];
     if (view.run_stride() == 1 && within_row(begin, count, view.run_length()) == count) {
       return memory_of(loop_.operands[0]) + position_of(view.layout(), begin) * loop_.result_size;
     }

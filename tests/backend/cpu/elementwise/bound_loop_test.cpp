@@ -36,6 +36,15 @@ TEST(BoundLoop, ShortBroadcastsRepeatWhereverAChunkBegins) {
   }
 }
 
+// The last chunk of 2,048 elements is a single row.
+TEST(BoundLoop, AConstantReachesEveryShortRowOfAStridedResult) {
+  const Tensor<dynamic> x = floats(Values(std::size_t{129} * 40, 7), {129, 40});
+  const Tensor<dynamic> part = x.slice(Range{}, Range{0, 16});
+  part.assign(full({129, 16}, 3.0));
+  expect_all(part, 3);
+  expect_all(x.slice(Range{}, Range{16, 40}), 7);
+}
+
 TEST(BoundLoop, EachScalarKeepsItsOwnValue) {
   const auto x = arange(5000).eval();
   for (const std::int64_t offset : {3, 4}) {
