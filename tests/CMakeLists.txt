@@ -115,8 +115,13 @@ add_executable(kiln_tests
   ops/tensor/native_arrays_test.cpp
   ops/tensor/views_test.cpp
   ops/vision/vision_test.cpp
+  optim/custom_optimizer_test.cpp
   optim/half_precision_test.cpp
+  optim/named_parameters_test.cpp
   optim/optimizers_test.cpp
+  optim/rules_test.cpp
+  optim/schedules_test.cpp
+  optim/weight_average_test.cpp
   patterns/contracts_test.cpp
   patterns/einsum_test.cpp
   patterns/pattern_test.cpp

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "kiln/metadata.h"
+#include "kiln/named_tensors.h"
 #include "kiln/scheme.h"
 #include "kiln/tensor.h"
 
@@ -61,9 +62,6 @@ struct TensorInfo {
   /// False for an entry that is no array of numbers, such as Python objects or a text file in an .npz.
   bool numeric = true;
 };
-
-/// Tensors in the order in which they are to be saved.
-using NamedTensors = std::vector<std::pair<std::string, AnyTensor>>;
 
 /// A tensor for `save_streamed`: what it will be, and how to make it when its turn comes.
 struct LazyTensor {

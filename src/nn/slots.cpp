@@ -16,6 +16,7 @@ bool Slot::can_be_quantized(const Scheme& scheme) const {
 void Slot::replace(const AnyTensor& value) const {
   const bool is_trained = is_parameter && tensor().requires_grad() && value.dtype() != DType::qfloat;
   const AnyTensor replacement = is_trained ? value.require_grad() : value.detach();
+  view_of(tensor()).was_replaced = true;
   for (AnyTensor* handle : handles) *handle = replacement;
 }
 

@@ -1,7 +1,6 @@
 // Clips gradients by their joint norm.
 #include <cmath>
 #include <optional>
-#include <vector>
 
 #include "core/fail.h"
 #include "fusion/fusion.h"
@@ -15,13 +14,14 @@ namespace detail {
 namespace {
 
 /// The entries of `leaves`, or all, without those that have no elements.
-GradientTable entries_to_clip(const GradientTable& table, const std::optional<std::vector<AnyTensor>>& leaves) {
+GradientTable entries_to_clip(const GradientTable& table, const std::optional<ParameterList>& leaves) {
   GradientTable chosen = leaves ? GradientTable() : table;
   for (std::size_t i = 0; leaves && i < leaves->size(); ++i) {
     const Node* node = node_of((*leaves)[i]);
+    if (node == nullptr && leaves->is_named()) continue;  // A module's parameter may have been frozen since.
     if (node == nullptr || !node->is_leaf()) {
       fail<GradientError>("clip_grad_norm: tensor {} of the list, {}, is not a leaf; pass what require_grad() returns",
-                          i, (*leaves)[i].shape());
+                          leaves->name(i), (*leaves)[i].shape());
     }
     if (const auto found = table.entries.find(node->order()); found != table.entries.end())
       chosen.entries.insert(*found);

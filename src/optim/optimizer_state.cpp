@@ -1,6 +1,5 @@
 // An optimizer's state as named tensors.
 #include <cstddef>
-#include <cstdint>
 #include <map>
 #include <string>
 #include <utility>
@@ -8,93 +7,70 @@
 
 #include "core/dtype/dtype.h"
 #include "core/fail.h"
-#include "kiln/creation.h"
-#include "kiln/optimizers.h"
+#include "kiln/optimizer_base.h"
+#include "ops/operators.h"
+#include "optim/state_reader.h"
 
 namespace kiln {
-namespace detail {
 namespace {
 
-constexpr const char* master_name = "master_weights";
-
-std::string state_key(const std::string& leaf, const char* name) { return fmt::format("{}.{}", leaf, name); }
-
-/// Hands out the entries of a state, each once and checked.
-class StateReader {
- public:
-  StateReader(const char* optimizer, std::map<std::string, AnyTensor> state)
-      : optimizer_(optimizer), unread_(std::move(state)) {}
-
-  bool contains(const std::string& key) const { return unread_.contains(key); }
-
-  AnyTensor take(const std::string& key, const Shape& shape, DType dtype) {
-    const auto entry = unread_.extract(key);
-    if (!entry || !entry.mapped().has_value()) {
-      fail<ValueError>(R"({}::set_state: "{}" is missing; the state is of another optimizer or list of leaves)",
-                       optimizer_, key);
-    }
-    const AnyTensor& value = entry.mapped();
-    if (value.shape() != shape) {
-      fail<ShapeError>(R"({}::set_state: "{}" is {}, but must be {})", optimizer_, key, value.shape(), shape);
-    }
-    if (value.dtype() != dtype) {
-      fail<TypeError>(R"({}::set_state: "{}" is {}, but must be {})", optimizer_, key, value.dtype(), dtype);
-    }
-    return value.detach();
-  }
-
-  void finish() const {
-    if (unread_.empty()) return;
-    fail<ValueError>(R"({}::set_state: "{}" is unknown; the state is of another optimizer or list of leaves)",
-                     optimizer_, unread_.begin()->first);
-  }
-
- private:
-  const char* optimizer_;
-  std::map<std::string, AnyTensor> unread_;
-};
+/// Tells the names "0" and "1" from indices. It has no dot, so it cannot be an entry of a leaf.
+constexpr const char* named_marker = "keyed_by_name";
 
 }  // namespace
-}  // namespace detail
 
-std::map<std::string, AnyTensor> Optimizer::state() const {
-  std::map<std::string, AnyTensor> entries;
-  entries["learning_rate"] = scalar(learning_rate_, {.dtype = DType::f64, .device = Device::cpu()});
-  for (std::size_t i = 0; i < progress_.size(); ++i) {
-    const auto& [steps, buffers, master] = progress_[i];
-    entries[detail::state_key(keys_[i], "step")] = scalar(steps, {.device = Device::cpu()});
-    for (std::size_t j = 0; steps > 0 && j < buffers.size(); ++j) {
-      entries[detail::state_key(keys_[i], buffer_names_[j])] = buffers[j].detach();
+ParameterState Optimizer::initial_buffers(const Parameter& parameter) const {
+  const NoGrad untracked;
+  const AnyTensor& leaf = *parameter.leaf;
+  ParameterState buffers = run_initial_state(leaf.to(detail::arithmetic_dtype(leaf.dtype())), parameter.settings);
+  for (const auto& [name, buffer] : buffers) {
+    if (name == "step" || name == "master_weights" || name.find('.') != std::string::npos) {
+      detail::fail<ValueError>(
+          R"({}::initial_state: "{}" cannot name a buffer: it must have no dot, and not be "step" or "master_weights")",
+          name_, name);
     }
-    if (master.has_value()) entries[detail::state_key(keys_[i], detail::master_name)] = master.detach();
+  }
+  return buffers;
+}
+
+std::map<std::string, AnyTensor> Optimizer::state(const std::string& prefix) const {
+  std::map<std::string, AnyTensor> entries;
+  entries[prefix + "learning_rate"] = detail::number_entry(learning_rate_);
+  if (is_named_) entries[prefix + named_marker] = detail::count_entry(1);
+  for (const Parameter& parameter : parameters_) {
+    const auto& [steps, buffers, master] = parameter.progress;
+    const std::string stem = prefix + parameter.name + ".";
+    entries[stem + "step"] = detail::count_entry(steps);
+    for (const auto& [name, buffer] : buffers) entries[stem + name] = buffer.detach();
+    if (master.has_value()) entries[stem + "master_weights"] = master.detach();
   }
   return entries;
 }
 
-void Optimizer::set_state(const std::map<std::string, AnyTensor>& state) {
-  detail::StateReader reader(name_, state);
-  const auto rate = reader.take("learning_rate", {}, DType::f64).item<double>();
-  std::vector<Progress> restored(leaves_.size());
+void Optimizer::restore(std::map<std::string, AnyTensor> state, const std::string& prefix) {
+  const bool is_marked = state.erase(prefix + named_marker) != 0;
+  if (is_marked && !is_named_) {
+    detail::fail<ValueError>("{}::set_state: the state is keyed by name, so the optimizer needs named parameters",
+                             name_);
+  }
+  detail::StateReader reader(name_ + "::set_state", std::move(state), prefix);
+  const bool is_by_index = is_named_ && !is_marked && reader.contains("0.step");
+  const double rate = reader.take_number("learning_rate");
+  std::vector<Progress> restored(parameters_.size());
   for (std::size_t i = 0; i < restored.size(); ++i) {
     auto& [steps, buffers, master] = restored[i];
-    const std::string key = detail::state_key(keys_[i], "step");
-    steps = reader.take(key, {}, DType::i64).item<std::int64_t>();
-    if (steps < 0 || steps == INT64_MAX) {
-      detail::fail<ValueError>(R"({}::set_state: "{}" is {}, which is no count of steps)", name_, key, steps);
-    }
-    const AnyTensor& leaf = *leaves_[i];
-    const auto take_buffer = [&](const char* name) {
-      return reader.take(detail::state_key(keys_[i], name), leaf.shape(), detail::arithmetic_dtype(leaf.dtype()))
-          .to(leaf.device());
-    };
-    buffers.resize(buffer_names_.size());
-    for (std::size_t j = 0; steps > 0 && j < buffers.size(); ++j) buffers[j] = take_buffer(buffer_names_[j]);
-    if (detail::is_half(leaf.dtype()) && reader.contains(detail::state_key(keys_[i], detail::master_name)))
-      master = take_buffer(detail::master_name);
+    const Parameter& parameter = parameters_[i];
+    if (is_by_index) reader.set_owner(parameter.name);
+    const std::string stem = (is_by_index ? std::to_string(i) : parameter.name) + ".";
+    steps = reader.take_count(stem + "step");
+    if (steps > 0) buffers = initial_buffers(parameter);
+    for (auto& [name, buffer] : buffers) buffer = reader.take_like(stem + name, buffer);
+    if (detail::is_half(parameter.leaf->dtype()) && reader.contains(stem + "master_weights"))
+      master = reader.take_like(stem + "master_weights", zeros_like(*parameter.leaf, {.dtype = DType::f32}));
   }
   reader.finish();
   set_learning_rate(rate);
-  progress_ = std::move(restored);
+  for (std::size_t i = 0; i < restored.size(); ++i) parameters_[i].progress = std::move(restored[i]);
 }
 
 }  // namespace kiln

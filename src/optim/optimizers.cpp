@@ -1,169 +1,182 @@
-// The optimizers' steps. The formulas are ordinary public operations. The internals serve three things that the public
-// interface cannot say: which tensors are leaves, the gradient of an f16 or bf16 leaf before it is rounded, and
-// `fusion::keep`, which makes the pass that writes a leaf write its new state too.
-//
-// Each update defines the new state in terms of the old, drops the old, and only then evaluates the leaf, so that each
-// result can reuse the memory of the value that it replaces. Nothing can throw between the write to the leaf and the
-// change of its state, so the two agree even if memory runs out.
+// The rules that work element by element. They are ordinary public operations, which fuse into one pass.
 #include "kiln/optimizers.h"
 
 #include <cmath>
-#include <limits>
-#include <unordered_set>
-#include <utility>
 
-#include "autodiff/graph.h"
-#include "core/fail.h"
-#include "fusion/fusion.h"
 #include "kiln/arithmetic.h"
 #include "kiln/comparison.h"
-#include "ops/gradients/gradients.h"
-#include "platform/floating_point_mode.h"
+#include "kiln/creation.h"
+#include "optim/rules.h"
+#include "optim/settings.h"
 
 namespace kiln {
+namespace detail {
+
+AnyTensor moving_average(const AnyTensor& average, const AnyTensor& latest, double decay) {
+  return average * decay + latest * (1 - decay);
+}
+
+void check_adamw(const char* optimizer, const AdamWOptions& options) {
+  check_below_one(optimizer, "beta1", options.beta1);
+  check_below_one(optimizer, "beta2", options.beta2);
+  check_not_negative(optimizer, "epsilon", options.epsilon);
+  check_not_negative(optimizer, "weight_decay", options.weight_decay);
+}
+
+ParameterState adamw_state(const AnyTensor& weights, bool amsgrad) {
+  ParameterState state = {{"exp_avg", zeros_like(weights)}, {"exp_avg_sq", zeros_like(weights)}};
+  if (amsgrad) state["max_exp_avg_sq"] = zeros_like(weights);
+  return state;
+}
+
+AnyTensor adamw_update(ParameterStep& step, const AdamWOptions& options) {
+  AnyTensor& exp_avg = step.state.at("exp_avg");
+  AnyTensor& exp_avg_sq = step.state.at("exp_avg_sq");
+  exp_avg = moving_average(exp_avg, step.gradient, options.beta1);
+  exp_avg_sq = moving_average(exp_avg_sq, square(step.gradient), options.beta2);
+  AnyTensor& squares = options.amsgrad ? step.state.at("max_exp_avg_sq") : exp_avg_sq;
+  if (options.amsgrad) squares = maximum(squares, exp_avg_sq);
+  const auto count = static_cast<double>(step.count);
+  const double step_size = options.learning_rate / (1 - std::pow(options.beta1, count));
+  const double deviation_scale = 1 / std::sqrt(1 - std::pow(options.beta2, count));
+  return step.weights * (1 - options.learning_rate * options.weight_decay) -
+         exp_avg / (sqrt(squares) * deviation_scale + options.epsilon) * step_size;
+}
+
+}  // namespace detail
+
 namespace {
 
-void check_setting(const char* optimizer, const char* name, double value,
-                   double bound = std::numeric_limits<double>::infinity()) {
-  if (!(value >= 0 && value < bound))
-    detail::fail<ValueError>("{}: {} is {}, but must be at least 0 and below {}", optimizer, name, value, bound);
+/// The gradient with that of an L2 penalty on the weights.
+AnyTensor penalized_gradient(const ParameterStep& step, double weight_decay) {
+  return weight_decay == 0 ? step.gradient : step.gradient + step.weights * weight_decay;
 }
 
-/// Whether nothing but optimizers holds `leaf`, or a view through which a loss could still reach it. Such a view holds
-/// both the storage and the node, whereas old graphs and gradients hold only the node.
-bool is_abandoned(const AnyTensor& leaf) {
-  const detail::View& view = detail::view_of(leaf);
-  return view.unique() && (view.storage->unique() || view.node->unique());
-}
-
-/// The weights that a step starts from, in f32 or f64. If a master weight no longer rounds to its element of the leaf,
-/// then the program has written to that element, and the step starts from the new value.
-AnyTensor current_weights(const AnyTensor& leaf, const AnyTensor& master) {
-  if (master.has_value()) return where(master.to(leaf.dtype()) == leaf, master, leaf);
-  return detail::is_half(leaf.dtype()) ? leaf.to(DType::f32) : leaf;
-}
-
-/// Marks `value` as state that outlives the step, so that the pass that computes it also stores it.
-AnyTensor as_state(AnyTensor value) {
-  detail::fusion::keep(value);
-  return value;
-}
-
-/// Writes `weights` to the leaf, and keeps them as the master weights if the leaf is f16 or bf16. If it throws, it has
-/// changed nothing.
-void assign_weights(const AnyTensor& leaf, AnyTensor& master, AnyTensor weights) {
-  if (!detail::is_half(leaf.dtype())) return leaf.assign(weights);
-  weights = as_state(std::move(weights));
-  leaf.assign(weights);
-  master = std::move(weights);
-}
-
-/// The next value of an exponential moving average, which counts as zero while it has no value.
-AnyTensor moving_average(const AnyTensor& average, const AnyTensor& latest, double beta) {
-  return as_state(average.has_value() ? average * beta + latest * (1 - beta) : latest * (1 - beta));
+AdamWOptions as_adamw(const AdamOptions& options, double decoupled_decay) {
+  return {.learning_rate = options.learning_rate,
+          .beta1 = options.beta1,
+          .beta2 = options.beta2,
+          .epsilon = options.epsilon,
+          .weight_decay = decoupled_decay,
+          .amsgrad = options.amsgrad};
 }
 
 }  // namespace
 
-Optimizer::Optimizer(const char* name, const std::vector<AnyTensor>& leaves, double learning_rate,
-                     std::vector<const char*> buffer_names)
-    : name_(name),
-      buffer_names_(std::move(buffer_names)),
-      progress_(leaves.size(),
-                {.steps = 0, .buffers = std::vector<AnyTensor>(buffer_names_.size()), .master_weights = {}}) {
-  set_learning_rate(learning_rate);
-  std::unordered_set<const detail::Node*> seen;
-  for (const AnyTensor& leaf : leaves) {
-    detail::Node* node = detail::node_of(leaf);
-    if (node == nullptr || !node->is_leaf()) {
-      detail::fail<GradientError>(
-          "{}: tensor {} of the list, {}, is not a leaf; pass what require_grad() returns, not a view or result of it",
-          name, seen.size(), leaf.shape());
-    }
-    if (!seen.insert(node).second) {
-      detail::fail<ValueError>("{}: tensor {} of the list, {}, is listed twice", name, seen.size(), leaf.shape());
-    }
-    keys_.push_back(std::to_string(leaves_.size()));
-    leaves_.push_back(node->shared_handle(leaf));
-  }
-}
-
-std::vector<AnyTensor> Optimizer::leaves_of(const NamedTensors& parameters) {
-  std::vector<AnyTensor> leaves;
-  for (const auto& [name, leaf] : parameters) leaves.push_back(leaf);
-  return leaves;
-}
-
-void Optimizer::take_names(const NamedTensors& parameters) {
-  for (std::size_t i = 0; i < parameters.size(); ++i) keys_[i] = parameters[i].first;
-}
-
-void Optimizer::set_learning_rate(double rate) {
-  check_setting(name_, "learning_rate", rate);
-  learning_rate_ = rate;
-}
-
-void Optimizer::step(const Gradients& gradients) {
-  const detail::DefaultFloatingPointMode mode;
-  for (std::size_t i = 0; i < leaves_.size(); ++i) {
-    if (gradients.contains(*leaves_[i]) || !is_abandoned(*leaves_[i])) continue;
-    detail::fail<GradientError>(
-        "{}::step: leaf {} of the list, {}, has no gradient, and only the optimizer still holds it; `w = ...` rebinds "
-        "a handle, so write with w.assign(...) in a NoGrad scope, or make a new optimizer for the new leaf",
-        name_, i, leaves_[i]->shape());
-  }
-  const NoGrad writing;
-  for (std::size_t i = 0; i < leaves_.size(); ++i) {
-    const AnyTensor& leaf = *leaves_[i];
-    if (!gradients.contains(leaf)) continue;
-    update(leaf, detail::unrounded_gradient(gradients, leaf), progress_[i]);
-    ++progress_[i].steps;
-    leaf.eval();
-  }
-}
-
-Sgd::Sgd(const std::vector<AnyTensor>& leaves, const SgdOptions& options)
-    : Optimizer("Sgd", leaves, options.learning_rate,
-                std::vector<const char*>(options.momentum != 0 ? 1 : 0, "momentum_buffer")),
-      options_(options) {
-  check_setting("Sgd", "momentum", options.momentum);
-  check_setting("Sgd", "weight_decay", options.weight_decay);
+void Sgd::check(const SgdOptions& options, const std::string& /*name*/, const AnyTensor& /*leaf*/) {
+  detail::check_not_negative("Sgd", "momentum", options.momentum);
+  detail::check_not_negative("Sgd", "weight_decay", options.weight_decay);
   if (options.nesterov && options.momentum == 0) detail::fail<ValueError>("Sgd: nesterov needs a momentum above 0");
 }
 
-void Sgd::update(const AnyTensor& leaf, const AnyTensor& gradient, Progress& progress) const {
-  const AnyTensor weights = current_weights(leaf, progress.master_weights);
-  AnyTensor direction = gradient;
-  if (options_.weight_decay != 0) direction = direction + weights * options_.weight_decay;
-  AnyTensor velocity;
-  if (options_.momentum != 0) {
-    const AnyTensor& previous = progress.buffers.front();
-    velocity = as_state(previous.has_value() ? previous * options_.momentum + direction : direction.clone());
-    direction = options_.nesterov ? direction + velocity * options_.momentum : velocity;
+ParameterState Sgd::initial_state(const AnyTensor& weights, const SgdOptions& options) const {
+  if (options.momentum == 0) return {};
+  return {{"momentum_buffer", zeros_like(weights)}};
+}
+
+AnyTensor Sgd::update(ParameterStep& step, const SgdOptions& options) const {
+  AnyTensor direction = penalized_gradient(step, options.weight_decay);
+  if (options.momentum != 0) {
+    AnyTensor& velocity = step.state.at("momentum_buffer");
+    velocity = velocity * options.momentum + direction;
+    direction = options.nesterov ? direction + velocity * options.momentum : velocity;
   }
-  assign_weights(leaf, progress.master_weights, weights - direction * learning_rate());
-  if (velocity.has_value()) progress.buffers.front() = std::move(velocity);
+  return step.weights - direction * options.learning_rate;
 }
 
-AdamW::AdamW(const std::vector<AnyTensor>& leaves, const AdamWOptions& options)
-    : Optimizer("AdamW", leaves, options.learning_rate, {"exp_avg", "exp_avg_sq"}), options_(options) {
-  check_setting("AdamW", "beta1", options.beta1, 1);
-  check_setting("AdamW", "beta2", options.beta2, 1);
-  check_setting("AdamW", "epsilon", options.epsilon);
-  check_setting("AdamW", "weight_decay", options.weight_decay);
+void Adam::check(const AdamOptions& options, const std::string& /*name*/, const AnyTensor& /*leaf*/) {
+  detail::check_adamw("Adam", as_adamw(options, options.weight_decay));
 }
 
-void AdamW::update(const AnyTensor& leaf, const AnyTensor& gradient, Progress& progress) const {
-  AnyTensor exp_avg = moving_average(progress.buffers[0], gradient, options_.beta1);
-  AnyTensor exp_avg_sq = moving_average(progress.buffers[1], square(gradient), options_.beta2);
-  const auto steps = static_cast<double>(progress.steps + 1);
-  const double step_size = learning_rate() / (1 - std::pow(options_.beta1, steps));
-  const double deviation_scale = 1 / std::sqrt(1 - std::pow(options_.beta2, steps));
-  assign_weights(leaf, progress.master_weights,
-                 current_weights(leaf, progress.master_weights) * (1 - learning_rate() * options_.weight_decay) -
-                     exp_avg / (sqrt(exp_avg_sq) * deviation_scale + options_.epsilon) * step_size);
-  progress.buffers[0] = std::move(exp_avg);
-  progress.buffers[1] = std::move(exp_avg_sq);
+ParameterState Adam::initial_state(const AnyTensor& weights, const AdamOptions& options) const {
+  return detail::adamw_state(weights, options.amsgrad);
+}
+
+AnyTensor Adam::update(ParameterStep& step, const AdamOptions& options) const {
+  step.gradient = penalized_gradient(step, options.weight_decay);
+  return detail::adamw_update(step, as_adamw(options, 0));
+}
+
+void AdamW::check(const AdamWOptions& options, const std::string& /*name*/, const AnyTensor& /*leaf*/) {
+  detail::check_adamw("AdamW", options);
+}
+
+ParameterState AdamW::initial_state(const AnyTensor& weights, const AdamWOptions& options) const {
+  return detail::adamw_state(weights, options.amsgrad);
+}
+
+AnyTensor AdamW::update(ParameterStep& step, const AdamWOptions& options) const {
+  return detail::adamw_update(step, options);
+}
+
+void RMSprop::check(const RMSpropOptions& options, const std::string& /*name*/, const AnyTensor& /*leaf*/) {
+  detail::check_below_one("RMSprop", "alpha", options.alpha);
+  detail::check_not_negative("RMSprop", "epsilon", options.epsilon);
+  detail::check_not_negative("RMSprop", "weight_decay", options.weight_decay);
+  detail::check_not_negative("RMSprop", "momentum", options.momentum);
+}
+
+ParameterState RMSprop::initial_state(const AnyTensor& weights, const RMSpropOptions& options) const {
+  ParameterState state = {{"square_avg", zeros_like(weights)}};
+  if (options.centered) state["grad_avg"] = zeros_like(weights);
+  if (options.momentum != 0) state["momentum_buffer"] = zeros_like(weights);
+  return state;
+}
+
+AnyTensor RMSprop::update(ParameterStep& step, const RMSpropOptions& options) const {
+  const AnyTensor gradient = penalized_gradient(step, options.weight_decay);
+  AnyTensor& square_avg = step.state.at("square_avg");
+  square_avg = detail::moving_average(square_avg, square(gradient), options.alpha);
+  AnyTensor variance = square_avg;
+  if (options.centered) {
+    AnyTensor& grad_avg = step.state.at("grad_avg");
+    grad_avg = detail::moving_average(grad_avg, gradient, options.alpha);
+    // For a steady gradient, rounding can take the difference below zero.
+    variance = maximum(square_avg - square(grad_avg), 0);
+  }
+  AnyTensor direction = gradient / (sqrt(variance) + options.epsilon);
+  if (options.momentum != 0) {
+    AnyTensor& velocity = step.state.at("momentum_buffer");
+    velocity = velocity * options.momentum + direction;
+    direction = velocity;
+  }
+  return step.weights - direction * options.learning_rate;
+}
+
+void Adagrad::check(const AdagradOptions& options, const std::string& /*name*/, const AnyTensor& /*leaf*/) {
+  detail::check_not_negative("Adagrad", "learning_rate_decay", options.learning_rate_decay);
+  detail::check_not_negative("Adagrad", "weight_decay", options.weight_decay);
+  detail::check_not_negative("Adagrad", "initial_accumulator_value", options.initial_accumulator_value);
+  detail::check_not_negative("Adagrad", "epsilon", options.epsilon);
+}
+
+ParameterState Adagrad::initial_state(const AnyTensor& weights, const AdagradOptions& options) const {
+  return {{"sum", full_like(weights, options.initial_accumulator_value)}};
+}
+
+AnyTensor Adagrad::update(ParameterStep& step, const AdagradOptions& options) const {
+  const AnyTensor gradient = penalized_gradient(step, options.weight_decay);
+  AnyTensor& squares = step.state.at("sum");
+  squares = squares + square(gradient);
+  const double rate = options.learning_rate / (1 + static_cast<double>(step.count - 1) * options.learning_rate_decay);
+  return step.weights - gradient / (sqrt(squares) + options.epsilon) * rate;
+}
+
+void Lion::check(const LionOptions& options, const std::string& /*name*/, const AnyTensor& /*leaf*/) {
+  detail::check_below_one("Lion", "beta1", options.beta1);
+  detail::check_below_one("Lion", "beta2", options.beta2);
+  detail::check_not_negative("Lion", "weight_decay", options.weight_decay);
+}
+
+ParameterState Lion::initial_state(const AnyTensor& weights, const LionOptions& /*options*/) const {
+  return {{"exp_avg", zeros_like(weights)}};
+}
+
+AnyTensor Lion::update(ParameterStep& step, const LionOptions& options) const {
+  AnyTensor& exp_avg = step.state.at("exp_avg");
+  const AnyTensor direction = sign(detail::moving_average(exp_avg, step.gradient, options.beta1));
+  exp_avg = detail::moving_average(exp_avg, step.gradient, options.beta2);
+  return step.weights * (1 - options.learning_rate * options.weight_decay) - direction * options.learning_rate;
 }
 
 }  // namespace kiln

@@ -52,6 +52,8 @@ struct View final : RefCounted {
   const DType dtype;
   /// Remembers that the layout does not overlap itself, which can take long to find out.
   mutable std::atomic<bool> has_distinct_elements{false};
+  /// Whether a module that held the view has been given another in its place, which its optimizers must not miss.
+  bool was_replaced = false;
   /// This is set if the dtype is qfloat.
   Ref<const QuantizationParameters> quantization;
   /// This is set if autodiff tracks the tensor.
