@@ -174,8 +174,11 @@ ParameterState Lion::initial_state(const AnyTensor& weights, const LionOptions& 
 
 AnyTensor Lion::update(ParameterStep& step, const LionOptions& options) const {
   AnyTensor& exp_avg = step.state.at("exp_avg");
-  const AnyTensor direction = sign(detail::moving_average(exp_avg, step.gradient, options.beta1));
+  const AnyTensor mixed = detail::moving_average(exp_avg, step.gradient, options.beta1);
   exp_avg = detail::moving_average(exp_avg, step.gradient, options.beta2);
+  // The sign of NaN is 0, which would stop a weight for good and in silence. Reading the new mean also puts it in the
+  // same pass as the weights.
+  const AnyTensor direction = where(is_nan(exp_avg), exp_avg, sign(mixed));
   return step.weights * (1 - options.learning_rate * options.weight_decay) - direction * options.learning_rate;
 }
 

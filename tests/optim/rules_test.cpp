@@ -241,9 +241,8 @@ TEST(OptimizerRules, TakeEmptyLeavesAndGradientsOfZero) {
   }
 }
 
-TEST(OptimizerRules, DoNotHideANaNBehindAMaximum) {
-  for (const MakeOptimizer& make : {maker<Adam>(AdamOptions{.amsgrad = true}),
-                                    maker<RMSprop>(RMSpropOptions{.centered = true}), maker<Muon>(MuonOptions{})}) {
+TEST(OptimizerRules, DoNotHideANaN) {
+  for (const MakeOptimizer& make : every_rule()) {
     const auto w = ones({1, 1}).require_grad();
     make(w)->step(backward(sum(w * not_a_number)));
     expect_all(w, not_a_number);
