@@ -244,7 +244,8 @@ struct ClipOptions {
 
 /// Scales the gradients so that their norm, taken over all as one vector, is at most `max_norm`. Returns the norm from
 /// before; if that is not finite, the gradients are unusable and the step should be skipped. Throws `ValueError` for a
-/// setting out of range, and `GradientError` for a listed tensor that is not a leaf.
+/// setting out of range, and `GradientError` for a listed tensor that is not a leaf, unless it is a frozen one among
+/// named leaves.
 Tensor<0> clip_grad_norm(Gradients& gradients, double max_norm, const ClipOptions& options = {});
 
 }  // namespace kiln

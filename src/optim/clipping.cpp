@@ -1,4 +1,5 @@
 // Clips gradients by their joint norm.
+#include <algorithm>
 #include <cmath>
 #include <optional>
 
@@ -16,9 +17,12 @@ namespace {
 /// The entries of `leaves`, or all, without those that have no elements.
 GradientTable entries_to_clip(const GradientTable& table, const std::optional<ParameterList>& leaves) {
   GradientTable chosen = leaves ? GradientTable() : table;
+  // Some of a module's parameters may have been frozen since they were listed. A list with no leaf at all is more
+  // likely one of copies, such as a state.
+  const bool skips_frozen = leaves && leaves->is_named() && std::ranges::any_of(*leaves, &AnyTensor::requires_grad);
   for (std::size_t i = 0; leaves && i < leaves->size(); ++i) {
     const Node* node = node_of((*leaves)[i]);
-    if (node == nullptr && leaves->is_named()) continue;  // A module's parameter may have been frozen since.
+    if (node == nullptr && skips_frozen) continue;
     if (node == nullptr || !node->is_leaf()) {
       fail<GradientError>("clip_grad_norm: tensor {} of the list, {}, is not a leaf; pass what require_grad() returns",
                           leaves->name(i), (*leaves)[i].shape());

@@ -118,11 +118,15 @@ void Optimizer::change_settings(const ParameterList* leaves, const SettingsChang
   std::vector<std::size_t> indices(parameters_.size());
   std::iota(indices.begin(), indices.end(), 0);
   if (leaves != nullptr) indices = indices_of("set_group", *leaves);
+  const auto changed_settings = [&](const Settings& old) {
+    Settings settings = change(old);
+    detail::check_not_negative(name_, "rate_scale", settings.rate_scale);
+    return settings;
+  };
   std::vector<Parameter> changed;
   for (const std::size_t index : indices) {
     Parameter& parameter = changed.emplace_back(parameters_[index]);
-    parameter.settings = change(parameter.settings);
-    detail::check_not_negative(name_, "rate_scale", parameter.settings.rate_scale);
+    parameter.settings = changed_settings(parameter.settings);
     run_check(parameter);
     // A count of steps that no buffer has seen would spoil a correction of their bias.
     Progress& progress = parameter.progress;
@@ -131,7 +135,7 @@ void Optimizer::change_settings(const ParameterList* leaves, const SettingsChang
       progress.buffers.clear();
     }
   }
-  if (leaves == nullptr) defaults_ = change(defaults_);
+  if (leaves == nullptr) defaults_ = changed_settings(defaults_);
   for (std::size_t i = 0; i < indices.size(); ++i) parameters_[indices[i]] = std::move(changed[i]);
 }
 

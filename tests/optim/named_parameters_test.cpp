@@ -241,6 +241,7 @@ TEST(ClippingByName, TakesTheParametersOfAModuleThoughSomeAreFrozen) {
   expect_all(clip_grad_norm(gradients, 0, {.norm_type = 1, .leaves = two}), 64);
   expect_all(gradients[net.b], 0);
   expect_all(gradients[net.c], 4);
+  EXPECT_ERROR(GradientError, "not a leaf", clip_grad_norm(gradients, 1, {.leaves = nn::state_dict(net)}));
 }
 
 }  // namespace
