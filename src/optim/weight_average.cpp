@@ -39,7 +39,7 @@ AnyTensor next_average(const std::string& name, const AnyTensor& average, const 
     detail::fail<TypeError>(R"(WeightAverage::update: "{}" is {}, but its average is {})", name, tensor.dtype(),
                             average.dtype());
   }
-  const AnyTensor latest = detail::in_dtype(tensor.to(average.device()), average.dtype());
+  AnyTensor latest = detail::in_dtype(tensor.to(average.device()), average.dtype());
   if (share == 1 || !is_averaged(average)) return latest;
   // The infinities of a mask, say, must not turn into NaN.
   return where(latest == average, average, average + (latest - average) * share);
