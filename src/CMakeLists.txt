@@ -18,7 +18,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_options(kiln PRIVATE $<$<CXX_COMPILER_ID:GNU>:-mstringop-strategy=libcall>)
 endif()
 
-foreach(layer IN ITEMS platform core backend fusion autodiff ops patterns optim print io nn)
+foreach(layer IN ITEMS platform core backend fusion autodiff ops patterns optim print io nn data)
   add_subdirectory(${layer})
 endforeach()
 

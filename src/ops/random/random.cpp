@@ -10,6 +10,7 @@
 #include "ops/checks.h"
 #include "ops/elementwise/non_finite.h"
 #include "ops/operators.h"
+#include "ops/random/thread_generator.h"
 #include "ops/transfer.h"
 
 namespace kiln {
@@ -21,7 +22,7 @@ Generator::State Generator::advance(std::uint64_t blocks) {
 
 Generator& default_generator() {
   constinit static Generator generator;
-  return generator;
+  return detail::thread_generator != nullptr ? *detail::thread_generator : generator;
 }
 
 void seed(std::uint64_t value) { default_generator().set_state({.seed = value}); }

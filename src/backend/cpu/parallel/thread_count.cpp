@@ -19,6 +19,7 @@ constexpr int max_threads = 1024;
 
 constinit std::atomic<int> chosen_count{0};
 constinit std::atomic<bool> is_set_by_program{false};
+constinit thread_local bool works_alone = false;
 
 const char* threads_variable() {
   const char* variable = std::getenv("KILN_THREADS");  // NOLINT(concurrency-mt-unsafe): Kiln never sets a variable
@@ -42,9 +43,12 @@ void share_default_threads(int processes) {
   if (!is_set_by_program && *threads_variable() == '\0') chosen_count = std::max(default_thread_count() / processes, 1);
 }
 
+void keep_kernels_on_this_thread() { works_alone = true; }
+
 }  // namespace detail::cpu
 
 int thread_count() {
+  if (detail::cpu::works_alone) return 1;
   int count = detail::cpu::chosen_count.load(std::memory_order_relaxed);
   if (count != 0) return count;
   const int by_default = detail::or_memory_error(detail::cpu::default_thread_count);
