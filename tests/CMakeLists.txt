@@ -39,6 +39,10 @@ add_executable(kiln_tests
   core/tensor/spellings_test.cpp
   core/tensor/storage_test.cpp
   core/tensor/threads_test.cpp
+  data/batches_test.cpp
+  data/collate_test.cpp
+  data/resuming_test.cpp
+  data/workers_test.cpp
   fusion/call_time_test.cpp
   fusion/cost_test.cpp
   fusion/draws_test.cpp

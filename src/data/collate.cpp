@@ -67,7 +67,8 @@ data::Padded<AnyTensor> pad_sequence(const TensorList& items, const data::Paddin
     pieces.push_back(item);
     pieces.insert(padding.left ? pieces.end() - 1 : pieces.end(), filler.narrow(0, 0, width - item.dim(0)));
   }
-  const AnyTensor lengths = on_device(borrow(host_lengths.data(), {items.size()}, DType::i64, true, {}).clone(), device);
+  const AnyTensor lengths =
+      on_device(borrow(host_lengths.data(), {items.size()}, DType::i64, true, {}).clone(), device);
   const AnyTensor places = kiln::arange(width, {.device = device});
   const AnyTensor mask = (padding.left ? places.flip(0) : places) < lengths.unsqueeze(1);
   return {cat(pieces, 0).reshape(shape), lengths.as<1, Int>(), mask.eval().as<2, Bool>()};

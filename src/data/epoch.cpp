@@ -71,8 +71,8 @@ Epoch::Epoch(std::shared_ptr<const BatchSource> source, const Sampler& sampler, 
     : source_(std::move(source)), sampler_(sampler), key_(key) {
   if (source_->options.shuffle) {
     Generator generator = generator_for(key, KeyUse::order, 0);
-    order_ = randperm(sampler.item_count(), {.device = Device::cpu(), .generator = &generator})
-                 .buffer<const std::int64_t>();
+    order_ =
+        randperm(sampler.item_count(), {.device = Device::cpu(), .generator = &generator}).buffer<const std::int64_t>();
   }
   if (!source_->tensors.empty()) list_rows();
 }

@@ -44,7 +44,8 @@ std::int64_t common_row_count(const std::vector<AnyTensor>& tensors) {
 }
 
 Sampler checked_sampler(const BatchSource& source) {
-  const Sampler sampler(source.options, source.tensors.empty() ? source.item_count() : common_row_count(source.tensors));
+  const Sampler sampler(source.options,
+                        source.tensors.empty() ? source.item_count() : common_row_count(source.tensors));
   check_batch_options(source.options);
   return sampler;
 }

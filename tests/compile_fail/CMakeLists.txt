@@ -13,6 +13,7 @@
 set(files
   autodiff.cpp
   convolution.cpp
+  data.cpp
   indexing.cpp
   kind.cpp
   maths.cpp

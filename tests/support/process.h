@@ -9,8 +9,8 @@
 
 namespace kiln::test {
 
-/// Whether `body` returns true there, and neither throws nor hangs.
-inline bool succeeds_in_a_child(const std::function<bool()>& body) {
+/// How the child ends, as `waitpid` tells it: 0 if `body` returns true.
+inline int status_of_a_child(const std::function<bool()>& body) {
   const pid_t child = fork();
   if (child == 0) {
     constexpr unsigned seconds_that_mean_a_hang = 120;
@@ -22,7 +22,10 @@ inline bool succeeds_in_a_child(const std::function<bool()>& body) {
     }
   }
   int status = -1;
-  return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+  return child > 0 && waitpid(child, &status, 0) == child ? status : -1;
 }
+
+/// Whether `body` returns true there, and neither throws nor hangs.
+inline bool succeeds_in_a_child(const std::function<bool()>& body) { return status_of_a_child(body) == 0; }
 
 }  // namespace kiln::test

@@ -100,8 +100,10 @@ class Batches {
     explicit Iterator(const std::shared_ptr<const detail::BatchSource>& source) : loop_(source) {}
 
     /// Throws what loading this batch has thrown. The loop can still go on to the next.
-    Batch& operator*() const { return *static_cast<Batch*>(loop_.current()); }
-    Batch* operator->() const { return &**this; }
+    Batch& operator*() const& { return *operator->(); }
+    /// A temporary gives its batch away, so that `*batches.begin()` outlives it.
+    Batch operator*() && { return std::move(*operator->()); }
+    Batch* operator->() const { return static_cast<Batch*>(loop_.current()); }
     Iterator& operator++() {
       loop_.advance();
       return *this;
