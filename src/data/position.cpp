@@ -101,10 +101,4 @@ void load_state_dict(Generator& generator, const NamedTensors& state, const std:
   detail::restore_state(generator, [&](const std::string& name) { return detail::entry_named(state, name); }, prefix);
 }
 
-NamedTensors join(std::initializer_list<NamedTensors> states) {
-  NamedTensors all;
-  for (const NamedTensors& state : states) all.insert(all.end(), state.begin(), state.end());
-  return all;
-}
-
 }  // namespace kiln::data

@@ -4,7 +4,6 @@
 
 #include <array>
 #include <cstdint>
-#include <initializer_list>
 #include <string>
 
 #include "kiln/files.h"
@@ -61,8 +60,13 @@ void load_state_dict(Position& position, const NamedTensors& state, const std::s
 void load_state_dict(Generator& generator, const TensorFile& state, const std::string& prefix = "generator.");
 void load_state_dict(Generator& generator, const NamedTensors& state, const std::string& prefix = "generator.");
 
-/// The tensors of several states in one list, so that one `save` writes them all or none.
-[[nodiscard]] NamedTensors join(std::initializer_list<NamedTensors> states);
+/// The tensors of several states, each a `NamedTensors` or a map, in one list. One `save` then writes all or none.
+template <class... States>
+[[nodiscard]] NamedTensors join(const States&... states) {
+  NamedTensors all;
+  (all.insert(all.end(), states.begin(), states.end()), ...);
+  return all;
+}
 
 }  // namespace data
 }  // namespace kiln
