@@ -51,7 +51,7 @@ class Linear {
  private:
   AnyTensor forward(const AnyTensor& x) const;
 
-  NoCopy no_copy_;
+  [[maybe_unused]] NoCopy no_copy_;
 };
 
 }  // namespace kiln::nn

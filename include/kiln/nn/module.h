@@ -26,7 +26,7 @@
     __VA_OPT__(KILN_DETAIL_EXPAND(KILN_DETAIL_VISIT_EACH(__VA_ARGS__)))                                        \
   }                                                                                                            \
   friend struct ::kiln::detail::ModuleAccess;                                                                  \
-  ::kiln::nn::NoCopy kiln_no_copy = {}; /* NOLINT(readability-identifier-naming): it may be public or private */
+  [[maybe_unused]] ::kiln::nn::NoCopy kiln_no_copy = {}; /* NOLINT(readability-identifier-naming): may be private */
 
 namespace kiln {
 namespace nn {

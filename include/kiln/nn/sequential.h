@@ -109,7 +109,7 @@ class Sequential {
   void* find(std::int64_t index, const std::type_info& type) const;
 
   std::vector<std::unique_ptr<detail::AnyLayer>> layers_;
-  NoCopy no_copy_;
+  [[maybe_unused]] NoCopy no_copy_;
 };
 
 }  // namespace nn
