@@ -1,7 +1,7 @@
 // Clips gradients by their joint norm.
+#include <algorithm>
 #include <cmath>
 #include <optional>
-#include <vector>
 
 #include "core/fail.h"
 #include "fusion/fusion.h"
@@ -15,13 +15,17 @@ namespace detail {
 namespace {
 
 /// The entries of `leaves`, or all, without those that have no elements.
-GradientTable entries_to_clip(const GradientTable& table, const std::optional<std::vector<AnyTensor>>& leaves) {
+GradientTable entries_to_clip(const GradientTable& table, const std::optional<ParameterList>& leaves) {
   GradientTable chosen = leaves ? GradientTable() : table;
+  // Some of a module's parameters may have been frozen since they were listed. A list with no leaf at all is more
+  // likely one of copies, such as a state.
+  const bool skips_frozen = leaves && leaves->is_named() && std::ranges::any_of(*leaves, &AnyTensor::requires_grad);
   for (std::size_t i = 0; leaves && i < leaves->size(); ++i) {
     const Node* node = node_of((*leaves)[i]);
+    if (node == nullptr && skips_frozen) continue;
     if (node == nullptr || !node->is_leaf()) {
       fail<GradientError>("clip_grad_norm: tensor {} of the list, {}, is not a leaf; pass what require_grad() returns",
-                          i, (*leaves)[i].shape());
+                          leaves->name(i), (*leaves)[i].shape());
     }
     if (const auto found = table.entries.find(node->order()); found != table.entries.end())
       chosen.entries.insert(*found);

@@ -125,11 +125,7 @@ void train_with_checkpoints(const std::string& checkpoint, int workers,
   if (resumes) {
     const TensorFile file = load(checkpoint);
     nn::load_state_dict(net, file, {.prefix = "model."});
-    std::map<std::string, AnyTensor> state;
-    for (const std::string& name : file.names()) {
-      if (name.starts_with("optimizer.")) state[name.substr(name.find('.') + 1)] = file.at(name);
-    }
-    optimizer.set_state(state);
+    optimizer.set_state(file, "optimizer.");
     data::load_state_dict(position, file);
     data::load_state_dict(default_generator(), file);
   }
@@ -144,10 +140,8 @@ void train_with_checkpoints(const std::string& checkpoint, int workers,
       optimizer.set_learning_rate(rate(position.step()));
       optimizer.step(backward(mse_loss(net(x), y)));
       if (position.step() % 2 == 1) {
-        NamedTensors moments;
-        for (const auto& [name, tensor] : optimizer.state()) moments.emplace_back("optimizer." + name, tensor);
-        save(checkpoint, data::join(nn::state_dict(net, "model."), moments, data::state_dict(position),
-                                     data::state_dict(default_generator())));
+        save(checkpoint, data::join(nn::state_dict(net, "model."), optimizer.state("optimizer."),
+                                    data::state_dict(position), data::state_dict(default_generator())));
       }
       after_step(position.step());
     }
