@@ -152,7 +152,8 @@ template <class... Rules>
         return std::make_tuple(detail::pad_field(detail::field_of_each<Index>(items), rules)...);
       }(std::index_sequence_for<Rules...>());
     } else {
-      static_assert(sizeof(Item) > 0 && sizeof...(Rules) == 1, "kiln: data::pad needs one argument for each field");
+      static_assert(detail::has_fields<Item> || sizeof...(Rules) == 1,
+                    "kiln: data::pad needs one argument for each field");
       return detail::pad_field(items, rules...);
     }
   };
