@@ -11,15 +11,20 @@
 
 #include <mpi.h>
 
+#include <concepts>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "kiln/autodiff.h"
+#include "kiln/detail/named_only.h"
 #include "kiln/reduction.h"
 #include "kiln/tensor.h"
 
 namespace kiln {
+
+using NamedTensors = std::vector<std::pair<std::string, AnyTensor>>;
 
 namespace detail {
 
@@ -78,6 +83,11 @@ template <int Rank, Kind K>
   return detail::typed<Rank, K>(detail::broadcast(group, x, root));
 }
 
+/// The same for a list, whose names must agree too. This starts all ranks from the root's weights and buffers:
+/// `nn::load_state_dict(net, broadcast(world, nn::state_dict(net)))`. A quantized tensor stays as it is, and is a
+/// `ValueError` unless it has the root's values already.
+[[nodiscard]] NamedTensors broadcast(const Communicator& group, const NamedTensors& tensors, int root = 0);
+
 /// The tensors of all ranks in their order, joined along the first axis. Those of rank 0 become a vector.
 template <int Rank, Kind K>
 [[nodiscard]] auto all_gather(const Communicator& group, const Tensor<Rank, K>& x) {
@@ -87,14 +97,71 @@ template <int Rank, Kind K>
 
 /// The optional settings of `average_gradients`.
 struct AveragingOptions {
-  /// Adjacent gradients of one dtype travel together, up to this size.
-  std::int64_t bucket_bytes = std::int64_t{16} << 20;
+  /// Gradients of less than 128 KiB are packed into buckets of up to this size. Others travel alone, and are not
+  /// copied.
+  std::int64_t bucket_bytes = std::int64_t{1} << 20;
 };
 
+/// The optional settings of the `backward` that averages.
+struct AveragedBackwardOptions {
+  detail::NamedOnly named = {};
+  /// This rank's gradients from earlier micro-batches, which are added before the mean is taken.
+  Gradients accumulated = {};
+  /// As in `BackwardOptions`.
+  bool keep_graph = false;
+  /// As in `AveragingOptions`.
+  std::int64_t bucket_bytes = AveragingOptions().bucket_bytes;
+};
+
+namespace detail {
+
+/// A list of tensors, with a name for each or with none.
+struct TensorArguments {
+  explicit TensorArguments(const std::vector<AnyTensor>& list) : tensors(list.begin(), list.end()) {}
+  explicit TensorArguments(const NamedTensors& list);
+
+  TensorList tensors;
+  PoolVector<std::string_view> names;
+};
+
+void average_gradients(const Communicator& group, Gradients& gradients, const TensorArguments& leaves,
+                       const AveragingOptions& options);
+Gradients averaged_backward(const Communicator& group, const AnyTensor& loss, const TensorArguments& leaves,
+                            const AveragedBackwardOptions& options);
+
+}  // namespace detail
+
 /// Replaces the gradient of each of `leaves` by its mean over the ranks, whose lists must correspond. A rank that has
-/// none for a leaf counts as zeros; if no rank has, there stays none. Throws `GradientError` for a tensor that is no
-/// leaf.
+/// none for a leaf counts as zeros; if no rank has, there stays none. The gradients of other leaves stay this rank's
+/// own. For an f16 or bf16 leaf the mean is taken and kept in f32, as the sums of `+=` are. Throws `GradientError` for
+/// a tensor that is no leaf. If it throws on one rank it does on all, and has changed nothing.
 void average_gradients(const Communicator& group, Gradients& gradients, const std::vector<AnyTensor>& leaves,
                        const AveragingOptions& options = {});
+/// The same for `nn::parameters(net)`. It skips those that all ranks have frozen since.
+template <std::same_as<NamedTensors> Named>
+void average_gradients(const Communicator& group, Gradients& gradients, const Named& parameters,
+                       const AveragingOptions& options = {}) {
+  detail::average_gradients(group, gradients, detail::TensorArguments(parameters), options);
+}
+
+/// `backward(loss)` and `average_gradients` in one: each gradient is sent as soon as it is complete, while the pass
+/// goes on. The ranks' graphs may differ. A loss that is not tracked counts as zeros, but if no rank's is, that is a
+/// `GradientError`.
+///
+/// If the pass throws on one rank, the others throw too, and all can go on. They get its message, and its type if that
+/// is one of Kiln's, or else `Error`.
+template <int Rank, Kind K>
+[[nodiscard]] Gradients backward(const Communicator& group, const Tensor<Rank, K>& loss,
+                                 const std::vector<AnyTensor>& leaves, const AveragedBackwardOptions& options = {}) {
+  static_assert(K == Float || K == detail::dynamic_kind, "kiln: backward needs a Float loss");
+  return detail::averaged_backward(group, loss, detail::TensorArguments(leaves), options);
+}
+/// The same for `nn::parameters(net)`.
+template <int Rank, Kind K, std::same_as<NamedTensors> Named>
+[[nodiscard]] Gradients backward(const Communicator& group, const Tensor<Rank, K>& loss, const Named& parameters,
+                                 const AveragedBackwardOptions& options = {}) {
+  static_assert(K == Float || K == detail::dynamic_kind, "kiln: backward needs a Float loss");
+  return detail::averaged_backward(group, loss, detail::TensorArguments(parameters), options);
+}
 
 }  // namespace kiln

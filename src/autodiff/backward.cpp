@@ -1,6 +1,8 @@
 // The backward pass, which visits nodes from the latest to the earliest, and the lookup of its results.
 #include "autodiff/backward.h"
 
+#include <limits>
+
 #include "core/context.h"
 #include "core/fail.h"
 #include "fusion/fusion.h"
@@ -23,10 +25,32 @@ std::shared_ptr<GradientTable> shared_table(GradientTable table) {
 
 }  // namespace
 
+// A checkpoint's node has all the leaves of its replay as inputs, and the nodes of a replay are later than any other.
+// So a replay is over before the pass goes below the checkpoint, and needs no care here.
+PoolMap<std::uint64_t, LeafCompletion> leaf_completions(Node& root) {
+  if (root.is_leaf()) return {{root.order(), {.last_reader = std::numeric_limits<std::uint64_t>::max()}}};
+  PoolMap<std::uint64_t, LeafCompletion> completions;
+  PoolMap<std::uint64_t, Ref<Node>, std::greater<>> waiting = {{root.order(), Ref<Node>(&root)}};
+  for (std::int64_t visited = 1; !waiting.empty(); ++visited) {
+    const Ref<Node> node = std::move(waiting.extract(waiting.begin()).mapped());
+    const Ref<Record> record = node->take_record(true);
+    if (!record) continue;
+    for (const Ref<Node>& input : record->inputs) {
+      if (!input) continue;
+      if (input->is_leaf()) {
+        completions[input->order()] = {node->order(), visited};
+      } else {
+        waiting.try_emplace(input->order(), input);
+      }
+    }
+  }
+  return completions;
+}
+
 // All state is local, so threads can differentiate graphs that share leaves. A node is made after its inputs, so the
 // latest one that waits has received all its gradients.
 GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions& options,
-                        const GradientArithmetic& arithmetic, std::uint64_t boundary) {
+                        const GradientArithmetic& arithmetic, std::uint64_t boundary, GradientHook* hook) {
   const DefaultFloatingPointMode mode;
   const ContextScope scope(current_context.records_gradients, options.differentiable);
   GradientTable waiting;
@@ -43,9 +67,16 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
     // Left pending, it would keep the values that it is computed from.
     if (node.is_leaf()) total.eval();
   };
+  const auto take = [&](const Node& leaf) {
+    auto taken = leaves.entries.extract(leaf.order());
+    if (!taken) return AnyTensor();
+    merge_parts(taken.mapped(), arithmetic);
+    return std::move(taken.mapped().gradient);
+  };
 
   deliver(root, seed);
   while (!waiting.entries.empty()) {
+    if (hook != nullptr) hook->before_node(waiting.entries.begin()->first, take);
     GradientTable::Entry next = std::move(waiting.entries.extract(waiting.entries.begin()).mapped());
     merge_parts(next, arithmetic);
     const Ref<Node>& node = next.node;
@@ -70,6 +101,7 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
     const ContextScope precision(current_context.precision, record->precision);
     record->differentiate({next.gradient, result, inputs, give, give_part, defer_to});
   }
+  if (hook != nullptr) hook->before_node(0, take);
   for (auto& [order, entry] : leaves.entries) merge_parts(entry, arithmetic);
   return leaves;
 }

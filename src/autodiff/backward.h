@@ -44,10 +44,34 @@ struct GradientAccess {
   static Gradients adopt(GradientTable table);
 };
 
+/// When the backward pass will be done with one leaf.
+struct LeafCompletion {
+  /// The `order` of the earliest node that reads the leaf. Its gradient is complete once the pass is below that node.
+  std::uint64_t last_reader = 0;
+  /// The number of nodes that the pass has visited by then.
+  std::int64_t nodes_visited = 0;
+};
+
+/// Those of all leaves that `root` depends on, keyed by their `order`. It walks the graph, and consumes nothing.
+PoolMap<std::uint64_t, LeafCompletion> leaf_completions(Node& root);
+
+/// Takes the gradients of leaves out of a backward pass while that goes on.
+class GradientHook {
+ public:
+  /// Removes the gradient of a leaf from the pass. It has no value if the leaf has got none.
+  using Take = FunctionRef<AnyTensor(const Node& leaf)>;
+
+  /// Called with the `order` of each node before its rule runs, and with 0 at the end.
+  virtual void before_node(std::uint64_t order, Take take) = 0;
+
+ protected:
+  ~GradientHook() = default;
+};
+
 /// Runs the backward pass from `root`, whose gradient is `seed`, and returns the gradients of the leaves. A node whose
 /// order is below `boundary` counts as a leaf. The gradients may share storage, and those of f16 and bf16 leaves may be
 /// in f32.
 GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions& options,
-                        const GradientArithmetic& arithmetic, std::uint64_t boundary = 0);
+                        const GradientArithmetic& arithmetic, std::uint64_t boundary = 0, GradientHook* hook = nullptr);
 
 }  // namespace kiln::detail

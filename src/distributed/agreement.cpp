@@ -2,10 +2,11 @@
 #include "distributed/agreement.h"
 
 #include <algorithm>
-#include <string_view>
+#include <functional>
 
 #include "autodiff/graph.h"
 #include "core/fail.h"
+#include "core/memory/pool_containers.h"
 #include "ops/tensor/export.h"
 
 namespace kiln::detail {
@@ -17,25 +18,53 @@ struct Call {
   std::int64_t tensors;
 };
 
-enum class Fitness : std::int64_t { fit, no_value, tracked, no_leaf, bad_index };
+enum class Fitness : std::int64_t { fit, frozen, no_value, tracked, no_leaf, bad_index };
 
 struct Description {
   Fitness fitness;
   std::int64_t dtype;
   std::int64_t rank;
   std::int64_t sizes[max_rank];
+  std::uint64_t name_hash;
+  /// The index of the list's first entry that is the same leaf.
+  std::uint64_t first_use;
 
   Shape shape() const { return std::span(sizes, static_cast<std::size_t>(rank)); }
 };
 
-Description describe(const AnyTensor& x, bool takes_leaves) {
-  if (!x.has_value()) return {Fitness::no_value, 0, 0, {}};
-  Description description = {Fitness::fit, static_cast<std::int64_t>(plain_dtype(x.dtype())), x.rank(), {}};
-  std::ranges::copy(x.shape(), description.sizes);
-  if (takes_leaves && (node_of(x) == nullptr || !node_of(x)->is_leaf())) description.fitness = Fitness::no_leaf;
-  if (!takes_leaves && !is_readable(x)) description.fitness = Fitness::bad_index;
-  if (!takes_leaves && is_tracked(x)) description.fitness = Fitness::tracked;
-  return description;
+/// False if a read of `x` would throw `IndexError`.
+bool is_readable(const AnyTensor& x) try {
+  check_readable(x);
+  return true;
+} catch (const IndexError&) {
+  return false;
+}
+
+Fitness fitness_of(const AnyTensor& x, Expects expects, bool has_name) {
+  if (expects != Expects::leaves) {
+    if (is_tracked(x)) return Fitness::tracked;
+    return is_readable(x) ? Fitness::fit : Fitness::bad_index;
+  }
+  if (node_of(x) == nullptr) return has_name ? Fitness::frozen : Fitness::no_leaf;
+  return node_of(x)->is_leaf() ? Fitness::fit : Fitness::no_leaf;
+}
+
+PoolVector<Description> describe(std::span<const AnyTensor> tensors, Expects expects,
+                                 std::span<const std::string_view> names) {
+  PoolVector<Description> descriptions(tensors.size(), {Fitness::no_value, 0, 0, {}, 0, 0});
+  PoolMap<const Node*, std::size_t> first_uses;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const AnyTensor& x = tensors[i];
+    if (!x.has_value()) continue;
+    Description& description = descriptions[i];
+    description.fitness = fitness_of(x, expects, !names.empty());
+    description.dtype = static_cast<std::int64_t>(expects == Expects::values ? x.dtype() : plain_dtype(x.dtype()));
+    description.rank = x.rank();
+    std::ranges::copy(x.shape(), description.sizes);
+    if (!names.empty()) description.name_hash = std::hash<std::string_view>()(names[i]);
+    if (expects == Expects::leaves) description.first_use = first_uses.try_emplace(node_of(x), i).first->second;
+  }
+  return descriptions;
 }
 
 /// The values of all ranks, in the order of the ranks.
@@ -75,25 +104,28 @@ void check_mpi(const char* operation, int code) {
   fail<DeviceError>("{}: MPI has failed: {}", operation, std::string_view(text));
 }
 
-bool is_readable(const AnyTensor& x) try {
-  check_readable(x);
-  return true;
-} catch (const IndexError&) {
-  return false;
+TensorArguments::TensorArguments(const NamedTensors& list) {
+  for (const auto& [name, tensor] : list) {
+    names.push_back(name);
+    tensors.push_back(tensor);
+  }
+}
+
+std::string label_of(std::size_t index, std::span<const std::string_view> names) {
+  return names.empty() ? fmt::format("tensor {}", index) : fmt::format(R"("{}")", names[index]);
 }
 
 void check_agreement(const Communicator& group, const char* operation, std::int64_t setting,
-                     std::span<const AnyTensor> tensors, bool takes_leaves) {
+                     std::span<const AnyTensor> tensors, Expects expects, std::span<const std::string_view> names) {
   check_is_rank(operation);
   check_calls(group, operation, setting, std::ssize(tensors));
-  PoolVector<Description> own(tensors.size());
-  std::ranges::transform(tensors, own.begin(), [&](const AnyTensor& x) { return describe(x, takes_leaves); });
+  const PoolVector<Description> own = describe(tensors, expects, names);
   const PoolVector<Description> all = from_all(group, operation, own);
   for (std::size_t i = 0; i < all.size(); ++i) {
     const Description& first = all[i % own.size()];
     const Description& other = all[i];
     const std::size_t rank = i / own.size();
-    const auto which = [&] { return takes_leaves ? fmt::format("tensor {}", i % own.size()) : "the tensor"; };
+    const auto which = [&] { return expects == Expects::value ? "the tensor" : label_of(i % own.size(), names); };
     if (other.fitness == Fitness::no_value)
       fail<ValueError>("{}: {} has no value on rank {}", operation, which(), rank);
     if (other.fitness == Fitness::tracked) {
@@ -106,6 +138,16 @@ void check_agreement(const Communicator& group, const char* operation, std::int6
     }
     if (other.fitness == Fitness::bad_index) {
       fail<IndexError>("{}: {} comes from an index that was out of range on rank {}", operation, which(), rank);
+    }
+    if (other.name_hash != first.name_hash) {
+      fail<ValueError>("{}: ranks 0 and {} differ in the name of entry {} of the list, which here is {}", operation,
+                       rank, i % own.size(), which());
+    }
+    if (other.fitness != first.fitness) {
+      fail<GradientError>("{}: {} is frozen on only one of ranks 0 and {}", operation, which(), rank);
+    }
+    if (other.first_use != first.first_use) {
+      fail<ValueError>("{}: ranks 0 and {} differ in what {} is tied to", operation, rank, which());
     }
     if (other.shape() != first.shape()) {
       fail<ShapeError>("{}: {} is {} on rank 0, but {} on rank {}", operation, which(), first.shape(), other.shape(),

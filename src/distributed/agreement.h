@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "kiln/distributed.h"
 
@@ -20,13 +22,23 @@ void check_is_rank(const char* operation);
 /// Throws `DeviceError` unless `code` is MPI's success.
 void check_mpi(const char* operation, int code);
 
-/// Compares the operation, a `setting` of it, and the tensors' shapes and dtypes. It also throws on all ranks if a
-/// tensor of any has no value, or is not what the operation takes: a leaf if `takes_leaves`, and else untracked
-/// and readable.
-void check_agreement(const Communicator& group, const char* operation, std::int64_t setting,
-                     std::span<const AnyTensor> tensors, bool takes_leaves = false);
+/// What an operation takes.
+enum class Expects : std::uint8_t {
+  /// One tensor, which is untracked and readable.
+  value,
+  /// A list of those.
+  values,
+  /// A list of leaves. One that has a name may be frozen instead, on all ranks alike.
+  leaves,
+};
 
-/// False if a read of `x` would throw `IndexError`.
-bool is_readable(const AnyTensor& x);
+/// Compares the operation, a `setting` of it, and the tensors' shapes, dtypes, ties and `names`, of which there may be
+/// none. It also throws on all ranks if a tensor of any has no value, or is not what the operation `expects`.
+void check_agreement(const Communicator& group, const char* operation, std::int64_t setting,
+                     std::span<const AnyTensor> tensors, Expects expects = Expects::value,
+                     std::span<const std::string_view> names = {});
+
+/// How a message refers to tensor `index` of a list with these `names`, or with none.
+std::string label_of(std::size_t index, std::span<const std::string_view> names);
 
 }  // namespace kiln::detail

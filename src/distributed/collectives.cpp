@@ -2,19 +2,19 @@
 //
 // MPI only moves bytes, and Kiln combines them. So every dtype works as it does in a reduction, NaN included, and each
 // element is combined once, by one rank, in the order of the ranks.
-#include "distributed/collectives.h"
-
 #include <algorithm>
 
 #include "core/fail.h"
 #include "distributed/agreement.h"
+#include "distributed/failure.h"
 #include "fusion/fusion.h"
 #include "kiln/joining.h"
 #include "ops/kernel_operands.h"
 #include "ops/operators.h"
 #include "ops/transfer.h"
 
-namespace kiln::detail {
+namespace kiln {
+namespace detail {
 namespace {
 
 /// MPI counts in an int.
@@ -78,20 +78,34 @@ void check_reduction(const Communicator& group, const char* operation, const Any
   }
 }
 
+void check_root(const Communicator& group, int root) {
+  if (root < 0 || root >= group.size()) {
+    fail<ValueError>("broadcast: the root {} is not one of the {} ranks", root, group.size());
+  }
+}
+
+/// The `x` of `root`, on the host.
+AnyTensor from_root(const Communicator& group, const AnyTensor& x, int root) {
+  const AnyTensor result = fusion::allocated(x.shape(), plain_dtype(x.dtype()), Device::cpu());
+  auto* bytes = first_element(result);
+  if (group.rank() == root && x.size() > 0) read_to_host(plain(x), result.dtype(), bytes);
+  for_each_part("broadcast", result.byte_size(), [&](std::int64_t offset, MPI_Datatype part) {
+    return MPI_Bcast(bytes + offset, 1, part, root, native_handle(group));
+  });
+  return result;
+}
+
 }  // namespace
 
-AnyTensor agreed_all_reduce(const Communicator& group, const char* operation, const AnyTensor& x, Reduction reduction) {
+AnyTensor all_reduce(const Communicator& group, const AnyTensor& x, Reduction reduction) {
+  const char* operation = "all_reduce";
+  check_reduction(group, operation, x, reduction);
   AnyTensor line = on_host(x).flatten();
   if (const std::int64_t missing = (group.size() - x.size() % group.size()) % group.size(); missing > 0) {
     line = cat({line, fusion::converted(false, {missing}, line.dtype(), Device::cpu())}, 0);
   }
   const AnyTensor rows = gathered_rows(group, operation, reduced_share(group, operation, line, reduction));
   return on_device(rows.flatten().narrow(0, 0, x.size()).reshape(x.shape()), x.device());
-}
-
-AnyTensor all_reduce(const Communicator& group, const AnyTensor& x, Reduction reduction) {
-  check_reduction(group, "all_reduce", x, reduction);
-  return agreed_all_reduce(group, "all_reduce", x, reduction);
 }
 
 AnyTensor reduce_scatter(const Communicator& group, const AnyTensor& x, Reduction reduction) {
@@ -107,16 +121,8 @@ AnyTensor reduce_scatter(const Communicator& group, const AnyTensor& x, Reductio
 
 AnyTensor broadcast(const Communicator& group, const AnyTensor& x, int root) {
   check_agreement(group, "broadcast", root, {&x, 1});
-  if (root < 0 || root >= group.size()) {
-    fail<ValueError>("broadcast: the root {} is not one of the {} ranks", root, group.size());
-  }
-  const AnyTensor result = fusion::allocated(x.shape(), plain_dtype(x.dtype()), Device::cpu());
-  auto* bytes = first_element(result);
-  if (group.rank() == root && x.size() > 0) read_to_host(plain(x), result.dtype(), bytes);
-  for_each_part("broadcast", result.byte_size(), [&](std::int64_t offset, MPI_Datatype part) {
-    return MPI_Bcast(bytes + offset, 1, part, root, native_handle(group));
-  });
-  return on_device(result, x.device());
+  check_root(group, root);
+  return on_device(from_root(group, x, root), x.device());
 }
 
 AnyTensor all_gather(const Communicator& group, const AnyTensor& x) {
@@ -126,4 +132,34 @@ AnyTensor all_gather(const Communicator& group, const AnyTensor& x) {
   return on_device(gathered_rows(group, "all_gather", on_host(x)).reshape(shape), x.device());
 }
 
-}  // namespace kiln::detail
+}  // namespace detail
+
+NamedTensors broadcast(const Communicator& group, const NamedTensors& tensors, int root) {
+  using namespace detail;
+  const TensorArguments list(tensors);
+  check_agreement(group, "broadcast", root, list.tensors, Expects::values, list.names);
+  check_root(group, root);
+  const NoGrad untracked;
+  SharedFailure failure;
+  NamedTensors results;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const AnyTensor& own = list.tensors[i];
+    const AnyTensor value = from_root(group, own, root);
+    const bool is_quantized = own.dtype() == DType::qfloat;
+    failure.attempt([&] {
+      if (is_quantized && !reduce_all(ReduceOp::all, value == on_host(own)).item<bool>()) {
+        fail<ValueError>(
+            "broadcast: {} is quantized, and differs from the root's; load it from the same file on all "
+            "ranks, or quantize after the broadcast",
+            label_of(i, list.names));
+      }
+      // On the root, a copy of the tensor itself takes no memory.
+      results.emplace_back(list.names[i],
+                           is_quantized || group.rank() == root ? own.detach() : on_device(value, own.device()));
+    });
+  }
+  failure.throw_on_all_ranks(group, "broadcast");
+  return results;
+}
+
+}  // namespace kiln

@@ -1,4 +1,4 @@
-add_executable(kiln_mpi_tests collectives_test.cpp ../support/expect.cpp)
+add_executable(kiln_mpi_tests collectives_test.cpp gradients_test.cpp ../support/expect.cpp)
 target_include_directories(kiln_mpi_tests PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(kiln_mpi_tests PRIVATE kiln::mpi fmt::fmt GTest::gtest_main)
 target_compile_options(kiln_mpi_tests PRIVATE -O0)

@@ -29,13 +29,14 @@ constexpr GradientArithmetic gradient_arithmetic = {
     .add_part = add_part,
 };
 
-Gradients start_backward(const AnyTensor& root, const AnyTensor& seed, const BackwardOptions& options) {
+Gradients start_backward(const AnyTensor& root, const AnyTensor& seed, const BackwardOptions& options,
+                         GradientHook* hook = nullptr) {
   if (!root.requires_grad()) {
     fail<GradientError>(
         "backward: the loss is not tracked: it depends on no tensor from require_grad(), or was computed in a NoGrad "
         "scope");
   }
-  GradientTable table = propagate(*node_of(root), seed, options, gradient_arithmetic);
+  GradientTable table = propagate(*node_of(root), seed, options, gradient_arithmetic, 0, hook);
   const ContextScope scope(current_context.records_gradients, options.differentiable);
   for (auto& [order, entry] : table.entries) {
     const bool rounds = entry.gradient.dtype() != entry.node->dtype();
@@ -62,12 +63,16 @@ void differentiate_reference(const JointBackward& step, std::span<const AnyTenso
   }
 }
 
-Gradients backward(const AnyTensor& loss, const BackwardOptions& options) {
+Gradients backward_with_hook(const AnyTensor& loss, const BackwardOptions& options, GradientHook* hook) {
   if (loss.size() != 1) {
     fail<ShapeError>("backward: the loss {} has {} elements, not one; reduce it with sum or mean, or pass its gradient",
                      loss.shape(), loss.size());
   }
-  return start_backward(loss, full_like("backward", loss, 1, {}), options);
+  return start_backward(loss, full_like("backward", loss, 1, {}), options, hook);
+}
+
+Gradients backward(const AnyTensor& loss, const BackwardOptions& options) {
+  return backward_with_hook(loss, options, nullptr);
 }
 
 Gradients backward(const AnyTensor& result, const AnyTensor& gradient, const BackwardOptions& options) {
