@@ -43,11 +43,16 @@ void write_mean(FunctionRef<const std::byte*(int rank)> values_of, int ranks, in
     };
     T* out = reinterpret_cast<T*>(mean) + start;
     const T* total = row(0);
-    for (int rank = 1; rank < ranks; ++rank, total = out) {
+    for (int rank = 1; rank + 1 < ranks; ++rank, total = out) {
       const T* next = row(rank);
       for (std::size_t i = 0; i < length; ++i) out[i] = total[i] + next[i];
     }
-    for (std::size_t i = 0; i < length; ++i) out[i] = total[i] / divisor;
+    const T* last = row(ranks - 1);
+    if (ranks == 1) {
+      std::copy_n(last, length, out);
+    } else {
+      for (std::size_t i = 0; i < length; ++i) out[i] = (total[i] + last[i]) / divisor;
+    }
   }
 }
 
