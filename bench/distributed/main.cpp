@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cmath>
+#include <cstdio>
 #include <functional>
 #include <string>
 #include <thread>
@@ -15,6 +17,8 @@
 using namespace kiln;
 
 namespace {
+
+constexpr int warm_up_rounds = 2;
 
 // The sizes of the transformer in bench/rows/training.cpp.
 constexpr int vocabulary = 2048;
@@ -55,16 +59,10 @@ struct Transformer {
   }
 };
 
-/// A model with its optimizer. All start alike.
-struct Trainer {
-  Transformer model = (seed(1), Transformer());
-  NamedTensors parameters = nn::parameters(model);
-  AdamW optimizer{[&] {
-    std::vector<AnyTensor> v;
-    for (auto& p : parameters) v.push_back(p.second);
-    return v;
-  }()};
-};
+Transformer seeded_transformer() {
+  seed(1);
+  return {};
+}
 
 /// MPI's own barrier spins, and so would take from the rank that is being timed.
 void sleep_until_all_arrive() {
@@ -75,70 +73,81 @@ void sleep_until_all_arrive() {
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
-double milliseconds_of(const std::function<void()>& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
-}
+/// The times of one way to take a step.
+class Timings {
+ public:
+  void add(const std::function<void()>& work) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    milliseconds_.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+  }
 
-double median_of(std::vector<double> times) {
-  std::ranges::sort(times);
-  return (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2;
-}
+  double median() const {
+    std::vector<double> times(milliseconds_.begin() + warm_up_rounds, milliseconds_.end());
+    std::ranges::sort(times);
+    return (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2;
+  }
+
+ private:
+  std::vector<double> milliseconds_;
+};
+
+struct Trainer {
+  Transformer model = seeded_transformer();
+  NamedTensors parameters = nn::parameters(model);
+  AdamW optimizer{parameters};
+  Timings steps;
+  Timings updates;
+  double last_loss = 0;
+
+  void step(const Tensor<2, Int>& text, const std::function<Gradients(const Tensor<0>& loss)>& differentiate) {
+    steps.add([&] {
+      const Tensor<0> loss = model.loss(text);
+      const Gradients gradients = differentiate(loss);
+      updates.add([&] { optimizer.step(gradients); });
+      last_loss = loss.item<double>();
+    });
+  }
+};
 
 /// Prints a line for a global batch of `batch` sequences.
 void measure(const Communicator& world, int batch, int rounds) {
-  const int share = batch / world.size();
+  const std::int64_t share = batch / world.size();
   Trainer alone;
   Trainer alone_on_share;
   Trainer afterwards;
   Trainer overlapped;
-  std::array<std::vector<double>, 5> times;
-  for (int round = -2; round < rounds; ++round) {
+  for (int round = 0; round < warm_up_rounds + rounds; ++round) {
     const Tensor<2, Int> text = randint(0, vocabulary, {batch, length + 1}).eval();
-    const Tensor<2, Int> own = text.narrow(0, std::int64_t{share} * world.rank(), share);
-    std::array<Tensor<0>, 3> losses;
-    double update = 0;
-    const std::array<std::function<void()>, 4> steps = {
-        [&] {
-          if (world.rank() != 0) return;
-          const Gradients gradients = backward(losses[0] = alone.model.loss(text));
-          update = milliseconds_of([&] { alone.optimizer.step(gradients); });
-        },
-        [&] {
-          if (world.rank() == 0) alone_on_share.optimizer.step(backward(alone_on_share.model.loss(own)));
-        },
-        [&] {
-          Gradients gradients = backward(losses[1] = afterwards.model.loss(own));
-          average_gradients(world, gradients, afterwards.parameters);
-          afterwards.optimizer.step(gradients);
-          MPI_Barrier(MPI_COMM_WORLD);
-        },
-        [&] {
-          overlapped.optimizer.step(backward(world, losses[2] = overlapped.model.loss(own), overlapped.parameters));
-          MPI_Barrier(MPI_COMM_WORLD);
-        },
-    };
-    for (std::size_t i = 0; i < steps.size(); ++i) {
-      sleep_until_all_arrive();
-      const double time = milliseconds_of(steps[i]);
-      if (round >= 0) times[i].push_back(time);
+    const Tensor<2, Int> own = text.narrow(0, share * world.rank(), share);
+    if (world.rank() == 0) {
+      const auto plain = [](const Tensor<0>& loss) { return backward(loss); };
+      alone.step(text, plain);
+      alone_on_share.step(own, plain);
     }
-    if (round >= 0) times.back().push_back(update);
-    // The ranks must learn what one rank does, and the same by both ways.
-    assert_tensor(losses[2].detach()).equals(losses[1].detach());
-    const auto loss = all_reduce(world, losses[2].detach(), Reduction::mean).item<double>();
-    if (world.rank() == 0 && !(std::abs(loss / losses[0].item<double>() - 1) < 1e-4))
-      throw ValueError(fmt::format("the loss is {} on one rank, but {} on all", losses[0].item<double>(), loss));
+    sleep_until_all_arrive();
+    afterwards.step(own, [&](const Tensor<0>& loss) {
+      Gradients gradients = backward(loss);
+      average_gradients(world, gradients, afterwards.parameters);
+      return gradients;
+    });
+    MPI_Barrier(MPI_COMM_WORLD);
+    overlapped.step(own, [&](const Tensor<0>& loss) { return backward(world, loss, overlapped.parameters); });
+
+    // The ranks must learn what one rank does, and exactly the same by both ways.
+    const auto loss = all_reduce(world, scalar(overlapped.last_loss), Reduction::mean).item<double>();
+    if (overlapped.last_loss != afterwards.last_loss) throw ValueError("the two ways to average give other losses");
+    if (world.rank() == 0 && !(std::abs(loss / alone.last_loss - 1) < 1e-4))
+      throw ValueError(fmt::format("the loss is {} on one rank, but {} on all", alone.last_loss, loss));
   }
   if (world.rank() != 0) return;
-  const auto together = [&](std::size_t way) {
-    const double time = median_of(times[way]);
-    return fmt::format("{:.1f} | {:.2f} | {:.2f}", time, median_of(times[0]) / time,
-                       world.size() * median_of(times[1]) / time);
+  const auto columns = [&](const Trainer& together) {
+    const double time = together.steps.median();
+    return fmt::format("{:.1f} | {:.2f} | {:.2f}", time, alone.steps.median() / time,
+                       world.size() * alone_on_share.steps.median() / time);
   };
-  fmt::print("| {} | {:.1f} | {:.1f} | {:.1f} | {} | {} |\n", batch, median_of(times[0]), median_of(times[1]),
-             median_of(times[4]), together(3), together(2));
+  fmt::print("| {} | {:.1f} | {:.1f} | {:.1f} | {} | {} |\n", batch, alone.steps.median(), alone_on_share.steps.median(),
+             overlapped.updates.median(), columns(overlapped), columns(afterwards));
   std::fflush(stdout);
 }
 
@@ -152,7 +161,7 @@ int main(int argc, char** argv) try {
   if (rounds < 1) throw ValueError("there must be a round at least");
   if (world.rank() == 0) {
     fmt::print(
-        "| Batch | One rank, ms | On one share, ms | Its optimizer, ms | Overlapped, ms | Strong | Weak "
+        "| Batch | One rank, ms | On one share, ms | Optimizer, ms | Overlapped, ms | Strong | Weak "
         "| Afterwards, ms | Strong | Weak |\n|---|---|---|---|---|---|---|---|---|---|\n");
   }
   for (int i = 2; i < argc; ++i) {

@@ -19,6 +19,19 @@ void merge_parts(GradientTable::Entry& entry, const GradientArithmetic& arithmet
   entry.gradient = entry.gradient.has_value() ? arithmetic.add(entry.gradient, parts) : std::move(parts);
 }
 
+/// Out of line, so that a pass without a hook pays only for the test.
+[[gnu::noinline]] void call_hook(GradientHook& hook, std::uint64_t order, GradientTable& leaves,
+                                 const GradientArithmetic& arithmetic) {
+  hook.before_node(order, [&](const Node& leaf) {
+    const auto found = leaves.entries.find(leaf.order());
+    if (found == leaves.entries.end()) return AnyTensor();
+    merge_parts(found->second, arithmetic);
+    AnyTensor gradient = std::move(found->second.gradient);
+    leaves.entries.erase(found);
+    return gradient;
+  });
+}
+
 std::shared_ptr<GradientTable> shared_table(GradientTable table) {
   return std::allocate_shared<GradientTable>(PoolAllocator<GradientTable>(), std::move(table));
 }
@@ -67,16 +80,10 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
     // Left pending, it would keep the values that it is computed from.
     if (node.is_leaf()) total.eval();
   };
-  const auto take = [&](const Node& leaf) {
-    auto taken = leaves.entries.extract(leaf.order());
-    if (!taken) return AnyTensor();
-    merge_parts(taken.mapped(), arithmetic);
-    return std::move(taken.mapped().gradient);
-  };
 
   deliver(root, seed);
   while (!waiting.entries.empty()) {
-    if (hook != nullptr) hook->before_node(waiting.entries.begin()->first, take);
+    if (hook != nullptr) call_hook(*hook, waiting.entries.begin()->first, leaves, arithmetic);
     GradientTable::Entry next = std::move(waiting.entries.extract(waiting.entries.begin()).mapped());
     merge_parts(next, arithmetic);
     const Ref<Node>& node = next.node;
@@ -101,7 +108,7 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
     const ContextScope precision(current_context.precision, record->precision);
     record->differentiate({next.gradient, result, inputs, give, give_part, defer_to});
   }
-  if (hook != nullptr) hook->before_node(0, take);
+  if (hook != nullptr) call_hook(*hook, 0, leaves, arithmetic);
   for (auto& [order, entry] : leaves.entries) merge_parts(entry, arithmetic);
   return leaves;
 }
