@@ -79,7 +79,8 @@ class Timings {
   void add(const std::function<void()>& work) {
     const auto start = std::chrono::steady_clock::now();
     work();
-    milliseconds_.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+    milliseconds_.push_back(
+        std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
   }
 
   double median() const {
@@ -146,8 +147,8 @@ void measure(const Communicator& world, int batch, int rounds) {
     return fmt::format("{:.1f} | {:.2f} | {:.2f}", time, alone.steps.median() / time,
                        world.size() * alone_on_share.steps.median() / time);
   };
-  fmt::print("| {} | {:.1f} | {:.1f} | {:.1f} | {} | {} |\n", batch, alone.steps.median(), alone_on_share.steps.median(),
-             overlapped.updates.median(), columns(overlapped), columns(afterwards));
+  fmt::print("| {} | {:.1f} | {:.1f} | {:.1f} | {} | {} |\n", batch, alone.steps.median(),
+             alone_on_share.steps.median(), overlapped.updates.median(), columns(overlapped), columns(afterwards));
   std::fflush(stdout);
 }
 

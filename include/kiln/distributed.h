@@ -19,12 +19,11 @@
 
 #include "kiln/autodiff.h"
 #include "kiln/detail/named_only.h"
+#include "kiln/named_tensors.h"
 #include "kiln/reduction.h"
 #include "kiln/tensor.h"
 
 namespace kiln {
-
-using NamedTensors = std::vector<std::pair<std::string, AnyTensor>>;
 
 namespace detail {
 

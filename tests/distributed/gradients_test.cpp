@@ -256,7 +256,7 @@ TEST_F(Averaged, AModuleStartsFromTheRootsStateAndStaysInStep) {
   expect_agreement(nn::state_dict(net));
   expect_identical(net.input.weight.detach(), roots);
 
-  Sgd optimizer({net.input.weight, net.output.weight});
+  Sgd optimizer(parameters);
   nn::set_trainable(net.norm, false);
   optimizer.step(backward(world, mean(square(net(x))), parameters));
   Gradients gradients = backward(mean(square(net(x))));
