@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kiln/nn/activations.h"
+#include "kiln/nn/attention.h"
 #include "kiln/nn/convolution.h"
 #include "kiln/nn/dropout.h"
 #include "kiln/nn/embedding.h"
@@ -14,6 +15,9 @@
 #include "kiln/nn/normalization.h"
 #include "kiln/nn/parameters.h"
 #include "kiln/nn/pooling.h"
+#include "kiln/nn/recurrent.h"
+#include "kiln/nn/sequence.h"
 #include "kiln/nn/sequential.h"
 #include "kiln/nn/state_dict.h"
+#include "kiln/nn/transformer.h"
 #include "kiln/optimizers.h"

@@ -1,12 +1,17 @@
 target_sources(kiln PRIVATE
   init.cpp
   layers/activations.cpp
+  layers/attention.cpp
   layers/convolution.cpp
   layers/dropout.cpp
   layers/embedding.cpp
   layers/linear.cpp
   layers/normalization.cpp
+  layers/recurrence.cpp
+  layers/recurrent.cpp
   layers/sequential.cpp
+  layers/step_product.cpp
+  layers/transformer.cpp
   module.cpp
   parameters.cpp
   slots.cpp
