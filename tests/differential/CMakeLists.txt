@@ -18,6 +18,8 @@ add_executable(kiln_differential_tests
   harness_test.cpp
   indexing_test.cpp
   joining_test.cpp
+  layer_comparison.cpp
+  layers_test.cpp
   logic_test.cpp
   losses_test.cpp
   matmul_test.cpp
