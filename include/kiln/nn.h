@@ -4,6 +4,7 @@
 /// kiln.h leaves this out, since programs often use the names `nn`, `data` and `schedule` themselves.
 #pragma once
 
+#include "kiln/data.h"
 #include "kiln/nn/activations.h"
 #include "kiln/nn/attention.h"
 #include "kiln/nn/convolution.h"
@@ -21,3 +22,4 @@
 #include "kiln/nn/state_dict.h"
 #include "kiln/nn/transformer.h"
 #include "kiln/optimizers.h"
+#include "kiln/schedules.h"
