@@ -68,10 +68,13 @@ add_executable(kiln_tests
   io/saving_test.cpp
   io/split_gguf_test.cpp
   io/utf8_test.cpp
+  nn/attention_test.cpp
   nn/layers_test.cpp
   nn/module_test.cpp
   nn/parameters_test.cpp
+  nn/recurrent_test.cpp
   nn/state_dict_test.cpp
+  nn/transformer_test.cpp
   ops/any_tensor_errors_test.cpp
   ops/any_tensor_test.cpp
   ops/convolution/convolution_test.cpp

@@ -15,6 +15,9 @@
 #include <torch/nn/modules/transformerlayer.h>
 
 #include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
 #include <source_location>
 #include <tuple>
 #include <vector>
@@ -29,7 +32,7 @@ namespace {
 namespace tn = torch::nn;
 using Caller = std::source_location;
 
-class Layers : public testing::Test {
+class TorchLayers : public testing::Test {
   void SetUp() override {
     at::manual_seed(18);
     seed(18);
@@ -73,14 +76,14 @@ struct TorchRMSNorm : tn::Module {
 };
 
 // clang-format off
-TEST_F(Layers, LinearAndEmbedding) {
+TEST_F(TorchLayers, LinearAndEmbedding) {
   compare_on(nn::Linear(5, 7), tn::Linear(5, 7), at::randn({2, 3, 5}));
   compare_on(nn::Linear(5, 7, {.bias = false}), tn::Linear(tn::LinearOptions(5, 7).bias(false)), at::randn({5}));
   compare_on(nn::Embedding(6, 4), tn::Embedding(6, 4), at::randint(6, {3, 5}, at::kLong));
   compare_on(nn::Embedding(6, 4, {.padding_index = -2}), tn::Embedding(tn::EmbeddingOptions(6, 4).padding_idx(-2)), at::arange(12) % 6);
 }
 
-TEST_F(Layers, Convolutions) {
+TEST_F(TorchLayers, Convolutions) {
   compare_on(nn::Conv1d(4, 6, 3, {.stride = 2, .padding = 1, .groups = 2}), tn::Conv1d(tn::Conv1dOptions(4, 6, 3).stride(2).padding(1).groups(2)), at::randn({2, 4, 9}));
   compare_on(nn::Conv1d(2, 3, 4, {.same = true, .padding_mode = PadMode::reflect}), tn::Conv1d(tn::Conv1dOptions(2, 3, 4).padding(torch::kSame).padding_mode(torch::kReflect)), at::randn({2, 2, 9}));
   compare_on(nn::Conv2d(3, 4, {3, 2}, {.padding = {1, 0}, .dilation = {1, 2}, .bias = false}), tn::Conv2d(tn::Conv2dOptions(3, 4, {3, 2}).padding({1, 0}).dilation({1, 2}).bias(false)), at::randn({3, 6, 7}));
@@ -93,7 +96,7 @@ TEST_F(Layers, Convolutions) {
   compare_on(nn::ConvTranspose3d(2, 3, 2, {.stride = 2}), tn::ConvTranspose3d(tn::ConvTranspose3dOptions(2, 3, 2).stride(2)), at::randn({2, 2, 3, 2, 3}));
 }
 
-TEST_F(Layers, Norms) {
+TEST_F(TorchLayers, Norms) {
   compare_on(nn::LayerNorm(7), tn::LayerNorm(tn::LayerNormOptions({7})), at::randn({2, 3, 7}));
   compare_on(nn::LayerNorm({3, 7}, {.epsilon = 0.1}), tn::LayerNorm(tn::LayerNormOptions({3, 7}).eps(0.1)), at::randn({2, 3, 7}));
   compare_on(nn::LayerNorm(7, {.affine = false}), tn::LayerNorm(tn::LayerNormOptions({7}).elementwise_affine(false)), at::randn({2, 7}));
@@ -106,14 +109,14 @@ TEST_F(Layers, Norms) {
   compare_on(nn::InstanceNorm3d(3, {.affine = true}), tn::InstanceNorm3d(tn::InstanceNormOptions(3).affine(true)), at::randn({2, 3, 2, 4, 3}));
 }
 
-TEST_F(Layers, BatchNormAndItsStatistics) {
+TEST_F(TorchLayers, BatchNormAndItsStatistics) {
   compare_on(nn::BatchNorm1d(3), tn::BatchNorm1d(3), at::randn({6, 3}) * 2 + 1);
   compare_on(nn::BatchNorm1d(3, {.momentum = std::nullopt}), tn::BatchNorm1d(tn::BatchNormOptions(3).momentum(std::nullopt)), at::randn({4, 3, 5}) + 1);
   compare_on(nn::BatchNorm2d(3, {.epsilon = 0.1, .momentum = 0.4, .affine = false}), tn::BatchNorm2d(tn::BatchNormOptions(3).eps(0.1).momentum(0.4).affine(false)), at::randn({2, 3, 4, 5}) + 1);
   compare_on(nn::BatchNorm3d(3, {.track_running_stats = false}), tn::BatchNorm3d(tn::BatchNormOptions(3).track_running_stats(false)), at::randn({2, 3, 2, 3, 2}));
 }
 
-TEST_F(Layers, ActivationsAndDropout) {
+TEST_F(TorchLayers, ActivationsAndDropout) {
   const at::Tensor x = at::randn({2, 3, 4}) * 2;
   compare_on(nn::Identity(), tn::Identity(), x);
   compare_on(nn::Flatten(), tn::Flatten(), x);
@@ -131,7 +134,7 @@ TEST_F(Layers, ActivationsAndDropout) {
   compare_on(nn::Dropout2d(), evaluating(tn::Dropout2d()), x.unsqueeze(0));
 }
 
-TEST_F(Layers, Pooling) {
+TEST_F(TorchLayers, Pooling) {
   const at::Tensor rows = at::randn({2, 3, 11});
   const at::Tensor images = at::randn({2, 3, 7, 8});
   compare_on(nn::MaxPool1d(3), tn::MaxPool1d(3), rows);
@@ -144,13 +147,13 @@ TEST_F(Layers, Pooling) {
   compare_on(nn::AdaptiveAvgPool2d({3, 5}), tn::AdaptiveAvgPool2d(tn::AdaptiveAvgPool2dOptions({3, 5})), images);
 }
 
-TEST_F(Layers, Sequential) {
+TEST_F(TorchLayers, Sequential) {
   compare_on(nn::Sequential(nn::Conv2d(2, 4, 3, {.bias = false}), nn::BatchNorm2d(4), nn::ReLU(), nn::MaxPool2d(2), nn::Flatten(), nn::Linear(16, 3)),
              tn::Sequential(tn::Conv2d(tn::Conv2dOptions(2, 4, 3).bias(false)), tn::BatchNorm2d(4), tn::ReLU(), tn::MaxPool2d(2), tn::Flatten(), tn::Linear(16, 3)),
              at::randn({3, 2, 6, 6}));
 }
 
-TEST_F(Layers, InitialValues) {
+TEST_F(TorchLayers, InitialValues) {
   compare_start(nn::Linear(20, 500), tn::Linear(20, 500));
   compare_start(nn::Embedding(100, 40), tn::Embedding(100, 40));
   compare_start(nn::Conv1d(6, 300, 5, {.groups = 3}), tn::Conv1d(tn::Conv1dOptions(6, 300, 5).groups(3)));
@@ -178,9 +181,15 @@ TEST_F(Layers, InitialValues) {
 }
 // clang-format on
 
-// libtorch's attention takes only [length, batch, features]. In its masks, true hides a key.
+// libtorch's attention takes only [length, batch, features].
 
-at::Tensor later_keys(std::int64_t length) { return at::ones({length, length}, at::kBool).triu(1); }
+/// Unlike Python's, libtorch's `attn_mask` is a matrix, and is added to the scores even if it is of booleans.
+at::Tensor additive(const at::Tensor& mask) {
+  if (mask.is_floating_point()) return mask;
+  return at::zeros(mask.sizes(), at::kDouble).masked_fill(mask, -std::numeric_limits<double>::infinity());
+}
+
+at::Tensor later_keys(std::int64_t length) { return additive(at::ones({length, length}, at::kBool).triu(1)); }
 
 /// For a batch of three, whose sequences lack 0, 1 and 2 of their keys.
 at::Tensor padded_keys(std::int64_t length) { return at::arange(length) >= length - at::arange(3).unsqueeze(1); }
@@ -188,7 +197,7 @@ at::Tensor padded_keys(std::int64_t length) { return at::arange(length) >= lengt
 /// It never hides the first key, since libtorch gives NaN for a query that sees none.
 at::Tensor random_hidden_keys(at::IntArrayRef shape) { return (at::rand(shape) < 0.4) & (at::arange(shape.back()) > 0); }
 
-TEST_F(Layers, SelfAttention) {
+TEST_F(TorchLayers, SelfAttention) {
   for (const bool bias : {true, false}) {
     nn::MultiheadAttention ours(8, 2, {.bias = bias, .batch_first = true});
     tn::MultiheadAttention theirs(tn::MultiheadAttentionOptions(8, 2).bias(bias));
@@ -203,10 +212,9 @@ TEST_F(Layers, SelfAttention) {
   }
 }
 
-TEST_F(Layers, CrossAttentionWithMasksAndWeights) {
+TEST_F(TorchLayers, CrossAttentionWithMasksAndWeights) {
   for (const auto& [kdim, vdim] : {std::pair(8, 8), std::pair(5, 7)}) {
-    for (const at::Tensor& mask :
-         {random_hidden_keys({4, 6}), random_hidden_keys({6, 4, 6}), at::randn({4, 6}), at::randn({6, 4, 6})}) {
+    for (const at::Tensor& mask : {random_hidden_keys({4, 6}), at::randn({4, 6})}) {
       nn::MultiheadAttention ours(8, 2, {.kdim = kdim, .vdim = vdim, .batch_first = false});
       tn::MultiheadAttention theirs(tn::MultiheadAttentionOptions(8, 2).kdim(kdim).vdim(vdim));
       compare_layers(
@@ -219,7 +227,7 @@ TEST_F(Layers, CrossAttentionWithMasksAndWeights) {
           },
           described(*theirs),
           [&](const AtenList& x) {
-            const auto [output, weights] = theirs(x[0], x[1], x[2], x[3], true, x[4], false);
+            const auto [output, weights] = theirs(x[0], x[1], x[2], x[3], true, additive(x[4]), false);
             return AtenList{output, weights};
           },
           {at::randn({4, 3, 8}), at::randn({6, 3, kdim}), at::randn({6, 3, vdim}), padded_keys(6), mask});
@@ -229,7 +237,7 @@ TEST_F(Layers, CrossAttentionWithMasksAndWeights) {
 
 const nn::TransformerOptions small_transformer = {.dim_feedforward = 12, .dropout = 0, .batch_first = false};
 
-TEST_F(Layers, TransformerEncoder) {
+TEST_F(TorchLayers, TransformerEncoder) {
   nn::TransformerOptions options = small_transformer;
   options.activation = [](const auto& x) { return gelu(x); };
   nn::TransformerEncoder ours(8, 2, 2, options);
@@ -237,11 +245,11 @@ TEST_F(Layers, TransformerEncoder) {
       tn::TransformerEncoderLayerOptions(8, 2).dim_feedforward(12).dropout(0).activation(torch::kGELU), 2));
   compare_layers(
       ours, [&](const KilnList& x) { return KilnList{ours(x[0], {.key_padding_mask = x[1], .hidden_keys = x[2]})}; },
-      described(*theirs), [&](const AtenList& x) { return AtenList{theirs(x[0], x[2], x[1])}; },
+      described(*theirs), [&](const AtenList& x) { return AtenList{theirs(x[0], additive(x[2]), x[1])}; },
       {at::randn({5, 3, 8}), padded_keys(5), random_hidden_keys({5, 5})});
 }
 
-TEST_F(Layers, Transformer) {
+TEST_F(TorchLayers, Transformer) {
   for (const double dropout : {0.0, 0.5}) {
     nn::Transformer ours(8, 2, 1, 2, {.dim_feedforward = 12, .dropout = dropout, .batch_first = false});
     tn::Transformer theirs(tn::TransformerOptions(8, 2, 1, 2).dim_feedforward(12).dropout(dropout));
@@ -256,14 +264,14 @@ TEST_F(Layers, Transformer) {
         },
         described(*theirs),
         [&](const AtenList& x) {
-          return AtenList{theirs->forward(x[0], x[1], {}, later_keys(4), x[4], x[2], x[3], x[2])};
+          return AtenList{theirs->forward(x[0], x[1], {}, later_keys(4), additive(x[4]), x[2], x[3], x[2])};
         },
         {at::randn({6, 3, 8}), at::randn({4, 3, 8}), padded_keys(6), padded_keys(4), random_hidden_keys({4, 6})});
   }
 }
 
 // libtorch has norm_first only in Python, so these call the parts of its layers.
-TEST_F(Layers, TransformerLayersWithTheNormFirst) {
+TEST_F(TorchLayers, TransformerLayersWithTheNormFirst) {
   nn::TransformerOptions options = small_transformer;
   options.epsilon = 0.1;
   options.norm_first = true;
@@ -342,7 +350,7 @@ void compare_lstm(nn::LSTM ours, tn::LSTM theirs, const AtenList& inputs, Caller
 }
 
 // clang-format off
-TEST_F(Layers, Recurrent) {
+TEST_F(TorchLayers, Recurrent) {
   const at::Tensor steps = at::randn({6, 3, 4});
   const at::Tensor lengths = at::tensor({2, 6, 4}, at::kLong);
   compare_single_state(nn::RNN(4, 5, {.batch_first = false}), tn::RNN(4, 5), {steps});
@@ -367,7 +375,7 @@ void compare_cell(Ours ours, Theirs theirs, Caller where = Caller::current()) {
       {at::randn({3, 4}), at::randn({3, 5})}, where);
 }
 
-TEST_F(Layers, RecurrentCells) {
+TEST_F(TorchLayers, RecurrentCells) {
   compare_cell(nn::RNNCell(4, 5), tn::RNNCell(4, 5));
   compare_cell(nn::RNNCell(4, 5, {.bias = false, .nonlinearity = nn::Nonlinearity::relu}),
                tn::RNNCell(tn::RNNCellOptions(4, 5).bias(false).nonlinearity(torch::kReLU)));
