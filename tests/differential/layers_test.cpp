@@ -67,7 +67,8 @@ void compare_start(detail::ModuleRef ours, Theirs theirs, Caller where = Caller:
 
 /// torch::nn has this only in Python.
 struct TorchRMSNorm : tn::Module {
-  TorchRMSNorm(at::IntArrayRef sizes, double eps) : weight(register_parameter("weight", at::ones(sizes))), epsilon(eps) {}
+  TorchRMSNorm(at::IntArrayRef sizes, double eps)
+      : weight(register_parameter("weight", at::ones(sizes))), epsilon(eps) {}
 
   at::Tensor forward(const at::Tensor& x) const { return at::rms_norm(x, weight.sizes(), weight, epsilon); }
 
@@ -195,7 +196,9 @@ at::Tensor later_keys(std::int64_t length) { return additive(at::ones({length, l
 at::Tensor padded_keys(std::int64_t length) { return at::arange(length) >= length - at::arange(3).unsqueeze(1); }
 
 /// It never hides the first key, since libtorch gives NaN for a query that sees none.
-at::Tensor random_hidden_keys(at::IntArrayRef shape) { return (at::rand(shape) < 0.4) & (at::arange(shape.back()) > 0); }
+at::Tensor random_hidden_keys(at::IntArrayRef shape) {
+  return (at::rand(shape) < 0.4) & (at::arange(shape.back()) > 0);
+}
 
 TEST_F(TorchLayers, SelfAttention) {
   for (const bool bias : {true, false}) {
@@ -319,8 +322,8 @@ void compare_single_state(Ours ours, Theirs theirs, const AtenList& inputs, Call
       [&](AtenList x) {
         x.resize(3);
         if (!x[2].defined()) return AtenList{std::get<0>(theirs(x[0], x[1])), std::get<1>(theirs(x[0], x[1]))};
-        const auto [packed, hidden] =
-            theirs->forward_with_packed_input(tn::utils::rnn::pack_padded_sequence(x[0], x[2], batch_first, false), x[1]);
+        const auto [packed, hidden] = theirs->forward_with_packed_input(
+            tn::utils::rnn::pack_padded_sequence(x[0], x[2], batch_first, false), x[1]);
         return AtenList{std::get<0>(tn::utils::rnn::pad_packed_sequence(packed, batch_first)), hidden};
       },
       inputs, where);
@@ -344,7 +347,8 @@ void compare_lstm(nn::LSTM ours, tn::LSTM theirs, const AtenList& inputs, Caller
         }
         const auto [packed, state] =
             theirs->forward_with_packed_input(tn::utils::rnn::pack_padded_sequence(x[0], x[3], false, false), initial);
-        return AtenList{std::get<0>(tn::utils::rnn::pad_packed_sequence(packed)), std::get<0>(state), std::get<1>(state)};
+        return AtenList{std::get<0>(tn::utils::rnn::pad_packed_sequence(packed)), std::get<0>(state),
+                        std::get<1>(state)};
       },
       inputs, where);
 }

@@ -107,8 +107,9 @@ TEST(MultiheadAttention, StepsEqualOneCausalPass) {
     KeyValueCache cache;
     for (const std::int64_t count : {3, 1, 2, 1}) {
       const std::int64_t first = cache.length();
-      expect_alike(layer.step(x.narrow(time, first, count), cache, {.key_padding_mask = padding.narrow(1, 0, first + count)}),
-                   whole.narrow(time, first, count));
+      expect_alike(
+          layer.step(x.narrow(time, first, count), cache, {.key_padding_mask = padding.narrow(1, 0, first + count)}),
+          whole.narrow(time, first, count));
     }
     EXPECT_EQ(cache.length(), 7);
   }

@@ -16,7 +16,8 @@ namespace {
 
 nn::LSTM deep_lstm(nn::BatchFirst batch_first = true, double dropout = 0) {
   seed(1);
-  return {3, 4, {.num_layers = 2, .batch_first = batch_first, .dropout = dropout, .bidirectional = true, .proj_size = 2}};
+  return {
+      3, 4, {.num_layers = 2, .batch_first = batch_first, .dropout = dropout, .bidirectional = true, .proj_size = 2}};
 }
 
 /// Copies the weights of a layer's first direction to a cell.

@@ -78,7 +78,8 @@ inline void expect_runs_in_low_precision(detail::MutableModuleRef module,
   }
 
   nn::quantize(module, Scheme::q8_0());
-  for (const auto& [name, tensor] : nn::state_dict(module)) EXPECT_EQ(tensor.dtype() == DType::qfloat, tensor.rank() == 2);
+  for (const auto& [name, tensor] : nn::state_dict(module))
+    EXPECT_EQ(tensor.dtype() == DType::qfloat, tensor.rank() == 2);
   const AnyTensor leaf = x.require_grad();
   const AnyTensor quantized = run(leaf);
   const AnyTensor through_codes = backward(quantized, sequences(wide.shape(), 9))[leaf];

@@ -23,9 +23,8 @@ nn::TransformerOptions small_layers(bool norm_first = false, double dropout = 0)
 
 TEST(Transformer, HasTheNamesOfPyTorchInItsOrder) {
   Names expected;
-  for (const char* name :
-       {"self_attn.in_proj_weight", "self_attn.out_proj.weight", "linear1.weight", "linear2.weight", "norm1.weight",
-        "norm2.weight"})
+  for (const char* name : {"self_attn.in_proj_weight", "self_attn.out_proj.weight", "linear1.weight", "linear2.weight",
+                           "norm1.weight", "norm2.weight"})
     expected.push_back(std::string("encoder.layers.0.") + name);
   expected.emplace_back("encoder.norm.weight");
   for (const char* name : {"self_attn.in_proj_weight", "self_attn.out_proj.weight", "multihead_attn.in_proj_weight",

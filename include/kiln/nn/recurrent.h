@@ -73,8 +73,8 @@ struct RecurrentInputs {
   /// The initial state, as [layers * directions, batch, hidden] whatever `batch_first` is. One sequence has no batch
   /// axis. The default is zeros.
   AnyTensor hidden = {};
-  /// `Int` [batch], in any order. What follows a sequence's length is padding: it has no effect, even if it is NaN, and
-  /// its output is zeros.
+  /// `Int` [batch] in any order, or [1] for one sequence. What follows a sequence's length is padding: it has no
+  /// effect, even if it is NaN, and its output is zeros.
   AnyTensor lengths = {};
 };
 
