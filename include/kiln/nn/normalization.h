@@ -9,8 +9,7 @@
 #include "kiln/nn/module.h"
 #include "kiln/normalization.h"
 
-namespace kiln {
-namespace nn {
+namespace kiln::nn {
 
 /// The optional settings of `LayerNorm` and `GroupNorm`.
 struct NormOptions {
@@ -175,5 +174,4 @@ using BatchNorm1d = BatchNorm;
 using BatchNorm2d = BatchNorm;
 using BatchNorm3d = BatchNorm;
 
-}  // namespace nn
-}  // namespace kiln
+}  // namespace kiln::nn
