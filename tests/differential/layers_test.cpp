@@ -216,10 +216,11 @@ TEST_F(TorchLayers, SelfAttention) {
 }
 
 TEST_F(TorchLayers, CrossAttentionWithMasksAndWeights) {
-  for (const auto& [kdim, vdim] : {std::pair(8, 8), std::pair(5, 7)}) {
+  // libtorch refuses keys and values of different sizes.
+  for (const int kdim : {8, 5}) {
     for (const at::Tensor& mask : {random_hidden_keys({4, 6}), at::randn({4, 6})}) {
-      nn::MultiheadAttention ours(8, 2, {.kdim = kdim, .vdim = vdim, .batch_first = false});
-      tn::MultiheadAttention theirs(tn::MultiheadAttentionOptions(8, 2).kdim(kdim).vdim(vdim));
+      nn::MultiheadAttention ours(8, 2, {.kdim = kdim, .vdim = kdim, .batch_first = false});
+      tn::MultiheadAttention theirs(tn::MultiheadAttentionOptions(8, 2).kdim(kdim).vdim(kdim));
       compare_layers(
           ours,
           [&](const KilnList& x) {
@@ -233,7 +234,7 @@ TEST_F(TorchLayers, CrossAttentionWithMasksAndWeights) {
             const auto [output, weights] = theirs(x[0], x[1], x[2], x[3], true, additive(x[4]), false);
             return AtenList{output, weights};
           },
-          {at::randn({4, 3, 8}), at::randn({6, 3, kdim}), at::randn({6, 3, vdim}), padded_keys(6), mask});
+          {at::randn({4, 3, 8}), at::randn({6, 3, kdim}), at::randn({6, 3, kdim}), padded_keys(6), mask});
     }
   }
 }
