@@ -136,7 +136,7 @@ class Optimizer {
   /// Changes all leaves, and the settings for those added later, if `leaves` is null.
   void change_settings(const ParameterList* leaves, const SettingsChange& change);
   void check_rate_unchanged(double before, double after) const;
-  void check_in_use(std::size_t index);
+  void check_in_use(std::size_t index) const;
   ParameterState initial_buffers(const Parameter& parameter) const;
   void define_step(std::size_t index, const Gradients& gradients);
   void restore(std::map<std::string, AnyTensor> state, const std::string& prefix);

@@ -1,12 +1,12 @@
 #include "kiln/nn/parameters.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "autodiff/graph.h"
 #include "fusion/fusion.h"
 #include "kiln/autodiff.h"
-#include "kiln/quantization.h"
 #include "nn/slots.h"
 #include "ops/checks.h"
 
@@ -16,8 +16,29 @@ namespace {
 /// Changes the view itself, so that every copy of the handle follows, outside the module too.
 void set_leaf(const AnyTensor& x, bool is_leaf) {
   detail::View& view = detail::view_of(x);
-  view.node = is_leaf ? detail::make_ref<detail::Node>(x, nullptr, detail::Keeps::nothing) : nullptr;
+  if (x.requires_grad() == is_leaf) return;
+  if (is_leaf && !view.frozen_node)
+    view.frozen_node = detail::make_ref<detail::Node>(x, nullptr, detail::Keeps::nothing);
+  std::swap(view.node, view.frozen_node);
   view.storage->tracked = is_leaf;
+}
+
+/// The slots that `is_candidate` and the filter both choose. Throws if the filter would part a tied one.
+template <class Predicate>
+std::vector<detail::Slot> chosen_slots(const char* operation, const detail::ModuleRef& module, const NameFilter& filter,
+                                       Predicate is_candidate) {
+  std::vector<detail::Slot> chosen;
+  for (detail::Slot& slot : detail::slots_of(module.members(operation))) {
+    if (!is_candidate(slot)) continue;
+    const bool is_chosen = !filter || filter(slot.name());
+    for (const std::string& name : std::span(slot.names).subspan(1)) {
+      if (!filter || filter(name) == is_chosen) continue;
+      detail::fail<ValueError>(R"({}: "{}" and "{}" are tied, so the filter must take both or neither)", operation,
+                               slot.name(), name);
+    }
+    if (is_chosen) chosen.push_back(std::move(slot));
+  }
+  return chosen;
 }
 
 /// A conversion that stayed pending would keep the old values alive. Initial values take no memory, and so can wait.
@@ -37,9 +58,10 @@ NamedTensors parameters(detail::ModuleRef module) {
 }
 
 void set_trainable(detail::MutableModuleRef module, bool trainable, const NameFilter& filter) {
-  for (const detail::Slot& slot : detail::slots_of(module.members("set_trainable"))) {
-    if (!slot.is_parameter || slot.tensor().dtype() == DType::qfloat) continue;
-    if (slot.tensor().requires_grad() == trainable || (filter && std::ranges::none_of(slot.names, filter))) continue;
+  const auto would_change = [&](const detail::Slot& slot) {
+    return slot.is_parameter && slot.tensor().dtype() != DType::qfloat && slot.tensor().requires_grad() != trainable;
+  };
+  for (const detail::Slot& slot : chosen_slots("set_trainable", module, filter, would_change)) {
     // A leaf needs a storage of its own, whose every element it has once.
     const detail::View& view = detail::view_of(slot.tensor());
     if (trainable && !view.is_whole()) slot.replace(slot.tensor());
@@ -66,18 +88,18 @@ void to(detail::MutableModuleRef module, DType dtype) {
 }
 
 void quantize(detail::MutableModuleRef module, const Scheme& scheme, const NameFilter& filter) {
-  const std::vector<detail::Slot> slots = detail::slots_of(module.members("quantize"));
-  std::vector<std::pair<const detail::Slot*, AnyTensor>> results;
-  for (const detail::Slot& slot : slots) {
-    if (!slot.can_be_quantized(scheme) || slot.tensor().dtype() == DType::qfloat) continue;
-    if (filter && !std::ranges::all_of(slot.names, filter)) continue;
-    try {
-      results.emplace_back(&slot, kiln::quantize(slot.tensor(), scheme).eval());
-    } catch (const ValueError& error) {
-      detail::fail<ValueError>(R"("{}": {})", slot.name(), error.what());
-    }
-  }
-  for (const auto& [slot, quantized] : results) slot->replace(quantized);
+  std::vector<detail::Slot> slots = chosen_slots("quantize", module, filter, [&](const detail::Slot& slot) {
+    return slot.can_be_quantized(scheme) && slot.tensor().dtype() != DType::qfloat;
+  });
+  // Weights are replaced only when none can fail any more. Initial values that have not been drawn are the exception:
+  // they go last, and each is replaced at once, so that a new model is never whole in floats.
+  const auto undrawn = std::ranges::stable_partition(
+      slots, [](const detail::Slot& slot) { return !detail::fusion::takes_no_memory(slot.tensor()); });
+  std::vector<AnyTensor> results;
+  for (const detail::Slot& slot : std::span(slots.begin(), undrawn.begin()))
+    results.push_back(slot.quantized(slot.tensor(), scheme));
+  for (const detail::Slot& slot : undrawn) slot.replace(slot.quantized(slot.tensor(), scheme));
+  for (std::size_t i = 0; i < results.size(); ++i) slots[i].replace(results[i]);
 }
 
 void transform(detail::MutableModuleRef module,

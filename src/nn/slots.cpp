@@ -2,8 +2,10 @@
 
 #include <unordered_map>
 
+#include "core/fail.h"
 #include "core/tensor/view.h"
 #include "kiln/nn/linear.h"
+#include "kiln/quantization.h"
 
 namespace kiln::detail {
 
@@ -11,6 +13,14 @@ bool Slot::can_be_quantized(const Scheme& scheme) const {
   const Shape& shape = tensor().shape();
   return is_parameter && !is_adapter && shape.rank() >= 2 && tensor().size() > 0 &&
          shape.back() % scheme.block_size().value_or(1) == 0;
+}
+
+AnyTensor Slot::quantized(const AnyTensor& value, const Scheme& scheme) const {
+  try {
+    return kiln::quantize(value, scheme).eval();
+  } catch (const ValueError& error) {
+    fail<ValueError>(R"("{}": {})", name(), error.what());
+  }
 }
 
 void Slot::replace(const AnyTensor& value) const {

@@ -17,6 +17,9 @@ struct Slot {
   /// Whether `nn::quantize` takes it, as far as its role and shape go.
   bool can_be_quantized(const Scheme& scheme) const;
 
+  /// Quantizes `value`, which is meant for this slot. A `ValueError` has the slot's name.
+  AnyTensor quantized(const AnyTensor& value, const Scheme& scheme) const;
+
   /// Gives all the handles `value`, as a leaf if the tensor is one and `value` is not quantized.
   void replace(const AnyTensor& value) const;
 

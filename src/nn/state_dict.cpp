@@ -65,17 +65,6 @@ void append_list(std::string& message, const char* heading, const std::vector<st
   for (const std::string& item : items) message += "\n    " + item;
 }
 
-/// What to say if a missing name is an unexpected one without its beginning.
-std::string prefix_hint(const nn::LoadReport& report) {
-  if (report.missing.empty()) return {};
-  const std::string ending = "." + report.missing.front();
-  for (const std::string& name : report.unexpected) {
-    if (name.ends_with(ending))
-      return fmt::format(R"(; try {{.prefix = "{}"}})", name.substr(0, name.size() - ending.size() + 1));
-  }
-  return {};
-}
-
 class StateLoader {
  public:
   StateLoader(const ModuleRef& module, std::vector<StateEntry> entries, ReadEntry read_entry,
@@ -151,18 +140,35 @@ class StateLoader {
     return false;
   }
 
+  /// What to say if the prefix seems to be wrong.
+  std::string prefix_hint() const {
+    if (report_.missing.empty() || entries_.empty()) return {};
+    const std::string ending = fmt::format(".{}", report_.missing.front());
+    const auto has_prefix = [&](const StateEntry& entry) { return entry.name.starts_with(options_.prefix); };
+    if (std::ranges::none_of(entries_, has_prefix)) {
+      return fmt::format(R"(; no name begins with the prefix "{}", and the first is "{}")", options_.prefix,
+                         entries_.front().name);
+    }
+    for (const std::string& name : report_.unexpected) {
+      if (name.ends_with(ending))
+        return fmt::format(R"(; try {{.prefix = "{}"}})", name.substr(0, name.size() - ending.size() + 1));
+    }
+    return {};
+  }
+
   void check_report() const {
-    const bool loads_nothing = !report_.missing.empty() && std::ranges::all_of(sources_, &Sources::empty);
+    const bool loads_nothing =
+        (!report_.missing.empty() || !report_.misshapen.empty()) && std::ranges::all_of(sources_, &Sources::empty);
     const bool names_differ = !report_.missing.empty() || !report_.unexpected.empty();
     const bool names_fail = loads_nothing || (names_differ && options_.strict);
     if (!names_fail && (differences_.empty() || options_.skip_misshapen)) return;
     std::string message =
         fmt::format("load_state_dict: {} the module, which is unchanged{}",
-                    loads_nothing ? "nothing in the state fits" : "the state does not fit", prefix_hint(report_));
+                    loads_nothing ? "nothing in the state fits" : "the state does not fit", prefix_hint());
     append_list(message, "missing", report_.missing);
     append_list(message, "unexpected", report_.unexpected);
     append_list(message, "misshapen", differences_);
-    if (names_fail || kinds_differ_) throw ValueError(message);
+    if ((names_fail && names_differ) || kinds_differ_) throw ValueError(message);
     throw ShapeError(message);
   }
 
@@ -208,9 +214,9 @@ class StateLoader {
     const AnyTensor& tensor = slot.tensor();
     const bool keeps_dtype = slot.is_parameter && (value.dtype() == DType::qfloat || options_.keep_dtypes);
     if (value.dtype() != DType::qfloat && options_.scheme && slot.can_be_quantized(*options_.scheme)) {
-      value = kiln::quantize(value, *options_.scheme);
+      value = slot.quantized(value, *options_.scheme);
     } else if (!keeps_dtype && value.dtype() != tensor.dtype()) {
-      value = tensor.dtype() == DType::qfloat ? kiln::quantize(value, scheme_of(tensor)) : value.to(tensor.dtype());
+      value = tensor.dtype() == DType::qfloat ? slot.quantized(value, scheme_of(tensor)) : value.to(tensor.dtype());
     }
     value = value.to(tensor.device());
     return fusion::takes_no_memory(value) ? value : value.eval();

@@ -46,21 +46,18 @@ void check_rule_result(std::string_view optimizer, std::string_view parameter, s
 
 }  // namespace
 
-void Optimizer::check_in_use(std::size_t index) {
-  std::shared_ptr<const AnyTensor>& leaf = parameters_[index].leaf;
-  if (detail::view_of(*leaf).was_replaced) {
+void Optimizer::check_in_use(std::size_t index) const {
+  const AnyTensor& leaf = *parameters_[index].leaf;
+  if (detail::view_of(leaf).was_replaced) {
     detail::fail<GradientError>(
         "{}::step: {} has no gradient, and its module has a new tensor in its place, as after nn::to or nn::quantize; "
         "make a new optimizer from nn::parameters",
         name_, describe(index));
   }
-  // A leaf that was frozen and unfrozen has a new node, through which its optimizers have to find each other again.
-  if (detail::Node* node = detail::node_of(*leaf)) leaf = node->shared_handle(*leaf);
-  if (is_abandoned(*leaf)) {
+  if (is_abandoned(leaf)) {
     detail::fail<GradientError>(
         "{}::step: {} has no gradient, and only the optimizer still holds it; `w = ...` rebinds a handle, so write "
-        "with "
-        "w.assign(...) in a NoGrad scope, or make a new optimizer for the new leaf",
+        "with w.assign(...) in a NoGrad scope, or make a new optimizer for the new leaf",
         name_, describe(index));
   }
 }

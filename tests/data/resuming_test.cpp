@@ -80,7 +80,7 @@ TEST(Position, RefusesAMalformedStateAndStaysAsItWas) {
   const NamedTensors fresh = data::state_dict(position);
   static_cast<void>(*data::batches({.position = &position}, arange(2)).begin());
   const auto load_with = [&](const std::string& name, const AnyTensor& value) {
-    data::load_state_dict(position, data::join(NamedTensors{{name, value}}, data::state_dict(position)));
+    data::load_state_dict(position, merge_states(NamedTensors{{name, value}}, data::state_dict(position)));
   };
   EXPECT_ERROR(ValueError, "the state has no \"other.epoch\"", data::load_state_dict(position, fresh, "other."));
   EXPECT_ERROR(ValueError, "\"position.steps\" is -1, not a count", load_with("position.steps", scalar(-1)));
@@ -95,7 +95,7 @@ TEST_F(Resuming, AGeneratorKeepsAllItsBitsInEachFormat) {
   Generator generator;
   generator.set_state({.seed = ~std::uint64_t{5}, .offset = std::uint64_t{1} << 63});
   for (const std::string name : {"state.safetensors", "state.gguf", "state.npz"}) {
-    save(path(name), data::join(data::state_dict(generator), data::state_dict(Generator(7), "other.")));
+    save(path(name), merge_states(data::state_dict(generator), data::state_dict(Generator(7), "other.")));
     Generator loaded;
     data::load_state_dict(loaded, load(path(name)));
     EXPECT_EQ(loaded.state(), generator.state());
@@ -140,8 +140,8 @@ void train_with_checkpoints(const std::string& checkpoint, int workers,
       optimizer.set_learning_rate(rate(position.step()));
       optimizer.step(backward(mse_loss(net(x), y)));
       if (position.step() % 2 == 1) {
-        save(checkpoint, data::join(nn::state_dict(net, "model."), optimizer.state("optimizer."),
-                                    data::state_dict(position), data::state_dict(default_generator())));
+        save(checkpoint, merge_states(nn::state_dict(net, "model."), optimizer.state("optimizer."),
+                                      data::state_dict(position), data::state_dict(default_generator())));
       }
       after_step(position.step());
     }

@@ -24,6 +24,8 @@ TEST(Layers, RefuseBadSettingsWhenTheyAreMade) {
   EXPECT_ERROR(ShapeError, "Linear", nn::Linear(-1, 2));
   EXPECT_ERROR(ValueError, "Conv: 3 and 4 channels do not both divide into 2 groups",
                nn::Conv2d(3, 4, 1, {.groups = 2}));
+  EXPECT_ERROR(ShapeError, "Conv: -3 and 3 channels", nn::Conv1d(-3, 3, 3));
+  EXPECT_ERROR(ValueError, "ConvTranspose: stride [0]", nn::ConvTranspose1d(3, 3, 3, {.stride = 0}));
   EXPECT_ERROR(ValueError, "3 channels do not divide into 2 groups", nn::GroupNorm(2, 3));
   EXPECT_ERROR(ValueError, "the probability 1.5", nn::Dropout(1.5));
   EXPECT_ERROR(ValueError, "momentum is 2", nn::BatchNorm2d(3, {.momentum = 2}));

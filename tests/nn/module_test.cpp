@@ -83,6 +83,37 @@ TEST(Module, RefusesAParameterThatIsNoLeaf) {
   EXPECT_ERROR(GradientError, R"(parameters: "head.bias" is a view or result of a leaf)", nn::parameters(network));
 }
 
+TEST(Module, RefusesElementsThatAreSharedByAccident) {
+  const std::vector<Tensor<1>> copies(2, small_leaf());
+  EXPECT_ERROR(ValueError, R"("0" and "1" are one tensor)", nn::parameters(copies));
+  const Tensor<2> whole = ones({2, 2});
+  EXPECT_ERROR(ValueError, "are views of the same elements", nn::state_dict(std::vector{whole, whole.transpose()}));
+  EXPECT_EQ(nn::state_dict(std::vector{whole.slice(0), whole.slice(1)}).size(), 2U);
+}
+
+struct VisitedBase {
+  virtual ~VisitedBase() = default;
+  virtual void visit_members(nn::Visitor& visitor) = 0;
+};
+
+struct ListedBase {
+  virtual ~ListedBase() = default;
+  KILN_MODULE()
+};
+
+template <class Base>
+struct DerivedLayer : Base {
+  Tensor<1> gate = small_leaf();
+  KILN_MODULE(gate)
+};
+
+TEST(Module, SeesThroughAPointerToABaseOnlyIfItsVisitIsVirtual) {
+  const std::unique_ptr<VisitedBase> visited = std::make_unique<DerivedLayer<VisitedBase>>();
+  EXPECT_EQ(names_of(nn::parameters(visited)), Names{"gate"});
+  const std::unique_ptr<ListedBase> listed = std::make_unique<DerivedLayer<ListedBase>>();
+  EXPECT_ERROR(TypeError, "virtual void visit_members", nn::parameters(listed));
+}
+
 TEST(Module, ElementsOfAVectorHaveTheirOwnWeightsAndKeepThemWhenMoved) {
   std::vector<NormedBlock> blocks(2);
   const NamedTensors parameters = nn::parameters(blocks);

@@ -31,13 +31,24 @@ TEST(Parameters, FreezingKeepsHandlesAndTiesEvenThroughOneOfTheOwners) {
   handle.fill(1);
 
   nn::set_trainable(network, false);
-  nn::set_trainable(network, true, [](const std::string& name) { return name.starts_with("head."); });
+  EXPECT_ERROR(ValueError, R"("embedding.weight" and "head.weight" are tied, so the filter must take both or neither)",
+               nn::set_trainable(network, true, [](const std::string& name) { return name.starts_with("head."); }));
+  EXPECT_TRUE(nn::parameters(network).empty());
+  nn::set_trainable(network, true, [](const std::string& name) { return !name.starts_with("block."); });
   EXPECT_EQ(names_of(nn::parameters(network)), (Names{"embedding.weight", "head.bias"}));
   EXPECT_TRUE(backward(sum(network({1, 2, 3}))).contains(handle));
   EXPECT_ERROR(GradientError, "is tracked", handle.fill(2));
 
   nn::set_trainable(network, true);
   EXPECT_EQ(names_of(nn::parameters(network)), tied_parameters);
+}
+
+TEST(Parameters, ALeafIsTheSameAfterItHasBeenFrozen) {
+  nn::Linear layer(2, 1);
+  const Tensor<0> loss = sum(layer(ones({2})));
+  nn::set_trainable(layer, false);
+  nn::set_trainable(layer, true);
+  expect_all(backward(loss)[layer.weight], 1);
 }
 
 TEST(Parameters, AFrozenViewBecomesALeafOfItsOwn) {
@@ -92,7 +103,7 @@ TEST(Parameters, QuantizingTakesTheMatricesOfWholeBlocks) {
   nn::Linear& dense = module.network.block.dense;
   dense.lora = {ones({2, 32}).require_grad(), ones({32, 2}).require_grad()};
   const Tensor<2> expected = quantize(dense.weight, Scheme::q4_0());
-  nn::quantize(module, Scheme::q4_0(), [](const std::string& name) { return name != "network.head.weight"; });
+  nn::quantize(module, Scheme::q4_0(), [](const std::string& name) { return name.starts_with("network.block."); });
   EXPECT_EQ(module.network.embedding.weight.dtype(), DType::f32);
   nn::quantize(module, Scheme::q8_0());
   nn::set_trainable(module, true);
@@ -111,6 +122,15 @@ TEST(Parameters, QuantizingNamesABadWeightAndChangesNothing) {
   nn::init::constant(network.block.dense.weight, not_a_number);
   EXPECT_ERROR(ValueError, R"("block.dense.weight": quantize)", nn::quantize(network, Scheme::q8_0()));
   EXPECT_EQ(names_of(nn::parameters(network)), tied_parameters);
+}
+
+TEST(Parameters, QuantizingANewModelNeverHoldsAllOfItsFloats) {
+  nn::Sequential layers;
+  for (int i = 0; i < 16; ++i) layers.append(nn::Linear(256, 256));
+  reset_peak_memory();
+  const std::int64_t start = memory_stats(default_device()).live_bytes;
+  nn::quantize(layers, Scheme::q4_0());
+  EXPECT_LT(memory_stats(default_device()).peak_bytes - start, 8 * 256 * 256 * 4);
 }
 
 TEST(Parameters, TransformReplacesEachOnce) {

@@ -78,6 +78,8 @@ TEST_F(StateDict, ReportsEveryWrongNameAtOnceAndChangesNothing) {
                "    block.norm.weight is i64 in the state, and f32 in the module",
                nn::load_state_dict(target, state));
   EXPECT_ERROR(ValueError, "2 misshapen", nn::load_state_dict(target, state, {.strict = false}));
+  EXPECT_ERROR(ShapeError, "nothing in the state fits",
+               nn::load_state_dict(target.head, nn::state_dict(nn::Linear(1, 1)), {.skip_misshapen = true}));
   expect_state(target, untouched);
 
   const nn::LoadReport report = nn::load_state_dict(target, state, {.strict = false, .skip_misshapen = true});
@@ -110,6 +112,8 @@ TEST_F(StateDict, TakesAPrefixAndSuggestsOne) {
   state.emplace_back("optimizer.learning_rate", scalar(1.0));
   EXPECT_ERROR(ValueError, R"(nothing in the state fits the module, which is unchanged; try {.prefix = "model."})",
                nn::load_state_dict(target, state, {.strict = false}));
+  EXPECT_ERROR(ValueError, R"(no name begins with the prefix "modle.", and the first is "model.embedding.weight")",
+               nn::load_state_dict(target, state, {.prefix = "modle."}));
   nn::load_state_dict(target, state, {.prefix = "model."});
   expect_state(target, nn::state_dict(source));
 }

@@ -60,13 +60,5 @@ void load_state_dict(Position& position, const NamedTensors& state, const std::s
 void load_state_dict(Generator& generator, const TensorFile& state, const std::string& prefix = "generator.");
 void load_state_dict(Generator& generator, const NamedTensors& state, const std::string& prefix = "generator.");
 
-/// The tensors of several states, each a `NamedTensors` or a map, in one list. One `save` then writes all or none.
-template <class... States>
-[[nodiscard]] NamedTensors join(const States&... states) {
-  NamedTensors all;
-  (all.insert(all.end(), states.begin(), states.end()), ...);
-  return all;
-}
-
 }  // namespace data
 }  // namespace kiln

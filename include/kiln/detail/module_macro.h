@@ -7,6 +7,15 @@
 #define KILN_DETAIL_MEMBER_TYPES \
   "a tensor, a struct with its own KILN_MODULE, or a vector, array, optional or map of those, and is not const"
 
+// The macro cannot know whether its function overrides one.
+#ifdef __clang__
+#define KILN_DETAIL_MAY_OVERRIDE(...)                                                                      \
+  _Pragma("clang diagnostic push") _Pragma("clang diagnostic ignored \"-Winconsistent-missing-override\"") \
+      __VA_ARGS__ _Pragma("clang diagnostic pop")
+#else
+#define KILN_DETAIL_MAY_OVERRIDE(...) __VA_ARGS__
+#endif
+
 // The assertion stands here, and not in the visitor, so that it can name the member.
 #define KILN_DETAIL_VISIT(member)                                                                      \
   static_assert(::kiln::detail::is_member<decltype((member))>(),                                       \

@@ -20,11 +20,11 @@
 /// strings of those. Its name is that of the variable, without a trailing underscore. A tensor with no value is left
 /// out. The struct can then be moved, but not copied.
 #define KILN_MODULE(...)                                                                                       \
-  void visit_members([[maybe_unused]] ::kiln::nn::Visitor& kiln_visitor) {                                     \
+  KILN_DETAIL_MAY_OVERRIDE(void visit_members([[maybe_unused]] ::kiln::nn::Visitor& kiln_visitor) {            \
     static_assert(::kiln::detail::are_member_names(#__VA_ARGS__),                                              \
                   "kiln: KILN_MODULE(" #__VA_ARGS__ ") takes the plain names of up to 64 members, each once"); \
     __VA_OPT__(KILN_DETAIL_EXPAND(KILN_DETAIL_VISIT_EACH(__VA_ARGS__)))                                        \
-  }                                                                                                            \
+  })                                                                                                           \
   friend struct ::kiln::detail::ModuleAccess;                                                                  \
   [[maybe_unused]] ::kiln::nn::NoCopy kiln_no_copy = {}; /* NOLINT(readability-identifier-naming): may be private */
 
@@ -108,6 +108,16 @@ struct ModuleAccess {
   static auto visit(T& module, nn::Visitor& visitor) -> decltype(module.visit_members(visitor)) {
     return module.visit_members(visitor);
   }
+
+  /// Whether `T` has a `KILN_MODULE`, rather than a visit of its own.
+  template <class T, class = decltype(T::kiln_no_copy)>
+  static constexpr bool lists_members(int /*preferred*/) {
+    return true;
+  }
+  template <class T>
+  static constexpr bool lists_members(long /*otherwise*/) {
+    return false;
+  }
 };
 
 template <class T>
@@ -159,6 +169,8 @@ class Visitor {
       return;
     } else if constexpr (detail::Module<T>) {
       enter(name, &member, &typeid(T));
+      if constexpr (std::is_polymorphic_v<T> && detail::ModuleAccess::lists_members<T>(0))
+        check_exact_type(typeid(T), typeid(member));
       detail::ModuleAccess::visit(member, *this);
       leave();
     } else if constexpr (detail::TensorHandle<T>) {
@@ -196,6 +208,7 @@ class Visitor {
   detail::Member& add(std::string_view name, detail::Member::Role role, void* object);
   void add_tensor(std::string_view name, const AnyTensor& tensor, const BufferOptions* buffer);
   void enter(std::string_view name, void* module, const std::type_info* type);
+  void check_exact_type(const std::type_info& declared, const std::type_info& actual) const;
   void leave();
 
   std::vector<detail::Member> members_;
@@ -215,7 +228,8 @@ class ModuleRef {
     static_assert(is_member<T>(), "kiln: this is not a module; name its members with KILN_MODULE(...) inside it");
   }
 
-  /// Throws `ValueError` if two tensors have one name, and `GradientError` for one that is tracked but not a leaf.
+  /// Throws `ValueError` if two tensors have one name or share elements without being tied, and `GradientError` for a
+  /// parameter that is tracked but not a leaf.
   std::vector<Member> members(const char* operation) const;
 
  private:

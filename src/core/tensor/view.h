@@ -18,7 +18,7 @@ namespace kiln::detail {
 /// The base of autodiff's nodes, of which core knows nothing more.
 class GraphNode : public RefCounted {};
 
-/// A view does not change once a second handle can reach it.
+/// A view does not change once a second handle can reach it, except that a module may freeze or replace a parameter.
 struct View final : RefCounted {
   static constexpr bool is_deleted_directly = true;
 
@@ -58,6 +58,8 @@ struct View final : RefCounted {
   Ref<const QuantizationParameters> quantization;
   /// This is set if autodiff tracks the tensor.
   Ref<GraphNode> node;
+  /// The node of a parameter while it is frozen, so that it is the same leaf again afterwards.
+  Ref<GraphNode> frozen_node;
 
  private:
   const bool is_whole_ = contiguous_count * stored_size() == storage->bytes();
