@@ -39,6 +39,10 @@ add_executable(kiln_tests
   core/tensor/spellings_test.cpp
   core/tensor/storage_test.cpp
   core/tensor/threads_test.cpp
+  data/batches_test.cpp
+  data/collate_test.cpp
+  data/resuming_test.cpp
+  data/workers_test.cpp
   fusion/call_time_test.cpp
   fusion/cost_test.cpp
   fusion/draws_test.cpp
@@ -68,14 +72,18 @@ add_executable(kiln_tests
   io/saving_test.cpp
   io/split_gguf_test.cpp
   io/utf8_test.cpp
+  nn/attention_test.cpp
   nn/layers_test.cpp
   nn/lora_test.cpp
   nn/module_test.cpp
   nn/parameters_test.cpp
+  nn/recurrent_test.cpp
   nn/state_dict_test.cpp
+  nn/transformer_test.cpp
   ops/any_tensor_errors_test.cpp
   ops/any_tensor_test.cpp
   ops/convolution/convolution_test.cpp
+  ops/convolution/folding_test.cpp
   ops/convolution/pooling_test.cpp
   ops/elementwise/activations_test.cpp
   ops/elementwise/arithmetic_test.cpp
@@ -96,6 +104,7 @@ add_executable(kiln_tests
   ops/nn/attention_masks_test.cpp
   ops/nn/attention_options_test.cpp
   ops/nn/attention_test.cpp
+  ops/nn/ctc_test.cpp
   ops/nn/hard_data_test.cpp
   ops/nn/key_value_cache_test.cpp
   ops/nn/losses_test.cpp
@@ -116,8 +125,13 @@ add_executable(kiln_tests
   ops/tensor/native_arrays_test.cpp
   ops/tensor/views_test.cpp
   ops/vision/vision_test.cpp
+  optim/custom_optimizer_test.cpp
   optim/half_precision_test.cpp
+  optim/named_parameters_test.cpp
   optim/optimizers_test.cpp
+  optim/rules_test.cpp
+  optim/schedules_test.cpp
+  optim/weight_average_test.cpp
   patterns/contracts_test.cpp
   patterns/einsum_test.cpp
   patterns/pattern_test.cpp

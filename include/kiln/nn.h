@@ -6,6 +6,7 @@
 
 #include "kiln/data.h"
 #include "kiln/nn/activations.h"
+#include "kiln/nn/attention.h"
 #include "kiln/nn/convolution.h"
 #include "kiln/nn/dropout.h"
 #include "kiln/nn/embedding.h"
@@ -16,7 +17,10 @@
 #include "kiln/nn/normalization.h"
 #include "kiln/nn/parameters.h"
 #include "kiln/nn/pooling.h"
+#include "kiln/nn/recurrent.h"
+#include "kiln/nn/sequence.h"
 #include "kiln/nn/sequential.h"
 #include "kiln/nn/state_dict.h"
+#include "kiln/nn/transformer.h"
 #include "kiln/optimizers.h"
 #include "kiln/schedules.h"

@@ -1,6 +1,8 @@
 // The backward pass, which visits nodes from the latest to the earliest, and the lookup of its results.
 #include "autodiff/backward.h"
 
+#include <limits>
+
 #include "core/context.h"
 #include "core/fail.h"
 #include "fusion/fusion.h"
@@ -17,16 +19,51 @@ void merge_parts(GradientTable::Entry& entry, const GradientArithmetic& arithmet
   entry.gradient = entry.gradient.has_value() ? arithmetic.add(entry.gradient, parts) : std::move(parts);
 }
 
+/// Out of line, so that a pass without a hook pays only for the test.
+[[gnu::noinline]] void call_hook(GradientHook& hook, std::uint64_t order, GradientTable& leaves,
+                                 const GradientArithmetic& arithmetic) {
+  hook.before_node(order, [&](const Node& leaf) {
+    const auto found = leaves.entries.find(leaf.order());
+    if (found == leaves.entries.end()) return AnyTensor();
+    merge_parts(found->second, arithmetic);
+    AnyTensor gradient = std::move(found->second.gradient);
+    leaves.entries.erase(found);
+    return gradient;
+  });
+}
+
 std::shared_ptr<GradientTable> shared_table(GradientTable table) {
   return std::allocate_shared<GradientTable>(PoolAllocator<GradientTable>(), std::move(table));
 }
 
 }  // namespace
 
+// A checkpoint's node has all the leaves of its replay as inputs, and the nodes of a replay are later than any other.
+// So a replay is over before the pass goes below the checkpoint, and needs no care here.
+PoolMap<std::uint64_t, LeafCompletion> leaf_completions(Node& root) {
+  if (root.is_leaf()) return {{root.order(), {.last_reader = std::numeric_limits<std::uint64_t>::max()}}};
+  PoolMap<std::uint64_t, LeafCompletion> completions;
+  PoolMap<std::uint64_t, Ref<Node>, std::greater<>> waiting = {{root.order(), Ref<Node>(&root)}};
+  for (std::int64_t visited = 1; !waiting.empty(); ++visited) {
+    const Ref<Node> node = std::move(waiting.extract(waiting.begin()).mapped());
+    const Ref<Record> record = node->take_record(true);
+    if (!record) continue;
+    for (const Ref<Node>& input : record->inputs) {
+      if (!input) continue;
+      if (input->is_leaf()) {
+        completions[input->order()] = {node->order(), visited};
+      } else {
+        waiting.try_emplace(input->order(), input);
+      }
+    }
+  }
+  return completions;
+}
+
 // All state is local, so threads can differentiate graphs that share leaves. A node is made after its inputs, so the
 // latest one that waits has received all its gradients.
 GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions& options,
-                        const GradientArithmetic& arithmetic, std::uint64_t boundary) {
+                        const GradientArithmetic& arithmetic, std::uint64_t boundary, GradientHook* hook) {
   const DefaultFloatingPointMode mode;
   const ContextScope scope(current_context.records_gradients, options.differentiable);
   GradientTable waiting;
@@ -46,6 +83,7 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
 
   deliver(root, seed);
   while (!waiting.entries.empty()) {
+    if (hook != nullptr) call_hook(*hook, waiting.entries.begin()->first, leaves, arithmetic);
     GradientTable::Entry next = std::move(waiting.entries.extract(waiting.entries.begin()).mapped());
     merge_parts(next, arithmetic);
     const Ref<Node>& node = next.node;
@@ -70,6 +108,7 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
     const ContextScope precision(current_context.precision, record->precision);
     record->differentiate({next.gradient, result, inputs, give, give_part, defer_to});
   }
+  if (hook != nullptr) call_hook(*hook, 0, leaves, arithmetic);
   for (auto& [order, entry] : leaves.entries) merge_parts(entry, arithmetic);
   return leaves;
 }

@@ -2,8 +2,10 @@
 
 #include <unordered_map>
 
+#include "core/fail.h"
 #include "core/tensor/view.h"
 #include "kiln/nn/linear.h"
+#include "kiln/quantization.h"
 
 namespace kiln::detail {
 
@@ -13,9 +15,18 @@ bool Slot::can_be_quantized(const Scheme& scheme) const {
          shape.back() % scheme.block_size().value_or(1) == 0;
 }
 
+AnyTensor Slot::quantized(const AnyTensor& value, const Scheme& scheme) const {
+  try {
+    return kiln::quantize(value, scheme).eval();
+  } catch (const ValueError& error) {
+    fail<ValueError>(R"("{}": {})", name(), error.what());
+  }
+}
+
 void Slot::replace(const AnyTensor& value) const {
   const bool is_trained = is_parameter && tensor().requires_grad() && value.dtype() != DType::qfloat;
   const AnyTensor replacement = is_trained ? value.require_grad() : value.detach();
+  view_of(tensor()).was_replaced = true;
   for (AnyTensor* handle : handles) *handle = replacement;
 }
 
