@@ -16,7 +16,7 @@ void fine_tune(const models::Llama& model, const Tensor<2, Int>& windows, const 
   AdamW optimizer(nn::parameters(model), {.weight_decay = 0});
 
   for (std::int64_t step = 0;;) {
-    for (const auto& [tokens] : data::batches({.size = settings.batch, .shuffle = settings.shuffle}, windows)) {
+    for (const Tensor<2, Int>& tokens : data::batches({.size = settings.batch, .shuffle = settings.shuffle}, windows)) {
       const Tensor<0> loss =
           cross_entropy(model(tokens.narrow(1, 0, length)).flatten<0, 1>(), tokens.narrow(1, 1, length).flatten());
       Gradients gradients = backward(loss);
