@@ -26,25 +26,35 @@ class ParameterList : public std::vector<AnyTensor> {
   template <std::convertible_to<std::vector<AnyTensor>> List>
   ParameterList(const List& tensors) : std::vector<AnyTensor>(tensors) {}
   template <std::same_as<NamedTensors> Named>
-  ParameterList(const Named& tensors) {
+  ParameterList(const Named& tensors) : is_named_(true) {
     for (const auto& [name, tensor] : tensors) {
       names_.push_back(name);
       push_back(tensor);
     }
   }
 
-  bool is_named() const { return !names_.empty(); }
+  bool is_named() const { return is_named_; }
   /// The name of a tensor, or else its index.
   std::string name(std::size_t index) const { return index < names_.size() ? names_[index] : std::to_string(index); }
 
  private:
+  bool is_named_ = false;
   std::vector<std::string> names_;
 };
 
 /// What an optimizer keeps for one parameter from step to step, such as "exp_avg".
 using ParameterState = std::map<std::string, AnyTensor>;
 
-/// One step of one parameter, as an optimizer's rule sees it. The tensors are copies, which the rule may write to.
+/// What the tensors of a `ParameterStep` are.
+enum class RuleInputs : std::uint8_t {
+  /// Copies, which the rule may write to and keep.
+  copied,
+  /// The leaf, the gradient and the buffers themselves, which is faster for small leaves. The rule only computes new
+  /// tensors from them, as with `x = x + y` and not `x += y`.
+  shared,
+};
+
+/// One step of one parameter, as an optimizer's rule sees it. By default the tensors are copies.
 struct ParameterStep {
   /// The parameter's name, or else its index.
   std::string_view name = {};
@@ -120,7 +130,7 @@ class Optimizer {
 
   using SettingsChange = std::function<Settings(const Settings&)>;
 
-  Optimizer(std::string name, std::shared_ptr<const void> options, double learning_rate);
+  Optimizer(std::string name, std::shared_ptr<const void> options, double learning_rate, RuleInputs inputs);
   Optimizer(const Optimizer&) = default;
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(const Optimizer&) = default;
@@ -132,17 +142,19 @@ class Optimizer {
 
   /// How a message refers to a leaf.
   std::string describe(std::size_t index) const;
+  void add_first_parameters(const ParameterList& parameters);
   std::vector<std::size_t> indices_of(const char* operation, const ParameterList& leaves) const;
   /// Changes all leaves, and the settings for those added later, if `leaves` is null.
   void change_settings(const ParameterList* leaves, const SettingsChange& change);
   void check_rate_unchanged(double before, double after) const;
   void check_in_use(std::size_t index) const;
   ParameterState initial_buffers(const Parameter& parameter) const;
-  void define_step(std::size_t index, const Gradients& gradients);
+  void define_step(std::size_t index, const Gradients& gradients, ParameterState& scratch);
   void restore(std::map<std::string, AnyTensor> state, const std::string& prefix);
 
   std::string name_;
   double learning_rate_ = 0;
+  RuleInputs inputs_;
   Settings defaults_;
   bool is_named_ = false;
   std::vector<Parameter> parameters_;
@@ -176,9 +188,10 @@ class OptimizerWith : public Optimizer {
   using Check = void (*)(const Options& options, const std::string& name, const AnyTensor& leaf);
 
   /// `name` begins the error messages. `check` is called whenever a leaf is added or its options change.
-  OptimizerWith(std::string name, const ParameterList& parameters, const Options& options, Check check = nullptr)
-      : Optimizer(std::move(name), std::make_shared<Options>(options), options.learning_rate), check_(check) {
-    add_parameters(parameters);
+  OptimizerWith(std::string name, const ParameterList& parameters, const Options& options, Check check = nullptr,
+                RuleInputs inputs = RuleInputs::copied)
+      : Optimizer(std::move(name), std::make_shared<Options>(options), options.learning_rate, inputs), check_(check) {
+    add_first_parameters(parameters);
   }
 
   /// The state of a parameter before its first step, of any shapes and dtypes. A name has no dot, and is neither "step"

@@ -2,7 +2,7 @@
 /// Optimizers, with PyTorch's formulas and defaults.
 ///
 /// Each takes its leaves as `{w, b}`, as a `std::vector<AnyTensor>`, or as `NamedTensors` such as `nn::parameters`
-/// gives. A setting out of range throws `ValueError`.
+/// gives. A setting out of range throws `ValueError`, as do `NamedTensors` that are empty.
 #pragma once
 
 #include <array>
@@ -30,7 +30,7 @@ class Sgd final : public OptimizerWith<SgdOptions> {
  public:
   template <std::convertible_to<ParameterList> List = std::vector<AnyTensor>>
   explicit Sgd(const List& parameters, const SgdOptions& options = {})
-      : OptimizerWith("Sgd", parameters, options, check) {}
+      : OptimizerWith("Sgd", parameters, options, check, RuleInputs::shared) {}
 
  private:
   static void check(const SgdOptions& options, const std::string& name, const AnyTensor& leaf);
@@ -58,7 +58,7 @@ class Adam final : public OptimizerWith<AdamOptions> {
  public:
   template <std::convertible_to<ParameterList> List = std::vector<AnyTensor>>
   explicit Adam(const List& parameters, const AdamOptions& options = {})
-      : OptimizerWith("Adam", parameters, options, check) {}
+      : OptimizerWith("Adam", parameters, options, check, RuleInputs::shared) {}
 
  private:
   static void check(const AdamOptions& options, const std::string& name, const AnyTensor& leaf);
@@ -85,7 +85,7 @@ class AdamW final : public OptimizerWith<AdamWOptions> {
  public:
   template <std::convertible_to<ParameterList> List = std::vector<AnyTensor>>
   explicit AdamW(const List& parameters, const AdamWOptions& options = {})
-      : OptimizerWith("AdamW", parameters, options, check) {}
+      : OptimizerWith("AdamW", parameters, options, check, RuleInputs::shared) {}
 
  private:
   static void check(const AdamWOptions& options, const std::string& name, const AnyTensor& leaf);
@@ -112,7 +112,7 @@ class RMSprop final : public OptimizerWith<RMSpropOptions> {
  public:
   template <std::convertible_to<ParameterList> List = std::vector<AnyTensor>>
   explicit RMSprop(const List& parameters, const RMSpropOptions& options = {})
-      : OptimizerWith("RMSprop", parameters, options, check) {}
+      : OptimizerWith("RMSprop", parameters, options, check, RuleInputs::shared) {}
 
  private:
   static void check(const RMSpropOptions& options, const std::string& name, const AnyTensor& leaf);
@@ -137,7 +137,7 @@ class Adagrad final : public OptimizerWith<AdagradOptions> {
  public:
   template <std::convertible_to<ParameterList> List = std::vector<AnyTensor>>
   explicit Adagrad(const List& parameters, const AdagradOptions& options = {})
-      : OptimizerWith("Adagrad", parameters, options, check) {}
+      : OptimizerWith("Adagrad", parameters, options, check, RuleInputs::shared) {}
 
  private:
   static void check(const AdagradOptions& options, const std::string& name, const AnyTensor& leaf);
@@ -162,7 +162,7 @@ class Lion final : public OptimizerWith<LionOptions> {
  public:
   template <std::convertible_to<ParameterList> List = std::vector<AnyTensor>>
   explicit Lion(const List& parameters, const LionOptions& options = {})
-      : OptimizerWith("Lion", parameters, options, check) {}
+      : OptimizerWith("Lion", parameters, options, check, RuleInputs::shared) {}
 
  private:
   static void check(const LionOptions& options, const std::string& name, const AnyTensor& leaf);
@@ -194,7 +194,7 @@ class Muon final : public OptimizerWith<MuonOptions> {
  public:
   template <std::convertible_to<ParameterList> List = std::vector<AnyTensor>>
   explicit Muon(const List& parameters, const MuonOptions& options = {})
-      : OptimizerWith("Muon", parameters, options, check) {}
+      : OptimizerWith("Muon", parameters, options, check, RuleInputs::shared) {}
 
  private:
   static void check(const MuonOptions& options, const std::string& name, const AnyTensor& leaf);
@@ -225,7 +225,7 @@ class MuonWithAdamW final : public OptimizerWith<MuonWithAdamWOptions> {
  public:
   template <std::convertible_to<ParameterList> List = std::vector<AnyTensor>>
   explicit MuonWithAdamW(const List& parameters, const MuonWithAdamWOptions& options = {})
-      : OptimizerWith("MuonWithAdamW", parameters, options, check) {}
+      : OptimizerWith("MuonWithAdamW", parameters, options, check, RuleInputs::shared) {}
 
  private:
   static void check(const MuonWithAdamWOptions& options, const std::string& name, const AnyTensor& leaf);

@@ -46,8 +46,8 @@ bool adapt_buffers(ParameterState& buffers, ParameterState wanted) {
 
 }  // namespace
 
-Optimizer::Optimizer(std::string name, std::shared_ptr<const void> options, double learning_rate)
-    : name_(std::move(name)), defaults_{.options = std::move(options)} {
+Optimizer::Optimizer(std::string name, std::shared_ptr<const void> options, double learning_rate, RuleInputs inputs)
+    : name_(std::move(name)), inputs_(inputs), defaults_{.options = std::move(options)} {
   set_learning_rate(learning_rate);
 }
 
@@ -61,6 +61,14 @@ std::string Optimizer::describe(std::size_t index) const {
   const std::string shape = to_string(parameter.leaf->shape());
   return is_named_ ? fmt::format(R"("{}", {},)", parameter.name, shape)
                    : fmt::format("leaf {} of the list, {},", index, shape);
+}
+
+void Optimizer::add_first_parameters(const ParameterList& parameters) {
+  if (parameters.is_named() && parameters.empty()) {
+    detail::fail<ValueError>(
+        "{}: there are no parameters; nn::parameters leaves out those that are frozen or quantized", name_);
+  }
+  add_parameters(parameters);
 }
 
 void Optimizer::add_parameters(const ParameterList& parameters) {

@@ -27,11 +27,11 @@ bool is_abandoned(const AnyTensor& leaf) {
   return view.unique() && (!view.node || view.storage->unique() || view.node->unique());
 }
 
-/// A copy of the weights that a step starts from, in f32 or f64. If a master weight no longer rounds to its element of
+/// The weights that a step starts from, in f32 or f64. If a master weight no longer rounds to its element of
 /// the leaf, then the program has written to that element, and the step starts from the new value.
 AnyTensor current_weights(const AnyTensor& leaf, const AnyTensor& master) {
   if (master.has_value()) return where(master.to(leaf.dtype()) == leaf, master, leaf);
-  return detail::is_half(leaf.dtype()) ? leaf.to(DType::f32) : leaf.detach();
+  return detail::is_half(leaf.dtype()) ? leaf.to(DType::f32) : leaf;
 }
 
 /// Checks what a rule has given for the weights or a buffer, whose value was like `model`.
@@ -42,6 +42,20 @@ void check_rule_result(std::string_view optimizer, std::string_view parameter, s
   if (result.shape() != model.shape())
     detail::fail<ShapeError>("{} must be {}, not {}", subject(), model.shape(), result.shape());
   if (result.dtype() != dtype) detail::fail<TypeError>("{} must be {}, not {}", subject(), dtype, result.dtype());
+}
+
+/// Checks that a rule has left in `step.state` the buffers of `before`, and no others.
+void check_rule_buffers(std::string_view optimizer, const ParameterStep& step, const ParameterState& before) {
+  auto next = step.state.begin();
+  const AnyTensor none;
+  for (const auto& [name, buffer] : before) {
+    const bool is_next = next != step.state.end() && next->first == name;
+    if (!is_next && step.state.contains(name)) break;
+    check_rule_result(optimizer, step.name, name, is_next ? (next++)->second : none, buffer, buffer.dtype());
+  }
+  if (next == step.state.end()) return;
+  detail::fail<ValueError>(R"({}::update: "{}" is not among the buffers that initial_state gave)", optimizer,
+                           next->first);
 }
 
 }  // namespace
@@ -62,36 +76,37 @@ void Optimizer::check_in_use(std::size_t index) const {
   }
 }
 
-void Optimizer::define_step(std::size_t index, const Gradients& gradients) {
+// `scratch` holds no tensors. It passes the nodes of a map from leaf to leaf, which saves allocating them.
+void Optimizer::define_step(std::size_t index, const Gradients& gradients, ParameterState& scratch) {
   Parameter& parameter = parameters_[index];
   const AnyTensor& leaf = *parameter.leaf;
   Progress& progress = parameter.progress;
   const ParameterState first = progress.steps == 0 ? initial_buffers(parameter) : ParameterState();
   const ParameterState& before = progress.steps == 0 ? first : progress.buffers;
 
+  scratch = before;
   ParameterStep step = {.name = parameter.name,
                         .count = progress.steps + 1,
                         .weights = current_weights(leaf, progress.master_weights),
-                        .gradient = detail::unrounded_gradient(gradients, leaf).detach()};
-  for (const auto& [name, buffer] : before) step.state.emplace(name, buffer.detach());
+                        .gradient = detail::unrounded_gradient(gradients, leaf),
+                        .state = std::move(scratch)};
+  if (inputs_ == RuleInputs::copied) {
+    step.weights = step.weights.detach();
+    step.gradient = step.gradient.detach();
+    for (auto& [name, buffer] : step.state) buffer = buffer.detach();
+  }
   AnyTensor weights = run_update(step, parameter.settings);
 
   check_rule_result(name_, step.name, "weights", weights, leaf, detail::arithmetic_dtype(leaf.dtype()));
-  for (const auto& [name, buffer] : before) {
-    const AnyTensor& next = step.state[name];
-    check_rule_result(name_, step.name, name, next, buffer, buffer.dtype());
-    detail::fusion::keep(next);
-  }
-  for (const auto& [name, buffer] : step.state) {
-    if (!before.contains(name))
-      detail::fail<ValueError>(R"({}::update: "{}" is not among the buffers that initial_state gave)", name_, name);
-  }
+  check_rule_buffers(name_, step, before);
+  for (const auto& [name, buffer] : step.state) detail::fusion::keep(buffer);
   const bool has_master = detail::is_half(leaf.dtype());
   if (has_master) detail::fusion::keep(weights);
 
   leaf.assign(weights);
   if (has_master) progress.master_weights = std::move(weights);
-  progress.buffers.swap(step.state);
+  scratch = std::exchange(progress.buffers, std::move(step.state));
+  for (auto& [name, buffer] : scratch) buffer = AnyTensor();
   ++progress.steps;
 }
 
@@ -101,10 +116,11 @@ void Optimizer::step(const Gradients& gradients) try {
     if (!gradients.contains(*parameters_[i].leaf)) check_in_use(i);
   }
   const NoGrad writing;
+  ParameterState scratch;
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     const Parameter& parameter = parameters_[i];
     if (!gradients.contains(*parameter.leaf)) continue;
-    define_step(i, gradients);
+    define_step(i, gradients, scratch);
     parameter.leaf->eval();
     // That pass has written the buffers on which the weights depend. Any others would pile up as pending work.
     for (const auto& [name, buffer] : parameter.progress.buffers) buffer.eval();

@@ -113,6 +113,13 @@ TEST(CustomOptimizer, MistakesOfTheRuleAreNamed) {
   EXPECT_ERROR(TypeError, R"(the new total of "w" must be f32, not f16)", step_with("total", two.to(DType::f16), two));
   EXPECT_ERROR(ValueError, "must have a value", step_with("total", {}, two));
   EXPECT_ERROR(ValueError, R"("totl" is not among)", step_with("totl", two, two));
+  EXPECT_ERROR(ValueError, R"("extra" is not among)", step_with("extra", two, two));
+  const auto erasing = [](ParameterStep& step, const ScriptedOptions& /*options*/) {
+    step.state.erase("counts");
+    return step.weights;
+  };
+  EXPECT_ERROR(ValueError, R"(the new counts of "0" must have a value)",
+               ScriptedOptimizer({w}, erasing).step(backward(sum(w))));
   EXPECT_ERROR(ValueError, R"("step" cannot name)", step_with("step", two, two, {.buffer = "step"}));
   EXPECT_ERROR(ValueError, R"("a.b" cannot name)", step_with("a.b", two, two, {.buffer = "a.b"}));
   expect_all(w, 1);

@@ -113,6 +113,12 @@ TEST(OptimizerArguments, MayBeAnyListOfLeaves) {
   EXPECT_EQ(Sgd({}).state().size(), 1);
 }
 
+TEST(OptimizerArguments, MayNotBeTheParametersOfAFrozenModule) {
+  ThreeVectors net;
+  nn::set_trainable(net, false);
+  EXPECT_ERROR(ValueError, "AdamW: there are no parameters", AdamW(nn::parameters(net)));
+}
+
 TEST(OptimizerGroups, OverlapAndKeepTheirRatiosThroughARateOfZeroAndAState) {
   const ThreeVectors net;
   const auto make = [&] {
@@ -207,7 +213,7 @@ TEST(FrozenParameters, AreStillKnownToBeAbandoned) {
     Sgd optimizer(nn::parameters(net));
     nn::set_trainable(net, false);
     nn::set_trainable(net, is_unfrozen);
-    const Sgd later(nn::parameters(net));
+    const Sgd later = is_unfrozen ? Sgd(nn::parameters(net)) : Sgd({});
     net.b = ones({32}).require_grad();
     EXPECT_ERROR(GradientError, R"("b", [32], has no gradient, and only)", optimizer.step(net.gradients()));
   }
