@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kiln/any_tensor.h"
+#include "kiln/error.h"
 
 namespace kiln {
 
@@ -34,6 +35,7 @@ template <class... States>
 namespace detail {
 
 /// The entries of a map, a `NamedTensors` or a `TensorFile` whose names begin with `prefix`. No others are read.
+/// Throws `ValueError` if one of those names is there twice.
 template <class State>
 std::map<std::string, AnyTensor> entries_under(const State& state, const std::string& prefix) {
   std::map<std::string, AnyTensor> entries;
@@ -43,7 +45,8 @@ std::map<std::string, AnyTensor> entries_under(const State& state, const std::st
     }
   } else {
     for (const auto& [name, tensor] : state) {
-      if (name.starts_with(prefix)) entries[name] = tensor;
+      if (name.starts_with(prefix) && !entries.emplace(name, tensor).second)
+        throw ValueError("the state has two tensors named \"" + name + "\"; give each of its parts a prefix");
     }
   }
   return entries;

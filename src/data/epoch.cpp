@@ -27,6 +27,11 @@ std::uint64_t avalanche(std::uint64_t bits) {
   return bits ^ (bits >> 31);
 }
 
+/// Ranks can share one order only if the options name it. What they draw, and how many loops they begin, may differ.
+bool shuffles_own_items(const data::BatchOptions& options) {
+  return options.shuffle && options.shard.count > 1 && !options.epoch && options.position == nullptr;
+}
+
 }  // namespace
 
 std::uint64_t derived_seed(std::uint64_t parent, std::uint64_t number) { return avalanche(avalanche(parent) + number); }
@@ -68,11 +73,11 @@ class Epoch::Items final : public BatchItems {
 };
 
 Epoch::Epoch(std::shared_ptr<const BatchSource> source, const Sampler& sampler, std::uint64_t key)
-    : source_(std::move(source)), sampler_(sampler), key_(key) {
-  if (source_->options.shuffle) {
-    Generator generator = generator_for(key, KeyUse::order, 0);
-    order_ =
-        randperm(sampler.item_count(), {.device = Device::cpu(), .generator = &generator}).buffer<const std::int64_t>();
+    : source_(std::move(source)), sampler_(sampler), key_(key), shuffles_own_(shuffles_own_items(source_->options)) {
+  const std::int64_t count = shuffles_own_ ? sampler.own_count() : sampler.item_count();
+  if (source_->options.shuffle && count > 0) {
+    Generator generator = generator_for(key, KeyUse::order, shuffles_own_ ? source_->options.shard.rank : 0);
+    order_ = randperm(count, {.device = Device::cpu(), .generator = &generator}).buffer<const std::int64_t>();
   }
   if (!source_->tensors.empty()) list_rows();
 }
@@ -86,8 +91,9 @@ AnyBatch Epoch::load(std::int64_t batch, const std::atomic<bool>& is_cancelled) 
 }
 
 std::int64_t Epoch::index_of(std::int64_t entry) const {
-  const std::int64_t place = sampler_.place(entry);
-  return order_ ? order_->data()[place] : place;
+  if (!order_) return sampler_.place(entry);
+  if (shuffles_own_) return sampler_.place(order_->data()[entry % sampler_.own_count()]);
+  return order_->data()[sampler_.place(entry)];
 }
 
 void Epoch::list_rows() {

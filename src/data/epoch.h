@@ -36,7 +36,9 @@ class Epoch {
   Sampler sampler_;
   std::uint64_t key_;
   Context context_ = current_context;
-  /// The index of the item at each place. Without shuffling there is none.
+  /// Whether `order_` is one of this rank's own entries, and not of all items.
+  bool shuffles_own_;
+  /// The index of the item at each place, or the entry that stands in for each entry. Without shuffling there is none.
   std::optional<Buffer<const std::int64_t>> order_;
   /// The indices of all of this rank's entries, once on each device that the source has tensors on.
   std::vector<AnyTensor> rows_;

@@ -1,5 +1,6 @@
 // A loop over batches: its checks, its key, and its progress through an epoch.
 #include <array>
+#include <atomic>
 #include <utility>
 
 #include "core/fail.h"
@@ -24,10 +25,10 @@ void check_batch_options(const data::BatchOptions& options) {
     if (!options.seed) fail<ValueError>("batches: epoch {} has no effect without a seed", *options.epoch);
     if (options.position != nullptr) fail<ValueError>("batches: give an epoch or a position, not both");
   }
-  if (options.shuffle && options.shard.count > 1 && !options.epoch && !(options.seed && options.position != nullptr)) {
+  if (options.shuffle && options.shard.count > 1 && options.position != nullptr && !options.seed) {
     fail<ValueError>(
-        "batches: {} shuffled shards would overlap unless the ranks agree on each epoch's order; give all of them the "
-        "same seed, and an epoch or a position",
+        "batches: {} shuffled shards with a position need the same seed on all ranks, or one rank's position would "
+        "resume the others in another order",
         options.shard.count);
   }
 }
@@ -53,7 +54,10 @@ Sampler checked_sampler(const BatchSource& source) {
 /// The key of an epoch that has no batches yet. Tensors in their own order need none, and leave the generator alone.
 std::uint64_t new_epoch_key(const BatchSource& source, std::int64_t epoch) {
   const data::BatchOptions& options = source.options;
-  if (options.seed) return derived_seed(*options.seed, static_cast<std::uint64_t>(options.epoch.value_or(epoch)));
+  if (options.seed) {
+    if (options.position == nullptr) epoch = options.epoch ? *options.epoch : std::atomic_ref(source.loops)++;
+    return derived_seed(*options.seed, static_cast<std::uint64_t>(epoch));
+  }
   if (!options.shuffle && !source.tensors.empty()) return 0;
   const Generator::State drawn = (options.generator != nullptr ? *options.generator : default_generator()).advance(1);
   return derived_seed(drawn.seed, drawn.offset);

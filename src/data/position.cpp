@@ -5,24 +5,13 @@
 #include <vector>
 
 #include "core/fail.h"
-#include "core/function_ref.h"
 #include "data/position_access.h"
 #include "kiln/native.h"
 
 namespace kiln::detail {
 namespace {
 
-/// Gives the tensor with a name, or one with no value.
-using StateLookup = FunctionRef<AnyTensor(const std::string&)>;
-
-AnyTensor entry_named(const TensorFile& state, const std::string& name) {
-  return state.contains(name) ? state.at(name) : AnyTensor();
-}
-
-AnyTensor entry_named(const NamedTensors& state, const std::string& name) {
-  const auto entry = std::ranges::find(state, name, &NamedTensors::value_type::first);
-  return entry != state.end() ? entry->second : AnyTensor();
-}
+using StateEntries = std::map<std::string, AnyTensor>;
 
 AnyTensor state_tensor(const std::int64_t* values, const Shape& shape) {
   return borrow(values, shape, DType::i64, true, {}).clone();
@@ -33,8 +22,8 @@ AnyTensor state_scalar(std::integral auto value) {
   return state_tensor(&bits, {});
 }
 
-std::vector<std::int64_t> state_values(StateLookup lookup, const std::string& name, const Shape& shape) {
-  const AnyTensor x = lookup(name);
+std::vector<std::int64_t> state_values(const StateEntries& entries, const std::string& name, const Shape& shape) {
+  const AnyTensor x = entries.contains(name) ? entries.at(name) : AnyTensor();
   if (!x.has_value()) fail<ValueError>("load_state_dict: the state has no {:?}", name);
   if (x.dtype() != DType::i64 || x.shape() != shape) {
     fail<ValueError>("load_state_dict: {:?} is {} {}, not i64 {}", name, x.dtype(), x.shape(), shape);
@@ -42,31 +31,32 @@ std::vector<std::int64_t> state_values(StateLookup lookup, const std::string& na
   return x.to_vector<std::int64_t>();
 }
 
-std::uint64_t state_bits(StateLookup lookup, const std::string& name) {
-  return static_cast<std::uint64_t>(state_values(lookup, name, {})[0]);
+std::uint64_t state_bits(const StateEntries& entries, const std::string& name) {
+  return static_cast<std::uint64_t>(state_values(entries, name, {})[0]);
 }
 
-std::int64_t state_count(StateLookup lookup, const std::string& name) {
+std::int64_t state_count(const StateEntries& entries, const std::string& name) {
   constexpr std::int64_t far_from_overflow = std::int64_t{1} << 62;
-  const std::int64_t count = state_values(lookup, name, {})[0];
+  const std::int64_t count = state_values(entries, name, {})[0];
   if (count < 0 || count > far_from_overflow) fail<ValueError>("load_state_dict: {:?} is {}, not a count", name, count);
   return count;
 }
 
-void restore_state(data::Position& position, StateLookup lookup, const std::string& prefix) {
-  PositionState state = {.epoch = state_count(lookup, prefix + "epoch"),
-                         .batches = state_count(lookup, prefix + "batches"),
-                         .steps = state_count(lookup, prefix + "steps"),
-                         .key = state_bits(lookup, prefix + "key")};
-  std::ranges::copy(state_values(lookup, prefix + "settings", {state.settings.size()}), state.settings.begin());
+}  // namespace
+
+void restore_state(data::Position& position, const StateEntries& entries, const std::string& prefix) {
+  PositionState state = {.epoch = state_count(entries, prefix + "epoch"),
+                         .batches = state_count(entries, prefix + "batches"),
+                         .steps = state_count(entries, prefix + "steps"),
+                         .key = state_bits(entries, prefix + "key")};
+  std::ranges::copy(state_values(entries, prefix + "settings", {state.settings.size()}), state.settings.begin());
   PositionAccess::state(position) = state;
 }
 
-void restore_state(Generator& generator, StateLookup lookup, const std::string& prefix) {
-  generator.set_state({.seed = state_bits(lookup, prefix + "seed"), .offset = state_bits(lookup, prefix + "offset")});
+void restore_state(Generator& generator, const StateEntries& entries, const std::string& prefix) {
+  generator.set_state({.seed = state_bits(entries, prefix + "seed"), .offset = state_bits(entries, prefix + "offset")});
 }
 
-}  // namespace
 }  // namespace kiln::detail
 
 namespace kiln::data {
@@ -83,22 +73,6 @@ NamedTensors state_dict(const Position& position, const std::string& prefix) {
 NamedTensors state_dict(const Generator& generator, const std::string& prefix) {
   const Generator::State state = generator.state();
   return {{prefix + "seed", detail::state_scalar(state.seed)}, {prefix + "offset", detail::state_scalar(state.offset)}};
-}
-
-void load_state_dict(Position& position, const TensorFile& state, const std::string& prefix) {
-  detail::restore_state(position, [&](const std::string& name) { return detail::entry_named(state, name); }, prefix);
-}
-
-void load_state_dict(Position& position, const NamedTensors& state, const std::string& prefix) {
-  detail::restore_state(position, [&](const std::string& name) { return detail::entry_named(state, name); }, prefix);
-}
-
-void load_state_dict(Generator& generator, const TensorFile& state, const std::string& prefix) {
-  detail::restore_state(generator, [&](const std::string& name) { return detail::entry_named(state, name); }, prefix);
-}
-
-void load_state_dict(Generator& generator, const NamedTensors& state, const std::string& prefix) {
-  detail::restore_state(generator, [&](const std::string& name) { return detail::entry_named(state, name); }, prefix);
 }
 
 }  // namespace kiln::data

@@ -15,6 +15,7 @@ Sampler::Sampler(const data::BatchOptions& options, std::int64_t item_count)
   }
   const std::int64_t fewest = item_count / shard_.count;
   const std::int64_t remainder = item_count % shard_.count;
+  own_count_ = shard_.rank < remainder ? fewest + 1 : fewest;
   if (options.drop_last) {
     batch_count_ = fewest / batch_size_;
     entry_count_ = batch_count_ * batch_size_;
@@ -22,7 +23,7 @@ Sampler::Sampler(const data::BatchOptions& options, std::int64_t item_count)
   }
   const std::int64_t most = remainder > 0 ? fewest + 1 : fewest;
   batch_count_ = most == 0 ? 0 : (most - 1) / batch_size_ + 1;
-  entry_count_ = shard_.repeat || shard_.rank < remainder ? most : fewest;
+  entry_count_ = shard_.repeat ? most : own_count_;
   if (!shard_.repeat && fewest < batch_count_) {
     fail<ValueError>(
         "batches: {} items in batches of {} leave some of {} ranks with an empty batch; set drop_last or shard.repeat",

@@ -17,6 +17,8 @@ class Sampler {
   std::int64_t item_count() const { return item_count_; }
   std::int64_t batch_count() const { return batch_count_; }
   std::int64_t entry_count() const { return entry_count_; }
+  /// The number of places that are this rank's turn, before any is dropped or repeated.
+  std::int64_t own_count() const { return own_count_; }
 
   /// Batch `b` has the entries from `first_entry(b)` up to `first_entry(b + 1)`.
   std::int64_t first_entry(std::int64_t batch) const;
@@ -26,6 +28,7 @@ class Sampler {
   data::Shard shard_;
   std::int64_t batch_size_;
   std::int64_t item_count_;
+  std::int64_t own_count_ = 0;
   std::int64_t entry_count_ = 0;
   std::int64_t batch_count_ = 0;
 };

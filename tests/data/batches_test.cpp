@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <numeric>
+#include <set>
 
 #include "data/indices.h"
 #include "kiln/kiln.h"
@@ -164,6 +165,17 @@ TEST(Shuffling, WithASeedDependsOnlyOnItAndTheEpoch) {
   EXPECT_EQ(default_generator().state(), before);
 }
 
+TEST(Shuffling, WithASeedAloneTakesEachLoopForTheNextEpoch) {
+  const auto counted = data::batches({.size = 8, .shuffle = true, .seed = 1}, arange(30));
+  const auto fixed = data::batches({.size = 8, .shuffle = true, .seed = 1, .epoch = 1}, arange(30));
+  EXPECT_EQ(counted.size(), 4);
+  for (const int epoch : {0, 1, 2}) {
+    const IndexBatches order = indices_in(counted);
+    EXPECT_EQ(order, index_batches({.size = 8, .shuffle = true, .seed = 1, .epoch = epoch}, 30));
+    EXPECT_EQ(order == indices_in(fixed), epoch == 1);
+  }
+}
+
 TEST(Shuffling, MakesAllOrdersEquallyLikely) {
   std::map<IndexList, int> counts;
   for (int epoch = 0; epoch < 600; ++epoch) {
@@ -185,11 +197,12 @@ std::vector<IndexBatches> batches_of_ranks(data::BatchOptions options, std::int6
   return ranks;
 }
 
-TEST(Shards, AreDisjointCoverTheDataAndHaveEquallyManyBatches) {
+void expect_disjoint_shards(data::BatchOptions options) {
+  options.shard = {0, 3};
   for (const std::int64_t size : {2, 3, 5}) {
+    options.size = size;
     for (std::int64_t count = 3; count < 34; ++count) {
-      const auto ranks =
-          batches_of_ranks({.size = size, .shuffle = true, .seed = 5, .epoch = 1, .shard = {0, 3}}, count);
+      const auto ranks = batches_of_ranks(options, count);
       IndexBatches all;
       for (const IndexBatches& own : ranks) {
         EXPECT_EQ(std::ssize(own), (count - 1) / (3 * size) + 1);
@@ -199,6 +212,37 @@ TEST(Shards, AreDisjointCoverTheDataAndHaveEquallyManyBatches) {
       EXPECT_TRUE(has_each_index_once(in_one_list(all), count)) << count << " items in batches of " << size;
     }
   }
+}
+
+TEST(Shards, AreDisjointCoverTheDataAndHaveEquallyManyBatches) {
+  expect_disjoint_shards({.shuffle = true});
+  expect_disjoint_shards({.shuffle = true, .seed = 5});
+  expect_disjoint_shards({.shuffle = true, .seed = 5, .epoch = 1});
+}
+
+TEST(Shards, WithoutACommonEpochShuffleTheirOwnItems) {
+  seed(1);
+  const auto odd = data::batches({.size = 4, .shuffle = true, .drop_last = true, .shard = {1, 2}}, arange(12));
+  std::set<IndexList> orders;
+  std::set<std::int64_t> seen;
+  for (int epoch = 0; epoch < 8; ++epoch) {
+    const IndexList order = in_one_list(indices_in(odd));
+    EXPECT_EQ(order.size(), 4U);
+    orders.insert(order);
+    seen.insert(order.begin(), order.end());
+  }
+  EXPECT_GT(orders.size(), 4U);
+  EXPECT_EQ(seen, (std::set<std::int64_t>{1, 3, 5, 7, 9, 11}));
+
+  // Equal seeds do not put neighbouring items into one step.
+  const auto ranks = batches_of_ranks({.size = 20, .shuffle = true, .seed = 1, .shard = {0, 2}}, 40);
+  IndexList neighbours = ranks[0][0];
+  for (std::int64_t& index : neighbours) ++index;
+  EXPECT_NE(ranks[1][0], neighbours);
+
+  const IndexList repeated = index_batches({.size = 4, .shuffle = true, .shard = {1, 2, true}}, 7).at(0);
+  EXPECT_EQ(repeated.at(3), repeated[0]);
+  EXPECT_EQ(index_batches({.shuffle = true, .shard = {2, 3, true}}, 1), (IndexBatches{{0}}));
 }
 
 TEST(Shards, ShareOutDropOrRepeatTheRemainder) {
@@ -218,15 +262,12 @@ TEST(Shards, TogetherGiveTheBatchOfOneProcess) {
   }
 }
 
-TEST(Shards, RefuseOnAllRanksWhatWouldOverlapOrLeaveOneWithoutItems) {
-  Generator generator;
+TEST(Shards, RefuseOnAllRanksWhatCouldNotResumeOrWouldLeaveOneWithoutItems) {
   data::Position position;
   for (const int rank : {0, 1}) {
     const data::Shard shard = {rank, 2};
-    EXPECT_ERROR(ValueError, "would overlap", index_batches({.shuffle = true, .shard = shard}, 4));
-    EXPECT_ERROR(ValueError, "would overlap", index_batches({.shuffle = true, .seed = 1, .shard = shard}, 4));
-    EXPECT_ERROR(ValueError, "would overlap",
-                 index_batches({.shuffle = true, .generator = &generator, .shard = shard, .position = &position}, 4));
+    EXPECT_ERROR(ValueError, "need the same seed",
+                 index_batches({.shuffle = true, .shard = shard, .position = &position}, 4));
     EXPECT_ERROR(ValueError, "3 items in batches of 1 leave some of 2 ranks", index_batches({.shard = shard}, 3));
     EXPECT_ERROR(ValueError, "set drop_last or shard.repeat", index_batches({.size = 8, .shard = shard}, 1));
   }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <csignal>
 #include <functional>
+#include <map>
 
 #include "data/indices.h"
 #include "io/scratch_files.h"
@@ -80,12 +81,17 @@ TEST(Position, RefusesAMalformedStateAndStaysAsItWas) {
   const NamedTensors fresh = data::state_dict(position);
   static_cast<void>(*data::batches({.position = &position}, arange(2)).begin());
   const auto load_with = [&](const std::string& name, const AnyTensor& value) {
-    data::load_state_dict(position, merge_states(NamedTensors{{name, value}}, data::state_dict(position)));
+    const NamedTensors listed = data::state_dict(position);
+    std::map<std::string, AnyTensor> state(listed.begin(), listed.end());
+    state.at(name) = value;
+    data::load_state_dict(position, state);
   };
   EXPECT_ERROR(ValueError, "the state has no \"other.epoch\"", data::load_state_dict(position, fresh, "other."));
   EXPECT_ERROR(ValueError, "\"position.steps\" is -1, not a count", load_with("position.steps", scalar(-1)));
   EXPECT_ERROR(ValueError, "\"position.key\" is f32 [], not i64 []", load_with("position.key", scalar(1.0)));
   EXPECT_ERROR(ValueError, "is i64 [2], not i64 [6]", load_with("position.settings", arange(2)));
+  EXPECT_ERROR(ValueError, "two tensors named \"position.epoch\"",
+               data::load_state_dict(position, merge_states(fresh, fresh)));
   EXPECT_EQ(position.step(), 0);
   load_with("position.batches", scalar(3));
   EXPECT_ERROR(ValueError, "after 3 batches, but an epoch has 2", index_batches({.position = &position}, 2));

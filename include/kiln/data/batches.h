@@ -49,6 +49,8 @@ struct BatchSource {
   std::vector<AnyTensor> tensors;
   std::function<std::int64_t()> item_count;
   std::function<AnyBatch(BatchItems&)> load;
+  /// How many loops have begun with a seed but neither an epoch nor a position. It is changed atomically.
+  mutable std::int64_t loops = 0;
 };
 
 /// Throws for any argument that is wrong.
@@ -87,7 +89,7 @@ void evaluate_batch(const Batch& batch) {
 
 namespace data {
 
-/// What `batches` returns. Each loop over it is one epoch, and without a seed has a new order.
+/// What `batches` returns. Each loop over it is one epoch, and has a new order unless the options fix the epoch.
 template <class Batch>
 class Batches {
  public:

@@ -16,6 +16,9 @@ class Position;
 ///
 /// The ranks take the items in turn. Each item goes to exactly one rank, all ranks get the same number of batches, and
 /// no batch is empty. If the items do not divide evenly, some ranks get one item fewer than the others.
+///
+/// With `seed`, and `epoch` or `position`, the ranks shuffle all items alike and then take their turns. Otherwise they
+/// take their turns first and each shuffles its own items, for which they need not agree on anything.
 struct Shard {
   int rank = 0;
   /// The number of ranks.
@@ -34,11 +37,11 @@ struct BatchOptions {
   bool drop_last = false;
   /// With a seed, the order and the items' random numbers depend only on it and on the epoch. All ranks give the same.
   std::optional<std::uint64_t> seed = {};
-  /// The epoch for `seed`. By default it is that of `position`, or else 0.
+  /// The epoch for `seed`. By default it is that of `position`, or else the number of earlier loops over the result.
   std::optional<std::int64_t> epoch = {};
   /// Without a seed, each loop draws one from this. The default is `default_generator()`.
   Generator* generator = nullptr;
-  /// Shuffled shards need `seed`, and `epoch` or `position`, since the ranks must agree on the order.
+  /// Shuffled shards that have a `position` need a `seed`, so that one position can serve all ranks.
   Shard shard = {};
   /// The number of threads that load ahead, which changes no result. With 0, the loop's own thread loads each batch.
   int workers = 0;

@@ -4,12 +4,17 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <string>
 
-#include "kiln/files.h"
 #include "kiln/generator.h"
+#include "kiln/named_tensors.h"
 
 namespace kiln {
+
+namespace data {
+class Position;
+}
 
 namespace detail {
 
@@ -25,6 +30,10 @@ struct PositionState {
   /// What else decides the items of a batch: their number, and the options.
   std::array<std::int64_t, 6> settings = {};
 };
+
+void restore_state(data::Position& position, const std::map<std::string, AnyTensor>& entries,
+                   const std::string& prefix);
+void restore_state(Generator& generator, const std::map<std::string, AnyTensor>& entries, const std::string& prefix);
 
 }  // namespace detail
 
@@ -53,12 +62,17 @@ class Position {
 [[nodiscard]] NamedTensors state_dict(const Position& position, const std::string& prefix = "position.");
 [[nodiscard]] NamedTensors state_dict(const Generator& generator, const std::string& prefix = "generator.");
 
-/// Restores what `state_dict` gave with this prefix, and ignores all other names. Throws `ValueError` for a tensor that
-/// is missing or malformed, and then changes nothing.
-void load_state_dict(Position& position, const TensorFile& state, const std::string& prefix = "position.");
-void load_state_dict(Position& position, const NamedTensors& state, const std::string& prefix = "position.");
-void load_state_dict(Generator& generator, const TensorFile& state, const std::string& prefix = "generator.");
-void load_state_dict(Generator& generator, const NamedTensors& state, const std::string& prefix = "generator.");
+/// Restores what `state_dict` gave with this prefix, from a map, `NamedTensors` or a `TensorFile`, and ignores all
+/// other names. Throws `ValueError` for a tensor that is missing or malformed, and then changes nothing.
+template <class State = NamedTensors>
+void load_state_dict(Position& position, const State& state, const std::string& prefix = "position.") {
+  detail::restore_state(position, detail::entries_under(state, prefix), prefix);
+}
+
+template <class State = NamedTensors>
+void load_state_dict(Generator& generator, const State& state, const std::string& prefix = "generator.") {
+  detail::restore_state(generator, detail::entries_under(state, prefix), prefix);
+}
 
 }  // namespace data
 }  // namespace kiln
