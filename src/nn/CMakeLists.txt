@@ -9,8 +9,8 @@ target_sources(kiln PRIVATE
   layers/normalization.cpp
   layers/recurrence.cpp
   layers/recurrent.cpp
+  layers/segment_gradients.cpp
   layers/sequential.cpp
-  layers/step_product.cpp
   layers/transformer.cpp
   module.cpp
   parameters.cpp

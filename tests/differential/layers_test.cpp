@@ -138,14 +138,19 @@ TEST_F(TorchLayers, ActivationsAndDropout) {
 TEST_F(TorchLayers, Pooling) {
   const at::Tensor rows = at::randn({2, 3, 11});
   const at::Tensor images = at::randn({2, 3, 7, 8});
+  const at::Tensor volumes = at::randn({2, 2, 6, 5, 7});
   compare_on(nn::MaxPool1d(3), tn::MaxPool1d(3), rows);
   compare_on(nn::MaxPool2d({3, 2}, {.stride = 2, .padding = 1, .dilation = {1, 2}, .ceil_mode = true}), tn::MaxPool2d(tn::MaxPool2dOptions({3, 2}).stride(2).padding(1).dilation({1, 2}).ceil_mode(true)), images);
+  compare_on(nn::MaxPool3d({2, 3, 2}, {.stride = {1, 2, 2}, .padding = 1, .dilation = {2, 1, 1}, .ceil_mode = true}), tn::MaxPool3d(tn::MaxPool3dOptions({2, 3, 2}).stride({1, 2, 2}).padding(1).dilation({2, 1, 1}).ceil_mode(true)), volumes);
   compare_on(nn::AvgPool1d(3, {.padding = 1}), tn::AvgPool1d(tn::AvgPool1dOptions(3).padding(1)), rows);
   compare_on(nn::AvgPool2d(3, {.stride = 2, .padding = 1, .ceil_mode = true, .count_include_pad = false}), tn::AvgPool2d(tn::AvgPool2dOptions(3).stride(2).padding(1).ceil_mode(true).count_include_pad(false)), images);
+  compare_on(nn::AvgPool3d({3, 2, 3}, {.stride = 2, .padding = {1, 0, 1}, .ceil_mode = true, .count_include_pad = false}), tn::AvgPool3d(tn::AvgPool3dOptions({3, 2, 3}).stride(2).padding({1, 0, 1}).ceil_mode(true).count_include_pad(false)), volumes);
   compare_on(nn::AdaptiveMaxPool1d(4), tn::AdaptiveMaxPool1d(4), rows);
   compare_on(nn::AdaptiveMaxPool2d({3, 2}), tn::AdaptiveMaxPool2d(tn::AdaptiveMaxPool2dOptions({3, 2})), images);
+  compare_on(nn::AdaptiveMaxPool3d({4, 2, 3}), tn::AdaptiveMaxPool3d(tn::AdaptiveMaxPool3dOptions({4, 2, 3})), volumes);
   compare_on(nn::AdaptiveAvgPool1d(4), tn::AdaptiveAvgPool1d(4), rows);
   compare_on(nn::AdaptiveAvgPool2d({3, 5}), tn::AdaptiveAvgPool2d(tn::AdaptiveAvgPool2dOptions({3, 5})), images);
+  compare_on(nn::AdaptiveAvgPool3d({4, 2, 3}), tn::AdaptiveAvgPool3d(tn::AdaptiveAvgPool3dOptions({4, 2, 3})), volumes.select(0, 0));
 }
 
 TEST_F(TorchLayers, Sequential) {
@@ -369,6 +374,12 @@ TEST_F(TorchLayers, Recurrent) {
   compare_lstm(nn::LSTM(4, 5, {.num_layers = 2, .batch_first = false, .bidirectional = true, .proj_size = 2}), tn::LSTM(tn::LSTMOptions(4, 5).num_layers(2).bidirectional(true).proj_size(2)), {steps, at::randn({4, 3, 2}), at::randn({4, 3, 5}), lengths});
   // Steps of this size are fused, and not run one operation at a time.
   compare_lstm(nn::LSTM(4, 40, {.batch_first = false}), tn::LSTM(4, 40), {at::randn({5, 60, 4}), at::randn({1, 60, 40}), at::randn({1, 60, 40}), at::arange(60) % 5 + 1});
+  // These have several segments, of which only some have padding.
+  const at::Tensor many = at::randn({12, 100, 2});
+  const at::Tensor ends = at::arange(100) % 7 + 6;
+  compare_single_state(nn::RNN(2, 3, {.batch_first = false, .bidirectional = true}), tn::RNN(tn::RNNOptions(2, 3).bidirectional(true)), {many, at::randn({2, 100, 3}), ends});
+  compare_single_state(nn::GRU(2, 3, {.batch_first = false, .bidirectional = true}), tn::GRU(tn::GRUOptions(2, 3).bidirectional(true)), {many, at::randn({2, 100, 3}), ends});
+  compare_lstm(nn::LSTM(2, 3, {.batch_first = false, .bidirectional = true, .proj_size = 2}), tn::LSTM(tn::LSTMOptions(2, 3).bidirectional(true).proj_size(2)), {many, at::randn({2, 100, 2}), at::randn({2, 100, 3}), ends});
 }
 // clang-format on
 

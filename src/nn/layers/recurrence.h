@@ -26,7 +26,7 @@ RecurrentState run_cell(CellKind kind, const nn::RecurrentWeights& weights, cons
                         const RecurrentState& state);
 
 /// The same for each step of `x`, which is [length, batch, in]. A step of padding leaves the state as it is.
-Recurrence run_direction(CellKind kind, const nn::RecurrentWeights& weights, const AnyTensor& x, RecurrentState state,
-                         const RealSteps& real, bool is_reverse);
+Recurrence run_direction(CellKind kind, const nn::RecurrentWeights& weights, const AnyTensor& x,
+                         const RecurrentState& state, const RealSteps& real, bool is_reverse);
 
 }  // namespace kiln::detail

@@ -156,10 +156,10 @@ nn::LSTMResult<dynamic, dynamic_kind> RecurrentLayers::forward(const AnyTensor& 
     if (layer > 0) steps = dropout_(steps);
     TensorList outputs;
     for (std::int64_t index = layer; index < layer + directions_; ++index) {
-      RecurrentState state = each_part(
+      const RecurrentState state = each_part(
           initial, [&](const AnyTensor& all) { return is_batched ? all.slice(index) : all.narrow(0, index, 1); });
       const Recurrence result =
-          run_direction(kind_, weights[static_cast<std::size_t>(index)], steps, std::move(state), real, index > layer);
+          run_direction(kind_, weights[static_cast<std::size_t>(index)], steps, state, real, index > layer);
       outputs.push_back(result.outputs);
       hiddens.push_back(result.state.hidden);
       cells.push_back(result.state.cell);
