@@ -3,10 +3,12 @@
 
 #include <gtest/gtest.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <tuple>
 #include <utility>
 
+#include "autodiff/graph.h"
 #include "nn/networks.h"
 #include "nn/sequences.h"
 #include "support/engine.h"
@@ -101,6 +103,49 @@ TEST(Recurrent, CellsAndPiecesEqualTheWholePass) {
                gru(x).output.slice(Range{4}));
 }
 
+// With this batch, the layers run in segments of three steps, and then one step is left.
+TEST(Recurrent, SegmentsHaveTheGradientsOfALoopOverTheCell) {
+  seed(1);
+  const Tensor<3> x = sequences({7, 150, 2}).as<3>().require_grad();
+  const Tensor<2> start = sequences({150, 3}, 2).as<2>().require_grad();
+  const auto expect_same = [&](detail::ModuleRef layer, const AnyTensor& of_layer, detail::ModuleRef cell,
+                               const AnyTensor& of_cell) {
+    const Gradients gradients = backward(of_layer);
+    const Gradients expected = backward(of_cell);
+    expect_alike(gradients[x], expected[x]);
+    expect_alike(gradients[start], expected[start]);
+    const NamedTensors leaves = nn::parameters(layer);
+    for (std::size_t i = 0; i < leaves.size(); ++i)
+      expect_alike(gradients[leaves[i].second], expected[nn::parameters(cell)[i].second]);
+  };
+  const auto compare = [&](const auto& layer, auto cell) {
+    load_cell(cell, layer);
+    Tensor<2> hidden = start;
+    Tensor<0> loss = scalar(0.0F);
+    for (const Tensor<2>& step : unbind(x)) loss = loss + sum(square(hidden = cell(step, hidden)));
+    expect_same(layer, sum(square(layer(x, {.hidden = start.unsqueeze(0)}).output)), cell, loss);
+  };
+  compare(nn::GRU(2, 3, {.batch_first = false}), nn::GRUCell(2, 3));
+  compare(nn::RNN(2, 3, {.batch_first = false}), nn::RNNCell(2, 3));
+  compare(nn::RNN(2, 3, {.nonlinearity = nn::Nonlinearity::relu, .batch_first = false}),
+          nn::RNNCell(2, 3, {.nonlinearity = nn::Nonlinearity::relu}));
+
+  const nn::LSTM lstm(2, 3, {.batch_first = false});
+  nn::LSTMCell cell(2, 3);
+  load_cell(cell, lstm);
+  nn::LSTMState<2> state = {start, start};
+  for (const Tensor<2>& step : unbind(x)) state = cell(step, state);
+  const auto result = lstm(x, {.hidden = start.unsqueeze(0), .cell = start.unsqueeze(0)});
+  expect_same(lstm, sum(square(result.cell) + result.hidden), cell, sum(square(state.cell) + state.hidden));
+}
+
+TEST(Recurrent, RecordsFarFewerNodesThanSteps) {
+  const nn::LSTM lstm(2, 3);
+  const std::uint64_t before = detail::next_order();
+  EXPECT_TRUE(lstm(sequences({600, 2})).output.requires_grad());
+  EXPECT_LT(detail::next_order() - before, 60U);
+}
+
 TEST(Recurrent, TakesNoStepsAndNoSequences) {
   const nn::LSTM lstm = deep_lstm();
   const AnyTensor cell = sequences({4, 2, 4});
@@ -123,6 +168,21 @@ TEST(Recurrent, HasSecondGradients) {
         return lstm(x).output;
       },
       std::tuple(rand({3, 1}), rand({8, 1}), rand({1, 2})), {.order = 2});
+}
+
+TEST(Recurrent, HasSecondGradientsThroughFrozenWeights) {
+  seed(1);
+  nn::GRU gru(32, 32, {.batch_first = true, .bidirectional = true});
+  const AnyTensor x = sequences({2, 3, 32}).require_grad();
+  const auto curvature = [&] {
+    const AnyTensor loss = sum(square(gru(x, {.lengths = Tensor<1, Int>{3, 2}}).output));
+    return backward(sum(square(backward(loss, {.differentiable = true})[x])))[x];
+  };
+  nn::quantize(gru, Scheme::q8_0());
+  const FloatActivations exact;
+  const AnyTensor through_codes = curvature();
+  widen_parameters(gru);
+  expect_alike(through_codes, curvature());
 }
 
 TEST(Recurrent, AGraphKeepsTheWeightsThatItSaw) {

@@ -91,7 +91,7 @@ TEST(Transformer, AStepThatThrowsLeavesEveryCache) {
                model.decoder.layers[0].step(x, caches[0], {.memory = {.key_padding_mask = zeros<Bool>({2, 9})}}));
   EXPECT_ERROR(ValueError, "cannot be causal", model.decoder.step(x, caches, {.memory = {.causal = true}}));
   caches[1].memory = {};
-  EXPECT_ERROR(ValueError, "nothing has been appended", model.decoder.step(x, caches));
+  EXPECT_ERROR(ValueError, "it must come from start(memory)", model.decoder.step(x, caches));
   for (const nn::DecoderCache& cache : caches) EXPECT_EQ(cache.target.length(), 3);
   EXPECT_ERROR(ValueError, "it must be empty", model.decoder.start(x, caches[0].target));
 

@@ -42,6 +42,13 @@ void check_cache_count(const char* stack, std::size_t caches, std::size_t layers
     detail::fail<ValueError>("{}: there are {} caches for {} layers: each needs one", stack, caches, layers);
 }
 
+/// A memory may have no positions, but it has a shape once `start` has projected it.
+void check_started(const DecoderCache& cache) try {
+  if (cache.memory.length() == 0) static_cast<void>(cache.memory.keys());
+} catch (const ValueError&) {
+  detail::fail<ValueError>("TransformerDecoderLayer::step: the cache has no memory: it must come from start(memory)");
+}
+
 }  // namespace
 
 TransformerEncoderLayer::TransformerEncoderLayer(detail::Size features, detail::Size heads,
@@ -90,6 +97,7 @@ DecoderCache TransformerDecoderLayer::start(const AnyTensor& memory, const KeyVa
 
 AnyTensor TransformerDecoderLayer::forward(const AnyTensor& x, const AnyTensor& memory, const DecoderMasks& masks,
                                            DecoderCache* cache) const {
+  if (cache != nullptr) check_started(*cache);
   // The last query of each step would stand at the last key, and so see more than it does in a whole pass.
   if (cache != nullptr && masks.memory.causal)
     detail::fail<ValueError>("TransformerDecoderLayer::step: the memory's mask cannot be causal; use hidden_keys");
