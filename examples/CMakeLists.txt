@@ -34,7 +34,7 @@ if(TARGET kiln::mpi)
   add_example(fashion_distributed kiln::mpi kiln_training)
 endif()
 
-add_library(kiln_models STATIC models/config.cpp models/gpt2.cpp models/layers.cpp models/llama.cpp
+add_library(kiln_models STATIC models/cache.cpp models/config.cpp models/gpt2.cpp models/llama.cpp
   models/llama_adapter.cpp models/llama_gguf.cpp models/llama_transformers.cpp models/minilm.cpp models/projections.cpp
   models/resnet.cpp models/rope_scaling.cpp)
 target_include_directories(kiln_models PUBLIC ${PROJECT_SOURCE_DIR})

@@ -34,10 +34,11 @@ Gpt2::Gpt2(const std::string& folder, const Config& config, const Gpt2Options& o
       wte_{zeros({config.size("vocab_size"), width_})},
       wpe_(config.size("n_positions"), width_),
       ln_f_(width_, {.epsilon = config.number("layer_norm_epsilon")}) {
-  while (std::ssize(h_) < config.size("n_layer"))
+  const TensorFile file = load(options.weights.empty() ? folder + "/model.safetensors" : options.weights);
+  // A wrong number of layers is soon an error, however large it is.
+  while (std::ssize(h_) < config.size("n_layer") && h_.size() < file.names().size())
     h_.push_back({width_, {.epsilon = config.number("layer_norm_epsilon")}});
 
-  const TensorFile file = load(options.weights.empty() ? folder + "/model.safetensors" : options.weights);
   nn::LoadStateOptions reading = {.ignore = {"attn.bias", "attn.masked_bias", "lm_head"},
                                   .rename = {{"transformer", ""}, {"wte.weight", "wte.table"}},
                                   .keep_dtypes = true};

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "models/cache.h"
 #include "models/config.h"
-#include "models/layers.h"
 
 namespace models {
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "models/layers.h"
+#include "models/cache.h"
 #include "models/llama_checkpoint.h"
 #include "models/projections.h"
 

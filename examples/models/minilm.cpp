@@ -28,9 +28,11 @@ MiniLm::MiniLm(const std::string& folder, const Config& config)
       position_embeddings_(config.size("max_position_embeddings"), width_),
       token_type_embeddings_(config.size("type_vocab_size"), width_),
       norm_(width_, {.epsilon = config.number("layer_norm_eps")}) {
-  while (std::ssize(blocks_) < config.size("num_hidden_layers"))
+  const TensorFile file = load(folder + "/model.safetensors");
+  // A wrong number of layers is soon an error, however large it is.
+  while (std::ssize(blocks_) < config.size("num_hidden_layers") && blocks_.size() < file.names().size())
     blocks_.push_back({width_, config.size("intermediate_size"), {.epsilon = config.number("layer_norm_eps")}});
-  nn::load_state_dict(*this, load(folder + "/model.safetensors"),
+  nn::load_state_dict(*this, file,
                       {.ignore = {"pooler", "cls", "classifier", "position_ids"},
                        .rename = {{"bert", ""},
                                   {"embeddings.LayerNorm", "norm"},

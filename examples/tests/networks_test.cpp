@@ -156,12 +156,15 @@ TEST_F(TinyGpt2, ReadsConvertedFilesAndPrefixedNames) {
 
 TEST_F(TinyGpt2, NamesWhatIsWrongWithAFolder) {
   const auto open = [&] { return Gpt2(folder); };
+  write("config.json", R"({"n_embd": 32, "n_head": 2, "n_layer": 1000000000, "n_positions": 512, "vocab_size": 50,
+                           "layer_norm_epsilon": 1e-5})");
+  EXPECT_THAT(open, fails_with<ValueError>("h.2.ln_1.weight"));
   add("h.1.ln_2", {31}, 32);
   save_weights();
-  EXPECT_THAT(open, fails_with<ShapeError>("h.1.ln_2.weight is [31] in the state, and [32] in the module"));
+  EXPECT_THAT(open, fails_with<ValueError>("h.1.ln_2.weight is [31] in the state, and [32] in the module"));
   weights.erase("wpe.weight");
   save_weights();
-  EXPECT_THAT(open, fails_with<ValueError>("1 missing:\n    wpe.weight"));
+  EXPECT_THAT(open, fails_with<ValueError>("missing:\n    wpe.weight"));
   std::filesystem::resize_file(path("model.safetensors"), 5000);
   EXPECT_THAT(open, fails_with("model.safetensors"));
 

@@ -179,7 +179,7 @@ TEST(Contracts, QuantizedTensorsAreCheckedByValue) {
 }
 
 TEST(Contracts, TrackedTensorsKeepTheirGraphAndGainNone) {
-  const Tensor<1> w = ones({20'000}).require_grad();
+  const Tensor<1> w = ones({20'000}).require_grad().eval();
   const Tensor<1> y = (w * 2).eval();
   const Meter meter;
   const auto check = assert_tensor(y).is_finite().equals(y).is_close(w, {.absolute = 1});
