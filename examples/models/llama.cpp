@@ -35,7 +35,7 @@ void load_part(Module& module, const TensorFile& file, const Renaming& names, co
   }
   nn::set_trainable(module, false);
   const auto rename = [&](const std::string& stored) { return names.contains(stored) ? names.at(stored) : ""; };
-  nn::load_state_dict(module, file, {.rename = rename, .keep_dtypes = true, .scheme = options.scheme});
+  nn::load_state_dict(module, file, {.rename = rename, .keep_dtypes = options.keep_dtypes, .scheme = options.scheme});
   if (options.scheme) nn::quantize(module, Scheme::q8_0());
   nn::transform(module, [](const std::string&, const AnyTensor& x) { return x.rank() == 1 ? x.to(DType::f32) : x; });
 }

@@ -18,6 +18,8 @@ namespace models {
 struct LlamaOptions {
   /// Quantizes the matrices that are not quantized yet. One whose rows are not whole blocks gets q8_0.
   std::optional<kiln::Scheme> scheme = {};
+  /// If false, 16-bit matrices become f32, which takes twice the memory and multiplies many rows a little faster.
+  bool keep_dtypes = true;
   /// Joins the layers that read the same input, which generates faster. They then lose the names that adapters need.
   bool join = true;
 };

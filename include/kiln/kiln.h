@@ -1,5 +1,5 @@
 /// \file
-/// All of Kiln but the opt-in headers, which need other libraries.
+/// All of Kiln but nn.h, and the opt-in headers, which need other libraries.
 #pragma once
 
 #include "kiln/about.h"

@@ -12,7 +12,9 @@ namespace {
 using namespace kiln;
 
 std::shared_ptr<const models::Llama> adapted_llama(const Job& job) {
-  const auto model = std::make_shared<models::Llama>(job.path, models::LlamaOptions{.join = false});
+  // As in PyTorch, the weights are held in the precision of the products. The file has them in bf16.
+  const models::LlamaOptions options = {.keep_dtypes = job.autocast, .join = false};
+  const auto model = std::make_shared<models::Llama>(job.path, options);
   const std::vector<AnyTensor> starts = {to_kiln(job, 2), to_kiln(job, 3)};
   const std::int64_t rank = starts[0].dim(0);
   nn::add_lora(*model, {.rank = rank,
