@@ -68,8 +68,9 @@ Tensor<2, Int> read_windows(const Settings& settings, std::int64_t context) {
     const text::Tokens tokens = config.tokenizer.encode_text(passage);
     document.insert(document.end(), config.start.begin(), config.start.end());
     document.insert(document.end(), tokens.begin(), tokens.end());
-    if (config.eos) document.push_back(*config.eos);
   }
+  // A passage does not end where a text would, so it must not teach the model to stop there.
+  if (config.eos && bytes >= std::ssize(content)) document.push_back(*config.eos);
   if (document.size() < 1000) {
     fmt::print(stderr, "note: {} has only {} tokens, which the model may learn by heart\n", settings.text,
                document.size());
@@ -103,7 +104,8 @@ class Progress {
 void check_output(const Settings& settings) {
   std::error_code ignored;
   if (settings.overwrite || std::filesystem::equivalent(settings.output, settings.earlier_adapter, ignored)) return;
-  if (!std::filesystem::exists(settings.output + "/adapter_model.safetensors", ignored)) return;
+  const auto holds = [&](const char* name) { return std::filesystem::exists(settings.output + name, ignored); };
+  if (!holds("/adapter_model.safetensors") && !holds("/adapter_config.json")) return;
   throw FileError(
       fmt::format("{} holds an adapter already: give --output another folder, or --overwrite, or go on "
                   "from it with --adapter",
@@ -123,14 +125,15 @@ int run(Settings settings) {
   models::Llama model(checkpoint, {.scheme = quantizes ? std::optional(Scheme::parse(settings.quantize)) : std::nullopt,
                                    .join = false});
   if (settings.earlier_adapter.empty()) {
-    nn::add_lora(model, settings.lora);
+    models::add_adapter(model, settings.lora);
   } else {
     settings.lora = models::load_adapter(model, settings.earlier_adapter).lora;
   }
   const models::AdapterConfig config = {settings.lora, std::filesystem::absolute(settings.model)};
   catch_stop_signals();
   // An output that cannot be written is found now, and not after the work.
-  models::save_adapter(model, config, settings.output);
+  models::prepare_folder(settings.output);
+  if (training.steps == 0) models::save_adapter(model, config, settings.output);
 
   fmt::print("{} sequences of {} tokens, in batches of {}: {} steps are {:.2f} epochs\n", windows.dim(0),
              windows.dim(1) - 1, training.batch, training.steps,

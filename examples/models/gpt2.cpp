@@ -39,15 +39,20 @@ Gpt2::Gpt2(const std::string& folder, const Config& config, const Gpt2Options& o
   while (std::ssize(h_) < config.size("n_layer") && h_.size() < file.names().size())
     h_.push_back({width_, {.epsilon = config.number("layer_norm_epsilon")}});
 
-  nn::LoadStateOptions reading = {.ignore = {"attn.bias", "attn.masked_bias", "lm_head"},
-                                  .rename = {{"transformer", ""}, {"wte.weight", "wte.table"}},
+  // A network that was saved along with a head has a prefix.
+  nn::LoadStateOptions reading = {.prefix = file.contains("transformer.ln_f.weight") ? "transformer." : "",
+                                  .ignore = {"attn.bias", "attn.masked_bias", "lm_head"},
+                                  .rename = {{"wte.weight", "wte.table"}},
                                   .keep_dtypes = true};
   // transformers keeps these matrices as [inputs, outputs]. `save` writes [outputs, inputs], so that a quantized block
   // holds weights that are summed together, as integer dot products need.
-  if (!file.contains("wte.table")) reading.transposed = {"c_attn", "c_fc", "c_proj"};
+  const TensorInfo first = file.info(reading.prefix + "h.0.attn.c_attn.weight");
+  if (first.shape != Shape{3 * width_, width_}) reading.transposed = {"c_attn", "c_fc", "c_proj"};
+  if (file.contains("wte.table")) wte_ = {wte_.table, zeros({width_}), ones({width_})};  // Both are then required.
   nn::set_trainable(*this, false);
   nn::load_state_dict(*this, file, reading);
-  was_quantized_blindly_ = wte_.table.dtype() == DType::qfloat && all(wte_.deviation == 1).item<bool>();
+  was_quantized_blindly_ = (first.scheme && !reading.transposed.empty()) ||
+                           (wte_.table.dtype() == DType::qfloat && all(wte_.deviation == 1).item<bool>());
   if (!options.scheme) return;
   nn::transform(h_, [&](auto&, const AnyTensor& x) { return x.rank() == 2 ? quantize(x, *options.scheme) : x; });
   wte_.quantize(*options.scheme);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cerrno>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -65,13 +66,21 @@ std::string base_model_of(const std::string& adapter) {
   throw FileError(fmt::format("{} was trained on \"{}\"; give that model's files with --model", adapter, path));
 }
 
+void add_adapter(Llama& model, const nn::LoraOptions& options) {
+  for (const auto& [name, layer] : nn::modules<nn::Linear>(model)) {
+    if (!name.ends_with(".q_k_v_proj")) continue;
+    throw FileError("this model's file holds queries, keys and values in one matrix, and an adapter needs them apart");
+  }
+  nn::add_lora(model, options);
+}
+
 AdapterConfig load_adapter(Llama& model, const std::string& folder) {
   AdapterConfig config = read_adapter_config(folder);
   const std::map<std::string, AnyTensor> tensors = load(folder + "/adapter_model.safetensors").tensors();
   NamedTensors state(tensors.begin(), tensors.end());
   try {
     reorder_rows(state, model, true);
-    nn::add_lora(model, config.lora);
+    add_adapter(model, config.lora);
     nn::load_lora_state_dict(model, state, {.prefix = peft_prefix});
   } catch (const Error& error) {
     throw FileError(fmt::format("the adapter {} does not fit this model: {}", folder, error.what()));
@@ -79,11 +88,17 @@ AdapterConfig load_adapter(Llama& model, const std::string& folder) {
   return config;
 }
 
-void save_adapter(const Llama& model, const AdapterConfig& config, const std::string& folder) {
+void prepare_folder(const std::string& folder) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) throw FileError(fmt::format("cannot make the folder {}: {}", folder, error.message()));
+  const std::string trial = folder + "/adapter_config.json.partial";
+  if (!std::ofstream(trial)) throw FileError(fmt::format("cannot write in {}: {}", folder, std::strerror(errno)));
+  std::filesystem::remove(trial);
+}
 
+void save_adapter(const Llama& model, const AdapterConfig& config, const std::string& folder) {
+  prepare_folder(folder);
   NamedTensors state = nn::lora_state_dict(model, peft_prefix);
   reorder_rows(state, model, false);
   save(folder + "/adapter_model.safetensors", state, {.metadata = {{"format", "pt"}}});
@@ -102,6 +117,7 @@ void save_adapter(const Llama& model, const AdapterConfig& config, const std::st
   std::ofstream file(path + ".partial");
   file << settings.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) << '\n';
   file.close();
+  std::error_code error;
   if (file) std::filesystem::rename(path + ".partial", path, error);
   if (!file || error) throw FileError(fmt::format("cannot write {}", path));
 }

@@ -21,9 +21,14 @@ AdapterConfig read_adapter_config(const std::string& folder);
 /// The path of the model that an adapter was trained on. Throws `kiln::FileError` if that is not on this machine.
 std::string base_model_of(const std::string& adapter);
 
-/// Adds the adapter in `folder` to a model whose layers are not joined, and returns its settings. Throws
-/// `kiln::FileError`.
+/// `nn::add_lora` for a model whose layers are not joined. Throws `kiln::FileError` if its file has joined them.
+void add_adapter(Llama& model, const kiln::nn::LoraOptions& options);
+
+/// Adds the adapter in `folder` likewise, and returns its settings. Throws `kiln::FileError`.
 AdapterConfig load_adapter(Llama& model, const std::string& folder);
+
+/// Makes the folder if there is none, and changes nothing in it. Throws `kiln::FileError` unless it can be written.
+void prepare_folder(const std::string& folder);
 
 /// Makes the folder if there is none. Each file is replaced whole or not at all. Throws `kiln::FileError`.
 void save_adapter(const Llama& model, const AdapterConfig& config, const std::string& folder);

@@ -33,9 +33,9 @@ MiniLm::MiniLm(const std::string& folder, const Config& config)
   while (std::ssize(blocks_) < config.size("num_hidden_layers") && blocks_.size() < file.names().size())
     blocks_.push_back({width_, config.size("intermediate_size"), {.epsilon = config.number("layer_norm_eps")}});
   nn::load_state_dict(*this, file,
-                      {.ignore = {"pooler", "cls", "classifier", "position_ids"},
-                       .rename = {{"bert", ""},
-                                  {"embeddings.LayerNorm", "norm"},
+                      {.prefix = file.contains("bert.embeddings.word_embeddings.weight") ? "bert." : "",
+                       .ignore = {"pooler", "position_ids"},
+                       .rename = {{"embeddings.LayerNorm", "norm"},
                                   {"embeddings", ""},
                                   {"encoder.layer", "blocks"},
                                   {"attention.self", ""},

@@ -167,6 +167,8 @@ TEST_F(TinyLlama, AGgufFileMayHaveJoinedTheInputsOfAttention) {
   tensors["blk.1.attn_qkv.weight"] = cat({take_out("q"), take_out("k"), take_out("v")}, 0);
   save(path("joined.gguf"), tensors, {.metadata = file.metadata()});
   assert_tensor(logits_of(path("joined.gguf"))).is_close(by_definition(), tolerance);
+  Llama model(path("joined.gguf"), {.join = false});
+  EXPECT_THAT([&] { add_adapter(model, {}); }, fails_with("an adapter needs them apart"));
 }
 
 TEST_F(TinyLlama, ComputesInF32WithNarrowWeights) {
@@ -292,6 +294,8 @@ TEST_F(TinyLlama, FineTuningLearnsATextThatTheSavedAdapterKnows) {
   EXPECT_LT(losses.back(), losses.front() / 10);
 
   save_adapter(model, config, path("new/adapter"));
+  prepare_folder(path("new/adapter"));
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(path("new/adapter")), {}), 2);
   Llama loaded(folder, {.scheme = Scheme::q8_0(), .join = false});
   load_adapter(loaded, path("new/adapter"));
   assert_tensor(loaded(tokens.unsqueeze(0))).equals(model(tokens.unsqueeze(0)));

@@ -141,7 +141,7 @@ TEST_F(TinyGpt2, ReadsWhatItSaved) {
 TEST_F(TinyGpt2, ReadsConvertedFilesAndPrefixedNames) {
   const Tensor<2> exact = logits_of(Gpt2(folder));
   for (const bool quantized : {false, true}) {
-    NamedTensors converted;
+    NamedTensors converted = {{"score.weight", ones({2, 32})}, {"transformer.h.0.attn.bias", ones({1, 1, 4, 4})}};
     for (const auto& [name, any] : weights) {
       const Tensor<dynamic> x = any.as<dynamic, Float>();
       converted.emplace_back("transformer." + name,
@@ -152,6 +152,18 @@ TEST_F(TinyGpt2, ReadsConvertedFilesAndPrefixedNames) {
     EXPECT_EQ(model.was_quantized_blindly(), quantized);
     assert_tensor(logits_of(model)).has_dtype(DType::f32).is_close(exact, {.absolute = quantized ? 0.1 : 0.01});
   }
+}
+
+TEST_F(TinyGpt2, ReadsMatricesInEitherLayoutAndNeedsAllOfASavedEmbedding) {
+  const Gpt2 model(folder);
+  for (auto& [name, x] : weights) {
+    if (name.starts_with("h.") && x.rank() == 2) x = x.transpose();
+  }
+  save_weights();
+  assert_tensor(logits_of(Gpt2(folder))).equals(logits_of(model));
+  weights["wte.table"] = weights.extract("wte.weight").mapped();
+  save_weights();
+  EXPECT_THAT([&] { return Gpt2(folder); }, fails_with<ValueError>("wte.deviation"));
 }
 
 TEST_F(TinyGpt2, NamesWhatIsWrongWithAFolder) {

@@ -38,6 +38,11 @@ TEST_F(TrainingText, ExcerptsAreWholeCharactersFromThroughout) {
   ASSERT_EQ(parts.size(), 2U);
   EXPECT_EQ(parts[1].data() - euros.data(), 45'003);
   for (const std::string_view part : parts) EXPECT_EQ(valid_utf8(part), part);
+
+  std::string words;
+  for (int i = 0; i < 30'001; ++i) words += " word";
+  for (const std::string_view part : excerpts(words, 20'000))
+    EXPECT_TRUE(part.starts_with(" w") && part.ends_with("d"));
 }
 
 }  // namespace

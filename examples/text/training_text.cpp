@@ -38,7 +38,10 @@ std::string read_training_text(const std::string& path) {
 std::vector<std::string_view> excerpts(std::string_view text, std::int64_t bytes) {
   if (std::ssize(text) <= bytes) return {text};
   constexpr std::int64_t passage = 8192;
-  const auto start_of_character = [&](std::int64_t i) {
+  // A cut is before a word if one begins soon, and else before a character.
+  const auto cut_from = [&](std::int64_t i) {
+    const std::size_t space = text.substr(std::min(i, std::ssize(text)), 64).find_first_of(" \n");
+    if (i > 0 && space != std::string_view::npos) return i + static_cast<std::int64_t>(space);
     while (i < std::ssize(text) && U8_IS_TRAIL(text[i])) ++i;
     return i;
   };
@@ -46,8 +49,8 @@ std::vector<std::string_view> excerpts(std::string_view text, std::int64_t bytes
   std::vector<std::string_view> parts;
   for (std::int64_t i = 0; i < count; ++i) {
     const std::int64_t place = std::ssize(text) / count * i;
-    const std::int64_t start = start_of_character(place);
-    parts.push_back(text.substr(start, start_of_character(place + passage) - start));
+    const std::int64_t start = cut_from(place);
+    parts.push_back(text.substr(start, cut_from(place + passage) - start));
   }
   return parts;
 }

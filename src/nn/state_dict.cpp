@@ -81,6 +81,7 @@ class StateLoader {
     const NoGrad writing;
     match_names();
     check_report();
+    check_transposed();
     std::vector<AnyTensor> values = staged_values();
     for (std::size_t i = 0; i < slots_.size(); ++i) {
       if (sources_[i].empty()) continue;
@@ -171,6 +172,18 @@ class StateLoader {
     append_list(message, "misshapen", differences_);
     if ((names_fail && names_differ) || kinds_differ_) throw ValueError(message);
     throw ShapeError(message);
+  }
+
+  /// A square matrix would load whether or not it is transposed, so a part that is misspelled must not pass.
+  void check_transposed() const {
+    for (const std::string& part : options_.transposed) {
+      const auto has_part = [&](const StateEntry& entry) {
+        return entry.is_transposed && find_part(entry.name.substr(options_.prefix.size()), part) != std::string::npos;
+      };
+      if (std::ranges::any_of(entries_, has_part)) continue;
+      fail<ValueError>(R"(load_state_dict: "{}" is to be transposed, but no matrix of the state has it in its name)",
+                       part);
+    }
   }
 
   /// Reads and converts everything, so that nothing is changed before the last error could be found. Returns the values

@@ -129,6 +129,9 @@ TEST_F(StateDict, RenamesIgnoresAndTransposesByWholeWords) {
       layer, state,
       {.ignore = {"attn.bias"}, .transposed = {"kernel"}, .rename = {{"kernel", "weight"}, {"c_attn", ""}}});
   expect_values(layer(Tensor<1>{10, 100}), {211});
+  nn::Linear square(2, 2);
+  EXPECT_ERROR(ValueError, R"("wieght" is to be transposed)",
+               nn::load_state_dict(square, nn::state_dict(square), {.transposed = {"wieght"}}));
 
   const auto all_to_bias = [](const std::string& name) { return name == "kernel" ? "" : "bias"; };
   EXPECT_ERROR(ValueError, R"("c_attn.bias" and "attn.bias" of the state both stand for "bias")",

@@ -45,7 +45,7 @@ struct LoadStateOptions {
   std::string prefix = {};
   /// Names that have one of these parts, in the sense of `Renaming`, are not read.
   std::vector<std::string> ignore = {};
-  /// Matrices whose names have one of these parts are stored transposed, as [in, out].
+  /// Matrices whose names have one of these parts are stored transposed, as [in, out]. Each part must occur.
   std::vector<std::string> transposed = {};
   /// It comes after those three.
   Renaming rename = {};
