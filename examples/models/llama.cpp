@@ -101,6 +101,7 @@ Llama::Llama(const LlamaCheckpoint& checkpoint, const LlamaOptions& options)
     const std::string place = layers_.empty() ? "" : fmt::format(", layer {}", layers_.size() - 1);
     throw FileError(fmt::format("{}{}: {}", checkpoint.path, place, error.what()));
   }
+  empty_memory_cache();  // Of the matrices that have been joined or quantized.
 }
 
 Tensor<3> Llama::operator()(const Tensor<2, Int>& tokens) const {
