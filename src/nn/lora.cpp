@@ -21,18 +21,9 @@ namespace {
 
 using NamedLinear = std::pair<std::string, Linear*>;
 
-std::vector<NamedLinear> linear_layers(const char* operation, const detail::ModuleRef& module) {
-  std::vector<NamedLinear> layers;
-  for (detail::Member& member : module.members(operation)) {
-    if (member.type != nullptr && *member.type == typeid(Linear))
-      layers.emplace_back(std::move(member.name), static_cast<Linear*>(member.object));
-  }
-  return layers;
-}
-
 /// The adapters within a module, as a module of their own, under the names that they have there.
 struct AdaptedLayers {
-  AdaptedLayers(const char* operation, const detail::ModuleRef& module) : layers(linear_layers(operation, module)) {
+  AdaptedLayers(const char* operation, const detail::ModuleRef& module) : layers(module.modules<Linear>(operation)) {
     std::erase_if(layers, [](const NamedLinear& layer) { return !layer.second->lora; });
   }
 
@@ -74,7 +65,7 @@ std::string possible_targets(const std::vector<NamedLinear>& layers) {
 }
 
 std::vector<NamedLinear> chosen_layers(const detail::ModuleRef& module, const std::vector<std::string>& targets) {
-  std::vector<NamedLinear> layers = linear_layers("add_lora", module);
+  std::vector<NamedLinear> layers = module.modules<Linear>("add_lora");
   if (layers.empty()) detail::fail<ValueError>("add_lora: the module has no nn::Linear");
   for (const std::string& target : targets) {
     if (std::ranges::any_of(layers, [&](const NamedLinear& layer) { return is_lora_target(layer.first, target); }))
@@ -95,7 +86,7 @@ std::vector<NamedLinear> chosen_layers(const detail::ModuleRef& module, const st
 LoraAdapter new_adapter(const Linear& layer, const LoraOptions& options) {
   const detail::DefaultFloatingPointMode mode;
   const auto new_leaf = [&](const Shape& shape) {
-    const DType dtype = layer.weight.dtype() == DType::f64 ? DType::f64 : DType::f32;
+    const DType dtype = detail::arithmetic_dtype(layer.weight.dtype());
     return detail::full("add_lora", shape, 0, Float, {dtype, layer.weight.device()}).require_grad().as<2>();
   };
   const auto rank = static_cast<double>(options.rank);
@@ -110,7 +101,7 @@ LoraAdapter new_adapter(const Linear& layer, const LoraOptions& options) {
 
 /// The sum of a layer's weight and its adapter, in f32 or f64.
 Tensor<2> adapted_weight(const Linear& layer) {
-  const DType dtype = layer.weight.dtype() == DType::f64 ? DType::f64 : DType::f32;
+  const DType dtype = detail::arithmetic_dtype(layer.weight.dtype());
   return layer.weight.to(dtype) + matmul(layer.lora->b.to(dtype), layer.lora->a.to(dtype)) * layer.lora->scale;
 }
 
@@ -174,7 +165,7 @@ void merge_lora(detail::MutableModuleRef module, const MergeLoraOptions& options
 }
 
 void remove_lora(detail::MutableModuleRef module) {
-  for (const auto& [name, layer] : linear_layers("remove_lora", module)) layer->lora.reset();
+  for (const auto& [name, layer] : module.modules<Linear>("remove_lora")) layer->lora.reset();
 }
 
 }  // namespace kiln::nn

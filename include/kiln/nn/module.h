@@ -232,6 +232,16 @@ class ModuleRef {
   /// parameter that is tracked but not a leaf.
   std::vector<Member> members(const char* operation) const;
 
+  template <class T>
+  std::vector<std::pair<std::string, T*>> modules(const char* operation) const {
+    std::vector<std::pair<std::string, T*>> found;
+    for (Member& member : members(operation)) {
+      if (member.type != nullptr && *member.type == typeid(T))
+        found.emplace_back(std::move(member.name), static_cast<T*>(member.object));
+    }
+    return found;
+  }
+
  private:
   template <class T>
   static void visit(const void* object, nn::Visitor& visitor) {
@@ -259,12 +269,7 @@ namespace nn {
 /// Each module of type `T` within `module`, with its name: `for (auto [name, layer] : nn::modules<nn::Linear>(net))`.
 template <class T>
 [[nodiscard]] std::vector<std::pair<std::string, T*>> modules(detail::MutableModuleRef module) {
-  std::vector<std::pair<std::string, T*>> found;
-  for (detail::Member& member : module.members("modules")) {
-    if (member.type != nullptr && *member.type == typeid(T))
-      found.emplace_back(std::move(member.name), static_cast<T*>(member.object));
-  }
-  return found;
+  return module.modules<T>("modules");
 }
 
 /// Tells layers such as dropout and batch norm whether they are training, as they are at first.
