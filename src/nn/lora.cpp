@@ -105,6 +105,13 @@ Tensor<2> adapted_weight(const Linear& layer) {
   return layer.weight.to(dtype) + matmul(layer.lora->b.to(dtype), layer.lora->a.to(dtype)) * layer.lora->scale;
 }
 
+/// An optimizer that still holds the adapter then throws, rather than training nothing.
+void drop_adapter(Linear& layer) {
+  detail::view_of(detail::untyped(layer.lora->a)).was_replaced = true;
+  detail::view_of(detail::untyped(layer.lora->b)).was_replaced = true;
+  layer.lora.reset();
+}
+
 }  // namespace
 
 void add_lora(detail::MutableModuleRef module, const LoraOptions& options) {
@@ -159,13 +166,15 @@ void merge_lora(detail::MutableModuleRef module, const MergeLoraOptions& options
     const Tensor<2> merged = quantized[i].has_value()
                                  ? quantized[i]
                                  : adapted_weight(layer).to(options.dtype.value_or(layer.weight.dtype())).eval();
-    layer.weight = layer.weight.requires_grad() ? merged.require_grad() : merged;
-    layer.lora.reset();
+    const bool is_trained = layer.weight.requires_grad();
+    if (is_trained) detail::view_of(detail::untyped(layer.weight)).was_replaced = true;
+    layer.weight = is_trained ? merged.require_grad() : merged;
+    drop_adapter(layer);
   }
 }
 
 void remove_lora(detail::MutableModuleRef module) {
-  for (const auto& [name, layer] : module.modules<Linear>("remove_lora")) layer->lora.reset();
+  for (const auto& [name, layer] : AdaptedLayers("remove_lora", module).layers) drop_adapter(*layer);
 }
 
 }  // namespace kiln::nn

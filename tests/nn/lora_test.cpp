@@ -207,5 +207,16 @@ TEST_F(Lora, AMergeThatFailsChangesNothing) {
   EXPECT_EQ(nn::parameters(block).size(), 4U);
 }
 
+TEST(LoraOptimizer, ThrowsOnceItsAdaptersAreGone) {
+  for (const bool merges : {false, true}) {
+    nn::Linear layer(4, 4);
+    nn::add_lora(layer);
+    const NamedTensors parameters = nn::parameters(layer);
+    Sgd optimizer(parameters);
+    merges ? nn::merge_lora(layer) : nn::remove_lora(layer);
+    EXPECT_ERROR(GradientError, "make a new optimizer", optimizer.step({}));
+  }
+}
+
 }  // namespace
 }  // namespace kiln::test
