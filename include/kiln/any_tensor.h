@@ -42,7 +42,7 @@ struct Range {
 
 /// The optional settings of a new tensor.
 struct TensorOptions {
-  /// It must belong to the tensor's kind. The defaults are f32, i64 and boolean.
+  /// It must belong to the tensor's kind. The default is `default_dtype(kind)`.
   std::optional<DType> dtype = {};
   /// The default is `default_device()`.
   std::optional<Device> device = {};

@@ -51,7 +51,7 @@ class Gradients {
   /// the loss does not depend on it.
   template <int Rank, Kind K>
   [[nodiscard]] auto operator[](const Tensor<Rank, K>& leaf) const {
-    KILN_REQUIRE_KIND("gradients", leaf, floats, "only Float tensors have gradients");
+    KILN_REQUIRE_KIND("gradients", leaf, inexact, "only Float and Complex tensors have gradients");
     return detail::typed<Rank, K>(gradient_of(detail::untyped(leaf)));
   }
 
@@ -87,8 +87,8 @@ Gradients backward(const Tensor<Rank, K>& loss, const BackwardOptions& options =
 template <int Rank, Kind K, int GradientRank, Kind GradientKind>
 Gradients backward(const Tensor<Rank, K>& result, const Tensor<GradientRank, GradientKind>& gradient,
                    const BackwardOptions& options = {}) {
-  KILN_REQUIRE_KIND("backward", result, floats, "backward needs a Float result and a Float gradient");
-  KILN_REQUIRE_KIND("backward", gradient, floats, "backward needs a Float result and a Float gradient");
+  KILN_REQUIRE_KIND("backward", result, inexact, "backward needs a result and a gradient that are Float or Complex");
+  KILN_REQUIRE_KIND("backward", gradient, inexact, "backward needs a result and a gradient that are Float or Complex");
   static_assert(detail::ranks_agree(Rank, GradientRank),
                 "kiln: backward needs a gradient with the shape of the result");
   return detail::backward(result, gradient, options);

@@ -20,9 +20,9 @@ AnyTensor is_finite(const AnyTensor& x);
 AnyTensor is_close(const char* operation, const Operand& actual, const Operand& expected, const Tolerance& tolerance);
 bool all_close(const Operand& actual, const Operand& expected, const Tolerance& tolerance);
 
-template <class A, class B>
-auto comparison(Op op, const A& a, const B& b) {
-  return typed<broadcast_rank<A, B>(), Bool, tensor_kind<A, B>()>(binary(op, a, b));
+template <Op Function, class A, class B>
+auto comparison(const A& a, const B& b) {
+  return typed<broadcast_rank<A, B>(), Bool, kind_taken_by<Function, tensor_kind<A, B>()>()>(binary(Function, a, b));
 }
 
 }  // namespace detail
@@ -30,67 +30,67 @@ auto comparison(Op op, const A& a, const B& b) {
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto equal(const A& a, const B& b) {
-  return detail::comparison(detail::Op::equal, a, b);
+  return detail::comparison<detail::Op::equal>(a, b);
 }
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto operator==(const A& a, const B& b) {
-  return detail::comparison(detail::Op::equal, a, b);
+  return detail::comparison<detail::Op::equal>(a, b);
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto not_equal(const A& a, const B& b) {
-  return detail::comparison(detail::Op::not_equal, a, b);
+  return detail::comparison<detail::Op::not_equal>(a, b);
 }
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto operator!=(const A& a, const B& b) {
-  return detail::comparison(detail::Op::not_equal, a, b);
+  return detail::comparison<detail::Op::not_equal>(a, b);
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto lower(const A& a, const B& b) {
-  return detail::comparison(detail::Op::lower, a, b);
+  return detail::comparison<detail::Op::lower>(a, b);
 }
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto operator<(const A& a, const B& b) {
-  return detail::comparison(detail::Op::lower, a, b);
+  return detail::comparison<detail::Op::lower>(a, b);
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto lower_equal(const A& a, const B& b) {
-  return detail::comparison(detail::Op::lower_equal, a, b);
+  return detail::comparison<detail::Op::lower_equal>(a, b);
 }
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto operator<=(const A& a, const B& b) {
-  return detail::comparison(detail::Op::lower_equal, a, b);
+  return detail::comparison<detail::Op::lower_equal>(a, b);
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto greater(const A& a, const B& b) {
-  return detail::comparison(detail::Op::greater, a, b);
+  return detail::comparison<detail::Op::greater>(a, b);
 }
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto operator>(const A& a, const B& b) {
-  return detail::comparison(detail::Op::greater, a, b);
+  return detail::comparison<detail::Op::greater>(a, b);
 }
 
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto greater_equal(const A& a, const B& b) {
-  return detail::comparison(detail::Op::greater_equal, a, b);
+  return detail::comparison<detail::Op::greater_equal>(a, b);
 }
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto operator>=(const A& a, const B& b) {
-  return detail::comparison(detail::Op::greater_equal, a, b);
+  return detail::comparison<detail::Op::greater_equal>(a, b);
 }
 
 /// Logical on `Bool`, bit by bit on `Int`; likewise `|`, `^` and `~`.

@@ -13,6 +13,7 @@
 #include "kiln/check_gradients.h"
 #include "kiln/checkpoint.h"
 #include "kiln/comparison.h"
+#include "kiln/complex.h"
 #include "kiln/contracts.h"
 #include "kiln/convolution.h"
 #include "kiln/creation.h"

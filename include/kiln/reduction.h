@@ -79,6 +79,13 @@ auto reduction(const char* operation, ReduceOp reduction, const Tensor<Rank, K>&
   return over_axes<Result, Keep>(operation, ReduceCall{reduction}, x, which);
 }
 
+/// The same for a reduction that compares elements, and so cannot take complex ones.
+template <Kind Result, class Keep, int Rank, Kind K, class Which>
+auto extreme(const char* operation, ReduceOp which_extreme, const Tensor<Rank, K>& x, const Which& which) {
+  operand_in<kinds::ordered>(operation, x);
+  return reduction<Result, Keep>(operation, which_extreme, x, which);
+}
+
 }  // namespace detail
 
 /// The sum, accumulated as a tree along every axis. `Int` and `Bool` give i64, but u64 stays u64.
@@ -94,7 +101,8 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// The mean, even where the sum would overflow; NaN for no elements.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto mean(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<Float, Keep>("mean", detail::ReduceOp::mean, x, axes);
+  detail::operand_in<detail::kinds::inexact>("mean", x);
+  return detail::reduction<K, Keep>("mean", detail::ReduceOp::mean, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto mean(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -114,7 +122,7 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// The largest value, or NaN if there is one. Ties share the gradient. Throws `ShapeError` for an empty axis.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto max(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<K, Keep>("max", detail::ReduceOp::max, x, axes);
+  return detail::extreme<K, Keep>("max", detail::ReduceOp::max, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto max(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -124,7 +132,7 @@ template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 /// The smallest value, as `max`.
 template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::DropDim>
 [[nodiscard]] auto min(const Tensor<Rank, K>& x, const Which& axes = {}, Keep /*keep*/ = {}) {
-  return detail::reduction<K, Keep>("min", detail::ReduceOp::min, x, axes);
+  return detail::extreme<K, Keep>("min", detail::ReduceOp::min, x, axes);
 }
 template <int Rank, Kind K, std::size_t N, class Keep = detail::DropDim>
 [[nodiscard]] auto min(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], Keep keep = {}) {
@@ -156,7 +164,7 @@ template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::
 [[nodiscard]] auto argmax(const Tensor<Rank, K>& x, const Which& axis = {}, Keep /*keep*/ = {}) {
   static_assert(detail::Integer<Which> || detail::OneOf<Which, detail::AllAxes, KeepDim>,
                 "kiln: argmax takes one axis");
-  return detail::reduction<Int, Keep>("argmax", detail::ReduceOp::argmax, x, axis);
+  return detail::extreme<Int, Keep>("argmax", detail::ReduceOp::argmax, x, axis);
 }
 
 /// The index of the first smallest value or NaN, as `argmax`.
@@ -164,7 +172,7 @@ template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::
 [[nodiscard]] auto argmin(const Tensor<Rank, K>& x, const Which& axis = {}, Keep /*keep*/ = {}) {
   static_assert(detail::Integer<Which> || detail::OneOf<Which, detail::AllAxes, KeepDim>,
                 "kiln: argmin takes one axis");
-  return detail::reduction<Int, Keep>("argmin", detail::ReduceOp::argmin, x, axis);
+  return detail::extreme<Int, Keep>("argmin", detail::ReduceOp::argmin, x, axis);
 }
 
 }  // namespace kiln

@@ -228,9 +228,12 @@ class Tensor {
   [[nodiscard]] Tensor to(Device device) const { return same(any_.to(device)); }
   /// Converts within the kind. Throws `TypeError` for a dtype of another kind.
   [[nodiscard]] Tensor to(DType dtype) const { return same(detail::convert(any_, K, dtype)); }
-  /// Converts to another kind: `x.to<Float>()`, `x.to<Int>(DType::u8)`. Floats are truncated towards zero.
+  /// Converts to another kind: `x.to<Float>()`, `x.to<Int>(DType::u8)`. Floats are truncated towards zero, and keep
+  /// their precision as `Complex`.
   template <Kind NewKind>
   [[nodiscard]] Tensor<Rank, NewKind> to(std::optional<DType> dtype = {}) const {
+    static_assert(K != Complex || NewKind == Complex,
+                  "kiln: converting would drop the imaginary parts; take real(z) or abs(z)");
     return detail::typed<Rank, NewKind>(detail::convert(any_, NewKind, dtype));
   }
 
@@ -238,7 +241,8 @@ class Tensor {
   /// \name Elements
   /// @{
 
-  /// One element, as it is now. It converts to `double`, `std::int64_t` or `bool`, and `x(i, j) = v` writes it.
+  /// One element, as it is now. It converts to `double`, `std::int64_t`, `bool` or `std::complex<double>`, and
+  /// `x(i, j) = v` writes it.
   auto operator()(std::convertible_to<std::int64_t> auto... indices) const& { return element(any_, indices...); }
   auto operator()(std::convertible_to<std::int64_t> auto... indices) && { return element(std::move(any_), indices...); }
 
@@ -289,7 +293,8 @@ class Tensor {
 
   /// An independent copy that is a new leaf: operations on it are recorded, and `backward` gives its gradient.
   [[nodiscard]] Tensor require_grad() const {
-    static_assert(K == Float, "kiln: only Float tensors have gradients; convert with .to<Float>()");
+    static_assert(K == Float || K == Complex,
+                  "kiln: only Float and Complex tensors have gradients; convert with .to<Float>()");
     return same(any_.require_grad());
   }
 

@@ -34,7 +34,7 @@ struct JointBackward {
   const AnyTensor& result;
   std::span<const Ref<Node>> inputs;
   /// Hands over the gradient of an input that is wanted. It may have a shape that the input broadcasts to, and any
-  /// Float dtype.
+  /// Float or Complex dtype. A Float input takes the real part.
   FunctionRef<void(std::size_t input, const AnyTensor& gradient)> give;
   /// The same for a gradient that is zero but for `values` at the row-major positions `part`, which do not overlap. It
   /// costs only as much as the part.

@@ -33,7 +33,7 @@ constexpr const char* name_of(Op op) { return info_of(op).name; }
 
 constexpr int arity(Op op) { return info_of(op).arity; }
 
-constexpr bool is_comparison(Op op) { return info_of(op).types == kinds::comparison; }
+constexpr bool is_comparison(Op op) { return (info_of(op).types & kinds::gives_bool) != 0; }
 
 constexpr bool takes(Op op, Kind kind) { return (info_of(op).types & kind_bit(kind)) != 0; }
 

@@ -1,4 +1,5 @@
 target_sources(kiln PRIVATE
+  complex.cpp
   copy_on_write.cpp
   draws.cpp
   evaluation.cpp

@@ -4,6 +4,7 @@
 #include "backend/backend.h"
 #include "core/counters.h"
 #include "core/same_device.h"
+#include "fusion/complex.h"
 #include "fusion/evaluation.h"
 #include "fusion/fusion.h"
 #include "fusion/limits.h"
@@ -174,6 +175,10 @@ AnyTensor snapshot(const AnyTensor& x) {
 }
 
 void store(const AnyTensor& source, const Array& out) {
+  if (is_complex(out.dtype)) [[unlikely]] {
+    return store_by_parts(source, out);
+  }
+  check_real(source);
   note_read(source);
   if (store_directly(source, out)) return;
   const View& view = view_of(source);
@@ -184,7 +189,7 @@ void store(const AnyTensor& source, const Array& out) {
 
 Pin pin_for_writing(const AnyTensor& x) {
   const View& view = view_of(x);
-  return {view.storage, [&](const Ref<Block>& block) { return copy_of_block(block, view.dtype); }};
+  return {view.storage, [&](const Ref<Block>& block) { return copy_of_block(block, real_dtype(view.dtype)); }};
 }
 
 bool may_overwrite(const AnyTensor& x) {

@@ -44,7 +44,7 @@ AnyTensor drawn(Distribution distribution, const Generator::State& start, const 
 
 bool takes_no_memory(const AnyTensor& x) {
   const View& view = view_of(x);
-  if (!view.is_whole() || view.block().ready()) return false;
+  if (!view.is_whole() || view.block().ready() || is_complex(view.dtype)) return false;
   const Argument whole = Argument::of(view, view.storage->block(), view.layout);
   const ExpressionGraph graph({&whole, 1});
   std::int64_t drawn_bytes = 0;

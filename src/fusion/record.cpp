@@ -5,6 +5,7 @@
 
 #include "backend/backend.h"
 #include "core/same_device.h"
+#include "fusion/complex.h"
 #include "fusion/expression.h"
 #include "fusion/fusion.h"
 #include "fusion/limits.h"
@@ -83,8 +84,12 @@ AnyTensor allocated(const Shape& shape, DType dtype, Device device) {
 }
 
 AnyTensor elementwise(const Signature& signature, std::span<const Operand> operands) {
+  if (is_complex(signature.dtype)) [[unlikely]] {
+    return elementwise_by_parts(signature, operands);
+  }
   const std::int64_t count = count_of(signature.shape);
   for (const Operand& operand : operands) {
+    check_real(operand);
     if (operand.tensor == nullptr) continue;
     check_same_device("an element-wise operation", signature.device, view_of(*operand.tensor).storage->device());
     if (count > 0) note_read(*operand.tensor);
@@ -137,6 +142,8 @@ AnyTensor product(const AnyTensor& a, const AnyTensor& b) {
 AnyTensor product(Ref<const ProductKernel> kernel, const AnyTensor& a, const AnyTensor& b, const Shape& shape,
                   bool keeps_packings) {
   check_same_device("matmul", a.device(), b.device());
+  check_real(a);
+  check_real(b);
   note_read(a);
   note_read(b);
   const DType dtype = arithmetic_dtype(a.dtype());

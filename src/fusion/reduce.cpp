@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "backend/backend.h"
+#include "fusion/complex.h"
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
 #include "fusion/record.h"
@@ -62,6 +63,7 @@ AnyTensor flat_results(ReduceOp reduction, const View& view, const Layout& layou
 }  // namespace
 
 AnyTensor reduced(ReduceOp reduction, const AnyTensor& x, const Axes& axes, DType dtype) {
+  check_real(x);
   note_read(x);
   const View& view = view_of(x);
   const Layout& layout = view.layout;

@@ -51,6 +51,7 @@ class DirectCall {
   /// Returns false if the operand cannot be read directly.
   bool set(std::size_t i, const Operand& operand) {
     if (operand.tensor == nullptr) {
+      if (operand.scalar.dtype() == DType::c128) return false;
       static constexpr Layout no_axes = {};
       numbers_[i] = to_bits(operand.scalar, compute_, mode_);
       operands_[i] = {numbers_[i].bytes, &no_axes, 1, compute_};

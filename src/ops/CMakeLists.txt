@@ -1,5 +1,7 @@
 target_sources(kiln PRIVATE
   checks.cpp
+  complex/arithmetic.cpp
+  complex/parts.cpp
   convolution/average_pooling.cpp
   convolution/convolution.cpp
   convolution/folding.cpp

@@ -11,7 +11,7 @@ void require_kind(const char* operation, const AnyTensor& x, KindSet allowed, co
   if (!x.has_value() || may_be_in(allowed, x.kind())) return;
   if (rule != nullptr) fail<TypeError>("{}: {} of {}: {}", operation, x.shape(), x.dtype(), rule);
   std::string names;
-  for (const Kind kind : {Float, Int, Bool}) {
+  for (const Kind kind : {Float, Complex, Int, Bool}) {
     if (may_be_in(allowed, kind)) names += (names.empty() ? "" : " or ") + to_string(kind);
   }
   fail<TypeError>("{}: {} of {}: the tensor is {}, but must be {}; convert it with to", operation, x.shape(), x.dtype(),
@@ -55,7 +55,7 @@ void check_holds(const char* operation, DType dtype, const Scalar& value) {
 
 DType promoted_dtype(const char* operation, DType a, DType b) {
   if (a == b) return plain_dtype(a);
-  if (kind_of(a) != kind_of(b))
+  if (kind_of(a) != kind_of(b) && !mixes_as_complex(kind_of(a), kind_of(b)))
     fail<TypeError>("{}: {} and {} are of different kinds; convert one with to", operation, a, b);
   const std::optional<DType> common = common_dtype(plain_dtype(a), plain_dtype(b));
   if (!common) fail<TypeError>("{}: no dtype holds both {} and {}; convert one with to", operation, a, b);

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "kiln/any_tensor.h"
+#include "kiln/detail/complex_element_math.h"
 #include "kiln/detail/element_math.h"
 #include "kiln/detail/op.h"
 
@@ -91,6 +92,43 @@ class Element : public element_math::Overloads {
   std::int64_t position_;
   Indices indices_;
   Scalar value_;
+};
+
+/// An element of a Complex tensor is a `std::complex<double>`, so that the standard's functions take it.
+template <>
+class Element<Complex> : public std::complex<double>, public complex_element_math::Overloads {
+ public:
+  using Value = std::complex<double>;
+
+  Element(AnyTensor x, std::initializer_list<Size> indices)
+      : tensor_(std::move(x)), position_(element_offset(tensor_, indices)), indices_(indices) {
+    Value::operator=(read_element(tensor_, position_).as<Value>());
+  }
+  Element(const Element&) = default;
+  ~Element() = default;
+
+  // NOLINTBEGIN(misc-unconventional-assign-operator): these write to the tensor, not to the snapshot
+  void operator=(const Element& other) && { write_element(tensor_, position_, other.as_operand()); }
+  void operator=(const Number auto& value) && { write_element(tensor_, position_, scalar_for<Complex>(value)); }
+  // NOLINTEND(misc-unconventional-assign-operator)
+  void operator+=(const Number auto& value) && { update(Op::add, value); }
+  void operator-=(const Number auto& value) && { update(Op::subtract, value); }
+  void operator*=(const Number auto& value) && { update(Op::multiply, value); }
+  void operator/=(const Number auto& value) && { update(Op::divide, value); }
+
+ private:
+  friend struct NumberTraits<Element>;
+
+  Scalar as_operand() const {
+    check_untracked_element(tensor_, indices_);
+    return static_cast<const Value&>(*this);
+  }
+
+  void update(Op op, const auto& value) const { update_element(tensor_, position_, op, scalar_for<Complex>(value)); }
+
+  AnyTensor tensor_;
+  std::int64_t position_;
+  Indices indices_;
 };
 
 template <Kind K>

@@ -24,7 +24,8 @@ concept FloatElement = std::derived_from<T, Overloads> && NumberTraits<T>::kind 
 
 /// A class that only converts to a number may have operators of its own, and is left to them.
 template <class T>
-concept Arithmetic = Number<T> || (!std::is_class_v<T> && std::convertible_to<T, double>);
+concept Arithmetic =
+    (Number<T> && NumberTraits<T>::kind != Complex) || (!std::is_class_v<T> && std::convertible_to<T, double>);
 
 template <class... Ts>
 concept ElementOperands = (FloatElement<Ts> || ...) && (Arithmetic<Ts> && ...);

@@ -30,12 +30,15 @@ template <class X, class Value>
 constexpr Kind written_kind() {
   static_assert(static_rank<X> == dynamic || static_rank<Value> <= static_rank<X>,
                 "kiln: the value has more axes than the tensor that it is written to");
+  static_assert(static_kind<X> != Float || static_kind<Value> != Complex,
+                "kiln: a Float tensor cannot hold complex values; convert it with .to<Complex>()");
   return common_kind<X, Value>();
 }
 
 template <Op Function, int Rank, Kind K>
 auto unary(const Tensor<Rank, K>& x) {
-  return typed<Rank, kind_taken_by<Function, K>()>(unary(Function, untyped(x)));
+  constexpr Kind kind = kind_taken_by<Function, K>();
+  return typed < Rank, Function == Op::abs ? real_kind<kind> : kind > (unary(Function, untyped(x)));
 }
 
 template <Op Function, class A, class B>

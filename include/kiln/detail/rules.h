@@ -53,12 +53,16 @@ void require_rank(const char* operation, const AnyTensor& x, int least, int most
 template <KindSet Allowed, Kind K>
 constexpr Kind allowed_kind() {
   constexpr bool fits = may_be_in(Allowed, K);
-  static_assert(fits || Allowed != kinds::floats,
+  constexpr bool is_real_only = K == Complex && (Allowed & kinds::floats) != 0;
+  static_assert(fits || !is_real_only, "kiln: this operation needs real numbers; take abs(z), real(z) or imag(z)");
+  static_assert(fits || is_real_only || (Allowed != kinds::floats && Allowed != kinds::inexact),
                 "kiln: this operation needs a Float tensor; convert with .to<Float>()");
+  static_assert(fits || Allowed != kinds::complexes,
+                "kiln: this operation needs a Complex tensor; convert with .to<Complex>()");
   static_assert(fits || Allowed != kinds::integers, "kiln: << and >> need Int tensors; convert with .to<Int>()");
   static_assert(fits || Allowed != kinds::booleans,
                 "kiln: this operation needs a Bool tensor; make one with a comparison, such as x != 0");
-  static_assert(fits || Allowed != kinds::numbers,
+  static_assert(fits || is_real_only || (Allowed != kinds::numbers && Allowed != kinds::arithmetic),
                 "kiln: arithmetic needs a Float or Int tensor; convert with .to<Int>() or .to<Float>()");
   static_assert(fits || Allowed != kinds::bits, "kiln: &, |, ^ and ~ need Int or Bool tensors");
   return K;
@@ -69,24 +73,31 @@ constexpr Kind float_kind() {
   return allowed_kind<kinds::floats, K>();
 }
 
-// Each of the next five checks one operand, and returns its untyped handle.
+/// The kind of the absolute values of a kind.
+template <Kind K>
+inline constexpr Kind real_kind = K == Complex ? Float : K;
+
+// Each function from here to `operand_with_axis` checks one operand, and returns its untyped handle.
+
+template <KindSet Allowed, int Rank, Kind K>
+auto& operand_in(const char* operation, const Tensor<Rank, K>& x) {
+  if constexpr (allowed_kind<Allowed, K>() == dynamic_kind) require_kind(operation, x, Allowed);
+  return untyped(x);
+}
 
 template <int Rank, Kind K>
 auto& float_operand(const char* operation, const Tensor<Rank, K>& x) {
-  if constexpr (float_kind<K>() == dynamic_kind) require_kind(operation, x, kinds::floats);
-  return untyped(x);
+  return operand_in<kinds::floats>(operation, x);
 }
 
 template <int Rank, Kind K>
 auto& numeric_operand(const char* operation, const Tensor<Rank, K>& x) {
-  if constexpr (allowed_kind<kinds::numbers, K>() == dynamic_kind) require_kind(operation, x, kinds::numbers);
-  return untyped(x);
+  return operand_in<kinds::numbers>(operation, x);
 }
 
 template <int Rank, Kind K>
 auto& bool_operand(const char* operation, const Tensor<Rank, K>& x) {
-  if constexpr (allowed_kind<kinds::booleans, K>() == dynamic_kind) require_kind(operation, x, kinds::booleans);
-  return untyped(x);
+  return operand_in<kinds::booleans>(operation, x);
 }
 
 template <int Rank, Kind K>
@@ -102,13 +113,18 @@ auto& operand_with_axis(const char* operation, const Tensor<Rank, K>& x) {
   return untyped(x);
 }
 
-/// The kind of the tensors among `A` and `B`, which must agree.
+/// Whether one kind is `Float` and the other `Complex`, which are the only two that mix.
+constexpr bool mixes_as_complex(Kind a, Kind b) { return (a == Float && b == Complex) || (a == Complex && b == Float); }
+
+/// The kind of the tensors among `A` and `B`, which must agree, except that `Float` beside `Complex` becomes that.
 template <class A, class B>
 constexpr Kind tensor_kind() {
   constexpr bool is_dynamic = static_kind<A> == dynamic_kind || static_kind<B> == dynamic_kind;
-  static_assert(is_dynamic || !TensorHandle<A> || !TensorHandle<B> || static_kind<A> == static_kind<B>,
+  constexpr bool mixes = mixes_as_complex(static_kind<A>, static_kind<B>);
+  static_assert(is_dynamic || mixes || !TensorHandle<A> || !TensorHandle<B> || static_kind<A> == static_kind<B>,
                 "kiln: the operands are of different kinds; convert one with .to<Float>() or .to<Int>()");
   if (is_dynamic) return dynamic_kind;
+  if (mixes) return Complex;
   return TensorHandle<A> ? static_kind<A> : static_kind<B>;
 }
 

@@ -10,13 +10,13 @@
 
 namespace kiln::detail {
 
-/// Any number, held exactly: as f64, i64, u64 (only above the range of i64) or boolean.
+/// Any number, held exactly: as c128, f64, i64, u64 (only above the range of i64) or boolean.
 class Scalar {
  public:
   constexpr Scalar() = default;
 
   template <class T>
-    requires Native<T> || std::floating_point<T>
+    requires NativeReal<T> || std::floating_point<T>
   constexpr Scalar(T value) {
     if constexpr (std::integral<T>) {
       bits_ = static_cast<std::int64_t>(value);  // NOLINT(bugprone-signed-char-misuse): i8 is a number
@@ -28,19 +28,31 @@ class Scalar {
     }
   }
 
+  template <NativeComplex T>
+  constexpr Scalar(const T& value)
+      : bits_(std::bit_cast<std::int64_t>(double{value.real()})), imaginary_(value.imag()), dtype_(DType::c128) {}
+
   constexpr DType dtype() const { return dtype_; }
   constexpr Kind kind() const { return kind_of(dtype_); }
 
-  /// As `static_cast<T>` would convert the original number.
+  /// As `static_cast<T>` would convert the original number. A real `T` takes the real part.
   template <class T>
   constexpr T as() const {
-    if (dtype_ == DType::f64) return static_cast<T>(std::bit_cast<double>(bits_));
-    if (dtype_ == DType::u64) return static_cast<T>(static_cast<std::uint64_t>(bits_));
-    return static_cast<T>(bits_);
+    if constexpr (NativeComplex<T>) {
+      return {as<typename T::value_type>(), static_cast<typename T::value_type>(imaginary_)};
+    } else {
+      if (dtype_ == DType::f64 || dtype_ == DType::c128) return static_cast<T>(std::bit_cast<double>(bits_));
+      if (dtype_ == DType::u64) return static_cast<T>(static_cast<std::uint64_t>(bits_));
+      return static_cast<T>(bits_);
+    }
   }
+
+  constexpr Scalar real() const { return dtype_ == DType::c128 ? Scalar(as<double>()) : *this; }
+  constexpr Scalar imag() const { return imaginary_; }
 
  private:
   std::int64_t bits_ = 0;
+  double imaginary_ = 0;
   DType dtype_ = DType::i64;
 };
 
@@ -51,7 +63,8 @@ struct NumberTraits {};
 template <class T>
   requires Native<T> || std::floating_point<T>
 struct NumberTraits<T> {
-  static constexpr Kind kind = std::integral<T> ? (std::same_as<T, bool> ? Bool : Int) : Float;
+  static constexpr Kind kind =
+      std::integral<T> ? (std::same_as<T, bool> ? Bool : Int) : (NativeComplex<T> ? Complex : Float);
   static constexpr Scalar scalar(T value) { return value; }
 };
 
@@ -61,6 +74,8 @@ concept Number = requires { NumberTraits<T>::kind; };
 /// `K`, the kind of a tensor, which must be able to hold a number of `NumberKind`.
 template <Kind K, Kind NumberKind>
 constexpr Kind kind_holding() {
+  static_assert(K == Complex || K == dynamic_kind || NumberKind != Complex,
+                "kiln: a complex number needs a Complex tensor; convert the tensor with .to<Complex>()");
   static_assert(K != Int || NumberKind != Float,
                 "kiln: a floating scalar does not go with an Int tensor; convert the tensor with .to<Float>()");
   static_assert(K != Bool || NumberKind == Bool,

@@ -1,6 +1,7 @@
 #include "core/dtype/dtype.h"
 
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <limits>
 #include <ostream>
@@ -9,15 +10,33 @@
 #include "platform/floating_point_mode.h"
 
 namespace kiln {
+namespace {
+
+constinit std::atomic<DType> dtype_for_new_floats{DType::f32};
+
+}  // namespace
+
+DType default_dtype(Kind kind) {
+  if (kind == Bool) return DType::boolean;
+  if (kind == Int) return DType::i64;
+  const DType floats = dtype_for_new_floats.load(std::memory_order_relaxed);
+  return kind == Complex ? detail::complex_dtype(floats) : floats;
+}
+
+void set_default_dtype(DType dtype) {
+  if (dtype != DType::f32 && dtype != DType::f64)
+    detail::fail<TypeError>("set_default_dtype: {}: the default is f32 or f64", dtype);
+  dtype_for_new_floats = dtype;
+}
 
 std::string to_string(Kind kind) {
-  constexpr std::array names = {"Bool", "Int", "Float"};
+  constexpr std::array names = {"Bool", "Int", "Float", "Complex"};
   return names.at(static_cast<std::size_t>(kind));
 }
 
 std::string to_string(DType dtype) {
-  constexpr std::array names = {"f32", "f64", "f16", "bf16", "qfloat", "i64", "i32",
-                                "i16", "i8",  "u8",  "u16",  "u32",    "u64", "bool"};
+  constexpr std::array names = {"f32", "f64", "f16", "bf16", "qfloat", "i64",  "i32", "i16",
+                                "i8",  "u8",  "u16", "u32",  "u64",    "bool", "c64", "c128"};
   return names.at(static_cast<std::size_t>(dtype));
 }
 
@@ -39,7 +58,12 @@ Bits bits_in_current_mode(const Scalar& value, DType dtype) {
 
 }  // namespace
 
+void throw_not_real(DType dtype) {
+  fail<TypeError>("this operation needs real numbers, and not {}; take abs(z), real(z) or imag(z)", dtype);
+}
+
 std::string to_string(const Scalar& value) {
+  if (value.kind() == Complex) return fmt::format("{}{:+}i", value.as<double>(), value.imag().as<double>());
   if (value.kind() == Float) return fmt::format("{}", value.as<double>());
   if (value.kind() == Bool) return fmt::format("{}", value.as<bool>());
   return value.dtype() == DType::u64 ? std::to_string(value.as<std::uint64_t>())
@@ -48,6 +72,7 @@ std::string to_string(const Scalar& value) {
 
 std::optional<DType> common_dtype(DType a, DType b) {
   if (a == b) return a;
+  if (is_complex(a) || is_complex(b)) return complex_dtype(a) == DType::c128 ? DType::c128 : complex_dtype(b);
   if (kind_of(a) == Float) return a == DType::f64 || b == DType::f64 ? DType::f64 : DType::f32;
   if (is_unsigned(a) == is_unsigned(b)) return element_size(a) > element_size(b) ? a : b;
   const std::int64_t signed_size = element_size(is_unsigned(a) ? b : a);

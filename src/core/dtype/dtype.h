@@ -15,7 +15,10 @@ namespace kiln::detail {
 
 class DefaultFloatingPointMode;
 
-/// Calls `visitor` with the `std::type_identity` of the C++ type that stores `dtype`.
+/// Throws `TypeError`. Operations split complex operands into their parts, and this stops one that has not.
+[[noreturn]] void throw_not_real(DType dtype);
+
+/// Calls `visitor` with the `std::type_identity` of the C++ type that stores `dtype`, which is not complex.
 template <class Visitor>
 constexpr decltype(auto) visit_dtype(DType dtype, const Visitor& visitor) {
   // NOLINTBEGIN(bugprone-branch-clone): the branches differ in a type
@@ -45,6 +48,9 @@ constexpr decltype(auto) visit_dtype(DType dtype, const Visitor& visitor) {
       return visitor(std::type_identity<std::uint32_t>{});
     case DType::u64:
       return visitor(std::type_identity<std::uint64_t>{});
+    case DType::c64:
+    case DType::c128:
+      throw_not_real(dtype);
     case DType::boolean:
       break;
   }
@@ -52,12 +58,25 @@ constexpr decltype(auto) visit_dtype(DType dtype, const Visitor& visitor) {
   return visitor(std::type_identity<bool>{});
 }
 
+constexpr bool is_complex(DType dtype) { return dtype == DType::c64 || dtype == DType::c128; }
+
+/// The dtype of the parts of a complex dtype. Any other stays as it is.
+constexpr DType real_dtype(DType dtype) {
+  if (!is_complex(dtype)) return dtype;
+  return dtype == DType::c64 ? DType::f32 : DType::f64;
+}
+
+/// The complex dtype for values of `dtype`, which is of kind Float or Complex.
+constexpr DType complex_dtype(DType dtype) { return real_dtype(dtype) == DType::f64 ? DType::c128 : DType::c64; }
+
 /// The size of each dtype's elements. A table takes fewer instructions than the tests that a `switch` compiles to.
 inline constexpr auto element_sizes = [] {
-  std::array<std::uint8_t, static_cast<std::size_t>(DType::boolean) + 1> sizes = {};
+  std::array<std::uint8_t, static_cast<std::size_t>(DType::c128) + 1> sizes = {};
   for (std::size_t i = 0; i < sizes.size(); ++i) {
-    sizes[i] =
-        visit_dtype(static_cast<DType>(i), []<class T>(std::type_identity<T>) { return std::uint8_t{sizeof(T)}; });
+    const auto dtype = static_cast<DType>(i);
+    sizes[i] = visit_dtype(real_dtype(dtype), [&]<class T>(std::type_identity<T>) {
+      return static_cast<std::uint8_t>(sizeof(T) * (is_complex(dtype) ? 2 : 1));
+    });
   }
   return sizes;
 }();
@@ -66,7 +85,9 @@ constexpr std::int64_t element_size(DType dtype) { return element_sizes[static_c
 
 constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 
-constexpr bool is_unsigned(DType dtype) { return dtype >= DType::u8; }
+constexpr bool is_unsigned(DType dtype) { return dtype >= DType::u8 && dtype <= DType::boolean; }
+
+constexpr bool has_gradients(Kind kind) { return kind == Float || kind == Complex; }
 
 /// The dtype of a tensor's values as operations read them.
 constexpr DType plain_dtype(DType dtype) { return dtype == DType::qfloat ? DType::f32 : dtype; }
@@ -74,7 +95,7 @@ constexpr DType plain_dtype(DType dtype) { return dtype == DType::qfloat ? DType
 /// The dtype in which arithmetic on `dtype` is done, before the result is rounded back.
 constexpr DType arithmetic_dtype(DType dtype) { return is_half(dtype) ? DType::f32 : plain_dtype(dtype); }
 
-/// The narrowest dtype that holds all values of two plain dtypes of one kind, if there is one.
+/// The narrowest dtype that holds all values of two plain dtypes of kinds that mix, if there is one.
 std::optional<DType> common_dtype(DType a, DType b);
 
 /// The ends of a dtype's range: infinities for floats.
@@ -84,7 +105,7 @@ Scalar highest_value(DType dtype);
 /// Negative, zero or positive as the integer `value` is below, within or above the range of an integer dtype.
 int compare_to_range(const Scalar& value, DType dtype);
 
-/// Room for one element of any dtype, which takes the first bytes.
+/// Room for one element of any real dtype, which takes the first bytes.
 struct Bits {
   alignas(8) std::byte bytes[8] = {};
 };

@@ -12,6 +12,7 @@
 #include "fusion/tiny.h"
 #include "kiln/arithmetic.h"
 #include "ops/checks.h"
+#include "ops/complex/arithmetic.h"
 #include "ops/elementwise/derivatives.h"
 #include "ops/elementwise/integer_comparison.h"
 #include "ops/operators.h"
@@ -63,9 +64,15 @@ class BroadcastShape {
   std::optional<Shape> grown_;
 };
 
-/// The dtype that the tensors among `a` and `b` promote to.
+/// The dtype that the tensors among `a` and `b` promote to. Of numbers, only a complex one changes it.
 DType operand_dtype(const char* operation, const Operand& a, const Operand& b) {
-  if (a.tensor == nullptr || b.tensor == nullptr) return view_of(*(a.tensor != nullptr ? a : b).tensor).dtype;
+  if (a.tensor == nullptr || b.tensor == nullptr) {
+    const DType dtype = view_of(*(a.tensor != nullptr ? a : b).tensor).dtype;
+    const Scalar& number = (a.tensor != nullptr ? b : a).scalar;
+    if (number.kind() != Complex) return dtype;
+    if (kind_of(dtype) != Float) check_kind_holds(operation, dtype, number);
+    return complex_dtype(dtype);
+  }
   const View& first = view_of(*a.tensor);
   const View& second = view_of(*b.tensor);
   check_same_device(operation, first.storage->device(), second.storage->device());
@@ -168,6 +175,7 @@ AnyTensor simple_power(const AnyTensor& x, double exponent) {
   const DType dtype = view.dtype;
   if (dtype == DType::qfloat) return unary(op, plain(x));
   check_kind(op, dtype);
+  if (is_complex(dtype)) return complex_unary(op, x);
   const Operand operand = x;
   AnyTensor result = fusion::elementwise(
       {op, arithmetic_dtype(dtype), dtype, view.layout.shape, view.storage->device()}, {&operand, 1});
@@ -182,6 +190,7 @@ AnyTensor simple_power(const AnyTensor& x, double exponent) {
   const AnyTensor& first = *(a.tensor != nullptr ? a : b).tensor;
   BroadcastShape shape(view_of(first).layout.shape);
   if (a.tensor != nullptr) shape.add(name_of(op), b);
+  if (is_complex(dtype)) return complex_binary(op, a, b, dtype);
 
   std::array<Operand, 2> operands = {a, b};
   if (a.tensor == nullptr || b.tensor == nullptr) {

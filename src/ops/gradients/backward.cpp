@@ -4,6 +4,7 @@
 #include "core/context.h"
 #include "core/fail.h"
 #include "core/same_device.h"
+#include "ops/complex/parts.h"
 #include "ops/gradients/backward.h"
 #include "ops/gradients/parts.h"
 #include "ops/operators.h"
@@ -12,6 +13,7 @@ namespace kiln::detail {
 namespace {
 
 AnyTensor conform(const AnyTensor& gradient, const Shape& shape, DType dtype) {
+  if (gradient.kind() == Complex && !is_complex(dtype)) return conform(complex_part(gradient, 0), shape, dtype);
   if (gradient.shape() == shape)
     return gradient.dtype() == dtype ? gradient : in_dtype(gradient, arithmetic_dtype(dtype));
   const int added = gradient.rank() - shape.rank();
@@ -68,6 +70,8 @@ Gradients backward_with_hook(const AnyTensor& loss, const BackwardOptions& optio
     fail<ShapeError>("backward: the loss {} has {} elements, not one; reduce it with sum or mean, or pass its gradient",
                      loss.shape(), loss.size());
   }
+  if (loss.kind() == Complex)
+    fail<TypeError>("backward: the loss is {}, but must be real; take its abs or real", loss.dtype());
   return start_backward(loss, full_like("backward", loss, 1, {}), options, hook);
 }
 

@@ -8,6 +8,7 @@
 #include "backend/op_info.h"
 #include "fusion/fusion.h"
 #include "ops/checks.h"
+#include "ops/complex/parts.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
@@ -117,6 +118,9 @@ AnyTensor gradient_of(ReduceOp reduction, const AnyTensor& x, const Reducing& re
 
 AnyTensor reduce(ReduceOp reduction, const AnyTensor& x, const Axes* axes, bool keep) {
   if (x.dtype() == DType::qfloat) return reduce(reduction, plain(x), axes, keep);
+  if (x.kind() == Complex && (reduction == ReduceOp::sum || reduction == ReduceOp::mean)) {
+    return on_each_part(x, [&](const AnyTensor& part) { return reduce(reduction, part, axes, keep); });
+  }
   const Reducing reducing(x.shape(), checked_axes_or_all(name_of(reduction), axes, x.shape()));
   AnyTensor result = reduced(reduction, x, reducing);
   if (keep) result = with_layout(result, row_major(reducing.kept));

@@ -14,7 +14,7 @@ namespace {
 
 // The backward pass converts every gradient to its tensor's dtype.
 AnyTensor recorded_as_copy(AnyTensor result, const AnyTensor& x) {
-  if (!is_tracked(x) || result.kind() != Float) return result;
+  if (!is_tracked(x) || !has_gradients(result.kind())) return result;
   return record(
       std::move(result), {&x}, Keeps::captures, [](const Backward& step) { return step.gradient; }, Takes::unrounded);
 }
@@ -23,6 +23,7 @@ AnyTensor recorded_as_copy(AnyTensor result, const AnyTensor& x) {
 
 AnyTensor convert(const AnyTensor& x, Kind kind, std::optional<DType> dtype) {
   if (kind == x.kind() && dtype == x.dtype()) return x.clone();
+  if (kind == Complex && x.kind() == Float) return x.to(checked_dtype("to", dtype, kind, complex_dtype(x.dtype())));
   return x.to(checked_dtype("to", dtype, kind, x.kind() == kind ? plain_dtype(x.dtype()) : default_dtype(kind)));
 }
 
@@ -37,6 +38,9 @@ AnyTensor AnyTensor::detach() const {
 AnyTensor AnyTensor::to(DType target) const {
   if (target == dtype()) return clone();
   detail::checked_dtype("to", target, kind_of(target));
+  if (kind() == Complex && kind_of(target) != Complex) {
+    detail::fail<TypeError>("to: {} to {} would drop the imaginary parts; take real(z) or abs(z)", dtype(), target);
+  }
   if (dtype() == DType::qfloat) return detail::in_dtype(detail::dequantize(*this), target);
   return detail::recorded_as_copy(detail::fusion::converted(*this, shape(), target, device()), *this);
 }
@@ -57,8 +61,8 @@ AnyTensor AnyTensor::to(Device device) const {
 }
 
 AnyTensor AnyTensor::require_grad() const {
-  if (kind() != Float)
-    detail::fail<TypeError>("require_grad: only Float tensors have gradients, and this is {}", dtype());
+  if (!detail::has_gradients(kind()))
+    detail::fail<TypeError>("require_grad: only Float and Complex tensors have gradients, and this is {}", dtype());
   // A leaf is read many times, and should not keep what it was computed from. Initial weights wait for their first use,
   // since they are often replaced before it.
   AnyTensor leaf = detail::plain(*this).detach();

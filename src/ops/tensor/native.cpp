@@ -49,9 +49,10 @@ AnyTensor borrowed(const char* operation, const void* data, const Shape& shape, 
   if (count > 0) {
     const std::int64_t size = element_size(dtype);
     if (data == nullptr) fail<ValueError>("{}: the pointer is null, but {} has {} elements", operation, shape, count);
-    if (reinterpret_cast<std::uintptr_t>(data) % static_cast<std::uintptr_t>(size) != 0) {
-      fail<ValueError>("{}: the pointer is not aligned to the {} bytes of {}; copy the elements first", operation, size,
-                       dtype);
+    const std::int64_t alignment = element_size(real_dtype(dtype));
+    if (reinterpret_cast<std::uintptr_t>(data) % static_cast<std::uintptr_t>(alignment) != 0) {
+      fail<ValueError>("{}: the pointer is not aligned to the {} bytes of {}; copy the elements first", operation,
+                       alignment, real_dtype(dtype));
     }
     const auto [lowest, highest] = byte_reach(operation, layout, size);
     layout.offset = -lowest / size;
@@ -79,13 +80,18 @@ AnyTensor uninitialized(const Shape& shape, DType dtype) {
 AnyTensor from_scalars(const PoolVector<Scalar>& values, const Shape& shape, Kind kind, const TensorOptions& options) {
   const DType dtype = checked_dtype("Tensor", options.dtype, kind);
   AnyTensor result = uninitialized(shape, dtype);
-  const std::int64_t size = element_size(dtype);
+  const DType stored = real_dtype(dtype);
+  const std::int64_t size = element_size(stored);
   std::byte* next = fusion::array_of(result).memory;
   const DefaultFloatingPointMode mode;
+  const auto append = [&](const Scalar& number) {
+    copy_element(to_bits(number, stored, mode).bytes, size, next);
+    next += size;
+  };
   for (const Scalar& value : values) {
     check_holds("Tensor", dtype, value);
-    copy_element(to_bits(value, dtype, mode).bytes, size, next);
-    next += size;
+    append(value.real());
+    if (kind == Complex) append(value.imag());
   }
   return on_device(std::move(result), options.device);
 }

@@ -4,6 +4,7 @@
 
 #include "autodiff/graph.h"
 #include "backend/backend.h"
+#include "fusion/complex.h"
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
 #include "kiln/tensor.h"
@@ -17,15 +18,20 @@ namespace {
 
 /// Copies an element that is in the host's memory as it is, unless the read must be observed.
 bool try_load(const View& view, std::int64_t position, Bits& element) {
-  return current_context.observer == nullptr && view.dtype != DType::qfloat &&
+  return current_context.observer == nullptr && view.dtype != DType::qfloat && !is_complex(view.dtype) &&
          view.storage->try_load(position * view.stored_size(), view.stored_size(), element);
 }
 
-/// Reads an element that may be observed, quantized, pending or on a GPU.
+/// Reads an element that may be observed, quantized, complex, pending or on a GPU.
 [[gnu::noinline]] Scalar fetch_element(const AnyTensor& x, std::int64_t position) {
   if (current_context.observer != nullptr) note_read(with_layout(x, {{}, {}, position}));
   const View& view = view_of(x);
   if (view.quantization) return scalar_of(plain(with_layout(x, {{}, {}, position})));
+  if (is_complex(view.dtype)) {
+    const AnyTensor element = with_layout(x, {{}, {}, position});
+    return std::complex(scalar_of(fusion::part_view(element, 0)).as<double>(),
+                        scalar_of(fusion::part_view(element, 1)).as<double>());
+  }
   const std::int64_t size = view.stored_size();
   const Contents contents = view.storage->read(false);
   Bits copy = {};
@@ -80,6 +86,7 @@ void AnyTensor::read_item(DType target, void* destination) const {
   if (view.count != 1) detail::fail<ShapeError>("item: {} has {} elements, not one", shape(), view.count);
   // Only a conversion from a float to an integer needs the kernels' care for values out of range.
   if (kind_of(view.dtype) == Float && kind_of(target) == Int) return read_all(target, destination);
+  if (detail::is_complex(view.dtype) || detail::is_complex(target)) return read_all(target, destination);
   detail::Bits bits;
   if (target != view.dtype || !detail::try_load(view, view.layout.offset, bits)) {
     bits = detail::to_bits(detail::scalar_of(*this), target);
@@ -88,6 +95,9 @@ void AnyTensor::read_item(DType target, void* destination) const {
 }
 
 void AnyTensor::read_all(DType target, void* destination) const {
+  if (kind() == Complex && kind_of(target) != Complex) {
+    detail::fail<TypeError>("reading {} as {} would drop the imaginary parts; ask for a std::complex", dtype(), target);
+  }
   if (size() == 0) return;
   // Evaluating keeps the elements for the next reader, which is not worth it for a few among many.
   if (detail::fusion::contents_of(detail::view_of(*this)).may_keep) eval();

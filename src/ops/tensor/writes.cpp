@@ -17,7 +17,7 @@ namespace {
 
 void check_written_value(const char* operation, const AnyTensor& x, const AnyTensor& value, const char* alternative) {
   check_same_device(operation, x.device(), value.device());
-  if (value.kind() != x.kind()) {
+  if (value.kind() != x.kind() && (x.kind() != Complex || value.kind() != Float)) {
     fail<TypeError>("{}: {} into {}: the kinds differ; convert the value with to", operation, value.dtype(), x.dtype());
   }
   if (!broadcasts_to(value.shape(), x.shape())) {
@@ -64,6 +64,7 @@ void update(Op op, const AnyTensor& x, const Operand& value) {
   const char* alternative = "the plain operator, as in x = x - y for x -= y";
   check_writable(operation, x, alternative);
   if (value.tensor != nullptr) check_written_value(operation, x, *value.tensor, alternative);
+  if (value.tensor == nullptr) check_kind_holds(operation, x.dtype(), value.scalar);
   // Arithmetic within one floating dtype needs none of the further checks of `binary`.
   const DType dtype = view_of(x).dtype;
   const bool keeps_dtype = value.tensor == nullptr || view_of(*value.tensor).dtype == dtype;
@@ -75,6 +76,7 @@ void write_element(const AnyTensor& x, std::int64_t position, const Scalar& valu
   check_writable("element", x, by_selecting);
   const View& view = view_of(x);
   check_holds("element", view.dtype, value);
+  if (is_complex(view.dtype)) return fusion::write(with_layout(x, {{}, {}, position}), value);
   const std::int64_t size = view.stored_size();
   const Bits element = to_bits(value, view.dtype);
   if (view.storage->try_store(position * size, size, element)) return;
