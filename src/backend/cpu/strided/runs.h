@@ -29,11 +29,11 @@ inline std::int64_t position_of(const Layout& layout, std::int64_t index) {
 inline constexpr std::int64_t short_run = 16;
 
 /// Calls `visit(position, length)` for each run among the `count` elements that start at the row-major index `begin`.
+/// Each call of `visit` here is a copy of its loops, so there are only two: for whole runs, and for the first and last.
 template <class Visit>
 [[gnu::always_inline]] inline void for_each_run(const Layout& layout, std::int64_t begin, std::int64_t count,
                                                 Visit visit) {
   const int last = layout.rank() - 1;
-  if (last == 0) return visit(layout.offset + begin * layout.strides[0], count);
   std::int64_t indices[max_rank] = {};
   std::int64_t position = layout.offset;
   for (int axis = last; axis >= 0 && begin > 0; --axis) {
@@ -43,24 +43,26 @@ template <class Visit>
     begin = rest;
   }
   const std::int64_t whole = layout.shape[last];
-  const std::int64_t rows = layout.shape[last - 1];
-  const std::int64_t row_stride = layout.strides[last - 1];
-  const std::int64_t first = std::min(count, whole - indices[last]);
-  visit(position, first);
-  count -= first;
-  position += row_stride - indices[last] * layout.strides[last];
-  // The loop over the second last axis keeps its state in registers, because it dominates the time if runs are short.
-  for (std::int64_t row = indices[last - 1] + 1;; row = 0) {
-    for (; row < rows && count >= whole; ++row, count -= whole, position += row_stride) visit(position, whole);
+  for (std::int64_t length = last == 0 ? count : std::min(count, whole - indices[last]);; length = count) {
+    visit(position, length);
+    count -= length;
     if (count == 0) return;
-    if (row < rows) return visit(position, count);
-    position -= rows * row_stride;
-    int axis = last - 2;
-    for (; ++indices[axis] == layout.shape[axis]; --axis) {
-      position -= (indices[axis] - 1) * layout.strides[axis];
-      indices[axis] = 0;
+    const std::int64_t rows = layout.shape[last - 1];
+    const std::int64_t row_stride = layout.strides[last - 1];
+    position += row_stride - indices[last] * layout.strides[last];
+    // The loop over the second last axis keeps its state in registers, because it dominates the time if runs are short.
+    for (std::int64_t row = indices[last - 1] + 1;; row = 0) {
+      for (; row < rows && count >= whole; ++row, count -= whole, position += row_stride) visit(position, whole);
+      if (count == 0) return;
+      if (row < rows) break;
+      position -= rows * row_stride;
+      int axis = last - 2;
+      for (; ++indices[axis] == layout.shape[axis]; --axis) {
+        position -= (indices[axis] - 1) * layout.strides[axis];
+        indices[axis] = 0;
+      }
+      position += layout.strides[axis];
     }
-    position += layout.strides[axis];
   }
 }
 
