@@ -1,8 +1,8 @@
 /// \file
 /// Element-wise arithmetic.
 ///
-/// Either operand of a binary operation may be a number, which never changes the result's dtype. Two tensors
-/// broadcast as in NumPy (else `ShapeError`) and promote as in PyTorch (`TypeError` for integers with no common
+/// Either operand of a binary operation may be a number, which changes the result's dtype only if it is complex. Two
+/// tensors broadcast as in NumPy (else `ShapeError`) and promote as in PyTorch (`TypeError` for integers with no common
 /// dtype). Each operation rounds once, to its dtype, and integers wrap around. The errors of the
 /// transcendental functions are in docs/accuracy.md.
 #pragma once
@@ -118,18 +118,20 @@ template <int Rank, Kind K, detail::Bound Low = detail::NoBound, detail::Bound H
   using X = Tensor<Rank, K>;
   using L = detail::BoundOr<Low, X>;
   using H = detail::BoundOr<High, X>;
-  return detail::typed<detail::broadcast_rank<X, L, H>(), detail::common_kind<X, L>(), detail::common_kind<X, H>()>(
-      detail::clamp(detail::numeric_operand("clamp", x), detail::optional_operand(low),
-                    detail::optional_operand(high)));
+  const AnyTensor& values = detail::numeric_operand("clamp", x);
+  return detail::typed<detail::broadcast_rank<X, L, H>(),
+                       detail::allowed_kind<detail::kinds::ordered, detail::common_kind<X, L>()>(),
+                       detail::allowed_kind<detail::kinds::ordered, detail::common_kind<X, H>()>()>(
+      detail::clamp(values, detail::optional_operand(low), detail::optional_operand(high)));
 }
 
 /// `start + weight * (end - start)`, exact at weights of 0 and 1. All three broadcast; `weight` may be a number.
 template <detail::TensorHandle A, detail::TensorHandle B, detail::TensorOrNumber Weight>
 [[nodiscard]] auto lerp(const A& start, const B& end, const Weight& weight) {
-  constexpr Kind kind = detail::common_kind<A, B>();
-  const AnyTensor& from = detail::float_operand("lerp", start);
-  return detail::typed<detail::broadcast_rank<A, B, Weight>(), kind, detail::common_kind<A, Weight>()>(
-      detail::lerp(from, detail::untyped(end), weight));
+  constexpr Kind kind = detail::common_kind<A, Weight>() == Complex ? Complex : detail::common_kind<A, B>();
+  const AnyTensor& from = detail::operand_in<detail::kinds::inexact>("lerp", start);
+  return detail::typed<detail::broadcast_rank<A, B, Weight>(), kind, detail::common_kind<A, B>(),
+                       detail::common_kind<A, Weight>()>(detail::lerp(from, detail::untyped(end), weight));
 }
 
 template <int Rank, Kind K>
@@ -142,7 +144,7 @@ template <int Rank, Kind K>
   return detail::unary<detail::Op::abs>(x);
 }
 
-/// -1, 0 or 1; 0 for NaN.
+/// -1, 0 or 1; 0 for NaN. Of a `Complex` tensor it is `z / abs(z)`, or 0.
 template <int Rank, Kind K>
 [[nodiscard]] auto sign(const Tensor<Rank, K>& x) {
   return detail::unary<detail::Op::sign>(x);
@@ -156,7 +158,8 @@ template <int Rank, Kind K>
 /// `1 / x`.
 template <int Rank, Kind K>
 [[nodiscard]] auto reciprocal(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, K>(detail::binary(detail::Op::divide, 1, detail::float_operand("reciprocal", x)));
+  return detail::typed<Rank, K>(
+      detail::binary(detail::Op::divide, 1, detail::operand_in<detail::kinds::inexact>("reciprocal", x)));
 }
 
 template <int Rank, Kind K>
@@ -167,7 +170,7 @@ template <int Rank, Kind K>
 /// `1 / sqrt(x)`.
 template <int Rank, Kind K>
 [[nodiscard]] auto rsqrt(const Tensor<Rank, K>& x) {
-  return detail::typed<Rank, K>(detail::rsqrt(detail::float_operand("rsqrt", x)));
+  return detail::typed<Rank, K>(detail::rsqrt(detail::operand_in<detail::kinds::inexact>("rsqrt", x)));
 }
 
 template <int Rank, Kind K>

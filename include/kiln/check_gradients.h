@@ -30,12 +30,13 @@ void check_gradients(const TensorFunction& function, const TensorList& inputs, c
 
 /// Compares what `backward` gives for each element of each `Float` input with central differences, and throws a
 /// `GradientError` that names the worst one. `function` gets f64 copies of those inputs, twice for each element, and
-/// must return an f64 tensor (else `TypeError`) that depends on nothing random.
+/// must return an f64 tensor (else `TypeError`) that depends on nothing random. `Complex` inputs and results are c128,
+/// and each part counts as an element.
 template <class Function, class... Inputs>
 void check_gradients(Function function, const std::tuple<Inputs...>& inputs, const GradientCheckOptions& options = {}) {
   using Result = detail::ResultOf<Function, std::remove_cvref_t<Inputs>...>;
-  static_assert(detail::may_be_in(detail::kinds::floats, detail::static_kind<Result>),
-                "kiln: check_gradients needs a function with a Float result");
+  static_assert(detail::may_be_in(detail::kinds::inexact, detail::static_kind<Result>),
+                "kiln: check_gradients needs a function with a Float or Complex result");
   detail::check_gradients(detail::untyped_function<std::remove_cvref_t<Inputs>...>(std::move(function)),
                           std::apply([](const auto&... each) { return detail::TensorList{each...}; }, inputs), options);
 }
@@ -43,7 +44,8 @@ void check_gradients(Function function, const std::tuple<Inputs...>& inputs, con
 /// The same for a function of one tensor.
 template <class Function, int Rank, Kind K>
 void check_gradients(Function function, const Tensor<Rank, K>& input, const GradientCheckOptions& options = {}) {
-  KILN_REQUIRE_KIND("check_gradients", input, floats, "only Float tensors have gradients; convert with .to<Float>()");
+  KILN_REQUIRE_KIND("check_gradients", input, inexact,
+                    "only Float and Complex tensors have gradients; convert with .to<Float>()");
   check_gradients(std::move(function), std::tie(input), options);
 }
 

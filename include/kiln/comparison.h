@@ -22,6 +22,7 @@ bool all_close(const Operand& actual, const Operand& expected, const Tolerance& 
 
 template <Op Function, class A, class B>
 auto comparison(const A& a, const B& b) {
+  if constexpr (static_kind<A> == Complex || static_kind<B> == Complex) common_kind<A, B>();
   return typed<broadcast_rank<A, B>(), Bool, kind_taken_by<Function, tensor_kind<A, B>()>()>(binary(Function, a, b));
 }
 

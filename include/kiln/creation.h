@@ -42,6 +42,7 @@ TensorList meshgrid(const TensorList& vectors, const MeshgridOptions& options);
 
 template <class... Ts>
 constexpr Kind widest_kind() {
+  if (((NumberTraits<Ts>::kind == Complex) || ...)) return Complex;
   if (((NumberTraits<Ts>::kind == Float) || ...)) return Float;
   return ((NumberTraits<Ts>::kind == Int) || ...) ? Int : Bool;
 }
@@ -136,6 +137,7 @@ template <class T, std::size_t N>
 template <detail::Number Start, detail::Number Stop, detail::Number Step>
 [[nodiscard]] auto arange(const Start& start, const Stop& stop, const Step& step, const TensorOptions& options = {}) {
   constexpr Kind kind = detail::widest_kind<int, Start, Stop, Step>();
+  static_assert(kind != Complex, "kiln: arange needs real numbers; multiply its result by a complex one");
   return detail::typed<1, kind>(detail::arange(detail::scalar_for<kind>(start), detail::scalar_for<kind>(stop),
                                                detail::scalar_for<kind>(step), kind, options));
 }

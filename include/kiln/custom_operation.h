@@ -19,9 +19,10 @@ AnyTensor apply_custom(const std::string& name, const TensorFunction& forward, c
 
 template <class T>
 auto& rule_gradient(const T& gradient) {
-  static_assert(TensorHandle<T>, "kiln: a gradient is a Float tensor; for an input that has none return Tensor<0>()");
-  KILN_REQUIRE_KIND("CustomOperation", gradient, floats,
-                    "a gradient is a Float tensor; for an input that has none return Tensor<0>()");
+  static_assert(TensorHandle<T>,
+                "kiln: a gradient is a Float or Complex tensor; for an input that has none return Tensor<0>()");
+  KILN_REQUIRE_KIND("CustomOperation", gradient, inexact,
+                    "a gradient is a Float or Complex tensor; for an input that has none return Tensor<0>()");
   return untyped(gradient);
 }
 
@@ -73,7 +74,7 @@ class CustomOperation {
     });
     Result result = detail::typed_as<Result>(
         detail::apply_custom(name_, detail::untyped_function<Inputs...>(forward_), rule, takes_result, {inputs...}));
-    KILN_REQUIRE_KIND(name_.c_str(), result, floats, "only a Float result has a gradient rule");
+    KILN_REQUIRE_KIND(name_.c_str(), result, inexact, "only a Float or Complex result has a gradient rule");
     return result;
   }
 

@@ -17,11 +17,12 @@ namespace detail {
 AnyTensor einsum(const ParsedPattern& pattern, std::span<const AnyTensor> operands);
 AnyTensor einsum(std::string_view text, std::span<const AnyTensor> operands);
 
-/// Checks that the operands are numbers of one kind, calls the untyped `einsum`, and gives its result that kind.
+/// Checks that the operands are numbers of kinds that mix, calls the untyped `einsum`, and gives its result their kind.
 template <int Rank, class Pattern, class First, class... Others>
 auto typed_einsum(const Pattern& pattern, const First& first, const Others&... others) {
-  using Result = ResultTensor<Rank, static_kind<First>, tensor_kind<First, Others>()...>;
-  const AnyTensor list[] = {numeric_operand("einsum", first), others...};
+  constexpr Kind kind = ((tensor_kind<First, Others>() == Complex) || ...) ? Complex : static_kind<First>;
+  using Result = ResultTensor<Rank, kind, tensor_kind<First, Others>()...>;
+  const AnyTensor list[] = {operand_in<kinds::arithmetic>("einsum", first), others...};
   return typed<Rank, static_kind<Result>>(einsum(pattern, list));
 }
 
@@ -69,6 +70,7 @@ constexpr int einsum_rank() {
 /// Multiplies the operands along the axes that share a name, and sums over the names that are not after the arrow. A
 /// name that is repeated within an operand takes its diagonal. Axes of size 1, and those that `...` stands for,
 /// broadcast; other sizes that differ throw `ShapeError`. The result has the operands' promoted dtype.
+/// Nothing is conjugated.
 ///
 /// Pairs are multiplied by `matmul`, in the cheapest order.
 template <detail::PatternLiteral Pattern, int... Ranks, Kind... Kinds>
@@ -85,7 +87,7 @@ template <int Rank, Kind K, int... Ranks, Kind... Kinds>
 }
 template <int Rank, Kind K>
 [[nodiscard]] auto einsum(std::string_view pattern, const std::vector<Tensor<Rank, K>>& operands) {
-  for (const Tensor<Rank, K>& x : operands) detail::numeric_operand("einsum", x);
+  for (const Tensor<Rank, K>& x : operands) detail::operand_in<detail::kinds::arithmetic>("einsum", x);
   return detail::typed<dynamic, K>(detail::einsum(pattern, detail::TensorList(operands.begin(), operands.end())));
 }
 

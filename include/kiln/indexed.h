@@ -18,6 +18,13 @@ struct Indexed {
 
 namespace detail {
 
+/// The untyped handle of `x`, whose elements are compared along an axis.
+template <int Rank, Kind K>
+auto& ordered_along_axis(const char* operation, const Tensor<Rank, K>& x) {
+  operand_in<kinds::ordered>(operation, x);
+  return operand_with_axis(operation, x);
+}
+
 using AnyIndexed = Indexed<dynamic, dynamic_kind>;
 
 template <int Rank, Kind K>

@@ -7,7 +7,8 @@
 /// result is read, and by then the tensor is gone.
 ///
 /// An index out of range throws `IndexError`, and shapes that do not fit `ShapeError`. Values that go into a tensor
-/// are of its kind, and are converted to its dtype. Results do not depend on the number of threads.
+/// are of its kind, or `Float` for a `Complex` one, and are converted to its dtype. Results do not depend on the number
+/// of threads.
 #pragma once
 
 #include <cstdint>
@@ -27,7 +28,7 @@ enum class ScatterMode : std::uint8_t {
   assign,
   /// They are added to it. For `Bool` that is "or".
   add,
-  /// The largest of it and them, or NaN if there is one. Ties share the gradient.
+  /// The largest of it and them, or NaN if there is one. Ties share the gradient. `Complex` throws `TypeError`.
   max,
   /// Likewise the smallest.
   min,
@@ -65,6 +66,14 @@ template <int Rank, Kind K>
 AnyTensor&& untyped_rvalue(Tensor<Rank, K>& x) {
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): `x` itself is not const
   return std::move(const_cast<AnyTensor&>(untyped(x)));
+}
+
+/// The kind `K` of a tensor into which `Values` go.
+template <Kind K, class Values>
+constexpr Kind stored_kind() {
+  static_assert(K != Float || static_kind<Values> != Complex,
+                "kiln: a Float tensor cannot hold complex values; convert it with .to<Complex>()");
+  return common_kind<ResultTensor<dynamic, K>, Values>();
 }
 
 /// The rank of `take`.
@@ -128,7 +137,7 @@ template <int Rank, Kind K, int IndexRank, Kind IndexKind, detail::TensorOrNumbe
       detail::ranks_agree(Rank, IndexRank) &&
           (detail::Number<Values> || detail::ranks_agree(Rank, detail::static_rank<Values>)),
       "kiln: scatter needs indices and values of the tensor's rank; index_add and scatter_nd write whole slices");
-  return detail::typed<Rank, detail::common_kind<Tensor<Rank, K>, Values>(), IndexKind>(
+  return detail::typed<Rank, detail::stored_kind<K, Values>(), IndexKind>(
       detail::scatter(detail::untyped_rvalue(x), axis, index, values, options));
 }
 
@@ -149,7 +158,7 @@ template <int Rank, Kind K, int IndexRank, Kind IndexKind, detail::TensorOrNumbe
       detail::Number<Values> || detail::ranks_agree(detail::taken_rank<Rank, IndexRank>(), detail::static_rank<Values>),
       "kiln: index_add needs values of the shape of take(x, axis, indices)");
   detail::operand_changing_rank<-1>("index_add", x);
-  return detail::typed<Rank, detail::common_kind<Tensor<Rank, K>, Values>(), IndexKind>(
+  return detail::typed<Rank, detail::stored_kind<K, Values>(), IndexKind>(
       detail::index_add(detail::untyped_rvalue(x), axis, index, values));
 }
 
@@ -167,7 +176,7 @@ template <int Rank, Kind K, int IndexRank, Kind IndexKind, detail::TensorOrNumbe
   const AnyTensor& index = detail::index_operand("scatter_nd", indices);
   static_assert(Rank != 0 && IndexRank != 0,
                 "kiln: the last axis of the indices addresses axes of the tensor, so both need one");
-  return detail::typed<Rank, detail::common_kind<Tensor<Rank, K>, Values>(), IndexKind>(
+  return detail::typed<Rank, detail::stored_kind<K, Values>(), IndexKind>(
       detail::scatter_nd(detail::untyped_rvalue(x), index, values, options));
 }
 
@@ -184,7 +193,7 @@ template <int Rank, Kind K, detail::TensorOrNumber Values, class Selectors = std
 [[nodiscard]] auto slice_assign(Tensor<Rank, K>&& x, const Selectors& selectors, const Values& values) {
   static_assert(Rank == dynamic || detail::static_rank<Values> <= Rank,
                 "kiln: the values have more axes than the tensor");
-  return detail::typed<Rank, detail::common_kind<Tensor<Rank, K>, Values>()>(detail::slice_assign(
+  return detail::typed<Rank, detail::stored_kind<K, Values>()>(detail::slice_assign(
       detail::untyped_rvalue(x), detail::PoolVector<detail::Selector>(selectors.begin(), selectors.end()), values));
 }
 

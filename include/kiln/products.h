@@ -1,6 +1,7 @@
 /// \file
 /// Products of matrices and vectors. Element-wise operations on a matrix product run on each part of it while that is
-/// still in cache. `Int` products are exact, and wrap in the operands' dtype.
+/// still in cache. `Int` products are exact, and wrap in the operands' dtype. No product conjugates a `Complex`
+/// operand: the inner product of complex vectors is `dot(conj(a), b)`.
 #pragma once
 
 #include <cstdint>
@@ -41,10 +42,15 @@ AnyTensor cross(const AnyTensor& a, const AnyTensor& b, std::int64_t axis);
 AnyTensor trace(const AnyTensor& x);
 AnyTensor cosine_similarity(const AnyTensor& a, const AnyTensor& b, std::int64_t axis, const CosineOptions& options);
 
-/// The kind of a product of two tensors, which must be of one kind.
+/// The kind of a product of two tensors, which are of one kind, or `Float` and `Complex`.
 template <Kind A, Kind B>
 constexpr Kind product_kind() {
   return tensor_kind<Tensor<0, A>, Tensor<0, B>>();
+}
+
+template <int Rank, Kind K>
+auto& product_operand(const char* operation, const Tensor<Rank, K>& x) {
+  return operand_in<kinds::arithmetic>(operation, x);
 }
 
 constexpr int matmul_rank(int a, int b) {
@@ -58,7 +64,7 @@ auto typed_linear(const Tensor<Rank, K>& x, const Tensor<WeightRank, WeightKind>
   KILN_REQUIRE_RANK("linear", x, 1, max_rank, "linear needs an input with at least one axis");
   KILN_REQUIRE_RANK("linear", weight, 2, 2, "linear needs a weight of shape [out, in]");
   return typed<Rank, product_kind<K, WeightKind>(), BiasKind>(
-      linear(numeric_operand("linear", x), untyped(weight), bias));
+      linear(product_operand("linear", x), untyped(weight), bias));
 }
 
 }  // namespace detail
@@ -70,7 +76,7 @@ template <int RankA, Kind KindA, int RankB, Kind KindB>
   static_assert(RankA != 0 && RankB != 0, "kiln: matmul needs tensors with at least one axis; scale with *");
   constexpr Kind kind = detail::product_kind<KindA, KindB>();
   return detail::typed<detail::matmul_rank(RankA, RankB), kind>(
-      detail::matmul(detail::numeric_operand("matmul", a), detail::untyped(b)));
+      detail::matmul(detail::product_operand("matmul", a), detail::untyped(b)));
 }
 
 /// `matmul(x, weight.transpose())`: [..., in] and [out, in] give [..., out].
@@ -84,8 +90,9 @@ template <int Rank, Kind K, int WeightRank, Kind WeightKind, int BiasRank, Kind 
 [[nodiscard]] auto linear(const Tensor<Rank, K>& x, const Tensor<WeightRank, WeightKind>& weight,
                           const Tensor<BiasRank, BiasKind>& bias) {
   KILN_REQUIRE_RANK("linear", bias, 1, 1, "linear needs a bias of shape [out], of the input's kind");
-  static_assert(BiasKind == K || BiasKind == detail::dynamic_kind || K == detail::dynamic_kind,
-                "kiln: linear needs a bias of shape [out], of the input's kind");
+  static_assert(
+      BiasKind == K || BiasKind == WeightKind || BiasKind == detail::dynamic_kind || K == detail::dynamic_kind,
+      "kiln: linear needs a bias of shape [out], of the input's kind");
   return detail::typed_linear<BiasKind>(x, weight, &detail::untyped(bias));
 }
 
@@ -94,7 +101,7 @@ template <int RankA, Kind KindA, int RankB, Kind KindB>
 [[nodiscard]] auto dot(const Tensor<RankA, KindA>& a, const Tensor<RankB, KindB>& b) {
   static_assert(detail::ranks_agree(RankA, 1) && detail::ranks_agree(RankB, 1),
                 "kiln: dot needs two vectors; for more axes use matmul, or sum(a * b, axis)");
-  return detail::typed<0, detail::product_kind<KindA, KindB>()>(detail::dot(detail::numeric_operand("dot", a), b));
+  return detail::typed<0, detail::product_kind<KindA, KindB>()>(detail::dot(detail::product_operand("dot", a), b));
 }
 
 /// [m] and [n] give [m, n]. Throws `ShapeError` unless both are vectors.
@@ -102,7 +109,7 @@ template <int RankA, Kind KindA, int RankB, Kind KindB>
 [[nodiscard]] auto outer(const Tensor<RankA, KindA>& a, const Tensor<RankB, KindB>& b) {
   static_assert(detail::ranks_agree(RankA, 1) && detail::ranks_agree(RankB, 1),
                 "kiln: outer needs two vectors; flatten them, or use einsum");
-  return detail::typed<2, detail::product_kind<KindA, KindB>()>(detail::outer(detail::numeric_operand("outer", a), b));
+  return detail::typed<2, detail::product_kind<KindA, KindB>()>(detail::outer(detail::product_operand("outer", a), b));
 }
 
 /// The cross products of the vectors along `axis` of the shape that `a` and `b` broadcast to. Throws `ShapeError`
@@ -113,7 +120,7 @@ template <int RankA, Kind KindA, int RankB, Kind KindB>
   KILN_REQUIRE_RANK("cross", b, 1, max_rank, "cross needs tensors with an axis of size 3");
   constexpr int rank = detail::broadcast_rank<Tensor<RankA, KindA>, Tensor<RankB, KindB>>();
   return detail::typed<rank, detail::product_kind<KindA, KindB>()>(
-      detail::cross(detail::numeric_operand("cross", a), b, axis));
+      detail::cross(detail::product_operand("cross", a), b, axis));
 }
 
 /// The sum of a matrix's diagonal, with the dtypes of `sum`. Throws `ShapeError` for another rank.
@@ -132,6 +139,7 @@ template <int RankA, Kind KindA, int RankB, Kind KindB>
   constexpr Kind kind = detail::product_kind<KindA, KindB>();
   constexpr int rank = detail::broadcast_rank<Tensor<RankA, KindA>, Tensor<RankB, KindB>>();
   const AnyTensor& first = detail::float_operand("cosine_similarity", a);
+  if constexpr (KindB == Complex) detail::float_operand("cosine_similarity", b);
   if constexpr (kind == detail::dynamic_kind) {
     if (b.rank() == 0) detail::require_rank_change("cosine_similarity", first, -1);
   }

@@ -23,6 +23,8 @@ namespace detail {
 
 AnyTensor rand(const Shape& shape, const RandomOptions& options);
 AnyTensor randn(const Shape& shape, const RandomOptions& options);
+AnyTensor complex_rand(const Shape& shape, const RandomOptions& options);
+AnyTensor complex_randn(const Shape& shape, const RandomOptions& options);
 AnyTensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const RandomOptions& options);
 
 }  // namespace detail
@@ -37,6 +39,17 @@ template <std::size_t N>
   return rand<detail::Size[N]>(sizes, options);
 }
 
+/// The same with the kind named. Both parts of `rand<Complex>` are uniform in [0, 1).
+template <Kind K, class Sizes = Shape>
+[[nodiscard]] auto rand(const Sizes& sizes, const RandomOptions& options = {}) {
+  static_assert(K == Float || K == Complex, "kiln: rand and randn give Float or Complex tensors; see randint");
+  return detail::typed<detail::rank_of<Sizes>(), K>((K == Float ? detail::rand : detail::complex_rand)(sizes, options));
+}
+template <Kind K, std::size_t N>
+[[nodiscard]] auto rand(const detail::Size (&sizes)[N], const RandomOptions& options = {}) {
+  return rand<K, detail::Size[N]>(sizes, options);
+}
+
 /// Normal, with mean 0 and variance 1.
 template <class Sizes = Shape>
 [[nodiscard]] auto randn(const Sizes& sizes, const RandomOptions& options = {}) {
@@ -45,6 +58,18 @@ template <class Sizes = Shape>
 template <std::size_t N>
 [[nodiscard]] auto randn(const detail::Size (&sizes)[N], const RandomOptions& options = {}) {
   return randn<detail::Size[N]>(sizes, options);
+}
+
+/// The same with the kind named. Each part of `randn<Complex>` has variance 1/2, as in PyTorch.
+template <Kind K, class Sizes = Shape>
+[[nodiscard]] auto randn(const Sizes& sizes, const RandomOptions& options = {}) {
+  static_assert(K == Float || K == Complex, "kiln: rand and randn give Float or Complex tensors; see randint");
+  return detail::typed<detail::rank_of<Sizes>(), K>(
+      (K == Float ? detail::randn : detail::complex_randn)(sizes, options));
+}
+template <Kind K, std::size_t N>
+[[nodiscard]] auto randn(const detail::Size (&sizes)[N], const RandomOptions& options = {}) {
+  return randn<K, detail::Size[N]>(sizes, options);
 }
 
 /// Uniform integers in [low, high). Throws `ValueError` if there are none, or the dtype cannot hold them all.

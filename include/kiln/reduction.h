@@ -37,17 +37,19 @@ struct OneAxis {
 };
 
 /// Calls `function(x, axes, keep, options...)` with the axes that `which` names, or null for all, and gives its result
-/// the rank of a reduction and the kind `Result`. Only a `Float` tensor has a `Float` result.
-template <Kind Result, class Keep, class Function, int Rank, Kind K, class Which, class... Options>
+/// the rank of a reduction and the kind `Result`. `x` must be of a kind in `Allowed`, which is `Float` alone if the
+/// result is.
+template <Kind Result, class Keep, KindSet Allowed = Result == Float ? kinds::floats : kinds::any, class Function,
+          int Rank, Kind K, class Which, class... Options>
 auto over_axes(const char* operation, Function function, const Tensor<Rank, K>& x, const Which& which,
                const Options&... options) {
-  if constexpr (Result == Float) float_operand(operation, x);
+  if constexpr (Allowed != kinds::any) operand_in<Allowed>(operation, x);
   static_assert(OneOf<Keep, KeepDim, DropDim>, "kiln: the argument after the axes can only be keepdim");
   constexpr bool keep = std::same_as<Keep, KeepDim> || std::same_as<Which, KeepDim>;
   if constexpr (OneOf<Which, AllAxes, KeepDim>) {
     return typed<keep ? Rank : 0, Result, K>(function(untyped(x), nullptr, keep, options...));
   } else if constexpr (std::same_as<Which, OneAxis>) {
-    return over_axes<Result, Keep>(operation, function, x, std::int64_t{which.axis}, options...);
+    return over_axes<Result, Keep, Allowed>(operation, function, x, std::int64_t{which.axis}, options...);
   } else if constexpr (Integer<Which>) {
     const Axes axes = {Size(which)};
     constexpr int dropped_rank = changed_rank<Rank, -1>();

@@ -34,13 +34,13 @@ template <int Rank, Kind K>
 /// gradient.
 template <int Rank, Kind K>
 [[nodiscard]] Indexed<Rank, K> cummax(const Tensor<Rank, K>& x, detail::Size axis) {
-  return detail::typed<Rank, K>(detail::cummax(detail::operand_with_axis("cummax", x), axis));
+  return detail::typed<Rank, K>(detail::cummax(detail::ordered_along_axis("cummax", x), axis));
 }
 
 /// The smallest element so far, as `cummax`.
 template <int Rank, Kind K>
 [[nodiscard]] Indexed<Rank, K> cummin(const Tensor<Rank, K>& x, detail::Size axis) {
-  return detail::typed<Rank, K>(detail::cummin(detail::operand_with_axis("cummin", x), axis));
+  return detail::typed<Rank, K>(detail::cummin(detail::ordered_along_axis("cummin", x), axis));
 }
 
 }  // namespace kiln

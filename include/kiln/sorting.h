@@ -60,7 +60,7 @@ AnyUnique unique(const AnyTensor& x);
 /// The elements in order along `axis`, and the indices that they had.
 template <int Rank, Kind K>
 [[nodiscard]] Indexed<Rank, K> sort(const Tensor<Rank, K>& x, detail::Size axis = -1, const SortOptions& options = {}) {
-  return detail::typed<Rank, K>(detail::sort(detail::operand_with_axis("sort", x), axis, options));
+  return detail::typed<Rank, K>(detail::sort(detail::ordered_along_axis("sort", x), axis, options));
 }
 template <int Rank, Kind K>
 [[nodiscard]] Indexed<Rank, K> sort(const Tensor<Rank, K>& x, const SortOptions& options) {
@@ -70,7 +70,7 @@ template <int Rank, Kind K>
 /// The indices of `sort` alone.
 template <int Rank, Kind K>
 [[nodiscard]] auto argsort(const Tensor<Rank, K>& x, detail::Size axis = -1, const SortOptions& options = {}) {
-  return detail::typed<Rank, Int, K>(detail::argsort(detail::operand_with_axis("argsort", x), axis, options));
+  return detail::typed<Rank, Int, K>(detail::argsort(detail::ordered_along_axis("argsort", x), axis, options));
 }
 template <int Rank, Kind K>
 [[nodiscard]] auto argsort(const Tensor<Rank, K>& x, const SortOptions& options) {
@@ -82,7 +82,7 @@ template <int Rank, Kind K>
 template <int Rank, Kind K>
 [[nodiscard]] Indexed<Rank, K> topk(const Tensor<Rank, K>& x, detail::Size k, detail::Size axis = -1,
                                     const TopkOptions& options = {}) {
-  return detail::typed<Rank, K>(detail::topk(detail::operand_with_axis("topk", x), k, axis, options));
+  return detail::typed<Rank, K>(detail::topk(detail::ordered_along_axis("topk", x), k, axis, options));
 }
 template <int Rank, Kind K>
 [[nodiscard]] Indexed<Rank, K> topk(const Tensor<Rank, K>& x, detail::Size k, const TopkOptions& options) {
@@ -106,7 +106,8 @@ template <int SortedRank, Kind K, int Rank, Kind ValueKind>
 [[nodiscard]] auto searchsorted(const Tensor<SortedRank, K>& sorted, const Tensor<Rank, ValueKind>& values,
                                 const SearchSortedOptions& options = {}) {
   constexpr Kind kind = detail::tensor_kind<Tensor<SortedRank, K>, Tensor<Rank, ValueKind>>();
-  const AnyTensor& rows = detail::operand_with_axis("searchsorted", sorted);
+  const AnyTensor& rows = detail::ordered_along_axis("searchsorted", sorted);
+  detail::operand_in<detail::kinds::ordered>("searchsorted", values);
   static_assert(SortedRank == 1 || detail::ranks_agree(SortedRank, Rank),
                 "kiln: searchsorted needs one sorted row, or one for each row of the values");
   return detail::typed<Rank, Int, kind>(detail::searchsorted(rows, values, options));
@@ -116,7 +117,7 @@ template <int SortedRank, Kind K, int Rank, Kind ValueKind>
 /// distinct. The gradient of a value goes to its first occurrence.
 template <int Rank, Kind K>
 [[nodiscard]] Unique<Rank, K> unique(const Tensor<Rank, K>& x) {
-  detail::AnyUnique result = detail::unique(x);
+  detail::AnyUnique result = detail::unique(detail::operand_in<detail::kinds::ordered>("unique", x));
   return {detail::typed<1, K>(std::move(result.values)), detail::typed<Rank, Int, K>(std::move(result.inverse)),
           detail::typed<1, Int, K>(std::move(result.counts))};
 }

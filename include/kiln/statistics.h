@@ -1,5 +1,5 @@
 /// \file
-/// Statistics of `Float` tensors.
+/// Statistics of `Float` tensors. `var`, `stddev` and `norm` also take `Complex` ones, and give `Float` results.
 ///
 /// All but `cov` take their axes as the reductions do, and then their options: `var(x)`,
 /// `var(x, 0, {.correction = 1})`, `norm(x, {1, 2}, keepdim, {.p = 1})`, `norm(x, {.p = 3})`.
@@ -53,58 +53,64 @@ AnyTensor logsumexp(const AnyTensor& x, const Axes* axes, bool keep);
 
 AnyTensor cov(const AnyTensor& x, const CovarianceOptions& options);
 
+/// `over_axes` for a statistic of distances, which is `Float` for a `Complex` tensor too.
+template <class Keep>
+auto real_statistic(const char* operation, auto function, const auto& x, const auto& which, const auto& options) {
+  return over_axes<Float, Keep, kinds::inexact>(operation, function, x, which, options);
+}
+
 }  // namespace detail
 
 /// The mean squared distance from the mean. It stays accurate where the mean is far larger than the spread, and is
 /// exactly zero for equal values. If the correction leaves no values to divide by, it is infinite or NaN.
 template <int Rank, Kind K>
 [[nodiscard]] auto var(const Tensor<Rank, K>& x, const VarianceOptions& options = {}) {
-  return detail::over_axes<Float, detail::DropDim>("var", detail::var, x, detail::AllAxes{}, options);
+  return detail::real_statistic<detail::DropDim>("var", detail::var, x, detail::AllAxes{}, options);
 }
 template <int Rank, Kind K, class Which = detail::OneAxis>
 [[nodiscard]] auto var(const Tensor<Rank, K>& x, const Which& axes, const VarianceOptions& options = {}) {
-  return detail::over_axes<Float, detail::DropDim>("var", detail::var, x, axes, options);
+  return detail::real_statistic<detail::DropDim>("var", detail::var, x, axes, options);
 }
 template <int Rank, Kind K, class Which>
 [[nodiscard]] auto var(const Tensor<Rank, K>& x, const Which& axes, KeepDim /*keep*/,
                        const VarianceOptions& options = {}) {
-  return detail::over_axes<Float, KeepDim>("var", detail::var, x, axes, options);
+  return detail::real_statistic<KeepDim>("var", detail::var, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
   requires(N > 1)
 [[nodiscard]] auto var(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], const VarianceOptions& options = {}) {
-  return detail::over_axes<Float, detail::DropDim>("var", detail::var, x, axes, options);
+  return detail::real_statistic<detail::DropDim>("var", detail::var, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
 [[nodiscard]] auto var(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], KeepDim /*keep*/,
                        const VarianceOptions& options = {}) {
-  return detail::over_axes<Float, KeepDim>("var", detail::var, x, axes, options);
+  return detail::real_statistic<KeepDim>("var", detail::var, x, axes, options);
 }
 
 /// The square root of `var`. Where it is zero, so is its gradient.
 template <int Rank, Kind K>
 [[nodiscard]] auto stddev(const Tensor<Rank, K>& x, const VarianceOptions& options = {}) {
-  return detail::over_axes<Float, detail::DropDim>("stddev", detail::stddev, x, detail::AllAxes{}, options);
+  return detail::real_statistic<detail::DropDim>("stddev", detail::stddev, x, detail::AllAxes{}, options);
 }
 template <int Rank, Kind K, class Which = detail::OneAxis>
 [[nodiscard]] auto stddev(const Tensor<Rank, K>& x, const Which& axes, const VarianceOptions& options = {}) {
-  return detail::over_axes<Float, detail::DropDim>("stddev", detail::stddev, x, axes, options);
+  return detail::real_statistic<detail::DropDim>("stddev", detail::stddev, x, axes, options);
 }
 template <int Rank, Kind K, class Which>
 [[nodiscard]] auto stddev(const Tensor<Rank, K>& x, const Which& axes, KeepDim /*keep*/,
                           const VarianceOptions& options = {}) {
-  return detail::over_axes<Float, KeepDim>("stddev", detail::stddev, x, axes, options);
+  return detail::real_statistic<KeepDim>("stddev", detail::stddev, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
   requires(N > 1)
 [[nodiscard]] auto stddev(const Tensor<Rank, K>& x, const detail::Size (&axes)[N],
                           const VarianceOptions& options = {}) {
-  return detail::over_axes<Float, detail::DropDim>("stddev", detail::stddev, x, axes, options);
+  return detail::real_statistic<detail::DropDim>("stddev", detail::stddev, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
 [[nodiscard]] auto stddev(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], KeepDim /*keep*/,
                           const VarianceOptions& options = {}) {
-  return detail::over_axes<Float, KeepDim>("stddev", detail::stddev, x, axes, options);
+  return detail::real_statistic<KeepDim>("stddev", detail::stddev, x, axes, options);
 }
 
 /// The vector norm `sum(abs(x)^p)^(1/p)`, by default the Euclidean length; a bare number, as in `norm(x, 1)`, is an
@@ -113,26 +119,26 @@ template <int Rank, Kind K, std::size_t N>
 /// `p` and an empty axis.
 template <int Rank, Kind K>
 [[nodiscard]] auto norm(const Tensor<Rank, K>& x, const NormOptions& options = {}) {
-  return detail::over_axes<Float, detail::DropDim>("norm", detail::norm, x, detail::AllAxes{}, options);
+  return detail::real_statistic<detail::DropDim>("norm", detail::norm, x, detail::AllAxes{}, options);
 }
 template <int Rank, Kind K, class Which = detail::OneAxis>
 [[nodiscard]] auto norm(const Tensor<Rank, K>& x, const Which& axes, const NormOptions& options = {}) {
-  return detail::over_axes<Float, detail::DropDim>("norm", detail::norm, x, axes, options);
+  return detail::real_statistic<detail::DropDim>("norm", detail::norm, x, axes, options);
 }
 template <int Rank, Kind K, class Which>
 [[nodiscard]] auto norm(const Tensor<Rank, K>& x, const Which& axes, KeepDim /*keep*/,
                         const NormOptions& options = {}) {
-  return detail::over_axes<Float, KeepDim>("norm", detail::norm, x, axes, options);
+  return detail::real_statistic<KeepDim>("norm", detail::norm, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
   requires(N > 1)
 [[nodiscard]] auto norm(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], const NormOptions& options = {}) {
-  return detail::over_axes<Float, detail::DropDim>("norm", detail::norm, x, axes, options);
+  return detail::real_statistic<detail::DropDim>("norm", detail::norm, x, axes, options);
 }
 template <int Rank, Kind K, std::size_t N>
 [[nodiscard]] auto norm(const Tensor<Rank, K>& x, const detail::Size (&axes)[N], KeepDim /*keep*/,
                         const NormOptions& options = {}) {
-  return detail::over_axes<Float, KeepDim>("norm", detail::norm, x, axes, options);
+  return detail::real_statistic<KeepDim>("norm", detail::norm, x, axes, options);
 }
 
 /// `log(sum(exp(x)))` without overflow. No values, or only -infinity, give -infinity and a gradient of zero.

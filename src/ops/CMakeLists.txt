@@ -1,7 +1,9 @@
 target_sources(kiln PRIVATE
   checks.cpp
   complex/arithmetic.cpp
+  complex/functions.cpp
   complex/parts.cpp
+  complex/products.cpp
   convolution/average_pooling.cpp
   convolution/convolution.cpp
   convolution/folding.cpp

@@ -10,12 +10,17 @@ namespace kiln::detail {
 void require_kind(const char* operation, const AnyTensor& x, KindSet allowed, const char* rule) {
   if (!x.has_value() || may_be_in(allowed, x.kind())) return;
   if (rule != nullptr) fail<TypeError>("{}: {} of {}: {}", operation, x.shape(), x.dtype(), rule);
+  if (x.kind() == Complex && may_be_in(allowed, Float)) throw_needs_real(operation, x.dtype());
   std::string names;
   for (const Kind kind : {Float, Complex, Int, Bool}) {
     if (may_be_in(allowed, kind)) names += (names.empty() ? "" : " or ") + to_string(kind);
   }
   fail<TypeError>("{}: {} of {}: the tensor is {}, but must be {}; convert it with to", operation, x.shape(), x.dtype(),
                   x.kind(), names);
+}
+
+void throw_needs_real(const char* operation, DType dtype) {
+  fail<TypeError>("{}: it needs real numbers, and not {}; take abs(z), real(z) or imag(z)", operation, dtype);
 }
 
 void require_rank(const char* operation, const AnyTensor& x, int least, int most, const char* rule) {

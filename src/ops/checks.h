@@ -25,6 +25,14 @@ void check_holds(const char* operation, DType dtype, const Scalar& value);
 /// The dtype that two tensors promote to. Throws `TypeError` if there is none.
 DType promoted_dtype(const char* operation, DType a, DType b);
 
+[[noreturn]] void throw_needs_real(const char* operation, DType dtype);
+
+/// Returns `dtype`. Throws `TypeError` if it is complex.
+inline DType checked_real(const char* operation, DType dtype) {
+  if (is_complex(dtype)) throw_needs_real(operation, dtype);
+  return dtype;
+}
+
 /// The shape that two operands broadcast to. Throws `ShapeError` if there is none, or it has too many elements.
 Shape checked_broadcast(const char* operation, const Shape& a, const Shape& b);
 

@@ -40,7 +40,8 @@ AnyTensor joint_norm(const GradientTable& table, double p) {
   const Device device = table.entries.empty() ? default_device() : table.entries.begin()->second.gradient.device();
   AnyTensor total = fusion::converted(0, {}, DType::f64, device);
   for (const auto& [order, entry] : table.entries) {
-    const AnyTensor wide = in_dtype(unrounded_value(entry), DType::f64);
+    const AnyTensor value = unrounded_value(entry);
+    const AnyTensor wide = value.kind() == Complex ? abs(in_dtype(value, DType::c128)) : in_dtype(value, DType::f64);
     if (std::isinf(p)) {
       total = maximum(total, reduce_all(ReduceOp::max, abs(wide)));
     } else {
@@ -69,8 +70,8 @@ Tensor<0> clip_grad_norm(Gradients& gradients, double max_norm, const ClipOption
   DType dtype = DType::f32;
   for (auto& [order, entry] : chosen.entries) {
     const AnyTensor value = unrounded_value(entry);
-    entry = entry_from(entry.node, value * in_dtype(factor, value.dtype()));
-    if (value.dtype() == DType::f64) dtype = DType::f64;
+    entry = entry_from(entry.node, value * in_dtype(factor, real_dtype(value.dtype())));
+    if (real_dtype(value.dtype()) == DType::f64) dtype = DType::f64;
   }
   Tensor<0> norm = typed<0>(total.to(dtype));
   replace_entries(gradients, std::move(chosen));

@@ -40,6 +40,13 @@ void check_muon(const char* optimizer, const MuonOptions& options) {
   }
 }
 
+/// A rule sees a complex leaf as pairs, and orthogonalizing those has no meaning.
+void check_real_leaf(const char* optimizer, const std::string& name, const AnyTensor& leaf) {
+  if (leaf.kind() != Complex) return;
+  detail::fail<TypeError>(R"({}: leaf "{}" is {}, but must be real; give it to another optimizer, such as AdamW)",
+                          optimizer, name, leaf.dtype());
+}
+
 ParameterState muon_state(const AnyTensor& weights) { return {{"momentum_buffer", zeros_like(weights)}}; }
 
 AnyTensor muon_update(ParameterStep& step, const MuonOptions& options) {
@@ -81,6 +88,7 @@ bool takes_muon(const AnyTensor& weights, const MuonWithAdamWOptions& options) {
 
 void Muon::check(const MuonOptions& options, const std::string& name, const AnyTensor& leaf) {
   check_muon("Muon", options);
+  check_real_leaf("Muon", name, leaf);
   if (leaf.rank() != 2) {
     detail::fail<ShapeError>(R"(Muon: leaf "{}" is {}, but must be a matrix; MuonWithAdamW takes any leaves)", name,
                              leaf.shape());
@@ -93,7 +101,8 @@ ParameterState Muon::initial_state(const AnyTensor& weights, const MuonOptions& 
 
 AnyTensor Muon::update(ParameterStep& step, const MuonOptions& options) const { return muon_update(step, options); }
 
-void MuonWithAdamW::check(const MuonWithAdamWOptions& options, const std::string& /*name*/, const AnyTensor& /*leaf*/) {
+void MuonWithAdamW::check(const MuonWithAdamWOptions& options, const std::string& name, const AnyTensor& leaf) {
+  if (options.use_muon) check_real_leaf("MuonWithAdamW", name, leaf);
   check_muon("MuonWithAdamW", muon_part(options));
   detail::check_adamw("MuonWithAdamW", adamw_part(options));
 }

@@ -8,6 +8,7 @@
 #include "core/dtype/dtype.h"
 #include "core/fail.h"
 #include "kiln/optimizer_base.h"
+#include "ops/complex/parts.h"
 #include "ops/operators.h"
 #include "optim/state_reader.h"
 
@@ -22,7 +23,8 @@ constexpr const char* named_marker = "keyed_by_name";
 ParameterState Optimizer::initial_buffers(const Parameter& parameter) const {
   const NoGrad untracked;
   const AnyTensor& leaf = *parameter.leaf;
-  ParameterState buffers = run_initial_state(leaf.to(detail::arithmetic_dtype(leaf.dtype())), parameter.settings);
+  ParameterState buffers = run_initial_state(
+      detail::as_pairs_if_complex(leaf.to(detail::arithmetic_dtype(leaf.dtype()))), parameter.settings);
   for (const auto& [name, buffer] : buffers) {
     if (name == "step" || name == "master_weights" || name.find('.') != std::string::npos) {
       detail::fail<ValueError>(

@@ -13,6 +13,7 @@
 #include "fusion/fusion.h"
 #include "kiln/detail/pool.h"
 #include "kiln/optimizer_base.h"
+#include "ops/complex/parts.h"
 #include "ops/gradients/gradients.h"
 #include "ops/operators.h"
 #include "platform/floating_point_mode.h"
@@ -31,7 +32,7 @@ bool is_abandoned(const AnyTensor& leaf) {
 /// the leaf, then the program has written to that element, and the step starts from the new value.
 AnyTensor current_weights(const AnyTensor& leaf, const AnyTensor& master) {
   if (master.has_value()) return where(master.to(leaf.dtype()) == leaf, master, leaf);
-  return detail::is_half(leaf.dtype()) ? leaf.to(DType::f32) : leaf;
+  return detail::is_half(leaf.dtype()) ? leaf.to(DType::f32) : detail::as_pairs_if_complex(leaf);
 }
 
 /// Checks what a rule has given for the weights or a buffer, whose value was like `model`.
@@ -88,7 +89,7 @@ void Optimizer::define_step(std::size_t index, const Gradients& gradients, Param
   ParameterStep step = {.name = parameter.name,
                         .count = progress.steps + 1,
                         .weights = current_weights(leaf, progress.master_weights),
-                        .gradient = detail::unrounded_gradient(gradients, leaf),
+                        .gradient = detail::as_pairs_if_complex(detail::unrounded_gradient(gradients, leaf)),
                         .state = std::move(scratch)};
   if (inputs_ == RuleInputs::copied) {
     step.weights = step.weights.detach();
@@ -97,7 +98,9 @@ void Optimizer::define_step(std::size_t index, const Gradients& gradients, Param
   }
   AnyTensor weights = run_update(step, parameter.settings);
 
-  check_rule_result(name_, step.name, "weights", weights, leaf, detail::arithmetic_dtype(leaf.dtype()));
+  check_rule_result(name_, step.name, "weights", weights, detail::as_pairs_if_complex(leaf),
+                    detail::real_dtype(detail::arithmetic_dtype(leaf.dtype())));
+  if (leaf.kind() == Complex) weights = detail::as_complex(weights);
   check_rule_buffers(name_, step, before);
   for (const auto& [name, buffer] : step.state) detail::fusion::keep(buffer);
   const bool has_master = detail::is_half(leaf.dtype());

@@ -12,7 +12,7 @@
 namespace kiln {
 namespace {
 
-bool is_averaged(const AnyTensor& x) { return x.kind() == Float && x.dtype() != DType::qfloat; }
+bool is_averaged(const AnyTensor& x) { return detail::has_gradients(x.kind()) && x.dtype() != DType::qfloat; }
 
 std::map<std::string, AnyTensor> by_distinct_names(const char* operation, const ParameterList& tensors) {
   std::map<std::string, AnyTensor> named;
@@ -35,7 +35,8 @@ AnyTensor next_average(const std::string& name, const AnyTensor& average, const 
     detail::fail<ShapeError>(R"(WeightAverage::update: "{}" is {}, but must be {})", name, tensor.shape(),
                              average.shape());
   }
-  if (is_averaged(average) ? !is_averaged(tensor) : tensor.dtype() != average.dtype()) {
+  if (is_averaged(average) ? !is_averaged(tensor) || tensor.kind() != average.kind()
+                           : tensor.dtype() != average.dtype()) {
     detail::fail<TypeError>(R"(WeightAverage::update: "{}" is {}, but its average is {})", name, tensor.dtype(),
                             average.dtype());
   }

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <complex>
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -16,6 +17,7 @@
 #include "kiln/contracts.h"
 #include "kiln/reduction.h"
 #include "ops/checks.h"
+#include "ops/operators.h"
 #include "patterns/broken_contract.h"
 
 namespace kiln::detail {
@@ -23,6 +25,14 @@ namespace {
 
 /// |a - b|, which is zero only if they are equal, and NaN if either is.
 double distance(double a, double b) { return a == b ? 0 : std::abs(a - b); }
+
+using ComplexValue = std::complex<double>;
+
+double distance(ComplexValue a, ComplexValue b) {
+  const double across = distance(a.real(), b.real());
+  const double up = distance(a.imag(), b.imag());
+  return std::isnan(across + up) ? across + up : std::hypot(across, up);
+}
 
 template <std::integral A, std::integral B>
 double distance(A a, B b) {
@@ -73,6 +83,8 @@ class Differences {
       scan(actual.narrow(axis, half, rest), expected.narrow(axis, half, rest));
     } else if (actual.kind() == Float) {
       compare(actual.to_vector<double>(), expected.to_vector<double>());
+    } else if (actual.kind() == Complex) {
+      compare(actual.to_vector<ComplexValue>(), expected.to_vector<ComplexValue>());
     } else if (actual_dtype_ == DType::u64) {
       compare_integers(actual.to_vector<std::uint64_t>(), expected);
     } else {
@@ -91,18 +103,21 @@ class Differences {
   void compare(const auto& actual, const auto& expected) {
     for (std::size_t i = 0; i < actual.size(); ++i, ++position_) {
       const double apart = distance(actual[i], expected[i]);
-      if (tolerates(apart, static_cast<double>(actual[i]), static_cast<double>(expected[i]))) continue;
+      if (apart == 0 || tolerates(apart, magnitude(actual[i]), magnitude(expected[i]))) continue;
       ++count_;
       const bool is_worse = std::isnan(apart) ? !std::isnan(worst_.distance) : apart > worst_.distance;
       if (is_worse) worst_ = {apart, position_, actual[i], expected[i]};
     }
   }
 
+  /// It is NaN if either part is.
+  static double magnitude(const Scalar& value) { return distance(value.as<ComplexValue>(), ComplexValue()); }
+
+  /// `actual` and `expected` are magnitudes.
   bool tolerates(double apart, double actual, double expected) const {
-    if (apart == 0) return true;
     if (std::isnan(actual) && std::isnan(expected)) return tolerance_.equal_nan;
     if (!std::isfinite(actual) || !std::isfinite(expected)) return false;
-    return apart <= tolerance_.absolute + (expected == 0 ? 0 : tolerance_.relative * std::abs(expected));
+    return apart <= tolerance_.absolute + (expected == 0 ? 0 : tolerance_.relative * expected);
   }
 
   Tolerance tolerance_;
@@ -125,10 +140,9 @@ void check_comparable(const AnyTensor& x, const AnyTensor& expected, const std::
 }  // namespace
 
 void check_finite(const AnyTensor& x, const std::source_location& caller) {
-  if (x.kind() != Float) return;
+  if (!has_gradients(x.kind())) return;
   const NoGrad untracked_views;
-  const Tensor<dynamic> values = x.as<dynamic>();
-  const Tensor<dynamic, Bool> offending = !kiln::is_finite(values);
+  const AnyTensor offending = !is_finite(x);
   if (!any(offending).item<bool>()) return;
 
   const Indices first = indices_at(argmax(offending).item<std::int64_t>(), x.shape());
@@ -137,7 +151,7 @@ void check_finite(const AnyTensor& x, const std::source_location& caller) {
   throw_broken_contract(
       fmt::format("Expected tensor to be finite, but {} of {} elements are not; the first, at {}, is {}",
                   sum(offending).item<std::int64_t>(), x.size(), to_string(first),
-                  element_text(element.item<double>(), x.dtype())),
+                  element_text(scalar_of(element), x.dtype())),
       caller);
 }
 

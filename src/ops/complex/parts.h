@@ -9,6 +9,8 @@ namespace kiln::detail {
 /// may share storage with `z`, so it is only for an operand. It is tracked if `z` is.
 AnyTensor complex_part(const AnyTensor& z, int which);
 
+inline AnyTensor as_pairs_if_complex(const AnyTensor& x) { return x.kind() == Complex ? as_real(x) : x; }
+
 /// Applies a function that is linear over the reals, such as a sum or a gather, to each part. Gradients follow.
 template <class Function>
 AnyTensor on_each_part(const AnyTensor& z, Function function) {

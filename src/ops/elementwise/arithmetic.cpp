@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "fusion/fusion.h"
 #include "ops/checks.h"
 #include "ops/elementwise/elementwise.h"
 #include "platform/floating_point_mode.h"
@@ -44,7 +45,7 @@ AnyTensor interpolated_linearly(const AnyTensor& start, const AnyTensor& end, co
 AnyTensor rsqrt(const AnyTensor& x) { return in_dtype(1 / sqrt(widened(x)), plain_dtype(x.dtype())); }
 
 AnyTensor clamp(const AnyTensor& x, const std::optional<Operand>& low, const std::optional<Operand>& high) {
-  const DType dtype = checked_operands("clamp", {x, low.value_or(x), high.value_or(x)});
+  const DType dtype = checked_real("clamp", checked_operands("clamp", {x, low.value_or(x), high.value_or(x)}));
   if (low) check_clamp_bound(dtype, *low, -1);
   if (high) check_clamp_bound(dtype, *high, 1);
   const AnyTensor raised = low ? clamped_on_one_side(Op::maximum, in_dtype(x, dtype), *low) : in_dtype(x, dtype);
@@ -55,6 +56,11 @@ AnyTensor lerp(const AnyTensor& start, const AnyTensor& end, const Operand& weig
   const DefaultFloatingPointMode mode;
   const DType dtype = checked_operands("lerp", {start, end, weight});
   const DType wide = arithmetic_dtype(dtype);
+  if (is_complex(dtype)) {
+    const AnyTensor share =
+        weight.tensor != nullptr ? *weight.tensor : fusion::converted(weight, {}, dtype, start.device());
+    return interpolated_linearly(in_dtype(start, dtype), in_dtype(end, dtype), share);
+  }
   AnyTensor result = unrecorded(
       [&] { return in_dtype(interpolated_linearly(in_dtype(start, wide), in_dtype(end, wide), weight), dtype); });
   if (!is_tracked(start) && !is_tracked(end) && !is_tracked(weight.tensor)) return result;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "fusion/complex.h"
 #include "fusion/fusion.h"
 #include "ops/checks.h"
 #include "ops/elementwise/elementwise.h"
@@ -20,11 +21,13 @@ AnyTensor integer_distance(const AnyTensor& a, const AnyTensor& b) {
 }  // namespace
 
 AnyTensor is_inf(const AnyTensor& x) {
+  if (x.kind() == Complex) return is_inf(fusion::part(x, 0)) | is_inf(fusion::part(x, 1));
   constexpr double infinity = std::numeric_limits<double>::infinity();
   return (x.kind() == Float ? abs(x.detach()) : x) == infinity;
 }
 
 AnyTensor is_finite(const AnyTensor& x) {
+  if (x.kind() == Complex) return is_finite(fusion::part(x, 0)) & is_finite(fusion::part(x, 1));
   constexpr double infinity = std::numeric_limits<double>::infinity();
   return (x.kind() == Float ? abs(x.detach()) : x) < infinity;
 }
@@ -44,8 +47,8 @@ AnyTensor is_close(const char* operation, const Operand& actual, const Operand& 
   const AnyTensor a = values_of(actual);
   const AnyTensor b = values_of(expected);
 
-  const AnyTensor distance = kind_of(dtype) == Float ? abs(a - b) : integer_distance(a, b);
-  const AnyTensor size = abs(in_dtype(b, distance.dtype()));
+  const AnyTensor distance = has_gradients(kind_of(dtype)) ? abs(a - b) : integer_distance(a, b);
+  const AnyTensor size = abs(is_complex(dtype) ? b : in_dtype(b, distance.dtype()));
   // An infinite relative tolerance adds nothing at zero.
   const AnyTensor margin = std::isinf(relative) ? where(size == 0, 0, relative * size) : relative * size;
   const AnyTensor close = (a == b) | ((distance <= absolute + margin) & is_finite(distance));

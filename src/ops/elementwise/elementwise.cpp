@@ -81,6 +81,7 @@ DType operand_dtype(const char* operation, const Operand& a, const Operand& b) {
 
 void check_kind(Op op, DType dtype) {
   if (!takes(op, kind_of(dtype))) {
+    if (takes(op, Float)) checked_real(name_of(op), dtype);
     fail<TypeError>("{}: it does not take {} tensors, such as this one of {}", name_of(op), kind_of(dtype), dtype);
   }
 }
@@ -223,7 +224,10 @@ DType checked_operands(const char* operation, std::initializer_list<Operand> ope
     dtype = promoted_dtype(operation, dtype.value_or(operand.tensor->dtype()), operand.tensor->dtype());
     shape.add(operation, operand);
   }
-  return dtype.value_or(DType::f32);
+  const bool has_complex_number =
+      std::ranges::any_of(operands, [](const Operand& operand) { return operand.scalar.kind() == Complex; });
+  const DType common = dtype.value_or(DType::f32);
+  return has_complex_number && kind_of(common) == Float ? complex_dtype(common) : common;
 }
 
 AnyTensor unary(Op op, const AnyTensor& x) {

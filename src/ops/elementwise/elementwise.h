@@ -8,8 +8,8 @@
 
 namespace kiln::detail {
 
-/// The plain dtype that the tensors among `operands` promote to. Throws `TypeError` if there is none, and `ShapeError`
-/// unless they broadcast.
+/// The plain dtype that the tensors among `operands` promote to, which a complex number makes complex. Throws
+/// `TypeError` if there is none, and `ShapeError` unless they broadcast.
 DType checked_operands(const char* operation, std::initializer_list<Operand> operands);
 
 /// `value(x)`, whose gradient is `gradient(g, x)`. Both work in the dtype of arithmetic. Only `x` is saved, and the

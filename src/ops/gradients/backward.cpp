@@ -4,6 +4,7 @@
 #include "core/context.h"
 #include "core/fail.h"
 #include "core/same_device.h"
+#include "ops/checks.h"
 #include "ops/complex/parts.h"
 #include "ops/gradients/backward.h"
 #include "ops/gradients/parts.h"
@@ -83,6 +84,7 @@ Gradients backward(const AnyTensor& result, const AnyTensor& gradient, const Bac
   if (gradient.shape() != result.shape()) {
     fail<ShapeError>("backward: the result {} and its gradient {} differ in shape", result.shape(), gradient.shape());
   }
+  if (result.kind() != Complex) checked_real("backward", gradient.dtype());
   check_same_device("backward", result.device(), gradient.device());
   const ContextScope scope(current_context.records_gradients, options.differentiable);
   return start_backward(result, gradient.to(plain_dtype(result.dtype())), options);

@@ -10,6 +10,7 @@
 #include "core/fail.h"
 #include "core/shape/indices_at.h"
 #include "kiln/random.h"
+#include "ops/complex/parts.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
@@ -105,9 +106,9 @@ void check_check_options(const GradientCheckOptions& options) {
   }
 }
 
-}  // namespace
-
-void check_gradients(const TensorFunction& function, const TensorList& inputs, const GradientCheckOptions& options) {
+/// `check_gradients` for a function of real tensors.
+void check_real_gradients(const TensorFunction& function, const TensorList& inputs,
+                          const GradientCheckOptions& options) {
   check_check_options(options);
   if (std::none_of(inputs.begin(), inputs.end(), is_float_input)) {
     fail<TypeError>("check_gradients: no input is a Float tensor, so there is no gradient to check");
@@ -144,6 +145,21 @@ void check_gradients(const TensorFunction& function, const TensorList& inputs, c
   const AnyTensor total = slope(leaves);
   compare_with_differences(slope, leaves, total, full_like("check_gradients", total, 1, {}), options,
                            "gradients of gradients", inputs.size());
+}
+
+}  // namespace
+
+// A complex gradient is that of the two parts, so a complex tensor is checked as its pairs.
+void check_gradients(const TensorFunction& function, const TensorList& inputs, const GradientCheckOptions& options) {
+  TensorList reals;
+  for (const AnyTensor& input : inputs) reals.push_back(as_pairs_if_complex(input));
+  const TensorFunction of_reals([&](TensorList arguments) {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].kind() == Complex) arguments[i] = as_complex(arguments[i]);
+    }
+    return as_pairs_if_complex(function(arguments));
+  });
+  check_real_gradients(of_reals, reals, options);
 }
 
 }  // namespace kiln::detail

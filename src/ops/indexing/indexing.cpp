@@ -146,7 +146,7 @@ AnyTensor checked_indices(const char* operation, const AnyTensor& indices, const
 
 void check_storable(const char* operation, const AnyTensor& x, const Operand& values) {
   if (values.tensor == nullptr) return check_holds(operation, plain_dtype(x.dtype()), values.scalar);
-  if (values.tensor->kind() != x.kind()) {
+  if (values.tensor->kind() != x.kind() && (x.kind() != Complex || values.tensor->kind() != Float)) {
     fail<TypeError>("{}: {} into {}: the kinds differ; convert the values with to", operation, values.tensor->dtype(),
                     x.dtype());
   }
@@ -162,7 +162,8 @@ Destination destination_for(const AnyTensor& x, const AnyTensor* indices, const 
   return fusion::may_overwrite(x) ? Destination::in_place : Destination::new_memory;
 }
 
-std::optional<Op> combining_op(const char* operation, ScatterMode mode) {
+std::optional<Op> combining_op(const char* operation, ScatterMode mode, DType dtype) {
+  if (mode == ScatterMode::max || mode == ScatterMode::min) checked_real(operation, dtype);
   switch (mode) {
     case ScatterMode::assign:
       return {};
@@ -215,7 +216,7 @@ AnyTensor scatter(AnyTensor&& x, std::int64_t axis, const AnyTensor& indices, co
   for (int other = 0; other < shape.rank(); ++other) {
     if (used.dim(other) > shape[other]) used = used.narrow(other, 0, shape[other]);
   }
-  return in_place_of(x, along.scatter(combining_op("scatter", options.mode), x, selection, used,
+  return in_place_of(x, along.scatter(combining_op("scatter", options.mode, x.dtype()), x, selection, used,
                                       destination_for(x, &indices, values)));
 }
 

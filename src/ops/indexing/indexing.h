@@ -27,7 +27,7 @@ inline AnyTensor in_place_of(AnyTensor& x, AnyTensor result) {
   return result;
 }
 
-/// The back end's name for `mode`.
-std::optional<Op> combining_op(const char* operation, ScatterMode mode);
+/// The back end's name for `mode`, which must suit a tensor of `dtype`.
+std::optional<Op> combining_op(const char* operation, ScatterMode mode, DType dtype);
 
 }  // namespace kiln::detail

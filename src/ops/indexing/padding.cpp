@@ -134,11 +134,12 @@ std::int64_t checked_padded_size(const Shape& shape, int axis, const AxisPadding
 
 AnyTensor pad(const AnyTensor& x, const PoolVector<AxisPadding>& amounts, const PadOptions& options) {
   if (options.mode > PadMode::edge) fail<ValueError>("pad: {} is not a PadMode", static_cast<int>(options.mode));
-  if (options.mode != PadMode::constant && options.value.as<double>() != 0) {
+  const bool is_zero = options.value.as<std::complex<double>>() == 0.0;
+  if (options.mode != PadMode::constant && !is_zero) {
     fail<ValueError>("pad: the value {} goes only with PadMode::constant", options.value);
   }
   // Zero, however it is written, goes with every dtype.
-  const Scalar value = x.kind() != Float && options.value.as<double>() == 0 ? Scalar(false) : options.value;
+  const Scalar value = is_zero && options.value.kind() > x.kind() ? Scalar(false) : options.value;
   check_holds("pad", plain_dtype(x.dtype()), value);
   if (amounts.size() > x.shape().size()) {
     fail<ShapeError>("pad: amounts for {} axes, but {} has {}", amounts.size(), x.shape(), x.rank());

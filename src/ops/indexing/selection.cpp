@@ -3,6 +3,7 @@
 
 #include "autodiff/graph.h"
 #include "backend/backend.h"
+#include "fusion/complex.h"
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
 #include "kiln/creation.h"
@@ -24,6 +25,34 @@ AnyTensor pick(const AnyTensor& x, const Layout& part) {
 /// The back end's form of `selection`. `indices` are its indices, and have been through `fusion::stable_view`.
 IndexArray index_array(const AnyTensor& indices, const Selection& selection) {
   return {fusion::array_of(indices), selection.axis, selection.from_end};
+}
+
+/// `try_gather`, untracked.
+AnyTensor gathered_elements(const AnyTensor& x, const Selection& selection) {
+  if (x.kind() == Complex) {
+    const AnyTensor whole = fusion::stable_view(x);
+    const AnyTensor real = gathered_elements(fusion::part_view(whole, 0), selection);
+    const AnyTensor imaginary = gathered_elements(fusion::part_view(whole, 1), selection);
+    return real.has_value() && imaginary.has_value() ? fusion::interleaved(real, imaginary) : AnyTensor();
+  }
+  AnyTensor result = fusion::allocated(selection.indices.shape(), plain_dtype(x.dtype()), x.device());
+  const bool is_done = result.size() == 0 || launch_on(x.device())
+                                                 .gather(fusion::array_of(fusion::stable_view(x)),
+                                                         index_array(fusion::stable_view(selection.indices), selection),
+                                                         fusion::array_of(result).memory);
+  return is_done ? result : AnyTensor();
+}
+
+/// `Backend::scatter` into `out`, which nothing else can reach.
+bool scatter_elements(std::optional<Op> combine, const AnyTensor& values, const Selection& selection,
+                      const AnyTensor& out) {
+  if (out.kind() == Complex) {
+    return scatter_elements(combine, fusion::part(values, 0), selection, fusion::part_view(out, 0)) &&
+           scatter_elements(combine, fusion::part(values, 1), selection, fusion::part_view(out, 1));
+  }
+  return launch_on(out.device())
+      .scatter(combine, fusion::array_of(fusion::stable_view(values)),
+               index_array(fusion::stable_view(selection.indices), selection), fusion::array_of(out));
 }
 
 /// A new tensor over the memory of `x`, which is whole.
@@ -99,14 +128,8 @@ AnyTensor try_gather(const AnyTensor& x, const Selection& selection) {
       view_of(selection.indices).layout.distinct_count() > x.size() / elements_for_an_index) {
     return try_gather(plain(x), selection);
   }
-  AnyTensor result = fusion::allocated(selection.indices.shape(), plain_dtype(x.dtype()), x.device());
-  if (result.size() > 0 &&
-      !launch_on(x.device())
-           .gather(fusion::array_of(fusion::stable_view(x)),
-                   index_array(fusion::stable_view(selection.indices), selection), fusion::array_of(result).memory)) {
-    return {};
-  }
-  if (!is_tracked(x)) return result;
+  AnyTensor result = gathered_elements(x, selection);
+  if (!result.has_value() || !is_tracked(x)) return result;
   return record(std::move(result), {&x}, Keeps::captures,
                 [shape = x.shape(), axis = selection.axis, indices = saved(selection.indices)](const Backward& step) {
                   return scatter_sum(step.gradient, shape, axis, indices);
@@ -122,12 +145,7 @@ AnyTensor try_scatter(std::optional<Op> combine, const AnyTensor& x, const Selec
   const bool in_place = destination == Destination::in_place && !saves_x;
   AnyTensor result = in_place ? successor_of(x) : fusion::allocated(x.shape(), x.dtype(), x.device());
   if (!in_place && x.size() > 0) fusion::store(x, fusion::array_of(result));
-  if (values.size() > 0 &&
-      !launch_on(x.device())
-           .scatter(combine, fusion::array_of(fusion::stable_view(values)),
-                    index_array(fusion::stable_view(selection.indices), selection), fusion::array_of(result))) {
-    return {};
-  }
+  if (values.size() > 0 && !scatter_elements(combine, values, selection, result)) return {};
   if (!is_tracked(x) && !is_tracked(values)) return result;
 
   const Selection kept = {saved(selection.indices), selection.axis};

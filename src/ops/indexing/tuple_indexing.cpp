@@ -95,7 +95,7 @@ AnyTensor scatter_nd(AnyTensor&& x, const AnyTensor& indices, const Operand& val
   const AnyTensor slices = scattered_slices("scatter_nd", x, indices, values, tuples.selected_shape());
   const Destination destination = destination_for(x, &indices, values);
   const auto [merged, selection] = tuples.merge(plain(x));
-  return in_place_of(x, try_scatter(combining_op("scatter_nd", options.mode), merged, selection,
+  return in_place_of(x, try_scatter(combining_op("scatter_nd", options.mode, x.dtype()), merged, selection,
                                     slices.reshape(selection.indices.shape()), destination)
                             .reshape(x.shape()));
 }

@@ -92,6 +92,7 @@ AnyTensor cosine_similarity(const AnyTensor& a, const AnyTensor& b, std::int64_t
     fail<ValueError>("cosine_similarity: epsilon is {}, but must be finite and at least 0", options.epsilon);
   }
   const Factors factors("cosine_similarity", a, b);
+  checked_real("cosine_similarity", factors.dtype);
   const int along = checked_axis("cosine_similarity", axis, factors.shape);
   const ScaledVectors first(factors.a, along, factors.shape[along], options.epsilon);
   const ScaledVectors second(factors.b, along, factors.shape[along], options.epsilon);

@@ -2,11 +2,13 @@
 #include "kiln/random.h"
 
 #include <atomic>
+#include <numbers>
 #include <utility>
 
 #include "backend/backend.h"
 #include "fusion/fusion.h"
 #include "fusion/observer.h"
+#include "kiln/complex.h"
 #include "ops/checks.h"
 #include "ops/elementwise/non_finite.h"
 #include "ops/operators.h"
@@ -87,6 +89,14 @@ AnyTensor uniform_below(const Drawn& bits, std::uint64_t range) {
   return where(rejected, high_product(high, range) + carry, remainders);
 }
 
+/// Draws the two parts of each element one after the other, and multiplies them by `scale`.
+AnyTensor complex_draw(const char* operation, Distribution distribution, double scale, const Shape& shape,
+                       const RandomOptions& options) {
+  const DType dtype = real_dtype(checked_dtype(operation, options.dtype, Complex));
+  const AnyTensor pairs = draw(operation, distribution, {checked_count(operation, shape), 2}, dtype, options).values;
+  return as_complex(scale == 1 ? pairs : pairs * scale).reshape(shape);
+}
+
 }  // namespace
 
 AnyTensor rand(const Shape& shape, const RandomOptions& options) {
@@ -102,6 +112,14 @@ AnyTensor randn(const Shape& shape, const RandomOptions& options) {
   const DType dtype = checked_dtype("randn", options.dtype, Float);
   AnyTensor values = draw("randn", Distribution::normal, shape, arithmetic_dtype(dtype), options).values;
   return is_half(dtype) ? narrowed_draw(values, dtype) : values;
+}
+
+AnyTensor complex_rand(const Shape& shape, const RandomOptions& options) {
+  return complex_draw("rand", Distribution::uniform, 1, shape, options);
+}
+
+AnyTensor complex_randn(const Shape& shape, const RandomOptions& options) {
+  return complex_draw("randn", Distribution::normal, std::numbers::sqrt2 / 2, shape, options);
 }
 
 AnyTensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const RandomOptions& options) {

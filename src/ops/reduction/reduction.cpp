@@ -7,6 +7,7 @@
 #include "autodiff/graph.h"
 #include "backend/op_info.h"
 #include "fusion/fusion.h"
+#include "kiln/scan.h"
 #include "ops/checks.h"
 #include "ops/complex/parts.h"
 #include "ops/operators.h"
@@ -114,14 +115,27 @@ AnyTensor gradient_of(ReduceOp reduction, const AnyTensor& x, const Reducing& re
   return where(chosen, gradient / ties, 0);
 }
 
+AnyTensor reduce_complex(ReduceOp reduction, const AnyTensor& z, const Reducing& reducing, bool keep) {
+  const Axes* axes = &reducing.axes;
+  if (reduction == ReduceOp::sum || reduction == ReduceOp::mean) {
+    return on_each_part(z, [&](const AnyTensor& part) { return reduce(reduction, part, axes, keep); });
+  }
+  if (reduction == ReduceOp::any || reduction == ReduceOp::all) return reduce(reduction, z != 0, axes, keep);
+  if (reduction != ReduceOp::prod) throw_needs_real(name_of(reduction), z.dtype());
+  if (z.size() == 0) return reduce(ReduceOp::sum, z, axes, keep) + 1;
+  Axes order = all_axes(z.rank());
+  std::stable_partition(order.begin(), order.end(),
+                        [&](std::int64_t axis) { return std::ranges::count(*axes, axis) == 0; });
+  const AnyTensor running = cumprod(z.permute(order).reshape({-1, reducing.length}), 1);
+  return running.narrow(1, -1, 1).reshape(keep ? reducing.kept : reducing.dropped).clone();
+}
+
 }  // namespace
 
 AnyTensor reduce(ReduceOp reduction, const AnyTensor& x, const Axes* axes, bool keep) {
   if (x.dtype() == DType::qfloat) return reduce(reduction, plain(x), axes, keep);
-  if (x.kind() == Complex && (reduction == ReduceOp::sum || reduction == ReduceOp::mean)) {
-    return on_each_part(x, [&](const AnyTensor& part) { return reduce(reduction, part, axes, keep); });
-  }
   const Reducing reducing(x.shape(), checked_axes_or_all(name_of(reduction), axes, x.shape()));
+  if (x.kind() == Complex) return reduce_complex(reduction, x, reducing, keep);
   AnyTensor result = reduced(reduction, x, reducing);
   if (keep) result = with_layout(result, row_major(reducing.kept));
   if (!is_tracked(x) || result.kind() != Float) return result;

@@ -4,6 +4,8 @@
 #include "autodiff/graph.h"
 #include "backend/backend.h"
 #include "ops/checks.h"
+#include "ops/complex/parts.h"
+#include "ops/complex/products.h"
 #include "ops/indexing/selection.h"
 #include "ops/kernel_operands.h"
 #include "ops/operators.h"
@@ -24,6 +26,11 @@ AnyTensor scanned(ReduceOp reduction, const AnyTensor& x, int axis, const std::b
 }
 
 AnyTensor running_total(ReduceOp reduction, const AnyTensor& x, int axis) {
+  if (x.kind() == Complex) {
+    if (reduction == ReduceOp::prod) return complex_recurrence(x, {}, axis);
+    return unrecorded(
+        [&] { return on_each_part(x, [&](const AnyTensor& part) { return scanned(reduction, part, axis); }); });
+  }
   const AnyTensor totals = scanned(reduction, plain(x), axis);
   return is_half(x.dtype()) ? totals.to(x.dtype()) : totals;
 }
@@ -45,14 +52,16 @@ AnyTensor recurrence_from_the_end(const AnyTensor& factors, const AnyTensor& ter
   return recurrence(delayed(factors.flip(axis), axis, 0), terms.flip(axis), axis).flip(axis);
 }
 
-/// `y[i] = terms[i] + factors[i] * y[i - 1]`, in f64.
+/// `y[i] = terms[i] + factors[i] * y[i - 1]`, in f64 or c128.
 AnyTensor recurrence(const AnyTensor& factors, const AnyTensor& terms, int axis) {
-  AnyTensor result = scanned(ReduceOp::sum, terms, axis, first_element(in_row_major(factors, DType::f64)));
+  AnyTensor result = factors.kind() == Complex
+                         ? complex_recurrence(factors, terms, axis)
+                         : scanned(ReduceOp::sum, terms, axis, first_element(in_row_major(factors, DType::f64)));
   if (!is_tracked(factors) && !is_tracked(terms)) return result;
   return record_jointly(std::move(result), {&factors, &terms}, Keeps::result,
                         [axis, kept = saved(factors)](const JointBackward& step) {
-                          const AnyTensor reach = recurrence_from_the_end(kept, step.gradient, axis);
-                          if (step.wants(0)) step.give(0, reach * delayed(step.result, axis, 0));
+                          const AnyTensor reach = recurrence_from_the_end(detail::conj(kept), step.gradient, axis);
+                          if (step.wants(0)) step.give(0, reach * delayed(detail::conj(step.result), axis, 0));
                           if (step.wants(1)) step.give(1, reach);
                         });
 }
@@ -60,11 +69,11 @@ AnyTensor recurrence(const AnyTensor& factors, const AnyTensor& terms, int axis)
 /// The product of the elements before each, times what those after it make of the gradient. Nothing is divided, so it
 /// is right to every order at zeros, and where the running product underflows.
 AnyTensor cumprod_gradient(const AnyTensor& x, const AnyTensor& gradient, int axis) {
-  const AnyTensor factors = in_dtype(x, DType::f64);
+  const AnyTensor factors = x.kind() == Complex ? detail::conj(in_dtype(x, DType::c128)) : in_dtype(x, DType::f64);
   const AnyTensor before = cumprod(delayed(factors, axis, 1), axis);
-  const AnyTensor after = recurrence_from_the_end(factors, in_dtype(gradient, DType::f64), axis);
+  const AnyTensor after = recurrence_from_the_end(factors, in_dtype(gradient, factors.dtype()), axis);
   // Past a zero it is 0, even where the later factors overflow.
-  return before * where((before == 0) & is_inf(after), 0, after);
+  return before * where((before == 0) & (x.kind() == Complex ? !is_finite(after) : is_inf(after)), 0, after);
 }
 
 AnyIndexed running_extreme(const char* operation, ReduceOp reduction, const AnyTensor& x, std::int64_t axis) {

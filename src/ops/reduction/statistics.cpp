@@ -8,8 +8,10 @@
 
 #include "autodiff/graph.h"
 #include "core/context.h"
+#include "kiln/joining.h"
 #include "kiln/products.h"
 #include "ops/checks.h"
+#include "ops/complex/parts.h"
 #include "ops/elementwise/non_finite.h"
 #include "ops/operators.h"
 #include "ops/reduction/log_total.h"
@@ -30,7 +32,7 @@ std::int64_t sample_size(const AnyTensor& x, const Axes& axes) {
 
 /// A statistic of `x` that has kept its `axes`, in the dtype and shape that the caller gets.
 AnyTensor finished_statistic(const AnyTensor& kept, const AnyTensor& x, const Axes& axes, bool keep) {
-  AnyTensor result = in_dtype(kept, plain_dtype(x.dtype()));
+  AnyTensor result = in_dtype(kept, real_dtype(plain_dtype(x.dtype())));
   if (keep) return result;
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -108,8 +110,13 @@ AnyTensor norm_slope(const AnyTensor& x, const AnyTensor& length, double p) {
   return where(is_flat, 0, sign(x) * pow(ratio, p - 1));
 }
 
-/// The p-norm of `x`, which is f32 or f64, in its dtype and with the reduced axes kept.
+/// The p-norm of `x`, which is not narrower than f32, in its precision and with the reduced axes kept.
 AnyTensor norm_keeping(const AnyTensor& x, const Axes& axes, double p) {
+  if (x.kind() == Complex) {
+    // The absolute value of an element has no second derivative at zero, where the 2-norm has one.
+    if (p != 2 || axes.empty()) return norm_keeping(abs(x), axes, p);
+    return norm_keeping(cat({complex_part(x, 0), complex_part(x, 1)}, axes[0]), axes, p);
+  }
   if (p == 1 || x.size() == 0) return reduce_keeping(ReduceOp::sum, abs(x), axes);
   if (std::isinf(p)) return reduce_keeping(p > 0 ? ReduceOp::max : ReduceOp::min, abs(x), axes);
   AnyTensor result = unrecorded([&] {
@@ -160,6 +167,8 @@ AnyTensor covariance_matrix(const AnyTensor& x, const AnyTensor& frequency, cons
 
 AnyTensor var(const AnyTensor& x, const Axes* axes, bool keep, const VarianceOptions& options) {
   const DefaultFloatingPointMode mode;
+  if (x.kind() == Complex)
+    return var(complex_part(x, 0), axes, keep, options) + var(complex_part(x, 1), axes, keep, options);
   const Axes reduced_axes = checked_axes_or_all("var", axes, x.shape());
   const auto [divisor, scaling, scaled] = ScaledVariance("var", x, reduced_axes, options.correction);
   const AnyTensor variance = recorded_variance(scaling.undo(scaling.undo(scaled)), x, reduced_axes, divisor, scaling);
@@ -169,6 +178,13 @@ AnyTensor var(const AnyTensor& x, const Axes* axes, bool keep, const VarianceOpt
 AnyTensor stddev(const AnyTensor& x, const Axes* axes, bool keep, const VarianceOptions& options) {
   const DefaultFloatingPointMode mode;
   const Axes reduced_axes = checked_axes_or_all("stddev", axes, x.shape());
+  if (x.kind() == Complex) {
+    check_correction("stddev", options.correction);
+    const double count = std::max(static_cast<double>(sample_size(x, reduced_axes)) - options.correction, 0.0);
+    const AnyTensor deviations =
+        on_each_part(x, [&](const AnyTensor& part) { return deviations_from_mean(part, reduced_axes); });
+    return finished_statistic(norm_keeping(deviations, reduced_axes, 2) / std::sqrt(count), x, reduced_axes, keep);
+  }
   const auto [divisor, scaling, scaled] = ScaledVariance("stddev", x, reduced_axes, options.correction);
   const AnyTensor variance = recorded_variance(scaled, scaling.apply(x), reduced_axes, divisor, {});
   const AnyTensor root =
