@@ -44,6 +44,7 @@ add_executable(kiln_tests
   data/resuming_test.cpp
   data/workers_test.cpp
   fusion/call_time_test.cpp
+  fusion/complex_test.cpp
   fusion/cost_test.cpp
   fusion/draws_test.cpp
   fusion/pipeline_test.cpp
@@ -82,6 +83,9 @@ add_executable(kiln_tests
   nn/transformer_test.cpp
   ops/any_tensor_errors_test.cpp
   ops/any_tensor_test.cpp
+  ops/complex/functions_test.cpp
+  ops/complex/operations_test.cpp
+  ops/complex/sweep_test.cpp
   ops/convolution/convolution_test.cpp
   ops/convolution/folding_test.cpp
   ops/convolution/pooling_test.cpp

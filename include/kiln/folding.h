@@ -47,7 +47,7 @@ template <int Rank, Kind K>
   KILN_REQUIRE_RANK("fold", columns, 2, 3,
                     "fold needs columns [batch, channels * kernel size, windows], with or without the batch axis");
   return detail::typed<detail::changed_rank<Rank, 1>(), K>(
-      detail::fold(detail::numeric_operand("fold", columns), size, kernel, options));
+      detail::fold(detail::operand_in<detail::kinds::arithmetic>("fold", columns), size, kernel, options));
 }
 
 /// The transpose of the view `x.unfold(axis, size, step)`. `axis` counts the windows, and the last axis runs through
@@ -58,7 +58,7 @@ template <int Rank, Kind K>
   KILN_REQUIRE_RANK("overlap_add", windows, 2, max_rank,
                     "overlap_add needs an axis that counts the windows, and a last axis that runs through each");
   return detail::typed<detail::changed_rank<Rank, -1>(), K>(
-      detail::overlap_add(detail::numeric_operand("overlap_add", windows), axis, step));
+      detail::overlap_add(detail::operand_in<detail::kinds::arithmetic>("overlap_add", windows), axis, step));
 }
 
 }  // namespace kiln

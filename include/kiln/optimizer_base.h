@@ -60,7 +60,7 @@ struct ParameterStep {
   std::string_view name = {};
   /// The parameter's steps with this one, so 1 at first.
   std::int64_t count = 0;
-  /// These two are in f32, or in f64 for an f64 parameter.
+  /// These two are in f32, or in f64 for an f64 parameter. A `Complex` parameter is seen as `as_real` gives it.
   AnyTensor weights = {};
   AnyTensor gradient = {};
   /// The rule gives the entries their new values, which keep their shapes and dtypes.

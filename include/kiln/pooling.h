@@ -85,7 +85,7 @@ template <int N, int Rank, Kind K>
 auto& pooled_operand(const char* operation, const Tensor<Rank, K>& x) {
   KILN_REQUIRE_RANK(operation, x, N + 1, N + 2,
                     "pooling over N axes needs an input [batch, channels, N sizes] or [channels, N sizes]");
-  return untyped(x);
+  return operand_in<kinds::ordered>(operation, x);
 }
 
 /// The same for an average.

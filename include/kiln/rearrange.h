@@ -64,17 +64,19 @@ template <int Rank, Kind K, detail::PatternText Text>
 }
 
 /// As `rearrange`, but the axes that are only before the arrow are reduced, and the result is never a view:
-/// `reduce<"b (h 2) (w 2) -> b h w">(x, Reduction::max)`. Throws `TypeError` for the mean of an `Int` tensor.
+/// `reduce<"b (h 2) (w 2) -> b h w">(x, Reduction::max)`. Throws `TypeError` for the mean of an `Int` tensor, and the
+/// extremes of a `Complex` one.
 template <detail::PatternLiteral Pattern, int Rank, Kind K>
 [[nodiscard]] auto reduce(const Tensor<Rank, K>& x, Reduction reduction, const Bindings& bindings = {}) {
-  detail::numeric_operand("reduce", x);
+  detail::operand_in<detail::kinds::arithmetic>("reduce", x);
   return detail::apply_literal<detail::PatternUse::reduce, Pattern>(x, bindings, reduction);
 }
 template <int Rank, Kind K, detail::PatternText Text>
 [[nodiscard]] auto reduce(const Tensor<Rank, K>& x, const Text& pattern, Reduction reduction,
                           const Bindings& bindings = {}) {
   return detail::typed<dynamic, K>(detail::apply_pattern(detail::PatternUse::reduce, pattern,
-                                                         detail::numeric_operand("reduce", x), bindings, reduction));
+                                                         detail::operand_in<detail::kinds::arithmetic>("reduce", x),
+                                                         bindings, reduction));
 }
 
 /// As `rearrange`, but the values repeat along the axes that are only after the arrow, and the result is never a view:

@@ -128,16 +128,17 @@ auto& deform_operand(const Tensor<Rank, K>& x) {
 
 /// Resizes the one to three axes after [batch, channels]: `interpolate(x, {.size = {32, 48}, .mode = ...})`. If the
 /// rank is not static, braces stand for two of them; pass an `InterpolateOptions<1>` or `<3>` for others. The nearest
-/// modes take every dtype, and the others `Float` and u8, which is rounded and clamped once. Positions are exact, and a
-/// pixel with a weight of zero has no effect, even if it is infinite or NaN. Throws `ShapeError` for an empty spatial
-/// axis, and `ValueError` for options that do not go together.
+/// modes take every real dtype, and the others `Float` and u8, which is rounded and clamped once. Positions are exact,
+/// and a pixel with a weight of zero has no effect, even if it is infinite or NaN. Throws `ShapeError` for an empty
+/// spatial axis, and `ValueError` for options that do not go together.
 template <int Rank, Kind K, int N = detail::resized_axes<Rank>>
 [[nodiscard]] Tensor<Rank, K> interpolate(const Tensor<Rank, K>& x, const InterpolateOptions<N>& options) {
   KILN_REQUIRE_RANK("interpolate", x, 3, 5,
                     "interpolate needs [batch, channels] and one to three more axes; use unsqueeze");
   static_assert(Rank < 3 || Rank > 5 || Rank == N + 2, "kiln: interpolate needs options for each spatial axis");
-  return detail::typed<Rank, K>(detail::interpolate(x, {options.size.values(), options.scale_factor.values(),
-                                                        options.mode, options.align_corners, options.antialias}));
+  return detail::typed<Rank, K>(detail::interpolate(
+      detail::operand_in<detail::kinds::ordered>("interpolate", x),
+      {options.size.values(), options.scale_factor.values(), options.mode, options.align_corners, options.antialias}));
 }
 
 /// The images' values at the points of `grid` [batch, rows, columns, 2], as [batch, channels, rows, columns]. A point

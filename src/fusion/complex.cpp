@@ -1,10 +1,16 @@
 #include "fusion/complex.h"
 
+#include <algorithm>
 #include <array>
+#include <cstdint>
 #include <utility>
 
 #include "backend/backend.h"
+#include "fusion/evaluation.h"
+#include "fusion/expression.h"
+#include "fusion/limits.h"
 #include "fusion/observer.h"
+#include "fusion/tiny.h"
 
 namespace kiln::detail::fusion {
 namespace {
@@ -20,6 +26,64 @@ Array array_of_part(const Array& array, int which) {
   return {array.memory, layout_of_part(array.layout, which), real_dtype(array.dtype)};
 }
 
+/// The positions of both parts, along a new last axis.
+Layout layout_of_pairs(const Layout& layout) {
+  Layout pairs = layout_of_part(layout, 0);
+  pairs.add_axis(2, 1);
+  return pairs;
+}
+
+/// `x`, broadcast to `shape`, as an operand of one call.
+Argument argument_for_call(const AnyTensor& x, const Shape& shape) {
+  const View& view = view_of(x);
+  return Argument::of(view, contents_for_call(view), broadcast(view.layout, shape));
+}
+
+void store_parts(const AnyTensor& real, const AnyTensor& imaginary, const Array& out) {
+  const Device device = real.device();
+  if (device != Device::cpu() || is_tiny(out.layout.count(), device) || !out.layout.is_contiguous()) {
+    store(real, array_of_part(out, 0));
+    return store(imaginary, array_of_part(out, 1));
+  }
+  note_read(real);
+  note_read(imaginary);
+  const std::array parts = {argument_for_call(real, out.layout.shape), argument_for_call(imaginary, out.layout.shape)};
+  for (const Argument& argument : parts) argument.block->add_use();
+  store_pairs(parts, out);
+}
+
+/// Whether `z` can be copied to `dtype` as the bytes that it is in memory.
+bool is_plain_copy(const AnyTensor& z, DType dtype) {
+  if (z.dtype() != dtype) return false;
+  // An observer must see the same reads whether or not `z` has been evaluated.
+  if (current_context.observer != nullptr) z.eval();
+  return contents_for_call(view_of(z))->ready();
+}
+
+/// An element of c64 moves as one integer if it is aligned as one, and any other as a row of two reals. So `out` must
+/// have room for another axis.
+void copy_elements(const AnyTensor& z, const Array& out) {
+  note_read(z);
+  const ContextScope unobserved(current_context.observer, nullptr);
+  const Argument source = argument_for_call(z, out.layout.shape);
+  const auto addresses =
+      reinterpret_cast<std::uintptr_t>(source.block->data()) | reinterpret_cast<std::uintptr_t>(out.memory);
+  if (out.dtype == DType::c64 && addresses % 8 == 0) {
+    return store(tensor_over(source.block, source.layout, DType::i64), {out.memory, out.layout, DType::i64});
+  }
+  const DType dtype = real_dtype(out.dtype);
+  store(tensor_over(source.block, layout_of_pairs(source.layout), dtype),
+        {out.memory, layout_of_pairs(out.layout), dtype});
+}
+
+bool is_too_long_together(const AnyTensor& real, const AnyTensor& imaginary) {
+  if (view_of(real).block().ready() || view_of(imaginary).block().ready()) return false;
+  const std::array parts = {argument_for_call(real, real.shape()), argument_for_call(imaginary, real.shape())};
+  const ExpressionGraph graph(parts);
+  return std::ranges::count_if(graph.entries(), [](const auto& entry) { return bool{entry.expression}; }) >
+         max_pair_nodes;
+}
+
 /// The work of a pending complex block.
 class Interleave final : public Work {
  public:
@@ -30,9 +94,7 @@ class Interleave final : public Work {
     const AnyTensor& first = parts_[0];
     const DType dtype = complex_dtype(first.dtype());
     Memory memory = backend_for(first.device()).allocate(bytes_for(first.shape(), dtype));
-    const Array out = {memory.data(), row_major(first.shape()), dtype};
-    store(parts_[0], array_of_part(out, 0));
-    store(parts_[1], array_of_part(out, 1));
+    store_parts(parts_[0], parts_[1], {memory.data(), row_major(first.shape()), dtype});
     return memory;
   }
 
@@ -71,8 +133,12 @@ AnyTensor interleaved(const AnyTensor& real, const AnyTensor& imaginary) {
   const DType dtype = complex_dtype(real.dtype());
   if (real.size() == 0) return allocated(real.shape(), dtype, real.device());
   const std::int64_t bytes = bytes_for(real.shape(), dtype);
-  Ref<const Work> work = make_ref<Interleave>(copy(real), copy(imaginary));
-  return row_major_over(make_ref<Block>(std::move(work), bytes, real.device()), real.shape(), dtype);
+  AnyTensor first = copy(real);
+  AnyTensor second = copy(imaginary);
+  const bool may_wait = real.device() != Device::cpu() || !is_too_long_together(first, second);
+  Ref<const Work> work = make_ref<Interleave>(std::move(first), std::move(second));
+  AnyTensor result = row_major_over(make_ref<Block>(std::move(work), bytes, real.device()), real.shape(), dtype);
+  return may_wait ? result : result.eval();
 }
 
 AnyTensor pairs_as_complex(const AnyTensor& x) {
@@ -86,13 +152,19 @@ AnyTensor pairs_as_complex(const AnyTensor& x) {
 AnyTensor complex_as_pairs(const AnyTensor& z) {
   // It is evaluated, since no expression may hold a pending pair.
   const AnyTensor own = copy(z).eval();
-  Layout layout = layout_of_part(view_of(own).layout, 0);
-  layout.add_axis(2, 1);
-  return tensor_over(view_of(own).storage->block(), layout, real_dtype(z.dtype()));
+  return tensor_over(view_of(own).storage->block(), layout_of_pairs(view_of(own).layout), real_dtype(z.dtype()));
 }
 
 AnyTensor elementwise_by_parts(const Signature& signature, std::span<const Operand> operands) {
   if (signature.op != Op::cast && signature.op != Op::where) throw_not_real(signature.dtype);
+  if (const AnyTensor* source = operands[0].tensor;
+      signature.op == Op::cast && source != nullptr &&
+      view_of(*source).layout.distinct_count() == count_of(signature.shape) && source->size() > 0 &&
+      signature.shape.rank() < max_rank && is_plain_copy(*source, signature.dtype)) {
+    AnyTensor result = allocated(signature.shape, signature.dtype, signature.device);
+    copy_elements(*source, array_of(result));
+    return result;
+  }
   const DType dtype = real_dtype(signature.dtype);
   const auto result_part = [&](int which) {
     std::array<AnyTensor, 3> parts;
@@ -114,11 +186,11 @@ AnyTensor elementwise_by_parts(const Signature& signature, std::span<const Opera
 }
 
 void store_by_parts(const AnyTensor& source, const Array& out) {
+  if (out.layout.rank() < max_rank && is_plain_copy(source, out.dtype)) return copy_elements(source, out);
   const bool is_real = source.kind() != Complex;
   const AnyTensor real = is_real ? source : part(source, 0);
   const AnyTensor imaginary = is_real ? converted(0, {}, real_dtype(out.dtype), source.device()) : part(source, 1);
-  store(real, array_of_part(out, 0));
-  store(imaginary, array_of_part(out, 1));
+  store_parts(real, imaginary, out);
 }
 
 }  // namespace kiln::detail::fusion

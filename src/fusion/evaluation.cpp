@@ -153,6 +153,11 @@ void store_elements(const Argument& source, const Array& out, Device device) {
   Evaluation(graph, device, &out).run();
 }
 
+void store_pairs(std::span<const Argument, 2> parts, const Array& out) {
+  LoweredGraph graph = lower(parts, real_dtype(out.dtype));
+  Evaluation(graph, Device::cpu(), &out).run();
+}
+
 Memory Expression::run() const {
   if (!is_product) {
     LoweredGraph graph = lower(*this);

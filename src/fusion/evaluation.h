@@ -9,4 +9,7 @@ namespace kiln::detail {
 /// any, or not at all.
 void store_elements(const Argument& source, const Array& out, Device device);
 
+/// The same for the real and imaginary parts of a contiguous complex array on the CPU, in one pass.
+void store_pairs(std::span<const Argument, 2> parts, const Array& out);
+
 }  // namespace kiln::detail

@@ -14,6 +14,10 @@ inline constexpr std::int64_t tiny_elements = 2048;
 /// An expression with more operations than this is evaluated. It also bounds the depth of every recursion over one.
 inline constexpr int max_expression_nodes = 48;
 
+/// A complex result is evaluated if its two parts have more operations than this together. That leaves room for a few
+/// more steps, since a part that reached the limit above would run alone, and the other would repeat most of its work.
+inline constexpr int max_pair_nodes = 36;
+
 /// An expression is also evaluated if its inputs take more than this for each of its elements: eight f32 inputs of its
 /// own size.
 inline constexpr std::int64_t kept_bytes_per_element = 32;

@@ -62,11 +62,24 @@ class StageLowering {
     outputs_.reserve(4);
   }
 
-  // Each of these three lowers the whole stage, appends it, and returns the buffer of its result.
+  // Each of these four lowers the whole stage, appends it, and returns the buffer of its result.
 
   std::size_t lower_elements(const Argument& source, DType dtype) && {
     outputs_.push_back({});
     convert(read(source, source.layout, std::nullopt), dtype);
+    return finish(0);
+  }
+
+  std::size_t lower_pair(std::span<const Argument, 2> parts, DType dtype) && {
+    outputs_.push_back({});
+    BoundProgram& program = stage_.program;
+    // Multiplying by 1 gives each part an instruction of its own, even if it is a load or a step of the other.
+    const ValueId one = program.constant(to_bits(1, dtype), dtype);
+    const auto own_value = [&](const Argument& part) {
+      return program.emit({Op::multiply, dtype, {convert(read(part, part.layout, std::nullopt), dtype), one}});
+    };
+    program.add_side_output(own_value(parts[1]), nullptr);
+    own_value(parts[0]);
     return finish(0);
   }
 
@@ -355,6 +368,14 @@ LoweredGraph lower(const Argument& source, DType dtype) {
   LoweredGraph result;
   GraphLowering lowering(result, {&source, 1});
   StageLowering(lowering, {&source, 1}, source.layout.shape).lower_elements(source, dtype);
+  lowering.finish();
+  return result;
+}
+
+LoweredGraph lower(std::span<const Argument, 2> parts, DType dtype) {
+  LoweredGraph result;
+  GraphLowering lowering(result, parts);
+  StageLowering(lowering, parts, parts[0].layout.shape).lower_pair(parts, dtype);
   lowering.finish();
   return result;
 }

@@ -39,10 +39,12 @@ struct LoweredGraph {
   PoolVector<ExpressionGraph> graphs;
 };
 
-/// `root` is not a product. Both functions evaluate the operands that they can make no part of the pipeline.
+/// `root` is not a product. These functions evaluate the operands that they can make no part of the pipeline.
 LoweredGraph lower(const Expression& root);
 
 /// Lowers the elements of `source`, converted to `dtype`.
 LoweredGraph lower(const Argument& source, DType dtype);
+/// Lowers the two parts of a complex tensor to one program, whose first side output is the imaginary part.
+LoweredGraph lower(std::span<const Argument, 2> parts, DType dtype);
 
 }  // namespace kiln::detail

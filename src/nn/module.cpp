@@ -48,7 +48,7 @@ detail::Member& nn::Visitor::add(std::string_view name, Role role, void* object)
 
 void nn::Visitor::add_tensor(std::string_view name, const AnyTensor& tensor, const BufferOptions* buffer) {
   if (!tensor.has_value()) return;
-  const bool is_buffer = buffer != nullptr || tensor.kind() != Float;
+  const bool is_buffer = buffer != nullptr || !detail::has_gradients(tensor.kind());
   // Only the typed tensor's access to its handle is const.
   detail::Member& member = add(name, is_buffer ? Role::buffer : Role::tensor, const_cast<AnyTensor*>(&tensor));
   if (buffer != nullptr) member.buffer = *buffer;

@@ -81,8 +81,9 @@ void to(detail::MutableModuleRef module, DType dtype) {
   const NoGrad untracked;
   for (const detail::Slot& slot : detail::slots_of(module.members("to"))) {
     const DType old = slot.tensor().dtype();
-    const DType target = slot.is_parameter ? dtype : detail::arithmetic_dtype(dtype);
-    if (kind_of(old) == Float && old != DType::qfloat && old != target)
+    DType target = slot.is_parameter ? dtype : detail::arithmetic_dtype(dtype);
+    if (kind_of(old) == Complex) target = detail::complex_dtype(dtype);
+    if (detail::has_gradients(kind_of(old)) && old != DType::qfloat && old != target)
       replace_and_settle(slot, slot.tensor().to(target));
   }
 }
@@ -109,8 +110,9 @@ void transform(detail::MutableModuleRef module,
     if (!slot.is_parameter) continue;
     AnyTensor result = function(slot.name(), slot.tensor());
     if (&detail::view_of(result) == &detail::view_of(slot.tensor())) continue;
-    if (result.kind() != Float)
-      detail::fail<TypeError>(R"(transform: "{}" cannot become {}: it must stay Float)", slot.name(), result.dtype());
+    if (result.kind() != slot.tensor().kind())
+      detail::fail<TypeError>(R"(transform: "{}" cannot become {}: it must stay {})", slot.name(), result.dtype(),
+                              slot.tensor().kind());
     if (result.rank() != slot.tensor().rank()) {
       detail::fail<ShapeError>(R"(transform: "{}" is {}, and cannot become {}: it must keep its rank)", slot.name(),
                                slot.tensor().shape(), result.shape());

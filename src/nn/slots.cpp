@@ -11,7 +11,7 @@ namespace kiln::detail {
 
 bool Slot::can_be_quantized(const Scheme& scheme) const {
   const Shape& shape = tensor().shape();
-  return is_parameter && !is_adapter && shape.rank() >= 2 && tensor().size() > 0 &&
+  return is_parameter && !is_adapter && tensor().kind() == Float && shape.rank() >= 2 && tensor().size() > 0 &&
          shape.back() % scheme.block_size().value_or(1) == 0;
 }
 

@@ -215,7 +215,7 @@ class StateLoader {
     for (const std::size_t source : std::span(sources).subspan(1)) {
       const AnyTensor other = read(source).to(value.device());
       const AnyTensor same =
-          value.kind() == Float ? (value == other) | (is_nan(value) & is_nan(other)) : value == other;
+          has_gradients(value.kind()) ? (value == other) | (is_nan(value) & is_nan(other)) : value == other;
       if (reduce_all(ReduceOp::all, same).item<bool>()) continue;
       fail<ValueError>(R"(load_state_dict: "{}" and "{}" differ in the state, but are tied in the module)",
                        entries_[sources.front()].name, entries_[source].name);

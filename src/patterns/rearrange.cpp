@@ -143,8 +143,10 @@ AnyTensor reduce_by(const Rearrangement& plan, const AnyTensor& x, Reduction red
   const auto index = static_cast<std::size_t>(reduction);
   if (index >= reductions.size()) plan.reject<ValueError>(fmt::format("{} is no Reduction", index));
   const ReduceOp reduce_op = reductions[index];
-  if (reduce_op == ReduceOp::mean && x.kind() != Float)
+  if (reduce_op == ReduceOp::mean && x.kind() == Int)
     plan.reject<TypeError>("the mean needs a Float tensor; convert with to");
+  if (x.kind() == Complex && (reduce_op == ReduceOp::max || reduce_op == ReduceOp::min))
+    plan.reject<TypeError>("complex numbers have no order; take abs(z), real(z) or imag(z)");
   const WordAxes dropped = axes_among(plan.from, plan.to, false);
   if ((reduce_op == ReduceOp::max || reduce_op == ReduceOp::min) && plan.count(dropped) == 0) {
     plan.reject<ShapeError>("the reduced axes have no elements to choose from");

@@ -12,6 +12,7 @@
 # precompiled Kiln, so that a case costs a fraction of a second.
 set(files
   autodiff.cpp
+  complex.cpp
   convolution.cpp
   data.cpp
   indexing.cpp

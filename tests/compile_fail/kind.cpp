@@ -72,7 +72,7 @@ void kinds(const Tensor<1>& real, const Tensor<1, Int>& whole, const Tensor<1, B
 #ifdef BOOL_TARGETS  // error: cross_entropy needs its targets as Int class indices or Float probabilities
   (void)cross_entropy(real.unsqueeze(0), mask);
 #endif
-#ifdef REQUIRE_GRAD_OF_INT  // error: only Float tensors have gradients
+#ifdef REQUIRE_GRAD_OF_INT  // error: only Float and Complex tensors have gradients
   (void)whole.require_grad();
 #endif
 #ifdef BACKWARD_OF_INT  // error: backward needs a Float loss

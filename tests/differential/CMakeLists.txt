@@ -11,6 +11,7 @@ add_executable(kiln_differential_tests
   attention_test.cpp
   compare.cpp
   comparison_test.cpp
+  complex_test.cpp
   convolution_test.cpp
   dlpack_bridge_test.cpp
   dlpack_system_header_test.cpp

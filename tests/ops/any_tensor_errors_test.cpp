@@ -22,7 +22,8 @@ class AnyTensorErrors : public ::testing::Test {
 
 TEST_F(AnyTensorErrors, AMessageNamesTheOperationTheTensorAndTheRule) {
   EXPECT_ERROR(TypeError, "gelu: [4] of i64: the tensor is Int, but must be Float", gelu(ints));
-  EXPECT_ERROR(TypeError, "dot: [4] of bool: the tensor is Bool, but must be Float or Int", dot(bools, bools));
+  EXPECT_ERROR(TypeError, "dot: [4] of bool: the tensor is Bool, but must be Float or Complex or Int",
+               dot(bools, bools));
   EXPECT_ERROR(TypeError, "take: [4] of f32: indices must be an Int tensor", take(row, 0, row));
   EXPECT_ERROR(ShapeError, "tril: [4]: tril needs a tensor with at least two axes", tril(row));
   EXPECT_ERROR(ValueError, "has no value", gelu(AnyTensor()));

@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <iomanip>
 
+#include "kiln/complex.h"
+
 namespace kiln::test {
 namespace {
 
@@ -76,7 +78,9 @@ void expect_type(const AnyTensor& x, DType dtype, const Shape& shape, Where wher
 
 void expect_identical(const AnyTensor& x, const AnyTensor& expected, Where where) {
   expect_type(x, expected.dtype(), expected.shape(), where);
-  if (expected.kind() == Float) {
+  if (expected.kind() == Complex) {
+    expect_identical(as_real(x.flatten()), as_real(expected.flatten()), where);
+  } else if (expected.kind() == Float) {
     compare(x.to_vector<double>(), expected.to_vector<double>(), where, [](double a, double b, std::size_t) {
       return a == b ? std::signbit(a) == std::signbit(b) : same_value(a, b);
     });

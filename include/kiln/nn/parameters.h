@@ -33,6 +33,7 @@ void set_trainable(detail::MutableModuleRef module, bool trainable, const NameFi
 void to(detail::MutableModuleRef module, Device device);
 
 /// Converts the parameters that are not quantized to a `Float` dtype. `Float` buffers follow, but stay at least f32.
+/// `Complex` tensors become c128 for f64, and otherwise c64.
 void to(detail::MutableModuleRef module, DType dtype);
 
 /// Quantizes, and so freezes, each parameter that has two axes or more and whose last axis is whole blocks of `scheme`.

@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <limits>
 
 #include "autodiff/graph.h"
 #include "fusion/fusion.h"
@@ -35,6 +36,13 @@ AnyTensor from_parts(const ComplexParts& z) { return detail::make_complex(z.re, 
 /// `i conj(z)`.
 AnyTensor with_parts_swapped(const AnyTensor& z) {
   return detail::make_complex(complex_part(z, 1), complex_part(z, 0));
+}
+
+/// `x` with the largest finite values in place of its infinities.
+AnyTensor held_finite(const AnyTensor& x) {
+  const double most =
+      x.dtype() == DType::f64 ? std::numeric_limits<double>::max() : double{std::numeric_limits<float>::max()};
+  return minimum(maximum(x, -most), most);
 }
 
 /// `z / |z|`, and 0 at the origin. It is not holomorphic, and its steps give its gradient.

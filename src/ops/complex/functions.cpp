@@ -136,11 +136,12 @@ ComplexParts inverse_hyperbolic_cosine(const ComplexParts& z) {
 }
 
 ComplexParts inverse_hyperbolic_tangent(const ComplexParts& z) {
-  const AnyTensor x = held_finite(abs(z.re));
+  const AnyTensor x = abs(z.re);
   const AnyTensor y = minimum(maximum(z.im, -huge), huge);
-  const AnyTensor distance = hypot(1 - x, z.im);
-  const AnyTensor re =
-      where(distance < 1 / huge, (ln2 - log(distance)) * 0.5, log1p(x / distance * 4 / distance) * 0.25);
+  const AnyTensor half_distance = hypot((1 - x) * 0.5, z.im * 0.5);
+  // Only a real part of exactly 1 comes this close to the pole.
+  const AnyTensor re = where(half_distance < 1 / huge, (ln2 - log(abs(y))) * 0.5,
+                             log1p(where(is_inf(x), 0, x) / half_distance / half_distance) * 0.25);
   return {times_sign_of(re, z.re), atan2(y * 2, (1 - x) * (1 + x) - square(y)) * 0.5};
 }
 
@@ -219,12 +220,6 @@ AnyTensor scale_into_range(const ComplexParts& z) {
   const NoGrad untracked;
   const AnyTensor size = larger_part(z);
   return where(size > huge, 0.25, choice(size < 1 / huge, 0x1p64, 1, size));
-}
-
-AnyTensor held_finite(const AnyTensor& x) {
-  const double most =
-      x.dtype() == DType::f64 ? std::numeric_limits<double>::max() : double{std::numeric_limits<float>::max()};
-  return minimum(maximum(x, -most), most);
 }
 
 }  // namespace kiln::detail

@@ -23,7 +23,4 @@ ComplexParts complex_quotient(const ComplexParts& a, const ComplexParts& b);
 /// numbers. It is 1 for most values.
 AnyTensor scale_into_range(const ComplexParts& z);
 
-/// `x` with the largest finite values in place of its infinities.
-AnyTensor held_finite(const AnyTensor& x);
-
 }  // namespace kiln::detail

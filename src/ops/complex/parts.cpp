@@ -22,10 +22,8 @@ AnyTensor recorded_as_part(AnyTensor part, const AnyTensor& z, int which) {
 /// The dtype in which two real operands become the parts of a complex tensor.
 DType dtype_of_parts(const char* operation, const Operand& a, const Operand& b) {
   const DType dtype = checked_operands(operation, {a, b});
-  if (kind_of(dtype) != Float) fail<TypeError>("{}: the operands are {}, but must be Float", operation, dtype);
-  for (const Operand* operand : {&a, &b}) {
-    if (operand->tensor == nullptr) check_kind_holds(operation, dtype, operand->scalar);
-  }
+  if (kind_of(checked_real(operation, dtype)) != Float)
+    fail<TypeError>("{}: the operands are {}, but must be Float", operation, dtype);
   if (a.tensor != nullptr && b.tensor != nullptr) check_same_device(operation, a.tensor->device(), b.tensor->device());
   return arithmetic_dtype(dtype);
 }

@@ -5,17 +5,38 @@
 #include <complex>
 
 #include "core/context.h"
+#include "kiln/joining.h"
 #include "kiln/products.h"
 #include "ops/complex/parts.h"
 #include "ops/kernel_operands.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
+namespace {
+
+/// Reads the matrix once and in place, as pairs. Each real part meets an entry of `x`, and each imaginary part that
+/// entry times i.
+AnyTensor matrix_times_vector(const AnyTensor& matrix, const AnyTensor& x) {
+  const AnyTensor turned = detail::make_complex(-complex_part(x, 1), complex_part(x, 0));
+  const AnyTensor columns = as_real(stack({x, turned}, 1)).flatten(0, 1);
+  return as_complex(matmul(as_real(matrix).flatten(-2, -1), columns));
+}
+
+}  // namespace
 
 AnyTensor complex_matmul(const AnyTensor& a, const AnyTensor& b, DType dtype) {
   const FullPrecision exact;
+  if (b.rank() == 1 && a.dtype() == dtype && b.dtype() == dtype && a.is_contiguous() && a.rank() < max_rank) {
+    return matrix_times_vector(a, b);
+  }
   const auto factor = [&](const AnyTensor& x, int which) {
-    return in_dtype(x.kind() == Complex ? complex_part(x, which) : x, real_dtype(dtype));
+    if (x.kind() != Complex) return in_dtype(x, real_dtype(dtype));
+    // The kernels want adjacent elements. A transposed operand stays transposed, and a broadcast one is not written
+    // out.
+    const AnyTensor part = complex_part(x, which);
+    if (view_of(x).layout.distinct_count() < x.size()) return in_dtype(part, real_dtype(dtype));
+    if (x.rank() >= 2 && x.strides()[x.rank() - 2] == 1) return part.transpose().to(real_dtype(dtype)).transpose();
+    return part.to(real_dtype(dtype));
   };
   const AnyTensor p = factor(a, 0);
   const AnyTensor r = factor(b, 0);

@@ -159,7 +159,8 @@ void check_attention_numbers(const AttentionOptions& options, DType dtype) {
 
 void check_mask_and_sinks(const AttentionOptions& options, const AttentionSettings& settings) {
   if (const AnyTensor& mask = options.mask; mask.has_value()) {
-    if (mask.kind() == Int) fail<TypeError>("attention: the mask is of {}: it must be Bool or Float", mask.dtype());
+    if (mask.kind() != Bool && mask.kind() != Float)
+      fail<TypeError>("attention: the mask is of {}: it must be Bool or Float", mask.dtype());
     if (broadcast_shapes(mask.shape(), settings.scores()) != settings.scores()) {
       fail<ShapeError>("attention: the mask {} does not broadcast to the scores {}", mask.shape(), settings.scores());
     }

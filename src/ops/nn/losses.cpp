@@ -42,7 +42,7 @@ class LossCall {
   }
 
   AnyTensor wide(const char* role, const AnyTensor& x) const {
-    if (x.kind() != Float)
+    if (kind_of(checked_real(operation_, x.dtype())) != Float)
       fail<TypeError>("{}: the {} are {}; convert them with to<Float>()", operation_, role, x.dtype());
     return in_dtype(x, arithmetic_dtype(dtype_));
   }

@@ -80,10 +80,47 @@ void run_by_slabs(const BoundProgram& program, const Array& out) {
   parts == 1 ? run_part(0) : parallel_for(parts, run_part);
 }
 
+/// The compiler vectorizes this loop.
+template <class T>
+void interleave_parts(const T* __restrict real, const T* __restrict imaginary, std::int64_t count, T* __restrict to) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    to[2 * i] = real[i];
+    to[2 * i + 1] = imaginary[i];
+  }
+}
+
+/// Computes both parts of a chunk of a complex result into buffers in L1, and interleaves them from there.
+template <class T>
+void run_as_pairs(const BoundProgram& program, const Array& out) {
+  constexpr std::int64_t size = sizeof(T);
+  constexpr std::int64_t chunk = 2048 / size;
+  const bool streams = gains_by_streaming(program, out);
+  const BufferLink link = {program.inputs.size(), 0};
+  const BoundLoop loop(program, {.links = {&link, 1}});
+  parallel_ranges(loop.count, elementwise_grain, [&](std::int64_t begin, std::int64_t end) {
+    alignas(64) T real[chunk];
+    alignas(64) T imaginary[chunk];
+    alignas(64) T pairs[2 * chunk];
+    std::byte* address = nullptr;
+    Runner runner(loop, {&address, 1});
+    for (; begin < end; begin += chunk) {
+      const std::int64_t count = std::min(chunk, end - begin);
+      std::byte* to = first_element(out) + 2 * begin * size;
+      address = buffer_address(reinterpret_cast<std::byte*>(imaginary), begin * size);
+      runner.evaluate(begin, count, reinterpret_cast<std::byte*>(real));
+      interleave_parts(real, imaginary, count, streams ? pairs : reinterpret_cast<T*>(to));
+      if (streams) streaming_copy()(to, reinterpret_cast<const std::byte*>(pairs), 2 * count * size);
+    }
+    if (streams) finish_streaming();
+  });
+}
+
 }  // namespace
 
 void CpuBackend::run(const BoundProgram& program, const Array& out) {
-  if (std::none_of(program.inputs.begin(), program.inputs.end(), is_transposed)) {
+  if (is_complex(out.dtype)) {
+    (out.dtype == DType::c64 ? run_as_pairs<float> : run_as_pairs<double>)(program, out);
+  } else if (std::none_of(program.inputs.begin(), program.inputs.end(), is_transposed)) {
     run_in_order(program, out);
   } else if (program.code.size() == 1 && out.layout.is_contiguous()) {
     copy_transposed(program.inputs[0], first_element(out));
