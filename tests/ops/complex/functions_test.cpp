@@ -111,7 +111,7 @@ void check_complex_functions() {
   const AnyTensor z = hard_points<T>();
   const Zs points = z.to_vector<Z>();
   for (const ComplexFunction& function : complex_functions) {
-    const Zs results = function.ours(z).to_vector<Z>();
+    const Zs results = function.ours(z).template to_vector<Z>();
     int failures = 0;
     for (std::size_t i = 0; i < points.size() && failures < 3; ++i) {
       const WideZ exact = function.exact(points[i]);
