@@ -58,6 +58,23 @@ HWY_INLINE void copy_stepped(const T* __restrict from, std::int64_t length, T* _
   for (std::int64_t i = 0; i < length; ++i) to[i] = from[i * Stride];
 }
 
+/// `copy_stepped<2>`, which reads the parts of complex numbers. It needs fewer shuffles than the compiler emits.
+template <class T>
+HWY_INLINE void copy_every_other(const T* __restrict from, std::int64_t length, T* __restrict to) {
+  std::int64_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (sizeof(T) >= 4) {
+    const hn::ScalableTag<T> tag;
+    const auto step = static_cast<std::int64_t>(hn::Lanes(tag));
+    // The element after the last may not exist, so the last is left to the loop below.
+    for (; i + step < length; i += step) {
+      hn::StoreU(hn::ConcatEven(tag, hn::LoadU(tag, from + 2 * i + step), hn::LoadU(tag, from + 2 * i)), tag, to + i);
+    }
+  }
+#endif
+  copy_stepped<2>(from + 2 * i, length - i, to + i);
+}
+
 template <class T>
 HWY_INLINE void copy_strided(const T* __restrict from, std::int64_t stride, std::int64_t length, T* __restrict to) {
   constexpr std::int64_t block = cache_line / sizeof(T);
@@ -97,7 +114,7 @@ HWY_FLATTEN void read_elements(const void* memory, const Layout& layout, std::in
     switch (stride) {
       case 1: std::copy_n(first, length, next); break;
       case -1: copy_stepped<-1>(first, length, next); break;
-      case 2: copy_stepped<2>(first, length, next); break;
+      case 2: copy_every_other(first, length, next); break;
       case 3: copy_stepped<3>(first, length, next); break;
       case 4: copy_stepped<4>(first, length, next); break;
       default: copy_strided(first, stride, length, next);
