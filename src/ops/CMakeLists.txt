@@ -1,7 +1,5 @@
 target_sources(kiln PRIVATE
   checks.cpp
-  complex/arithmetic.cpp
-  complex/functions.cpp
   complex/parts.cpp
   complex/products.cpp
   convolution/average_pooling.cpp
@@ -15,6 +13,8 @@ target_sources(kiln PRIVATE
   elementwise/activations.cpp
   elementwise/arithmetic.cpp
   elementwise/comparison.cpp
+  elementwise/complex_arithmetic.cpp
+  elementwise/complex_functions.cpp
   elementwise/derivatives.cpp
   elementwise/elementwise.cpp
   elementwise/integer_comparison.cpp

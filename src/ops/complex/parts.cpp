@@ -6,7 +6,6 @@
 #include "core/same_device.h"
 #include "fusion/complex.h"
 #include "ops/checks.h"
-#include "ops/elementwise/elementwise.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
@@ -21,10 +20,15 @@ AnyTensor recorded_as_part(AnyTensor part, const AnyTensor& z, int which) {
 
 /// The dtype in which two real operands become the parts of a complex tensor.
 DType dtype_of_parts(const char* operation, const Operand& a, const Operand& b) {
-  const DType dtype = checked_operands(operation, {a, b});
-  if (kind_of(checked_real(operation, dtype)) != Float)
-    fail<TypeError>("{}: the operands are {}, but must be Float", operation, dtype);
-  if (a.tensor != nullptr && b.tensor != nullptr) check_same_device(operation, a.tensor->device(), b.tensor->device());
+  for (const Operand* operand : {&a, &b}) {
+    checked_real(operation, operand->tensor != nullptr ? operand->tensor->dtype() : operand->scalar.dtype());
+  }
+  const AnyTensor& first = *(a.tensor != nullptr ? a : b).tensor;
+  const AnyTensor& second = *(b.tensor != nullptr ? b : a).tensor;
+  const DType dtype = promoted_dtype(operation, first.dtype(), second.dtype());
+  if (kind_of(dtype) != Float) fail<TypeError>("{}: the operands are {}, but must be Float", operation, dtype);
+  checked_broadcast(operation, first.shape(), second.shape());
+  check_same_device(operation, first.device(), second.device());
   return arithmetic_dtype(dtype);
 }
 

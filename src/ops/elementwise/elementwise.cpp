@@ -12,7 +12,7 @@
 #include "fusion/tiny.h"
 #include "kiln/arithmetic.h"
 #include "ops/checks.h"
-#include "ops/complex/arithmetic.h"
+#include "ops/elementwise/complex_arithmetic.h"
 #include "ops/elementwise/derivatives.h"
 #include "ops/elementwise/integer_comparison.h"
 #include "ops/operators.h"

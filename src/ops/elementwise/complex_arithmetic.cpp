@@ -2,7 +2,7 @@
 //
 // The gradient of w = f(z) is g conj(f'(z)), which for these functions is g f'(conj(z)). So most of them share the rule
 // of their row in op_table.def, and give it conjugates.
-#include "ops/complex/arithmetic.h"
+#include "ops/elementwise/complex_arithmetic.h"
 
 #include <cmath>
 #include <cstdlib>
@@ -10,8 +10,8 @@
 
 #include "autodiff/graph.h"
 #include "fusion/fusion.h"
-#include "ops/complex/functions.h"
 #include "ops/complex/parts.h"
+#include "ops/elementwise/complex_functions.h"
 #include "ops/elementwise/derivatives.h"
 #include "ops/operators.h"
 

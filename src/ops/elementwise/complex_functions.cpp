@@ -1,6 +1,6 @@
 // Each formula avoids cancellation, keeps its steps in range, and carries the sign of a zero to the side of a branch
 // cut. The inverse functions follow Kahan, "Branch Cuts for Complex Elementary Functions" (1987).
-#include "ops/complex/functions.h"
+#include "ops/elementwise/complex_functions.h"
 
 #include <limits>
 #include <numbers>

@@ -1,5 +1,5 @@
 // The values of the element-wise functions of a complex argument, from its parts. They are composed of real operations,
-// and so fuse and run on any device. Their steps must not be recorded: arithmetic.cpp has the gradients.
+// and so fuse and run on any device. Their steps must not be recorded: complex_arithmetic.cpp has the gradients.
 #pragma once
 
 #include "kiln/any_tensor.h"
