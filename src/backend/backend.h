@@ -86,7 +86,8 @@ class Backend {
   // The primitives. Every device has these kernels, and the reference implementations are composed of them.
 
   /// Writes the program's values to `out`, which may be one of its inputs but must not overlap any other. It throws
-  /// before it has written anything, or not at all.
+  /// before it has written anything, or not at all. On the CPU `out` may be a contiguous complex array. Its imaginary
+  /// parts are then the first side output, which has no memory of its own.
   virtual void run(const BoundProgram& program, const Array& out) = 0;
 
   /// Reduces the program's values to [outer, inner] of their dtype, or of i64 for argmax and argmin. The length is not
