@@ -231,7 +231,7 @@ TEST(ComplexSweep, NumbersAndFloatTensorsGoIntoComplexOnes) {
 
   std::complex<float> memory[] = {{1, 2}, {3, 4}};
   expect_typed_complex(from_span(memory, {2}), {{1, 2}, {3, 4}});
-  borrow(memory, {2}).assign(z);
+  borrow(memory, {2}).assign(z.to(Device::cpu()));
   EXPECT_EQ(memory[1], std::complex<float>(3, -4));
 }
 
