@@ -1,7 +1,7 @@
 target_sources(kiln PRIVATE
   checks.cpp
-  complex/arithmetic.cpp
   complex/parts.cpp
+  complex/products.cpp
   convolution/average_pooling.cpp
   convolution/convolution.cpp
   convolution/folding.cpp
@@ -13,6 +13,8 @@ target_sources(kiln PRIVATE
   elementwise/activations.cpp
   elementwise/arithmetic.cpp
   elementwise/comparison.cpp
+  elementwise/complex_arithmetic.cpp
+  elementwise/complex_functions.cpp
   elementwise/derivatives.cpp
   elementwise/elementwise.cpp
   elementwise/integer_comparison.cpp
