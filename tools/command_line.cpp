@@ -44,11 +44,12 @@ CLI::App* add_convert(CLI::App& app, ConvertRequest& request) {
   CLI::App* command = app.add_subcommand("convert", "Write a file's tensors in another format, dtype or scheme");
   command->add_option("IN", request.input, any_file)->required();
   command->add_option("OUT", request.output, "A .safetensors, .gguf, .npz or .npy file, which may be IN")->required();
-  static const std::map<std::string, DType> dtypes = {
-      {"f64", DType::f64}, {"f32", DType::f32}, {"f16", DType::f16}, {"bf16", DType::bf16}};
+  static const std::map<std::string, DType> dtypes = {{"f64", DType::f64},   {"f32", DType::f32},
+                                                      {"f16", DType::f16},   {"bf16", DType::bf16},
+                                                      {"c128", DType::c128}, {"c64", DType::c64}};
   const auto choose = [&](const std::string& name) { request.dtype = dtypes.at(name); };
   CLI::Option* dtype = command->add_option_function<std::string>(
-      "--dtype", choose, "The dtype of the Float tensors that are not quantized");
+      "--dtype", choose, "The dtype of the tensors of its kind that are not quantized");
   dtype->check(CLI::IsMember(dtypes));
   command->add_flag("--allow-overflow", request.allow_overflow, "Let values too large for it become infinite")
       ->needs(dtype);
@@ -86,7 +87,7 @@ CLI::App* add_diff(CLI::App& app, DiffRequest& request) {
   add_tolerance("--rtol", request.tolerance.relative, "Relative tolerance; 0 by default");
   command->add_flag("--ignore-dtype", request.ignore_dtype, "Compare only the values of tensors of one kind");
   command->footer(
-      "Floats match if |a - b| <= atol + rtol * |b|, or both are NaN. Integers must be equal.\n"
+      "Floats and complex numbers match if |a - b| <= atol + rtol * |b|, or both are NaN. Integers must be equal.\n"
       "Exits with 0 if the files match, 1 if they differ, and 2 on trouble.");
   return command;
 }

@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "kiln/comparison.h"
+#include "kiln/complex.h"
 #include "kiln/error.h"
 #include "kiln/files.h"
 #include "kiln/quantization.h"
@@ -25,9 +26,10 @@ FileFormat format_to_write(const std::string& path) {
   throw FileError(fmt::format("{}: the name must end in .safetensors, .gguf, .npz or .npy", path));
 }
 
-/// How many finite elements of `x` are infinite in `dtype`.
+/// How many finite elements of `x`, or parts of complex ones, are infinite in `dtype`.
 std::int64_t overflow_count(const AnyTensor& x, DType dtype) {
-  if (x.dtype() == dtype || x.dtype() == DType::f16 || dtype == DType::f64) return 0;
+  if (x.dtype() == dtype || x.dtype() == DType::f16 || dtype == DType::f64 || dtype == DType::c128) return 0;
+  if (dtype == DType::c64) return overflow_count(real(x), DType::f32) + overflow_count(imag(x), DType::f32);
   const Tensor<dynamic> values = x.as<dynamic>();
   return sum((is_inf(values.to(dtype)) & is_finite(values)).to<Int>()).item<std::int64_t>();
 }
@@ -137,7 +139,7 @@ class Conversion {
                       to_string(quantizer_->fallback()), to_string(*request_.scheme), *request_.scheme->block_size()),
           fell_back_);
     }
-    if (request_.dtype && !quantizer_) note_keys(notes, "left quantized", were_quantized_);
+    if (float_dtype() && !quantizer_) note_keys(notes, "left quantized", were_quantized_);
     const Metadata metadata = metadata_for(format_, updated_metadata(notes), notes);
     save_streamed(request_.output, tensors, {.metadata = metadata, .compress = request_.compress});
     progress_.clear();
@@ -150,6 +152,11 @@ class Conversion {
   }
 
  private:
+  /// The requested dtype, unless it is for the complex tensors.
+  std::optional<DType> float_dtype() const {
+    return request_.dtype && kind_of(*request_.dtype) == Float ? request_.dtype : std::nullopt;
+  }
+
   /// Asking for a tensor that cannot be loaded gives the cause.
   void check_loadable(const TensorInfo& info) const {
     try {
@@ -189,7 +196,7 @@ class Conversion {
       x.dtype = DType::qfloat;
       x.scheme = quantizer_->scheme_for(x.shape);
       if (x.scheme != request_.scheme) fell_back_.push_back(x.name);
-    } else if (request_.dtype && kind_of(x.dtype) == Float && !x.scheme) {
+    } else if (request_.dtype && kind_of(x.dtype) == kind_of(*request_.dtype) && !x.scheme) {
       const bool stays_wide = needs_f32 && (request_.dtype == DType::f16 || request_.dtype == DType::bf16);
       if (stays_wide) kept_wide_.push_back(x.name);
       x.dtype = stays_wide ? DType::f32 : *request_.dtype;
@@ -229,9 +236,9 @@ class Conversion {
 
   Metadata updated_metadata(Notes& notes) const {
     Metadata metadata = file_.metadata();
-    const bool retyped = has_quantized_ || request_.dtype || has_expanded_;
+    const bool retyped = has_quantized_ || float_dtype() || has_expanded_;
     if (file_.format() == FileFormat::gguf && were_quantized_.empty() && retyped) {
-      const DType dtype = request_.dtype.value_or(DType::f32);
+      const DType dtype = float_dtype().value_or(DType::f32);
       update_file_type(metadata, has_quantized_ ? to_string(*request_.scheme) : to_string(dtype), notes);
     }
     // Saving gives the blocks their version, which safetensors would have turned into a string.

@@ -67,6 +67,7 @@ Json json_of(const InspectedTensor& tensor, bool with_stats) {
     json["name_hex"] = hex;
   }
   if (with_stats) json["stats"] = tensor.summary ? json_of(*tensor.summary) : Json();
+  if (tensor.has_summary_of_magnitudes()) json["stats"]["of"] = "magnitudes";
   return json;
 }
 

@@ -78,6 +78,9 @@ void write_listing(std::ostream& out, const Inspection& inspection) {
     for (const InspectedTensor& tensor : inspection.tensors) rows.push_back(row_of(tensor));
     write_table(out << '\n', "<<<>>>>>><", rows);
   }
+  if (std::ranges::any_of(inspection.tensors, &InspectedTensor::has_summary_of_magnitudes)) {
+    out << "\nThe statistics of a complex tensor are those of its magnitudes.\n";
+  }
 }
 
 }  // namespace kiln::command

@@ -14,6 +14,8 @@ namespace kiln::command {
 struct InspectedTensor {
   TensorInfo info;
   std::optional<Summary> summary = {};
+
+  bool has_summary_of_magnitudes() const { return summary && kind_of(*info.dtype) == Complex; }
 };
 
 struct Inspection {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <complex>
 #include <concepts>
 #include <type_traits>
 
@@ -20,11 +21,35 @@ bool floats_match(double a, double b, const Tolerance& tolerance) {
   return std::abs(a - b) <= tolerance.absolute + tolerance.relative * std::abs(b);
 }
 
+/// The tolerance bounds the distance in the plane. An infinity or a NaN in one part does not hide the other part.
+bool floats_match(std::complex<double> a, std::complex<double> b, const Tolerance& tolerance) {
+  if (!std::isfinite(std::abs(a)) || !std::isfinite(std::abs(b))) {
+    return floats_match(a.real(), b.real(), tolerance) && floats_match(a.imag(), b.imag(), tolerance);
+  }
+  return a == b || std::abs(a - b) <= tolerance.absolute + tolerance.relative * std::abs(b);
+}
+
+WideInteger distance_between(std::integral auto a, std::integral auto b) {
+  const WideInteger difference = WideInteger{a} - WideInteger{b};
+  return difference < 0 ? -difference : difference;
+}
+
+double distance_between(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)) ? 0 : std::abs(a - b); }
+
+double distance_between(std::complex<double> a, std::complex<double> b) {
+  return std::hypot(distance_between(a.real(), b.real()), distance_between(a.imag(), b.imag()));
+}
+
 /// Enough digits to tell an element from its neighbours.
 template <class T>
 std::string element_text(T value, DType dtype) {
   if (dtype == DType::boolean) return value != 0 ? "true" : "false";
   return std::integral<T> || dtype == DType::f64 ? fmt::to_string(value) : fmt::to_string(static_cast<float>(value));
+}
+
+std::string element_text(std::complex<double> z, DType dtype) {
+  if (dtype == DType::c128) return fmt::format("{}{:+}i", z.real(), z.imag());
+  return fmt::format("{}{:+}i", static_cast<float>(z.real()), static_cast<float>(z.imag()));
 }
 
 Indices indices_at(std::int64_t position, const Shape& shape) {
@@ -38,7 +63,7 @@ Indices indices_at(std::int64_t position, const Shape& shape) {
 
 template <class A, class B>
 std::optional<Mismatch> mismatch_as(const AnyTensor& a, const AnyTensor& b, const Tolerance& tolerance) {
-  constexpr bool floats = std::floating_point<A>;
+  constexpr bool floats = !std::integral<A>;
   using Distance = std::conditional_t<floats, double, WideInteger>;
   struct {
     Distance distance = 0;
@@ -54,8 +79,7 @@ std::optional<Mismatch> mismatch_as(const AnyTensor& a, const AnyTensor& b, cons
     const std::vector<A> first = pieces_of_a.next();
     const std::vector<B> second = pieces_of_b.next();
     for (std::size_t i = 0; i < first.size(); ++i, ++position) {
-      const Distance difference = Distance{first[i]} - Distance{second[i]};
-      const Distance distance = difference < 0 ? -difference : difference;
+      const Distance distance = distance_between(first[i], second[i]);
       bool further = distance > worst.distance;
       if constexpr (floats) {
         if (floats_match(first[i], second[i], tolerance)) continue;
@@ -82,6 +106,7 @@ std::optional<Mismatch> integer_mismatch(const AnyTensor& a, const AnyTensor& b)
 
 std::optional<Mismatch> find_mismatch(const AnyTensor& a, const AnyTensor& b, const Tolerance& tolerance) {
   if (a.kind() == Float) return mismatch_as<double, double>(a, b, tolerance);
+  if (a.kind() == Complex) return mismatch_as<std::complex<double>, std::complex<double>>(a, b, tolerance);
   return a.dtype() == DType::u64 ? integer_mismatch<std::uint64_t>(a, b) : integer_mismatch<std::int64_t>(a, b);
 }
 

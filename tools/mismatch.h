@@ -20,7 +20,8 @@ struct Mismatch {
   std::string distance;
 };
 
-/// Compares tensors of one shape and kind, in bounded memory. `tolerance` concerns only floats, and is relative to `b`.
+/// Compares tensors of one shape and kind, in bounded memory. `tolerance` concerns only floats and complex numbers,
+/// and is relative to `b`.
 std::optional<Mismatch> find_mismatch(const AnyTensor& a, const AnyTensor& b, const Tolerance& tolerance);
 
 }  // namespace kiln::command

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <complex>
 #include <concepts>
 #include <limits>
 
@@ -10,12 +11,30 @@
 namespace kiln::command {
 namespace {
 
-template <class T>
+/// As `Pieces`, for the magnitudes of a complex tensor. That of an element with a NaN in either part is NaN.
+class Magnitudes {
+ public:
+  explicit Magnitudes(const AnyTensor& z) : pieces_(z) {}
+
+  std::vector<double> next() {
+    std::vector<double> magnitudes;
+    for (const std::complex<double> z : pieces_.next()) {
+      const bool has_nan = std::isnan(z.real()) || std::isnan(z.imag());
+      magnitudes.push_back(has_nan ? std::numeric_limits<double>::quiet_NaN() : std::abs(z));
+    }
+    return magnitudes;
+  }
+
+ private:
+  Pieces<std::complex<double>> pieces_;
+};
+
+template <class T, class Reader = Pieces<T>>
 Summary summarize_as(const AnyTensor& x) {
   Summary summary;
   T least = std::numeric_limits<T>::max();
   T greatest = std::numeric_limits<T>::lowest();
-  Pieces<T> first_pass(x);
+  Reader first_pass(x);
   for (auto piece = first_pass.next(); !piece.empty(); piece = first_pass.next()) {
     for (const T value : piece) {
       if (std::isfinite(value)) {
@@ -45,7 +64,7 @@ Summary summarize_as(const AnyTensor& x) {
   const double span = least == greatest ? 1 : above_least(greatest);
   const auto bins = static_cast<double>(finite.histogram.size());
   double total = 0;
-  Pieces<T> second_pass(x);
+  Reader second_pass(x);
   for (auto piece = second_pass.next(); !piece.empty(); piece = second_pass.next()) {
     double subtotal = 0;
     for (const T value : piece) {
@@ -64,6 +83,7 @@ Summary summarize_as(const AnyTensor& x) {
 
 Summary summarize(const AnyTensor& x) {
   if (x.kind() == Float) return summarize_as<double>(x);
+  if (x.kind() == Complex) return summarize_as<double, Magnitudes>(x);
   return x.dtype() == DType::u64 ? summarize_as<std::uint64_t>(x) : summarize_as<std::int64_t>(x);
 }
 

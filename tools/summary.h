@@ -28,7 +28,7 @@ struct Summary {
   std::optional<Finite> finite;
 };
 
-/// Reads `x` twice, in bounded memory.
+/// Reads `x` twice, in bounded memory. Of complex elements it measures the magnitudes.
 Summary summarize(const AnyTensor& x);
 
 }  // namespace kiln::command

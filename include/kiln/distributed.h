@@ -61,8 +61,8 @@ AnyTensor all_gather(const Communicator& group, const AnyTensor& x);
 
 }  // namespace detail
 
-/// The elements combined over all ranks, in the dtype of `x`. Every rank gets the same bits. Integers have no mean, and
-/// `Bool` only `max` and `min`.
+/// The elements combined over all ranks, in the dtype of `x`. Every rank gets the same bits. Integers have no mean,
+/// `Bool` has only `max` and `min`, and `Complex` all but those two.
 template <int Rank, Kind K>
 [[nodiscard]] Tensor<Rank, K> all_reduce(const Communicator& group, const Tensor<Rank, K>& x, Reduction reduction) {
   return detail::typed<Rank, K>(detail::all_reduce(group, x, reduction));

@@ -3,7 +3,7 @@
 /// it is available. `<kiln/kiln.h>` does not include this header.
 ///
 /// A tensor takes a precision and nothing else: `{}`, `{:.3}` or `{:.3f}`. An element `x(i, j)` takes the format of a
-/// number. Shapes, dtypes and the rest take that of a string.
+/// number, which applies to each part of a complex one. Shapes, dtypes and the rest take that of a string.
 #pragma once
 
 #include <string_view>
@@ -58,10 +58,11 @@ class TensorFormatter {
   int precision_ = unspecified;
 };
 
-/// Holds any element of its kind, of u64 too.
-__extension__ template <Kind K>
-using Formatted = std::conditional_t < K == Int,
-      __int128, typename Element<K>::Value > ;
+__extension__ using FormattedInteger = __int128;
+
+/// Holds any element of its kind, of u64 too, or one part of a complex element.
+template <Kind K>
+using Formatted = std::conditional_t<K == Int, FormattedInteger, std::conditional_t<K == Bool, bool, double>>;
 
 /// Formats the number in an element as `Base` does.
 template <class Base>
@@ -70,6 +71,16 @@ struct ElementFormatter : Base {
   auto format(const Element<K>& element, auto& context) const {
     if constexpr (K == Int) {
       return Base::format(NumberTraits<Element<K>>::scalar(element).template as<Formatted<K>>(), context);
+    } else if constexpr (K == Complex) {
+      // As a stream prints a `std::complex`.
+      const auto put = [&](auto out, char c) {
+        *out++ = c;
+        context.advance_to(out);
+      };
+      put(context.out(), '(');
+      put(Base::format(element.real(), context), ',');
+      put(Base::format(element.imag(), context), ')');
+      return context.out();
     } else {
       return Base::format(static_cast<Formatted<K>>(element), context);
     }

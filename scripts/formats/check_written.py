@@ -12,7 +12,7 @@ import quantized
 import safetensors
 import safetensors.torch
 import torch
-from patterns import DTYPES, GGUF_DTYPES, NUMPY_DTYPES, Array, as_torch, assorted, pattern
+from patterns import COMPLEX_DTYPES, DTYPES, GGUF_DTYPES, NUMPY_DTYPES, Array, as_torch, assorted, pattern
 
 
 def expected(dtypes: list[str]) -> dict[str, Array]:
@@ -63,6 +63,13 @@ def check_gguf(path: Path) -> None:
         np.testing.assert_equal(([kind.name for kind in field.types], field.contents()), wanted, err_msg=key)
 
 
+def check_complex(folder: Path) -> None:
+    wanted = {name: pattern((300, 70), name).T for name in COMPLEX_DTYPES}
+    check_arrays(np.load(folder / "complex.npz"), wanted)
+    tensors = as_torch({"u8": pattern((3,), "u8"), "c64": wanted["c64"]})
+    torch.testing.assert_close(safetensors.torch.load_file(folder / "complex.safetensors"), tensors, rtol=0, atol=0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -70,6 +77,7 @@ def main() -> None:
     check_numpy(folder)
     check_safetensors(folder / "model.safetensors")
     check_gguf(folder / "model.gguf")
+    check_complex(folder)
     quantized.check_safetensors(folder / "quantized.safetensors")
     quantized.check_gguf(folder / "quantized.gguf")
     quantized.check_safetensors(folder / "random_blocks.safetensors")

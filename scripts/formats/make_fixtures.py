@@ -17,7 +17,7 @@ import quantized
 import safetensors.torch
 import torch
 from objects import tensor
-from patterns import DTYPES, GGUF_DTYPES, NUMPY_DTYPES, Array, as_torch, assorted, pattern
+from patterns import COMPLEX_DTYPES, DTYPES, GGUF_DTYPES, NUMPY_DTYPES, Array, as_torch, assorted, pattern
 
 
 def write_numpy(folder: Path) -> None:
@@ -49,7 +49,7 @@ def write_numpy(folder: Path) -> None:
         objects=np.array([{}, 1], dtype=object),
         structured=np.zeros(2, dtype=[("a]'", "<f4", (2,)), ("層", [("b", "<i2")])]),
         strings=np.array(["one", "two"]),
-        complex=np.zeros(2, dtype=np.complex64),
+        complex=np.zeros(2, dtype=np.clongdouble),
         dates=np.zeros(2, dtype="datetime64[s]"),
         nine_axes=np.zeros((1,) * 9),
     )
@@ -102,12 +102,8 @@ def write_gguf(path: Path, arrays: dict[str, Array], order: gguf.GGUFEndian) -> 
     writer.close()
 
 
-def write_big_endian_checkpoint(path: Path) -> None:
+def write_big_endian_checkpoint(path: Path, arrays: dict[str, Array]) -> None:
     """Does to torch.save's archive what a big-endian machine would, and has torch.load confirm the result."""
-    arrays = assorted(list(DTYPES))
-    # torch.load cannot swap the untyped storages of these.
-    for name in ("u16", "u32", "u64"):
-        del arrays[name]
     saved = io.BytesIO()
     torch.save(as_torch({name: array.byteswap() for name, array in arrays.items()}), saved)
     with zipfile.ZipFile(saved) as little, zipfile.ZipFile(path, "w") as big:
@@ -155,7 +151,9 @@ def training_checkpoint() -> dict[str, Any]:
 
 def write_checkpoints(folder: Path) -> None:
     torch.save(as_torch(assorted(list(DTYPES))), folder / "pytorch_model.bin")
-    write_big_endian_checkpoint(folder / "big_endian.pt")
+    # torch.load cannot swap the untyped storages of the others.
+    swappable = [name for name in DTYPES if name not in ("u16", "u32", "u64")]
+    write_big_endian_checkpoint(folder / "big_endian.pt", assorted(swappable))
     torch.save(tensor(2, 3), folder / "bare.pt")
     for protocol in (2, 3, 4, 5):
         torch.save(training_checkpoint(), folder / f"training{protocol}.pth", pickle_protocol=protocol)
@@ -183,7 +181,7 @@ def write_checkpoints(folder: Path) -> None:
 
     unsupported = {
         "plain": tensor(2, 3),
-        "complex": torch.zeros(2, dtype=torch.complex64),
+        "bits": torch.zeros(2, dtype=torch.uint8).view(torch.bits8),
         "float8": tensor(2).to(torch.float8_e5m2),
         "sparse": tensor(2, 3).to_sparse(),
         "quantized": torch.quantize_per_tensor(tensor(2), 0.5, 0, torch.qint8),
@@ -210,6 +208,28 @@ def write_checkpoints(folder: Path) -> None:
                 stripped.writestr(zipfile.ZipInfo(name), whole.read(name))
 
 
+def write_complex(folder: Path) -> None:
+    arrays = {name: pattern((2, 3), name) for name in COMPLEX_DTYPES}
+    swapped = {name: np.asfortranarray(x).astype(x.dtype.newbyteorder(">")) for name, x in arrays.items()}
+    for name, members in (("complex.npz", arrays), ("complex_big_endian_fortran.npz", swapped)):
+        np.savez(folder / name, allow_pickle=False, **members)
+    write_big_endian_checkpoint(folder / "complex_big_endian.pt", arrays)
+
+    tensors = as_torch(arrays)
+    z = tensors["c64"]
+    safetensors.torch.save_file({"c64": z}, folder / "complex.safetensors")
+    # The first three are views with a flag, over the elements of z as they are.
+    others = {
+        "conjugated": z.mH,
+        "both": z.conj()._neg_view(),
+        "negated_part": z.clone().conj().imag,
+        "c32": z.to(torch.complex32)[:, 1:],
+        "array": arrays["c128"],
+        "number": np.complex64(1 - 2j),
+    }
+    torch.save(tensors | others, folder / "complex.pt")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -226,6 +246,7 @@ def main() -> None:
     quantized.write_split_fixture(folder / "split")
     quantized.write_safetensors_fixture(folder / "quantized.safetensors")
     write_checkpoints(folder)
+    write_complex(folder)
 
 
 if __name__ == "__main__":

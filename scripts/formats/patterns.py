@@ -26,6 +26,7 @@ DTYPES: dict[str, Any] = {
     "u64": np.uint64,
     "bool": np.bool_,
 }
+COMPLEX_DTYPES: dict[str, Any] = {"c64": np.complex64, "c128": np.complex128}
 NUMPY_DTYPES = [name for name in DTYPES if name != "bf16"]
 GGUF_DTYPES = [name for name in DTYPES if name[0] in "fi" or name == "bf16"]
 
@@ -36,11 +37,14 @@ LARGE_SHAPE = (65_600, 65_537)
 
 
 def pattern(shape: tuple[int, ...], dtype: str = "f32") -> Array:
-    """Floats count in quarters, and integers use all their bits."""
+    """Floats count in quarters, complex numbers are x + (1 - 2x)i for those, and integers use all their bits."""
     index = np.arange(math.prod(shape), dtype=np.uint64)
     values: Array
     if dtype == "bool":
         values = index % 3 == 0
+    elif dtype in COMPLEX_DTYPES:
+        real = pattern(shape, "f64")
+        return np.asarray(real + 1j * (1 - 2 * real), dtype=COMPLEX_DTYPES[dtype])
     elif "f" in dtype:
         values = (index.astype(np.float64) - 3) / 4
     else:

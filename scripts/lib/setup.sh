@@ -30,9 +30,12 @@ libraries=(
   libhwy-dev libfmt-dev libzip-dev libutf8proc-dev zlib1g-dev nlohmann-json3-dev libcli11-dev libgtest-dev libgmock-dev
   libdlpack-dev libicu-dev libjpeg-dev libpng-dev libexif-dev
 )
+bridge_packages=(libeigen3-dev libopencv-core-dev)
 # PoCL runs the GPU back end's kernels on the CPU.
 # shellcheck disable=SC2034  # The scripts use these.
-test_packages=(pocl-opencl-icd libopenmpi-dev openmpi-bin gdb) sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)
+test_packages=(pocl-opencl-icd libopenmpi-dev openmpi-bin gdb "${bridge_packages[@]}")
+# shellcheck disable=SC2034
+sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19 "${bridge_packages[@]}")
 
 # Installs whichever are missing of the Debian packages that the build needs and of those given.
 install_packages() {

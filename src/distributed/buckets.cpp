@@ -26,7 +26,7 @@ PoolVector<Bucket> plan_buckets(std::span<const AnyTensor> leaves, std::span<con
   std::ranges::sort(schedule);
 
   PoolVector<Bucket> buckets;
-  Bucket open[] = {{DType::f32}, {DType::f64}};
+  Bucket open[] = {{DType::f32}, {DType::f64}, {DType::c64}, {DType::c128}};
   const auto close = [&](Bucket& bucket) {
     if (!bucket.members.empty()) buckets.push_back(std::exchange(bucket, {bucket.dtype}));
   };
@@ -37,7 +37,7 @@ PoolVector<Bucket> plan_buckets(std::span<const AnyTensor> leaves, std::span<con
       buckets.push_back({dtype, count, {index}});
       continue;
     }
-    Bucket& bucket = open[dtype == DType::f64 ? 1 : 0];
+    Bucket& bucket = *std::ranges::find(open, dtype, &Bucket::dtype);
     if ((bucket.count + count) * element_size(dtype) > bucket_bytes) close(bucket);
     bucket.count += count;
     bucket.members.push_back(index);

@@ -73,6 +73,9 @@ void check_reduction(const Communicator& group, const char* operation, const Any
   if (x.kind() == Int && reduction == Reduction::mean) {
     fail<TypeError>("{}: {} has no mean; convert it with to<Float>()", operation, x.dtype());
   }
+  if (x.kind() == Complex && (reduction == Reduction::max || reduction == Reduction::min)) {
+    fail<TypeError>("{}: {} has no order, and so no max or min; take abs(z), real(z) or imag(z)", operation, x.dtype());
+  }
   if (x.kind() == Bool && reduction != Reduction::max && reduction != Reduction::min) {
     fail<TypeError>("{}: Bool tensors take only max and min; convert it with to<Int>()", operation);
   }

@@ -165,7 +165,8 @@ void MeanQueue::combine(const Piece& piece) const {
   };
   const DefaultFloatingPointMode mode;
   const int bytes = piece.share_bytes(group_.rank());
-  if (piece.result.dtype() == DType::f64) {
+  // The parts of complex numbers are averaged as real ones are.
+  if (real_dtype(piece.result.dtype()) == DType::f64) {
     write_mean<double>(values_of, group_.size(), bytes, piece.slot(group_.rank()));
   } else {
     write_mean<float>(values_of, group_.size(), bytes, piece.slot(group_.rank()));

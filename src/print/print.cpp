@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <complex>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -73,6 +74,8 @@ class DataWriter {
   void write_elements(const AnyTensor& run) {
     if (run.kind() == Float) {
       write_elements_as<double>(run);
+    } else if (run.kind() == Complex) {
+      write_elements_as<std::complex<double>>(run);
     } else if (run.dtype() == DType::u64) {
       write_elements_as<std::uint64_t>(run);
     } else {

@@ -101,5 +101,14 @@ TEST(PaddedBatches, RefuseWhatDoesNotFit) {
   EXPECT_ERROR(TypeError, "pad_sequence", data::pad_sequence(bytes, {.value = 0.5}));
 }
 
+TEST(Collate, KeepsBothPartsOfComplexNumbers) {
+  const Tensor<1, Complex> z = make_complex(Tensor<1>{1, 2}, Tensor<1>{3, 4});
+  expect_identical(as_real(data::collate(std::vector{z(1), z(0)})), floats({2, 4, 1, 3}, {2, 2}));
+  expect_tensor(as_real(data::collate(std::vector{z, z.flip(0)})), {2, 2, 2}, {1, 3, 2, 4, 2, 4, 1, 3});
+  const auto padded = data::pad(std::complex<float>(0, -1))(std::vector{z, z.narrow(0, 1, 1)});
+  expect_values(as_real(padded.values), {1, 3, 2, 4, 2, 4, 0, -1});
+  expect_type(data::collate(std::vector<std::complex<double>>(3)), DType::c128, {3});
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -15,6 +15,8 @@ int main() try {
                               matrix.slice(0) > 0,
                               full({1}, UINT64_MAX, {.dtype = DType::u64}),
                               -arange(2, {.dtype = DType::i8}),
+                              make_complex(matrix, -matrix.flip(1)).slice(0),
+                              make_complex(leaf.detach(), 2),
                               zeros({2, 0}),
                               {}};
   for (const AnyTensor& x : others) {

@@ -6,6 +6,7 @@
 
 #include "kiln/arithmetic.h"
 #include "kiln/autodiff.h"
+#include "kiln/complex.h"
 #include "kiln/creation.h"
 #include "kiln/interop/aten.h"
 #include "kiln/native.h"
@@ -42,6 +43,24 @@ TEST(AtenBridge, KeepsEveryDtype) {
     EXPECT_EQ(from_aten(t).dtype(), ours);
     expect_same_view(from_aten(t), t);
   }
+}
+
+TEST(AtenBridge, SharesComplexTensors) {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const AnyTensor z = as_complex(counting({2, 3, 2}, dtype)).transpose().narrow(0, 1, 2);
+    const at::Tensor t = to_aten(z);
+    t.mul_(c10::complex<double>(0, 1));
+    expect_values(as_real(z), {-3, 2, -9, 8, -5, 4, -11, 10});
+    expect_identical(as_real(from_aten(t)), as_real(z));
+    expect_identical(as_real(from_aten(t.conj().clone())), as_real(conj(z)));
+  }
+  struct alignas(8) {
+    float before = 0;
+    std::complex<float> number = {1, 2};
+  } memory;
+  const AnyTensor shifted = borrow(&memory.number, {1});
+  EXPECT_ERROR(ValueError, "to_aten: the elements are not aligned to the 8 bytes of ComplexFloat", to_aten(shifted));
+  EXPECT_EQ(values_in_aten(at::view_as_real(to_aten(shifted.clone()))), (Values{1, 2}));
 }
 
 TEST(AtenBridge, KeepsEveryLayout) {
@@ -221,7 +240,8 @@ TEST(AtenBridge, RefusesWhatAtenCannotExpress) {
 TEST(AtenBridge, RefusesWhatKilnCannotExpress) {
   const at::Tensor t = at::ones({2, 2});
   EXPECT_ERROR(ValueError, "from_aten: the tensor is undefined", from_aten(at::Tensor()));
-  EXPECT_ERROR(TypeError, "from_aten: Kiln has no dtype for ComplexFloat", from_aten(at::complex(t, t)));
+  EXPECT_ERROR(TypeError, "from_aten: Kiln has no dtype for ComplexHalf", from_aten(at::zeros({2}, at::kComplexHalf)));
+  EXPECT_ERROR(ValueError, "lazily negated, conjugated", from_aten(at::complex(t, t).conj()));
   EXPECT_ERROR(TypeError, "no dtype for Float8_e5m2", from_aten(t.to(at::kFloat8_e5m2)));
   EXPECT_ERROR(TypeError, "no dtype for QInt8", from_aten(at::quantize_per_tensor(t, 0.1, 0, at::kQInt8)));
   EXPECT_ERROR(TypeError, "from_aten: the Sparse tensor has no strided memory", from_aten(t.to_sparse()));

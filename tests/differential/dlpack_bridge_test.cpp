@@ -93,7 +93,7 @@ TEST(DlpackBridge, TheReadOnlyFlagCrossesBothWays) {
 
 TEST(DlpackBridge, ARefusedTensorIsReleased) {
   const at::Tensor real = at::ones({2});
-  for (const at::Tensor& t : {at::complex(real, real), real.to(at::kFloat8_e5m2)}) {
+  for (const at::Tensor& t : {at::zeros({2}, at::kComplexHalf), real.to(at::kFloat8_e5m2)}) {
     const std::size_t holders = t.storage().use_count() + t.use_count();
     EXPECT_ERROR(TypeError, "from_dlpack: Kiln has no dtype", from_dlpack(at::toDLPack(t)));
     EXPECT_ERROR(TypeError, "from_dlpack: Kiln has no dtype", from_dlpack(at::toDLPackVersioned(t)));

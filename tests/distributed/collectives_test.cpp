@@ -62,6 +62,38 @@ TEST_F(Distributed, TheOthersMoveTheRightParts) {
   EXPECT_EQ(share.to_vector<int>(), (std::vector{2 * rank, 2 * rank + 1}));
 }
 
+TEST_F(Distributed, ComplexTensorsKeepBothParts) {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const Tensor<1> x = arange(5).to<Float>().to(dtype);
+    const Tensor<1, Complex> z = make_complex(x, 2 * rank);
+    expect_identical(as_real(all_reduce(world, z, Reduction::sum)), as_real(make_complex(x * size, size * (size - 1))));
+    expect_identical(as_real(all_reduce(world, z, Reduction::mean)), as_real(make_complex(x, size - 1)));
+    expect_identical(as_real(broadcast(world, z, size - 1)), as_real(make_complex(x, 2 * (size - 1))));
+    expect_values(as_real(all_gather(world, z.flip(0)).slice(-2)), {1, 2.0 * (size - 1)});
+    expect_values(as_real(reduce_scatter(world, z.slice(4).expand({size}), Reduction::mean)), {4, size - 1.0});
+    EXPECT_ERROR(TypeError, "has no order, and so no max or min", all_reduce(world, z, Reduction::max));
+  }
+  const std::complex<double> unit(1, 1);
+  std::complex<double> power = 1;
+  for (int other = 0; other < size; ++other) power *= unit;
+  EXPECT_EQ(all_reduce(world, to_tensor(std::vector{unit}), Reduction::prod).item<std::complex<double>>(), power);
+}
+
+TEST_F(Distributed, GradientsOfComplexLeavesAreAveraged) {
+  const auto small = make_complex(ones({3}), 1).require_grad();
+  const auto other = make_complex(ones({2}), 1).require_grad();
+  const auto plain = ones({2}).require_grad();
+  const auto large = make_complex(ones({10'001}, {.dtype = DType::f64}), 1).require_grad();
+  const auto loss_of = [&](const Tensor<1, Complex>& z) { return sum(real(z) * (2 * rank) - imag(z) * (4 * rank)); };
+  const Tensor<0> loss = loss_of(small) + loss_of(other) + sum(plain) + loss_of(large);
+  const Gradients gradients = backward(world, loss, {small, plain, large, other});
+  for (const Tensor<1, Complex>& leaf : {small, other, large}) {
+    expect_all(real(gradients[leaf]), size - 1);
+    expect_all(imag(gradients[leaf]), -2 * (size - 1));
+  }
+  expect_all(gradients[plain], 1);
+}
+
 TEST_F(Distributed, RanksThatDisagreeAllThrowAndGoOn) {
   if (size == 1) GTEST_SKIP();
   const bool is_odd_one = rank == 1;

@@ -38,6 +38,13 @@ void write_every_format(const std::string& folder) {
   }
 }
 
+void write_complex(const std::string& folder) {
+  const auto transposed = [](kiln::DType dtype) { return file_pattern({300, 70}, dtype).transpose(); };
+  kiln::save(folder + "/complex.npz", {{"c64", transposed(kiln::DType::c64)}, {"c128", transposed(kiln::DType::c128)}});
+  kiln::save(folder + "/complex.safetensors",
+             {{"u8", file_pattern({3}, kiln::DType::u8)}, {"c64", transposed(kiln::DType::c64)}});
+}
+
 /// Each quantized tensor is followed by its values.
 void write_quantized(const std::string& path, const kiln::Tensor<2>& input, std::span<const kiln::Scheme> schemes) {
   kiln::NamedTensors tensors = {{"input", input}};
@@ -95,6 +102,7 @@ int main(int argc, char** argv) {
   try {
     if (action == "write") {
       write_every_format(argv[2]);
+      write_complex(argv[2]);
       write_every_scheme(argv[2]);
       write_random_blocks(argv[2]);
     } else if (action == "write-large") {

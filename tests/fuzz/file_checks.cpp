@@ -57,6 +57,8 @@ void exercise_tensor(const TensorFile& file, const std::string& name) {
     if (count > most_elements) return;
     if (x.dtype() == DType::boolean) {
       for (const std::uint8_t value : x.to_vector<std::uint8_t>()) require(value <= 1, "a bool is neither 0 nor 1");
+    } else if (x.kind() == Complex) {
+      static_cast<void>(x.to_vector<std::complex<double>>());
     } else {
       static_cast<void>(x.to_vector<double>());
     }

@@ -7,6 +7,7 @@
 
 #include "kiln/arithmetic.h"
 #include "kiln/autodiff.h"
+#include "kiln/complex.h"
 #include "kiln/creation.h"
 #include "kiln/quantization.h"
 #include "support/data.h"
@@ -77,10 +78,19 @@ TEST(Dlpack, ImportsEveryLayout) {
                   {2, 3}, {1, 2, 3, 4, 5, 6});
 }
 
+TEST(Dlpack, ComplexStridesCountWholeElements) {
+  DlpackProducer producer;
+  producer.tensor.dtype = {kDLComplex, 64, 1};
+  const AnyTensor z = from_dlpack(producer.legacy());
+  expect_tensor(as_real(z), {2, 3, 2}, sequence(12));
+  expect_values(as_real(from_dlpack(to_dlpack(z.transpose().slice(1).flip(0)))), {8, 9, 2, 3});
+  expect_identical(as_real(from_dlpack(to_dlpack(z.to(DType::c128)))), counting({2, 3, 2}, DType::f64));
+}
+
 TEST(Dlpack, ARefusedTensorIsDeletedOnce) {
   expect_import_refused<TypeError>("from_dlpack: each element has 4 lanes", [](auto& p) { p.tensor.dtype.lanes = 4; });
   expect_import_refused<TypeError>("0 lanes", [](auto& p) { p.tensor.dtype.lanes = 0; });
-  expect_import_refused<TypeError>("5 (complex) with 64 bits", [](auto& p) { p.tensor.dtype = {kDLComplex, 64, 1}; });
+  expect_import_refused<TypeError>("5 (complex) with 32 bits", [](auto& p) { p.tensor.dtype = {kDLComplex, 32, 1}; });
   expect_import_refused<TypeError>("code 0 with 4 bits", [](auto& p) { p.tensor.dtype = {kDLInt, 4, 1}; });
   expect_import_refused<TypeError>("code 6 with 1 bits", [](auto& p) { p.tensor.dtype = {6, 1, 1}; });
   expect_import_refused<DeviceError>("device type 4,", [](auto& p) { p.tensor.device.device_type = kDLOpenCL; });

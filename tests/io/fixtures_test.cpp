@@ -79,7 +79,7 @@ TEST(Fixtures, NpzDTypesThatKilnLacksBlockOnlyTheirMembers) {
   expect_identical(file.at("arr_0"), file_pattern({2, 3}));
   expect_blocked_tensors(file, {{"objects", "\"|O\" is pickled Python objects"},
                                 {"structured", "no structured dtypes"},
-                                {"complex", "\"<c8\" is complex"},
+                                {"complex", "\"<c32\" is complex, but neither"},
                                 {"dates", "is dates"},
                                 {"nine_axes", "9 axes"}});
   EXPECT_ERROR(FileError, "is complex", file.tensors());
@@ -111,6 +111,34 @@ TEST(Fixtures, EveryFloat8WidensToPyTorchsValue) {
       }
     }
   }
+}
+
+void expect_same_parts(const AnyTensor& z, const AnyTensor& expected, Where where = Where::current()) {
+  expect_identical(as_real(z), as_real(expected), where);
+}
+
+TEST(Fixtures, ComplexInEachFormatAndByteOrder) {
+  for (const bool map : {false, true}) {
+    for (const std::string name : {"complex.safetensors", "complex.npz", "complex_big_endian_fortran.npz", "complex.pt",
+                                   "complex_big_endian.pt"}) {
+      SCOPED_TRACE(name);
+      const TensorFile file = load(fixture_path(name), {.map = map});
+      expect_same_parts(file.at("c64"), file_pattern({2, 3}, DType::c64));
+      if (!name.ends_with(".safetensors")) expect_same_parts(file.at("c128"), file_pattern({2, 3}, DType::c128));
+    }
+  }
+}
+
+TEST(Fixtures, ComplexViewsAndNumbersOfACheckpoint) {
+  const TensorFile file = load_fixture("complex.pt");
+  const AnyTensor z = file_pattern({2, 3}, DType::c64);
+  expect_same_parts(file.at("conjugated"), make_complex(real(z), -imag(z)).transpose());
+  expect_same_parts(file.at("both"), make_complex(-real(z), imag(z)));
+  expect_identical(file.at("negated_part"), -imag(z));
+  expect_same_parts(file.at("c32"), z.narrow(1, 1, 2));
+  EXPECT_EQ(file.info("c32").stored_bytes, 16);
+  expect_same_parts(file.at("array"), z.to(DType::c128));
+  expect_tensor(as_real(file.at("number")), {2}, {1, -2});
 }
 
 TEST(Fixtures, Safetensors) {
@@ -253,7 +281,7 @@ TEST(Fixtures, ViewsOfOneStorage) {
 TEST(Fixtures, CheckpointTensorsThatKilnLacksBlockOnlyThemselves) {
   const TensorFile file = load_fixture("unsupported.pt");
   expect_identical(file.at("plain"), file_pattern({2, 3}));
-  expect_blocked_tensors(file, {{"complex", "torch.complex64"},
+  expect_blocked_tensors(file, {{"bits", "torch.bits8"},
                                 {"sparse", "it is sparse"},
                                 {"quantized", "it is quantized"},
                                 {"meta", "meta device"},

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "kiln/arithmetic.h"
+#include "kiln/complex.h"
 #include "kiln/files.h"
 #include "kiln/native.h"
 
@@ -11,8 +13,12 @@ namespace kiln::test {
 
 inline constexpr const char* non_ascii_name = "層/größe";
 
-/// Floats count in quarters, and integers use all their bits.
+/// Floats count in quarters, complex numbers are x + (1 - 2x)i for those, and integers use all their bits.
 inline AnyTensor file_pattern(const Shape& shape, DType dtype = DType::f32) {
+  if (kind_of(dtype) == Complex) {
+    const AnyTensor x = file_pattern(shape, dtype == DType::c64 ? DType::f32 : DType::f64);
+    return make_complex(x, 1 - 2 * x);
+  }
   std::size_t count = 1;
   for (const std::int64_t size : shape) count *= static_cast<std::size_t>(size);
   std::vector<double> reals(count);

@@ -10,6 +10,7 @@
 #include "io/scratch_files.h"
 #include "kiln/arithmetic.h"
 #include "kiln/buffer.h"
+#include "kiln/complex.h"
 #include "kiln/creation.h"
 #include "kiln/files.h"
 #include "kiln/quantization.h"
@@ -183,6 +184,23 @@ TEST_F(Saving, RefusesWhatWouldBeLost) {
   EXPECT_ERROR(FileError, "No such file", save(path("absent/a.gguf"), {{"x", x}}));
   EXPECT_ERROR(FileError, "folder", save_npy(folder, x));
   EXPECT_EQ(file_count(), 0);
+}
+
+TEST_F(Saving, ComplexTensorsAreKeptWholeOrRefused) {
+  // Several pieces, of which some are pending and some strided.
+  const std::int64_t rows = detail::ElementStream::piece_bytes / 16 + 1;
+  const Tensor<dynamic> x = counting({rows, 2});
+  const AnyTensor z = make_complex(x, -x);
+  for (const AnyTensor& each : {z, z.transpose().flip(0), z.slice(1, 1), z.narrow(0, 0, 0)}) {
+    save(path("a.safetensors"), {{"byte", ints({1}, {1}, DType::u8)}, {"z", each}});
+    expect_identical(as_real(load(path("a.safetensors")).at("z")), as_real(each));
+  }
+  const AnyTensor wide = z.narrow(0, 0, 3).to(DType::c128);
+  save_npy(path("a.npy"), wide);
+  expect_identical(as_real(load_npy(path("a.npy"), {.map = true})), as_real(wide));
+  EXPECT_ERROR(FileError, "tensor \"z\": safetensors has no c128; use .npz",
+               save(path("a.safetensors"), {{"z", wide}}));
+  EXPECT_ERROR(FileError, "tensor \"z\": GGUF has no complex numbers; use .npz", save(path("a.gguf"), {{"z", z}}));
 }
 
 }  // namespace

@@ -181,6 +181,7 @@ TEST(OrtBridge, RefusesWhatOnnxRuntimeCannotExpress) {
                to_ort(x.transpose()));
   EXPECT_ERROR(ShapeError, "pass contiguous()", to_ort(x.flip(1)));
   EXPECT_ERROR(ShapeError, "pass contiguous()", to_ort(x.expand({2, 2, 3})));
+  EXPECT_ERROR(TypeError, "no complex tensors; pass as_real(z)", to_ort(AnyTensor(x).to(DType::c64)));
   EXPECT_ERROR(TypeError, "to_ort: a quantized tensor", to_ort(quantize(x, Scheme::int8_affine())));
   EXPECT_ERROR(GradientError, "to_ort: this [2] tensor is tracked", to_ort(ones({2}).require_grad()));
   EXPECT_ERROR(ValueError, "no value", to_ort(AnyTensor()));

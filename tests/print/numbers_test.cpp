@@ -177,5 +177,17 @@ TEST(Printing, TheLocaleAndTheStreamHaveNoEffect) {
   EXPECT_EQ(fixed, "1234.50");
 }
 
+TEST(Printing, EachPartOfAComplexNumberIsAFloat) {
+  using Pair = std::complex<float>;
+  EXPECT_EQ(printed_number(Pair(0.1F, 2)), "0.1+2.0i");
+  EXPECT_EQ(printed_number(std::complex<double>(0.1F, -1e-7)), "0.10000000149011612-1e-7i");
+  EXPECT_EQ(printed_number(Pair(-0.0F, -0.0F)), "-0.0-0.0i");
+  EXPECT_EQ(printed_number(std::complex<double>(inf, -not_a_number)), "inf+NaNi");
+  EXPECT_EQ(printed_number(Pair(1, -0.126F), {.precision = 2}), "1.00-0.13i");
+  const Tensor<1, Complex> z = make_complex(arange(2000.0), -1).flip(0);
+  EXPECT_EQ(data_text(z, {.edge_items = 1}), "[1999.0-1.0i, ..., 0.0-1.0i]");
+  EXPECT_TRUE(to_string(z).ends_with("  kind:  \"Complex\",\n  dtype:  \"c64\",\n}"));
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -101,5 +101,11 @@ TEST(Printing, FormatsElementsAndTheVocabulary) {
   EXPECT_EQ(fmt::format("{}, {}", Scheme::int8_affine(), ShapePattern::parse("b (h 2)")), "int8_affine, b (h 2)");
 }
 
+TEST(Printing, AComplexElementIsAPairOfNumbers) {
+  const Tensor<1, Complex> z = make_complex(Tensor<1>{0.5}, -2);
+  EXPECT_EQ(fmt::format("{} {:+.2f}!", z(0), z(0)), "(0.5,-2) (+0.50,-2.00)!");
+  EXPECT_EQ((std::ostringstream() << z(0)).str(), "(0.5,-2)");
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -13,7 +13,7 @@ import gdb
 # In the order of kiln::DType, each with its format for `struct`.
 DTYPES = {
     "f32": "f", "f64": "d", "f16": "e", "bf16": "H", "qfloat": "", "i64": "q", "i32": "i", "i16": "h", "i8": "b",
-    "u8": "B", "u16": "H", "u32": "I", "u64": "Q", "bool": "?",
+    "u8": "B", "u16": "H", "u32": "I", "u64": "Q", "bool": "?", "c64": "ff", "c128": "dd",
 }  # fmt: skip
 DEVICES = ("cpu", "cuda", "opencl")
 LISTS = ("kiln::Shape", "kiln::Strides", "kiln::Axes", "kiln::Indices")
@@ -67,7 +67,10 @@ def shortest(value: float, layout: str) -> str:
 
 def element_text(dtype: str, data: int, position: int) -> str:
     layout = DTYPES[dtype]
-    (value,) = read(layout, data + position * struct.calcsize(layout))
+    value, *imaginary = read(layout, data + position * struct.calcsize(layout))
+    if imaginary:
+        real_text, imaginary_text = shortest(value, layout[0]), shortest(imaginary[0], layout[1])
+        return f"{real_text}{'' if imaginary_text.startswith('-') else '+'}{imaginary_text}i"
     if dtype == "bf16":
         return shortest(struct.unpack("f", struct.pack("I", value << 16))[0], "f")
     return shortest(value, layout) if isinstance(value, float) else str(value).lower()

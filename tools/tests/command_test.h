@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <complex>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
@@ -21,6 +22,8 @@ namespace kiln::command {
 inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double infinite = std::numeric_limits<double>::infinity();
 inline constexpr std::uint64_t largest_u64 = std::numeric_limits<std::uint64_t>::max();
+
+using Pair = std::complex<double>;
 
 struct Outcome {
   int status;

@@ -29,6 +29,18 @@ TEST_F(Command, ConvertChangesOnlyFloatsEvenInPlace) {
   EXPECT_EQ(file.metadata().at("general.file_type"), MetadataValue(32U));
 }
 
+TEST_F(Command, ConvertKeepsComplexTensorsComplex) {
+  save("a.npz", {{"z", of<Pair>({{1, 2}, {3, 1e300}})}, {"w", ones({2})}});
+  EXPECT_EQ(kiln({"convert", "a.npz", "b.npz", "--dtype", "f16"}), (Outcome{0, "", ""}));
+  EXPECT_EQ(kiln({"diff", "a.npz", "b.npz"}).out, "w: dtype f32 vs f16\n1 of 2 tensors differs\n");
+  expect_failure({"convert", "a.npz", "b.gguf"}, 1, "GGUF has no complex numbers");
+  expect_failure({"convert", "a.npz", "b.safetensors"}, 1, "convert it to c64");
+  EXPECT_EQ(kiln({"convert", "a.npz", "b.safetensors", "--dtype", "c64", "--allow-overflow"}),
+            (Outcome{0, "", "kiln: z: 1 finite value too large for c64\n"}));
+  EXPECT_EQ(load("b.safetensors").at("z").to_vector<Pair>(), (std::vector<Pair>{{1, 2}, {3, infinite}}));
+  EXPECT_EQ(load("b.safetensors").at("w").dtype(), DType::f32);
+}
+
 TEST_F(Command, ConvertSaysWhatItCannotKeep) {
   save("a.gguf", {{"w", ones({2})}}, {.metadata = {{"name", "x"}, {"layers", 7U}, {"raw", "\xff"}}});
   EXPECT_EQ(kiln({"convert", "a.gguf", "b.safetensors"}).err,

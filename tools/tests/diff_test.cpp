@@ -7,9 +7,9 @@ class CommandDiff : public Command {
  protected:
   /// The line about the two tensors, without their name.
   static std::string compared(const AnyTensor& a, const AnyTensor& b, std::vector<std::string> options = {}) {
-    save("a.safetensors", {{"x", a}});
-    save("b.safetensors", {{"x", b}});
-    options.insert(options.begin(), {"diff", "a.safetensors", "b.safetensors"});
+    save("a.npz", {{"x", a}});
+    save("b.npz", {{"x", b}});
+    options.insert(options.begin(), {"diff", "a.npz", "b.npz"});
     const Outcome outcome = kiln(options);
     EXPECT_EQ(outcome.status, outcome.out.empty() ? 0 : 1) << outcome;
     return outcome.out.empty() ? "" : outcome.out.substr(3, outcome.out.find('\n') - 3);
@@ -47,6 +47,18 @@ TEST_F(CommandDiff, NoToleranceCoversNanOrInfinity) {
   EXPECT_EQ(compared(special, special), "");
   EXPECT_EQ(compared(of<double>({1, 1, infinite, -0.0}), special, {"--rtol", "9"}),
             "3 of 4 elements differ, most at [1]: 1 vs nan (by nan)");
+}
+
+TEST_F(CommandDiff, ComplexNumbersDifferByTheirDistance) {
+  const AnyTensor a = of<Pair>({{1, 2}, {3, 0}});
+  const AnyTensor b = of<Pair>({{1, 2.5}, {0, -4}});
+  EXPECT_EQ(compared(a, b), "2 of 2 elements differ, most at [1]: 3+0i vs 0-4i (by 5)");
+  EXPECT_EQ(compared(a, b, {"--atol", "4.5"}), "1 of 2 elements differs, most at [1]: 3+0i vs 0-4i (by 5)");
+  EXPECT_EQ(compared(a, b, {"--rtol", "1.25"}), "");
+  EXPECT_EQ(compared(a, a.to(DType::c64), {"--ignore-dtype"}), "");
+  EXPECT_EQ(compared(a, of<double>({1, 3}), {"--ignore-dtype"}), "dtype c128 vs f64");
+  EXPECT_EQ(compared(of<Pair>({{not_a_number, 1}, {infinite, 1}}), of<Pair>({{not_a_number, 3}, {infinite, 1}})),
+            "1 of 2 elements differs, most at [0]: nan+1i vs nan+3i (by 2)");
 }
 
 TEST_F(CommandDiff, IntegersAreExact) {

@@ -33,6 +33,19 @@ none  [0, 3]  f32     0 B    -    -     -    0    0
 )");
 }
 
+TEST_F(Command, InspectStatsOfComplexNumbersAreOfTheirMagnitudes) {
+  save("a.npz", {{"z", of<Pair>({{3, -4}, {0, 1}, {infinite, not_a_number}, {0, -infinite}})}});
+  EXPECT_EQ(kiln({"inspect", "--stats", "a.npz"}).out, R"(npz: 1 tensor, 4 elements, 64 B
+
+name  shape  dtype  size  min  max  mean  NaN  inf  histogram
+z     [4]    c128   64 B    1    5     3    1    1  █········█
+
+The statistics of a complex tensor are those of its magnitudes.
+)");
+  const auto json = nlohmann::json::parse(kiln({"inspect", "--json", "--stats", "a.npz"}).out);
+  EXPECT_EQ(json["tensors"][0]["stats"]["of"], "magnitudes");
+}
+
 TEST_F(Command, AnUnsupportedTensorBlocksOnlyItself) {
   save_unsupported();
   const Outcome listed = kiln({"inspect", "odd.safetensors"});

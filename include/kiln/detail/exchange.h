@@ -24,6 +24,9 @@ struct SharedMemory {
 /// The layouts that another library can express.
 enum class Expressible : std::uint8_t { any_strides, no_negative_strides, host_row_major };
 
+/// Throws `DeviceError` unless `x` is on the CPU.
+void check_on_host(const char* operation, const AnyTensor& x);
+
 /// Exports the memory of `x`, whose storage stays pinned until the owner is released. It throws, before it changes
 /// anything, `TypeError` if `x` is quantized, `ShapeError` for a layout that is not expressible, and `GradientError`
 /// if `x` is tracked outside a `NoGrad` scope.

@@ -9,6 +9,7 @@
 #include <c10/core/GradMode.h>
 #include <c10/util/StringUtil.h>
 
+#include <cstdint>
 #include <memory>
 #include <utility>
 
@@ -21,10 +22,11 @@ namespace kiln {
 namespace detail {
 
 inline constexpr std::pair<DType, at::ScalarType> aten_dtypes[] = {
-    {DType::f32, at::kFloat},    {DType::f64, at::kDouble}, {DType::f16, at::kHalf},   {DType::bf16, at::kBFloat16},
-    {DType::i64, at::kLong},     {DType::i32, at::kInt},    {DType::i16, at::kShort},  {DType::i8, at::kChar},
-    {DType::u8, at::kByte},      {DType::u16, at::kUInt16}, {DType::u32, at::kUInt32}, {DType::u64, at::kUInt64},
-    {DType::boolean, at::kBool},
+    {DType::f32, at::kFloat},     {DType::f64, at::kDouble},       {DType::f16, at::kHalf},
+    {DType::bf16, at::kBFloat16}, {DType::i64, at::kLong},         {DType::i32, at::kInt},
+    {DType::i16, at::kShort},     {DType::i8, at::kChar},          {DType::u8, at::kByte},
+    {DType::u16, at::kUInt16},    {DType::u32, at::kUInt32},       {DType::u64, at::kUInt64},
+    {DType::boolean, at::kBool},  {DType::c64, at::kComplexFloat}, {DType::c128, at::kComplexDouble},
 };
 
 inline at::ScalarType aten_dtype(DType dtype) {
@@ -65,25 +67,31 @@ inline void check_plain_memory(const at::Tensor& tensor) {
 /// An `at::Tensor` over the memory of `x`, with its sizes, strides and dtype. `x` first gets a block of its own if a
 /// clone holds its block or that is read-only, so the call needs exclusive access to the storage, as a write does.
 ///
-/// Throws `ShapeError` for a negative stride, `DeviceError` for OpenCL, `TypeError` if `x` is quantized, and
-/// `GradientError` if it is tracked outside a `NoGrad` scope.
+/// Throws `ShapeError` for a negative stride, `DeviceError` for OpenCL, `TypeError` if `x` is quantized,
+/// `ValueError` for borrowed complex elements that are not aligned to their size, and `GradientError` if it is tracked
+/// outside a `NoGrad` scope.
 [[nodiscard]] inline at::Tensor to_aten(const AnyTensor& x, const ShareOptions& options = {}) {
   const detail::SharedMemory memory =
       detail::export_memory("to_aten", x, detail::Expressible::no_negative_strides, options);
+  // ATen's complex types are aligned to their whole size, and `std::complex` only to that of a part.
+  const at::ScalarType dtype = detail::aten_dtype(memory.dtype);
+  if (x.size() > 0 && reinterpret_cast<std::uintptr_t>(memory.data) % c10::elementSize(dtype) != 0) {
+    throw ValueError(c10::str("to_aten: the elements are not aligned to the ", c10::elementSize(dtype), " bytes of ",
+                              dtype, "; share a clone(), and not as immutable"));
+  }
   const at::Device device = memory.device == Device::cpu()
                                 ? at::Device(at::kCPU)
                                 : at::Device(at::kCUDA, static_cast<at::DeviceIndex>(memory.device.index()));
   return at::from_blob(
       memory.data, {memory.shape.data(), memory.shape.size()}, {memory.strides.data(), memory.strides.size()},
-      [owner = memory.owner](void* /*data*/) {}, at::TensorOptions(detail::aten_dtype(memory.dtype)).device(device),
-      device);
+      [owner = memory.owner](void* /*data*/) {}, at::TensorOptions(dtype).device(device), device);
 }
 
 /// A tensor over the memory of `tensor`, with its sizes, strides and dtype. ATen can no longer resize that storage.
 ///
-/// Throws `TypeError` for a complex, quantized, sparse or nested tensor, `ShapeError` for more than 8 axes,
-/// `DeviceError` unless it is on the CPU or CUDA, `ValueError` if it is undefined or a lazily negated view, and
-/// `GradientError` if it requires a gradient outside a `torch::NoGradGuard`.
+/// Throws `TypeError` for a sparse or nested tensor or a dtype that Kiln lacks, `ShapeError` for more than 8 axes,
+/// `DeviceError` unless it is on the CPU or CUDA, `ValueError` if it is undefined or a lazily negated or conjugated
+/// view, and `GradientError` if it requires a gradient outside a `torch::NoGradGuard`.
 [[nodiscard]] inline AnyTensor from_aten(const at::Tensor& tensor, const ShareOptions& options = {}) {
   detail::check_plain_memory(tensor);
   const DType dtype = detail::dtype_from_aten(tensor.scalar_type());

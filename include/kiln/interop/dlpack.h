@@ -62,11 +62,11 @@ static_assert(sizeof(Versioned) == sizeof(DLManagedTensorVersioned) &&
 #endif
 
 inline constexpr std::pair<DType, DLDataType> dtypes[] = {
-    {DType::f32, {kDLFloat, 32, 1}},     {DType::f64, {kDLFloat, 64, 1}}, {DType::f16, {kDLFloat, 16, 1}},
-    {DType::bf16, {kDLBfloat, 16, 1}},   {DType::i64, {kDLInt, 64, 1}},   {DType::i32, {kDLInt, 32, 1}},
-    {DType::i16, {kDLInt, 16, 1}},       {DType::i8, {kDLInt, 8, 1}},     {DType::u8, {kDLUInt, 8, 1}},
-    {DType::u16, {kDLUInt, 16, 1}},      {DType::u32, {kDLUInt, 32, 1}},  {DType::u64, {kDLUInt, 64, 1}},
-    {DType::boolean, {bool_code, 8, 1}},
+    {DType::f32, {kDLFloat, 32, 1}},     {DType::f64, {kDLFloat, 64, 1}},   {DType::f16, {kDLFloat, 16, 1}},
+    {DType::bf16, {kDLBfloat, 16, 1}},   {DType::i64, {kDLInt, 64, 1}},     {DType::i32, {kDLInt, 32, 1}},
+    {DType::i16, {kDLInt, 16, 1}},       {DType::i8, {kDLInt, 8, 1}},       {DType::u8, {kDLUInt, 8, 1}},
+    {DType::u16, {kDLUInt, 16, 1}},      {DType::u32, {kDLUInt, 32, 1}},    {DType::u64, {kDLUInt, 64, 1}},
+    {DType::boolean, {bool_code, 8, 1}}, {DType::c64, {kDLComplex, 64, 1}}, {DType::c128, {kDLComplex, 128, 1}},
 };
 
 inline DLDataType exported_dtype(DType dtype) {

@@ -44,7 +44,6 @@ inline ONNXTensorElementDataType ort_dtype(DType dtype) {
 inline std::string describe_ort_dtype(int number) {
   std::string type = "ONNX element type " + std::to_string(number);
   if (number == 8) return "strings (" + type + ")";
-  if (number == 14 || number == 15) return "complex numbers (" + type + ")";
   if (number >= 17 && number <= 20) return "8-bit floats (" + type + ")";
   if (number >= 21 && number <= 23) return "4-bit numbers (" + type + ")";
   return type;
@@ -94,9 +93,10 @@ struct OrtOwner : OrtAllocator {
 /// as an input, or as an output for a run to write into. `x` first gets a block of its own if a clone holds its block
 /// or that is read-only, so the call needs exclusive access to the storage, as a write does.
 ///
-/// Throws `DeviceError` unless `x` is on the CPU, `ShapeError` unless it is contiguous, `TypeError` if it is quantized,
-/// and `GradientError` if it is tracked outside a `NoGrad` scope.
+/// Throws `DeviceError` unless `x` is on the CPU, `ShapeError` unless it is contiguous, `TypeError` if it is quantized
+/// or complex, and `GradientError` if it is tracked outside a `NoGrad` scope.
 [[nodiscard]] inline Ort::Value to_ort(const AnyTensor& x, const ShareOptions& options = {}) {
+  if (x.kind() == Complex) throw TypeError("to_ort: ONNX Runtime has no complex tensors; pass as_real(z)");
   const detail::SharedMemory memory = detail::export_memory("to_ort", x, detail::Expressible::host_row_major, options);
   auto allocator = std::make_unique<detail::OrtOwner>(memory.owner);
   Ort::Value value =

@@ -7,6 +7,7 @@
 #include <iterator>
 #include <limits>
 
+#include "core/dtype/dtype.h"
 #include "kiln/half.h"
 #include "platform/floating_point_mode.h"
 
@@ -109,6 +110,12 @@ void append_float(std::string& text, double value, DType dtype, std::optional<in
 void append_element(std::string& text, const Scalar& value, DType dtype, std::optional<int> precision) {
   if (kind_of(dtype) == Float) {
     append_float(text, value.as<double>(), dtype, precision);
+  } else if (is_complex(dtype)) {
+    const auto imaginary = value.imag().as<double>();
+    append_float(text, value.as<double>(), real_dtype(dtype), precision);
+    if (std::isnan(imaginary) || !std::signbit(imaginary)) text += '+';
+    append_float(text, imaginary, real_dtype(dtype), precision);
+    text += 'i';
   } else if (dtype == DType::boolean) {
     text += value.as<bool>() ? "true" : "false";
   } else if (dtype == DType::u64) {

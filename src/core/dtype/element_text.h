@@ -13,7 +13,8 @@ namespace kiln::detail {
 inline constexpr int max_precision = 1074;
 
 /// Appends `value`, an element of a tensor of `dtype`. A float has `precision` decimals (at most `max_precision`), or
-/// else the shortest digits that read back to the same value in that dtype.
+/// else the shortest digits that read back to the same value in that dtype. A complex number is two such floats, as in
+/// `1.0-2.5i`.
 void append_element(std::string& text, const Scalar& value, DType dtype, std::optional<int> precision = {});
 
 inline std::string element_text(const Scalar& value, DType dtype) {

@@ -21,10 +21,20 @@ void reverse_each(std::span<std::byte> items) {
 
 bool can_be_viewed(const Source& data, DType dtype, const Encoding& encoding) {
   const auto size = static_cast<std::size_t>(element_size(dtype));
-  if (data.memory() == nullptr || encoding.float8 || (encoding.order != std::endian::native && size > 1)) return false;
+  if (data.memory() == nullptr || encoding.widens() || (encoding.order != std::endian::native && size > 1))
+    return false;
   // Checking bools would read all of a mapping, and could not vouch for it later.
   if (dtype == DType::boolean) return !data.is_mapped() && holds_only_bools(data.bytes());
   return reinterpret_cast<std::uintptr_t>(data.bytes().data()) % size == 0;
+}
+
+Memory widened_halves(const Source& data, std::endian order) {
+  const Memory stored = data.copied();
+  if (order != std::endian::native) swap_bytes({stored.data(), data.size()}, sizeof(Float16));
+  const std::span halves(reinterpret_cast<const Float16*>(stored.data()), data.size() / sizeof(Float16));
+  Memory memory = allocate_host(std::ssize(halves) * element_size(DType::f32));
+  std::ranges::copy(halves, reinterpret_cast<float*>(memory.data()));
+  return memory;
 }
 
 Ref<Block> stored_block(const Source& data, DType dtype, const Encoding& encoding) {
@@ -39,9 +49,11 @@ Ref<Block> stored_block(const Source& data, DType dtype, const Encoding& encodin
   if (encoding.float8) {
     return make_ref<Block>(widened_float8(data.in_memory().bytes(), *encoding.float8), Device::cpu());
   }
+  if (encoding.half_pairs) return make_ref<Block>(widened_halves(data, encoding.order), Device::cpu());
   Memory memory = data.copied();
   const std::span<std::byte> copy(memory.data(), data.size());
-  if (encoding.order != std::endian::native) swap_bytes(copy, static_cast<std::size_t>(element_size(dtype)));
+  if (encoding.order != std::endian::native)
+    swap_bytes(copy, static_cast<std::size_t>(element_size(real_dtype(dtype))));
   if (dtype == DType::boolean && !holds_only_bools(copy)) {
     for (std::byte& byte : copy) byte = std::min(byte, std::byte{1});
   }

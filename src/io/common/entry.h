@@ -39,8 +39,11 @@ struct Encoding {
   std::endian order = std::endian::little;
   /// If the file holds 8-bit floats, this is their type, and the tensor is f32.
   std::optional<Float8> float8 = {};
+  /// Whether the file holds pairs of f16, and the tensor is c64.
+  bool half_pairs = false;
 
-  std::int64_t stored_size(DType dtype) const { return float8 ? 1 : element_size(dtype); }
+  bool widens() const { return float8 || half_pairs; }
+  std::int64_t stored_size(DType dtype) const { return float8 ? 1 : element_size(dtype) / (half_pairs ? 2 : 1); }
 };
 
 /// Returns `item_size` times the product of `sizes`. Throws `FileError` if a size is negative or those that are not

@@ -64,6 +64,9 @@ class GgufHeaderWriter {
                 "tensor {}: GGUF has no {}; quantize it to one of GGUF's types, such as q8_0, or use .safetensors",
                 in_quotes(x.name), *x.scheme);
     }
+    if (is_complex(x.dtype)) {
+      fail_save(path_, "tensor {}: GGUF has no complex numbers; use .npz, or save as_real() of it", in_quotes(x.name));
+    }
     const auto* type = std::ranges::find(gguf_types, std::optional(x.dtype), &GgufType::dtype);
     if (type == std::end(gguf_types)) {
       fail_save(path_, "tensor {}: GGUF has no {}; convert it to a signed dtype, or use .safetensors",

@@ -12,9 +12,9 @@ namespace kiln::detail::io {
 namespace {
 
 constexpr std::pair<std::string_view, DType> numpy_codes[] = {
-    {"f2", DType::f16}, {"f4", DType::f32}, {"f8", DType::f64}, {"i1", DType::i8},
-    {"i2", DType::i16}, {"i4", DType::i32}, {"i8", DType::i64}, {"u1", DType::u8},
-    {"u2", DType::u16}, {"u4", DType::u32}, {"u8", DType::u64}, {"b1", DType::boolean},
+    {"f2", DType::f16}, {"f4", DType::f32},     {"f8", DType::f64}, {"i1", DType::i8},    {"i2", DType::i16},
+    {"i4", DType::i32}, {"i8", DType::i64},     {"u1", DType::u8},  {"u2", DType::u16},   {"u4", DType::u32},
+    {"u8", DType::u64}, {"b1", DType::boolean}, {"c8", DType::c64}, {"c16", DType::c128},
 };
 
 std::string_view without_byte_order(std::string_view descr) {
@@ -42,7 +42,7 @@ std::string why_no_numpy_dtype(std::string_view descr) {
     case 'U':
       return because("is strings, which Kiln lacks");
     case 'c':
-      return because("is complex, which Kiln lacks; save the real and imaginary parts");
+      return because("is complex, but neither complex64 nor complex128; convert it to one of them");
     case 'M':
     case 'm':
       return because("is dates or durations, which Kiln lacks");

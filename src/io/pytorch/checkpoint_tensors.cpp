@@ -6,6 +6,7 @@
 #include "io/common/limits.h"
 #include "io/pytorch/python_values.h"
 #include "kiln/arithmetic.h"
+#include "kiln/complex.h"
 
 namespace kiln::detail::io {
 namespace {
@@ -33,9 +34,9 @@ constexpr TorchType torch_types[] = {
     {"uint32", "", 4, DType::u32},
     {"uint64", "", 8, DType::u64},
     {"bool", "Bool", 1, DType::boolean},
-    {"complex32", "", 4},
-    {"complex64", "ComplexFloat", 8},
-    {"complex128", "ComplexDouble", 16},
+    {"complex32", "", 4, DType::c64},
+    {"complex64", "ComplexFloat", 8, DType::c64},
+    {"complex128", "ComplexDouble", 16, DType::c128},
     {"qint8", "QInt8", 1},
     {"quint8", "QUInt8", 1},
     {"qint32", "QInt32", 4},
@@ -141,6 +142,19 @@ std::optional<StorageReference> storage_reference(const pickle::Object& referenc
   return StorageReference{type_of_storage(fields[1]->text), fields[2]->text, fields[4]->integer};
 }
 
+/// PyTorch negates and conjugates lazily, and saves such a view as the original elements and a flag.
+struct LazySigns {
+  bool negated = false;
+  bool conjugated = false;
+
+  AnyTensor applied_to(AnyTensor x) const {
+    if (negated) x = unary(Op::negate, x);
+    // A real number is its own conjugate.
+    if (conjugated && x.kind() == Complex) x = conj(x);
+    return x.eval();
+  }
+};
+
 class TorchTensorReader {
  public:
   using Arguments = std::span<const pickle::Object* const>;
@@ -150,7 +164,7 @@ class TorchTensorReader {
 
   Entry whole_storage(const pickle::Object& object) const {
     const StorageReference storage = storage_of(object);
-    return view(storage.key, *storage.type, 0, {storage.count}, {1}, false);
+    return view(storage.key, *storage.type, 0, {storage.count}, {1}, {});
   }
 
   Entry rebuilt(std::string_view function, Arguments arguments) const {
@@ -202,23 +216,22 @@ class TorchTensorReader {
     const auto strides = python_sizes(*arguments[3]);
     check(type != nullptr && sizes && strides && sizes->size() == strides->size());
 
-    bool negated = false;
+    LazySigns signs;
     const std::size_t flags_at = with_dtype ? 7 : 6;
     if (arguments.size() > flags_at && arguments[flags_at]->type != pickle::Type::none) {
       const pickle::Object& flags = *arguments[flags_at];
       check(flags.type == pickle::Type::dict && flags.items.size() <= 4);
       for (std::size_t i = 0; i < flags.items.size(); i += 2) {
-        // A real number is its own conjugate.
         const std::string_view flag = flags.items[i]->text;
         check((flag == "neg" || flag == "conj") && flags.items[i + 1]->type == pickle::Type::boolean);
-        if (flag == "neg") negated = flags.items[i + 1]->integer != 0;
+        (flag == "neg" ? signs.negated : signs.conjugated) = flags.items[i + 1]->integer != 0;
       }
     }
-    return view(storage.key, *type, arguments[1]->integer, *sizes, *strides, negated);
+    return view(storage.key, *type, arguments[1]->integer, *sizes, *strides, signs);
   }
 
   Entry view(std::string_view key, const TorchType& type, std::int64_t offset, const std::vector<std::int64_t>& sizes,
-             const std::vector<std::int64_t>& strides, bool negated) const {
+             const std::vector<std::int64_t>& strides, LazySigns signs) const {
     TensorInfo info = {.name = name_,
                        .stored_type = fmt::format("torch.{}", type.name),
                        .stored_bytes = checked_bytes(source_, name_, sizes, type.size)};
@@ -228,7 +241,7 @@ class TorchTensorReader {
     }
     info.shape = sizes;
     if (!type.dtype) return refused_entry(info, source_, fmt::format("Kiln has no dtype for {}", info.stored_type));
-    check(!negated || type.dtype != DType::boolean);
+    check(!signs.negated || type.dtype != DType::boolean);
     info.dtype = type.dtype;
 
     const std::shared_ptr<TorchStorage>& storage = storages_.by_key.at(key);
@@ -241,12 +254,11 @@ class TorchTensorReader {
                                        info.stored_bytes, max_expanded_bytes));
     }
     storage->add_tensor();
-    const Encoding encoding = {storages_.order, type.float8};
+    const Encoding encoding = {storages_.order, type.float8, /*half_pairs=*/type.name == "complex32"};
     return {info,
-            [storage, layout, negated, encoding, reach, wanted = info.stored_bytes, name = name_, dtype = *type.dtype] {
+            [storage, layout, signs, encoding, reach, wanted = info.stored_bytes, name = name_, dtype = *type.dtype] {
               const Source data = storage->bytes(static_cast<std::uint64_t>(wanted), static_cast<std::uint64_t>(reach));
-              const AnyTensor tensor = stored_tensor(data, name, layout, dtype, encoding);
-              return negated ? unary(Op::negate, tensor).eval() : tensor;
+              return signs.applied_to(stored_tensor(data, name, layout, dtype, encoding));
             }};
   }
 

@@ -110,7 +110,8 @@ std::optional<MetadataValue> numpy_scalar(const pickle::Object& object) {
   std::optional<PickledArray> array = numpy_array(object);
   if (array && numpy_string_width(array->header.descr)) return numpy_strings(array->header, array->elements);
   const std::optional<DType> dtype = array ? numpy_dtype(array->header.descr) : std::nullopt;
-  if (!dtype || std::ssize(array->elements) != element_size(*dtype)) return std::nullopt;
+  // Metadata has no complex type, so such a scalar becomes a tensor.
+  if (!dtype || is_complex(*dtype) || std::ssize(array->elements) != element_size(*dtype)) return std::nullopt;
   std::string& bytes = array->elements;
   if (array->header.order() == std::endian::big) std::ranges::reverse(bytes);
   // clang-format off

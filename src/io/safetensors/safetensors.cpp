@@ -34,7 +34,7 @@ constexpr SafetensorsType safetensors_types[] = {{"F32", 32, DType::f32},
                                                  {"U16", 16, DType::u16},
                                                  {"U8", 8, DType::u8},
                                                  {"BOOL", 8, DType::boolean},
-                                                 {"C64", 64},
+                                                 {"C64", 64, DType::c64},
                                                  {"F8_E4M3", 8, DType::f32, Float8::e4m3fn},
                                                  {"F8_E5M2", 8, DType::f32, Float8::e5m2},
                                                  {"F8_E4M3FNUZ", 8, DType::f32, Float8::e4m3fnuz},
@@ -219,6 +219,9 @@ Contents read_safetensors(const Source& source) {
 void write_safetensors(Sink& sink, const LazyTensors& tensors, const Metadata& given_metadata) {
   if (given_metadata.contains(quantization_key)) {
     fail_save(sink.path(), "the metadata key {} is reserved for Kiln's own use", in_quotes(quantization_key));
+  }
+  if (const auto wide = std::ranges::find(tensors, DType::c128, &LazyTensor::dtype); wide != tensors.end()) {
+    fail_save(sink.path(), "tensor {}: safetensors has no c128; use .npz, or convert it to c64", in_quotes(wide->name));
   }
   const auto [plain, description] = split_quantized(tensors);
   Metadata metadata = given_metadata;

@@ -79,6 +79,12 @@ std::shared_ptr<void> open_buffer(const AnyTensor& x, DType dtype, bool writable
   return {pin, pin->data() + view_of(x).layout.offset * element_size(dtype)};
 }
 
+void check_on_host(const char* operation, const AnyTensor& x) {
+  if (x.device() == Device::cpu()) return;
+  fail<DeviceError>("{}: the memory of {} cannot be shared that way; pass to(Device::cpu())", operation,
+                    to_string(x.device()));
+}
+
 SharedMemory export_memory(const char* operation, const AnyTensor& x, Expressible layouts,
                            const ShareOptions& options) {
   const View& view = view_of(x);
@@ -91,11 +97,7 @@ SharedMemory export_memory(const char* operation, const AnyTensor& x, Expressibl
         "pass detach(), or share it inside a NoGrad scope",
         operation, x.shape());
   }
-  if (x.device().type() == DeviceType::opencl ||
-      (x.device() != Device::cpu() && layouts == Expressible::host_row_major)) {
-    fail<DeviceError>("{}: the memory of {} cannot be shared that way; pass to(Device::cpu())", operation,
-                      to_string(x.device()));
-  }
+  if (x.device().type() == DeviceType::opencl || layouts == Expressible::host_row_major) check_on_host(operation, x);
   check_readable(x);
   SharedMemory memory;
   memory.device = x.device();
