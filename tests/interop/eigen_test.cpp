@@ -42,7 +42,7 @@ TEST(EigenBridge, EitherOrderTakesEveryPositiveStride) {
                                 x.flip(0).narrow(0, 0, 1), x.narrow(1, 2, 0), x.slice(2).expand({1, 6})}) {
     expect_same_in_eigen(to_eigen<MatrixXf>(view), view);
     expect_same_in_eigen(to_eigen<const RowMajorMatrix>(view), view);
-    expect_identical(from_eigen(to_eigen<MatrixXf>(view)), view);
+    expect_identical(borrow_eigen(to_eigen<MatrixXf>(view)), view);
   }
   const Eigen::Vector4f column = to_eigen<Eigen::Vector4f>(x.transpose().slice(1));
   EXPECT_TRUE(column(0) == 1 && column(3) == 19);
@@ -72,7 +72,7 @@ TEST(EigenBridge, EachSideSeesTheOthersWrites) {
   EXPECT_EQ(map(0, 1), 9);
 
   MatrixXf matrix = numbered_matrix(2, 3);
-  const Tensor<2> y = from_eigen(matrix);
+  const Tensor<2> y = borrow_eigen(matrix);
   y(1, 0) = -1;
   matrix(0, 2) = -2;
   expect_tensor(y, {2, 3}, {0, 1, -2, -1, 11, 12});
@@ -94,7 +94,7 @@ TEST(EigenBridge, WhatIsMadeOfAMapKeepsTheMemoryAlive) {
   }
   EXPECT_TRUE(watch.expired());
   {
-    const Tensor<1> back = from_eigen(to_eigen<MatrixXf>(watched()).transpose().row(1));
+    const Tensor<1> back = borrow_eigen(to_eigen<MatrixXf>(watched()).transpose().row(1));
     EXPECT_FALSE(watch.expired());
     back.fill(0);
   }
@@ -105,38 +105,37 @@ TEST(EigenBridge, WhatIsMadeOfAMapKeepsTheMemoryAlive) {
 TEST(EigenBridge, ViewsComeInAsTheyAre) {
   MatrixXf matrix = numbered_matrix(3, 4);
   auto block = matrix.block(1, 1, 2, 3);
-  auto row = matrix.row(2);
-  auto diagonal = matrix.diagonal();
-  auto transposed = block.transpose();
   const Eigen::Ref<const MatrixXf> reference = block;
-  expect_tensor(from_eigen(block), {2, 3}, {11, 12, 13, 21, 22, 23});
-  expect_tensor(from_eigen(reference), {2, 3}, {11, 12, 13, 21, 22, 23});
-  expect_tensor(from_eigen(transposed), {3, 2}, {11, 21, 12, 22, 13, 23});
-  expect_tensor(from_eigen(row), {4}, {20, 21, 22, 23});
-  expect_tensor(from_eigen(Eigen::Map<Eigen::VectorXf, 0, Eigen::InnerStride<5>>(matrix.data(), 3)), {3}, {0, 21, 13});
-  from_eigen(diagonal).fill(-1);
+  expect_tensor(borrow_eigen(block), {2, 3}, {11, 12, 13, 21, 22, 23});
+  expect_tensor(borrow_eigen(reference), {2, 3}, {11, 12, 13, 21, 22, 23});
+  expect_tensor(borrow_eigen(block.transpose()), {3, 2}, {11, 21, 12, 22, 13, 23});
+  expect_tensor(borrow_eigen(matrix.row(2)), {4}, {20, 21, 22, 23});
+  expect_tensor(borrow_eigen(Eigen::Map<Eigen::VectorXf, 0, Eigen::InnerStride<5>>(matrix.data(), 3)), {3},
+                {0, 21, 13});
+  borrow_eigen(matrix.diagonal()).fill(-1);
   EXPECT_TRUE(matrix(0, 0) == -1 && matrix(2, 2) == -1 && matrix(1, 2) == 12);
   Eigen::MatrixBase<MatrixXf>& base = matrix;
-  EXPECT_EQ(from_eigen(base).strides(), (Strides{1, 3}));
-  // Only these may come in as temporaries.
-  static_assert(!detail::eigen::is_of_map<decltype(transposed)> && !detail::eigen::is_of_map<Eigen::Ref<MatrixXf>>);
+  EXPECT_EQ(borrow_eigen(base).strides(), (Strides{1, 3}));
 }
 
 TEST(EigenBridge, ConstMemoryIsNeverWritten) {
   const MatrixXf matrix = numbered_matrix(1, 2);
   auto column = matrix.col(1);
   const Eigen::Map<const MatrixXf> map(matrix.data(), 1, 2);
-  for (const AnyTensor& x : std::initializer_list<AnyTensor>{from_eigen(matrix), from_eigen(column), from_eigen(map)}) {
+  for (const AnyTensor& x :
+       std::initializer_list<AnyTensor>{borrow_eigen(matrix), borrow_eigen(column), borrow_eigen(map)}) {
     x.fill(7);
     expect_all(x, 7);
   }
   EXPECT_TRUE(matrix(0, 0) == 0 && matrix(0, 1) == 1);
 }
 
-TEST(EigenBridge, TemporariesAreTakenOverAndExpressionsEvaluated) {
+TEST(EigenBridge, FromEigenOwnsItsElements) {
   MatrixXf matrix = numbered_matrix(2, 2);
   const Tensor<2> doubled = from_eigen(matrix + matrix);
-  const Tensor<1> copy = from_eigen(matrix.row(1).eval());
+  const Tensor<1> copy = from_eigen(matrix.row(1));
+  const Tensor<2> whole = from_eigen(matrix);
+  const Tensor<1> listed = from_eigen((Eigen::VectorXf(2) << 6, 7).finished());
   const Tensor<1> fixed = from_eigen(Eigen::Vector4d(1, 2, 3, 4));
   const float* data = matrix.data();
   matrix(1, 1) = 5;
@@ -145,6 +144,8 @@ TEST(EigenBridge, TemporariesAreTakenOverAndExpressionsEvaluated) {
   expect_values(moved, {0, 1, 10, 5});
   expect_values(doubled, {0, 2, 20, 22});
   expect_values(copy, {10, 11});
+  expect_values(whole, {0, 1, 10, 11});
+  expect_values(listed, {6, 7});
   fixed(0) = 9;
   expect_values(fixed, {9, 2, 3, 4});
   expect_type(from_eigen(MatrixXf(0, 3)), DType::f32, {0, 3});
@@ -153,10 +154,9 @@ TEST(EigenBridge, TemporariesAreTakenOverAndExpressionsEvaluated) {
 TEST(EigenBridge, KeepsTheTypeOfTheElements) {
   using namespace std::complex_literals;
   Eigen::Vector2cd z(1.0 + 2i, 3.0 - 4i);
-  const Tensor<1, Complex> shared = from_eigen(z);
-  auto imaginary = z.imag();
+  const Tensor<1, Complex> shared = borrow_eigen(z);
   expect_tensor(as_real(shared), {2, 2}, {1, 2, 3, -4});
-  expect_values(from_eigen(imaginary), {2, -4});
+  expect_values(borrow_eigen(z.imag()), {2, -4});
   EXPECT_EQ(to_eigen<Eigen::VectorXcd>(conj(shared))(1), 3.0 + 4i);
 
   using Halves = Eigen::Vector<Eigen::half, 2>;

@@ -1,7 +1,7 @@
 /// \file
 /// Sharing memory with Eigen 3.4. A program that includes this supplies Eigen's headers itself.
 ///
-/// Nothing is copied, and each side sees the other's writes. Gradients do not cross.
+/// `to_eigen` and `borrow_eigen` copy nothing, and each side sees the other's writes. Gradients do not cross.
 #pragma once
 
 #include <Eigen/Core>
@@ -95,18 +95,16 @@ MatrixLayout checked_layout(const AnyTensor& x) {
   return {matrix.dim(0), matrix.dim(1), outer_stride, inner_stride};
 }
 
-/// Whether a view is a `Map` or a part of one, and so refers to no matrix that could be a temporary.
-template <class View>
-inline constexpr bool is_of_map = false;
-template <class Plain, int Options, class Stride>
-inline constexpr bool is_of_map<Eigen::Map<Plain, Options, Stride>> = true;
-template <class View>
-  requires requires(const View& view) { view.nestedExpression(); }
-inline constexpr bool is_of_map<View> =
-    is_of_map<std::remove_cvref_t<decltype(std::declval<const View&>().nestedExpression())>>;
+template <class T>
+concept Expression = requires(T expression) { expression.derived().eval().data(); };
+
+/// Whether the type owns its elements, as a matrix or an array does, and a view or a map does not.
+template <class Dense>
+inline constexpr bool is_plain = std::is_base_of_v<Eigen::PlainObjectBase<Dense>, Dense>;
 
 template <class Dense>
-auto imported(Dense& dense, const std::shared_ptr<const void>& owner, const ShareOptions& options) {
+auto imported(const char* operation, Dense& dense, const std::shared_ptr<const void>& owner,
+              const ShareOptions& options) {
   constexpr DType dtype = dtype_for<typename Dense::Scalar>();
   constexpr bool is_vector = Dense::IsVectorAtCompileTime;
   auto* data = dense.size() == 0 ? nullptr : dense.data();
@@ -117,7 +115,7 @@ auto imported(Dense& dense, const std::shared_ptr<const void>& owner, const Shar
       .dtype = dtype,
       .owner = owner};
   constexpr bool read_only = std::is_const_v<std::remove_pointer_t<decltype(data)>>;
-  return typed<(is_vector ? 1 : 2), kind_of(dtype)>(import_memory("from_eigen", memory, options, read_only));
+  return typed<(is_vector ? 1 : 2), kind_of(dtype)>(import_memory(operation, memory, options, read_only));
 }
 
 }  // namespace detail::eigen
@@ -150,34 +148,32 @@ template <class Plain, class Stride = detail::eigen::AnyStride>
           {layout.outer_stride, layout.inner_stride, memory.owner}};
 }
 
-/// A tensor with the elements of an Eigen matrix, array or expression: of rank 1 if its type is a vector, and else 2.
-///
-/// - A matrix that has a name, a view of one and a map are shared, as by `borrow`. Their memory must outlive the tensor
-///   and its views, unless it is from `to_eigen`. If it is const, a write moves the tensor elsewhere.
-/// - The tensor takes over a matrix that is a temporary, or is moved.
-/// - An expression that has no memory, such as a product, is evaluated.
-template <class Expression>
-  requires requires(Expression expression) { expression.derived().eval().data(); }
-[[nodiscard]] auto from_eigen(Expression&& expression, const ShareOptions& options = {}) {
-  namespace eigen = detail::eigen;
+/// A tensor over the memory of an Eigen matrix, array, map or view, with its strides: of rank 1 if its type is a
+/// vector, and else 2. As with `borrow`, the memory must outlive the tensor and its views, unless it is that of a map
+/// from `to_eigen`. Memory that is const is never written: a write moves the tensor elsewhere.
+template <detail::eigen::Expression T>
+[[nodiscard]] auto borrow_eigen(T&& expression, const ShareOptions& options = {}) {
   auto& dense = expression.derived();
-  using Dense = std::remove_reference_t<decltype(dense)>;
-  using Type = std::remove_const_t<Dense>;
-  constexpr bool is_temporary = !std::is_lvalue_reference_v<Expression>;
-  constexpr bool has_memory = (Type::Flags & Eigen::DirectAccessBit) != 0;
-  if constexpr (!has_memory || (is_temporary && std::is_base_of_v<Eigen::PlainObjectBase<Type>, Type>)) {
-    using Source = std::conditional_t<has_memory, Dense&&, Dense&>;
-    const auto owner = std::make_shared<typename Type::PlainObject>(static_cast<Source>(dense));
-    // Nothing else can reach it.
-    return eigen::imported(*owner, owner, {.immutable = true});
-  } else if constexpr (eigen::is_of_map<Type>) {
-    return eigen::imported(dense, std::make_shared<Type>(dense), options);
-  } else {
-    static_assert(!is_temporary,
-                  "kiln: from_eigen cannot tell if the matrix of a temporary view will outlive the tensor; give the "
-                  "view a name to share its memory, or pass its eval() for a copy");
-    return eigen::imported(dense, nullptr, options);
-  }
+  using Dense = std::remove_cvref_t<decltype(dense)>;
+  static_assert((Dense::Flags & Eigen::DirectAccessBit) != 0,
+                "kiln: this Eigen expression has no strided memory to borrow; use from_eigen");
+  static_assert(std::is_lvalue_reference_v<T> || !detail::eigen::is_plain<Dense>,
+                "kiln: a temporary matrix would be gone before the tensor; use from_eigen, which takes it over");
+  std::shared_ptr<const void> owner;
+  // A copy of a view holds any map that it was made of.
+  if constexpr (!detail::eigen::is_plain<Dense>) owner = std::make_shared<Dense>(dense);
+  return detail::eigen::imported("borrow_eigen", dense, owner, options);
+}
+
+/// A tensor that owns the elements of any dense Eigen expression, with the rank that `borrow_eigen` gives. It takes
+/// over the memory of a matrix that is moved or a temporary, and evaluates or copies anything else.
+template <detail::eigen::Expression T>
+[[nodiscard]] auto from_eigen(T&& expression) {
+  // Even a reference may be to a temporary, as that from `solver(m).eigenvalues()` is.
+  using Dense = std::remove_reference_t<decltype(expression.derived())>;
+  using Source = std::conditional_t<std::is_lvalue_reference_v<T>, Dense&, Dense&&>;
+  const auto owner = std::make_shared<typename Dense::PlainObject>(static_cast<Source>(expression.derived()));
+  return detail::eigen::imported("from_eigen", *owner, owner, {.immutable = true});
 }
 
 }  // namespace kiln
