@@ -22,6 +22,7 @@
 #include "kiln/dtype.h"
 #include "kiln/einsum.h"
 #include "kiln/error.h"
+#include "kiln/fft.h"
 #include "kiln/files.h"
 #include "kiln/folding.h"
 #include "kiln/generator.h"

@@ -28,6 +28,14 @@ target_sources(kiln PRIVATE
   cpu/elementwise/bound_loop.cpp
   cpu/elementwise/elementwise.cpp
   cpu/elementwise/runner.cpp
+  cpu/fft/batch_plan.cpp
+  cpu/fft/bluestein.cpp
+  cpu/fft/fft.cpp
+  cpu/fft/fft_kernels.cpp
+  cpu/fft/four_step.cpp
+  cpu/fft/passes.cpp
+  cpu/fft/roots.cpp
+  cpu/fft/row_plan.cpp
   cpu/indexing/gather.cpp
   cpu/indexing/nonzero.cpp
   cpu/indexing/scatter.cpp

@@ -13,6 +13,7 @@
 #include "backend/attention.h"
 #include "backend/convolution.h"
 #include "backend/distribution.h"
+#include "backend/fft.h"
 #include "backend/normalization.h"
 #include "backend/pipeline.h"
 #include "backend/pooling.h"
@@ -209,6 +210,9 @@ class Backend {
   /// Quantizes `values`, which fill whole blocks of `format`, and leaves `out` unfinished unless the status is `done`.
   /// The bytes of GGUF's blocks are fixed to the last bit, so the CPU makes them for every device.
   virtual EncodeStatus encode(const SchemeFormat& format, std::span<const float> values, std::byte* out) = 0;
+
+  /// Transforms each line of the row-major `x` on its own. `out` does not overlap it.
+  virtual void fft(const Fft& problem, const std::byte* x, std::byte* out) = 0;
 
  protected:
   Backend() = default;

@@ -244,6 +244,14 @@ class TracedBackend final : public Backend {
     return inner_.encode(format, values, out);
   }
 
+  void fft(const Fft& problem, const std::byte* x, std::byte* out) override {
+    const ReductionDims& dims = problem.dims;
+    const TraceEvent event(KernelDescription("fft")
+                               .input(problem.input_dtype(), {dims.outer, problem.input_length(), dims.inner})
+                               .output(problem.output_dtype(), {dims.outer, problem.output_length(), dims.inner}));
+    inner_.fft(problem, x, out);
+  }
+
  private:
   Backend& inner_;
 };

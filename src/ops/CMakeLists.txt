@@ -17,6 +17,9 @@ target_sources(kiln PRIVATE
   elementwise/elementwise.cpp
   elementwise/integer_comparison.cpp
   elementwise/non_finite.cpp
+  fft/stft.cpp
+  fft/transforms.cpp
+  fft/windows.cpp
   gradients/backward.cpp
   gradients/check_gradients.cpp
   gradients/checkpoint.cpp

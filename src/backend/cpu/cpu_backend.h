@@ -75,6 +75,7 @@ class CpuBackend final : public Backend {
 
   void apply(Op op, DType compute, std::span<const ArrayRef> operands, const ArrayRef& out) override;
   EncodeStatus encode(const SchemeFormat& format, std::span<const float> values, std::byte* out) override;
+  void fft(const Fft& problem, const std::byte* x, std::byte* out) override;
 };
 
 }  // namespace kiln::detail::cpu

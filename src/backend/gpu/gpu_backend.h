@@ -92,6 +92,7 @@ class GpuBackend final : public Backend {
   }
   void apply(Op, DType, std::span<const ArrayRef>, const ArrayRef&) override { throw_no_kernel("apply"); }
   EncodeStatus encode(const SchemeFormat&, std::span<const float>, std::byte*) override { throw_no_kernel("encode"); }
+  void fft(const Fft&, const std::byte*, std::byte*) override { throw_no_kernel("fft"); }
 
   /// Runs a product's epilogue in place, unless it is null.
   void run_epilogue(const BoundProgram* epilogue, std::byte* out);
