@@ -36,6 +36,7 @@ add_executable(kiln_bench
   report.cpp
   results.cpp
   rows/convolution.cpp
+  rows/fft.cpp
   rows/fusion.cpp
   rows/inference.cpp
   rows/lora.cpp

@@ -37,6 +37,7 @@ const WorkerProgram& program_of(const std::string& library) {
       {"PyTorch", {"worker_pytorch.py", torch_avx2}},
       {"OpenVINO", {"worker_openvino.py"}},
       {"NumPy", {"worker_numpy.py"}},
+      {"SciPy", {"worker_scipy.py"}},
       {"ggml", {"./worker_ggml"}},
       {"llama.cpp", {"./worker_llama"}},
       {"ONNX Runtime", {"./worker_onnxruntime"}},

@@ -12,6 +12,7 @@ add_executable(kiln_tests
   backend/cpu/convolution/winograd_test.cpp
   backend/cpu/elementwise/bound_loop_test.cpp
   backend/cpu/elementwise/elementwise_kernels_test.cpp
+  backend/cpu/fft/fft_kernels_test.cpp
   backend/cpu/hard_data_test.cpp
   backend/cpu/interpreter/interpreted_loop_test.cpp
   backend/cpu/jit/compiler_test.cpp
@@ -88,6 +89,7 @@ add_executable(kiln_tests
   ops/elementwise/activations_test.cpp
   ops/elementwise/arithmetic_test.cpp
   ops/elementwise/maths_test.cpp
+  ops/fft/fft_test.cpp
   ops/gradients/checkpoint_test.cpp
   ops/gradients/custom_operation_test.cpp
   ops/gradients/gradient_accuracy_test.cpp

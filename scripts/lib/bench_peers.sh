@@ -13,6 +13,7 @@ onnxruntime_wheel_version=1.32.0
 compilers_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/kiln/compilers
 jax_version=0.12.2
 openvino_version=2026.5.1
+scipy_version=1.18.1
 transformers_version=5.27.1
 peft_version=0.21.2
 
@@ -45,7 +46,7 @@ install_wheel() {
     fail "could not install $1"
 }
 
-# The peers that run in Python. JAX, OpenVINO, transformers and PEFT come from their makers' wheels.
+# The peers that run in Python. JAX, OpenVINO, SciPy, transformers and PEFT come from their makers' wheels.
 install_compilers() {
   local blas=mkl
   [[ $(uname -m) == x86_64 ]] || blas=generic
@@ -53,6 +54,7 @@ install_compilers() {
   install_wheel jax "$jax_version"
   # Besides NumPy, OpenVINO depends only on its telemetry package, and without that it reports nothing.
   install_wheel openvino "$openvino_version" --no-deps
+  install_wheel scipy "$scipy_version"
   install_wheel transformers "$transformers_version"
   install_wheel peft "$peft_version"
 }

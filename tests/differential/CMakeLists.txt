@@ -14,6 +14,7 @@ add_executable(kiln_differential_tests
   convolution_test.cpp
   dlpack_bridge_test.cpp
   dlpack_system_header_test.cpp
+  fft_test.cpp
   harness.cpp
   harness_test.cpp
   indexing_test.cpp

@@ -134,6 +134,7 @@ Operations kiln_operations() {
       {"var", on<Float>([](In in) { return var(in[0], in.setting, {.correction = 1}); })},
       {"norm", on<Float>([](In in) { return norm(in[0], in.setting); })},
       {"softmax", on<Float>([](In in) { return softmax(in[0], in.setting); })},
+      {"rfft", on<Float>([](In in) { return as_real(fft::rfft(in[0])); })},
       {"resize", on<Int>([](const KilnInputs<Int>& in) {
          return interpolate(in[0], {.size = in.setting, .mode = Interpolation::bilinear, .antialias = true});
        })},

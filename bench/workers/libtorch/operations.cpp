@@ -95,6 +95,7 @@ Operations torch_operations() {
       {"var", eager([](In in) { return in[0].var(at::IntArrayRef(in.setting)); })},
       {"norm", eager([](In in) { return at::linalg_vector_norm(in[0], 2, at::IntArrayRef(in.setting)); })},
       {"softmax", eager([](In in) { return in[0].softmax(in.setting); })},
+      {"rfft", eager([](In in) { return at::view_as_real(at::fft_rfft(in[0])); })},
       {"resize", eager([](In in) { return at::_upsample_bilinear2d_aa(in[0], {in.setting, in.setting}, false); })},
       {"layer_norm", eager([](In in) { return at::layer_norm(in[0], in[1].sizes(), in[1], in[2]); })},
       {"topk", eager([](In in) { return std::get<0>(in[0].topk(in.setting)); })},

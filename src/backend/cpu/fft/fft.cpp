@@ -69,7 +69,7 @@ constinit FftPlanCache fft_plans;
 bool suits_batch_plan(std::int64_t length, std::int64_t lanes, bool has_columns) {
   if (!has_small_factors(length)) return false;
   if (has_columns) return length <= 8192;
-  return length < 256 || (length <= 1024 && FourStepSplit::of(length, lanes).occupancy < 0.9);
+  return length <= 256 || (length <= 1024 && FourStepSplit::of(length, lanes).occupancy < 0.9);
 }
 
 template <class T>
