@@ -2,8 +2,8 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <complex>
 #include <numbers>
+#include <numeric>
 #include <vector>
 
 #include "kiln/kiln.h"
@@ -33,18 +33,20 @@ class PlainDft {
  public:
   PlainDft(Dft kind, std::int64_t size)
       : shape(dft_input_shape(kind, size)), input(uniform(element_count(shape), static_cast<std::uint64_t>(size))) {
+    if (kind == Dft::rfft || kind == Dft::irfft) energy_ratio_ = kind == Dft::rfft ? 0.5 : 2;
     const long double turn = (kind == Dft::fft || kind == Dft::rfft ? -2 : 2) * std::numbers::pi_v<long double>;
     std::vector<long double> roots;
     for (std::int64_t j = 0; j < size; ++j) {
       roots.insert(roots.end(), {std::cos(turn * j / size), std::sin(turn * j / size)});
     }
     const std::int64_t count = kind == Dft::rfft ? size / 2 + 1 : size;
-    const std::int64_t step = size <= 130 ? 1 : count / 11;
+    const std::int64_t step = size <= 256 ? 1 : count / 23;
     for (std::int64_t k = 0; k < count - 1; k += step) add_term(kind, size, k, roots.data());
     add_term(kind, size, count - 1, roots.data());
   }
 
-  /// The norm of the error as a share of that of the terms.
+  /// The norm of the error as a share of that of the terms. A few terms would give a poor estimate of the latter, so
+  /// then it comes from the input, whose energy the transform keeps.
   double error_of(const AnyTensor& result) const {
     const Values actual = result.to_vector<double>();
     long double errors = 0;
@@ -53,6 +55,10 @@ class PlainDft {
       const long double error = actual.at(static_cast<std::size_t>(place)) - exact;
       errors += error * error;
       squares += exact * exact;
+    }
+    if (terms_.size() < actual.size()) {
+      squares = std::inner_product(input.begin(), input.end(), input.begin(), 0.0L) * terms_.size() / actual.size();
+      squares *= energy_ratio_;
     }
     return static_cast<double>(std::sqrt(errors / squares));
   }
@@ -79,6 +85,8 @@ class PlainDft {
   }
 
   std::vector<std::pair<std::int64_t, long double>> terms_;
+  /// Half a spectrum has half the energy.
+  double energy_ratio_ = 1;
 };
 
 /// The lines of a batch differ by powers of two, and so their transforms must, to the bit.
