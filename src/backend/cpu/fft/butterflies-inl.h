@@ -21,6 +21,10 @@ template <class T>
 struct Entry {
   static constexpr std::int64_t size = 2 * lanes<T>;
 
+  // NOLINTNEXTLINE(modernize-use-equals-default): GCC would not compile a defaulted one for the target
+  HWY_INLINE Entry() {}
+  HWY_INLINE Entry(Vector<T> real, Vector<T> imaginary) : re(real), im(imaginary) {}
+
   static HWY_INLINE Entry at(const T* from) { return {load(from), load(from + lanes<T>)}; }
   static HWY_INLINE Entry repeating(const T* number) { return {splat(number[0]), splat(number[1])}; }
   HWY_INLINE void write(T* to) const {
@@ -43,8 +47,8 @@ struct Entry {
     return {hn::NegMulAdd(b.re, splat(factor), re), hn::NegMulAdd(b.im, splat(factor), im)};
   }
 
-  Vector<T> re = {};
-  Vector<T> im = {};
+  Vector<T> re;
+  Vector<T> im;
 };
 
 /// The operands and results of one butterfly. It reads all the former before it writes any of the latter.
