@@ -25,16 +25,39 @@ Vocabulary vocabulary_of_byte_pairs(const models::Config& file) {
   return Vocabulary(file);
 }
 
+// The character by which the vocabulary spells each byte. That is its Latin-1 character if it is visible. The others
+// take the characters from 256 on.
+const std::u16string& byte_letters() {
+  static const std::u16string letters = [] {
+    std::u16string all;
+    char16_t spare = 256;
+    for (char16_t byte = 0; byte < 256; ++byte) {
+      const bool visible = (byte > ' ' && byte <= '~') || (byte > 0xA0 && byte != 0xAD);
+      all += visible ? byte : spare++;
+    }
+    return all;
+  }();
+  return letters;
+}
+
 }  // namespace
 
-BytePairs::BytePairs(const models::Config& file) : vocabulary_(vocabulary_of_byte_pairs(file)), pre_tokenizer_(file) {
-  // The file spells a byte as its Latin-1 character if that is visible. The others take the characters from 256 on.
-  char16_t spare = 256;
-  for (char16_t byte = 0; byte < 256; ++byte) {
-    const bool visible = (byte > ' ' && byte <= '~') || (byte > 0xA0 && byte != 0xAD);
-    letters_ += visible ? byte : spare++;
-    token_of_byte_[byte] = token_of(std::string(1, static_cast<char>(byte))).value_or(no_token);
+std::string bytes_of(const Vocabulary& vocabulary, std::int64_t token) {
+  if (token < 0 || token >= std::ssize(vocabulary.spellings())) return "";
+  const std::string& spelling = vocabulary.spellings()[token];
+  const icu::UnicodeString letters = icu::UnicodeString::fromUTF8(spelling);
+  std::string bytes;
+  for (int i = 0; i < letters.length(); ++i) {
+    const std::size_t byte = byte_letters().find(letters[i]);
+    if (byte == std::u16string::npos) return spelling;  // An added token, which is spelled as it is.
+    bytes += static_cast<char>(byte);
   }
+  return bytes;
+}
+
+BytePairs::BytePairs(const models::Config& file) : vocabulary_(vocabulary_of_byte_pairs(file)), pre_tokenizer_(file) {
+  for (int byte = 0; byte < 256; ++byte)
+    token_of_byte_[byte] = token_of(std::string(1, static_cast<char>(byte))).value_or(no_token);
 
   for (const auto& [left, right] :
        file.pairs(file.contains("tokenizer.ggml.model") ? "tokenizer.ggml.merges" : "model/merges")) {
@@ -46,7 +69,7 @@ BytePairs::BytePairs(const models::Config& file) : vocabulary_(vocabulary_of_byt
 
 std::optional<std::int64_t> BytePairs::token_of(std::string_view bytes) const {
   icu::UnicodeString letters;
-  for (const char byte : bytes) letters += letters_[static_cast<unsigned char>(byte)];
+  for (const char byte : bytes) letters += byte_letters()[static_cast<unsigned char>(byte)];
   std::string spelling;
   return vocabulary_.find(letters.toUTF8String(spelling));
 }
@@ -110,19 +133,6 @@ Tokens BytePairs::encode(std::string_view input) const {
 
 Tokens BytePairs::encode_text(std::string_view input) const {
   return vocabulary_.encode(input, std::bind_front(&BytePairs::append_words, this), /*find_special=*/false);
-}
-
-std::string BytePairs::decode(std::int64_t token) const {
-  if (token < 0 || token >= std::ssize(vocabulary_.spellings())) return "";
-  const std::string& spelling = vocabulary_.spellings()[token];
-  const icu::UnicodeString letters = icu::UnicodeString::fromUTF8(spelling);
-  std::string bytes;
-  for (int i = 0; i < letters.length(); ++i) {
-    const std::size_t byte = letters_.find(letters[i]);
-    if (byte == std::u16string::npos) return spelling;  // An added token, which is spelled as it is.
-    bytes += static_cast<char>(byte);
-  }
-  return bytes;
 }
 
 }  // namespace text

@@ -13,6 +13,10 @@
 
 namespace text {
 
+/// The bytes of a token in a byte-level vocabulary, which may be part of a character. A token that it lacks has none.
+/// Decoding needs no merges, so a program that only decodes need not spend the time to make a `BytePairs`.
+std::string bytes_of(const Vocabulary& vocabulary, std::int64_t token);
+
 class BytePairs {
  public:
   /// From a tokenizer.json, or from a GGUF file's metadata.
@@ -23,8 +27,7 @@ class BytePairs {
   Tokens encode(std::string_view input) const;
   /// As `encode`, but the spelling of a special token is text like any other.
   Tokens encode_text(std::string_view input) const;
-  /// A token's bytes, which may be part of a character. A token that the vocabulary lacks has none.
-  std::string decode(std::int64_t token) const;
+  std::string decode(std::int64_t token) const { return bytes_of(vocabulary_, token); }
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
   std::int64_t end_of_text() const { return vocabulary_.at("<|endoftext|>"); }
@@ -41,8 +44,6 @@ class BytePairs {
 
   Vocabulary vocabulary_;
   PreTokenizer pre_tokenizer_;
-  /// The character by which the vocabulary spells each byte.
-  std::u16string letters_;
   std::array<std::int64_t, 256> token_of_byte_ = {};
   /// A key has the two tokens in its halves.
   std::unordered_map<std::uint64_t, Merge> merges_;

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from checking import Setting
 
-MODELS = ["gpt2", "llama", "lora", "minilm", "resnet"]
+MODELS = ["gpt2", "llama", "lora", "minilm", "resnet", "whisper"]
 
 
 def main() -> None:

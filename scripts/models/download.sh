@@ -37,7 +37,7 @@ hub_file() (
   printf '%s\n' "$path"
 )
 
-# model_folder gpt2|llama|lora|minilm|resnet [FILE...]
+# model_folder gpt2|llama|lora|minilm|resnet|whisper [FILE...]
 # Downloads what is missing of an example's model and of those further files, and prints its folder.
 model_folder() {
   local repository file files=(config.json model.safetensors "${@:2}")
@@ -54,6 +54,7 @@ model_folder() {
       # timm keeps the names of ImageNet's classes in its Python package. This model's configuration lists the same.
       hub_file microsoft/resnet-50 config.json "$models_folder/$repository/labels.json" >/dev/null || return
       ;;
+    whisper) repository=openai/whisper-tiny files+=(generation_config.json tokenizer.json) ;;
     *) fail "there is no model '$1'" ;;
   esac
   for file in "${files[@]}"; do
