@@ -63,10 +63,10 @@ int main(int argc, char** argv) try {
   add_device_option(app);
   CLI11_PARSE(app, argc, argv);
 
+  const std::vector<float> samples = audio::read_mono(path, audio::sample_rate);
   // Parsing the vocabulary takes as long as reading the weights, so it goes on meanwhile.
   const std::shared_future<text::Vocabulary> vocabulary =
       std::async(std::launch::async, [&] { return text::Vocabulary(Config(folder + "/tokenizer.json")); });
-  const std::vector<float> samples = audio::read_mono(path, audio::sample_rate);
   const models::Whisper model(folder);
   const audio::TokenRules rules(Config(folder + "/generation_config.json"), model.vocabulary());
   const audio::Spectrogram spectrogram(samples, model.bands(), model.frames());

@@ -47,8 +47,8 @@ Tensor<2> Spectrogram::log_power(std::int64_t start) const {
     const std::int64_t mirrored = std::min(time, 2 * (padded_samples_ - 1) - time);
     if (mirrored < std::ssize(samples_)) piece[i] = samples_[mirrored];
   }
-  const Tensor<2, Complex> spectrum =
-      fft::stft(to_tensor(piece), fft_length, {.hop = hop_length, .window = fft::hann_window(fft_length), .center = false});
+  const Tensor<2, Complex> spectrum = fft::stft(
+      to_tensor(piece), fft_length, {.hop = hop_length, .window = fft::hann_window(fft_length), .center = false});
   const Tensor<2> power = square(real(spectrum)) + square(imag(spectrum));
   return log10(maximum(matmul(filters_, power), 1e-10));
 }

@@ -20,9 +20,9 @@ using namespace kiln;
 TEST(MelFilters, AreWhispers) {
   const Tensor<2> filters = mel_filters(80);
   assert_tensor(filters).has_dims({80, 201});
-  EXPECT_FLOAT_EQ(filters(0, 1), 0.024862594F);
-  EXPECT_FLOAT_EQ(filters(26, 25), 0.022114217F);
-  EXPECT_FLOAT_EQ(filters(79, 192), 0.0031647117F);
+  EXPECT_NEAR(filters(0, 1), 0.024862594, 2e-9);
+  EXPECT_NEAR(filters(26, 25), 0.022114217, 2e-9);
+  EXPECT_NEAR(filters(79, 192), 0.0031647117, 2e-9);
   EXPECT_NEAR(sum(filters).item<double>(), 1.9990241, 1e-6);
   EXPECT_NEAR(sum(mel_filters(128)).item<double>(), 3.1909855, 1e-6);
 }
@@ -42,7 +42,8 @@ TEST(Spectrogram, OfAChirpThatSilenceFollows) {
 TEST(Spectrogram, WindowsArePartsOfTheWhole) {
   // It grows so much louder that the end sets the floor of the start.
   Generator generator(1);
-  const std::vector<float> samples = (randn({4050}, {.generator = &generator}) * exp(linspace(-14, 0, 4050))).to_vector<float>();
+  const std::vector<float> samples =
+      (randn({4050}, {.generator = &generator}) * exp(linspace(-14, 0, 4050))).to_vector<float>();
   const Spectrogram parts(samples, 8, 10);
   const Tensor<2> whole = pad(Spectrogram(samples, 8, 25).window(0), {{.axis = 1, .before = 0, .after = 10}});
   EXPECT_EQ(parts.length(), 25);
@@ -87,7 +88,8 @@ TEST_F(Recording, AtTheRightRateIsNotChanged) {
 TEST_F(Recording, IsResampledWithoutDelayOrAliasing) {
   // The filter's gain is within 0.01 dB of 1.
   expect_tone(record(tone(440, 8000), 8000), 6e-4);
-  for (const int rate : {22050, 44100, 44102, 96000}) expect_tone(record(tone(440, rate) + tone(8400, rate), rate), 6e-4);
+  for (const int rate : {22050, 44100, 44102, 96000})
+    expect_tone(record(tone(440, rate) + tone(8400, rate), rate), 6e-4);
 }
 
 TEST_F(Recording, ChannelsAreAveraged) {

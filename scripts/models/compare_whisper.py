@@ -12,7 +12,7 @@ from checking import OPTICKS, Setting, expect, run
 from safetensors.torch import load_file
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
-# A LibriVox volunteer reads five sentences of Sense and Sensibility, at 16 kHz. Debian's pocketsphinx-testdata has them.
+# From pocketsphinx-testdata: a LibriVox volunteer reads five sentences of Sense and Sensibility, at 16 kHz.
 READ = sorted(Path("/usr/share/pocketsphinx/test/data/librivox").glob("*.wav"))
 GERMAN = "Guten Morgen. Heute ist das Wetter sehr schön, und wir gehen mit den Kindern in den Garten."
 RATE = 16000
@@ -51,7 +51,9 @@ class Reference:
 
     def segments(self, spectrogram: torch.Tensor, **options: Any) -> list[dict[str, Any]]:  # noqa: ANN401
         options = {"task": "transcribe", "return_timestamps": spectrogram.shape[2] > 3000} | options
-        return list(self.model.generate(spectrogram, return_segments=True, **options)["segments"][0])
+        mask = torch.ones(1, spectrogram.shape[2])
+        result = self.model.generate(spectrogram, attention_mask=mask, return_segments=True, **options)
+        return list(result["segments"][0])
 
     def lines(self, segments: list[dict[str, Any]]) -> list[str]:
         return [self.processor.decode(part["tokens"], skip_special_tokens=True).strip() for part in segments]
@@ -78,14 +80,14 @@ def compare_tokens(setting: Setting, reference: Reference) -> None:
             [list(map(int, line)) for line in tokens] == expected
             and [row[-1] for row in rows] == reference.lines(theirs)
             and (not times[0] or np.allclose(times, [[part["start"], part["end"]] for part in theirs], atol=1e-3)),
-            f"{path.name[-12:]} {options or ''}: the same {sum(map(len, expected))} tokens: {rows[0][-1][:60]}",
+            f"{path.name.split('_')[-1]}{options or ''}: the same {sum(map(len, expected))} tokens: {rows[0][-1][:60]}",
         )
 
         ours = load_file(saved)
         logits = reference.model(spectrogram[:, :, :3000], decoder_input_ids=ours["tokens"][None]).logits[0]
         spectrogram_errors.append((ours["spectrogram"] - spectrogram[0, :, :3000]).abs().max().item())
         logit_errors.append((ours["logits"] - logits).abs().max().item())
-    # A band may be 80 dB below the loudest, whose rounding in f32 is then a thousandth of its amplitude.
+    # A band may be 80 dB below the loudest. The rounding of that one is then a thousandth of its amplitude.
     expect(max(spectrogram_errors) <= 2e-4, f"spectrograms within {max(spectrogram_errors):.1e}")
     expect(max(logit_errors) <= 2e-3, f"logits within {max(logit_errors):.1e}, each from its own spectrogram")
 
@@ -126,9 +128,10 @@ def measure(setting: Setting, reference: Reference) -> None:
             theirs.append(time.perf_counter() - start)
         elapsed, peak = np.min(ours, axis=0)
         peaks.append(peak * 1024 / 1e6)
+        duration = reference.raw.stat().st_size / 4 / RATE
         print(
-            f"{reference.raw.stat().st_size / 4 / RATE:.0f} s of speech: {elapsed:.2f} s and {peaks[-1]:.0f} MB for the "
-            f"whole process, against {min(theirs):.2f} s for a loaded transformers on {torch.get_num_threads()} threads"
+            f"{duration:.0f} s of speech: {elapsed:.2f} s and {peaks[-1]:.0f} MB for the whole process, "
+            f"against {min(theirs):.2f} s for a loaded transformers on {torch.get_num_threads()} threads"
         )
     expect(peaks[1] <= 1.1 * peaks[0], "the longer recording takes at most a tenth more memory")
 
