@@ -44,9 +44,10 @@ Passage split_into_segments(const text::Tokens& tokens, std::int64_t first_times
   const text::Tokens& last = passage.segments.back().tokens;
   const bool is_whole = last.size() > 1 && is_timestamp(last.back());
   Segment& before = passage.segments.end()[-2];
-  if (!is_whole && before.end > start) {
+  const std::int64_t next = frame_of(before.tokens.back(), end);
+  if (!is_whole && next > start) {
     before.tokens.push_back(last.front());
-    passage.next = before.end;
+    passage.next = next;
     passage.segments.pop_back();
   }
   return passage;
