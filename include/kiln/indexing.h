@@ -49,6 +49,7 @@ namespace detail {
 
 AnyTensor gather(const AnyTensor& x, std::int64_t axis, const AnyTensor& indices);
 AnyTensor take(const AnyTensor& x, std::int64_t axis, const AnyTensor& indices);
+AnyTensor take_along_axis(const AnyTensor& x, std::int64_t axis, const AnyTensor& indices);
 AnyTensor gather_nd(const AnyTensor& x, const AnyTensor& indices);
 AnyTensor embedding(const AnyTensor& indices, const AnyTensor& weight, const EmbeddingOptions& options);
 AnyTensor scatter(AnyTensor&& x, std::int64_t axis, const AnyTensor& indices, const Operand& values,
@@ -84,6 +85,15 @@ template <int Rank, Kind K, int IndexRank, Kind IndexKind>
   static_assert(detail::ranks_agree(Rank, IndexRank),
                 "kiln: gather needs indices of the tensor's rank; take selects whole slices");
   return detail::typed<IndexRank, K, IndexKind>(detail::gather(x, axis, index));
+}
+
+/// `gather` by NumPy's rules: the other axes of `x` and `indices` broadcast, and negative indices count from the end.
+template <int Rank, Kind K, int IndexRank, Kind IndexKind>
+[[nodiscard]] auto take_along_axis(const Tensor<Rank, K>& x, detail::Size axis,
+                                   const Tensor<IndexRank, IndexKind>& indices) {
+  const AnyTensor& index = detail::index_operand("take_along_axis", indices);
+  static_assert(detail::ranks_agree(Rank, IndexRank), "kiln: take_along_axis needs indices of the tensor's rank");
+  return detail::typed<IndexRank, K, IndexKind>(detail::take_along_axis(x, axis, index));
 }
 
 /// Whole slices of `x`: `take(x, 0, rows)`. The axes of `indices` replace `axis` in the result's shape. As in NumPy,

@@ -15,6 +15,7 @@ target_sources(kiln PRIVATE
   elementwise/comparison.cpp
   elementwise/derivatives.cpp
   elementwise/elementwise.cpp
+  elementwise/floating_point.cpp
   elementwise/integer_comparison.cpp
   elementwise/non_finite.cpp
   gradients/backward.cpp
@@ -24,17 +25,22 @@ target_sources(kiln PRIVATE
   gradients/gradients.cpp
   gradients/parts.cpp
   gradients/replay.cpp
+  indexing/histogram.cpp
   indexing/indexing.cpp
   indexing/joining.cpp
   indexing/masking.cpp
+  indexing/order_statistics.cpp
   indexing/padding.cpp
   indexing/repetition.cpp
   indexing/selection.cpp
+  indexing/series.cpp
+  indexing/sets.cpp
   indexing/sorting.cpp
   indexing/triangles.cpp
   indexing/tuple_indexing.cpp
   matmul/autocast.cpp
   matmul/matmul.cpp
+  matmul/tensordot.cpp
   matmul/vector_products.cpp
   nn/attention.cpp
   nn/attention_reference.cpp
@@ -52,13 +58,17 @@ target_sources(kiln PRIVATE
   quantization/quantize.cpp
   random/random.cpp
   random/sampling.cpp
+  reduction/distances.cpp
+  reduction/nan_reductions.cpp
   reduction/reduction.cpp
   reduction/scaling.cpp
   reduction/scan.cpp
   reduction/statistics.cpp
+  tensor/broadcasting.cpp
   tensor/conversion.cpp
   tensor/creation.cpp
   tensor/debugger.cpp
+  tensor/dtype_info.cpp
   tensor/export.cpp
   tensor/native.cpp
   tensor/reads.cpp

@@ -226,6 +226,15 @@ DType checked_operands(const char* operation, std::initializer_list<Operand> ope
   return dtype.value_or(DType::f32);
 }
 
+AnyTensor operand_as_tensor(const char* operation, const Operand& operand, DType dtype, Device device) {
+  if (operand.tensor == nullptr) {
+    check_kind_holds(operation, dtype, operand.scalar);
+    return fusion::converted(operand, {}, dtype, device);
+  }
+  check_same_device(operation, device, operand.tensor->device());
+  return in_dtype(*operand.tensor, dtype);
+}
+
 AnyTensor unary(Op op, const AnyTensor& x) {
   if (fusion::is_tiny_float(view_of(x)) && takes(op, Float) && !is_tracked(x)) {
     if (AnyTensor result = fusion::apply_to_floats(op, x); result.has_value()) return result;

@@ -12,6 +12,10 @@ namespace kiln::detail {
 /// unless they broadcast.
 DType checked_operands(const char* operation, std::initializer_list<Operand> operands);
 
+/// `operand` as a tensor of the plain `dtype`, which has rank 0 for a number. Throws `DeviceError` for a tensor that is
+/// not on `device`, and `TypeError` for a number of a wider kind.
+AnyTensor operand_as_tensor(const char* operation, const Operand& operand, DType dtype, Device device);
+
 /// `value(x)`, whose gradient is `gradient(g, x)`. Both work in the dtype of arithmetic. Only `x` is saved, and the
 /// steps of `value` need not have finite or even correct derivatives of their own.
 template <class Value, class Gradient>

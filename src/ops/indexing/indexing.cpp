@@ -191,6 +191,26 @@ AnyTensor gather(const AnyTensor& x, std::int64_t axis, const AnyTensor& indices
   return along.verified(try_gather(x, selection), selection);
 }
 
+AnyTensor take_along_axis(const AnyTensor& x, std::int64_t axis, const AnyTensor& indices) {
+  const int along = checked_axis("take_along_axis", axis, x.shape());
+  Shape shape = x.shape();
+  shape[along] = 1;
+  const std::optional<Shape> result = broadcast_shapes(shape, indices.shape());
+  if (indices.rank() != x.rank() || !result) {
+    fail<ShapeError>(
+        "take_along_axis: indices {} into {} along axis {}: the ranks must agree, and the other axes broadcast",
+        indices.shape(), x.shape(), axis);
+  }
+  checked_count("take_along_axis", *result);
+  shape = *result;
+  shape[along] = x.dim(along);
+  const AnyTensor source = x.expand(shape);
+  const AnyTensor repeated = indices.expand(*result);
+  const AxisIndices checked("take_along_axis", source, along, repeated, true);
+  const Selection selection = checked.of_elements();
+  return checked.verified(try_gather(source, selection), selection);
+}
+
 AnyTensor take(const AnyTensor& x, std::int64_t axis, const AnyTensor& indices) {
   return taken(x, AxisIndices("take", x, axis, indices, true));
 }

@@ -1,4 +1,9 @@
 // Selecting and replacing by masks and ranges.
+#include "kiln/masking.h"
+
+#include <algorithm>
+
+#include "core/same_device.h"
 #include "fusion/fusion.h"
 #include "ops/checks.h"
 #include "ops/indexing/indexing.h"
@@ -54,6 +59,30 @@ AnyTensor mask_fill(const AnyTensor& x, const AnyTensor& mask, const Scalar& val
 AnyTensor mask_select(const AnyTensor& x, const AnyTensor& mask) {
   const Shape shape = shape_under_mask("mask_select", x, mask);
   return gather_unchecked(x.expand(shape).flatten(), 0, true_indices(mask.expand(shape).flatten()).flatten());
+}
+
+AnyTensor select_rows(const AnyTensor& x, const AnyTensor& mask) {
+  if (mask.rank() > x.rank() || !std::equal(mask.shape().begin(), mask.shape().end(), x.shape().begin())) {
+    fail<ShapeError>("select_rows: {} and the mask {}: the mask must have the shape of the leading axes", x.shape(),
+                     mask.shape());
+  }
+  check_same_device("select_rows", x.device(), mask.device());
+  if (mask.rank() == 0) require_rank_change("select_rows", x, 1);
+  return detail::compress(mask.rank() == 0 ? x.unsqueeze(0) : x.flatten(0, mask.rank() - 1), 0, mask.flatten());
+}
+
+AnyTensor compress(const AnyTensor& x, std::int64_t axis, const AnyTensor& mask) {
+  if (mask.size() != x.dim(checked_axis("compress", axis, x.shape()))) {
+    fail<ShapeError>("compress: {} and the mask {}: the mask must be as long as axis {}", x.shape(), mask.shape(),
+                     axis);
+  }
+  check_same_device("compress", x.device(), mask.device());
+  return detail::take(x, axis, true_indices(mask).flatten());
+}
+
+AnyTensor count_nonzero(const AnyTensor& x, const Axes* axes, bool keep) {
+  const Axes counted = checked_axes_or_all("count_nonzero", axes, x.shape());
+  return reduce(ReduceOp::sum, x.kind() == Bool ? x : x != 0, &counted, keep);
 }
 
 AnyTensor nonzero(const AnyTensor& x) {

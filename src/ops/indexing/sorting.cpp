@@ -9,6 +9,7 @@
 #include "kiln/creation.h"
 #include "kiln/scan.h"
 #include "ops/checks.h"
+#include "ops/indexing/order_statistics.h"
 #include "ops/indexing/selection.h"
 #include "ops/kernel_operands.h"
 #include "ops/operators.h"
@@ -56,10 +57,7 @@ AnyTensor row_medians(const AnyTensor& rows) {
   const AnyTensor middle = order.narrow(1, (length - 1) / 2, 2 - length % 2);
   AnyTensor chosen = gather_unchecked(rows, 1, where(is_nan(largest), last, middle));
   if (length % 2 == 1) return chosen;
-  const AnyTensor low = widened(chosen).narrow(1, 0, 1);
-  const AnyTensor high = widened(chosen).narrow(1, 1, 1);
-  const AnyTensor total = low + high;
-  return in_dtype(where(is_inf(total), low / 2 + high / 2, total / 2), rows.dtype());
+  return in_dtype(midpoint_of(widened(chosen).narrow(1, 0, 1), widened(chosen).narrow(1, 1, 1)), rows.dtype());
 }
 
 }  // namespace
@@ -84,20 +82,8 @@ AnyIndexed topk(const AnyTensor& x, std::int64_t k, std::int64_t axis, const Top
 
 AnyTensor median(const AnyTensor& x, const Axes* axes, bool keep) {
   if (x.kind() != Float) fail<TypeError>("median: it needs a Float tensor, not one of {}", x.dtype());
-  const Axes reduced_axes = checked_axes_or_all("median", axes, x.shape());
-  Axes order;
-  Shape shape;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    const bool is_reduced = std::find(reduced_axes.begin(), reduced_axes.end(), axis) != reduced_axes.end();
-    if (!is_reduced) order.push_back(axis);
-    if (!is_reduced || keep) shape.push_back(is_reduced ? 1 : x.dim(axis));
-  }
-  std::int64_t length = 1;
-  for (const std::int64_t axis : reduced_axes) {
-    order.push_back(axis);
-    length *= x.dim(axis);
-  }
-  return row_medians(plain(x).permute(order).reshape({count_of(shape), length})).reshape(shape);
+  const auto [rows, shape] = reduced_rows("median", x, axes, keep);
+  return row_medians(rows).reshape(shape);
 }
 
 AnyTensor searchsorted(const AnyTensor& sorted, const AnyTensor& values, const SearchSortedOptions& options) {

@@ -14,34 +14,13 @@
 #include "ops/operators.h"
 #include "ops/reduction/log_total.h"
 #include "ops/reduction/scaling.h"
+#include "ops/reduction/statistic.h"
 #include "platform/floating_point_mode.h"
 
 namespace kiln::detail {
 namespace {
 
 constexpr double unbounded = std::numeric_limits<double>::infinity();
-
-/// The number of values behind each result.
-std::int64_t sample_size(const AnyTensor& x, const Axes& axes) {
-  std::int64_t count = 1;
-  for (const std::int64_t axis : axes) count *= x.dim(axis);
-  return count;
-}
-
-/// A statistic of `x` that has kept its `axes`, in the dtype and shape that the caller gets.
-AnyTensor finished_statistic(const AnyTensor& kept, const AnyTensor& x, const Axes& axes, bool keep) {
-  AnyTensor result = in_dtype(kept, plain_dtype(x.dtype()));
-  if (keep) return result;
-  Shape shape;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (std::find(axes.begin(), axes.end(), axis) == axes.end()) shape.push_back(x.dim(axis));
-  }
-  return result.reshape(shape);
-}
-
-void check_correction(const char* operation, double correction) {
-  if (!std::isfinite(correction)) fail<ValueError>("{}: the correction {} is not finite", operation, correction);
-}
 
 /// `x` in f64, shifted so that its mean along `axes` is found without losing the digits of its spread.
 AnyTensor near_its_mean(const AnyTensor& x, const Axes& axes) {
@@ -99,15 +78,6 @@ AnyTensor power_norm(const AnyTensor& x, const Axes& axes, double p) {
   return pow(reduce_keeping(ReduceOp::sum, pow(magnitude / unit, p), axes), 1 / p) * unit;
 }
 
-/// The slope of the p-norm `length` of `x`. What the conditions discard is kept finite for a second derivative.
-AnyTensor norm_slope(const AnyTensor& x, const AnyTensor& length, double p) {
-  if (p == 0) return zeros_like(x);
-  if (p == 2) return x / where(length == 0, unbounded, length);
-  const AnyTensor is_flat = (x == 0) | (length == 0);
-  const AnyTensor ratio = where(is_flat, 1, abs(x) / where(length == 0, 1, length));
-  return where(is_flat, 0, sign(x) * pow(ratio, p - 1));
-}
-
 /// The p-norm of `x`, which is f32 or f64, in its dtype and with the reduced axes kept.
 AnyTensor norm_keeping(const AnyTensor& x, const Axes& axes, double p) {
   if (p == 1 || x.size() == 0) return reduce_keeping(ReduceOp::sum, abs(x), axes);
@@ -157,6 +127,35 @@ AnyTensor covariance_matrix(const AnyTensor& x, const AnyTensor& frequency, cons
 }
 
 }  // namespace
+
+std::int64_t sample_size(const AnyTensor& x, const Axes& axes) {
+  std::int64_t count = 1;
+  for (const std::int64_t axis : axes) count *= x.dim(axis);
+  return count;
+}
+
+AnyTensor finished_statistic(const AnyTensor& kept, const AnyTensor& x, const Axes& axes, bool keep) {
+  AnyTensor result = in_dtype(kept, plain_dtype(x.dtype()));
+  if (keep) return result;
+  Shape shape;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (std::find(axes.begin(), axes.end(), axis) == axes.end()) shape.push_back(x.dim(axis));
+  }
+  return result.reshape(shape);
+}
+
+void check_correction(const char* operation, double correction) {
+  if (!std::isfinite(correction)) fail<ValueError>("{}: the correction {} is not finite", operation, correction);
+}
+
+// What the conditions discard is kept finite for a second derivative.
+AnyTensor norm_slope(const AnyTensor& x, const AnyTensor& length, double p) {
+  if (p == 0) return zeros_like(x);
+  if (p == 2) return x / where(length == 0, unbounded, length);
+  const AnyTensor is_flat = (x == 0) | (length == 0);
+  const AnyTensor ratio = where(is_flat, 1, abs(x) / where(length == 0, 1, length));
+  return where(is_flat, 0, sign(x) * pow(ratio, p - 1));
+}
 
 AnyTensor var(const AnyTensor& x, const Axes* axes, bool keep, const VarianceOptions& options) {
   const DefaultFloatingPointMode mode;
