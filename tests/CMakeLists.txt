@@ -82,11 +82,13 @@ add_executable(kiln_tests
   nn/transformer_test.cpp
   ops/any_tensor_errors_test.cpp
   ops/any_tensor_test.cpp
+  ops/array_api_test.cpp
   ops/convolution/convolution_test.cpp
   ops/convolution/folding_test.cpp
   ops/convolution/pooling_test.cpp
   ops/elementwise/activations_test.cpp
   ops/elementwise/arithmetic_test.cpp
+  ops/elementwise/floating_point_test.cpp
   ops/elementwise/maths_test.cpp
   ops/gradients/checkpoint_test.cpp
   ops/gradients/custom_operation_test.cpp
@@ -94,13 +96,18 @@ add_executable(kiln_tests
   ops/gradients/gradient_rules_test.cpp
   ops/gradients/gradients_test.cpp
   ops/gradients/tracked_elements_test.cpp
+  ops/indexing/histogram_test.cpp
   ops/indexing/indexing_test.cpp
   ops/indexing/joining_test.cpp
+  ops/indexing/masking_test.cpp
+  ops/indexing/quantile_test.cpp
   ops/indexing/scatter_test.cpp
+  ops/indexing/series_test.cpp
   ops/indexing/sorting_test.cpp
   ops/matmul/autocast_test.cpp
   ops/matmul/matmul_test.cpp
   ops/matmul/quantized_matmul_test.cpp
+  ops/matmul/tensordot_test.cpp
   ops/nn/attention_masks_test.cpp
   ops/nn/attention_options_test.cpp
   ops/nn/attention_test.cpp
@@ -118,10 +125,13 @@ add_executable(kiln_tests
   ops/quantization/schemes_test.cpp
   ops/random/sampling_test.cpp
   ops/reduction/argmax_test.cpp
+  ops/reduction/distances_test.cpp
+  ops/reduction/nan_reductions_test.cpp
   ops/reduction/reduction_test.cpp
   ops/reduction/scan_test.cpp
   ops/reduction/statistics_test.cpp
   ops/tensor/creation_test.cpp
+  ops/tensor/dtype_info_test.cpp
   ops/tensor/native_arrays_test.cpp
   ops/tensor/views_test.cpp
   ops/vision/vision_test.cpp

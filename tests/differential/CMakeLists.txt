@@ -7,6 +7,7 @@ endif()
 add_executable(kiln_differential_tests
   activations_test.cpp
   arithmetic_test.cpp
+  array_api_test.cpp
   aten_bridge_test.cpp
   attention_test.cpp
   compare.cpp

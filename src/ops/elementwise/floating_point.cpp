@@ -121,7 +121,8 @@ AnyTensor floor_divide(const Operand& a, const Operand& b) {
 
 AnyTensor nan_to_num(const AnyTensor& x, const NanToNumOptions& options) {
   if (x.kind() == Complex)
-    return detail::make_complex(detail::nan_to_num(detail::real(x), options), detail::nan_to_num(detail::imag(x), options));
+    return detail::make_complex(detail::nan_to_num(detail::real(x), options),
+                                detail::nan_to_num(detail::imag(x), options));
   constexpr double infinity = std::numeric_limits<double>::infinity();
   const AnyTensor values = plain(x);
   const FloatInfo range = finfo(values.dtype());

@@ -75,6 +75,7 @@ AnyTensor equal_edges(const AnyTensor& x, std::int64_t count, const HistogramOpt
 AnyTensor checked_edges(const AnyTensor& x, const AnyTensor& edges, const HistogramOptions& options) {
   if (options.range) fail<ValueError>("histogram: a range goes with a number of bins, and not with edges");
   check_same_device("histogram", x.device(), edges.device());
+  require_rank("histogram", edges, 1, 1, "the edges of a histogram are a vector");
   const std::int64_t count = edges.size() - 1;
   if (count < 1) fail<ValueError>("histogram: the edges are {}, but a bin needs two", edges.shape());
   if (!all(edges.narrow(0, 0, count) <= edges.narrow(0, 1, count)))

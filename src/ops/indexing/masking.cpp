@@ -72,9 +72,9 @@ AnyTensor select_rows(const AnyTensor& x, const AnyTensor& mask) {
 }
 
 AnyTensor compress(const AnyTensor& x, std::int64_t axis, const AnyTensor& mask) {
-  if (mask.size() != x.dim(checked_axis("compress", axis, x.shape()))) {
-    fail<ShapeError>("compress: {} and the mask {}: the mask must be as long as axis {}", x.shape(), mask.shape(),
-                     axis);
+  if (mask.shape() != Shape{x.dim(checked_axis("compress", axis, x.shape()))}) {
+    fail<ShapeError>("compress: {} and the mask {}: the mask must be a vector as long as axis {}", x.shape(),
+                     mask.shape(), axis);
   }
   check_same_device("compress", x.device(), mask.device());
   return detail::take(x, axis, true_indices(mask).flatten());

@@ -29,6 +29,7 @@ AnyTensor checked_levels(const char* operation, const Operand& q, Device device)
     fail<ValueError>("{}: q has {}, but must be from 0 to 1", operation,
                      q.tensor->detach().flatten().slice(argmax(is_bad).item<std::int64_t>()).item<double>());
   }
+  if (q.tensor != nullptr) require_rank(operation, *q.tensor, 0, 1, "q must be a number or a vector");
   return operand_as_tensor(operation, q, DType::f64, device);
 }
 

@@ -21,6 +21,8 @@ constexpr std::int64_t differences_per_block = std::int64_t{1} << 21;
 
 /// The shape of the distances. Throws `ShapeError`.
 Shape shape_of_distances(const AnyTensor& a, const AnyTensor& b) {
+  for (const AnyTensor* points : {&a, &b})
+    require_rank("cdist", *points, 2, max_rank, "cdist needs points of shape [..., count, coordinates]");
   Shape rows = a.shape();
   Shape columns = b.shape();
   rows[-1] = 1;
