@@ -10,6 +10,7 @@
 #include "ops/complex/parts.h"
 #include "ops/elementwise/non_finite.h"
 #include "ops/operators.h"
+#include "ops/reduction/scaling.h"
 #include "ops/reduction/statistic.h"
 #include "platform/floating_point_mode.h"
 
@@ -84,7 +85,7 @@ AnyTensor is_extreme_without_nan(const char* operation, ReduceOp which, const An
 }
 
 /// The variance or its root. With their mean in the place of each NaN, the values have the same sum of squared
-/// deviations, so `var` and `stddev` differ from the result only by a factor. The values are first moved to the middle
+/// deviations, so `var` differs from the variance only by a factor. The values are first moved to the middle
 /// of their range, so that rounding the mean costs no digits of their spread.
 AnyTensor spread_without_nan(const char* operation, bool takes_root, const AnyTensor& x, const Axes* axes, bool keep,
                              double correction) {
@@ -102,8 +103,10 @@ AnyTensor spread_without_nan(const char* operation, bool takes_root, const AnyTe
   const AnyTensor divisor = count.to(DType::f64) - correction;
   const AnyTensor is_undefined = (count == 0) | (divisor <= 0);
   const AnyTensor factor = missing.length() / where(is_undefined, 1, divisor);
-  const AnyTensor spread = takes_root ? detail::stddev(filled, &reduced_axes, true, {}) * sqrt(factor)
-                                      : detail::var(filled, &reduced_axes, true, {}) * factor;
+  const Scaling scaling =
+      takes_root && values.dtype() == DType::f64 ? Scaling(largest_magnitude(filled, reduced_axes)) : Scaling();
+  AnyTensor spread = detail::var(scaling.apply(filled), &reduced_axes, true, {}) * factor;
+  if (takes_root) spread = scaling.undo(where(spread == 0, 0, sqrt(where(spread == 0, 1, spread))));
   return finished_statistic(where(is_undefined, no_result, spread), x, reduced_axes, keep);
 }
 
