@@ -43,7 +43,7 @@ const Table array_api_lines("ArrayApi", {
   {"nan_to_num", {values(n, 3)}, FLOAT(nan_to_num(a, {.nan = 1, .posinf = 2, .neginf = 3})), ATEN(at::nan_to_num(a, 1, 2, 3)), {.exact = true}},
   {"diff", {values(n + 2, 3)}, ANY_KIND(diff(a), diff(a, 2, 0)), ATEN(at::diff(a), at::diff(a, 2, 0))},
   {"isin", {values(n, 3).ties(), values(4).ties()}, NUMERIC(isin(a, b)), ATEN(at::isin(a, b))},
-  {"count_nonzero", {values(n, 3).ties()}, ANY_KIND(count_nonzero(a), count_nonzero(a, 0)), ATEN(at::count_nonzero(a), at::count_nonzero(a, 0))},
+  {"count_nonzero", {values(n, 3).ties()}, ANY_KIND(count_nonzero(a), count_nonzero(a, 0)), ATEN(at::count_nonzero(a), at::count_nonzero(a, at::IntArrayRef{0}))},
   {"select_rows", {values(n, 2, 3), mask(n, 2)}, ANY_KIND(select_rows(a, m)), ATEN(a.index({m})), {.exact = true}},
   {"compress", {values(3, n), mask(n)}, ANY_KIND(compress(a, 1, m)), ATEN(a.index({at::indexing::Slice(), m})), {.exact = true}},
   {"take_along_axis", {values(n, 4), indices(1, 3).below(4)}, ANY_KIND(take_along_axis(a, 1, i)), ATEN(at::take_along_dim(a, i, 1)), {.exact = true}},

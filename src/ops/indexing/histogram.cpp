@@ -64,7 +64,7 @@ AnyTensor equal_edges(const AnyTensor& x, std::int64_t count, const HistogramOpt
   const AnyTensor stop = fusion::converted(last, {}, dtype, x.device()) + margin;
   const AnyTensor index = arange(0, count + 1, 1, Int, {.device = x.device()});
   const AnyTensor inner = (index.to(dtype) * ((stop * scale - start * scale) / count) + start * scale) / scale;
-  AnyTensor edges = in_dtype(where(index == count, stop, inner), x.dtype());
+  AnyTensor edges = in_dtype(where(index == 0, start, where(index == count, stop, inner)), x.dtype());
   if (!all(diff(edges) > 0) || !all(is_finite(edges))) {
     fail<ValueError>("histogram: {} equal bins from {} to {} do not have distinct finite edges in {}", count, first,
                      last, x.dtype());
