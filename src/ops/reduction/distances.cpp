@@ -53,7 +53,7 @@ struct Metric {
     if (p == 1) return sign(differences) * g;
     if (!std::isinf(p)) return norm_slope(differences, distances, p) * g;
     const AnyTensor is_largest = abs(differences) == distances;
-    return where(is_largest, sign(differences), 0) * (g / sum(is_largest, -1, keepdim).to(g.dtype()));
+    return where(is_largest, sign(differences), 0) * (g / maximum(sum(is_largest, -1, keepdim), 1).to(g.dtype()));
   }
 
   double p;
