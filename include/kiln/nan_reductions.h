@@ -22,8 +22,7 @@ AnyTensor nanstd(const AnyTensor& x, const Axes* axes, bool keep, const Variance
 
 template <KindSet Allowed, Kind Result, class Keep, int Rank, Kind K, class Which>
 auto reduction_without_nan(const char* operation, ReduceOp reduction, const Tensor<Rank, K>& x, const Which& which) {
-  operand_in<Allowed>(operation, x);
-  return over_axes<Result, Keep>(operation, reduce_without_nan, x, which, operation, reduction);
+  return over_axes<Result, Keep, Allowed>(operation, reduce_without_nan, x, which, operation, reduction);
 }
 
 }  // namespace detail
@@ -98,7 +97,7 @@ template <int Rank, Kind K, class Which = detail::AllAxes, class Keep = detail::
                                                                           axis);
 }
 
-/// The variance, as accurate as `var`. It is NaN if the correction leaves no values to divide by.
+/// The variance of a `Float` tensor, as accurate as `var`. It is NaN if the correction leaves no values to divide by.
 template <int Rank, Kind K>
 [[nodiscard]] auto nanvar(const Tensor<Rank, K>& x, const VarianceOptions& options = {}) {
   return detail::over_axes<Float, detail::DropDim>("nanvar", detail::nanvar, x, detail::AllAxes{}, options);

@@ -23,7 +23,7 @@ auto typed_tensordot(const Tensor<RankA, KindA>& a, const Tensor<RankB, KindB>& 
                 "kiln: the tensor has too few axes for this operation");
   constexpr int rank = changed_rank<is_static ? RankA : dynamic, is_static ? RankB - 2 * Count : 0>();
   return typed<rank, product_kind<KindA, KindB>()>(
-      detail::tensordot(operand_in<kinds::arithmetic>("tensordot", a), untyped(b), which...));
+      detail::tensordot(product_operand("tensordot", a), untyped(b), which...));
 }
 
 }  // namespace detail
@@ -60,7 +60,7 @@ template <int RankA, Kind KindA, int RankB, Kind KindB, class List>
 template <int RankA, Kind KindA, int RankB, Kind KindB>
 [[nodiscard]] auto vecdot(const Tensor<RankA, KindA>& a, const Tensor<RankB, KindB>& b, detail::Size axis = -1) {
   constexpr int rank = detail::broadcast_rank<Tensor<RankA, KindA>, Tensor<RankB, KindB>>();
-  detail::operand_in<detail::kinds::arithmetic>("vecdot", a);
+  detail::product_operand("vecdot", a);
   return detail::typed<detail::changed_rank<rank, -1>(), detail::product_kind<KindA, KindB>()>(
       detail::vecdot(detail::operand_with_axis("vecdot", a), detail::operand_with_axis("vecdot", b), axis));
 }

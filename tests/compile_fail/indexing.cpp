@@ -1,5 +1,6 @@
 // Mistakes in indexing, scans and sorting.
 #include <kiln/indexing.h>
+#include <kiln/masking.h>
 #include <kiln/scan.h>
 #include <kiln/sorting.h>
 
@@ -15,6 +16,9 @@ void indexing(const Tensor<2>& x, const Tensor<1, Int>& rows, const Tensor<2, In
 #endif
 #ifdef SCATTER_OF_ANOTHER_KIND  // error: the operands are of different kinds
   (void)scatter(x, 0, indices, indices);
+#endif
+#ifdef MASK_WITH_TOO_MANY_AXES  // error: the mask has more axes than the tensor
+  (void)select_rows(rows, Tensor<2, Bool>());
 #endif
 #ifdef EMBEDDING_WITH_THE_WEIGHT_FIRST  // error: embedding takes the Int indices first
   (void)embedding(x, rows);

@@ -8,8 +8,8 @@
 
 namespace kiln::detail {
 
-/// The plain dtype that the tensors among `operands` promote to. Throws `TypeError` if there is none, and `ShapeError`
-/// unless they broadcast.
+/// The plain dtype that the tensors among `operands` promote to, which a complex number makes complex. Throws
+/// `TypeError` if there is none, and `ShapeError` unless they broadcast.
 DType checked_operands(const char* operation, std::initializer_list<Operand> operands);
 
 /// `operand` as a tensor of the plain `dtype`, which has rank 0 for a number. Throws `DeviceError` for a tensor that is

@@ -55,10 +55,12 @@ class MissingValues {
   std::int64_t length_;
 };
 
-AnyTensor mean_without_nan(const AnyTensor& x, const Axes& axes) {
+AnyTensor mean_without_nan(const AnyTensor& x, const Axes& axes, bool keep) {
   const MissingValues missing(x, axes);
   const AnyTensor count = missing.count();
-  const auto mean_of = [&](const AnyTensor& part) { return where(count == 0, no_result, missing.mean(part, count)); };
+  const auto mean_of = [&](const AnyTensor& part) {
+    return finished_statistic(where(count == 0, no_result, missing.mean(part, count)), x, axes, keep);
+  };
   return x.kind() == Complex ? on_each_part(x, mean_of) : mean_of(x);
 }
 
@@ -129,9 +131,8 @@ AnyTensor reduce_without_nan(const AnyTensor& x, const Axes* axes, bool keep, co
     return reduce(ReduceOp::argmax, is_extreme_without_nan(operation, which, values, reduced_axes), &reduced_axes,
                   keep);
   }
-  const AnyTensor result = reduction == ReduceOp::mean ? mean_without_nan(values, reduced_axes)
-                                                       : extreme_without_nan(reduction, values, reduced_axes);
-  return finished_statistic(result, x, reduced_axes, keep);
+  if (reduction == ReduceOp::mean) return mean_without_nan(values, reduced_axes, keep);
+  return finished_statistic(extreme_without_nan(reduction, values, reduced_axes), x, reduced_axes, keep);
 }
 
 AnyTensor nanvar(const AnyTensor& x, const Axes* axes, bool keep, const VarianceOptions& options) {

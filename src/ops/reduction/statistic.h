@@ -10,7 +10,7 @@ namespace kiln::detail {
 /// The number of values behind each result.
 std::int64_t sample_size(const AnyTensor& x, const Axes& axes);
 
-/// A statistic of `x` that has kept its `axes`, in the dtype and shape that the caller gets.
+/// A real statistic of `x` that has kept its `axes`, in the dtype and shape that the caller gets.
 AnyTensor finished_statistic(const AnyTensor& kept, const AnyTensor& x, const Axes& axes, bool keep);
 
 /// Throws `ValueError` unless the correction of a variance is finite.
