@@ -106,7 +106,7 @@ TEST(NanReductions, SkipAComplexNumberWithEitherPartNan) {
   expect_values(as_real(nansum(z)), {4, 6});
   expect_values(as_real(nanmean(z)), {2, 3});
   expect_values(as_real(nanprod(z)), {-5, 10});
-  EXPECT_ERROR(TypeError, "nanmax: [4] of c64", nanmax(AnyTensor(z)));
+  EXPECT_ERROR(TypeError, "nanmax: it needs real numbers", nanmax(AnyTensor(z)));
 }
 
 TEST(NanReductions, RefuseBadArguments) {
