@@ -90,9 +90,11 @@ add_executable(kiln_tests
   ops/elementwise/maths_test.cpp
   ops/gradients/checkpoint_test.cpp
   ops/gradients/custom_operation_test.cpp
+  ops/gradients/forward_mode_test.cpp
   ops/gradients/gradient_accuracy_test.cpp
   ops/gradients/gradient_rules_test.cpp
   ops/gradients/gradients_test.cpp
+  ops/gradients/jacobian_test.cpp
   ops/gradients/tracked_elements_test.cpp
   ops/indexing/indexing_test.cpp
   ops/indexing/joining_test.cpp
@@ -122,6 +124,7 @@ add_executable(kiln_tests
   ops/reduction/scan_test.cpp
   ops/reduction/statistics_test.cpp
   ops/tensor/creation_test.cpp
+  ops/tensor/default_dtype_test.cpp
   ops/tensor/native_arrays_test.cpp
   ops/tensor/views_test.cpp
   ops/vision/vision_test.cpp
@@ -148,6 +151,7 @@ add_executable(kiln_tests
   support/expect.cpp
   support/main.cpp
   support/reference.cpp
+  support/sample_operations.cpp
   support/term_magnitudes.cpp
 )
 target_include_directories(kiln_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)

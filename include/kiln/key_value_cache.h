@@ -22,7 +22,7 @@ struct KeyValueRows;
 /// independent too: it keeps its elements whatever happens to the cache later.
 class KeyValueCache {
  public:
-  /// An empty cache of f32.
+  /// An empty cache of `default_dtype()`.
   KeyValueCache() = default;
   /// Throws `TypeError` unless the dtype is a plain `Float` one.
   explicit KeyValueCache(DType dtype);
@@ -51,7 +51,7 @@ class KeyValueCache {
 
  private:
   /// `DType::qfloat` stands for Q8_0.
-  DType dtype_ = DType::f32;
+  DType dtype_ = default_dtype();
   std::int64_t length_ = 0;
   std::int64_t reserved_ = 0;
   std::shared_ptr<detail::KeyValueRows> rows_;

@@ -28,6 +28,7 @@
 #include "kiln/half.h"
 #include "kiln/indexed.h"
 #include "kiln/indexing.h"
+#include "kiln/jacobian.h"
 #include "kiln/joining.h"
 #include "kiln/key_value_cache.h"
 #include "kiln/losses.h"

@@ -32,6 +32,14 @@ void merge_parts(GradientTable::Entry& entry, const GradientArithmetic& arithmet
   });
 }
 
+/// Those of `inputs` that `filter` wants, with null for the others.
+[[gnu::noinline]] PoolVector<Ref<Node>> wanted_inputs(PoolVector<Ref<Node>> inputs, GradientFilter& filter) {
+  for (Ref<Node>& input : inputs) {
+    if (input && !filter.wants(*input)) input = nullptr;
+  }
+  return inputs;
+}
+
 std::shared_ptr<GradientTable> shared_table(GradientTable table) {
   return std::allocate_shared<GradientTable>(PoolAllocator<GradientTable>(), std::move(table));
 }
@@ -63,7 +71,8 @@ PoolMap<std::uint64_t, LeafCompletion> leaf_completions(Node& root) {
 // All state is local, so threads can differentiate graphs that share leaves. A node is made after its inputs, so the
 // latest one that waits has received all its gradients.
 GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions& options,
-                        const GradientArithmetic& arithmetic, std::uint64_t boundary, GradientHook* hook) {
+                        const GradientArithmetic& arithmetic, std::uint64_t boundary, GradientHook* hook,
+                        GradientFilter* filter) {
   const DefaultFloatingPointMode mode;
   const ContextScope scope(current_context.records_gradients, options.differentiable);
   GradientTable waiting;
@@ -95,8 +104,12 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
     }
     const bool tracks_result = options.differentiable && record->result.has_value();
     const AnyTensor result = tracks_result ? attached(fusion::snapshot(record->result), node) : record->result;
-    const std::span<const Ref<Node>> inputs = record->inputs;
-    const auto give = [&](std::size_t i, const AnyTensor& gradient) {
+    const auto wanted = filter != nullptr ? wanted_inputs(record->inputs, *filter) : PoolVector<Ref<Node>>();
+    const std::span<const Ref<Node>> inputs = filter != nullptr ? wanted : record->inputs;
+    const auto give = [&](std::size_t i, const AnyTensor& given) {
+      const AnyTensor amended =
+          filter != nullptr ? filter->amended({*node, *record, next.gradient, given}) : AnyTensor();
+      const AnyTensor& gradient = filter != nullptr ? amended : given;
       deliver(*inputs[i], arithmetic.conform(gradient, inputs[i]->shape(), inputs[i]->dtype()));
     };
     const auto give_part = [&](std::size_t i, const AnyTensor& values, const Layout& part) {

@@ -68,10 +68,32 @@ class GradientHook {
   ~GradientHook() = default;
 };
 
+/// A gradient that the rule of `node` gives one of its inputs.
+struct GivenGradient {
+  const Node& node;
+  const Record& record;
+  /// The gradient of the node's own tensor, from which the rule has computed `gradient`.
+  const AnyTensor& incoming;
+  const AnyTensor& gradient;
+};
+
+/// Confines a backward pass to part of the graph, and may change the gradients on their way.
+class GradientFilter {
+ public:
+  /// If not, the rules take `input` for an untracked one.
+  virtual bool wants(Node& input) = 0;
+  /// What is handed on in place of `given.gradient`. It does not see the gradients of `give_part`.
+  virtual AnyTensor amended(const GivenGradient& given) = 0;
+
+ protected:
+  ~GradientFilter() = default;
+};
+
 /// Runs the backward pass from `root`, whose gradient is `seed`, and returns the gradients of the leaves. A node whose
 /// order is below `boundary` counts as a leaf. The gradients may share storage, and those of f16 and bf16 leaves may be
 /// in f32.
 GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions& options,
-                        const GradientArithmetic& arithmetic, std::uint64_t boundary = 0, GradientHook* hook = nullptr);
+                        const GradientArithmetic& arithmetic, std::uint64_t boundary = 0, GradientHook* hook = nullptr,
+                        GradientFilter* filter = nullptr);
 
 }  // namespace kiln::detail

@@ -100,7 +100,7 @@ class Summary {
   std::string description(std::size_t index) const {
     const AnyTensor& tensor = tensor_at(index);
     std::string text = to_string(tensor.shape());
-    if (tensor.dtype() != DType::f32)
+    if (tensor.dtype() != default_dtype())
       text += fmt::format(" {}",
                           tensor.dtype() == DType::qfloat ? to_string(scheme_of(tensor)) : to_string(tensor.dtype()));
     if (tensor.device() != Device::cpu()) text += fmt::format(" {}", to_string(tensor.device()));

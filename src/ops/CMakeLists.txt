@@ -21,8 +21,12 @@ target_sources(kiln PRIVATE
   gradients/check_gradients.cpp
   gradients/checkpoint.cpp
   gradients/custom_operation.cpp
+  gradients/forward_mode.cpp
   gradients/gradients.cpp
+  gradients/jacobian.cpp
+  gradients/linearization.cpp
   gradients/parts.cpp
+  gradients/pullback.cpp
   gradients/replay.cpp
   indexing/indexing.cpp
   indexing/joining.cpp

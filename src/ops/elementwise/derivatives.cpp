@@ -37,7 +37,7 @@ AnyTensor exponent_slope(const AnyTensor& a, const AnyTensor& b, const AnyTensor
 struct ScaledPoint {
   ScaledPoint(const AnyTensor& a, const AnyTensor& b) {
     const AnyTensor size = unrecorded([&] { return maximum(abs(a), abs(b)); });
-    scale = where(size > 0x1p60, 0.5, where(size < 0x1p-60, 0x1p60, 1));
+    scale = where(size > 0x1p60, 0.5, where(size < 0x1p-60, 0x1p60, ones_like(size)));
     radius = hypot(a * scale, where(size == 0, 1, b) * scale);
   }
 

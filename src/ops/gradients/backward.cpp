@@ -7,6 +7,7 @@
 #include "ops/complex/parts.h"
 #include "ops/gradients/backward.h"
 #include "ops/gradients/parts.h"
+#include "ops/gradients/pullback.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
@@ -23,13 +24,6 @@ AnyTensor conform(const AnyTensor& gradient, const Shape& shape, DType dtype) {
   }
   return in_dtype(reduce_keeping(ReduceOp::sum, widened(gradient), repeated).reshape(shape), arithmetic_dtype(dtype));
 }
-
-constexpr GradientArithmetic gradient_arithmetic = {
-    .add = [](const AnyTensor& a, const AnyTensor& b) { return widened(a) + b; },
-    .conform = conform,
-    .in_dtype = in_dtype,
-    .add_part = add_part,
-};
 
 Gradients start_backward(const AnyTensor& root, const AnyTensor& seed, const BackwardOptions& options,
                          GradientHook* hook = nullptr) {
@@ -51,17 +45,25 @@ Gradients start_backward(const AnyTensor& root, const AnyTensor& seed, const Bac
 
 }  // namespace
 
+constinit const GradientArithmetic gradient_arithmetic = {
+    .add = [](const AnyTensor& a, const AnyTensor& b) { return widened(a) + b; },
+    .conform = conform,
+    .in_dtype = in_dtype,
+    .add_part = add_part,
+};
+
 void differentiate_reference(const JointBackward& step, std::span<const AnyTensor> inputs,
                              FunctionRef<AnyTensor(std::span<const AnyTensor>)> reference) {
   // Each input gets a node of its own, so that a tensor that is passed twice gets two gradients.
   PoolVector<AnyTensor> aliases;
   for (const AnyTensor& input : inputs) aliases.push_back(input.has_value() ? input.expand(input.shape()) : input);
-  const std::uint64_t boundary = next_order();
-  const AnyTensor result = reference(aliases);
-  const GradientTable table =
-      propagate(*node_of(result), step.gradient, {.differentiable = true}, gradient_arithmetic, boundary);
+  TensorList wanted;
   for (std::size_t i = 0; i < aliases.size(); ++i) {
-    if (step.wants(i)) step.give(i, table.entries.at(node_of(aliases[i])->order()).gradient);
+    if (step.wants(i)) wanted.push_back(aliases[i]);
+  }
+  const TensorList gradients = Pullback(std::move(wanted))({reference(aliases)}, {step.gradient}, true);
+  for (std::size_t i = 0, next = 0; i < aliases.size(); ++i) {
+    if (step.wants(i)) step.give(i, gradients[next++]);
   }
 }
 

@@ -8,6 +8,7 @@
 #include "autodiff/graph.h"
 #include "core/memory/pool_containers.h"
 #include "fusion/fusion.h"
+#include "ops/gradients/pullback.h"
 #include "ops/gradients/replay.h"
 
 namespace kiln::detail {
@@ -17,26 +18,6 @@ TensorList saved_inputs(const TensorList& inputs) {
   TensorList copies;
   for (const AnyTensor& input : inputs) copies.push_back(saved(input));
   return copies;
-}
-
-/// The nodes older than `boundary` that the newer part of the graph of `result` reads directly, oldest first.
-PoolVector<Ref<Node>> sources_of(const AnyTensor& result, std::uint64_t boundary) {
-  PoolVector<Ref<Node>> sources;
-  PoolSet<std::uint64_t> seen;
-  PoolVector<Ref<Node>> waiting = {Ref<Node>(node_of(result))};
-  while (!waiting.empty()) {
-    const Ref<Node> node = std::move(waiting.back());
-    waiting.pop_back();
-    if (!node || !seen.insert(node->order()).second) continue;
-    if (node->order() < boundary) {
-      sources.push_back(node);
-    } else if (const Ref<Record> record = node->take_record(true)) {
-      waiting.insert(waiting.end(), record->inputs.begin(), record->inputs.end());
-    }
-  }
-  std::sort(sources.begin(), sources.end(),
-            [](const Ref<Node>& a, const Ref<Node>& b) { return a->order() < b->order(); });
-  return sources;
 }
 
 struct Recomputation final : Record {
