@@ -28,6 +28,12 @@ target_link_libraries(kiln_datasets PUBLIC kiln::kiln PRIVATE fmt::fmt ZLIB::ZLI
 add_library(kiln_training STATIC training.cpp)
 target_link_libraries(kiln_training PUBLIC kiln_datasets PRIVATE fmt::fmt)
 
+if(TARGET kiln::linalg)
+  add_example(curve_fit kiln::linalg)
+  if(KILN_BUILD_TESTS)
+    add_test(NAME Examples.CurveFitFindsTheTrueParameters COMMAND curve_fit)
+  endif()
+endif()
 add_example(fashion_cnn kiln_training)
 add_example(fashion_mlp kiln_training)
 if(TARGET kiln::mpi)

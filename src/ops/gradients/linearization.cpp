@@ -13,14 +13,15 @@ namespace {
 
 constinit thread_local bool is_inside_derivative = false;
 
-TensorList variables_for(const char* operation, const TensorList& inputs) {
+/// Where no result can be tracked they are leaves, so that the function may call `backward` and look them up.
+TensorList variables_for(const char* operation, const TensorList& inputs, bool may_be_tracked) {
   TensorList variables;
   for (const AnyTensor& input : inputs) {
     if (!has_gradients(input.kind())) {
       fail<TypeError>("{}: input {} is {}, which has no derivative; convert it, or let the function capture it",
                       operation, variables.size(), input.dtype());
     }
-    variables.push_back(variable_for(input));
+    variables.push_back(may_be_tracked ? variable_for(input) : input.require_grad());
   }
   return variables;
 }
@@ -54,7 +55,7 @@ Linearization::Linearization(const char* operation, const TensorFunction& functi
     : operation_(operation),
       is_nested_(is_inside_derivative),
       inside_(is_inside_derivative, true),
-      pullback_(variables_for(operation, inputs)) {
+      pullback_(variables_for(operation, inputs, is_nested_ || any_tracked(inputs) || any_tracked(vectors))) {
   if (inputs.empty()) fail<ValueError>("{}: there are no inputs", operation);
   {
     const ContextScope recording(current_context.records_gradients, true);

@@ -182,6 +182,9 @@ TEST(Hessian, OfOneInputAndInBlocks) {
   expect_identical(std::get<0>(bottom), Tensor<1>{24, 60});
   expect_tensor(std::get<1>(bottom), {}, {58});
 
+  const auto slope = [](const Tensor<1>& v) { return backward(cubic_form(v), {.differentiable = true})[v]; };
+  expect_identical(jacobian(slope, x), h);
+
   const Tensor<1> leaf = x.require_grad();
   expect_values(backward(sum(hessian(cubic_form, leaf)))[leaf], {4, 8});
   const NoGrad scope;
