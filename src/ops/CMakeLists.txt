@@ -22,6 +22,7 @@ target_sources(kiln PRIVATE
   gradients/checkpoint.cpp
   gradients/custom_operation.cpp
   gradients/forward_mode.cpp
+  gradients/gradient_arithmetic.cpp
   gradients/gradients.cpp
   gradients/jacobian.cpp
   gradients/linearization.cpp

@@ -26,6 +26,12 @@ void differentiation(const Tensor<2>& x, const Tensor<1>& row) {
 #ifdef GRADIENT_OF_OTHER_RANK  // error: backward needs a gradient with the shape of the result
   backward(y, row);
 #endif
+#ifdef JACOBIAN_OF_COMPLEX  // error: a Jacobian or Hessian needs Float inputs and a Float result
+  (void)jacobian([](auto a) { return abs(a); }, row.to<Complex>());
+#endif
+#ifdef JACOBIAN_OF_TOO_MANY_AXES  // error: this Jacobian or Hessian would have more than 8 axes
+  (void)jacobian([](auto a) { return a; }, ones({1, 1, 1, 1, 1}));
+#endif
 #ifdef DOT_OF_MATRICES  // error: dot needs two vectors
   (void)dot(x, x);
 #endif

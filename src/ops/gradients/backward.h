@@ -8,9 +8,6 @@
 
 namespace kiln::detail {
 
-/// What `propagate` needs of this layer.
-extern const GradientArithmetic gradient_arithmetic;
-
 /// The public `backward`. The result lacks the gradients that `hook` has taken, unless that is null.
 Gradients backward_with_hook(const AnyTensor& loss, const BackwardOptions& options, GradientHook* hook);
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "fusion/fusion.h"
-#include "ops/gradients/backward.h"
+#include "ops/gradients/gradient_arithmetic.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
