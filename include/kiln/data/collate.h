@@ -73,12 +73,10 @@ auto stack_numbers(const std::vector<T>& numbers) {
     return to_tensor(numbers);
   } else {
     constexpr Kind kind = NumberTraits<T>::kind;
-    using Real = std::conditional_t<kind == Float, float, std::conditional_t<kind == Int, std::int64_t, bool>>;
-    using Stored = std::conditional_t<kind == Complex, std::complex<float>, Real>;
-    std::vector<Stored> stored;
-    stored.reserve(numbers.size());
-    for (const T& number : numbers) stored.push_back(static_cast<Stored>(number));
-    return to_tensor(stored);
+    PoolVector<Scalar> values;
+    values.reserve(numbers.size());
+    for (const T& number : numbers) values.emplace_back(static_cast<typename Element<kind>::Value>(number));
+    return typed<1, kind>(from_scalars(values, {values.size()}, kind, {}));
   }
 }
 
