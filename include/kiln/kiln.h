@@ -34,6 +34,7 @@
 #include "kiln/histogram.h"
 #include "kiln/indexed.h"
 #include "kiln/indexing.h"
+#include "kiln/jacobian.h"
 #include "kiln/joining.h"
 #include "kiln/key_value_cache.h"
 #include "kiln/losses.h"

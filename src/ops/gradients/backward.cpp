@@ -5,32 +5,13 @@
 #include "core/fail.h"
 #include "core/same_device.h"
 #include "ops/checks.h"
-#include "ops/complex/parts.h"
 #include "ops/gradients/backward.h"
-#include "ops/gradients/parts.h"
+#include "ops/gradients/gradient_arithmetic.h"
+#include "ops/gradients/pullback.h"
 #include "ops/operators.h"
 
 namespace kiln::detail {
 namespace {
-
-AnyTensor conform(const AnyTensor& gradient, const Shape& shape, DType dtype) {
-  if (gradient.kind() == Complex && !is_complex(dtype)) return conform(complex_part(gradient, 0), shape, dtype);
-  if (gradient.shape() == shape)
-    return gradient.dtype() == dtype ? gradient : in_dtype(gradient, arithmetic_dtype(dtype));
-  const int added = gradient.rank() - shape.rank();
-  Axes repeated;
-  for (int axis = 0; axis < gradient.rank(); ++axis) {
-    if (axis < added || gradient.shape()[axis] != shape[axis - added]) repeated.push_back(axis);
-  }
-  return in_dtype(reduce_keeping(ReduceOp::sum, widened(gradient), repeated).reshape(shape), arithmetic_dtype(dtype));
-}
-
-constexpr GradientArithmetic gradient_arithmetic = {
-    .add = [](const AnyTensor& a, const AnyTensor& b) { return widened(a) + b; },
-    .conform = conform,
-    .in_dtype = in_dtype,
-    .add_part = add_part,
-};
 
 Gradients start_backward(const AnyTensor& root, const AnyTensor& seed, const BackwardOptions& options,
                          GradientHook* hook = nullptr) {
@@ -57,12 +38,13 @@ void differentiate_reference(const JointBackward& step, std::span<const AnyTenso
   // Each input gets a node of its own, so that a tensor that is passed twice gets two gradients.
   PoolVector<AnyTensor> aliases;
   for (const AnyTensor& input : inputs) aliases.push_back(input.has_value() ? input.expand(input.shape()) : input);
-  const std::uint64_t boundary = next_order();
-  const AnyTensor result = reference(aliases);
-  const GradientTable table =
-      propagate(*node_of(result), step.gradient, {.differentiable = true}, gradient_arithmetic, boundary);
+  TensorList wanted;
   for (std::size_t i = 0; i < aliases.size(); ++i) {
-    if (step.wants(i)) step.give(i, table.entries.at(node_of(aliases[i])->order()).gradient);
+    if (step.wants(i)) wanted.push_back(aliases[i]);
+  }
+  const TensorList gradients = Pullback(std::move(wanted))({reference(aliases)}, {step.gradient}, true);
+  for (std::size_t i = 0, next = 0; i < aliases.size(); ++i) {
+    if (step.wants(i)) step.give(i, gradients[next++]);
   }
 }
 
