@@ -6,3 +6,22 @@ target_sources(kiln_linalg PRIVATE
 )
 
 add_subdirectory(kernels)
+
+target_include_directories(kiln_linalg PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(kiln_linalg PUBLIC kiln::kiln PRIVATE fmt::fmt hwy::hwy LAPACK::LAPACK)
+# The rules of arithmetic are those of the core.
+target_compile_options(kiln_linalg PRIVATE $<TARGET_PROPERTY:kiln,COMPILE_OPTIONS>)
+set_target_properties(kiln_linalg PROPERTIES
+  DEFINE_SYMBOL ""
+  EXPORT_NAME linalg
+  POSITION_INDEPENDENT_CODE ON
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+)
+
+if(KILN_UNITY_BUILD)
+  set_target_properties(kiln_linalg PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(operations kiln_linalg SOURCES)
+  list(FILTER operations EXCLUDE REGEX "/kernels/[^/]+(/[^/]+)?$")
+  set_source_files_properties(${operations} PROPERTIES UNITY_GROUP linalg)
+endif()

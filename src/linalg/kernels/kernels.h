@@ -21,7 +21,8 @@ enum class Status : std::uint8_t {
   singular,
   /// The matrix is not positive definite. The factor is unspecified.
   indefinite,
-  /// The part of the matrix that is read holds NaN or an infinity. All its results are NaN, and its pivots swap nothing.
+  /// The part of the matrix that is read holds NaN or an infinity. All its results are NaN, and its pivots swap
+  /// nothing.
   not_finite,
   /// An iteration reached its limit. All the results are NaN.
   no_convergence,
@@ -81,8 +82,8 @@ void svd(const Matrices& a, bool full, void* u, void* s, void* vh, Status* statu
 /// [n, n], which may be null, are orthonormal eigenvectors.
 void eigh(const Matrices& a, void* values, void* vectors, Status* status);
 
-/// The eigenvalues [n] of any square matrix, in no particular order. The columns of `vectors` [n, n], which may be null,
-/// are right eigenvectors of norm 1. Both are complex, of A's precision, even if A is real.
+/// The eigenvalues [n] of any square matrix, in no particular order. The columns of `vectors` [n, n], which may be
+/// null, are right eigenvectors of norm 1. Both are complex, of A's precision, even if A is real.
 void eig(const Matrices& a, void* values, void* vectors, Status* status);
 
 }  // namespace kiln::detail::linalg_kernels

@@ -1,0 +1,16 @@
+# Looks for a LAPACK with 32-bit integers: the one that BLA_VENDOR names, or else OpenBLAS, or else any. If it finds one,
+# it defines LAPACK::LAPACK, and sets `kiln_lapack_vendor` to the name that found it.
+function(kiln_find_lapack)
+  set(vendors ${BLA_VENDOR} $ENV{BLA_VENDOR})
+  if(NOT vendors)
+    set(vendors OpenBLAS All)
+  endif()
+  set(BLA_SIZEOF_INTEGER 4)
+  foreach(BLA_VENDOR IN LISTS vendors)
+    find_package(LAPACK QUIET)
+    if(LAPACK_FOUND)
+      set(kiln_lapack_vendor ${BLA_VENDOR} PARENT_SCOPE)
+      return()
+    endif()
+  endforeach()
+endfunction()
