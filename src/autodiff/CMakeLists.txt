@@ -1,4 +1,5 @@
 target_sources(kiln PRIVATE
   backward.cpp
+  curvature.cpp
   graph.cpp
 )

@@ -3,6 +3,7 @@
 
 #include <limits>
 
+#include "autodiff/curvature.h"
 #include "core/context.h"
 #include "core/fail.h"
 #include "fusion/fusion.h"
@@ -34,6 +35,21 @@ void merge_parts(GradientTable::Entry& entry, const GradientArithmetic& arithmet
 
 std::shared_ptr<GradientTable> shared_table(GradientTable table) {
   return std::allocate_shared<GradientTable>(PoolAllocator<GradientTable>(), std::move(table));
+}
+
+/// Runs a rule that may differentiate the gradient of its `node`.
+[[gnu::noinline]] void run_with_curvature(const CurvatureRecord& record, const Node& node, const JointBackward& step,
+                                          const GradientArithmetic& arithmetic) {
+  const auto curvature = [&](const AnyTensor& gradient, const AnyTensor& direction) {
+    if (!gradient.requires_grad()) return AnyTensor();
+    const CurvatureScope scope;
+    const GradientTable table =
+        propagate(*node_of(gradient), direction, {.keep_graph = true, .differentiable = recording_enabled()},
+                  arithmetic, node.order() + 1);
+    const auto found = table.entries.find(node.order());
+    return found != table.entries.end() ? found->second.gradient : AnyTensor();
+  };
+  if (step.wants(0)) step.give(0, hidden_from_curvature(record.input_gradient(step, curvature)));
 }
 
 }  // namespace
@@ -68,6 +84,9 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
   const ContextScope scope(current_context.records_gradients, options.differentiable);
   GradientTable waiting;
   GradientTable leaves;
+  CurvaturePlan plan;
+  const std::uint64_t first_replayed = next_order();
+  if (!options.differentiable) plan.add(root, boundary);
   const auto entry_for = [&](Node& node) -> GradientTable::Entry& {
     const bool ends = node.is_leaf() || node.order() < boundary;
     GradientTable::Entry& entry = (ends ? leaves : waiting).entries[node.order()];
@@ -75,6 +94,7 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
     return entry;
   };
   const auto deliver = [&](Node& node, AnyTensor gradient) {
+    if (plan.is_pending()) gradient = plan.gradient_for(node, gradient);
     AnyTensor& total = entry_for(node).gradient;
     total = total.has_value() ? arithmetic.add(total, gradient) : std::move(gradient);
     // Left pending, it would keep the values that it is computed from.
@@ -85,15 +105,18 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
   while (!waiting.entries.empty()) {
     if (hook != nullptr) call_hook(*hook, waiting.entries.begin()->first, leaves, arithmetic);
     GradientTable::Entry next = std::move(waiting.entries.extract(waiting.entries.begin()).mapped());
-    merge_parts(next, arithmetic);
     const Ref<Node>& node = next.node;
-    const Ref<Record> record = node->take_record(options.keep_graph || options.differentiable);
+    const ContextScope recording(current_context.records_gradients,
+                                 options.differentiable || plan.tracks_gradient_of(*node));
+    merge_parts(next, arithmetic);
+    if (plan.is_pending()) current_context.records_gradients = plan.records_rule_of(*node);
+    const Ref<Record> record = node->take_record(options.keep_graph || options.differentiable || plan.is_pending());
     if (!record) {
       fail<GradientError>(
           "backward: the graph of a {} tensor has been consumed; give the earlier call {{.keep_graph = true}}",
           node->shape());
     }
-    const bool tracks_result = options.differentiable && record->result.has_value();
+    const bool tracks_result = recording_enabled() && record->result.has_value();
     const AnyTensor result = tracks_result ? attached(fusion::snapshot(record->result), node) : record->result;
     const std::span<const Ref<Node>> inputs = record->inputs;
     const auto give = [&](std::size_t i, const AnyTensor& gradient) {
@@ -101,12 +124,21 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
     };
     const auto give_part = [&](std::size_t i, const AnyTensor& values, const Layout& part) {
       AnyTensor& parts = entry_for(*inputs[i]).parts;
-      parts = arithmetic.add_part(parts, inputs[i]->shape(), values, part);
+      parts = arithmetic.add_part(parts, inputs[i]->shape(), plan.gradient_for(*inputs[i], values), part);
     };
-    const auto defer_to = [&](Node& stand_in) { deliver(stand_in, next.gradient); };
+    const auto defer_to = [&](Node& stand_in) {
+      if (!options.differentiable) plan.add(stand_in, first_replayed);
+      deliver(stand_in, next.gradient);
+    };
     if (record->takes == Takes::rounded) next.gradient = arithmetic.in_dtype(next.gradient, node->dtype());
     const ContextScope precision(current_context.precision, record->precision);
-    record->differentiate({next.gradient, result, inputs, give, give_part, defer_to});
+    const JointBackward step = {next.gradient, result, inputs, give, give_part, defer_to};
+    if (const CurvatureRecord* curved = wanting_curvature(*record)) {
+      run_with_curvature(*curved, *node, step, arithmetic);
+    } else {
+      record->differentiate(step);
+    }
+    if (plan.is_pending()) plan.finish(node, !options.keep_graph);
   }
   if (hook != nullptr) call_hook(*hook, 0, leaves, arithmetic);
   for (auto& [order, entry] : leaves.entries) merge_parts(entry, arithmetic);

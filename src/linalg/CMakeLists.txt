@@ -3,6 +3,20 @@ add_library(kiln::linalg ALIAS kiln_linalg)
 
 # The operations.
 target_sources(kiln_linalg PRIVATE
+  call.cpp
+  cholesky.cpp
+  determinant.cpp
+  eigenvalues.cpp
+  factorization.cpp
+  functions.cpp
+  least_squares.cpp
+  lu.cpp
+  matrices.cpp
+  norms.cpp
+  qr.cpp
+  solve.cpp
+  svd.cpp
+  triangular.cpp
 )
 
 add_subdirectory(kernels)
