@@ -96,9 +96,9 @@ AnyTensor conjugate_cofactors(const AnyTensor& a, const PackedLu& packed, const 
     const AnyTensor size = per_matrix(abs(determinant));
     // Scaling a row or a column leaves these products as they are.
     const AnyTensor is_regular = all(abs(a) * abs(back) <= limit, {-2, -1}, keepdim);
-    return !(is_regular & (size >= smallest) & is_finite(size)) & all(is_finite(abs(a)), {-2, -1}, keepdim);
+    return ~(is_regular & (size >= smallest) & is_finite(size)) & all(is_finite(abs(a)), {-2, -1}, keepdim);
   });
-  if (!any(needs_svd)) return per_matrix(conjugate(determinant)) * back;
+  if (!any(needs_svd).item<bool>()) return per_matrix(conjugate(determinant)) * back;
   const AnyTensor regular = where(needs_svd, identity_like(a), a);
   return where(needs_svd, cofactors_by_svd(where(needs_svd, a, identity_like(a))),
                per_matrix(conjugate(det(regular))) * inverse_adjoint(regular, factored(regular)));

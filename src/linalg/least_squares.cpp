@@ -31,7 +31,7 @@ class Pseudoinverse {
     if (!is_tracked(a)) return;
     const NoGrad untracked;
     const AnyTensor noise = 16 * epsilon_of(a.dtype()) * as_column(largest_of(values()));
-    has_own_rule_ = !any((!kept_) & (values() > noise));
+    has_own_rule_ = !any(~kept_ & (values() > noise)).item<bool>();
   }
 
   const AnyTensor& values() const { return factors_[1]; }

@@ -67,6 +67,11 @@ target_link_libraries(kiln_differential_tests PRIVATE
   ${libtorch} ${KILN_LIBTORCH}/lib/libc10.so ${runtime}
 )
 
+if(TARGET kiln::linalg)
+  target_sources(kiln_differential_tests PRIVATE linalg_test.cpp)
+  target_link_libraries(kiln_differential_tests PRIVATE kiln::linalg)
+endif()
+
 # libtorch takes longer to start than most lines do to run, so they go in a few shards.
 set(shards 4)
 foreach(shard RANGE 1 ${shards})

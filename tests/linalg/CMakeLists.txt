@@ -1,5 +1,10 @@
 add_executable(kiln_linalg_tests
+  equal_values_test.cpp
+  factorizations_test.cpp
+  functions_test.cpp
   kernels_test.cpp
+  samples.cpp
+  solvers_test.cpp
 )
 get_target_property(support kiln_tests SOURCES)
 list(FILTER support INCLUDE REGEX "^support/")
