@@ -19,8 +19,8 @@ Powers powers_of(const AnyTensor& a) {
   return {identity_like(a), a, second, matmul(second, a), matmul(second, second)};
 }
 
-/// The Taylor series up to degree 19, by Horner's rule in the fourth power. If no power grows faster than those of 1,
-/// the rest is below 1 / 20!, which is 4e-19.
+/// The Taylor series up to degree 19, by Horner's rule in the fourth power. If the norm of that is at most 1, the rest
+/// is below 1 / 20!, or 4e-19, times the first four terms.
 AnyTensor exponential_series(const Powers& powers) {
   constexpr std::size_t terms = 20;
   std::array<double, terms> coefficients = {1};
@@ -38,10 +38,10 @@ AnyTensor exponential_series(const Powers& powers) {
 /// far less than its norm (Al-Mohy and Higham, 2009), and each needless halving would cost a bit. It is NaN for a
 /// matrix that is not finite.
 AnyTensor halvings_for(const Powers& powers) {
-  const auto growth = [&](std::size_t k) { return log2(one_norm(powers[k])) / static_cast<double>(k); };
-  const AnyTensor plain_bound = growth(1);
-  const AnyTensor sharp_bound = maximum(growth(3), minimum(growth(2), growth(4)));
-  const AnyTensor count = ceil(maximum(where(sharp_bound < plain_bound, sharp_bound, plain_bound), 0));
+  const AnyTensor by_norm = log2(one_norm(powers[1]));
+  // This one is not finite if the power has overflowed.
+  const AnyTensor by_growth = log2(one_norm(powers[4])) / 4;
+  const AnyTensor count = ceil(maximum(where(by_growth < by_norm, by_growth, by_norm), 0));
   return where(is_finite(count), count, std::numeric_limits<double>::quiet_NaN());
 }
 

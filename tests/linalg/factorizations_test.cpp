@@ -33,7 +33,7 @@ TEST(Factorizations, LuAndQrReproduceTheMatrix) {
       expect_residual(matmul(p, matmul(l, u)), a, stable_error(a));
       expect_orthonormal_columns(p);
       expect_residual(triu(l), AnyTensor(eye(l.dim(-2), l.dim(-1))), 0);
-      expect_identical(triu(u), u);
+      expect_residual(triu(u), u, 0);
       for (const bool complete : {false, true}) {
         const auto [q, r] = linalg::qr(a, {.complete = complete});
         EXPECT_EQ(q.dim(-1), complete ? a.dim(-2) : std::min(a.dim(-2), a.dim(-1)));

@@ -111,7 +111,7 @@ TEST(MatrixFunctions, ExponentialsOfRotations) {
 TEST(MatrixFunctions, ExponentialsOfHardMatrices) {
   const double e = std::numbers::e;
   expect_near(linalg::matrix_exp(f64_matrices({1, 1e12, 0, -1}, {2, 2})), {e, 1e12 * std::sinh(1), 0, 1 / e},
-              4096 * f64_epsilon);
+              4 * f64_epsilon);
   expect_values(linalg::matrix_exp(Tensor<2>{{0, 0x1p100}, {0, 0}}), {1, 0x1p100, 0, 1});
   expect_near(linalg::matrix_exp(diag(Tensor<1>{-1e4, -50, 1})).diagonal(), {0, std::exp(-50), e}, f32_epsilon);
   expect_values(linalg::matrix_exp(f64_matrices({-1e300, 1e300}, {2, 1, 1})), {0, inf});

@@ -59,15 +59,17 @@ AnyTensor weighted_gradient(const MatrixFunction& function, const AnyTensor& a, 
 void expect_derivatives(const MatrixFunction& function, const AnyTensor& a, Where where) {
   const testing::ScopedTrace trace(where.file_name(), static_cast<int>(where.line()),
                                    to_string(a.shape()) + " " + to_string(a.dtype()));
-  // One random direction tests a whole derivative, since errors do not cancel along it. A central difference is off by
-  // about step^2 + epsilon / step, times derivatives that are at most about 1,000 in these tests.
-  constexpr double step = 1e-5;
+  // One random direction tests a whole derivative, since errors do not cancel along it. The differences are of fourth
+  // order, so that the step can be long: a step away from equal values, a gradient is off by epsilon / step, and its
+  // difference by epsilon / step^2, which is 1e-9.
+  constexpr double step = 5e-4;
   const AnyTensor direction = random_matrices(a.shape(), a.dtype(), 8);
   const auto difference = [&](const MatrixFunction& f) {
-    return (f(a + step * direction) - f(a - step * direction)) / (2 * step);
+    const auto central = [&](double h) { return (f(a + h * direction) - f(a - h * direction)) / (2 * h); };
+    return (4 * central(step) - central(2 * step)) / 3;
   };
   const auto expect_agreement = [](const char* what, const AnyTensor& x, const AnyTensor& estimate) {
-    EXPECT_LE(largest_entry(x - estimate), 1e-6 * (1 + largest_entry(estimate))) << what;
+    EXPECT_LE(largest_entry(x - estimate), 1e-7 * (1 + largest_entry(estimate))) << what;
   };
 
   const AnyTensor slope = difference(function);

@@ -97,7 +97,7 @@ TEST(Solvers, DtypesPromote) {
     expect_type(linalg::eigvals(narrow), DType::c64, {3});
     expect_type(weighted_gradient([](const AnyTensor& x) { return linalg::svdvals(x); }, narrow), half, {3, 3});
   }
-  const AnyTensor quantized = quantize(a, Scheme());
+  const AnyTensor quantized = quantize(a, Scheme::int8_symmetric());
   expect_identical(linalg::inv(quantized), linalg::inv(quantized.to(DType::f32)));
 }
 
