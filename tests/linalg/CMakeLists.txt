@@ -1,4 +1,5 @@
 add_executable(kiln_linalg_tests
+  host_matrices.cpp
   kernels_test.cpp
 )
 get_target_property(support kiln_tests SOURCES)

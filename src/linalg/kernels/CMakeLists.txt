@@ -1,6 +1,12 @@
 set(on_lapack dispatch.cpp lapack/arrays.cpp lapack/batch.cpp lapack/eigen.cpp lapack/orthogonal.cpp lapack/solvers.cpp)
-target_sources(kiln_linalg PRIVATE ${on_lapack})
+target_sources(kiln_linalg PRIVATE ${on_lapack} small/small_kernels.cpp)
 set_source_files_properties(${on_lapack} TARGET_DIRECTORY kiln_linalg PROPERTIES UNITY_GROUP linalg_kernels)
+
+# The kernels are compiled for the same instruction sets as the core's, and with the same flags.
+foreach(property IN ITEMS COMPILE_DEFINITIONS COMPILE_OPTIONS)
+  get_property(value SOURCE ${PROJECT_SOURCE_DIR}/src/backend/cpu/simd/targets.cpp TARGET_DIRECTORY kiln PROPERTY ${property})
+  set_property(SOURCE small/small_kernels.cpp TARGET_DIRECTORY kiln_linalg PROPERTY ${property} ${value})
+endforeach()
 
 # Kiln can set the number of threads only of OpenBLAS.
 include(CheckCXXSourceCompiles)

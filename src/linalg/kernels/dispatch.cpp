@@ -1,10 +1,10 @@
 // Deals with empty matrices, and chooses a method for the others.
 #include <algorithm>
-#include <complex>
 
 #include "backend/cpu/simd/targets.h"
 #include "linalg/kernels/kernels.h"
 #include "linalg/kernels/lapack/lapack.h"
+#include "linalg/kernels/small/small_kernels.h"
 #include "platform/floating_point_mode.h"
 
 namespace kiln::detail::linalg_kernels {
@@ -29,9 +29,9 @@ void write_identities(const Matrices& a, std::int64_t n, void* out) {
   });
 }
 
-const Methods& methods_for(const Matrices& /*a*/) {
+const Methods& methods_for(const Matrices& a, std::int64_t right_hand_sides = 0) {
   cpu::choose_target();
-  return lapack::methods;
+  return small::takes(a, right_hand_sides) ? small::methods(a.dtype) : lapack::methods;
 }
 
 }  // namespace
@@ -43,19 +43,19 @@ void lu(const Matrices& a, void* factors, std::int32_t* pivots, Status* status) 
 void solve(const Matrices& a, const Sides& sides, void* factors, std::int32_t* pivots, Status* status) {
   if (settle_if_empty(a, status)) return;
   const DefaultFloatingPointMode mode;
-  methods_for(a).solve(a, sides, factors, pivots, status);
+  methods_for(a, sides.columns).solve(a, sides, factors, pivots, status);
 }
 
 void solve_lu(const Matrices& factors, const std::int32_t* pivots, Transpose transpose, const Sides& sides) {
   if (settle_if_empty(factors, nullptr) || sides.columns == 0) return;
   const DefaultFloatingPointMode mode;
-  methods_for(factors).solve_lu(factors, pivots, transpose, sides);
+  methods_for(factors, sides.columns).solve_lu(factors, pivots, transpose, sides);
 }
 
 void solve_triangular(const Matrices& a, Triangle triangle, Transpose transpose, const Sides& sides, Status* status) {
   if (settle_if_empty(a, status)) return;
   const DefaultFloatingPointMode mode;
-  methods_for(a).solve_triangular(a, triangle, transpose, sides, status);
+  methods_for(a, sides.columns).solve_triangular(a, triangle, transpose, sides, status);
 }
 
 void cholesky(const Matrices& a, void* l, Status* status) {

@@ -4,7 +4,7 @@
 // changed, and must not overlap outputs. Outputs are written whole, zeros included. Any size may be 0.
 //
 // Small real matrices go to Kiln's own kernels, and all others to LAPACK. The choice depends only on the dtype and on
-// the shape of one matrix. Each function throws `ShapeError` for sizes that LAPACK's integers cannot hold.
+// the shape of one problem. Each function throws `ShapeError` for sizes that LAPACK's integers cannot hold.
 #pragma once
 
 #include <cstdint>
