@@ -2,6 +2,7 @@ add_executable(kiln_linalg_tests
   equal_values_test.cpp
   factorizations_test.cpp
   functions_test.cpp
+  host_matrices.cpp
   kernels_test.cpp
   samples.cpp
   solvers_test.cpp

@@ -77,7 +77,8 @@ void expect_derivatives(const MatrixFunction& function, const AnyTensor& a, Wher
   const AnyTensor gradient = weighted_gradient(function, a);
   EXPECT_FALSE(gradient.requires_grad());
   expect_agreement("gradient", weighted_sum(gradient, direction), weighted_sum(slope, weights));
-  expect_agreement("forward mode", directional_derivative(function, a, direction), slope);
+  expect_agreement("from a seed of zeros", directional_derivative(function, a, direction), slope);
+  expect_agreement("forward mode", jvp(function, a, direction).product, slope);
 
   const AnyTensor leaf = a.require_grad();
   const AnyTensor tracked = backward(weighted_sum(function(leaf), weights), {.differentiable = true})[leaf];
