@@ -20,6 +20,13 @@ double nearness(double epsilon) { return std::pow(epsilon, 0.6); }
 /// The share within which they differ only by rounding.
 double rounding_gap(double epsilon) { return std::min(64 * epsilon, nearness(epsilon)); }
 
+/// Makes zeros of the matrices that are only what rounding has left of terms of this `size`, since a small denominator
+/// would magnify them. Their derivatives stay.
+AnyTensor without_noise(const AnyTensor& x, const AnyTensor& size) {
+  const double noise = 2 * epsilon_of(x.dtype());
+  return x - unrecorded([&] { return where(all(abs(x) <= noise * size, {-2, -1}, keepdim), x, 0); });
+}
+
 /// Where one result lies in the vector.
 struct Slot {
   Shape shape;
@@ -113,18 +120,18 @@ TensorList FactorStep::quotients(FunctionRef<TensorList(const TensorList&)> nume
                                  FunctionRef<TensorList()> magnitudes) const {
   TensorList tops = numerators(gradients);
   const TensorList bottoms = denominators(results[0]);
+  const TensorList sizes = [&] {
+    const NoGrad untracked;
+    return magnitudes();
+  }();
   if (!ties.direction.has_value()) {
-    for (std::size_t i = 0; i < tops.size(); ++i) tops[i] = tops[i] / bottoms[i];
+    for (std::size_t i = 0; i < tops.size(); ++i) tops[i] = without_noise(tops[i], sizes[i]) / bottoms[i];
     return tops;
   }
 
   const TensorList steps = denominators(ties.direction);
   const TensorList first = slopes.empty() ? TensorList() : numerators(slopes[0]);
   const TensorList second = slopes.size() < 2 ? TensorList() : numerators(slopes[1]);
-  const TensorList sizes = [&] {
-    const NoGrad untracked;
-    return magnitudes();
-  }();
   for (std::size_t i = 0; i < tops.size(); ++i) {
     const AnyTensor step = where(steps[i] == 0, 1, steps[i]);
     AnyTensor limit = first.empty() ? zeros_like(tops[i]) : first[i] / step;
@@ -142,7 +149,7 @@ TensorList FactorStep::quotients(FunctionRef<TensorList(const TensorList&)> nume
       const AnyTensor if_near = (gap <= near * largest) & (error < 8 * ties.epsilon * sizes[i]);
       return (if_equal | if_near) & (steps[i] != 0);
     });
-    tops[i] = where(takes_limit, limit, tops[i] / where(takes_limit, 1, bottoms[i]));
+    tops[i] = where(takes_limit, limit, without_noise(tops[i], sizes[i]) / where(takes_limit, 1, bottoms[i]));
   }
   return tops;
 }

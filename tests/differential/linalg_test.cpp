@@ -71,7 +71,6 @@ class AgainstAten : public testing::TestWithParam<at::ScalarType> {
   at::Generator generator_ = at::detail::createCPUGenerator(19);
 };
 
-
 #define KILN_LINE(ours, theirs) \
   {#ours, [](const AnyTensor& a) -> AnyTensor { return ours; }, [](const at::Tensor& a) { return theirs; }}
 

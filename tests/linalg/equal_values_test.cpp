@@ -57,6 +57,14 @@ TEST(EqualValues, GradientIsAccurateAtEveryGap) {
   }
 }
 
+TEST(EqualValues, ThePolarFactorLosesNothingNearATie) {
+  for (double gap = 1e-7; gap < 1; gap *= 10) {
+    const AnyTensor a = with_singular_values({1 + 2 * gap, 1 + gap, 1}, 3, 3, DType::f32);
+    expect_residual(weighted_gradient(polar_factor, a), weighted_gradient(polar_factor, a.to(DType::f64)).to(a.dtype()),
+                    32);
+  }
+}
+
 TEST(EqualValues, FunctionsOfSingularValues) {
   for (const DType dtype : {DType::f64, DType::c128}) {
     for (const auto& [m, n] : {std::pair(3, 3), std::pair(4, 3), std::pair(3, 5)}) {

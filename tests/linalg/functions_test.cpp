@@ -54,9 +54,14 @@ TEST(MatrixNorms, KnownValues) {
   const Tensor<2> a = {{1, -2, 0}, {2, 4, 0}};
   // The singular values have the product 8, and their squares the sum 25.
   const double largest = (std::sqrt(41) + 3) / 2;
-  const std::vector<std::pair<linalg::NormOrder, double>> cases = {
-      {linalg::frobenius, 5}, {linalg::nuclear, std::sqrt(41)}, {1, 6}, {-1, 0}, {2, largest}, {-2, largest - 3},
-      {inf, 6}, {-inf, 3}};
+  const std::vector<std::pair<linalg::NormOrder, double>> cases = {{linalg::frobenius, 5},
+                                                                   {linalg::nuclear, std::sqrt(41)},
+                                                                   {1, 6},
+                                                                   {-1, 0},
+                                                                   {2, largest},
+                                                                   {-2, largest - 3},
+                                                                   {inf, 6},
+                                                                   {-inf, 3}};
   for (const auto& [order, expected] : cases) {
     expect_near(linalg::matrix_norm(a, order), {expected}, 8 * f32_epsilon);
     expect_near(linalg::matrix_norm(make_complex(0, a), order), {expected}, 8 * f32_epsilon);

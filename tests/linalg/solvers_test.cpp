@@ -4,8 +4,6 @@
 namespace kiln::test {
 namespace {
 
-using linalg::Triangle;
-
 AnyTensor dominant(const Shape& shape, DType dtype = DType::f64) {
   return random_matrices(shape, dtype) + (shape.back() + 1) * identity_matrix(shape.back(), dtype);
 }
@@ -16,9 +14,10 @@ TEST(Solvers, KnownValues) {
   expect_tensor(x, {2}, {2, 3});
   expect_tensor(linalg::inv(a), {2, 2}, {0, 0.25, 0.5, 0});
   const Tensor<2> both = {{2, 1}, {4, 8}};
-  expect_values(linalg::solve_triangular(both, Tensor<1>{2, 12}, Triangle::lower), {1, 1});
-  expect_values(linalg::solve_triangular(both, Tensor<1>{3, 8}, Triangle::upper), {1, 1});
-  expect_values(linalg::solve_triangular(both, Tensor<1>{1, 5}, Triangle::lower, {.unit_diagonal = true}), {1, 1});
+  expect_values(linalg::solve_triangular(both, Tensor<1>{2, 12}, linalg::Triangle::lower), {1, 1});
+  expect_values(linalg::solve_triangular(both, Tensor<1>{3, 8}, linalg::Triangle::upper), {1, 1});
+  expect_values(linalg::solve_triangular(both, Tensor<1>{1, 5}, linalg::Triangle::lower, {.unit_diagonal = true}),
+                {1, 1});
 }
 
 TEST(Solvers, ResultsHaveStaticTypes) {
@@ -48,8 +47,8 @@ TEST(Solvers, ResidualsAreSmall) {
       expect_residual(matmul(a, linalg::solve(a, b)), b, bound);
       expect_residual(matmul(a, linalg::inv(a)), identity_matrix(n, dtype), bound);
       expect_residual(matmul(a, linalg::lu_solve(linalg::lu_factor(a), b)), b, bound);
-      expect_residual(matmul(tril(a), linalg::solve_triangular(a, b, Triangle::lower)), b, bound);
-      expect_residual(matmul(triu(a), linalg::solve_triangular(a, b, Triangle::upper)), b, bound);
+      expect_residual(matmul(tril(a), linalg::solve_triangular(a, b, linalg::Triangle::lower)), b, bound);
+      expect_residual(matmul(triu(a), linalg::solve_triangular(a, b, linalg::Triangle::upper)), b, bound);
       const AnyTensor positive = hermitian_part(a);
       expect_residual(matmul(positive, linalg::cholesky_solve(linalg::cholesky(positive), b)), b, bound);
     }
@@ -114,8 +113,23 @@ TEST(Solvers, SingularMatricesAreNamed) {
     EXPECT_ERROR(ValueError, "at [1, 2] is singular", linalg::lu_factor(batch));
     EXPECT_ERROR(ValueError, "matrix_power: [3, 3]: the matrix is singular", linalg::matrix_power(singular, -2));
     batch.slice(0, 1, 1, 1).fill(0);
-    EXPECT_ERROR(ValueError, "at [0, 1] is singular", linalg::solve_triangular(batch, b, Triangle::upper));
+    EXPECT_ERROR(ValueError, "at [0, 1] is singular", linalg::solve_triangular(batch, b, linalg::Triangle::upper));
     EXPECT_ERROR(ValueError, "at [0, 1] is singular", linalg::cholesky_solve(batch, b));
+  }
+}
+
+TEST(Solvers, SingularMatricesAreFoundWhateverTheirRounding) {
+  for (const DType dtype : matrix_dtypes) {
+    for (const std::int64_t n : {3, 8, 64}) {
+      for (std::uint64_t seed = 0; seed < (n < 64 ? 40 : 4); ++seed) {
+        const AnyTensor left = f64_matrices(whole_numbers(n * (n - 1), seed, -9, 9), {n, n - 1});
+        const AnyTensor right = f64_matrices(whole_numbers(n * (n - 1), seed + 50, -9, 9), {n - 1, n});
+        EXPECT_ERROR(ValueError, "is singular", linalg::inv(matmul(left, right).to(dtype)));
+        const AnyTensor repeated_column = random_matrices({n, n}, dtype, seed);
+        repeated_column.slice(Range{}, n - 1).assign(repeated_column.slice(Range{}, 0));
+        EXPECT_ERROR(ValueError, "is singular", linalg::inv(repeated_column));
+      }
+    }
   }
 }
 
@@ -124,6 +138,7 @@ TEST(Solvers, BadScalingIsNotSingular) {
   const AnyTensor scales = f64_matrices({0x1p-200, 1, 0x1p200}, {3});
   const AnyTensor a = dominant({3, 3});
   expect_residual(linalg::inv(a * scales) * scales.unsqueeze(1), linalg::inv(a), 8);
+  expect_residual(linalg::inv(a * scales.unsqueeze(1)) * scales, linalg::inv(a), 64);
 }
 
 TEST(Solvers, BadArgumentsAreRefused) {
@@ -198,7 +213,7 @@ TEST(SolverGradients, MatchFiniteDifferences) {
     const AnyTensor t = dominant({2, 3, 3}, dtype);
     expect_derivatives([&](const AnyTensor& x) { return linalg::cholesky_solve(x, sides(x)); }, t);
     for (const bool unit : {false, true}) {
-      const Triangle triangle = unit ? Triangle::lower : Triangle::upper;
+      const auto triangle = unit ? linalg::Triangle::lower : linalg::Triangle::upper;
       expect_derivatives(
           [&](const AnyTensor& x) { return linalg::solve_triangular(x, sides(x), triangle, {.unit_diagonal = unit}); },
           t);

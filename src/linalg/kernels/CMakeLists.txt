@@ -1,4 +1,5 @@
-set(on_lapack dispatch.cpp lapack/arrays.cpp lapack/batch.cpp lapack/eigen.cpp lapack/orthogonal.cpp lapack/solvers.cpp)
+set(on_lapack dispatch.cpp lapack/arrays.cpp lapack/batch.cpp lapack/eigen.cpp lapack/orthogonal.cpp lapack/solvers.cpp
+  pivots.cpp)
 target_sources(kiln_linalg PRIVATE ${on_lapack} small/small_kernels.cpp)
 set_source_files_properties(${on_lapack} TARGET_DIRECTORY kiln_linalg PROPERTIES UNITY_GROUP linalg_kernels)
 

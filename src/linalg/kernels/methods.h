@@ -18,10 +18,6 @@ struct Methods {
   decltype(&linalg_kernels::eigh) eigh;
 };
 
-/// A pivot is noise if it is at most this many epsilons of the summed magnitudes of the terms subtracted from it.
-/// Scaling a row or a column scales both sides of that comparison alike.
-inline constexpr int pivot_noise = 2;
-
 /// Returns item `index` of an array whose items have `size` elements, or null if there is no array.
 template <class T>
 T* item(void* array, std::int64_t index, std::int64_t size) {

@@ -5,32 +5,20 @@
 #include "linalg/kernels/lapack/arrays.h"
 #include "linalg/kernels/lapack/batch.h"
 #include "linalg/kernels/lapack/lapack.h"
+#include "linalg/kernels/pivots.h"
 
 namespace kiln::detail::linalg_kernels::lapack {
 namespace {
 
-template <class T>
-Real<T> cheap_magnitude(T x) {
-  return is_complex<T> ? std::abs(std::real(x)) + std::abs(std::imag(x)) : std::abs(std::real(x));
-}
-
-/// Whether any of the first `k` pivots of the column-major `factors` is noise, as `pivot_noise` defines it.
+/// Whether any of the first `k` pivots of the column-major `factors` is lost in its rounding errors.
 template <class T>
 bool has_noisy_pivot(const T* factors, std::int64_t m, std::int64_t k) {
-  constexpr Real<T> noise = pivot_noise * std::numeric_limits<Real<T>>::epsilon();
   for (std::int64_t j = 0; j < k; ++j) {
     const T* column = factors + j * m;
-    const Real<T> pivot = cheap_magnitude(column[j]);
-    if (pivot == 0) return true;
-    // No element of L exceeds 2 in this magnitude, so most pivots are cleared without reading L across its columns.
-    const Real<T> harmless = pivot / (2 * noise * static_cast<Real<T>>(j + 1));
-    Real<T> suspect = 0;
+    const Real<T> harmless = cheap_magnitude(column[j]) / suspect_pivot<Real<T>>;
+    Real<T> suspect = harmless == 0 ? 1 : 0;
     for (std::int64_t i = 0; i < j; ++i) suspect = cheap_magnitude(column[i]) >= harmless ? 1 : suspect;
-    if (suspect == 0) continue;
-    Real<T> errors = 0;
-    for (std::int64_t i = 0; i < j; ++i)
-      errors += noise * cheap_magnitude(factors[i * m + j]) * cheap_magnitude(column[i]);
-    if (pivot <= errors) return true;
+    if (suspect != 0) return has_lost_a_pivot<T>({factors, k, 1, m});
   }
   return false;
 }

@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "linalg/kernels/methods.h"
+#include "linalg/kernels/pivots.h"
 #include "linalg/kernels/small/matrix-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -36,18 +37,32 @@ HWY_INLINE Vector<T> choose_pivot(Matrix<T> a, std::int64_t k) {
   return pivot;
 }
 
+/// Those of the `suspects` in which `has_lost_a_pivot` holds.
+template <class T>
+HWY_NOINLINE Mask<T> confirmed_singular(Matrix<T> factors, Mask<T> suspects) {
+  constexpr std::int64_t width = sizeof(Vector<T>) / sizeof(T);
+  HWY_ALIGN T verdicts[width] = {};
+  hn::Store(hn::IfThenElseZero(suspects, splat<T>(1)), Tag<T>(), verdicts);
+  StridedLu<T> lane = {reinterpret_cast<const T*>(factors.data), HWY_MIN(factors.rows, factors.columns),
+                       factors.row_stride * width, factors.column_stride * width};
+  for (T& verdict : verdicts) {
+    if (verdict != 0 && !has_lost_a_pivot(lane)) verdict = 0;
+    ++lane.data;
+  }
+  return hn::Load(Tag<T>(), verdicts) == splat<T>(1);
+}
+
 /// Replaces `a` with L and U. Returns the lanes that have a pivot that is zero or noise.
 template <class T>
 HWY_INLINE Mask<T> factor_lu(Matrix<T> a, Matrix<T> pivots) {
-  const Vector<T> noise = splat(pivot_noise * Limits<T>::epsilon());
-  Mask<T> singular = no_lanes<T>();
+  Mask<T> suspects = no_lanes<T>();
   for (std::int64_t k = 0; k < pivots.rows; ++k) {
     pivots[k] = choose_pivot(a, k);
     swap_with_pivot(a, k, pivots[k]);
 
-    Vector<T> errors = splat<T>(0);
-    for (std::int64_t i = 0; i < k; ++i) errors = errors + hn::Abs(noise * a(k, i) * a(i, k));
-    singular = hn::Or(singular, hn::Abs(a(k, k)) <= errors);
+    Vector<T> above = splat<T>(0);
+    for (std::int64_t i = 0; i < k; ++i) above = hn::Max(above, hn::Abs(a(i, k)));
+    suspects = hn::Or(suspects, hn::Abs(a(k, k)) <= splat(suspect_pivot<T>) * above);
 
     // Only zeros lie below a zero pivot. A reciprocal could overflow where the quotients do not.
     const Vector<T> divisor = hn::IfThenElse(a(k, k) == splat<T>(0), splat<T>(1), a(k, k));
@@ -57,7 +72,7 @@ HWY_INLINE Mask<T> factor_lu(Matrix<T> a, Matrix<T> pivots) {
       for (std::int64_t j = k + 1; j < a.columns; ++j) a(i, j) = hn::NegMulAdd(multiplier, a(k, j), a(i, j));
     }
   }
-  return singular;
+  return any<T>(suspects) ? confirmed_singular(a, suspects) : suspects;
 }
 
 /// Solves op(A) X = B in place.
