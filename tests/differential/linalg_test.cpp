@@ -112,7 +112,8 @@ const std::vector<MatrixLine> lines_for_square = {
 };
 
 const std::vector<MatrixLine> lines_for_positive = {
-  KILN_LINE(linalg::cholesky(a), at::linalg_cholesky(a)),
+  // libtorch's complex gradient also has a skew part, which no Hermitian change of the matrix sees.
+  KILN_LINE(linalg::cholesky(a), at::linalg_cholesky((a + a.mH()) / 2)),
   KILN_LINE(linalg::eigvalsh(a), at::linalg_eigvalsh(a)),
   KILN_LINE(abs(linalg::eigh(a).vectors), at::abs(std::get<1>(at::linalg_eigh(a)))),
   KILN_LINE(linalg::solve_triangular(a, a, linalg::Triangle::upper), at::linalg_solve_triangular(a, a, true)),
