@@ -22,6 +22,10 @@ find_peer(algebra algebra)
 find_peer(llama llama.cpp-*)
 find_peer(onnxruntime_headers onnxruntime/include/onnxruntime/core/session)
 
+if(NOT TARGET kiln::linalg)
+  message(FATAL_ERROR "The benchmarks need kiln::linalg. Run scripts/bench, which installs OpenBLAS.")
+endif()
+
 find_package(CLI11 REQUIRED)
 
 add_library(kiln_bench_channel STATIC channel.cpp workers/values.cpp)
@@ -38,6 +42,7 @@ add_executable(kiln_bench
   rows/convolution.cpp
   rows/fusion.cpp
   rows/inference.cpp
+  rows/linalg.cpp
   rows/lora.cpp
   rows/matmul.cpp
   rows/sweep.cpp
@@ -55,6 +60,11 @@ file(RELATIVE_PATH scripts ${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DI
 set_source_files_properties(main.cpp worker.cpp PROPERTIES
   COMPILE_DEFINITIONS "KILN_BENCH_CACHE=\"${KILN_BENCH_CACHE}\";KILN_BENCH_SCRIPTS=\"${scripts}\""
 )
+# The harness has one of libtorch's workers load these before its own LAPACK.
+set(lapack ${kiln_lapack_libraries})
+list(FILTER lapack INCLUDE REGEX "\\.so")
+list(JOIN lapack ":" lapack)
+set_property(SOURCE worker.cpp APPEND PROPERTY COMPILE_DEFINITIONS KILN_BENCH_LAPACK="${lapack}")
 set_source_files_properties(record.cpp PROPERTIES
   COMPILE_DEFINITIONS "KILN_BENCH_COMPILER_NAME=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}\""
 )
@@ -117,16 +127,16 @@ function(add_worker_with_programs name library)
   target_compile_definitions(worker_${name} PRIVATE KILN_BENCH_SOURCE="${source}" KILN_BENCH_PROGRAM="./${name}_start")
 endfunction()
 
-add_worker_with_programs(libtorch peer_libtorch library.cpp operations.cpp training.cpp)
+add_worker_with_programs(libtorch peer_libtorch library.cpp linalg.cpp operations.cpp training.cpp)
 target_compile_definitions(worker_libtorch PRIVATE KILN_BENCH_PREFIX="${libtorch}")
 if(KILN_UNITY_BUILD)
   set_target_properties(worker_libtorch PROPERTIES UNITY_BUILD ON)  # Its headers take half a minute for each source.
 endif()
 
 add_worker_with_programs(kiln kiln::kiln
-  fusion.cpp library.cpp lora.cpp models.cpp operations.cpp quantized.cpp training.cpp transformer.cpp
+  fusion.cpp library.cpp linalg.cpp lora.cpp models.cpp operations.cpp quantized.cpp training.cpp transformer.cpp
 )
-target_link_libraries(worker_kiln PRIVATE kiln_models)
+target_link_libraries(worker_kiln PRIVATE kiln::linalg kiln_models)
 file(RELATIVE_PATH headers ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(worker_kiln PRIVATE
   KILN_BENCH_INCLUDE="${headers}"

@@ -20,6 +20,8 @@ struct WorkerProgram {
   std::string file;
   /// The variables that keep it to AVX2.
   std::vector<std::string> avx2 = {};
+  /// The variables that it always gets.
+  std::vector<std::string> variables = {};
 };
 
 const WorkerProgram& program_of(const std::string& library) {
@@ -28,6 +30,9 @@ const WorkerProgram& program_of(const std::string& library) {
   static const std::map<std::string, WorkerProgram> programs = {
       {"Kiln", {"./worker_kiln", {"KILN_INSTRUCTION_SET=AVX2"}}},
       {"libtorch", {"./worker_libtorch", torch_avx2}},
+      // OpenMP's threads must not spin while OpenBLAS's need the cores.
+      {"libtorch on Kiln's LAPACK",
+       {"./worker_libtorch", {}, {"LD_PRELOAD=" KILN_BENCH_LAPACK, "OMP_WAIT_POLICY=passive"}}},
       {"oneDNN", {"./worker_onednn", {"ONEDNN_MAX_CPU_ISA=AVX2"}}},
       {"OpenBLAS", {"./worker_openblas", {"OPENBLAS_CORETYPE=Haswell"}}},
       {"Eigen", {"./worker_eigen"}},
@@ -53,6 +58,7 @@ std::vector<std::string> command_of(const std::string& library, const WorkerSett
     command.emplace_back(
         "GLIBC_TUNABLES=glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=8000000000:glibc.malloc.hugetlb=1");
   }
+  command.insert(command.end(), program.variables.begin(), program.variables.end());
   if (settings.avx2) command.insert(command.end(), program.avx2.begin(), program.avx2.end());
   if (runs_in_python(library)) {
     // The options keep out the user's own packages and PYTHONPATH, and leave no bytecode in the checkout.

@@ -1,5 +1,5 @@
 # Looks for a LAPACK with 32-bit integers: the one that BLA_VENDOR names, or else OpenBLAS, or else any. If it finds one,
-# it defines LAPACK::LAPACK, and sets `kiln_lapack_vendor` to the name that found it.
+# it defines LAPACK::LAPACK, and sets `kiln_lapack_libraries`.
 function(kiln_find_lapack)
   set(vendors ${BLA_VENDOR} $ENV{BLA_VENDOR})
   if(NOT vendors)
@@ -9,7 +9,7 @@ function(kiln_find_lapack)
   foreach(BLA_VENDOR IN LISTS vendors)
     find_package(LAPACK QUIET)
     if(LAPACK_FOUND)
-      set(kiln_lapack_vendor ${BLA_VENDOR} PARENT_SCOPE)
+      set(kiln_lapack_libraries ${LAPACK_LINKER_FLAGS} ${LAPACK_LIBRARIES} PARENT_SCOPE)
       return()
     endif()
   endforeach()

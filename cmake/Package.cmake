@@ -1,4 +1,4 @@
-# What `cpack` makes of the install rules: a tarball of everything, and a .deb each of Kiln and of kiln::mpi.
+# What `cpack` makes of the install rules: a tarball of everything, and a .deb each of Kiln, kiln::linalg and kiln::mpi.
 
 set(CPACK_GENERATOR DEB TGZ)
 set(CPACK_PACKAGE_CONTACT "The Kiln project")
@@ -14,11 +14,15 @@ set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_KILN_PACKAGE_NAME kiln)
 set(CPACK_DEBIAN_KILN_PACKAGE_SUGGESTS "gdb, libclblast1, ocl-icd-libopencl1")
+set(CPACK_DEBIAN_LINALG_PACKAGE_NAME kiln-linalg)
+set(CPACK_DEBIAN_LINALG_PACKAGE_DEPENDS "kiln (= ${PROJECT_VERSION}), libopenblas-dev")
 set(CPACK_DEBIAN_MPI_PACKAGE_NAME kiln-mpi)
 set(CPACK_DEBIAN_MPI_PACKAGE_DEPENDS "kiln (= ${PROJECT_VERSION}), libopenmpi-dev")
 if(BUILD_SHARED_LIBS)
   set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
-  set(CPACK_DEBIAN_MPI_PACKAGE_SHLIBDEPS OFF)  # dpkg-shlibdeps cannot find libkiln before it is installed.
+  # dpkg-shlibdeps cannot find libkiln before it is installed.
+  set(CPACK_DEBIAN_LINALG_PACKAGE_SHLIBDEPS OFF)
+  set(CPACK_DEBIAN_MPI_PACKAGE_SHLIBDEPS OFF)
 else()
   set(CPACK_DEBIAN_KILN_PACKAGE_DEPENDS "libfmt-dev, libhwy-dev, libutf8proc-dev, libzip-dev, pkg-config")
 endif()

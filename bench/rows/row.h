@@ -99,6 +99,7 @@ inline Row under_autocast(Row row, const std::vector<Peer>& peers, double tolera
 }
 
 std::vector<Row> fusion_rows();
+std::vector<Row> linalg_rows();
 std::vector<Row> matmul_rows();
 std::vector<Row> convolution_rows();
 std::vector<Row> training_rows(const std::filesystem::path& fashion_mnist_folder);

@@ -104,6 +104,7 @@ std::vector<Row> table_rows(const std::filesystem::path& fashion_mnist_folder, c
   add_element_wise(rows);
   add_single_operations(rows);
   std::ranges::move(matmul_rows(), std::back_inserter(rows));
+  std::ranges::move(linalg_rows(), std::back_inserter(rows));
   std::ranges::move(convolution_rows(), std::back_inserter(rows));
   std::ranges::move(training_rows(fashion_mnist_folder), std::back_inserter(rows));
   std::ranges::move(lora_rows(models), std::back_inserter(rows));

@@ -22,7 +22,10 @@ target_sources(kiln_linalg PRIVATE
 add_subdirectory(kernels)
 
 target_include_directories(kiln_linalg PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(kiln_linalg PUBLIC kiln::kiln PRIVATE fmt::fmt hwy::hwy LAPACK::LAPACK)
+# An installed library needs the LAPACK that it was built for, whichever its user's own search would find.
+target_link_libraries(kiln_linalg PUBLIC kiln::kiln PRIVATE
+  fmt::fmt hwy::hwy $<BUILD_INTERFACE:LAPACK::LAPACK> "$<INSTALL_INTERFACE:${kiln_lapack_libraries}>"
+)
 # The rules of arithmetic are those of the core.
 target_compile_options(kiln_linalg PRIVATE $<TARGET_PROPERTY:kiln,COMPILE_OPTIONS>)
 set_target_properties(kiln_linalg PROPERTIES

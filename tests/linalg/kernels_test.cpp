@@ -399,6 +399,7 @@ TEST(LinalgKernels, ThreadsMayCallLapackAtOnce) {
 }
 
 TEST(LinalgKernels, AForkedChildCallsLapackWhateverItsParentWasDoing) {
+  if (KILN_TEST_EMULATED) GTEST_SKIP() << "qemu cannot start threads in the child of a process that has several";
   const ThreadCount two(2);
   EXPECT_TRUE(solves_a_large_system());
   const std::jthread other([](const std::stop_token& token) {

@@ -48,6 +48,7 @@ Library make_library() {
                      {"Q8_0", kiln_quantized_products},
                      {"Q4_0", kiln_quantized_products}});
   operations.merge(kiln_fusion());
+  operations.merge(kiln_linalg());
   operations.merge(kiln_models());
   operations.merge(footprint_operations({
       .source = KILN_BENCH_SOURCE,

@@ -28,6 +28,7 @@ inline kiln::AnyTensor first_gradient(const kiln::AnyTensor& result, const kiln:
 
 Operations kiln_operations();
 Operations kiln_fusion();
+Operations kiln_linalg();
 Operations kiln_models();
 Task kiln_lora(const Job& job);
 Task kiln_lora_from_loading(const Job& job);

@@ -6,7 +6,19 @@
 #include "workers/libtorch/tasks.h"
 #include "workers/values.h"
 
+// These exist if the harness has put OpenBLAS in front of MKL.
+extern "C" [[gnu::weak]] void openblas_set_num_threads(int count);
+extern "C" [[gnu::weak]] char* openblas_get_config();
+
 namespace bench {
+namespace {
+
+void set_torch_threads(int count) {
+  at::set_num_threads(count);
+  if (openblas_set_num_threads != nullptr) openblas_set_num_threads(count);
+}
+
+}  // namespace
 
 at::Tensor to_torch(const Job& job, std::size_t operand) {
   constexpr at::ScalarType types[] = {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16,
@@ -26,6 +38,7 @@ std::vector<float> from_torch(const at::Tensor& tensor) {
 
 Library make_library() {
   Operations operations = torch_operations();
+  operations.merge(torch_linalg());
   operations.emplace("train", torch_training);
   operations.merge(footprint_operations({
       .source = KILN_BENCH_SOURCE,
@@ -33,8 +46,9 @@ Library make_library() {
       .program = KILN_BENCH_PROGRAM,
       .strip = {"strip", KILN_BENCH_PREFIX "/lib/libtorch_cpu.so", "-o"},
   }));
-  return {.version = TORCH_VERSION " (" + at::get_cpu_capability() + ")",
-          .set_thread_count = at::set_num_threads,
+  const std::string lapack = openblas_get_config != nullptr ? std::string(", ") + openblas_get_config() : "";
+  return {.version = TORCH_VERSION " (" + at::get_cpu_capability() + lapack + ")",
+          .set_thread_count = set_torch_threads,
           .operations = std::move(operations)};
 }
 

@@ -17,6 +17,7 @@ Task torch_task(const auto& compute) {
   return {.run = compute, .result = [compute] { return from_torch(compute()); }};
 }
 
+Operations torch_linalg();
 Operations torch_operations();
 Task torch_training(const Job& job);
 

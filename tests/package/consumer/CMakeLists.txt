@@ -16,8 +16,11 @@ if(KILN_REPOSITORY)
     message(FATAL_ERROR "As a subproject, Kiln should build only the library")
   endif()
 else()
-  find_package(kiln 0.1 REQUIRED)
+  find_package(kiln 0.1 REQUIRED COMPONENTS linalg)
 endif()
 
 add_executable(consumer main.cpp)
 target_link_libraries(consumer PRIVATE kiln::kiln)
+
+add_executable(consumer_of_linalg linalg.cpp)
+target_link_libraries(consumer_of_linalg PRIVATE kiln::linalg)

@@ -7,7 +7,8 @@
 
 namespace kiln::detail::linalg_kernels::small {
 
-/// A lone matrix costs as much as a whole vector of them. Up to these sizes, that is no more than LAPACK would take.
+/// A lone matrix costs as much as a whole vector of them. At these sizes, that is up to twice what LAPACK would take,
+/// while a batch takes a fraction of LAPACK's time.
 inline constexpr std::int64_t max_elements = 256;
 inline constexpr std::int64_t max_side = 32;
 inline constexpr std::int64_t max_right_hand_sides = 64;
