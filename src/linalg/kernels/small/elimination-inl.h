@@ -14,23 +14,44 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::detail::linalg_kernels::small::HWY_NAMESPACE {
 
+/// `swap_with_pivot` for the `Width` columns from `first` on, whose part of row `k` stays in registers.
+template <int Width, class T>
+HWY_INLINE void swap_in_columns(Matrix<T> a, std::int64_t k, Vector<T> pivot, std::int64_t first) {
+  Vector<T> top[Width];
+  for (int j = 0; j < Width; ++j) top[j] = a(k, first + j);
+  // Skipping the rows that no lane names would cost more in mispredicted branches.
+  Vector<T> row = splat(static_cast<T>(k));
+  for (std::int64_t i = k + 1; i < a.rows; ++i) {
+    row = row + splat<T>(1);
+    const Mask<T> chosen = pivot == row;
+    for (int j = 0; j < Width; ++j) {
+      const Vector<T> other = a(i, first + j);
+      a(i, first + j) = hn::IfThenElse(chosen, top[j], other);
+      top[j] = hn::IfThenElse(chosen, other, top[j]);
+    }
+  }
+  for (int j = 0; j < Width; ++j) a(k, first + j) = top[j];
+}
+
 /// Exchanges row `k` with the one that `pivot` names in each lane, which is no earlier.
 template <class T>
-HWY_NOINLINE void swap_with_pivot(Matrix<T> a, std::int64_t k, Vector<T> pivot) {
-  for (std::int64_t i = k + 1; i < a.rows; ++i) {
-    const Mask<T> chosen = pivot == splat(static_cast<T>(i));
-    if (any<T>(chosen)) swap_rows(a, k, i, chosen);
-  }
+HWY_INLINE void swap_with_pivot(Matrix<T> a, std::int64_t k, Vector<T> pivot) {
+  if (k + 1 == a.rows) return;
+  std::int64_t j = 0;
+  for (; j + 4 <= a.columns; j += 4) swap_in_columns<4>(a, k, pivot, j);
+  for (; j < a.columns; ++j) swap_in_columns<1>(a, k, pivot, j);
 }
 
 /// The first row from `k` on that has the largest magnitude in column `k`.
 template <class T>
 HWY_INLINE Vector<T> choose_pivot(Matrix<T> a, std::int64_t k) {
-  Vector<T> pivot = splat(static_cast<T>(k));
+  Vector<T> row = splat(static_cast<T>(k));
+  Vector<T> pivot = row;
   Vector<T> largest = hn::Abs(a(k, k));
   for (std::int64_t i = k + 1; i < a.rows; ++i) {
     const Vector<T> magnitude = hn::Abs(a(i, k));
-    pivot = hn::IfThenElse(magnitude > largest, splat(static_cast<T>(i)), pivot);
+    row = row + splat<T>(1);
+    pivot = hn::IfThenElse(magnitude > largest, row, pivot);
     largest = hn::Max(largest, magnitude);
   }
   return pivot;
@@ -62,7 +83,7 @@ HWY_INLINE Mask<T> factor_lu(Matrix<T> a, Matrix<T> pivots) {
 
 /// Solves op(A) X = B in place.
 template <class T>
-HWY_NOINLINE void substitute(Matrix<T> a, Triangle triangle, Transpose transpose, Matrix<T> x) {
+HWY_INLINE void substitute(Matrix<T> a, Triangle triangle, Transpose transpose, Matrix<T> x) {
   if (transpose != Transpose::no) a = a.transposed();
   // With its rows and columns reversed, an upper triangle is a lower one.
   if (triangle.upper == (transpose == Transpose::no)) {

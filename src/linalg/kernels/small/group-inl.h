@@ -41,7 +41,7 @@ class Group {
     return {free_ - rows * columns, rows, columns, columns, 1};
   }
 
-  HWY_NOINLINE Matrix<T> load(const void* array, std::int64_t rows, std::int64_t columns) {
+  HWY_INLINE Matrix<T> load(const void* array, std::int64_t rows, std::int64_t columns) {
     const Matrix<T> a = take(rows, columns);
     for (std::int64_t i = 0; count_ < lanes<T> && i < a.size(); ++i) a[i] = splat<T>(0);
     transpose_(item<T>(array, first_, a.size()), a.size(), a.data, lanes<T>, count_, a.size());
@@ -49,7 +49,7 @@ class Group {
   }
 
   /// Writes a matrix as it is stored, unless `array` is null. Those whose results are void get NaN.
-  HWY_NOINLINE void store(Matrix<T> a, void* array) const {
+  HWY_INLINE void store(Matrix<T> a, void* array) const {
     if (array == nullptr) return;
     if (any<T>(void_)) {
       for (std::int64_t i = 0; i < a.size(); ++i) a[i] = hn::IfThenElse(void_, splat(Limits<T>::quiet_NaN()), a[i]);
@@ -91,7 +91,7 @@ class Group {
   }
 
   /// Reports the matrices that are not finite, and replaces them with zeros.
-  HWY_NOINLINE void set_aside_non_finite(Matrix<T> a) {
+  HWY_INLINE void set_aside_non_finite(Matrix<T> a) {
     Vector<T> nans = splat<T>(0);
     for (std::int64_t i = 0; i < a.size(); ++i) nans = hn::Or(nans, a[i] * splat<T>(0));
     const Mask<T> bad = hn::Not(nans == splat<T>(0));
