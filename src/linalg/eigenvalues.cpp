@@ -19,6 +19,7 @@ AnyTensor in_eigenbasis(const FactorStep& step, FunctionRef<AnyTensor(const AnyT
 /// Only the skew part of V^H gV counts, since V stays unitary.
 AnyTensor eigh_gradient(const FactorStep& step) {
   const AnyTensor& v = step.results[1];
+  if (step.has_only_values()) return matmul(v * as_row(step.gradients[0]), adjoint(v));
   const AnyTensor middle = in_eigenbasis(step, [&](const AnyTensor& of_v) {
     const AnyTensor along = matmul(adjoint(v), of_v);
     return (along - adjoint(along)) / 2;

@@ -154,6 +154,12 @@ TensorList FactorStep::quotients(FunctionRef<TensorList(const TensorList&)> nume
   return tops;
 }
 
+bool FactorStep::has_only_values() const {
+  if (recording_enabled() || !slopes.empty()) return false;
+  return std::none_of(gradients.begin() + 1, gradients.end(),
+                      [](const AnyTensor& gradient) { return any(gradient != 0).item<bool>(); });
+}
+
 TensorList record_factors(const TensorList& results, const AnyTensor& a, FactorRule rule, Ties ties) {
   Factorization factorization = {.slots = {}, .rule = rule, .ties = std::move(ties)};
   TensorList vectors;

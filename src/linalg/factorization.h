@@ -30,6 +30,9 @@ struct FactorStep {
                        FunctionRef<TensorList(const AnyTensor& values)> denominators,
                        FunctionRef<TensorList()> magnitudes) const;
 
+  /// Whether the gradient of the values is all that counts, so that a rule can leave out its other terms.
+  bool has_only_values() const;
+
   TensorList results;
   TensorList gradients;
   Ties ties;

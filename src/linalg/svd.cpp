@@ -21,6 +21,7 @@ AnyTensor svd_gradient(const FactorStep& step) {
   const AnyTensor whole_v = adjoint(step.results[2]);
   const AnyTensor u = whole_u.narrow(-1, 0, k);
   const AnyTensor v = whole_v.narrow(-1, 0, k);
+  if (step.has_only_values()) return matmul(u * as_row(step.gradients[0]), adjoint(v));
   const bool is_tall = u.dim(-2) > k;
   const bool is_wide = v.dim(-2) > k;
 
