@@ -107,7 +107,7 @@ HWY_INLINE Mask<T> choose_angle(Plane<T> plane, T tolerance, Rotation<T>& rotati
 template <class T, class Method>
 HWY_INLINE Mask<T> sweep_until_converged(std::int64_t n, T tolerance, const Method method) {
   const std::int64_t rounds = n - 1 + n % 2;
-  Rotation<T> rotations[max_order / 2];
+  Rotation<T> rotations[max_order / 2] = {};
   Mask<T> active = no_lanes<T>();
   for (int sweep = 0; sweep < max_sweeps; ++sweep) {
     active = no_lanes<T>();
