@@ -23,8 +23,9 @@ add_subdirectory(kernels)
 
 target_include_directories(kiln_linalg PRIVATE ${PROJECT_SOURCE_DIR}/src)
 # An installed library needs the LAPACK that it was built for, whichever its user's own search would find.
-target_link_libraries(kiln_linalg PUBLIC kiln::kiln PRIVATE
-  fmt::fmt hwy::hwy $<BUILD_INTERFACE:LAPACK::LAPACK> "$<INSTALL_INTERFACE:${kiln_lapack_libraries}>"
+list(TRANSFORM kiln_lapack_libraries REPLACE ".+" "$<INSTALL_INTERFACE:\\0>" OUTPUT_VARIABLE installed_lapack)
+target_link_libraries(kiln_linalg
+  PUBLIC kiln::kiln PRIVATE fmt::fmt hwy::hwy $<BUILD_INTERFACE:LAPACK::LAPACK> ${installed_lapack}
 )
 # The rules of arithmetic are those of the core.
 target_compile_options(kiln_linalg PRIVATE $<TARGET_PROPERTY:kiln,COMPILE_OPTIONS>)
