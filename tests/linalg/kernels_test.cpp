@@ -378,7 +378,7 @@ TEST(LinalgKernels, TheCallersRoundingModeHasNoEffect) {
 
 /// Solves a system that is large enough for LAPACK's own threads.
 bool solves_a_large_system() {
-  constexpr std::int64_t n = 210;
+  constexpr std::int64_t n = 410;
   static const Batch a(DType::f64, {random_matrix(DType::f64, n, n, 14)});
   const Batch b(DType::f64, {random_matrix(DType::f64, n, 1, 15)});
   Batch x = b;

@@ -81,7 +81,7 @@ class Turn {
 
 // Work is counted in multiplications, roughly. Once woken, OpenBLAS's threads spin for about a tenth of a second and
 // compete with Kiln's, so only a large matrix may wake them.
-constexpr double work_for_own_threads = 1 << 23;
+constexpr double work_for_own_threads = 1 << 26;
 constexpr double work_for_a_task = 1 << 13;
 
 }  // namespace
