@@ -44,7 +44,7 @@ Row linalg_row(const std::string& operation, std::int64_t count, std::int64_t n,
 std::vector<Row> linalg_rows() {
   std::vector<Row> rows;
   for (const char* operation : {"solve", "cholesky", "qr", "svd", "eigh"}) {
-    // Of the small cases, Kiln's lead is least for the larger matrices in f64, where a vector holds the fewest.
+    // Of the small cases, the larger matrices in f64 are the hardest for Kiln, since a vector holds the fewest.
     rows.insert(rows.end(), {linalg_row(operation, 10'000, 3, Type::f32), linalg_row(operation, 10'000, 8, Type::f64),
                              linalg_row(operation, 1, 1024, Type::f32)});
   }

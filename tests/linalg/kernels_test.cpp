@@ -16,6 +16,8 @@
 #include "support/engine.h"
 #include "support/process.h"
 
+extern "C" [[gnu::weak]] int openblas_get_num_threads();
+
 namespace kiln::test::host {
 namespace {
 
@@ -385,6 +387,14 @@ bool solves_a_large_system() {
   Status status = {};
   solve(a.view(), {1, b.view().data, x.data()}, nullptr, nullptr, &status);
   return status == Status::ok && distance(a[0] * x[0], b[0]) <= allowance(DType::f64, n, n) * largest(x[0]);
+}
+
+TEST(LinalgKernels, OpenBlasGetsItsOwnThreadCountBack) {
+  if (openblas_get_num_threads == nullptr) GTEST_SKIP() << "this build has another LAPACK";
+  const int own = openblas_get_num_threads();
+  const ThreadCount other(own == 1 ? 2 : 1);
+  EXPECT_TRUE(solves_a_large_system());
+  EXPECT_EQ(openblas_get_num_threads(), own);
 }
 
 TEST(LinalgKernels, ThreadsMayCallLapackAtOnce) {
