@@ -1,6 +1,7 @@
 add_executable(kiln_linalg_tests
   equal_values_test.cpp
   factorizations_test.cpp
+  forward_mode_test.cpp
   functions_test.cpp
   host_matrices.cpp
   kernels_test.cpp

@@ -151,6 +151,38 @@ std::vector<SampleOperation> resizing_samples() {
   };
 }
 
+std::vector<SampleOperation> complex_samples() {
+  return {
+      {SAMPLE(as_real(exp(make_complex(a, b)) + log(make_complex(b, a)) * sqrt(make_complex(-a, b))))},
+      {SAMPLE(as_real(pow(make_complex(a, b), make_complex(b, -a)) + sign(make_complex(a, b))))},
+      {SAMPLE(as_real(sin(make_complex(a, b)) + tanh(make_complex(a, b)) + expm1(make_complex(a, b))))},
+      {SAMPLE(as_real(asin(make_complex(a, b)) + acosh(make_complex(a, b)) + atanh(make_complex(a, b))))},
+      {SAMPLE(as_real(matmul(make_complex(a, b), make_complex(b, a).transpose())))},
+      {SAMPLE(as_real(cumprod(make_complex(a, b), 1) + prod(make_complex(b, a), 0) * var(make_complex(a, b))))},
+      {SAMPLE(as_real(fft::ifft(fft::fft2(make_complex(a, b)), {.size = 4})))},
+      {SAMPLE(fft::irfft(fft::rfft(a, {.size = 5}) * fft::ihfft(b, {.size = 4})))},
+      {SAMPLE(fft::fftshift(fft::hfft(make_complex(a, b))))},
+      {SAMPLE(fft::istft(square(fft::stft(a, 4, {.hop = 2, .window = b})), 4, {.hop = 2, .window = b})), {6}, {4}},
+      {SAMPLE(abs(fft::stft(a, 4, {.hop = 2}))), {6}},
+      {SAMPLE(fft::istft(fft::stft(a, 4, {.hop = 2}), 4, {.hop = 2})), {6}},
+  };
+}
+
+std::vector<SampleOperation> statistics_samples() {
+  return {
+      {SAMPLE(logaddexp(a, b) + copysign(a, b - 1.2) + nan_to_num(a) * floor_divide(b, 0.3))},
+      {SAMPLE(nansum(mask_fill(a, a == max(a), not_a_number), 0) + nanmean(b, 0) + nanprod(a, 0) + nanmax(b, 0))},
+      {SAMPLE(nanstd(mask_fill(a, a == max(a), not_a_number), 1) + nanvar(b, 1) + nanmedian(a, 1))},
+      {SAMPLE(quantile(a, 0.3, 1) + nanquantile(b, 0.6, 1))},
+      {SAMPLE(diff(a, 2, 1))},
+      {SAMPLE(interp(a, cumsum(b, 0) / 2, b)), {4}, {4}},
+      {SAMPLE(cdist(a, b) + cdist(a, a, {.p = 3}))},
+      {SAMPLE(bincount(ints({2, 0, 2}), a)), {3}},
+      {SAMPLE(select_rows(a, a > 1))},
+      {SAMPLE(tensordot<1>(a, b.transpose()) + vecdot(a, b, 1))},
+  };
+}
+
 #undef SAMPLE
 
 }  // namespace
@@ -165,7 +197,8 @@ Tensor<dynamic> SampleOperation::second(DType dtype) const {
 
 std::vector<SampleOperation> sample_operations(int part) {
   constexpr std::array<std::vector<SampleOperation> (*)(), sample_operation_parts> lists = {
-      elementwise_samples, indexing_samples, reduction_samples, attention_samples, window_samples, resizing_samples};
+      elementwise_samples, indexing_samples, reduction_samples, attention_samples,
+      window_samples,      resizing_samples, complex_samples,   statistics_samples};
   return lists.at(static_cast<std::size_t>(part))();
 }
 

@@ -20,7 +20,7 @@ struct SampleOperation {
 };
 
 /// The number of parts of the list, each of which is work enough for one test.
-inline constexpr int sample_operation_parts = 6;
+inline constexpr int sample_operation_parts = 8;
 
 std::vector<SampleOperation> sample_operations(int part);
 
