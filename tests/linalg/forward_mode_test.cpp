@@ -9,10 +9,10 @@
 namespace kiln::test {
 namespace {
 
-using MatrixFunction = AnyTensor (*)(const AnyTensor& a);
+using SweptFunction = AnyTensor (*)(const AnyTensor& a);
 
 /// The bound allows for a condition number of about a hundred, and for terms of about 1 that cancel.
-void expect_modes_agree(MatrixFunction function, const AnyTensor& a, Where where = Where::current()) {
+void expect_modes_agree(SweptFunction function, const AnyTensor& a, Where where = Where::current()) {
   const AnyTensor reverse = jacobian(function, a, {.mode = JacobianMode::reverse});
   const double bound = 256 * f64_epsilon * (1 + max(abs(reverse)).item<double>());
   expect_within(jacobian(function, a, {.mode = JacobianMode::forward}), reverse.to_vector<double>(),
