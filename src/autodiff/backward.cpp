@@ -125,6 +125,9 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
           "backward: the graph of a {} tensor has been consumed; give the earlier call {{.keep_graph = true}}",
           node->shape());
     }
+    // What such a rule gives is a constant to the curvatures of earlier ones, so no plan needs it recorded.
+    const CurvatureRecord* curved = wanting_curvature(*record);
+    if (curved != nullptr) current_context.records_gradients = options.differentiable;
     const bool tracks_result = recording_enabled() && record->result.has_value();
     const AnyTensor result = tracks_result ? attached(fusion::snapshot(record->result), node) : record->result;
     const auto wanted = filter != nullptr ? wanted_inputs(record->inputs, *filter) : PoolVector<Ref<Node>>();
@@ -146,7 +149,7 @@ GradientTable propagate(Node& root, const AnyTensor& seed, const BackwardOptions
     if (record->takes == Takes::rounded) next.gradient = arithmetic.in_dtype(next.gradient, node->dtype());
     const ContextScope precision(current_context.precision, record->precision);
     const JointBackward step = {next.gradient, result, inputs, give, give_part, defer_to};
-    if (const CurvatureRecord* curved = wanting_curvature(*record)) {
+    if (curved != nullptr) {
       run_with_curvature(*curved, *node, step, arithmetic);
     } else {
       record->differentiate(step);

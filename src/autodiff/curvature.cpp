@@ -8,13 +8,19 @@
 namespace kiln::detail {
 namespace {
 
-/// While there are none, no pass needs to look for them.
+// While there are none, no pass needs to look for them.
 constinit std::atomic<std::int64_t> curvature_records{0};
+constinit std::atomic<std::int64_t> curvature_requests{0};
 constinit thread_local bool computing_curvature = false;
 
-bool may_need_curvature() { return curvature_records.load(std::memory_order_relaxed) != 0 && !computing_curvature; }
+bool must_look_for(const std::atomic<std::int64_t>& count) {
+  return count.load(std::memory_order_relaxed) != 0 && !computing_curvature;
+}
 
 struct CurvatureRequest final : Record {
+  CurvatureRequest() { curvature_requests.fetch_add(1, std::memory_order_relaxed); }
+  ~CurvatureRequest() override { curvature_requests.fetch_sub(1, std::memory_order_relaxed); }
+
   void differentiate(const JointBackward& step) const override { step.give(0, step.gradient); }
 };
 
@@ -31,7 +37,7 @@ AnyTensor needing_curvature(const AnyTensor& result) {
 }
 
 const CurvatureRecord* wanting_curvature(const Record& record) {
-  return may_need_curvature() ? dynamic_cast<const CurvatureRecord*>(&record) : nullptr;
+  return must_look_for(curvature_records) ? dynamic_cast<const CurvatureRecord*>(&record) : nullptr;
 }
 
 CurvatureScope::CurvatureScope() : ContextScope(computing_curvature, true) {}
@@ -45,7 +51,7 @@ AnyTensor hidden_from_curvature(const AnyTensor& gradient) {
 }
 
 void CurvaturePlan::add(Node& root, std::uint64_t first) {
-  if (!may_need_curvature()) return;
+  if (!must_look_for(curvature_requests)) return;
   PoolMap<std::uint64_t, Ref<Record>> graph;
   PoolVector<Node*> waiting = {&root};
   while (!waiting.empty()) {
