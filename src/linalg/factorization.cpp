@@ -194,13 +194,7 @@ AnyTensor gaps_between(const AnyTensor& values) {
   return where(diagonal_mask(gaps), 1, gaps);
 }
 
-AnyTensor sums_of_pairs(const AnyTensor& values) { return as_row(values) + as_column(values); }
-
 AnyTensor off_diagonal(const AnyTensor& x) { return where(diagonal_mask(x), 0, x); }
-
-AnyTensor plus_diagonal(const AnyTensor& x, const AnyTensor& values) {
-  return x + where(diagonal_mask(x), as_row(values), 0);
-}
 
 AnyTensor column_norms(const AnyTensor& x) { return norm(abs(x), -2); }
 

@@ -48,12 +48,8 @@ TensorList record_factors(const TensorList& results, const AnyTensor& a, FactorR
 
 /// A matrix of `values[j] - values[i]`, with ones on the diagonal.
 AnyTensor gaps_between(const AnyTensor& values);
-/// A matrix of `values[i] + values[j]`.
-AnyTensor sums_of_pairs(const AnyTensor& values);
 /// `x` with zeros on the diagonal.
 AnyTensor off_diagonal(const AnyTensor& x);
-/// `x` with `values` added to the diagonal.
-AnyTensor plus_diagonal(const AnyTensor& x, const AnyTensor& values);
 /// The Euclidean norm of each column.
 AnyTensor column_norms(const AnyTensor& x);
 

@@ -19,14 +19,14 @@ Powers powers_of(const AnyTensor& a) {
   return {identity_like(a), a, second, matmul(second, a), matmul(second, second)};
 }
 
-/// The Taylor series up to degree 19, by Horner's rule in the fourth power. If the norm of that is at most 1, the rest
-/// is below 1 / 20!, or 4e-19, times the first four terms.
-AnyTensor exponential_series(const Powers& powers) {
+/// The Taylor series of exp(A) - 1 up to degree 19, by Horner's rule in the fourth power. If the norm of that is at
+/// most 1, the rest is below 1 / 20!, or 4e-19, times the first four terms.
+AnyTensor exponential_minus_one(const Powers& powers) {
   constexpr std::size_t terms = 20;
   std::array<double, terms> coefficients = {1};
   for (std::size_t i = 1; i < terms; ++i) coefficients[i] = coefficients[i - 1] / static_cast<double>(i);
   AnyTensor total;
-  for (std::size_t degree = terms; degree-- > 0;) {
+  for (std::size_t degree = terms; --degree > 0;) {
     if (degree % 4 == 3 && total.has_value()) total = matmul(total, powers[4]);
     const AnyTensor term = coefficients[degree] * powers[degree % 4];
     total = total.has_value() ? total + term : term;
@@ -43,6 +43,21 @@ AnyTensor halvings_for(const Powers& powers) {
   const AnyTensor by_growth = log2(one_norm(powers[4])) / 4;
   const AnyTensor count = ceil(maximum(where(by_growth < by_norm, by_growth, by_norm), 0));
   return where(is_finite(count), count, std::numeric_limits<double>::quiet_NaN());
+}
+
+/// Squares 1 + `x` as often as `counts` says for each matrix, which is at `most` that often.
+///
+/// Beside a fast rate, a slow one is halved until adding 1 would round it away. So the matrix is held as x +
+/// diag(ones), and an element of the diagonal takes in its 1 only when it has decayed so far that the two would cancel.
+AnyTensor squared_repeatedly(AnyTensor x, const AnyTensor& counts, int most) {
+  AnyTensor ones = ones_like(real(x.diagonal(0, -2, -1)));
+  for (int i = 0; i < most; ++i) {
+    const AnyTensor taken = unrecorded([&] { return where(real(x.diagonal(0, -2, -1)) < -0.5, ones, 0).eval(); });
+    x = plus_diagonal(x, taken).eval();
+    ones = (ones - taken).eval();
+    x = where(counts > i, matmul(x, x) + x * sums_of_pairs(ones), x).eval();
+  }
+  return plus_diagonal(x, ones);
 }
 
 }  // namespace
@@ -81,8 +96,7 @@ AnyTensor matrix_exp(const AnyTensor& a) {
   }
   if (any(scales != 1)) powers = powers_of(matrix * scales);
 
-  AnyTensor result = exponential_series(powers);
-  for (int i = 0; i < most; ++i) result = where(halvings > i, matmul(result, result), result).eval();
+  const AnyTensor result = squared_repeatedly(exponential_minus_one(powers), halvings, most);
   return call.result(in_dtype(result, given.dtype()));
 }
 

@@ -40,6 +40,12 @@ AnyTensor diagonal_mask(const AnyTensor& a) {
 
 AnyTensor conjugate(const AnyTensor& x) { return x.kind() == Complex ? detail::conj(x) : x; }
 
+AnyTensor sums_of_pairs(const AnyTensor& values) { return as_row(values) + as_column(values); }
+
+AnyTensor plus_diagonal(const AnyTensor& x, const AnyTensor& values) {
+  return x + where(diagonal_mask(x), as_row(values), 0);
+}
+
 AnyTensor lower_half(const AnyTensor& x) { return where(diagonal_mask(x), x / 2, tril(x, -1)); }
 
 AnyTensor with_zero_columns(const AnyTensor& x, std::int64_t columns) {

@@ -36,6 +36,12 @@ inline AnyTensor as_column(const AnyTensor& vectors) { return vectors.unsqueeze(
 /// One number for each matrix, ready to broadcast against it.
 inline AnyTensor per_matrix(const AnyTensor& numbers) { return as_column(as_column(numbers)); }
 
+/// A matrix of `values[i] + values[j]`.
+AnyTensor sums_of_pairs(const AnyTensor& values);
+
+/// `x` with `values` added to the diagonal.
+AnyTensor plus_diagonal(const AnyTensor& x, const AnyTensor& values);
+
 /// What is below the diagonal of `x`, and half of the diagonal.
 AnyTensor lower_half(const AnyTensor& x);
 

@@ -19,7 +19,7 @@ void check_order(const Call& call, linalg::NormOrder order) {
 }
 
 AnyTensor norm_of_order(const Call& call, const AnyTensor& a, linalg::NormOrder order) {
-  if (order.name == linalg::frobenius) return norm(a.kind() == Complex ? abs(a) : a, {-2, -1});
+  if (order.name == linalg::frobenius) return norm(a, {-2, -1});
   if (order.name == linalg::nuclear) return sum(singular_values(call, a), -1);
   const double size = std::abs(order.number);
   const AnyTensor candidates = size == 2 ? singular_values(call, a) : sum(abs(a), size == 1 ? -2 : -1);

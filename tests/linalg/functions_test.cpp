@@ -123,6 +123,20 @@ TEST(MatrixFunctions, ExponentialsOfHardMatrices) {
   expect_type(linalg::matrix_exp(zeros({2, 0, 0})), DType::f32, {2, 0, 0});
 }
 
+TEST(MatrixFunctions, ASlowRateIsNotLostBesideAFastOne) {
+  for (const double fast : {1e3, 1e10, 1e20}) {
+    const AnyTensor chain = f64_matrices({-fast, 0, 0, fast, -40, 0, 0, 40, -1}, {3, 3});
+    const AnyTensor result = linalg::matrix_exp(chain);
+    expect_residual(result.slice(1, 1) / std::exp(-40), f64_matrices({1}, {}), 160);
+    expect_residual(result.slice(2, 2) / std::exp(-1), f64_matrices({1}, {}), 8);
+    expect_residual(result.slice(2, 1) / (40 * (std::exp(-1) - std::exp(-40)) / 39), f64_matrices({1}, {}), 16);
+  }
+}
+
+TEST(MatrixFunctions, TheComplexFrobeniusNormIsSmoothAtAZeroElement) {
+  expect_derivatives([](const AnyTensor& x) { return linalg::matrix_norm(x); }, identity_matrix(2, DType::c128));
+}
+
 TEST(MatrixFunctions, GradientOfTheExponential) {
   for (const DType dtype : {DType::f64, DType::c128}) {
     expect_derivatives([](const AnyTensor& x) { return linalg::matrix_exp(x); },
