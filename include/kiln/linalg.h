@@ -130,7 +130,7 @@ template <int Rank, Kind K>
   return detail::matrices::typed_parts<Eig<Rank, K>>(detail::matrices::eig(detail::matrices::operand(a)));
 }
 
-/// The `values` of `eig`.
+/// The `values` of `eig`, though perhaps in another order.
 template <int Rank, Kind K>
 [[nodiscard]] auto eigvals(const Tensor<Rank, K>& a) {
   return detail::matrices::reduced<Rank, 1, Complex, K>(detail::matrices::eigvals(detail::matrices::operand(a)));

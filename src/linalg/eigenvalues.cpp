@@ -1,4 +1,9 @@
 // `eigh`, `eigvalsh`, `eig` and `eigvals`.
+#include <algorithm>
+#include <complex>
+#include <numeric>
+
+#include "kiln/indexing.h"
 #include "kiln/linalg/untyped.h"
 #include "linalg/factorization.h"
 #include "linalg/matrices.h"
@@ -57,6 +62,27 @@ Parts<2> eigenpairs(const char* operation, const AnyTensor& a, Symmetry symmetry
   return {call.result(results[0]), wants == Wants::vectors ? call.result(results[1]) : AnyTensor()};
 }
 
+/// `values`, in the order of the untracked `model`, which has the same ones but for rounding.
+AnyTensor in_order_of(const AnyTensor& model, const AnyTensor& values) {
+  using Number = std::complex<double>;
+  const auto on_host = [](const AnyTensor& x) { return in_row_major(x.detach().to(Device::cpu()), DType::c128); };
+  const AnyTensor wanted = on_host(model);
+  const AnyTensor given = on_host(values);
+  const AnyTensor order = fusion::allocated(values.shape(), DType::i64, Device::cpu());
+  const std::int64_t n = values.dim(-1);
+  for (std::int64_t start = 0; start < order.size(); start += n) {
+    const Number* next = first_element<const Number>(wanted) + start;
+    const Number* own = first_element<const Number>(given) + start;
+    std::int64_t* places = first_element<std::int64_t>(order) + start;
+    std::iota(places, places + n, 0);
+    for (std::int64_t* place = places; place != places + n; ++place, ++next) {
+      const auto distance = [&](std::int64_t i) { return std::abs(own[i] - *next); };
+      std::iter_swap(place, std::ranges::min_element(place, places + n, {}, distance));
+    }
+  }
+  return detail::gather(values, -1, order.to(values.device()));
+}
+
 }  // namespace
 
 Parts<2> eigh(const AnyTensor& a) { return eigenpairs("eigh", a, Symmetry::hermitian, Wants::vectors); }
@@ -65,6 +91,11 @@ AnyTensor eigvalsh(const AnyTensor& a) { return eigenpairs("eigvalsh", a, Symmet
 
 Parts<2> eig(const AnyTensor& a) { return eigenpairs("eig", a, Symmetry::none, Wants::vectors); }
 
-AnyTensor eigvals(const AnyTensor& a) { return eigenpairs("eigvals", a, Symmetry::none, Wants::values)[0]; }
+// A gradient needs the vectors, and with those LAPACK may find the values in another order. The rows of a Jacobian
+// would then not belong to the values of an untracked call.
+AnyTensor eigvals(const AnyTensor& a) {
+  const auto compute = [&] { return eigenpairs("eigvals", a, Symmetry::none, Wants::values)[0]; };
+  return is_tracked(a) ? in_order_of(unrecorded(compute), compute()) : compute();
+}
 
 }  // namespace kiln::detail::matrices

@@ -233,5 +233,11 @@ TEST(EveryOperation, GradientsSeeTheValuesAtTheCall) {
   }
 }
 
+TEST(Eig, TrackingDoesNotChangeTheOrderOfTheValues) {
+  // From about this size on, LAPACK's order depends on whether it also computes the vectors.
+  const AnyTensor a = random_matrices({2, 200, 200});
+  expect_residual(linalg::eigvals(a.require_grad()), linalg::eigvals(a), 1e4, 10);
+}
+
 }  // namespace
 }  // namespace kiln::test
