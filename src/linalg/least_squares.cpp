@@ -23,6 +23,15 @@ AnyTensor significant(const Call& call, const AnyTensor& a, const AnyTensor& s, 
   return unrecorded([&] { return (s > relative * as_column(largest_of(s))) & (s > options.absolute); });
 }
 
+/// The size of each matrix of `x`, or 1 if that is zero. A product of two such matrices leaves the range long before
+/// they do, unless one is divided by this first.
+AnyTensor scale_of(const AnyTensor& x) {
+  return unrecorded([&] {
+    const AnyTensor size = per_matrix(one_norm(x));
+    return where(size == 0, 1, size);
+  });
+}
+
 /// The pseudoinverse V diag(1 / s) U^H, in its factors.
 class Pseudoinverse {
  public:
@@ -58,7 +67,8 @@ class Pseudoinverse {
                             if (step.wants(1)) step.give(1, of_side);
                             const AnyTensor residual = sides - matmul(a, x);
                             const AnyTensor unseen = step.gradient - matmul(adjoint(a), of_side);
-                            step.give(0, matmul(residual, adjoint(matmul(inverse, of_side))) -
+                            const AnyTensor scale = scale_of(inverse);
+                            step.give(0, matmul(residual * scale, adjoint(matmul(inverse, of_side / scale))) -
                                              matmul(of_side, adjoint(x)) +
                                              matmul(matmul(adjoint(inverse), x), adjoint(unseen)));
                           });
@@ -70,9 +80,11 @@ class Pseudoinverse {
   static AnyTensor tall_gradient(const AnyTensor& a, const AnyTensor& x, const AnyTensor& gradient) {
     const AnyTensor back = adjoint(x);
     const AnyTensor inner = matmul(gradient, back);
-    const AnyTensor spread = matmul(adjoint(gradient), matmul(x, back));
+    const AnyTensor scale = scale_of(x);
+    const AnyTensor unit = x / scale;
+    const AnyTensor spread = matmul(adjoint(gradient * scale), matmul(unit, back));
     const AnyTensor unseen = adjoint(inner) - matmul(adjoint(inner), matmul(x, a));
-    return spread - matmul(a, matmul(x, spread)) + matmul(back, unseen - inner);
+    return spread - matmul(a * scale, matmul(unit, spread)) + matmul(back, unseen - inner);
   }
 
   /// Divides each row by its singular value, or makes it zero if that does not count.

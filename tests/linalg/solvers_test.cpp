@@ -133,6 +133,27 @@ TEST(Solvers, SingularMatricesAreFoundWhateverTheirRounding) {
   }
 }
 
+TEST(Solvers, GraphLaplaciansAreSingular) {
+  // Their rounding errors do not cancel as those of random matrices do. `cond` of order 1 judges as the solvers do.
+  const AnyTensor half = f64_matrices(whole_numbers(2000 * 16 * 16, 1, 0, 5), {2000, 16, 16});
+  const AnyTensor weights = half + half.transpose();
+  const AnyTensor laplacians = sum(weights, -1, keepdim) * identity_matrix(16) - weights;
+  for (const DType dtype : {DType::f32, DType::f64})
+    EXPECT_FALSE(any(is_finite(linalg::cond(laplacians.to(dtype), 1))));
+}
+
+TEST(Solvers, IllConditionedMatricesAreSolved) {
+  for (const DType dtype : matrix_dtypes) {
+    for (const std::int64_t n : {3, 16, 100}) {
+      Values values(static_cast<std::size_t>(n), 1);
+      values.back() = 10 * epsilon_for(identity_matrix(1, dtype));
+      const AnyTensor a = with_singular_values(values, n, n, dtype);
+      const AnyTensor b = matmul(a, random_matrices({n, 1}, dtype));
+      expect_residual(matmul(a, linalg::solve(a, b)), b, 64);
+    }
+  }
+}
+
 TEST(Solvers, BadScalingIsNotSingular) {
   expect_values(linalg::inv(diag(Tensor<1>{0x1p-100, 0x1p100})), {0x1p100, 0, 0, 0x1p-100});
   const AnyTensor scales = f64_matrices({0x1p-200, 1, 0x1p200}, {3});
@@ -155,6 +176,23 @@ TEST(Solvers, BadArgumentsAreRefused) {
   EXPECT_ERROR(IndexError, "pivot 3 is out of range", linalg::lu_solve(factors, a));
   factors.pivots = factors.pivots.slice(0);
   EXPECT_ERROR(ShapeError, "each row must have one pivot", linalg::lu_solve(factors, a));
+}
+
+TEST(LeastSquares, GradientsOfHugeAndTinyMatrices) {
+  for (const Shape& shape : {Shape{5, 3}, Shape{3, 5}}) {
+    const AnyTensor a = with_singular_values({2, 1, 1.5}, shape[0], shape[1], DType::f32);
+    const AnyTensor b = random_matrices({shape[0]}, DType::f32);
+    const auto inverse = [&](double scale) {
+      return weighted_gradient([&](const AnyTensor& x) { return linalg::pinv(x * scale) * scale; }, a);
+    };
+    const auto fit = [&](double scale) {
+      return weighted_gradient([&](const AnyTensor& x) { return linalg::lstsq(x * scale, b * scale).solution; }, a);
+    };
+    for (const double scale : {0x1p-100, 0x1p100}) {
+      expect_residual(inverse(scale), inverse(1), 16);
+      expect_residual(fit(scale), fit(1), 16);
+    }
+  }
 }
 
 TEST(LeastSquares, PseudoinverseMeetsPenrosesConditions) {

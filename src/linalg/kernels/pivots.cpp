@@ -50,14 +50,15 @@ template <class T>
 bool has_lost_a_pivot(const StridedLu<T>& factors) {
   using Real = decltype(cheap_magnitude(T()));
   constexpr Real epsilon = std::numeric_limits<Real>::epsilon();
+  const Real share = suspect_pivot<Real>(factors.order);
   // The pivots that are the smallest shares of what is above them, in ascending order.
   std::array<std::pair<Real, std::int64_t>, 4> suspects;
-  suspects.fill({suspect_pivot<Real>, 0});
+  suspects.fill({share, 0});
   for (std::int64_t j = 0; j < factors.order; ++j) {
     const Real pivot = cheap_magnitude(factors(j, j));
     Real largest = 0;
     for (std::int64_t i = 0; i < j; ++i) largest = std::max(largest, cheap_magnitude(factors(i, j)));
-    if (!(pivot <= suspect_pivot<Real> * largest)) continue;
+    if (!(pivot <= share * largest)) continue;
     // These are only the errors of the pivot's own sum.
     Real errors = 0;
     for (std::int64_t i = 0; i < j; ++i) {
@@ -67,8 +68,9 @@ bool has_lost_a_pivot(const StridedLu<T>& factors) {
     suspects.back() = std::min(suspects.back(), {pivot / largest, j});
     std::ranges::sort(suspects);
   }
-  // The pivots of random singular matrices stay below this many times their typical error.
-  const double margin = 1 + std::log2(static_cast<double>(factors.order)) / 4;
+  // The pivots of random singular matrices stay below this many times their typical error, and those of matrices with a
+  // condition number of 0.1 / epsilon above it.
+  constexpr double margin = 4;
   return std::ranges::any_of(suspects, [&](const auto& suspect) {
     if (suspect.second == 0) return false;
     // Only rows whose scales differ by more than 1e150 make it overflow.

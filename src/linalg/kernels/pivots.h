@@ -5,6 +5,7 @@
 // both alike.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <complex>
 #include <cstdint>
@@ -12,9 +13,13 @@
 
 namespace kiln::detail::linalg_kernels {
 
-/// A pivot that exceeds this share of every element above it is sound, so most matrices need no closer look.
+/// A pivot that exceeds this share of every element above it is taken for sound, so most matrices need no closer look.
+/// The rounding errors grow with the `order`.
 template <class Real>
-inline constexpr Real suspect_pivot = std::is_same_v<Real, float> ? Real{0x1p-9} : Real{0x1p-26};
+constexpr Real suspect_pivot(std::int64_t order) {
+  constexpr Real least = std::is_same_v<Real, float> ? Real{0x1p-9} : Real{0x1p-26};
+  return least * static_cast<Real>(std::clamp<std::int64_t>(order / 32, 1, 32));
+}
 
 /// Within a factor of 1.5 of the absolute value.
 template <class T>

@@ -15,7 +15,7 @@ template <class T>
 bool has_noisy_pivot(const T* factors, std::int64_t m, std::int64_t k) {
   for (std::int64_t j = 0; j < k; ++j) {
     const T* column = factors + j * m;
-    const Real<T> harmless = cheap_magnitude(column[j]) / suspect_pivot<Real<T>>;
+    const Real<T> harmless = cheap_magnitude(column[j]) / suspect_pivot<Real<T>>(k);
     Real<T> suspect = harmless == 0 ? 1 : 0;
     for (std::int64_t i = 0; i < j; ++i) suspect = cheap_magnitude(column[i]) >= harmless ? 1 : suspect;
     if (suspect != 0) return has_lost_a_pivot<T>({factors, k, 1, m});

@@ -83,7 +83,7 @@ HWY_INLINE Mask<T> factor_lu(Matrix<T> a, Matrix<T> pivots) {
 
     Vector<T> above = splat<T>(0);
     for (std::int64_t i = 0; i < k; ++i) above = hn::Max(above, hn::Abs(a(i, k)));
-    suspects = hn::Or(suspects, hn::Abs(a(k, k)) <= splat(suspect_pivot<T>) * above);
+    suspects = hn::Or(suspects, hn::Abs(a(k, k)) <= splat(suspect_pivot<T>(pivots.rows)) * above);
 
     // Only zeros lie below a zero pivot. A reciprocal could overflow where the quotients do not.
     const Vector<T> divisor = hn::IfThenElse(a(k, k) == splat<T>(0), splat<T>(1), a(k, k));
