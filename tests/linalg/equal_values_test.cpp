@@ -139,6 +139,16 @@ TEST(EqualValues, CheckpointsChangeNothing) {
   };
   expect_residual(weighted_gradient(around, a), expected, 16);
   expect_residual(weighted_gradient(after, a), expected, 16);
+  // What leaves this checkpoint still depends on the choice of vectors.
+  const auto half = [](const AnyTensor& x) {
+    const auto [l, v] = linalg::eigh(hermitian_part(x));
+    return v * exp(l / 2);
+  };
+  const auto across = [&](const AnyTensor& x) {
+    const AnyTensor factor = checkpoint(half, x);
+    return matmul(factor, factor.transpose());
+  };
+  expect_residual(weighted_gradient(across, a), expected, 16);
 }
 
 TEST(EqualValues, ThePassStillConsumesItsGraph) {

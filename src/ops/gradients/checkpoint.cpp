@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "autodiff/curvature.h"
 #include "autodiff/graph.h"
 #include "core/memory/pool_containers.h"
 #include "fusion/fusion.h"
@@ -60,6 +61,10 @@ AnyTensor checkpoint(const TensorFunction& function, const TensorList& inputs) {
   record->inputs = sources_of(result, boundary);
   // With no sources it may still depend on a leaf that the function has made, and then keeps its graph.
   if (record->inputs.empty()) return result.clone();
+  // So does one that needs a curvature: what comes after it must be recorded, and a replay would tell that too late.
+  CurvaturePlan plan;
+  plan.add(*node_of(result), boundary);
+  if (plan.is_pending()) return result.clone();
   record->dtype = result.dtype();
   result = result.detach();
   // Left pending, it would keep the values that it is computed from.
