@@ -90,9 +90,9 @@ template <int Rank, Kind K, int WeightRank, Kind WeightKind, int BiasRank, Kind 
 [[nodiscard]] auto linear(const Tensor<Rank, K>& x, const Tensor<WeightRank, WeightKind>& weight,
                           const Tensor<BiasRank, BiasKind>& bias) {
   KILN_REQUIRE_RANK("linear", bias, 1, 1, "linear needs a bias of shape [out], of the input's kind");
-  static_assert(
-      BiasKind == K || BiasKind == WeightKind || BiasKind == detail::dynamic_kind || K == detail::dynamic_kind,
-      "kiln: linear needs a bias of shape [out], of the input's kind");
+  static_assert(BiasKind == K || BiasKind == WeightKind || (BiasKind == Float && K == Complex) ||
+                    BiasKind == detail::dynamic_kind || K == detail::dynamic_kind,
+                "kiln: linear needs a bias of shape [out], of the input's kind");
   return detail::typed_linear<BiasKind>(x, weight, &detail::untyped(bias));
 }
 

@@ -5,7 +5,7 @@
 
 namespace kiln::detail {
 
-/// `matmul` of operands whose inner sizes agree, and which promote to the complex `dtype`.
+/// `matmul` of operands whose inner sizes agree, in the complex `dtype`. At least one of them is complex.
 AnyTensor complex_matmul(const AnyTensor& a, const AnyTensor& b, DType dtype);
 
 /// `y[i] = terms[i] + factors[i] * y[i - 1]` along `axis`, or the running product of the factors if `terms` has no

@@ -170,7 +170,11 @@ AnyTensor product_of_any_ranks(const AnyTensor& a, const AnyTensor& b) {
 /// The product in the dtype in which `result` is computed, for operands whose inner sizes agree. Two of bf16 are read
 /// as they are. So is one other operand that is narrower than f32: the quantized one, or else the larger.
 AnyTensor wide_product(const AnyTensor& a, const AnyTensor& b, DType result) {
-  if (is_complex(result)) return complex_matmul(a, b, result);
+  if (is_complex(result)) {
+    // A complex bias can be all that makes the result complex.
+    return a.kind() == Complex || b.kind() == Complex ? complex_matmul(a, b, result)
+                                                      : wide_product(a, b, real_dtype(result));
+  }
   if (result == DType::bf16 && a.dtype() == result && b.dtype() == result) {
     const ContextScope rounded(current_context.precision, Precision::bf16);
     return product_of_any_ranks(a, b);
