@@ -20,8 +20,8 @@ AnyTensor rsqrt(const AnyTensor& x);
 AnyTensor lerp(const AnyTensor& start, const AnyTensor& end, const Operand& weight);
 AnyTensor clamp(const AnyTensor& x, const std::optional<Operand>& low, const std::optional<Operand>& high);
 
-/// What `{}` gives as a bound of `clamp`.
-struct NoBound {};
+/// What `{}` gives as a bound of `clamp`. As it is no class, it suits `{}` better than a tensor does.
+enum class NoBound : bool {};
 
 template <class T>
 concept Bound = TensorOrNumber<T> || OneOf<T, NoBound, std::nullopt_t>;
@@ -123,6 +123,12 @@ template <int Rank, Kind K, detail::Bound Low = detail::NoBound, detail::Bound H
                        detail::allowed_kind<detail::kinds::ordered, detail::common_kind<X, L>()>(),
                        detail::allowed_kind<detail::kinds::ordered, detail::common_kind<X, H>()>()>(
       detail::clamp(values, detail::optional_operand(low), detail::optional_operand(high)));
+}
+
+/// For three tensors of one type, which `std::clamp` would also take beside `using namespace std`.
+template <int Rank, Kind K>
+[[nodiscard]] auto clamp(const Tensor<Rank, K>& x, const Tensor<Rank, K>& low, const Tensor<Rank, K>& high) {
+  return clamp<Rank, K, Tensor<Rank, K>>(x, low, high);
 }
 
 /// `start + weight * (end - start)`, exact at weights of 0 and 1. All three broadcast; `weight` may be a number.

@@ -39,6 +39,12 @@ template <class A, class B>
       detail::polar(magnitude, angle));
 }
 
+/// For two tensors of one type, which `std::polar` would otherwise take beside `using namespace std`.
+template <int Rank, Kind K>
+[[nodiscard]] auto polar(const Tensor<Rank, K>& magnitude, const Tensor<Rank, K>& angle) {
+  return kiln::polar<Tensor<Rank, K>>(magnitude, angle);
+}
+
 /// \name Parts
 /// These take `Float` tensors too, whose imaginary parts are zero. Their results are not views.
 /// @{

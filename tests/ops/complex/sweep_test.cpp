@@ -136,6 +136,20 @@ const ComplexCall refused_calls[] = {
     KILN_CALL_OF(mask_fill, x, x > 0, unit_i),
     KILN_CALL_OF(where, z, x, x),
     KILN_CALL_OF(pad, x, {{.axis = 0, .before = 1, .after = 1}}, {.value = unit_i}),
+    KILN_CALL_OF(signbit, z),
+    KILN_CALL_OF(copysign, x, unit_i),
+    KILN_CALL_OF(nextafter, x, z),
+    KILN_CALL_OF(logaddexp, z, x),
+    KILN_CALL_OF(floor_divide, x, z),
+    KILN_CALL_OF(bit_cast, z, DType::f64),
+    KILN_CALL_OF(isin, x, unit_i),
+    KILN_CALL_OF(quantile, x, unit_i),
+    KILN_CALL_OF(nanmax, z),
+    KILN_CALL_OF(nanvar, z),
+    KILN_CALL_OF(cdist, x, z),
+    KILN_CALL_OF(interp, unit_i, x.slice(0, 0, Range{0, 1}), x.slice(0, 0, Range{0, 1})),
+    KILN_CALL("histogram", histogram(x, 3, z).counts),
+    KILN_CALL("rfft", fft::rfft(z)),
     KILN_CALL_OF(cosine_similarity, x, z),
     KILN_CALL_OF(embedding, sweep_indices({2}), z.slice(0)),
     KILN_CALL_OF(relu, z),
@@ -221,6 +235,9 @@ TEST(ComplexSweep, NumbersAndFloatTensorsGoIntoComplexOnes) {
   expect_typed_complex(outer(x, z), {unit_i, {3, -4}, {0, 2}, {6, -8}});
   expect_typed_complex(einsum<"i, i ->">(x, z), {{6, -7}});
   expect_typed_complex(linear(x, z.unsqueeze(0), z.slice(Range{0, 1})), {{6, -6}});
+  expect_typed_complex(linear(z, z.unsqueeze(0), x.slice(Range{1})), {{-6, -24}});
+  expect_complex(linear(AnyTensor(x), x.unsqueeze(0), z.slice(Range{1})), {{8, -4}});
+  expect_typed_complex(einsum<"i, i, i ->">(x, x, z), {{12, -15}});
   expect_typed_complex(data::collate(std::vector{z(0), z(1)}), {unit_i, {3, -4}});
   expect_complex(cat({AnyTensor(x), z}), {1, 2, unit_i, {3, -4}});
   expect_values(x == Z(1, 1), {0, 0});
@@ -233,6 +250,16 @@ TEST(ComplexSweep, NumbersAndFloatTensorsGoIntoComplexOnes) {
   expect_typed_complex(from_span(memory, {2}), {{1, 2}, {3, 4}});
   borrow(memory, {2}).assign(z.to(Device::cpu()));
   EXPECT_EQ(memory[1], std::complex<float>(3, -4));
+}
+
+TEST(ComplexSweep, TensorsOfOneTypeDoNotGoToTheStandardsFunctions) {
+  using namespace std;
+  const Tensor<1> x = {1, 3};
+  const Tensor<1> two = {2, 2};
+  expect_typed_complex(polar(x, x * 0), {1, 3});
+  expect_values(clamp(x, two, two), {2, 2});
+  expect_values(clamp(x, {}, two), {1, 2});
+  expect_values(clamp(x, two, {}), {2, 3});
 }
 
 }  // namespace
