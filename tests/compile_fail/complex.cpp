@@ -29,6 +29,9 @@ void complex_mistakes(const Tensor<1, Complex>& z, const Tensor<1>& x, const Ten
 #ifdef DROPPED_IMAGINARY_PARTS  // error: converting would drop the imaginary parts
   (void)z.to<Float>();
 #endif
+#ifdef SETTER_OF_ELEMENT  // error: no matching function for call to || too many arguments to function call
+  z(0).real(1);
+#endif
 #ifdef COMPLEX_LOSS  // error: backward needs a Float loss
   backward(sum(z));
 #endif

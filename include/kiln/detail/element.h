@@ -107,6 +107,10 @@ class Element<Complex> : public std::complex<double>, public complex_element_mat
   Element(const Element&) = default;
   ~Element() = default;
 
+  // These hide the setters of the same names, which would change the snapshot and not the tensor.
+  double real() const { return Value::real(); }
+  double imag() const { return Value::imag(); }
+
   // NOLINTBEGIN(misc-unconventional-assign-operator): these write to the tensor, not to the snapshot
   void operator=(const Element& other) && { write_element(tensor_, position_, other.as_operand()); }
   void operator=(const Number auto& value) && { write_element(tensor_, position_, scalar_for<Complex>(value)); }
