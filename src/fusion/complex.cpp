@@ -17,8 +17,10 @@ namespace {
 
 /// The positions of one part of the elements of `layout`, counted in real numbers.
 Layout layout_of_part(Layout layout, int which) {
+  // The strides of an empty tensor address nothing, and may be too large to double.
+  if (layout.count() == 0) return {layout.shape, layout.strides, 0};
   for (std::int64_t& stride : layout.strides) stride *= 2;
-  layout.offset = layout.count() == 0 ? 0 : 2 * layout.offset + which;
+  layout.offset = 2 * layout.offset + which;
   return layout;
 }
 

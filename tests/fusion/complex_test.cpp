@@ -72,6 +72,12 @@ TEST(ComplexFusion, CopiesAndWritesTakeAnyLayout) {
   expect_complex(borrow(reinterpret_cast<std::complex<float>*>(parts + 1), {2}).flip(0).clone(), {{3, 4}, {1, 2}});
 }
 
+TEST(ComplexFusion, AnEmptyTensorMayHaveAnAxisOfAnySize) {
+  const AnyTensor z = zeros<Complex>({0, INT64_MAX});
+  expect_type(imag(z * z), DType::f32, z.shape());
+  EXPECT_ERROR(ShapeError, "as_real: [0, 9223372036854775807, 2]: the number of elements overflows", as_real(z));
+}
+
 TEST(ComplexFusion, ACheckpointReadsTheSameWhetherOrNotAPairHasRun) {
   const AnyTensor z = complex_noise({3000}).require_grad();
   const AnyTensor captured = complex_noise({3000}, 2) * Z(0, 1);

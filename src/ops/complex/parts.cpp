@@ -91,6 +91,9 @@ AnyTensor angle(const AnyTensor& z) {
 
 AnyTensor as_real(const AnyTensor& z) {
   require_rank_change("as_real", z, 1);
+  Shape shape = z.shape();
+  shape.push_back(2);
+  checked_count("as_real", shape);
   AnyTensor result = fusion::complex_as_pairs(z);
   if (!is_tracked(z)) return result;
   return record(std::move(result), {&z}, Keeps::captures,
