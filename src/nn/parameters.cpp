@@ -77,6 +77,10 @@ void to(detail::MutableModuleRef module, Device device) {
 }
 
 void to(detail::MutableModuleRef module, DType dtype) {
+  if (kind_of(dtype) == Complex) {
+    detail::fail<TypeError>("to: {}: a module's tensors keep their kinds; give {}, which makes the complex ones {}",
+                            dtype, detail::real_dtype(dtype), dtype);
+  }
   detail::checked_dtype("to", dtype, Float);
   const NoGrad untracked;
   for (const detail::Slot& slot : detail::slots_of(module.members("to"))) {

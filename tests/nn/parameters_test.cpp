@@ -77,6 +77,7 @@ TEST(Parameters, ConvertingKeepsTiesFreezingAndWideStatistics) {
   EXPECT_EQ(network.block.norm.running_var.dtype(), DType::f64);
   EXPECT_EQ(network.block.norm.num_batches_tracked.dtype(), DType::i64);
   EXPECT_ERROR(TypeError, "to", nn::to(network, DType::i32));
+  EXPECT_ERROR(TypeError, "to: c128: a module's tensors keep their kinds; give f64", nn::to(network, DType::c128));
 
   nn::to(network, Device::cpu());
   EXPECT_TRUE(network.is_tied());
