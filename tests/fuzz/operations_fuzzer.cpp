@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <complex>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -46,10 +47,17 @@ Outcome attempt(const Call& call, Arguments& arguments) {
   }
 }
 
+/// The elements, or both parts of each.
+std::vector<double> numbers_of(const AnyTensor& x) {
+  if (x.kind() != Complex) return x.to_vector<double>();
+  std::vector<double> parts;
+  for (const auto& z : x.to_vector<std::complex<double>>()) parts.insert(parts.end(), {z.real(), z.imag()});
+  return parts;
+}
+
 double largest_magnitude(const AnyTensor& x) {
   double largest = 0;
-  for (const double value : x.to_vector<double>())
-    largest = std::max(largest, std::isnan(value) ? INFINITY : std::abs(value));
+  for (const double value : numbers_of(x)) largest = std::max(largest, std::isnan(value) ? INFINITY : std::abs(value));
   return largest;
 }
 
@@ -65,16 +73,16 @@ void check_reference(const Outcome& outcome, const Outcome& reference, const std
   for (const AnyTensor& x : arguments) scale = std::max(scale, largest_magnitude(x));
   if (scale > 100 || largest_magnitude(reference.tensor) > 1e4) return;
   const double share = is_narrow(reference.tensor) || std::ranges::any_of(arguments, is_narrow) ? 0.05 : 1e-3;
-  const double tolerance = reference.tensor.kind() == Float ? share * (scale + largest_magnitude(reference.tensor)) : 0;
+  const double tolerance = reference.tensor.kind() >= Float ? share * (scale + largest_magnitude(reference.tensor)) : 0;
   const auto is_near = [&](double a, double b) { return std::abs(a - b) <= tolerance; };
-  require(std::ranges::equal(outcome.tensor.to_vector<double>(), reference.tensor.to_vector<double>(), is_near),
+  require(std::ranges::equal(numbers_of(outcome.tensor), numbers_of(reference.tensor), is_near),
           "the reference gives other values");
 }
 
 /// All that a run has shown.
 struct Transcript {
   void read(const AnyTensor& x) {
-    for (const double value : x.to_vector<double>()) {
+    for (const double value : numbers_of(x)) {
       values.push_back(std::isnan(value) ? -1 : std::bit_cast<std::int64_t>(value));
     }
   }

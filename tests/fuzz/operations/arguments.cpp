@@ -14,6 +14,8 @@ Shape affordable(const Shape& shape) {
   return shape;
 }
 
+AnyTensor real_if_complex(const AnyTensor& x) { return x.kind() == Complex ? real(x) : x; }
+
 }  // namespace
 
 AnyTensor Arguments::noted(const AnyTensor& x) {
@@ -35,13 +37,18 @@ AnyTensor Arguments::any() {
   return noted(flag() ? tensors[static_cast<std::size_t>(below(static_cast<int>(tensors.size())))] : tensors.back());
 }
 
-Floats Arguments::floats() {
+AnyTensor Arguments::complexes() {
   const AnyTensor x = any();
+  return x.kind() == Complex ? x : make_complex(x.to<Float>(), floats(x.shape()));
+}
+
+Floats Arguments::floats() {
+  const AnyTensor x = real_if_complex(any());
   return (x.kind() == Float ? x : x.to(DType::f32)).as<dynamic>();
 }
 
 Ints Arguments::ints() {
-  const AnyTensor x = any();
+  const AnyTensor x = real_if_complex(any());
   if (x.kind() == Int) return x.as<dynamic, Int>();
   return x.kind() == Bool ? x.as<dynamic, Bool>().to<Int>() : clamp(x.as<dynamic>() * 4, -100, 100).to<Int>();
 }
@@ -88,7 +95,7 @@ double Arguments::number() {
   return one_of({0.5, 1.0, 2.0, 0.0, -1.0, 0.1, 3.0});
 }
 
-DType Arguments::dtype() { return static_cast<DType>(below(static_cast<int>(DType::boolean) + 1)); }
+DType Arguments::dtype() { return static_cast<DType>(below(static_cast<int>(DType::c128) + 1)); }
 
 Shape Arguments::shape() {
   Shape sizes;

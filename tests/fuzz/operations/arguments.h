@@ -33,6 +33,7 @@ class Arguments : public Tape {
   /// One of the program's tensors, most likely the last.
   AnyTensor any();
   /// The same, converted if it is of another kind.
+  AnyTensor complexes();
   Floats floats();
   Ints ints();
   /// The same with `rank` axes.

@@ -8,7 +8,9 @@ namespace {
 AnyTensor with_kind(const AnyTensor& x, const auto& body) {
   if (x.kind() == Float) return body(x.as<dynamic>());
   if (x.kind() == Int) return body(x.as<dynamic, Int>());
-  return body(x.as<dynamic, Bool>());
+  if (x.kind() == Bool) return body(x.as<dynamic, Bool>());
+  // Many operations do not compile for a typed Complex tensor.
+  return body(x);
 }
 
 Range some_range(Arguments& a) {
@@ -264,6 +266,16 @@ constexpr Call all_calls[] = {
     KILN_CALL(reference, floats(), dropout(x, a.number(), {.generator = a.generator()})),
     KILN_CALL(none, floats(), categorical(abs(x), a.size(), {.replacement = a.flag(), .generator = a.generator()})),
     KILN_CALL(reference, floats(), checkpoint([](const Floats& t) { return softmax(t * t, -1); }, x)),
+
+    // Complex numbers.
+    KILN_CALL(reference, complexes(), a.one_of({real(x), imag(x), conj(x), abs(x), angle(x), as_real(x)})),
+    KILN_CALL(reference, floats(), as_complex(stack({x, x * x}, -1))),
+    KILN_CALL(reference, complexes(), a.one_of({x + a.beside(real(x).as<dynamic>()), x * conj(x), x / std::complex{a.number(), a.number()}})),
+    KILN_CALL(reference, complexes(), a.one_of({exp(x), log(x), sqrt(x), tanh(x), pow(x, a.number())})),
+    KILN_CALL(reference, complexes(), matmul(x, either(a, x.slice(0), x.transpose()))),
+    KILN_CALL(reference, complexes(), fft::fft(x, {.axis = a.axis(x)})),
+    KILN_CALL(none, complexes(), (x.assign(conj(x.flip(a.axis(x)))), x)),
+    KILN_CALL(none, complexes(), x *= x.flip(a.axis(x))),
 
     // Quantization.
     KILN_CALL(reference, floats(), quantize(in_blocks(a, x), a.scheme())),
