@@ -45,6 +45,7 @@ add_executable(kiln_tests
   data/resuming_test.cpp
   data/workers_test.cpp
   fusion/call_time_test.cpp
+  fusion/complex_property_test.cpp
   fusion/complex_test.cpp
   fusion/cost_test.cpp
   fusion/draws_test.cpp
@@ -195,10 +196,11 @@ kiln_unity_build(kiln_tests 8)
 
 gtest_discover_tests(kiln_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
-add_subdirectory(compile_fail)
 add_subdirectory(conditions)
 add_subdirectory(formats)
 add_subdirectory(interop)
+# After interop, which looks for Eigen.
+add_subdirectory(compile_fail)
 find_program(KILN_GDB gdb)
 if(KILN_GDB AND NOT CMAKE_CROSSCOMPILING AND NOT CMAKE_BUILD_TYPE MATCHES "Sanitize")
   add_subdirectory(debugger)

@@ -26,11 +26,15 @@ set(files
   shapes.cpp
   writes.cpp
 )
+if(KILN_EIGEN_HEADERS)
+  list(APPEND files eigen.cpp)
+endif()
 
 set(check
   ${CMAKE_COMMAND}
   -DCOMPILER=${CMAKE_CXX_COMPILER}
   -DINCLUDE=${PROJECT_SOURCE_DIR}/include
+  -DEIGEN=${KILN_EIGEN_HEADERS}
   -DHEADER=${CMAKE_CURRENT_BINARY_DIR}/precompiled.h
 )
 set(script -P ${CMAKE_CURRENT_SOURCE_DIR}/check.cmake)

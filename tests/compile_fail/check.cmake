@@ -3,6 +3,9 @@ cmake_minimum_required(VERSION 3.22)
 
 set(ENV{LC_ALL} C)
 set(compile ${COMPILER} -std=c++20 -fdiagnostics-color=never -I${INCLUDE})
+if(EIGEN)
+  list(APPEND compile -isystem ${EIGEN})
+endif()
 
 if(NOT DEFINED SOURCE)
   # Given `-include name`, both GCC and Clang look for name.gch.

@@ -155,7 +155,8 @@ template <detail::eigen::Expression T>
 [[nodiscard]] auto borrow_eigen(T&& expression, const ShareOptions& options = {}) {
   auto& dense = expression.derived();
   using Dense = std::remove_cvref_t<decltype(dense)>;
-  static_assert((Dense::Flags & Eigen::DirectAccessBit) != 0,
+  // An indexed view may claim direct access without having it.
+  static_assert((Dense::Flags & Eigen::DirectAccessBit) != 0 && requires { dense.data(); },
                 "kiln: this Eigen expression has no strided memory to borrow; use from_eigen");
   static_assert(std::is_lvalue_reference_v<T> || !detail::eigen::is_plain<Dense>,
                 "kiln: a temporary matrix would be gone before the tensor; use from_eigen, which takes it over");
