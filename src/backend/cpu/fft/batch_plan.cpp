@@ -37,7 +37,7 @@ class BatchPlan final : public FftPlan {
         const std::int64_t width = std::min(group * lanes, lines - first);
         // Each result takes the place of the panel before it.
         T* work = panels.data() + panel;
-        if (is_real_transform(problem.kind) && twiddles_.empty()) std::fill_n(work, group * panel, T{0});
+        if (is_odd_real(problem)) std::fill_n(work, group * panel, T{0});
         from.load(reinterpret_cast<const T*>(x) + block * from.block_stride + first * from.line_stride,
                   {width, from.length, from.stride, from.step, panel}, work);
         for (std::int64_t i = 0; i * lanes < width; ++i) transform(problem, work + i * panel, work + (i - 1) * panel);

@@ -24,11 +24,11 @@ std::int64_t convolution_length(std::int64_t least, std::int64_t lanes) {
 }  // namespace
 
 template <class T>
-Bluestein<T>::Bluestein(std::int64_t length, std::int64_t inputs, std::int64_t outputs)
+Bluestein<T>::Bluestein(std::int64_t length, std::int64_t outputs)
     : kernels_(fft_kernels<T>()),
-      inputs_(inputs),
+      length_(length),
       outputs_(outputs),
-      four_step_(convolution_length(inputs + outputs - 1, kernels_.lanes)) {
+      four_step_(convolution_length(length + outputs - 1, kernels_.lanes)) {
   // The filter is computed in f64 for either precision, which spares f32 the error of one of three transforms.
   const std::int64_t size = four_step_.length();
   PoolVector<std::complex<double>> taps(static_cast<std::size_t>(size));
@@ -39,7 +39,7 @@ Bluestein<T>::Bluestein(std::int64_t length, std::int64_t inputs, std::int64_t o
     const std::complex<double> chirp = root(square);
     chirp_.emplace_back(chirp);
     if (j < outputs) taps[static_cast<std::size_t>(j)] = std::conj(chirp);
-    if (j > 0 && j < inputs) taps[static_cast<std::size_t>(size - j)] = std::conj(chirp);
+    if (j > 0) taps[static_cast<std::size_t>(size - j)] = std::conj(chirp);
   }
   const FourStep<double> precise(size);
   auto* parts = reinterpret_cast<double*>(taps.data());
@@ -66,8 +66,8 @@ void Bluestein<T>::run(const T* x, PartFactors<T> before, PartFactors<T> after, 
   const std::int64_t size = four_step_.length();
   const auto conjugate = PartFactors<T>::of(1, true);
   T* row = workspace;
-  multiply(x, before, parts_of(chirp_), {}, inputs_, row);
-  std::fill(row + 2 * inputs_, row + 2 * size, T{0});
+  multiply(x, before, parts_of(chirp_), {}, length_, row);
+  std::fill(row + 2 * length_, row + 2 * size, T{0});
   four_step_.run(row, {}, {}, row, workspace + 2 * size);
   multiply(row, {}, parts_of(filter_), conjugate, size, row);
   four_step_.run(row, {}, {}, row, workspace + 2 * size);

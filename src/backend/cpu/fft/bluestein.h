@@ -13,9 +13,8 @@ namespace kiln::detail::cpu {
 template <class T>
 class Bluestein {
  public:
-  /// Only the first `inputs` numbers of a row are not zero, and only the first `outputs` terms are wanted. For a real
-  /// signal, that shortens the convolution by a quarter.
-  Bluestein(std::int64_t length, std::int64_t inputs, std::int64_t outputs);
+  /// Only the first `outputs` terms are wanted. For a real signal, that shortens the convolution by a quarter.
+  Bluestein(std::int64_t length, std::int64_t outputs);
 
   std::int64_t bytes() const;
   std::int64_t workspace_size() const { return 2 * four_step_.length() + four_step_.workspace_size(); }
@@ -28,7 +27,7 @@ class Bluestein {
                 T* out) const;
 
   const FftKernels<T>& kernels_;
-  std::int64_t inputs_;
+  std::int64_t length_;
   std::int64_t outputs_;
   FourStep<T> four_step_;
   PoolVector<std::complex<T>> chirp_;

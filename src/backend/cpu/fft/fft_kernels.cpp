@@ -57,6 +57,17 @@ void twiddle_and_transpose(T* panel, const T* twiddles, std::int64_t length, T* 
 }
 
 template <class T>
+void separate_pair(const T* panel, std::int64_t length, T* of_a, T* of_b) {
+  constexpr std::int64_t size = Entry<T>::size;
+  for (std::int64_t k = 0; 2 * k < length; ++k) {
+    const Entry<T> low = Entry<T>::at(panel + k * size).times(0.5);
+    const Entry<T> high = Entry<T>::at(panel + (k == 0 ? 0 : length - k) * size).times(0.5);
+    Entry<T>{hn::Add(low.re, high.re), hn::Sub(low.im, high.im)}.write(of_a + k * size);
+    Entry<T>{hn::Add(low.im, high.im), hn::Sub(high.re, low.re)}.write(of_b + k * size);
+  }
+}
+
+template <class T>
 void untangle_panel(T* panel, const T* twiddles, std::int64_t half, PartFactors<T> factors) {
   for (std::int64_t k = 0; 2 * k <= half; ++k) {
     T* low = panel + k * Entry<T>::size;
@@ -153,6 +164,7 @@ constexpr FftKernels<T> kernel_table = {
     .load_complex_columns = load_columns<2, T>,
     .store_complex_columns = store_columns<2, T>,
     .twiddle_and_transpose = twiddle_and_transpose<T>,
+    .separate_pair = separate_pair<T>,
     .untangle_panel = untangle_panel<T>,
     .untangle_row = untangle_row<T>,
     .multiply = multiply_row<T>,

@@ -57,6 +57,9 @@ struct FftKernels {
   /// The panel is destroyed, and its `length` is a multiple of the lanes.
   void (*twiddle_and_transpose)(T* panel, const T* twiddles, std::int64_t length, T* to, std::int64_t stride);
 
+  /// `panel` is the spectrum of `a + i b`, for real signals of an odd `length`. Writes the half spectrum of each.
+  void (*separate_pair)(const T* panel, std::int64_t length, T* of_a, T* of_b);
+
   /// Converts between the half spectrum of a real signal of length `2 * half`, and the spectrum of that signal read as
   /// `half` complex numbers. With `a = x[k]` and `b = conj(x[half - k])` after `factors`, entry `k` becomes
   /// `(a + b) + twiddles[k] * (a - b)`, and entry `half - k` the conjugate of the difference of those terms. This does

@@ -117,6 +117,53 @@ void FourStep<T>::run(const T* x, PartFactors<T> before, PartFactors<T> after, T
   });
 }
 
+template <class T>
+void FourStep<T>::run_real(const T* x, T factor, T* out, T* workspace) const {
+  const std::int64_t lanes = kernels_.lanes;
+  const std::int64_t rows = first_.length;
+  const std::int64_t columns = second_.length;
+  const std::int64_t kept_rows = rows / 2 + 1;
+  const std::int64_t kept_height = round_up(kept_rows, lanes);
+  const std::int64_t short_panel = panel_size(height_);
+  const std::int64_t long_panel = panel_size(width_);
+  T* transposed = workspace + panels_size();
+
+  for_each_group(columns, workspace, [&](std::int64_t first, std::int64_t width, T* pair) {
+    T* spectrum = pair + short_panel;
+    T* halves = spectrum + short_panel;
+    for (std::int64_t column = first; column < first + width; column += 2 * lanes) {
+      const std::int64_t count = std::min(2 * lanes, columns - column);
+      if (count <= lanes) std::fill_n(pair, short_panel, T{0});
+      kernels_.load_real_columns(x + column, {count, rows, columns, 2 * lanes, lanes}, pair);
+      kernels_.transform(first_, pair, spectrum);
+      kernels_.separate_pair(spectrum, rows, halves, halves + short_panel);
+      T* half = halves;
+      for (std::int64_t own = column; own < column + count; own += lanes, half += short_panel) {
+        std::fill(half + 2 * lanes * kept_rows, half + 2 * lanes * kept_height, T{0});
+        kernels_.twiddle_and_transpose(half, twiddles_.data() + 2 * own * height_, kept_height,
+                                       transposed + 2 * lanes * own, long_panel);
+      }
+    }
+  });
+  for_each_group(kept_rows, workspace, [&](std::int64_t first, std::int64_t width, T* result) {
+    for (std::int64_t row = first; row < first + width; row += lanes) {
+      const std::int64_t count = std::min(lanes, kept_rows - row);
+      kernels_.transform(second_, transposed + row / lanes * long_panel, result);
+      if (factor != 1) kernels_.scale(result, columns, PartFactors<T>::of(factor, false));
+      // A term beyond the middle is the conjugate of the one as far before the end.
+      for (std::int64_t j = columns / 2 + 1; j < columns; ++j) {
+        const T* entry = result + 2 * lanes * j;
+        T* mirrored = out + 2 * (rows * (columns - j) - row);
+        for (std::int64_t lane = 0; lane < count; ++lane, mirrored -= 2) {
+          mirrored[0] = entry[lane];
+          mirrored[1] = 0 - entry[lanes + lane];
+        }
+      }
+      kernels_.store_complex_columns(result, {count, columns / 2 + 1, 2 * rows, 2 * lanes, long_panel}, out + 2 * row);
+    }
+  });
+}
+
 template class FourStep<float>;
 template class FourStep<double>;
 

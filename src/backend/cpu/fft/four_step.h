@@ -34,6 +34,9 @@ class FourStep {
 
   /// `out = after(fft(before(x)))`, for interleaved numbers. `out` may be `x`.
   void run(const T* x, PartFactors<T> before, PartFactors<T> after, T* out, T* workspace) const;
+  /// The half spectrum of a real row of odd length, times `factor`. Two real columns make a complex one, and half of
+  /// the transposed columns give the others by symmetry.
+  void run_real(const T* x, T factor, T* out, T* workspace) const;
 
  private:
   /// The distance between panels of `entries`, in real numbers.

@@ -2,7 +2,8 @@
 //
 // Each comes down to a forward complex transform. An inverse conjugates before and after it. A real signal of even
 // length is read as half as many complex numbers, and its spectrum is untangled from theirs. One of odd length gets
-// imaginary parts of zero: pairing it with another row would halve the cost too, but would mix their errors and NaNs.
+// imaginary parts of zero, unless the four-step method pairs its columns. Pairing it with another row would halve the
+// cost too, but would mix their errors and NaNs.
 #pragma once
 
 #include <complex>
@@ -23,6 +24,8 @@ class FftPlan : public RefCounted {
 };
 
 inline bool is_real_transform(FftKind kind) { return kind == FftKind::real_forward || kind == FftKind::real_inverse; }
+
+inline bool is_odd_real(const Fft& problem) { return is_real_transform(problem.kind) && problem.dims.length % 2 == 1; }
 
 /// The length of the complex transform.
 inline std::int64_t complex_length(const Fft& problem) {

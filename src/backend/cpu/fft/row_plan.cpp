@@ -32,10 +32,8 @@ class RowPlan final : public FftPlan {
       : kernels_(fft_kernels<T>()), length_(complex_length(problem)), twiddles_(untangling_twiddles<T>(problem)) {
     if (has_small_factors(length_)) {
       four_step_.emplace(length_);
-    } else if (twiddles_.empty()) {
-      bluestein_.emplace(length_, problem.input_length(), problem.output_length());
     } else {
-      bluestein_.emplace(length_, length_, length_);
+      bluestein_.emplace(length_, is_odd_real(problem) ? length_ / 2 + 1 : length_);
     }
   }
 
@@ -57,7 +55,7 @@ class RowPlan final : public FftPlan {
 
     const auto transform_groups = [&](std::int64_t begin, std::int64_t end) {
       const Scratch<T> workspace(four_step_ ? four_step_->workspace_size() : bluestein_->workspace_size());
-      const Scratch<T> widened(is_real_transform(problem.kind) && twiddles_.empty() ? 2 * length_ : 0);
+      const Scratch<T> widened(is_odd_real(problem) ? 2 * length_ : 0);
       const Scratch<T> inputs(inner > 1 ? group * from_size : 0);
       const Scratch<T> outputs(inner > 1 ? group * to_size : 0);
       for (std::int64_t index = begin; index < end; ++index) {
@@ -115,22 +113,39 @@ class RowPlan final : public FftPlan {
       out[1] = (x[0] * factor - x[2 * length_] * factor) * edge;
       transform_complex(out, {}, {}, out, workspace);
     } else if (problem.kind == FftKind::real_forward) {
-      for (std::int64_t j = 0; j < length_; ++j) {
-        row[2 * j] = x[j];
-        row[2 * j + 1] = 0;
-      }
-      transform_complex(row, {}, PartFactors<T>::of(factor, false), row, workspace);
-      out[0] = row[0] * edge;
+      transform_odd(x, factor, out, row, workspace);
+      out[0] *= edge;
       out[1] = 0;
-      std::copy(row + 2, row + length_ + 1, out + 2);
     } else {
-      // A term and its missing conjugate add up to twice its real part.
-      row[0] = x[0] * edge / 2;
-      row[1] = 0;
-      std::fill(std::copy(x + 2, x + length_ + 1, row + 2), row + 2 * length_, T{0});
-      transform_complex(row, PartFactors<T>::of(2 * factor, true), {}, row, workspace);
-      for (std::int64_t j = 0; j < length_; ++j) out[j] = row[2 * j];
+      invert_odd(x, factor, edge, out, row, workspace);
     }
+  }
+
+  /// The half spectrum of a real signal of odd length. `out` may be `row`.
+  void transform_odd(const T* x, T factor, T* out, T* row, T* workspace) const {
+    if (four_step_) return four_step_->run_real(x, factor, out, workspace);
+    for (std::int64_t j = 0; j < length_; ++j) {
+      row[2 * j] = x[j];
+      row[2 * j + 1] = 0;
+    }
+    bluestein_->run(row, {}, PartFactors<T>::of(factor, false), out, workspace);
+  }
+
+  /// The real part of a spectrum less its imaginary part is the Hartley transform, which is real and its own inverse.
+  void invert_odd(const T* x, T factor, T edge, T* out, T* row, T* workspace) const {
+    const auto to_hartley = [&](const T* half_spectrum, T scale) {
+      out[0] = half_spectrum[0] * scale;
+      for (std::int64_t k = 1; 2 * k < length_; ++k) {
+        const T real = half_spectrum[2 * k] * scale;
+        const T imaginary = half_spectrum[2 * k + 1] * scale;
+        out[k] = real - imaginary;
+        out[length_ - k] = real + imaginary;
+      }
+    };
+    to_hartley(x, factor);
+    out[0] *= edge;
+    transform_odd(out, 1, row, row, workspace);
+    to_hartley(row, 1);
   }
 
   const FftKernels<T>& kernels_;

@@ -9,6 +9,7 @@
 #include "kiln/kiln.h"
 #include "support/data.h"
 #include "support/engine.h"
+#include "support/process.h"
 
 namespace kiln::test {
 namespace {
@@ -130,6 +131,9 @@ TEST(FftKernels, MediumLengths) {
 
 TEST(FftKernels, LongRows) { expect_plain_dft({4096, 97 * 97, 16'411, 44'100}, {{1, 1}}); }
 
+// Their matrices have an odd and an even number of panels, of which the last may be nearly empty.
+TEST(FftKernels, LongOddRows) { expect_plain_dft({1089, 3 * 7 * 7 * 7, 33 * 49, 63 * 65, 19'683}, {{1, 1}}); }
+
 TEST(FftKernels, LongRowsComeBack) {
   for (const std::int64_t size : {1 << 18, 65'537}) {
     const AnyTensor x = floats(uniform(size, 1));
@@ -139,7 +143,7 @@ TEST(FftKernels, LongRowsComeBack) {
 }
 
 TEST(FftKernels, ARowHasTheSameBitsOnAnyThreadsAndBesideAnyRows) {
-  for (const std::int64_t size : {45, 400, 1009, 4096, 16'411, 40'000}) {
+  for (const std::int64_t size : {45, 400, 1009, 4096, 16'411, 19'683, 40'000}) {
     for (const Dft kind : all_dfts) {
       const Shape shape = dft_input_shape(kind, size);
       const AnyTensor row = floats(uniform(element_count(shape), 2), shape);
@@ -161,6 +165,15 @@ TEST(FftKernels, ThreadsShareAndReplacePlans) {
       EXPECT_LE(max(abs(fft::rfft(impulse) - 1)).item<double>(), 8 * f32_epsilon);
     }
   });
+}
+
+TEST(FftKernels, AForkedChildKeepsPlansAndMakesNewOnes) {
+  const auto impulse_is_flat = [](std::int64_t size) {
+    return max(abs(fft::rfft(eye(1, size, {.device = Device::cpu()})) - 1)).item<double>() <= 8 * f32_epsilon;
+  };
+  const ThreadCount two(2);
+  ASSERT_TRUE(impulse_is_flat(65'536));
+  EXPECT_TRUE(succeeds_in_a_child([&] { return impulse_is_flat(65'536) && impulse_is_flat(60'000); }));
 }
 
 }  // namespace
