@@ -21,11 +21,10 @@ std::int64_t checked_hop(const char* operation, std::int64_t size, std::optional
   return hop.value_or(std::max<std::int64_t>(size / 4, 1));
 }
 
-/// The weight of each sample of a frame of `x`.
+/// The weight of each sample of a frame of `x`, in the precision of their product.
 AnyTensor frame_window(const char* operation, const AnyTensor& window, std::int64_t size, const AnyTensor& x) {
-  if (!window.has_value()) {
-    return ones({size}, {.dtype = arithmetic_dtype(real_dtype(x.dtype())), .device = x.device()});
-  }
+  const DType least = arithmetic_dtype(real_dtype(x.dtype()));
+  if (!window.has_value()) return ones({size}, {.dtype = least, .device = x.device()});
   require_kind(operation, window, kinds::floats, "the window must be a Float tensor");
   if (window.rank() != 1 || window.size() < 1 || window.size() > size) {
     fail<ShapeError>("{}: window {} for frames of {}: it must be a vector of 1 to that many weights", operation,
@@ -33,7 +32,8 @@ AnyTensor frame_window(const char* operation, const AnyTensor& window, std::int6
   }
   check_same_device(operation, x.device(), window.device());
   const std::int64_t missing = size - window.size();
-  return detail::pad(widened(window), {{0, missing / 2, missing - missing / 2}});
+  const AnyTensor weights = in_dtype(window, promoted_dtype(operation, least, window.dtype()));
+  return detail::pad(weights, {{0, missing / 2, missing - missing / 2}});
 }
 
 template <class Function>

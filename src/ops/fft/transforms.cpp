@@ -2,10 +2,10 @@
 #include <cmath>
 
 #include "autodiff/graph.h"
+#include "kiln/complex.h"
 #include "kiln/fft.h"
 #include "kiln/repetition.h"
 #include "ops/checks.h"
-#include "ops/complex/parts.h"
 #include "ops/kernel_operands.h"
 #include "ops/operators.h"
 
@@ -44,9 +44,8 @@ AnyTensor fft_by_kernel(const Fft& problem, const AnyTensor& x, int axis) {
 /// `x` cut, or padded with zeros, at the end of `axis`.
 AnyTensor with_fft_length(const AnyTensor& x, int axis, std::int64_t length) {
   const std::int64_t missing = length - x.dim(axis);
-  if (missing <= 0) return missing == 0 ? x : x.narrow(axis, 0, length);
-  const auto padded = [&](const AnyTensor& part) { return detail::pad(part, {{axis, 0, missing}}); };
-  return x.kind() == Complex ? on_each_part(x, padded) : padded(x);
+  if (missing == 0) return x;
+  return missing < 0 ? x.narrow(axis, 0, length) : detail::pad(x, {{axis, 0, missing}});
 }
 
 /// The sum is divided by the length if `norm` is `divided`.
@@ -141,8 +140,7 @@ AnyTensor fftshift(const AnyTensor& x, const Axes* axes, bool inverse) {
   const Axes rolled_axes = checked_axes_or_all(inverse ? "ifftshift" : "fftshift", axes, x.shape());
   Indices shifts;
   for (const std::int64_t axis : rolled_axes) shifts.push_back(x.dim(axis) / (inverse ? -2 : 2));
-  const auto shifted = [&](const AnyTensor& part) { return detail::roll(part, shifts, rolled_axes); };
-  return x.kind() == Complex ? on_each_part(x, shifted) : shifted(x);
+  return detail::roll(x, shifts, rolled_axes);
 }
 
 }  // namespace kiln::detail

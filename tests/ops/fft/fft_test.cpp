@@ -38,7 +38,7 @@ TEST(Fft, KnownValuesAndNorms) {
 }
 
 TEST(Fft, IrfftIgnoresTheImaginaryPartsOfItsEdges) {
-  for (const std::int64_t size : {6, 7, 1009, 2048}) {
+  for (const std::int64_t size : {6, 7, 1009, 2048, 2187}) {
     const Tensor<dynamic> parts = random_signal({size / 2 + 1, 2});
     const AnyTensor expected = fft::irfft(as_complex(parts), {.size = size});
     parts(0, 1) = not_a_number;
@@ -172,6 +172,12 @@ TEST(Stft, IstftGivesTheSignalBack) {
   expect_same_signal(fft::istft(fft::stft(x, 8), 8), x.narrow(1, 0, 40));
   expect_all(fft::istft(fft::stft(x, 8), 8, {.length = 50}).narrow(1, 44, 6), 0);
   expect_type(fft::istft(zeros<Complex>({0, 5, 3}), 8), DType::f32, {0, 4});
+}
+
+TEST(Stft, AnF32WindowCostsAnF64SignalNoDigits) {
+  const Tensor<dynamic> x = random_signal({40});
+  const Tensor<1> window = fft::hann_window(10);
+  expect_same_signal(fft::istft(fft::stft(x, 10, {.window = window}), 10, {.window = window}), x);
 }
 
 TEST(Stft, GradientsReachTheSignalAndTheWindow) {
