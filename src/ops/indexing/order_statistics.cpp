@@ -33,6 +33,14 @@ AnyTensor checked_levels(const char* operation, const Operand& q, Device device)
   return operand_as_tensor(operation, q, DType::f64, device);
 }
 
+/// An f32 `q` such as 0.1 misses the element that it means by a rounding error. So a position that is whole, or halfway
+/// between two elements, when it is rounded to f32 counts as that. Beyond 2^22, every position would.
+AnyTensor snapped_positions(const AnyTensor& positions) {
+  const AnyTensor exact = positions.detach();
+  const AnyTensor rounded = exact.to(DType::f32).to(DType::f64);
+  return positions + where((2 * rounded == floor(2 * rounded)) & (exact < 0x1p22), rounded - exact, 0);
+}
+
 /// The values at `positions`, [levels, rows], in the sorted `order` of `rows`, as f64.
 AnyTensor at_sorted_positions(const char* operation, const AnyTensor& rows, const AnyTensor& order,
                               const AnyTensor& positions, QuantileMethod method) {
@@ -74,6 +82,7 @@ AnyTensor quantiles(const char* operation, const AnyTensor& x, const Axes* axes,
   const AnyTensor is_missing = is_nan(rows);
   const AnyTensor last = maximum(length - 1 - sum(is_missing, 1), 0).to(DType::f64);
   AnyTensor positions = levels.reshape({levels.size(), 1}) * last;
+  if (q.tensor != nullptr && q.tensor->dtype() == DType::f32) positions = snapped_positions(positions);
   AnyTensor values = rows;
   if (nans == NanElements::propagate) {
     positions = where(last == length - 1, positions, length - 1);

@@ -29,6 +29,14 @@ TEST(Quantile, HasTheUsualMethods) {
   for (const DType dtype : float_dtypes) expect_identical(quantile(x.to(dtype), 0.9), floats({8.8}, {}, dtype));
 }
 
+TEST(Quantile, AnF32LevelReachesTheElementThatItMeans) {
+  const Tensor<1> q = {0.1, 0.3, 0.7, 0.9};
+  for (const QuantileMethod method : {QuantileMethod::lower, QuantileMethod::higher, QuantileMethod::midpoint})
+    expect_values(quantile(counting({11}), q, {.method = method}), {1, 3, 7, 9});
+  expect_values(quantile(counting({6}), q, {.method = QuantileMethod::nearest}), {0, 2, 4, 4});
+  expect_values(quantile(floats({0, 1, inf, inf, inf, inf}), Tensor<1>{0.2}), {1});
+}
+
 TEST(Quantile, PutsTheAxisOfSeveralFirst) {
   const Tensor<2> x = {{1, 5, 3}, {8, 0, 4}};
   static_assert(std::is_same_v<decltype(quantile(x, 0.5)), Tensor<0>>);
