@@ -1,9 +1,11 @@
 // The operations diff and interp.
 #include "kiln/series.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "core/same_device.h"
+#include "kiln/joining.h"
 #include "kiln/sorting.h"
 #include "ops/checks.h"
 #include "ops/elementwise/elementwise.h"
@@ -12,6 +14,9 @@
 
 namespace kiln::detail {
 namespace {
+
+/// Each query needs a dozen intermediate numbers, so `interp` takes this many at a time.
+constexpr std::int64_t queries_per_block = std::int64_t{1} << 15;
 
 void check_samples(const AnyTensor& points, const AnyTensor& values) {
   if (points.rank() != 1 || points.shape() != values.shape() || points.size() == 0) {
@@ -77,11 +82,16 @@ AnyTensor interp(const Operand& x, const AnyTensor& points, const AnyTensor& val
     dtype = promoted_dtype("interp", dtype, x.tensor->dtype());
   }
   // As in arithmetic, a number beside f32 points is an f32, so that it can equal one of them.
-  const DType given = x.tensor != nullptr ? DType::f64 : arithmetic_dtype(points.dtype());
-  const AnyTensor queries = in_dtype(operand_as_tensor("interp", x, given, points.device()), DType::f64);
-  const AnyTensor result =
-      piecewise_linear(queries.flatten(), in_dtype(points, DType::f64), in_dtype(values, DType::f64), options);
-  return in_dtype(result, dtype).reshape(queries.shape());
+  const AnyTensor queries = x.tensor != nullptr
+                                ? plain(*x.tensor)
+                                : operand_as_tensor("interp", x, arithmetic_dtype(points.dtype()), points.device());
+  const AnyTensor wide_points = in_dtype(points, DType::f64).eval();
+  const AnyTensor wide_values = in_dtype(values, DType::f64).eval();
+  // Each block gives a gradient for all the points, so it has at least as many queries.
+  TensorList blocks = detail::split(queries.flatten(), std::max(queries_per_block, points.size()), 0);
+  for (AnyTensor& block : blocks)
+    block = in_dtype(piecewise_linear(in_dtype(block, DType::f64), wide_points, wide_values, options), dtype).eval();
+  return (blocks.size() == 1 ? blocks[0] : detail::cat(blocks, 0)).reshape(queries.shape());
 }
 
 }  // namespace kiln::detail

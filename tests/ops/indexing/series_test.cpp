@@ -76,6 +76,17 @@ TEST(Interp, HasGradientsForAllThree) {
   expect_values(gradients[points], {0, -3, -3});
 }
 
+TEST(Interp, TakesManyQueriesInBlocks) {
+  const auto x = counting({2, 35'000}).require_grad();
+  const auto values = floats({0, 0x1p18}, {2}, DType::f64).require_grad();
+  const auto y = interp(x, floats({0, 0x1p17}), values);
+  expect_identical(y, (2 * x).to(DType::f64));
+  const Gradients gradients = backward(sum(y));
+  expect_all(gradients[x], 2);
+  const double shares = 70'000.0 * 69'999 / 0x1p18;
+  expect_values(gradients[values], {70'000 - shares, shares});
+}
+
 TEST(Interp, RefusesBadPoints) {
   const auto x = floats({1, 2});
   EXPECT_ERROR(ValueError, "interp: the 2 points must be finite and must not decrease", interp(x, x.flip(0), x));
