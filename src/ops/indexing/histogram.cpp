@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include "core/same_device.h"
 #include "fusion/fusion.h"
@@ -38,13 +39,13 @@ AnyTensor bin_totals(const AnyTensor& bins, std::int64_t length, const AnyTensor
   return is_float ? in_dtype(totals, plain_dtype(weights->dtype())) : totals;
 }
 
-/// The smallest and the largest finite element of `x`, which is f32 or f64, or 0 and 1 if it has none.
-std::array<double, 2> finite_range(const AnyTensor& x) {
+/// The smallest and the largest finite element of `x`, which is f32 or f64, if it has any.
+std::optional<std::array<double, 2>> finite_range(const AnyTensor& x) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
-  if (x.size() == 0) return {0, 1};
+  if (x.size() == 0) return {};
   const auto least = min(where(is_finite(x), x, infinity)).item<double>();
-  if (least == infinity) return {0, 1};
-  return {least, max(where(is_finite(x), x, -infinity)).item<double>()};
+  if (least == infinity) return {};
+  return std::array{least, max(where(is_finite(x), x, -infinity)).item<double>()};
 }
 
 /// The edges of `count` equal bins for `x`, in its dtype. They are rounded in the steps of NumPy's `linspace`, which
@@ -53,13 +54,14 @@ AnyTensor equal_edges(const AnyTensor& x, std::int64_t count, const HistogramOpt
   const DefaultFloatingPointMode mode;
   if (count < 1 || count > std::numeric_limits<std::int32_t>::max())
     fail<ValueError>("histogram: {} bins: there must be from 1 to 2^31 - 1", count);
-  auto [first, last] = options.range ? *options.range : finite_range(x);
+  const auto own_range = options.range ? std::nullopt : finite_range(x);
+  const auto [first, last] = own_range.value_or(options.range.value_or(std::array{0.0, 1.0}));
   if (!(first <= last && std::isfinite(first) && std::isfinite(last)))
     fail<ValueError>("histogram: the range {} to {} must be finite and ascending", first, last);
   const double margin = first == last ? 0.5 : 0;
   // Halving is exact for numbers so large that their difference may overflow.
   const double scale = std::max(std::abs(first), std::abs(last)) > 0x1p100 ? 0.5 : 1;
-  const DType dtype = options.range ? DType::f64 : x.dtype();
+  const DType dtype = own_range ? x.dtype() : DType::f64;
   const AnyTensor start = fusion::converted(first, {}, dtype, x.device()) - margin;
   const AnyTensor stop = fusion::converted(last, {}, dtype, x.device()) + margin;
   const AnyTensor index = arange(0, count + 1, 1, Int, {.device = x.device()});

@@ -10,6 +10,25 @@
 #include "ops/operators.h"
 
 namespace kiln::detail {
+namespace {
+
+/// `isin` of i64 by a table with an entry for each number from the least of `sorted` to its largest. The result has no
+/// value if that table would be larger than `x`.
+AnyTensor isin_by_table(const AnyTensor& x, const AnyTensor& sorted) {
+  const auto least = sorted.slice(0).item<std::int64_t>();
+  const auto largest = sorted.slice(-1).item<std::int64_t>();
+  const std::uint64_t span = static_cast<std::uint64_t>(largest) - static_cast<std::uint64_t>(least);
+  if (span / sizeof(std::int64_t) >= static_cast<std::uint64_t>(x.size())) return {};
+  // One more entry is false, for the numbers outside.
+  const auto outside = static_cast<std::int64_t>(span) + 1;
+  const AnyTensor table =
+      try_scatter({}, fusion::converted(false, {outside + 1}, DType::boolean, x.device()), {sorted - least, 0},
+                  fusion::converted(true, sorted.shape(), DType::boolean, x.device()));
+  const AnyTensor entries = where((x >= least) & (x <= largest), x - least, outside);
+  return gather_unchecked(table, 0, entries.flatten()).reshape(x.shape());
+}
+
+}  // namespace
 
 AnyTensor isin(const Operand& elements, const Operand& set) {
   for (const Operand* operand : {&elements, &set}) {
@@ -24,10 +43,15 @@ AnyTensor isin(const Operand& elements, const Operand& set) {
 
   const NoGrad untracked;
   const AnyTensor& x = *elements.tensor;
-  promoted_dtype("isin", x.dtype(), set.tensor->dtype());
+  const DType dtype = promoted_dtype("isin", x.dtype(), set.tensor->dtype());
   check_same_device("isin", x.device(), set.tensor->device());
   if (set.tensor->size() == 0) return fusion::converted(false, x.shape(), DType::boolean, x.device());
   const AnyTensor sorted = sort(set.tensor->flatten()).values;
+  // On a GPU, reading the set's range would wait for the device.
+  if (kind_of(dtype) == Int && dtype != DType::u64 && x.device() == Device::cpu()) {
+    AnyTensor result = isin_by_table(in_dtype(x, DType::i64), in_dtype(sorted, DType::i64));
+    if (result.has_value()) return result;
+  }
   return take(sorted, 0, minimum(searchsorted(sorted, x), sorted.size() - 1)) == x;
 }
 

@@ -67,6 +67,15 @@ TEST(Isin, ComparesAsEqualDoes) {
   EXPECT_ERROR(TypeError, "isin: i64 and f32 are of different kinds", isin(AnyTensor(ints({1})), floats({1})));
 }
 
+TEST(Isin, TakesIntegersOfAnyRange) {
+  const Tensor<1, Int> x = {INT64_MIN, INT64_MIN + 1, -1, 0, 2, INT64_MAX - 1, INT64_MAX};
+  expect_values(isin(x, Tensor<1, Int>{2, -1, 2}), {0, 0, 1, 0, 1, 0, 0});
+  expect_values(isin(x, Tensor<1, Int>{INT64_MAX, INT64_MAX - 2}), {0, 0, 0, 0, 0, 0, 1});
+  expect_values(isin(x, Tensor<1, Int>{INT64_MIN + 1}), {0, 1, 0, 0, 0, 0, 0});
+  expect_values(isin(x, Tensor<1, Int>{INT64_MIN, INT64_MAX}), {1, 0, 0, 0, 0, 0, 1});
+  expect_tensor(isin(scalar(2), x.narrow(0, 3, 2)), {}, {1});
+}
+
 TEST(UniqueAll, FindsTheFirstOccurrences) {
   const auto [values, indices, inverse, counts] = unique_all(ints({7, 2, 7, 2, 2, 5}, {2, 3}));
   expect_values(values, {2, 5, 7});
