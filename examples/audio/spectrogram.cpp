@@ -63,7 +63,7 @@ bool Spectrogram::is_silent(std::int64_t start) const {
   const auto at = [&](std::int64_t frame) {
     return samples_.begin() + std::min(frame * hop_length, std::ssize(samples_));
   };
-  return std::all_of(at(start), at(start + window_length_), [](float sample) { return std::abs(sample) <= 1e-4F; });
+  return std::all_of(at(start), at(start + window_length_), [](float sample) { return std::abs(sample) <= 5e-5F; });
 }
 
 }  // namespace audio

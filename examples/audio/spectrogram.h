@@ -27,7 +27,8 @@ class Spectrogram {
   std::int64_t length() const { return padded_samples_ / hop_length; }
   /// The frames from `start` on, and zeros past the last: [bands, window_length].
   kiln::Tensor<2> window(std::int64_t start) const;
-  /// Whether all the samples of that window are 80 dB or more below full scale.
+  /// Whether all the samples of that window are 86 dB or more below full scale, as the dither of 16-bit silence is. The
+  /// model still makes out words at 80 dB below.
   bool is_silent(std::int64_t start) const;
 
  private:

@@ -225,6 +225,7 @@ TEST_F(TinyWhisper, WindowsCoverALongRecordingAndSkipItsSilence) {
   }
   EXPECT_GE(reached, 80);
   EXPECT_THAT(passages_of(std::vector<float>(100)), IsEmpty());
+  EXPECT_EQ(passages_of({9e-5F}).size(), 1);
 }
 
 TEST_F(TinyWhisper, DetectingTheLanguageEqualsBeingToldIt) {
