@@ -39,7 +39,7 @@ target_link_libraries(kiln PRIVATE
 set_target_properties(kiln PROPERTIES
   DEFINE_SYMBOL ""  # The static and the shared library are made of the same objects.
   POSITION_INDEPENDENT_CODE ON
-  VISIBILITY_INLINES_HIDDEN ON  # Exporting the names of the kernels' templates would take 300 KB.
+  VISIBILITY_INLINES_HIDDEN ON  # The kernels have thousands of inline functions, whose names are long.
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
 )

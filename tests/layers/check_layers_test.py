@@ -56,7 +56,7 @@ class CheckLayers(unittest.TestCase):
             {
                 "src/core/view.cpp": including("<vector>", "ops/sum.h", "../ops/sum.h", "<ops/sum.h>"),
                 "src/io/load.cpp": including("print/print.h"),
-                "src/linalg/solve.cpp": including("ops/sum.h"),
+                "src/unlisted/solve.cpp": including("ops/sum.h"),
                 "src/ops/sum.h": "",
                 "src/print/print.h": "",
             },
@@ -64,7 +64,7 @@ class CheckLayers(unittest.TestCase):
             "src/core/view.cpp:3: layer",
             "src/core/view.cpp:4: layer",
             "src/io/load.cpp:1: layer: print/print.h belongs to print",
-            "src/linalg/solve.cpp:1: layer: src/linalg is not in LAYERS",
+            "src/unlisted/solve.cpp:1: layer: src/unlisted is not in LAYERS",
         )
 
     def test_public_headers_have_layers(self) -> None:

@@ -79,7 +79,7 @@ struct Double {
 }  // namespace lookup
 
 /// Each function below calls its namesake in `std` or the global namespace, which is looked up where the program calls
-/// it. Including <cmath> here instead would slow every build, and take names such as `gamma` and `y1` from the program.
+/// it. So the list may name functions that a standard library lacks, or declares in only one of the two.
 /// Other floating arguments become `Real`, since a mixture of types would make the overloads in `std` ambiguous.
 template <class Real, MathArgument T>
 auto math_argument(const T& x) {
