@@ -127,7 +127,7 @@ template <int Rank, Kind K>
   return detail::typed_fourier<detail::Fourier::ifft>("ifft", x, options);
 }
 
-/// The first `n / 2 + 1` terms of `fft` for a real signal, at half the cost. The others are their conjugates.
+/// The first `n / 2 + 1` terms of `fft` for a real signal. The others are their conjugates.
 template <int Rank, Kind K>
 [[nodiscard]] auto rfft(const Tensor<Rank, K>& x, const Options& options = {}) {
   return detail::typed_fourier<detail::Fourier::rfft>("rfft", x, options);

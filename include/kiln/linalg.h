@@ -2,9 +2,9 @@
 /// Linear algebra. A program that includes this links `kiln::linalg`.
 ///
 /// The last two axes of a `Float` or `Complex` tensor are a matrix, and those before them are a batch, which
-/// broadcasts. Every function has gradients, and throws `ShapeError` if the sizes do not fit. A matrix that holds NaN
-/// or an infinity gives NaN, and leaves the rest of its batch alone. Below, a matrix is [m, n], k is the smaller of
-/// those sizes, and ^H is the conjugate transpose.
+/// broadcasts. Every function throws `ShapeError` if the sizes do not fit. Every result but a rank has a gradient. In
+/// those, a matrix that holds NaN or an infinity gives NaN, and leaves the rest of its batch alone. Below, a matrix is
+/// [m, n], k is the smaller of those sizes, and ^H is the conjugate transpose.
 #pragma once
 
 #include "kiln/linalg/options.h"

@@ -28,8 +28,8 @@ UniqueAll<dynamic, dynamic_kind> unique_all(const AnyTensor& x);
 
 }  // namespace detail
 
-/// Whether each of `elements` equals some element of `set`, which may have any shape. Either may be a number. The set
-/// is sorted and searched, so n elements and a set of m take time in (n + m) log m.
+/// Whether each of `elements` equals some element of `set`, which may have any shape. Either may be a number. For n
+/// elements and a set of m, the time grows at most as (n + m) log m.
 template <class A, class B>
   requires detail::Operands<A, B>
 [[nodiscard]] auto isin(const A& elements, const B& set) {

@@ -1,5 +1,5 @@
 /// \file
-/// How many threads CPU kernels use. Results never depend on it.
+/// How many threads CPU kernels use. No result depends on it, except for the last bits of LAPACK's.
 #pragma once
 
 namespace kiln {

@@ -27,7 +27,8 @@ struct WeightAverageOptions {
 };
 
 /// Averages the tensors that it is shown, such as `nn::state_dict(net)`, and holds none of them. The averages are in
-/// f32, or in f64 for f64 tensors. Of a tensor that is quantized or not `Float`, it keeps the latest value.
+/// f32, or in the dtype of an f64 or complex tensor. Of a tensor that is quantized, `Int` or `Bool`, it keeps the
+/// latest value.
 class WeightAverage {
  public:
   /// The averages are these values until the first update, which replaces them. Throws `ValueError` for a setting out

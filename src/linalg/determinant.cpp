@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cmath>
 #include <complex>
-#include <limits>
 #include <numbers>
 
+#include "kiln/dtype_info.h"
 #include "kiln/joining.h"
 #include "kiln/scan.h"
 #include "linalg/matrices.h"
@@ -91,8 +91,7 @@ AnyTensor conjugate_cofactors(const AnyTensor& a, const PackedLu& packed, const 
   // The product is accurate almost up to a singular matrix, but its own derivative cancels long before.
   const double limit = std::pow(epsilon_of(a.dtype()), recording_enabled() ? -1.0 / 3 : -0.75);
   const AnyTensor needs_svd = unrecorded([&] {
-    const bool is_single = real_dtype(a.dtype()) == DType::f32;
-    const double smallest = is_single ? std::numeric_limits<float>::min() : std::numeric_limits<double>::min();
+    const double smallest = finfo(a.dtype()).smallest_normal;
     const AnyTensor size = per_matrix(abs(determinant));
     // Scaling a row or a column leaves these products as they are.
     const AnyTensor is_regular = all(abs(a) * abs(back) <= limit, {-2, -1}, keepdim);

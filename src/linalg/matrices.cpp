@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "kiln/dtype_info.h"
 #include "kiln/joining.h"
 #include "ops/checks.h"
 
@@ -18,10 +19,7 @@ Shape with_sizes(Shape batch, std::initializer_list<std::int64_t> sizes) {
   return batch;
 }
 
-double epsilon_of(DType dtype) {
-  if (is_half(dtype)) return dtype == DType::f16 ? 0x1p-10 : 0x1p-7;
-  return real_dtype(dtype) == DType::f64 ? 0x1p-52 : 0x1p-23;
-}
+double epsilon_of(DType dtype) { return finfo(dtype).eps; }
 
 AnyTensor allocated_for(const AnyTensor& a, std::initializer_list<std::int64_t> sizes, DType dtype) {
   const Shape shape = with_sizes(batch_of(a.shape()), sizes);

@@ -1,4 +1,5 @@
 add_executable(kiln_linalg_tests
+  devices_test.cpp
   equal_values_test.cpp
   factorizations_test.cpp
   forward_mode_test.cpp

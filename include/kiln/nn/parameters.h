@@ -1,9 +1,9 @@
 /// \file
 /// Listing, freezing and converting the parameters of a module.
 ///
-/// A parameter is a `Float` tensor that is not an `nn::Buffer`. It is trainable if it is a leaf, and otherwise frozen.
-/// Members that are the same handle, as after `head.weight = embedding.weight`, are tied: they are one parameter, under
-/// the first of their names.
+/// A parameter is a `Float` or `Complex` tensor that is not an `nn::Buffer`. It is trainable if it is a leaf, and
+/// otherwise frozen. Members that are the same handle, as after `head.weight = embedding.weight`, are tied: they are
+/// one parameter, under the first of their names.
 #pragma once
 
 #include <functional>

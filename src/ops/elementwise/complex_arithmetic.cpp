@@ -6,10 +6,10 @@
 
 #include <cmath>
 #include <cstdlib>
-#include <limits>
 
 #include "autodiff/graph.h"
 #include "fusion/fusion.h"
+#include "kiln/dtype_info.h"
 #include "ops/complex/parts.h"
 #include "ops/elementwise/complex_functions.h"
 #include "ops/elementwise/derivatives.h"
@@ -40,8 +40,7 @@ AnyTensor with_parts_swapped(const AnyTensor& z) {
 
 /// `x` with the largest finite values in place of its infinities.
 AnyTensor held_finite(const AnyTensor& x) {
-  const double most =
-      x.dtype() == DType::f64 ? std::numeric_limits<double>::max() : double{std::numeric_limits<float>::max()};
+  const double most = finfo(x.dtype()).max;
   return minimum(maximum(x, -most), most);
 }
 
