@@ -1,0 +1,35 @@
+// The tables of operators, one for each family.
+#pragma once
+
+#include <span>
+
+#include "onnx/runtime/operator.h"
+
+namespace kiln::onnx {
+
+using Family = std::span<const Operator>;
+
+Family activation_operators();
+Family arithmetic_operators();
+Family attention_operators();
+Family cast_operators();
+Family control_flow_operators();
+Family convolution_operators();
+Family creation_operators();
+Family indexing_operators();
+Family logic_operators();
+Family loss_operators();
+Family normalization_operators();
+Family pattern_operators();
+Family pooling_operators();
+Family product_operators();
+Family quantization_operators();
+Family random_operators();
+Family recurrent_operators();
+Family reduction_operators();
+Family resampling_operators();
+Family sequence_operators();
+Family shape_operators();
+Family signal_operators();
+
+}  // namespace kiln::onnx

@@ -1,0 +1,103 @@
+#include "onnx/runtime/executor.h"
+
+#include <utility>
+
+#include "onnx/runtime/call.h"
+
+namespace kiln::onnx {
+namespace {
+
+/// Throws the error again, as the first of these types that it has, with `context` before its message.
+template <class E, class... Others>
+[[noreturn]] void rethrow_within(const std::string& context, const Error& error) {
+  if constexpr (sizeof...(Others) > 0) {
+    if (dynamic_cast<const E*>(&error) == nullptr) rethrow_within<Others...>(context, error);
+  }
+  fail<E>("{}: {}", context, error.what());
+}
+
+}  // namespace
+
+Executor::Executor(const Model& model, Device device, const OnnxRunOptions& options)
+    : model_(model), device_(device), options_(options), computed_(model.values.size()) {}
+
+const Value& Executor::value(ValueId id) const {
+  return computed_[id].is_empty() ? model_.values[id].stored : computed_[id];
+}
+
+std::vector<Value> Executor::run(const Graph& graph, std::vector<Value> inputs) {
+  if (inputs.size() != graph.inputs.size())
+    fail<ValueError>("its {} takes {} inputs, and is given {}", graph.name, graph.inputs.size(), inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) computed_[graph.inputs[i]] = std::move(inputs[i]);
+  for (const Node& node : graph.nodes) step(node);
+
+  std::vector<Value> outputs;
+  outputs.reserve(graph.outputs.size());
+  for (const ValueId id : graph.outputs) outputs.push_back(value(id));
+  for (const ValueId id : graph.inputs) computed_[id] = {};
+  for (const Node& node : graph.nodes) {
+    for (const ValueId id : node.outputs) {
+      if (id != no_value) computed_[id] = {};
+    }
+  }
+  return outputs;
+}
+
+std::vector<Value> Executor::call(const Node& node) {
+  std::vector<const Value*> inputs;
+  inputs.reserve(node.inputs.size());
+  for (const ValueId id : node.inputs) inputs.push_back(id == no_value ? nullptr : &value(id));
+  const Call arguments(*this, node, inputs);
+  const ElementType narrow = node.op->sets_types ? ElementType::undefined : arguments.value(0).narrow;
+
+  std::vector<Value> results = node.op->run(arguments).values;
+  for (std::size_t i = results.size(); i < node.outputs.size(); ++i) {
+    if (arguments.wants(i)) fail<ValueError>("it has no output {}", i);
+  }
+  results.resize(node.outputs.size());
+  if (narrow != ElementType::undefined) {
+    for (Value& result : results) {
+      if (result.tensor.has_value() && result.tensor.dtype() == holding_dtype(narrow)) result.narrow = narrow;
+    }
+  }
+  return results;
+}
+
+void Executor::step(const Node& node) {
+  try {
+    std::vector<Value> results = call(node);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (node.outputs[i] != no_value) computed_[node.outputs[i]] = std::move(results[i]);
+    }
+  } catch (const Error& error) {
+    rethrow_within<ShapeError, IndexError, TypeError, ValueError, PatternError, GradientError, DeviceError, MemoryError,
+                   FileError, Error>(describe(model_, node), error);
+  }
+  if (options_.observer) report(node);
+  for (const ValueId id : node.last_uses) computed_[id] = {};
+}
+
+void Executor::report(const Node& node) const {
+  OnnxStep step{.name = node.name, .type = node.type};
+  for (const ValueId id : node.outputs) {
+    if (id != no_value) step.outputs.emplace_back(model_.values[id].name, to_public(computed_[id]));
+  }
+  options_.observer(step);
+}
+
+std::vector<Value> Call::run(const Graph& graph, std::vector<Value> inputs) const {
+  return executor_.run(graph, std::move(inputs));
+}
+
+Device Call::model_device() const { return executor_.device(); }
+
+OnnxValue to_public(const Value& value) {
+  // A value may be a view of a weight or of an input. Its clone is free until one of the two is written.
+  if (value.tensor.has_value()) return value.tensor.clone();
+  if (value.sequence == nullptr) return {};
+  Sequence clones;
+  for (const AnyTensor& x : *value.sequence) clones.push_back(x.clone());
+  return clones;
+}
+
+}  // namespace kiln::onnx
