@@ -20,8 +20,8 @@
 
 namespace kiln {
 
-/// `pytorch` is what `torch.save` writes.
-enum class FileFormat : std::uint8_t { safetensors, gguf, npy, npz, pytorch };
+/// `pytorch` is what `torch.save` writes. `onnx` is the format of `OnnxFile::weights`, which `load` does not open.
+enum class FileFormat : std::uint8_t { safetensors, gguf, npy, npz, pytorch, onnx };
 
 /// The enumerator's name.
 std::string to_string(FileFormat format);

@@ -44,6 +44,39 @@ struct OnnxValueInfo {
 /// "f32 [batch, 3, ?, ?]", or "sequence of i64".
 std::string to_string(const OnnxValueInfo& info);
 
+/// An operator that a model uses.
+struct OnnxOperatorInfo {
+  /// As in `OnnxStep`.
+  std::string type = {};
+  /// Its nodes in all graphs. Those of a function count once for each call.
+  std::int64_t count = 0;
+  /// False if Kiln cannot run one of those nodes.
+  bool is_supported = true;
+};
+
+/// What an .onnx file holds, whether or not Kiln can run it.
+struct OnnxFile {
+  /// The initializers of all graphs, and the tensors of Constant nodes other than scalars and short lists of indices.
+  /// Each is read when it is asked for. Names and shapes are the file's, with "#2", "#3" and so on after a name that
+  /// several graphs use. Its metadata is the model's.
+  TensorFile weights;
+  std::int64_t ir_version = 0;
+  /// The name and version of the program that wrote it.
+  std::string producer = {};
+  /// The version of each domain's operators. The default domain is "ai.onnx".
+  std::map<std::string, std::int64_t> opsets = {};
+  Metadata metadata = {};
+  std::vector<OnnxValueInfo> inputs = {};
+  std::vector<OnnxValueInfo> outputs = {};
+  /// Sorted by type.
+  std::vector<OnnxOperatorInfo> operators = {};
+  /// The operators, attributes and types for which `OnnxModel` would refuse the file.
+  std::vector<std::string> unsupported = {};
+};
+
+/// Reads a model's graph, but none of its weights. Throws `FileError` if it is damaged.
+[[nodiscard]] OnnxFile inspect_onnx(const std::string& path);
+
 /// The optional settings of `OnnxModel`.
 struct OnnxOptions {
   detail::NamedOnly named = {};

@@ -106,7 +106,7 @@ Container recognize(const Source& source) {
     if (start.find(format.magic) <= format.latest) fail_load(source.path(), "this is {}", format.description);
   }
   if (start.front() == '\x08' && source.path().ends_with(".onnx")) {
-    fail_load(source.path(), "this is an ONNX model, which Kiln does not read; ONNX Runtime can run it");
+    fail_load(source.path(), "this is an ONNX model, which `OnnxModel` runs; `inspect_onnx` gives its weights");
   }
   // Eight bytes of text are not the length of a header, however damaged.
   if (has_json_header && !is_plain_text(first_bytes.substr(0, 8))) return Container::safetensors;

@@ -46,7 +46,7 @@ TensorFile io::opened(const std::string& path, Contents contents) {
 }  // namespace detail
 
 std::string to_string(FileFormat format) {
-  constexpr std::array names = {"safetensors", "gguf", "npy", "npz", "pytorch"};
+  constexpr std::array names = {"safetensors", "gguf", "npy", "npz", "pytorch", "onnx"};
   return names.at(static_cast<std::size_t>(format));
 }
 
