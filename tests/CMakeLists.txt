@@ -1,6 +1,28 @@
 find_package(GTest REQUIRED CONFIG)
 include(GoogleTest)
 
+# What the suites of the library and of its components share, with their `main`.
+add_library(kiln_test_support OBJECT
+  support/data.cpp
+  support/engine.cpp
+  support/expect.cpp
+  support/main.cpp
+  support/reference.cpp
+  support/sample_operations.cpp
+  support/term_magnitudes.cpp
+)
+target_include_directories(kiln_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+get_property(with_cuda GLOBAL PROPERTY KILN_WITH_CUDA)
+target_compile_definitions(kiln_test_support
+  PUBLIC KILN_TEST_EMULATED=$<BOOL:${CMAKE_CROSSCOMPILING}> KILN_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/io/fixtures"
+  PRIVATE $<$<BOOL:${with_cuda}>:KILN_WITH_CUDA>
+)
+target_link_libraries(kiln_test_support PUBLIC kiln::kiln fmt::fmt hwy::hwy GTest::gtest Threads::Threads)
+# The library does the work, so optimizing the tests would cost far more time than it saves. Expected values are
+# computed one rounding at a time, as the library's are.
+target_compile_options(kiln_test_support PUBLIC -O0 -ffp-contract=off)
+kiln_unity_build(kiln_test_support 8)
+
 # The folders mirror src/.
 add_executable(kiln_tests
   autodiff/graph_test.cpp
@@ -163,35 +185,14 @@ add_executable(kiln_tests
   print/layout_test.cpp
   print/numbers_test.cpp
   print/options_test.cpp
-  support/data.cpp
-  support/engine.cpp
-  support/expect.cpp
-  support/main.cpp
-  support/reference.cpp
-  support/sample_operations.cpp
-  support/term_magnitudes.cpp
 )
-target_include_directories(kiln_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
-target_compile_definitions(kiln_tests PRIVATE
-  KILN_TEST_EMULATED=$<BOOL:${CMAKE_CROSSCOMPILING}> KILN_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/io/fixtures"
-)
-target_link_libraries(kiln_tests PRIVATE
-  kiln::kiln fmt::fmt hwy::hwy nlohmann_json::nlohmann_json GTest::gtest Threads::Threads
-)
-
-# The library does the work, so optimizing the tests would cost far more time than it saves. Expected values are
-# computed one rounding at a time, as the library's are.
-target_compile_options(kiln_tests PRIVATE -O0 -ffp-contract=off)
+target_link_libraries(kiln_tests PRIVATE kiln_test_support nlohmann_json::nlohmann_json)
 target_precompile_headers(kiln_tests PRIVATE <gtest/gtest.h> <kiln/kiln.h>)
-# The exception: the property test's model loops over every element.
+# These are optimized, since the property test's model loops over every element.
 set_source_files_properties(
   fusion/property/dice.cpp fusion/property/scalar_model.cpp fusion/property/tensor_model.cpp
   PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON
 )
-get_property(with_cuda GLOBAL PROPERTY KILN_WITH_CUDA)
-if(with_cuda)
-  set_source_files_properties(support/main.cpp PROPERTIES COMPILE_DEFINITIONS KILN_WITH_CUDA SKIP_PRECOMPILE_HEADERS ON)
-endif()
 kiln_unity_build(kiln_tests 8)
 
 gtest_discover_tests(kiln_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)

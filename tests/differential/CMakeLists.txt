@@ -45,8 +45,7 @@ add_executable(kiln_differential_tests
   verdict.cpp
   vision_test.cpp
 )
-get_target_property(support kiln_tests SOURCES)
-list(FILTER support INCLUDE REGEX "^support/")
+get_target_property(support kiln_test_support SOURCES)
 list(REMOVE_ITEM support support/main.cpp)
 list(TRANSFORM support PREPEND ../)
 target_sources(kiln_differential_tests PRIVATE ${support})

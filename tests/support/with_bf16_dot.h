@@ -5,18 +5,16 @@
 
 namespace kiln::test {
 
-/// While it lives, those kernels run: on the instruction if the current target has it, and otherwise on its emulation.
+/// While it lives, those kernels run: on the instruction on each target that has it, and otherwise on its emulation.
 class WithBf16Dot {
  public:
-  WithBf16Dot() : was_emulated_(detail::cpu::emulate_bf16_dot(false)) {
-    detail::cpu::emulate_bf16_dot(detail::cpu::bf16_dot_for(detail::Precision::bf16) == detail::cpu::Bf16Dot::none);
-  }
-  ~WithBf16Dot() { detail::cpu::emulate_bf16_dot(was_emulated_); }
+  WithBf16Dot() : previous_(detail::cpu::emulate_bf16_dot(detail::cpu::Bf16Emulation::where_missing)) {}
+  ~WithBf16Dot() { detail::cpu::emulate_bf16_dot(previous_); }
   WithBf16Dot(const WithBf16Dot&) = delete;
   WithBf16Dot& operator=(const WithBf16Dot&) = delete;
 
  private:
-  bool was_emulated_;
+  detail::cpu::Bf16Emulation previous_;
 };
 
 }  // namespace kiln::test

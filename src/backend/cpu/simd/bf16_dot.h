@@ -18,7 +18,10 @@ enum class Bf16Dot : std::uint8_t {
 /// What a product of `precision` uses on the current target.
 Bf16Dot bf16_dot_for(Precision precision);
 
-/// Turns the emulation on or off, as `KILN_EMULATE_BF16` does, and returns whether it was on. No kernel may be running.
-bool emulate_bf16_dot(bool emulate);
+/// Which targets emulate the instruction. `KILN_EMULATE_BF16=1` chooses all of them.
+enum class Bf16Emulation : std::uint8_t { nowhere, where_missing, everywhere };
+
+/// Returns the previous setting. No kernel may be running.
+Bf16Emulation emulate_bf16_dot(Bf16Emulation emulation);
 
 }  // namespace kiln::detail::cpu

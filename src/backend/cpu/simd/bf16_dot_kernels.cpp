@@ -33,14 +33,14 @@ HWY_AFTER_NAMESPACE();
 namespace kiln::detail::cpu {
 namespace {
 
-bool& emulates_bf16_dot() {
-  static bool emulates = [] {
+Bf16Emulation& bf16_emulation() {
+  static Bf16Emulation emulation = [] {
     const char* value = std::getenv("KILN_EMULATE_BF16");  // NOLINT(concurrency-mt-unsafe): Kiln never sets a variable
     const std::string_view text = value != nullptr ? value : "";
     if (!text.empty() && text != "0" && text != "1") fail<ValueError>("KILN_EMULATE_BF16: \"{}\" is not 0 or 1", text);
-    return text == "1";
+    return text == "1" ? Bf16Emulation::everywhere : Bf16Emulation::nowhere;
   }();
-  return emulates;
+  return emulation;
 }
 
 }  // namespace
@@ -49,11 +49,12 @@ HWY_EXPORT(has_fast_bf16_dot);
 
 Bf16Dot bf16_dot_for(Precision precision) {
   if (precision == Precision::full) return Bf16Dot::none;
-  if (emulates_bf16_dot()) return Bf16Dot::emulated;
-  return HWY_DYNAMIC_DISPATCH(has_fast_bf16_dot)() ? Bf16Dot::native : Bf16Dot::none;
+  const Bf16Emulation emulation = bf16_emulation();
+  if (emulation != Bf16Emulation::everywhere && HWY_DYNAMIC_DISPATCH(has_fast_bf16_dot)()) return Bf16Dot::native;
+  return emulation == Bf16Emulation::nowhere ? Bf16Dot::none : Bf16Dot::emulated;
 }
 
-bool emulate_bf16_dot(bool emulate) { return std::exchange(emulates_bf16_dot(), emulate); }
+Bf16Emulation emulate_bf16_dot(Bf16Emulation emulation) { return std::exchange(bf16_emulation(), emulation); }
 
 }  // namespace kiln::detail::cpu
 #endif
