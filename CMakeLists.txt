@@ -23,6 +23,7 @@ find_package(hwy REQUIRED CONFIG)
 find_package(fmt REQUIRED CONFIG)
 find_package(nlohmann_json REQUIRED CONFIG)
 find_package(Threads REQUIRED)
+find_path(KILN_PROTOZERO_HEADERS protozero/pbf_reader.hpp REQUIRED)
 # Debian has no CMake package for utf8proc, and its one for libzip fails unless libzip's command-line tools are installed.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(kiln_libzip REQUIRED IMPORTED_TARGET libzip)
@@ -47,6 +48,7 @@ set_target_properties(kiln PROPERTIES
 target_compile_options(kiln PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
 
 add_subdirectory(src)
+add_subdirectory(src/onnx)
 
 if(KILN_LINALG)
   include(cmake/Lapack.cmake)

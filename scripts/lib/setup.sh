@@ -28,7 +28,7 @@ answer_help() {
 
 libraries=(
   libhwy-dev libfmt-dev libzip-dev libutf8proc-dev zlib1g-dev nlohmann-json3-dev libcli11-dev libgtest-dev libgmock-dev
-  libdlpack-dev libicu-dev libjpeg-dev libpng-dev libexif-dev libsndfile1-dev libsoxr-dev
+  libdlpack-dev libicu-dev libjpeg-dev libpng-dev libexif-dev libsndfile1-dev libsoxr-dev libprotozero-dev
 )
 bridge_packages=(libeigen3-dev libopencv-core-dev)
 # PoCL runs the GPU back end's kernels on the CPU.

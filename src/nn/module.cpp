@@ -54,6 +54,18 @@ void nn::Visitor::add_tensor(std::string_view name, const AnyTensor& tensor, con
   if (buffer != nullptr) member.buffer = *buffer;
 }
 
+void nn::Visitor::buffer(std::string_view name, AnyTensor& tensor) {
+  const BufferOptions options;
+  add_tensor(name, tensor, &options);
+}
+
+void nn::Visitor::in_out_matrix(std::string_view name, AnyTensor& tensor, bool& is_transposed) {
+  if (!tensor.has_value()) return;
+  if (tensor.rank() != 2) detail::fail<ShapeError>(R"(in_out_matrix: "{}" is {}, and no matrix)", name, tensor.shape());
+  add_tensor(name, tensor, nullptr);
+  members_.back().is_transposed = &is_transposed;
+}
+
 void nn::Visitor::enter(std::string_view name, void* module, const std::type_info* type) {
   add(name, type != nullptr ? Role::module : Role::container, module).type = type;
   owner_ = members_.size() - 1;

@@ -100,11 +100,19 @@ void quantize(detail::MutableModuleRef module, const Scheme& scheme, const NameF
   // they go last, and each is replaced at once, so that a new model is never whole in floats.
   const auto undrawn = std::ranges::stable_partition(
       slots, [](const detail::Slot& slot) { return !detail::fusion::takes_no_memory(slot.tensor()); });
+  const auto quantized = [&](const detail::Slot& slot) {
+    const NoGrad untracked;
+    return slot.quantized(slot.is_in_out() && !slot.is_transposed() ? slot.tensor().transpose() : slot.tensor(),
+                          scheme);
+  };
+  const auto store = [](const detail::Slot& slot, const AnyTensor& value) {
+    slot.replace(value);
+    slot.set_transposed(true);
+  };
   std::vector<AnyTensor> results;
-  for (const detail::Slot& slot : std::span(slots.begin(), undrawn.begin()))
-    results.push_back(slot.quantized(slot.tensor(), scheme));
-  for (const detail::Slot& slot : undrawn) slot.replace(slot.quantized(slot.tensor(), scheme));
-  for (std::size_t i = 0; i < results.size(); ++i) slots[i].replace(results[i]);
+  for (const detail::Slot& slot : std::span(slots.begin(), undrawn.begin())) results.push_back(quantized(slot));
+  for (const detail::Slot& slot : undrawn) store(slot, quantized(slot));
+  for (std::size_t i = 0; i < results.size(); ++i) store(slots[i], results[i]);
 }
 
 void transform(detail::MutableModuleRef module,

@@ -12,7 +12,11 @@ namespace kiln::detail {
 bool Slot::can_be_quantized(const Scheme& scheme) const {
   const Shape& shape = tensor().shape();
   return is_parameter && !is_adapter && tensor().kind() == Float && shape.rank() >= 2 && tensor().size() > 0 &&
-         shape.back() % scheme.block_size().value_or(1) == 0;
+         shape[is_in_out() && !is_transposed() ? 0 : -1] % scheme.block_size().value_or(1) == 0;
+}
+
+void Slot::set_transposed(bool transposed) const {
+  for (bool* flag : transposed_flags) *flag = transposed;
 }
 
 AnyTensor Slot::quantized(const AnyTensor& value, const Scheme& scheme) const {
@@ -42,11 +46,16 @@ std::vector<Slot> slots_of(const std::vector<Member>& members) {
     Slot& slot = slots[found->second];
     slot.names.push_back(member.name);
     slot.handles.push_back(handle);
+    if (member.is_transposed != nullptr) slot.transposed_flags.push_back(member.is_transposed);
     const std::type_info* owner = members[member.owner].type;
     slot.is_parameter |= member.role == Member::Role::tensor;
     slot.is_adapter |= owner != nullptr && *owner == typeid(nn::LoraAdapter);
     slot.is_persistent |= member.buffer.persistent;
     slot.is_required |= member.buffer.persistent && member.buffer.required;
+  }
+  // A matrix that is tied to an ordinary member has to keep its shape.
+  for (Slot& slot : slots) {
+    if (slot.transposed_flags.size() != slot.handles.size()) slot.transposed_flags.clear();
   }
   return slots;
 }

@@ -17,6 +17,11 @@ struct Slot {
   /// Whether `nn::quantize` takes it, as far as its role and shape go.
   bool can_be_quantized(const Scheme& scheme) const;
 
+  /// Whether it is an [in, out] matrix, and whether it is one that is held as [out, in].
+  bool is_in_out() const { return !transposed_flags.empty(); }
+  bool is_transposed() const { return is_in_out() && *transposed_flags.front(); }
+  void set_transposed(bool transposed) const;
+
   /// Quantizes `value`, which is meant for this slot. A `ValueError` has the slot's name.
   AnyTensor quantized(const AnyTensor& value, const Scheme& scheme) const;
 
@@ -25,6 +30,7 @@ struct Slot {
 
   std::vector<std::string> names = {};
   std::vector<AnyTensor*> handles = {};
+  std::vector<bool*> transposed_flags = {};
   /// The index of its first member.
   std::size_t member = 0;
   bool is_parameter = false;

@@ -20,6 +20,9 @@ namespace {
 /// Loading keeps at most this much beside the tensors that it will replace. What does not fit is read a second time.
 constexpr std::int64_t max_staged_bytes = std::int64_t{16} << 20;
 
+/// Ends the name of an [in, out] matrix that a state holds as [out, in].
+constexpr std::string_view transposed_suffix = ".T";
+
 /// A tensor of the state, before it is read.
 struct StateEntry {
   std::string name;
@@ -27,6 +30,7 @@ struct StateEntry {
   /// Absent if it cannot be loaded, in which case reading it gives the cause.
   std::optional<DType> dtype;
   bool is_transposed = false;
+  bool has_transposed_suffix = false;
 };
 
 using ReadEntry = FunctionRef<AnyTensor(std::size_t index)>;
@@ -85,7 +89,9 @@ class StateLoader {
     std::vector<AnyTensor> values = staged_values();
     for (std::size_t i = 0; i < slots_.size(); ++i) {
       if (sources_[i].empty()) continue;
-      store(slots_[i], values[i].has_value() ? std::move(values[i]) : converted(slots_[i], read(sources_[i].front())));
+      store(slots_[i],
+            values[i].has_value() ? std::move(values[i]) : converted(slots_[i], read(i, sources_[i].front())),
+            ends_transposed(i));
     }
     return std::move(report_);
   }
@@ -107,7 +113,13 @@ class StateLoader {
       if (entry.is_transposed) std::swap(entry.shape[0], entry.shape[1]);
       name = options_.rename.apply(name);
       if (name.empty()) continue;
-      const auto found = slot_of.find(name);
+      auto found = slot_of.find(name);
+      if (found == slot_of.end() && name.ends_with(transposed_suffix)) {
+        name.resize(name.size() - transposed_suffix.size());
+        found = slot_of.find(name);
+        if (found != slot_of.end() && !slots_[found->second].is_in_out()) found = slot_of.end();
+        entry.has_transposed_suffix = true;
+      }
       if (found == slot_of.end()) {
         report_.unexpected.push_back(entry.name);
         continue;
@@ -117,6 +129,8 @@ class StateLoader {
                          entries_[earlier->second].name, entry.name, name);
       }
       is_given[found->second] = true;
+      if (entry.shape.rank() == 2 && entry.has_transposed_suffix != slots_[found->second].is_transposed())
+        std::swap(entry.shape[0], entry.shape[1]);
       if (fits(entry, name, slots_[found->second].tensor())) sources_[found->second].push_back(i);
     }
     for (std::size_t i = 0; i < slots_.size(); ++i) {
@@ -193,7 +207,7 @@ class StateLoader {
     std::int64_t staged_bytes = 0;
     for (std::size_t i = 0; i < slots_.size(); ++i) {
       if (sources_[i].empty()) continue;
-      AnyTensor value = converted(slots_[i], agreed_value(sources_[i]));
+      AnyTensor value = converted(slots_[i], agreed_value(i));
       if (!fusion::takes_no_memory(slots_[i].tensor())) {
         if (staged_bytes + value.byte_size() > max_staged_bytes) continue;
         staged_bytes += value.byte_size();
@@ -203,17 +217,28 @@ class StateLoader {
     return values;
   }
 
-  AnyTensor read(std::size_t index) const {
+  /// Whether a slot will hold its [in, out] matrix as [out, in].
+  bool ends_transposed(std::size_t slot) const {
+    if (!slots_[slot].is_in_out()) return false;
+    const StateEntry& entry = entries_[sources_[slot].front()];
+    if (entry.dtype == DType::qfloat && entry.has_transposed_suffix) return true;
+    return slots_[slot].is_transposed() || (options_.scheme && slots_[slot].can_be_quantized(*options_.scheme));
+  }
+
+  AnyTensor read(std::size_t slot, std::size_t index) const {
     const AnyTensor value = read_entry_(index);
+    const StateEntry& entry = entries_[index];
+    const bool transposes = entry.is_transposed != (entry.has_transposed_suffix != ends_transposed(slot));
     // The blocks of a quantized matrix would run across the outputs, where no product can use them.
-    return entries_[index].is_transposed ? plain(value).transpose() : value;
+    return transposes ? plain(value).transpose() : value;
   }
 
   /// The value of the entries for one tensor, of which there are several if it is tied.
-  AnyTensor agreed_value(const std::vector<std::size_t>& sources) const {
-    AnyTensor value = read(sources.front());
+  AnyTensor agreed_value(std::size_t slot) const {
+    const std::vector<std::size_t>& sources = sources_[slot];
+    AnyTensor value = read(slot, sources.front());
     for (const std::size_t source : std::span(sources).subspan(1)) {
-      const AnyTensor other = read(source).to(value.device());
+      const AnyTensor other = read(slot, source).to(value.device());
       const AnyTensor same =
           has_gradients(value.kind()) ? (value == other) | (is_nan(value) & is_nan(other)) : value == other;
       if (reduce_all(ReduceOp::all, same).item<bool>()) continue;
@@ -236,11 +261,12 @@ class StateLoader {
     return fusion::takes_no_memory(value) ? value : value.eval();
   }
 
-  static void store(const Slot& slot, const AnyTensor& value) {
+  static void store(const Slot& slot, const AnyTensor& value, bool is_transposed) {
     const AnyTensor& tensor = slot.tensor();
-    if (value.dtype() != tensor.dtype() || value.dtype() == DType::qfloat || view_of(tensor).layout.overlaps_itself())
-      return slot.replace(value);
-    tensor.assign(value);
+    if (value.dtype() == tensor.dtype() && value.dtype() != DType::qfloat && !view_of(tensor).layout.overlaps_itself())
+      return tensor.assign(value);
+    slot.replace(value);
+    slot.set_transposed(is_transposed);
   }
 
   /// The indices of the entries that fit one slot.
@@ -269,7 +295,9 @@ nn::Renaming::Renaming(std::initializer_list<std::pair<std::string, std::string>
 NamedTensors nn::state_dict(detail::ModuleRef module, const std::string& prefix) {
   NamedTensors state;
   for (const detail::Slot& slot : detail::slots_of(module.members("state_dict"))) {
-    if (slot.is_persistent) state.emplace_back(prefix + slot.name(), slot.tensor().detach());
+    if (!slot.is_persistent) continue;
+    state.emplace_back(prefix + slot.name(), slot.tensor().detach());
+    if (slot.is_transposed()) state.back().first += detail::transposed_suffix;
   }
   return state;
 }

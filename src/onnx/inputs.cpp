@@ -39,14 +39,11 @@ AnyTensor checked_tensor(const OnnxValueInfo& info, AnyTensor x, const Placement
   const auto given = [&] { return fmt::format("{} {}", to_string(x.dtype()), to_string(x.shape())); };
   if (info.dtype && x.kind() != kind_of(*info.dtype)) fail_input<TypeError>(info, given());
   if (!has_declared_shape(x, info)) fail_input<ShapeError>(info, given());
-  if (info.dtype) {
-    const DType dtype = x.kind() == Float ? placement.converted_to.value_or(*info.dtype) : *info.dtype;
-    if (x.dtype() != dtype) {
-      const AnyTensor converted = x.to(dtype);
-      if (x.kind() == Int && any((converted.to(x.dtype()) != x) | ((converted < 0) != (x < 0))))
-        fail_input<ValueError>(info, given() + " with values that do not fit");
-      x = converted;
-    }
+  if (info.dtype && x.dtype() != info.dtype && x.dtype() != placement.dtype) {
+    const AnyTensor converted = x.to(*info.dtype);
+    if (x.kind() == Int && any((converted.to(x.dtype()) != x) | ((converted < 0) != (x < 0))))
+      fail_input<ValueError>(info, given() + " with values that do not fit");
+    x = converted;
   }
   return x.device() == placement.device ? x : x.to(placement.device);
 }
@@ -68,6 +65,25 @@ Value checked_input(const ValueInfoProto& declared, const OnnxValue& given, cons
 }
 
 }  // namespace
+
+Device device_of(const std::map<std::string, OnnxValue>& inputs) {
+  for (const auto& [name, value] : inputs) {
+    const auto* tensors = std::get_if<Sequence>(&value);
+    const AnyTensor* x = tensors != nullptr && !tensors->empty() ? tensors->data() : std::get_if<AnyTensor>(&value);
+    if (x != nullptr && x->has_value() && x->device() != Device::cpu()) return x->device();
+  }
+  return inputs.empty() ? default_device() : Device::cpu();
+}
+
+Value moved_to(Value value, Device device) {
+  if (value.sequence != nullptr) {
+    Sequence tensors;
+    for (const AnyTensor& x : *value.sequence) tensors.push_back(moved_to(x, device).tensor);
+    return Value(std::move(tensors));
+  }
+  if (value.tensor.has_value() && value.tensor.device() != device) value.tensor = value.tensor.to(device);
+  return value;
+}
 
 std::vector<Value> checked_inputs(const std::vector<ValueInfoProto>& declared,
                                   const std::map<std::string, OnnxValue>& given, const Placement& placement) {

@@ -13,9 +13,15 @@ namespace kiln::onnx {
 /// Where a model computes, which is where its weights are.
 struct Placement {
   Device device;
-  /// What `nn::to` has made of the weights, if that is not their dtype in the file.
-  std::optional<DType> converted_to = {};
+  /// That of the weights, which `nn::to` may have changed. An input may have it in place of the declared one.
+  std::optional<DType> dtype = {};
 };
+
+/// Where a model without weights computes: on the device of the first input that has one other than the CPU.
+Device device_of(const std::map<std::string, OnnxValue>& inputs);
+
+/// The value itself if it is on that device.
+Value moved_to(Value value, Device device);
 
 /// The inputs in the order declared, each in the dtype and on the device in which the model takes it.
 std::vector<Value> checked_inputs(const std::vector<ValueInfoProto>& declared,

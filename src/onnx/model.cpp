@@ -6,11 +6,15 @@
 #include "onnx/inputs.h"
 #include "onnx/load.h"
 #include "onnx/runtime/executor.h"
+#include "onnx/weights.h"
 
 namespace kiln {
 
 struct detail::LoadedOnnxModel {
+  explicit LoadedOnnxModel(onnx::Model loaded) : model(std::move(loaded)) {}
+
   onnx::Model model;
+  std::optional<onnx::Weights> weights = {};
   std::vector<onnx::ValueInfoProto> declared_inputs = {};
   std::vector<OnnxValueInfo> inputs = {};
   std::vector<OnnxValueInfo> outputs = {};
@@ -19,8 +23,7 @@ struct detail::LoadedOnnxModel {
 
 OnnxModel::OnnxModel(const std::string& path, const OnnxOptions& options) {
   const onnx::ModelProto file = onnx::read_model(detail::io::Source::open(path, {}));
-  loaded_ = std::make_unique<detail::LoadedOnnxModel>();
-  loaded_->model = onnx::load_model(file, options);
+  loaded_ = std::make_unique<detail::LoadedOnnxModel>(onnx::load_model(file, options));
   loaded_->metadata = file.metadata;
   std::unordered_map<std::string_view, const onnx::ValueInfoProto*> declared;
   for (const onnx::ValueInfoProto& input : file.graph.inputs) declared[input.info.name] = &input;
@@ -31,6 +34,7 @@ OnnxModel::OnnxModel(const std::string& path, const OnnxOptions& options) {
     loaded_->inputs.push_back(info);
   }
   for (const onnx::ValueInfoProto& output : file.graph.outputs) loaded_->outputs.push_back(output.info);
+  loaded_->weights.emplace(loaded_->model);
 }
 
 OnnxModel::OnnxModel(OnnxModel&& other) noexcept = default;
@@ -49,12 +53,14 @@ const Metadata& OnnxModel::metadata() const& { return loaded().metadata; }
 std::map<std::string, OnnxValue> OnnxModel::run(const std::map<std::string, OnnxValue>& inputs,
                                                 const OnnxRunOptions& options) const {
   const onnx::Model& model = loaded().model;
-  const onnx::Placement placement{Device::cpu()};
-  onnx::Executor executor(model, placement.device, options);
-  const std::vector<onnx::Value> values =
-      executor.run(model.graph, onnx::checked_inputs(loaded_->declared_inputs, inputs, placement));
+  const onnx::Weights& weights = *loaded_->weights;
+  const Device device = weights.device().value_or(onnx::device_of(inputs));
+  std::vector<onnx::Value> values = onnx::checked_inputs(loaded_->declared_inputs, inputs, {device, weights.dtype()});
+  weights.bind(values, device);
+  values = onnx::Executor(model, device, options).run(model.graph, std::move(values));
   std::map<std::string, OnnxValue> results;
-  for (std::size_t i = 0; i < values.size(); ++i) results[loaded_->outputs[i].name] = onnx::to_public(values[i]);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    results[loaded_->outputs[i].name] = onnx::to_public(onnx::moved_to(values[i], device));
   return results;
 }
 
@@ -69,10 +75,6 @@ std::map<std::string, AnyTensor> OnnxModel::operator()(const std::map<std::strin
   return results;
 }
 
-void OnnxModel::visit_members(nn::Visitor& visitor) {
-  for (onnx::ValueRecord& value : loaded().model.values) {
-    if (value.role == onnx::ValueRecord::Role::parameter) visitor(value.name, value.stored.tensor);
-  }
-}
+void OnnxModel::visit_members(nn::Visitor& visitor) { loaded().weights->visit(visitor); }
 
 }  // namespace kiln

@@ -100,6 +100,8 @@ struct Member {
   /// Set for a module.
   const std::type_info* type = nullptr;
   nn::BufferOptions buffer = {};
+  /// Set for an [in, out] matrix. It says whether the tensor is held as [out, in].
+  bool* is_transposed = nullptr;
 };
 
 /// Lets `KILN_MODULE` stand in the private part of a class.
@@ -190,6 +192,13 @@ class Visitor {
       leave();
     }
   }
+
+  /// Shows a tensor that is not an `nn::Buffer` as if it were one.
+  void buffer(std::string_view name, AnyTensor& tensor);
+
+  /// Shows a parameter that products read as [in, out]. Only an [out, in] matrix can be quantized along its summed
+  /// axis, so quantizing transposes the tensor and sets the flag. Its name in a state then ends in ".T".
+  void in_out_matrix(std::string_view name, AnyTensor& tensor, bool& is_transposed);
 
  private:
   friend class detail::ModuleRef;

@@ -18,6 +18,9 @@ using ValueId = std::uint32_t;
 /// An input or output that is left out.
 inline constexpr ValueId no_value = std::numeric_limits<ValueId>::max();
 
+/// A constant up to this size may be a shape or a list of axes, and stays on the CPU wherever the model is.
+inline constexpr std::int64_t max_host_elements = 64;
+
 struct Node;
 struct Operator;
 
@@ -67,6 +70,8 @@ struct ValueRecord {
   Role role = Role::computed;
   /// Empty for a computed value.
   Value stored = {};
+  /// Whether it is a parameter that only products read, as [in, out].
+  bool is_in_out_matrix = false;
 };
 
 struct Model {
