@@ -1,5 +1,5 @@
-
-SOURCES
+add_executable(kiln_onnx_tests
+)
 
 target_include_directories(kiln_onnx_tests SYSTEM PRIVATE ${KILN_PROTOZERO_HEADERS})
 target_link_libraries(kiln_onnx_tests PRIVATE kiln::onnx kiln_test_support GTest::gmock)
