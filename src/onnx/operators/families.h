@@ -13,6 +13,7 @@ Family activation_operators();
 Family arithmetic_operators();
 Family attention_operators();
 Family cast_operators();
+Family column_operators();
 Family control_flow_operators();
 Family convolution_operators();
 Family creation_operators();
