@@ -12,6 +12,7 @@ Model load_model(const ModelProto& file, const OnnxOptions& options) {
   pack_quantized_weights(model);
   if (options.optimize) {
     fold_constants(model);
+    merge_duplicates(model);
     replace_patterns(model);
     remove_dead_code(model);
   }

@@ -32,6 +32,10 @@ struct Graph {
   /// The types that the file declares for the outputs. A loop needs them if it has no pass.
   std::vector<ElementType> output_types = {};
   std::vector<Node> nodes = {};
+  /// The shapes that the file declares for the outputs, with 0 for a size that is open.
+  std::vector<Integers> output_shapes = {};
+  /// Its own values that no node drops, which are dropped when it has finished.
+  std::vector<ValueId> last_uses = {};
 };
 
 struct Node {
@@ -47,6 +51,8 @@ struct Node {
   std::vector<Graph> graphs = {};
   /// The values that no later node reads, which are dropped after this one.
   std::vector<ValueId> last_uses = {};
+  /// For each input, whether it is among those and is read nowhere else in the node.
+  std::vector<bool> may_take = {};
 
   /// `no_value` past the end.
   ValueId input(std::size_t index) const { return index < inputs.size() ? inputs[index] : no_value; }

@@ -23,16 +23,20 @@ Family linear_attention_operators();
 Family logic_operators();
 Family loss_operators();
 Family normalization_operators();
+Family padding_operators();
 Family pattern_operators();
 Family pooling_operators();
 Family product_operators();
 Family quantization_operators();
 Family random_operators();
+Family rearranging_operators();
 Family recurrent_operators();
 Family reduction_operators();
 Family resampling_operators();
+Family scatter_operators();
 Family sequence_operators();
 Family shape_operators();
 Family signal_operators();
+Family slicing_operators();
 
 }  // namespace kiln::onnx

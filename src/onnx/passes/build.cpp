@@ -98,6 +98,10 @@ class Builder {
       if (!output.is_supported) lacking_.insert(output.info.stored_type);
       result.outputs.push_back(find(scope, output.info.name));
       result.output_types.push_back(output.type);
+      Integers& sizes = result.output_shapes.emplace_back();
+      if (output.info.shape) {
+        for (const OnnxSize& size : *output.info.shape) sizes.push_back(size.value.value_or(0));
+      }
       if (result.outputs.back() == no_value) refuse("an output of a graph has no value");
     }
     sort(result.nodes);

@@ -22,6 +22,55 @@ void remove_dead_nodes(Graph& graph, std::vector<bool>& is_read) {
   graph.nodes = std::move(kept);
 }
 
+/// A graph drops only what it defines or inherits. What else it reads from outside lives until its node has finished.
+class LastUses {
+ public:
+  explicit LastUses(std::size_t value_count) : awaits_last_use_(value_count), reads_(value_count) {}
+
+  void find(Graph& graph, const std::vector<ValueId>& inherited) {
+    std::vector<ValueId> owned = inherited;
+    owned.insert(owned.end(), graph.inputs.begin(), graph.inputs.end());
+    for (const Node& node : graph.nodes) owned.insert(owned.end(), node.outputs.begin(), node.outputs.end());
+    std::erase(owned, no_value);
+    for (const ValueId id : owned) awaits_last_use_[id] = true;
+
+    graph.last_uses.clear();
+    for (const ValueId id : graph.outputs) claim(id, graph.last_uses);
+    for (Node& node : std::views::reverse(graph.nodes)) find_in(node);
+    for (const ValueId id : owned) claim(id, graph.last_uses);
+
+    for (Node& node : graph.nodes) {
+      // A branch runs at most once, so it inherits the values that nothing needs after it.
+      std::vector<ValueId> passed_on;
+      if (node.type == "If") passed_on = node.last_uses;
+      for (Graph& inner : node.graphs) find(inner, passed_on);
+    }
+  }
+
+ private:
+  void claim(ValueId id, std::vector<ValueId>& last_uses) {
+    if (id == no_value || !awaits_last_use_[id]) return;
+    awaits_last_use_[id] = false;
+    last_uses.push_back(id);
+  }
+
+  void find_in(Node& node) {
+    for_each_read(node, [&](ValueId id) { ++reads_[id]; });
+    node.may_take.clear();
+    for (const ValueId id : node.inputs)
+      node.may_take.push_back(id != no_value && awaits_last_use_[id] && reads_[id] == 1);
+    node.last_uses.clear();
+    for (const ValueId id : node.outputs) claim(id, node.last_uses);
+    for_each_read(node, [&](ValueId id) {
+      claim(id, node.last_uses);
+      reads_[id] = 0;
+    });
+  }
+
+  std::vector<bool> awaits_last_use_;
+  std::vector<std::size_t> reads_;
+};
+
 }  // namespace
 
 void remove_dead_code(Model& model) {
@@ -32,30 +81,6 @@ void remove_dead_code(Model& model) {
   }
 }
 
-void find_last_uses(Model& model) {
-  // A graph drops only what it defines. What it reads from outside lives until its node has finished.
-  std::vector<bool> awaits_last_use(model.values.size());
-  for_each_graph(model.graph, [&](Graph& graph) {
-    const auto mark = [&](const std::vector<ValueId>& ids, bool awaits) {
-      for (const ValueId id : ids) {
-        if (id != no_value) awaits_last_use[id] = awaits;
-      }
-    };
-    mark(graph.inputs, true);
-    for (const Node& node : graph.nodes) mark(node.outputs, true);
-    mark(graph.outputs, false);
-    for (Node& node : std::views::reverse(graph.nodes)) {
-      const auto use = [&](ValueId id) {
-        if (id == no_value || !awaits_last_use[id]) return;
-        awaits_last_use[id] = false;
-        node.last_uses.push_back(id);
-      };
-      node.last_uses.clear();
-      std::ranges::for_each(node.outputs, use);
-      for_each_read(node, use);
-    }
-    mark(graph.inputs, false);
-  });
-}
+void find_last_uses(Model& model) { LastUses(model.values.size()).find(model.graph, {}); }
 
 }  // namespace kiln::onnx

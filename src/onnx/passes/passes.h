@@ -21,13 +21,17 @@ void pack_quantized_weights(Model& model);
 /// Runs the nodes that read only small constants.
 void fold_constants(Model& model);
 
+/// Makes one of equal small constants, and of the nodes of a graph that do the same to the same inputs, unless they are
+/// random or hold graphs. It also removes Identity.
+void merge_duplicates(Model& model);
+
 /// Replaces what exporters write for norms, GELU, attention and the like by Kiln's own operations.
 void replace_patterns(Model& model);
 
 /// Removes the nodes that no output depends on, and the constants that nothing reads.
 void remove_dead_code(Model& model);
 
-/// Fills in `Node::last_uses`.
+/// Fills in `last_uses` and `may_take`. A model cannot run without them.
 void find_last_uses(Model& model);
 
 }  // namespace kiln::onnx

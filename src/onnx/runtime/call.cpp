@@ -29,6 +29,12 @@ AnyTensor Call::operator[](std::size_t index) const {
   return x.device() == target ? x : x.to(target);
 }
 
+AnyTensor Call::take_tensor(std::size_t index) const {
+  AnyTensor x = (*this)[index];
+  take(index);
+  return x;
+}
+
 std::vector<AnyTensor> Call::tensors(std::size_t first) const {
   const Device target = device();
   std::vector<AnyTensor> list;
@@ -55,6 +61,19 @@ Device Call::device() const {
       return input->tensor.device();
   }
   return Device::cpu();
+}
+
+Device Call::device_for(const Shape& shape) const {
+  constexpr std::int64_t most_elements_of_a_shape = 64;
+  return element_count(shape) <= most_elements_of_a_shape ? Device::cpu() : model_device();
+}
+
+detail::Scalar host_scalar(const AnyTensor& x) {
+  if (x.kind() == Float) return x.item<double>();
+  if (x.kind() == Complex) return x.item<std::complex<double>>();
+  if (x.kind() == Bool) return x.item<bool>();
+  if (x.dtype() == DType::u64) return x.item<std::uint64_t>();
+  return x.item<std::int64_t>();
 }
 
 AnyTensor host_vector(std::span<const std::int64_t> values) {

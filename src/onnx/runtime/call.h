@@ -40,7 +40,15 @@ class Call {
   std::vector<AnyTensor> tensors(std::size_t first = 0) const;
   /// An input as it is, on whichever device. It is empty if it is left out.
   const Value& value(std::size_t index) const;
+  /// A tensor on whichever device, for an operator whose other inputs are all settings.
+  const AnyTensor& tensor(std::size_t index) const;
   const Sequence& sequence(std::size_t index) const;
+
+  /// `value(index)`. If nothing reads it afterwards it is moved out, so that its memory can be reused, and the input
+  /// then counts as left out.
+  Value take(std::size_t index) const;
+  /// The same for `c[index]`, which the caller may move into `scatter` and the like. `device()` no longer sees it.
+  AnyTensor take_tensor(std::size_t index) const;
 
   // These read the elements of a setting on the host. A list may have any rank, and a single number has one element.
   Integers integers(std::size_t index) const;
@@ -54,6 +62,8 @@ class Call {
   TensorOptions options(DType dtype) const { return {.dtype = dtype, .device = device()}; }
   /// Where the weights are. A large tensor that is made from a shape alone is best made there.
   Device model_device() const;
+  /// For a tensor that is made from a shape alone: the CPU if it is small enough to be a shape itself.
+  Device device_for(const Shape& shape) const;
 
   /// Runs one of the node's graphs.
   std::vector<Value> run(const Graph& graph, std::vector<Value> inputs) const;
@@ -61,8 +71,6 @@ class Call {
   const Attributes& attributes;
 
  private:
-  const AnyTensor& tensor(std::size_t index) const;
-
   Executor& executor_;
   const Node& node_;
   /// Null for one that is left out.
@@ -71,6 +79,9 @@ class Call {
 
 /// A vector of i64 on the CPU, such as a shape.
 AnyTensor host_vector(std::span<const std::int64_t> values);
+
+/// The only element of `x`, whatever its kind.
+detail::Scalar host_scalar(const AnyTensor& x);
 
 /// An axis from 0 to `rank - 1`, where a negative one counts from the end. Throws `IndexError`.
 std::int64_t checked_axis(std::int64_t axis, std::int64_t rank);

@@ -34,13 +34,15 @@ std::vector<Value> Executor::run(const Graph& graph, std::vector<Value> inputs) 
   std::vector<Value> outputs;
   outputs.reserve(graph.outputs.size());
   for (const ValueId id : graph.outputs) outputs.push_back(value(id));
-  for (const ValueId id : graph.inputs) computed_[id] = {};
-  for (const Node& node : graph.nodes) {
-    for (const ValueId id : node.outputs) {
-      if (id != no_value) computed_[id] = {};
-    }
-  }
+  for (const ValueId id : graph.last_uses) computed_[id] = {};
   return outputs;
+}
+
+Value Executor::take(const Node& node, std::size_t index) {
+  const ValueId id = node.input(index);
+  if (id == no_value) return {};
+  if (index >= node.may_take.size() || !node.may_take[index] || computed_[id].is_empty()) return value(id);
+  return std::exchange(computed_[id], {});
 }
 
 std::vector<Value> Executor::call(const Node& node) {
@@ -88,6 +90,8 @@ void Executor::report(const Node& node) const {
 std::vector<Value> Call::run(const Graph& graph, std::vector<Value> inputs) const {
   return executor_.run(graph, std::move(inputs));
 }
+
+Value Call::take(std::size_t index) const { return executor_.take(node_, index); }
 
 Device Call::model_device() const { return executor_.device(); }
 

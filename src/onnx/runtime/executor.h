@@ -16,6 +16,8 @@ class Executor {
   std::vector<Value> run(const Graph& graph, std::vector<Value> inputs);
   /// The results of a node whose inputs are stored in the model or have been computed.
   std::vector<Value> call(const Node& node);
+  /// See `Call::take`.
+  Value take(const Node& node, std::size_t index);
 
   Device device() const { return device_; }
 
