@@ -77,6 +77,7 @@ Outputs run_conv_transpose(const Call& c) {
     fail<ShapeError>("the input {} and the weight {} differ in rank", x.shape(), weight.shape());
   // These are the windows of the convolution whose output is `x`.
   Windows windows(c.attributes, spatial_sizes(weight));
+  check_window_axes(windows.kernel);
   windows.outputs = spatial_sizes(x);
   const Shape sizes = transposed_sizes(c.attributes, windows);
 

@@ -145,8 +145,14 @@ Outputs run_average_pool(const Call& c) {
     const bool all_count = counts_padding || std::ranges::max(windows.before) == 0;
     return window_means_by_axes[windows.kernel.size() - 1](x, windows, *ceil_mode, all_count, {});
   }
-  // What a window has beyond the padding, by `ceil_mode`, never counts.
   const AnyTensor sums = pooled_sums(widened_for_pooling(x), windows);
+  // The specification does not say whether the taps that `ceil_mode` puts beyond the padding count as padding. They do
+  // in ONNX's own test of dilated windows. They do not in PyTorch, which has no dilated windows, or in ONNX Runtime.
+  if (counts_padding && is_dilated(windows)) {
+    double taps = 1;
+    for (const std::int64_t size : windows.kernel) taps *= static_cast<double>(size);
+    return in_pooled_dtype(sums / taps, x);
+  }
   Windows counted = windows;
   Shape plane = {1, 1};
   for (int axis = 0; axis < windows.axes(); ++axis)
@@ -218,13 +224,8 @@ Outputs run_lrn(const Call& c) {
 }
 
 constexpr Operator windowed_row(std::string_view type, std::int64_t since, Outputs (*run)(const Call&),
-                                std::string_view attributes, InputSet settings = {}) {
-  return {.type = type,
-          .since = since,
-          .run = run,
-          .attributes = attributes,
-          .settings = settings,
-          .refusal = refuse_many_axes};
+                                std::string_view attributes) {
+  return {.type = type, .since = since, .run = run, .attributes = attributes, .refusal = refuse_many_axes};
 }
 
 constexpr Operator pooling_table[] = {
@@ -232,7 +233,7 @@ constexpr Operator pooling_table[] = {
     windowed_row("AveragePool", 1, run_average_pool,
                  "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"),
     windowed_row("LpPool", 2, run_lp_pool, "auto_pad ceil_mode dilations kernel_shape p pads strides"),
-    windowed_row("MaxUnpool", 9, run_max_unpool, "kernel_shape pads strides", {2}),
+    {"MaxUnpool", 9, run_max_unpool, "kernel_shape pads strides", {2}},
     {"GlobalAveragePool", 1, run_global_average_pool},
     {"GlobalMaxPool", 1, run_global_max_pool},
     {"GlobalLpPool", 2, run_global_lp_pool, "p"},

@@ -36,6 +36,10 @@ Shape spatial_sizes(const AnyTensor& x) {
   return std::span(x.shape().begin() + 2, x.shape().end());
 }
 
+void check_window_axes(const Shape& kernel) {
+  if (kernel.size() > most_window_axes) fail<ShapeError>("the kernel {} has more than three axes", kernel);
+}
+
 std::string refuse_many_axes(const Node& node) {
   return node.attributes.integers("kernel_shape").size() > most_window_axes ? "more than three spatial axes" : "";
 }
@@ -48,8 +52,7 @@ Windows::Windows(const Attributes& attributes, const Shape& kernel_sizes)
                                            {"SAME_UPPER", AutoPad::same_upper},
                                            {"SAME_LOWER", AutoPad::same_lower}})),
       ceil_mode(attributes.flag("ceil_mode") && auto_pad == AutoPad::explicit_pads) {
-  if (kernel_sizes.empty() || kernel_sizes.size() > most_window_axes)
-    fail<ShapeError>("the kernel has {} axes, and must have one to three", kernel_sizes.size());
+  if (kernel_sizes.empty()) fail<ValueError>("kernel_shape is missing");
   kernel = checked_window_setting("the shape of the kernel", {kernel_sizes.data(), kernel_sizes.size()}, 1);
   const std::span<const std::int64_t> stated = attributes.integers("kernel_shape");
   if (!stated.empty() && !std::ranges::equal(stated, kernel))
@@ -64,6 +67,7 @@ Windows::Windows(const Attributes& attributes, const Shape& kernel_sizes)
 }
 
 Windows Windows::over(const Attributes& attributes, const Shape& kernel_sizes, const Shape& sizes) {
+  check_window_axes(kernel_sizes);
   Windows windows(attributes, kernel_sizes);
   if (sizes.rank() != windows.axes())
     fail<ShapeError>("the kernel {} and the spatial sizes {} differ in their number of axes", windows.kernel, sizes);

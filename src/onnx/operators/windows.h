@@ -17,7 +17,7 @@ enum class AutoPad : std::uint8_t { explicit_pads, valid, same_upper, same_lower
 /// Each list has an entry for each spatial axis.
 struct Windows {
   /// Reads `strides`, `dilations`, `pads` and `auto_pad`, and leaves `outputs` empty. Throws `ValueError` for a list of
-  /// the wrong length or a number out of range, and `ShapeError` unless there are one to three axes.
+  /// the wrong length or a number out of range.
   Windows(const Attributes& attributes, const Shape& kernel_sizes);
 
   /// The same for windows that slide over `sizes`, which gives `outputs` and the padding that `auto_pad` asks for.
@@ -51,6 +51,9 @@ Shape spatial_attribute(const Attributes& attributes, std::string_view name, int
 
 /// The sizes after the batch and the channels. Throws `ShapeError` if there are none.
 Shape spatial_sizes(const AnyTensor& x);
+
+/// Throws `ShapeError` if there are more than three.
+void check_window_axes(const Shape& kernel);
 
 /// Refuses a node whose `kernel_shape` has more than three axes.
 std::string refuse_many_axes(const Node& node);
