@@ -1,0 +1,71 @@
+// What the families of element-wise operators and reductions have in common.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "onnx/runtime/call.h"
+
+namespace kiln::onnx {
+
+/// The row of an operator that has no settings, and can be folded.
+constexpr Operator elementwise_row(std::string_view type, std::int64_t since, Outputs (*run)(const Call&),
+                                   std::string_view attributes = {}, std::string (*refusal)(const Node&) = nullptr) {
+  return {.type = type,
+          .since = since,
+          .run = run,
+          .attributes = attributes,
+          .folding = Folding::always,
+          .refusal = refusal};
+}
+
+/// Refuses a node if `Read` throws for its attributes.
+template <auto Read>
+std::string refusal_by(const Node& node) {
+  Read(node.attributes);
+  return {};
+}
+
+/// The dtype of what is computed from `x`.
+inline DType value_dtype(const AnyTensor& x) { return x.dtype() == DType::qfloat ? DType::f32 : x.dtype(); }
+
+/// `x` itself if its values have that dtype, so that a view or a quantized weight stays one.
+inline AnyTensor cast_to(const AnyTensor& x, DType dtype) { return value_dtype(x) == dtype ? x : x.to(dtype); }
+
+/// f16 and bf16 become f32, so that a formula of several steps is rounded to them only once.
+inline AnyTensor widened_half(const AnyTensor& x) {
+  return x.dtype() == DType::f16 || x.dtype() == DType::bf16 ? x.to(DType::f32) : x;
+}
+
+/// The value of an input that is a float of rank 0 on the CPU, and needs no gradient. As a number it is neither copied
+/// to a device nor loaded for each element.
+inline std::optional<double> float_scalar(const Call& c, std::size_t index) {
+  const AnyTensor& x = c.value(index).tensor;
+  if (!x.has_value() || x.rank() != 0 || x.kind() != Float || x.device() != Device::cpu() || x.requires_grad())
+    return std::nullopt;
+  return x.item<double>();
+}
+
+/// Calls `function` with the inputs `first` and `first + 1`. Beside a float tensor with axes, a scalar is a number.
+template <class Function>
+AnyTensor with_operands(const Call& c, Function function, std::size_t first = 0) {
+  const auto takes_number = [&](std::size_t index) {
+    const AnyTensor& x = c.value(index).tensor;
+    return x.has_value() && x.rank() > 0 && x.kind() == Float;
+  };
+  if (takes_number(first)) {
+    if (const std::optional<double> b = float_scalar(c, first + 1)) return function(c[first], *b);
+  } else if (takes_number(first + 1)) {
+    if (const std::optional<double> a = float_scalar(c, first)) return function(*a, c[first + 1]);
+  }
+  return function(c[first], c[first + 1]);
+}
+
+/// An operator that is a function object such as `std::plus<>`.
+template <class Function>
+Outputs run_binary(const Call& c) {
+  return with_operands(c, Function{});
+}
+
+}  // namespace kiln::onnx
