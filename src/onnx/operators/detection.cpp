@@ -1,0 +1,7 @@
+#include "onnx/operators/families.h"
+
+namespace kiln::onnx {
+
+Family detection_operators() { return {}; }
+
+}  // namespace kiln::onnx

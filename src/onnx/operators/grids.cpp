@@ -1,0 +1,7 @@
+#include "onnx/operators/families.h"
+
+namespace kiln::onnx {
+
+Family grid_operators() { return {}; }
+
+}  // namespace kiln::onnx
