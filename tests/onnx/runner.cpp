@@ -7,10 +7,12 @@
 //   "optimize": false    loads the model as it is written
 //   "device": "opencl"   moves it there
 //   "gradients": true    also checks the gradients of the f64 inputs against finite differences
+//   "steps": "FILE"      writes the type of each node that runs to a line of that file
 #include <kiln/kiln.h>
 #include <kiln/nn.h>
 #include <kiln/onnx.h>
 
+#include <fstream>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -80,7 +82,13 @@ std::string answer(const nlohmann::json& request) {
     for (auto& [name, value] : inputs) {
       if (auto* x = std::get_if<AnyTensor>(&value)) *x = x->to(device);
     }
-    write_outputs(model, model.run(inputs), request.at("outputs"));
+    std::ofstream steps;
+    OnnxRunOptions options;
+    if (request.contains("steps")) {
+      steps.open(request.at("steps").get<std::string>());
+      options.observer = [&](const OnnxStep& step) { steps << step.type << '\n'; };
+    }
+    write_outputs(model, model.run(inputs, options), request.at("outputs"));
     if (request.value("gradients", false)) check_each_gradient(model, inputs);
     return "ok";
   } catch (const Error& error) {

@@ -77,7 +77,8 @@ Pattern gelu_pattern() {
   const Term slope = number(std::sqrt(2 / std::numbers::pi));
   const Term bend = number(0.044715);
   const Term cube = either({op("Pow", {x, number(3)}), mul(x, mul(x, x))});
-  const Term cubic = either({mul(slope, add(x, mul(bend, cube))), product(slope, x, add(number(1), product(bend, x, x)))});
+  const Term cubic =
+      either({mul(slope, add(x, mul(bend, cube))), product(slope, x, add(number(1), product(bend, x, x)))});
   const Term gate = add(either({erf, named("tanh", op("Tanh", {cubic}))}), number(1));
   return {"kiln.Gelu", product(x, gate, number(0.5)), {"x"}, [](const Match& match, Attributes& attributes) {
             attributes.set("tanh", std::int64_t{match.node("tanh") != nullptr});
@@ -123,12 +124,13 @@ Pattern attention_pattern() {
                               op("Where", {input("hidden"), input("fill"), scaled}), scaled});
   const Term weights = named("weights", op("Softmax", {perhaps("Cast", either({add(filled, input("bias")), filled}))}));
   const Term guarded = either({op("Where", {named("is_nan", op("IsNaN", {weights})), number(0), weights}), weights});
-  return {"kiln.Attention",
-          op("MatMul", {perhaps("Cast", perhaps("Cast", guarded)), heads("values", "expanded_values", "grouped_values")}),
-          {"queries", "query_factor", "query_divisor", "columns", "key_factor", "factor", "divisor", "bias", "visible",
-           "hidden", "fill", "merged_keys", "keys", "expanded_keys", "grouped_keys", "values", "expanded_values",
-           "grouped_values"},
-          configure_attention};
+  return {
+      "kiln.Attention",
+      op("MatMul", {perhaps("Cast", perhaps("Cast", guarded)), heads("values", "expanded_values", "grouped_values")}),
+      {"queries", "query_factor", "query_divisor", "columns", "key_factor", "factor", "divisor", "bias", "visible",
+       "hidden", "fill", "merged_keys", "keys", "expanded_keys", "grouped_keys", "values", "expanded_values",
+       "grouped_values"},
+      configure_attention};
 }
 
 std::vector<Pattern> all_patterns() {
