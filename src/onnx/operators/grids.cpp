@@ -125,7 +125,9 @@ Outputs run_grid_sample(const Call& c) {
   const bool is_copied = x.kind() != Float && options.mode == Interpolation::nearest;
   const bool is_wide_integer = x.kind() == Int && iinfo(x.dtype()).bits > 16;
   const AnyTensor input = is_copied || x.kind() == Complex ? x : is_wide_integer ? x.to(DType::f64) : at_least_f32(x);
-  const bool has_kernel = x.rank() == 4 && input.kind() == Float;
+  // ONNX rounds a position before it reflects it, and Kiln afterwards. That matters halfway between two pixels.
+  const bool ties_differ = options.mode == Interpolation::nearest && options.padding == GridPadding::reflection;
+  const bool has_kernel = x.rank() == 4 && input.kind() == Float && !ties_differ;
   return with_dtype(has_kernel ? grid_sample(input, grid, options) : sampled_by_taps(input, grid, options),
                     result_dtype_for(x));
 }

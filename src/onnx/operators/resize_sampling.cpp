@@ -61,7 +61,9 @@ AnyTensor nearest_source_pixels(const AxisResize& along, const ResizeMethod& met
   using enum ResizeMethod::Rounding;
   const AnyTensor positions = source_positions(along, method);
   const auto rounding = method.rounding != by_scale ? method.rounding : along.scale() < 1 ? up : down;
-  const double shift = rounding == half_down || rounding == half_up ? 0.5 : 0;
+  // The rounding of a factor does not decide a tie, such as 4.5 / 0.6.
+  const double half = along.is_by_factor ? 0.5 + 1e-6 : 0.5;
+  const double shift = rounding == half_down || rounding == half_up ? half : 0;
   const AnyTensor whole = rounding == half_down || rounding == up ? ceil(positions - shift) : floor(positions + shift);
   return clamp(whole.to(DType::i64), 0, along.from - 1);
 }
