@@ -1,6 +1,7 @@
 #include "io/recognize.h"
 
 #include "io/common/errors.h"
+#include "io/common/foreign_formats.h"
 #include "io/gguf/gguf.h"
 #include "io/numpy/npy.h"
 #include "io/pytorch/checkpoint.h"
@@ -9,54 +10,6 @@ namespace kiln::detail::io {
 namespace {
 
 using std::string_view_literals::operator""sv;
-
-struct ForeignFormat {
-  std::string_view magic;
-  std::string_view description;
-  /// The last position at which the magic may start.
-  std::size_t latest = 0;
-};
-
-constexpr std::string_view git_lfs_pointer = "a Git LFS pointer, not the file itself; fetch that with `git lfs pull`";
-constexpr std::string_view annex_pointer = "a git-annex pointer, not the file itself; fetch that with `git annex get`";
-constexpr std::string_view web_page = "an HTML page, such as a failed download leaves";
-constexpr std::string_view plain_pickle =
-    "a plain Python pickle; save the tensors with torch.save, NumPy or safetensors";
-constexpr std::string_view utf16_text = "text in UTF-16; an index of shards must be saved as UTF-8";
-constexpr std::string_view before_gguf = "a GGML file from before GGUF; convert it with llama.cpp";
-
-constexpr ForeignFormat foreign_formats[] = {
-    {"version https://git-lfs", git_lfs_pointer},
-    {"/annex/objects/", annex_pointer, 64},
-    {"<!DOCTYPE html", web_page, 64},
-    {"<!doctype html", web_page, 64},
-    {"<!DOCTYPE HTML", web_page, 64},
-    {"<html", web_page, 64},
-    {"<HTML", web_page, 64},
-    {"<?xml", "an XML document, such as a failed download leaves"},
-    {"\x80\x02", plain_pickle},
-    {"\x80\x03", plain_pickle},
-    {"\x80\x04", plain_pickle},
-    {"\x80\x05", plain_pickle},
-    {"lmgg", before_gguf},
-    {"fmgg", before_gguf},
-    {"tjgg", before_gguf},
-    {"\x89HDF", "an HDF5 file, which Kiln does not read"},
-    {"TFL3", "a TensorFlow Lite model, which Kiln does not read", 4},
-    {"MATLAB", "a MATLAB file, which Kiln does not read"},
-    {"PAR1", "a Parquet file, which Kiln does not read"},
-    {"\x89PNG", "a PNG image"},
-    {"\xff\xd8\xff", "a JPEG image"},
-    {"\x1f\x8b", "compressed with gzip; decompress it first"},
-    {"BZh", "compressed with bzip2; decompress it first"},
-    {"\xfd\x37zXZ", "compressed with xz; decompress it first"},
-    {"\x28\xb5\x2f\xfd", "compressed with zstd; decompress it first"},
-    {"\xff\xfe", utf16_text},
-    {"\xfe\xff", utf16_text},
-    {"7z\xbc\xaf", "a 7-Zip archive; unpack it first"},
-    {"ustar", "a tar archive; unpack it first", 257},
-    {"\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"sv, "a file that starts with zeros, such as an unfinished download leaves"},
-};
 
 bool starts_json_object(std::string_view text) {
   const std::size_t first = text.find_first_not_of(" \t\r\n");
@@ -102,9 +55,8 @@ Container recognize(const Source& source) {
               "this is a checkpoint in PyTorch's oldest format, a tar archive, which Kiln does not read; load it in "
               "PyTorch and save it again");
   }
-  for (const ForeignFormat& format : foreign_formats) {
-    if (start.find(format.magic) <= format.latest) fail_load(source.path(), "this is {}", format.description);
-  }
+  if (const std::string_view format = foreign_format(start); !format.empty())
+    fail_load(source.path(), "this is {}", format);
   if (start.front() == '\x08' && source.path().ends_with(".onnx")) {
     fail_load(source.path(), "this is an ONNX model, which `OnnxModel` runs; `inspect_onnx` gives its weights");
   }

@@ -36,12 +36,12 @@ constexpr TypeRow type_rows[] = {
     {"float8e5m2fnuz", 8, DType::f32},
     {"uint4", 4, DType::u8},
     {"int4", 4, DType::i8},
-    {"float4e2m1", 4, {}},
+    {"float4e2m1", 4, DType::f32},
     {"float8e8m0", 8, DType::f32},
     {"uint2", 2, DType::u8},
     {"int2", 2, DType::i8},
-    {"float6e2m3", 6, {}},
-    {"float6e3m2", 6, {}},
+    {"float6e2m3", 6, DType::f32},
+    {"float6e3m2", 6, DType::f32},
 };
 
 const TypeRow& row_of(ElementType type) { return type_rows[static_cast<std::size_t>(type)]; }

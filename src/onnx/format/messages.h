@@ -20,6 +20,9 @@ struct TensorProto {
   std::string name = {};
   ElementType type = ElementType::undefined;
   std::vector<std::int64_t> sizes = {};
+  std::uint64_t stored_bytes = 0;
+  /// What Kiln lacks to hold it, if anything: "tensor(string)".
+  std::string unsupported = {};
   /// Gives the elements on the CPU, in the type's holding dtype. Throws `FileError`.
   std::function<AnyTensor()> read = {};
 };
@@ -41,7 +44,12 @@ struct AttributeProto {
   std::variant<std::monostate, std::int64_t, float, std::string, std::vector<std::int64_t>, std::vector<float>,
                std::vector<std::string>, TensorProto, std::shared_ptr<const GraphProto>, ValueInfoProto>
       value = {};
+  /// What a copy of it adds to a `DescriptionLimit`.
+  std::uint64_t description_bytes = 0;
 };
+
+/// The tensor that a Constant makes of an attribute, if that is a number, a string or a list of either.
+std::optional<TensorProto> tensor_of_list(const AttributeProto& attribute);
 
 struct NodeProto {
   std::string name = {};
@@ -74,10 +82,13 @@ struct FunctionProto {
   std::vector<AttributeProto> defaults = {};
   std::vector<NodeProto> nodes = {};
   Opsets opsets = {};
+  /// What a call of it adds to a `DescriptionLimit`.
+  std::uint64_t description_bytes = 0;
 };
 
 struct ModelProto {
   std::string path = {};
+  std::uint64_t file_size = 0;
   std::int64_t ir_version = 0;
   std::string producer = {};
   Opsets opsets = {};

@@ -1,15 +1,19 @@
+// The numbers of the fields are those of onnx.proto. A field that Kiln has no use for is passed over.
 #include "onnx/format/reader.h"
 
 #include "io/common/errors.h"
+#include "io/common/foreign_formats.h"
+#include "io/recognize.h"
 #include "onnx/format/fields.h"
 #include "onnx/format/limits.h"
 #include "onnx/format/tensors.h"
+#include "onnx/format/value_info.h"
 
 namespace kiln::onnx {
 namespace {
 
-std::string domain_field(Message& message) {
-  std::string domain = string_field(message);
+std::string read_domain(const Message& message) {
+  std::string domain = message.text();
   return domain == "ai.onnx" ? std::string() : domain;
 }
 
@@ -17,301 +21,168 @@ void read_opset(Message message, Opsets& opsets) {
   std::string domain;
   std::int64_t version = 0;
   while (message.next()) {
-    switch (message.tag()) {
-      case 1:
-        domain = domain_field(message);
-        break;
-      case 2:
-        version = integer_field(message);
-        break;
-      default:
-        message.skip();
-    }
+    if (message.tag() == 1) domain = read_domain(message);
+    if (message.tag() == 2) version = message.integer();
   }
   opsets[domain] = std::max(opsets[domain], version);
 }
 
-std::vector<OnnxSize> read_sizes(Message message) {
-  std::vector<OnnxSize> sizes;
-  while (message.next(1)) {
-    OnnxSize& size = sizes.emplace_back();
-    for (Message axis = message_field(message); axis.next();) {
-      switch (axis.tag()) {
-        case 1:
-          size.value = integer_field(axis);
-          break;
-        case 2:
-          size.name = string_field(axis);
-          break;
-        default:
-          axis.skip();
-      }
-    }
-    if (size.value && *size.value < 0) size.value.reset();  // Some exporters write -1 for a size that is open.
-  }
-  return sizes;
-}
-
-class Reader {
+class ModelReader {
  public:
-  explicit Reader(const detail::io::Source& source) : file_(source.in_memory()) {}
+  explicit ModelReader(const detail::io::Source& file)
+      : path_(file.path()), stream_(file, {0, file.size()}), tensors_(file) {}
 
   ModelProto model() {
-    ModelProto model{.path = file_.path()};
+    ModelProto model{.path = path_, .file_size = stream_.file().size()};
+    std::string producer_version;
     bool has_graph = false;
-    const std::string_view bytes = detail::io::as_text(file_.bytes());
-    for (Message message(bytes.data(), bytes.size()); message.next();) {
-      switch (message.tag()) {
-        case 1:
-          model.ir_version = integer_field(message);
-          break;
-        case 2:
-          model.producer = string_field(message);
-          break;
-        case 7:
-          model.graph = graph(message_field(message), 0);
-          has_graph = true;
-          break;
-        case 8:
-          read_opset(message_field(message), model.opsets);
-          break;
-        case 14: {
-          std::string entry[2];
-          for (Message pair = message_field(message); pair.next();) entry[pair.tag() == 2] = string_field(pair);
-          model.metadata[entry[0]] = entry[1];
-          break;
-        }
-        case 25:
-          model.functions.push_back(function(message_field(message)));
-          break;
-        default:
-          message.skip();
+    for (Message message(stream_); message.next();) {
+      const std::uint32_t tag = message.tag();
+      if (tag == 1) model.ir_version = message.integer();
+      if (tag == 2) model.producer = message.text();
+      if (tag == 3) producer_version = message.text();
+      if (tag == 7) {
+        add_to_graph(message.message(), model.graph, 0);
+        has_graph = true;
       }
+      if (tag == 8) read_opset(message.message(), model.opsets);
+      if (tag == 14) {
+        const auto [key, value] = read_string_pair(message.message());
+        model.metadata[key] = value;
+      }
+      if (tag == 25) model.functions.push_back(function(message.message()));
     }
-    if (!has_graph) detail::io::fail_load(file_.path(), "it is not an ONNX model: it has no graph");
+    if (!has_graph) detail::io::fail_load(path_, "it has no graph, so it is cut off or not an ONNX model");
+    // The opsets follow the graph in a file.
+    if (model.opsets.empty()) detail::io::fail_load(path_, "it names no opset, so it is cut off or too old");
+    if (!producer_version.empty()) model.producer += ' ' + producer_version;
     return model;
   }
 
  private:
-  void check_depth(int depth) const {
-    if (depth > max_nesting) detail::io::fail_load(file_.path(), "it is nested more than {} deep", max_nesting);
-  }
-
-  /// Fills in `value`, and returns the name of the type.
-  std::string type(Message message, ValueInfoProto& value, int depth) {
-    check_depth(depth);
-    while (message.next()) {
-      const auto tag = message.tag();
-      if (tag == 1) {
-        for (Message tensor = message_field(message); tensor.next();) {
-          switch (tensor.tag()) {
-            case 1:
-              value.type = element_type(integer_field(tensor));
-              break;
-            case 2:
-              value.info.shape = read_sizes(message_field(tensor));
-              break;
-            default:
-              tensor.skip();
-          }
-        }
-        value.info.dtype = holding_dtype(value.type);
-        value.is_supported &= value.info.dtype || value.type == ElementType::undefined;
-        return "tensor(" + to_string(value.type) + ")";
-      }
-      if (tag == 4 || tag == 9) {
-        value.is_supported &= !value.info.is_sequence;
-        (tag == 4 ? value.info.is_sequence : value.info.is_optional) = true;
-        Message wrapper = message_field(message);
-        const std::string element = wrapper.next(1) ? type(message_field(wrapper), value, depth + 1) : "undefined";
-        return (tag == 4 ? "seq(" : "optional(") + element + ")";
-      }
-      if (tag == 5 || tag == 7 || tag == 8) {
-        value.is_supported = false;
-        return tag == 5 ? "map" : tag == 7 ? "opaque" : "sparse_tensor";
-      }
-      message.skip();
-    }
-    return "undefined";
-  }
-
-  ValueInfoProto value_info(Message message) {
-    ValueInfoProto value;
-    while (message.next()) {
-      switch (message.tag()) {
-        case 1:
-          value.info.name = string_field(message);
-          break;
-        case 2:
-          value.info.stored_type = type(message_field(message), value, 0);
-          break;
-        default:
-          message.skip();
-      }
-    }
-    return value;
-  }
-
   AttributeProto attribute(Message message, int depth) {
-    AttributeProto attribute;
+    const std::uint64_t used_before = stream_.limit().used();
+    AttributeProto result;
+    auto& value = result.value;
     std::vector<std::int64_t> integers;
     std::vector<float> floats;
     std::vector<std::string> strings;
     std::int64_t declared = 0;
+    // Some writers fill in the scalar fields of every type, so the declared type chooses among those.
+    std::optional<float> number;
+    std::optional<std::int64_t> integer;
+    std::optional<std::string> text;
     while (message.next()) {
-      switch (message.tag()) {
-        case 1:
-          attribute.name = string_field(message);
-          break;
-        case 2:
-          attribute.value = float_field(message);
-          break;
-        case 3:
-          attribute.value = integer_field(message);
-          break;
-        case 4:
-          attribute.value = string_field(message);
-          break;
-        case 5:
-          attribute.value = read_tensor(message_field(message), file_);
-          break;
-        case 6:
-          attribute.value = std::make_shared<const GraphProto>(graph(message_field(message), depth + 1));
-          break;
-        case 7:
-          append_field(message, floats);
-          break;
-        case 8:
-          append_field(message, integers);
-          break;
-        case 9:
-          strings.push_back(string_field(message));
-          break;
-        case 14:
-          type(message_field(message), attribute.value.emplace<ValueInfoProto>(), 0);
-          break;
-        case 20:
-          declared = integer_field(message);
-          break;
-        case 21:
-          attribute.reference = string_field(message);
-          break;
-        default:
-          message.skip();
+      const std::uint32_t tag = message.tag();
+      if (tag == 1) result.name = message.text();
+      if (tag == 2) number = message.number();
+      if (tag == 3) integer = message.integer();
+      if (tag == 4) text = message.text();
+      if (tag == 5) value = tensors_.dense(message.message());
+      if (tag == 6) {
+        const auto graph = std::make_shared<GraphProto>();
+        add_to_graph(message.message(), *graph, depth + 1);
+        value = graph;
       }
+      if (tag == 7) message.append_to(floats);
+      if (tag == 8) message.append_to(integers);
+      if (tag == 9) strings.push_back(message.text());
+      if (tag == 14) value = read_value_type(message.message(), path_);
+      if (tag == 20) declared = message.integer();
+      if (tag == 21) result.reference = message.text();
+      if (tag == 22) value = tensors_.sparse(message.message());
     }
-    // A writer that follows proto3 leaves out a value that is zero or empty.
-    const bool is_absent = attribute.value.index() == 0;
-    if (declared == 1 && is_absent) attribute.value = 0.0F;
-    if (declared == 2 && is_absent) attribute.value = std::int64_t{0};
-    if (declared == 3 && is_absent) attribute.value = std::string();
-    if (declared == 6 || !floats.empty()) attribute.value = std::move(floats);
-    if (declared == 7 || !integers.empty()) attribute.value = std::move(integers);
-    if (declared == 8 || !strings.empty()) attribute.value = std::move(strings);
-    return attribute;
+    // A writer that follows proto3 leaves out a value that is zero or empty, and the earliest declared no type.
+    const auto is_of = [&](std::int64_t type, bool is_present) { return declared == 0 ? is_present : declared == type; };
+    if (is_of(1, number.has_value())) value = number.value_or(0.0F);
+    if (is_of(2, integer.has_value())) value = integer.value_or(0);
+    if (is_of(3, text.has_value())) value = std::move(text).value_or("");
+    if (is_of(6, !floats.empty())) value = std::move(floats);
+    if (is_of(7, !integers.empty())) value = std::move(integers);
+    if (is_of(8, !strings.empty())) value = std::move(strings);
+    result.description_bytes = stream_.limit().used() - used_before;
+    return result;
   }
 
   NodeProto node(Message message, int depth) {
-    NodeProto node;
+    NodeProto result;
     while (message.next()) {
-      switch (message.tag()) {
-        case 1:
-          node.inputs.push_back(string_field(message));
-          break;
-        case 2:
-          node.outputs.push_back(string_field(message));
-          break;
-        case 3:
-          node.name = string_field(message);
-          break;
-        case 4:
-          node.type = string_field(message);
-          break;
-        case 5:
-          node.attributes.push_back(attribute(message_field(message), depth));
-          break;
-        case 7:
-          node.domain = domain_field(message);
-          break;
-        case 8:
-          node.overload = string_field(message);
-          break;
-        default:
-          message.skip();
-      }
+      const std::uint32_t tag = message.tag();
+      if (tag == 1) result.inputs.push_back(message.text());
+      if (tag == 2) result.outputs.push_back(message.text());
+      if (tag == 3) result.name = message.text();
+      if (tag == 4) result.type = message.text();
+      if (tag == 5) result.attributes.push_back(attribute(message.message(), depth));
+      if (tag == 7) result.domain = read_domain(message);
+      if (tag == 8) result.overload = message.text();
     }
-    return node;
+    return result;
   }
 
-  GraphProto graph(Message message, int depth) {
-    check_depth(depth);
-    GraphProto graph;
+  void add_to_graph(Message message, GraphProto& graph, int depth) {
+    if (depth > max_nesting) detail::io::fail_load(path_, "its graphs are nested more than {} deep", max_nesting);
     while (message.next()) {
-      switch (message.tag()) {
-        case 1:
-          graph.nodes.push_back(node(message_field(message), depth));
-          break;
-        case 5:
-          graph.initializers.push_back(read_tensor(message_field(message), file_));
-          break;
-        case 11:
-          graph.inputs.push_back(value_info(message_field(message)));
-          break;
-        case 12:
-          graph.outputs.push_back(value_info(message_field(message)));
-          break;
-        default:
-          message.skip();
-      }
+      const std::uint32_t tag = message.tag();
+      if (tag == 1) graph.nodes.push_back(node(message.message(), depth));
+      if (tag == 5) graph.initializers.push_back(tensors_.dense(message.message()));
+      if (tag == 11) graph.inputs.push_back(read_value_info(message.message(), path_));
+      if (tag == 12) graph.outputs.push_back(read_value_info(message.message(), path_));
+      if (tag == 15) graph.initializers.push_back(tensors_.sparse(message.message()));
     }
-    return graph;
   }
 
   FunctionProto function(Message message) {
-    FunctionProto function;
+    const std::uint64_t used_before = stream_.limit().used();
+    FunctionProto result;
     while (message.next()) {
-      switch (message.tag()) {
-        case 1:
-          function.name = string_field(message);
-          break;
-        case 4:
-          function.inputs.push_back(string_field(message));
-          break;
-        case 5:
-          function.outputs.push_back(string_field(message));
-          break;
-        case 7:
-          function.nodes.push_back(node(message_field(message), 0));
-          break;
-        case 9:
-          read_opset(message_field(message), function.opsets);
-          break;
-        case 10:
-          function.domain = domain_field(message);
-          break;
-        case 11:
-          function.defaults.push_back(attribute(message_field(message), 0));
-          break;
-        case 13:
-          function.overload = string_field(message);
-          break;
-        default:
-          message.skip();
-      }
+      const std::uint32_t tag = message.tag();
+      if (tag == 1) result.name = message.text();
+      if (tag == 4) result.inputs.push_back(message.text());
+      if (tag == 5) result.outputs.push_back(message.text());
+      if (tag == 7) result.nodes.push_back(node(message.message(), 0));
+      if (tag == 9) read_opset(message.message(), result.opsets);
+      if (tag == 10) result.domain = read_domain(message);
+      if (tag == 11) result.defaults.push_back(attribute(message.message(), 0));
+      if (tag == 13) result.overload = message.text();
     }
-    return function;
+    result.description_bytes = stream_.limit().used() - used_before;
+    return result;
   }
 
-  detail::io::Source file_;
+  std::string path_;
+  FieldStream stream_;
+  TensorReader tensors_;
 };
+
+bool is_file_of_tensors(const detail::io::Source& source) {
+  try {
+    return detail::io::recognize(source) != detail::io::Container::json;
+  } catch (const FileError&) {
+    return false;
+  }
+}
+
+/// Protobuf has no magic number, so a file's format is only asked for once it has failed to read as a model.
+void refuse_if_another_format(const detail::io::Source& source) {
+  namespace io = detail::io;
+  const std::string start = source.start(512);
+  if (start.empty()) io::fail_load(source.path(), "the file is empty");
+  if (is_file_of_tensors(source))
+    io::fail_load(source.path(), "this is a file of tensors or an archive, not an ONNX model; `load` opens those");
+  if (start.front() == '\x08') return;  // Every writer starts with the version of the format.
+  if (const std::string_view format = io::foreign_format(start); !format.empty())
+    io::fail_load(source.path(), "this is {}", format);
+  io::fail_load(source.path(), "this is not an ONNX model: it starts with {}", io::in_quotes(start.substr(0, 24)));
+}
 
 }  // namespace
 
 ModelProto read_model(const detail::io::Source& source) {
   try {
-    return Reader(source).model();
-  } catch (const protozero::exception& error) {
-    detail::io::fail_load(source.path(), "it is damaged, or not an ONNX model: {}", error.what());
+    return ModelReader(source).model();
+  } catch (const FileError&) {
+    refuse_if_another_format(source);
+    throw;
   }
 }
 

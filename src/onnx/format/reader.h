@@ -6,7 +6,7 @@
 
 namespace kiln::onnx {
 
-/// Throws `FileError`. External data is looked for beside the source's path, when a tensor is read.
+/// Throws `FileError`. The elements of a tensor are read when they are asked for, from the source or from beside it.
 ModelProto read_model(const detail::io::Source& source);
 
 }  // namespace kiln::onnx

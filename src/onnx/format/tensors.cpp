@@ -1,143 +1,248 @@
 #include "onnx/format/tensors.h"
 
 #include <charconv>
-#include <filesystem>
+#include <cstring>
 
 #include "io/common/entry.h"
-#include "kiln/arithmetic.h"
-#include "kiln/comparison.h"
-#include "kiln/creation.h"
-#include "onnx/format/fields.h"
+#include "onnx/format/elements.h"
 
 namespace kiln::onnx {
 namespace {
 
-namespace io = detail::io;
-
-struct Storage {
-  std::optional<io::Source> raw;
-  std::vector<float> floats;
-  std::vector<double> doubles;
-  std::vector<std::int64_t> integers;
-  std::map<std::string, std::string> external;
-  bool is_external = false;
+/// The numbers of the fields of `TensorProto`.
+enum class TensorField : std::uint8_t {
+  dims = 1,
+  data_type = 2,
+  segment = 3,
+  float_data = 4,
+  int32_data = 5,
+  int64_data = 7,
+  name = 8,
+  raw_data = 9,
+  double_data = 10,
+  uint64_data = 11,
+  external_data = 13,
+  data_location = 14,
 };
 
-std::optional<io::Float8> float8_of(ElementType type) {
-  switch (type) {
-    case ElementType::float8e4m3fn:
-      return io::Float8::e4m3fn;
-    case ElementType::float8e4m3fnuz:
-      return io::Float8::e4m3fnuz;
-    case ElementType::float8e5m2:
-      return io::Float8::e5m2;
-    case ElementType::float8e5m2fnuz:
-      return io::Float8::e5m2fnuz;
-    case ElementType::float8e8m0:
-      return io::Float8::e8m0fnu;
-    default:
-      return {};
+template <class... Args>
+[[noreturn]] void fail_tensor(const detail::io::Source& file, const std::string& name, detail::io::Cause<Args...> cause,
+                              const Args&... args) {
+  detail::io::fail_load(file.path(), "tensor {}: {}", detail::io::in_quotes(name),
+                        fmt::format(cause, detail::printable(args)...));
+}
+
+/// It throws unless the count fits 64 bits even when it is multiplied by the bits of the widest type.
+std::uint64_t checked_element_count(const detail::io::Source& file, const TensorProto& tensor) {
+  constexpr std::int64_t widest = 128;
+  return static_cast<std::uint64_t>(detail::io::checked_bytes(file, tensor.name, tensor.sizes, widest) / widest);
+}
+
+/// The field that has the elements of a type, unless they are raw.
+TensorField typed_field(ElementType type) {
+  using enum ElementType;
+  if (type == float32 || type == complex64) return TensorField::float_data;
+  if (type == float64 || type == complex128) return TensorField::double_data;
+  if (type == uint32 || type == uint64) return TensorField::uint64_data;
+  return type == int64 ? TensorField::int64_data : TensorField::int32_data;
+}
+
+/// The bytes that one entry of that field stands for.
+std::uint64_t typed_entry_bytes(ElementType type) {
+  return typed_field(type) == TensorField::float_data
+             ? sizeof(float)
+             : static_cast<std::uint64_t>(std::clamp(stored_bits(type) / 8, 1, 8));
+}
+
+bool is_float_field(TensorField field) { return field == TensorField::float_data || field == TensorField::double_data; }
+
+/// Gathers the entries of the typed field of the message in `range`, which must make `size` bytes.
+detail::Memory read_typed_field(const detail::io::Source& file, ByteRange range, const TensorProto& tensor,
+                                std::uint64_t size) {
+  const TensorField field = typed_field(tensor.type);
+  const std::uint64_t width = typed_entry_bytes(tensor.type);
+  detail::Memory memory = detail::allocate_host(static_cast<std::int64_t>(size));
+  std::span<std::byte> empty(memory.data(), size);
+  const auto take = [&](std::uint64_t count) {
+    if (count > empty.size()) fail_tensor(file, tensor.name, "it has more elements than its shape");
+    return std::exchange(empty, empty.subspan(count)).first(count);
+  };
+  FieldStream stream(file, range);
+  for (Message message(stream); message.next();) {
+    if (message.tag() != static_cast<std::uint32_t>(field)) continue;
+    if (is_float_field(field)) {
+      const ByteRange numbers = message.fixed_numbers(width);
+      stream.read(numbers.begin, take(numbers.size()));
+      continue;
+    }
+    for (ByteRange numbers = message.varints(); numbers.size() > 0;) {
+      std::uint64_t entry = stream.varint(numbers);
+      if (tensor.type == ElementType::boolean) entry = entry != 0 ? 1 : 0;
+      std::memcpy(take(width).data(), &entry, width);
+    }
   }
+  if (!empty.empty()) fail_tensor(file, tensor.name, "it has fewer elements than its shape");
+  return memory;
 }
 
-io::Source external_bytes(const io::Source& file, const std::string& name, Storage& storage, std::uint64_t size) {
-  const std::filesystem::path location = std::filesystem::path(storage.external["location"]).lexically_normal();
-  if (location.empty() || location.is_absolute() || *location.begin() == "..")
-    io::fail_load(file.path(), "tensor {}: its data must be inside the model's folder", io::in_quotes(name));
-  std::uint64_t offset = 0;
-  const std::string& text = storage.external["offset"];
-  std::from_chars(text.data(), text.data() + text.size(), offset);
-  return io::Source::open(std::filesystem::path(file.path()).parent_path() / location, {})
-      .part(offset, size, "a tensor");
-}
-
-/// The elements as `raw_data` would hold them.
-io::Source stored_bytes(const io::Source& file, const TensorProto& tensor, Storage& storage, std::uint64_t size) {
-  if (storage.is_external) return external_bytes(file, tensor.name, storage, size);
-  if (storage.raw) return *storage.raw;
-  if (!storage.floats.empty()) return io::Source::copy_of(std::as_bytes(std::span(storage.floats)), file.path());
-  if (!storage.doubles.empty()) return io::Source::copy_of(std::as_bytes(std::span(storage.doubles)), file.path());
-  const auto width = static_cast<std::size_t>(std::clamp(stored_bits(tensor.type) / 8, 1, 8));
-  std::string bytes;
-  for (const std::int64_t& integer : storage.integers) bytes.append(reinterpret_cast<const char*>(&integer), width);
-  return io::Source::copy_of(io::bytes_of(bytes), file.path());
-}
-
-/// Integers of 2 or 4 bits fill a byte from its lowest bit.
-AnyTensor unpacked(const AnyTensor& bytes, int bits, DType dtype, const Shape& shape) {
-  const AnyTensor shifts = arange(0, 8, bits, {.dtype = DType::u8, .device = Device::cpu()});
-  AnyTensor codes = ((bytes.unsqueeze(1) >> shifts) & ((1 << bits) - 1)).to(dtype);
-  if (dtype == DType::i8) codes = (codes ^ (1 << (bits - 1))) - (1 << (bits - 1));
-  return codes.flatten().narrow(0, 0, element_count(shape)).reshape(shape).clone().eval();
-}
-
-AnyTensor read_elements(const io::Source& file, const TensorProto& tensor, Storage storage) {
-  const std::optional<DType> dtype = holding_dtype(tensor.type);
-  if (!dtype)
-    io::fail_load(file.path(), "tensor {}: Kiln has no dtype for {}", io::in_quotes(tensor.name), tensor.type);
-  if (std::ssize(tensor.sizes) > max_rank)
-    io::fail_load(file.path(), "tensor {}: it has more than {} axes", io::in_quotes(tensor.name), max_rank);
-  const int bits = stored_bits(tensor.type);
-  const auto size = (static_cast<std::uint64_t>(io::checked_bytes(file, tensor.name, tensor.sizes, bits)) + 7) / 8;
-  const io::Source bytes = stored_bytes(file, tensor, storage, size);
-  if (bytes.size() != size) {
-    io::fail_load(file.path(), "tensor {}: it has {} bytes, and its shape takes {}", io::in_quotes(tensor.name),
-                  bytes.size(), size);
+ExternalRange external_range(const detail::io::Source& file, const TensorProto& tensor,
+                             const std::map<std::string, std::string>& entries) {
+  const auto number = [&](const char* key) {
+    std::uint64_t value = 0;
+    const auto entry = entries.find(key);
+    if (entry == entries.end()) return value;
+    const std::string& text = entry->second;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc() || end != text.data() + text.size())
+      fail_tensor(file, tensor.name, "the {} of its external data is {}", key, detail::io::in_quotes(text));
+    return value;
+  };
+  if (const std::uint64_t length = number("length"); length != 0 && length != tensor.stored_bytes) {
+    fail_tensor(file, tensor.name, "its external data has {} bytes, and its shape takes {}", length,
+                tensor.stored_bytes);
   }
-  const io::Source own = bytes.with_memory(std::make_shared<detail::Memory>(bytes.copied()));
-  const Shape shape = tensor.sizes;
-  if (bits < 8)
-    return unpacked(io::stored_tensor(own, tensor.name, detail::row_major({size}), DType::u8), bits, *dtype, shape);
-  return io::stored_tensor(own, tensor.name, detail::row_major(shape), *dtype, {.float8 = float8_of(tensor.type)});
+  const auto location = entries.find("location");
+  if (location == entries.end()) fail_tensor(file, tensor.name, "its external data has no location");
+  return {location->second, number("offset"), tensor.stored_bytes};
+}
+
+/// Whether Kiln can hold the tensor. If not, its `read` is made to throw the reason.
+bool admit_tensor(const detail::io::Source& file, TensorProto& tensor) {
+  if (!holding_dtype(tensor.type)) {
+    tensor.unsupported = fmt::format("tensor({})", to_string(tensor.type));
+  } else if (std::ssize(tensor.sizes) > max_rank) {
+    tensor.unsupported = fmt::format("a tensor of more than {} axes", max_rank);
+  } else {
+    return true;
+  }
+  tensor.read = [file, name = tensor.name, what = tensor.unsupported]() -> AnyTensor {
+    fail_tensor(file, name, "Kiln does not support {}", what);
+  };
+  return false;
+}
+
+AnyTensor read_sparse_elements(const detail::io::Source& file, const TensorProto& values, const TensorProto& indices,
+                               const Shape& shape) {
+  std::vector<std::int64_t> positions = indices.read().to_vector<std::int64_t>();
+  // An index is either a row-major position, or a row of coordinates.
+  const std::int64_t count = element_count(shape);
+  const std::span<const std::int64_t> bounds = indices.sizes.size() == 1 ? std::span(&count, 1) : shape;
+  const auto total = static_cast<std::size_t>(values.sizes[0]);
+  for (std::size_t i = 0; i < total; ++i) {
+    std::int64_t position = 0;
+    for (std::size_t axis = 0; axis < bounds.size(); ++axis) {
+      const std::int64_t index = positions[i * bounds.size() + axis];
+      if (index < 0 || index >= bounds[axis])
+        fail_tensor(file, values.name, "its sparse index {} is outside its shape {}", index, shape);
+      position = position * bounds[axis] + index;
+    }
+    positions[i] = position;
+  }
+  return scattered_tensor(values.read(), std::span(positions).first(total), shape);
 }
 
 }  // namespace
 
-TensorProto read_tensor(Message message, const io::Source& file) {
+TensorReader::TensorReader(const detail::io::Source& file)
+    : file_(file), external_(std::make_shared<ExternalData>(file.path())) {}
+
+TensorProto TensorReader::dense(Message message) {
+  const ByteRange whole = message.rest();
   TensorProto tensor;
-  Storage storage;
+  ByteRange raw;
+  std::map<std::string, std::string> external;
+  bool is_external = false;
+  bool is_segment = false;
   while (message.next()) {
-    switch (message.tag()) {
-      case 1:
-        append_field(message, tensor.sizes);
+    switch (static_cast<TensorField>(std::min(message.tag(), 255U))) {
+      case TensorField::dims:
+        message.append_to(tensor.sizes);
         break;
-      case 2:
-        tensor.type = element_type(integer_field(message));
+      case TensorField::data_type:
+        tensor.type = element_type(message.integer());
         break;
-      case 4:
-        append_field(message, storage.floats);
+      case TensorField::segment:
+        is_segment = true;
         break;
-      case 5:
-      case 7:
-      case 11:
-        append_field(message, storage.integers);
+      case TensorField::name:
+        tensor.name = message.text();
         break;
-      case 8:
-        tensor.name = string_field(message);
+      case TensorField::raw_data:
+        raw = message.bytes();
         break;
-      case 9: {
-        const protozero::data_view raw = expect(message, Wire::length_delimited).get_view();
-        const auto offset = static_cast<std::uint64_t>(raw.data() - io::as_text(file.bytes()).data());
-        storage.raw = file.part(offset, raw.size(), "a tensor");
+      case TensorField::external_data:
+        external.insert(read_string_pair(message.message()));
         break;
-      }
-      case 10:
-        append_field(message, storage.doubles);
-        break;
-      case 13: {
-        std::string entry[2];
-        for (Message pair = message_field(message); pair.next();) entry[pair.tag() == 2] = string_field(pair);
-        storage.external[entry[0]] = entry[1];
-        break;
-      }
-      case 14:
-        storage.is_external = integer_field(message) == 1;
+      case TensorField::data_location:
+        is_external = message.integer() == 1;
         break;
       default:
-        message.skip();
+        break;
     }
   }
-  tensor.read = [file, tensor, storage = std::move(storage)] { return read_elements(file, tensor, storage); };
+  const std::uint64_t count = checked_element_count(file_, tensor);
+  const int bits = stored_bits(tensor.type);
+  const auto bytes_at = [&](int stride) { return (count * static_cast<std::uint64_t>(stride) + 7) / 8; };
+  tensor.stored_bytes = bytes_at(bits);
+  if (!admit_tensor(file_, tensor)) return tensor;
+  if (is_segment) fail_tensor(file_, tensor.name, "it is a segment of a tensor, which Kiln does not read");
+
+  // Each of these closures has a copy of the tensor's description, in which `read` is still empty.
+  if (is_external && count > 0) {
+    tensor.read = [data = external_, id = whole.begin, range = external_range(file_, tensor, external), tensor, bits] {
+      return decoded_tensor(data->bytes(id, tensor.name, range).copied(), bits, tensor.type, tensor.sizes);
+    };
+  } else if (raw.size() > 0) {
+    if (raw.size() != tensor.stored_bytes)
+      fail_tensor(file_, tensor.name, "it has {} bytes, and its shape takes {}", raw.size(), tensor.stored_bytes);
+    tensor.read = [bytes = file_.part(raw.begin, raw.size(), "a tensor"), tensor, bits] {
+      return decoded_tensor(bytes.copied(), bits, tensor.type, tensor.sizes);
+    };
+  } else {
+    const int stride = bits == 6 ? 8 : bits;
+    const std::uint64_t size = bytes_at(stride);
+    // An entry takes at least one byte of the file.
+    if (size / typed_entry_bytes(tensor.type) > whole.size())
+      fail_tensor(file_, tensor.name, "it has fewer elements than its shape");
+    tensor.read = [file = file_, whole, tensor, size, stride] {
+      return decoded_tensor(read_typed_field(file, whole, tensor, size), stride, tensor.type, tensor.sizes);
+    };
+  }
+  return tensor;
+}
+
+TensorProto TensorReader::sparse(Message message) {
+  TensorProto values;
+  TensorProto indices;
+  std::vector<std::int64_t> sizes;
+  while (message.next()) {
+    if (message.tag() == 1) values = dense(message.message());
+    if (message.tag() == 2) indices = dense(message.message());
+    if (message.tag() == 3) message.append_to(sizes);
+  }
+  TensorProto tensor{.name = values.name,
+                     .type = values.type,
+                     .sizes = std::move(sizes),
+                     .stored_bytes = values.stored_bytes + indices.stored_bytes};
+  const std::uint64_t count = checked_element_count(file_, tensor);
+  if (!admit_tensor(file_, tensor)) return tensor;
+
+  const std::optional<DType> index_dtype = holding_dtype(indices.type);
+  const bool has_coordinates = values.sizes.size() == 1 && !tensor.sizes.empty() &&
+                               indices.sizes == std::vector<std::int64_t>{values.sizes[0], std::ssize(tensor.sizes)};
+  if (values.sizes.size() != 1 || (indices.sizes != values.sizes && !has_coordinates) || !index_dtype ||
+      kind_of(*index_dtype) != Int || index_dtype == DType::u64)
+    fail_tensor(file_, tensor.name, "its sparse values and indices do not fit each other");
+
+  const auto dense_bytes = count * static_cast<std::uint64_t>(detail::element_size(holding_dtype(tensor.type).value()));
+  if (dense_bytes / max_sparse_ratio > values.stored_bytes) sparse_excess_ += dense_bytes;
+  if (sparse_excess_ > spare_bytes) {
+    fail_tensor(file_, tensor.name, "it is sparse, and its {} bytes would be over {} times those of its values",
+                dense_bytes, max_sparse_ratio);
+  }
+  tensor.read = [file = file_, values, indices, shape = Shape(tensor.sizes)] {
+    return read_sparse_elements(file, values, indices, shape);
+  };
   return tensor;
 }
 

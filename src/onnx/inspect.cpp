@@ -1,0 +1,83 @@
+#include "onnx/inspect.h"
+
+#include <algorithm>
+#include <set>
+
+#include "io/tensor_file.h"
+#include "onnx/format/reader.h"
+#include "onnx/passes/outline.h"
+
+namespace kiln {
+namespace onnx {
+namespace {
+
+/// Exporters put exponents, axes and shapes into Constant nodes, which outnumber the weights.
+bool is_constant_a_weight(const TensorProto& tensor) {
+  constexpr std::uint64_t longest_index = 64;
+  const bool is_index = (tensor.type == ElementType::int64 || tensor.type == ElementType::boolean) &&
+                        tensor.stored_bytes <= longest_index * static_cast<std::uint64_t>(stored_bits(tensor.type) / 8);
+  return !tensor.sizes.empty() && !is_index;
+}
+
+detail::io::Entry entry_of_weight(std::string name, const TensorProto& tensor) {
+  const bool has_shape = std::ssize(tensor.sizes) <= max_rank;
+  return {{.name = std::move(name),
+           .shape = has_shape ? Shape(tensor.sizes) : Shape(),
+           .has_shape = has_shape,
+           .stored_type = to_string(tensor.type),
+           .stored_bytes = static_cast<std::int64_t>(tensor.stored_bytes),
+           .dtype = has_shape ? holding_dtype(tensor.type) : std::nullopt,
+           .numeric = tensor.type != ElementType::string},
+          tensor.read};
+}
+
+TensorFile weights_of_file(const ModelProto& file, const Outline& outline) {
+  detail::io::Contents contents{.format = FileFormat::onnx, .metadata = file.metadata};
+  std::set<const TensorProto*> listed;
+  std::map<std::string, std::size_t> uses;
+  for (const auto& [id, tensor] : outline.tensors) {
+    const ValueRecord& value = outline.model.values[id];
+    if (value.role == ValueRecord::Role::constant && !is_constant_a_weight(*tensor)) continue;
+    if (!listed.insert(tensor).second) continue;
+    contents.entries.push_back(entry_of_weight(value.name, *tensor));
+    uses[value.name] = 0;
+  }
+  for (detail::io::Entry& entry : contents.entries) {
+    std::size_t& count = uses[entry.info.name];
+    if (++count == 1) continue;
+    while (uses.contains(fmt::format("{}#{}", entry.info.name, count))) ++count;
+    entry.info.name = fmt::format("{}#{}", entry.info.name, count);
+  }
+  return detail::io::opened(file.path, std::move(contents));
+}
+
+}  // namespace
+
+OnnxFile inspect_model(const ModelProto& file) {
+  const Outline outline = outline_of(file);
+  OnnxFile result{.weights = weights_of_file(file, outline),
+                  .ir_version = file.ir_version,
+                  .producer = file.producer,
+                  .metadata = file.metadata,
+                  .unsupported = {outline.unsupported.begin(), outline.unsupported.end()}};
+  for (const auto& [domain, version] : file.opsets) result.opsets[domain.empty() ? "ai.onnx" : domain] = version;
+  for (const auto& [type, info] : outline.operators) result.operators.push_back(info);
+
+  std::map<std::string_view, const OnnxValueInfo*> declared;
+  for (const ValueInfoProto& input : file.graph.inputs) declared[input.info.name] = &input.info;
+  for (const ValueId id : outline.model.graph.inputs) {
+    const ValueRecord& value = outline.model.values[id];
+    OnnxValueInfo& input = result.inputs.emplace_back(*declared.at(value.name));
+    if (value.role != ValueRecord::Role::computed) input.is_optional = true;
+  }
+  for (const ValueInfoProto& output : file.graph.outputs) result.outputs.push_back(output.info);
+  return result;
+}
+
+}  // namespace onnx
+
+OnnxFile inspect_onnx(const std::string& path) {
+  return onnx::inspect_model(onnx::read_model(detail::io::Source::open(path, {})));
+}
+
+}  // namespace kiln
