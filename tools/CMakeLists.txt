@@ -7,26 +7,30 @@ add_library(kiln_commands STATIC
   console.cpp
   convert.cpp
   diff.cpp
+  file_access.cpp
   info.cpp
   inspect.cpp
   inspect_json.cpp
   inspect_listing.cpp
   mismatch.cpp
+  model_values.cpp
   platform/terminal.cpp
   quantizer.cpp
+  run_model.cpp
   show.cpp
   summary.cpp
   table.cpp
   text.cpp
+  trace.cpp
 )
 target_include_directories(kiln_commands PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kiln_commands
-  PUBLIC kiln::kiln
+  PUBLIC kiln::kiln kiln::onnx
   PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json PkgConfig::kiln_utf8proc
 )
 # It runs once, and optimizing it takes longer than compiling all the rest.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
-kiln_unity_build(kiln_commands 16)
+kiln_unity_build(kiln_commands 20)
 
 add_executable(kiln_command main.cpp)
 target_link_libraries(kiln_command PRIVATE kiln_commands)
@@ -51,7 +55,10 @@ if(KILN_BUILD_TESTS)
     tests/convert_test.cpp
     tests/diff_test.cpp
     tests/inspect_test.cpp
+    tests/onnx_test.cpp
   )
+  target_include_directories(kiln_command_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_include_directories(kiln_command_tests SYSTEM PRIVATE ${KILN_PROTOZERO_HEADERS})
   target_link_libraries(kiln_command_tests PRIVATE kiln_commands nlohmann_json::nlohmann_json GTest::gtest_main)
   list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
   target_compile_definitions(kiln_command_tests PRIVATE

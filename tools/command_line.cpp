@@ -19,10 +19,10 @@
 namespace kiln::command {
 namespace {
 
-constexpr const char* any_file = "A .safetensors, .gguf, .npy, .npz or PyTorch file, or a sharded model's folder";
+constexpr const char* any_file = "A .safetensors, .gguf, .npy, .npz, PyTorch or .onnx file, or a sharded model's folder";
 
 CLI::App* add_inspect(CLI::App& app, InspectRequest& request) {
-  CLI::App* command = app.add_subcommand("inspect", "List a file's metadata and tensors");
+  CLI::App* command = app.add_subcommand("inspect", "List a file's metadata and tensors, and a model's operators");
   command->add_option("FILE", request.path, any_file)->required();
   command->add_flag("--stats", request.stats, "Read the elements: range, mean, NaN and infinity counts, histogram");
   command->add_flag("--json", request.json, "Write JSON, with the metadata in full");
@@ -92,6 +92,42 @@ CLI::App* add_diff(CLI::App& app, DiffRequest& request) {
   return command;
 }
 
+CLI::App* add_run(CLI::App& app, RunRequest& request) {
+  CLI::App* command = app.add_subcommand("run", "Run an ONNX model");
+  command->add_option("MODEL", request.model, "An .onnx file")->required();
+  command
+      ->add_option("-i,--input", request.inputs,
+                   "A file of tensors named as the model's inputs, or of one tensor for NAME; may be repeated")
+      ->type_name("[NAME=]FILE")
+      ->allow_extra_args(false);
+  command
+      ->add_option("-o,--output", request.output,
+                   "A .safetensors, .gguf, .npz or .npy file for the outputs, which are summarized without it")
+      ->type_name("FILE");
+  const auto choose_device = [&](const std::string& text) {
+    try {
+      request.device = Device::parse(text);
+    } catch (const ValueError& error) {
+      throw CLI::ValidationError("--device", error.what());
+    }
+  };
+  command->add_option_function<std::string>("--device", choose_device, "cpu by default, or one that 'kiln info' lists")
+      ->type_name("DEVICE");
+  command->add_option("--threads", request.threads, "Threads on the CPU; KILN_THREADS or all by default")
+      ->check(CLI::Range(1, 1024));
+  CLI::Option* time = command->add_flag("--time", request.time, "Time the loading, the first run and repeated runs");
+  command->add_option("--runs", request.runs, "The repeated runs; as many as take a second by default")
+      ->check(CLI::Range(1, 1'000'000))
+      ->needs(time);
+  command->add_flag("--trace", request.trace, "List each node's outputs and time, and totals by operator");
+  command->add_flag_callback(
+      "--no-optimize", [&] { request.optimize = false; }, "Run each node as the file has it");
+  command->footer(
+      "An .npy, or an .npz without names, gives the required inputs in their order.\n"
+      "The tensors of a sequence x are named x.0, x.1 and so on.");
+  return command;
+}
+
 }  // namespace
 
 int run(const std::vector<std::string>& arguments, const Console& console) {
@@ -99,14 +135,16 @@ int run(const std::vector<std::string>& arguments, const Console& console) {
   ShowRequest to_show;
   ConvertRequest to_convert;
   DiffRequest to_diff;
+  RunRequest to_run;
 
-  CLI::App app("Inspects, converts and compares files of tensors.", "kiln");
+  CLI::App app("Inspects, converts and compares files of tensors, and runs ONNX models.", "kiln");
   app.set_version_flag("--version", "kiln " + version());
   app.require_subcommand(0, 1);
   const CLI::App* inspecting = add_inspect(app, to_inspect);
   const CLI::App* showing = add_show(app, to_show);
   const CLI::App* converting = add_convert(app, to_convert);
   const CLI::App* diffing = add_diff(app, to_diff);
+  const CLI::App* running = add_run(app, to_run);
   const CLI::App* informing = app.add_subcommand("info", "Print the version, instruction set, threads and devices");
 
   const auto failure = [&] { return diffing->parsed() ? exit_trouble : exit_failure; };
@@ -121,6 +159,8 @@ int run(const std::vector<std::string>& arguments, const Console& console) {
       status = convert(to_convert, console);
     } else if (diffing->parsed()) {
       status = diff(to_diff, console);
+    } else if (running->parsed()) {
+      status = run_model(to_run, console);
     } else if (informing->parsed()) {
       status = info(console);
     } else {

@@ -3,8 +3,10 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "console.h"
+#include "kiln/device.h"
 #include "kiln/dtype.h"
 #include "kiln/print.h"
 #include "kiln/scheme.h"
@@ -48,10 +50,24 @@ struct DiffRequest {
   bool ignore_dtype = false;
 };
 
+struct RunRequest {
+  std::string model;
+  /// Each is FILE or NAME=FILE.
+  std::vector<std::string> inputs;
+  std::optional<std::string> output;
+  Device device = Device::cpu();
+  std::optional<int> threads;
+  bool optimize = true;
+  bool time = false;
+  std::optional<int> runs;
+  bool trace = false;
+};
+
 int inspect(const InspectRequest& request, const Console& console);
 int show(const ShowRequest& request, const Console& console);
 int convert(const ConvertRequest& request, const Console& console);
 int diff(const DiffRequest& request, const Console& console);
+int run_model(const RunRequest& request, const Console& console);
 int info(const Console& console);
 
 }  // namespace kiln::command

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "commands.h"
+#include "file_access.h"
 #include "kiln/comparison.h"
 #include "kiln/complex.h"
 #include "kiln/error.h"
@@ -18,14 +19,6 @@ namespace {
 
 using Notes = std::vector<std::string>;
 
-FileFormat format_to_write(const std::string& path) {
-  const std::string lower = lower_case(path);
-  for (const FileFormat format : {FileFormat::safetensors, FileFormat::gguf, FileFormat::npz, FileFormat::npy}) {
-    if (lower.ends_with(fmt::format(".{}", to_string(format)))) return format;
-  }
-  throw FileError(fmt::format("{}: the name must end in .safetensors, .gguf, .npz or .npy", path));
-}
-
 /// How many finite elements of `x`, or parts of complex ones, are infinite in `dtype`.
 std::int64_t overflow_count(const AnyTensor& x, DType dtype) {
   if (x.dtype() == dtype || x.dtype() == DType::f16 || dtype == DType::f64 || dtype == DType::c128) return 0;
@@ -35,13 +28,7 @@ std::int64_t overflow_count(const AnyTensor& x, DType dtype) {
 }
 
 void note_keys(Notes& notes, std::string_view what, const std::vector<std::string>& keys) {
-  if (keys.empty()) return;
-  constexpr std::size_t most = 8;
-  std::string list;
-  for (std::size_t i = 0; i < std::min(keys.size(), most); ++i)
-    list.append(i == 0 ? "" : ", ").append(escaped(keys[i]));
-  if (keys.size() > most) list += fmt::format(" and {} more", grouped(keys.size() - most));
-  notes.push_back(fmt::format("{}: {}", what, list));
+  if (!keys.empty()) notes.push_back(fmt::format("{}: {}", what, brief_list(keys)));
 }
 
 /// What `format` can hold of `metadata`.
@@ -100,11 +87,11 @@ bool llama_needs_f32(const std::string& name, int rank) {
 /// A conversion is planned from the descriptions of the tensors, and then makes each of them while it is written.
 class Conversion {
  public:
-  Conversion(const ConvertRequest& request, FileFormat format, const Console& console)
+  Conversion(const ConvertRequest& request, const TensorFile& file, FileFormat format, const Console& console)
       : request_(request),
         format_(format),
         console_(console),
-        file_(load(request.input)),
+        file_(file),
         progress_(console, file_.names().size()) {
     if (request.scheme) quantizer_.emplace(*request.scheme);
   }
@@ -271,7 +258,12 @@ int convert(const ConvertRequest& request, const Console& console) {
     throw FileError(
         fmt::format("{} cannot hold {}; write a .safetensors file", to_string(format), to_string(*request.scheme)));
   }
-  Conversion(request, format, console).run();
+  const OpenedFile input = open_file(request.input);
+  if (input.model) {
+    check_not_overwritten(request.output, request.input, "the model");
+    check_data_not_overwritten(request.output, *input.model);
+  }
+  Conversion(request, input.tensors, format, console).run();
   return 0;
 }
 

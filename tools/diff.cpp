@@ -5,6 +5,7 @@
 #include <ostream>
 
 #include "commands.h"
+#include "file_access.h"
 #include "kiln/error.h"
 #include "kiln/files.h"
 #include "kiln/quantization.h"
@@ -40,8 +41,8 @@ std::vector<std::string> differences(const AnyTensor& a, const AnyTensor& b, con
 }  // namespace
 
 int diff(const DiffRequest& request, const Console& console) {
-  const TensorFile first = load(request.first);
-  const TensorFile second = load(request.second);
+  const TensorFile first = open_file(request.first).tensors;
+  const TensorFile second = open_file(request.second).tensors;
   std::vector<std::string> names = first.names();
   for (const std::string& name : second.names()) {
     if (!first.contains(name)) names.push_back(name);

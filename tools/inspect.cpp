@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "commands.h"
+#include "file_access.h"
 #include "inspection.h"
 #include "kiln/error.h"
 
@@ -16,7 +17,8 @@ void add_to_total(std::uint64_t& total, std::int64_t amount) {
 }  // namespace
 
 int inspect(const InspectRequest& request, const Console& console) {
-  Inspection inspection{load(request.path), request.stats};
+  OpenedFile opened = open_file(request.path);
+  Inspection inspection{opened.tensors, std::move(opened.model), request.stats};
   const TensorFile& file = inspection.file;
   int status = 0;
   Progress progress(console, file.names().size());

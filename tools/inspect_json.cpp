@@ -71,6 +71,32 @@ Json json_of(const InspectedTensor& tensor, bool with_stats) {
   return json;
 }
 
+Json json_of(const OnnxValueInfo& value) {
+  Json shape;
+  if (value.shape) {
+    shape = Json::array();
+    for (const OnnxSize& size : *value.shape)
+      shape.push_back(size.value ? Json(*size.value) : size.name.empty() ? Json() : Json(size.name));
+  }
+  return {{"name", value.name},
+          {"shape", shape},
+          {"dtype", value.dtype ? Json(to_string(*value.dtype)) : Json()},
+          {"stored_type", value.stored_type},
+          {"sequence", value.is_sequence},
+          {"optional", value.is_optional}};
+}
+
+Json json_of(const OnnxFile& model) {
+  Json json = {{"ir_version", model.ir_version}, {"producer", model.producer},      {"opsets", model.opsets},
+               {"data_files", model.data_files}, {"inputs", Json::array()},         {"outputs", Json::array()},
+               {"operators", Json::array()},     {"unsupported", model.unsupported}};
+  for (const OnnxValueInfo& input : model.inputs) json["inputs"].push_back(json_of(input));
+  for (const OnnxValueInfo& output : model.outputs) json["outputs"].push_back(json_of(output));
+  for (const OnnxOperatorInfo& used : model.operators)
+    json["operators"].push_back({{"type", used.type}, {"count", used.count}, {"supported", used.is_supported}});
+  return json;
+}
+
 }  // namespace
 
 void write_json(std::ostream& out, const Inspection& inspection) {
@@ -83,6 +109,7 @@ void write_json(std::ostream& out, const Inspection& inspection) {
   for (const InspectedTensor& tensor : inspection.tensors) {
     json["tensors"].push_back(json_of(tensor, inspection.with_stats));
   }
+  if (inspection.model) json["model"] = json_of(*inspection.model);
   // In ASCII, no character of a name can act on a terminal.
   out << json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) << '\n';
 }

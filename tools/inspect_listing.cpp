@@ -60,7 +60,47 @@ Row row_of(const InspectedTensor& tensor) {
   return row;
 }
 
+void write_values(std::ostream& out, const char* heading, const std::vector<OnnxValueInfo>& values) {
+  if (values.empty()) return;
+  std::vector<Row> rows = {{heading, "type"}};
+  for (const OnnxValueInfo& value : values)
+    rows.push_back({escaped(value.name), printable(to_string(value)), value.is_optional ? "optional" : ""});
+  write_table(out << '\n', "<<<", rows);
+}
+
+void write_model(std::ostream& out, const OnnxFile& model) {
+  std::vector<Row> rows;
+  if (!model.producer.empty()) rows.push_back({"producer", shortened(escaped(model.producer), brief_columns)});
+  rows.push_back({"IR version", fmt::to_string(model.ir_version)});
+  for (const auto& [domain, version] : model.opsets)
+    rows.push_back({"opset", fmt::format("{} {}", escaped(domain), version)});
+  if (!model.data_files.empty()) rows.push_back({"external data", brief_list(model.data_files)});
+  write_table(out << '\n', "<<", rows);
+
+  write_values(out, "input", model.inputs);
+  write_values(out, "output", model.outputs);
+
+  rows = {{"operator", "nodes"}};
+  for (const OnnxOperatorInfo& used : model.operators) {
+    rows.push_back(
+        {escaped(used.type), grouped(static_cast<std::uint64_t>(used.count)), used.is_supported ? "" : "unsupported"});
+  }
+  if (!model.operators.empty()) write_table(out << '\n', "<><", rows);
+  if (!model.unsupported.empty()) out << "\nKiln cannot run this model, since it does not support:\n";
+  for (const std::string& what : model.unsupported) out << "  " << printable(what) << '\n';
+}
+
 }  // namespace
+
+void write_tensors(std::ostream& out, const std::vector<InspectedTensor>& tensors, bool with_stats) {
+  std::vector<Row> rows = {{"name", "shape", "dtype", "size"}};
+  if (with_stats) rows[0].insert(rows[0].end(), {"min", "max", "mean", "NaN", "inf", "histogram"});
+  for (const InspectedTensor& tensor : tensors) rows.push_back(row_of(tensor));
+  write_table(out, "<<<>>>>>><", rows);
+  if (std::ranges::any_of(tensors, &InspectedTensor::has_summary_of_magnitudes)) {
+    out << "\nThe statistics of a complex tensor are those of its magnitudes.\n";
+  }
+}
 
 void write_listing(std::ostream& out, const Inspection& inspection) {
   out << fmt::format("{}: {}, {}, {}\n", to_string(inspection.file.format()),
@@ -72,15 +112,8 @@ void write_listing(std::ostream& out, const Inspection& inspection) {
     for (const auto& [key, value] : metadata) rows.push_back({escaped(key), in_brief(value)});
     write_table(out << '\n', "<<", rows);
   }
-  if (!inspection.tensors.empty()) {
-    std::vector<Row> rows = {{"name", "shape", "dtype", "size"}};
-    if (inspection.with_stats) rows[0].insert(rows[0].end(), {"min", "max", "mean", "NaN", "inf", "histogram"});
-    for (const InspectedTensor& tensor : inspection.tensors) rows.push_back(row_of(tensor));
-    write_table(out << '\n', "<<<>>>>>><", rows);
-  }
-  if (std::ranges::any_of(inspection.tensors, &InspectedTensor::has_summary_of_magnitudes)) {
-    out << "\nThe statistics of a complex tensor are those of its magnitudes.\n";
-  }
+  if (inspection.model) write_model(out, *inspection.model);
+  if (!inspection.tensors.empty()) write_tensors(out << '\n', inspection.tensors, inspection.with_stats);
 }
 
 }  // namespace kiln::command

@@ -4,6 +4,7 @@
 #include <ostream>
 
 #include "commands.h"
+#include "file_access.h"
 #include "kiln/error.h"
 #include "kiln/files.h"
 #include "text.h"
@@ -31,7 +32,7 @@ std::string requested_name(const ShowRequest& request, const TensorFile& file) {
 }  // namespace
 
 int show(const ShowRequest& request, const Console& console) {
-  const TensorFile file = load(request.path);
+  const TensorFile file = open_file(request.path).tensors;
   console.out << to_string(file.at(requested_name(request, file)), request.print) << '\n';
   return 0;
 }

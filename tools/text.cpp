@@ -152,6 +152,17 @@ std::string byte_text(std::uint64_t bytes) {
   return fmt::format("{:.1f} {}iB", amount, *prefix);
 }
 
+std::string time_text(double seconds) { return fmt::format("{:.3f} ms", 1000 * seconds); }
+
+std::string brief_list(const std::vector<std::string>& names) {
+  constexpr std::size_t most = 8;
+  std::string list;
+  for (std::size_t i = 0; i < std::min(names.size(), most); ++i)
+    list.append(i == 0 ? "" : ", ").append(escaped(names[i]));
+  if (names.size() > most) list += fmt::format(" and {} more", grouped(names.size() - most));
+  return list;
+}
+
 const std::string* nearest_name(std::string_view wanted, const std::vector<std::string>& names) {
   if (wanted.empty() || wanted.size() > 256) return nullptr;
   const std::string* nearest = nullptr;

@@ -36,6 +36,12 @@ std::string counted(std::uint64_t count, std::string_view noun);
 /// Returns text such as "12 B" or "1.5 KiB".
 std::string byte_text(std::uint64_t bytes);
 
+/// Returns text such as "12.345 ms".
+std::string time_text(double seconds);
+
+/// The first few names, escaped, and how many more there are.
+std::string brief_list(const std::vector<std::string>& names);
+
 /// The name that someone who typed `wanted` most likely meant, or null if none is near.
 const std::string* nearest_name(std::string_view wanted, const std::vector<std::string>& names);
 

@@ -68,6 +68,8 @@ struct OnnxFile {
   Metadata metadata = {};
   std::vector<OnnxValueInfo> inputs = {};
   std::vector<OnnxValueInfo> outputs = {};
+  /// The paths of the files that its tensors name for their elements. They have not been opened or checked.
+  std::vector<std::string> data_files = {};
   /// Sorted by type.
   std::vector<OnnxOperatorInfo> operators = {};
   /// The operators, attributes and types for which `OnnxModel` would refuse the file.

@@ -61,6 +61,8 @@ OnnxFile inspect_model(const ModelProto& file) {
                   .metadata = file.metadata,
                   .unsupported = {outline.unsupported.begin(), outline.unsupported.end()}};
   for (const auto& [domain, version] : file.opsets) result.opsets[domain.empty() ? "ai.onnx" : domain] = version;
+  const std::string folder = file.path.substr(0, file.path.rfind('/') + 1);
+  for (const std::string& location : file.locations) result.data_files.push_back(folder + location);
   for (const auto& [type, info] : outline.operators) result.operators.push_back(info);
 
   std::map<std::string_view, const OnnxValueInfo*> declared;

@@ -13,8 +13,10 @@ struct ForeignFormat {
   std::size_t latest = 0;
 };
 
-inline constexpr std::string_view git_lfs_pointer = "a Git LFS pointer, not the file itself; fetch that with `git lfs pull`";
-inline constexpr std::string_view annex_pointer = "a git-annex pointer, not the file itself; fetch that with `git annex get`";
+inline constexpr std::string_view git_lfs_pointer =
+    "a Git LFS pointer, not the file itself; fetch that with `git lfs pull`";
+inline constexpr std::string_view annex_pointer =
+    "a git-annex pointer, not the file itself; fetch that with `git annex get`";
 inline constexpr std::string_view web_page = "an HTML page, such as a failed download leaves";
 inline constexpr std::string_view plain_pickle =
     "a plain Python pickle; save the tensors with torch.save, NumPy or safetensors";

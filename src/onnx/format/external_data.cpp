@@ -56,7 +56,8 @@ detail::io::Source ExternalData::bytes(std::uint64_t id, const std::string& name
       !pointer.empty())
     io::fail_load(model_path_, "its external data {} is {}", io::in_quotes(range.location), pointer);
   if (range.offset > size || range.size > size - range.offset) {
-    io::fail_load(model_path_, "tensor {}: its external data {} is cut off: it needs {} bytes at {}, and the file has {}",
+    io::fail_load(model_path_,
+                  "tensor {}: its external data {} is cut off: it needs {} bytes at {}, and the file has {}",
                   io::in_quotes(name), io::in_quotes(range.location), range.size, range.offset, size);
   }
   if (!file.tensors.contains(id)) {

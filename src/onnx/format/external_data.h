@@ -24,8 +24,8 @@ class ExternalData {
  public:
   explicit ExternalData(std::string model_path);
 
-  /// `id` tells the tensor from all others of the model. Throws `FileError` if the file is outside the model's folder or
-  /// lacks the range.
+  /// `id` tells the tensor from all others of the model. Throws `FileError` if the file is outside the model's folder
+  /// or lacks the range.
   detail::io::Source bytes(std::uint64_t id, const std::string& name, const ExternalRange& range);
 
  private:

@@ -1,5 +1,6 @@
 // Reading the fields of protobuf messages from a file. protozero's own reader needs a whole message in memory, and a
-// model's holds all its weights. So this one steps over each field, and reads the contents only of those it is asked for.
+// model's holds all its weights. So this one steps over each field, and reads the contents only of those it is asked
+// for.
 #pragma once
 
 #include <cstdint>

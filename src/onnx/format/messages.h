@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -95,6 +96,8 @@ struct ModelProto {
   Metadata metadata = {};
   GraphProto graph = {};
   std::vector<FunctionProto> functions = {};
+  /// The locations of external data, as the file gives them.
+  std::set<std::string> locations = {};
 };
 
 }  // namespace kiln::onnx

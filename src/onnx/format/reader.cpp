@@ -56,6 +56,7 @@ class ModelReader {
     // The opsets follow the graph in a file.
     if (model.opsets.empty()) detail::io::fail_load(path_, "it names no opset, so it is cut off or too old");
     if (!producer_version.empty()) model.producer += ' ' + producer_version;
+    model.locations = tensors_.locations();
     return model;
   }
 
@@ -93,7 +94,9 @@ class ModelReader {
       if (tag == 22) value = tensors_.sparse(message.message());
     }
     // A writer that follows proto3 leaves out a value that is zero or empty, and the earliest declared no type.
-    const auto is_of = [&](std::int64_t type, bool is_present) { return declared == 0 ? is_present : declared == type; };
+    const auto is_of = [&](std::int64_t type, bool is_present) {
+      return declared == 0 ? is_present : declared == type;
+    };
     if (is_of(1, number.has_value())) value = number.value_or(0.0F);
     if (is_of(2, integer.has_value())) value = integer.value_or(0);
     if (is_of(3, text.has_value())) value = std::move(text).value_or("");

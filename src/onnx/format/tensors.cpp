@@ -189,7 +189,9 @@ TensorProto TensorReader::dense(Message message) {
 
   // Each of these closures has a copy of the tensor's description, in which `read` is still empty.
   if (is_external && count > 0) {
-    tensor.read = [data = external_, id = whole.begin, range = external_range(file_, tensor, external), tensor, bits] {
+    const ExternalRange range = external_range(file_, tensor, external);
+    locations_.insert(range.location);
+    tensor.read = [data = external_, id = whole.begin, range, tensor, bits] {
       return decoded_tensor(data->bytes(id, tensor.name, range).copied(), bits, tensor.type, tensor.sizes);
     };
   } else if (raw.size() > 0) {

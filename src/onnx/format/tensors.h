@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <set>
+#include <string>
 
 #include "io/common/source.h"
 #include "onnx/format/external_data.h"
@@ -19,9 +21,13 @@ class TensorReader {
   TensorProto dense(Message message);
   TensorProto sparse(Message message);
 
+  /// Those of the external data of the tensors so far.
+  const std::set<std::string>& locations() const { return locations_; }
+
  private:
   detail::io::Source file_;
   std::shared_ptr<ExternalData> external_;
+  std::set<std::string> locations_;
   /// The dense size of the sparse tensors that are over `max_sparse_ratio`.
   std::uint64_t sparse_excess_ = 0;
 };

@@ -22,7 +22,8 @@ std::string list_of_unsupported(const std::set<std::string>& items) {
 Model build(const ModelProto& file) {
   Outline outline = outline_of(file);
   if (!outline.unsupported.empty())
-    detail::io::fail_load(file.path, "it needs what Kiln does not support: {}", list_of_unsupported(outline.unsupported));
+    detail::io::fail_load(file.path, "it needs what Kiln does not support: {}",
+                          list_of_unsupported(outline.unsupported));
   SharedTensors tensors;
   for (const auto& [id, tensor] : outline.tensors) outline.model.values[id].stored = tensors.read(*tensor);
   return std::move(outline.model);
