@@ -19,7 +19,8 @@
 namespace kiln::command {
 namespace {
 
-constexpr const char* any_file = "A .safetensors, .gguf, .npy, .npz, PyTorch or .onnx file, or a sharded model's folder";
+constexpr const char* any_file =
+    "A .safetensors, .gguf, .npy, .npz, PyTorch or .onnx file, or a sharded model's folder";
 
 CLI::App* add_inspect(CLI::App& app, InspectRequest& request) {
   CLI::App* command = app.add_subcommand("inspect", "List a file's metadata and tensors, and a model's operators");
@@ -120,8 +121,7 @@ CLI::App* add_run(CLI::App& app, RunRequest& request) {
       ->check(CLI::Range(1, 1'000'000))
       ->needs(time);
   command->add_flag("--trace", request.trace, "List each node's outputs and time, and totals by operator");
-  command->add_flag_callback(
-      "--no-optimize", [&] { request.optimize = false; }, "Run each node as the file has it");
+  command->add_flag_callback("--no-optimize", [&] { request.optimize = false; }, "Run each node as the file has it");
   command->footer(
       "An .npy, or an .npz without names, gives the required inputs in their order.\n"
       "The tensors of a sequence x are named x.0, x.1 and so on.");

@@ -88,11 +88,7 @@ bool llama_needs_f32(const std::string& name, int rank) {
 class Conversion {
  public:
   Conversion(const ConvertRequest& request, const TensorFile& file, FileFormat format, const Console& console)
-      : request_(request),
-        format_(format),
-        console_(console),
-        file_(file),
-        progress_(console, file_.names().size()) {
+      : request_(request), format_(format), console_(console), file_(file), progress_(console, file_.names().size()) {
     if (request.scheme) quantizer_.emplace(*request.scheme);
   }
 

@@ -42,8 +42,8 @@ std::map<std::string, OfferedTensor> offered_tensors(const std::vector<InputSour
                                 : renamed != positional.end() ? renamed->second
                                                               : stored;
       if (!offered.emplace(name, OfferedTensor{file, stored}).second) {
-        throw ValueError(fmt::format("\"{}\" is given twice; --input NAME=FILE says which input a file is for",
-                                     escaped(name)));
+        throw ValueError(
+            fmt::format("\"{}\" is given twice; --input NAME=FILE says which input a file is for", escaped(name)));
       }
     }
   }

@@ -125,16 +125,16 @@ AnyTensor read_sparse_elements(const detail::io::Source& file, const TensorProto
                                const Shape& shape) {
   std::vector<std::int64_t> positions = indices.read().to_vector<std::int64_t>();
   // An index is either a row-major position, or a row of coordinates.
-  const std::int64_t count = element_count(shape);
-  const std::span<const std::int64_t> bounds = indices.sizes.size() == 1 ? std::span(&count, 1) : shape;
+  const Shape bounds = indices.sizes.size() == 1 ? Shape{element_count(shape)} : shape;
   const auto total = static_cast<std::size_t>(values.sizes[0]);
+  auto next = positions.begin();
   for (std::size_t i = 0; i < total; ++i) {
     std::int64_t position = 0;
-    for (std::size_t axis = 0; axis < bounds.size(); ++axis) {
-      const std::int64_t index = positions[i * bounds.size() + axis];
-      if (index < 0 || index >= bounds[axis])
+    for (const std::int64_t size : bounds) {
+      const std::int64_t index = *next++;
+      if (index < 0 || index >= size)
         fail_tensor(file, values.name, "its sparse index {} is outside its shape {}", index, shape);
-      position = position * bounds[axis] + index;
+      position = position * size + index;
     }
     positions[i] = position;
   }

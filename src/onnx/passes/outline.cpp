@@ -118,6 +118,10 @@ class Outliner {
       if (!output.is_supported) lack(output.info.stored_type);
       result.outputs.push_back(find(scope, output.info.name));
       result.output_types.push_back(output.type);
+      Integers& sizes = result.output_shapes.emplace_back();
+      if (output.info.shape) {
+        for (const OnnxSize& size : *output.info.shape) sizes.push_back(size.value.value_or(0));
+      }
       if (result.outputs.back() == no_value) refuse("an output of a graph has no value");
     }
     if (const Node* stuck = sort_topologically(result.nodes))
