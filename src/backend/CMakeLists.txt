@@ -86,6 +86,8 @@ target_sources(kiln PRIVATE
   cpu/quantized/encoders/rounding_kernels.cpp
   cpu/quantized/encoders/scale_search.cpp
   cpu/quantized/encoders/searching_encoders.cpp
+  cpu/quantized/int8_gemm.cpp
+  cpu/quantized/int8_gemm_kernels.cpp
   cpu/quantized/linear.cpp
   cpu/quantized/quantized_kernels.cpp
   cpu/quantized/unpack_kernels.cpp

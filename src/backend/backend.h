@@ -197,8 +197,8 @@ class Backend {
 
   virtual bool supports(const QuantizedMatmul& /*problem*/) const { return false; }
   /// Multiplies `x`, which is [rows, depth] and needs only contiguous rows, by the transpose of `weight`. Each group of
-  /// `x` is first rounded to int8, except for its outliers, which are multiplied in f32. An `epilogue` is as for
-  /// `matmul`.
+  /// `x` is first rounded to int8, except for its outliers, which are multiplied in f32. It may instead be quantized
+  /// itself, if `has_exact_product` holds. An `epilogue` is as for `matmul`.
   virtual void quantized_matmul(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out) = 0;
 
   // The kernels that are launched only on the CPU.

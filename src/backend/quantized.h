@@ -22,6 +22,11 @@ inline constexpr std::int64_t activation_group = 32;
 /// neither does, or if the rows are not whole blocks. `weight` is [columns, depth] and not empty.
 std::int64_t integer_span(const Layout& weight, const QuantizationParameters& parameters);
 
+/// Whether the products of the rows of two quantized matrices, which are not empty, are each one sum of 32 bits: both
+/// have int8 codes in contiguous rows, all of `x` has one scale, and each row of `weight` has one.
+bool has_exact_product(const Layout& x, const QuantizationParameters& of_x, const Layout& weight,
+                       const QuantizationParameters& of_weight);
+
 /// The outcome of `Backend::encode`. If several apply, it is the last of them.
 enum class EncodeStatus : std::uint8_t { done, beyond_f16, not_finite };
 

@@ -99,6 +99,21 @@ AnyTensor try_quantized_matmul(const AnyTensor& a, const AnyTensor& b) {
   return weight_is_first ? fusion::copy(untracked_transpose(product)) : product;
 }
 
+/// The product of two quantized operands from the exact sums of their codes. It has no value unless they suit that.
+AnyTensor try_int8_matmul(const AnyTensor& a, const AnyTensor& b) {
+  if (b.rank() != 2 || a.size() == 0 || b.size() == 0 || a.device() != b.device()) return {};
+  const AnyTensor weight = untracked_transpose(b);
+  const View& columns = view_of(weight);
+  if (!has_kernel(a.device(), QuantizedMatmul{columns.layout, *columns.quantization})) return {};
+  const Shape leading = without_last(a.shape(), 1);
+  const AnyTensor x = a.reshape({count_of(leading), a.dim(-1)});
+  const View& rows = view_of(x);
+  if (x.dtype() != DType::qfloat) return {};
+  if (!has_exact_product(rows.layout, *rows.quantization, columns.layout, *columns.quantization)) return {};
+  return fusion::product(make_ref<QuantizedMatmulKernel>(), x, weight, {x.dim(0), weight.dim(0)})
+      .reshape(followed_by(leading, {weight.dim(0)}));
+}
+
 /// Whether many tracked rows meet a large frozen weight, as in LoRA. Keeping the weight packed for the product and for
 /// its gradient would triple its memory, and save a few hundredths of the time. Rounding it to bf16 costs more.
 bool trains_through_frozen(const AnyTensor& x, const AnyTensor& weight) {
@@ -185,6 +200,9 @@ AnyTensor wide_product(const AnyTensor& a, const AnyTensor& b, DType result) {
   if (a.dtype() == dtype || b.dtype() == dtype) return product_of_any_ranks(a, b);
   // What has been quantized once is not rounded again.
   const bool both_quantized = a.dtype() == DType::qfloat && b.dtype() == DType::qfloat;
+  if (both_quantized) {
+    if (AnyTensor exact = try_int8_matmul(a, b); exact.has_value()) return exact;
+  }
   const ContextScope rounding(current_context.rounds_activations,
                               current_context.rounds_activations && !both_quantized);
   const bool keeps_a =

@@ -153,6 +153,43 @@ TEST(QuantizedProducts, TheLargestCodesDoNotSaturate) {
   }
 }
 
+/// The sums of the products of the codes less their zero points, rounded to f32, times the products of the scales.
+Tensor<2> exact_int8_product(const Tensor<2>& x, const Tensor<2>& weight) {
+  const Quantization left = quantization_of(x);
+  const Quantization right = quantization_of(weight);
+  const auto sums = matmul(codes(x).to(DType::i64) - left.zero_point.reshape({1, 1}),
+                           (codes(weight).to(DType::i64) - right.zero_point.reshape({-1, 1})).transpose());
+  return (sums.to<Float>(DType::f32) * (left.scale.reshape({1, 1}) * right.scale.reshape({1, -1}))).eval();
+}
+
+TEST(QuantizedProducts, TwoInt8OperandsGiveExactSums) {
+  for (const Scheme scheme : {Scheme::int8_affine(), Scheme::int8_affine().per_channel(0), Scheme::int8_symmetric()}) {
+    for (const auto [rows, depth, columns] :
+         {std::array{1, 32, 1}, {2, 33, 70}, {9, 147, 64}, {53, 62, 131}, {100, 1003, 17}}) {
+      SCOPED_TRACE(testing::Message() << scheme << ' ' << rows << 'x' << depth << 'x' << columns);
+      const Tensor<2> x = quantize(random_matrix(rows, depth, 1, -1, 3), Scheme::int8_affine());
+      const Tensor<2> weight = quantize(random_matrix(columns, depth, 2, -2, 1) * random_matrix(columns, 1, 3), scheme);
+      const Tensor<2> expected = exact_int8_product(x, weight);
+      on_every_target([&] { EXPECT_TRUE(all(linear(x, weight) == expected)); });
+    }
+  }
+}
+
+TEST(QuantizedProducts, TwoInt8OperandsMayBeViewsAndHaveTheLargestCodes) {
+  const Tensor<2> signs = {{1}, {-1}, {1}};
+  const Tensor<2> extremes = 1000 * signs * ones({1, 32768});
+  const Tensor<2> x = quantize(random_matrix(9, 90, 1), Scheme::int8_affine()).narrow(1, 3, 70).flip(0);
+  const Tensor<2> weight = quantize(random_matrix(40, 75, 2), Scheme::int8_affine().per_channel(0));
+  const Tensor<2> part = weight.narrow(0, 5, 33).narrow(1, 1, 70).flip(0);
+  on_every_target([&] {
+    EXPECT_TRUE(all(linear(x, part) == exact_int8_product(x, part)));
+    for (const int zero_point : {-128, 127}) {
+      const Tensor<2> q = quantize(extremes, Scheme::int8_affine(), 1, zero_point);
+      EXPECT_TRUE(all(linear(q, q) == exact_int8_product(q, q)));
+    }
+  });
+}
+
 TEST(QuantizedProducts, EveryGgufTypeMultipliesTheRoundedActivationsExactly) {
   for (const Scheme scheme : every_gguf_scheme()) {
     const std::int64_t block = *scheme.block_size();

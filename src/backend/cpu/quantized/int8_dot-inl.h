@@ -39,6 +39,14 @@ HWY_INLINE Quads splat_quad(const std::int8_t* bytes) {
   return splat(word);
 }
 
+#if HWY_TARGET == HWY_AVX3
+#define KILN_X86(name) _mm512_##name
+#elif HWY_TARGET == HWY_AVX2
+#define KILN_X86(name) _mm256_##name
+#elif HWY_TARGET == HWY_SSE4
+#define KILN_X86(name) _mm_##name
+#endif
+
 // The dot-product instruction is `vpdpbusd` (VNNI) on x86 and `sdot` on Arm. It is written as inline assembly so that
 // it needs no Highway target of its own, for which every other kernel would have to be compiled too.
 
@@ -77,6 +85,13 @@ HWY_INLINE Quads add_quads(Quads sums, Quads levels, Quads activations) {
   const int8x16_t right = vreinterpretq_s8_s32(activations.raw);
   const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)), vmull_high_s8(left, right));
   return Quads(vpadalq_s16(sums.raw, pairs));
+#elif HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
+  // The even and the odd bytes are widened to 16 bits, where no sum of two products saturates.
+  const auto left = hn::BitCast(Tag<std::uint16_t>(), levels);
+  const auto right = hn::BitCast(Tag<std::int16_t>(), activations);
+  const auto even = KILN_X86(madd_epi16)(hn::And(left, splat<std::uint16_t>(255)).raw,
+                                         hn::ShiftRight<8>(hn::ShiftLeft<8>(right)).raw);
+  return sums + Quads{even} + Quads{KILN_X86(madd_epi16)(hn::ShiftRight<8>(left).raw, hn::ShiftRight<8>(right).raw)};
 #else
   for (int byte = 0; byte < 4; ++byte) {
     const Quads level = hn::And(hn::ShiftRightSame(levels, 8 * byte), splat<std::int32_t>(255));
@@ -94,14 +109,6 @@ struct SplitSigns {
 };
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
-#if HWY_TARGET == HWY_AVX3
-#define KILN_X86(name) _mm512_##name
-#elif HWY_TARGET == HWY_AVX2
-#define KILN_X86(name) _mm256_##name
-#else
-#define KILN_X86(name) _mm_##name
-#endif
-
 /// Returns the 16-bit sums `pairs` plus the sum of each two adjacent products.
 HWY_INLINE Quads add_pairs(Quads pairs, Quads levels, Quads activations) {
   return Quads{KILN_X86(add_epi16)(pairs.raw, KILN_X86(maddubs_epi16)(levels.raw, activations.raw))};

@@ -6,6 +6,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/elementwise/epilogue.h"
 #include "backend/cpu/parallel/thread_pool.h"
+#include "backend/cpu/quantized/int8_gemm.h"
 #include "backend/cpu/quantized/weight_columns.h"
 #include "kiln/detail/pool.h"
 
@@ -186,7 +187,11 @@ bool CpuBackend::supports(const QuantizedMatmul& problem) const {
 
 // A panel's rows are too short for an epilogue, which therefore has a pass of its own.
 void CpuBackend::quantized_matmul(const Array& x, const Array& weight, const BoundProgram* epilogue, std::byte* out) {
-  QuantizedLinear(x, weight, out).run();
+  if (x.dtype == DType::qfloat) {
+    int8_gemm(x, weight, reinterpret_cast<float*>(out));
+  } else {
+    QuantizedLinear(x, weight, out).run();
+  }
   run_epilogue(epilogue, out);
 }
 

@@ -13,6 +13,8 @@
 //
 // In both, each lane of a vector is a column, and block_readers-inl.h decodes the stored blocks into that form.
 //
+// int8_gemm.cpp has the exact product for activations that are int8 already.
+//
 // encoders/ quantizes to GGUF's block formats. decode.cpp and unpack_kernels.cpp dequantize.
 #pragma once
 
