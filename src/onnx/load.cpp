@@ -10,6 +10,7 @@ Model load_model(const ModelProto& file, const OnnxOptions& options) {
   Model model = build(file);
   assign_roles(model);
   pack_quantized_weights(model);
+  trace_code_gradients(model);
   if (options.optimize) {
     fold_constants(model);
     merge_duplicates(model);

@@ -18,6 +18,9 @@ void assign_roles(Model& model);
 /// Makes one quantized tensor of the codes, scales and zero points of each weight that Kiln's kernels can multiply by.
 void pack_quantized_weights(Model& model);
 
+/// Tells each node that gives codes what to do if its input is tracked.
+void trace_code_gradients(Model& model);
+
 /// Runs the nodes that read only small constants.
 void fold_constants(Model& model);
 

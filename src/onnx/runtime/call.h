@@ -65,6 +65,9 @@ class Call {
   /// For a tensor that is made from a shape alone: the CPU if it is small enough to be a shape itself.
   Device device_for(const Shape& shape) const;
 
+  /// The same call with other inputs, which must outlive it.
+  Call with_inputs(std::span<const Value* const> inputs) const { return {executor_, node_, inputs}; }
+
   /// Runs one of the node's graphs.
   std::vector<Value> run(const Graph& graph, std::vector<Value> inputs) const;
 
