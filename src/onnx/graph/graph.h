@@ -53,6 +53,8 @@ struct Node {
   std::vector<ValueId> last_uses = {};
   /// For each input, whether it is among those and is read nowhere else in the node.
   std::vector<bool> may_take = {};
+  /// How often a random operator with a seed has drawn. Threads share it, so it is only used atomically.
+  mutable std::uint64_t seeded_calls = 0;
 
   /// `no_value` past the end.
   ValueId input(std::size_t index) const { return index < inputs.size() ? inputs[index] : no_value; }

@@ -19,8 +19,11 @@ PowerRounding power_rounding(const Attributes& attributes) {
 
 Value cast_to_narrow(const Call& c, ElementType type) {
   const AnyTensor x = c[0];
-  if (c.value(0).narrow == type && type != ElementType::float8e5m2) return {x, type};
-  if (holding_dtype(type) != DType::f32) return {rounded_to(x, type, false), type};
+  if (holding_dtype(type) != DType::f32) {
+    const AnyTensor whole = rounded_to(x, type, false);
+    // ONNX's text leaves a float that is out of range undefined, and its node cases expect 0.
+    return {x.kind() == Float ? where(whole.to(DType::f32) == round(x), whole, 0) : whole, type};
+  }
   const bool saturate = c.attributes.flag("saturate", true);
   AnyTensor y = type == ElementType::float8e8m0 ? rounded_to_power_of_two(x, power_rounding(c.attributes), saturate)
                                                 : rounded_to(x, type, saturate);

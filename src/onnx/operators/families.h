@@ -19,6 +19,7 @@ Family control_flow_operators();
 Family convolution_operators();
 Family creation_operators();
 Family detection_operators();
+Family feature_operators();
 Family grid_operators();
 Family indexing_operators();
 Family linear_attention_operators();
@@ -26,6 +27,7 @@ Family layer_norm_operators();
 Family logic_operators();
 Family loss_operators();
 Family normalization_operators();
+Family optimizer_step_operators();
 Family padding_operators();
 Family pattern_operators();
 Family pooling_operators();
@@ -36,10 +38,12 @@ Family rearranging_operators();
 Family recurrent_operators();
 Family reduction_operators();
 Family resampling_operators();
+Family scan_operators();
 Family scatter_operators();
 Family sequence_operators();
 Family shape_operators();
 Family signal_operators();
 Family slicing_operators();
+Family sorting_operators();
 
 }  // namespace kiln::onnx

@@ -12,22 +12,18 @@ namespace kiln::onnx {
 namespace {
 
 constexpr Family (*families[])() = {
-    activation_operators,    arithmetic_operators,
-    attention_operators,     cast_operators,
-    column_operators,        contrib_attention_operators,
-    control_flow_operators,  convolution_operators,
-    creation_operators,      detection_operators,
-    grid_operators,          indexing_operators,
-    layer_norm_operators,    linear_attention_operators,
-    logic_operators,         loss_operators,
-    normalization_operators, padding_operators,
-    pattern_operators,       pooling_operators,
-    product_operators,       quantization_operators,
-    random_operators,        rearranging_operators,
-    recurrent_operators,     reduction_operators,
-    resampling_operators,    scatter_operators,
-    sequence_operators,      shape_operators,
-    signal_operators,        slicing_operators,
+    activation_operators,     arithmetic_operators,  attention_operators,
+    cast_operators,           column_operators,      contrib_attention_operators,
+    control_flow_operators,   convolution_operators, creation_operators,
+    detection_operators,      feature_operators,     grid_operators,
+    indexing_operators,       layer_norm_operators,  linear_attention_operators,
+    logic_operators,          loss_operators,        normalization_operators,
+    optimizer_step_operators, padding_operators,     pattern_operators,
+    pooling_operators,        product_operators,     quantization_operators,
+    random_operators,         rearranging_operators, recurrent_operators,
+    reduction_operators,      resampling_operators,  scan_operators,
+    scatter_operators,        sequence_operators,    shape_operators,
+    signal_operators,         slicing_operators,     sorting_operators,
 };
 
 auto key_of(const Operator* op) { return std::tuple(op->type, op->since); }
