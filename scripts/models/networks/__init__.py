@@ -1,0 +1,1 @@
+"""Networks in PyTorch that are exported to ONNX, for comparing Kiln with ONNX Runtime."""

@@ -1,0 +1,81 @@
+"""A network, its inputs, and its export to ONNX."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+# Of a size at which a network is exported and another at which it is run, this returns one.
+Choice = Callable[[int, int], int]
+Inputs = dict[str, Any]
+
+
+class Composed(nn.Module):  # type: ignore[misc]
+    """A function of some modules and of the inputs, as a module. The function is given this module first."""
+
+    def __init__(self, function: Callable[..., Any], **modules: nn.Module) -> None:
+        super().__init__()
+        self.function = function
+        for name, module in modules.items():
+            self.add_module(name, module)
+
+    def forward(self, *inputs: torch.Tensor) -> Any:  # noqa: ANN401
+        return self.function(self, *inputs)
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str
+    make: Callable[[], nn.Module]
+    draw: Callable[[Choice], Inputs]
+    # The opsets at which each of PyTorch's two exporters writes it.
+    torchscript: tuple[int, ...] = (17,)
+    dynamo: tuple[int, ...] = (20,)
+    is_pretrained: bool = False
+
+    def inputs(self, as_exported: bool) -> Inputs:
+        torch.manual_seed(int(as_exported))
+        return self.draw(lambda exported, other: exported if as_exported else other)
+
+    def module(self) -> nn.Module:
+        torch.manual_seed(2)
+        module = self.make()
+        if not self.is_pretrained:
+            randomize(module, self.inputs(as_exported=True))
+        return module.eval()
+
+
+def randomize(module: nn.Module, inputs: Inputs) -> None:
+    """Makes every layer matter. With the usual initial weights, many give nearly nothing or have no bias."""
+    for name, weight in module.named_parameters():
+        if weight.dim() > 1 and weight[0].numel() > 1:
+            weight.copy_(torch.randn(weight.shape) / weight[0].numel() ** 0.5)
+        else:
+            weight.copy_(torch.randn(weight.shape) / 4 + ("bias" not in name))
+    module.eval()
+    norms = [layer for layer in module.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
+    for norm in norms:
+        norm.train().momentum = 0.9
+    if norms:
+        module(*inputs.values())
+
+
+def export(network: Network, dynamo: bool, opset: int, path: Path) -> None:
+    """The axes whose sizes differ between the network's two sets of inputs are left open."""
+    inputs, others = network.inputs(as_exported=True), network.inputs(as_exported=False)
+    open_axes = {name: [i for i in range(x.dim()) if x.shape[i] != others[name].shape[i]] for name, x in inputs.items()}
+    module = network.module()
+    settings: dict[str, Any]
+    if dynamo:
+        shapes = torch.export.ShapesCollection()
+        for name, axes in open_axes.items():
+            shapes[inputs[name]] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
+        settings = {"dynamic_shapes": shapes.dynamic_shapes(module, tuple(inputs.values())), "verbose": False}
+    else:
+        settings = {"dynamic_axes": {name: {i: f"{name}_{i}" for i in axes} for name, axes in open_axes.items()}}
+    torch.onnx.export(
+        module, tuple(inputs.values()), path, input_names=list(inputs), opset_version=opset, dynamo=dynamo, **settings
+    )
