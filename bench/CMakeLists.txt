@@ -46,6 +46,7 @@ add_executable(kiln_bench
   rows/linalg.cpp
   rows/lora.cpp
   rows/matmul.cpp
+  rows/onnx.cpp
   rows/sweep.cpp
   rows/table.cpp
   rows/training.cpp
@@ -135,9 +136,10 @@ if(KILN_UNITY_BUILD)
 endif()
 
 add_worker_with_programs(kiln kiln::kiln
-  fusion.cpp library.cpp linalg.cpp lora.cpp models.cpp operations.cpp quantized.cpp training.cpp transformer.cpp
+  fusion.cpp library.cpp linalg.cpp lora.cpp models.cpp onnx.cpp operations.cpp quantized.cpp training.cpp
+  transformer.cpp
 )
-target_link_libraries(worker_kiln PRIVATE kiln::linalg kiln_models)
+target_link_libraries(worker_kiln PRIVATE kiln::linalg kiln::onnx kiln_models)
 file(RELATIVE_PATH headers ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(worker_kiln PRIVATE
   KILN_BENCH_INCLUDE="${headers}"

@@ -106,6 +106,7 @@ std::vector<Row> fft_rows();
 std::vector<Row> training_rows(const std::filesystem::path& fashion_mnist_folder);
 std::vector<Row> lora_rows(const std::filesystem::path& models);
 std::vector<Row> inference_rows(const std::filesystem::path& models);
+std::vector<Row> onnx_rows(const std::filesystem::path& models);
 std::vector<Row> table_rows(const std::filesystem::path& fashion_mnist_folder, const std::filesystem::path& models);
 /// Many small cases beside libtorch, in search of cliffs.
 std::vector<Row> sweep_rows();

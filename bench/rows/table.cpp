@@ -110,6 +110,7 @@ std::vector<Row> table_rows(const std::filesystem::path& fashion_mnist_folder, c
   std::ranges::move(training_rows(fashion_mnist_folder), std::back_inserter(rows));
   std::ranges::move(lora_rows(models), std::back_inserter(rows));
   std::ranges::move(inference_rows(models), std::back_inserter(rows));
+  std::ranges::move(onnx_rows(models), std::back_inserter(rows));
   add_footprint(rows);
   return rows;
 }

@@ -88,7 +88,7 @@ def introduction(record: Json) -> str:
 def results(record: Json) -> str:
     parts = [introduction(record), "![Kiln's ratios to its peers](performance.svg)"]
     for group, rows in groups_of(record).items():
-        parts += [f"### {group.capitalize() or 'Single workloads'}", table(rows, thread_counts(record))]
+        parts += [f"### {group[:1].upper() + group[1:] or 'Single workloads'}", table(rows, thread_counts(record))]
     return "\n\n".join(parts) + "\n"
 
 

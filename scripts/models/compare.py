@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from checking import Setting
 
-MODELS = ["gpt2", "llama", "lora", "minilm", "resnet", "whisper"]
+MODELS = ["gpt2", "llama", "lora", "minilm", "onnx", "resnet", "whisper"]
 
 
 def main() -> None:

@@ -62,3 +62,14 @@ model_folder() {
   done
   printf '%s\n' "$models_folder/$repository"
 }
+
+# Downloads what is missing of the models that are published as ONNX files.
+fetch_onnx_models() {
+  local file
+  for file in onnx/model{,_quantized}.onnx; do
+    hub_file Xenova/all-MiniLM-L6-v2 "$file" >/dev/null || return
+  done
+  for file in en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx{,.json}; do
+    hub_file rhasspy/piper-voices "$file" >/dev/null || return
+  done
+}

@@ -45,6 +45,8 @@ Library make_library() {
                      {"transformer", kiln_transformer},
                      {"lora", kiln_lora},
                      {"lora from loading", kiln_lora_from_loading},
+                     {"onnx", kiln_onnx},
+                     {"onnx from loading", kiln_onnx_from_loading},
                      {"Q8_0", kiln_quantized_products},
                      {"Q4_0", kiln_quantized_products}});
   operations.merge(kiln_fusion());

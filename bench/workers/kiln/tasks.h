@@ -32,6 +32,8 @@ Operations kiln_linalg();
 Operations kiln_models();
 Task kiln_lora(const Job& job);
 Task kiln_lora_from_loading(const Job& job);
+Task kiln_onnx(const Job& job);
+Task kiln_onnx_from_loading(const Job& job);
 Task kiln_quantized_products(const Job& job);
 Task kiln_training(const Job& job);
 Task kiln_transformer(const Job& job);

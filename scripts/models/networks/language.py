@@ -42,6 +42,9 @@ def decoder_step(m: nn.Module, tokens: Tensor, *past: Tensor) -> tuple[Tensor, .
     for layer in range(len(past) // 2):
         cache.update(past[2 * layer], past[2 * layer + 1], layer)
     known, length = past[0].shape[2], tokens.shape[1]
+    if torch.compiler.is_exporting():
+        for part in past:
+            torch._check(part.shape[2] == known)
     positions = torch.arange(known, known + length)
     logits = m.model(
         tokens,
@@ -127,22 +130,54 @@ def spectrogram(m: nn.Module, sound: Tensor) -> Tensor:
 
 
 NETWORKS = [
-    Network("bert", encoder(lambda: transformers.BertModel(transformers.BertConfig(**SMALL))), padded_tokens, (14, 17), (18, 23)),
+    Network(
+        "bert",
+        encoder(lambda: transformers.BertModel(transformers.BertConfig(**SMALL))),
+        padded_tokens,
+        (14, 17),
+        (18, 23),
+    ),
     Network("llama", llama, decoder_inputs(2, 2, 16), (14, 20), (18, 23)),
     Network("gpt2", gpt2, decoder_inputs(2, 4, 16)),
-    Network("deberta", encoder(lambda: transformers.DebertaV2Model(transformers.DebertaV2Config(**SMALL, relative_attention=True, position_buckets=8, pos_att_type=["p2c", "c2p"]))), padded_tokens, (12,), ()),
-    Network("t5", t5, lambda n: padded_tokens(n) | {"answer": randint(VOCABULARY, (n(2, 3), n(4, 6)))}, (13,)),
-    Network("whisper", whisper, lambda n: {"features": randn(n(2, 3), 20, 50), "tokens": randint(VOCABULARY, (n(2, 3), n(4, 7)))}),
+    Network(
+        "deberta",
+        encoder(
+            lambda: transformers.DebertaV2Model(
+                transformers.DebertaV2Config(
+                    **SMALL, relative_attention=True, position_buckets=8, pos_att_type=["p2c", "c2p"]
+                )
+            )
+        ),
+        padded_tokens,
+        (12,),
+        (),
+    ),
+    Network("t5", t5, lambda n: padded_tokens(n) | {"answer": randint(VOCABULARY, (n(2, 3), n(4, 6)))}, (14,)),
+    Network(
+        "whisper",
+        whisper,
+        lambda n: {"features": randn(n(2, 3), 20, 50), "tokens": randint(VOCABULARY, (n(2, 3), n(4, 7)))},
+    ),
     Network("wav2vec2", wav2vec2, lambda n: {"sound": randn(n(2, 1), n(400, 1013))}, (14,)),
     # Tracing fixes the lengths in nn.MultiheadAttention, so only the batch changes.
     Network(
         "transformer",
         lambda: Composed(translate, model=nn.Transformer(32, 4, 1, 1, 48)),
-        lambda n: {"source": randn(9, n(2, 3), 32), "target": randn(5, n(2, 3), 32), "padding": torch.arange(9) > torch.arange(n(2, 3))[:, None] + 5},
+        lambda n: {
+            "source": randn(9, n(2, 3), 32),
+            "target": randn(5, n(2, 3), 32),
+            "padding": torch.arange(9) > torch.arange(n(2, 3))[:, None] + 5,
+        },
     ),
     Network("packed_lstm", packed(lambda: nn.LSTM(10, 12, 2, bidirectional=True)), sequences, (11, 17), ()),
     Network("packed_gru", packed(lambda: nn.GRU(10, 12, 2, bidirectional=True)), sequences, (11, 17), ()),
     Network("lstm", lambda: nn.LSTM(10, 12, 2, batch_first=True), lambda n: {"x": randn(n(2, 3), 6, 10)}, (14,)),
-    Network("rnn", lambda: nn.RNN(10, 12, nonlinearity="relu"), lambda n: {"x": randn(n(4, 9), n(2, 3), 10)}, (13,), ()),
-    Network("stft", lambda: Composed(spectrogram, filters=nn.Linear(51, 8)), lambda n: {"sound": randn(n(2, 3), n(400, 1013))}),
+    Network(
+        "rnn", lambda: nn.RNN(10, 12, nonlinearity="relu"), lambda n: {"x": randn(n(4, 9), n(2, 3), 10)}, (13,), ()
+    ),
+    Network(
+        "stft",
+        lambda: Composed(spectrogram, filters=nn.Linear(51, 8)),
+        lambda n: {"sound": randn(n(2, 3), n(400, 1013))},
+    ),
 ]

@@ -1,8 +1,7 @@
-"""A network, its inputs, and its export to ONNX."""
+"""A network and its inputs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -61,21 +60,3 @@ def randomize(module: nn.Module, inputs: Inputs) -> None:
         norm.train().momentum = 0.9
     if norms:
         module(*inputs.values())
-
-
-def export(network: Network, dynamo: bool, opset: int, path: Path) -> None:
-    """The axes whose sizes differ between the network's two sets of inputs are left open."""
-    inputs, others = network.inputs(as_exported=True), network.inputs(as_exported=False)
-    open_axes = {name: [i for i in range(x.dim()) if x.shape[i] != others[name].shape[i]] for name, x in inputs.items()}
-    module = network.module()
-    settings: dict[str, Any]
-    if dynamo:
-        shapes = torch.export.ShapesCollection()
-        for name, axes in open_axes.items():
-            shapes[inputs[name]] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
-        settings = {"dynamic_shapes": shapes.dynamic_shapes(module, tuple(inputs.values())), "verbose": False}
-    else:
-        settings = {"dynamic_axes": {name: {i: f"{name}_{i}" for i in axes} for name, axes in open_axes.items()}}
-    torch.onnx.export(
-        module, tuple(inputs.values()), path, input_names=list(inputs), opset_version=opset, dynamo=dynamo, **settings
-    )

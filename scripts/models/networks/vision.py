@@ -115,15 +115,43 @@ def half() -> nn.Module:
 
 
 NETWORKS = [
-    Network("mobilenet", from_timm("mobilenetv3_small_050"), images, (11, 14), ()),
-    Network("efficientnet", from_timm("test_efficientnet", pad_type="same"), images, (13,), (18,)),
+    Network("mobilenet", from_timm("mobilenetv3_small_050", pad_type="same"), images, (11, 14), ()),
+    Network("efficientnet", from_timm("test_efficientnet"), images, (13,), (18,)),
     Network("convnext", from_timm("convnextv2_atto", depths=(1, 1, 1, 1), dims=(8, 16, 24, 32)), images, (12, 20)),
-    Network("vit", from_timm("vit_tiny_patch16_224", img_size=32, patch_size=8, embed_dim=48, depth=2), squares, (14,), (23,)),
-    Network("swin", from_timm("swin_tiny_patch4_window7_224", img_size=32, patch_size=2, window_size=4, embed_dim=16, depths=(2, 1), num_heads=(2, 4)), squares),
+    Network(
+        "vit",
+        from_timm("vit_tiny_patch16_224", img_size=32, patch_size=8, embed_dim=48, depth=2),
+        squares,
+        (14,),
+        (23,),
+    ),
+    Network(
+        "swin",
+        from_timm(
+            "swin_tiny_patch4_window7_224",
+            img_size=32,
+            patch_size=2,
+            window_size=4,
+            embed_dim=16,
+            depths=(2, 1),
+            num_heads=(2, 4),
+        ),
+        squares,
+    ),
     Network("unet", unet, images, (11, 13, 19)),
     Network("volume", volume, lambda n: {"volume": randn(n(2, 1), 2, n(8, 7), n(12, 17), n(12, 22))}, (11, 19)),
     Network("detector", detector, lambda n: {"image": randn(1, 3, n(64, 80), n(64, 104))}, (16,)),
-    Network("diffusion", diffusion, lambda n: {"x": randn(n(2, 3), 16, n(8, 6), n(8, 11)), "time": 10 * rand(n(2, 3)), "text": randn(n(2, 3), n(5, 7), 12)}, (14, 18), (21, 23)),
+    Network(
+        "diffusion",
+        diffusion,
+        lambda n: {
+            "x": randn(n(2, 3), 16, n(8, 6), n(8, 11)),
+            "time": 10 * rand(n(2, 3)),
+            "text": randn(n(2, 3), n(5, 7), 12),
+        },
+        (14, 18),
+        (21, 23),
+    ),
     Network("warp", warp, squares, (20,)),
     Network("half", half, squares),
 ]
