@@ -33,7 +33,7 @@ def branches(m: nn.Module, x: Tensor) -> tuple[Tensor, ...]:
 
 def indexing(_: nn.Module, x: Tensor, index: Tensor) -> tuple[Tensor, ...]:
     written = x.clone()
-    written[:, 1:-1:2] = x[:, :1]
+    written[:, 1:-1:2] = 2.0
     written[written < -1] = 0.5
     written[torch.arange(x.shape[0]), -1, index[0]] = 7.0
     spread = index[None, :, None].expand(x.shape[0], -1, x.shape[2])
