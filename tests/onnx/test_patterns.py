@@ -1,4 +1,4 @@
-"""What exporters write for norms, GELU and attention is replaced by Kiln's operations, but only if it means the same."""
+"""Exported norms, GELU and attention are replaced by Kiln's operations, but only where those mean the same."""
 
 import itertools
 import math
@@ -47,9 +47,9 @@ class Graph:
 def steps(tmp_path):
     """Checks that the optimizations change no result of a graph, and gives the types of the nodes that ran."""
 
-    def run(build, dtype=np.float32, opset=17, gradients=False):
+    def run(build, *arguments, dtype=np.float32, opset=17, gradients=False, **settings):
         g = Graph(dtype, opset)
-        outputs = build(g)
+        outputs = build(g, *arguments, **settings)
         model = make_model(g.nodes, g.inputs, [outputs] if isinstance(outputs, str) else outputs, g.constants, opset)
         inputs = list(g.inputs.values())
         actual = run_kiln(model, inputs, steps=tmp_path / "steps", gradients=gradients)
@@ -76,29 +76,29 @@ def norm(g, x, centered=True, axes=(-1,), exponent=2.0, epsilon=1e-3, form="divi
 
 @pytest.mark.parametrize(("centered", "name"), [(True, "kiln.LayerNorm"), (False, "kiln.RmsNorm")])
 def test_norms(steps, centered, name):
-    x = normal(2, 3, 8)
+    def affine(g, weight, bias=None, **settings):
+        y = g.Mul(normal(*weight), norm(g, normal(2, 3, 8), centered, **settings))
+        return g.Add(y, normal(*bias)) if bias else y
+
     for form, exponent, opset in itertools.product(["divide", "reciprocal", "one", "power"], [2.0, None], [13, 18]):
-        assert steps(lambda g: g.Mul(normal(8), norm(g, x, centered, exponent=exponent, form=form)), opset=opset) == {
-            name
-        }
+        assert steps(affine, (8,), exponent=exponent, form=form, opset=opset) == {name}
     for axes, weight, bias in itertools.product([(2,), (-1, 1)], [(8,), (3, 8), (2, 1, 8)], [(8,), (4, 1, 1, 1)]):
-        ran = steps(lambda g: g.Add(g.Mul(norm(g, x, centered, axes), normal(*weight)), normal(*bias)))
-        assert ran == ({name} if centered else {name, "Add"})
-    assert name in steps(lambda g: g.Mul(norm(g, normal(2, 4), centered), normal(4)), np.float64, gradients=True)
+        assert steps(affine, weight, bias, axes=axes) == ({name} if centered else {name, "Add"})
+    assert name in steps(affine, (8,), (8,), dtype=np.float64, gradients=True)
 
 
 @pytest.mark.parametrize(
     "change", [{"axes": (1,)}, {"exponent": 4.0}, {"epsilon": 0.0}, {"epsilon": normal(4) ** 2}, {"keepdims": 0}]
 )
 def test_near_misses_of_norms(steps, change):
-    assert "Sqrt" in steps(lambda g: norm(g, normal(4, 4, 4), **change))
+    assert "Sqrt" in steps(norm, normal(4, 4, 4), **change)
 
 
 def test_a_mean_over_other_axes_is_kept(steps):
-    assert steps(lambda g: norm(g, normal(4, 4), mean_axes=(0,))) == {"ReduceMean", "Sub", "kiln.RmsNorm"}
+    assert steps(norm, normal(4, 4), mean_axes=(0,)) == {"ReduceMean", "Sub", "kiln.RmsNorm"}
 
 
-def gelu(g, x, form, order=0, half=0.5, root=math.sqrt(2), other=None):
+def gelu(g, x, form, order=0, half=0.5, root=2**0.5, other=None):
     x = g.value(x)
     slope = math.sqrt(2 / math.pi)
     curves = {
@@ -115,15 +115,15 @@ def gelu(g, x, form, order=0, half=0.5, root=math.sqrt(2), other=None):
 @pytest.mark.parametrize("form", ["divide", "multiply", "power", "cube", "factored"])
 def test_gelu(steps, form):
     for order, dtype in itertools.product(range(3), [np.float16, np.float32, np.float64]):
-        ran = steps(lambda g: gelu(g, 3 * normal(9), form, order), dtype, gradients=dtype == np.float64)
+        ran = steps(gelu, 3 * normal(9), form, order, dtype=dtype, gradients=dtype == np.float64)
         assert ran == {"kiln.Gelu"}
 
 
 def test_near_misses_of_gelu(steps):
     for change in [{"half": 0.49999997}, {"half": [[0.5]]}, {"root": 1.4142}]:
-        assert "Erf" in steps(lambda g: gelu(g, normal(9), "divide", **change))
+        assert "Erf" in steps(gelu, normal(9), "divide", **change)
     assert "Erf" in steps(lambda g: gelu(g, normal(9), "divide", other=g.value(normal(9))))
-    assert "Erf" in steps(lambda g: gelu(g, normal(9), "divide", root=float(np.float32(math.sqrt(2)))), np.float64)
+    assert "Erf" in steps(gelu, normal(9), "divide", root=float(np.float32(math.sqrt(2))), dtype=np.float64)
 
 
 def test_a_pattern_in_a_branch(steps):
@@ -189,16 +189,16 @@ def test_attention(steps, scale):
     masks = [None, added(normal(4, 3, 5)), added(np.where(PADDING, LOWEST, 0)), added(np.where(FUTURE, -np.inf, 0))]
     masks += [added(np.where(BLIND, LOWEST, 0)), filled(FUTURE, -np.inf), filled(PADDING, -1e4), expanded_to_scores]
     for mask, guard in itertools.product([*masks, causal_and_padded(PADDING)], (False, True)):
-        assert is_fused(steps(lambda g: attention(g, scale, mask, guard)))
+        assert is_fused(steps(attention, scale, mask, guard))
 
 
 @on_cpu
 def test_attention_in_other_forms(steps):
-    assert is_fused(steps(lambda g: attention(g, axis=None, cast=[TensorProto.FLOAT])))
-    assert is_fused(steps(lambda g: attention(g, cast=[TensorProto.FLOAT, TensorProto.FLOAT16]), np.float16))
-    assert is_fused(steps(lambda g: attention(g, k=normal(2, 1, 5, 4), v=normal(1, 4, 5, 2)), opset=11))
+    assert is_fused(steps(attention, axis=None, cast=[TensorProto.FLOAT]))
+    assert is_fused(steps(attention, cast=[TensorProto.FLOAT, TensorProto.FLOAT16], dtype=np.float16))
+    assert is_fused(steps(attention, k=normal(2, 1, 5, 4), v=normal(1, 4, 5, 2), opset=11))
     assert is_fused(steps(lambda g: attention(g, q=g.Mul(normal(2, 4, 3, 4), normal(4)))))
-    assert is_fused(steps(lambda g: attention(g, mask=added(np.where(BLIND, -np.inf, 0)), guard=True)))
+    assert is_fused(steps(attention, mask=added(np.where(BLIND, -np.inf, 0)), guard=True))
 
 
 @pytest.mark.parametrize("scale", ["after", "merged"])
@@ -209,7 +209,7 @@ def test_repeated_heads(steps, scale, shape):
 
     assert "kiln.Attention" in steps(lambda g: attention(g, scale, k=repeated(g), v=repeated(g)))
     assert "kiln.Attention" in steps(lambda g: attention(g, scale, k=repeated(g)))
-    steps(lambda g: attention(g, scale, k=repeated(g), v=repeated(g)), np.float64, gradients=True)
+    steps(lambda g: attention(g, scale, k=repeated(g), v=repeated(g)), dtype=np.float64, gradients=True)
 
 
 @pytest.mark.parametrize(
@@ -233,19 +233,19 @@ def test_repeated_heads(steps, scale, shape):
     ],
 )
 def test_near_misses_of_attention(steps, change):
-    assert "Softmax" in steps(lambda g: attention(g, **change))
+    assert "Softmax" in steps(attention, **change)
 
 
 def test_an_old_softmax_takes_all_the_axes_after_the_first(steps):
-    assert "Softmax" in steps(lambda g: attention(g, axis=None), opset=11)
+    assert "Softmax" in steps(attention, axis=None, opset=11)
 
 
 def test_heads_that_matmul_cannot_broadcast_are_an_error(steps):
     with pytest.raises(Failed, match="do not broadcast"):
-        steps(lambda g: attention(g, k=normal(2, 2, 5, 4), v=normal(2, 2, 5, 4)))
+        steps(attention, k=normal(2, 2, 5, 4), v=normal(2, 2, 5, 4))
 
 
 @pytest.mark.parametrize("mask", [added(normal(3, 5)), filled(FUTURE, -1e9)])
 def test_gradients_of_attention(steps, mask):
-    steps(lambda g: attention(g, "before", mask, guard=True), np.float64, gradients=True)
-    steps(lambda g: attention(g, [np.array(2.0)], mask), np.float64, gradients=True)
+    steps(attention, "before", mask, guard=True, dtype=np.float64, gradients=True)
+    steps(attention, [np.array(2.0)], mask, dtype=np.float64, gradients=True)
