@@ -99,8 +99,8 @@ TEST_F(OnnxRuntime, AScatterInALoopChangesItsTensorInPlace) {
 
 TEST_F(OnnxRuntime, ASequenceGrowsInLinearTime) {
   const GraphWriter insert = GraphWriter().node("SequenceInsert", {"before", "i"}, {"longer"}).output("longer");
-  const GraphWriter body = loop_body().node(
-      "If", {"go"}, {"after"}, {{"then_branch", insert}, {"else_branch", GraphWriter().output("before")}});
+  const GraphWriter body = loop_body().node("If", {"go"}, {"after"},
+                                            {{"then_branch", insert}, {"else_branch", GraphWriter().output("before")}});
   const OnnxModel model = model_of(GraphWriter()
                                        .input("count", DType::i64)
                                        .node("SequenceEmpty", {}, {"none"})

@@ -8,6 +8,7 @@
 #include "kiln/creation.h"
 #include "kiln/indexing.h"
 #include "kiln/joining.h"
+#include "onnx/operators/elementwise.h"
 #include "onnx/operators/families.h"
 #include "onnx/runtime/call.h"
 
@@ -20,11 +21,6 @@ PadFilling pad_filling(const Attributes& attributes) {
   using enum PadFilling;
   return attributes.choice<PadFilling>("mode", "constant",
                                        {{"constant", constant}, {"reflect", reflect}, {"edge", edge}, {"wrap", wrap}});
-}
-
-std::string refusal_of_pad(const Node& node) {
-  pad_filling(node.attributes);
-  return {};
 }
 
 /// The axes that are listed, or else all.
@@ -119,14 +115,13 @@ Outputs run_center_crop_pad(const Call& c) {
 
 Family padding_operators() {
   static constexpr Operator rows[] = {
-      {.type = "Pad", .since = 2, .run = run_pad, .attributes = "mode pads value", .refusal = refusal_of_pad},
+      {.type = "Pad", .since = 2, .run = run_pad, .attributes = "mode pads value", .refusal = refusal_by<pad_filling>},
       {.type = "Pad",
        .since = 11,
        .run = run_pad,
        .attributes = "mode",
        .settings = {1, 2, 3},
-       .folding = Folding::if_values_are_small,
-       .refusal = refusal_of_pad},
+       .refusal = refusal_by<pad_filling>},
       {"CenterCropPad", 18, run_center_crop_pad, "axes", {1}},
   };
   return rows;

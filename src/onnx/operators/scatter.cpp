@@ -9,6 +9,7 @@
 #include "kiln/joining.h"
 #include "kiln/reduction.h"
 #include "kiln/sorting.h"
+#include "onnx/operators/elementwise.h"
 #include "onnx/operators/families.h"
 #include "onnx/runtime/call.h"
 
@@ -68,11 +69,6 @@ ScatterReduction scatter_reduction(const Attributes& attributes) {
                                               {"min", {ScatterMode::min}},
                                               {"mul", {.combine = products_by_key}},
                                               {"mean", {.combine = means_by_key}}});
-}
-
-std::string refusal_of_scatter(const Node& node) {
-  scatter_reduction(node.attributes);
-  return {};
 }
 
 /// What to assign in place of `updates`. Equal `keys` stand for the same elements, which are `old` so far.
@@ -160,11 +156,6 @@ bool is_circular_cache(const Attributes& attributes) {
   return attributes.choice<bool>("mode", "linear", {{"linear", false}, {"circular", true}});
 }
 
-std::string refusal_of_tensor_scatter(const Node& node) {
-  is_circular_cache(node.attributes);
-  return {};
-}
-
 Outputs run_tensor_scatter(const Call& c) {
   AnyTensor starts = c.optional(2);
   auto [cache, update] = take_scatter_operands(c, 1);
@@ -188,28 +179,18 @@ Outputs run_tensor_scatter(const Call& c) {
   return scatter(std::move(cache), axis, places.expand(update.shape()), update);
 }
 
-constexpr Operator scatter_operator(std::string_view type, std::int64_t since, Outputs (*run)(const Call&),
-                                    std::string_view attributes) {
-  return {.type = type,
-          .since = since,
-          .run = run,
-          .attributes = attributes,
-          .folding = Folding::always,
-          .refusal = refusal_of_scatter};
-}
-
 }  // namespace
 
 Family scatter_operators() {
   static constexpr Operator rows[] = {
-      scatter_operator("Scatter", 9, run_scatter_elements, "axis"),
-      scatter_operator("ScatterElements", 11, run_scatter_elements, "axis reduction"),
-      scatter_operator("ScatterND", 11, run_scatter_nd, "reduction"),
+      elementwise_row("Scatter", 9, run_scatter_elements, "axis", refusal_by<scatter_reduction>),
+      elementwise_row("ScatterElements", 11, run_scatter_elements, "axis reduction", refusal_by<scatter_reduction>),
+      elementwise_row("ScatterND", 11, run_scatter_nd, "reduction", refusal_by<scatter_reduction>),
       {.type = "TensorScatter",
        .since = 24,
        .run = run_tensor_scatter,
        .attributes = "axis mode",
-       .refusal = refusal_of_tensor_scatter},
+       .refusal = refusal_by<is_circular_cache>},
   };
   return rows;
 }

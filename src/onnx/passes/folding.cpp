@@ -17,10 +17,14 @@ bool is_small(const Value& value) { return value.tensor.has_value() && value.ten
 bool can_fold(const Model& model, const Node& node) {
   if (node.op->folding == Folding::never || node.op->is_random) return false;
   double product = 1;
+  std::int64_t elements = 0;
   for (const ValueId id : node.inputs) {
     if (id == no_value) continue;
     const AnyTensor* x = model.constant(id);
     if (x == nullptr || !is_small(*x)) return false;
+    // A node such as Concat has any number of inputs.
+    elements += x->size();
+    if (elements > 4 * max_folded_elements) return false;
     if (node.op->folding != Folding::if_values_are_small) continue;
     if (x->kind() != Int) return false;
     for (const double element : x->to_vector<double>()) product *= std::max(std::abs(element), 1.0);

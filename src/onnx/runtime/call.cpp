@@ -64,8 +64,7 @@ Device Call::device() const {
 }
 
 Device Call::device_for(const Shape& shape) const {
-  constexpr std::int64_t most_elements_of_a_shape = 64;
-  return element_count(shape) <= most_elements_of_a_shape ? Device::cpu() : model_device();
+  return element_count(shape) <= max_host_elements ? Device::cpu() : model_device();
 }
 
 detail::Scalar host_scalar(const AnyTensor& x) {
