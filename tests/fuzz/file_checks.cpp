@@ -16,11 +16,6 @@ namespace {
 constexpr std::int64_t most_elements = 4096;
 constexpr std::size_t most_tensors = 64;
 
-void check_message(std::string_view message) {
-  const bool has_controls = std::ranges::any_of(message, [](unsigned char c) { return c < 0x20 || c == 0x7F; });
-  require(!has_controls && detail::io::is_utf8(message), "a message is not printable");
-}
-
 /// A large tensor is not read, so its first and last element in memory are checked here.
 void check_reach(const AnyTensor& x) {
   if (x.size() == 0) return;
@@ -69,14 +64,20 @@ void exercise_tensor(const TensorFile& file, const std::string& name) {
 
 }  // namespace
 
+void check_message(std::string_view message) {
+  const bool has_controls = std::ranges::any_of(message, [](unsigned char c) { return c < 0x20 || c == 0x7F; });
+  require(!has_controls && detail::io::is_utf8(message), "a message is not printable");
+}
+
+void exercise(const TensorFile& file) {
+  for (const auto& entry : file.metadata()) static_cast<void>(to_string(entry.second));
+  for (std::size_t i = 0; i < std::min(file.names().size(), most_tensors); ++i) exercise_tensor(file, file.names()[i]);
+}
+
 void exercise(Reader read, const std::uint8_t* data, std::size_t size) {
   const auto source = detail::io::Source::copy_of(std::as_bytes(std::span(data, size)));
   try {
-    const TensorFile file = detail::io::opened(source.path(), read(source));
-    for (const auto& entry : file.metadata()) static_cast<void>(to_string(entry.second));
-    for (std::size_t i = 0; i < std::min(file.names().size(), most_tensors); ++i) {
-      exercise_tensor(file, file.names()[i]);
-    }
+    exercise(detail::io::opened(source.path(), read(source)));
   } catch (const FileError& error) {
     check_message(error.what());
   }

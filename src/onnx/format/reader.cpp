@@ -172,7 +172,8 @@ void refuse_if_another_format(const detail::io::Source& source) {
   if (start.empty()) io::fail_load(source.path(), "the file is empty");
   if (is_file_of_tensors(source))
     io::fail_load(source.path(), "this is a file of tensors or an archive, not an ONNX model; `load` opens those");
-  if (start.front() == '\x08') return;  // Every writer starts with the version of the format.
+  // A model starts with its version, and then a string. A lone tensor starts with its sizes, and then its type.
+  if (start[0] == '\x08' && (start.size() < 3 || (start[2] != '\x08' && start[2] != '\x10'))) return;
   if (const std::string_view format = io::foreign_format(start); !format.empty())
     io::fail_load(source.path(), "this is {}", format);
   io::fail_load(source.path(), "this is not an ONNX model: it starts with {}", io::in_quotes(start.substr(0, 24)));

@@ -72,8 +72,13 @@ bool understands(const Operator& op, const std::string& attribute) {
 
 }  // namespace
 
-const Operator* find_operator(std::string_view type, std::int64_t opset) {
+const std::vector<const Operator*>& all_operators() {
   static const std::vector<const Operator*> rows = sorted_rows();
+  return rows;
+}
+
+const Operator* find_operator(std::string_view type, std::int64_t opset) {
+  const std::vector<const Operator*>& rows = all_operators();
   const auto later = std::ranges::upper_bound(rows, std::tuple(type, opset), {}, key_of);
   return later != rows.begin() && later[-1]->type == type ? later[-1] : nullptr;
 }
