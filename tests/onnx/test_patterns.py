@@ -193,6 +193,19 @@ def test_attention(steps, scale):
 
 
 @on_cpu
+@pytest.mark.parametrize("penalty", [0.0, -3.0, -1e4, LOWEST, -np.inf])
+def test_masks_of_many_queries(steps, penalty):
+    hidden = normal(70, 5) > 0
+    hidden[:, 2] = False
+    mask = np.where(hidden, penalty, 0)
+    assert is_fused(steps(attention, mask=added(mask), q=normal(2, 4, 70, 4)))
+    assert is_fused(steps(attention, mask=added(mask + np.eye(70, 5)), q=normal(2, 4, 70, 4)))
+    # These scores are large enough to outweigh a penalty of 10,000.
+    keys = np.broadcast_to([[1.0], [2], [-1], [3], [4]], (2, 4, 5, 4))
+    assert is_fused(steps(attention, mask=added(mask), q=np.full((2, 4, 70, 4), 4096.0), k=keys))
+
+
+@on_cpu
 def test_attention_in_other_forms(steps):
     assert is_fused(steps(attention, axis=None, cast=[TensorProto.FLOAT]))
     assert is_fused(steps(attention, cast=[TensorProto.FLOAT, TensorProto.FLOAT16], dtype=np.float16))

@@ -20,8 +20,9 @@ class MatchedAttention {
 
   AnyTensor result() {
     // Other devices have no kernel for attention, and would have to wait for the checks.
-    if (c_.device() != Device::cpu() || !read_operands() || !casts_lose_nothing() || !read_mask()) return {};
+    if (c_.device() != Device::cpu() || !read_operands() || !casts_lose_nothing()) return {};
     skip_copies();
+    if (!read_mask()) return {};
     options_.scale = scale_;
     const AnyTensor y = attention(queries_, keys_, values_, options_);
     const NoGrad untracked;
@@ -52,6 +53,8 @@ class MatchedAttention {
   };
 
   static constexpr double infinity = std::numeric_limits<double>::infinity();
+  /// With fewer, examining the mask would take longer than the kernel saves.
+  static constexpr std::int64_t many_queries = 64;
 
   static bool is_number_beside(const AnyTensor& number, const AnyTensor& x) {
     return number.size() == 1 && number.rank() <= x.rank() && number.kind() == Float && !number.requires_grad();
@@ -128,9 +131,35 @@ class MatchedAttention {
       if (result_type(options_.mask.dtype(), queries_.dtype()) != queries_.dtype()) return false;
     }
     if (c_.has(fill)) return hide_filled_keys();
+    if (!c_.has(bias)) return true;
+
+    const NoGrad untracked;
+    const auto least_best = min(max(options_.mask, -1)).item<double>();
+    if (least_best == 0 && queries_.dim(-2) >= many_queries && !options_.mask.requires_grad()) try_boolean_mask();
     // A query that sees no key gives zeros in Kiln, and NaN after a plain softmax.
-    return !c_.has(bias) || c_.attributes.flag("zeroes_nan") ||
-           min(max(options_.mask.detach(), -1)).item<double>() > -infinity;
+    return least_best > -infinity || c_.attributes.flag("zeroes_nan");
+  }
+
+  /// Whether a key has no weight if its score is replaced or changed by `penalty`, while that of another key is changed
+  /// by no more than `margin`. The exponential of -1000 is zero in any dtype.
+  bool hides_key(double penalty, double margin) const {
+    if (penalty == -infinity) return margin < infinity;
+    // The kernel needs these two in memory anyway. Otherwise their last steps would be computed twice.
+    const auto largest = [](const AnyTensor& x) { return max(abs(x.eval())).item<double>(); };
+    const double largest_score =
+        std::abs(scale_) * static_cast<double>(queries_.dim(-1)) * largest(queries_) * largest(keys_);
+    return penalty < -3 * (largest_score + margin) - 1000;
+  }
+
+  /// Exporters hide a key by adding a huge negative number. With a `Bool` mask, the kernel can skip that key.
+  void try_boolean_mask() {
+    const AnyTensor is_unchanged = options_.mask == 0;
+    if (all(is_unchanged)) {
+      options_.mask = {};
+    } else if (all(any(is_unchanged, -1)) &&
+               hides_key(max(where(is_unchanged, -infinity, options_.mask)).item<double>(), 0)) {
+      options_.mask = is_unchanged;
+    }
   }
 
   /// Where replaces some scores. That hides their keys, if the new scores are far below the best of each query.
@@ -141,18 +170,9 @@ class MatchedAttention {
     hide_keys(options_, c_.has(visible) ? condition : !condition);
 
     const NoGrad untracked;
-    double lead = 0;
-    if (added.has_value()) {
-      lead = min(max(options_.mask, -1) - max(added, -1)).item<double>();
-    } else if (!all(any(options_.mask, -1))) {
-      return false;
-    }
-    if (c_.number(fill) == -infinity) return lead > -infinity;
-    const double largest_score = std::abs(scale_) * static_cast<double>(queries_.dim(-1)) *
-                                 max(abs(queries_)).item<double>() * max(abs(keys_)).item<double>();
-    // A huge bias would round the difference away. The exponential of -1000 is zero in any dtype.
-    const double largest_bias = added.has_value() ? max(abs(max(options_.mask, -1))).item<double>() : 0;
-    return c_.number(fill) < 2 * (lead - largest_score - largest_bias) - 1000;
+    if (!added.has_value()) return all(any(options_.mask, -1)) && hides_key(c_.number(fill), 0);
+    const AnyTensor best_visible = max(options_.mask, -1);
+    return hides_key(c_.number(fill), max(abs(best_visible) + (max(added, -1) - best_visible)).item<double>());
   }
 
   /// Whether `x` is [batch, groups * count, length, size], and repeats each of the groups that come after `expanded`.

@@ -6,7 +6,8 @@
 namespace kiln::onnx {
 
 /// The result of a node "kiln.Attention". It has no value if `attention` would not give what the original nodes do.
-/// One difference remains: a NaN in a key or a value has no effect on the queries that the mask hides it from.
+/// One difference remains: an infinity or a NaN in a key or a value may have no effect on the queries that the mask
+/// hides it from.
 AnyTensor matched_attention(const Call& c);
 
 }  // namespace kiln::onnx
