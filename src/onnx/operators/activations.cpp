@@ -25,7 +25,7 @@ Outputs run_elu(const Call& c) { return elu(c[0], c.attributes.number("alpha", 1
 Outputs run_selu(const Call& c) {
   const AnyTensor x = c[0];
   const AnyTensor y = elu(widened_half(x), c.attributes.number("alpha", 1.6732632F));
-  return cast_to(y * c.attributes.number("gamma", 1.050701F), value_dtype(x));
+  return with_dtype(y * c.attributes.number("gamma", 1.050701F), result_dtype_for(x));
 }
 
 Outputs run_celu(const Call& c) { return celu(c[0], c.attributes.number("alpha", 1)); }
@@ -33,7 +33,7 @@ Outputs run_celu(const Call& c) { return celu(c[0], c.attributes.number("alpha",
 Outputs run_hard_sigmoid(const Call& c) {
   const AnyTensor x = c[0];
   const AnyTensor line = widened_half(x) * c.attributes.number("alpha", 0.2F) + c.attributes.number("beta", 0.5F);
-  return cast_to(clamp(line, 0, 1), value_dtype(x));
+  return with_dtype(clamp(line, 0, 1), result_dtype_for(x));
 }
 
 Outputs run_softplus(const Call& c) { return softplus(c[0], {.threshold = std::numeric_limits<double>::infinity()}); }
@@ -44,7 +44,7 @@ Outputs run_shrink(const Call& c) {
   const float bias = c.attributes.number("bias", 0);
   const float threshold = c.attributes.number("lambd", 0.5F);
   if (input.kind() == Int && bias == 0) return where((input < -threshold) | (input > threshold), input, 0);
-  return cast_to(where(x < -threshold, x + bias, where(x > threshold, x - bias, 0)), value_dtype(input));
+  return with_dtype(where(x < -threshold, x + bias, where(x > threshold, x - bias, 0)), result_dtype_for(input));
 }
 
 Outputs run_thresholded_relu(const Call& c) {
@@ -64,7 +64,7 @@ Outputs run_fast_gelu(const Call& c) { return gelu(c.has(1) ? c[0] + c[1] : c[0]
 AnyTensor swish_of(const AnyTensor& x, float alpha) {
   if (alpha == 1) return silu(x);
   const AnyTensor wide = widened_half(x);
-  return cast_to(sigmoid(wide * alpha) * wide, value_dtype(x));
+  return with_dtype(sigmoid(wide * alpha) * wide, result_dtype_for(x));
 }
 
 Outputs run_swish(const Call& c) { return swish_of(c[0], c.attributes.number("alpha", 1)); }
@@ -76,7 +76,7 @@ AnyTensor gated_value(const Call& c, const AnyTensor& gate) {
   const AnyTensor value = c[1];
   if (gate.shape() != value.shape())
     fail<ShapeError>("the gate {} and the value {} must have the same shape", gate.shape(), value.shape());
-  return cast_to(gate * value, result_type(value_dtype(c[0]), value_dtype(value)));
+  return with_dtype(gate * value, result_type(result_dtype_for(c[0]), result_dtype_for(value)));
 }
 
 Outputs run_geglu(const Call& c) { return gated_value(c, gelu(widened_half(c[0]), gelu_options(c.attributes))); }

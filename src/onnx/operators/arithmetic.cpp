@@ -34,17 +34,17 @@ AnyTensor integer_power(const AnyTensor& base, const AnyTensor& exponent) {
 // Kiln turns the common powers into products and roots, but only if the exponent is a number.
 Outputs run_pow(const Call& c) {
   const AnyTensor base = c[0];
-  const DType dtype = value_dtype(base);
-  if (base.kind() == Int) return cast_to(integer_power(base, c[1]), dtype);
+  const DType dtype = result_dtype_for(base);
+  if (base.kind() == Int) return with_dtype(integer_power(base, c[1]), dtype);
   const AnyTensor& stored = c.value(1).tensor;
   if (stored.has_value() && stored.size() == 1 && stored.rank() <= base.rank() && stored.device() == Device::cpu() &&
       !stored.requires_grad()) {
     // Beyond this, f32 cannot tell an odd exponent from an even one.
     if (const auto number = stored.item<double>(); std::abs(number) <= 0x1p24)
-      return cast_to(pow(widened_half(base), number), dtype);
+      return with_dtype(pow(widened_half(base), number), dtype);
   }
   const AnyTensor exponent = c[1];
-  return cast_to(pow(base, exponent.kind() == Int ? exponent.to(DType::f64) : exponent), dtype);
+  return with_dtype(pow(base, exponent.kind() == Int ? exponent.to(DType::f64) : exponent), dtype);
 }
 
 // Kiln's sign of NaN is 0.
@@ -73,12 +73,12 @@ template <bool IsMean>
 Outputs run_sum_or_mean(const Call& c) {
   const AnyTensor first = c[0];
   AnyTensor total = widened_half(first);
-  DType dtype = value_dtype(first);
+  DType dtype = result_dtype_for(first);
   for (const AnyTensor& x : c.tensors(1)) {
     total = total + x;
-    dtype = result_type(dtype, value_dtype(x));
+    dtype = result_type(dtype, result_dtype_for(x));
   }
-  return cast_to(IsMean ? total / static_cast<double>(c.input_count()) : total, dtype);
+  return with_dtype(IsMean ? total / static_cast<double>(c.input_count()) : total, dtype);
 }
 
 // A bound that is left out is the end of the finite range, so it does clip an infinity.
@@ -91,7 +91,7 @@ Outputs run_clip(const Call& c) {
     return c.attributes.has(name) ? c.attributes.number(name) : otherwise;
   };
   if (is_float) {
-    const FloatInfo range = finfo(value_dtype(x));
+    const FloatInfo range = finfo(result_dtype_for(x));
     const std::optional<double> low = number(1, "min", range.min);
     const std::optional<double> high = number(2, "max", range.max);
     if (low && high) return clamp(x, *low, *high);

@@ -36,16 +36,21 @@ Value cast_to_narrow(const Call& c, ElementType type) {
   return {y, type};
 }
 
+/// A quantized weight counts as f32, and so stays quantized.
+AnyTensor converted_unless_same(const AnyTensor& x, DType dtype) {
+  return result_dtype_for(x) == dtype ? x : x.to(dtype);
+}
+
 Outputs run_cast(const Call& c) {
   const std::int64_t target = c.attributes.integer("to");
   if (is_narrow(element_type(target))) return cast_to_narrow(c, element_type(target));
-  return cast_to(c[0], dtype_named(target));
+  return converted_unless_same(c[0], dtype_named(target));
 }
 
 Outputs run_cast_like(const Call& c) {
   const Value& like = c.value(1);
   if (like.narrow != ElementType::undefined) return cast_to_narrow(c, like.narrow);
-  return cast_to(c[0], value_dtype(like.tensor.has_value() ? like.tensor : c[1]));
+  return converted_unless_same(c[0], result_dtype_for(like.tensor.has_value() ? like.tensor : c[1]));
 }
 
 /// Whether the bits of a value can be had from the dtype that holds it.
@@ -66,7 +71,7 @@ Outputs run_bit_cast(const Call& c) {
       fail<TypeError>("{} has another width than the type of the input", target);
     return Value(rounded_to(input, target, false), target);
   }
-  const AnyTensor x = input.kind() == Bool ? input.to(DType::u8) : input.to(value_dtype(input));
+  const AnyTensor x = input.kind() == Bool ? input.to(DType::u8) : input.to(result_dtype_for(input));
   if (dtype == DType::boolean) return bit_cast<Int>(x, DType::u8).to(dtype);
   return kind_of(dtype) == Float ? bit_cast<Float>(x, dtype) : bit_cast<Int>(x, dtype);
 }

@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
+#include "onnx/operators/precision.h"
 #include "onnx/runtime/call.h"
 
 namespace kiln::onnx {
@@ -27,13 +29,7 @@ std::string refusal_by(const Node& node) {
   return {};
 }
 
-/// The dtype of what is computed from `x`.
-inline DType value_dtype(const AnyTensor& x) { return x.dtype() == DType::qfloat ? DType::f32 : x.dtype(); }
-
-/// `x` itself if its values have that dtype, so that a view or a quantized weight stays one.
-inline AnyTensor cast_to(const AnyTensor& x, DType dtype) { return value_dtype(x) == dtype ? x : x.to(dtype); }
-
-/// f16 and bf16 become f32, so that a formula of several steps is rounded to them only once.
+/// f16 and bf16 become f32, so that a formula of several steps is rounded to them only once. Integers stay.
 inline AnyTensor widened_half(const AnyTensor& x) {
   return x.dtype() == DType::f16 || x.dtype() == DType::bf16 ? x.to(DType::f32) : x;
 }

@@ -34,7 +34,7 @@ AnyTensor float_features(const Call& c) { return c[0].kind() == Float ? c[0] : c
 
 Outputs run_scaler(const Call& c) {
   const auto listed = [&](std::string_view name) { return per_feature(c, name, c.attributes.numbers(name)); };
-  return cast_to((float_features(c) - listed("offset")) * listed("scale"), DType::f32);
+  return with_dtype((float_features(c) - listed("offset")) * listed("scale"), DType::f32);
 }
 
 /// The order of the norm, or 0 for the largest value, which is not the largest magnitude.
@@ -46,15 +46,17 @@ Outputs run_normalizer(const Call& c) {
   const AnyTensor x = float_features(c);
   const double order = normalizer_order(c.attributes);
   const AnyTensor divisor = order == 0 ? max(x, -1, keepdim) : norm(x, -1, keepdim, {.p = order});
-  return cast_to(x / where(divisor == 0, 1, divisor), DType::f32);
+  return with_dtype(x / where(divisor == 0, 1, divisor), DType::f32);
 }
 
-Outputs run_binarizer(const Call& c) { return cast_to(c[0] > c.attributes.number("threshold", 0), value_dtype(c[0])); }
+Outputs run_binarizer(const Call& c) {
+  return with_dtype(c[0] > c.attributes.number("threshold", 0), result_dtype_for(c[0]));
+}
 
 Outputs run_imputer(const Call& c) {
   const AnyTensor x = c[0];
   const auto replaced = [&](const AnyTensor& is_missing, std::string_view name, auto values) {
-    return where(is_missing, cast_to(per_feature(c, name, values), value_dtype(x)), x);
+    return where(is_missing, with_dtype(per_feature(c, name, values), result_dtype_for(x)), x);
   };
   if (x.kind() == Int) {
     return replaced(x == c.attributes.integer("replaced_value_int64", 0), "imputed_value_int64s",
@@ -76,7 +78,7 @@ Outputs run_linear_regressor(const Call& c) {
   const AnyTensor weight = listed_attribute(c, c.attributes.numbers("coefficients")).reshape({targets, x.dim(-1)});
   const AnyTensor y = matmul(x, weight.transpose());
   const std::span<const float> intercepts = c.attributes.numbers("intercepts");
-  return cast_to(intercepts.empty() ? y : y + listed_attribute(c, intercepts).reshape({targets}), DType::f32);
+  return with_dtype(intercepts.empty() ? y : y + listed_attribute(c, intercepts).reshape({targets}), DType::f32);
 }
 
 bool check_post_transform(const Attributes& attributes) {

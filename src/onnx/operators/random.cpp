@@ -44,7 +44,7 @@ AnyTensor drawn_from_distribution(const Call& c, const Shape& shape, DType dtype
   const double offset = c.attributes.number(IsNormal ? "mean" : "low", 0);
   const double scale = IsNormal ? c.attributes.number("scale", 1) : c.attributes.number("high", 1) - offset;
   const AnyTensor standard = IsNormal ? randn(shape, options) : rand(shape, options);
-  return cast_to(widened_half(standard) * scale + offset, dtype);
+  return with_dtype(widened_half(standard) * scale + offset, dtype);
 }
 
 template <bool IsNormal>
@@ -56,14 +56,14 @@ Outputs run_random(const Call& c) {
 template <bool IsNormal>
 Outputs run_random_like(const Call& c) {
   const AnyTensor x = c[0];
-  return drawn_from_distribution<IsNormal>(c, x.shape(), dtype_to_draw(c, value_dtype(x)), x.device());
+  return drawn_from_distribution<IsNormal>(c, x.shape(), dtype_to_draw(c, result_dtype_for(x)), x.device());
 }
 
 Outputs run_bernoulli(const Call& c) {
   const AnyTensor x = c[0];
   NodeGenerator generator(c);
-  return cast_to(bernoulli<Bool>(x, {.device = x.device(), .generator = generator.get()}),
-                 dtype_to_draw(c, value_dtype(x)));
+  return with_dtype(bernoulli<Bool>(x, {.device = x.device(), .generator = generator.get()}),
+                    dtype_to_draw(c, result_dtype_for(x)));
 }
 
 Outputs run_multinomial(const Call& c) {
@@ -72,17 +72,17 @@ Outputs run_multinomial(const Call& c) {
   const DType dtype = dtype_to_draw(c, DType::i32);
   if (dtype != DType::i32 && dtype != DType::i64) fail<TypeError>("dtype is {}, and must be i32 or i64", dtype);
   NodeGenerator generator(c);
-  return cast_to(categorical(softmax(widened_half(logits), 1), c.attributes.integer("sample_size", 1),
-                             {.replacement = true, .generator = generator.get()}),
-                 dtype);
+  return with_dtype(categorical(softmax(widened_half(logits), 1), c.attributes.integer("sample_size", 1),
+                                {.replacement = true, .generator = generator.get()}),
+                    dtype);
 }
 
 Outputs run_dropout(const Call& c) {
   const AnyTensor x = c[0];
   if (!c.has(2) || !c.flag(2)) {
     if (!c.wants(1)) return x;
-    return {
-        x, cast_to(ones<Bool>(x.shape(), c.options(DType::boolean)), c.opset() < 10 ? value_dtype(x) : DType::boolean)};
+    return {x, with_dtype(ones<Bool>(x.shape(), c.options(DType::boolean)),
+                          c.opset() < 10 ? result_dtype_for(x) : DType::boolean)};
   }
   const double ratio = c.has(1) ? c.number(1) : 0.5;
   if (!(ratio >= 0 && ratio < 1)) fail<ValueError>("ratio is {}, and must be at least 0 and below 1", ratio);

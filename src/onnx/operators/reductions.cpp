@@ -33,7 +33,7 @@ template <Reducer Reduce>
 Outputs run_reduce(const Call& c) {
   const AnyTensor x = c[0];
   const Axes axes = axes_to_reduce(c, x.rank());
-  const AnyTensor y = cast_to(Reduce(x, axes), value_dtype(x));
+  const AnyTensor y = with_dtype(Reduce(x, axes), result_dtype_for(x));
   if (c.attributes.flag("keepdims", true)) return y;
   Shape kept;
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -79,7 +79,7 @@ template <bool IsMax>
 AnyTensor reduce_extreme(const AnyTensor& x, const Axes& axes) {
   if (x.kind() == Bool) return IsMax ? kiln::any(x, axes, keepdim) : all(x, axes, keepdim);
   if (x.size() > 0) return IsMax ? max(x, axes, keepdim) : min(x, axes, keepdim);
-  const AnyTensor zero = cast_to(sum(x, axes, keepdim), value_dtype(x));
+  const AnyTensor zero = with_dtype(sum(x, axes, keepdim), result_dtype_for(x));
   if (x.kind() == Int) return IsMax ? zero + iinfo(x.dtype()).min : zero + iinfo(x.dtype()).max;
   return zero + (IsMax ? -1 : 1) * std::numeric_limits<double>::infinity();
 }

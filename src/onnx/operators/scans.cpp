@@ -23,7 +23,7 @@ Outputs run_cumulative(const Call& c) {
   const bool reverse = c.attributes.flag("reverse");
   AnyTensor x = reverse ? input.flip(axis) : input;
   if (c.attributes.flag("exclusive") && x.size() > 0) x = delayed_by_one(x, axis, IsProduct ? 1 : 0);
-  const AnyTensor y = cast_to(IsProduct ? cumprod(x, axis) : cumsum(x, axis), value_dtype(input));
+  const AnyTensor y = with_dtype(IsProduct ? cumprod(x, axis) : cumsum(x, axis), result_dtype_for(input));
   return reverse ? y.flip(axis) : y;
 }
 
@@ -48,7 +48,7 @@ Outputs run_log_cumsum_exp(const Call& c) {
   std::int64_t outer = 1;
   for (std::int64_t i = 0; i < axis; ++i) outer *= x.dim(i);
   const AnyTensor y = log_cumsum_exp(widened_half(x).reshape({outer, x.dim(axis), -1}));
-  return cast_to(y.reshape(x.shape()), value_dtype(x));
+  return with_dtype(y.reshape(x.shape()), result_dtype_for(x));
 }
 
 template <bool IsProduct>

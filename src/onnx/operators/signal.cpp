@@ -18,12 +18,12 @@ namespace {
 AnyTensor signal_from_parts(const AnyTensor& x) {
   if (x.rank() < 2 || (x.dim(-1) != 1 && x.dim(-1) != 2))
     fail<ShapeError>("the signal is {}, and must be [..., length, 1] or [..., length, 2]", x.shape());
-  const AnyTensor wide = x.dtype() == DType::f64 ? x : x.to(DType::f32);
+  const AnyTensor wide = at_least_f32(x);
   return x.dim(-1) == 1 ? wide.squeeze(-1) : as_complex(wide);
 }
 
 AnyTensor parts_of_signal(const AnyTensor& signal, DType dtype) {
-  return cast_to(signal.kind() == Complex ? as_real(signal) : signal.unsqueeze(-1), dtype);
+  return with_dtype(signal.kind() == Complex ? as_real(signal) : signal.unsqueeze(-1), dtype);
 }
 
 Outputs run_dft(const Call& c) {
@@ -35,8 +35,8 @@ Outputs run_dft(const Call& c) {
   if (c.has(1)) options.size = c.integer(1);
   const bool inverse = c.attributes.flag("inverse");
   if (c.attributes.flag("onesided"))
-    return parts_of_signal(inverse ? fft::irfft(signal, options) : fft::rfft(signal, options), value_dtype(x));
-  return parts_of_signal(inverse ? fft::ifft(signal, options) : fft::fft(signal, options), value_dtype(x));
+    return parts_of_signal(inverse ? fft::irfft(signal, options) : fft::rfft(signal, options), result_dtype_for(x));
+  return parts_of_signal(inverse ? fft::ifft(signal, options) : fft::fft(signal, options), result_dtype_for(x));
 }
 
 Outputs run_stft(const Call& c) {
@@ -51,8 +51,8 @@ Outputs run_stft(const Call& c) {
   AnyTensor frames = signal.unfold(1, length, c.integer(1));
   if (window.has_value()) frames = frames * window;
   const bool onesided = c.attributes.flag("onesided", true);
-  if (onesided && frames.kind() == Float) return parts_of_signal(fft::rfft(frames), value_dtype(x));
-  return parts_of_signal(fft::fft(frames).narrow(2, 0, onesided ? length / 2 + 1 : length), value_dtype(x));
+  if (onesided && frames.kind() == Float) return parts_of_signal(fft::rfft(frames), result_dtype_for(x));
+  return parts_of_signal(fft::fft(frames).narrow(2, 0, onesided ? length / 2 + 1 : length), result_dtype_for(x));
 }
 
 /// 0, 1, ... up to the value of a setting, in f64 on the CPU.
@@ -64,7 +64,7 @@ AnyTensor counted_in_f64(const char* name, std::int64_t count) {
 AnyTensor in_output_datatype(const Call& c, const AnyTensor& x) {
   const DType dtype = dtype_named(c.attributes.integer("output_datatype", 1));
   // Rounding to f32 first keeps a peak of 1 from being truncated to 0.
-  return cast_to(kind_of(dtype) == Int ? x.to(DType::f32) : x, dtype);
+  return with_dtype(kind_of(dtype) == Int ? x.to(DType::f32) : x, dtype);
 }
 
 /// `a0 - a1 cos(t) + a2 cos(2 t)`, where `t` goes once around the circle. A symmetric window of one point is its peak.
