@@ -26,7 +26,7 @@ Outputs run_mod(const Call& c) { return c.attributes.flag("fmod") ? fmod(c[0], c
 
 /// The power in i64. A whole exponent never goes through floats, which could fall just short of the right integer.
 AnyTensor integer_power(const AnyTensor& base, const AnyTensor& exponent) {
-  const AnyTensor whole = pow(base.to(DType::i64), exponent.to(DType::i64));
+  AnyTensor whole = pow(base.to(DType::i64), exponent.to(DType::i64));
   if (exponent.kind() == Int) return whole;
   return where(exponent == floor(exponent), whole, pow(base.to(DType::f64), exponent.to(DType::f64)).to(DType::i64));
 }

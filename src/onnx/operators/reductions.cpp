@@ -50,7 +50,7 @@ AnyTensor reduce_prod(const AnyTensor& x, const Axes& axes) { return prod(x, axe
 
 AnyTensor reduce_mean(const AnyTensor& x, const Axes& axes) {
   if (x.kind() != Int) return mean(x, axes, keepdim);
-  const AnyTensor total = sum(x, axes, keepdim);
+  AnyTensor total = sum(x, axes, keepdim);
   if (x.size() == 0) return total;
   const std::int64_t count = x.size() / total.size();
   return (total - fmod(total, count)) / count;
