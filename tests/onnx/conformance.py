@@ -1,9 +1,10 @@
-"""Runs the node cases that the onnx package generates. A pattern chooses cases by name."""
+"""Runs the node cases that the onnx package generates, and checks or rewrites the manual's page of operators."""
 
 import argparse
 import pickle
 import re
 import sys
+import textwrap
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -11,13 +12,17 @@ from pathlib import Path
 import numpy as np
 import onnx
 from harness import Failed, Refused, assert_same, run_kiln
-from onnx import numpy_helper
+from onnx import TensorProto, helper, numpy_helper
+
+PAGE = Path(__file__).parents[2] / "docs" / "onnx-operators.md"
+REQUIRED_SHARE = 0.95
+LACKING = "it needs what Kiln does not support: "
 
 
 def plain(value):
     if isinstance(value, list):
         return [plain(item) for item in value]
-    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else value
 
 
 def load_cases(cache):
@@ -27,17 +32,11 @@ def load_cases(cache):
         from onnx.backend.test.case.node import collect_testcases
 
         np.random.seed(0)
+        cases = []
         with warnings.catch_warnings(action="ignore"):
-            cases = [
-                (
-                    case.name,
-                    case.model.SerializeToString(),
-                    [plain([list(x), list(y)]) for x, y in case.data_sets],
-                    case.rtol,
-                    case.atol,
-                )
-                for case in collect_testcases(None)
-            ]
+            for case in collect_testcases(None):
+                data_sets = [plain([list(inputs), list(outputs)]) for inputs, outputs in case.data_sets]
+                cases.append((case.name, case.model.SerializeToString(), data_sets, case.rtol, case.atol))
         cache.mkdir(parents=True, exist_ok=True)
         path.with_suffix(".partial").write_bytes(pickle.dumps(cases))
         path.with_suffix(".partial").rename(path)
@@ -49,7 +48,8 @@ def outcome_of(model, data_sets, rtol, atol):
         for inputs, expected in data_sets:
             assert_same(run_kiln(model, inputs), expected, rtol, atol)
     except Refused as error:
-        return "refused", str(error).removeprefix("it needs what Kiln does not support: ")
+        cause = str(error).removeprefix(LACKING)
+        return "lacks a type" if "tensor(" in cause else "refused", cause
     except Failed as error:
         return "failed", str(error)
     except RuntimeError as error:
@@ -59,20 +59,78 @@ def outcome_of(model, data_sets, rtol, atol):
     return "passed", ""
 
 
+def full_name(domain, name):
+    return f"{domain}.{name}" if domain else name
+
+
+def is_known(schema):
+    """Whether Kiln has the latest version of an operator, whatever it then says of a node with no inputs."""
+    graph = helper.make_graph([helper.make_node(schema.name, [], ["y"], domain=schema.domain)], "probe", [], [])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid(schema.domain, schema.since_version)])
+    return outcome_of(model, [([], [])], 0, 0)[1] != full_name(schema.domain, schema.name)
+
+
+def page_of(results):
+    counts = Counter(outcome for outcome, _ in results.values())
+    possible = len(results) - counts["lacks a type"]
+    known = {full_name(schema.domain, schema.name): is_known(schema) for schema in onnx.defs.get_all_schemas()}
+
+    def paragraph(names):
+        return textwrap.fill(", ".join(sorted(names, key=lambda name: ("." in name, name))) + ".", 120)
+
+    causes = Counter(cause for outcome, cause in results.values() if outcome in ("refused", "failed"))
+    types = {name for _, cause in results.values() for name in re.findall(r"tensor\((\w+)\)", cause)}
+    rows = "\n".join(f"| {cause} | {count} |" for cause, count in sorted(causes.items()))
+    return f"""\
+# ONNX operators
+
+`scripts/check-onnx --update` writes this page, from the node cases that version {onnx.__version__} of the `onnx`
+package generates. Their tolerances are the package's own, and dtypes, shapes and integers must match exactly.
+[ONNX models](onnx.md#operators) lists the operators that Kiln has from outside the standard.
+
+Of {len(results):,} cases, {counts["lacks a type"]} have a type that Kiln cannot hold: {", ".join(sorted(types))}.
+Of the other {possible:,}, **{counts["passed"]:,} pass ({counts["passed"] / possible:.1%})**. None gives a wrong value.
+The rest throw an error:
+
+| Unsupported | Cases |
+|---|---|
+{rows}
+
+## Missing operators
+
+{paragraph(name for name in known if not known[name])}
+
+## Operators that run
+
+{paragraph(name for name in known if known[name])}
+"""
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cache", type=Path, required=True)
-    parser.add_argument("pattern", nargs="?", default="")
+    parser.add_argument("--cache", type=Path, required=True, help="the folder for the generated cases")
+    parser.add_argument("--update", action="store_true", help="rewrite the page")
+    parser.add_argument("pattern", nargs="?", help="run only the cases whose names match, and leave the page alone")
     arguments = parser.parse_args()
-    counts = Counter()
+    results = {}
     for name, model, *case in load_cases(arguments.cache):
-        if re.search(arguments.pattern, name):
-            outcome, cause = outcome_of(onnx.load_from_string(model), *case)
-            counts[outcome] += 1
-            if outcome != "passed":
+        if re.search(arguments.pattern or "", name):
+            outcome, cause = results[name] = outcome_of(onnx.load_from_string(model), *case)
+            if outcome in ("wrong", "crashed") or (arguments.pattern and outcome != "passed"):
                 print(f"{outcome} {name}: {cause}")
-    print(dict(counts))
-    return 1 if counts["wrong"] or counts["crashed"] else 0
+    counts = Counter(outcome for outcome, _ in results.values())
+    print("Node cases:", ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common()))
+    if counts["wrong"] or counts["crashed"]:
+        return 1
+    if arguments.pattern:
+        return 0
+    if counts["passed"] < REQUIRED_SHARE * (len(results) - counts["lacks a type"]):
+        return f"fewer than {REQUIRED_SHARE:.0%} of the cases pass"
+    if arguments.update:
+        PAGE.write_text(page_of(results))
+    elif PAGE.read_text() != page_of(results):
+        return f"docs/{PAGE.name} is out of date; scripts/check-onnx --update rewrites it"
+    return 0
 
 
 if __name__ == "__main__":

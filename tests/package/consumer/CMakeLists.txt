@@ -24,3 +24,6 @@ target_link_libraries(consumer PRIVATE kiln::kiln)
 
 add_executable(consumer_of_linalg linalg.cpp)
 target_link_libraries(consumer_of_linalg PRIVATE kiln::linalg)
+
+add_executable(consumer_of_onnx onnx.cpp)
+target_link_libraries(consumer_of_onnx PRIVATE kiln::onnx)
