@@ -23,7 +23,6 @@ find_package(hwy REQUIRED CONFIG)
 find_package(fmt REQUIRED CONFIG)
 find_package(nlohmann_json REQUIRED CONFIG)
 find_package(Threads REQUIRED)
-find_path(KILN_PROTOZERO_HEADERS protozero/pbf_reader.hpp REQUIRED)
 # Debian has no CMake package for utf8proc, and its one for libzip fails unless libzip's command-line tools are installed.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(kiln_libzip REQUIRED IMPORTED_TARGET libzip)
@@ -48,7 +47,15 @@ set_target_properties(kiln PROPERTIES
 target_compile_options(kiln PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
 
 add_subdirectory(src)
-add_subdirectory(src/onnx)
+
+find_path(KILN_PROTOZERO_HEADERS protozero/pbf_reader.hpp)
+if(KILN_PROTOZERO_HEADERS)
+  add_subdirectory(src/onnx)
+elseif(KILN_BUILD_TOOLS OR KILN_BUILD_TESTS OR KILN_BUILD_FUZZERS OR KILN_BUILD_BENCHMARKS)
+  message(FATAL_ERROR "The kiln command and the tests need protozero, for kiln::onnx. On Debian, install libprotozero-dev.")
+else()
+  message(STATUS "kiln::onnx is left out, since protozero was not found")
+endif()
 
 if(KILN_LINALG)
   include(cmake/Lapack.cmake)

@@ -14,28 +14,46 @@ target_sources(kiln_onnx PRIVATE
   operators/arithmetic.cpp
   operators/attention.cpp
   operators/casts.cpp
+  operators/columns.cpp
+  operators/contrib_attention.cpp
   operators/control_flow.cpp
   operators/convolution.cpp
   operators/creation.cpp
+  operators/detection.cpp
+  operators/grids.cpp
+  operators/heads.cpp
   operators/indexing.cpp
+  operators/layer_norms.cpp
+  operators/linear_attention.cpp
   operators/logic.cpp
   operators/losses.cpp
+  operators/matched_attention.cpp
+  operators/narrow_types.cpp
   operators/normalization.cpp
+  operators/padding.cpp
   operators/patterns.cpp
   operators/pooling.cpp
   operators/products.cpp
   operators/quantization.cpp
   operators/random.cpp
+  operators/rearranging.cpp
   operators/recurrent.cpp
+  operators/recurrent_cells.cpp
   operators/reductions.cpp
   operators/resampling.cpp
+  operators/resize_sampling.cpp
+  operators/scatter.cpp
   operators/sequences.cpp
   operators/shapes.cpp
   operators/signal.cpp
+  operators/slicing.cpp
   operators/table.cpp
+  operators/windows.cpp
   passes/build.cpp
+  passes/duplicates.cpp
   passes/folding.cpp
   passes/liveness.cpp
+  passes/matcher.cpp
   passes/patterns.cpp
   passes/quantized_weights.cpp
   passes/roles.cpp

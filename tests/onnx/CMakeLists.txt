@@ -1,4 +1,5 @@
 add_executable(kiln_onnx_tests
+  module_test.cpp
 )
 
 target_include_directories(kiln_onnx_tests SYSTEM PRIVATE ${KILN_PROTOZERO_HEADERS})

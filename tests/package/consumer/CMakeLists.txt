@@ -16,7 +16,7 @@ if(KILN_REPOSITORY)
     message(FATAL_ERROR "As a subproject, Kiln should build only the library")
   endif()
 else()
-  find_package(kiln 0.1 REQUIRED COMPONENTS linalg)
+  find_package(kiln 0.1 REQUIRED COMPONENTS linalg onnx)
 endif()
 
 add_executable(consumer main.cpp)
