@@ -44,6 +44,12 @@ AnyTensor rounded_to_small_float(const AnyTensor& x, const SmallFloatFormat& for
   return (format.has_negative_zero ? y : where(y == 0, 0, y)).to(DType::f32);
 }
 
+/// For a format with neither infinities nor NaN.
+AnyTensor rounded_to_finite_float(const AnyTensor& x, const SmallFloatFormat& format) {
+  const AnyTensor y = rounded_to_small_float(x, format, true);
+  return where(is_nan(y), 0, y);
+}
+
 AnyTensor rounded_to_small_integer(const AnyTensor& x, int bits, bool is_signed, bool saturate) {
   const int mask = (1 << bits) - 1;
   const int lowest = is_signed ? -(1 << (bits - 1)) : 0;
@@ -65,6 +71,12 @@ AnyTensor rounded_to(const AnyTensor& x, ElementType type, bool saturate) {
       return rounded_to_small_float(x, {0x1p-2, 0x1p-14, 57344, true}, saturate);
     case ElementType::float8e5m2fnuz:
       return rounded_to_small_float(x, {0x1p-2, 0x1p-15, 57344, false, false}, saturate);
+    case ElementType::float6e2m3:
+      return rounded_to_finite_float(x, {0x1p-3, 1, 7.5});
+    case ElementType::float6e3m2:
+      return rounded_to_finite_float(x, {0x1p-2, 0x1p-2, 28});
+    case ElementType::float4e2m1:
+      return rounded_to_finite_float(x, {0x1p-1, 1, 6});
     case ElementType::float8e8m0:
       return rounded_to_power_of_two(x, PowerRounding::up, saturate);
     case ElementType::int4:

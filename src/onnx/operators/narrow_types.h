@@ -10,7 +10,8 @@ namespace kiln::onnx {
 
 /// The nearest values of a narrow type, with ties to even, in the dtype that holds it. With `saturate`, what is out of
 /// range becomes the nearest end of the range. Otherwise an integer wraps around, and a float becomes NaN, or infinite
-/// if the type has infinities. float8e8m0 rounds up. Throws `TypeError` for a type that is not narrow.
+/// if the type has infinities. Floats of 4 and 6 bits always saturate, and NaN gives 0. float8e8m0 rounds up. Throws
+/// `TypeError` for a type that is not narrow.
 AnyTensor rounded_to(const AnyTensor& x, ElementType type, bool saturate);
 
 /// `nearest` sends a tie up.

@@ -55,6 +55,14 @@ def test_every_half_rounds_to_float8(dtype):
         assert_same_floats(cast(x, dtype), np.clip(wide, -largest, largest).astype(dtype))
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.float4_e2m1fn, ml_dtypes.float6_e2m3fn, ml_dtypes.float6_e3m2fn])
+def test_the_smallest_floats_always_saturate(dtype):
+    x = np.float32([*np.arange(-40, 40, 1 / 64), np.inf, -np.inf])
+    for saturate in (0, 1):
+        assert_same_floats(cast(x, dtype, saturate=saturate), x.astype(dtype))
+    assert cast(np.float32([np.nan]), dtype).tolist() == [0]
+
+
 def test_a_double_is_rounded_once():
     assert_same_floats(cast(np.array([1.0625 + 1e-12, 1.0625]), FLOAT8[0]), np.array([1.125, 1]))
 

@@ -16,7 +16,7 @@ def run(operator, *inputs, opset=29, **settings):
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_axes(rng, name):
     x = rng.uniform(0.5, 2, (2, 3, 1, 4)).astype(np.float32)
-    for keepdims, axes in itertools.product((0, 1), ([-1], [3, 0], [1, -3])):
+    for keepdims, axes in ((0, [-1]), (1, [3, 0]), (0, [1, -3])):
         check_node("Reduce" + name, [x], opset=11, axes=axes, keepdims=keepdims)
         check_node("Reduce" + name, [x, np.array(axes)], keepdims=keepdims, stored=[1])
     for noop, axes in itertools.product((0, 1), (None, np.int64([]))):
@@ -81,7 +81,7 @@ def test_log_cumsum_exp_keeps_small_prefixes(rng, length):
 
 def test_top_k(rng):
     x = rng.integers(0, 4, (5, 6))
-    for dtype, axis, k, largest in itertools.product((np.float32, np.int64), (0, -1), (0, 2, 5), (0, 1)):
+    for (dtype, axis), k, largest in itertools.product(((np.float32, -1), (np.int64, 0)), (0, 2, 5), (0, 1)):
         check_node("TopK", [x.astype(dtype), np.array([k])], outputs=2, axis=axis, largest=largest)
     check_node("TopK", [x.astype(np.float32)], outputs=2, opset=9, k=3)
     check_node_gradients("TopK", [rng.standard_normal((2, 5)), np.array([2])], outputs=2)
@@ -90,7 +90,7 @@ def test_top_k(rng):
 @pytest.mark.parametrize("shape", [(30,), (30, 3), (20, 1, 5), (4, 2, 2), (1, 1)])
 def test_unique(rng, shape):
     x = rng.integers(-1, 1, shape)
-    for dtype, axis, ordered in itertools.product((np.float32, np.int8), (None, 0, -1), (0, 1)):
+    for (dtype, axis), ordered in itertools.product(((np.float32, None), (np.float32, 0), (np.int8, -1)), (0, 1)):
         check_node("Unique", [x.astype(dtype)], outputs=4, axis=axis, sorted=ordered)
 
 

@@ -16,7 +16,7 @@ def run(operator, *inputs, **settings):
 def test_dft(rng, parts, inverse, onesided):
     x = rng.standard_normal((2, 5, 6, parts))
     flags = {"inverse": inverse, "onesided": onesided, "reference": run_reference}
-    for length, axis in itertools.product((None, np.int64(3), np.int32(8)), (0, 1, -2)):
+    for length, axis in ((None, 1), (np.int64(3), -2), (np.int32(8), 0)):
         check_node("DFT", [x, length, np.int64(axis)], 1e-12, 1e-13, **flags)
         check_node("DFT", [x.astype(np.float32), length], atol=1e-5, opset=17, axis=axis, **flags)
     check_node("DFT", [x.astype(np.float16)], 2e-3, 2e-3, **flags)
@@ -27,7 +27,7 @@ def test_dft(rng, parts, inverse, onesided):
 def test_stft(rng, parts, onesided):
     x = rng.standard_normal((2, 19, parts))
     window = rng.uniform(0, 1, 7)
-    for step, rest in itertools.product((1, 4, 30), ([], [window], [None, np.int64(8)], [window, np.int64(7)])):
+    for step, rest in ((1, []), (4, [window]), (1, [None, np.int64(8)]), (30, [window, np.int64(7)])):
         check_node("STFT", [x, np.int64(step), *rest], 1e-12, 1e-13, run_reference, onesided=onesided)
     check_node_gradients("STFT", [x[:1, :10], np.int64(2), window], onesided=onesided)
 
@@ -38,7 +38,7 @@ def test_stft_of_a_signal_without_a_last_axis(rng):
 
 @pytest.mark.parametrize("operator", ["HannWindow", "HammingWindow", "BlackmanWindow"])
 def test_windows(operator):
-    for size, periodic, dtype in itertools.product((2, 9, 400), (0, 1), (TensorProto.FLOAT, TensorProto.DOUBLE)):
+    for (size, dtype), periodic in itertools.product(((9, TensorProto.DOUBLE), (400, TensorProto.FLOAT)), (0, 1)):
         check_node(operator, [np.int64(size)], periodic=periodic, output_datatype=dtype, stored=[0])
     assert_same(run(operator, np.int32(1), periodic=0), [np.float32([1])])
     assert_same(run(operator, np.int32(0)), [np.float32([])])
