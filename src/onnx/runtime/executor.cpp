@@ -1,7 +1,9 @@
 #include "onnx/runtime/executor.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "kiln/arithmetic.h"
 #include "onnx/runtime/call.h"
 
 namespace kiln::onnx {
@@ -34,7 +36,7 @@ std::vector<Value> Executor::run(const Graph& graph, std::vector<Value> inputs) 
   std::vector<Value> outputs;
   outputs.reserve(graph.outputs.size());
   for (const ValueId id : graph.outputs) outputs.push_back(value(id));
-  for (const ValueId id : graph.last_uses) computed_[id] = {};
+  release(graph.last_uses);
   return outputs;
 }
 
@@ -67,6 +69,7 @@ std::vector<Value> Executor::call(const Node& node) {
 
 void Executor::step(const Node& node) {
   try {
+    announce_later_readers(node);
     std::vector<Value> results = call(node);
     for (std::size_t i = 0; i < results.size(); ++i) {
       if (node.outputs[i] != no_value) computed_[node.outputs[i]] = std::move(results[i]);
@@ -76,7 +79,31 @@ void Executor::step(const Node& node) {
                    FileError, Error>(describe(model_, node), error);
   }
   if (options_.observer) report(node);
-  for (const ValueId id : node.last_uses) computed_[id] = {};
+  release(node.last_uses);
+}
+
+/// Fusion keeps an intermediate result only if other pending work reads it, since a variable may outlive its last use.
+/// The input of a residual block would thus be computed twice, with its convolution: once for the block's first
+/// activation, and again for the sum. Here the last use is known, so a pending reader is kept until then.
+void Executor::announce_later_readers(const Node& node) {
+  // The CPU computes smaller results at once.
+  constexpr std::int64_t most_eager_elements = 2048;
+  for (const ValueId id : node.last_uses) later_readers_.erase(id);
+  for (const ValueId id : node.inputs) {
+    if (id == no_value) continue;
+    const AnyTensor& x = computed_[id].tensor;
+    if (!x.has_value() || (x.size() <= most_eager_elements && x.device() == Device::cpu())) continue;
+    if (x.kind() != Float || x.dtype() == DType::qfloat || !x.is_contiguous()) continue;
+    if (!later_readers_.contains(id) && std::ranges::find(node.last_uses, id) == node.last_uses.end())
+      later_readers_.emplace(id, -x.detach());
+  }
+}
+
+void Executor::release(std::span<const ValueId> ids) {
+  for (const ValueId id : ids) {
+    computed_[id] = {};
+    later_readers_.erase(id);
+  }
 }
 
 void Executor::report(const Node& node) const {

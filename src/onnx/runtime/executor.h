@@ -1,6 +1,8 @@
 // One run of a model. All its state is here, so threads can share the model.
 #pragma once
 
+#include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "kiln/onnx.h"
@@ -24,6 +26,8 @@ class Executor {
  private:
   const Value& value(ValueId id) const;
   void step(const Node& node);
+  void announce_later_readers(const Node& node);
+  void release(std::span<const ValueId> ids);
   void report(const Node& node) const;
 
   const Model& model_;
@@ -31,6 +35,9 @@ class Executor {
   const OnnxRunOptions& options_;
   /// By number. No graph runs within itself, so the graphs inside nodes keep their values here too.
   std::vector<Value> computed_;
+  /// For some values, a pending result that is never computed, and that stands for the nodes that have yet to read
+  /// them.
+  std::unordered_map<ValueId, AnyTensor> later_readers_;
 };
 
 OnnxValue to_public(const Value& value);
