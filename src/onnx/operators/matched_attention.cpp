@@ -140,14 +140,18 @@ class MatchedAttention {
     return least_best > -infinity || c_.attributes.flag("zeroes_nan");
   }
 
+  static double largest_magnitude(const AnyTensor& x) {
+    // The kernel needs the elements in memory anyway. Heads are mostly interleaved there, and are read in that order.
+    const bool is_interleaved = x.rank() > 2 && x.strides()[x.rank() - 3] < x.strides()[x.rank() - 2];
+    return max(abs(is_interleaved ? x.eval().swap_dims(-3, -2) : x.eval())).item<double>();
+  }
+
   /// Whether a key has no weight if its score is replaced or changed by `penalty`, while that of another key is changed
   /// by no more than `margin`. The exponential of -1000 is zero in any dtype.
   bool hides_key(double penalty, double margin) const {
     if (penalty == -infinity) return margin < infinity;
-    // The kernel needs these two in memory anyway. Otherwise their last steps would be computed twice.
-    const auto largest = [](const AnyTensor& x) { return max(abs(x.eval())).item<double>(); };
-    const double largest_score =
-        std::abs(scale_) * static_cast<double>(queries_.dim(-1)) * largest(queries_) * largest(keys_);
+    const double largest_score = std::abs(scale_) * static_cast<double>(queries_.dim(-1)) *
+                                 largest_magnitude(queries_) * largest_magnitude(keys_);
     return penalty < -3 * (largest_score + margin) - 1000;
   }
 
