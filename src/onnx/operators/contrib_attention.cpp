@@ -146,6 +146,7 @@ Outputs run_group_query_attention(const Call& c) {
   const bool is_prompt = total == length;
   Integers starts = c.integers(5);
   if (std::ssize(starts) != queries.dim(0)) fail<ShapeError>("seqlens_k must have one entry for each item");
+  const bool is_padded = is_prompt && std::ranges::count(starts, total - 1) != std::ssize(starts);
   for (std::int64_t& start : starts) {
     if (start >= total || start < (is_prompt ? 0 : length - 1))
       fail<ValueError>("seqlens_k has {}, with {} new tokens of {} in all", start, length, total);
@@ -154,7 +155,9 @@ Outputs run_group_query_attention(const Call& c) {
   const AnyTensor offsets = host_vector(starts).to(c.device());
 
   if (c.attributes.flag("do_rotary")) {
-    const AnyTensor positions = c.has(9) ? c[9] : positions_from(offsets, length);
+    // For a first prompt, only the first of the given positions counts.
+    const AnyTensor positions =
+        c.has(9) && !is_prompt ? c[9] : positions_from(c.has(9) ? c[9].flatten().narrow(0, 0, 1) : offsets, length);
     const AnyTensor cosines = embedding(positions, c[7]);
     const AnyTensor sines = embedding(positions, c[8]);
     for (AnyTensor* x : {&queries, &parts[1]})
@@ -170,10 +173,10 @@ Outputs run_group_query_attention(const Call& c) {
   options.sinks = c.optional(11);
   if (!c.has(11) && c.attributes.integer("smooth_softmax", 0) == 1) options.sinks = zeros({1}, c.options(DType::f32));
   const std::int64_t window = c.attributes.integer("local_window_size", -1);
-  const KeyBand band = {window > 0 ? window - 1 : -1, 0};
-  if (!c.attributes.flag("causal", true)) {
-    hide_keys(options, keys_within(c[5] + 1, keys));
-  } else if (are_all_equal(starts)) {
+  const bool is_causal = c.attributes.flag("causal", true);
+  const KeyBand band = {window > 0 ? window - 1 : -1, is_causal ? 0 : -1};
+  if (is_padded || !is_causal) hide_keys(options, keys_within(c[5] + 1, keys));
+  if (are_all_equal(starts)) {
     hide_outside(options, band, queries, keys, used - length);
   } else {
     hide_outside(options, band, queries, keys, offsets);

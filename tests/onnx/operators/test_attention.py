@@ -52,7 +52,7 @@ def padding_masks(queries, keys):
     return [None, flags[:, 0], flags, integers(keys, 1)]
 
 
-@pytest.mark.parametrize(("causal", "past"), itertools.product((0, 1), (0, 2)))
+@pytest.mark.parametrize(("causal", "past"), list(itertools.product((0, 1), (0, 2))))
 def test_contrib_attention(causal, past):
     masks = [*padding_masks(3, 3 + past), integers(3, 2, 0, 0), integers(3 + past, 3, 0, 1 - causal)]
     for mask, bias in itertools.product(masks, [None, normal(1, 2, 3, 3 + past)]):
@@ -69,7 +69,7 @@ def test_contrib_attention_with_wider_values():
     check_node("com.microsoft.Attention", inputs, **attributes, **CLOSE)
 
 
-@pytest.mark.parametrize(("causal", "past", "length"), itertools.product((0, 1), (0, 2), (1, 3)))
+@pytest.mark.parametrize(("causal", "past", "length"), list(itertools.product((0, 1), (0, 2), (1, 3))))
 def test_multi_head_attention(causal, past, length):
     for mask, bias in itertools.product(padding_masks(length, length + past), [None, normal(24)]):
         inputs = [*normal(3, 2, length, 8), bias, mask, normal(2, 1, length, length + past)]
@@ -86,7 +86,16 @@ def test_cross_attention():
 
 @pytest.mark.parametrize(
     ("length", "past", "totals"),
-    [(4, 0, [4, 4]), (4, 7, [4, 4]), (1, 4, [5, 5]), (1, 4, [3, 5]), (1, 9, [5, 2]), (3, 4, [7]), (3, 9, [5])],
+    [
+        (4, 0, [4, 4]),
+        (4, 0, [4, 3]),
+        (4, 7, [4, 4]),
+        (1, 4, [5, 5]),
+        (1, 4, [3, 5]),
+        (1, 9, [5, 2]),
+        (3, 4, [7]),
+        (3, 9, [5]),
+    ],
 )
 def test_group_query_attention(length, past, totals):
     batch = len(totals)
@@ -95,11 +104,14 @@ def test_group_query_attention(length, past, totals):
         ({"local_window_size": 2, "scale": 0.3, "softcap": 2.0}, {}),
         ({"do_rotary": 1}, {}),
         ({"do_rotary": 1, "rotary_interleaved": 1}, {0: normal(batch, length, 256), 1: None, 2: None}),
-        ({"do_rotary": 1}, {9: np.tile(np.arange(2, 2 + length), (batch, 1))}),
+        ({"do_rotary": 1}, {9: random.integers(0, 8, (batch, length))}),
         ({"smooth_softmax": 1}, {10: normal(batch, 1, length, max(totals))}),
         ({}, {11: normal(4)}),
         ({"causal": 0}, {}),
     ]
+    # The rows of a prompt's padding have no meaning, and ONNX Runtime gives them another window.
+    if min(totals) < length:
+        del variants[1]
     for attributes, changes in variants:
         cache = normal(2, batch, 2, past, 32)
         for item, total in enumerate(totals):
