@@ -16,7 +16,7 @@ if(KILN_REPOSITORY)
     message(FATAL_ERROR "As a subproject, Kiln should build only the library")
   endif()
 else()
-  find_package(kiln 0.1 REQUIRED COMPONENTS linalg)
+  find_package(kiln 0.1 REQUIRED COMPONENTS linalg onnx)
 endif()
 
 add_executable(consumer main.cpp)
@@ -24,3 +24,6 @@ target_link_libraries(consumer PRIVATE kiln::kiln)
 
 add_executable(consumer_of_linalg linalg.cpp)
 target_link_libraries(consumer_of_linalg PRIVATE kiln::linalg)
+
+add_executable(consumer_of_onnx onnx.cpp)
+target_link_libraries(consumer_of_onnx PRIVATE kiln::onnx)
