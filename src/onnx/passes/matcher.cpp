@@ -116,7 +116,8 @@ class PatternMatcher {
 
   /// Its nodes read the values of the outer graph, and give new ones.
   Graph copy_of_match() {
-    Graph graph = {.name = "original", .output_types = {ElementType::undefined}};
+    Graph graph;
+    graph.name = "original";
     std::map<ValueId, ValueId> copies;
     for (const Node* node : matched_nodes()) {
       Node& copy = graph.nodes.emplace_back(*node);
