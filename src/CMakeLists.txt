@@ -50,6 +50,10 @@ endif()
 set_property(SOURCE backend/cpu/interpreter/interpreter_kernels.cpp TARGET_DIRECTORY kiln APPEND PROPERTY
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-falign-labels=64>)
 
+# Its loops are unrolled by hand, and more of that only makes it larger.
+set_property(SOURCE backend/cpu/quantized/int8_gemm_kernels.cpp TARGET_DIRECTORY kiln APPEND PROPERTY
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+
 # Most sources take less time to compile than their headers do, so each folder becomes one translation unit. The kernels
 # stay apart because they include themselves. So does any source that has flags of its own, such as a GPU driver.
 if(KILN_UNITY_BUILD)

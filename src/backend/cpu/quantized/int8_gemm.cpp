@@ -26,20 +26,36 @@ struct RowParameters {
   std::int32_t zero_point;
 };
 
-RowParameters parameters_of_row(const Array& matrix, std::int64_t row) {
-  const QuantizationParameters& all = *matrix.quantization;
-  const std::int64_t group =
-      all.count == 1 ? 0 : (matrix.layout.offset + row * matrix.layout.strides[0]) / all.run % all.count;
-  return {reinterpret_cast<const float*>(all.scales->data())[group],
-          all.zero_points ? reinterpret_cast<const std::int8_t*>(all.zero_points->data())[group] : 0};
-}
+class ParametersOfRows {
+ public:
+  explicit ParametersOfRows(const Array& matrix)
+      : layout_(matrix.layout),
+        all_(*matrix.quantization),
+        scales_(reinterpret_cast<const float*>(all_.scales->data())),
+        zero_points_(all_.zero_points ? reinterpret_cast<const std::int8_t*>(all_.zero_points->data()) : nullptr),
+        row_stride_(layout_.strides[0]) {}
+
+  RowParameters operator[](std::int64_t row) const {
+    std::int64_t group = all_.count == 1 ? 0 : (layout_.offset + row * row_stride_) / all_.run;
+    if (group >= all_.count) group %= all_.count;
+    return {scales_[group], zero_points_ != nullptr ? zero_points_[group] : 0};
+  }
+
+ private:
+  const Layout& layout_;
+  const QuantizationParameters& all_;
+  const float* scales_;
+  const std::int8_t* zero_points_;
+  std::int64_t row_stride_;
+};
 
 void make_int8_panel(const Int8GemmKernels& kernels, const Array& weight, std::int64_t first, RowParameters x,
                      Int8Panel& panel) {
   const CodeRows columns = code_rows(weight, first, kernels.panel_width);
   kernels.pack(columns, panel);
+  const ParametersOfRows parameters(weight);
   for (std::int64_t i = 0; i < columns.count; ++i) {
-    const RowParameters own = parameters_of_row(weight, first + i);
+    const RowParameters own = parameters[first + i];
     panel.zero_levels[i] = own.zero_point + kernels.bias;
     panel.corrections[i] =
         x.zero_point * (panel.level_sums[i] - static_cast<std::int32_t>(columns.depth) * panel.zero_levels[i]);
@@ -75,7 +91,7 @@ void int8_gemm(const Array& x, const Array& weight, float* out) {
     for (std::int64_t unit = begin; unit < end; ++unit) {
       const std::int64_t column = unit / bands * width;
       const std::int64_t row = unit % bands * band;
-      if (unit == begin || row == 0) make_int8_panel(kernels, weight, column, parameters_of_row(x, 0), panel);
+      if (unit == begin || row == 0) make_int8_panel(kernels, weight, column, ParametersOfRows(x)[0], panel);
       kernels.multiply(code_rows(x, row, band), row_sums.data() + row, panel, out + row * columns + column, columns);
     }
   });

@@ -120,6 +120,21 @@ void nibble_levels(const Array& array, std::int64_t first, std::int64_t count, s
   if (count % 2 != 0) out[count - 1] = (pairs[count / 2] & 15) ^ 8;
 }
 
+/// Scales `count` levels that are whole runs of a multiple of 32 each. `zero_points` may be null.
+HWY_NOINLINE void scale_runs(const std::uint8_t* levels, std::int64_t count, std::int64_t run, int bias,
+                             const float* scales, const std::int8_t* zero_points, float* out) {
+  for (std::int64_t i = 0, index = 0; i < count; ++index) {
+    const int zero = zero_points != nullptr ? bias + zero_points[index] : bias;
+    const float scale = scales[index];
+    const std::int64_t end = i + run;
+#pragma GCC unroll 1
+    do {
+      scale_levels<false>(levels + i, 32, zero, scale, 0, out + i);
+      i += 32;
+    } while (i < end);
+  }
+}
+
 template <auto ReadLevels>
 void widen_integers(const Array& array, std::int64_t first, std::int64_t count, float* out) {
   const QuantizationParameters& parameters = *array.quantization;
@@ -132,10 +147,19 @@ void widen_integers(const Array& array, std::int64_t first, std::int64_t count, 
   for (std::int64_t done = 0; done < count; done += chunk) {
     const std::int64_t length = std::min(chunk, count - done);
     ReadLevels(array, first + done, length, levels);
-    for (std::int64_t i = 0; i < length; i += cache_line) {
-      prefetch(bytes_of(array), unpack_distance + parameters.format.bytes_for(first + done + i));
+    const std::int64_t end = parameters.format.bytes_for(first + done + length);
+    for (std::int64_t byte = parameters.format.bytes_for(first + done); byte < end; byte += cache_line)
+      prefetch(bytes_of(array), unpack_distance + byte);
+    std::int64_t i = 0;
+    // Small blocks would spend most of their time on the choices below.
+    if (parameters.run % 32 == 0 && left_of_run == parameters.run) {
+      const std::int64_t runs = std::min(length / parameters.run, parameters.count - index);
+      i = runs * parameters.run;
+      scale_runs(levels, i, parameters.run, parameters.format.bias, scales + index,
+                 zero_points != nullptr ? zero_points + index : nullptr, out + done);
+      index = index + runs == parameters.count ? 0 : index + runs;
     }
-    for (std::int64_t i = 0; i < length;) {
+    while (i < length) {
       // If each index of the last axis has its own scale, the scales advance together with the codes.
       const bool runs_along = parameters.run == 1;
       const std::int64_t part = std::min(length - i, runs_along ? parameters.count - index : left_of_run);
