@@ -105,12 +105,12 @@ Outputs run_gather_block_quantized(const Call& c) {
 /// Takes rows of a quantized matrix, up to the length "depth".
 Outputs run_packed_gather(const Call& c) {
   const AnyTensor weight = c[0];
-  const AnyTensor indices = indices_from_front(c[1], weight.dim(0));
   const auto rows = [&](const AnyTensor& chosen) {
     return take(weight, 0, chosen).narrow(1, 0, c.attributes.integer("depth"));
   };
-  const AnyTensor y =
-      c.attributes.flag("zeros_outside") ? slices_or_zeros(indices, weight.shape(), 0, rows) : rows(indices);
+  const AnyTensor y = c.attributes.flag("zeros_outside")
+                          ? slices_or_zeros(indices_from_front(c[1], weight.dim(0)), weight.shape(), 0, rows)
+                          : rows(c[1].reshape({c[1].size()}));
   return with_axes_of_indices(y, 0, c[1].shape()).to(dtype_named(c.attributes.integer("to")));
 }
 

@@ -27,18 +27,22 @@ AnyTensor matrix_parameter(const AnyTensor& parameter, const Shape& shape, std::
   return parameter.expand(broadcast);
 }
 
-AnyTensor row_parameter(const Call& c, std::size_t index) {
-  return matrix_parameter(c.optional(index), c[0].shape(), -2);
+/// Sums of wider integers would not be exact.
+AnyTensor byte_codes(const Call& c, std::size_t index) {
+  AnyTensor codes = c[index];
+  if (codes.kind() != Float && !holds_bytes(codes))
+    fail<TypeError>("input {} is {}, and must be u8 or i8", index, codes.dtype());
+  return codes;
 }
 
 AnyTensor centered_rows(const Call& c, std::size_t zero_point) {
-  return compact_values_of_codes(c[0], {}, row_parameter(c, zero_point));
+  return compact_values_of_codes(byte_codes(c, 0), {}, matrix_parameter(c.optional(zero_point), c[0].shape(), -2));
 }
 
 /// The right operand of a product, as [..., in, out].
 AnyTensor centered_columns(const Call& c, std::size_t codes, std::size_t zero_point) {
   if (c.attributes.flag("centered")) return c[codes].transpose();
-  const AnyTensor b = c.attributes.flag("transB") ? c[codes].transpose() : c[codes];
+  const AnyTensor b = c.attributes.flag("transB") ? byte_codes(c, codes).transpose() : byte_codes(c, codes);
   const AnyTensor zero = matrix_parameter(c.optional(zero_point), b.shape(), -1);
   if (b.rank() != 2) return values_of_codes(b, {}, zero);
   return compact_values_of_codes(b.transpose(), {}, zero.has_value() && zero.rank() == 2 ? zero.transpose() : zero)
@@ -84,8 +88,9 @@ Outputs run_qlinear_matmul(const Call& c) {
 Outputs run_qgemm(const Call& c) {
   if (c[0].rank() != 2 || c[3].rank() != 2)
     fail<ShapeError>("A is {} and B is {}; both must be matrices", c[0].shape(), c[3].shape());
+  const AnyTensor codes = byte_codes(c, 0);
   const AnyTensor a =
-      compact_values_of_codes(c.attributes.flag("transA") ? c[0].transpose() : c[0], {}, single_parameter(c, 2));
+      compact_values_of_codes(c.attributes.flag("transA") ? codes.transpose() : codes, {}, single_parameter(c, 2));
   const AnyTensor b = centered_columns(c, 3, 5);
   AnyTensor sums = integer_matmul(a, b, DType::f32);
   if (c.has(6)) sums = sums + c[6].expand(sums.shape()).to(DType::f32);
@@ -110,13 +115,12 @@ Outputs run_dynamic_quantize_matmul(const Call& c) {
 }
 
 AnyTensor convolved_codes(const Call& c, std::size_t codes, std::size_t zero_point, DType dtype) {
-  AnyTensor weight = c[codes];
+  AnyTensor weight = byte_codes(c, codes);
   if (!c.attributes.flag("centered")) {
-    spatial_sizes(weight);
     weight = weight.movedim(1, -1);
     weight = compact_values_of_codes(weight, {}, spread_parameter(c.optional(zero_point), weight.shape(), 0));
   }
-  return integer_convolution(c.attributes, c[0], single_parameter(c, 2), weight, dtype);
+  return integer_convolution(c.attributes, byte_codes(c, 0), single_parameter(c, 2), weight, dtype);
 }
 
 Outputs run_conv_integer(const Call& c) {
@@ -169,8 +173,7 @@ Outputs run_packed_conv(const Call& c) {
     return in_dtype_of(convolve(c.attributes, x, weight.movedim(-1, 1).to(x.dtype()), c.optional(2)), scale);
   }
   const FloatActivations unrounded;
-  const AnyTensor rows =
-      compact_values_of_codes(windows_of_codes(c.attributes, c[0], zero_point, weight), scale, zero_point);
+  const AnyTensor rows = windows_of_codes(c.attributes, c[0], scale, zero_point, weight);
   return in_dtype_of(linear(rows, weight.flatten(1, -1), c.optional(2)), scale).movedim(-1, 1);
 }
 

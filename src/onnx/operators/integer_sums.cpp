@@ -50,9 +50,8 @@ AnyTensor integer_convolution(const Attributes& attributes, const AnyTensor& cod
                               const AnyTensor& weight, DType dtype) {
   const bool is_tracked = codes.requires_grad() || weight.requires_grad();
   if (attributes.integer("group", 1) == 1 && !is_tracked) {
-    const AnyTensor rows = windows_of_codes(attributes, codes, zero_point, weight);
-    return integer_matmul(compact_values_of_codes(rows, {}, zero_point), weight.flatten(1, -1).transpose(), dtype)
-        .movedim(-1, 1);
+    const AnyTensor rows = windows_of_codes(attributes, codes, {}, zero_point, weight);
+    return integer_matmul(rows, weight.flatten(1, -1).transpose(), dtype).movedim(-1, 1);
   }
   // A convolution of several channels may be computed through a transform, which is not exact.
   const bool is_exact = weight.dim(-1) == 1 && weight.size() / exact_f32_depth < weight.dim(0);
@@ -62,11 +61,16 @@ AnyTensor integer_convolution(const Attributes& attributes, const AnyTensor& cod
   return sums.requires_grad() ? sums : round(sums).to(dtype);
 }
 
-AnyTensor windows_of_codes(const Attributes& attributes, const AnyTensor& codes, const AnyTensor& zero_point,
+AnyTensor windows_of_codes(const Attributes& attributes, AnyTensor codes, const AnyTensor& scale, AnyTensor zero_point,
                            const AnyTensor& weight) {
   const Windows windows = Windows::over(attributes, spatial_sizes(weight.movedim(-1, 1)), spatial_sizes(codes));
   if (codes.dim(1) != weight.dim(-1))
     fail<ShapeError>("the input {} has {} channels, and the weight {}", codes.shape(), codes.dim(1), weight.dim(-1));
+  // The codes get their sign now, since the windows repeat each several times.
+  if (codes.dtype() == DType::u8 && zero_point.has_value() && zero_point.dtype() == DType::u8) {
+    codes = signed_codes(codes);
+    zero_point = signed_codes(zero_point);
+  }
   std::vector<AxisPadding> amounts;
   for (int axis = 0; axis < windows.axes(); ++axis) {
     if (windows.before[axis] + windows.after[axis] > 0)
@@ -78,7 +82,7 @@ AnyTensor windows_of_codes(const Attributes& attributes, const AnyTensor& codes,
     x = x.unfold(1 + axis, windows.span(axis), windows.stride[axis]);
     if (windows.dilation[axis] > 1) x = x.movedim(-1, 0).slice(Range{.step = windows.dilation[axis]}).movedim(0, -1);
   }
-  return x.movedim(1 + windows.axes(), -1).flatten(1 + windows.axes(), -1);
+  return compact_values_of_codes(x.movedim(1 + windows.axes(), -1).flatten(1 + windows.axes(), -1), scale, zero_point);
 }
 
 }  // namespace kiln::onnx

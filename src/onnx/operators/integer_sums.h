@@ -13,8 +13,8 @@ AnyTensor integer_matmul(const AnyTensor& a, const AnyTensor& b, DType dtype);
 AnyTensor integer_convolution(const Attributes& attributes, const AnyTensor& codes, const AnyTensor& zero_point,
                               const AnyTensor& weight, DType dtype);
 
-/// The windows of a convolution over codes, as [batch, positions..., taps * channels]. The padding is the zero point.
-AnyTensor windows_of_codes(const Attributes& attributes, const AnyTensor& codes, const AnyTensor& zero_point,
+/// The `compact_values_of_codes` in the windows of a convolution, as [batch, positions..., taps * channels].
+AnyTensor windows_of_codes(const Attributes& attributes, AnyTensor codes, const AnyTensor& scale, AnyTensor zero_point,
                            const AnyTensor& weight);
 
 }  // namespace kiln::onnx

@@ -1,10 +1,13 @@
 #include "onnx/passes/weight_packing.h"
 
 #include <algorithm>
+#include <functional>
+#include <vector>
 
 #include "kiln/arithmetic.h"
 #include "kiln/comparison.h"
 #include "kiln/creation.h"
+#include "kiln/native.h"
 #include "kiln/padding.h"
 #include "kiln/reduction.h"
 #include "onnx/operators/bit_packing.h"
@@ -14,17 +17,42 @@
 namespace kiln::onnx {
 namespace {
 
-/// `codes` are i8, or are u8 with two 4-bit codes in each. The parameters have one shape, which broadcasts to theirs.
+/// Complements the codes whose scale is negative, and clears those whose scale is zero. The scales broadcast to the
+/// codes. This is a loop on the host because a program that broadcasts over runs as short as a block is slow.
+template <class Byte>
+AnyTensor for_positive_scales(const AnyTensor& codes, const AnyTensor& scale) {
+  std::int64_t run = 1;
+  for (int axis = codes.rank() - 1; axis >= 0 && (scale.rank() == 0 || scale.dim(axis) == 1); --axis)
+    run *= codes.dim(axis);
+  const std::vector<float> scales = scale.to_vector<float>();
+  AnyTensor result = codes.clone();
+  const Buffer<Byte> bytes = result.buffer<Byte>();
+  for (auto next = bytes.begin(); next != bytes.end();) {
+    for (const float own : scales) {
+      if (own == 0) std::fill_n(next, run, Byte{0});
+      if (own < 0) std::transform(next, next + run, next, std::bit_not<Byte>());
+      next += run;
+    }
+  }
+  return result;
+}
+
+/// `codes` are i8, or are u8 with two 4-bit codes in each. The parameters have one shape.
 ///
 /// A scheme's scales are positive, and a file's need not be. Complementing a code and its zero point negates their
 /// difference, so that the scale can be negated too.
-AnyTensor with_positive_scales(const Scheme& scheme, const Shape& shape, const AnyTensor& codes, const AnyTensor& scale,
-                               const AnyTensor& zero_point) {
+AnyTensor with_positive_scales(const Scheme& scheme, const Shape& shape, AnyTensor codes, AnyTensor scale,
+                               AnyTensor zero_point) {
   if (!all(is_finite(scale)).item<bool>()) return {};
-  const auto adjusted = [&](const AnyTensor& x) { return where(scale == 0, 0, where(scale < 0, ~x, x)); };
-  const AnyTensor own = all(scale > 0).item<bool>() ? codes : adjusted(codes);
-  const AnyTensor packed = own.dtype() == DType::u8 ? own : detail::packed_codes(detail::SchemeFormat::of(scheme), own);
-  return detail::assembled({scheme, shape, packed, where(scale == 0, 1, abs(scale)), adjusted(zero_point)});
+  const bool is_packed = codes.dtype() == DType::u8;
+  if (!all(scale > 0).item<bool>()) {
+    codes =
+        is_packed ? for_positive_scales<std::uint8_t>(codes, scale) : for_positive_scales<std::int8_t>(codes, scale);
+    zero_point = where(scale == 0, 0, where(scale < 0, ~zero_point, zero_point));
+    scale = where(scale == 0, 1, abs(scale));
+  }
+  if (!is_packed) codes = detail::packed_codes(detail::SchemeFormat::of(scheme), codes);
+  return detail::assembled({scheme, shape, codes, scale, zero_point});
 }
 
 }  // namespace
