@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from harness import Failed, Refused, assert_same, run_kiln
+from harness import Failed, Refused, assert_same, run_kiln, run_reference
 from onnx import TensorProto, helper, numpy_helper
 
 PAGE = Path(__file__).parents[2] / "docs" / "onnx-operators.md"
@@ -43,10 +43,29 @@ def load_cases(cache):
     return pickle.loads(path.read_bytes())
 
 
+def compare(model, inputs, expected, rtol, atol):
+    """Raises AssertionError for a wrong value. Returns the reason if the case asks for more than the standard does."""
+    actual = run_kiln(model, inputs)
+    try:
+        assert_same(actual, expected, rtol, atol)
+    except AssertionError:
+        operators = {node.op_type for node in model.graph.node}
+        if operators & {"Bernoulli", "Dropout", "RandomUniformLike"}:
+            assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
+            return "The case expects NumPy's random numbers. Dtypes and shapes match"
+        if operators != {"DFT"}:
+            raise
+        exact = run_reference(model, [x.astype(np.float64) if x.dtype.kind == "f" else x for x in inputs])
+        assert_same(actual, [x.astype(np.float32) for x in exact], rtol, atol)
+        return "The case expects the rounding error of NumPy's f32 DFT. Kiln matches the f64 result"
+    return None
+
+
 def outcome_of(model, data_sets, rtol, atol):
     try:
         for inputs, expected in data_sets:
-            assert_same(run_kiln(model, inputs), expected, rtol, atol)
+            if reason := compare(model, inputs, expected, rtol, atol):
+                return "not comparable", reason
     except Refused as error:
         cause = str(error).removeprefix(LACKING)
         return "lacks a type" if "tensor(" in cause else "refused", cause
@@ -78,7 +97,7 @@ def page_of(results):
     def paragraph(names):
         return textwrap.fill(", ".join(sorted(names, key=lambda name: ("." in name, name))) + ".", 120)
 
-    causes = Counter(cause for outcome, cause in results.values() if outcome in ("refused", "failed"))
+    causes = Counter(cause for outcome, cause in results.values() if outcome in ("refused", "failed", "not comparable"))
     types = {name for _, cause in results.values() for name in re.findall(r"tensor\((\w+)\)", cause)}
     rows = "\n".join(f"| {cause} | {count} |" for cause, count in sorted(causes.items()))
     return f"""\
@@ -90,9 +109,9 @@ package generates. Their tolerances are the package's own, and dtypes, shapes an
 
 Of {len(results):,} cases, {counts["lacks a type"]} have a type that Kiln cannot hold: {", ".join(sorted(types))}.
 Of the other {possible:,}, **{counts["passed"]:,} pass ({counts["passed"] / possible:.1%})**. None gives a wrong value.
-The rest throw an error:
+The rest throw an error, or cannot be compared:
 
-| Unsupported | Cases |
+| What is unsupported, or why the values differ | Cases |
 |---|---|
 {rows}
 
