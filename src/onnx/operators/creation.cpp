@@ -3,8 +3,8 @@
 
 #include "kiln/arithmetic.h"
 #include "kiln/comparison.h"
-#include "onnx/operators/elementwise.h"
 #include "onnx/operators/families.h"
+#include "onnx/operators/precision.h"
 #include "onnx/runtime/call.h"
 
 namespace kiln::onnx {
@@ -41,7 +41,7 @@ Outputs run_range(const Call& c) {
 Outputs run_eye_like(const Call& c) {
   const AnyTensor& x = c.tensor(0);
   if (x.rank() != 2) fail<ShapeError>("{} is not a matrix", x.shape());
-  const DType dtype = c.attributes.has("dtype") ? dtype_named(c.attributes.integer("dtype")) : value_dtype(x);
+  const DType dtype = c.attributes.has("dtype") ? dtype_named(c.attributes.integer("dtype")) : result_dtype_for(x);
   AnyTensor result = detail::full("zeros", x.shape(), false, kind_of(dtype), c.options(dtype));
   result.diagonal(c.attributes.integer("k", 0)).fill(true);
   return result;
