@@ -41,6 +41,7 @@ Family random_operators();
 Family rearranging_operators();
 Family recurrent_operators();
 Family reduction_operators();
+Family region_operators();
 Family resampling_operators();
 Family scan_operators();
 Family scatter_operators();

@@ -44,6 +44,7 @@ constexpr Family (*families[])() = {
     rearranging_operators,
     recurrent_operators,
     reduction_operators,
+    region_operators,
     resampling_operators,
     scan_operators,
     scatter_operators,
