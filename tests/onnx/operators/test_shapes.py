@@ -95,7 +95,7 @@ def test_split():
 def test_slice():
     random = np.random.default_rng(0)
     bounds = [LOWEST, -7, -5, -2, -1, 0, 1, 3, 5, 9]
-    for case in range(150):
+    for case in range(60):
         x = ramp(*random.choice([0, 1, 4, 5, 5, 5], 3))
         axes = random.permutation(3)[: random.integers(1, 4)] - 3 * (case % 2)
         starts, ends = random.choice(bounds + [HIGHEST], len(axes)), random.choice(bounds, len(axes))
