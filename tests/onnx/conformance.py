@@ -9,6 +9,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 from harness import Failed, Refused, assert_same, run_kiln, run_reference
@@ -43,28 +44,30 @@ def load_cases(cache):
     return pickle.loads(path.read_bytes())
 
 
-def compare(model, inputs, expected, rtol, atol):
+def compare(model, inputs, expected, rtol, atol, unexpanded):
     """Raises AssertionError for a wrong value. Returns the reason if the case asks for more than the standard does."""
     actual = run_kiln(model, inputs)
+    if any(getattr(x, "dtype", None) == ml_dtypes.bfloat16 for x in expected):
+        rtol = max(rtol, 2**-6)  # as the package's own runner does
     try:
         assert_same(actual, expected, rtol, atol)
     except AssertionError:
-        operators = {node.op_type for node in model.graph.node}
-        if operators & {"Bernoulli", "Dropout", "RandomUniformLike"}:
+        operators = {node.op_type for node in unexpanded.graph.node}
+        if operators & {"Bernoulli", "Dropout"}:
             assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
             return "The case expects NumPy's random numbers. Dtypes and shapes match"
-        if operators != {"DFT"}:
+        if not operators <= {"Attention", "DFT"}:
             raise
-        exact = run_reference(model, [x.astype(np.float64) if x.dtype.kind == "f" else x for x in inputs])
-        assert_same(actual, [x.astype(np.float32) for x in exact], rtol, atol)
-        return "The case expects the rounding error of NumPy's f32 DFT. Kiln matches the f64 result"
+        exact = run_reference(unexpanded, [x.astype(np.float64) if x.dtype.kind == "f" else x for x in inputs])
+        assert_same(actual, [x.astype(y.dtype) for x, y in zip(exact, expected, strict=True)], rtol, atol)
+        return "The case expects NumPy's rounding errors. Kiln is within its tolerance of the f64 result"
     return None
 
 
-def outcome_of(model, data_sets, rtol, atol):
+def outcome_of(model, data_sets, rtol=0, atol=0, unexpanded=None):
     try:
         for inputs, expected in data_sets:
-            if reason := compare(model, inputs, expected, rtol, atol):
+            if reason := compare(model, inputs, expected, rtol, atol, unexpanded or model):
                 return "not comparable", reason
     except Refused as error:
         cause = str(error).removeprefix(LACKING)
@@ -86,7 +89,7 @@ def is_known(schema):
     """Whether Kiln has the latest version of an operator, whatever it then says of a node with no inputs."""
     graph = helper.make_graph([helper.make_node(schema.name, [], ["y"], domain=schema.domain)], "probe", [], [])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid(schema.domain, schema.since_version)])
-    return outcome_of(model, [([], [])], 0, 0)[1] != full_name(schema.domain, schema.name)
+    return outcome_of(model, [([], [])])[1] != full_name(schema.domain, schema.name)
 
 
 def page_of(results):
@@ -132,9 +135,10 @@ def main():
     parser.add_argument("pattern", nargs="?", help="run only the cases whose names match, and leave the page alone")
     arguments = parser.parse_args()
     results = {}
-    for name, model, *case in load_cases(arguments.cache):
+    cases = {name: (onnx.load_from_string(model), *rest) for name, model, *rest in load_cases(arguments.cache)}
+    for name, case in cases.items():
         if re.search(arguments.pattern or "", name):
-            outcome, cause = results[name] = outcome_of(onnx.load_from_string(model), *case)
+            outcome, cause = results[name] = outcome_of(*case, cases.get(name.partition("_expanded")[0], case)[0])
             if outcome in ("wrong", "crashed") or (arguments.pattern and outcome != "passed"):
                 print(f"{outcome} {name}: {cause}")
     counts = Counter(outcome for outcome, _ in results.values())
