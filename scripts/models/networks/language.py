@@ -125,8 +125,9 @@ def sequences(n: Choice) -> Inputs:
 
 
 def spectrogram(m: nn.Module, sound: Tensor) -> Tensor:
-    pairs = torch.stft(sound, 100, 40, window=torch.hann_window(100), return_complex=False)
-    return m.filters(pairs.square().sum(-1).transpose(1, 2)).abs().log1p()
+    """The length is a power of two. At others, ONNX Runtime is off by some 100 times as much as Kiln."""
+    pairs = torch.stft(sound, 128, 40, window=torch.hann_window(128), return_complex=False)
+    return m.filters(pairs.square().sum(-1).log1p().transpose(1, 2))
 
 
 NETWORKS = [
@@ -177,7 +178,7 @@ NETWORKS = [
     ),
     Network(
         "stft",
-        lambda: Composed(spectrogram, filters=nn.Linear(51, 8)),
+        lambda: Composed(spectrogram, filters=nn.Linear(65, 8)),
         lambda n: {"sound": randn(n(2, 3), n(400, 1013))},
     ),
 ]
