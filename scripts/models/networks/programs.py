@@ -35,7 +35,7 @@ def indexing(_: nn.Module, x: Tensor, index: Tensor) -> tuple[Tensor, ...]:
     written = x.clone()
     written[..., 1:-1:2] = 2.0
     written[written < -1] = 0.5
-    written[torch.arange(x.shape[0]), -1, index[:1]] = 7.0
+    written[torch.arange(x.shape[0]), index[:1]] = 7.0
     spread = index[None, :, None].expand(x.shape[0], -1, x.shape[2])
     return (
         written,
