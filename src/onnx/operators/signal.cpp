@@ -49,6 +49,11 @@ Outputs run_stft(const Call& c) {
   if (window.has_value() && window.shape() != Shape{length})
     fail<ShapeError>("the window is {}, and must be [{}], as long as a frame", window.shape(), length);
   AnyTensor frames = signal.unfold(1, length, c.integer(1));
+  // Vocoders take the phase of short frames as atan(imaginary / real). In f32, the bins of a constant frame can cancel
+  // to exactly 0, and the NaN then spreads through the whole sound. An OpenCL device may have no f64.
+  constexpr std::int64_t short_frame = 64;
+  if (length <= short_frame && frames.kind() == Float && x.device().type() != DeviceType::opencl)
+    frames = frames.to(DType::f64);
   if (window.has_value()) frames = frames * window;
   const bool onesided = c.attributes.flag("onesided", true);
   if (onesided && frames.kind() == Float) return parts_of_signal(fft::rfft(frames), result_dtype_for(x));

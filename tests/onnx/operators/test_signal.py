@@ -36,6 +36,15 @@ def test_stft_of_a_signal_without_a_last_axis(rng):
     check_node("STFT", [rng.standard_normal((2, 40), np.float32), np.int64(4), None, np.int64(16)], atol=1e-5)
 
 
+def test_stft_of_a_constant_has_a_phase_in_every_bin():
+    window = np.hanning(21)[:-1].astype(np.float32)
+    x = np.linspace(0.01, 1, 50, dtype=np.float32)[:, None].repeat(20, 1)
+    [parts] = run("STFT", x, np.int64(5), window)
+    exact = np.fft.rfft(x.astype(np.float64) * window)
+    assert parts.dtype == np.float32
+    np.testing.assert_allclose(np.hypot(parts[:, 0, :, 0], parts[:, 0, :, 1]), np.abs(exact), rtol=1e-4)
+
+
 @pytest.mark.parametrize("operator", ["HannWindow", "HammingWindow", "BlackmanWindow"])
 def test_windows(operator):
     for (size, dtype), periodic in itertools.product(((9, TensorProto.DOUBLE), (400, TensorProto.FLOAT)), (0, 1)):
