@@ -42,12 +42,13 @@ std::vector<Row> onnx_rows(const std::filesystem::path& models) {
   quantized.tolerance = 0.2;
 
   // The last operand scales the noise of the sound, the durations, and their noise.
-  const Row piper = onnx_row("Piper voice, 64 phonemes",
-                             models / "rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
-                             {{{1, 64}, Type::i64, Fill::whole, 128},
-                              {.shape = {1}, .type = Type::i64, .values = {64}},
-                              {.shape = {3}, .values = {0, 1, 0}}},
-                             1);
+  Row piper = onnx_row("Piper voice, 64 phonemes",
+                       models / "rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+                       {{{1, 64}, Type::i64, Fill::whole, 128},
+                        {.shape = {1}, .type = Type::i64, .values = {64}},
+                        {.shape = {3}, .values = {0, 1, 0}}},
+                       1);
+  piper.tolerance = 1e-3;  // The voice amplifies its roundings, to some 2e-4 in ONNX Runtime.
   return {onnx_row("MiniLM file, 8x128 tokens", minilm, bert_inputs({8, 128}), 1.1),
           quantized,
           onnx_row("ResNet-18 file, one image", resnet, {image}, 1.1),

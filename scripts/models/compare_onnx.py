@@ -59,9 +59,9 @@ def distance(ours: Any, theirs: Any) -> float:  # noqa: ANN401
     return float(np.abs(ours.astype(np.float64) - theirs).max() / np.abs(theirs).max())
 
 
-def expect_close(what: str, ours: list[Any], theirs: list[Any]) -> None:
+def expect_close(what: str, ours: list[Any], theirs: list[Any], gain: float = 1) -> None:
     distances = [distance(*pair) for pair in zip(ours, theirs, strict=True)]
-    wrong = [i for i, output in enumerate(theirs) if distances[i] > TOLERANCES.get(output.dtype, 0)]
+    wrong = [i for i, output in enumerate(theirs) if distances[i] > gain * TOLERANCES.get(output.dtype, 0)]
     expect(not wrong, f"{what}: within {max(distances):.1e}" + (f", and outputs {wrong} differ" if wrong else ""))
 
 
@@ -80,7 +80,8 @@ def compare_minilm(setting: Setting) -> None:
 
     # An activation that rounds the other way changes the roundings after it, so the engines may differ by up to what
     # quantizing changes. But neither is then further from the plain model than the other, over so many values.
-    [ours], [theirs] = quantized.ours(inputs), quantized.theirs(inputs)
+    real = inputs["attention_mask"] == 1
+    ours, theirs, exact = quantized.ours(inputs)[0][real], quantized.theirs(inputs)[0][real], exact[real]
     pairs = [(ours, theirs), (ours, exact), (theirs, exact)]
     apart, our_error, their_error = (np.linalg.norm(a - b) / np.linalg.norm(exact) for a, b in pairs)
     expect(
@@ -107,7 +108,8 @@ def compare_piper(setting: Setting) -> None:
     inputs = {"input": tokens, "input_lengths": np.array([tokens.size]), "scales": scales}
     model = Model(setting, path)
     theirs = model.theirs(inputs)
-    expect_close(f"Piper, {theirs[0].size} samples", model.ours(inputs), theirs)
+    # The voice amplifies its roundings: ONNX Runtime is itself 2e-4 from the same graph in f64. This allows -60 dB.
+    expect_close(f"Piper, {theirs[0].size} samples", model.ours(inputs), theirs, gain=16)
 
 
 def compare_decoder(setting: Setting, exports: Exports) -> None:
