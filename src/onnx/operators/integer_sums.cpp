@@ -30,7 +30,7 @@ bool has_int8_kernel(const AnyTensor& a, const AnyTensor& b) {
 
 AnyTensor integer_matmul(const AnyTensor& a, const AnyTensor& b, DType dtype) {
   const FloatActivations unrounded;
-  const AnyTensor whole = matmul(a, b);
+  AnyTensor whole = matmul(a, b);
   const std::int64_t depth = a.dim(-1);
   if (whole.requires_grad()) return whole;
   if (depth <= exact_f32_depth || whole.size() == 0) return whole.to(dtype);
