@@ -34,6 +34,8 @@ struct Graph {
   std::vector<Node> nodes = {};
   /// The shapes that the file declares for the outputs, with 0 for a size that is open.
   std::vector<Integers> output_shapes = {};
+  /// The ranks that it declares for the inputs, or 0. A loop may ask for its counter as a vector.
+  std::vector<std::size_t> input_ranks = {};
   /// Its own values that no node drops, which are dropped when it has finished.
   std::vector<ValueId> last_uses = {};
 };

@@ -105,6 +105,7 @@ class Outliner {
     for (const ValueInfoProto& input : proto.inputs) {
       if (!input.is_supported) lack(input.info.stored_type);
       result.inputs.push_back(define(scope, input.info.name));
+      result.input_ranks.push_back(input.info.shape ? input.info.shape->size() : 0);
     }
     for (const TensorProto& tensor : proto.initializers) {
       const auto input = scope.values.find(tensor.name);

@@ -75,6 +75,17 @@ def test_loop_with_inputs_left_out(count, go, passes):
     assert_same(run_kiln(model, [5, True]), [np.arange(passes)])
 
 
+def test_a_body_may_declare_its_counter_as_a_vector():
+    model = parsed("""(int64[1] count, bool[1] go) => (all, flags) {
+        all, flags = Loop(count, go) <body = g (int64[1] i, bool[1] c) => (bool[1] more, int64[1] j, bool[1] d) {
+            more = Identity(c)
+            j = Identity(i)
+            d = Not(c)
+        }>
+    }""")
+    check_model(model, [np.int64([3]), np.array([True])])
+
+
 def test_nested_loops_with_a_growing_value():
     model = parsed("""(int64 count, double[3, 4] x) => (y) <bool go = {1}> {
         y = Loop(count, go, x) <body = g1 (int64 i, bool c, double[?, 4] grown) => (bool c1, double[?, 4] longer) {
@@ -201,7 +212,8 @@ def test_split_to_sequence_and_back():
 def test_sequence_map():
     model = parsed("""(seq(double[?, 4]) xs, seq(double[4]) ys, double[4] z) => (sums, sizes) {
         outer = Neg(z)
-        sums, sizes = SequenceMap(xs, ys, z) <body = g (double[?, 4] a, double[4] b, double[4] c) => (double[?, 4] s, int64 n) {
+        sums, sizes = SequenceMap(xs, ys, z) <
+                body = g (double[?, 4] a, double[4] b, double[4] c) => (double[?, 4] s, int64 n) {
             p = Mul(a, outer)
             s = Sum(p, b, c)
             n = Size(a)
