@@ -1,4 +1,5 @@
 add_executable(kiln_onnx_tests
+  fusion_test.cpp
   module_test.cpp
 )
 

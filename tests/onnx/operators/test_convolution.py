@@ -168,3 +168,15 @@ def test_shapes_that_do_not_fit():
         run_kiln(*node_model("Col2Im", [x, np.array([2**40, 2**40]), np.array([1, 1])]))
     with pytest.raises(Refused, match="more than three spatial axes"):
         run_kiln(*node_model("Conv", [np.ones((1,) * 6, np.float32)] * 2, kernel_shape=[1] * 4))
+
+
+def test_half_precision_and_an_empty_batch():
+    rng = np.random.default_rng(0)
+    # These small integers have exact sums in f16.
+    x, weight = rng.integers(-3, 4, (2, 2, 5)), rng.integers(-3, 4, (2, 2, 3))
+    for operator in ("Conv", "ConvTranspose"):
+        (y,) = run_kiln(*node_model(operator, [np.float32(x), np.float32(weight)], pads=[2, 0]))
+        check_node(operator, [np.float16(x), np.float16(weight)], 0, 0, lambda *_, y=y: [np.float16(y)], pads=[2, 0])
+        check_node(operator, [np.float32(x[:0]), np.float32(weight)], 0, 0, lambda *_, y=y: [y[:0]], pads=[2, 0])
+    columns = [np.int32(x), np.array([6]), np.array([2])]
+    check_node("Col2Im", columns, reference=run_reference)

@@ -111,3 +111,12 @@ def test_errors():
     ]:
         with pytest.raises(Failed, match=message):
             run_kiln(*node_model(operator, inputs, **attributes))
+
+
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool", "LpPool"])
+@pytest.mark.parametrize("pads", [[1, 1], [2, 0]])
+def test_an_empty_batch(operator, pads):
+    model = node_model(
+        operator, [np.ones((0, 2, 5), np.float32)], 1 + (operator == "MaxPool"), kernel_shape=[3], pads=pads
+    )
+    assert {y.shape for y in run_kiln(*model)} == {(0, 2, 5)}
