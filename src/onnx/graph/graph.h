@@ -31,7 +31,8 @@ struct Graph {
   std::vector<ValueId> outputs = {};
   /// The types that the file declares for the outputs. A loop needs them if it has no pass.
   std::vector<ElementType> output_types = {};
-  std::vector<Node> nodes = {};
+  /// With an initializer, Clang would need `Node` to be complete here.
+  std::vector<Node> nodes;
   /// The shapes that the file declares for the outputs, with 0 for a size that is open.
   std::vector<Integers> output_shapes = {};
   /// The ranks that it declares for the inputs, or 0. A loop may ask for its counter as a vector.
