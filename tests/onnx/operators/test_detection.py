@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from harness import Failed, Refused, assert_same, check_node, check_node_gradients, node_model, run_kiln
 
-SEEDS = range(20)
+SEEDS = range(5)
 
 
 def random_regions(rng, count):

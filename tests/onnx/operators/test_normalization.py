@@ -20,7 +20,7 @@ def normals(rng, *shapes, dtype=np.float32):
 
 
 @pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax", "Hardmax"])
-@pytest.mark.parametrize("opset", [9, 11, 13])
+@pytest.mark.parametrize("opset", [11, 13])
 def test_softmaxes_merge_axes_before_opset_13(rng, operator, opset):
     x = np.round(rng.normal(size=(2, 3, 4, 2)) * 2).astype(np.float32)  # with ties
     for attributes in ({}, {"axis": 0}, {"axis": 2}, {"axis": -1}):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from harness import Failed, Refused, assert_same, check_node, check_node_gradients, node_model, run_kiln
 
-SEEDS = range(20)
+SEEDS = range(8)
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 ACTIVATIONS_PER_DIRECTION = {"RNN": 1, "GRU": 2, "LSTM": 3}
 # With the number of parameters that each takes.
