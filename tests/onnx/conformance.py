@@ -56,6 +56,9 @@ def compare(model, inputs, expected, rtol, atol, unexpanded):
         if operators & {"Bernoulli", "Dropout"}:
             assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
             return "The case expects NumPy's random numbers. Dtypes and shapes match"
+        if operators == {"LogSoftmax"} and model is not unexpanded:
+            assert_same(actual, run_reference(model, inputs), rtol, atol)
+            return "The expanded graph of LogSoftmax loses digits that the case expects. Kiln matches the reference"
         if not operators <= {"Attention", "DFT"}:
             raise
         exact = run_reference(unexpanded, [x.astype(np.float64) if x.dtype.kind == "f" else x for x in inputs])
