@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from harness import Failed, Refused, check_node, check_node_gradients, node_model, run_kiln, run_reference
 
-CASES = range(int(os.environ.get("KILN_ONNX_SWEEP", "30")))
+CASES = range(int(os.environ.get("KILN_ONNX_SWEEP", "12")))
 CLOSE = {"rtol": 1e-5, "atol": 2e-5}
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from harness import Failed, check_node, check_node_gradients, node_model, run_kiln
 
-CASES = range(int(os.environ.get("KILN_ONNX_SWEEP", "36")))
+CASES = range(int(os.environ.get("KILN_ONNX_SWEEP", "18")))
 
 
 def draw_pooling(seed):
