@@ -115,10 +115,12 @@ CLI::App* add_run(CLI::App& app, RunRequest& request) {
   command->add_option_function<std::string>("--device", choose_device, "cpu by default, or one that 'kiln info' lists")
       ->type_name("DEVICE");
   command->add_option("--threads", request.threads, "Threads on the CPU; KILN_THREADS or all by default")
-      ->check(CLI::Range(1, 1024));
+      ->check(CLI::Range(1, 1024).description(""))
+      ->type_name("N");
   CLI::Option* time = command->add_flag("--time", request.time, "Time the loading, the first run and repeated runs");
   command->add_option("--runs", request.runs, "The repeated runs; as many as take a second by default")
-      ->check(CLI::Range(1, 1'000'000))
+      ->check(CLI::Range(1, 1'000'000).description(""))
+      ->type_name("N")
       ->needs(time);
   command->add_flag("--trace", request.trace, "List each node's outputs and time, and totals by operator");
   command->add_flag_callback("--no-optimize", [&] { request.optimize = false; }, "Run each node as the file has it");

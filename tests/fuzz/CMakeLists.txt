@@ -15,6 +15,8 @@ foreach(target IN ITEMS gguf npy onnx operations pattern pickle safetensors zip)
   target_link_options(${target}_fuzzer PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers ${target}_fuzzer)
 endforeach()
+target_sources(onnx_fuzzer PRIVATE protobuf_mutator.cpp)
+target_include_directories(onnx_fuzzer SYSTEM PRIVATE ${KILN_PROTOZERO_HEADERS})
 target_link_libraries(onnx_fuzzer PRIVATE kiln::onnx)
 
 add_executable(onnx_seeds EXCLUDE_FROM_ALL onnx_seeds.cpp)

@@ -29,8 +29,8 @@ struct ModelFolder {
   std::string path = std::filesystem::temp_directory_path() / "kiln-fuzz-XXXXXX";
 };
 
-/// The executor trusts the passes for these.
-void check_graph(const onnx::Model& model, const onnx::Graph& graph, std::vector<bool>& is_defined) {
+/// The executor trusts the passes for these. `is_defined` is a copy, since each branch may drop the same value.
+void check_graph(const onnx::Model& model, const onnx::Graph& graph, std::vector<bool> is_defined) {
   const auto check_read = [&](onnx::ValueId id) {
     fuzz::require(id < model.values.size() && (is_defined[id] || !model.values[id].stored.is_empty()),
                   "a value is read before it is computed");
@@ -64,8 +64,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
 
     const onnx::Model model = onnx::load_model(file, {});
     fuzz::require(description.unsupported.empty(), "a model loads that is said to be unsupported");
-    std::vector<bool> is_defined(model.values.size());
-    check_graph(model, model.graph, is_defined);
+    check_graph(model, model.graph, std::vector<bool>(model.values.size()));
   } catch (const FileError& error) {
     fuzz::check_message(error.what());
   }

@@ -52,8 +52,8 @@ detail::io::Source ExternalData::bytes(std::uint64_t id, const std::string& name
   DataFile& file = opened(name, range.location);
   const std::uint64_t size = file.source.size();
   // A small tensor would fit into the text of a pointer.
-  if (const std::string_view pointer = size <= 1024 ? io::pointer_format(file.source.start(size)) : "";
-      !pointer.empty())
+  const std::string_view pointer = size <= 1024 ? io::pointer_format(file.source.start(size)) : "";
+  if (!pointer.empty())
     io::fail_load(model_path_, "its external data {} is {}", io::in_quotes(range.location), pointer);
   if (range.offset > size || range.size > size - range.offset) {
     io::fail_load(model_path_,
