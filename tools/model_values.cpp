@@ -86,6 +86,7 @@ ModelValues read_inputs(const std::vector<InputSource>& sources, const OnnxModel
   }
 
   std::vector<std::string> unused;
+  unused.reserve(offered.size());
   for (const auto& entry : offered) unused.push_back(entry.first);
   if (!unused.empty()) console.report("left out, which the model does not take: " + brief_list(unused));
   return inputs;

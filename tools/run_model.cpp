@@ -96,6 +96,7 @@ int run_model(const RunRequest& request, const Console& console) {
   const double load_seconds = loading.seconds();
 
   std::vector<InputSource> sources;
+  sources.reserve(request.inputs.size());
   for (const std::string& argument : request.inputs) sources.push_back(input_source(argument, model));
   if (request.output) check_run_output(*request.output, request, model, sources);
   const ModelValues inputs = read_inputs(sources, model, request.device, console);

@@ -58,6 +58,7 @@ std::vector<Row> totals_by_operator(const std::vector<TracedNode>& nodes) {
     seconds += node.seconds;
   }
   std::vector<Total> totals;
+  totals.reserve(by_type.size() + 1);
   for (const auto& entry : by_type) totals.push_back(entry.second);
   std::ranges::stable_sort(totals, std::greater(), &Total::seconds);
   totals.push_back({"all", nodes.size(), seconds});
