@@ -1,6 +1,11 @@
 add_executable(kiln_onnx_tests
+  damaged_files_test.cpp
+  external_data_test.cpp
   fusion_test.cpp
   module_test.cpp
+  quantized_test.cpp
+  reader_test.cpp
+  runtime_test.cpp
 )
 
 target_include_directories(kiln_onnx_tests SYSTEM PRIVATE ${KILN_PROTOZERO_HEADERS})

@@ -31,7 +31,7 @@ struct Graph {
   std::vector<ValueId> outputs = {};
   /// The types that the file declares for the outputs. A loop needs them if it has no pass.
   std::vector<ElementType> output_types = {};
-  std::vector<Node> nodes = {};
+  std::vector<Node> nodes;
   /// The shapes that the file declares for the outputs, with 0 for a size that is open.
   std::vector<Integers> output_shapes = {};
   /// Its own values that no node drops, which are dropped when it has finished.
