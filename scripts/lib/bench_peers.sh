@@ -22,19 +22,17 @@ install_algebra() { install_from_conda_forge "$algebra_prefix" 'openblas=*=pthre
 # ONNX Runtime's own wheel holds a newer library than conda-forge has, and its optimizer for transformers. The C
 # interface is stable, so conda-forge's headers serve.
 install_onnx() {
-  local packages="$onnx_prefix/lib/python3.*/site-packages"
-  if [[ -e $onnx_prefix/lib/libonnxruntime.so ]] && compgen -G "$packages/onnx-$onnx_version.dist-info" >/dev/null &&
-    compgen -G "$packages/onnxruntime-$onnxruntime_wheel_version.dist-info" >/dev/null; then
-    return 0
-  fi
+  # The node cases take expected values from ml_dtypes, and the quantizer of 4 bits needs onnx-ir.
+  local wheels=("onnx==$onnx_version" "onnxruntime==$onnxruntime_wheel_version" ml_dtypes==0.7.0 onnx-ir==1.2.0 pytest==9.2.0)
+  [[ ! -f $onnx_prefix/wheels || $(<"$onnx_prefix/wheels") != "${wheels[*]}" ]] || return 0
   install_python || return 1
   note "Installing ONNX Runtime's wheel in $onnx_prefix"
   "$python_prefix/bin/python" -m venv --system-site-packages --without-pip "$onnx_prefix"
-  "$onnx_prefix/bin/python" -m pip install --quiet "onnx==$onnx_version" "onnxruntime==$onnxruntime_wheel_version" >&2 ||
-    fail "could not install onnxruntime"
+  "$onnx_prefix/bin/python" -m pip install --quiet "${wheels[@]}" >&2 || fail "could not install ${wheels[*]}"
   ln -sf "$onnx_prefix"/lib/python3.*/site-packages/onnxruntime/capi/libonnxruntime.so.1.* \
     "$onnx_prefix/lib/libonnxruntime.so.1"
   ln -sf libonnxruntime.so.1 "$onnx_prefix/lib/libonnxruntime.so"
+  echo "${wheels[*]}" >"$onnx_prefix/wheels"
 }
 
 # install_wheel NAME VERSION [PIP_OPTION...]

@@ -45,7 +45,7 @@ install_onnxruntime() { install_from_conda_forge "$onnxruntime_prefix" 'onnxrunt
 # The file formats' own readers and writers, and the tools that check the Python helpers which call them.
 install_python() {
   install_from_conda_forge "$python_prefix" 'pytorch=*=cpu_*' 'numpy=*' 'safetensors=*' 'ml_dtypes=*' 'ruff=*' \
-    'mypy=*' 'pip=*' 'pytest=*' || return 1
+    'mypy=*' 'pip=*' || return 1
   # conda-forge's gguf is older, and rounds some ties of Q4_0 and Q5_0 the other way.
   compgen -G "$python_prefix/lib/python3.*/site-packages/gguf-$gguf_version.dist-info" >/dev/null ||
     "$python_prefix/bin/python" -m pip install --quiet "gguf==$gguf_version" >&2 || fail "could not install gguf"

@@ -72,14 +72,14 @@ Shape declared_scalar_shape(const Graph& body, std::size_t input) {
 Outputs run_loop(const Call& c) {
   const Graph& body = c.node().graph("body");
   const std::int64_t limit = c.has(0) ? c.integer(0) : std::numeric_limits<std::int64_t>::max();
-  // A loop that is given only a count ignores the condition of its body. ONNX Runtime does not.
-  const bool heeds_condition = c.has(1) || !c.has(0);
   // The condition, and then the values that are carried from pass to pass.
   std::vector<Value> state = {full(declared_scalar_shape(body, 1), !c.has(1) || c.flag(1), {.device = Device::cpu()})};
   for (std::size_t i = 2; i < c.input_count(); ++i) state.push_back(c.take(i));
   ScanOutputs scanned(body, state.size());
 
-  for (std::int64_t pass = 0; pass < limit && (!heeds_condition || state[0].tensor.item<bool>()); ++pass) {
+  // The standard has a loop with only a count ignore its body's condition. But ONNX Runtime heeds it, and exporters
+  // write `break` in that way.
+  for (std::int64_t pass = 0; pass < limit && state[0].tensor.item<bool>(); ++pass) {
     state.insert(state.begin(), host_vector(std::array{pass}).reshape(declared_scalar_shape(body, 0)));
     state = c.run(body, std::move(state));
     scanned.collect(state);

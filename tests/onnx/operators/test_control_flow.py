@@ -67,7 +67,7 @@ def test_loop_with_count_and_condition(count, go):
     check_with_gradients(model, [count, go, X])
 
 
-@pytest.mark.parametrize("count, go, passes", [("", "go", 3), ("", "", 3), ("count", "", 5)])
+@pytest.mark.parametrize("count, go, passes", [("", "go", 3), ("", "", 3), ("count", "", 3)])
 def test_loop_with_inputs_left_out(count, go, passes):
     model = parsed(f"""(int64 count, bool go) => (all) <int64 last = {{2}}> {{
         all = Loop("{count}", "{go}") <body = g (i, c) => (more, i) {{ more = Less(i, last) }}>
