@@ -196,6 +196,15 @@ TEST_F(OnnxModule, RunsUnderAutocastAsCodeByHandDoes) {
   expect_same_sums(result_of(network()), by_hand(first.transpose(), second.transpose(), third));
 }
 
+TEST_F(OnnxModule, KeepsRotaryAnglesExactUnderAutocast) {
+  const Tensor<2> frequencies = {{1}, {0.1}};
+  const Tensor<2> positions = {{1, 257, 1001}};
+  const OnnxModel model = model_of(
+      GraphWriter().input("x", DType::f32).initializer("w", frequencies).node("MatMul", {"w", "x"}, {"y"}).output("y"));
+  const Autocast scope(DType::bf16);
+  EXPECT_EQ(model({{"x", positions}}).at("y").to_vector<float>(), (frequencies * positions).to_vector<float>());
+}
+
 TEST_F(OnnxModule, FollowsItsWeightsToADevice) {
   const Device device = devices().back();
   if (device == Device::cpu()) GTEST_SKIP() << "there is no GPU and no OpenCL device";

@@ -13,9 +13,15 @@
 namespace kiln::onnx {
 namespace {
 
+/// Whether an input is one number that is not negative and can be read at once, as the size of an axis is.
+bool is_host_size(const AnyTensor& x) {
+  return x.dtype() == DType::i64 && x.size() == 1 && x.device() == Device::cpu() && x.item<std::int64_t>() >= 0;
+}
+
 // Kiln rounds a quotient of integers down, and ONNX rounds it towards zero.
 Outputs run_div(const Call& c) {
-  if (c.value(0).tensor.has_value() && c.value(0).tensor.kind() != Int) return run_binary<std::divides<>>(c);
+  if (c.tensor(0).kind() != Int) return run_binary<std::divides<>>(c);
+  if (is_host_size(c.tensor(0)) && is_host_size(c.tensor(1))) return c.tensor(0) / c.tensor(1);
   const AnyTensor a = c[0];
   const AnyTensor b = c[1];
   const AnyTensor floored = a / b;
@@ -36,8 +42,8 @@ Outputs run_pow(const Call& c) {
   const AnyTensor base = c[0];
   const DType dtype = result_dtype_for(base);
   if (base.kind() == Int) return with_dtype(integer_power(base, c[1]), dtype);
-  const AnyTensor& stored = c.value(1).tensor;
-  if (stored.has_value() && stored.size() == 1 && stored.rank() <= base.rank() && stored.device() == Device::cpu() &&
+  const AnyTensor& stored = c.tensor(1);
+  if (stored.size() == 1 && stored.rank() <= base.rank() && stored.device() == Device::cpu() &&
       !stored.requires_grad()) {
     // Beyond this, f32 cannot tell an odd exponent from an even one.
     if (const auto number = stored.item<double>(); std::abs(number) <= 0x1p24)

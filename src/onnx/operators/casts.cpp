@@ -47,10 +47,10 @@ Outputs run_cast(const Call& c) {
   return converted_unless_same(c[0], dtype_named(target));
 }
 
+// The second input gives only its type, so a scalar stays on the CPU, where the next node takes it as a number.
 Outputs run_cast_like(const Call& c) {
-  const Value& like = c.value(1);
-  if (like.narrow != ElementType::undefined) return cast_to_narrow(c, like.narrow);
-  return converted_unless_same(c[0], result_dtype_for(like.tensor.has_value() ? like.tensor : c[1]));
+  if (const ElementType type = c.value(1).narrow; type != ElementType::undefined) return cast_to_narrow(c, type);
+  return converted_unless_same(c.tensor(0), result_dtype_for(c.tensor(1)));
 }
 
 /// Whether the bits of a value can be had from the dtype that holds it.

@@ -3,9 +3,8 @@
 
 #include "kiln/arithmetic.h"
 #include "kiln/comparison.h"
+#include "onnx/operators/elementwise.h"
 #include "onnx/operators/families.h"
-#include "onnx/operators/precision.h"
-#include "onnx/runtime/call.h"
 
 namespace kiln::onnx {
 namespace {
@@ -56,8 +55,7 @@ Outputs run_one_hot(const Call& c) {
   const std::int64_t axis = checked_axis(c.attributes.integer("axis", -1), given.rank() + 1);
   AnyTensor indices = given.to(DType::i64);
   if (c.opset() >= 11 && given.dtype() != DType::u64) indices = where(indices < 0, indices + depth, indices);
-  AnyTensor classes = arange(depth, c.options(DType::i64));
-  while (classes.rank() <= given.rank() - axis) classes = classes.unsqueeze(-1);
+  const AnyTensor classes = unsqueezed_to_rank(arange(depth, c.options(DType::i64)), given.rank() + 1 - axis);
   return where(indices.unsqueeze(axis) == classes, values.slice(1), values.slice(0));
 }
 

@@ -5,8 +5,8 @@
 
 #include "kiln/creation.h"
 #include "kiln/joining.h"
+#include "onnx/operators/elementwise.h"
 #include "onnx/operators/families.h"
-#include "onnx/runtime/call.h"
 
 namespace kiln::onnx {
 namespace {
@@ -57,14 +57,15 @@ Outputs run_gather_nd(const Call& c) {
       !std::equal(x.shape().begin(), x.shape().begin() + batch_axes, indices.shape().begin())) {
     fail<ShapeError>("indices {} into {}: they do not share {} batch axes", indices.shape(), x.shape(), batch_axes);
   }
+  // An empty tensor may have a batch of any size.
+  const bool is_empty = indices.size() == 0;
   // Each tuple gets its place in the batch as its first indices.
   Shape column = indices.shape();
   column.back() = 1;
   std::vector<AnyTensor> parts;
   for (std::int64_t axis = 0; axis < batch_axes; ++axis) {
-    AnyTensor places = arange(x.dim(axis), c.options(DType::i64));
-    while (places.rank() < indices.rank() - axis) places = places.unsqueeze(-1);
-    parts.push_back(places.expand(column));
+    const AnyTensor places = arange(is_empty ? 1 : x.dim(axis), c.options(DType::i64));
+    parts.push_back(unsqueezed_to_rank(places, indices.rank() - axis).expand(column));
   }
   parts.push_back(indices);
   return gather_nd(x, cat(parts, -1));

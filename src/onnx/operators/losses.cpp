@@ -8,9 +8,8 @@
 #include "kiln/comparison.h"
 #include "kiln/indexing.h"
 #include "kiln/softmax.h"
+#include "onnx/operators/elementwise.h"
 #include "onnx/operators/families.h"
-#include "onnx/operators/precision.h"
-#include "onnx/runtime/call.h"
 
 namespace kiln::onnx {
 namespace {
@@ -18,11 +17,6 @@ namespace {
 std::optional<Reduction> loss_reduction(const Attributes& attributes) {
   return attributes.choice<std::optional<Reduction>>(
       "reduction", "mean", {{"none", std::nullopt}, {"sum", Reduction::sum}, {"mean", Reduction::mean}});
-}
-
-std::string loss_refusal(const Node& node) {
-  loss_reduction(node.attributes);
-  return {};
 }
 
 /// By default no target is ignored.
@@ -75,7 +69,7 @@ constexpr Operator loss_row(std::string_view type, Outputs (*run)(const Call&)) 
           .run = run,
           .attributes = "ignore_index reduction",
           .statistics = {2},
-          .refusal = loss_refusal};
+          .refusal = refusal_by<loss_reduction>};
 }
 
 constexpr Operator loss_table[] = {

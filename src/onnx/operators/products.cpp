@@ -13,19 +13,31 @@
 #include "kiln/joining.h"
 #include "kiln/reduction.h"
 #include "kiln/sorting.h"
+#include "onnx/operators/elementwise.h"
 #include "onnx/operators/families.h"
-#include "onnx/runtime/call.h"
 
 namespace kiln::onnx {
 namespace {
 
-Outputs run_matmul(const Call& c) { return matmul(c[0], c[1]); }
+Outputs run_matmul(const Call& c) {
+  const AnyTensor a = c[0];
+  const AnyTensor b = c[1];
+  // Rotary embeddings multiply frequencies by positions in this way. Autocast would round both, and spoil the angles.
+  const bool is_outer = a.rank() >= 2 && b.rank() >= 2 && a.dim(-1) == 1 && b.dim(-2) == 1;
+  return is_outer && a.dtype() == DType::f32 && b.dtype() == DType::f32 ? a * b : matmul(a, b);
+}
 
 AnyTensor transposed_if(bool is_transposed, const AnyTensor& x) {
   return is_transposed && x.rank() != 1 ? x.transpose() : x;
 }
 
 AnyTensor times_factor(const AnyTensor& x, double factor) { return factor == 1 ? x : x * factor; }
+
+/// A product of f16 may fit in f16 only once it is scaled.
+AnyTensor scaled_matmul(const AnyTensor& a, const AnyTensor& b, double alpha) {
+  if (alpha == 1 || a.dtype() != DType::f16 || b.dtype() != DType::f16) return times_factor(matmul(a, b), alpha);
+  return (matmul(widened_half(a), widened_half(b)) * alpha).to(DType::f16);
+}
 
 Outputs run_gemm(const Call& c) {
   const AnyTensor a = transposed_if(c.attributes.flag("transA"), c[0]);
@@ -38,22 +50,20 @@ Outputs run_gemm(const Call& c) {
   if (alpha == 1 && beta == 1 && bias.has_value() && bias.shape() == Shape{b.dim(1)})
     return linear(a, b.transpose(), bias);
 
-  const AnyTensor product = matmul(a, b);
-  const bool leaves_integers = product.kind() == Int && (alpha != 1 || (bias.has_value() && beta != 1));
-  const auto term = [&](const AnyTensor& x, double factor) {
-    return times_factor(leaves_integers ? x.to<Float>(DType::f64) : x, factor);
-  };
-  AnyTensor y = term(product, alpha);
-  if (bias.has_value()) y = y + term(bias.expand(product.shape()), beta);
-  return leaves_integers ? y.to<Int>(product.dtype()) : y;
+  if (a.kind() == Int && (alpha != 1 || (bias.has_value() && beta != 1))) {
+    const AnyTensor y = matmul(a, b).to(DType::f64) * alpha;
+    return (bias.has_value() ? y + bias.expand(y.shape()).to(DType::f64) * beta : y).to(a.dtype());
+  }
+  const AnyTensor y = scaled_matmul(a, b, alpha);
+  return bias.has_value() ? y + times_factor(bias.expand(y.shape()), beta) : y;
 }
 
 Outputs run_fused_matmul(const Call& c) {
   const auto operand = [&](std::size_t index, std::string_view matrix, std::string_view batch) {
     return transposed_if(c.attributes.flag(matrix), c.attributes.flag(batch) ? c[index].movedim(0, -2) : c[index]);
   };
-  return times_factor(matmul(operand(0, "transA", "transBatchA"), operand(1, "transB", "transBatchB")),
-                      c.attributes.number("alpha", 1));
+  return scaled_matmul(operand(0, "transA", "transBatchA"), operand(1, "transB", "transBatchB"),
+                       c.attributes.number("alpha", 1));
 }
 
 /// Sorts the selections by group, so that each matrix is read once and never copied.
@@ -69,7 +79,7 @@ Outputs run_grouped_matmul(const Call& c) {
   if (bias.has_value() && bias.shape() != Shape{weights.dim(0), weights.dim(2)})
     fail<ShapeError>("the bias is {}: it must be [{}, {}]", bias.shape(), weights.dim(0), weights.dim(2));
   const Shape shape = {x.dim(0), groups.dim(1), weights.dim(2)};
-  if (groups.size() == 0) return zeros(shape, c.options(x.dtype() == DType::qfloat ? DType::f32 : x.dtype()));
+  if (groups.size() == 0) return zeros(shape, c.options(result_dtype_for(x)));
 
   const auto [sorted, order] = sort(groups.flatten());
   const Integers chosen = sorted.to_vector<std::int64_t>();
@@ -115,7 +125,7 @@ Outputs run_det(const Call& c) {
   const AnyTensor x = c[0];
   if (x.rank() < 2 || x.dim(-1) != x.dim(-2)) fail<ShapeError>("the input is {}: it must be [..., M, M]", x.shape());
   if (x.kind() != Float) fail<TypeError>("the input is of {}: it must be Float", x.dtype());
-  const DType dtype = x.dtype() == DType::qfloat ? DType::f32 : x.dtype();
+  const DType dtype = result_dtype_for(x);
   Shape batch;
   for (int axis = 0; axis < x.rank() - 2; ++axis) batch.push_back(x.dim(axis));
   if (x.size() == 0) return ones(batch, c.options(dtype));

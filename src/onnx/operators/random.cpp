@@ -92,10 +92,7 @@ Outputs run_dropout(const Call& c) {
   return {where(kept, x * (1 / (1 - ratio)), 0), kept};
 }
 
-std::string drawn_type_refusal(const Node& node) {
-  const ElementType type = element_type(node.attributes.integer("dtype", 1));
-  return holding_dtype(type) && !is_narrow(type) ? std::string() : "the type " + to_string(type);
-}
+std::string drawn_type_refusal(const Node& node) { return refusal_of_type(node, "dtype"); }
 
 constexpr Operator random_row(std::string_view type, std::int64_t since, Outputs (*run)(const Call&),
                               std::string_view attributes, InputSet settings = {}) {

@@ -5,8 +5,8 @@
 #include "kiln/indexing.h"
 #include "kiln/repetition.h"
 #include "kiln/triangles.h"
+#include "onnx/operators/elementwise.h"
 #include "onnx/operators/families.h"
-#include "onnx/runtime/call.h"
 
 namespace kiln::onnx {
 namespace {
@@ -69,12 +69,12 @@ Outputs run_reverse_sequence(const Call& c) {
     fail<ValueError>("time_axis is {} and batch_axis is {}: one must be 0, and the other 1", time, batch);
   if (x.rank() < 2 || c.tensor(1).shape() != Shape{x.dim(batch)})
     fail<ShapeError>("lengths {} for {}: each sequence needs one", c.tensor(1).shape(), x.shape());
+  if (x.size() == 0) return x;
   const AnyTensor lengths = c[1].to(DType::i64).unsqueeze(time);
   const AnyTensor steps = arange(x.dim(time), c.options(DType::i64)).unsqueeze(batch);
   // A length that is negative or too great leads to an index that is out of range.
-  AnyTensor sources = where(lengths < 0, x.dim(time), where(steps < lengths, lengths - 1 - steps, steps));
-  while (sources.rank() < x.rank()) sources = sources.unsqueeze(-1);
-  return take_along_axis(x, time, sources);
+  const AnyTensor sources = where(lengths < 0, x.dim(time), where(steps < lengths, lengths - 1 - steps, steps));
+  return take_along_axis(x, time, unsqueezed_to_rank(sources, x.rank()));
 }
 
 constexpr Operator block_operator(std::string_view type, Outputs (*run)(const Call&)) {

@@ -109,14 +109,13 @@ Outputs run_scatter_elements(const Call& c) {
   if (updates.shape() != indices.shape())
     fail<ShapeError>("the updates are {} and the indices {}: they must agree", updates.shape(), indices.shape());
   const ScatterReduction reduction = scatter_reduction(c.attributes);
-  if (reduction.combine != nullptr) {
+  if (reduction.combine != nullptr && updates.size() > 0) {
     const AnyTensor old = gather(x, axis, indices);
     AnyTensor keys = indices;
     for (int other = 0; other < x.rank(); ++other) {
       if (other == axis) continue;
-      AnyTensor places = arange(indices.dim(other), {.dtype = DType::i64, .device = x.device()});
-      while (places.rank() < x.rank() - other) places = places.unsqueeze(-1);
-      keys = keys * x.dim(other) + places;
+      const AnyTensor places = arange(indices.dim(other), {.dtype = DType::i64, .device = x.device()});
+      keys = keys * x.dim(other) + unsqueezed_to_rank(places, x.rank() - other);
     }
     updates = combined_updates(reduction, keys, old, updates);
   }
@@ -170,9 +169,9 @@ Outputs run_tensor_scatter(const Call& c) {
   if (update.size() == 0) return cache;
 
   AnyTensor places = arange(update.dim(axis), {.dtype = DType::i64, .device = cache.device()});
-  while (places.rank() < cache.rank() - axis) places = places.unsqueeze(-1);
+  places = unsqueezed_to_rank(places, cache.rank() - axis);
   if (starts.has_value()) {
-    while (starts.rank() < cache.rank()) starts = starts.unsqueeze(-1);
+    starts = unsqueezed_to_rank(starts, cache.rank());
     const std::int64_t length = cache.dim(axis);
     places = is_circular_cache(c.attributes) ? (starts.to(DType::i64) % length + places) % length : starts + places;
   }

@@ -115,10 +115,7 @@ Outputs run_mel_weight_matrix(const Call& c) {
   return in_output_datatype(c, where(bin == centre, 1, maximum(slope, 0)));
 }
 
-std::string output_datatype_refusal(const Node& node) {
-  const ElementType type = element_type(node.attributes.integer("output_datatype", 1));
-  return holding_dtype(type) && !is_narrow(type) ? std::string() : "the type " + to_string(type);
-}
+std::string output_datatype_refusal(const Node& node) { return refusal_of_type(node, "output_datatype"); }
 
 constexpr Operator window_row(std::string_view type, std::int64_t since, Outputs (*run)(const Call&),
                               std::string_view attributes = "output_datatype periodic") {

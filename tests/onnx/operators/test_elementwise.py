@@ -54,6 +54,22 @@ def test_integer_quotients_and_remainders(dtype):
         run("Div", a, a)
 
 
+def test_quotients_of_single_sizes():
+    for p, q, quotient in ((7, 2, 3), (-7, 2, -3), (7, -2, -3), (-7, -2, 3), (0, 5, 0)):
+        assert_same(run("Div", np.int64(p), np.int64([q])), [np.int64([quotient])])
+    with pytest.raises(Failed, match="division by zero"):
+        run("Div", np.int64(7), np.int64(0))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_mask_of_f32_stays_finite_beside_narrower_scores(dtype):
+    scores, lowest = np.array([0, 1], dtype), np.finfo(np.float32).min
+    assert_same(run("Where", np.array([True, False]), scores, lowest), [np.float32([0, lowest])])
+    assert_same(run("Mul", lowest, scores), [np.float32([0, lowest])])
+    for number in (np.float32(-1e4), np.float32(-np.inf)):
+        assert_same(run("Min", scores, number), [np.full(2, number, dtype)])
+
+
 @pytest.mark.parametrize("exponent", [2, 3, 0.5, -0.5, -1, 0, 1, 4, 1.7])
 @pytest.mark.parametrize("dtype, rtol", [(np.float16, 1e-3), (np.float32, 3e-7), (np.float64, 1e-15)])
 def test_powers(rng, exponent, dtype, rtol):

@@ -182,3 +182,14 @@ def test_gradients_of_reductions(reduction):
 def test_errors(operator, others, settings, cause):
     with pytest.raises(Failed, match=cause):
         run_kiln(*node_model(operator, [normal(3, 2), *others], opset=29, **settings))
+
+
+def test_an_empty_tensor_costs_nothing_however_long_its_other_axes():
+    x = np.zeros((2**40, 0), np.float32)
+    indices = np.zeros(x.shape, np.int64)
+    for operator, inputs, attributes in [
+        ("ReverseSequence", [x, np.int64([])], {}),
+        ("GatherND", [x, indices[..., None]], {"batch_dims": 1}),
+        ("ScatterElements", [x, indices, x], {"axis": 1, "reduction": "mul"}),
+    ]:
+        assert run_kiln(*node_model(operator, inputs, **attributes))[0].shape == x.shape

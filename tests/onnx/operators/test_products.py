@@ -43,6 +43,17 @@ def test_gemm_of_integers():
     check_node("Gemm", [a[:, :1], b[:1], c], alpha=0.5, beta=0.5, reference=gives(np.array([[4]])))
 
 
+@pytest.mark.parametrize("operator", ["Gemm", "com.microsoft.FusedMatMul"])
+def test_a_product_of_halves_is_scaled_before_it_is_rounded(operator):
+    a = np.float16([[200, 200]])
+    check_node(operator, [a, a], alpha=0.125, transB=1, reference=gives(np.float16([[10000]])))
+
+
+def test_matmul_of_columns_and_rows():
+    for a, b in [((3, 1), (1, 4)), ((2, 1, 3, 1), (5, 1, 4)), ((1,), (1, 4)), ((3, 1), (1,))]:
+        check_node("MatMul", [normal(*a), normal(*b)])
+
+
 def test_fused_matmul():
     for flags in itertools.product((0, 1), repeat=4):
         attributes = dict(zip(["transA", "transB", "transBatchA", "transBatchB"], flags, strict=True))
