@@ -13,19 +13,25 @@ namespace kiln {
 namespace detail {
 namespace {
 
-/// A module or container, with its own tensors.
+/// A module with more tensors of its own than this has a row for each.
+constexpr std::size_t max_tensors_in_row = 5;
+
+/// A module, a container or a tensor.
 struct SummaryNode {
   /// Whether the two would print alike, apart from their own names.
   bool is_like(const SummaryNode& other) const {
     const auto is_same = [](const SummaryNode& a, const SummaryNode& b) { return a.name == b.name && a.is_like(b); };
-    return type == other.type && tensors == other.tensors && std::ranges::equal(children, other.children, is_same);
+    return type == other.type && description == other.description &&
+           std::ranges::equal(tensors, other.tensors, is_same) && std::ranges::equal(children, other.children, is_same);
   }
 
   std::string name = {};
   std::string type = {};
-  std::string tensors = {};
+  /// Set for a tensor.
+  std::string description = {};
   /// Those of its children too.
   std::int64_t parameters = 0;
+  std::vector<SummaryNode> tensors = {};
   std::vector<SummaryNode> children = {};
 };
 
@@ -85,8 +91,10 @@ class Summary {
     const std::string name = member.name.substr(std::min(owner_length + (owner_length > 0), member.name.size()));
     if (member.role == Member::Role::training) return;
     if (member.role == Member::Role::tensor || member.role == Member::Role::buffer) {
-      owner.tensors += fmt::format("{}{} {}", owner.tensors.empty() ? "" : ", ", name, description(index));
-      if (slot_of_[index] != nullptr && slot_of_[index]->is_parameter) owner.parameters += tensor_at(index).size();
+      const bool counts = slot_of_[index] != nullptr && slot_of_[index]->is_parameter;
+      owner.tensors.push_back(
+          {.name = name, .description = description(index), .parameters = counts ? tensor_at(index).size() : 0});
+      owner.parameters += owner.tensors.back().parameters;
       return;
     }
     SummaryNode node = {.name = name, .type = member.type != nullptr ? short_type_name(*member.type) : ""};
@@ -119,8 +127,15 @@ class Summary {
       const bool is_run = end > first + 1;
       const std::string name = is_run ? node.name + "-" + nodes[end - 1].name : node.name;
       const char* colon = name.empty() || node.type.empty() ? "" : ": ";
+      const bool has_tensor_rows = node.tensors.size() > max_tensors_in_row;
+      std::string tensors = node.description;
+      if (!has_tensor_rows) {
+        for (const SummaryNode& tensor : node.tensors)
+          tensors += fmt::format("{}{} {}", tensors.empty() ? "" : ", ", tensor.name, tensor.description);
+      }
       rows_.push_back({std::string(indent, ' ') + name + colon + node.type,
-                       (is_run ? fmt::format("{} x ", end - first) : "") + with_commas(node.parameters), node.tensors});
+                       (is_run ? fmt::format("{} x ", end - first) : "") + with_commas(node.parameters), tensors});
+      if (has_tensor_rows) add_rows(node.tensors, indent + 2);
       add_rows(node.children, indent + 2);
     }
   }

@@ -172,5 +172,22 @@ Stack                          1,453
 )");
 }
 
+TEST(Module, SummaryGivesEachOfManyTensorsARow) {
+  struct Bank {
+    std::vector<Tensor<1>> filters;
+    KILN_MODULE(filters)
+  } module;
+  for (int i = 0; i < 9; ++i) module.filters.push_back(zeros({i < 8 ? 2 : 3}));
+  nn::to(module, Device::cpu());
+  EXPECT_EQ(nn::summary(module),
+            R"(Layer      Parameters  Tensors
+Bank               19
+  filters          19
+    0-7         8 x 2  [2] frozen
+    8               3  [3] frozen
+19 parameters, 0 of them trainable. All tensors take 76 bytes.
+)");
+}
+
 }  // namespace
 }  // namespace kiln::test
