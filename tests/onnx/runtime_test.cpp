@@ -162,6 +162,22 @@ TEST_F(OnnxRuntime, ArithmeticOnShapesStaysOnTheCpu) {
   EXPECT_EQ(steps, 6);
 }
 
+TEST_F(OnnxRuntime, LoadingDoesNotFoldALargeBroadcast) {
+  GraphWriter graph = GraphWriter()
+                          .constant("a", ones({200}))
+                          .constant("b", ones({200, 1}))
+                          .constant("c", ones({200, 1, 1}))
+                          .constant("one", scalar(1.0));
+  // So long a sum does not stay pending.
+  GraphWriter::Names terms = {"a", "b", "c"};
+  terms.resize(100, "one");
+  graph.node("Sum", terms, {"y"}).output("y");
+  reset_peak_memory();
+  const std::int64_t before = memory_stats(Device::cpu()).live_bytes;
+  const OnnxModel model = model_of(graph);
+  EXPECT_LT(memory_stats(Device::cpu()).peak_bytes - before, 100'000);
+}
+
 TEST_F(OnnxRuntime, DuplicatesRunOnce) {
   const OnnxModel model = model_of(GraphWriter()
                                        .input("x", DType::f32)

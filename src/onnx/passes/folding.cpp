@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "onnx/passes/passes.h"
@@ -13,6 +14,21 @@ namespace {
 constexpr std::int64_t max_folded_elements = 256;
 
 bool is_small(const Value& value) { return value.tensor.has_value() && value.tensor.size() <= max_folded_elements; }
+
+/// Whether the inputs, which are small constants, would still be few if they were broadcast against each other.
+bool broadcast_is_small(const Model& model, const Node& node) {
+  std::array<std::int64_t, max_rank> sizes = {};
+  for (const ValueId id : node.inputs) {
+    const AnyTensor* x = model.constant(id);
+    for (int axis = 0; x != nullptr && axis < x->rank(); ++axis) {
+      std::int64_t& size = sizes[static_cast<std::size_t>(axis)];
+      size = std::max(size, x->dim(-1 - axis));
+    }
+  }
+  double count = 1;
+  for (const std::int64_t size : sizes) count *= std::max(static_cast<double>(size), 1.0);
+  return count <= max_folded_elements * max_folded_elements;
+}
 
 bool can_fold(const Model& model, const Node& node) {
   if (node.op->folding == Folding::never || node.op->is_random) return false;
@@ -29,7 +45,7 @@ bool can_fold(const Model& model, const Node& node) {
     if (x->kind() != Int) return false;
     for (const double element : x->to_vector<double>()) product *= std::max(std::abs(element), 1.0);
   }
-  return product <= max_folded_elements;
+  return product <= max_folded_elements && broadcast_is_small(model, node);
 }
 
 bool fold(Model& model, Executor& executor, const Node& node) {

@@ -65,6 +65,8 @@ class LastUses {
       claim(id, node.last_uses);
       reads_[id] = 0;
     });
+    // The executor searches them for each input, of which Concat may have thousands.
+    std::ranges::sort(node.last_uses);
   }
 
   std::vector<bool> awaits_last_use_;

@@ -68,14 +68,14 @@ class PatternMatcher {
       case Term::Sort::node:
         return matches_node(term, id, replaces, rest);
       case Term::Sort::choice:
-        return std::ranges::any_of(term.parts, [&](const Term& part) { return matches(part, id, replaces, rest); });
+        return std::ranges::any_of(*term.parts, [&](const Term& part) { return matches(part, id, replaces, rest); });
       case Term::Sort::name:
       case Term::Sort::input:
         break;
     }
     const auto [entry, is_new] = match_.values.emplace(term.text, id);
     if (!is_new) return entry->second == id && rest();
-    if (matches(term.parts[0], id, replaces && term.sort == Term::Sort::name, rest)) return true;
+    if (matches(term.parts->front(), id, replaces && term.sort == Term::Sort::name, rest)) return true;
     match_.values.erase(entry);
     return false;
   }
@@ -87,8 +87,8 @@ class PatternMatcher {
     if (node.type != term.text || (term.test != nullptr && !term.test(node))) return false;
     if (replaces) match_.nodes.push_back(&node);
     const bool commutes = node.type == "Add" || node.type == "Mul";
-    if (matches_operands(term.parts, node, 0, 0, replaces, rest)) return true;
-    if (commutes && matches_operands(term.parts, node, 0, 1, replaces, rest)) return true;
+    if (matches_operands(*term.parts, node, 0, 0, replaces, rest)) return true;
+    if (commutes && matches_operands(*term.parts, node, 0, 1, replaces, rest)) return true;
     if (replaces) match_.nodes.pop_back();
     return false;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -17,12 +18,18 @@ struct Term {
   Sort sort = Sort::anything;
   /// A node's type, or a name.
   std::string_view text = {};
-  std::vector<Term> parts = {};
+  /// Copies share them, since a pattern has the same term in many of its choices.
+  std::shared_ptr<const std::vector<Term>> parts = {};
   double number = 0;
   bool (*test)(const Node&) = nullptr;
 };
 
 namespace terms {
+
+inline Term with_parts(Term term, std::vector<Term> parts) {
+  term.parts = std::make_shared<const std::vector<Term>>(std::move(parts));
+  return term;
+}
 
 inline Term anything() { return {}; }
 
@@ -31,20 +38,20 @@ inline Term number(double value) { return {.sort = Term::Sort::number, .number =
 
 /// The result of a node whose first inputs are `operands`. Those of Add and Mul may come in either order.
 inline Term op(std::string_view type, std::vector<Term> operands, bool (*test)(const Node&) = nullptr) {
-  return {.sort = Term::Sort::node, .text = type, .parts = std::move(operands), .test = test};
+  return with_parts({.sort = Term::Sort::node, .text = type, .test = test}, std::move(operands));
 }
 
 /// The first of these with which the whole pattern matches.
-inline Term either(std::vector<Term> choices) { return {.sort = Term::Sort::choice, .parts = std::move(choices)}; }
+inline Term either(std::vector<Term> choices) { return with_parts({.sort = Term::Sort::choice}, std::move(choices)); }
 
 /// A name stands for the same value wherever it occurs.
 inline Term named(std::string_view name, Term term) {
-  return {.sort = Term::Sort::name, .text = name, .parts = {std::move(term)}};
+  return with_parts({.sort = Term::Sort::name, .text = name}, {std::move(term)});
 }
 
 /// A named value at which the replaced nodes end. The nodes in `origin` are only looked at, and stay in the graph.
 inline Term input(std::string_view name, Term origin = anything()) {
-  return {.sort = Term::Sort::input, .text = name, .parts = {std::move(origin)}};
+  return with_parts({.sort = Term::Sort::input, .text = name}, {std::move(origin)});
 }
 
 }  // namespace terms

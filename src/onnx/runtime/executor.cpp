@@ -94,7 +94,7 @@ void Executor::announce_later_readers(const Node& node) {
     const AnyTensor& x = computed_[id].tensor;
     if (!x.has_value() || (x.size() <= most_eager_elements && x.device() == Device::cpu())) continue;
     if (x.kind() != Float || x.dtype() == DType::qfloat || !x.is_contiguous()) continue;
-    if (!later_readers_.contains(id) && std::ranges::find(node.last_uses, id) == node.last_uses.end())
+    if (!later_readers_.contains(id) && !std::ranges::binary_search(node.last_uses, id))
       later_readers_.emplace(id, -x.detach());
   }
 }
