@@ -263,7 +263,8 @@ class StateLoader {
 
   static void store(const Slot& slot, const AnyTensor& value, bool is_transposed) {
     const AnyTensor& tensor = slot.tensor();
-    if (value.dtype() == tensor.dtype() && value.dtype() != DType::qfloat && !view_of(tensor).layout.overlaps_itself())
+    const bool has_same_form = value.dtype() == tensor.dtype() && is_transposed == slot.is_transposed();
+    if (has_same_form && value.dtype() != DType::qfloat && !view_of(tensor).layout.overlaps_itself())
       return tensor.assign(value);
     slot.replace(value);
     slot.set_transposed(is_transposed);

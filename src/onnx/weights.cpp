@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
-#include <unordered_set>
 
-#include "core/fail.h"
 #include "onnx/runtime/operator.h"
 
 namespace kiln::onnx {
@@ -14,14 +12,10 @@ Weights::Weights(Model& model) : model_(model) {
   std::unordered_map<ValueId, std::size_t> places;
   for (std::size_t i = 0; i < inputs.size(); ++i) places[inputs[i]] = i;
 
-  // Each branch of an If may have an initializer of the same name.
-  std::unordered_set<std::string> names;
   for (ValueId id = 0; id < model.values.size(); ++id) {
     const ValueRecord& value = model.values[id];
     if (value.role < ValueRecord::Role::buffer || !tensor_of(id).has_value()) continue;
     Member member{value.name, id};
-    if (names.contains(member.name)) member.name += fmt::format("#{}", members_.size());
-    while (!names.insert(member.name).second) member.name += '#';
     if (value.is_in_out_matrix) {
       member.input = places.try_emplace(id, inputs.size()).first->second;
       if (member.input == inputs.size()) inputs.push_back(id);

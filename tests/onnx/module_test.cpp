@@ -139,8 +139,69 @@ TEST_F(OnnxModule, BranchesMayHaveWeightsOfOneName) {
                                  .input("c", DType::boolean)
                                  .node("If", {"c"}, {"y"}, {{"then_branch", branch(2)}, {"else_branch", branch(3)}})
                                  .output("y"));
-  EXPECT_EQ(names_in(nn::state_dict(model)), (Names{"w", "w#1"}));
+  EXPECT_EQ(names_in(nn::state_dict(model)), (Names{"w", "w#2"}));
   expect_values(model({{"x", ones({2})}, {"c", scalar(false)}}).at("y"), {3, 3});
+}
+
+TEST_F(OnnxModule, RepeatedNamesAreThoseOfTheFilesWeights) {
+  const auto unread = GraphWriter().initializer("w", full({2}, 2.0)).output("x");
+  const auto read = GraphWriter().initializer("w", full({2}, 3.0)).node("Mul", {"x", "w"}, {"z"}).output("z");
+  OnnxModel model = model_of(GraphWriter()
+                                 .input("x", DType::f32)
+                                 .input("c", DType::boolean)
+                                 .node("If", {"c"}, {"y"}, {{"then_branch", unread}, {"else_branch", read}})
+                                 .output("y"));
+  EXPECT_TRUE(nn::load_state_dict(model, inspect_onnx(path("model.onnx")).weights, {.strict = false}).missing.empty());
+  expect_values(model({{"x", ones({2})}, {"c", scalar(false)}}).at("y"), {3, 3});
+}
+
+TEST_F(OnnxModule, TablesFromFormulasAreNeitherTrainedNorRounded) {
+  const Tensor<1> frequencies = exp(arange(32).to<Float>() / -4);
+  const Tensor<2> angles = arange(7).to<Float>().unsqueeze(1) * frequencies;
+  OnnxModel model = model_of(GraphWriter()
+                                 .input("x", DType::f32)
+                                 .initializer("frequencies", frequencies.unsqueeze(0))
+                                 .initializer("sines", sin(angles))
+                                 .initializer("basis", cos(angles.transpose()))
+                                 .initializer("scale", full({1}, 0.3))
+                                 .initializer("gain", full({1}, 0.3))
+                                 .initializer("rates", frequencies)
+                                 .node("MatMul", {"x", "frequencies"}, {"a"})
+                                 .node("Cast", {"a"}, {"b"}, {{"to", 1}})
+                                 .node("Sin", {"b"}, {"c"})
+                                 .node("Cos", {"b"}, {"d"})
+                                 .node("Mul", {"c", "scale"}, {"e"})
+                                 .node("Mul", {"d", "scale"}, {"f"})
+                                 .node("Sum", {"e", "f", "sines"}, {"g"})
+                                 .node("Mul", {"g", "rates"}, {"h"})
+                                 .node("Sin", {"h"}, {"i"})
+                                 .node("Mul", {"i", "gain"}, {"j"})
+                                 .node("MatMul", {"j", "basis"}, {"y"})
+                                 .output("y"));
+  const auto predict = [&] { return model({{"x", full({7, 1}, 1000.0)}}).at("y"); };
+  const AnyTensor expected = predict();
+  nn::quantize(model, Scheme::int8_symmetric());
+  expect_identical(predict(), expected);
+  nn::set_trainable(model, true);
+  EXPECT_EQ(names_in(nn::parameters(model)), (Names{"gain", "rates"}));
+}
+
+TEST_F(OnnxModule, AWeightHasItsRoleThroughIdentityAndBranches) {
+  const auto branch = GraphWriter().output("bias");
+  OnnxModel model = model_of(GraphWriter()
+                                 .input("x", DType::f32)
+                                 .input("c", DType::boolean)
+                                 .initializer("w", first)
+                                 .initializer("bias", bias)
+                                 .node("Identity", {"w"}, {"also w"})
+                                 .node("If", {"c"}, {"b"}, {{"then_branch", branch}, {"else_branch", branch}})
+                                 .node("Gemm", {"x", "also w", "b"}, {"y"})
+                                 .output("y"));
+  nn::quantize(model, Scheme::q8_0());
+  EXPECT_EQ(names_in(nn::state_dict(model)), (Names{"w.T", "bias"}));
+  const FloatActivations exact;
+  expect_same_sums(model({{"x", x}, {"c", scalar(true)}}).at("y"),
+                   linear(x, quantize(first.transpose(), Scheme::q8_0())) + bias);
 }
 
 TEST_F(OnnxModule, MatricesAreQuantizedAlongTheirSummedAxis) {

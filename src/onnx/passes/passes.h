@@ -12,7 +12,7 @@ namespace kiln::onnx {
 Model build(const ModelProto& file);
 
 /// Decides which stored values are parameters, buffers and constants. That depends on the file alone, so the names in a
-/// model's state do not depend on what is optimized.
+/// model's state do not depend on what is optimized. It numbers the names that repeat.
 void assign_roles(Model& model);
 
 /// Makes one quantized tensor of the codes, scales and zero points of each weight that Kiln's kernels can multiply by.
