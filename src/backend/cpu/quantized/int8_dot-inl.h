@@ -63,8 +63,8 @@ inline bool has_dot_instruction() {
 }
 
 /// Returns `sums` plus the dot product of the four bytes in each lane. `activations` are signed. `levels` are signed on
-/// Arm, and unsigned elsewhere.
-template <bool HasDot>
+/// Arm, and unsigned elsewhere. `IsSymmetric` promises that no activation is -128.
+template <bool HasDot, bool IsSymmetric = false>
 HWY_INLINE Quads add_quads(Quads sums, Quads levels, Quads activations) {
   if constexpr (HasDot) {
 #if HWY_TARGET == HWY_AVX3
@@ -83,8 +83,11 @@ HWY_INLINE Quads add_quads(Quads sums, Quads levels, Quads activations) {
 #if HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
   const int8x16_t left = vreinterpretq_s8_s32(levels.raw);
   const int8x16_t right = vreinterpretq_s8_s32(activations.raw);
-  const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)), vmull_high_s8(left, right));
-  return Quads(vpadalq_s16(sums.raw, pairs));
+  const int16x8_t low = vmull_s8(vget_low_s8(left), vget_low_s8(right));
+  const int16x8_t high = vmull_high_s8(left, right);
+  // Two products of -128 and -128 would not fit in 16 bits.
+  if constexpr (IsSymmetric) return Quads(vpadalq_s16(sums.raw, vpaddq_s16(low, high)));
+  return sums + Quads(vpaddq_s32(vpaddlq_s16(low), vpaddlq_s16(high)));
 #elif HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
   // The even and the odd bytes are widened to 16 bits, where no sum of two products saturates.
   const auto left = hn::BitCast(Tag<std::uint16_t>(), levels);
@@ -244,7 +247,7 @@ struct Int8Dot {
             total = total + quads_of_pairs(pair);
             keep_in_register(total);
           } else {
-            total = add_quads<HasDot>(total, own[v], shared);
+            total = add_quads<HasDot, /*IsSymmetric=*/true>(total, own[v], shared);
           }
         }
       }
