@@ -110,7 +110,13 @@ AnyTensor try_int8_matmul(const AnyTensor& a, const AnyTensor& b) {
   const View& rows = view_of(x);
   if (x.dtype() != DType::qfloat) return {};
   if (!has_exact_product(rows.layout, *rows.quantization, columns.layout, *columns.quantization)) return {};
-  return fusion::product(make_ref<QuantizedMatmulKernel>(), x, weight, {x.dim(0), weight.dim(0)})
+  const auto multiply = [](const AnyTensor& left, const AnyTensor& right) {
+    return fusion::product(make_ref<QuantizedMatmulKernel>(), left, right, {left.dim(0), right.dim(0)});
+  };
+  // The kernel has a lane for each column. Where most would be idle, the transposed product gives the same sums.
+  constexpr std::int64_t few_columns = 8;
+  const bool swaps = weight.dim(0) <= few_columns && x.dim(0) > 2 * few_columns && columns.quantization->count == 1;
+  return (swaps ? fusion::copy(untracked_transpose(multiply(weight, x))) : multiply(x, weight))
       .reshape(followed_by(leading, {weight.dim(0)}));
 }
 

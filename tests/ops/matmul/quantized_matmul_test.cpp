@@ -165,7 +165,7 @@ Tensor<2> exact_int8_product(const Tensor<2>& x, const Tensor<2>& weight) {
 TEST(QuantizedProducts, TwoInt8OperandsGiveExactSums) {
   for (const Scheme scheme : {Scheme::int8_affine(), Scheme::int8_affine().per_channel(0), Scheme::int8_symmetric()}) {
     for (const auto [rows, depth, columns] :
-         {std::array{1, 32, 1}, {2, 33, 70}, {9, 147, 64}, {53, 62, 131}, {100, 1003, 17}}) {
+         {std::array{1, 32, 1}, {2, 33, 70}, {9, 147, 64}, {53, 62, 131}, {100, 1003, 17}, {70, 45, 3}}) {
       SCOPED_TRACE(testing::Message() << scheme << ' ' << rows << 'x' << depth << 'x' << columns);
       const Tensor<2> x = quantize(random_matrix(rows, depth, 1, -1, 3), Scheme::int8_affine());
       const Tensor<2> weight = quantize(random_matrix(columns, depth, 2, -2, 1) * random_matrix(columns, 1, 3), scheme);
