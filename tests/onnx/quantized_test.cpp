@@ -81,6 +81,26 @@ TEST_F(QuantizedOnnx, CodesThatOthersReadAreKeptAndANameIsNotTakenTwice) {
   EXPECT_TRUE(all(model({{"x", x_}}).at("w_packed") == -codes_));
 }
 
+TEST_F(QuantizedOnnx, ManyReadersOfOneWeightDoNotEachGetACopy) {
+  constexpr int readers = 40;
+  const AnyTensor codes = ones<Int>({1024, 1024}).to(DType::i8);
+  GraphWriter graph = GraphWriter().input("x", DType::f32).initializer("w", codes);
+  for (int i = 0; i < readers; ++i) {
+    const std::string number = std::to_string(i);
+    graph.initializer("scale" + number, scalar(static_cast<float>(i)))
+        .node("DequantizeLinear", {"w", "scale" + number}, {"weight" + number})
+        .node("MatMul", {"x", "weight" + number}, {"y" + number})
+        .output("y" + number);
+  }
+  OnnxModel model = model_of(graph);
+  int copies = 0;
+  for (const auto& entry : nn::state_dict(model)) copies += entry.second.dtype() == DType::qfloat ? 1 : 0;
+  EXPECT_GE(copies, 4);
+  EXPECT_LE(copies, readers / 2);
+  const auto outputs = model({{"x", ones({1, 1024})}});
+  for (int i = 0; i < readers; ++i) EXPECT_TRUE(all(outputs.at("y" + std::to_string(i)) == 1024 * i));
+}
+
 TEST_F(QuantizedOnnx, GradientsPassThroughDynamicQuantization) {
   expect_straight_through(dynamic_product(), scalar(true));
   expect_straight_through(

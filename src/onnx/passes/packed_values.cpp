@@ -3,13 +3,41 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/dtype/dtype.h"
 #include "core/fail.h"
+#include "core/tensor/view.h"
 #include "onnx/operators/table.h"
 
 namespace kiln::onnx {
+namespace {
+
+std::int64_t bytes_held_by(const AnyTensor& x) {
+  return x.has_value() ? x.size() * detail::element_size(x.dtype()) : 0;
+}
+
+/// How many bytes of stored tensors may be read to make buffers. Each of many nodes may need its own copy of a weight,
+/// so the time and memory of loading would otherwise grow with the square of the file's size.
+std::int64_t packing_allowance(const Model& model) {
+  constexpr std::int64_t spare = 16 << 20;
+  constexpr std::int64_t copies = 4;
+  // The calls of a function share the memory of its constants.
+  std::set<const detail::Block*> seen;
+  std::int64_t bytes = 0;
+  for (const ValueRecord& value : model.values) {
+    const AnyTensor& x = value.stored.tensor;
+    if (x.has_value() && seen.insert(detail::view_of(x).storage->block().get()).second) bytes += bytes_held_by(x);
+  }
+  return spare + copies * bytes;
+}
+
+}  // namespace
 
 PackedValues::PackedValues(Model& model)
-    : model_(model), producers_(model.values.size()), readers_(model.values.size()), is_input_(model.values.size()) {
+    : model_(model),
+      allowance_(packing_allowance(model)),
+      producers_(model.values.size()),
+      readers_(model.values.size()),
+      is_input_(model.values.size()) {
   for_each_graph(model.graph, [&](Graph& graph) {
     for (const ValueId id : graph.inputs) is_input_[id] = true;
     for (const ValueId id : graph.outputs) ++readers_[id];
@@ -48,6 +76,8 @@ ValueId PackedValues::buffer(const std::vector<ValueId>& sources, const Integers
     return no_value;
   const auto [entry, is_new] = buffers_.try_emplace({sources, settings, suffix}, no_value);
   if (!is_new) return entry->second;
+  for (const ValueId id : sources) allowance_ -= bytes_held_by(stored(id).tensor);
+  if (allowance_ < 0) return no_value;
   AnyTensor made = make();
   if (!made.has_value()) return no_value;
 

@@ -29,7 +29,8 @@ class PackedValues {
   const Value& stored(ValueId id) const;
 
   /// The buffer that `make` gives, or `no_value` if it gives none. It is made once for each list of `sources` and
-  /// `settings`, and is named after the first source.
+  /// `settings`, and is named after the first source. None is made once the buffers have read several times as much as
+  /// the file stores.
   ValueId buffer(const std::vector<ValueId>& sources, const Integers& settings, std::string_view suffix,
                  const std::function<AnyTensor()>& make);
 
@@ -45,6 +46,7 @@ class PackedValues {
   void release(std::vector<ValueId> ids);
 
   Model& model_;
+  std::int64_t allowance_;
   std::vector<Node*> producers_;
   std::vector<std::int64_t> readers_;
   std::vector<bool> is_input_;

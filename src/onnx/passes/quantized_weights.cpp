@@ -209,8 +209,10 @@ class WeightPacker {
     const ValueId weight = values_.buffer(sources, settings, "packed", [&] { return packed_weight(blocked()); });
     if (weight == no_value) return;
     ValueId offsets = no_value;
-    if (sources[2] != no_value && values_.stored(sources[2]).tensor.kind() == Float)
+    if (sources[2] != no_value && values_.stored(sources[2]).tensor.kind() == Float) {
       offsets = values_.buffer(sources, settings, "offsets", [&] { return block_offsets(blocked()); });
+      if (offsets == no_value) return;
+    }
     multiply(node, {node.input(0), weight, node.input(5), no_value, no_value, offsets}, {weight, settings[0]},
              attributes);
   }
