@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 from checking import OPTICKS, Setting, expect, run
@@ -69,6 +70,25 @@ def inputs_of(network: Network) -> Arrays:
     return {name: x.numpy() for name, x in network.inputs(as_exported=False).items()}
 
 
+def compare_between_roundings(model: Model, inputs: Arrays) -> None:
+    """Both engines quantize ONNX Runtime's activations, so their codes must be equal and their floats close."""
+    proto, path = onnx.load(model.path), model.setting.scratch / "cut.onnx"
+    nodes = [node for node in proto.graph.node if node.op_type == "DynamicQuantizeLinear"]
+    names = [name for node in nodes for name in (node.input[0], *node.output)]
+    proto.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
+    onnx.save(proto, path)
+    theirs = Model(model.setting, path).theirs(inputs)
+    values = dict(zip((output.name for output in proto.graph.output), theirs, strict=True))
+
+    given = dict(inputs)
+    for i, node in enumerate(nodes):
+        name, x = f"activations_{i}", values[node.input[0]]
+        given[name], node.input[0] = x, name
+        proto.graph.input.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x.shape))
+    onnx.save(proto, path)
+    expect_close(f"{model.path.name}, cut at {len(nodes)} roundings", Model(model.setting, path).ours(given), theirs)
+
+
 def compare_minilm(setting: Setting) -> None:
     tokenizer = AutoTokenizer.from_pretrained(setting.model / "sentence-transformers/all-MiniLM-L6-v2")
     sentences = OPTICKS.read_text(encoding="utf-8").split(". ")[:8]
@@ -77,9 +97,10 @@ def compare_minilm(setting: Setting) -> None:
     plain, quantized = Model(setting, folder / "model.onnx"), Model(setting, folder / "model_quantized.onnx")
     [exact] = plain.theirs(inputs)
     expect_close("MiniLM", plain.ours(inputs), [exact])
+    compare_between_roundings(quantized, inputs)
 
-    # An activation that rounds the other way changes the roundings after it, so the engines may differ by up to what
-    # quantizing changes. But neither is then further from the plain model than the other, over so many values.
+    # Left to themselves, the engines drift apart by up to what quantizing changes: a value that is halfway but for its
+    # last bit gets the next code, which changes the roundings after it. Neither is then further from the plain model.
     real = inputs["attention_mask"] == 1
     ours, theirs, exact = quantized.ours(inputs)[0][real], quantized.theirs(inputs)[0][real], exact[real]
     pairs = [(ours, theirs), (ours, exact), (theirs, exact)]
