@@ -14,6 +14,7 @@
 #include "kiln/trigonometry.h"
 #include "onnx/operators/families.h"
 #include "onnx/operators/heads.h"
+#include "onnx/operators/precision.h"
 #include "onnx/runtime/call.h"
 
 namespace kiln::onnx {
@@ -38,12 +39,14 @@ AnyTensor scaled_scores(const Call& c, const AnyTensor& queries, const AnyTensor
          score_scale(c, queries);
 }
 
-/// A mask that is too short hides the keys past its end.
-AnyTensor mask_for_all_keys(const AnyTensor& mask, std::int64_t keys) {
-  if (!mask.has_value() || mask.rank() == 0 || mask.dim(-1) >= keys) return mask;
+/// A mask that is too short hides the keys past its end. Before opset 24, one with a single column serves all keys.
+AnyTensor mask_for_all_keys(const Call& c, std::int64_t keys) {
+  if (!c.has(3)) return {};
+  AnyTensor mask = c[3].kind() == Int ? c[3].to(DType::f32) : c[3];
+  if (mask.rank() == 0 || mask.dim(-1) >= keys || (mask.dim(-1) == 1 && c.opset() < 24)) return mask;
   Shape rest = mask.shape();
   rest.back() = keys - mask.dim(-1);
-  const TensorOptions like = {.dtype = plain_dtype_of(mask), .device = mask.device()};
+  const TensorOptions like = {.dtype = result_dtype_for(mask), .device = mask.device()};
   return cat({mask, mask.kind() == Bool ? AnyTensor(full(rest, false, like)) : full(rest, hidden_score, like)}, -1);
 }
 
@@ -67,8 +70,7 @@ Outputs run_attention(const Call& c) {
   const AnyTensor keys = after_past(c.optional(4), split_heads(c[1], c.attributes.integer("kv_num_heads", 0)));
   const AnyTensor values = after_past(c.optional(5), split_heads(c[2], c.attributes.integer("kv_num_heads", 0)));
 
-  AttentionOptions options = {.mask = mask_for_all_keys(c.optional(3), keys.dim(2)), .scale = score_scale(c, queries)};
-  if (options.mask.has_value() && options.mask.kind() == Int) options.mask = options.mask.to<Float>(DType::f32);
+  AttentionOptions options = {.mask = mask_for_all_keys(c, keys.dim(2)), .scale = score_scale(c, queries)};
   if (const float cap = c.attributes.number("softcap", 0); cap > 0) options.soft_cap = cap;
   const KeyBand band = {c.attributes.integer("left_window_size", -1),
                         c.attributes.flag("is_causal") ? 0 : c.attributes.integer("right_window_size", -1)};
@@ -82,7 +84,7 @@ Outputs run_attention(const Call& c) {
     hide_outside(options, band, queries, keys, past);
   }
 
-  const DType dtype = plain_dtype_of(queries);
+  const DType dtype = result_dtype_for(queries);
   const AnyTensor wide = score_dtype(c, queries) == DType::f64 ? queries.to(DType::f64) : queries;
   const AnyTensor y = attention(wide, keys, values, options).to(dtype);
   return {c[0].rank() == 3 ? join_heads(y) : y, keys, values,
@@ -93,7 +95,7 @@ Outputs run_flex_attention(const Call& c) {
   const AnyTensor queries = c[0];
   if (queries.rank() != 4 || c[1].rank() != 4 || c[2].rank() != 4)
     fail<ShapeError>("Q {}, K {} and V {}: each must have rank 4", queries.shape(), c[1].shape(), c[2].shape());
-  const DType dtype = plain_dtype_of(queries);
+  const DType dtype = result_dtype_for(queries);
   if (c.node().graphs.empty())
     return attention(queries.to(score_dtype(c, queries)), c[1], c[2], {.scale = score_scale(c, queries)}).to(dtype);
 

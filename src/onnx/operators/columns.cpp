@@ -8,6 +8,7 @@
 #include "kiln/indexing.h"
 #include "kiln/products.h"
 #include "onnx/operators/families.h"
+#include "onnx/operators/precision.h"
 #include "onnx/operators/windows.h"
 #include "onnx/runtime/call.h"
 
@@ -46,8 +47,7 @@ Outputs run_col2im(const Call& c) {
   }
   Shape shape = {columns.dim(0), columns.dim(1) / taps};
   for (const std::int64_t size : sizes) shape.push_back(size);
-  const AnyTensor zero =
-      AnyTensor(zeros({1}, c.options(DType::f32))).to(columns.dtype() == DType::qfloat ? DType::f32 : columns.dtype());
+  const AnyTensor zero = AnyTensor(zeros({1}, c.options(DType::f32))).to(result_dtype_for(columns));
   if (zero.expand(shape).size() == 0) return zero.expand(shape);
 
   // What falls in the padding is added to one more entry at the end of each plane, which is then dropped.
@@ -117,8 +117,8 @@ Outputs run_deform_conv(const Call& c) {
   };
 
   // Half precision cannot hold the fraction of a large coordinate.
-  const AnyTensor offsets = for_each_tap(2, windows.axes()).to(c[2].dtype() == DType::f64 ? DType::f64 : DType::f32);
-  if (offsets.size() == 0) return zeros(with_channels(weight.dim(0)), c.options(c[2].dtype()));
+  const AnyTensor offsets = at_least_f32(for_each_tap(2, windows.axes()));
+  if (offsets.size() == 0) return zeros(with_channels(weight.dim(0)), c.options(result_dtype_for(x)));
   std::vector<AnyTensor> points;
   for (int axis = 0; axis < windows.axes(); ++axis) {
     const AnyTensor regular = (tap_coordinates(c, windows, axis) - windows.before[axis]).to(offsets.dtype());

@@ -11,6 +11,7 @@
 #include "kiln/products.h"
 #include "onnx/operators/families.h"
 #include "onnx/operators/heads.h"
+#include "onnx/operators/precision.h"
 #include "onnx/runtime/call.h"
 
 namespace kiln::onnx {
@@ -43,8 +44,16 @@ AnyTensor attend_with_padding(const Call& c, const AnyTensor& queries, const Any
     const AnyTensor penalty = where(unpadded_keys(mask, keys), 0, lowered);
     options.mask = options.mask.has_value() ? options.mask + penalty : penalty;
   }
-  if (c.attributes.flag("unidirectional") && queries.dim(2) > 1)
-    hide_outside(options, {.after = 0}, queries, keys, past);
+  const std::int64_t length = queries.dim(2);
+  if (c.attributes.flag("unidirectional") && length > 1) {
+    if (past + length == keys.dim(2)) {
+      options.causal = true;
+    } else {
+      // ONNX Runtime hides nothing from the last query, however many keys there are.
+      const AnyTensor rows = arange(length, c.options(DType::i64)).unsqueeze(1);
+      hide_keys(options, (arange(keys.dim(2), c.options(DType::i64)) <= rows + past) | (rows == length - 1));
+    }
+  }
   return join_heads(attention(queries, keys, values, options));
 }
 
@@ -109,7 +118,7 @@ AnyTensor written_cache(const AnyTensor& past, const AnyTensor& x, const Integer
     if (start > 0) parts.push_back(past.narrow(0, first, count).narrow(2, 0, start));
     parts.push_back(x.narrow(0, first, count));
     if (const std::int64_t rest = capacity - start - x.dim(2); rest > 0)
-      parts.push_back(zeros({count, x.dim(1), rest, x.dim(3)}, {.dtype = plain_dtype_of(x), .device = x.device()}));
+      parts.push_back(zeros({count, x.dim(1), rest, x.dim(3)}, {.dtype = result_dtype_for(x), .device = x.device()}));
     return cat(parts, 2);
   };
   if (are_all_equal(starts)) return items(0, x.dim(0), starts.empty() ? 0 : starts[0]);

@@ -1,4 +1,4 @@
-// Conv, ConvTranspose and CausalConvWithState.
+// Conv, ConvTranspose and CausalConvWithState, and the FusedConv of ONNX Runtime's optimizer.
 #include "onnx/operators/convolution.h"
 
 #include <algorithm>
@@ -6,10 +6,13 @@
 
 #include "kiln/activations.h"
 #include "kiln/arithmetic.h"
+#include "kiln/comparison.h"
 #include "kiln/convolution.h"
 #include "kiln/creation.h"
 #include "kiln/joining.h"
+#include "kiln/trigonometry.h"
 #include "onnx/operators/families.h"
+#include "onnx/operators/precision.h"
 #include "onnx/operators/windows.h"
 #include "onnx/runtime/call.h"
 
@@ -44,6 +47,39 @@ AnyTensor transposed_convolution(const Windows& windows, const Shape& extra, std
 
 Outputs run_conv(const Call& c) { return convolve(c.attributes, c[0], c[1], c.optional(2)); }
 
+struct FusedActivation {
+  std::size_t parameter_count;
+  AnyTensor (*apply)(const AnyTensor& x, std::span<const float> parameters);
+};
+
+FusedActivation fused_activation(const Attributes& attributes) {
+  using Parameters = std::span<const float>;
+  const auto activation = attributes.choice<FusedActivation>(
+      "activation", "",
+      {{"", {0, [](const AnyTensor& x, Parameters) { return x; }}},
+       {"Relu", {0, [](const AnyTensor& x, Parameters) { return relu(x); }}},
+       {"Tanh", {0, [](const AnyTensor& x, Parameters) { return tanh(x); }}},
+       {"Sigmoid", {0, [](const AnyTensor& x, Parameters) { return sigmoid(x); }}},
+       {"HardSwish", {0, [](const AnyTensor& x, Parameters) { return hard_swish(x); }}},
+       {"LeakyRelu", {1, [](const AnyTensor& x, Parameters p) { return leaky_relu(x, p[0]); }}},
+       {"Clip", {2, [](const AnyTensor& x, Parameters p) { return minimum(maximum(x, p[0]), p[1]); }}},
+       {"HardSigmoid", {2, [](const AnyTensor& x, Parameters p) { return clamp(x * p[0] + p[1], 0, 1); }}}});
+  if (attributes.numbers("activation_params").size() < activation.parameter_count)
+    fail<ValueError>("its activation needs {} activation_params", activation.parameter_count);
+  return activation;
+}
+
+std::string fused_conv_refusal(const Node& node) {
+  fused_activation(node.attributes);
+  return refuse_many_axes(node);
+}
+
+Outputs run_fused_conv(const Call& c) {
+  AnyTensor y = convolve(c.attributes, c[0], c[1], c.optional(2));
+  if (c.has(3)) y = y + c[3].expand(y.shape());
+  return fused_activation(c.attributes).apply(y, c.attributes.numbers("activation_params"));
+}
+
 /// Reads the shape of the result, and the padding that it implies, into `windows`. Returns that shape's spatial sizes.
 Shape transposed_sizes(const Attributes& attributes, Windows& windows) {
   const Shape output_padding = spatial_attribute(attributes, "output_padding", windows.axes(), 0);
@@ -59,7 +95,8 @@ Shape transposed_sizes(const Attributes& attributes, Windows& windows) {
       fail<ShapeError>("the sizes {} are too large for the strides {}", windows.outputs, windows.stride);
     const std::int64_t whole = windows.reach(axis) + output_padding[axis];
     std::int64_t size = whole - windows.before[axis] - windows.after[axis];
-    if (is_same) size = windows.outputs[axis] * windows.stride[axis];
+    // As in ONNX's shape inference and ONNX Runtime, SAME adds nothing where the kernel is shorter than the stride.
+    if (is_same) size = std::min(whole, windows.outputs[axis] * windows.stride[axis]);
     if (!stated.empty()) size = stated[static_cast<std::size_t>(axis)];
     if (size < 1 || size > std::int64_t{1} << 61) fail<ShapeError>("its result would have a size of {}", size);
     if (is_same || !stated.empty()) windows.split_padding(axis, whole - size);
@@ -117,7 +154,7 @@ Outputs run_causal_conv_with_state(const Call& c) {
   if (dilation < 1 || gaps > (std::int64_t{1} << 60) / dilation)
     fail<ValueError>("the dilation {} is out of range", dilation);
   const Shape state_shape = {x.dim(0), x.dim(1), gaps * dilation};
-  const AnyTensor past = c.has(3) ? c[3] : AnyTensor(zeros(state_shape, c.options(x.dtype())));
+  const AnyTensor past = c.has(3) ? c[3] : AnyTensor(zeros(state_shape, c.options(result_dtype_for(x))));
   if (past.shape() != state_shape) fail<ShapeError>("the state {} must be {}", past.shape(), state_shape);
   if (x.dim(2) == 0) return {x, past};
 
@@ -134,6 +171,11 @@ constexpr Operator convolution_table[] = {
      .run = run_conv,
      .attributes = "auto_pad dilations group kernel_shape pads strides",
      .refusal = refuse_many_axes},
+    {.type = "com.microsoft.FusedConv",
+     .since = 1,
+     .run = run_fused_conv,
+     .attributes = "activation activation_params auto_pad dilations group kernel_shape pads strides",
+     .refusal = fused_conv_refusal},
     {.type = "ConvTranspose",
      .since = 1,
      .run = run_conv_transpose,

@@ -7,6 +7,7 @@
 #include "kiln/creation.h"
 #include "kiln/joining.h"
 #include "kiln/repetition.h"
+#include "onnx/operators/precision.h"
 #include "onnx/runtime/call.h"
 
 namespace kiln::onnx {
@@ -79,7 +80,7 @@ AnyTensor rotate_heads(const AnyTensor& x, const AnyTensor& cosines, const AnyTe
   const AnyTensor sine = sines.unsqueeze(1);
   const AnyTensor turned = turning * cosines.unsqueeze(1).unsqueeze(axis).expand(shape) +
                            turning.flip(axis) * stack({-sine, sine}, axis).expand(shape);
-  const AnyTensor y = turned.flatten(3).to(plain_dtype_of(x));
+  const AnyTensor y = turned.flatten(3).to(result_dtype_for(x));
   return 2 * pairs == x.dim(3) ? y : cat({y, x.narrow(3, 2 * pairs, x.dim(3) - 2 * pairs)}, 3);
 }
 

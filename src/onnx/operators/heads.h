@@ -41,7 +41,4 @@ AnyTensor keys_within(const AnyTensor& lengths, const AnyTensor& keys);
 /// Turns the first pairs of each row by the angles whose cosines and sines are given as [batch, length, pairs].
 AnyTensor rotate_heads(const AnyTensor& x, const AnyTensor& cosines, const AnyTensor& sines, bool is_interleaved);
 
-/// The dtype in which an operator gives a result that is to have the type of `x`.
-inline DType plain_dtype_of(const AnyTensor& x) { return x.dtype() == DType::qfloat ? DType::f32 : x.dtype(); }
-
 }  // namespace kiln::onnx

@@ -9,6 +9,7 @@
 #include "kiln/products.h"
 #include "onnx/operators/families.h"
 #include "onnx/operators/heads.h"
+#include "onnx/operators/precision.h"
 #include "onnx/runtime/call.h"
 
 namespace kiln::onnx {
@@ -29,7 +30,7 @@ Outputs run_linear_attention(const Call& c) {
   const LinearUpdateRule rule = linear_update_rule(c.attributes);
   if (c.has(4) != rule.is_gated || c.has(5) != rule.is_delta)
     fail<ValueError>("decay is given for the gated rules only, and beta for the delta rules only");
-  const DType dtype = plain_dtype_of(c[0]);
+  const DType dtype = result_dtype_for(c[0]);
   const DType wide = result_type(dtype, DType::f32);
   const auto by_head = [&](std::size_t index, std::int64_t count) {
     const AnyTensor x = c[index];
@@ -51,7 +52,7 @@ Outputs run_linear_attention(const Call& c) {
   const std::int64_t batch = keys.dim(0);
   const Shape shape = {batch, heads, keys.dim(3), values.dim(3)};
   if (c.has(3) && c[3].shape() != shape) fail<ShapeError>("past_state is {}: it must be {}", c[3].shape(), shape);
-  const DType state_dtype = c.has(3) ? plain_dtype_of(c[3]) : dtype;
+  const DType state_dtype = c.has(3) ? result_dtype_for(c[3]) : dtype;
   AnyTensor state = c.has(3) ? c[3].to(wide) : zeros(shape, c.options(wide));
   // Each list begins with an empty part, for a sequence of no tokens.
   std::vector<AnyTensor> outputs = {zeros({batch, queries.dim(1), 0, shape[3]}, c.options(wide))};

@@ -10,6 +10,7 @@
 #include "kiln/dtype_info.h"
 #include "kiln/reduction.h"
 #include "onnx/operators/heads.h"
+#include "onnx/operators/precision.h"
 
 namespace kiln::onnx {
 namespace {
@@ -86,7 +87,7 @@ class MatchedAttention {
     const std::int64_t axis = c_.attributes.integer("axis");
     if (rank < 2 || (axis != -1 && axis != rank - 1) || queries_.kind() != Float) return false;
     for (const AnyTensor& x : {queries_, transposed, values_}) {
-      if (x.rank() != rank || x.size() == 0 || x.dtype() != plain_dtype_of(queries_)) return false;
+      if (x.rank() != rank || x.size() == 0 || x.dtype() != result_dtype_for(queries_)) return false;
       if (!broadcasts_to(x, rank - 2, queries_.shape())) return false;
     }
     keys_ = transposed.transpose();

@@ -15,6 +15,7 @@
 #include "kiln/indexing.h"
 #include "kiln/reduction.h"
 #include "onnx/operators/families.h"
+#include "onnx/operators/precision.h"
 #include "onnx/operators/windows.h"
 #include "onnx/runtime/call.h"
 
@@ -25,13 +26,6 @@ using Maxima = decltype(max_pool1d_with_indices(AnyTensor(), 1));
 
 Windows pooling_windows(const Call& c) {
   return Windows::over(c.attributes, c.attributes.integers("kernel_shape"), spatial_sizes(c[0]));
-}
-
-/// Sums of half-precision values are taken in f32.
-AnyTensor widened_for_pooling(const AnyTensor& x) { return x.dtype() == DType::f64 ? x : x.to(DType::f32); }
-
-AnyTensor in_pooled_dtype(const AnyTensor& y, const AnyTensor& x) {
-  return x.dtype() == DType::qfloat ? y : y.to(x.dtype());
 }
 
 /// The `ceil_mode` with which Kiln's pooling, which pads both ends alike, has these same windows, if there is one.
@@ -145,13 +139,13 @@ Outputs run_average_pool(const Call& c) {
     const bool all_count = counts_padding || std::ranges::max(windows.before) == 0;
     return window_means_by_axes[windows.kernel.size() - 1](x, windows, *ceil_mode, all_count, {});
   }
-  const AnyTensor sums = pooled_sums(widened_for_pooling(x), windows);
+  const AnyTensor sums = pooled_sums(at_least_f32(x), windows);
   // The specification does not say whether the taps that `ceil_mode` puts beyond the padding count as padding. They do
   // in ONNX's own test of dilated windows. They do not in PyTorch, which has no dilated windows, or in ONNX Runtime.
   if (counts_padding && is_dilated(windows)) {
     double taps = 1;
     for (const std::int64_t size : windows.kernel) taps *= static_cast<double>(size);
-    return in_pooled_dtype(sums / taps, x);
+    return with_dtype(sums / taps, result_dtype_for(x));
   }
   Windows counted = windows;
   Shape plane = {1, 1};
@@ -159,18 +153,19 @@ Outputs run_average_pool(const Call& c) {
     plane.push_back(x.dim(2 + axis) + (counts_padding ? windows.before[axis] + windows.after[axis] : 0));
   if (counts_padding) std::ranges::fill(counted.before, 0);
   const AnyTensor counts = sums_of_padded(counted.padded(ones(plane, c.options(sums.dtype()))), counted);
-  return in_pooled_dtype(sums / maximum(counts, 1), x);
+  return with_dtype(sums / maximum(counts, 1), result_dtype_for(x));
 }
 
 /// The norm of order `p`, where `sums` adds up the powers.
 AnyTensor pooled_norm(const Call& c, const auto& sums) {
   const std::int64_t p = c.attributes.integer("p", 2);
   if (p < 1) fail<ValueError>("p is {}; it must be at least 1", p);
-  const AnyTensor x = widened_for_pooling(c[0]);
+  const AnyTensor x = at_least_f32(c[0]);
   const AnyTensor total = sums(p == 2 ? square(x) : pow(abs(x), static_cast<double>(p)));
   // The root has no finite gradient at zero, where the norm takes a gradient of zero.
   const AnyTensor base = where(total == 0, 1, total);
-  return in_pooled_dtype(where(total == 0, 0, p == 2 ? sqrt(base) : pow(base, 1 / static_cast<double>(p))), c[0]);
+  return with_dtype(where(total == 0, 0, p == 2 ? sqrt(base) : pow(base, 1 / static_cast<double>(p))),
+                    result_dtype_for(c[0]));
 }
 
 Outputs run_lp_pool(const Call& c) {
@@ -205,12 +200,12 @@ Outputs run_max_unpool(const Call& c) {
     shape[2 + axis] = windows.reach(axis) - windows.before[axis] - windows.after[axis];
   }
   if (c.has(2)) shape = c.integers(2);
-  const AnyTensor empty = zeros(shape, c.options(x.dtype() == DType::qfloat ? DType::f32 : x.dtype()));
+  const AnyTensor empty = zeros(shape, c.options(result_dtype_for(x)));
   return scatter(empty.flatten(), 0, c[1].flatten(), x.flatten()).reshape(shape);
 }
 
 Outputs run_lrn(const Call& c) {
-  const AnyTensor x = widened_for_pooling(c[0]);
+  const AnyTensor x = at_least_f32(c[0]);
   const std::int64_t size = c.attributes.integer("size");
   if (size < 1) fail<ValueError>("size is {}; it must be at least 1", size);
   const std::int64_t before = std::min((size - 1) / 2, x.dim(1));
@@ -219,8 +214,8 @@ Outputs run_lrn(const Call& c) {
   const AnyTensor squares = pad(square(x), {{.axis = 1, .before = before, .after = after}});
   const AnyTensor sums = sum(squares.unfold(1, before + after + 1, 1), -1);
   const double scale = c.attributes.number("alpha", 1e-4F) / static_cast<double>(size);
-  return in_pooled_dtype(x / pow(sums * scale + c.attributes.number("bias", 1), c.attributes.number("beta", 0.75F)),
-                         c[0]);
+  return with_dtype(x / pow(sums * scale + c.attributes.number("bias", 1), c.attributes.number("beta", 0.75F)),
+                    result_dtype_for(c[0]));
 }
 
 constexpr Operator windowed_row(std::string_view type, std::int64_t since, Outputs (*run)(const Call&),

@@ -6,6 +6,7 @@
 #include "kiln/comparison.h"
 #include "kiln/creation.h"
 #include "kiln/joining.h"
+#include "onnx/operators/codes.h"
 #include "onnx/operators/families.h"
 #include "onnx/operators/precision.h"
 #include "onnx/operators/recurrent_cells.h"
@@ -79,7 +80,20 @@ AnyTensor recurrent_input(const Call& c, std::size_t index, const char* name, co
   return input;
 }
 
-template <CellType Type>
+/// One direction's part of a weight of DynamicQuantizeLSTM, whose scale and zero point are inputs `scale` and the next.
+AnyTensor recurrent_weight_of_codes(const Call& c, const AnyTensor& codes, std::size_t scale, std::int64_t direction) {
+  const AnyTensor rows = codes.slice(direction);
+  const auto parameter = [&](std::size_t index) {
+    const AnyTensor all = c[index];
+    if (all.rank() == 0 || all.dim(0) != codes.dim(0))
+      fail<ShapeError>("input {} is {}, and must have a row for each direction", index, all.shape());
+    return spread_parameter(all.slice(direction), rows.shape(), 0);
+  };
+  return compact_values_of_codes(rows, parameter(scale), parameter(scale + 1));
+}
+
+/// The weights of a quantized node are codes, and are transposed.
+template <CellType Type, bool IsQuantized = false>
 Outputs run_recurrent(const Call& c) {
   if (c[0].rank() != 3 || c[2].rank() != 3)
     fail<ShapeError>("X is {} and R is {}: each must have three axes", c[0].shape(), c[2].shape());
@@ -90,13 +104,17 @@ Outputs run_recurrent(const Call& c) {
   const std::int64_t directions = direction == TimeDirection::both ? 2 : 1;
   const std::int64_t steps = x.dim(0);
   const std::int64_t batch = x.dim(1);
-  const std::int64_t size = c[2].dim(2);
+  const std::int64_t size = c[2].dim(IsQuantized ? 1 : 2);
   if (size == 0 || c.attributes.integer("hidden_size", size) != size)
-    fail<ShapeError>("R is {}: its last size must be the hidden size, which must be positive", c[2].shape());
+    fail<ShapeError>("R is {}: it must suit the hidden size, which must be positive", c[2].shape());
 
   const std::int64_t rows = element_count({gate_count(Type), size});
-  const AnyTensor recurrence_weights = recurrent_input(c, 2, "R", {directions, rows, size});
-  const AnyTensor input_weights = recurrent_input(c, 1, "W", {directions, rows, x.dim(2)});
+  const auto weights = [&](std::size_t index, const char* name, std::int64_t columns) {
+    return IsQuantized ? recurrent_input(c, index, name, {directions, columns, rows}).transpose()
+                       : recurrent_input(c, index, name, {directions, rows, columns});
+  };
+  const AnyTensor recurrence_weights = weights(2, "R", size);
+  const AnyTensor input_weights = weights(1, "W", x.dim(2));
   const AnyTensor biases = recurrent_input(c, 3, "B", {directions, 2 * rows});
   const AnyTensor peepholes = recurrent_input(c, 7, "P", {directions, 3 * size});
   const auto initial = [&](std::size_t index, const char* name) -> AnyTensor {
@@ -116,8 +134,12 @@ Outputs run_recurrent(const Call& c) {
   std::vector<DirectionResult> results;
   for (std::int64_t d = 0; d < directions; ++d) {
     const auto part = [d](const AnyTensor& all) { return all.has_value() ? all.slice(d) : all; };
-    const RecurrentStep step(Type, c.attributes, activations[results.size()],
-                             {part(input_weights), part(recurrence_weights), part(biases), part(peepholes)});
+    const auto matrix = [&](const AnyTensor& all, std::size_t scale) {
+      return IsQuantized ? recurrent_weight_of_codes(c, all, scale, d) : part(all);
+    };
+    const RecurrentStep step(
+        Type, c.attributes, activations[results.size()],
+        {matrix(input_weights, 8), matrix(recurrence_weights, 10), part(biases), part(peepholes), IsQuantized});
     const CellState first = {part(first_hidden), part(first_cell)};
     const bool is_reverse = d == 1 || direction == TimeDirection::reverse;
     results.push_back(has_steps ? run_time_steps(step, x, first, mask, is_reverse, c.wants(0))
@@ -174,6 +196,13 @@ constexpr Operator recurrent_table[] = {
         "GRU", "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset"),
     recurrent_row<CellType::lstm>(
         "LSTM", "activation_alpha activation_beta activations clip direction hidden_size input_forget layout"),
+    {.type = "com.microsoft.DynamicQuantizeLSTM",
+     .since = 1,
+     .run = run_recurrent<CellType::lstm, true>,
+     .attributes = "activation_alpha activation_beta activations clip direction hidden_size input_forget",
+     .settings = {4},
+     .statistics = {8, 9, 10, 11},
+     .refusal = recurrent_refusal<CellType::lstm>},
 };
 
 }  // namespace

@@ -9,7 +9,9 @@
 #include "kiln/comparison.h"
 #include "kiln/joining.h"
 #include "kiln/products.h"
+#include "kiln/quantization.h"
 #include "kiln/trigonometry.h"
+#include "onnx/operators/codes.h"
 #include "onnx/operators/precision.h"
 #include "onnx/runtime/call.h"
 
@@ -82,8 +84,9 @@ std::vector<std::vector<GateActivation>> gate_activations(const Attributes& attr
     const char* usual = type != CellType::rnn && i % each == 0 ? "Sigmoid" : "Tanh";
     const std::string name = names.empty() ? usual : names[i];
     const NamedGateActivation& known = gate_activation_named(name);
-    activations[i / each].push_back(
-        {known.function, take_gate_parameter(alphas, known.alpha), take_gate_parameter(betas, known.beta), clip});
+    // As in ONNX Runtime, the cell of an LSTM is not clipped on its way to the hidden state.
+    activations[i / each].push_back({known.function, take_gate_parameter(alphas, known.alpha),
+                                     take_gate_parameter(betas, known.beta), i % each == 2 ? std::nullopt : clip});
   }
   return activations;
 }
@@ -94,6 +97,7 @@ RecurrentStep::RecurrentStep(CellType type, const Attributes& attributes, std::v
       size_(weights.recurrence.dim(1)),
       is_linear_before_reset_(attributes.flag("linear_before_reset")),
       couples_gates_(attributes.flag("input_forget")),
+      quantizes_operands_(weights.quantizes_operands),
       activations_(std::move(activations)),
       input_weight_(weights.input),
       recurrence_weight_(ready_for_steps(weights.recurrence)) {
@@ -104,11 +108,18 @@ RecurrentStep::RecurrentStep(CellType type, const Attributes& attributes, std::v
   if (is_linear_before_reset_) recurrence_bias_ = both.slice(1);
 }
 
-AnyTensor RecurrentStep::project(const AnyTensor& x) const { return linear(x, input_weight_, input_bias_); }
+AnyTensor RecurrentStep::product(const AnyTensor& x, const AnyTensor& weight, const AnyTensor& bias) const {
+  if (!quantizes_operands_) return linear(x, weight, bias);
+  const DynamicCodes found = dynamic_codes(x);
+  const FloatActivations unrounded;
+  return linear(compact_values_of_codes(found.codes, found.scale, found.zero_point), weight, bias);
+}
+
+AnyTensor RecurrentStep::project(const AnyTensor& x) const { return product(x, input_weight_, input_bias_); }
 
 CellState RecurrentStep::next(const AnyTensor& from_input, const CellState& state) const {
   if (type_ == CellType::gru) return {next_in_gru(from_input, state.hidden)};
-  const AnyTensor gates = linear(state.hidden, recurrence_weight_) + from_input;
+  const AnyTensor gates = product(state.hidden, recurrence_weight_, {}) + from_input;
   if (type_ == CellType::rnn) return {activations_[0](gates)};
   return next_in_lstm(gates.eval(), state.cell);
 }

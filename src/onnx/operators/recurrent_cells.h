@@ -33,12 +33,14 @@ struct CellState {
   AnyTensor cell = {};
 };
 
-/// The tensors of one direction. The last two may have no value.
+/// The tensors of one direction. The biases and the peepholes may have no value.
 struct CellWeights {
   AnyTensor input;
   AnyTensor recurrence;
   AnyTensor biases;
   AnyTensor peepholes;
+  /// Whether what the two weights multiply is first rounded to bytes, as by DynamicQuantizeLinear. Only for an LSTM.
+  bool quantizes_operands;
 };
 
 class RecurrentStep {
@@ -52,6 +54,7 @@ class RecurrentStep {
 
  private:
   AnyTensor gate(const AnyTensor& gates, std::int64_t index) const { return gates.narrow(1, index * size_, size_); }
+  AnyTensor product(const AnyTensor& x, const AnyTensor& weight, const AnyTensor& bias) const;
   AnyTensor next_in_gru(const AnyTensor& from_input, const AnyTensor& hidden) const;
   CellState next_in_lstm(const AnyTensor& gates, const AnyTensor& cell) const;
 
@@ -59,6 +62,7 @@ class RecurrentStep {
   std::int64_t size_;
   bool is_linear_before_reset_;
   bool couples_gates_;
+  bool quantizes_operands_;
   std::vector<GateActivation> activations_;
   AnyTensor input_weight_;
   AnyTensor input_bias_;

@@ -76,12 +76,23 @@ struct InterpolateMode {
   bool is_by_factor = false;
 };
 
+/// Whether each old pixel is repeated a whole number of times, which the settings alone tell for the usual ones.
+bool repeats_pixels(const AxisResize& along, const ResizeMethod& method) {
+  using enum ResizeMethod::Coordinates;
+  using enum ResizeMethod::Rounding;
+  const std::int64_t times = along.to / along.from;
+  if (times * along.from != along.to || static_cast<double>(times) != along.scale()) return false;
+  if (method.coordinates == asymmetric) return method.rounding == down || method.rounding == by_scale;
+  return (method.coordinates == half_pixel || method.coordinates == pytorch_half_pixel) &&
+         (method.rounding == half_down || method.rounding == half_up);
+}
+
 /// Many settings choose the same pixels, so the pixels themselves are compared.
 std::optional<InterpolateMode> nearest_interpolate_mode(std::span<const AxisResize> axes, const ResizeMethod& method) {
   bool is_by_corner = true;
   bool is_by_centre = true;
   for (const AxisResize& along : axes) {
-    if (along.is_unchanged()) continue;
+    if (along.is_unchanged() || repeats_pixels(along, method)) continue;
     const AnyTensor chosen = nearest_source_pixels(along, method).eval();
     const AnyTensor pixels = pixel_numbers_on_host(along.to, DType::i64);
     is_by_corner = is_by_corner && all(chosen == pixels * along.from / along.to);
@@ -121,7 +132,7 @@ std::optional<InterpolateMode> filtering_interpolate_mode(std::span<const AxisRe
   return result;
 }
 
-/// Resizes the `spatial` axes. The result has no value if there are more than three.
+/// At most three axes change.
 AnyTensor by_interpolate(const AnyTensor& x, std::span<const AxisResize> axes, const InterpolateMode& mode) {
   const bool is_image = x.rank() >= 3 && x.rank() <= 5 && axes[0].is_unchanged() && axes[1].is_unchanged();
   Axes order;
@@ -133,7 +144,6 @@ AnyTensor by_interpolate(const AnyTensor& x, std::span<const AxisResize> axes, c
       order.push_back(axis++);
     }
   }
-  if (spatial.size() > 3) return {};
 
   Shape shape;
   for (const std::int64_t axis : order) shape.push_back(x.dim(axis));
@@ -215,10 +225,12 @@ AnyTensor resized_axis_by_axis(AnyTensor x, std::span<const AxisResize> axes, co
   return x;
 }
 
-AnyTensor rounded_into(const AnyTensor& x, DType dtype) {
+AnyTensor rounded_into(const AnyTensor& x, DType dtype, bool truncates) {
   if (kind_of(dtype) != Int) return with_dtype(x, dtype);
   const IntInfo limits = iinfo(dtype);
-  return clamp(round(x), static_cast<double>(limits.min), static_cast<double>(limits.max)).to(dtype);
+  // The margin keeps an error of rounding from taking one off a whole number.
+  const AnyTensor whole = truncates ? trunc(where(x < 0, x - 1e-4, x + 1e-4)) : round(x);
+  return clamp(whole, static_cast<double>(limits.min), static_cast<double>(limits.max)).to(dtype);
 }
 
 }  // namespace
@@ -233,16 +245,17 @@ AnyTensor resized(const AnyTensor& x, std::span<const AxisResize> axes, const Re
   if (std::ranges::all_of(axes, &AxisResize::is_unchanged)) return x;
   const bool is_nearest = method.filter == ResizeFilter::nearest;
   std::optional<InterpolateMode> mode;
-  if (method.coordinates != ResizeCoordinates::tf_crop_and_resize && x.kind() != Complex)
+  const std::ptrdiff_t changed = x.rank() - std::ranges::count_if(axes, &AxisResize::is_unchanged);
+  if (method.coordinates != ResizeCoordinates::tf_crop_and_resize && x.kind() != Complex && changed <= 3)
     mode = is_nearest ? nearest_interpolate_mode(axes, method) : filtering_interpolate_mode(axes, method);
-  if (mode && (is_nearest || x.kind() == Float || x.dtype() == DType::u8)) {
-    if (AnyTensor y = by_interpolate(x, axes, *mode); y.has_value()) return y;
-  }
-  if (is_nearest) return resized_axis_by_axis(x, axes, method);
-
-  const bool is_wide_integer = x.kind() == Int && iinfo(x.dtype()).bits > 16;
-  const AnyTensor wide = x.kind() == Complex ? x : is_wide_integer ? x.to(DType::f64) : at_least_f32(x);
-  return rounded_into(resized_axis_by_axis(wide, axes, method), result_dtype_for(x));
+  // The specification does not say how integers are rounded. ONNX Runtime truncates those of the plain linear mode.
+  const bool truncates = method.filter == ResizeFilter::linear && !method.antialiases;
+  const bool keeps_dtype = is_nearest || x.kind() == Complex || (mode && x.kind() == Float) ||
+                           (mode && x.dtype() == DType::u8 && !truncates);
+  const bool is_wide_integer = x.kind() == Int && iinfo(x.dtype()).bits > 8;
+  const AnyTensor input = keeps_dtype ? x : is_wide_integer ? x.to(DType::f64) : at_least_f32(x);
+  const AnyTensor y = mode ? by_interpolate(input, axes, *mode) : resized_axis_by_axis(input, axes, method);
+  return keeps_dtype ? y : rounded_into(y, result_dtype_for(x), truncates);
 }
 
 }  // namespace kiln::onnx

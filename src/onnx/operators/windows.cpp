@@ -51,7 +51,7 @@ Windows::Windows(const Attributes& attributes, const Shape& kernel_sizes)
                                            {"VALID", AutoPad::valid},
                                            {"SAME_UPPER", AutoPad::same_upper},
                                            {"SAME_LOWER", AutoPad::same_lower}})),
-      ceil_mode(attributes.flag("ceil_mode") && auto_pad == AutoPad::explicit_pads) {
+      ceil_mode(attributes.flag("ceil_mode")) {
   if (kernel_sizes.empty()) fail<ValueError>("kernel_shape is missing");
   kernel = checked_window_setting("the shape of the kernel", {kernel_sizes.data(), kernel_sizes.size()}, 1);
   const std::span<const std::int64_t> stated = attributes.integers("kernel_shape");

@@ -78,6 +78,23 @@ def test_multi_head_attention(causal, past, length):
         check_node("com.microsoft.MultiHeadAttention", inputs, **settings, **CLOSE)
 
 
+@pytest.mark.parametrize(("queries", "keys", "past"), [(1, 4, 0), (3, 5, 0), (3, 5, 2), (4, 2, 0)])
+def test_causal_multi_head_attention_with_other_keys_than_queries(queries, keys, past):
+    inputs = [normal(2, queries, 8), *normal(2, 2, keys, 8)]
+    inputs += [None, None, None, *normal(2, 2, 2, past, 4)] if past else []
+    settings = {"outputs": 3 if past else 1, "num_heads": 2, "unidirectional": 1}
+    check_node("com.microsoft.MultiHeadAttention", inputs, **settings, **CLOSE)
+
+
+def test_short_masks():
+    operands = list(normal(3, 1, 2, 3, 4))
+    unmasked = run_kiln(*node_model("Attention", operands, opset=23))
+    check_node("Attention", [*operands, np.ones((3, 1), bool)], opset=23, reference=lambda *_: unmasked, **CLOSE)
+    mask = np.arange(6).reshape(3, 2)
+    expected = run_reference(*node_model("Attention", [*operands, np.float32(mask)], opset=24))
+    check_node("Attention", [*operands, mask], opset=24, reference=lambda *_: expected, **CLOSE)
+
+
 def test_cross_attention():
     for operands in ([normal(2, 5, 8), normal(2, 5, 12)], list(normal(2, 2, 2, 5, 4))):
         bias = normal(28 if operands[0].ndim == 3 else 24)

@@ -75,14 +75,30 @@ def test_conv_transpose(seed):
     del attributes["pads"]
     whole = (sizes - 1) * strides + (np.array(kernel) - 1) * attributes["dilations"] + 1 + attributes["output_padding"]
     check(kernel, output_shape=(whole - rng.integers(0, 4, axes)).tolist())
-    # With a kernel that is shorter than the stride, ONNX Runtime gives less than the size times the stride.
-    check(np.maximum(kernel, strides), auto_pad=("SAME_UPPER", "SAME_LOWER")[seed // 3 % 2])
+    check(kernel, auto_pad=("SAME_UPPER", "SAME_LOWER")[seed // 3 % 2])
 
 
-def test_same_transpose_with_a_short_kernel_has_the_size_times_the_stride():
-    x, weight, bias = np.float32([[[1, 2]]]), np.float32([[[3]]]), np.float32([10])
-    (y,) = run_kiln(*node_model("ConvTranspose", [x, weight, bias], strides=[3], auto_pad="SAME_UPPER"))
-    assert y.tolist() == [[[13, 10, 10, 16, 10, 10]]]
+def test_same_transpose_with_a_short_kernel_adds_nothing():
+    operands = [np.float32([[[1, 2]]]), np.float32([[[3]]]), np.float32([10])]
+    check_node("ConvTranspose", operands, strides=[3], auto_pad="SAME_UPPER")
+
+
+@pytest.mark.parametrize(
+    ("activation", "parameters"),
+    [(name, None) for name in (None, "Relu", "Tanh", "Sigmoid", "HardSwish")]
+    + [("LeakyRelu", [0.1]), ("Clip", [-1.0, 2.0]), ("HardSigmoid", [0.2, 0.4])],
+)
+def test_fused_conv(rng, activation, parameters):
+    operands = [normal(rng, 2, 4, 5, 5), normal(rng, 6, 2, 3, 3), normal(rng, 6), normal(rng, 2, 6, 4, 5)]
+    attributes = {"activation": activation, "activation_params": parameters, "group": 2, "pads": [0, 1, 1, 1]}
+    for count in (2, 4):
+        check_node("com.microsoft.FusedConv", operands[:count], **attributes, **CLOSE)
+
+
+@pytest.mark.parametrize(("activation", "message"), [("Gelu", "Gelu"), ("Clip", "needs 2")])
+def test_fused_conv_refuses_an_activation(activation, message):
+    with pytest.raises(Refused, match=message):
+        run_kiln(*node_model("com.microsoft.FusedConv", [np.ones((1, 1, 1), np.float32)] * 2, activation=activation))
 
 
 @pytest.mark.parametrize("seed", CASES[::3])

@@ -58,6 +58,13 @@ def test_lp_pool(seed):
     check_node("LpPool", [x], p=1 + seed // 6 % 3, **attributes)
 
 
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool", "LpPool"])
+@pytest.mark.parametrize("auto_pad", ["VALID", "SAME_UPPER", "SAME_LOWER"])
+def test_ceil_mode_holds_under_auto_pad(rng, operator, auto_pad):
+    x = rng.standard_normal((1, 2, 6, 7)).astype(np.float32)
+    check_node(operator, [x], kernel_shape=[3, 3], strides=[2, 3], auto_pad=auto_pad, ceil_mode=1)
+
+
 def test_half_precision_is_summed_in_f32():
     x = np.full((1, 1, 6), 60000, np.float16)
     (y,) = run_kiln(*node_model("AveragePool", [x], kernel_shape=[3], dilations=[2]))

@@ -45,20 +45,51 @@ def test_random_settings(operator, seed):
                 attributes[parameter] = rng.uniform(0.1, 0.6, count).tolist()
     if operator != "RNN":
         attributes["input_forget" if operator == "LSTM" else "linear_before_reset"] = int(rng.integers(2))
-    if operator != "LSTM" and rng.random() < 0.3:
+    if rng.random() < 0.3:
         attributes["clip"] = 0.4
     check_node(operator, inputs, outputs=output_count(operator), stored=(1, 2, 3), **attributes)
 
 
-def test_an_lstm_clips_the_input_of_each_activation(rng):
-    """ONNX Runtime leaves out the last of them."""
-    x, w, r, _, _, hidden, cell, _ = all_inputs(rng, "LSTM", steps=1, dtype=np.float64)
-    clip = 0.25
-    i, o, f, candidate = np.split(np.clip(x @ w[0].T + hidden @ r[0].T, -clip, clip), 4, -1)
-    next_cell = 8 * cell / (1 + np.exp(-f)) + np.tanh(candidate) / (1 + np.exp(-i))
-    next_hidden = np.tanh(np.clip(next_cell, -clip, clip)) / (1 + np.exp(-o))
-    result = run("LSTM", [x, w, r, None, None, hidden, 8 * cell], clip=clip)
-    assert_same(result[1:], [next_hidden, next_cell], rtol=1e-12)
+def test_an_lstm_clips_its_gates_and_not_its_cell(rng):
+    inputs = all_inputs(rng, "LSTM")
+    inputs[6] *= 8
+    check_node("LSTM", inputs, outputs=3, hidden_size=5, clip=0.25)
+
+
+@pytest.mark.parametrize("operator", GATES)
+@pytest.mark.parametrize("lengths", [[0, 2, 4], [0, 0, 0]])
+def test_a_length_of_zero_ends_with_zeros(rng, operator, lengths):
+    inputs = all_inputs(rng, operator, 2)
+    inputs[4] = np.int32(lengths)
+    check_node(operator, inputs, outputs=output_count(operator), hidden_size=5, direction="bidirectional")
+
+
+def quantized_lstm_inputs(rng, directions, dtype, per_channel):
+    """The codes have 7 bits, since ONNX Runtime's sums of larger ones saturate on some processors."""
+    inputs = all_inputs(rng, "LSTM", directions)
+    zero_point = 64 if dtype == np.uint8 else 0
+    for i in (1, 2):
+        inputs[i] = (inputs[i].swapaxes(1, 2) * 126 + zero_point).astype(dtype)
+        shape = (directions, 20)[: 1 + per_channel]
+        inputs += [rng.uniform(0.005, 0.01, shape).astype(np.float32), np.full(shape, zero_point, dtype)]
+    return inputs
+
+
+@pytest.mark.parametrize(("direction", "directions"), [("forward", 1), ("bidirectional", 2)])
+@pytest.mark.parametrize(("dtype", "per_channel"), [(np.int8, False), (np.int8, True), (np.uint8, False)])
+def test_dynamic_quantize_lstm(rng, direction, directions, dtype, per_channel):
+    inputs = quantized_lstm_inputs(rng, directions, dtype, per_channel)
+    settings = {"outputs": 3, "stored": (1, 2, 3, 8, 9, 10, 11), "hidden_size": 5, "direction": direction}
+    check_node("com.microsoft.DynamicQuantizeLSTM", inputs[:4] + [None] + inputs[5:], **settings)
+    # In ONNX Runtime the padding has a part in the ranges that are quantized.
+    check_node("com.microsoft.DynamicQuantizeLSTM", inputs, atol=5e-3, **settings)
+
+
+def test_dynamic_quantize_lstm_checks_its_scales(rng):
+    inputs = quantized_lstm_inputs(rng, 1, np.int8, True)
+    for scale in (np.float32(1), np.ones(2, np.float32), np.ones((1, 3), np.float32)):
+        with pytest.raises(Failed, match="input 8|the scale"):
+            run("com.microsoft.DynamicQuantizeLSTM", inputs[:8] + [scale] + inputs[9:])
 
 
 @pytest.mark.parametrize("operator", GATES)

@@ -97,6 +97,24 @@ def test_resize_rounds_and_saturates_once(rng, dtype, coordinates):
     check_node("Resize", [x, None, floats(1, 1, 2, 2)], 1e-3, 0, run_reference, **attributes)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32])
+@pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric"])
+def test_linear_resize_truncates_integers(rng, dtype, coordinates):
+    attributes = {"mode": "linear", "coordinate_transformation_mode": coordinates}
+    x = rng.integers(-128, 128, (1, 2, 4, 5)).astype(dtype)
+    check_node("Resize", [x, None, floats(1, 1, 2, 4)], **attributes)
+    (flat,) = run_kiln(*node_model("Resize", [np.full_like(x, 127), None, floats(1, 1, 1.5, 3.4)], **attributes))
+    assert (flat == 127).all()
+
+
+@pytest.mark.parametrize("coordinates", COORDINATES)
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_nearest_resize_by_whole_factors(rng, coordinates, rounding):
+    x = rng.normal(size=(1, 2, 3, 4)).astype(np.float32)
+    attributes = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    check_node("Resize", [x, None, floats(1, 1, 4, 2)], reference=run_reference, **attributes)
+
+
 @pytest.mark.parametrize("dtype", [np.bool_, np.uint64, np.complex64])
 def test_nearest_modes_copy_any_dtype(dtype):
     x = np.array([[[0, 2**62 + 1]]]).astype(dtype)
