@@ -34,20 +34,16 @@ detail::io::Entry entry_of_weight(std::string name, const TensorProto& tensor) {
 TensorFile weights_of_file(const ModelProto& file, const Outline& outline) {
   detail::io::Contents contents{.format = FileFormat::onnx, .metadata = file.metadata};
   std::set<const TensorProto*> listed;
-  std::map<std::string, std::size_t> uses;
   for (const auto& [id, tensor] : outline.tensors) {
     const ValueRecord& value = outline.model.values[id];
     if (value.role == ValueRecord::Role::constant && !is_constant_a_weight(*tensor)) continue;
     if (!listed.insert(tensor).second) continue;
     contents.entries.push_back(entry_of_weight(value.name, *tensor));
-    uses[value.name] = 0;
   }
-  for (detail::io::Entry& entry : contents.entries) {
-    std::size_t& count = uses[entry.info.name];
-    if (++count == 1) continue;
-    while (uses.contains(fmt::format("{}#{}", entry.info.name, count))) ++count;
-    entry.info.name = fmt::format("{}#{}", entry.info.name, count);
-  }
+  std::vector<std::string*> names;
+  names.reserve(contents.entries.size());
+  for (detail::io::Entry& entry : contents.entries) names.push_back(&entry.info.name);
+  number_repeated_names(names);
   return detail::io::opened(file.path, std::move(contents));
 }
 

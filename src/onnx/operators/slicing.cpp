@@ -1,6 +1,7 @@
 // Operators that join tensors, or give parts of one as views.
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "kiln/joining.h"
 #include "onnx/operators/families.h"
@@ -58,6 +59,9 @@ AnyTensor sliced_along(const AnyTensor& x, std::int64_t axis, std::int64_t start
     const auto clamped = [&](std::int64_t bound) { return std::clamp(bound, -size, size) + (bound < 0 ? size : 0); };
     return x.narrow(axis, clamped(start), std::max<std::int64_t>(clamped(end) - clamped(start), 0));
   }
+  // Exporters write the largest integer for "to the end" in either direction, and ONNX Runtime reads it so.
+  if (step < 0 && (end == std::numeric_limits<std::int32_t>::max() || end == std::numeric_limits<std::int64_t>::max()))
+    end = -size - 1;
   // Unlike Python's, a backward slice that starts before the axis begins with its first entry.
   return x.swap_dims(0, axis).slice(Range{std::max(start, -size), end, step}).swap_dims(0, axis);
 }

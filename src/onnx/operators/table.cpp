@@ -67,6 +67,8 @@ std::vector<const Operator*> sorted_rows() {
 }
 
 bool understands(const Operator& op, const std::string& attribute) {
+  // ONNX leaves such names to the notes of tools.
+  if (attribute.starts_with("__")) return true;
   return attribute.find(' ') == std::string::npos &&
          fmt::format(" {} ", op.attributes).find(fmt::format(" {} ", attribute)) != std::string::npos;
 }

@@ -13,7 +13,13 @@ namespace {
 /// nodes.
 constexpr std::int64_t max_folded_elements = 256;
 
-bool is_small(const Value& value) { return value.tensor.has_value() && value.tensor.size() <= max_folded_elements; }
+bool is_small(const Value& value) {
+  if (!value.tensor.has_value()) return false;
+  // An empty tensor may still have a long axis, which a reduction would fill.
+  std::int64_t count = 1;
+  for (const std::int64_t size : value.tensor.shape()) count *= std::max<std::int64_t>(size, 1);
+  return count <= max_folded_elements;
+}
 
 /// Whether the inputs, which are small constants, would still be few if they were broadcast against each other.
 bool broadcast_is_small(const Model& model, const Node& node) {

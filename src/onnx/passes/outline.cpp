@@ -278,4 +278,15 @@ Value SharedTensors::read(const TensorProto& tensor) {
 
 Outline outline_of(const ModelProto& file) { return Outliner(file).outline(); }
 
+void number_repeated_names(const std::vector<std::string*>& names) {
+  std::map<std::string, std::size_t> counts;
+  for (const std::string* name : names) counts[*name] = 0;
+  for (std::string* name : names) {
+    std::size_t& count = counts[*name];
+    if (++count == 1) continue;
+    while (counts.contains(fmt::format("{}#{}", *name, count))) ++count;
+    *name += fmt::format("#{}", count);
+  }
+}
+
 }  // namespace kiln::onnx

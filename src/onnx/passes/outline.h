@@ -36,4 +36,7 @@ class SharedTensors {
 /// Numbers the values, writes out the functions and sorts the nodes. Throws `FileError` for a graph that is not valid.
 Outline outline_of(const ModelProto& file);
 
+/// Each branch of an If may have a weight of the same name. The later ones get "#2", "#3" and so on.
+void number_repeated_names(const std::vector<std::string*>& names);
+
 }  // namespace kiln::onnx

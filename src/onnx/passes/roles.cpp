@@ -1,12 +1,11 @@
 // A file does not say which of its tensors were trained, so that is inferred from how they are read.
 #include <algorithm>
-#include <map>
 #include <ranges>
 
-#include "core/fail.h"
 #include "kiln/arithmetic.h"
 #include "kiln/comparison.h"
 #include "kiln/reduction.h"
+#include "onnx/passes/outline.h"
 #include "onnx/passes/passes.h"
 #include "onnx/runtime/operator.h"
 
@@ -123,30 +122,22 @@ bool is_short_index(const AnyTensor& x) {
   return (x.dtype() == DType::i64 || x.kind() == Bool) && x.size() <= max_host_elements;
 }
 
-/// Each branch of an If may have a weight of the same name. They are numbered as by `inspect_onnx`, which counts all
-/// initializers, so that the weights that it gives can be loaded.
-void number_repeated_names(Model& model) {
-  std::vector<ValueRecord*> listed;
-  std::map<std::string, std::size_t> counts;
+/// Those that `inspect_onnx` lists, so that the weights that it gives can be loaded by their names.
+std::vector<std::string*> names_of_weights(Model& model) {
+  std::vector<std::string*> names;
   for (ValueRecord& value : model.values) {
     const AnyTensor& x = value.stored.tensor;
-    if (!x.has_value() || (value.role == ValueRecord::Role::constant && (x.rank() == 0 || is_short_index(x)))) continue;
-    listed.push_back(&value);
-    counts[value.name] = 0;
+    if (x.has_value() && (value.role != ValueRecord::Role::constant || (x.rank() > 0 && !is_short_index(x))))
+      names.push_back(&value.name);
   }
-  for (ValueRecord* value : listed) {
-    std::size_t& count = counts[value->name];
-    if (++count == 1) continue;
-    while (counts.contains(fmt::format("{}#{}", value->name, count))) ++count;
-    value->name = fmt::format("{}#{}", value->name, count);
-  }
+  return names;
 }
 
 }  // namespace
 
 void assign_roles(Model& model) {
   using Role = ValueRecord::Role;
-  number_repeated_names(model);
+  number_repeated_names(names_of_weights(model));
   const std::vector<ValueUses> uses = uses_of_values(model);
   // Some exporters write every weight as a Constant node.
   const bool has_initializers = std::ranges::any_of(model.values, [](const ValueRecord& value) {

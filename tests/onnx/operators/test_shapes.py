@@ -72,7 +72,14 @@ def test_squeeze_and_unsqueeze():
 
 
 def test_expand_and_tile():
-    for shape, sizes in [((), (2, 3)), ((3, 1), (2, 1, 4)), ((2, 3), (1,)), ((2, 1), (0,)), ((0, 1), (1, 70)), ((2,), ())]:
+    for shape, sizes in [
+        ((), (2, 3)),
+        ((3, 1), (2, 1, 4)),
+        ((2, 3), (1,)),
+        ((2, 1), (0,)),
+        ((0, 1), (1, 70)),
+        ((2,), ()),
+    ]:
         check_node("Expand", [ramp(*shape), ints(*sizes)])
     for shape, counts in [((), ()), ((2, 3), (2, 0)), ((2, 1, 2, 1, 2, 1, 2, 2), (2, 1, 2, 2, 1, 2, 2, 2))]:
         check_node("Tile", [ramp(*shape), ints(*counts)])
@@ -102,6 +109,8 @@ def test_slice():
         check_node("Slice", [x, starts, ends, axes, random.choice([1, 1, 2, -1, -1, -3, 100], len(axes))])
     x = ramp(4, 5)
     check_node("Slice", [x, np.int32([1]), np.int32([2**31 - 1])])
+    check_node("Slice", [x, ints(-1), ints(HIGHEST), ints(1), ints(-1)])
+    check_node("Slice", [x, ints(1), ints(3)], **{"__note_of_a_tool": 1})
     check_node("Slice", [x], starts=[1, -3], ends=[HIGHEST, -1], opset=9)
     expect("Slice", [x, ints(-1), ints(LOWEST), ints(1), ints(LOWEST)], x[:, -1:])
     expect("Slice", [x, ints(1), ints(HIGHEST), ints(1), ints(HIGHEST)], x[:, 1:2])
