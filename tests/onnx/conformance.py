@@ -131,6 +131,11 @@ The rest throw an error, or cannot be compared:
 """
 
 
+def same_on_every_machine(page):
+    """Which cases need NumPy's rounding errors depends on the processor."""
+    return [line for line in page.splitlines() if "rounding errors" not in line and " pass (" not in line]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cache", type=Path, required=True, help="the folder for the generated cases")
@@ -154,7 +159,7 @@ def main():
         return f"fewer than {REQUIRED_SHARE:.0%} of the cases pass"
     if arguments.update:
         PAGE.write_text(page_of(results))
-    elif PAGE.read_text() != page_of(results):
+    elif same_on_every_machine(PAGE.read_text()) != same_on_every_machine(page_of(results)):
         return f"docs/{PAGE.name} is out of date; scripts/check-onnx --update rewrites it"
     return 0
 

@@ -255,7 +255,7 @@ TEST(Quantization, OtherOperationsReturnPlainFloats) {
                                   argmax(x, 0),
                                   softmax(x, 1),
                                   matmul(x, x),
-                                  linear(x, x),
+                                  linear(x.flip(1), x),  // Plain `linear(x, x)` sums the codes, which is more exact.
                                   take(x, 0, rows),
                                   gather(x, 1, rows.unsqueeze(0)),
                                   where(x > 0, x, 1),
