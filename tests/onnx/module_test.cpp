@@ -296,6 +296,7 @@ TEST_F(OnnxModule, ServesSeveralThreads) {
   std::vector<AnyTensor> results(4);
   {
     std::vector<std::jthread> threads;
+    threads.reserve(results.size());
     for (AnyTensor& result : results) {
       threads.emplace_back([&] {
         for (int call = 0; call < 20; ++call) result = result_of(model).eval();

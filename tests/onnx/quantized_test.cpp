@@ -25,8 +25,8 @@ class QuantizedOnnx : public ScratchFiles {
         .input("x", DType::f32)
         .initializer("step", scalar(0.01F))
         .initializer("zero", scalar(128).to(DType::u8))
-        .initializer("w", codes_)
-        .initializer("w_scale", scales_)
+        .initializer("w", weight_codes)
+        .initializer("w_scale", weight_scales)
         .initializer("w_zero", zeros<Int>({5}).to(DType::i8));
   }
 
@@ -43,19 +43,19 @@ class QuantizedOnnx : public ScratchFiles {
   /// Expects the gradient of a product with the weight where `passes`, and else zero.
   void expect_straight_through(const GraphWriter& graph, const AnyTensor& passes) const {
     const OnnxModel model = model_of(graph);
-    const AnyTensor leaf = x_.require_grad();
+    const AnyTensor leaf = activations.require_grad();
     const AnyTensor y = model({{"x", leaf}}).at("y");
-    EXPECT_TRUE(all_close(y, model({{"x", x_}}).at("y"), {.absolute = 1e-5}));
-    const AnyTensor expected = where(passes, sum(weight(), 1), 0).expand(x_.shape());
+    EXPECT_TRUE(all_close(y, model({{"x", activations}}).at("y"), {.absolute = 1e-5}));
+    const AnyTensor expected = where(passes, sum(weight(), 1), 0).expand(activations.shape());
     EXPECT_TRUE(all_close(backward(sum(y))[leaf], expected, {.absolute = 1e-5}));
   }
 
-  AnyTensor weight() const { return codes_.to(DType::f32) * scales_; }
+  AnyTensor weight() const { return weight_codes.to(DType::f32) * weight_scales; }
 
-  AnyTensor codes_ = (arange(320).reshape({64, 5}) * 37 % 256 - 128).to(DType::i8);
-  AnyTensor scales_ = Tensor<1>{0.001, -0.002, 0.003, 0, 0.001};
-  AnyTensor x_ = 2 * sin(arange(192.0)).reshape({3, 64});
-  AnyTensor is_in_range_ = (x_ > -1.285) & (x_ < 1.275);
+  AnyTensor weight_codes = (arange(320).reshape({64, 5}) * 37 % 256 - 128).to(DType::i8);
+  AnyTensor weight_scales = Tensor<1>{0.001, -0.002, 0.003, 0, 0.001};
+  AnyTensor activations = 2 * sin(arange(192.0)).reshape({3, 64});
+  AnyTensor is_in_range = (activations > -1.285) & (activations < 1.275);
 };
 
 TEST_F(QuantizedOnnx, AWeightIsOneQuantizedBufferThatCanBeSaved) {
@@ -67,10 +67,10 @@ TEST_F(QuantizedOnnx, AWeightIsOneQuantizedBufferThatCanBeSaved) {
   EXPECT_EQ(scheme_of(packed), Scheme::int8_affine().per_channel(0));
   EXPECT_TRUE(all(packed == weight().transpose()));
 
-  const AnyTensor before = model({{"x", x_}}).at("y");
+  const AnyTensor before = model({{"x", activations}}).at("y");
   save(path("state.safetensors"), state);
   nn::load_state_dict(model, load(path("state.safetensors")));
-  EXPECT_TRUE(all(model({{"x", x_}}).at("y") == before));
+  EXPECT_TRUE(all(model({{"x", activations}}).at("y") == before));
 }
 
 TEST_F(QuantizedOnnx, CodesThatOthersReadAreKeptAndANameIsNotTakenTwice) {
@@ -78,7 +78,7 @@ TEST_F(QuantizedOnnx, CodesThatOthersReadAreKeptAndANameIsNotTakenTwice) {
   std::vector<std::string> names;
   for (const auto& entry : nn::state_dict(model)) names.push_back(entry.first);
   EXPECT_THAT(names, testing::UnorderedElementsAre("w", "w_packed_2"));
-  EXPECT_TRUE(all(model({{"x", x_}}).at("w_packed") == -codes_));
+  EXPECT_TRUE(all(model({{"x", activations}}).at("w_packed") == -weight_codes));
 }
 
 TEST_F(QuantizedOnnx, ManyReadersOfOneWeightDoNotEachGetACopy) {
@@ -118,17 +118,17 @@ TEST_F(QuantizedOnnx, GradientsPassThroughCodesThatAreNotClamped) {
                               .node("DequantizeLinear", {"rows", "step", "zero"}, {"values"})
                               .node("DequantizeLinear", {"w", "w_scale"}, {"weight"})
                               .node("MatMul", {"values", "weight"}, {"y"}),
-                          is_in_range_);
+                          is_in_range);
   expect_straight_through(
       GraphWriter(quantized)
           .node("QLinearMatMul", {"rows", "step", "zero", "w", "w_scale", "w_zero", "y_step", "zero"}, {"product"})
           .node("DequantizeLinear", {"product", "y_step", "zero"}, {"y"}),
-      is_in_range_);
+      is_in_range);
 }
 
 TEST_F(QuantizedOnnx, GradientsPassThroughConvolutions) {
   const GraphWriter quantized = with_weight()
-                                    .initializer("kernel", codes_.transpose().unsqueeze(2))
+                                    .initializer("kernel", weight_codes.transpose().unsqueeze(2))
                                     .initializer("axis", Tensor<1, Int>{2})
                                     .initializer("y_step", scalar(0.5F))
                                     .node("Unsqueeze", {"x", "axis"}, {"signal"})
@@ -138,12 +138,12 @@ TEST_F(QuantizedOnnx, GradientsPassThroughConvolutions) {
                               .node("DequantizeLinear", {"q", "step", "zero"}, {"values"})
                               .node("DequantizeLinear", {"kernel", "w_scale"}, {"weight"}, {{"axis", 0}})
                               .node("Conv", {"values", "weight"}, {"y"}),
-                          is_in_range_);
+                          is_in_range);
   expect_straight_through(
       GraphWriter(quantized)
           .node("QLinearConv", {"q", "step", "zero", "kernel", "w_scale", "w_zero", "y_step", "zero"}, {"product"})
           .node("DequantizeLinear", {"product", "y_step", "zero"}, {"y"}),
-      is_in_range_);
+      is_in_range);
 }
 
 TEST_F(QuantizedOnnx, AGradientThatWouldBeLostIsAnError) {
@@ -153,11 +153,11 @@ TEST_F(QuantizedOnnx, AGradientThatWouldBeLostIsAnError) {
                                        .node("DequantizeLinear", {"wrapped", "step"}, {"values"})
                                        .node("Add", {"values", "x"}, {"y"})
                                        .output("y"));
-  const AnyTensor leaf = x_.require_grad();
+  const AnyTensor leaf = activations.require_grad();
   EXPECT_THROW(static_cast<void>(model({{"x", leaf}})), GradientError);
   EXPECT_EQ(model_of(GraphWriter(quantized).output("q"))({{"x", leaf}}).at("q").dtype(), DType::u8);
   const NoGrad untracked;
-  EXPECT_TRUE(all(model({{"x", leaf}}).at("y") == model({{"x", x_}}).at("y")));
+  EXPECT_TRUE(all(model({{"x", leaf}}).at("y") == model({{"x", activations}}).at("y")));
 }
 
 }  // namespace
