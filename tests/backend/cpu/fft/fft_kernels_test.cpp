@@ -168,6 +168,7 @@ TEST(FftKernels, ThreadsShareAndReplacePlans) {
 }
 
 TEST(FftKernels, AForkedChildKeepsPlansAndMakesNewOnes) {
+  if (KILN_TEST_EMULATED) GTEST_SKIP() << "qemu 7.2 aborts when the child of a process with threads starts one";
   const auto impulse_is_flat = [](std::int64_t size) {
     return max(abs(fft::rfft(eye(1, size, {.device = Device::cpu()})) - 1)).item<double>() <= 8 * f32_epsilon;
   };
