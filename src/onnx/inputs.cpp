@@ -45,7 +45,7 @@ AnyTensor checked_tensor(const OnnxValueInfo& info, AnyTensor x, const Placement
       fail_input<ValueError>(info, given() + " with values that do not fit");
     x = converted;
   }
-  return x.device() == placement.device ? x : x.to(placement.device);
+  return moved_to(std::move(x), placement.device).tensor;
 }
 
 Value checked_input(const ValueInfoProto& declared, const OnnxValue& given, const Placement& placement) {
@@ -65,6 +65,17 @@ Value checked_input(const ValueInfoProto& declared, const OnnxValue& given, cons
 }
 
 }  // namespace
+
+std::vector<ValueInfoProto> declared_inputs(const ModelProto& file, const Model& model) {
+  std::map<std::string_view, const ValueInfoProto*> by_name;
+  for (const ValueInfoProto& input : file.graph.inputs) by_name[input.info.name] = &input;
+  std::vector<ValueInfoProto> declared;
+  for (const ValueId id : model.graph.inputs) {
+    const ValueRecord& value = model.values[id];
+    declared.emplace_back(*by_name.at(value.name)).info.is_optional |= value.role != ValueRecord::Role::computed;
+  }
+  return declared;
+}
 
 Device device_of(const std::map<std::string, OnnxValue>& inputs) {
   for (const auto& [name, value] : inputs) {

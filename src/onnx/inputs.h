@@ -6,9 +6,12 @@
 #include <vector>
 
 #include "onnx/format/messages.h"
-#include "onnx/graph/value.h"
+#include "onnx/graph/graph.h"
 
 namespace kiln::onnx {
+
+/// What the file declares for each input of the model's graph. One that is also an initializer is optional.
+std::vector<ValueInfoProto> declared_inputs(const ModelProto& file, const Model& model);
 
 /// Where a model computes, which is where its weights are.
 struct Placement {

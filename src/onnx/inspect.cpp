@@ -5,6 +5,7 @@
 
 #include "io/tensor_file.h"
 #include "onnx/format/reader.h"
+#include "onnx/inputs.h"
 #include "onnx/passes/outline.h"
 
 namespace kiln {
@@ -13,7 +14,7 @@ namespace {
 
 /// Exporters put exponents, axes and shapes into Constant nodes, which outnumber the weights.
 bool is_constant_a_weight(const TensorProto& tensor) {
-  constexpr std::uint64_t longest_index = 64;
+  constexpr std::uint64_t longest_index = max_host_elements;
   const bool is_index = (tensor.type == ElementType::int64 || tensor.type == ElementType::boolean) &&
                         tensor.stored_bytes <= longest_index * static_cast<std::uint64_t>(stored_bits(tensor.type) / 8);
   return !tensor.sizes.empty() && !is_index;
@@ -61,13 +62,7 @@ OnnxFile inspect_model(const ModelProto& file) {
   for (const std::string& location : file.locations) result.data_files.push_back(folder + location);
   for (const auto& [type, info] : outline.operators) result.operators.push_back(info);
 
-  std::map<std::string_view, const OnnxValueInfo*> declared;
-  for (const ValueInfoProto& input : file.graph.inputs) declared[input.info.name] = &input.info;
-  for (const ValueId id : outline.model.graph.inputs) {
-    const ValueRecord& value = outline.model.values[id];
-    OnnxValueInfo& input = result.inputs.emplace_back(*declared.at(value.name));
-    if (value.role != ValueRecord::Role::computed) input.is_optional = true;
-  }
+  for (const ValueInfoProto& input : declared_inputs(file, outline.model)) result.inputs.push_back(input.info);
   for (const ValueInfoProto& output : file.graph.outputs) result.outputs.push_back(output.info);
   return result;
 }

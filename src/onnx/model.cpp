@@ -1,5 +1,3 @@
-#include <unordered_map>
-
 #include "io/common/errors.h"
 #include "kiln/onnx.h"
 #include "onnx/format/reader.h"
@@ -25,14 +23,8 @@ OnnxModel::OnnxModel(const std::string& path, const OnnxOptions& options) {
   const onnx::ModelProto file = onnx::read_model(detail::io::Source::open(path, {}));
   loaded_ = std::make_unique<detail::LoadedOnnxModel>(onnx::load_model(file, options));
   loaded_->metadata = file.metadata;
-  std::unordered_map<std::string_view, const onnx::ValueInfoProto*> declared;
-  for (const onnx::ValueInfoProto& input : file.graph.inputs) declared[input.info.name] = &input;
-  for (const onnx::ValueId id : loaded_->model.graph.inputs) {
-    const onnx::ValueRecord& value = loaded_->model.values[id];
-    OnnxValueInfo& info = loaded_->declared_inputs.emplace_back(*declared.at(value.name)).info;
-    info.is_optional |= !value.stored.is_empty();
-    loaded_->inputs.push_back(info);
-  }
+  loaded_->declared_inputs = onnx::declared_inputs(file, loaded_->model);
+  for (const onnx::ValueInfoProto& input : loaded_->declared_inputs) loaded_->inputs.push_back(input.info);
   for (const onnx::ValueInfoProto& output : file.graph.outputs) loaded_->outputs.push_back(output.info);
   loaded_->weights.emplace(loaded_->model);
 }
